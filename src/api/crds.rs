@@ -1,0 +1,129 @@
+//! The CustomResourceDefinitions, generated from the types.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::gardener;
+
+/// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
+pub const LABEL: &str = "machinist/api";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Api {
+    Gardener,
+}
+
+/// One file of `crds/`.
+pub struct Crd {
+    pub name: String,
+    pub yaml: String,
+}
+
+impl Api {
+    pub const ALL: [Self; 1] = [Self::Gardener];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gardener => "gardener",
+        }
+    }
+
+    pub fn definitions(self) -> Vec<CustomResourceDefinition> {
+        match self {
+            Self::Gardener => vec![
+                gardener::MachineClass::crd(),
+                gardener::MachineDeployment::crd(),
+                gardener::Machine::crd(),
+                gardener::MachineSet::crd(),
+            ],
+        }
+    }
+
+    pub fn crds(self) -> Vec<Crd> {
+        self.definitions().into_iter().map(|definition| self.render(&definition)).collect()
+    }
+
+    fn render(self, definition: &CustomResourceDefinition) -> Crd {
+        let mut crd = json!(definition);
+        crd["metadata"]["labels"] = json!({LABEL: self.name()});
+        let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        let properties = &mut schema["properties"];
+        properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
+        properties["kind"] = json!({"type": "string", "description": "The kind of object."});
+        properties["metadata"] = json!({"type": "object"});
+        tidy(schema);
+        let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
+        Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }
+    }
+}
+
+/// Turns what is derived from Rust into what a Kubernetes schema should say.
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    // A null is then dropped or defaulted, and never stored.
+    schema.remove("nullable");
+    schema.remove("title");
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    // Rust's unsigned types are Go's signed ones with a minimum.
+    if let Some(Value::String(format)) = schema.get_mut("format")
+        && format.starts_with("uint")
+    {
+        format.remove(0);
+        schema.insert("minimum".into(), json!(0));
+    }
+    for (keyword, inner) in schema {
+        match (keyword.as_str(), inner) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", inner) => tidy(inner),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn the_crds_folder_is_current() {
+        let update = std::env::var_os("UPDATE_CRDS").is_some();
+        for api in Api::ALL {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds").join(api.name());
+            for crd in api.crds() {
+                let file = folder.join(format!("{}.yaml", crd.name));
+                if update {
+                    std::fs::write(&file, &crd.yaml).unwrap();
+                }
+                let stored = std::fs::read_to_string(&file).unwrap_or_default();
+                assert!(stored == crd.yaml, "{} is stale: run `UPDATE_CRDS=1 cargo test --lib crds`", file.display());
+            }
+            assert_eq!(folder.read_dir().unwrap().count(), api.crds().len(), "a stray file in {}", folder.display());
+        }
+    }
+
+    fn assert_described(path: &str, schema: &Value) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            // The API server allows no description of an object's own metadata.
+            assert!(field["description"].is_string() || path == ".metadata", "{path} has no description");
+            assert_described(&path, field);
+            assert_described(&path, &field["items"]);
+        }
+    }
+
+    #[test]
+    fn every_field_is_described() {
+        for crd in Api::ALL.into_iter().flat_map(Api::crds) {
+            let crd: Value = serde_saphyr::from_str(&crd.yaml).unwrap();
+            assert_described("", &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+        }
+    }
+}

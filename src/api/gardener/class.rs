@@ -1,0 +1,86 @@
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use serde_with::skip_serializing_none;
+
+use crate::api::{Invalid, Kind, Quantity};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "machine.sapcloud.io", version = "v1alpha1", kind = "MachineClass", namespaced, no_spec)]
+#[kube(shortname = "mcc", doc = "A MachineClass says how to make a VM. Editing one changes no existing machine.")]
+#[serde(rename_all = "camelCase")]
+pub struct ClassSpec {
+    /// The driver that makes the VMs: a NAME that the manager was given with --driver, or NAME//ADDRESS for one that
+    /// listens on a loopback address or a Unix socket.
+    pub provider: Option<String>,
+    /// Settings for the driver, which gets them unchanged.
+    #[schemars(with = "Option<Value>", extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+    pub provider_spec: Option<Map<String, Value>>,
+    /// A Secret whose `userData` key boots the VM. <<MACHINE_NAME>> and <<BOOTSTRAP_TOKEN>> in it are filled in. Its
+    /// other keys go to the driver.
+    pub secret_ref: Option<SecretRef>,
+    /// A Secret with the cloud's credentials. Its keys win over those of secretRef.
+    pub credentials_secret_ref: Option<SecretRef>,
+    /// What a Node of this class looks like, known before any exists.
+    pub node_template: Option<ClassNodeTemplate>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct SecretRef {
+    /// The Secret's name.
+    pub name: Option<String>,
+    /// The Secret's namespace: the class's own, which is the default, or one that --secret-namespace allows.
+    pub namespace: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct ClassNodeTemplate {
+    /// The Node's resources, such as cpu, memory and gpu.
+    pub capacity: BTreeMap<String, Quantity>,
+    /// Resources that the Node is to advertise although no hardware backs them.
+    pub virtual_capacity: Option<BTreeMap<String, Quantity>>,
+    /// The instance type. It labels a Node for which neither the cloud nor the driver names one.
+    pub instance_type: String,
+    /// The region. It labels a Node for which neither the cloud nor the driver names one.
+    pub region: String,
+    /// The zone. It labels a Node for which neither the cloud nor the driver names one.
+    pub zone: String,
+    /// The processor architecture, such as amd64 or arm64.
+    pub architecture: Option<String>,
+}
+
+impl ClassSpec {
+    /// Each Secret's field, namespace and name, in the order in which their keys are laid over one another.
+    pub fn secrets<'a>(&'a self, own_namespace: &'a str) -> impl Iterator<Item = (&'static str, &'a str, &'a str)> {
+        let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
+        [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)].into_iter().filter_map(
+            move |(field, secret)| {
+                let secret = secret.as_ref()?;
+                Some((field, given(&secret.namespace).unwrap_or(own_namespace), given(&secret.name)?))
+            },
+        )
+    }
+}
+
+impl Kind for MachineClass {
+    type Spec = ClassSpec;
+    type Status = ();
+
+    const SPEC_FIELD: Option<&'static str> = None;
+
+    fn validate(spec: &ClassSpec) -> Result<(), Invalid> {
+        match spec.provider.as_deref() {
+            None | Some("") => Err(Invalid::new("provider", "must name a driver")),
+            Some(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What is on the wire: the types of each API group, with their defaults and validation.
+
+pub mod crds;
+mod duration;
+pub mod gardener;
+pub mod labels;
+mod portion;
+mod quantity;
+
+use std::fmt::Debug;
+
+pub use duration::GoDuration;
+use k8s_openapi::NamespaceResourceScope;
+pub use portion::IntOrPercent;
+pub use quantity::Quantity;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A custom resource that we serve.
+pub trait Kind: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope> + Send + Sync + 'static {
+    type Spec: DeserializeOwned + Serialize + Debug + Send + Sync;
+    type Status: DeserializeOwned + Serialize + Clone + Debug + Default + PartialEq + Send + Sync;
+
+    /// The field that holds the spec, or `None` where its fields are at the top level.
+    const SPEC_FIELD: Option<&'static str> = Some("spec");
+
+    /// Checks what the types cannot. Nothing is assumed of the CRD, which may be someone else's.
+    fn validate(spec: &Self::Spec) -> Result<(), Invalid>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+/// Reads the value of `field`, naming the innermost field that is wrong.
+pub fn read<T: DeserializeOwned>(field: &str, value: &serde_json::Value) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let path = format!("{field}.{}", error.path());
+        Invalid::new(path.trim_matches('.'), error.inner().to_string())
+    })
+}

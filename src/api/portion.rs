@@ -1,0 +1,48 @@
+//! A count or a percentage, such as `2` or `"25%"`.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::engine::rollout::Portion;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub struct IntOrPercent(pub Portion);
+
+impl TryFrom<Value> for IntOrPercent {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let count = value.as_u64().and_then(|count| count.try_into().ok()).map(Portion::Count);
+        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok()).map(Portion::Percent);
+        count.or(percent).map(Self).ok_or_else(|| format!("{value} is not a count such as 2 or a percentage such as \"25%\""))
+    }
+}
+
+impl From<IntOrPercent> for Value {
+    fn from(IntOrPercent(portion): IntOrPercent) -> Self {
+        match portion {
+            Portion::Count(count) => count.into(),
+            Portion::Percent(percent) => format!("{percent}%").into(),
+        }
+    }
+}
+
+impl JsonSchema for IntOrPercent {
+    fn schema_name() -> Cow<'static, str> {
+        "IntOrPercent".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "x-kubernetes-validations": [{
+                "rule": "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^[0-9]{1,9}%$')",
+                "message": "must be a count such as 2 or a percentage such as \"25%\"",
+            }],
+        })
+    }
+}

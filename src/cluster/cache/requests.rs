@@ -1,0 +1,137 @@
+//! Writes and live reads. Every answer goes into the cache.
+
+use std::sync::Arc;
+
+use kube::Resource;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Cache, Cached};
+use crate::cluster::{Error, Identity, Key};
+
+impl<T: Cached> Cache<T> {
+    /// Reads the object from the API server itself.
+    pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<T>>, Error> {
+        let cached = self.get(key);
+        let api = self.api(key.scope());
+        let live = self.cluster.read(|| Self::action("get", key), api.get_opt(&key.name)).await?;
+        self.in_doubt.lock().remove(key);
+        if let (None, Some(cached)) = (&live, cached) {
+            self.update(|store| store.replied_gone(cached.id()));
+        }
+        Ok(live.map(|wire| self.accept(wire)))
+    }
+
+    /// Lists the objects that a field selector picks from the API server itself.
+    pub async fn refresh_where(&self, fields: &str) -> Result<Vec<Arc<T>>, Error> {
+        let (api, params) = (self.api(None), ListParams::default().fields(fields));
+        let list = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
+        Ok(list.items.into_iter().map(|wire| self.accept(wire)).collect())
+    }
+
+    /// Fails unless the API server still has this very version.
+    pub async fn confirm(&self, object: &T) -> Result<(), Error> {
+        let id = object.id();
+        if self.refresh(&id.key).await?.is_some_and(|live| live.id() == id) {
+            return Ok(());
+        }
+        Err(Error { action: Self::action("act on", &id.key), code: Some(409), cause: "it has changed".into() })
+    }
+
+    /// Finds out what became of the writes that got no answer, so that counting the cache gives a true count.
+    pub async fn settle(&self) -> Result<(), Error> {
+        let in_doubt: Vec<Key> = self.in_doubt.lock().iter().cloned().collect();
+        for key in &in_doubt {
+            self.refresh(key).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn create(&self, object: &(impl Resource + Serialize + Sync)) -> Result<Arc<T>, Error> {
+        let key = Key::of(object.meta());
+        let request = async {
+            let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+            let collection = kube::core::Request::new(T::Wire::url_path(&(), key.scope()));
+            let request = collection.create(&PostParams::default(), body).map_err(kube::Error::BuildRequest)?;
+            self.cluster.client().request::<T::Wire>(request).await
+        };
+        self.write("create", &key, request).await.map(|wire| self.accept(wire))
+    }
+
+    /// A merge patch that applies only to this very version.
+    pub async fn patch(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
+        self.patch_any_version(object, guarded(object.id(), patch)).await
+    }
+
+    /// A merge patch for what others do not write, which spares a conflict with those who write the rest.
+    pub async fn patch_any_version(&self, object: &T, mut patch: Value) -> Result<Arc<T>, Error> {
+        let Identity { key, uid, .. } = object.id();
+        patch["metadata"]["uid"] = (**uid).into();
+        let (api, params, patch) = (self.api(key.scope()), PatchParams::default(), Patch::Merge(patch));
+        self.write("patch", key, api.patch(&key.name, &params, &patch)).await.map(|wire| self.accept(wire))
+    }
+
+    pub async fn patch_status(&self, object: &T, patch: Patch<Value>) -> Result<Arc<T>, Error> {
+        let key = &object.id().key;
+        let patch = match patch {
+            Patch::Merge(patch) => Patch::Merge(guarded(object.id(), patch)),
+            other => other,
+        };
+        let (api, params) = (self.api(key.scope()), PatchParams::default());
+        let written = self.write("patch the status of", key, api.patch_status(&key.name, &params, &patch)).await;
+        written.map(|wire| self.accept(wire))
+    }
+
+    /// Deletes this very version. An object that is already gone is no error.
+    pub async fn delete(&self, object: &T) -> Result<(), Error> {
+        let version = Some(object.id().version.to_string());
+        self.delete_with(object.id(), version, DeleteParams::default()).await
+    }
+
+    /// Deletes this object, however it has changed, with no grace period.
+    pub async fn delete_now(&self, object: &T) -> Result<(), Error> {
+        self.delete_with(object.id(), None, DeleteParams::default().grace_period(0)).await
+    }
+
+    async fn delete_with(&self, id: &Identity, resource_version: Option<String>, params: DeleteParams) -> Result<(), Error> {
+        let params = params.preconditions(Preconditions { uid: Some(id.uid.to_string()), resource_version });
+        let api = self.api(id.key.scope());
+        match self.write("delete", &id.key, api.delete(&id.key.name, &params)).await.map(|answer| answer.left()) {
+            Ok(Some(wire)) if wire.meta().deletion_timestamp.is_some() => drop(self.accept(wire)),
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => self.update(|store| store.replied_gone(id)),
+        }
+        Ok(())
+    }
+
+    /// After a conflict the cache is behind, and after a lost answer it may be. Either way it is brought up to date.
+    async fn write<A>(&self, verb: &str, key: &Key, request: impl Future<Output = kube::Result<A>>) -> Result<A, Error> {
+        let answer = self.cluster.write(|| Self::action(verb, key), request).await;
+        if answer.as_ref().is_err_and(|error| error.is_stale() || !error.is_refusal()) {
+            self.in_doubt.lock().insert(key.clone());
+            // If this fails too, the doubt stays until it is settled.
+            drop(self.refresh(key).await);
+        }
+        answer
+    }
+
+    fn accept(&self, wire: T::Wire) -> Arc<T> {
+        let metadata = wire.meta();
+        let gone = metadata.deletion_timestamp.is_some()
+            && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0
+            && metadata.finalizers.as_ref().is_none_or(Vec::is_empty);
+        let object = Self::compact(wire);
+        self.update(|store| if gone { store.replied_gone(object.id()) } else { store.replied(object.clone()) });
+        object
+    }
+
+    fn action(verb: &str, key: &Key) -> String {
+        format!("{verb} {} {key}", T::Wire::kind(&()))
+    }
+}
+
+fn guarded(id: &Identity, mut patch: Value) -> Value {
+    patch["metadata"]["resourceVersion"] = id.version.to_string().into();
+    patch
+}

@@ -1,0 +1,240 @@
+//! Merging two sources of news about objects: watches, which are in order but late, and replies, which are neither.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Cached;
+use crate::cluster::{Identity, Key, Lookup};
+
+pub struct Change<T> {
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
+}
+
+impl<T> Change<T> {
+    pub fn versions(&self) -> impl Iterator<Item = &T> {
+        self.old.iter().chain(&self.new).map(Arc::as_ref)
+    }
+
+    /// Whether the object came, went, or changed in the given `part`.
+    pub fn affects<'a, P: PartialEq>(&'a self, part: impl Fn(&'a T) -> P) -> bool {
+        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
+    }
+}
+
+struct Entry<T> {
+    object: Arc<T>,
+    /// The listing during or after which we last heard of it.
+    listing: u64,
+}
+
+struct Watch {
+    /// `None` for all namespaces.
+    namespace: Option<String>,
+    /// It has told us of everything up to this version.
+    version: u64,
+    /// Counts the listings: one at the start, and one each time that the watch was lost.
+    listing: u64,
+    newest_listed: u64,
+    /// The uids of objects that we know to be gone while the watch does not, with the listing at that time.
+    buried: HashMap<Arc<str>, u64>,
+}
+
+pub struct Store<T> {
+    entries: HashMap<Key, Entry<T>>,
+    index: HashMap<Lookup, BTreeSet<Key>>,
+    watches: Vec<Watch>,
+}
+
+impl Watch {
+    fn covers(&self, key: &Key) -> bool {
+        self.namespace.as_deref().is_none_or(|namespace| namespace == &*key.namespace)
+    }
+}
+
+impl<T: Cached> Store<T> {
+    pub fn new(namespaces: &[Option<String>]) -> Self {
+        let watch = |namespace| Watch { namespace, version: 0, listing: 0, newest_listed: 0, buried: HashMap::new() };
+        Self { entries: HashMap::new(), index: HashMap::new(), watches: namespaces.iter().cloned().map(watch).collect() }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.entries.get(key).map(|entry| entry.object.clone())
+    }
+
+    pub fn find(&self, lookup: &Lookup) -> impl Iterator<Item = Arc<T>> {
+        self.index.get(lookup).into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Arc<T>> {
+        self.entries.values().map(|entry| entry.object.clone())
+    }
+
+    /// Objects are then replaced one by one, so that a listing never holds two copies of the cache.
+    pub fn begin_listing(&mut self, watch: usize) {
+        let watch = &mut self.watches[watch];
+        watch.listing += 1;
+        (watch.version, watch.newest_listed) = (0, 0);
+    }
+
+    pub fn listed(&mut self, object: Arc<T>) -> Option<Change<T>> {
+        let id = object.id();
+        let watch = self.watch_of(&id.key)?;
+        watch.newest_listed = watch.newest_listed.max(id.version);
+        let listing = watch.listing;
+        if watch.buried.get(&id.uid) == Some(&listing) {
+            return None;
+        }
+        match self.entries.get_mut(&id.key) {
+            Some(entry) if entry.object.id() == id => {
+                entry.listing = listing;
+                None
+            }
+            // A listing overrules all that is older than itself, even a higher version: etcd may have been restored.
+            Some(entry) if entry.listing == listing && entry.object.id().version > id.version => None,
+            _ => Some(self.put(object, listing)),
+        }
+    }
+
+    pub fn end_listing(&mut self, watch: usize) -> Vec<Change<T>> {
+        let watch = &mut self.watches[watch];
+        let listing = watch.listing;
+        watch.version = watch.newest_listed;
+        watch.buried.retain(|_, buried| *buried == listing);
+        let unlisted = self.entries.iter().filter(|(key, entry)| watch.covers(key) && entry.listing < listing);
+        let unlisted: Vec<Key> = unlisted.map(|(key, _)| key.clone()).collect();
+        unlisted.iter().filter_map(|key| self.remove(key)).collect()
+    }
+
+    pub fn watched(&mut self, object: Arc<T>) -> Option<Change<T>> {
+        self.watch_of(&object.id().key)?.version = object.id().version;
+        self.put_if_newer(object)
+    }
+
+    pub fn watched_deletion(&mut self, id: &Identity) -> Option<Change<T>> {
+        let watch = self.watch_of(&id.key)?;
+        watch.version = id.version;
+        watch.buried.remove(&id.uid);
+        self.entries.get(&id.key).filter(|entry| entry.object.id().uid == id.uid)?;
+        self.remove(&id.key)
+    }
+
+    pub fn replied(&mut self, object: Arc<T>) -> Option<Change<T>> {
+        // A reply that the watch has overtaken could bring a deleted object back.
+        self.watch_of(&object.id().key).filter(|watch| watch.version < object.id().version)?;
+        self.put_if_newer(object)
+    }
+
+    pub fn replied_gone(&mut self, id: &Identity) -> Option<Change<T>> {
+        self.entries.get(&id.key).filter(|entry| entry.object.id().uid == id.uid)?;
+        let watch = self.watch_of(&id.key)?;
+        watch.buried.insert(id.uid.clone(), watch.listing);
+        self.remove(&id.key)
+    }
+
+    fn watch_of(&mut self, key: &Key) -> Option<&mut Watch> {
+        self.watches.iter_mut().find(|watch| watch.covers(key))
+    }
+
+    fn put_if_newer(&mut self, object: Arc<T>) -> Option<Change<T>> {
+        let id = object.id();
+        let listing = self.watch_of(&id.key).filter(|watch| !watch.buried.contains_key(&id.uid))?.listing;
+        let newer = self.entries.get(&id.key).is_none_or(|entry| entry.object.id().version < id.version);
+        newer.then(|| self.put(object, listing))
+    }
+
+    fn put(&mut self, object: Arc<T>, listing: u64) -> Change<T> {
+        let key = object.id().key.clone();
+        let old = self.remove(&key).and_then(|change| change.old);
+        for lookup in object.lookups() {
+            self.index.entry(lookup).or_default().insert(key.clone());
+        }
+        self.entries.insert(key, Entry { object: object.clone(), listing });
+        Change { old, new: Some(object) }
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<Change<T>> {
+        let old = self.entries.remove(key)?.object;
+        for lookup in old.lookups() {
+            if self.index.get_mut(&lookup).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.index.remove(&lookup);
+            }
+        }
+        Some(Change { old: Some(old), new: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    struct Thing(Identity);
+
+    impl Cached for Thing {
+        type Wire = ConfigMap;
+
+        fn from_wire(id: Identity, _: ConfigMap) -> Self {
+            Self(id)
+        }
+
+        fn id(&self) -> &Identity {
+            &self.0
+        }
+
+        fn lookups(&self) -> Vec<Lookup> {
+            vec![Lookup::InNamespace(self.0.key.namespace.clone())]
+        }
+    }
+
+    /// Its name is the first letter of its uid.
+    fn thing(uid: &str, version: u64) -> Arc<Thing> {
+        Arc::new(Thing(Identity { key: Key::new("ns", &uid[..1]), uid: uid.into(), version }))
+    }
+
+    fn contents(store: &Store<Thing>) -> Vec<String> {
+        let indexed: Vec<_> = store.find(&Lookup::InNamespace("ns".into())).collect();
+        assert_eq!(indexed.len(), store.all().count());
+        indexed.iter().map(|thing| format!("{}@{}", thing.0.uid, thing.0.version)).collect()
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_writes() {
+        let mut store = Store::new(&[None]);
+        store.replied(thing("a1", 2));
+        assert!(store.watched(thing("a1", 1)).is_none());
+        store.replied_gone(thing("a1", 2).id());
+        assert!(store.watched(thing("a1", 2)).is_none());
+        store.replied(thing("a2", 4));
+        store.watched_deletion(thing("a1", 3).id());
+        assert_eq!(contents(&store), ["a2@4"]);
+        assert!(store.watches[0].buried.is_empty());
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_an_object_back() {
+        let mut store = Store::new(&[None]);
+        store.watched(thing("a1", 1));
+        store.watched_deletion(thing("a1", 2).id());
+        store.replied(thing("a1", 1));
+        assert!(contents(&store).is_empty());
+    }
+
+    #[test]
+    fn a_listing_drops_what_vanished_and_keeps_what_we_wrote_meanwhile() {
+        let mut store = Store::new(&[Some("ns".into())]);
+        for (uid, version) in [("a", 1), ("b", 2), ("c", 3), ("e", 4), ("f", 90)] {
+            store.watched(thing(uid, version));
+        }
+        store.begin_listing(0);
+        store.replied(thing("c", 8));
+        store.replied(thing("d", 9));
+        store.replied_gone(thing("e", 4).id());
+        for (uid, version) in [("a", 1), ("c", 3), ("e", 4), ("f", 5)] {
+            store.listed(thing(uid, version));
+        }
+        assert_eq!(store.end_listing(0).len(), 1);
+        assert_eq!(contents(&store), ["a@1", "c@8", "d@9", "f@5"]);
+    }
+}

@@ -1,0 +1,56 @@
+use http::StatusCode;
+
+/// A request to an API server that did not succeed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {action}: {cause}")]
+pub struct Error {
+    pub(super) action: String,
+    /// `None` if no answer came.
+    pub(super) code: Option<u16>,
+    pub(super) cause: String,
+}
+
+impl Error {
+    pub(super) fn new(action: String, source: &kube::Error) -> Self {
+        if let kube::Error::Api(status) = source {
+            return Self { action, code: Some(status.code), cause: status.message.clone() };
+        }
+        // The layers in between repeat one another; the innermost says what happened.
+        let chain = std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source());
+        Self { action, code: None, cause: chain.last().map(ToString::to_string).unwrap_or_default() }
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.is(StatusCode::NOT_FOUND)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.is(StatusCode::CONFLICT)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN) || self.is(StatusCode::UNAUTHORIZED)
+    }
+
+    /// We acted on an old view. That is no fault: the next pass has a newer one.
+    pub fn is_stale(&self) -> bool {
+        self.is_conflict() || self.is_not_found()
+    }
+
+    /// The server said no, so the request had no effect.
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some_and(|code| code < 500)
+    }
+
+    pub fn was_answered(&self) -> bool {
+        self.code.is_some()
+    }
+
+    fn is(&self, code: StatusCode) -> bool {
+        self.code == Some(code.as_u16())
+    }
+}

@@ -1,0 +1,85 @@
+//! Kubernetes Events. They are sent in the background, and losing one fails nothing.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tracing::{debug, info, warn};
+
+use super::{Cluster, Stored};
+use crate::api::Kind;
+
+const BACKLOG: usize = 1024;
+const LONGEST_MESSAGE: usize = 1024;
+/// The same warning about the same object is sent once in this time.
+const QUIET: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Recorder(mpsc::Sender<Event>);
+
+impl Recorder {
+    pub fn start(cluster: &Cluster) -> Self {
+        let (sender, events) = mpsc::channel(BACKLOG);
+        tokio::spawn(publish(cluster.clone(), events));
+        Self(sender)
+    }
+
+    pub fn normal<K: Kind>(&self, object: &Stored<K>, reason: &str, message: &str) {
+        info!(reason, "{message}");
+        self.record(object.reference(), "Normal", reason, message);
+    }
+
+    pub fn warning<K: Kind>(&self, object: &Stored<K>, reason: &str, message: &str) {
+        warn!(reason, "{message}");
+        self.record(object.reference(), "Warning", reason, message);
+    }
+
+    fn record(&self, object: ObjectReference, type_: &str, reason: &str, message: &str) {
+        let now = Timestamp::now();
+        let name = object.name.as_deref().unwrap_or_default();
+        let name = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(format!("{name}.{:x}", now.as_nanosecond())),
+                namespace: object.namespace.clone(),
+                ..ObjectMeta::default()
+            },
+            involved_object: object,
+            type_: Some(type_.into()),
+            reason: Some(reason.into()),
+            message: Some(message[..message.floor_char_boundary(LONGEST_MESSAGE)].into()),
+            count: Some(1),
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
+            source: Some(EventSource { component: Some("machinist".into()), host: None }),
+            ..Event::default()
+        };
+        if self.0.try_send(event).is_err() {
+            debug!("dropped an event: too many are waiting");
+        }
+    }
+}
+
+async fn publish(cluster: Cluster, mut events: mpsc::Receiver<Event>) {
+    let mut warned = HashMap::new();
+    while let Some(event) = events.recv().await {
+        if event.type_.as_deref() == Some("Warning") {
+            warned.retain(|_, at: &mut Instant| at.elapsed() < QUIET);
+            let warning = (event.involved_object.uid.clone(), event.message.clone());
+            if warned.contains_key(&warning) {
+                continue;
+            }
+            warned.insert(warning, Instant::now());
+        }
+        let api = Api::<Event>::namespaced(cluster.client(), event.metadata.namespace.as_deref().unwrap_or_default());
+        if let Err(error) = cluster.write(|| "create an Event".into(), api.create(&PostParams::default(), &event)).await {
+            warn!("{error}");
+        }
+    }
+}

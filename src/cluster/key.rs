@@ -1,0 +1,87 @@
+//! How cached objects are named and found.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kube::api::ObjectMeta;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a kind without namespaces.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+    }
+
+    /// The object called `name` in the same namespace.
+    #[must_use]
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    pub(super) fn scope(&self) -> Option<&str> {
+        Some(&*self.namespace).filter(|namespace| !namespace.is_empty())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.scope() {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// One version of one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub key: Key,
+    pub uid: Arc<str>,
+    /// The resource version. Within a kind, the API server only ever counts it up.
+    pub version: u64,
+}
+
+impl Identity {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            key: Key::of(metadata),
+            uid: metadata.uid.as_deref().unwrap_or_default().into(),
+            version: metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default(),
+        }
+    }
+}
+
+/// A question that a cache can answer without a scan.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Lookup {
+    InNamespace(Arc<str>),
+    /// By the uid of its controller.
+    OwnedBy(Arc<str>),
+    OwnerlessIn(Arc<str>),
+    UnreadableIn(Arc<str>),
+    OnNode(Arc<str>),
+    /// By the id that a provider ID ends in.
+    OnVm(Arc<str>),
+    UsesClass(Key),
+    UsesSecret(Key),
+}
+
+impl Lookup {
+    /// Providers differ in how they spell an ID, even for one VM, but not in its last segment.
+    pub fn vm(provider_id: &str) -> Option<Self> {
+        provider_id.rsplit('/').next().filter(|id| !id.is_empty()).map(|id| Self::OnVm(id.into()))
+    }
+}

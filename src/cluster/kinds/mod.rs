@@ -1,0 +1,12 @@
+//! What is kept of each kind, and what it is looked up by.
+
+mod gardener;
+mod node;
+mod pod;
+mod secret;
+mod volume;
+
+pub use node::Node;
+pub use pod::{Budget, Pod};
+pub use secret::{Secret, SecretData, Secrets};
+pub use volume::{Attachment, volume_names};

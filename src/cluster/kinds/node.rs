@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+
+use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
+use crate::api::labels::UNINITIALIZED;
+use crate::cluster::{Cache, Cached, Identity, Key, Lookup};
+use crate::engine::lifecycle::NodeView;
+use crate::engine::lifecycle::node::{NodeSettings, Taint};
+
+#[derive(Debug)]
+pub struct Node {
+    pub id: Identity,
+    pub provider_id: Option<String>,
+    pub settings: NodeSettings,
+    /// As they are stored, so that writing the list back loses no one's `timeAdded`.
+    pub stored_taints: Vec<core::Taint>,
+    pub finalizers: Vec<String>,
+    pub deleted: bool,
+    /// The types of the conditions that are True.
+    pub conditions: Vec<String>,
+    pub ready_since: Option<Timestamp>,
+    pub attached_volumes: Vec<String>,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.id.key.name
+    }
+
+    pub fn is(&self, condition: &str) -> bool {
+        self.conditions.iter().any(|held| held == condition)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.settings.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn view(&self) -> NodeView {
+        if self.deleted || !self.is("Ready") {
+            NodeView::NotReady
+        } else if self.has_taint(UNINITIALIZED) || self.has_taint(CRITICAL_COMPONENTS_NOT_READY) {
+            NodeView::Uninitialized
+        } else {
+            NodeView::Usable { since: self.ready_since }
+        }
+    }
+}
+
+impl Cache<Node> {
+    /// The Node on a VM: the one with its id or, while that has no provider ID, the one with the name that the driver gave.
+    pub fn of_vm(&self, provider_id: Option<&str>, node_name: Option<&str>) -> Option<Arc<Node>> {
+        let by_id = provider_id.and_then(Lookup::vm).map(|vm| self.find(&vm)).unwrap_or_default();
+        let by_name = || self.get(&Key::global(node_name?)).filter(|node| node.provider_id.is_none());
+        by_id.into_iter().min_by_key(|node| Some(node.name()) != node_name).or_else(by_name)
+    }
+}
+
+impl Cached for Node {
+    type Wire = core::Node;
+
+    fn from_wire(id: Identity, node: core::Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let stored_taints = spec.taints.unwrap_or_default();
+        let taint = |core::Taint { key, value, effect, .. }| Taint { key, value: value.unwrap_or_default(), effect };
+        let mut conditions = status.conditions.unwrap_or_default();
+        conditions.retain(|condition| condition.status == "True");
+        let ready = conditions.iter().find(|condition| condition.type_ == "Ready");
+        Self {
+            id,
+            provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+            settings: NodeSettings {
+                labels: node.metadata.labels.unwrap_or_default(),
+                annotations: node.metadata.annotations.unwrap_or_default(),
+                taints: stored_taints.iter().cloned().map(taint).collect(),
+                unschedulable: spec.unschedulable.unwrap_or_default(),
+            },
+            stored_taints,
+            finalizers: node.metadata.finalizers.unwrap_or_default(),
+            deleted: node.metadata.deletion_timestamp.is_some(),
+            ready_since: ready.and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+            conditions: conditions.into_iter().map(|condition| condition.type_).collect(),
+            attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
+        }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+
+    fn lookups(&self) -> Vec<Lookup> {
+        self.provider_id.as_deref().and_then(Lookup::vm).into_iter().collect()
+    }
+}

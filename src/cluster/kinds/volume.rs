@@ -1,0 +1,44 @@
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::Api;
+
+use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
+
+/// A VolumeAttachment. It outlasts the entry in the Node's status, which goes when detaching starts.
+#[derive(Debug)]
+pub struct Attachment {
+    pub id: Identity,
+    pub node: Arc<str>,
+    pub volume: String,
+}
+
+impl Cached for Attachment {
+    type Wire = VolumeAttachment;
+
+    fn from_wire(id: Identity, VolumeAttachment { spec, .. }: VolumeAttachment) -> Self {
+        let volume = spec.source.persistent_volume_name.unwrap_or_else(|| id.key.name.to_string());
+        Self { id, node: spec.node_name.into(), volume }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+
+    fn lookups(&self) -> Vec<Lookup> {
+        vec![Lookup::OnNode(self.node.clone())]
+    }
+}
+
+/// The names that a claim's volume goes by: in a VolumeAttachment, and in a Node's status.
+pub async fn volume_names(cluster: &Cluster, claim: &Key) -> Result<Vec<String>, Error> {
+    let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client(), &claim.namespace);
+    let bound = cluster.read(|| format!("get PersistentVolumeClaim {claim}"), claims.get_opt(&claim.name)).await?;
+    let Some(name) = bound.and_then(|claim| claim.spec?.volume_name) else { return Ok(Vec::new()) };
+
+    let volumes = Api::<PersistentVolume>::all(cluster.client());
+    let volume = cluster.read(|| format!("get PersistentVolume {name}"), volumes.get_opt(&name)).await?;
+    let csi = volume.and_then(|volume| volume.spec?.csi);
+    Ok(csi.map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle)).into_iter().chain([name]).collect())
+}

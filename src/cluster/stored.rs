@@ -1,0 +1,211 @@
+//! A custom resource as it is stored, which need not be valid.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+use kube::api::{ObjectMeta, Patch};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Cache, Cached, Error, Identity, Key, Lookup, patch};
+use crate::api::{self, Invalid, Kind};
+
+/// One that cannot be read is still there: it keeps its metadata, and the spec says what is wrong.
+pub struct Stored<K: Kind> {
+    pub id: Identity,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owners: Vec<OwnerReference>,
+    pub generation: Option<i64>,
+    pub created: Timestamp,
+    pub deleted: bool,
+    pub spec: Result<K::Spec, Invalid>,
+    pub status: K::Status,
+}
+
+/// What a kind is looked up by, beside its owner.
+pub trait Indexed: Kind + Sized {
+    fn lookups(stored: &Stored<Self>) -> Vec<Lookup>;
+}
+
+impl<K: Kind> Stored<K> {
+    pub fn key(&self) -> &Key {
+        &self.id.key
+    }
+
+    pub fn name(&self) -> &str {
+        &self.id.key.name
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn parsed_annotation<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
+        self.annotation(key)?.parse().ok()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|held| held == finalizer)
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owners.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The key of its controller, if that is a `P`.
+    pub fn parent<P: Kind>(&self) -> Option<Key> {
+        let owner = self.controller().filter(|owner| owner.kind == P::kind(&()) && owner.api_version == P::api_version(&()))?;
+        Some(self.key().sibling(&owner.name))
+    }
+
+    /// Finds the objects that it controls.
+    pub fn children(&self) -> Lookup {
+        Lookup::OwnedBy(self.id.uid.clone())
+    }
+
+    /// Everything but the status. A loop that woke for its own status would never back off.
+    pub fn intent(&self) -> impl PartialEq {
+        (&self.id.uid, self.generation, self.deleted, &self.labels, &self.annotations, &self.finalizers, &self.owners)
+    }
+
+    pub fn as_controller(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: K::api_version(&()).into(),
+            kind: K::kind(&()).into(),
+            name: self.name().into(),
+            uid: self.id.uid.to_string(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        }
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        let OwnerReference { api_version, kind, name, uid, .. } = self.as_controller();
+        ObjectReference {
+            api_version: Some(api_version),
+            kind: Some(kind),
+            namespace: Some(self.key().namespace.to_string()),
+            name: Some(name),
+            uid: Some(uid),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl<K: Indexed> Cached for Stored<K> {
+    type Wire = Unread<K>;
+
+    fn from_wire(id: Identity, Unread { metadata, body, .. }: Unread<K>) -> Self {
+        let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), K::SPEC_FIELD.map_or(&body, |field| &body[field]));
+        let spec = spec.and_then(|spec| K::validate(&spec).map(|()| spec));
+        let (spec, status) = match api::read::<Option<K::Status>>("status", &body["status"]) {
+            Ok(status) => (spec, status.unwrap_or_default()),
+            Err(invalid) => (Err(invalid), K::Status::default()),
+        };
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Self {
+            id,
+            labels: metadata.labels.unwrap_or_default(),
+            annotations,
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            owners: metadata.owner_references.unwrap_or_default(),
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            deleted: metadata.deletion_timestamp.is_some(),
+            spec,
+            status,
+        }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+
+    fn lookups(&self) -> Vec<Lookup> {
+        let namespace = || self.key().namespace.clone();
+        let mut lookups = K::lookups(self);
+        lookups.push(self.controller().map_or(Lookup::OwnerlessIn(namespace()), |owner| Lookup::OwnedBy(owner.uid.as_str().into())));
+        lookups.extend(self.spec.is_err().then(|| Lookup::UnreadableIn(namespace())));
+        lookups
+    }
+}
+
+impl<K: Indexed> Cache<Stored<K>> {
+    /// Writes what differs, and nothing if nothing does.
+    pub async fn set_status(&self, object: &Arc<Stored<K>>, status: &K::Status) -> Result<Arc<Stored<K>>, Error> {
+        match patch::between(&object.status, status) {
+            Some(status) => self.patch_status(object, Patch::Merge(json!({"status": status}))).await,
+            None => Ok(object.clone()),
+        }
+    }
+
+    pub async fn set_finalizer(&self, object: &Arc<Stored<K>>, finalizer: &str, held: bool) -> Result<Arc<Stored<K>>, Error> {
+        match patch::finalizer(&object.finalizers, finalizer, held) {
+            Some(patch) => self.patch(object, patch).await,
+            None => Ok(object.clone()),
+        }
+    }
+}
+
+/// A `K` of which only the metadata has been read, so that one bad object cannot fail a whole list.
+#[derive(Deserialize)]
+#[serde(bound = "")]
+pub struct Unread<K> {
+    metadata: ObjectMeta,
+    #[serde(flatten)]
+    body: Value,
+    #[serde(skip)]
+    kind: PhantomData<K>,
+}
+
+impl<K> Clone for Unread<K> {
+    fn clone(&self) -> Self {
+        Self { metadata: self.metadata.clone(), body: self.body.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Unread<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Key::of(&self.metadata).fmt(f)
+    }
+}
+
+impl<K: Kind> Resource for Unread<K> {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind(of: &()) -> Cow<'_, str> {
+        K::kind(of)
+    }
+
+    fn group(of: &()) -> Cow<'_, str> {
+        K::group(of)
+    }
+
+    fn version(of: &()) -> Cow<'_, str> {
+        K::version(of)
+    }
+
+    fn plural(of: &()) -> Cow<'_, str> {
+        K::plural(of)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

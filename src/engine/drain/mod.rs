@@ -1,0 +1,205 @@
+//! Emptying a node: which pods to evict now, when to stop asking, and what the drain waits for.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::engine::time::{after, deadline};
+
+#[cfg(test)]
+mod tests;
+
+/// How often a refused eviction is repeated, and so what one retry is worth as patience.
+pub const RETRY_INTERVAL: Duration = Duration::from_secs(20);
+/// The pause between tries while the pod's budget claims to have room.
+const EAGER_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long past its grace period a pod may take before the drain names it.
+const LINGERING: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// After this the drain is over, whatever is left. `None` waits for ever.
+    pub timeout: Option<Duration>,
+    /// After this a pod whose eviction is refused is deleted instead.
+    pub patience: Option<Duration>,
+}
+
+impl Policy {
+    pub const NEVER_FORCE: Self = Self { timeout: None, patience: None };
+
+    pub fn new(timeout: Duration, retries: Option<u32>) -> Self {
+        Self { timeout: Some(timeout), patience: retries.map(|retries| RETRY_INTERVAL * retries) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub name: String,
+    pub has_room: bool,
+    /// It allows no disruption although all of its pods are healthy.
+    pub never_has_room: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodView {
+    pub name: String,
+    /// A DaemonSet's or a static pod, which ends with its node.
+    pub stays: bool,
+    /// It has run to its end, so it is evicted but not awaited.
+    pub finished: bool,
+    /// When the grace period ends, if it is being deleted.
+    pub ends_at: Option<Timestamp>,
+    pub budgets: Vec<Budget>,
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Drain<'a> {
+    pub policy: Policy,
+    pub started: Timestamp,
+    pub force_requested: bool,
+    pub vm_is_down: bool,
+    pub pods: &'a [PodView],
+    /// Attached volumes that no staying pod uses.
+    pub volumes: &'a [String],
+}
+
+/// Pods are given as indexes into [`Drain::pods`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Plan {
+    Done,
+    /// Delete these pods at once, and end the drain.
+    Force { pods: Vec<usize>, why: Forced },
+    Continue { evict: Vec<usize>, delete: Vec<usize>, wait: Option<Wait>, look_again: Timestamp },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forced {
+    Requested,
+    VmIsDown,
+    Timeout,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Budget { pod: String, budget: String },
+    ImpossibleBudget { pod: String, budget: String },
+    SeveralBudgets { pod: String, budgets: Vec<String> },
+    Refused { pod: String, message: String },
+    Lingering { pod: String },
+    Volume(String),
+}
+
+pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
+    let leaving: Vec<(usize, &PodView)> = drain
+        .pods
+        .iter()
+        .enumerate()
+        .filter(|(_, pod)| !pod.stays && !(pod.finished && pod.ends_at.is_some()))
+        .collect();
+    if leaving.is_empty() && drain.volumes.is_empty() {
+        return Plan::Done;
+    }
+
+    let limit = |span: Option<Duration>| span.map_or(Timestamp::MAX, |span| deadline(drain.started, span));
+    let (timeout, patience) = (limit(drain.policy.timeout), limit(drain.policy.patience));
+    let forced = [
+        (drain.force_requested, Forced::Requested),
+        (drain.vm_is_down, Forced::VmIsDown),
+        (timeout <= now, Forced::Timeout),
+    ];
+    if let Some((_, why)) = forced.into_iter().find(|(applies, _)| *applies) {
+        return Plan::Force { pods: leaving.iter().map(|(index, _)| *index).collect(), why };
+    }
+
+    // No event says that a VM has stopped, so the drain looks now and then in any case.
+    let mut moments = vec![timeout, patience, after(now, RETRY_INTERVAL)];
+    let (mut evict, mut delete) = (Vec::new(), Vec::new());
+    for &(index, pod) in &leaving {
+        match (pod.ends_at, &pod.refusal) {
+            (Some(ends_at), _) => moments.push(after(ends_at, LINGERING)),
+            (None, None) => evict.push(index),
+            // Only a refusal from after the patience ran out justifies force.
+            (None, Some(refusal)) if patience <= refusal.at => delete.push(index),
+            (None, Some(refusal)) => match pod.retry_at(refusal).min(patience) {
+                due if due <= now => evict.push(index),
+                due => moments.push(due),
+            },
+        }
+    }
+
+    let pods = || leaving.iter().map(|(_, pod)| *pod);
+    let refused = pods().filter_map(PodView::refused).min_by_key(|wait| !wait.is_hopeless());
+    let lingering = pods().find(|pod| pod.ends_at.is_some_and(|ends_at| after(ends_at, LINGERING) <= now));
+    let volume = drain.volumes.first().filter(|_| leaving.is_empty());
+    Plan::Continue {
+        evict,
+        delete,
+        wait: refused
+            .or(lingering.map(|pod| Wait::Lingering { pod: pod.name.clone() }))
+            .or(volume.cloned().map(Wait::Volume)),
+        look_again: moments.into_iter().filter(|&moment| moment > now).min().unwrap_or(Timestamp::MAX),
+    }
+}
+
+impl PodView {
+    fn retry_at(&self, refusal: &Refusal) -> Timestamp {
+        let hopeful = matches!(&self.budgets[..], [only] if only.has_room);
+        after(refusal.at, if hopeful { EAGER_RETRY_INTERVAL } else { RETRY_INTERVAL })
+    }
+
+    fn refused(&self) -> Option<Wait> {
+        let refusal = self.refusal.as_ref().filter(|_| self.ends_at.is_none())?;
+        let pod = self.name.clone();
+        Some(match &self.budgets[..] {
+            [] => Wait::Refused { pod, message: refusal.message.clone() },
+            [only] if only.never_has_room => Wait::ImpossibleBudget { pod, budget: only.name.clone() },
+            [only] => Wait::Budget { pod, budget: only.name.clone() },
+            all => Wait::SeveralBudgets { pod, budgets: all.iter().map(|budget| budget.name.clone()).collect() },
+        })
+    }
+}
+
+impl Wait {
+    /// Whether waiting alone will never help.
+    pub fn is_hopeless(&self) -> bool {
+        matches!(self, Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. })
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Budget { pod, budget } => write!(f, "pod {pod} waits for room in PodDisruptionBudget {budget}"),
+            // Gardener looks for this phrase.
+            Self::ImpossibleBudget { pod, budget } => write!(
+                f,
+                "pod {pod} cannot be evicted: PodDisruptionBudget {budget} is misconfigured and requires zero \
+                 voluntary evictions"
+            ),
+            Self::SeveralBudgets { pod, budgets } => {
+                write!(f, "pod {pod} cannot be evicted: it has several PodDisruptionBudgets ({})", budgets.join(", "))
+            }
+            Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
+            Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
+            Self::Volume(volume) => write!(f, "waiting for volume {volume} to detach"),
+        }
+    }
+}
+
+impl fmt::Display for Forced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Requested => "forced deletion was asked for",
+            Self::VmIsDown => "the VM is stopped or gone",
+            Self::Timeout => "the drain timeout has passed",
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Keeping a Node as its machine's template says, without touching what others put there.
+
+use std::collections::BTreeMap;
+
+pub type Entries = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl Taint {
+    /// A Node has at most one taint of a key and an effect.
+    pub fn same_slot(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+}
+
+/// The parts of a Node that a template can speak of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeSettings {
+    pub labels: Entries,
+    pub annotations: Entries,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+}
+
+impl NodeSettings {
+    /// The Node with `template` laid over it. Only what the `previous` template put there is ever removed, and the
+    /// `fallback` labels fill gaps.
+    #[must_use]
+    pub fn following(&self, template: &Self, previous: &Self, fallback: &Entries) -> Self {
+        let overlay = |part: fn(&Self) -> &Entries| -> Entries {
+            let others = part(self).iter().filter(|(key, _)| !part(previous).contains_key(*key));
+            others.chain(part(template)).map(|(key, value)| (key.clone(), value.clone())).collect()
+        };
+        let mut labels = fallback.clone();
+        labels.extend(overlay(|settings| &settings.labels));
+
+        // Taints stay in their order: a reordered list would be a write for nothing.
+        let listed = |list: &Self, taint: &Taint| list.taints.iter().any(|other| other.same_slot(taint));
+        let mut taints = self.taints.clone();
+        taints.retain(|taint| listed(template, taint) || !listed(previous, taint));
+        for wanted in &template.taints {
+            match taints.iter_mut().find(|taint| taint.same_slot(wanted)) {
+                Some(taint) => taint.clone_from(wanted),
+                None => taints.push(wanted.clone()),
+            }
+        }
+
+        Self {
+            labels,
+            annotations: overlay(|settings| &settings.annotations),
+            taints,
+            unschedulable: template.unschedulable || (self.unschedulable && !previous.unschedulable),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(entries: &[(&str, &str)]) -> NodeSettings {
+        let map: Entries = entries.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let taint = |&(key, value): &(&str, &str)| Taint { key: key.into(), value: value.into(), effect: "E".into() };
+        let taints = entries.iter().map(taint).collect();
+        NodeSettings { labels: map.clone(), annotations: map, taints, unschedulable: false }
+    }
+
+    #[test]
+    fn drift_is_undone_and_only_our_own_entries_are_removed() {
+        let node = settings(&[("theirs", "1"), ("drifted", "x"), ("dropped", "1")]);
+        let previous = settings(&[("drifted", "1"), ("dropped", "1")]);
+        let template = settings(&[("added", "1"), ("drifted", "1")]);
+        let after = node.following(&template, &previous, &Entries::new());
+        assert_eq!(after, settings(&[("theirs", "1"), ("drifted", "1"), ("added", "1")]));
+        assert_eq!(after.following(&template, &template, &Entries::new()), after);
+    }
+
+    #[test]
+    fn fallback_labels_only_fill_gaps() {
+        let (none, fallback) = (NodeSettings::default(), settings(&[("zone", "ours"), ("region", "ours")]).labels);
+        let labels = settings(&[("zone", "theirs")]).following(&none, &none, &fallback).labels;
+        assert_eq!(labels, settings(&[("zone", "theirs"), ("region", "ours")]).labels);
+    }
+
+    #[test]
+    fn a_cordon_is_lifted_only_if_the_template_made_it() {
+        let cordon = |unschedulable| NodeSettings { unschedulable, ..Default::default() };
+        for (node, template, previous, after) in
+            [(false, true, true, true), (true, false, true, false), (true, false, false, true)]
+        {
+            assert_eq!(cordon(node).following(&cordon(template), &cordon(previous), &Entries::new()), cordon(after));
+        }
+    }
+}

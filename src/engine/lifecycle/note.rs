@@ -1,0 +1,94 @@
+//! What is going on with a machine, in the words that its status and its events share.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::engine::drain;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    InvalidMachine,
+    /// The class, or a Secret of it, is missing or wrong.
+    BadClass,
+    NotAuthorised,
+    DriverUnavailable,
+    /// The API server refused something that the step needs.
+    ClusterRefused,
+    OutOfCapacity,
+    /// The recorded VM does not exist, and no Node contradicts that.
+    VmMissing,
+    /// The cloud does not know the VM, yet its Node is Ready.
+    VmInDoubt,
+    ForeignVm,
+}
+
+impl Cause {
+    /// Whether the machine's clock stops. It does wherever another machine would fare no better.
+    pub fn holds(self) -> bool {
+        !matches!(self, Self::OutOfCapacity | Self::VmMissing)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Trouble {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Trouble {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    Creating,
+    Joined,
+    /// Made, where no Node is expected.
+    Created,
+    TimedOut { timeout: Duration, last: Option<Trouble> },
+    Draining(Option<drain::Wait>),
+    DeletingVm,
+    Trouble(Trouble),
+}
+
+impl Note {
+    pub fn holds(&self) -> Option<&Trouble> {
+        match self {
+            Self::Trouble(trouble) if trouble.cause.holds() => Some(trouble),
+            _ => None,
+        }
+    }
+
+    /// Whether it will take a person, or at least luck, to get on.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::is_hopeless),
+            Self::TimedOut { .. } | Self::Trouble(_) => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Creating => write!(f, "Creating machine on cloud provider"),
+            Self::Created => write!(f, "Created machine on cloud provider"),
+            Self::Joined => write!(f, "Machine successfully joined the cluster"),
+            Self::TimedOut { timeout, last } => {
+                let timeout = SignedDuration::try_from(*timeout).unwrap_or(SignedDuration::MAX);
+                write!(f, "Machine failed to join the cluster in {timeout:#}")?;
+                last.iter().try_for_each(|trouble| write!(f, ": {trouble}"))
+            }
+            Self::Draining(None) => write!(f, "Draining the node"),
+            Self::Draining(Some(wait)) => write!(f, "Draining the node: {wait}"),
+            Self::DeletingVm => write!(f, "Deleting the VM"),
+            Self::Trouble(trouble) => trouble.fmt(f),
+        }
+    }
+}

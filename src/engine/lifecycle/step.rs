@@ -1,0 +1,273 @@
+//! The next step for a machine.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Cause, Note, Progress, Stage, Trouble};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeView {
+    /// There is no cluster to join.
+    NotExpected,
+    Absent,
+    NotReady,
+    /// Ready, but a start-up taint still keeps pods away.
+    Uninitialized,
+    Usable { since: Option<Timestamp> },
+}
+
+impl NodeView {
+    fn is_ready(self) -> bool {
+        matches!(self, Self::Uninitialized | Self::Usable { .. })
+    }
+}
+
+/// What the driver has said in this pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VmView {
+    Unasked,
+    Trouble(Trouble),
+    /// There is no class, and so no driver to ask.
+    NoClass(Trouble),
+    Absent,
+    /// Still being set up.
+    Unfinished,
+    Present { stopped: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct MachineView {
+    pub deleted: bool,
+    /// It has our finalizer. No VM is made before it does.
+    pub protected: bool,
+    pub has_provider_id: bool,
+    /// This installation has checked that the recorded VM is the machine's own.
+    pub verified: bool,
+    pub force_deletion: bool,
+    pub progress: Progress,
+    pub creation_timeout: Duration,
+    pub node: NodeView,
+    pub vm: VmView,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Rest,
+    /// Add the finalizer; with `if_class_works`, only once a VM can be made, so that a machine which never had a
+    /// chance needs no driver to be deleted.
+    Protect { if_class_works: bool },
+    /// Ask the driver about the VM.
+    Ask,
+    /// Ask the driver to make the VM, or to go on making it.
+    Create,
+    /// Store on the machine which VM is its own.
+    RecordVm,
+    /// Store the new stage, and go on.
+    Enter(Stage, Note),
+    /// Keep the Node as its template says; look again at the given time.
+    Tend(Option<Timestamp>),
+    /// Say what is going on, and look again at the given time.
+    Wait(Note, Timestamp),
+    /// Say what is wrong, and try again ever more rarely.
+    Retry(Stage, Trouble),
+    Drain { vm_is_down: bool },
+    /// Delete the VM, then the Node, then the finalizer.
+    Delete,
+    /// Remove the finalizer: there never was a VM.
+    Release,
+}
+
+pub fn next(machine: &MachineView, now: Timestamp) -> Step {
+    if machine.deleted {
+        if machine.protected { retire(machine) } else { Step::Rest }
+    } else if machine.protected {
+        bring_up(machine, now)
+    } else {
+        match &machine.vm {
+            VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(machine.progress.stage, trouble.clone()),
+            _ => Step::Protect { if_class_works: !machine.has_provider_id },
+        }
+    }
+}
+
+fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
+    let stage = machine.progress.stage;
+    let deadline = machine.progress.deadline(machine.creation_timeout, now);
+    let overdue = matches!(stage, Stage::Creating | Stage::Joining) && deadline <= now;
+    let time_out = |last| Step::Enter(Stage::Failed, Note::TimedOut { timeout: machine.creation_timeout, last });
+    let fail = |trouble: Trouble| match trouble {
+        trouble if overdue && !trouble.cause.holds() => time_out(Some(trouble)),
+        trouble => Step::Retry(stage, trouble),
+    };
+    let up = if machine.node == NodeView::NotExpected { Note::Created } else { Note::Joined };
+    let can_join = matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. });
+    let held = machine.progress.held_since.is_some();
+
+    match (&machine.vm, stage) {
+        (_, Stage::Failed) => Step::Rest,
+        (VmView::Trouble(trouble) | VmView::NoClass(trouble), _) => fail(trouble.clone()),
+        (VmView::Absent, _) => fail(missing_vm(machine.node)),
+        (VmView::Unfinished, _) if overdue => time_out(None),
+        (VmView::Unfinished, _) => Step::Wait(Note::Creating, machine.progress.next_poll(now)),
+
+        // A machine that records a VM never gets another.
+        (VmView::Unasked, Stage::Creating) if !machine.has_provider_id => Step::Create,
+        (VmView::Unasked, _) if !machine.verified || stage == Stage::Creating => Step::Ask,
+        (VmView::Present { .. }, _) if !machine.verified => Step::RecordVm,
+
+        (_, Stage::Creating) if machine.node == NodeView::NotExpected => Step::Enter(Stage::Running, up),
+        (_, Stage::Creating) => Step::Enter(Stage::Joining, Note::Creating),
+        (_, Stage::Joining) if can_join => Step::Enter(Stage::Running, up),
+        // No timeout runs out, and no hold ends, until the driver has answered.
+        (VmView::Unasked, Stage::Joining) if overdue || held => Step::Ask,
+        (_, Stage::Joining) if overdue => time_out(None),
+        (_, Stage::Joining) if held => Step::Enter(stage, Note::Creating),
+        (_, Stage::Joining) => Step::Tend(Some(deadline)),
+        _ if held => Step::Enter(Stage::Running, up),
+        _ => Step::Tend(None),
+    }
+}
+
+fn retire(machine: &MachineView) -> Step {
+    let stage = if machine.progress.stage == Stage::Deleting { Stage::Deleting } else { Stage::Draining };
+    let has_node = !matches!(machine.node, NodeView::NotExpected | NodeView::Absent);
+    match &machine.vm {
+        // A class cannot go while a machine that used it exists.
+        VmView::NoClass(_) if !machine.has_provider_id => Step::Release,
+        VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(stage, trouble.clone()),
+        VmView::Unasked if stage == Stage::Deleting && machine.verified => Step::Delete,
+        VmView::Unasked | VmView::Unfinished => Step::Ask,
+        VmView::Present { .. } if !machine.verified => Step::RecordVm,
+        _ if stage == Stage::Deleting => Step::Delete,
+        VmView::Absent if machine.node.is_ready() && !machine.force_deletion => {
+            Step::Retry(stage, missing_vm(machine.node))
+        }
+        _ if !has_node => Step::Enter(Stage::Deleting, Note::DeletingVm),
+        _ if machine.progress.stage != stage || machine.progress.held_since.is_some() => {
+            Step::Enter(stage, Note::Draining(None))
+        }
+        VmView::Absent => Step::Drain { vm_is_down: true },
+        VmView::Present { stopped } => Step::Drain { vm_is_down: *stopped },
+    }
+}
+
+fn missing_vm(node: NodeView) -> Trouble {
+    if node.is_ready() {
+        let message = "the cloud does not know the VM, yet its Node is Ready: check the class's credentials";
+        Trouble::new(Cause::VmInDoubt, message)
+    } else {
+        Trouble::new(Cause::VmMissing, "the VM that spec.providerID names does not exist")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    const USABLE: NodeView = NodeView::Usable { since: None };
+    const RUNNING: VmView = VmView::Present { stopped: false };
+    const TIMEOUT: Duration = Duration::from_secs(60);
+    const EARLY: i64 = 10;
+    const LATE: i64 = 100;
+
+    fn machine(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
+        MachineView {
+            deleted: false,
+            protected: true,
+            has_provider_id: stage != Stage::Creating,
+            verified: stage != Stage::Creating,
+            force_deletion: false,
+            progress: Progress { stage, since: Some(at(0)), held_since: None },
+            creation_timeout: TIMEOUT,
+            node,
+            vm,
+        }
+    }
+
+    fn deleted(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
+        MachineView { deleted: true, ..machine(stage, node, vm) }
+    }
+
+    fn trouble(cause: Cause) -> Trouble {
+        Trouble::new(cause, "why")
+    }
+
+    #[track_caller]
+    fn check(machine: &MachineView, now: i64, expected: &Step) {
+        assert_eq!(&next(machine, at(now)), expected);
+    }
+
+    #[test]
+    fn a_machine_is_protected_created_recorded_and_joined() {
+        let new = machine(Stage::Creating, NodeView::Absent, VmView::Unasked);
+        check(&MachineView { protected: false, ..new.clone() }, EARLY, &Step::Protect { if_class_works: true });
+        check(&new, EARLY, &Step::Create);
+        let made = MachineView { vm: RUNNING, ..new };
+        check(&made, EARLY, &Step::RecordVm);
+        let recorded = MachineView { has_provider_id: true, verified: true, ..made };
+        check(&recorded, LATE, &Step::Enter(Stage::Joining, Note::Creating));
+        let alone = MachineView { node: NodeView::NotExpected, ..recorded };
+        check(&alone, EARLY, &Step::Enter(Stage::Running, Note::Created));
+        check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::Tend(Some(at(61))));
+        check(&machine(Stage::Joining, USABLE, VmView::Unasked), LATE, &Step::Enter(Stage::Running, Note::Joined));
+        check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::Tend(None));
+    }
+
+    #[test]
+    fn a_machine_that_records_a_vm_never_gets_another() {
+        let restored = |vm| MachineView { has_provider_id: true, ..machine(Stage::Creating, NodeView::Absent, vm) };
+        check(&restored(VmView::Unasked), EARLY, &Step::Ask);
+        check(&restored(VmView::Absent), EARLY, &Step::Retry(Stage::Creating, missing_vm(NodeView::Absent)));
+    }
+
+    #[test]
+    fn the_creation_timeout_runs_out_only_while_the_driver_works() {
+        let joining = |vm| machine(Stage::Joining, NodeView::NotReady, vm);
+        let timed_out = |last| Step::Enter(Stage::Failed, Note::TimedOut { timeout: TIMEOUT, last });
+        check(&joining(VmView::Unasked), LATE, &Step::Ask);
+        check(&joining(RUNNING), LATE, &timed_out(None));
+        for cause in [Cause::DriverUnavailable, Cause::NotAuthorised, Cause::BadClass, Cause::ForeignVm] {
+            check(&joining(VmView::Trouble(trouble(cause))), LATE, &Step::Retry(Stage::Joining, trouble(cause)));
+        }
+        let full = machine(Stage::Creating, NodeView::Absent, VmView::Trouble(trouble(Cause::OutOfCapacity)));
+        check(&full, EARLY, &Step::Retry(Stage::Creating, trouble(Cause::OutOfCapacity)));
+        check(&full, LATE, &timed_out(Some(trouble(Cause::OutOfCapacity))));
+    }
+
+    #[test]
+    fn no_drain_starts_while_the_driver_is_down() {
+        check(&deleted(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::Ask);
+        let down = trouble(Cause::DriverUnavailable);
+        let held = deleted(Stage::Running, USABLE, VmView::Trouble(down.clone()));
+        check(&held, EARLY, &Step::Retry(Stage::Draining, down));
+        check(&deleted(Stage::Running, USABLE, RUNNING), EARLY, &Step::Enter(Stage::Draining, Note::Draining(None)));
+    }
+
+    #[test]
+    fn f22_only_the_cloud_can_say_that_a_vm_is_down() {
+        let draining = |node, vm| deleted(Stage::Draining, node, vm);
+        let drain = |vm_is_down| Step::Drain { vm_is_down };
+        check(&draining(NodeView::NotReady, RUNNING), LATE, &drain(false));
+        check(&draining(NodeView::NotReady, VmView::Present { stopped: true }), LATE, &drain(true));
+        check(&draining(NodeView::NotReady, VmView::Absent), LATE, &drain(true));
+        check(&draining(USABLE, VmView::Absent), LATE, &Step::Retry(Stage::Draining, missing_vm(USABLE)));
+        check(&MachineView { force_deletion: true, ..draining(USABLE, VmView::Absent) }, LATE, &drain(true));
+    }
+
+    #[test]
+    fn a_missing_class_blocks_deletion_only_where_there_is_a_vm() {
+        let no_class = || VmView::NoClass(trouble(Cause::BadClass));
+        check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::Release);
+        let blocked = Step::Retry(Stage::Draining, trouble(Cause::BadClass));
+        check(&deleted(Stage::Running, USABLE, no_class()), EARLY, &blocked);
+    }
+
+    #[test]
+    fn a_vm_is_deleted_only_once_it_is_known_to_be_ours() {
+        let deleting = deleted(Stage::Deleting, USABLE, VmView::Unasked);
+        check(&deleting, EARLY, &Step::Delete);
+        check(&MachineView { verified: false, ..deleting }, EARLY, &Step::Ask);
+    }
+}

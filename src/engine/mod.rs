@@ -1,0 +1,8 @@
+//! Every decision, as pure functions: small views in, a plan with its reasons out.
+//!
+//! Nothing here does I/O, reads a clock or knows which API asked.
+
+pub mod drain;
+pub mod lifecycle;
+pub mod rollout;
+pub mod time;

@@ -1,0 +1,142 @@
+//! How a rollout counts machines.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::engine::lifecycle::{NodeView, Progress, Stage};
+use crate::engine::time::deadline;
+
+/// What a machine is worth to its set, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// On its way out. It holds a place under the ceiling, and nothing else.
+    Going,
+    New,
+    Failed,
+    /// Its VM could not be made so far.
+    Erroring,
+    /// It joined, but pods cannot use it now.
+    Unhealthy,
+    Joining,
+    /// Usable, but not yet for long enough.
+    Ready,
+    Available,
+    /// It fills a replica, is never counted on, and is never removed.
+    Unreadable,
+}
+
+impl Standing {
+    /// The standing of a machine that is not being deleted, and the moment when time alone will change it.
+    pub fn of(
+        progress: Progress,
+        erroring: bool,
+        node: NodeView,
+        min_ready: Duration,
+        now: Timestamp,
+    ) -> (Self, Option<Timestamp>) {
+        let usable_since = match (progress.stage, node) {
+            (Stage::Draining | Stage::Deleting, _) => return (Self::Going, None),
+            (Stage::Failed, _) => return (Self::Failed, None),
+            (Stage::Creating, _) => return (if erroring { Self::Erroring } else { Self::New }, None),
+            (Stage::Joining, _) => return (Self::Joining, None),
+            (Stage::Running, NodeView::NotExpected) => progress.since,
+            (Stage::Running, NodeView::Usable { since }) => progress.since.max(since),
+            (Stage::Running, _) => return (Self::Unhealthy, None),
+        };
+        match usable_since.map(|since| deadline(since, min_ready)) {
+            Some(available_at) if now < available_at => (Self::Ready, Some(available_at)),
+            _ => (Self::Available, None),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Every machine, those that are going included.
+    pub total: u32,
+    pub going: u32,
+    pub ready: u32,
+    pub available: u32,
+}
+
+impl FromIterator<Standing> for Census {
+    fn from_iter<I: IntoIterator<Item = Standing>>(standings: I) -> Self {
+        standings.into_iter().fold(Self::default(), |census, standing| Self {
+            total: census.total + 1,
+            going: census.going + u32::from(standing == Standing::Going),
+            ready: census.ready + u32::from(matches!(standing, Standing::Ready | Standing::Available)),
+            available: census.available + u32::from(standing == Standing::Available),
+        })
+    }
+}
+
+/// A set as its deployment sees it: the size asked of it, and what it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SetView {
+    pub replicas: u32,
+    pub census: Census,
+}
+
+impl SetView {
+    pub fn sum(sets: &[Self], count: impl Fn(&Self) -> u32) -> u32 {
+        sets.iter().map(count).fold(0, u32::saturating_add)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.replicas == 0 && self.census.total == 0
+    }
+
+    /// The available machines that remain once the set has shrunk to the size already asked of it.
+    pub(super) fn kept_available(&self) -> u32 {
+        self.census.available.min(self.replicas)
+    }
+
+    /// The replicas that no available machine fills.
+    pub(super) fn unfilled(&self) -> u32 {
+        self.replicas - self.kept_available()
+    }
+
+    /// The most machines that the set can come to have without being resized.
+    pub(super) fn footprint(&self) -> u32 {
+        self.census.total.max(self.replicas.saturating_add(self.census.going))
+    }
+}
+
+#[cfg(test)]
+impl SetView {
+    /// One letter for each machine: `A` available, `j` joining, `g` going.
+    pub fn of(replicas: u32, machines: &str) -> Self {
+        let standing = |letter| match letter {
+            'A' => Standing::Available,
+            'j' => Standing::Joining,
+            'g' => Standing::Going,
+            other => panic!("no standing is written {other}"),
+        };
+        Self { replicas, census: machines.chars().map(standing).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn a_running_machine_is_available_once_its_node_was_usable_for_long_enough() {
+        let running = Progress { stage: Stage::Running, since: Some(at(100)), held_since: None };
+        let usable = |since| NodeView::Usable { since: Some(at(since)) };
+        for (node, min_ready, now, expected) in [
+            (usable(90), 0, 100, (Standing::Available, None)),
+            (usable(90), 10, 105, (Standing::Ready, Some(at(111)))),
+            (usable(90), 10, 111, (Standing::Available, None)),
+            (usable(200), 10, 205, (Standing::Ready, Some(at(211)))),
+            (NodeView::NotExpected, 0, 100, (Standing::Available, None)),
+            (NodeView::Uninitialized, 0, 500, (Standing::Unhealthy, None)),
+            (NodeView::NotReady, 0, 500, (Standing::Unhealthy, None)),
+            (NodeView::Absent, 0, 500, (Standing::Unhealthy, None)),
+        ] {
+            assert_eq!(Standing::of(running, false, node, Duration::from_secs(min_ready), at(now)), expected);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The bounds and convergence, for any order of reconciles, boots, failures and edits.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::set::{self, Member};
+use super::sizes::{self, Rollout};
+use super::{Allowance, Bounds, Portion, SetView, Standing, Strategy as Update};
+use crate::engine::time::at;
+
+const TEMPLATES: usize = 3;
+
+#[derive(Clone, Debug)]
+enum Event {
+    ReconcileDeployment,
+    /// The manager dies after writing the sizes of only these sets.
+    ReconcileDeploymentPartly([bool; TEMPLATES]),
+    ReconcileSet(usize),
+    /// A machine takes its next natural step: it becomes available, or is gone.
+    Proceed(usize, usize),
+    Become(usize, usize, Standing),
+    Prefer(usize, usize),
+    Scale(u32),
+    Edit(usize),
+    Pause(bool),
+    Obstruct(bool),
+    Restrategise(Update),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Set {
+    replicas: u32,
+    members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct World {
+    replicas: u32,
+    strategy: Update,
+    template: usize,
+    paused: bool,
+    obstructed: bool,
+    sets: [Set; TEMPLATES],
+}
+
+impl World {
+    fn at_rest(replicas: u32, strategy: Update) -> Self {
+        let mut world =
+            Self { replicas, strategy, template: 0, paused: false, obstructed: false, sets: Default::default() };
+        world.settle();
+        world
+    }
+
+    fn bounds(&self) -> Bounds {
+        self.strategy.bounds(self.replicas)
+    }
+
+    fn views(&self) -> [SetView; TEMPLATES] {
+        let census = |set: &Set| set.members.iter().map(|member| member.standing).collect();
+        self.sets.each_ref().map(|set| SetView { replicas: set.replicas, census: census(set) })
+    }
+
+    fn count(&self, wanted: impl Fn(Standing) -> bool) -> u32 {
+        let members = self.sets.iter().flat_map(|set| &set.members);
+        members.filter(|member| wanted(member.standing)).count().try_into().unwrap()
+    }
+
+    fn plan(&self) -> sizes::Sizes {
+        let mut old = self.views().to_vec();
+        let current = Some(old.remove(self.template));
+        let obstacle = self.obstructed.then_some("the driver is down");
+        let (replicas, strategy, paused) = (self.replicas, self.strategy, self.paused);
+        sizes::plan(&Rollout { replicas, strategy, paused, obstacle, current, old: &old })
+    }
+
+    fn reconcile_deployment(&mut self, written: [bool; TEMPLATES]) {
+        let plan = self.plan();
+        let mut sizes = plan.old;
+        sizes.insert(self.template, plan.current.unwrap());
+        assert!(sizes.iter().sum::<u32>() <= self.bounds().ceiling, "sizes {sizes:?} pass the ceiling: {self:?}");
+
+        let kept = |sizes: &[u32]| -> u32 {
+            self.views().iter().zip(sizes).map(|(set, &size)| set.census.available.min(size)).sum()
+        };
+        let before = kept(&self.views().map(|set| set.replicas));
+        assert!(kept(&sizes) >= before.min(self.bounds().floor), "sizes {sizes:?} pass the floor: {self:?}");
+
+        for (index, set) in self.sets.iter_mut().enumerate().filter(|(index, _)| written[*index]) {
+            set.replicas = sizes[index];
+        }
+    }
+
+    fn reconcile_set(&mut self, index: usize) {
+        let (before, bounds) = (self.clone(), self.bounds());
+        let allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
+        let set = &mut self.sets[index];
+        let plan = set::plan(set.replicas, &set.members, allowance);
+        // A plain scale-down obeys the user's choice of machine, even if a less useful one then stays.
+        let users_choice = set.replicas >= bounds.replicas && plan.remove.iter().any(|&i| set.members[i].priority < 3);
+        for &removed in &plan.remove {
+            set.members[removed].standing = Standing::Going;
+        }
+        let new = Member { standing: Standing::Joining, priority: 3, marked: None, created: at(0) };
+        set.members.extend(std::iter::repeat_n(new, plan.create as usize));
+
+        assert!(self.count(|_| true) <= before.count(|_| true).max(bounds.ceiling), "over the ceiling: {before:?}");
+        let available = |world: &Self| world.count(|standing| standing == Standing::Available);
+        assert!(users_choice || available(self) >= available(&before).min(bounds.floor), "under the floor: {before:?}");
+    }
+
+    fn apply(&mut self, event: &Event) {
+        match *event {
+            Event::ReconcileDeployment => self.reconcile_deployment([true; TEMPLATES]),
+            Event::ReconcileDeploymentPartly(written) => self.reconcile_deployment(written),
+            Event::ReconcileSet(index) => self.reconcile_set(index),
+            Event::Scale(replicas) => self.replicas = replicas,
+            Event::Edit(template) => self.template = template,
+            Event::Pause(paused) => self.paused = paused,
+            Event::Obstruct(obstructed) => self.obstructed = obstructed,
+            Event::Restrategise(strategy) => self.strategy = strategy,
+            Event::Proceed(set, index) | Event::Become(set, index, _) | Event::Prefer(set, index) => {
+                let members = &mut self.sets[set].members;
+                let Some(index) = index.checked_rem(members.len()) else { return };
+                match (event, members[index].standing) {
+                    (Event::Proceed(..), Standing::Going) => drop(members.remove(index)),
+                    (_, Standing::Going | Standing::Failed) => {}
+                    (Event::Become(.., standing), _) => members[index].standing = *standing,
+                    (Event::Prefer(..), _) => members[index].priority = 1,
+                    _ => members[index].standing = Standing::Available,
+                }
+            }
+        }
+    }
+
+    /// Lets everything run until nothing changes. Old machines that are unavailable stay so: that must block nothing.
+    fn settle(&mut self) {
+        for _ in 0..200 {
+            let before = self.clone();
+            self.apply(&Event::ReconcileDeployment);
+            for set in 0..TEMPLATES {
+                self.apply(&Event::ReconcileSet(set));
+                for index in (0..self.sets[set].members.len()).rev() {
+                    if set == self.template || self.sets[set].members[index].standing == Standing::Going {
+                        self.apply(&Event::Proceed(set, index));
+                    }
+                }
+            }
+            if *self == before {
+                return;
+            }
+        }
+        panic!("never settles: {self:?}");
+    }
+}
+
+fn update() -> impl Strategy<Value = Update> {
+    let portion = || prop_oneof![(0..4u32).prop_map(Portion::Count), (0..120u32).prop_map(Portion::Percent)];
+    prop_oneof![
+        6 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::Rolling { surge, unavailable }),
+        1 => Just(Update::Recreate),
+    ]
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let machine = || (0..TEMPLATES, 0..16usize);
+    let mishap = prop::sample::select(&[Standing::Unhealthy, Standing::Failed, Standing::Going, Standing::Ready][..]);
+    prop_oneof![
+        10 => Just(Event::ReconcileDeployment),
+        3 => any::<[bool; TEMPLATES]>().prop_map(Event::ReconcileDeploymentPartly),
+        20 => (0..TEMPLATES).prop_map(Event::ReconcileSet),
+        25 => machine().prop_map(|(set, index)| Event::Proceed(set, index)),
+        6 => (machine(), mishap).prop_map(|((set, index), standing)| Event::Become(set, index, standing)),
+        2 => machine().prop_map(|(set, index)| Event::Prefer(set, index)),
+        2 => (0..12u32).prop_map(Event::Scale),
+        4 => (0..TEMPLATES).prop_map(Event::Edit),
+        2 => prop::bool::weighted(0.3).prop_map(Event::Pause),
+        1 => prop::bool::weighted(0.3).prop_map(Event::Obstruct),
+        1 => update().prop_map(Event::Restrategise),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_order_of_events_holds_the_bounds_and_converges(
+        replicas in 0..12u32,
+        strategy in update(),
+        events in prop::collection::vec(event(), 0..120),
+    ) {
+        let mut world = World::at_rest(replicas, strategy);
+        for event in &events {
+            world.apply(event);
+        }
+        (world.paused, world.obstructed) = (false, false);
+        world.settle();
+
+        prop_assert_eq!(world.views()[world.template].census.available, world.replicas);
+        prop_assert_eq!(world.count(|_| true), world.replicas);
+        prop_assert_eq!(world.plan().wait, None);
+    }
+}

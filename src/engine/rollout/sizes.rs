@@ -1,0 +1,260 @@
+//! How large each of a deployment's sets should be.
+
+use std::fmt;
+
+use super::{Bounds, SetView, Strategy};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rollout<'a> {
+    pub replicas: u32,
+    pub strategy: Strategy,
+    pub paused: bool,
+    /// Why no machine of the current template can be made now.
+    pub obstacle: Option<&'a str>,
+    /// The set with the deployment's template, if there is one yet.
+    pub current: Option<SetView>,
+    /// All other sets, oldest first.
+    pub old: &'a [SetView],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// `None` if there is no current set and none is to be made.
+    pub current: Option<u32>,
+    pub old: Vec<u32>,
+    /// `None` once the rollout is complete.
+    pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Paused,
+    Obstacle(String),
+    NewMachines(u32),
+    LeavingMachines(u32),
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let machines = |count: &u32| if *count == 1 { "machine" } else { "machines" };
+        match self {
+            Self::Paused => write!(f, "the rollout is paused"),
+            Self::Obstacle(why) => write!(f, "no machine is replaced while none can be made: {why}"),
+            Self::NewMachines(count) => write!(f, "waiting for {count} new {} to be available", machines(count)),
+            Self::LeavingMachines(count) => write!(f, "waiting for {count} {} to go", machines(count)),
+        }
+    }
+}
+
+pub fn plan(rollout: &Rollout) -> Sizes {
+    let bounds = rollout.strategy.bounds(rollout.replicas);
+    let mut sets = rollout.old.to_vec();
+    sets.extend(rollout.current.or((!rollout.paused).then(SetView::default)));
+    let has_current = sets.len() > rollout.old.len();
+
+    if rollout.paused {
+        scale_only(&mut sets, has_current, rollout.strategy, bounds);
+    } else {
+        advance(&mut sets, rollout, bounds);
+    }
+
+    let (old, current) = sets.split_at(rollout.old.len());
+    Sizes {
+        current: current.first().map(|set| set.replicas),
+        old: old.iter().map(|set| set.replicas).collect(),
+        wait: wait(rollout, old, current.first().copied().unwrap_or_default()),
+    }
+}
+
+/// Takes the rollout one step on. The current set is the last of `sets`.
+fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
+    let Some((current, old)) = sets.split_last_mut() else { return };
+    current.replicas = current.replicas.min(bounds.replicas);
+    // A cut that has not been carried out is decided anew: the floor may have risen, and now forbid it for good.
+    for set in old.iter_mut() {
+        set.replicas = set.replicas.max(set.census.available);
+    }
+
+    // Old machines that are unavailable count here too: they may recover, and the new ones may never work.
+    let still_needed = match rollout.obstacle {
+        Some(_) => bounds.replicas,
+        None => bounds.floor.saturating_sub(current.kept_available()),
+    };
+    let mut surplus = SetView::sum(old, |set| set.replicas).saturating_sub(still_needed);
+    for removable in [SetView::unfilled, SetView::kept_available] {
+        for set in old.iter_mut() {
+            let cut = removable(set).min(surplus);
+            set.replicas -= cut;
+            surplus -= cut;
+        }
+    }
+
+    let old_footprint = SetView::sum(old, SetView::footprint);
+    let room = match rollout.strategy {
+        Strategy::Recreate if old_footprint > 0 => 0,
+        _ => bounds.ceiling.saturating_sub(old_footprint),
+    };
+    current.replicas = current.replicas.max(room.min(bounds.replicas));
+    cut_to(sets, bounds.ceiling);
+}
+
+/// Follows a change of replicas without moving machines from one set to another.
+fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bounds: Bounds) {
+    let Some(last) = sets.len().checked_sub(1) else { return };
+    let active: Vec<usize> = (0..sets.len()).filter(|&index| sets[index].replicas > 0).collect();
+    let only = match active[..] {
+        [] if strategy == Strategy::Recreate && !sets[..last].iter().all(SetView::is_empty) => return,
+        [] => Some(last),
+        [only] => Some(only),
+        _ => (has_current && sets[last].kept_available() >= bounds.replicas).then_some(last),
+    };
+    if let Some(only) = only {
+        for (index, set) in sets.iter_mut().enumerate() {
+            set.replicas = if index == only { bounds.replicas } else { 0 };
+        }
+        return;
+    }
+    cut_to(sets, bounds.ceiling);
+    let newest = if has_current { last } else { active[active.len() - 1] };
+    sets[newest].replicas += bounds.replicas.saturating_sub(SetView::sum(sets, |set| set.replicas));
+}
+
+/// Shrinks the sets in proportion until they fit. Unfilled replicas go first, so the floor holds.
+fn cut_to(sets: &mut [SetView], ceiling: u32) {
+    for removable in [SetView::unfilled, SetView::kept_available] {
+        let total = |count: fn(&SetView) -> u32| sets.iter().map(|set| u64::from(count(set))).sum::<u64>();
+        let mut weight = total(removable);
+        let mut excess = total(|set| set.replicas).saturating_sub(ceiling.into()).min(weight);
+        for set in sets.iter_mut().filter(|set| removable(set) > 0) {
+            let own = removable(set);
+            let share = (u128::from(excess) * u128::from(own)).div_ceil(weight.into());
+            let cut = u32::try_from(share).unwrap_or(own);
+            set.replicas -= cut;
+            excess -= u64::from(cut);
+            weight -= u64::from(own);
+        }
+    }
+}
+
+fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
+    let leaving = |set: &SetView| set.census.total.saturating_sub(set.replicas).max(set.census.going);
+    if rollout.paused {
+        Some(Wait::Paused)
+    } else if let Some(why) = rollout.obstacle.filter(|_| current.kept_available() < rollout.replicas) {
+        Some(Wait::Obstacle(why.to_owned()))
+    } else if current.unfilled() > 0 && current.census.going == 0 {
+        Some(Wait::NewMachines(current.unfilled()))
+    } else {
+        let leaving = SetView::sum(old, leaving).saturating_add(leaving(&current));
+        let missing = rollout.replicas - current.kept_available();
+        (leaving > 0).then_some(Wait::LeavingMachines(leaving)).or((missing > 0).then_some(Wait::NewMachines(missing)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::rollout::Portion::Count;
+
+    type Set = (u32, &'static str);
+
+    fn rolling(replicas: u32, surge: u32, unavailable: u32) -> Rollout<'static> {
+        let strategy = Strategy::Rolling { surge: Count(surge), unavailable: Count(unavailable) };
+        Rollout { replicas, strategy, paused: false, obstacle: None, current: None, old: &[] }
+    }
+
+    fn sizes(rollout: Rollout, old: &[Set], current: Option<Set>) -> Sizes {
+        let view = |(replicas, machines): Set| SetView::of(replicas, machines);
+        let old: Vec<_> = old.iter().copied().map(view).collect();
+        plan(&Rollout { old: &old, current: current.map(view), ..rollout })
+    }
+
+    #[track_caller]
+    fn check(rollout: Rollout, old: &[Set], current: Option<Set>, expected: (&[u32], Option<u32>)) {
+        let sizes = sizes(rollout, old, current);
+        assert_eq!((&sizes.old[..], sizes.current), expected);
+    }
+
+    #[test]
+    fn a_rolling_update_uses_both_sides_and_no_more() {
+        check(rolling(3, 1, 1), &[], None, (&[], Some(3)));
+        check(rolling(3, 1, 1), &[(3, "AAA")], None, (&[2], Some(1)));
+        check(rolling(3, 1, 0), &[(3, "AAA")], None, (&[3], Some(1)));
+        check(rolling(3, 0, 1), &[(3, "AAA")], None, (&[2], Some(0)));
+        check(rolling(3, 1, 0), &[(3, "AAA")], Some((1, "A")), (&[2], Some(1)));
+    }
+
+    #[test]
+    fn a_draining_machine_uses_up_the_surge() {
+        check(rolling(3, 1, 0), &[(2, "AAg")], Some((1, "A")), (&[2], Some(1)));
+        check(rolling(3, 1, 0), &[(2, "AA")], Some((1, "A")), (&[2], Some(2)));
+    }
+
+    #[test]
+    fn unavailable_old_machines_go_first_but_not_all_at_once() {
+        check(rolling(4, 1, 1), &[(2, "AA"), (2, "Aj")], None, (&[2, 1], Some(1)));
+        check(rolling(4, 1, 1), &[(4, "jjjj")], None, (&[3], Some(1)));
+    }
+
+    #[test]
+    fn a_cut_that_the_floor_forbids_moves_to_an_unavailable_machine() {
+        check(rolling(3, 0, 1), &[(0, "A"), (2, "jj")], Some((0, "")), (&[1, 1], Some(0)));
+    }
+
+    #[test]
+    fn f4_a_new_set_at_its_allowed_size_keeps_that_size() {
+        check(rolling(2, 1, 0), &[(2, "AA")], Some((1, "j")), (&[2], Some(1)));
+        check(rolling(3, 1, 0), &[(2, "AA")], Some((2, "jj")), (&[2], Some(2)));
+        check(Rollout { paused: true, ..rolling(2, 1, 0) }, &[(2, "AA")], Some((1, "j")), (&[2], Some(1)));
+    }
+
+    #[test]
+    fn f21_a_scale_down_that_was_asked_for_is_not_spent_twice() {
+        check(rolling(6, 3, 1), &[(6, "AAAAAA")], Some((3, "jjj")), (&[5], Some(3)));
+        check(rolling(6, 3, 1), &[(5, "AAAAAA")], Some((3, "jjj")), (&[5], Some(3)));
+    }
+
+    #[test]
+    fn scaling_in_mid_rollout_grows_the_new_set_and_keeps_what_works() {
+        check(rolling(8, 1, 0), &[(4, "AAAA")], Some((1, "j")), (&[4], Some(5)));
+        check(rolling(2, 1, 0), &[(4, "AAAA")], Some((4, "jjjj")), (&[2], Some(1)));
+        check(rolling(0, 1, 0), &[(4, "AAAA")], Some((1, "j")), (&[0], Some(0)));
+    }
+
+    #[test]
+    fn recreate_waits_until_the_old_machines_are_gone() {
+        let recreate = Rollout { strategy: Strategy::Recreate, ..rolling(3, 0, 0) };
+        check(recreate, &[(3, "AAA")], None, (&[0], Some(0)));
+        check(recreate, &[(0, "g")], Some((0, "")), (&[0], Some(0)));
+        check(Rollout { paused: true, ..recreate }, &[(0, "g")], Some((0, "")), (&[0], Some(0)));
+        check(recreate, &[(0, "")], Some((0, "")), (&[0], Some(3)));
+    }
+
+    #[test]
+    fn nothing_is_given_up_while_no_replacement_can_be_made() {
+        let blocked = Rollout { obstacle: Some("no class"), ..rolling(3, 1, 1) };
+        check(blocked, &[(3, "AAA")], None, (&[3], Some(1)));
+        check(Rollout { strategy: Strategy::Recreate, ..blocked }, &[(3, "AAA")], None, (&[3], Some(0)));
+        check(blocked, &[(5, "AAAAA")], None, (&[3], Some(0)));
+    }
+
+    #[test]
+    fn a_paused_deployment_only_scales() {
+        let paused = |replicas| Rollout { paused: true, ..rolling(replicas, 1, 1) };
+        check(paused(3), &[], None, (&[], None));
+        check(paused(5), &[(0, ""), (3, "AAA")], None, (&[0, 5], None));
+        check(paused(4), &[(2, "AA")], Some((3, "AAA")), (&[2], Some(3)));
+        check(paused(8), &[(2, "AA")], Some((3, "AAA")), (&[2], Some(6)));
+        check(paused(5), &[(8, "AAAAAAAA")], Some((4, "AAAA")), (&[4], Some(2)));
+        check(paused(3), &[(1, "A")], Some((3, "AAA")), (&[0], Some(3)));
+    }
+
+    #[test]
+    fn the_plan_says_what_it_waits_for() {
+        let wait = |old: &[Set], current| sizes(rolling(2, 1, 0), old, Some(current)).wait;
+        assert_eq!(wait(&[(2, "AA")], (1, "j")), Some(Wait::NewMachines(1)));
+        assert_eq!(wait(&[(1, "Ag")], (1, "A")), Some(Wait::LeavingMachines(1)));
+        assert_eq!(wait(&[], (2, "AAg")), Some(Wait::LeavingMachines(1)));
+        assert_eq!(wait(&[(0, "")], (2, "AA")), None);
+    }
+}
