@@ -20,6 +20,11 @@ impl Error {
         Self { action, code: None, cause: chain.last().map(ToString::to_string).unwrap_or_default() }
     }
 
+    /// For when we find out ourselves that a pass has to start over.
+    pub fn stale(action: String, cause: &str) -> Self {
+        Self { action, code: Some(StatusCode::CONFLICT.as_u16()), cause: cause.into() }
+    }
+
     pub fn cause(&self) -> &str {
         &self.cause
     }

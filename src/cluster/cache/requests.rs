@@ -36,7 +36,7 @@ impl<T: Cached> Cache<T> {
         if self.refresh(&id.key).await?.is_some_and(|live| live.id() == id) {
             return Ok(());
         }
-        Err(Error { action: Self::action("act on", &id.key), code: Some(409), cause: "it has changed".into() })
+        Err(Error::stale(Self::action("act on", &id.key), "it has changed"))
     }
 
     /// Finds out what became of the writes that got no answer, so that counting the cache gives a true count.

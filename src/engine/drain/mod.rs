@@ -12,7 +12,7 @@ mod tests;
 
 /// How often a refused eviction is repeated, and so what one retry is worth as patience.
 pub const RETRY_INTERVAL: Duration = Duration::from_secs(20);
-/// The pause between tries while the pod's budget claims to have room.
+/// The pause before the next try once the pod's budget has made room.
 const EAGER_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long past its grace period a pod may take before the drain names it.
 const LINGERING: Duration = Duration::from_secs(10);
@@ -45,6 +45,8 @@ pub struct Budget {
 pub struct Refusal {
     pub at: Timestamp,
     pub message: String,
+    /// The pod's budgets have changed since.
+    pub outdated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -151,7 +153,7 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
 
 impl PodView {
     fn retry_at(&self, refusal: &Refusal) -> Timestamp {
-        let hopeful = matches!(&self.budgets[..], [only] if only.has_room);
+        let hopeful = refusal.outdated && matches!(self.budgets[..], [] | [Budget { has_room: true, .. }]);
         after(refusal.at, if hopeful { EAGER_RETRY_INTERVAL } else { RETRY_INTERVAL })
     }
 

@@ -15,7 +15,7 @@ fn budget(name: &str) -> Budget {
 }
 
 fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
-    [PodView { refusal: Some(Refusal { at: at(second), message: "no".into() }), budgets: budgets.to_vec(), ..pod() }]
+    [PodView { refusal: Some(Refusal { at: at(second), message: "no".into(), outdated: true }), budgets: budgets.to_vec(), ..pod() }]
 }
 
 /// What is evicted, what is deleted, and when to look again.
@@ -52,6 +52,9 @@ fn f6_a_refused_eviction_is_repeated_at_a_bounded_rate() {
     let unblocked = refused(5, &[Budget { has_room: true, ..budget("a") }]);
     assert_eq!(actions(&drain(&unblocked), 5), (vec![], vec![], 6));
     assert_eq!(actions(&drain(&unblocked), 6).0, [0]);
+    let mut refused_despite_room = unblocked;
+    refused_despite_room[0].refusal.as_mut().unwrap().outdated = false;
+    assert_eq!(actions(&drain(&refused_despite_room), 6), (vec![], vec![], 25));
 }
 
 #[test]

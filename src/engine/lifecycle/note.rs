@@ -64,6 +64,30 @@ impl Note {
         }
     }
 
+    /// One word for it, for events and conditions.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Creating => "Creating",
+            Self::Joined => "Joined",
+            Self::Created => "Created",
+            Self::TimedOut { .. } => "CreationTimeout",
+            Self::Draining(None) => "Draining",
+            Self::Draining(Some(_)) => "DrainBlocked",
+            Self::DeletingVm => "DeletingVM",
+            Self::Trouble(trouble) => match trouble.cause {
+                Cause::InvalidMachine => "InvalidSpec",
+                Cause::BadClass => "BadClass",
+                Cause::NotAuthorised => "NotAuthorised",
+                Cause::DriverUnavailable => "DriverUnavailable",
+                Cause::ClusterRefused => "ClusterRefused",
+                Cause::OutOfCapacity => "OutOfCapacity",
+                Cause::VmMissing => "VMMissing",
+                Cause::VmInDoubt => "VMInDoubt",
+                Cause::ForeignVm => "ForeignVM",
+            },
+        }
+    }
+
     /// Whether it will take a person, or at least luck, to get on.
     pub fn is_failure(&self) -> bool {
         match self {

@@ -18,6 +18,12 @@ pub enum Stage {
     Deleting,
 }
 
+impl Stage {
+    pub fn needs_token(self) -> bool {
+        matches!(self, Self::Creating | Self::Joining)
+    }
+}
+
 /// Stored on the machine, so that clocks survive a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {

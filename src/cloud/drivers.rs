@@ -1,0 +1,74 @@
+//! From a class's `provider` to a driver.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Driver;
+use super::remote::{Address, Remote, Tls};
+
+pub struct Drivers {
+    named: BTreeMap<String, Address>,
+    tls: Option<Tls>,
+    connected: Mutex<HashMap<Address, Arc<dyn Driver>>>,
+}
+
+impl Drivers {
+    /// Fails if one of the `named` drivers could never be reached as it is given.
+    pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>) -> Result<Self, String> {
+        let drivers = Self { named, tls, connected: Mutex::default() };
+        for (name, address) in &drivers.named {
+            drivers.connect(address).map_err(|problem| format!("--driver {name}: {problem}"))?;
+        }
+        Ok(drivers)
+    }
+
+    /// The driver's name, and the driver.
+    pub fn find<'a>(&self, provider: &'a str) -> Result<(&'a str, Arc<dyn Driver>), String> {
+        let Some((name, address)) = provider.split_once("//") else {
+            let address = self.named.get(provider).ok_or_else(|| {
+                format!("there is no driver named {provider:?}: start the manager with --driver {provider}=ADDRESS")
+            })?;
+            return Ok((provider, self.connect(address)?));
+        };
+        let address: Address = address.parse()?;
+        // A driver is sent secrets, so whoever writes a class may not choose where they go.
+        if address.needs_tls() && self.named.get(name) != Some(&address) {
+            return Err(format!(
+                "a class may name only a loopback address or a Unix socket: start the manager with --driver {name}={address}"
+            ));
+        }
+        Ok((name, self.connect(&address)?))
+    }
+
+    fn connect(&self, address: &Address) -> Result<Arc<dyn Driver>, String> {
+        let mut connected = self.connected.lock();
+        if !connected.contains_key(address) {
+            connected.insert(address.clone(), Arc::new(Remote::new(address, self.tls.as_ref())?));
+        }
+        Ok(connected[address].clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_class_may_name_only_a_local_address() {
+        let drivers = Drivers::new([("sim".into(), "127.0.0.1:1".parse().unwrap())].into(), None).unwrap();
+        for provider in ["sim", "a//127.0.0.9:1", "a//[::1]:1", "a//localhost:1", "a//unix:///run/a", "a///run/a"] {
+            assert!(drivers.find(provider).is_ok(), "{provider}");
+        }
+        for provider in ["other", "sim//driver.invalid:1", "a//127.0.0.1.invalid:1", "a//https://127.0.0.1:1"] {
+            assert!(drivers.find(provider).err().unwrap().contains("--driver"), "{provider}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_distant_driver_needs_certificates() {
+        let problem = Drivers::new([("far".into(), "driver.invalid:1".parse().unwrap())].into(), None).err().unwrap();
+        assert!(problem.contains("--driver-ca"), "{problem}");
+    }
+}

@@ -1,0 +1,49 @@
+//! Drivers, which make and delete VMs.
+
+mod drivers;
+pub mod protocol;
+mod provider;
+mod redact;
+pub mod remote;
+
+pub use drivers::Drivers;
+use protocol::{
+    CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
+};
+pub use provider::{Provider, VmRef};
+
+/// A driver, built in or remote. `proto/machinist/driver/v1/driver.proto` is its contract.
+#[async_trait::async_trait]
+pub trait Driver: Send + Sync + 'static {
+    async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error>;
+    async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error>;
+    async fn get(&self, request: GetRequest) -> Result<GetResponse, Error>;
+    async fn list(&self, request: ListRequest) -> Result<ListResponse, Error>;
+    async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error>;
+    async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    NotFound,
+    /// Out of capacity or quota.
+    Exhausted,
+    BadClass,
+    NotAuthorised,
+    /// The outcome is unknown, and trying again may help.
+    Passing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl ErrorKind {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into() }
+    }
+}

@@ -1,0 +1,110 @@
+//! A class joined to its driver. All calls go through here, which bounds them and distrusts their answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::protocol::{
+    CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, NodeSetup, Owner, Vm,
+};
+use super::redact::redact;
+use super::{Driver, Error, ErrorKind};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// It is stored on the Machine, whose size is limited.
+const LONGEST_STATE: usize = 16 * 1024;
+
+/// Which VM is meant.
+#[derive(Clone, Debug)]
+pub struct VmRef {
+    pub owner: Owner,
+    pub provider_id: String,
+    pub state: String,
+}
+
+pub struct Provider {
+    driver: Arc<dyn Driver>,
+    class: Class,
+    user_data: Vec<u8>,
+}
+
+impl Provider {
+    pub fn new(driver: Arc<dyn Driver>, mut class: Class) -> Self {
+        let user_data = class.secret_data.remove("userData").unwrap_or_default();
+        Self { driver, class, user_data }
+    }
+
+    /// With its placeholders still in it.
+    pub fn user_data(&self) -> &[u8] {
+        &self.user_data
+    }
+
+    pub async fn check(&self) -> Result<(), Error> {
+        self.call(CHECK_TIMEOUT, &[], self.driver.check(CheckRequest { class: self.class() })).await.map(drop)
+    }
+
+    /// `token` is the secret that was filled into the `user_data`, if one was.
+    pub async fn create(&self, vm: VmRef, user_data: &[u8], token: &[u8], node: NodeSetup) -> Result<CreateResponse, Error> {
+        let request = CreateRequest {
+            class: self.class(),
+            owner: Some(vm.owner),
+            state: vm.state,
+            user_data: user_data.to_vec(),
+            placement: None,
+            node: Some(node),
+        };
+        let response = self.call(CALL_TIMEOUT, &[user_data, token], self.driver.create(request)).await?;
+        let vm = if response.done { Some(self.named(response.vm)?) } else { None };
+        Ok(CreateResponse { vm, state: self.storable(response.state)?, ..response })
+    }
+
+    /// The VM and the driver's new state, or `None` if the driver says that there is no such VM.
+    pub async fn get(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<Option<(Vm, String)>, Error> {
+        let request = GetRequest { class: self.class(), owner: Some(owner), state, provider_id };
+        match self.call(CALL_TIMEOUT, &[], self.driver.get(request)).await {
+            Ok(response) => Ok(Some((self.named(response.vm)?, self.storable(response.state)?))),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn delete(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<DeleteResponse, Error> {
+        let request = DeleteRequest { class: self.class(), owner: Some(owner), state, provider_id, keep_others: false };
+        match self.call(CALL_TIMEOUT, &[], self.driver.delete(request)).await {
+            Ok(response) => Ok(DeleteResponse { state: self.storable(response.state)?, ..response }),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(DeleteResponse { done: true, state: String::new() }),
+            Err(error) => Err(error),
+        }
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "as the requests take it")]
+    fn class(&self) -> Option<Class> {
+        Some(self.class.clone())
+    }
+
+    async fn call<T>(&self, timeout: Duration, sent: &[&[u8]], call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let error = match tokio::time::timeout(timeout, call).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) => error,
+            Err(_) => ErrorKind::Passing.because(format!("no answer in {} s", timeout.as_secs())),
+        };
+        let secrets = self.class.secret_data.values().chain([&self.user_data]).map(Vec::as_slice);
+        Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent.iter().copied()))))
+    }
+
+    fn named(&self, vm: Option<Vm>) -> Result<Vm, Error> {
+        let has_id = |vm: &Vm| !vm.provider_id.is_empty() && !vm.provider_id.ends_with('/') && vm.provider_id.len() <= 512;
+        vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Passing, "its answer has no usable provider ID"))
+    }
+
+    fn storable(&self, state: String) -> Result<String, Error> {
+        if state.len() > LONGEST_STATE {
+            return Err(self.error(ErrorKind::Passing, &format!("its state is over {LONGEST_STATE} bytes long")));
+        }
+        Ok(state)
+    }
+
+    fn error(&self, kind: ErrorKind, message: &str) -> Error {
+        kind.because(format!("driver {} of MachineClass {}: {message}", self.class.provider, self.class.name))
+    }
+}

@@ -1,0 +1,178 @@
+//! From a MachineClass's name to something that can make VMs, for every API.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
+use tokio::time::Instant;
+
+use crate::api::gardener::MachineClass;
+use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use crate::cloud::protocol::Class;
+use crate::cloud::{self, Drivers, ErrorKind, Provider};
+use crate::cluster::kinds::{Secret, Secrets};
+use crate::cluster::{self, Cache, Cluster, Key, Lookup, Stored, patch};
+use crate::engine::lifecycle::{Cause, Trouble};
+
+/// How long one check of a driver answers for all who ask.
+const CHECK_LASTS: Duration = Duration::from_secs(1);
+
+struct Checked {
+    at: Instant,
+    /// Of the class and its Secrets.
+    versions: Vec<u64>,
+    outcome: Result<(), Trouble>,
+}
+
+pub struct Classes {
+    pub cache: Arc<Cache<Stored<MachineClass>>>,
+    pub secrets: Arc<Secrets>,
+    cluster: Cluster,
+    secret_namespaces: Vec<String>,
+    drivers: Drivers,
+    checks: Arc<Mutex<HashMap<Key, Arc<AsyncMutex<Option<Checked>>>>>>,
+    finalizers: AsyncMutex<()>,
+}
+
+impl From<cloud::Error> for Trouble {
+    fn from(cloud::Error { kind, message }: cloud::Error) -> Self {
+        let cause = match kind {
+            ErrorKind::Exhausted => Cause::OutOfCapacity,
+            // Where no VM was asked about, what was not found is something that the class names.
+            ErrorKind::BadClass | ErrorKind::NotFound => Cause::BadClass,
+            ErrorKind::NotAuthorised => Cause::NotAuthorised,
+            ErrorKind::Passing => Cause::DriverUnavailable,
+        };
+        Self { cause, message }
+    }
+}
+
+impl From<cluster::Error> for Trouble {
+    fn from(error: cluster::Error) -> Self {
+        Self::new(Cause::ClusterRefused, error.to_string())
+    }
+}
+
+fn bad_class(class: &Key, problem: impl std::fmt::Display) -> Trouble {
+    Trouble::new(Cause::BadClass, format!("MachineClass {}: {problem}", class.name))
+}
+
+impl Classes {
+    pub async fn start(
+        cluster: &Cluster,
+        namespaces: &[String],
+        secret_namespaces: Vec<String>,
+        drivers: Drivers,
+    ) -> Result<Self, cluster::Error> {
+        let mut with_secrets = namespaces.to_vec();
+        if !namespaces.is_empty() {
+            with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
+        }
+        let (cache, secrets) = tokio::try_join!(Cache::start(cluster, namespaces), Cache::start(cluster, &with_secrets))?;
+        let (checks, finalizers) = Default::default();
+        let classes = Self { cache, secrets, cluster: cluster.clone(), secret_namespaces, drivers, checks, finalizers };
+        let checks = classes.checks.clone();
+        classes.cache.subscribe(move |change| {
+            if let (Some(gone), None) = (&change.old, &change.new) {
+                checks.lock().remove(gone.key());
+            }
+        });
+        Ok(classes)
+    }
+
+    /// Calls `subscriber` with a class's key when it, or a Secret of it, changes.
+    pub fn subscribe(&self, subscriber: impl Fn(&Key) + Clone + Send + Sync + 'static) {
+        let (cache, for_secrets) = (self.cache.clone(), subscriber.clone());
+        self.cache.subscribe(move |change| change.versions().take(1).for_each(|class| subscriber(class.key())));
+        self.secrets.subscribe(move |change| {
+            let users = change.versions().take(1).flat_map(|secret| cache.find(&Lookup::UsesSecret(secret.id.key.clone())));
+            users.for_each(|class| for_secrets(class.key()));
+        });
+    }
+
+    pub fn may_use(&self, class: &Key, secret: &Key) -> bool {
+        class.namespace == secret.namespace || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
+    }
+
+    pub async fn provider(&self, key: &Key) -> Result<Provider, Trouble> {
+        let (class, secrets) = self.parts(key)?;
+        let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
+        let found = self.drivers.find(spec.provider.as_deref().unwrap_or_default());
+        let (provider, driver) = found.map_err(|problem| bad_class(key, format!("provider: {problem}")))?;
+        let mut class = Class {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            provider: provider.to_owned(),
+            provider_spec: Value::from(spec.provider_spec.clone().unwrap_or_default()).to_string(),
+            annotations: class.annotations.clone(),
+            ..Class::default()
+        };
+        for secret in &secrets {
+            class.secret_data.extend(secret.data(&self.cluster).await?.clone());
+        }
+        Ok(Provider::new(driver, class))
+    }
+
+    /// Asks the driver whether VMs of the class could be made now.
+    pub async fn check(&self, key: &Key) -> Result<(), Trouble> {
+        let (class, secrets) = self.parts(key)?;
+        let versions: Vec<u64> = secrets.iter().map(|secret| secret.id.version).chain([class.id.version]).collect();
+        let slot = self.checks.lock().entry(key.clone()).or_default().clone();
+        let mut last = slot.lock().await;
+        if let Some(last) = last.as_ref().filter(|last| last.versions == versions && last.at.elapsed() < CHECK_LASTS) {
+            return last.outcome.clone();
+        }
+        let outcome = async { Ok(self.provider(key).await?.check().await?) }.await;
+        *last = Some(Checked { at: Instant::now(), versions, outcome: outcome.clone() });
+        outcome
+    }
+
+    /// Makes sure that neither the class nor its Secrets can vanish. It comes before the first call for a VM.
+    pub async fn protect(&self, key: &Key) -> Result<Result<(), Trouble>, cluster::Error> {
+        let _exclusive = self.lock_finalizers().await;
+        let (class, secrets) = match self.parts(key) {
+            Ok(parts) => parts,
+            Err(trouble) => return Ok(Err(trouble)),
+        };
+        let doomed_secret = secrets.iter().any(|secret| secret.deleted && !secret.finalizers.iter().any(|held| held == SECRET_FINALIZER));
+        if doomed_secret || (class.deleted && !class.has_finalizer(FINALIZER)) {
+            return Ok(Err(bad_class(key, "it, or a Secret of it, is being deleted")));
+        }
+        self.cache.set_finalizer(&class, FINALIZER, true).await?;
+        for secret in &secrets {
+            self.set_secret_finalizer(secret, true).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// Held from seeing that nothing uses a class or a Secret until its finalizer is off, so that no new use slips in.
+    pub async fn lock_finalizers(&self) -> MutexGuard<'_, ()> {
+        self.finalizers.lock().await
+    }
+
+    pub async fn set_secret_finalizer(&self, secret: &Secret, held: bool) -> Result<(), cluster::Error> {
+        match patch::finalizer(&secret.finalizers, SECRET_FINALIZER, held) {
+            Some(patch) => self.secrets.patch(secret, patch).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn parts(&self, key: &Key) -> Result<(Arc<Stored<MachineClass>>, Vec<Arc<Secret>>), Trouble> {
+        let missing = || Trouble::new(Cause::BadClass, format!("MachineClass {} does not exist", key.name));
+        let class = self.cache.get(key).ok_or_else(missing)?;
+        let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
+        let secrets = spec.secrets(&key.namespace).map(|(field, namespace, name)| {
+            let secret = Key::new(namespace, name);
+            if !self.may_use(key, &secret) {
+                let remedy = format!("start the manager with --secret-namespace {namespace} to allow it");
+                return Err(bad_class(key, format!("{field}: Secret {secret} is in another namespace; {remedy}")));
+            }
+            self.secrets.get(&secret).ok_or_else(|| bad_class(key, format!("{field}: Secret {secret} does not exist")))
+        });
+        let secrets = secrets.collect::<Result<_, _>>()?;
+        Ok((class, secrets))
+    }
+}

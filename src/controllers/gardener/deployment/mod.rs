@@ -1,0 +1,117 @@
+//! The MachineDeployment loop.
+
+mod revisions;
+mod sets;
+mod status;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::status::Report;
+use super::family::Survey;
+use super::{Gardener, ownership};
+use crate::api::gardener::{Condition, DeploymentSpec, MachineDeployment, names};
+use crate::cluster::{Error, Key, Next, Stored};
+use crate::engine::rollout::SetView;
+use crate::engine::rollout::sizes::{self, Rollout};
+
+type Deployment = Arc<Stored<MachineDeployment>>;
+
+/// A deployment's sets at one moment.
+struct Family {
+    /// Found by its template, never by its hash or its name, which differ between releases and controllers.
+    current: Option<Survey>,
+    /// Oldest revision first.
+    old: Vec<Survey>,
+}
+
+impl Family {
+    fn all(&self) -> impl Iterator<Item = &Survey> {
+        self.current.iter().chain(&self.old)
+    }
+
+    fn old_views(&self) -> Vec<SetView> {
+        self.old.iter().map(|survey| survey.view).collect()
+    }
+}
+
+impl Gardener {
+    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+        let _turn = self.families.lock(&key).await;
+        self.sets.settle().await?;
+        let Some(mut deployment) = self.deployments.get(&key) else { return Ok(Next::OnChange) };
+
+        if deployment.deleted {
+            if !ownership::dismantle(&self.deployments, &deployment, &self.sets).await? {
+                self.report_deployment(&deployment, Report::default()).await?;
+            }
+            return Ok(Next::OnChange);
+        }
+        if deployment.spec.is_ok() {
+            deployment = self.deployments.set_finalizer(&deployment, names::FINALIZER, true).await?;
+            ownership::claim(&self.deployments, &deployment, &self.sets).await?;
+        }
+        let report = match &deployment.spec {
+            Err(invalid) => Report::failure("InvalidSpec", invalid.to_string()),
+            Ok(spec) if spec.rollback_to.is_some() && !spec.is_paused() => {
+                return self.roll_back(&deployment, spec).await.map(|()| Next::OnChange);
+            }
+            Ok(spec) => self.roll(&deployment, spec).await?,
+        };
+        self.report_deployment(&deployment, report).await
+    }
+
+    async fn roll(&self, deployment: &Deployment, spec: &DeploymentSpec) -> Result<Report, Error> {
+        let replicas = spec.replicas.unwrap_or(0);
+        let available = self.family(deployment).current.map_or(0, |current| current.view.census.available);
+        let class = deployment.key().sibling(spec.template.spec.class_name());
+        let obstacle = if available < replicas { self.context.classes.check(&class).await.err() } else { None };
+        let obstacle = obstacle.map(|trouble| trouble.message);
+
+        let family = self.family(deployment);
+        for Survey { set, view, .. } in family.all() {
+            // It may be the current set, so anything done without it could double the machines.
+            if let (Err(invalid), 1..) = (&set.spec, view.census.total) {
+                return Ok(Report::failure("InvalidSpec", format!("MachineSet {}: {invalid}", set.name())));
+            }
+        }
+        let sizes = sizes::plan(&Rollout {
+            replicas,
+            strategy: spec.strategy(),
+            paused: spec.is_paused(),
+            obstacle: obstacle.as_deref(),
+            current: family.current.as_ref().map(|current| current.view),
+            old: &family.old_views(),
+        });
+
+        let mut report = Report::default();
+        if let (None, Some(replicas)) = (&family.current, sizes.current) {
+            match self.create_set(deployment, spec, &family, replicas).await {
+                Ok(()) => report.set_created = true,
+                Err(error) if error.is_stale() => return Err(error),
+                Err(error) => return Ok(Report { set_refused: true, ..Report::failure("FailedCreate", error.to_string()) }),
+            }
+        }
+        self.update_sets(deployment, spec, &family, &sizes).await?;
+        if matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
+            self.prune_history(spec, &self.family(deployment)).await?;
+        }
+        report.failure = obstacle.map(|why| Condition::replica_failure("FailedCreate", why));
+        report.sizes = Some(sizes);
+        Ok(report)
+    }
+
+    fn family(&self, deployment: &Deployment) -> Family {
+        let now = Timestamp::now();
+        let mut old: Vec<Survey> = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(set, now)).collect();
+        old.sort_by_key(|survey| survey.set.created);
+        let wanted = deployment.spec.as_ref().ok().map(|spec| spec.template.identity());
+        let is_current = |Survey { set, .. }: &Survey| {
+            !set.deleted && set.spec.as_ref().is_ok_and(|spec| Some(spec.effective_template().identity()) == wanted)
+        };
+        let current = old.iter().position(is_current).map(|index| old.remove(index));
+        old.sort_by_key(|survey| revisions::of(&survey.set));
+        Family { current, old }
+    }
+}

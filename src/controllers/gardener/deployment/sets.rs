@@ -1,0 +1,111 @@
+//! Writing a deployment's sets.
+
+use std::collections::BTreeMap;
+
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{Deployment, Family, revisions};
+use crate::api::gardener::{DeploymentSpec, DeploymentStatus, MachineSet, SetSpec, names};
+use crate::cluster::{Error, patch};
+use crate::controllers::gardener::Gardener;
+use crate::controllers::gardener::family::Survey;
+use crate::engine::rollout::naming;
+use crate::engine::rollout::sizes::Sizes;
+
+type Annotations = BTreeMap<String, String>;
+
+impl Gardener {
+    pub(super) async fn create_set(
+        &self,
+        deployment: &Deployment,
+        spec: &DeploymentSpec,
+        family: &Family,
+        replicas: u32,
+    ) -> Result<(), Error> {
+        let collisions = deployment.status.collision_count.unwrap_or(0);
+        let hash = naming::template_hash(&spec.template.identity(), collisions);
+        let key = deployment.key().sibling(&naming::set_name(deployment.name(), hash));
+        if self.sets.get(&key).is_some() {
+            // It is not the current set, or we would not be here.
+            let status = DeploymentStatus { collision_count: Some(collisions.saturating_add(1)), ..deployment.status.clone() };
+            self.deployments.set_status(deployment, &status).await?;
+            return Err(Error::stale(format!("create MachineSet {key}"), "the name is taken"));
+        }
+
+        let mut set = SetSpec { selector: spec.selector.clone(), template: spec.template.clone(), ..SetSpec::default() };
+        set.selector.match_labels.insert(names::TEMPLATE_HASH.into(), hash.to_string());
+        set.template.metadata.labels.insert(names::TEMPLATE_HASH.into(), hash.to_string());
+        let mut annotations = Annotations::new();
+        follow(deployment, spec, family, &mut set, &mut annotations);
+        resize(spec, replicas, &mut set, &mut annotations);
+        let metadata = ObjectMeta {
+            name: Some(key.name.to_string()),
+            namespace: Some(key.namespace.to_string()),
+            labels: Some(set.template.metadata.labels.clone()),
+            annotations: Some(annotations),
+            finalizers: Some(vec![names::FINALIZER.into()]),
+            owner_references: Some(vec![deployment.as_controller()]),
+            ..ObjectMeta::default()
+        };
+        self.sets.create(&MachineSet { metadata, spec: set, status: None }).await?;
+        self.announce_size(deployment, &key.name, 0, replicas);
+        Ok(())
+    }
+
+    pub(super) async fn update_sets(
+        &self,
+        deployment: &Deployment,
+        spec: &DeploymentSpec,
+        family: &Family,
+        sizes: &Sizes,
+    ) -> Result<(), Error> {
+        // The old sets first: they shrink, and so make the room that the current one grows into.
+        let old = family.old.iter().zip(&sizes.old).map(|(survey, &size)| (survey, size, false));
+        let current = family.current.iter().zip(sizes.current).map(|(survey, size)| (survey, size, true));
+        let resized: Vec<_> = old.chain(current).collect();
+        if resized.iter().any(|(survey, size, _)| *size < survey.view.replicas) {
+            self.deployments.confirm(deployment).await?;
+        }
+
+        for (Survey { set, view, .. }, size, is_current) in resized {
+            let (Ok(before), false) = (&set.spec, set.deleted) else { continue };
+            let (mut after, mut annotations) = (before.clone(), set.annotations.clone());
+            if is_current {
+                follow(deployment, spec, family, &mut after, &mut annotations);
+            }
+            if size > 0 || view.replicas > 0 {
+                resize(spec, size, &mut after, &mut annotations);
+            }
+            let spell = |spec, annotations| json!({"metadata": {"annotations": annotations}, "spec": spec});
+            if let Some(patch) = patch::between(&spell(before, &set.annotations), &spell(&after, &annotations)) {
+                self.sets.patch(set, patch).await?;
+                self.announce_size(deployment, set.name(), view.replicas, size);
+            }
+        }
+        Ok(())
+    }
+
+    fn announce_size(&self, deployment: &Deployment, set: &str, from: u32, to: u32) {
+        if from != to {
+            let message = format!("Scaled {} machine set {set} to {to}", if to > from { "up" } else { "down" });
+            self.context.events.normal(deployment, "ScalingMachineSet", &message);
+        }
+    }
+}
+
+/// Gives the current set all of the deployment that needs no new VM.
+fn follow(deployment: &Deployment, spec: &DeploymentSpec, family: &Family, set: &mut SetSpec, annotations: &mut Annotations) {
+    set.template.spec = spec.template.spec.clone();
+    set.min_ready_seconds = spec.min_ready_seconds;
+    set.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;
+    annotations.extend(revisions::inherited(&deployment.annotations));
+    revisions::renumber(annotations, family);
+}
+
+fn resize(spec: &DeploymentSpec, replicas: u32, set: &mut SetSpec, annotations: &mut Annotations) {
+    let bounds = spec.bounds();
+    set.replicas = Some(replicas);
+    annotations.insert(names::DESIRED_REPLICAS.into(), bounds.replicas.to_string());
+    annotations.insert(names::MAX_REPLICAS.into(), bounds.ceiling.to_string());
+}

@@ -1,0 +1,161 @@
+//! A deployment's counts and conditions.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+
+use super::{Deployment, Family};
+use crate::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, DeploymentStatus, names};
+use crate::cluster::{Error, Next};
+use crate::controllers::gardener::Gardener;
+use crate::controllers::gardener::family::failed_machines;
+use crate::engine::rollout::SetView;
+use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
+use crate::engine::rollout::sizes::Sizes;
+
+const AVAILABLE: &str = "Available";
+const PROGRESSING: &str = "Progressing";
+
+/// The status and the reason of the Progressing condition in each state.
+const SPELLINGS: [(State, &str, &str); 7] = [
+    (State::SetCreated, "True", "NewMachineSetCreated"),
+    (State::SetFound, "True", "FoundNewMachineSet"),
+    (State::Advancing, "True", "MachineSetUpdated"),
+    (State::Complete, "True", "NewMachineSetAvailable"),
+    (State::Paused, "Unknown", "DeploymentPaused"),
+    (State::Resumed, "Unknown", "DeploymentResumed"),
+    (State::Overdue, "False", "ProgressDeadlineExceeded"),
+];
+
+/// What a pass has to say, beside the counts.
+#[derive(Default)]
+pub struct Report {
+    /// The plan that was carried out, if one was.
+    pub sizes: Option<Sizes>,
+    pub set_created: bool,
+    pub set_refused: bool,
+    pub failure: Option<Condition>,
+}
+
+impl Report {
+    pub fn failure(reason: &str, message: String) -> Self {
+        Self { failure: Some(Condition::replica_failure(reason, message)), ..Self::default() }
+    }
+}
+
+impl Gardener {
+    pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Next, Error> {
+        let (now, family, before) = (Timestamp::now(), self.family(deployment), &deployment.status);
+        let mut status = counts(deployment, &family);
+        let revision = family.current.as_ref().and_then(|current| current.set.annotation(names::REVISION));
+        let new_revision = revision.filter(|&revision| deployment.annotation(names::REVISION) != Some(revision));
+
+        let mut due = None;
+        if let Ok(spec) = &deployment.spec {
+            let available = availability(spec, status.available_replicas);
+            put(&mut status, AVAILABLE, Some(available), None, now);
+        }
+        if let (Ok(spec), Some(sizes)) = (&deployment.spec, &report.sizes) {
+            let seen = Observed {
+                paused: spec.is_paused(),
+                complete: sizes.wait.is_none(),
+                set_created: report.set_created,
+                revision_changed: new_revision.is_some(),
+                before: tally(before),
+                now: tally(&status),
+                timeout: spec.progress_deadline_seconds.map(|seconds| Duration::from_secs(seconds.into())),
+            };
+            let progress = Progress::next(recorded_progress(before), &seen, now);
+            put(&mut status, PROGRESSING, progressing(progress.state, &family, sizes), Some(progress.since), now);
+            due = progress.due(seen.timeout);
+        } else if let (true, Some(failure)) = (report.set_refused, &report.failure) {
+            let refused = Condition::new(PROGRESSING, "False", "MachineSetCreateError", failure.message.clone().unwrap_or_default());
+            put(&mut status, PROGRESSING, Some(refused), None, now);
+        }
+        let retry = report.failure.as_ref().is_some_and(|failure| failure.reason.as_deref() == Some("FailedCreate"));
+        put(&mut status, Condition::REPLICA_FAILURE, report.failure.or_else(|| failure_of_a_set(&family)), None, now);
+
+        let written = self.deployments.set_status(deployment, &status).await?;
+        for kind in [Condition::REPLICA_FAILURE, PROGRESSING] {
+            let bad = |status| find(status, kind).map(|found| &found.condition).filter(|found| (found.status == "False") == (kind == PROGRESSING));
+            self.warn_if_new(deployment, bad(before), bad(&status));
+        }
+        // Last, so that a pass cut short still sees next time that a rollout has begun.
+        if let Some(revision) = new_revision {
+            self.deployments.patch(&written, json!({"metadata": {"annotations": {names::REVISION: revision}}})).await?;
+        }
+
+        let moments = family.all().filter_map(|survey| survey.ripens).chain(due);
+        Ok(if retry { Next::Backoff } else { Next::earliest(moments) })
+    }
+}
+
+fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
+    let views: Vec<SetView> = family.all().map(|survey| survey.view).collect();
+    let available = SetView::sum(&views, |set| set.census.available);
+    let updated = family.current.as_ref().map_or(0, |current| current.view.census.total);
+    DeploymentStatus {
+        observed_generation: deployment.generation,
+        replicas: SetView::sum(&views, |set| set.census.total),
+        updated_replicas: if deployment.spec.is_ok() { updated } else { deployment.status.updated_replicas },
+        ready_replicas: SetView::sum(&views, |set| set.census.ready),
+        available_replicas: available,
+        unavailable_replicas: SetView::sum(&views, |set| set.replicas).saturating_sub(available),
+        failed_machines: failed_machines(family.all()),
+        ..deployment.status.clone()
+    }
+}
+
+fn tally(status: &DeploymentStatus) -> Tally {
+    let old = status.replicas.saturating_sub(status.updated_replicas);
+    Tally { ready: status.ready_replicas, available: status.available_replicas, old }
+}
+
+fn availability(spec: &DeploymentSpec, available: u32) -> Condition {
+    if available >= spec.bounds().healthy {
+        Condition::new(AVAILABLE, "True", "MinimumReplicasAvailable", "Deployment has minimum availability.".into())
+    } else {
+        let message = format!("Deployment needs {} available machines.", spec.bounds().healthy);
+        Condition::new(AVAILABLE, "False", "MinimumReplicasUnavailable", message)
+    }
+}
+
+fn recorded_progress(status: &DeploymentStatus) -> Option<Progress> {
+    let recorded = find(status, PROGRESSING)?;
+    let (state, ..) = SPELLINGS.iter().find(|(.., reason)| recorded.condition.reason.as_deref() == Some(reason))?;
+    Some(Progress { state: *state, since: recorded.last_update_time.as_ref()?.0 })
+}
+
+fn progressing(state: State, family: &Family, sizes: &Sizes) -> Option<Condition> {
+    let (_, status, reason) = SPELLINGS.iter().find(|(spelled, ..)| *spelled == state)?;
+    let set = family.current.as_ref().map(|current| current.set.name()).unwrap_or_default();
+    let message = match (state, &sizes.wait) {
+        (State::Paused, _) => "Deployment is paused.".into(),
+        (State::Complete, _) | (_, None) => format!("MachineSet {set:?} has successfully progressed."),
+        (State::Overdue, Some(wait)) => format!("MachineSet {set:?} has timed out progressing: {wait}."),
+        (_, Some(wait)) => format!("MachineSet {set:?} is progressing: {wait}."),
+    };
+    Some(Condition::new(PROGRESSING, status, reason, message))
+}
+
+fn failure_of_a_set(family: &Family) -> Option<Condition> {
+    let mut conditions = family.all().flat_map(|survey| &survey.set.status.conditions);
+    conditions.find(|condition| condition.r#type == Condition::REPLICA_FAILURE).cloned()
+}
+
+fn find<'a>(status: &'a DeploymentStatus, kind: &str) -> Option<&'a DeploymentCondition> {
+    status.conditions.iter().find(|found| found.condition.r#type == kind)
+}
+
+/// Sets or removes a condition in its place. Unless `updated` is given, its time moves only with its reason.
+fn put(status: &mut DeploymentStatus, kind: &str, condition: Option<Condition>, updated: Option<Timestamp>, now: Timestamp) {
+    let place = status.conditions.iter().position(|found| found.condition.r#type == kind);
+    let old = place.map(|place| status.conditions.remove(place));
+    let Some(condition) = condition else { return };
+    let unchanged = old.as_ref().filter(|old| old.condition.reason == condition.reason);
+    let last_update_time = updated.map(Time).or_else(|| unchanged.map_or(Some(Time(now)), |old| old.last_update_time.clone()));
+    let condition = condition.dated(old.as_ref().map(|old| &old.condition), now);
+    status.conditions.insert(place.unwrap_or(status.conditions.len()), DeploymentCondition { condition, last_update_time });
+}

@@ -1,0 +1,141 @@
+//! The loops for `machine.sapcloud.io`, and which change wakes which.
+
+mod deployment;
+mod family;
+mod machine;
+mod ownership;
+mod protection;
+mod set;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use self::family::FamilyLocks;
+use super::Context;
+use super::machine::MachineLoop;
+use crate::api::Kind;
+use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet};
+use crate::cluster::kinds::Node;
+use crate::cluster::{Cache, Error, Key, Lookup, Next, Queue, Stored};
+
+/// A set or a deployment counts all of its machines on each pass, and writes what it counted.
+const PACE: Duration = Duration::from_millis(100);
+
+pub struct Gardener {
+    context: Arc<Context>,
+    machines: Arc<Cache<Stored<Machine>>>,
+    sets: Arc<Cache<Stored<MachineSet>>>,
+    deployments: Arc<Cache<Stored<MachineDeployment>>>,
+    families: FamilyLocks,
+    machine_loop: Arc<MachineLoop<Machine>>,
+    set_queue: Queue,
+    deployment_queue: Queue,
+    class_queue: Queue,
+    secret_queue: Queue,
+}
+
+impl Gardener {
+    pub async fn start(context: Arc<Context>) -> Result<Arc<Self>, Error> {
+        let (control, namespaces) = (&context.control, &context.namespaces);
+        let (machines, sets, deployments) = tokio::try_join!(
+            Cache::start(control, namespaces),
+            Cache::start(control, namespaces),
+            Cache::start(control, namespaces),
+        )?;
+        let this = Arc::new(Self {
+            machine_loop: MachineLoop::new(context.clone(), machines.clone()),
+            context,
+            machines,
+            sets,
+            deployments,
+            families: FamilyLocks::default(),
+            set_queue: Queue::new("machineset", PACE),
+            deployment_queue: Queue::new("machinedeployment", PACE),
+            class_queue: Queue::new("machineclass", Duration::ZERO),
+            secret_queue: Queue::new("secret", Duration::ZERO),
+        });
+        this.subscribe_rollouts();
+        this.subscribe_protection();
+        Ok(this)
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        tokio::join!(
+            self.machine_loop.run(stop),
+            self.serve(&self.set_queue, stop, Self::reconcile_set),
+            self.serve(&self.deployment_queue, stop, Self::reconcile_deployment),
+            self.serve(&self.class_queue, stop, Self::reconcile_class),
+            self.serve(&self.secret_queue, stop, Self::reconcile_secret),
+        );
+    }
+
+    async fn serve<F>(self: &Arc<Self>, queue: &Queue, stop: &CancellationToken, reconcile: fn(Arc<Self>, Key) -> F)
+    where
+        F: Future<Output = Result<Next, Error>> + Send + 'static,
+    {
+        queue.run(stop, |key| reconcile(self.clone(), key)).await;
+    }
+
+    /// Sends a Warning event for a bad condition, unless it was there `before`.
+    fn warn_if_new<K: Kind>(&self, object: &Stored<K>, before: Option<&Condition>, now: Option<&Condition>) {
+        let words = |condition: &Condition| Some((condition.reason.clone()?, condition.message.clone()?));
+        if let Some((reason, message)) = now.and_then(words).filter(|now| before.and_then(words).as_ref() != Some(now)) {
+            self.context.events.warning(object, &reason, &message);
+        }
+    }
+
+    fn subscribe_rollouts(self: &Arc<Self>) {
+        let this = self.clone();
+        self.machines.subscribe(move |change| change.versions().for_each(|machine| this.wake_above(machine)));
+
+        let this = self.clone();
+        self.sets.subscribe(move |change| {
+            for set in change.versions() {
+                if change.affects(Stored::intent) {
+                    this.set_queue.add(set.key());
+                }
+                ownership::suitors(set, &this.deployments).for_each(|key| this.deployment_queue.add(&key));
+            }
+        });
+
+        let this = self.clone();
+        self.deployments.subscribe(move |change| {
+            if change.affects(Stored::intent) {
+                change.versions().for_each(|deployment| this.wake_family(deployment));
+            }
+        });
+
+        let this = self.clone();
+        self.context.classes.subscribe(move |class| {
+            this.deployments.find(&Lookup::UsesClass(class.clone())).iter().for_each(|user| this.wake_family(user));
+        });
+
+        let Some(target) = &self.context.target else { return };
+        let this = self.clone();
+        target.nodes.subscribe(move |change| {
+            if change.affects(|node: &Node| (node.view(), &node.provider_id)) {
+                change.versions().flat_map(|node| this.machine_loop.near(node)).for_each(|machine| this.wake_above(&machine));
+            }
+        });
+    }
+
+    fn wake_above(&self, machine: &Stored<Machine>) {
+        for key in ownership::suitors(machine, &self.sets) {
+            self.set_queue.add(&key);
+            let deployment = self.sets.get(&key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
+            deployment.inspect(|deployment| self.wake_family(deployment));
+        }
+    }
+
+    /// Any machine changes what every set of its deployment is allowed to do.
+    fn wake_family(&self, deployment: &Stored<MachineDeployment>) {
+        self.deployment_queue.add(deployment.key());
+        for set in self.sets.find(&deployment.children()) {
+            if set.spec.as_ref().is_ok_and(|spec| spec.replicas > Some(0)) || self.machines.any(&set.children()) {
+                self.set_queue.add(set.key());
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a deployment does with its sets, and a set with its machines: adopt, release, and delete when it goes.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::json;
+use tracing::info;
+
+use crate::api::gardener::names::FINALIZER;
+use crate::api::gardener::{MachineDeployment, MachineSet};
+use crate::api::labels::Selector;
+use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Stored};
+
+pub trait Parent: Indexed {
+    fn selector(spec: &Self::Spec) -> &Selector;
+}
+
+impl Parent for MachineSet {
+    fn selector(spec: &Self::Spec) -> &Selector {
+        &spec.selector
+    }
+}
+
+impl Parent for MachineDeployment {
+    fn selector(spec: &Self::Spec) -> &Selector {
+        &spec.selector
+    }
+}
+
+/// The child's parent or, if it has no controller, those that would adopt it.
+pub fn suitors<C: Indexed, P: Parent>(child: &Stored<C>, parents: &Cache<Stored<P>>) -> impl Iterator<Item = Key> {
+    let nearby = match child.controller() {
+        Some(_) => Vec::new(),
+        None => parents.find(&Lookup::InNamespace(child.key().namespace.clone())),
+    };
+    let selects = |parent: &Arc<Stored<P>>| parent.spec.as_ref().is_ok_and(|spec| P::selector(spec).matches(&child.labels));
+    nearby.into_iter().filter(selects).map(|parent| parent.key().clone()).chain(child.parent::<P>())
+}
+
+/// Adopts the ownerless children that the parent selects, and releases its own that it no longer does.
+pub async fn claim<P: Parent, C: Indexed>(
+    parents: &Cache<Stored<P>>,
+    parent: &Stored<P>,
+    children: &Cache<Stored<C>>,
+) -> Result<(), Error> {
+    let Ok(selector) = parent.spec.as_ref().map(P::selector) else { return Ok(()) };
+    let mut changing = children.find(&Lookup::OwnerlessIn(parent.key().namespace.clone()));
+    changing.extend(children.find(&parent.children()));
+    changing.retain(|child| !child.deleted && selector.matches(&child.labels) == child.controller().is_none());
+    if changing.is_empty() {
+        return Ok(());
+    }
+
+    // A child given to a parent that has just gone would be collected as garbage.
+    parents.confirm(parent).await?;
+    let changes = changing.iter().map(|child| {
+        let adopted = child.controller().is_none();
+        info!(child = child.name(), "{}", if adopted { "adopting" } else { "releasing" });
+        // The controller comes first, which is where Gardener's autoscaler looks.
+        let others = child.owners.iter().filter(|owner| *owner.uid != *parent.id.uid).cloned();
+        let owners: Vec<_> = adopted.then(|| parent.as_controller()).into_iter().chain(others).collect();
+        children.patch(child, json!({"metadata": {"ownerReferences": owners}}))
+    });
+    try_join_all(changes).await.map(drop)
+}
+
+/// Deletes a deleted parent's children, and lets it go once they are gone. Returns whether it has been let go.
+pub async fn dismantle<P: Parent, C: Indexed>(
+    parents: &Cache<Stored<P>>,
+    parent: &Arc<Stored<P>>,
+    children: &Cache<Stored<C>>,
+) -> Result<bool, Error> {
+    let remaining = children.find(&parent.children());
+    // `kubectl delete --cascade=orphan` leaves the children to the garbage collector, which sets them free.
+    if remaining.is_empty() || parent.has_finalizer("orphan") {
+        return parents.set_finalizer(parent, FINALIZER, false).await.map(|_| true);
+    }
+    // Each delete names the version that we saw, so a child that was set free meanwhile stays.
+    try_join_all(remaining.iter().filter(|child| !child.deleted).map(|child| children.delete(child))).await?;
+    Ok(false)
+}

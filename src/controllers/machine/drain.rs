@@ -1,0 +1,171 @@
+//! Carrying out the engine's drain.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::pass::Pass;
+use super::{MachineKind, Wishes};
+use crate::cluster::kinds::{self, Node, Pod, volume_names};
+use crate::cluster::{Error, Identity, Key, Lookup, Next};
+use crate::controllers::Target;
+use crate::engine::drain::{self, Budget, Drain, Plan, PodView, Policy, Refusal};
+use crate::engine::lifecycle::{Note, Stage};
+use crate::engine::time::after;
+
+/// Stands in for a pod's own grace period until the watch shows its eviction.
+const USUAL_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+struct Attempt {
+    at: Timestamp,
+    namespace: Arc<str>,
+    /// The pod's budgets as we knew them then.
+    budgets: Vec<Identity>,
+    refusal: Option<String>,
+}
+
+type Attempts = HashMap<Arc<str>, Attempt>;
+
+/// The last eviction of each pod, by machine and the pod's uid. Losing this costs one more request for each.
+#[derive(Default)]
+pub struct Evictions(Mutex<HashMap<Key, Attempts>>);
+
+impl Evictions {
+    pub fn forget(&self, machine: &Key) {
+        self.0.lock().remove(machine);
+    }
+
+    /// The machines with a pod in this namespace that could not be evicted.
+    pub fn blocked_in(&self, namespace: &str) -> Vec<Key> {
+        let blocks = |attempt: &Attempt| attempt.refusal.is_some() && &*attempt.namespace == namespace;
+        self.0.lock().iter().filter(|(_, attempts)| attempts.values().any(blocks)).map(|(key, _)| key.clone()).collect()
+    }
+}
+
+impl<K: MachineKind> Pass<'_, K> {
+    /// Takes the drain a step on. `None` once it is over.
+    pub async fn drain(&mut self, wishes: &Wishes, vm_is_down: bool) -> Result<Option<Next>, Error> {
+        let Some((target, mut node)) = self.node() else { return Ok(Some(Next::NOW)) };
+        Self::cordon(target, &node).await?;
+
+        let mut pods = target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+        let mut volumes = attached_volumes(target, &node, &pods).await?;
+        let mut plan = self.plan_drain(wishes, vm_is_down, target, &pods, &volumes);
+        if !matches!(plan, Plan::Continue { .. }) {
+            // The VM is next, and a cache may not show the last pod to arrive.
+            pods = target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
+            node = target.nodes.get(&node.id.key).unwrap_or(node);
+            volumes = attached_volumes(target, &node, &pods).await?;
+            plan = self.plan_drain(wishes, vm_is_down, target, &pods, &volumes);
+        }
+
+        let delete = async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| target.pods.delete_now(&pods[pod]))).await;
+        match plan {
+            Plan::Done => Ok(None),
+            Plan::Force { pods: chosen, why } => {
+                let message = format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
+                self.context.events.warning(&self.machine, "DrainForced", &message);
+                delete(&chosen).await.map(|_| None)
+            }
+            Plan::Continue { evict, delete: chosen, wait, look_again } if evict.is_empty() && chosen.is_empty() => {
+                self.report(Stage::Draining, &Note::Draining(wait)).await.map(|()| Some(Next::At(look_again)))
+            }
+            Plan::Continue { evict, delete: chosen, .. } => {
+                for &pod in &chosen {
+                    let message = format!("Deleting pod {} by force: maxEvictRetries is used up", pods[pod].id.key);
+                    self.context.events.warning(&self.machine, "DrainForced", &message);
+                }
+                delete(&chosen).await?;
+                self.remember(chosen.iter().map(|&pod| (&*pods[pod], attempt(target, &pods[pod]))));
+                let evictions = try_join_all(evict.iter().map(|&pod| try_to_evict(target, &pods[pod]))).await?;
+                self.remember(evictions);
+                Ok(Some(Next::NOW))
+            }
+        }
+    }
+
+    fn remember<'p>(&self, attempts: impl IntoIterator<Item = (&'p Pod, Attempt)>) {
+        let attempts = attempts.into_iter().map(|(pod, attempt)| (pod.id.uid.clone(), attempt));
+        self.parent.evictions.0.lock().entry(self.machine.key().clone()).or_default().extend(attempts);
+    }
+
+    fn plan_drain(&self, wishes: &Wishes, vm_is_down: bool, target: &Target, pods: &[Arc<Pod>], volumes: &[String]) -> Plan {
+        let defaults = &self.context.defaults;
+        let policy = if defaults.never_force_drain {
+            Policy::NEVER_FORCE
+        } else {
+            let timeout = wishes.drain_timeout.unwrap_or(defaults.drain_timeout);
+            Policy::new(timeout, wishes.max_evict_retries.or(defaults.max_evict_retries))
+        };
+        let attempts = self.parent.evictions.0.lock().get(self.machine.key()).cloned().unwrap_or_default();
+        let pods: Vec<PodView> = pods.iter().map(|pod| view(target, pod, attempts.get(&pod.id.uid))).collect();
+        let (now, force_requested) = (Timestamp::now(), wishes.force_deletion);
+        let started = self.progress().clock_start(now);
+        drain::plan(&Drain { policy, started, force_requested, vm_is_down, pods: &pods, volumes }, now)
+    }
+}
+
+fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {
+    let mut budgets = target.budgets.find(&Lookup::InNamespace(pod.id.key.namespace.clone()));
+    budgets.retain(|budget| budget.covers(pod));
+    budgets
+}
+
+fn view(target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
+    let budgets = budgets_of(target, pod);
+    let accepted = attempt.filter(|attempt| attempt.refusal.is_none());
+    let refusal = attempt.and_then(|attempt| {
+        let outdated = attempt.budgets.iter().ne(budgets.iter().map(|budget| &budget.id));
+        Some(Refusal { at: attempt.at, message: attempt.refusal.clone()?, outdated })
+    });
+    let budget = |budget: &Arc<kinds::Budget>| Budget {
+        name: budget.id.key.to_string(),
+        has_room: budget.has_room,
+        never_has_room: budget.never_has_room,
+    };
+    PodView {
+        name: pod.id.key.to_string(),
+        stays: pod.belongs_to_node,
+        finished: pod.finished,
+        ends_at: pod.ends_at.or(accepted.map(|attempt| after(attempt.at, USUAL_GRACE))),
+        budgets: budgets.iter().map(budget).collect(),
+        refusal,
+    }
+}
+
+fn attempt(target: &Target, pod: &Pod) -> Attempt {
+    let budgets = budgets_of(target, pod).iter().map(|budget| budget.id.clone()).collect();
+    Attempt { at: Timestamp::now(), namespace: pod.id.key.namespace.clone(), budgets, refusal: None }
+}
+
+async fn try_to_evict<'p>(target: &Target, pod: &'p Pod) -> Result<(&'p Pod, Attempt), Error> {
+    let attempt = attempt(target, pod);
+    let refusal = match pod.evict(&target.cluster).await {
+        Ok(()) => None,
+        Err(error) if error.is_not_found() => None,
+        Err(error) if error.was_answered() => Some(error.cause().to_owned()),
+        Err(error) => return Err(error),
+    };
+    Ok((pod, Attempt { refusal, ..attempt }))
+}
+
+/// The node's volumes, but for those of the pods that stay on it.
+async fn attached_volumes(target: &Target, node: &Node, pods: &[Arc<Pod>]) -> Result<Vec<String>, Error> {
+    let attachments = target.attachments.find(&Lookup::OnNode(node.id.key.name.clone()));
+    let mut volumes: Vec<String> = attachments.iter().map(|attachment| attachment.volume.clone()).collect();
+    volumes.extend(node.attached_volumes.iter().cloned());
+    for pod in pods.iter().filter(|pod| pod.belongs_to_node) {
+        for claim in &pod.claims {
+            if !volumes.is_empty() {
+                let names = volume_names(&target.cluster, &pod.id.key.sibling(claim)).await?;
+                volumes.retain(|volume| !names.contains(volume));
+            }
+        }
+    }
+    Ok(volumes)
+}

@@ -1,0 +1,148 @@
+//! The loop that gives a Machine its VM and takes it away again, whichever API the Machine belongs to.
+
+mod drain;
+mod node;
+mod pass;
+mod token;
+mod user_data;
+mod vm;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use self::drain::Evictions;
+use self::pass::Pass;
+use super::Context;
+use crate::api::Invalid;
+use crate::cloud::protocol::Vm;
+use crate::cluster::kinds::Node;
+use crate::cluster::{Cache, Indexed, Key, Lookup, Queue, Stored};
+use crate::engine::lifecycle::node::NodeSettings;
+use crate::engine::lifecycle::{NodeView, Note, Progress};
+
+/// Lets the pods of a draining node change in a burst before it is looked at again.
+const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
+
+/// What a Machine asks for.
+pub struct Wishes {
+    pub class: Key,
+    pub creation_timeout: Option<Duration>,
+    pub drain_timeout: Option<Duration>,
+    pub max_evict_retries: Option<u32>,
+    pub force_deletion: bool,
+    pub node: NodeSettings,
+}
+
+/// What a Machine records. It can be read even where the wishes cannot.
+pub struct Record<'a> {
+    pub progress: Progress,
+    pub provider_id: Option<&'a str>,
+    pub node_name: Option<&'a str>,
+    pub driver_state: Option<&'a str>,
+}
+
+/// How an API spells a machine.
+pub trait MachineKind: Indexed {
+    const FINALIZER: &'static str;
+    /// A finalizer that the API's own controller may have left on a Node.
+    const NODE_FINALIZER: &'static str;
+
+    fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid>;
+
+    fn record(machine: &Stored<Self>) -> Record<'_>;
+
+    /// The patch that ties the Machine to its VM.
+    fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value;
+
+    fn report_vm(status: &mut Self::Status, vm: &Vm);
+
+    fn report_driver_state(status: &mut Self::Status, state: String);
+
+    fn report_progress(status: &mut Self::Status, progress: Progress, note: &Note, now: Timestamp);
+
+    /// Adds the API's own marks to what is `wanted` on a Node, and returns what was wanted there before.
+    fn mark_node(machine: &Stored<Self>, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings;
+
+    /// The condition that tells others that the Node is on its way out, unless it has it.
+    fn farewell(node: &Node, now: Timestamp) -> Option<Value>;
+}
+
+pub struct MachineLoop<K: MachineKind> {
+    context: Arc<Context>,
+    machines: Arc<Cache<Stored<K>>>,
+    queue: Queue,
+    evictions: Evictions,
+}
+
+impl<K: MachineKind> MachineLoop<K> {
+    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>) -> Arc<Self> {
+        let queue = Queue::new("machine", Duration::ZERO);
+        let this = Arc::new(Self { context, machines, queue, evictions: Evictions::default() });
+        this.subscribe();
+        this
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        let reconcile = |key| {
+            let this = self.clone();
+            async move { Pass::reconcile(&this, &key).await }
+        };
+        self.queue.run(stop, reconcile).await;
+    }
+
+    /// The machines that the Node may belong to.
+    pub fn near(&self, node: &Node) -> Vec<Arc<Stored<K>>> {
+        let by_vm = node.provider_id.as_deref().and_then(Lookup::vm);
+        self.machines.find(&by_vm.unwrap_or_else(|| Lookup::OnNode(node.id.key.name.clone())))
+    }
+
+    pub fn node_view(&self, record: &Record) -> NodeView {
+        let Some(target) = &self.context.target else { return NodeView::NotExpected };
+        target.nodes.of_vm(record.provider_id, record.node_name).map_or(NodeView::Absent, |node| node.view())
+    }
+
+    fn subscribe(self: &Arc<Self>) {
+        let this = self.clone();
+        self.machines.subscribe(move |change| {
+            if change.affects(Stored::intent) {
+                change.versions().for_each(|machine| this.queue.add(machine.key()));
+            }
+        });
+        let this = self.clone();
+        self.context.classes.subscribe(move |class| {
+            this.machines.find(&Lookup::UsesClass(class.clone())).iter().for_each(|machine| this.queue.add(machine.key()));
+        });
+
+        let Some(target) = &self.context.target else { return };
+        let this = self.clone();
+        target.nodes.subscribe(move |change| {
+            if change.affects(|node| (node.view(), &node.provider_id, &node.settings, &node.attached_volumes)) {
+                change.versions().flat_map(|node| this.near(node)).for_each(|machine| this.queue.add(machine.key()));
+            }
+        });
+        let this = self.clone();
+        target.pods.subscribe(move |change| {
+            if change.affects(|pod| (&pod.node, pod.ends_at, pod.finished)) {
+                change.versions().filter_map(|pod| pod.node.as_deref()).for_each(|node| this.wake_drain_of(node));
+            }
+        });
+        let this = self.clone();
+        target.attachments.subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&volume.node)));
+        let this = self.clone();
+        target.budgets.subscribe(move |change| {
+            let blocked = change.versions().take(1).flat_map(|budget| this.evictions.blocked_in(&budget.id.key.namespace));
+            blocked.for_each(|machine| this.queue.add_after(&machine, DRAIN_DEBOUNCE));
+        });
+    }
+
+    fn wake_drain_of(&self, node: &str) {
+        let node = self.context.target.as_ref().and_then(|target| target.nodes.get(&Key::global(node)));
+        for machine in node.iter().flat_map(|node| self.near(node)).filter(|machine| machine.deleted) {
+            self.queue.add_after(machine.key(), DRAIN_DEBOUNCE);
+        }
+    }
+}

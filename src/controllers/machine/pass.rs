@@ -1,0 +1,152 @@
+//! One pass over one machine: take the engine's steps until one says to wait.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{MachineKind, MachineLoop, Wishes, token};
+use crate::cloud::protocol::Vm;
+use crate::cluster::kinds::Node;
+use crate::cluster::{Error, Key, Next, Stored};
+use crate::controllers::{Context, Target};
+use crate::engine::lifecycle::{self, Cause, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView};
+
+pub struct Pass<'a, K: MachineKind> {
+    pub parent: &'a MachineLoop<K>,
+    pub context: &'a Context,
+    pub machine: Arc<Stored<K>>,
+    /// The status to be, which collects what the driver says until it is saved.
+    pub status: K::Status,
+    pub answer: VmView,
+    pub vm: Option<Vm>,
+}
+
+impl<'a, K: MachineKind> Pass<'a, K> {
+    pub async fn reconcile(parent: &'a MachineLoop<K>, key: &Key) -> Result<Next, Error> {
+        let Some(machine) = parent.machines.get(key) else {
+            parent.evictions.forget(key);
+            return Ok(Next::OnChange);
+        };
+        let status = machine.status.clone();
+        let mut pass = Self { parent, context: &parent.context, machine, status, answer: VmView::Unasked, vm: None };
+        match pass.take_steps().await {
+            Err(error) if error.is_refusal() && !error.is_stale() => pass.retry(pass.progress().stage, error.into()).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn take_steps(&mut self) -> Result<Next, Error> {
+        loop {
+            let wishes = match K::wishes(&self.machine) {
+                Ok(wishes) => wishes,
+                Err(invalid) => {
+                    let trouble = Trouble::new(Cause::InvalidMachine, invalid.to_string());
+                    return self.retry(self.progress().stage, trouble).await.map(|_| Next::OnChange);
+                }
+            };
+            match lifecycle::next(&self.view(&wishes), Timestamp::now()) {
+                Step::Rest => return Ok(Next::OnChange),
+                Step::Protect { if_class_works } => self.protect(&wishes, if_class_works).await?,
+                Step::Ask => self.ask(&wishes).await?,
+                Step::Create => self.create(&wishes).await?,
+                Step::RecordVm => self.record_vm(&wishes).await?,
+                Step::Enter(stage, note) => self.enter(&wishes, stage, &note).await?,
+                Step::Tend(until) => return self.tend_node(&wishes).await.map(|()| Next::earliest(until)),
+                Step::Wait(note, until) => return self.report(self.progress().stage, &note).await.map(|()| Next::At(until)),
+                Step::Retry(stage, trouble) => return self.retry(stage, trouble).await,
+                Step::Drain { vm_is_down } => match self.drain(&wishes, vm_is_down).await? {
+                    Some(look_again) => return Ok(look_again),
+                    None => self.enter(&wishes, Stage::Deleting, &Note::DeletingVm).await?,
+                },
+                Step::Delete => {
+                    if let Some(next) = self.delete_vm(&wishes).await? {
+                        return Ok(next);
+                    }
+                }
+                Step::Release => return self.release().await,
+            }
+        }
+    }
+
+    fn view(&self, wishes: &Wishes) -> MachineView {
+        MachineView {
+            deleted: self.machine.deleted,
+            protected: self.machine.has_finalizer(K::FINALIZER),
+            has_provider_id: K::record(&self.machine).provider_id.is_some(),
+            verified: self.verified_vm().is_some(),
+            force_deletion: wishes.force_deletion,
+            progress: self.progress(),
+            creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
+            node: match (&self.context.target, self.node()) {
+                (None, _) => NodeView::NotExpected,
+                (_, None) => NodeView::Absent,
+                (_, Some((_, node))) => node.view(),
+            },
+            vm: self.answer.clone(),
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        K::record(&self.machine).progress
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        let fresh = self.vm.as_ref().map(|vm| vm.node_name.as_str()).filter(|name| !name.is_empty());
+        fresh.or(K::record(&self.machine).node_name)
+    }
+
+    pub fn node(&self) -> Option<(&'a Target, Arc<Node>)> {
+        let target = self.context.target.as_ref()?;
+        Some((target, target.nodes.of_vm(K::record(&self.machine).provider_id, self.node_name())?))
+    }
+
+    async fn protect(&mut self, wishes: &Wishes, if_class_works: bool) -> Result<(), Error> {
+        if if_class_works && let Err(trouble) = self.context.classes.check(&wishes.class).await {
+            self.answer = VmView::Trouble(trouble);
+            return Ok(());
+        }
+        self.machine = self.parent.machines.set_finalizer(&self.machine, K::FINALIZER, true).await?;
+        Ok(())
+    }
+
+    async fn enter(&mut self, wishes: &Wishes, stage: Stage, note: &Note) -> Result<(), Error> {
+        if matches!(stage, Stage::Joining | Stage::Running) {
+            self.tend_node(wishes).await?;
+        }
+        self.report(stage, note).await
+    }
+
+    async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Next, Error> {
+        self.report(stage, &Note::Trouble(trouble)).await.map(|()| Next::Backoff)
+    }
+
+    pub async fn report(&mut self, stage: Stage, note: &Note) -> Result<(), Error> {
+        let (before, now) = (self.progress(), Timestamp::now());
+        // First, since afterwards nothing says that there may be a token.
+        if before.stage.needs_token()
+            && !stage.needs_token()
+            && let Some(target) = &self.context.target
+        {
+            token::revoke(&target.cluster, &self.machine.id).await?;
+        }
+        K::report_progress(&mut self.status, before.advance(stage, note.holds().is_some(), now), note, now);
+        if self.save().await? && note.is_failure() {
+            self.context.events.warning(&self.machine, note.reason(), &note.to_string());
+        }
+        Ok(())
+    }
+
+    /// Whether there was anything new to write.
+    pub async fn save(&mut self) -> Result<bool, Error> {
+        let before = self.machine.id.version;
+        self.machine = self.parent.machines.set_status(&self.machine, &self.status).await?;
+        self.status = self.machine.status.clone();
+        Ok(self.machine.id.version != before)
+    }
+
+    pub async fn release(&mut self) -> Result<Next, Error> {
+        self.parent.machines.set_finalizer(&self.machine, K::FINALIZER, false).await?;
+        tracing::info!("the machine is gone");
+        Ok(Next::OnChange)
+    }
+}

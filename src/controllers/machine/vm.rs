@@ -1,0 +1,197 @@
+//! The steps that call the driver.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tracing::info;
+
+use super::pass::Pass;
+use super::{MachineKind, Wishes, token, user_data};
+use crate::api::labels;
+use crate::cloud::protocol::{self, NodeSetup, Owner, Vm, VmStatus};
+use crate::cloud::{Provider, VmRef};
+use crate::cluster::{Error, Key, Next};
+use crate::engine::lifecycle::node::Taint;
+use crate::engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
+
+/// The annotation that holds a [`VerifiedVm`].
+const VERIFIED_VM: &str = "machinist/vm";
+
+/// Written once the driver has said that the VM is the Machine's own.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifiedVm {
+    installation: String,
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    /// Where the VM is, for a Node that nothing else tells.
+    #[serde(default)]
+    pub node_labels: BTreeMap<String, String>,
+}
+
+impl<K: MachineKind> Pass<'_, K> {
+    /// `None` for a Machine that was restored, copied or edited since it was last verified, or never was.
+    pub fn verified_vm(&self) -> Option<VerifiedVm> {
+        let verified: VerifiedVm = serde_json::from_str(self.machine.annotation(VERIFIED_VM)?).ok()?;
+        let same_vm = K::record(&self.machine).provider_id == Some(&verified.provider_id);
+        (same_vm && verified.installation == self.context.installation).then_some(verified)
+    }
+
+    pub async fn ask(&mut self, wishes: &Wishes) -> Result<(), Error> {
+        let Some(provider) = self.provider(wishes).await? else { return Ok(()) };
+        match provider.get(self.vm_ref()).await {
+            Ok(Some((vm, state))) => {
+                self.keep_state(state);
+                self.found(vm);
+            }
+            Ok(None) => self.answer = VmView::Absent,
+            Err(error) => self.answer = VmView::Trouble(error.into()),
+        }
+        // What follows may destroy something because the Node is missing or not Ready, so that is confirmed.
+        let node = self.node().map(|(_, node)| node);
+        let in_service = node.as_ref().is_some_and(|node| node.is("Ready"));
+        let name = node.as_ref().map(|node| node.name()).or(self.node_name());
+        if let (false, Some(name), Some(target)) = (in_service, name, &self.context.target) {
+            target.nodes.refresh(&Key::global(name)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn create(&mut self, wishes: &Wishes) -> Result<(), Error> {
+        let Some(provider) = self.provider(wishes).await? else { return Ok(()) };
+        if let Err(trouble) = self.context.classes.protect(&wishes.class).await? {
+            self.answer = VmView::Trouble(trouble);
+            return Ok(());
+        }
+        let defaults = &self.context.defaults;
+        let token = match &self.context.target {
+            Some(target) if user_data::wants_token(provider.user_data()) => {
+                let lifetime = wishes.creation_timeout.unwrap_or(defaults.creation_timeout);
+                Some(token::issue(&target.cluster, &self.machine.id, &defaults.token_groups, lifetime).await?)
+            }
+            _ => None,
+        };
+        let text = token.as_ref().map(token::Token::text);
+        let user_data = user_data::render(provider.user_data(), self.machine.name(), text.as_deref());
+        let secret = token.as_ref().map_or("", token::Token::secret);
+
+        let taint = |Taint { key, value, effect }| protocol::Taint { key, value, effect };
+        let taints = wishes.node.taints.iter().cloned().map(taint).collect();
+        let node = NodeSetup { labels: wishes.node.labels.clone(), taints, kubelet: None };
+        match provider.create(self.vm_ref(), &user_data, secret.as_bytes(), node).await {
+            Ok(response) => {
+                self.keep_state(response.state);
+                self.answer = VmView::Unfinished;
+                response.vm.into_iter().for_each(|vm| self.found(vm));
+            }
+            Err(error) => self.answer = VmView::Trouble(error.into()),
+        }
+        Ok(())
+    }
+
+    pub async fn record_vm(&mut self, wishes: &Wishes) -> Result<(), Error> {
+        let Some(vm) = self.vm.clone() else { return Ok(()) };
+        // A new machine asks again until it leaves this stage, so its status can wait for that write.
+        if self.progress().stage != Stage::Creating {
+            self.save().await?;
+        }
+        let verified = VerifiedVm {
+            installation: self.context.installation.clone(),
+            provider_id: K::record(&self.machine).provider_id.unwrap_or(&vm.provider_id).to_owned(),
+            node_labels: self.placement_labels(wishes, &vm),
+        };
+        let mut patch = K::claim_vm(&self.machine, &vm);
+        patch["metadata"]["annotations"][VERIFIED_VM] = json!(verified).to_string().into();
+        self.machine = self.parent.machines.patch(&self.machine, patch).await?;
+        info!(provider_id = vm.provider_id, "recorded the VM");
+        Ok(())
+    }
+
+    /// `None` if the driver's answer is for the engine to judge.
+    pub async fn delete_vm(&mut self, wishes: &Wishes) -> Result<Option<Next>, Error> {
+        let Some(provider) = self.provider(wishes).await? else { return Ok(None) };
+        match provider.delete(self.vm_ref()).await {
+            Ok(response) if response.done => {
+                self.delete_node().await?;
+                self.release().await.map(Some)
+            }
+            Ok(response) => {
+                self.keep_state(response.state);
+                self.report(Stage::Deleting, &Note::DeletingVm).await?;
+                Ok(Some(Next::At(self.progress().next_poll(Timestamp::now()))))
+            }
+            Err(error) => {
+                self.answer = VmView::Trouble(error.into());
+                Ok(None)
+            }
+        }
+    }
+
+    async fn provider(&mut self, wishes: &Wishes) -> Result<Option<Provider>, Error> {
+        let classes = &self.context.classes;
+        let exists = classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some();
+        match classes.provider(&wishes.class).await {
+            Ok(provider) => return Ok(Some(provider)),
+            Err(trouble) if exists => self.answer = VmView::Trouble(trouble),
+            Err(trouble) => self.answer = VmView::NoClass(trouble),
+        }
+        Ok(None)
+    }
+
+    fn owner(&self) -> Owner {
+        Owner {
+            installation: self.context.installation.clone(),
+            api_group: K::group(&()).into(),
+            namespace: self.machine.key().namespace.to_string(),
+            name: self.machine.name().into(),
+        }
+    }
+
+    fn vm_ref(&self) -> VmRef {
+        let record = K::record(&self.machine);
+        let text = |text: Option<&str>| text.unwrap_or_default().to_owned();
+        VmRef { owner: self.owner(), provider_id: text(record.provider_id), state: text(record.driver_state) }
+    }
+
+    fn keep_state(&mut self, state: String) {
+        if !state.is_empty() {
+            K::report_driver_state(&mut self.status, state);
+        }
+    }
+
+    fn found(&mut self, vm: Vm) {
+        let ours = self.owner();
+        let whose = match &vm.owner {
+            Some(Owner { installation, .. }) if *installation != ours.installation => {
+                format!("another installation; a manager with --installation {installation} would claim it")
+            }
+            Some(owner) if *owner != ours => format!("the Machine {}/{} of {}", owner.namespace, owner.name, owner.api_group),
+            _ => {
+                self.answer = VmView::Present { stopped: matches!(vm.status(), VmStatus::Stopped | VmStatus::Deleting) };
+                K::report_vm(&mut self.status, &vm);
+                self.vm = Some(vm);
+                return;
+            }
+        };
+        let message = format!("the VM {} belongs to {whose}", vm.provider_id);
+        self.answer = VmView::Trouble(Trouble::new(Cause::ForeignVm, message));
+    }
+
+    fn placement_labels(&self, wishes: &Wishes, vm: &Vm) -> BTreeMap<String, String> {
+        let class = self.context.classes.cache.get(&wishes.class);
+        let promised = class.as_ref().and_then(|class| class.spec.as_ref().ok()?.node_template.as_ref());
+        let placement = vm.placement.as_ref();
+        let sources = [
+            (labels::ZONE, placement.map(|actual| &actual.zone), promised.map(|class| &class.zone)),
+            (labels::REGION, Some(&vm.region), promised.map(|class| &class.region)),
+            (labels::INSTANCE_TYPE, placement.map(|actual| &actual.instance_type), promised.map(|class| &class.instance_type)),
+        ];
+        let label = |(key, actual, promised): (&str, Option<&String>, Option<&String>)| {
+            let value = actual.into_iter().chain(promised).find(|value| !value.is_empty() && labels::is_value(value))?;
+            Some((key.to_owned(), value.clone()))
+        };
+        sources.into_iter().filter_map(label).collect()
+    }
+}
