@@ -44,6 +44,11 @@ impl Api {
         self.definitions().into_iter().map(|definition| self.render(&definition)).collect()
     }
 
+    /// All of its files, one after another.
+    pub fn manifests(self) -> String {
+        self.crds().into_iter().map(|crd| crd.yaml).collect()
+    }
+
     fn render(self, definition: &CustomResourceDefinition) -> Crd {
         let mut crd = json!(definition);
         crd["metadata"]["labels"] = json!({LABEL: self.name()});

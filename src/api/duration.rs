@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn refuses_what_go_refuses() {
-        for text in ["", "1hr", "5", "5s0", "s", ".s", "1d", "1H", " 1s", "1h 30m", "+-1s", "1e3s", "1s\n", "9999999h"] {
+        for text in ["", "1hr", "5", "5s0", "s", ".s", "1d", "1H", " 1s", "1h 30m", "+-1s", "1e3s", "1s\n", "9999999h"]
+        {
             assert!(text.parse::<GoDuration>().is_err(), "{text:?}");
         }
     }

@@ -23,12 +23,17 @@ pub fn is_value(text: &str) -> bool {
     text.is_empty() || (text.len() <= 63 && well_formed && text.chars().all(|c| is_edge(c) || "-_.".contains(c)))
 }
 
-fn is_key(text: &str) -> bool {
+/// Whether it could be a Node's name, or the prefix of a key.
+pub fn is_domain(text: &str) -> bool {
     static DOMAIN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").expect("the pattern is valid")
     });
+    text.len() <= 253 && DOMAIN.is_match(text)
+}
+
+fn is_key(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(|prefix| prefix.len() <= 253 && DOMAIN.is_match(prefix)) && !name.is_empty() && is_value(name)
+    prefix.is_none_or(is_domain) && !name.is_empty() && is_value(name)
 }
 
 /// Checks one label or taint, as the API server will when it is put on an object.

@@ -18,7 +18,10 @@ impl TryFrom<Value> for IntOrPercent {
     fn try_from(value: Value) -> Result<Self, String> {
         let count = value.as_u64().and_then(|count| count.try_into().ok()).map(Portion::Count);
         let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok()).map(Portion::Percent);
-        count.or(percent).map(Self).ok_or_else(|| format!("{value} is not a count such as 2 or a percentage such as \"25%\""))
+        count
+            .or(percent)
+            .map(Self)
+            .ok_or_else(|| format!("{value} is not a count such as 2 or a percentage such as \"25%\""))
     }
 }
 

@@ -77,7 +77,8 @@ impl FromStr for Quantity {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let millis = millis(text.trim()).ok_or_else(|| format!("{text:?} is not a quantity such as 4, 500m or 1.5Gi"))?;
+        let millis =
+            millis(text.trim()).ok_or_else(|| format!("{text:?} is not a quantity such as 4, 500m or 1.5Gi"))?;
         Ok(Self { text: text.trim().into(), millis })
     }
 }

@@ -44,7 +44,13 @@ impl Provider {
     }
 
     /// `token` is the secret that was filled into the `user_data`, if one was.
-    pub async fn create(&self, vm: VmRef, user_data: &[u8], token: &[u8], node: NodeSetup) -> Result<CreateResponse, Error> {
+    pub async fn create(
+        &self,
+        vm: VmRef,
+        user_data: &[u8],
+        token: &[u8],
+        node: NodeSetup,
+    ) -> Result<CreateResponse, Error> {
         let request = CreateRequest {
             class: self.class(),
             owner: Some(vm.owner),
@@ -82,7 +88,12 @@ impl Provider {
         Some(self.class.clone())
     }
 
-    async fn call<T>(&self, timeout: Duration, sent: &[&[u8]], call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    async fn call<T>(
+        &self,
+        timeout: Duration,
+        sent: &[&[u8]],
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let error = match tokio::time::timeout(timeout, call).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
@@ -93,7 +104,8 @@ impl Provider {
     }
 
     fn named(&self, vm: Option<Vm>) -> Result<Vm, Error> {
-        let has_id = |vm: &Vm| !vm.provider_id.is_empty() && !vm.provider_id.ends_with('/') && vm.provider_id.len() <= 512;
+        let has_id =
+            |vm: &Vm| !vm.provider_id.is_empty() && !vm.provider_id.ends_with('/') && vm.provider_id.len() <= 512;
         vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Passing, "its answer has no usable provider ID"))
     }
 

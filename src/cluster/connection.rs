@@ -44,7 +44,8 @@ impl Cluster {
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
         let action = format!("reach the API server at {}", config.cluster_url);
-        let client = Client::try_from(config).map_err(|error| ConnectError::Unusable(Error::new(action.clone(), &error)))?;
+        let client =
+            Client::try_from(config).map_err(|error| ConnectError::Unusable(Error::new(action.clone(), &error)))?;
         let cluster = Self { client, permits: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)) };
         cluster.read(|| action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
         Ok(cluster)

@@ -78,7 +78,8 @@ async fn publish(cluster: Cluster, mut events: mpsc::Receiver<Event>) {
             warned.insert(warning, Instant::now());
         }
         let api = Api::<Event>::namespaced(cluster.client(), event.metadata.namespace.as_deref().unwrap_or_default());
-        if let Err(error) = cluster.write(|| "create an Event".into(), api.create(&PostParams::default(), &event)).await {
+        if let Err(error) = cluster.write(|| "create an Event".into(), api.create(&PostParams::default(), &event)).await
+        {
             warn!("{error}");
         }
     }

@@ -96,7 +96,8 @@ impl Queue {
                     (key, verdict)
                 }));
             }
-            let due = self.schedule.lock().waiting.first().map(|(due, _)| *due).filter(|_| passes.len() < PASSES_AT_ONCE);
+            let due =
+                self.schedule.lock().waiting.first().map(|(due, _)| *due).filter(|_| passes.len() < PASSES_AT_ONCE);
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some(Ok((key, verdict))) = passes.join_next() => self.schedule.lock().finish(&key, verdict),
@@ -117,6 +118,7 @@ impl Queue {
     }
 }
 
+#[derive(Clone, Copy)]
 enum Verdict {
     Done(Option<Timestamp>),
     Failed { first_backoff: Duration },

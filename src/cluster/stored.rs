@@ -64,7 +64,8 @@ impl<K: Kind> Stored<K> {
 
     /// The key of its controller, if that is a `P`.
     pub fn parent<P: Kind>(&self) -> Option<Key> {
-        let owner = self.controller().filter(|owner| owner.kind == P::kind(&()) && owner.api_version == P::api_version(&()))?;
+        let owner =
+            self.controller().filter(|owner| owner.kind == P::kind(&()) && owner.api_version == P::api_version(&()))?;
         Some(self.key().sibling(&owner.name))
     }
 
@@ -135,7 +136,10 @@ impl<K: Indexed> Cached for Stored<K> {
     fn lookups(&self) -> Vec<Lookup> {
         let namespace = || self.key().namespace.clone();
         let mut lookups = K::lookups(self);
-        lookups.push(self.controller().map_or(Lookup::OwnerlessIn(namespace()), |owner| Lookup::OwnedBy(owner.uid.as_str().into())));
+        lookups.push(
+            self.controller()
+                .map_or(Lookup::OwnerlessIn(namespace()), |owner| Lookup::OwnedBy(owner.uid.as_str().into())),
+        );
         lookups.extend(self.spec.is_err().then(|| Lookup::UnreadableIn(namespace())));
         lookups
     }
@@ -150,7 +154,12 @@ impl<K: Indexed> Cache<Stored<K>> {
         }
     }
 
-    pub async fn set_finalizer(&self, object: &Arc<Stored<K>>, finalizer: &str, held: bool) -> Result<Arc<Stored<K>>, Error> {
+    pub async fn set_finalizer(
+        &self,
+        object: &Arc<Stored<K>>,
+        finalizer: &str,
+        held: bool,
+    ) -> Result<Arc<Stored<K>>, Error> {
         match patch::finalizer(&object.finalizers, finalizer, held) {
             Some(patch) => self.patch(object, patch).await,
             None => Ok(object.clone()),

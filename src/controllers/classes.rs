@@ -27,13 +27,17 @@ struct Checked {
     outcome: Result<(), Trouble>,
 }
 
+/// Locked during a check, so that those who ask meanwhile share its outcome.
+type LastCheck = Arc<AsyncMutex<Option<Checked>>>;
+type ClassWithSecrets = (Arc<Stored<MachineClass>>, Vec<Arc<Secret>>);
+
 pub struct Classes {
     pub cache: Arc<Cache<Stored<MachineClass>>>,
     pub secrets: Arc<Secrets>,
     cluster: Cluster,
     secret_namespaces: Vec<String>,
     drivers: Drivers,
-    checks: Arc<Mutex<HashMap<Key, Arc<AsyncMutex<Option<Checked>>>>>>,
+    checks: Arc<Mutex<HashMap<Key, LastCheck>>>,
     finalizers: AsyncMutex<()>,
 }
 
@@ -71,7 +75,8 @@ impl Classes {
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
-        let (cache, secrets) = tokio::try_join!(Cache::start(cluster, namespaces), Cache::start(cluster, &with_secrets))?;
+        let (cache, secrets) =
+            tokio::try_join!(Cache::start(cluster, namespaces), Cache::start(cluster, &with_secrets))?;
         let (checks, finalizers) = Default::default();
         let classes = Self { cache, secrets, cluster: cluster.clone(), secret_namespaces, drivers, checks, finalizers };
         let checks = classes.checks.clone();
@@ -88,13 +93,15 @@ impl Classes {
         let (cache, for_secrets) = (self.cache.clone(), subscriber.clone());
         self.cache.subscribe(move |change| change.versions().take(1).for_each(|class| subscriber(class.key())));
         self.secrets.subscribe(move |change| {
-            let users = change.versions().take(1).flat_map(|secret| cache.find(&Lookup::UsesSecret(secret.id.key.clone())));
+            let users =
+                change.versions().take(1).flat_map(|secret| cache.find(&Lookup::UsesSecret(secret.id.key.clone())));
             users.for_each(|class| for_secrets(class.key()));
         });
     }
 
     pub fn may_use(&self, class: &Key, secret: &Key) -> bool {
-        class.namespace == secret.namespace || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
+        class.namespace == secret.namespace
+            || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
     }
 
     pub async fn provider(&self, key: &Key) -> Result<Provider, Trouble> {
@@ -137,7 +144,9 @@ impl Classes {
             Ok(parts) => parts,
             Err(trouble) => return Ok(Err(trouble)),
         };
-        let doomed_secret = secrets.iter().any(|secret| secret.deleted && !secret.finalizers.iter().any(|held| held == SECRET_FINALIZER));
+        let doomed_secret = secrets
+            .iter()
+            .any(|secret| secret.deleted && !secret.finalizers.iter().any(|held| held == SECRET_FINALIZER));
         if doomed_secret || (class.deleted && !class.has_finalizer(FINALIZER)) {
             return Ok(Err(bad_class(key, "it, or a Secret of it, is being deleted")));
         }
@@ -160,7 +169,7 @@ impl Classes {
         }
     }
 
-    fn parts(&self, key: &Key) -> Result<(Arc<Stored<MachineClass>>, Vec<Arc<Secret>>), Trouble> {
+    fn parts(&self, key: &Key) -> Result<ClassWithSecrets, Trouble> {
         let missing = || Trouble::new(Cause::BadClass, format!("MachineClass {} does not exist", key.name));
         let class = self.cache.get(key).ok_or_else(missing)?;
         let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;

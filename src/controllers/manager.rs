@@ -78,7 +78,8 @@ impl Manager {
         let target = futures::future::OptionFuture::from(options.target.map(Target::start));
         let (classes, target) = tokio::try_join!(classes, async { target.await.transpose() })?;
         let events = Recorder::start(&control);
-        let context = Context { installation, defaults: options.defaults, control, namespaces, classes, events, target };
+        let context =
+            Context { installation, defaults: options.defaults, control, namespaces, classes, events, target };
         let context = Arc::new(context);
         let gardener = Gardener::start(context.clone()).await?;
         info!(installation = context.installation, "caches are synced");

@@ -62,12 +62,12 @@ impl ClassSpec {
     /// Each Secret's field, namespace and name, in the order in which their keys are laid over one another.
     pub fn secrets<'a>(&'a self, own_namespace: &'a str) -> impl Iterator<Item = (&'static str, &'a str, &'a str)> {
         let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
-        [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)].into_iter().filter_map(
-            move |(field, secret)| {
+        [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)]
+            .into_iter()
+            .filter_map(move |(field, secret)| {
                 let secret = secret.as_ref()?;
                 Some((field, given(&secret.namespace).unwrap_or(own_namespace), given(&secret.name)?))
-            },
-        )
+            })
     }
 }
 

@@ -87,8 +87,7 @@ pub struct ConfigMapSource {
 impl NodeTemplate {
     pub fn settings(&self) -> NodeSettings {
         let (metadata, spec) = (self.metadata.clone().unwrap_or_default(), self.spec.clone().unwrap_or_default());
-        let taint =
-            |Taint { key, value, effect, .. }| node::Taint { key, value: value.unwrap_or_default(), effect };
+        let taint = |Taint { key, value, effect, .. }| node::Taint { key, value: value.unwrap_or_default(), effect };
         NodeSettings {
             labels: metadata.labels,
             annotations: metadata.annotations,

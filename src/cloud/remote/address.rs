@@ -72,7 +72,9 @@ mod tests {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), printed);
             assert_eq!(printed.parse::<Address>(), text.parse());
         }
-        for text in ["", "127.0.0.1", ":1", "127.0.0.1:99999", "127.0.0.1:1@driver.invalid:1", "127.0.0.1:1/a", "unix:a"] {
+        for text in
+            ["", "127.0.0.1", ":1", "127.0.0.1:99999", "127.0.0.1:1@driver.invalid:1", "127.0.0.1:1/a", "unix:a"]
+        {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }

@@ -26,7 +26,8 @@ pub struct Tls {
 
 impl Tls {
     pub fn read(authority: &Path, certificate: &Path, key: &Path) -> Result<Self, String> {
-        let read = |path: &Path| std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()));
+        let read =
+            |path: &Path| std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()));
         let identity = Identity::from_pem(read(certificate)?, read(key)?);
         Ok(Self { authority: Certificate::from_pem(read(authority)?), identity })
     }

@@ -58,10 +58,10 @@ impl Listener {
     }
 
     pub async fn serve(mut self, routes: Routes) -> io::Result<()> {
-        let router = self.server.add_routes(routes);
+        let server = self.server.add_routes(routes);
         match self.socket {
-            Socket::Tcp(socket) => router.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true))).await,
-            Socket::Unix(socket) => router.serve_with_incoming(UnixListenerStream::new(socket)).await,
+            Socket::Tcp(socket) => server.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true))).await,
+            Socket::Unix(socket) => server.serve_with_incoming(UnixListenerStream::new(socket)).await,
         }
         .map_err(io::Error::other)
     }

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::runtime::watcher::{self, Event};
 use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
@@ -132,10 +132,16 @@ impl<T: Cached> Cache<T> {
         }
     }
 
-    async fn watch(self: Arc<Self>, watch: usize, namespace: Option<String>, listed: oneshot::Sender<Result<(), Error>>) {
+    async fn watch(
+        self: Arc<Self>,
+        watch: usize,
+        namespace: Option<String>,
+        listed: oneshot::Sender<Result<(), Error>>,
+    ) {
         let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let action = format!("list and watch {} in {place}", T::Wire::plural(&()));
-        let mut events = watcher::watcher(self.api(namespace.as_deref()), watcher::Config::default()).default_backoff().boxed();
+        let mut events =
+            watcher::watcher(self.api(namespace.as_deref()), watcher::Config::default()).default_backoff().boxed();
         let mut listed = Some(listed);
         while let Some(event) = events.next().await {
             match event {

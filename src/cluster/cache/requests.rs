@@ -94,10 +94,16 @@ impl<T: Cached> Cache<T> {
         self.delete_with(object.id(), None, DeleteParams::default().grace_period(0)).await
     }
 
-    async fn delete_with(&self, id: &Identity, resource_version: Option<String>, params: DeleteParams) -> Result<(), Error> {
+    async fn delete_with(
+        &self,
+        id: &Identity,
+        resource_version: Option<String>,
+        params: DeleteParams,
+    ) -> Result<(), Error> {
         let params = params.preconditions(Preconditions { uid: Some(id.uid.to_string()), resource_version });
         let api = self.api(id.key.scope());
-        match self.write("delete", &id.key, api.delete(&id.key.name, &params)).await.map(|answer| answer.left()) {
+        let request = async { Ok(api.delete(&id.key.name, &params).await?.left()) };
+        match self.write("delete", &id.key, request).await {
             Ok(Some(wire)) if wire.meta().deletion_timestamp.is_some() => drop(self.accept(wire)),
             Err(error) if !error.is_not_found() => return Err(error),
             _ => self.update(|store| store.replied_gone(id)),
@@ -106,7 +112,12 @@ impl<T: Cached> Cache<T> {
     }
 
     /// After a conflict the cache is behind, and after a lost answer it may be. Either way it is brought up to date.
-    async fn write<A>(&self, verb: &str, key: &Key, request: impl Future<Output = kube::Result<A>>) -> Result<A, Error> {
+    async fn write<A>(
+        &self,
+        verb: &str,
+        key: &Key,
+        request: impl Future<Output = kube::Result<A>>,
+    ) -> Result<A, Error> {
         let answer = self.cluster.write(|| Self::action(verb, key), request).await;
         if answer.as_ref().is_err_and(|error| error.is_stale() || !error.is_refusal()) {
             self.in_doubt.lock().insert(key.clone());

@@ -55,7 +55,11 @@ impl Watch {
 impl<T: Cached> Store<T> {
     pub fn new(namespaces: &[Option<String>]) -> Self {
         let watch = |namespace| Watch { namespace, version: 0, listing: 0, newest_listed: 0, buried: HashMap::new() };
-        Self { entries: HashMap::new(), index: HashMap::new(), watches: namespaces.iter().cloned().map(watch).collect() }
+        Self {
+            entries: HashMap::new(),
+            index: HashMap::new(),
+            watches: namespaces.iter().cloned().map(watch).collect(),
+        }
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {

@@ -40,5 +40,9 @@ pub async fn volume_names(cluster: &Cluster, claim: &Key) -> Result<Vec<String>,
     let volumes = Api::<PersistentVolume>::all(cluster.client());
     let volume = cluster.read(|| format!("get PersistentVolume {name}"), volumes.get_opt(&name)).await?;
     let csi = volume.and_then(|volume| volume.spec?.csi);
-    Ok(csi.map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle)).into_iter().chain([name]).collect())
+    Ok(csi
+        .map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle))
+        .into_iter()
+        .chain([name])
+        .collect())
 }

@@ -70,7 +70,8 @@ impl Gardener {
 }
 
 pub fn failed_machines<'a>(sets: impl IntoIterator<Item = &'a Survey>) -> Vec<FailedMachine> {
-    let machines = sets.into_iter().flat_map(|survey| survey.machines.iter().map(move |(machine, _)| (survey, machine)));
+    let machines =
+        sets.into_iter().flat_map(|survey| survey.machines.iter().map(move |(machine, _)| (survey, machine)));
     let failed = machines.filter_map(|(survey, machine)| {
         let operation = machine.status.last_operation.as_ref().filter(|operation| operation.is(Outcome::Failed))?;
         Some(FailedMachine {

@@ -80,7 +80,8 @@ impl MachineKind for Machine {
     fn report_vm(status: &mut MachineStatus, vm: &Vm) {
         let given = vm.addresses.iter().filter_map(|entry| Some((entry.r#type().kubernetes_name()?, &entry.address)));
         let all = given.chain([(MachineStatus::HOSTNAME, &vm.node_name)]).filter(|(_, address)| !address.is_empty());
-        status.addresses = all.map(|(kind, address)| Address { r#type: kind.into(), address: address.clone() }).collect();
+        status.addresses =
+            all.map(|(kind, address)| Address { r#type: kind.into(), address: address.clone() }).collect();
         status.addresses.sort();
         status.addresses.dedup();
     }
@@ -121,7 +122,8 @@ impl MachineKind for Machine {
 
     fn mark_node(machine: &Stored<Self>, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
         let stored = node.annotations.get(names::LAST_APPLIED);
-        let previous = stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
+        let previous =
+            stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
         let template = machine.spec.as_ref().ok().and_then(|spec| spec.node_template.clone()).unwrap_or_default();
         // Another spelling of the same template is left as it is.
         let applied = stored.filter(|_| previous == *wanted).cloned().unwrap_or_else(|| json!(template).to_string());

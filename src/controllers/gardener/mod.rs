@@ -81,7 +81,8 @@ impl Gardener {
     /// Sends a Warning event for a bad condition, unless it was there `before`.
     fn warn_if_new<K: Kind>(&self, object: &Stored<K>, before: Option<&Condition>, now: Option<&Condition>) {
         let words = |condition: &Condition| Some((condition.reason.clone()?, condition.message.clone()?));
-        if let Some((reason, message)) = now.and_then(words).filter(|now| before.and_then(words).as_ref() != Some(now)) {
+        if let Some((reason, message)) = now.and_then(words).filter(|now| before.and_then(words).as_ref() != Some(now))
+        {
             self.context.events.warning(object, &reason, &message);
         }
     }
@@ -116,7 +117,10 @@ impl Gardener {
         let this = self.clone();
         target.nodes.subscribe(move |change| {
             if change.affects(|node: &Node| (node.view(), &node.provider_id)) {
-                change.versions().flat_map(|node| this.machine_loop.near(node)).for_each(|machine| this.wake_above(&machine));
+                change
+                    .versions()
+                    .flat_map(|node| this.machine_loop.near(node))
+                    .for_each(|machine| this.wake_above(&machine));
             }
         });
     }
@@ -124,7 +128,8 @@ impl Gardener {
     fn wake_above(&self, machine: &Stored<Machine>) {
         for key in ownership::suitors(machine, &self.sets) {
             self.set_queue.add(&key);
-            let deployment = self.sets.get(&key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
+            let deployment =
+                self.sets.get(&key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
             deployment.inspect(|deployment| self.wake_family(deployment));
         }
     }

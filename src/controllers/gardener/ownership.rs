@@ -33,7 +33,8 @@ pub fn suitors<C: Indexed, P: Parent>(child: &Stored<C>, parents: &Cache<Stored<
         Some(_) => Vec::new(),
         None => parents.find(&Lookup::InNamespace(child.key().namespace.clone())),
     };
-    let selects = |parent: &Arc<Stored<P>>| parent.spec.as_ref().is_ok_and(|spec| P::selector(spec).matches(&child.labels));
+    let selects =
+        |parent: &Arc<Stored<P>>| parent.spec.as_ref().is_ok_and(|spec| P::selector(spec).matches(&child.labels));
     nearby.into_iter().filter(selects).map(|parent| parent.key().clone()).chain(child.parent::<P>())
 }
 

@@ -29,7 +29,8 @@ impl Gardener {
         let classes = &self.context.classes;
         let _exclusive = classes.lock_finalizers().await;
         let Some(secret) = classes.secrets.get(&key) else { return Ok(Next::OnChange) };
-        let used = classes.cache.find(&Lookup::UsesSecret(key.clone())).iter().any(|class| classes.may_use(class.key(), &key));
+        let used =
+            classes.cache.find(&Lookup::UsesSecret(key.clone())).iter().any(|class| classes.may_use(class.key(), &key));
         let may_be_used = classes.cache.any(&Lookup::UnreadableIn(key.namespace.clone()));
         if used && !secret.deleted {
             classes.set_secret_finalizer(&secret, true).await?;
@@ -46,10 +47,12 @@ impl Gardener {
 
         let this = self.clone();
         self.machines.subscribe(move |change| {
-            if change.affects(|machine| machine.spec.as_ref().ok().map(|spec| spec.class_name())) {
+            if change.affects(|machine| machine.spec.as_ref().ok().map(|spec| &spec.class)) {
                 change.versions().flat_map(Cached::lookups).for_each(|lookup| match lookup {
                     Lookup::UsesClass(class) => this.class_queue.add(&class),
-                    Lookup::UnreadableIn(_) => this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key())),
+                    Lookup::UnreadableIn(_) => {
+                        this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key()))
+                    }
                     _ => {}
                 });
             }
@@ -60,7 +63,8 @@ impl Gardener {
             change.versions().flat_map(Cached::lookups).for_each(|lookup| match lookup {
                 Lookup::UsesSecret(secret) => this.secret_queue.add(&secret),
                 Lookup::UnreadableIn(_) => {
-                    let held = this.context.classes.secrets.all().into_iter().filter(|secret| !secret.finalizers.is_empty());
+                    let held =
+                        this.context.classes.secrets.all().into_iter().filter(|secret| !secret.finalizers.is_empty());
                     held.for_each(|secret| this.secret_queue.add(&secret.id.key));
                 }
                 _ => {}

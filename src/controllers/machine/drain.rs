@@ -64,11 +64,13 @@ impl<K: MachineKind> Pass<'_, K> {
             plan = self.plan_drain(wishes, vm_is_down, target, &pods, &volumes);
         }
 
-        let delete = async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| target.pods.delete_now(&pods[pod]))).await;
+        let delete =
+            async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| target.pods.delete_now(&pods[pod]))).await;
         match plan {
             Plan::Done => Ok(None),
             Plan::Force { pods: chosen, why } => {
-                let message = format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
+                let message =
+                    format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
                 self.context.events.warning(&self.machine, "DrainForced", &message);
                 delete(&chosen).await.map(|_| None)
             }
@@ -94,7 +96,14 @@ impl<K: MachineKind> Pass<'_, K> {
         self.parent.evictions.0.lock().entry(self.machine.key().clone()).or_default().extend(attempts);
     }
 
-    fn plan_drain(&self, wishes: &Wishes, vm_is_down: bool, target: &Target, pods: &[Arc<Pod>], volumes: &[String]) -> Plan {
+    fn plan_drain(
+        &self,
+        wishes: &Wishes,
+        vm_is_down: bool,
+        target: &Target,
+        pods: &[Arc<Pod>],
+        volumes: &[String],
+    ) -> Plan {
         let defaults = &self.context.defaults;
         let policy = if defaults.never_force_drain {
             Policy::NEVER_FORCE

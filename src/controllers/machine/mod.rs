@@ -114,7 +114,10 @@ impl<K: MachineKind> MachineLoop<K> {
         });
         let this = self.clone();
         self.context.classes.subscribe(move |class| {
-            this.machines.find(&Lookup::UsesClass(class.clone())).iter().for_each(|machine| this.queue.add(machine.key()));
+            this.machines
+                .find(&Lookup::UsesClass(class.clone()))
+                .iter()
+                .for_each(|machine| this.queue.add(machine.key()));
         });
 
         let Some(target) = &self.context.target else { return };
@@ -131,10 +134,13 @@ impl<K: MachineKind> MachineLoop<K> {
             }
         });
         let this = self.clone();
-        target.attachments.subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&volume.node)));
+        target
+            .attachments
+            .subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&volume.node)));
         let this = self.clone();
         target.budgets.subscribe(move |change| {
-            let blocked = change.versions().take(1).flat_map(|budget| this.evictions.blocked_in(&budget.id.key.namespace));
+            let blocked =
+                change.versions().take(1).flat_map(|budget| this.evictions.blocked_in(&budget.id.key.namespace));
             blocked.for_each(|machine| this.queue.add_after(&machine, DRAIN_DEBOUNCE));
         });
     }

@@ -30,7 +30,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         let status = machine.status.clone();
         let mut pass = Self { parent, context: &parent.context, machine, status, answer: VmView::Unasked, vm: None };
         match pass.take_steps().await {
-            Err(error) if error.is_refusal() && !error.is_stale() => pass.retry(pass.progress().stage, error.into()).await,
+            Err(error) if error.is_refusal() && !error.is_stale() => {
+                pass.retry(pass.progress().stage, error.into()).await
+            }
             outcome => outcome,
         }
     }
@@ -52,7 +54,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 Step::RecordVm => self.record_vm(&wishes).await?,
                 Step::Enter(stage, note) => self.enter(&wishes, stage, &note).await?,
                 Step::Tend(until) => return self.tend_node(&wishes).await.map(|()| Next::earliest(until)),
-                Step::Wait(note, until) => return self.report(self.progress().stage, &note).await.map(|()| Next::At(until)),
+                Step::Wait(note, until) => {
+                    return self.report(self.progress().stage, &note).await.map(|()| Next::At(until));
+                }
                 Step::Retry(stage, trouble) => return self.retry(stage, trouble).await,
                 Step::Drain { vm_is_down } => match self.drain(&wishes, vm_is_down).await? {
                     Some(look_again) => return Ok(look_again),

@@ -69,7 +69,9 @@ pub async fn issue(cluster: &Cluster, machine: &Identity, groups: &str, lifetime
         string_data: Some(fields.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
         ..Secret::default()
     };
-    cluster.write(|| "create a bootstrap token".into(), secrets(cluster).create(&PostParams::default(), &secret)).await?;
+    cluster
+        .write(|| "create a bootstrap token".into(), secrets(cluster).create(&PostParams::default(), &secret))
+        .await?;
     Ok(token)
 }
 
@@ -84,9 +86,14 @@ pub async fn revoke(cluster: &Cluster, machine: &Identity) -> Result<(), Error> 
 async fn find(cluster: &Cluster, machine: &Identity) -> Result<(String, Option<Secret>), Error> {
     let mut digest = Sha256::digest(machine.uid.as_bytes());
     loop {
-        let id: String = digest[..6].iter().map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect();
-        let stored = cluster.read(|| "get a bootstrap token".into(), secrets(cluster).get_opt(&secret_name(&id))).await?;
-        if stored.as_ref().is_none_or(|secret| secret.annotations().get(MACHINE_UID).is_some_and(|uid| **uid == *machine.uid)) {
+        let id: String =
+            digest[..6].iter().map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect();
+        let stored =
+            cluster.read(|| "get a bootstrap token".into(), secrets(cluster).get_opt(&secret_name(&id))).await?;
+        if stored
+            .as_ref()
+            .is_none_or(|secret| secret.annotations().get(MACHINE_UID).is_some_and(|uid| **uid == *machine.uid))
+        {
             return Ok((id, stored));
         }
         digest = Sha256::digest(digest);
@@ -95,7 +102,10 @@ async fn find(cluster: &Cluster, machine: &Identity) -> Result<(String, Option<S
 
 async fn delete(cluster: &Cluster, secret: &Secret) -> Result<(), Error> {
     let params = DeleteParams::default().preconditions(Preconditions { uid: secret.uid(), resource_version: None });
-    cluster.write(|| "delete a bootstrap token".into(), secrets(cluster).delete(&secret.name_any(), &params)).await.map(drop)
+    cluster
+        .write(|| "delete a bootstrap token".into(), secrets(cluster).delete(&secret.name_any(), &params))
+        .await
+        .map(drop)
 }
 
 fn secrets(cluster: &Cluster) -> Api<Secret> {

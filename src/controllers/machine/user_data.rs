@@ -15,13 +15,13 @@ pub fn wants_token(template: &[u8]) -> bool {
 /// Without a `token`, its placeholder stays.
 pub fn render(template: &[u8], name: &str, token: Option<&str>) -> Vec<u8> {
     let values = token.map(|token| (TOKEN, token)).into_iter().chain([(NAME, name)]);
-    let fills: Vec<(String, &str)> = values.flat_map(|(key, value)| spellings(key).map(|key| (key, value))).collect();
+    let known: Vec<(String, &str)> = values.flat_map(|(key, value)| spellings(key).map(|key| (key, value))).collect();
     let (mut rendered, mut rest) = (Vec::with_capacity(template.len()), template);
     while !rest.is_empty() {
-        let fill = fills.iter().find(|(placeholder, _)| rest.starts_with(placeholder.as_bytes()));
-        let (taken, text) = fill.map_or((1, &rest[..1]), |(placeholder, value)| (placeholder.len(), value.as_bytes()));
+        let found = known.iter().find(|(placeholder, _)| rest.starts_with(placeholder.as_bytes()));
+        let (length, text) = found.map_or((1, &rest[..1]), |(placeholder, value)| (placeholder.len(), value.as_bytes()));
         rendered.extend(text);
-        rest = &rest[taken..];
+        rest = &rest[length..];
     }
     rendered
 }

@@ -131,7 +131,8 @@ impl<K: MachineKind> Pass<'_, K> {
 
     async fn provider(&mut self, wishes: &Wishes) -> Result<Option<Provider>, Error> {
         let classes = &self.context.classes;
-        let exists = classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some();
+        let exists =
+            classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some();
         match classes.provider(&wishes.class).await {
             Ok(provider) => return Ok(Some(provider)),
             Err(trouble) if exists => self.answer = VmView::Trouble(trouble),
@@ -167,9 +168,12 @@ impl<K: MachineKind> Pass<'_, K> {
             Some(Owner { installation, .. }) if *installation != ours.installation => {
                 format!("another installation; a manager with --installation {installation} would claim it")
             }
-            Some(owner) if *owner != ours => format!("the Machine {}/{} of {}", owner.namespace, owner.name, owner.api_group),
+            Some(owner) if *owner != ours => {
+                format!("the Machine {}/{} of {}", owner.namespace, owner.name, owner.api_group)
+            }
             _ => {
-                self.answer = VmView::Present { stopped: matches!(vm.status(), VmStatus::Stopped | VmStatus::Deleting) };
+                self.answer =
+                    VmView::Present { stopped: matches!(vm.status(), VmStatus::Stopped | VmStatus::Deleting) };
                 K::report_vm(&mut self.status, &vm);
                 self.vm = Some(vm);
                 return;
@@ -186,10 +190,15 @@ impl<K: MachineKind> Pass<'_, K> {
         let sources = [
             (labels::ZONE, placement.map(|actual| &actual.zone), promised.map(|class| &class.zone)),
             (labels::REGION, Some(&vm.region), promised.map(|class| &class.region)),
-            (labels::INSTANCE_TYPE, placement.map(|actual| &actual.instance_type), promised.map(|class| &class.instance_type)),
+            (
+                labels::INSTANCE_TYPE,
+                placement.map(|actual| &actual.instance_type),
+                promised.map(|class| &class.instance_type),
+            ),
         ];
         let label = |(key, actual, promised): (&str, Option<&String>, Option<&String>)| {
-            let value = actual.into_iter().chain(promised).find(|value| !value.is_empty() && labels::is_value(value))?;
+            let value =
+                actual.into_iter().chain(promised).find(|value| !value.is_empty() && labels::is_value(value))?;
             Some((key.to_owned(), value.clone()))
         };
         sources.into_iter().filter_map(label).collect()

@@ -78,8 +78,16 @@ pub struct Drain<'a> {
 pub enum Plan {
     Done,
     /// Delete these pods at once, and end the drain.
-    Force { pods: Vec<usize>, why: Forced },
-    Continue { evict: Vec<usize>, delete: Vec<usize>, wait: Option<Wait>, look_again: Timestamp },
+    Force {
+        pods: Vec<usize>,
+        why: Forced,
+    },
+    Continue {
+        evict: Vec<usize>,
+        delete: Vec<usize>,
+        wait: Option<Wait>,
+        look_again: Timestamp,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +112,7 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
         .pods
         .iter()
         .enumerate()
-        .filter(|(_, pod)| !pod.stays && !(pod.finished && pod.ends_at.is_some()))
+        .filter(|(_, pod)| !(pod.stays || (pod.finished && pod.ends_at.is_some())))
         .collect();
     if leaving.is_empty() && drain.volumes.is_empty() {
         return Plan::Done;

@@ -15,7 +15,11 @@ fn budget(name: &str) -> Budget {
 }
 
 fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
-    [PodView { refusal: Some(Refusal { at: at(second), message: "no".into(), outdated: true }), budgets: budgets.to_vec(), ..pod() }]
+    [PodView {
+        refusal: Some(Refusal { at: at(second), message: "no".into(), outdated: true }),
+        budgets: budgets.to_vec(),
+        ..pod()
+    }]
 }
 
 /// What is evicted, what is deleted, and when to look again.

@@ -50,7 +50,10 @@ pub enum Note {
     Joined,
     /// Made, where no Node is expected.
     Created,
-    TimedOut { timeout: Duration, last: Option<Trouble> },
+    TimedOut {
+        timeout: Duration,
+        last: Option<Trouble>,
+    },
     Draining(Option<drain::Wait>),
     DeletingVm,
     Trouble(Trouble),

@@ -14,7 +14,9 @@ pub enum NodeView {
     NotReady,
     /// Ready, but a start-up taint still keeps pods away.
     Uninitialized,
-    Usable { since: Option<Timestamp> },
+    Usable {
+        since: Option<Timestamp>,
+    },
 }
 
 impl NodeView {
@@ -33,7 +35,9 @@ pub enum VmView {
     Absent,
     /// Still being set up.
     Unfinished,
-    Present { stopped: bool },
+    Present {
+        stopped: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +60,9 @@ pub enum Step {
     Rest,
     /// Add the finalizer; with `if_class_works`, only once a VM can be made, so that a machine which never had a
     /// chance needs no driver to be deleted.
-    Protect { if_class_works: bool },
+    Protect {
+        if_class_works: bool,
+    },
     /// Ask the driver about the VM.
     Ask,
     /// Ask the driver to make the VM, or to go on making it.
@@ -71,7 +77,9 @@ pub enum Step {
     Wait(Note, Timestamp),
     /// Say what is wrong, and try again ever more rarely.
     Retry(Stage, Trouble),
-    Drain { vm_is_down: bool },
+    Drain {
+        vm_is_down: bool,
+    },
     /// Delete the VM, then the Node, then the finalizer.
     Delete,
     /// Remove the finalizer: there never was a VM.

@@ -55,11 +55,10 @@ impl Progress {
             _ if seen.complete => stay(State::Complete),
             _ if seen.set_created => begin(State::SetCreated),
             Some(Self { state: State::Paused, .. }) => begin(State::Resumed),
-            None => begin(State::SetFound),
-            Some(_) if seen.revision_changed => begin(State::SetFound),
+            _ if seen.revision_changed => begin(State::SetFound),
             // Scaling and healing are no rollout, and have no deadline.
             Some(done @ Self { state: State::Complete, .. }) if seen.now.old == 0 => done,
-            Some(Self { state: State::Complete, .. }) => begin(State::SetFound),
+            None | Some(Self { state: State::Complete, .. }) => begin(State::SetFound),
             Some(_) if advanced => begin(State::Advancing),
             Some(previous) if previous.due(seen.timeout).is_some_and(|due| due <= now) => begin(State::Overdue),
             Some(previous) => previous,
@@ -82,7 +81,8 @@ mod tests {
     #[test]
     fn the_deadline_counts_from_the_last_progress() {
         let tally = Tally { ready: 2, available: 2, old: 2 };
-        let still = Observed { before: tally, now: tally, timeout: Some(Duration::from_secs(60)), ..Default::default() };
+        let still =
+            Observed { before: tally, now: tally, timeout: Some(Duration::from_secs(60)), ..Default::default() };
         let fewer_old = Observed { now: Tally { old: 1, ..tally }, ..still };
         let scaling = Observed { before: Tally::default(), now: Tally::default(), ..still };
         for (before, seen, now, after, since) in [

@@ -90,10 +90,17 @@ impl Gardener {
             match self.create_set(deployment, spec, &family, replicas).await {
                 Ok(()) => report.set_created = true,
                 Err(error) if error.is_stale() => return Err(error),
-                Err(error) => return Ok(Report { set_refused: true, ..Report::failure("FailedCreate", error.to_string()) }),
+                Err(error) => {
+                    return Ok(Report { set_refused: true, ..Report::failure("FailedCreate", error.to_string()) });
+                }
             }
         }
-        self.update_sets(deployment, spec, &family, &sizes).await?;
+        match self.update_sets(deployment, spec, &family, &sizes).await {
+            Err(error) if error.is_refusal() && !error.is_stale() => {
+                return Ok(Report::failure("FailedUpdate", error.to_string()));
+            }
+            outcome => outcome?,
+        }
         if matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
             self.prune_history(spec, &self.family(deployment)).await?;
         }
@@ -104,7 +111,8 @@ impl Gardener {
 
     fn family(&self, deployment: &Deployment) -> Family {
         let now = Timestamp::now();
-        let mut old: Vec<Survey> = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(set, now)).collect();
+        let mut old: Vec<Survey> =
+            self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(set, now)).collect();
         old.sort_by_key(|survey| survey.set.created);
         let wanted = deployment.spec.as_ref().ok().map(|spec| spec.template.identity());
         let is_current = |Survey { set, .. }: &Survey| {

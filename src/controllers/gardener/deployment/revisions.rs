@@ -29,7 +29,8 @@ pub fn renumber(annotations: &mut BTreeMap<String, String>, family: &Family) {
     if let Some(former) = own.filter(|&own| own != revision) {
         let listed = annotations.get(names::REVISION_HISTORY).into_iter().flat_map(|list| list.split(','));
         let list: Vec<String> = listed.map(Into::into).chain([former.to_string()]).collect();
-        annotations.insert(names::REVISION_HISTORY.into(), list[list.len().saturating_sub(FORMER_REVISIONS)..].join(","));
+        annotations
+            .insert(names::REVISION_HISTORY.into(), list[list.len().saturating_sub(FORMER_REVISIONS)..].join(","));
     }
 }
 

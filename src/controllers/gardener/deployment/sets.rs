@@ -28,12 +28,14 @@ impl Gardener {
         let key = deployment.key().sibling(&naming::set_name(deployment.name(), hash));
         if self.sets.get(&key).is_some() {
             // It is not the current set, or we would not be here.
-            let status = DeploymentStatus { collision_count: Some(collisions.saturating_add(1)), ..deployment.status.clone() };
+            let status =
+                DeploymentStatus { collision_count: Some(collisions.saturating_add(1)), ..deployment.status.clone() };
             self.deployments.set_status(deployment, &status).await?;
             return Err(Error::stale(format!("create MachineSet {key}"), "the name is taken"));
         }
 
-        let mut set = SetSpec { selector: spec.selector.clone(), template: spec.template.clone(), ..SetSpec::default() };
+        let mut set =
+            SetSpec { selector: spec.selector.clone(), template: spec.template.clone(), ..SetSpec::default() };
         set.selector.match_labels.insert(names::TEMPLATE_HASH.into(), hash.to_string());
         set.template.metadata.labels.insert(names::TEMPLATE_HASH.into(), hash.to_string());
         let mut annotations = Annotations::new();
@@ -95,7 +97,13 @@ impl Gardener {
 }
 
 /// Gives the current set all of the deployment that needs no new VM.
-fn follow(deployment: &Deployment, spec: &DeploymentSpec, family: &Family, set: &mut SetSpec, annotations: &mut Annotations) {
+fn follow(
+    deployment: &Deployment,
+    spec: &DeploymentSpec,
+    family: &Family,
+    set: &mut SetSpec,
+    annotations: &mut Annotations,
+) {
     set.template.spec = spec.template.spec.clone();
     set.min_ready_seconds = spec.min_ready_seconds;
     set.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;

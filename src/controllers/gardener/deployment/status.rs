@@ -71,15 +71,24 @@ impl Gardener {
             put(&mut status, PROGRESSING, progressing(progress.state, &family, sizes), Some(progress.since), now);
             due = progress.due(seen.timeout);
         } else if let (true, Some(failure)) = (report.set_refused, &report.failure) {
-            let refused = Condition::new(PROGRESSING, "False", "MachineSetCreateError", failure.message.clone().unwrap_or_default());
+            let refused = Condition::new(
+                PROGRESSING,
+                "False",
+                "MachineSetCreateError",
+                failure.message.clone().unwrap_or_default(),
+            );
             put(&mut status, PROGRESSING, Some(refused), None, now);
         }
-        let retry = report.failure.as_ref().is_some_and(|failure| failure.reason.as_deref() == Some("FailedCreate"));
+        let retry = report.failure.as_ref().is_some_and(|failure| failure.reason.as_deref() != Some("InvalidSpec"));
         put(&mut status, Condition::REPLICA_FAILURE, report.failure.or_else(|| failure_of_a_set(&family)), None, now);
 
         let written = self.deployments.set_status(deployment, &status).await?;
         for kind in [Condition::REPLICA_FAILURE, PROGRESSING] {
-            let bad = |status| find(status, kind).map(|found| &found.condition).filter(|found| (found.status == "False") == (kind == PROGRESSING));
+            let bad = |status| {
+                find(status, kind)
+                    .map(|found| &found.condition)
+                    .filter(|found| (found.status == "False") == (kind == PROGRESSING))
+            };
             self.warn_if_new(deployment, bad(before), bad(&status));
         }
         // Last, so that a pass cut short still sees next time that a rollout has begun.
@@ -150,12 +159,21 @@ fn find<'a>(status: &'a DeploymentStatus, kind: &str) -> Option<&'a DeploymentCo
 }
 
 /// Sets or removes a condition in its place. Unless `updated` is given, its time moves only with its reason.
-fn put(status: &mut DeploymentStatus, kind: &str, condition: Option<Condition>, updated: Option<Timestamp>, now: Timestamp) {
+fn put(
+    status: &mut DeploymentStatus,
+    kind: &str,
+    condition: Option<Condition>,
+    updated: Option<Timestamp>,
+    now: Timestamp,
+) {
     let place = status.conditions.iter().position(|found| found.condition.r#type == kind);
     let old = place.map(|place| status.conditions.remove(place));
     let Some(condition) = condition else { return };
     let unchanged = old.as_ref().filter(|old| old.condition.reason == condition.reason);
-    let last_update_time = updated.map(Time).or_else(|| unchanged.map_or(Some(Time(now)), |old| old.last_update_time.clone()));
+    let last_update_time =
+        updated.map(Time).or_else(|| unchanged.map_or(Some(Time(now)), |old| old.last_update_time.clone()));
     let condition = condition.dated(old.as_ref().map(|old| &old.condition), now);
-    status.conditions.insert(place.unwrap_or(status.conditions.len()), DeploymentCondition { condition, last_update_time });
+    status
+        .conditions
+        .insert(place.unwrap_or(status.conditions.len()), DeploymentCondition { condition, last_update_time });
 }

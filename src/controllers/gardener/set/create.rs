@@ -30,7 +30,8 @@ impl Gardener {
         let mut in_use: BTreeSet<u64> = own.machines.iter().filter_map(|(machine, _)| ordinal_of(machine)).collect();
         // The record is lost if the set is replaced by a manifest.
         let start = recorded.unwrap_or_else(|| naming::next_ordinal(0, &in_use, None));
-        let free = (start..=u64::MAX).filter(|&ordinal| self.machines.get(&set.key().sibling(&name(ordinal))).is_none());
+        let free =
+            (start..=u64::MAX).filter(|&ordinal| self.machines.get(&set.key().sibling(&name(ordinal))).is_none());
         let ordinals: Vec<u64> = free.take(count as usize).collect();
 
         let protected = !ordinals.is_empty() && self.class_works(set, template).await;
@@ -38,7 +39,8 @@ impl Gardener {
         // Batches double, so that whatever refuses every Machine is asked only once.
         while outcomes.len() < ordinals.len() && first_failed.is_none() {
             let batch = &ordinals[outcomes.len()..ordinals.len().min(2 * outcomes.len() + 1)];
-            let machines: Vec<Machine> = batch.iter().map(|&ordinal| new_machine(set, template, name(ordinal), ordinal, protected)).collect();
+            let machines: Vec<Machine> =
+                batch.iter().map(|&ordinal| new_machine(set, template, name(ordinal), ordinal, protected)).collect();
             let created = join_all(machines.iter().map(|machine| self.machines.create(machine))).await;
             for (&ordinal, outcome) in batch.iter().zip(created) {
                 match outcome {
@@ -66,7 +68,13 @@ impl Gardener {
 }
 
 /// A `protected` Machine starts with our finalizer, which saves a write. Any other gets it once its class works.
-fn new_machine(set: &Stored<MachineSet>, template: &MachineTemplate, name: String, ordinal: u64, protected: bool) -> Machine {
+fn new_machine(
+    set: &Stored<MachineSet>,
+    template: &MachineTemplate,
+    name: String,
+    ordinal: u64,
+    protected: bool,
+) -> Machine {
     let mut metadata = template.metadata.clone();
     metadata.annotations.entry(names::PRIORITY.into()).or_insert(names::DEFAULT_PRIORITY.to_string());
     metadata.annotations.insert(names::ORDINAL.into(), ordinal.to_string());

@@ -81,7 +81,9 @@ impl Gardener {
         if !plan.remove.is_empty() {
             self.sets.confirm(&own.set).await?;
             let doomed: Vec<_> = plan.remove.iter().map(|&index| &own.machines[index].0).collect();
-            let deletes = doomed.iter().map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
+            let deletes = doomed
+                .iter()
+                .map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
             self.account(&own.set, Operation::Delete, join_all(deletes).await, report)?;
         }
         let (set, created) = self.create_machines(&own, template, plan.create).await?;
@@ -138,7 +140,8 @@ impl Gardener {
             let spec = machine.spec.as_ref().ok()?;
             let mut class = spec.class.clone()?;
             class.kind.clone_from(&template.spec.class.as_ref()?.kind);
-            let wanted = MachineSpec { class: Some(class), provider_id: spec.provider_id.clone(), ..template.spec.clone() };
+            let wanted =
+                MachineSpec { class: Some(class), provider_id: spec.provider_id.clone(), ..template.spec.clone() };
             let patch = (wanted != *spec).then(|| patch::between(spec, &wanted))??;
             Some(self.machines.patch(machine, json!({"spec": patch})))
         });
@@ -150,7 +153,10 @@ impl Gardener {
         let survey = self.survey(set, now);
         let (set, before, census) = (&survey.set, &survey.set.status, survey.view.census);
         let labels = || set.spec.iter().flat_map(|spec| &spec.template.metadata.labels);
-        let fully_labeled = survey.machines.iter().filter(|(machine, _)| labels().all(|(key, value)| machine.labels.get(key) == Some(value)));
+        let fully_labeled = survey
+            .machines
+            .iter()
+            .filter(|(machine, _)| labels().all(|(key, value)| machine.labels.get(key) == Some(value)));
 
         let is_failure = |condition: &&Condition| condition.r#type == Condition::REPLICA_FAILURE;
         let old_failure = before.conditions.iter().find(is_failure);
@@ -159,7 +165,8 @@ impl Gardener {
         let operation = report.operation.or_else(|| {
             // What it was waiting for or failing at has come about, or is no longer needed.
             let unfinished = old_operation.filter(|last| last.is(Outcome::Processing) || last.is(Outcome::Failed))?;
-            let settled = LastOperation::new(Operation::Create, Outcome::Successful, "Nothing to create or delete".into());
+            let settled =
+                LastOperation::new(Operation::Create, Outcome::Successful, "Nothing to create or delete".into());
             Some(LastOperation { r#type: unfinished.r#type.clone(), ..settled })
         });
         let status = SetStatus {

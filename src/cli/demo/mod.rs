@@ -1,0 +1,154 @@
+//! `machinist demo`: the examples, applied to a sandbox.
+
+mod scene;
+mod screen;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use tokio::time::Instant;
+
+use self::scene::{Camera, Scene};
+use self::screen::Screen;
+use crate::api::crds::Api;
+use crate::cluster::Cluster;
+use crate::sandbox::{Process, Programs, Sandbox, free_port};
+
+const CLASSES: &str = include_str!("../../../examples/classes.yaml");
+const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
+const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
+const FRAME: Duration = Duration::from_millis(100);
+const ACT_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit after the rollout, instead of staying up
+    #[arg(long)]
+    once: bool,
+    /// A folder with etcd, kube-apiserver, kube-controller-manager, kube-scheduler and kubectl [default: PATH, else
+    /// they are installed into a cache]
+    #[arg(long, value_name = "FOLDER", env = "MACHINIST_BIN_DIR")]
+    bin_dir: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (screen, interrupted) = (Screen::new(), super::interrupted()?);
+    let mut demo = tokio::select! {
+        played = Demo::play(&args, &screen) => played?,
+        () = interrupted => bail!("interrupted"),
+    };
+    if args.once {
+        return Ok(());
+    }
+    let interrupted = super::interrupted()?;
+    screen.say(&demo.invitation());
+    tokio::select! {
+        outcome = demo.stay_up() => outcome,
+        () = interrupted => Ok(()),
+    }
+}
+
+struct Demo {
+    /// The simulated cloud and the manager.
+    programs: [Process; 2],
+    sandbox: Sandbox,
+    cloud_address: String,
+}
+
+impl Demo {
+    async fn play(args: &Args, screen: &Screen) -> Result<Self> {
+        let mut demo = Self::set_up(args, screen).await?;
+        let camera = Camera::start(&Cluster::connect(Some(&demo.sandbox.kubeconfig("admin"))).await?).await?;
+
+        screen.say("\nCreating a MachineDeployment of ten machines, and pods under a disruption budget");
+        demo.sandbox.kubectl(&["apply", "--filename=-"], &[CLASSES, DEPLOYMENT].join("---\n")).await?;
+        demo.film(&camera, screen, |scene| scene.is_settled_on("small")).await?;
+        demo.sandbox.kubectl(&["apply", "--filename=-"], WORKLOAD).await?;
+        demo.film(&camera, screen, Scene::all_pods_are_ready).await?;
+        screen.keep();
+
+        screen.say("\nRolling it from class small to class large");
+        let edit = json!({"spec": {"template": {"spec": {"class": {"name": "large"}}}}}).to_string();
+        demo.sandbox.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", "--patch", &edit], "").await?;
+        let started = Instant::now();
+        let scenes =
+            demo.film(&camera, screen, |scene| scene.is_settled_on("large") && scene.all_pods_are_ready()).await?;
+        screen.keep();
+        screen.say(&format!("\nRolled in {} s. {}", started.elapsed().as_secs(), scene::summary(&scenes)));
+        Ok(demo)
+    }
+
+    async fn set_up(args: &Args, screen: &Screen) -> Result<Self> {
+        let programs = Programs::find(args.bin_dir.as_deref(), &|step| screen.busy(step)).await?;
+        screen.busy("Starting etcd and kube-apiserver");
+        let mut sandbox = Sandbox::start(programs, false).await?;
+        screen.busy("Installing the CRDs");
+        sandbox.install_crds(&Api::Gardener.manifests()).await?;
+        screen.busy("Starting kube-controller-manager and kube-scheduler");
+        sandbox.start_controllers().await?;
+
+        screen.busy("Starting the simulated cloud and the manager");
+        let machinist = std::env::current_exe().context("cannot find this program's own file")?;
+        let cloud_address = format!("127.0.0.1:{}", free_port());
+        let start =
+            |name, arguments: String| sandbox.spawn(name, sandbox.command(&machinist).args(arguments.split(' ')));
+        let mut cloud = start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={cloud_address}"))?;
+        while tokio::net::TcpStream::connect(&cloud_address).await.is_err() {
+            cloud.ensure_alive()?;
+            tokio::time::sleep(FRAME).await;
+        }
+        let manager = start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={cloud_address}"))?;
+        screen.say("A Kubernetes control plane, a simulated cloud and machinist are running on loopback.");
+        Ok(Self { programs: [cloud, manager], sandbox, cloud_address })
+    }
+
+    /// Shows the cluster until it is `done`, and returns what was shown.
+    async fn film(&mut self, camera: &Camera, screen: &Screen, done: impl Fn(&Scene) -> bool) -> Result<Vec<Scene>> {
+        let deadline = Instant::now() + ACT_TIMEOUT;
+        let mut scenes = Vec::new();
+        loop {
+            self.ensure_alive()?;
+            let scene = camera.scene();
+            screen.show(&scene.headline(), &scene.rows());
+            let done = done(&scene);
+            scenes.push(scene);
+            if done {
+                return Ok(scenes);
+            }
+            ensure!(Instant::now() < deadline, "the demo is stuck; the manager's log:\n{}", self.programs[1].log());
+            tokio::time::sleep(FRAME).await;
+        }
+    }
+
+    fn ensure_alive(&mut self) -> Result<()> {
+        self.sandbox.ensure_alive()?;
+        self.programs.iter_mut().try_for_each(Process::ensure_alive)
+    }
+
+    async fn stay_up(&mut self) -> Result<()> {
+        loop {
+            self.ensure_alive()?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn invitation(&self) -> String {
+        let quoted = |path: &std::path::Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
+        let kubectl = self.sandbox.programs().path("kubectl");
+        format!(
+            "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  \
+             export KUBECONFIG={}\n  \
+             export PATH={}:\"$PATH\"\n  \
+             kubectl get machinedeployments,machines,nodes\n  \
+             kubectl scale machinedeployment workers --replicas 12\n  \
+             kubectl explain machinedeployment.spec\n\n\
+             The simulated cloud is at {}, and the manager logs to {}.",
+            quoted(&self.sandbox.kubeconfig("admin")),
+            quoted(kubectl.parent().unwrap_or(&kubectl)),
+            self.cloud_address,
+            self.sandbox.path("manager.log").display(),
+        )
+    }
+}

@@ -1,0 +1,131 @@
+//! What the demo's cluster looks like at one moment.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use console::{Color, style};
+use k8s_openapi::api::core::v1 as core;
+
+use crate::api::gardener::{Machine, MachineDeployment, Phase};
+use crate::cluster::{Cache, Cached, Cluster, Identity, Key, Stored};
+
+struct Pod {
+    id: Identity,
+    node: Option<String>,
+    ready: bool,
+}
+
+impl Cached for Pod {
+    type Wire = core::Pod;
+
+    fn from_wire(id: Identity, pod: core::Pod) -> Self {
+        let running = pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running");
+        Self {
+            id,
+            node: pod.spec.and_then(|spec| spec.node_name),
+            ready: running && pod.metadata.deletion_timestamp.is_none(),
+        }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+}
+
+pub struct Camera {
+    deployments: Arc<Cache<Stored<MachineDeployment>>>,
+    machines: Arc<Cache<Stored<Machine>>>,
+    pods: Arc<Cache<Pod>>,
+}
+
+struct Row {
+    name: String,
+    class: String,
+    phase: Phase,
+    pods: usize,
+}
+
+pub struct Scene {
+    replicas: usize,
+    /// The deployment itself says that all of its machines are available.
+    confirmed: bool,
+    rows: Vec<Row>,
+    pods: usize,
+    ready_pods: usize,
+}
+
+impl Camera {
+    pub async fn start(cluster: &Cluster) -> Result<Self> {
+        let (deployments, machines, pods) =
+            tokio::try_join!(Cache::start(cluster, &[]), Cache::start(cluster, &[]), Cache::start(cluster, &[]))?;
+        Ok(Self { deployments, machines, pods })
+    }
+
+    pub fn scene(&self) -> Scene {
+        let deployment = self.deployments.get(&Key::new("default", "workers"));
+        let replicas = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref().ok()?.replicas).unwrap_or(0);
+        let (mut machines, pods) = (self.machines.all(), self.pods.all());
+        machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
+        let row = |machine: &Arc<Stored<Machine>>| Row {
+            name: machine.name().to_owned(),
+            class: machine.spec.as_ref().map(|spec| spec.class_name().to_owned()).unwrap_or_default(),
+            phase: if machine.deleted { Phase::Terminating } else { machine.status.phase().clone() },
+            pods: pods.iter().filter(|pod| pod.ready && pod.node.as_deref() == machine.status.node_name()).count(),
+        };
+        Scene {
+            replicas: replicas as usize,
+            confirmed: deployment.is_some_and(|it| [it.status.available_replicas, it.status.replicas] == [replicas; 2]),
+            rows: machines.iter().map(row).collect(),
+            pods: pods.len(),
+            ready_pods: pods.iter().filter(|pod| pod.ready).count(),
+        }
+    }
+}
+
+impl Scene {
+    pub fn is_settled_on(&self, class: &str) -> bool {
+        self.confirmed && self.running() == self.replicas && self.rows.iter().all(|row| row.class == class)
+    }
+
+    pub fn all_pods_are_ready(&self) -> bool {
+        self.ready_pods == self.pods && self.pods >= 2 * self.replicas
+    }
+
+    fn running(&self) -> usize {
+        self.rows.iter().filter(|row| row.phase == Phase::Running).count()
+    }
+
+    pub fn headline(&self) -> String {
+        let running = |class| self.rows.iter().filter(|row| row.phase == Phase::Running && row.class == class).count();
+        let (machines, small, large) = (self.rows.len(), running("small"), running("large"));
+        format!(
+            "machines {machines:>2}   running: small {small:>2}, large {large:>2}   pods ready {:>2}",
+            self.ready_pods
+        )
+    }
+
+    pub fn rows(&self) -> Vec<String> {
+        let line = |Row { name, class, phase, pods }: &Row| {
+            let (word, colour) = match phase {
+                Phase::Running => ("Running", Color::Green),
+                Phase::Terminating => ("Draining", Color::Magenta),
+                Phase::Empty | Phase::Pending => ("Booting", Color::Yellow),
+                _ => ("Failing", Color::Red),
+            };
+            let class = style(class).fg(if class == "large" { Color::Cyan } else { Color::Blue });
+            format!("{name:<21} {class:<6} {:<9} {}", style(word).fg(colour), "o".repeat(*pods))
+        };
+        let heading = style(format!("{:<21} {:<6} {:<9} PODS", "MACHINE", "CLASS", "STATE")).dim().to_string();
+        std::iter::once(heading).chain(self.rows.iter().map(line)).collect()
+    }
+}
+
+/// The extremes that were seen.
+pub fn summary(scenes: &[Scene]) -> String {
+    format!(
+        "Machines peaked at {}, running ones never fell below {}, and ready pods never below {}.",
+        scenes.iter().map(|scene| scene.rows.len()).max().unwrap_or(0),
+        scenes.iter().map(Scene::running).min().unwrap_or(0),
+        scenes.iter().map(|scene| scene.ready_pods).min().unwrap_or(0),
+    )
+}

@@ -1,0 +1,94 @@
+//! Flags that several subcommands take.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::cloud::remote::Tls;
+use crate::cluster::Cluster;
+
+#[derive(clap::Args)]
+pub struct Clusters {
+    /// The cluster that holds the Machines [default: as kubectl finds it, else the pod's own]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The cluster that the machines join, or `none` [default: the same cluster]
+    #[arg(long, value_name = "FILE|none")]
+    pub target_kubeconfig: Option<PathBuf>,
+}
+
+impl Clusters {
+    pub async fn control(&self) -> Result<Cluster> {
+        Ok(Cluster::connect(self.kubeconfig.as_deref()).await?)
+    }
+
+    /// `control` is asked for only if it is the target too.
+    pub async fn target(&self, control: impl Future<Output = Result<Cluster>>) -> Result<Option<Cluster>> {
+        match self.target_kubeconfig.as_deref() {
+            None => control.await.map(Some),
+            Some(path) if path == Path::new("none") => Ok(None),
+            path => Cluster::connect(path).await.map(Some).context("--target-kubeconfig"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Mutual TLS with a driver that is not local")]
+pub struct DriverTls {
+    /// The authority that signed the driver's certificate
+    #[arg(long = "driver-ca", value_name = "FILE", requires_all = ["cert", "key"])]
+    ca: Option<PathBuf>,
+    /// Our certificate
+    #[arg(long = "driver-cert", value_name = "FILE", requires = "ca")]
+    cert: Option<PathBuf>,
+    /// Our private key
+    #[arg(long = "driver-key", value_name = "FILE", requires = "ca")]
+    key: Option<PathBuf>,
+}
+
+impl DriverTls {
+    pub fn read(&self) -> Result<Option<Tls>> {
+        read_tls([&self.ca, &self.cert, &self.key])
+    }
+}
+
+pub fn read_tls(files: [&Option<PathBuf>; 3]) -> Result<Option<Tls>> {
+    let [Some(authority), Some(certificate), Some(key)] = files else { return Ok(None) };
+    Tls::read(authority, certificate, key).map(Some).map_err(|problem| anyhow!(problem))
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logging")]
+pub struct Logging {
+    /// How log lines, which go to standard error, are written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The least severe level to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        // Libraries stay silent: at some levels they print whole objects, Secrets among them.
+        let ours = tracing_subscriber::registry().with(Targets::new().with_target("machinist", self.log_level));
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => {
+                ours.with(lines.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())).init()
+            }
+            LogFormat::Json => ours.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+        }
+    }
+}

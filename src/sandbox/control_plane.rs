@@ -1,0 +1,229 @@
+//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
+
+use super::processes::Group;
+use super::{Authority, Process, Programs};
+use crate::cluster::Cluster;
+
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// A loopback port that is free. It is below the range that the kernel hands out, so it stays free across a restart.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random()));
+    loop {
+        let port = 12_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000;
+        if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+pub struct Sandbox {
+    processes: Vec<Process>,
+    group: Group,
+    programs: Programs,
+    server: String,
+}
+
+impl Sandbox {
+    /// Starts etcd and the API server. With `audit`, each request is a line of `audit.log`.
+    pub async fn start(programs: Programs, audit: bool) -> Result<Self> {
+        let port = free_port();
+        let server = format!("https://127.0.0.1:{port}");
+        let mut sandbox = Self { processes: Vec::new(), group: Group::new()?, programs, server };
+        sandbox.write_credentials()?;
+
+        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        sandbox.launch(
+            "etcd",
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8589934592 \
+                 --listen-client-urls={client} --advertise-client-urls={client} \
+                 --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+            ),
+        )?;
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": [{"level": "Metadata"}],
+        });
+        sandbox.write("audit.json", &policy.to_string())?;
+        let audit = if audit {
+            "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096"
+        } else {
+            ""
+        };
+        // No Node has an ExternalDNS address, so `kubectl logs` fails without dialling a made-up one.
+        sandbox.launch(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
+                 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
+                 --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=ca.crt \
+                 --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
+                 --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
+                 --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
+                 --enable-admission-plugins=NodeRestriction {audit}"
+            ),
+        )?;
+        sandbox.await_path("/readyz").await?;
+        sandbox.await_path("/api/v1/namespaces/default").await?;
+        Ok(sandbox)
+    }
+
+    /// Starts the controller manager and the scheduler. Install CRDs first: the garbage collector is slow to see new ones.
+    pub async fn start_controllers(&mut self) -> Result<()> {
+        let common = "--kubeconfig=system.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        self.launch(
+            "kube-controller-manager",
+            &format!(
+                "{common} --controllers=*,bootstrapsigner,tokencleaner --flex-volume-plugin-dir=plugins \
+                 --root-ca-file=ca.crt --service-account-private-key-file=accounts.key \
+                 --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key"
+            ),
+        )?;
+        self.launch("kube-scheduler", common)?;
+        self.await_path("/api/v1/namespaces/default/serviceaccounts/default").await
+    }
+
+    /// Returns once the API server serves them.
+    pub async fn install_crds(&self, manifests: &str) -> Result<()> {
+        self.kubectl(&["create", "--filename=-"], manifests).await?;
+        // `kubectl wait` fails on a CRD that has no conditions yet.
+        let conditions =
+            r#"--output=jsonpath={range .items[*]}{.status.conditions[?(@.type=="Established")].status},{end}"#;
+        let deadline = Instant::now() + START_TIMEOUT;
+        while !self
+            .kubectl(&["get", "crds", conditions], "")
+            .await
+            .is_ok_and(|all| all.split_terminator(',').all(|status| status == "True"))
+        {
+            ensure!(Instant::now() < deadline, "the API server does not serve the CRDs");
+        }
+        Ok(())
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.group.folder.join(file)
+    }
+
+    pub fn write(&self, file: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.path(file);
+        std::fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Writes `USER.kubeconfig`, for whomever the token names.
+    pub fn write_kubeconfig(&self, user: &str, token: &str) -> Result<PathBuf> {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "clusters": [{"name": "sandbox", "cluster": {"server": self.server, "certificate-authority": self.path("ca.crt")}}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+            "users": [{"name": user, "user": {"token": token}}],
+        });
+        self.write(&format!("{user}.kubeconfig"), &config.to_string())
+    }
+
+    /// `admin`, `system`, `manager` and `cloud` all have every right, and differ so that the audit log tells them apart.
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        self.path(&format!("{user}.kubeconfig"))
+    }
+
+    pub fn programs(&self) -> &Programs {
+        &self.programs
+    }
+
+    /// A command that runs in the sandbox's folder and ends with the sandbox.
+    pub fn command(&self, program: &Path) -> Command {
+        self.group.command(program)
+    }
+
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        self.group.spawn(name, command)
+    }
+
+    pub fn ensure_alive(&mut self) -> Result<()> {
+        self.processes.iter_mut().try_for_each(Process::ensure_alive)
+    }
+
+    /// Runs kubectl as the administrator, and returns what it printed.
+    pub async fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut command = tokio::process::Command::from(self.command(&self.programs.path("kubectl")));
+        command.arg("--kubeconfig=admin.kubeconfig").args(arguments).kill_on_drop(true);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut stdin = child.stdin.take().context("kubectl has no input")?;
+        // If it stops reading, what it prints says why.
+        let (_, output) =
+            tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, child.wait_with_output());
+        let output = output?;
+        ensure!(
+            output.status.success(),
+            "kubectl {}: {}",
+            arguments.join(" "),
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn launch(&mut self, program: &str, flags: &str) -> Result<()> {
+        let mut command = self.command(&self.programs.path(program));
+        if program == "etcd" && std::env::consts::ARCH == "aarch64" {
+            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        }
+        let process = self.spawn(program, command.args(flags.split_whitespace()))?;
+        self.processes.push(process);
+        Ok(())
+    }
+
+    fn write_credentials(&self) -> Result<()> {
+        let authority = Authority::new()?;
+        let (certificate, key) = authority.issue(&["127.0.0.1", "10.96.0.1", "localhost"])?;
+        let accounts = rcgen::KeyPair::generate()?;
+        let mut tokens = Vec::new();
+        for user in ["admin", "system", "manager", "cloud"] {
+            let token = hex::encode(rand::random::<[u8; 16]>());
+            self.write_kubeconfig(user, &token)?;
+            tokens.push(format!("{token},{user},{user},system:masters\n"));
+        }
+        let files = [
+            ("ca.crt", authority.certificate()),
+            ("ca.key", authority.key()),
+            ("server.crt", certificate),
+            ("server.key", key),
+            ("accounts.key", accounts.serialize_pem()),
+            ("accounts.pub", accounts.public_key_pem()),
+            ("tokens.csv", tokens.concat()),
+        ];
+        files.iter().try_for_each(|(file, contents)| self.write(file, contents).map(drop))
+    }
+
+    async fn await_path(&mut self, path: &str) -> Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            let answer = async {
+                let cluster = Cluster::connect(Some(&self.kubeconfig("admin"))).await?;
+                anyhow::Ok(cluster.client().request_text(http::Request::get(path).body(Vec::new())?).await?)
+            };
+            match answer.await {
+                Ok(_) => return Ok(()),
+                Err(error) if Instant::now() > deadline => return Err(error.context("the control plane did not start")),
+                Err(_) => self.ensure_alive()?,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding the control plane's programs, or fetching them.
+
+mod download;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use self::download::Releases;
+use super::processes::Group;
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const KUBERNETES_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+/// Written last, so that an install which was cut short is made again.
+const COMPLETE: &str = "complete";
+
+#[derive(Clone, Debug)]
+pub struct Programs(BTreeMap<&'static str, PathBuf>);
+
+impl Programs {
+    /// From `folder` if one is named, else from PATH, else from a cache that is filled on first use.
+    pub async fn find(folder: Option<&Path>, progress: &(dyn Fn(&str) + Sync)) -> Result<Self> {
+        if let Some(folder) = folder {
+            return Self::in_folder(folder);
+        }
+        if let Ok(programs) = Self::each(|name| Ok(which::which(name)?)) {
+            return Ok(programs);
+        }
+
+        let home = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let home = home
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+            .context("no cache folder: set XDG_CACHE_HOME")?;
+        let cache = std::path::absolute(home)?.join("machinist");
+        let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}"));
+        std::fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
+        let lock = File::create(cache.join("lock")).with_context(|| format!("cannot write to {}", cache.display()))?;
+        let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+
+        if !prefix.join(COMPLETE).exists() || Self::in_folder(&prefix.join("bin")).is_err() {
+            install(&prefix, progress).await.context(
+                "cannot install the control plane; put etcd, kube-apiserver, kube-controller-manager, kube-scheduler \
+                 and kubectl on PATH, or in a folder that MACHINIST_BIN_DIR names",
+            )?;
+            File::create(prefix.join(COMPLETE))?;
+        }
+        Self::in_folder(&prefix.join("bin"))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0[name].clone()
+    }
+
+    fn in_folder(folder: &Path) -> Result<Self> {
+        Self::each(|name| {
+            which::which(folder.join(name))
+                .ok()
+                .with_context(|| format!("there is no program {name} in {}", folder.display()))
+        })
+    }
+
+    fn each(find: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+        let names = std::iter::once("etcd").chain(KUBERNETES_PROGRAMS);
+        names.map(|name| Ok((name, std::path::absolute(find(name)?)?))).collect::<Result<_>>().map(Self)
+    }
+}
+
+async fn install(prefix: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<()> {
+    let clear = || if prefix.exists() { std::fs::remove_dir_all(prefix) } else { Ok(()) };
+    let mut failure = None;
+    if let Some(conda) = ["micromamba", "conda"].into_iter().find_map(|name| which::which(name).ok()) {
+        progress(&format!("Installing Kubernetes {KUBERNETES_VERSION} from conda-forge into {}", prefix.display()));
+        clear()?;
+        match install_with_conda(&conda, prefix).await {
+            Ok(()) => return Ok(()),
+            Err(error) => failure = Some(error),
+        }
+    }
+    clear()?;
+    let downloaded = Releases::official()?.download(&prefix.join("bin"), progress).await;
+    match failure {
+        Some(failure) => downloaded.with_context(|| format!("{failure:#}; and the official releases failed too")),
+        None => downloaded,
+    }
+}
+
+async fn install_with_conda(conda: &Path, prefix: &Path) -> Result<()> {
+    let group = Group::new()?;
+    let mut command = tokio::process::Command::new(conda);
+    command.process_group(group.id()).stdin(Stdio::null());
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix);
+    command.args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"))).arg("etcd");
+    let output = command.output().await.with_context(|| format!("cannot run {}", conda.display()))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{} failed: {}",
+        conda.display(),
+        complaint.trim().lines().last().unwrap_or_default()
+    );
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! The instance types that the simulated cloud offers.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::api::labels::{self, Labels};
+use crate::api::{self, Quantity};
+use crate::cloud::{Error, ErrorKind, protocol};
+
+const DEFAULT_TYPE: &str = "m-4";
+const ON_DEMAND: &str = "on-demand";
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Catalogue {
+    instance_types: Vec<InstanceType>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InstanceType {
+    pub name: String,
+    #[serde(default = "amd64")]
+    pub architecture: String,
+    pub capacity: BTreeMap<String, Quantity>,
+    #[serde(default)]
+    pub labels: Labels,
+    pub offerings: Vec<Offering>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Offering {
+    pub zone: String,
+    #[serde(default = "on_demand")]
+    pub capacity_type: String,
+    price: Price,
+}
+
+/// Millionths of the currency, for an hour.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+struct Price(u64);
+
+impl TryFrom<f64> for Price {
+    type Error = String;
+
+    fn try_from(price: f64) -> Result<Self, String> {
+        format!("{:.0}", price * 1e6).parse().map(Self).map_err(|_| format!("{price} is not a price"))
+    }
+}
+
+fn amd64() -> String {
+    "amd64".into()
+}
+
+fn on_demand() -> String {
+    ON_DEMAND.into()
+}
+
+impl Offering {
+    pub fn price_micros(&self) -> u64 {
+        self.price.0
+    }
+}
+
+/// Compute, general and memory families, with made-up prices in the usual ratios.
+impl Default for Catalogue {
+    fn default() -> Self {
+        let families = [("c", 2, 42_500), ("m", 4, 48_000), ("r", 8, 63_000)];
+        let instance_type = |cores: u64, (family, gib_per_core, price_per_core): (&str, u64, u64)| {
+            let capacity =
+                [("cpu", cores.to_string()), ("memory", format!("{}Gi", cores * gib_per_core)), ("pods", "110".into())];
+            let offering = |zone: &str| Offering {
+                zone: zone.into(),
+                capacity_type: on_demand(),
+                price: Price(cores * price_per_core),
+            };
+            InstanceType {
+                name: format!("{family}-{cores}"),
+                architecture: amd64(),
+                capacity: capacity
+                    .map(|(name, amount)| (name.into(), amount.parse().expect("it is a quantity")))
+                    .into(),
+                labels: Labels::new(),
+                offerings: ["zone-a", "zone-b", "zone-c"].map(offering).into(),
+            }
+        };
+        let sizes = [2, 4, 8, 16, 32, 48, 64].into_iter();
+        Self { instance_types: sizes.flat_map(|cores| families.map(|family| instance_type(cores, family))).collect() }
+    }
+}
+
+impl Catalogue {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::parse(std::fs::File::open(path)?);
+        read().with_context(|| format!("cannot use the catalogue {}", path.display()))
+    }
+
+    fn parse(file: impl std::io::Read) -> Result<Self> {
+        let catalogue: Self = api::read("", &serde_saphyr::from_reader(file)?)?;
+        ensure!(!catalogue.instance_types.is_empty(), "instanceTypes: there are none");
+        for (index, kind) in catalogue.instance_types.iter().enumerate() {
+            let field = format!("instanceTypes[{index}]");
+            let earlier = &catalogue.instance_types[..index];
+            ensure!(earlier.iter().all(|other| other.name != kind.name), "{field}.name: {} is listed twice", kind.name);
+            ensure!(!kind.offerings.is_empty(), "{field}.offerings: there are none");
+            for resource in ["cpu", "memory"] {
+                let positive = kind.capacity.get(resource).is_some_and(|amount| amount.millis() > 0);
+                ensure!(positive, "{field}.capacity.{resource}: must be above 0");
+            }
+            let own = kind.labels.iter().map(|(key, value)| (key.as_str(), value));
+            let zones = kind.offerings.iter().map(|offering| (labels::ZONE, &offering.zone));
+            let mut all = own
+                .chain(zones)
+                .chain([(labels::INSTANCE_TYPE, &kind.name), ("kubernetes.io/arch", &kind.architecture)]);
+            all.try_for_each(|(key, value)| labels::validate(&field, key, value))?;
+        }
+        Ok(catalogue)
+    }
+
+    /// What is not asked for is chosen: the type m-4 or else the first, and its first offering, on demand if it can be.
+    pub fn choose(&self, wanted: &protocol::Placement) -> Result<(&InstanceType, &Offering), Error> {
+        let named = |name: &str| self.instance_types.iter().find(|kind| kind.name == name);
+        let kind = match wanted.instance_type.as_str() {
+            "" => named(DEFAULT_TYPE).or(self.instance_types.first()),
+            name => named(name),
+        };
+        let kind = kind.ok_or_else(|| {
+            ErrorKind::BadClass.because(format!("there is no instance type {:?}", wanted.instance_type))
+        })?;
+        let fits = |wanted: &str, offered: &str| wanted.is_empty() || wanted == offered;
+        let offerings = kind
+            .offerings
+            .iter()
+            .filter(|offer| fits(&wanted.zone, &offer.zone) && fits(&wanted.capacity_type, &offer.capacity_type));
+        let offering = offerings.min_by_key(|offer| offer.capacity_type != ON_DEMAND).ok_or_else(|| {
+            let terms = [&wanted.zone, &wanted.capacity_type].into_iter().filter(|term| !term.is_empty());
+            ErrorKind::BadClass.because(format!(
+                "{} is not offered for {}",
+                kind.name,
+                terms.cloned().collect::<Vec<_>>().join(", ")
+            ))
+        })?;
+        Ok((kind, offering))
+    }
+
+    pub fn describe(&self) -> Vec<protocol::InstanceType> {
+        let offering = |offering: &Offering| protocol::Offering {
+            zone: offering.zone.clone(),
+            capacity_type: offering.capacity_type.clone(),
+            price_micros: offering.price_micros(),
+        };
+        let describe = |kind: &InstanceType| protocol::InstanceType {
+            name: kind.name.clone(),
+            architecture: kind.architecture.clone(),
+            capacity: kind.capacity.iter().map(|(name, amount)| (name.clone(), amount.to_string())).collect(),
+            labels: kind.labels.clone(),
+            offerings: kind.offerings.iter().map(offering).collect(),
+        };
+        self.instance_types.iter().map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: &str = "instanceTypes:\n- name: tiny\n  capacity: {cpu: 0.5, memory: 1Gi}\n  offerings:\n  \
+                       - {zone: a, capacityType: spot, price: 0.01}\n  - {zone: b, price: 0.085}\n";
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        for text in [ONE.to_owned(), format!("\u{feff}---\r\n# ours\r\n{}", ONE.replace('\n', "\r\n"))] {
+            let catalogue = Catalogue::parse(text.as_bytes()).unwrap();
+            let (kind, offering) = catalogue.choose(&protocol::Placement::default()).unwrap();
+            assert_eq!((kind.capacity["cpu"].millis(), &*offering.zone, offering.price_micros()), (500, "b", 85_000));
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_its_field() {
+        for (right, wrong, said) in [
+            ("1Gi", "1GB", "instanceTypes[0].capacity.memory: \"1GB\" is not a quantity"),
+            ("0.085", "-1", "instanceTypes[0].offerings[1].price: -1 is not a price"),
+            ("capacityType", "capacitytype", "instanceTypes[0].offerings[0].capacitytype: unknown field"),
+            ("cpu: 0.5, ", "", "instanceTypes[0].capacity.cpu: must be above 0"),
+            ("tiny", "very tiny", "instanceTypes[0]: the value \"very tiny\""),
+        ] {
+            let error = Catalogue::parse(ONE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
+            assert!(error.starts_with(said), "{error}");
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The simulated cloud as a driver.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Taint;
+use serde::Deserialize;
+
+use super::fleet::Inventory;
+use super::vm::{Marks, Power, Vm, id_of};
+use super::{Sim, node};
+use crate::api::{self, GoDuration};
+use crate::cloud::protocol::{
+    CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
+    GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Placement,
+};
+use crate::cloud::{Driver, Error, ErrorKind};
+use crate::engine::time::after;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct ProviderSpec {
+    instance_type: String,
+    zone: String,
+    boot_time: Option<GoDuration>,
+    initialize_time: Option<GoDuration>,
+    fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+enum Fault {
+    NeverJoins,
+    OutOfCapacity,
+    /// The VM is made, and the call fails.
+    LostReply,
+    /// A third of all calls fail.
+    Flaky,
+}
+
+impl ProviderSpec {
+    fn of(class: Option<&Class>) -> Result<Self, Error> {
+        let text = class.map(|class| class.provider_spec.as_str()).filter(|text| !text.is_empty()).unwrap_or("{}");
+        let value = serde_json::from_str(text)
+            .map_err(|error| ErrorKind::BadClass.because(format!("providerSpec: {error}")))?;
+        let spec: Self =
+            api::read("providerSpec", &value).map_err(|invalid| ErrorKind::BadClass.because(invalid.to_string()))?;
+        if spec.fault == Some(Fault::Flaky) && rand::random_ratio(1, 3) {
+            return Err(ErrorKind::Passing.because("the cloud is flaky"));
+        }
+        Ok(spec)
+    }
+
+    /// For calls about VMs that exist, which must work even after their class was edited into a bad one.
+    fn only_faults(class: Option<&Class>) -> Result<(), Error> {
+        Self::of(class).err().filter(|error| error.kind == ErrorKind::Passing).map_or(Ok(()), Err)
+    }
+
+    fn placement(&self, given: Option<Placement>) -> Placement {
+        let given = given.unwrap_or_default();
+        let or = |given: String, own: &String| if given.is_empty() { own.clone() } else { given };
+        Placement {
+            instance_type: or(given.instance_type, &self.instance_type),
+            zone: or(given.zone, &self.zone),
+            ..given
+        }
+    }
+}
+
+fn recorded(inventory: &Inventory, provider_id: &str) -> Option<Arc<Vm>> {
+    inventory.get(id_of(provider_id)).filter(|vm| vm.exists() && !vm.guest)
+}
+
+#[async_trait::async_trait]
+impl Driver for Sim {
+    async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
+        self.catalogue.choose(&ProviderSpec::of(request.class.as_ref())?.placement(None)).map(|_| CheckResponse {})
+    }
+
+    async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error> {
+        let spec = ProviderSpec::of(request.class.as_ref())?;
+        let marks =
+            Marks::from(request.owner.ok_or_else(|| ErrorKind::BadClass.because("the request names no owner"))?);
+        let done = |vm: &Vm| CreateResponse { done: true, vm: Some(vm.describe()), state: vm.id().to_owned() };
+        let mut inventory = self.fleet.lock();
+        if let Some(vm) = inventory.marked(&marks).first() {
+            return Ok(done(vm));
+        }
+
+        let (kind, offering) = self.catalogue.choose(&spec.placement(request.placement))?;
+        if spec.fault == Some(Fault::OutOfCapacity) {
+            return Err(ErrorKind::Exhausted.because(format!("out of capacity for {} in {}", kind.name, offering.zone)));
+        }
+        let mut vm = Vm::new(&marks.name, kind, offering);
+        let setup = request.node.unwrap_or_default();
+        node::reserve(&mut vm, &setup.kubelet.unwrap_or_default())?;
+        vm.labels.extend(setup.labels);
+        vm.taints.extend(setup.taints.into_iter().map(|taint| Taint {
+            key: taint.key,
+            value: Some(taint.value).filter(|value| !value.is_empty()),
+            effect: taint.effect,
+            time_added: None,
+        }));
+        let span = |given: &Option<GoDuration>| given.as_ref().map(GoDuration::get).filter(|span| !span.is_zero());
+        let booted = after(vm.created, span(&spec.boot_time).unwrap_or_default());
+        vm.joins_at = (spec.fault != Some(Fault::NeverJoins)).then_some(booted);
+        vm.initializes_at = span(&spec.initialize_time).map(|span| after(booted, span));
+        vm.marks = Some(marks);
+
+        let vm = inventory.put(vm)?;
+        match spec.fault {
+            Some(Fault::LostReply) => Err(ErrorKind::Passing.because("the reply was lost")),
+            _ => Ok(done(&vm)),
+        }
+    }
+
+    async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
+        ProviderSpec::only_faults(request.class.as_ref())?;
+        let inventory = self.fleet.lock();
+        let vm = match request.provider_id.as_str() {
+            "" => request.owner.and_then(|owner| inventory.marked(&owner.into()).into_iter().next()),
+            provider_id => recorded(&inventory, provider_id),
+        };
+        let vm = vm.ok_or_else(|| ErrorKind::NotFound.because("there is no such VM"))?;
+        Ok(GetResponse { vm: Some(vm.describe()), state: vm.id().to_owned() })
+    }
+
+    async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
+        ProviderSpec::only_faults(request.class.as_ref())?;
+        let ours = |vm: &&Arc<Vm>| {
+            vm.exists() && vm.marks.as_ref().is_some_and(|marks| marks.installation == request.installation)
+        };
+        Ok(ListResponse {
+            vms: self.fleet.lock().history().filter(ours).map(|vm| vm.describe()).collect(),
+            leftovers: Vec::new(),
+        })
+    }
+
+    async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
+        ProviderSpec::only_faults(request.class.as_ref())?;
+        let mut inventory = self.fleet.lock();
+        let marks = request.owner.map(Marks::from);
+        let mut doomed =
+            marks.as_ref().filter(|_| !request.keep_others).map(|marks| inventory.marked(marks)).unwrap_or_default();
+        if let Some(vm) =
+            recorded(&inventory, &request.provider_id).filter(|vm| doomed.iter().all(|other| other.id() != vm.id()))
+        {
+            if vm.marks.is_some() && vm.marks != marks {
+                return Err(ErrorKind::NotAuthorised.because(format!("{} has another owner", vm.provider_id)));
+            }
+            doomed.push(vm);
+        }
+        let mut done = true;
+        for vm in doomed {
+            // A kubelet that is just registering would leave a Node behind.
+            match inventory.busy(vm.id()).and_then(|busy| busy.try_lock_owned().ok()) {
+                Some(_quiet) => drop(inventory.change(vm.id(), |vm| vm.power = Power::Deleted)?),
+                None => done = false,
+            }
+        }
+        Ok(DeleteResponse { done, state: String::new() })
+    }
+
+    async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
+        ProviderSpec::of(request.class.as_ref())?;
+        Ok(InstanceTypesResponse { instance_types: self.catalogue.describe() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::protocol::{Kubelet, NodeSetup, Owner};
+    use crate::sandbox::sim::Catalogue;
+
+    fn owner(installation: &str) -> Owner {
+        Owner { installation: installation.into(), name: "one".into(), ..Owner::default() }
+    }
+
+    fn create(installation: &str, provider_spec: &str) -> CreateRequest {
+        let class = Class { provider_spec: provider_spec.into(), ..Class::default() };
+        CreateRequest { class: Some(class), owner: Some(owner(installation)), ..CreateRequest::default() }
+    }
+
+    async fn listed(sim: &Sim, installation: &str) -> usize {
+        sim.list(ListRequest { class: None, installation: installation.into() }).await.unwrap().vms.len()
+    }
+
+    #[tokio::test]
+    async fn a_vm_is_found_by_its_marks_and_never_by_its_name() {
+        let sim = Sim::open(Catalogue::default(), None).unwrap();
+        let lossy = || create("ours", r#"{"fault": "LostReply"}"#);
+        assert_eq!(sim.create(lossy()).await.unwrap_err().kind, ErrorKind::Passing);
+        assert!(sim.create(lossy()).await.unwrap().done);
+        let theirs = sim.create(create("theirs", "{}")).await.unwrap().vm.unwrap();
+        assert_eq!((listed(&sim, "ours").await, listed(&sim, "theirs").await), (1, 1));
+
+        let delete =
+            |provider_id| DeleteRequest { owner: Some(owner("ours")), provider_id, ..DeleteRequest::default() };
+        assert_eq!(sim.delete(delete(theirs.provider_id)).await.unwrap_err().kind, ErrorKind::NotAuthorised);
+        assert!(sim.delete(delete(String::new())).await.unwrap().done);
+        assert_eq!((listed(&sim, "ours").await, listed(&sim, "theirs").await), (0, 1));
+    }
+
+    #[tokio::test]
+    async fn a_bad_class_names_its_mistake() {
+        let sim = Sim::open(Catalogue::default(), None).unwrap();
+        for (spec, said) in [
+            (r#"{"bootTime": "1hr"}"#, "providerSpec.bootTime: \"1hr\" is not a duration"),
+            (r#"{"instancetype": "m-4"}"#, "providerSpec.instancetype: unknown field"),
+            (r#"{"instanceType": "m-5"}"#, "there is no instance type \"m-5\""),
+            (r#"{"zone": "zone-z"}"#, "m-4 is not offered for zone-z"),
+        ] {
+            let error = sim.create(create("ours", spec)).await.unwrap_err();
+            assert!(error.kind == ErrorKind::BadClass && error.message.starts_with(said), "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_request_decides_placement_and_reservations() {
+        let sim = Sim::open(Catalogue::default(), None).unwrap();
+        let kubelet = Kubelet {
+            kube_reserved: [("cpu".into(), "200m".into()), ("memory".into(), "1Gi".into())].into(),
+            system_reserved: [("cpu".into(), "0.1".into())].into(),
+            eviction_hard: [("memory.available".into(), "25%".into())].into(),
+            max_pods: Some(30),
+            pods_per_core: Some(10),
+            ..Kubelet::default()
+        };
+        let request = CreateRequest {
+            placement: Some(Placement { instance_type: "c-2".into(), ..Placement::default() }),
+            node: Some(NodeSetup { kubelet: Some(kubelet), ..NodeSetup::default() }),
+            ..create("ours", r#"{"instanceType": "m-8", "zone": "zone-b"}"#)
+        };
+        let vm = sim.create(request).await.unwrap().state;
+        let vm = sim.fleet.lock().get(&vm).unwrap();
+        assert_eq!((&*vm.instance_type, &*vm.zone, vm.price_micros), ("c-2", "zone-b", 85_000));
+        assert_eq!(
+            ["cpu", "memory", "pods"].map(|name| vm.allocatable[name].to_string()),
+            ["1700m", "2147483648", "20"]
+        );
+        assert_eq!(sim.instance_types(InstanceTypesRequest::default()).await.unwrap().instance_types.len(), 21);
+    }
+}

@@ -1,0 +1,143 @@
+//! Playing each VM's kubelet: registering its Node, and keeping it alive.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::fleet::Fleet;
+use super::node;
+use super::pods::Pods;
+use super::vm::{Power, Vm};
+use crate::api::labels::UNINITIALIZED;
+use crate::cluster::kinds::Node;
+use crate::cluster::{Cache, Cluster, Error, Key, Next};
+use crate::engine::time::after;
+
+pub struct Kubelets {
+    fleet: Arc<Fleet>,
+    cluster: Cluster,
+    nodes: Arc<Cache<Node>>,
+    pods: Arc<Pods>,
+    heartbeat: Duration,
+    /// When each running kubelet last renewed its Lease, by the VM's id.
+    renewed: Mutex<HashMap<String, Timestamp>>,
+}
+
+impl Kubelets {
+    pub async fn start(fleet: Arc<Fleet>, cluster: &Cluster, heartbeat: Duration) -> Result<(), Error> {
+        let (nodes, pods) = tokio::try_join!(Cache::start(cluster, &[]), Pods::start(cluster, fleet.clone()))?;
+        let this =
+            Arc::new(Self { fleet, cluster: cluster.clone(), nodes, pods, heartbeat, renewed: Mutex::default() });
+        tokio::spawn(async move {
+            this.fleet.kubelets.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await
+        });
+        Ok(())
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+        let Some(busy) = self.fleet.lock().busy(&key.name) else { return Ok(Next::OnChange) };
+        let _busy = busy.lock().await;
+        let Some(vm) = self.fleet.lock().get(&key.name) else { return Ok(Next::OnChange) };
+        let now = Timestamp::now();
+        match (vm.power, vm.joins_at) {
+            (Power::On, Some(booted)) if booted <= now => {}
+            (Power::On, boots) => return Ok(Next::earliest(boots)),
+            _ => return self.shut_down(&vm, now).await.map(|()| Next::OnChange),
+        }
+
+        if !vm.registered && !self.register(&vm, now).await? {
+            return Ok(Next::Backoff);
+        }
+        let Some(node) = self.node_of(&vm) else { return Ok(Next::OnChange) };
+        self.pods.attend(&vm);
+        let initializes_at = vm.initializes_at.filter(|&moment| now < moment);
+        if initializes_at.is_none() && node.provider_id.is_none() {
+            let taints: Vec<_> = node.stored_taints.iter().filter(|taint| taint.key != UNINITIALIZED).collect();
+            self.nodes.patch(&node, json!({"spec": {"providerID": vm.provider_id, "taints": taints}})).await?;
+        }
+
+        let last = self.renewed.lock().get(vm.id()).copied();
+        let mut due = last.map_or(now, |last| after(last, self.heartbeat));
+        if due <= now {
+            self.renew_lease(&node, now).await?;
+            self.revive(&node, now).await?;
+            self.renewed.lock().insert(vm.id().to_owned(), now);
+            due = after(now, self.heartbeat);
+        }
+        Ok(Next::earliest(initializes_at.into_iter().chain([due])))
+    }
+
+    fn node_of(&self, vm: &Vm) -> Option<Arc<Node>> {
+        self.nodes.of_vm(Some(&vm.provider_id), Some(&vm.name))
+    }
+
+    /// Whether the VM now has a Node. It has none while another VM's holds its name.
+    async fn register(&self, vm: &Vm, now: Timestamp) -> Result<bool, Error> {
+        if self.nodes.get(&Key::global(&vm.name)).is_none() {
+            let node: core::Node = serde_json::from_value(node::registration(vm, now)).expect("it is a Node");
+            self.nodes.create(&node).await?;
+        }
+        let registered = self.node_of(vm).is_some();
+        if registered && let Err(error) = self.fleet.lock().change(vm.id(), |vm| vm.registered = true) {
+            warn!("{error}");
+        }
+        Ok(registered)
+    }
+
+    async fn renew_lease(&self, node: &Node, now: Timestamp) -> Result<(), Error> {
+        let lease = Patch::Apply(json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": node.name(),
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.id.uid}],
+            },
+            "spec": {"holderIdentity": node.name(), "leaseDurationSeconds": 40, "renewTime": MicroTime(now)},
+        }));
+        let (leases, params) =
+            (Api::<Lease>::namespaced(self.cluster.client(), "kube-node-lease"), PatchParams::apply("kubelet").force());
+        self.cluster
+            .write(|| format!("renew the Lease of {}", node.name()), leases.patch(node.name(), &params, &lease))
+            .await
+            .map(drop)
+    }
+
+    /// Undoes only what the control plane wrote while we were silent. Any other condition is a test's, and stays.
+    async fn revive(&self, node: &Node, now: Timestamp) -> Result<(), Error> {
+        if node.is("Ready") {
+            return Ok(());
+        }
+        let nodes = Api::<core::Node>::all(self.cluster.client());
+        let live = self.cluster.read(|| format!("get Node {}", node.name()), nodes.get(node.name())).await?;
+        let mut conditions = live.status.and_then(|status| status.conditions).into_iter().flatten();
+        let given_up = |condition: core::NodeCondition| {
+            condition.type_ == "Ready" && condition.message.as_deref() == Some("Kubelet stopped posting node status.")
+        };
+        if conditions.any(given_up) { self.post(node, node::healthy(now)).await } else { Ok(()) }
+    }
+
+    /// A kubelet's last word is that its Node is not ready. The manager deletes the Node anyway, and needs none.
+    async fn shut_down(&self, vm: &Vm, now: Timestamp) -> Result<(), Error> {
+        let was_running = self.renewed.lock().contains_key(vm.id());
+        if let Some(node) = self.node_of(vm).filter(|_| was_running && vm.power != Power::Deleted) {
+            self.post(&node, node::shut_down(now)).await?;
+        }
+        self.renewed.lock().remove(vm.id());
+        Ok(())
+    }
+
+    async fn post(&self, node: &Node, conditions: Vec<Value>) -> Result<(), Error> {
+        self.nodes.patch_status(node, Patch::Strategic(json!({"status": {"conditions": conditions}}))).await.map(drop)
+    }
+}

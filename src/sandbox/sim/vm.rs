@@ -1,0 +1,154 @@
+//! One simulated VM.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::{InstanceType, Offering};
+use crate::api::Quantity;
+use crate::api::labels::{self, Labels};
+use crate::cloud::protocol::{self, Address, AddressType, Placement, VmStatus};
+use crate::engine::time::between;
+
+const REGION: &str = "region-1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Power {
+    On,
+    Stopped,
+    /// Deleted behind the manager's back.
+    Destroyed,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Marks {
+    pub installation: String,
+    api_group: String,
+    namespace: String,
+    pub name: String,
+}
+
+impl From<protocol::Owner> for Marks {
+    fn from(protocol::Owner { installation, api_group, namespace, name }: protocol::Owner) -> Self {
+        Self { installation, api_group, namespace, name }
+    }
+}
+
+impl From<Marks> for protocol::Owner {
+    fn from(Marks { installation, api_group, namespace, name }: Marks) -> Self {
+        Self { installation, api_group, namespace, name }
+    }
+}
+
+/// This is a line of the state file, so it holds neither user data nor credentials.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Vm {
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub name: String,
+    pub marks: Option<Marks>,
+    pub instance_type: String,
+    pub zone: String,
+    pub capacity_type: String,
+    pub price_micros: u64,
+    pub ip: Ipv4Addr,
+    pub capacity: BTreeMap<String, Quantity>,
+    pub allocatable: BTreeMap<String, Quantity>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub created: Timestamp,
+    /// `None` if it never joins.
+    pub joins_at: Option<Timestamp>,
+    /// `None` if its Node is initialized from the start.
+    pub initializes_at: Option<Timestamp>,
+    pub power: Power,
+    /// Like a real kubelet, it registers once.
+    pub registered: bool,
+    /// Another cloud's VM, of which we play only the kubelet.
+    #[serde(skip)]
+    pub guest: bool,
+}
+
+impl Vm {
+    /// It joins at once, and has no marks.
+    pub fn new(name: &str, kind: &InstanceType, offering: &Offering) -> Self {
+        let hostname = name[..name.floor_char_boundary(63)].trim_end_matches(['.', '-']);
+        let well_known = [
+            ("kubernetes.io/hostname", hostname),
+            ("kubernetes.io/os", "linux"),
+            ("kubernetes.io/arch", &kind.architecture),
+            (labels::INSTANCE_TYPE, &kind.name),
+            (labels::ZONE, &offering.zone),
+            (labels::REGION, REGION),
+        ];
+        let mut labels = kind.labels.clone();
+        labels.extend(well_known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let mut capacity = kind.capacity.clone();
+        capacity.entry("pods".into()).or_insert(Quantity::from_millis(110_000));
+        let now = Timestamp::now();
+        Self {
+            provider_id: format!("sim:///{}", uuid::Uuid::new_v4()),
+            name: name.to_owned(),
+            marks: None,
+            instance_type: kind.name.clone(),
+            zone: offering.zone.clone(),
+            capacity_type: offering.capacity_type.clone(),
+            price_micros: offering.price_micros(),
+            // From 198.18.0.0/15, which is set aside for tests.
+            ip: Ipv4Addr::from_bits(0xC612_0000 | rand::random_range(1..0x1_FFFF)),
+            allocatable: capacity.clone(),
+            capacity,
+            labels,
+            taints: Vec::new(),
+            created: now,
+            joins_at: Some(now),
+            initializes_at: None,
+            power: Power::On,
+            registered: false,
+            guest: false,
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        id_of(&self.provider_id)
+    }
+
+    pub fn exists(&self) -> bool {
+        matches!(self.power, Power::On | Power::Stopped)
+    }
+
+    pub fn describe(&self) -> protocol::Vm {
+        let now = Timestamp::now();
+        let status = match self.power {
+            Power::On if self.joins_at > Some(now) => VmStatus::Starting,
+            Power::On => VmStatus::Running,
+            _ => VmStatus::Stopped,
+        };
+        protocol::Vm {
+            provider_id: self.provider_id.clone(),
+            node_name: self.name.clone(),
+            status: status.into(),
+            message: String::new(),
+            addresses: vec![Address { r#type: AddressType::InternalIp.into(), address: self.ip.to_string() }],
+            placement: Some(Placement {
+                instance_type: self.instance_type.clone(),
+                zone: self.zone.clone(),
+                capacity_type: self.capacity_type.clone(),
+            }),
+            region: REGION.into(),
+            age_seconds: between(self.created, now).as_secs(),
+            owner: self.marks.clone().map(Into::into),
+        }
+    }
+}
+
+pub fn id_of(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap_or_default()
+}
