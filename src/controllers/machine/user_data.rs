@@ -19,7 +19,8 @@ pub fn render(template: &[u8], name: &str, token: Option<&str>) -> Vec<u8> {
     let (mut rendered, mut rest) = (Vec::with_capacity(template.len()), template);
     while !rest.is_empty() {
         let found = known.iter().find(|(placeholder, _)| rest.starts_with(placeholder.as_bytes()));
-        let (length, text) = found.map_or((1, &rest[..1]), |(placeholder, value)| (placeholder.len(), value.as_bytes()));
+        let (length, text) =
+            found.map_or((1, &rest[..1]), |(placeholder, value)| (placeholder.len(), value.as_bytes()));
         rendered.extend(text);
         rest = &rest[length..];
     }

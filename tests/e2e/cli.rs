@@ -1,0 +1,127 @@
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::harness::objects::{Merge, pool};
+use crate::harness::{MACHINIST, World, programs, until, until_some};
+
+#[tokio::test]
+async fn crds_prints_the_bytes_of_the_crds_folder() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds/gardener");
+    let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    let stored: Vec<u8> = files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
+    for arguments in [&["crds"][..], &["crds", "gardener"]] {
+        assert!(Command::new(MACHINIST).args(arguments).output().await.unwrap().stdout == stored);
+    }
+}
+
+#[tokio::test]
+async fn an_idle_fleet_causes_no_writes_even_after_a_restart() {
+    let mut world = World::unmanaged().await;
+    world.start_cloud(&["--heartbeat=500ms"]).await;
+    world.start_manager(&["--log-format=json"]).await;
+    let template =
+        json!({"metadata": {"labels": {"a": "1"}}, "spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}});
+    world.create(pool(4, 2, 0).with(json!({"spec": {"template": {"spec": {"nodeTemplate": template}}}}))).await;
+    world.until_rolled_out().await;
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+    for set in world.names("MachineSet").await {
+        let counts = |set: &Value| {
+            [&set["status"]["replicas"], &set["status"]["availableReplicas"]] == [&set["spec"]["replicas"]; 2]
+        };
+        world.until_object("MachineSet", &set, counts).await;
+    }
+    world.until_object("MachineClass", "a", |class| class["metadata"]["finalizers"].is_null()).await;
+
+    let mut manager = world.manager.take().unwrap();
+    manager.signal(Signal::TERM).unwrap();
+    assert!(until_some("it has stopped", async || manager.exit_status()).await.success());
+    let lines: Vec<Value> = manager.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["span"]["object"] == "default/pool" && line["reason"] == "ScalingMachineSet"));
+    assert!(lines.iter().all(|line| line["level"] == "INFO"), "{}", manager.log());
+
+    // A new manager looks at every object. The kubelets' heartbeats are the clock.
+    let started = jiff::Timestamp::now();
+    world.start_manager(&[]).await;
+    let heartbeats = world.writes(true).len();
+    until("each kubelet has renewed its Lease ten times", async || world.writes(true).len() >= heartbeats + 40).await;
+    let since = |write: &Value| {
+        write["requestReceivedTimestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > started
+    };
+    assert_eq!(world.writes(false).into_iter().filter(since).collect::<Vec<_>>(), [Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn the_manager_starts_only_where_it_is_meant_to() {
+    let world = World::bare("").await;
+    let refusal = async |flags: &[&str]| {
+        let said = world.machinist(&[&["run", "--kubeconfig=manager.kubeconfig"], flags].concat()).await.unwrap_err();
+        said.lines().next().unwrap().to_owned()
+    };
+    assert!(refusal(&["--controllers=gardener"]).await.contains("install the CRDs"));
+    world.sandbox.install_crds(&crate::api::lax_crds()).await.unwrap();
+    assert!(refusal(&[]).await.contains("--controllers gardener"));
+    assert!(refusal(&["--target-kubeconfig=absent"]).await.contains("--target-kubeconfig"));
+    assert!(refusal(&["--driver=sim"]).await.contains("NAME=ADDRESS"));
+}
+
+/// The demo, with a home and a temporary folder of its own.
+async fn demo(scratch: &Path) -> Command {
+    let mut command = Command::new(MACHINIST);
+    let programs = programs().await;
+    let folders = ["etcd", "kube-apiserver", "kubectl"].map(|name| programs.path(name).parent().unwrap().to_owned());
+    let path =
+        std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())));
+    command.arg("demo").current_dir(scratch).env("PATH", path.unwrap()).env("TMPDIR", scratch).env("HOME", scratch);
+    command.env("KUBECONFIG", scratch.join("mine")).stdout(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn until_nothing_is_left(scratch: &Path) {
+    until("the demo's files are gone", async || scratch.read_dir().unwrap().next().is_none()).await;
+    until("the demo's processes are gone", async || {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        !processes
+            .filter_map(|process| process.path().join("cwd").read_link().ok())
+            .any(|folder| folder.starts_with(scratch))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_demo_rolls_stays_up_and_cleans_up_after_ctrl_c() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut demo = demo(scratch.path()).await.spawn().unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    let mut printed = String::new();
+    while !printed.contains("export PATH") {
+        printed += &(lines.next_line().await.unwrap().expect(&printed) + "\n");
+    }
+    assert!(printed.contains("running: small  0, large 10   pods ready 20"), "{printed}");
+
+    let exports: Vec<&str> = printed.lines().filter(|line| line.contains("export")).collect();
+    let script = format!("{}\nkubectl --cache-dir=\"$KUBECONFIG.cache\" get nodes --no-headers", exports.join("\n"));
+    let nodes = Command::new("sh").args(["-c", &script]).output().await.unwrap().stdout;
+    assert_eq!(String::from_utf8(nodes).unwrap().matches(" Ready ").count(), 10);
+
+    kill_process(Pid::from_raw(demo.id().unwrap().try_into().unwrap()).unwrap(), Signal::INT).unwrap();
+    assert!(demo.wait().await.unwrap().success());
+    until_nothing_is_left(scratch.path()).await;
+}
+
+#[tokio::test]
+async fn a_killed_demo_leaves_nothing_behind() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut demo = demo(scratch.path()).await.arg("--once").spawn().unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    while !lines.next_line().await.unwrap().unwrap().contains("are running") {}
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
+    demo.kill().await.unwrap();
+    until_nothing_is_left(scratch.path()).await;
+}

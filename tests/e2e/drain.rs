@@ -1,0 +1,158 @@
+use serde_json::{Value, json};
+
+use crate::harness::World;
+use crate::harness::objects::{Merge, budget, condition, is_deleted, machine, pod, says};
+
+/// A Running machine with a pod of the same name, whose budget of the same name allows no eviction.
+pub async fn guarded_machine(world: &World, name: &str, spec: Value) {
+    world.create(machine(name, "a").with(json!({"spec": spec}))).await;
+    world.until_phase(name, "Running").await;
+    world.create_all([pod(name, name), budget(name, name, 1)]).await;
+    world.until_object("PodDisruptionBudget", name, |budget| budget["status"]["currentHealthy"] == 1).await;
+}
+
+pub async fn assert_untouched(world: &World, pod: &str) {
+    let pod = world.get("Pod", pod).await;
+    assert!(!pod.is_null() && !is_deleted(&pod), "{pod}");
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_room_in_the_budget_and_spares_daemons() {
+    let world = World::full().await;
+    guarded_machine(&world, "one", json!({})).await;
+    let labels = json!({"app": "daemon"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    world
+        .create(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "daemon"}, "spec": spec}))
+        .await;
+    world.create(pod("bare", "one")).await;
+    world.until_object("DaemonSet", "daemon", |daemon| daemon["status"]["numberReady"] == 1).await;
+
+    world.delete("Machine", "one").await;
+    world.until_gone("Pod", "bare").await;
+    world.until_it_says("one", "pod default/one").await;
+    let node = world.get("Node", "one").await;
+    assert_eq!(
+        (&node["spec"]["unschedulable"], &condition(&node, "Terminating")["reason"]),
+        (&json!(true), &json!("ScaleDown"))
+    );
+    assert_untouched(&world, "one").await;
+
+    world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 0}})).await;
+    world.until_gone("Machine", "one").await;
+    assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
+    assert!(!world.writes(false).iter().any(|write| says(&write["objectRef"]["name"], "daemon")));
+}
+
+#[tokio::test]
+async fn force_comes_by_label_by_timeout_or_by_spent_retries() {
+    let world = World::full().await;
+    for (name, spec, label, why) in [
+        ("labelled", json!({}), "True", "forced deletion was asked for"),
+        ("timed", json!({"drainTimeout": "1s"}), "False", "the drain timeout has passed"),
+        ("impatient", json!({"maxEvictRetries": 0}), "False", "maxEvictRetries is used up"),
+    ] {
+        guarded_machine(&world, name, spec).await;
+        world.patch("Machine", name, json!({"metadata": {"labels": {"force-deletion": label}}})).await;
+        world.delete("Machine", name).await;
+        world.until_gone("Machine", name).await;
+        assert!(world.get("Pod", name).await.is_null());
+        world.until_warning(name, why).await;
+    }
+}
+
+#[tokio::test]
+async fn a_flag_forbids_force() {
+    let mut world = World::full().await;
+    world.start_manager(&["--never-force-drain"]).await;
+    guarded_machine(&world, "one", json!({"drainTimeout": "0s", "maxEvictRetries": 0})).await;
+    world.delete("Machine", "one").await;
+    world.until_it_says("one", "PodDisruptionBudget default/one").await;
+    world.let_the_manager_work().await;
+    assert_untouched(&world, "one").await;
+}
+
+#[tokio::test]
+async fn only_a_vm_that_the_cloud_calls_stopped_ends_a_drain_early() {
+    let world = World::full().await;
+    guarded_machine(&world, "one", json!({})).await;
+    let unreachable = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 2}})).await;
+    world.patch("Node", "one", json!({"status": {"conditions": [unreachable]}})).await;
+    world.delete("Machine", "one").await;
+    world.until_it_says("one", "PodDisruptionBudget default/one").await;
+    world.let_the_manager_work().await;
+    assert_untouched(&world, "one").await;
+
+    world.meddle("stop", "one").await;
+    world.until_gone("Machine", "one").await;
+    world.until_warning("one", "the VM is stopped or gone").await;
+}
+
+#[tokio::test]
+async fn no_drain_starts_or_times_out_while_the_driver_is_down() {
+    let mut world = World::full().await;
+    guarded_machine(&world, "one", json!({"drainTimeout": "0s"})).await;
+    world.cloud = None;
+    world.delete("Machine", "one").await;
+    world.until_it_says("one", "unreachable").await;
+    assert_untouched(&world, "one").await;
+    assert!(world.get("Node", "one").await["spec"]["unschedulable"].is_null());
+    world.start_cloud(&[]).await;
+    world.until_gone("Machine", "one").await;
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_the_volumes_of_the_pods_that_left() {
+    let world = World::new().await;
+    let object = |api: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let attachment = |volume: &str| {
+        let spec = json!({"attacher": "csi", "nodeName": "one", "source": {"persistentVolumeName": volume}});
+        object("storage.k8s.io/v1", "VolumeAttachment", volume, spec)
+    };
+    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let daemon = json!({
+        "metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]},
+        "spec": {"volumes": [{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]},
+    });
+    world
+        .create_all([
+            machine("one", "a"),
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}),
+            object(
+                "v1",
+                "PersistentVolume",
+                "logs",
+                json!({"accessModes": modes, "capacity": size, "csi": {"driver": "csi", "volumeHandle": "1"}}),
+            ),
+            object(
+                "v1",
+                "PersistentVolumeClaim",
+                "logs",
+                json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": "logs"}),
+            ),
+            pod("daemon", "one").with(daemon),
+            attachment("logs"),
+            attachment("data"),
+        ])
+        .await;
+    world.until_phase("one", "Running").await;
+    let attached = |handles: &[u32]| {
+        let volumes: Vec<_> = handles
+            .iter()
+            .map(|handle| json!({"name": format!("kubernetes.io/csi/csi^{handle}"), "devicePath": ""}))
+            .collect();
+        json!({"status": {"volumesAttached": volumes}})
+    };
+    world.patch("Node", "one", attached(&[1, 2])).await;
+
+    world.delete("Machine", "one").await;
+    world.until_it_says("one", "volume data to detach").await;
+    world.delete("VolumeAttachment", "data").await;
+    world.until_it_says("one", "csi^2 to detach").await;
+    assert_eq!(world.live_vms().await, 1);
+    world.patch("Node", "one", attached(&[1])).await;
+    world.until_gone("Machine", "one").await;
+    assert_eq!(world.names("VolumeAttachment").await, [""; 0]);
+}

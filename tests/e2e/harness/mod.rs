@@ -1,0 +1,177 @@
+//! A sandbox with a manager and a simulated cloud in it, and the ways to look at them.
+
+pub mod monitor;
+pub mod objects;
+pub mod proxy;
+mod rest;
+pub mod tap;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use machinist::api::crds::Api;
+use machinist::cloud::remote;
+use machinist::cluster::Cluster;
+use machinist::sandbox::sim::console::console_client::ConsoleClient;
+use machinist::sandbox::sim::console::{Entry, HistoryRequest};
+use machinist::sandbox::{Process, Programs, Sandbox, free_port};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits until `probe` gives something.
+pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    until_some(what, async || holds().await.then_some(())).await;
+}
+
+pub async fn programs() -> Programs {
+    let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
+    Programs::find(folder.as_deref(), &|_| ()).await.unwrap()
+}
+
+pub struct World {
+    pub manager: Option<Process>,
+    pub cloud: Option<Process>,
+    pub sandbox: Sandbox,
+    pub cluster: Cluster,
+    pub cloud_address: String,
+}
+
+impl World {
+    /// The API server alone, with these CRDs.
+    pub async fn bare(crds: &str) -> Self {
+        let sandbox = Sandbox::start(programs().await, true).await.unwrap();
+        if !crds.is_empty() {
+            sandbox.install_crds(crds).await.unwrap();
+        }
+        let cluster = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await.unwrap();
+        Self { manager: None, cloud: None, sandbox, cluster, cloud_address: format!("127.0.0.1:{}", free_port()) }
+    }
+
+    /// The API server and the cloud, with the classes `a` and `b`, whose VMs boot at once.
+    pub async fn unmanaged() -> Self {
+        let mut world = Self::bare(&Api::Gardener.manifests()).await;
+        world.start_cloud(&[]).await;
+        world.create_all([objects::class("a", json!({})), objects::class("b", json!({}))]).await;
+        world
+    }
+
+    /// And the manager.
+    pub async fn new() -> Self {
+        let mut world = Self::unmanaged().await;
+        world.start_manager(&[]).await;
+        world
+    }
+
+    /// And the controller manager and the scheduler.
+    pub async fn full() -> Self {
+        let mut world = Self::new().await;
+        world.sandbox.start_controllers().await.unwrap();
+        world
+    }
+
+    /// Starts `machinist` and waits until its log says `ready`.
+    pub async fn start(&self, name: &str, arguments: &[&str], ready: &str) -> Process {
+        let before = std::fs::read(self.sandbox.path(&format!("{name}.log"))).map_or(0, |log| log.len());
+        let mut process = self.sandbox.spawn(name, self.sandbox.command(Path::new(MACHINIST)).args(arguments)).unwrap();
+        until(ready, async || {
+            process.ensure_alive().unwrap();
+            process.log()[before..].contains(ready)
+        })
+        .await;
+        process
+    }
+
+    /// Kills the one that is running, if any.
+    pub async fn start_manager(&mut self, flags: &[&str]) {
+        self.manager = None;
+        let driver = format!("--driver=sim={}", self.cloud_address);
+        let mut arguments = vec!["run", &driver];
+        if !flags.iter().any(|flag| flag.starts_with("--kubeconfig")) {
+            arguments.push("--kubeconfig=manager.kubeconfig");
+        }
+        self.manager = Some(self.start("manager", &[&arguments, flags].concat(), "caches are synced").await);
+    }
+
+    /// Kills the one that is running, if any. The VMs stay.
+    pub async fn start_cloud(&mut self, flags: &[&str]) {
+        self.cloud = None;
+        let arguments =
+            ["sim", "serve", "--kubeconfig=cloud.kubeconfig", "--state=vms.jsonl", "--listen", &self.cloud_address];
+        self.cloud = Some(self.start("cloud", &[&arguments, flags].concat(), "is listening").await);
+    }
+
+    /// Runs `machinist` to its end, and returns what it printed or what it complained of.
+    pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut command = tokio::process::Command::from(self.sandbox.command(Path::new(MACHINIST)));
+        let output = tokio::time::timeout(PATIENCE, command.args(arguments).output()).await.unwrap().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    pub async fn meddle(&self, action: &str, vm: &str) -> Value {
+        let printed = self.machinist(&["sim", "vm", action, vm, "--address", &self.cloud_address]).await.unwrap();
+        serde_json::from_str(&printed).unwrap()
+    }
+
+    pub async fn kubectl(&self, command: &str) -> String {
+        self.sandbox.kubectl(&command.split(' ').collect::<Vec<_>>(), "").await.unwrap()
+    }
+
+    /// Every VM ever made.
+    pub async fn vms(&self) -> Vec<Entry> {
+        vms_at(&self.cloud_address).await.expect("the cloud is down")
+    }
+
+    pub async fn live_vms(&self) -> usize {
+        self.vms().await.iter().filter(|vm| !vm.deleted).count()
+    }
+
+    /// The requests that were not reads, and did not come from the tests or the control plane.
+    pub fn writes(&self, by_cloud: bool) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.sandbox.path("audit.log")).unwrap();
+        let user = if by_cloud { r#""username":"cloud""# } else { r#""username":"manager""# };
+        let entries =
+            log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries.filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())).collect()
+    }
+
+    /// Returns once the manager has caught up with all that happened before, and has taken a machine through its life.
+    pub async fn let_the_manager_work(&self) {
+        let name = format!("canary-{}", rand::random::<u32>());
+        self.create(objects::machine(&name, "a")).await;
+        self.until_phase(&name, "Running").await;
+        self.delete("Machine", &name).await;
+        self.until_gone("Machine", &name).await;
+    }
+}
+
+pub async fn vms_at(address: &str) -> Option<Vec<Entry>> {
+    let mut console = ConsoleClient::new(remote::channel(&address.parse().unwrap(), None).unwrap());
+    Some(console.history(HistoryRequest {}).await.ok()?.into_inner().entries)
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for name in ["cloud", "manager"] {
+                let log = std::fs::read_to_string(self.sandbox.path(&format!("{name}.log"))).unwrap_or_default();
+                let lines: Vec<&str> = log.lines().collect();
+                eprintln!("--- the end of the {name}'s log\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            }
+        }
+    }
+}

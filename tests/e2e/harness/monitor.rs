@@ -1,0 +1,127 @@
+//! Watching a rollout's bounds throughout, without trusting the manager's own counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::core::WatchEvent;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::objects::{condition, is_deleted, name, says};
+use super::{World, rest, until, vms_at};
+
+const KINDS: [&str; 2] = ["Machine", "Node"];
+
+/// An object, and whether it still exists. Both kinds share one etcd, so resource versions put them in one order.
+type History = BTreeMap<u64, (&'static str, Value, bool)>;
+type State = BTreeMap<(&'static str, String), Value>;
+
+pub struct Monitor {
+    start: State,
+    history: Arc<Mutex<History>>,
+    most_vms: Arc<Mutex<usize>>,
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Extremes {
+    /// Of Machines, or of VMs if there were more.
+    pub most: usize,
+    pub fewest_available: usize,
+    /// The most classes that had machines at one time.
+    pub classes_at_once: usize,
+}
+
+impl Monitor {
+    pub async fn start(world: &World) -> Self {
+        let (history, most_vms) = (Arc::<Mutex<History>>::default(), Arc::<Mutex<usize>>::default());
+        let (mut start, mut tasks) = (State::new(), JoinSet::new());
+        for kind in KINDS {
+            let list = world.get(kind, "").await;
+            start.extend(list["items"].as_array().unwrap().iter().map(|object| ((kind, name(object)), object.clone())));
+            let uri = format!("{}?watch=1&resourceVersion={}", rest::path(kind, ""), version(&list));
+            let request = http::Request::get(uri).body(Vec::new()).unwrap();
+            let (client, history) = (world.cluster.client(), history.clone());
+            tasks.spawn(async move {
+                let mut events = client.request_events::<Value>(request).await.unwrap().boxed();
+                while let Some(event) = events.next().await {
+                    let (object, exists) = match event.unwrap() {
+                        WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+                        WatchEvent::Deleted(object) => (object, false),
+                        other => panic!("the watch broke: {other:?}"),
+                    };
+                    history.lock().insert(version(&object), (kind, object, exists));
+                }
+            });
+        }
+        let (address, most) = (world.cloud_address.clone(), most_vms.clone());
+        tasks.spawn(async move {
+            loop {
+                let live = vms_at(&address).await.unwrap_or_default().iter().filter(|vm| !vm.deleted).count();
+                let seen = *most.lock();
+                *most.lock() = seen.max(live);
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+        });
+        Self { start, history, most_vms, _tasks: tasks }
+    }
+
+    /// Since the start, at every change of a Machine or a Node.
+    pub async fn extremes(&self, world: &World) -> Extremes {
+        until("the watches have caught up", async || {
+            let seen = self.replay(|_| ());
+            let mut live = BTreeSet::new();
+            for kind in KINDS {
+                live.extend(world.list(kind).await.iter().map(version));
+            }
+            live == seen.values().map(version).collect()
+        })
+        .await;
+        let mut extremes = Extremes { most: *self.most_vms.lock(), fewest_available: usize::MAX, classes_at_once: 0 };
+        self.replay(|state| {
+            let machines: Vec<&Value> =
+                state.iter().filter(|((kind, _), _)| *kind == "Machine").map(|(_, machine)| machine).collect();
+            let available = machines
+                .iter()
+                .filter(|machine| state.get(&("Node", name(machine))).is_some_and(|node| is_available(machine, node)));
+            let classes: BTreeSet<_> =
+                machines.iter().map(|machine| machine["spec"]["class"]["name"].as_str()).collect();
+            extremes.most = extremes.most.max(machines.len());
+            extremes.fewest_available = extremes.fewest_available.min(available.count());
+            extremes.classes_at_once = extremes.classes_at_once.max(classes.len());
+        });
+        extremes
+    }
+
+    /// Checks that the rollout used all of its room and no more.
+    pub async fn assert_bounds(&self, world: &World, ceiling: usize, floor: usize) {
+        let extremes = self.extremes(world).await;
+        assert_eq!((extremes.most, extremes.fewest_available), (ceiling, floor), "(most VMs, fewest available)");
+    }
+
+    fn replay(&self, mut visit: impl FnMut(&State)) -> State {
+        let mut state = self.start.clone();
+        visit(&state);
+        for (kind, object, exists) in self.history.lock().values() {
+            if *exists {
+                state.insert((kind, name(object)), object.clone());
+            } else {
+                state.remove(&(*kind, name(object)));
+            }
+            visit(&state);
+        }
+        state
+    }
+}
+
+fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+fn is_available(machine: &Value, node: &Value) -> bool {
+    let usable = condition(node, "Ready")["status"] == "True" && !says(&node["spec"]["taints"], "uninitialized");
+    usable && !is_deleted(machine) && node["spec"]["unschedulable"] != true
+}

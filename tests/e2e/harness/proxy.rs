@@ -1,0 +1,84 @@
+//! A proxy in front of the real API server, which makes watches lag and loses answers.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use http::{Method, StatusCode};
+use machinist::cluster::Cluster;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::World;
+
+#[derive(Clone)]
+pub struct Proxy {
+    upstream: kube::Client,
+    /// The resources whose watches deliver nothing for now.
+    frozen: watch::Sender<Vec<&'static str>>,
+    /// For each of these, the next create is carried out and answered with an error.
+    lossy: Arc<Mutex<Vec<&'static str>>>,
+}
+
+impl Proxy {
+    /// Starts the world's manager behind a new proxy.
+    pub async fn before_manager(world: &mut World) -> Self {
+        let upstream = Cluster::connect(Some(&world.sandbox.kubeconfig("manager"))).await.unwrap().client();
+        let proxy = Self { upstream, frozen: watch::Sender::default(), lossy: Arc::default() };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = json!({
+            "current-context": "proxy",
+            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+        });
+        world.sandbox.write("proxy.kubeconfig", &config.to_string()).unwrap();
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback(forward).with_state(proxy.clone())).into_future(),
+        );
+        world.start_manager(&["--kubeconfig=proxy.kubeconfig"]).await;
+        proxy
+    }
+
+    pub fn freeze_watches(&self, resources: &[&'static str]) {
+        self.frozen.send_replace(resources.to_vec());
+    }
+
+    pub fn lose_answers_to_creating(&self, resources: &[&'static str]) {
+        self.lossy.lock().extend(resources);
+    }
+
+    pub fn has_lost_all(&self) -> bool {
+        self.lossy.lock().is_empty()
+    }
+}
+
+async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
+    let (mut parts, body) = request.into_parts();
+    parts.headers.remove(http::header::HOST);
+    let resource = parts.uri.path().rsplit('/').next().unwrap().to_owned();
+    let (creates, watches) =
+        (parts.method == Method::POST, parts.uri.query().is_some_and(|query| query.contains("watch=true")));
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
+    let Ok(response) = proxy.upstream.send(Request::from_parts(parts, body.into())).await else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+
+    let mut lossy = proxy.lossy.lock();
+    if let Some(index) = lossy.iter().position(|lossy| creates && *lossy == resource) {
+        lossy.remove(index);
+        return StatusCode::GATEWAY_TIMEOUT.into_response();
+    }
+    let frozen = proxy.frozen.clone();
+    response.map(|body| {
+        Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {
+            let (mut frozen, resource) = (frozen.subscribe(), resource.clone());
+            async move {
+                drop(frozen.wait_for(|frozen| !watches || !frozen.contains(&resource.as_str())).await);
+                chunk
+            }
+        }))
+    })
+}

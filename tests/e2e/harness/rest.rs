@@ -1,0 +1,146 @@
+//! Reading and writing objects as JSON, as the administrator. A name is in `default` unless it says `namespace/name`.
+
+use http::{Method, Request};
+use serde_json::{Value, json};
+
+use super::objects::{condition, name};
+use super::{World, until, until_some};
+
+pub fn path(kind: &str, name: &str) -> String {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    let group = match kind {
+        "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" => "apis/machine.sapcloud.io/v1alpha1",
+        "PodDisruptionBudget" => "apis/policy/v1",
+        "Deployment" | "DaemonSet" => "apis/apps/v1",
+        "VolumeAttachment" => "apis/storage.k8s.io/v1",
+        "Lease" => "apis/coordination.k8s.io/v1",
+        "CertificateSigningRequest" => "apis/certificates.k8s.io/v1",
+        _ => "api/v1",
+    };
+    let global =
+        ["Node", "Namespace", "VolumeAttachment", "PersistentVolume", "CertificateSigningRequest"].contains(&kind);
+    let scope = if global { String::new() } else { format!("/namespaces/{namespace}") };
+    let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
+    format!("/{group}{scope}/{plural}/{name}").trim_end_matches('/').to_owned()
+}
+
+impl World {
+    async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
+        let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        let request = Request::builder().method(method).uri(path).header("Content-Type", media).body(body).unwrap();
+        self.cluster.client().request(request).await
+    }
+
+    pub async fn create(&self, object: Value) -> Value {
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let path = path(object["kind"].as_str().unwrap(), &format!("{namespace}/"));
+        self.send(Method::POST, &path, &object).await.unwrap()
+    }
+
+    pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            self.create(object).await;
+        }
+    }
+
+    /// Null if it does not exist.
+    pub async fn get(&self, kind: &str, name: &str) -> Value {
+        match self.send(Method::GET, &path(kind, name), &Value::Null).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            answer => answer.unwrap(),
+        }
+    }
+
+    pub async fn list(&self, kind: &str) -> Vec<Value> {
+        self.list_in("default", kind).await
+    }
+
+    pub async fn list_in(&self, namespace: &str, kind: &str) -> Vec<Value> {
+        self.get(kind, &format!("{namespace}/")).await["items"].as_array().unwrap().clone()
+    }
+
+    pub async fn names(&self, kind: &str) -> Vec<String> {
+        self.list(kind).await.iter().map(name).collect()
+    }
+
+    pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
+        let subresource = if patch["status"].is_null() { "" } else { "/status" };
+        self.send(Method::PATCH, &(path(kind, name) + subresource), &patch).await.unwrap()
+    }
+
+    pub async fn delete(&self, kind: &str, name: &str) {
+        self.send(Method::DELETE, &path(kind, name), &Value::Null).await.unwrap();
+    }
+
+    /// Edits the spec of the deployment `pool`.
+    pub async fn edit(&self, spec: Value) {
+        self.patch("MachineDeployment", "pool", json!({"spec": spec})).await;
+    }
+
+    pub async fn roll_to(&self, class: &str) {
+        self.edit(json!({"template": {"spec": {"class": {"name": class}}}})).await;
+    }
+
+    pub async fn until_object(&self, kind: &str, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        /// Shows what it last saw if the wait fails.
+        struct Last(Value);
+        impl Drop for Last {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    self.0["metadata"]["managedFields"].take();
+                    eprintln!("last seen: {}", self.0);
+                }
+            }
+        }
+        let mut last = Last(Value::Null);
+        until(&format!("{kind} {name} is as expected"), async || {
+            last.0 = self.get(kind, name).await;
+            holds(&last.0)
+        })
+        .await;
+        last.0.take()
+    }
+
+    pub async fn until_gone(&self, kind: &str, name: &str) {
+        self.until_object(kind, name, Value::is_null).await;
+    }
+
+    pub async fn until_phase(&self, machine: &str, phase: &str) -> Value {
+        self.until_object("Machine", machine, |machine| machine["status"]["currentStatus"]["phase"] == phase).await
+    }
+
+    pub async fn until_it_says(&self, machine: &str, words: &str) -> Value {
+        self.until_object("Machine", machine, |machine| machine["status"]["lastOperation"].to_string().contains(words))
+            .await
+    }
+
+    /// Waits until the status of the deployment `pool` is about its present spec, and `holds`.
+    pub async fn until_pool(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        let current = |pool: &Value| pool["status"]["observedGeneration"] == pool["metadata"]["generation"];
+        self.until_object("MachineDeployment", "pool", |pool| current(pool) && holds(pool)).await
+    }
+
+    pub async fn until_rolled_out(&self) -> Value {
+        self.until_pool(|pool| {
+            let counts = ["replicas", "updatedReplicas", "availableReplicas"]
+                .map(|count| pool["status"][count].as_u64().unwrap_or(0));
+            condition(pool, "Progressing")["reason"] == "NewMachineSetAvailable"
+                && counts == [pool["spec"]["replicas"].as_u64().unwrap_or(0); 3]
+        })
+        .await
+    }
+
+    /// The message of a Warning event about the object that has these words in it.
+    pub async fn until_warning(&self, object: &str, words: &str) -> String {
+        until_some(&format!("a warning about {object} says {words:?}"), async || {
+            let events = self.list("Event").await.into_iter();
+            let warnings =
+                events.filter(|event| event["type"] == "Warning" && event["involvedObject"]["name"] == object);
+            warnings
+                .map(|event| format!("{} {}", event["reason"], event["message"]))
+                .find(|message| message.contains(words))
+        })
+        .await
+    }
+}

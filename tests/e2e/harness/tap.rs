@@ -1,0 +1,107 @@
+//! A driver in front of the simulated cloud, which shows what the manager sends and can answer in the cloud's place.
+
+use std::sync::Arc;
+
+use machinist::cloud::protocol::{
+    CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
+};
+use machinist::cloud::remote::{self, Listener, Remote};
+use machinist::cloud::{Driver, Error, ErrorKind};
+use machinist::sandbox::free_port;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+
+use super::World;
+use super::objects::{Merge, class};
+
+#[derive(Default)]
+pub struct Script {
+    pub creates: Vec<CreateRequest>,
+    pub deletes: Vec<DeleteRequest>,
+    /// Creates and deletes answer "in progress", with a state that counts them.
+    pub slow: bool,
+    /// Creates fail with all that they were sent.
+    pub echo: bool,
+    /// Gets find nothing, as in the wrong project.
+    pub blind: bool,
+}
+
+pub struct Tap {
+    address: String,
+    cloud: Remote,
+    script: Mutex<Script>,
+}
+
+impl Tap {
+    pub async fn start(world: &World) -> Arc<Self> {
+        let cloud = Remote::new(&world.cloud_address.parse().unwrap(), None).unwrap();
+        let tap = Arc::new(Self { address: format!("127.0.0.1:{}", free_port()), cloud, script: Mutex::default() });
+        let listener = Listener::bind(&tap.address.parse().unwrap(), None).await.unwrap();
+        tokio::spawn(listener.serve(remote::routes(tap.clone())));
+        tap
+    }
+
+    pub fn class(&self, name: &str, provider_spec: Value) -> Value {
+        class(name, provider_spec).with(json!({"provider": format!("tap//{}", self.address)}))
+    }
+
+    pub fn script(&self) -> MutexGuard<'_, Script> {
+        self.script.lock()
+    }
+
+    pub fn user_data_of(&self, machine: &str) -> Option<String> {
+        let creates = &self.script().creates;
+        let create = creates.iter().find(|create| create.owner.as_ref().unwrap().name == machine)?;
+        Some(String::from_utf8(create.user_data.clone()).unwrap())
+    }
+}
+
+#[async_trait::async_trait]
+impl Driver for Tap {
+    async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
+        self.cloud.check(request).await
+    }
+
+    async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error> {
+        {
+            let mut script = self.script();
+            script.creates.push(request.clone());
+            if script.echo {
+                let secrets = request.class.unwrap().secret_data.into_values().chain([request.user_data]);
+                let secrets: Vec<_> = secrets.map(|secret| String::from_utf8(secret).unwrap()).collect();
+                return Err(ErrorKind::NotAuthorised.because(format!("we refuse {secrets:?}")));
+            }
+            if script.slow {
+                return Ok(CreateResponse { done: false, vm: None, state: format!("create {}", script.creates.len()) });
+            }
+        }
+        self.cloud.create(request).await
+    }
+
+    async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
+        if self.script().blind {
+            return Err(ErrorKind::NotFound.because("never heard of it"));
+        }
+        self.cloud.get(request).await
+    }
+
+    async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
+        self.cloud.list(request).await
+    }
+
+    async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
+        {
+            let mut script = self.script();
+            script.deletes.push(request.clone());
+            if script.slow {
+                return Ok(DeleteResponse { done: false, state: format!("delete {}", script.deletes.len()) });
+            }
+        }
+        self.cloud.delete(request).await
+    }
+
+    async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
+        self.cloud.instance_types(request).await
+    }
+}

@@ -1,0 +1,273 @@
+use serde_json::{Value, json};
+
+use crate::harness::monitor::{Extremes, Monitor};
+use crate::harness::objects::{Merge, class, condition, deployment, is_deleted, name, pool, says};
+use crate::harness::{World, until};
+
+fn revision(object: &Value) -> &Value {
+    &object["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
+}
+
+/// The sets by revision: each one's class and replicas.
+async fn sets(world: &World) -> Vec<(String, u64)> {
+    let mut sets = world.list("MachineSet").await;
+    sets.sort_by_key(|set| revision(set).to_string());
+    let class = |set: &Value| set["spec"]["template"]["spec"]["class"]["name"].as_str().unwrap().to_owned();
+    sets.iter().map(|set| (class(set), set["spec"]["replicas"].as_u64().unwrap())).collect()
+}
+
+#[tokio::test]
+async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
+    let world = World::full().await;
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+    world.sandbox.kubectl(&["apply", "--filename", examples], "").await.unwrap();
+    world.kubectl("wait --for=condition=Available mcd/workers --timeout=120s").await;
+    world.kubectl("wait --for=jsonpath={.status.availableReplicas}=10 mcd/workers --timeout=120s").await;
+    world.kubectl("rollout status deployment/web --timeout=120s").await;
+
+    let monitor = Monitor::start(&world).await;
+    world
+        .patch("MachineDeployment", "workers", json!({"spec": {"template": {"spec": {"class": {"name": "large"}}}}}))
+        .await;
+    until("the rollout is over", async || {
+        let pods = world.list("Pod").await;
+        let ready = pods.iter().filter(|pod| !is_deleted(pod) && pod["status"]["phase"] == "Running").count();
+        assert!(ready >= 18, "only {ready} pods are ready");
+        let workers = world.get("MachineDeployment", "workers").await;
+        revision(&workers) == "2" && condition(&workers, "Progressing")["reason"] == "NewMachineSetAvailable"
+    })
+    .await;
+    monitor.assert_bounds(&world, 12, 9).await;
+
+    let vms = world.vms().await;
+    assert_eq!(vms.len(), 20);
+    assert!(vms.iter().all(|vm| vm.deleted == (vm.instance_type == "m-4")));
+    assert_eq!(world.names("Node").await, world.names("Machine").await);
+    let mut pod_writes =
+        world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
+    assert!(pod_writes.peek().is_some() && pod_writes.all(|write| write["objectRef"]["subresource"] == "eviction"));
+}
+
+#[tokio::test]
+async fn kubectl_scales_and_prints() {
+    let world = World::new().await;
+    world.create(deployment("pool", 0).with(json!({"spec": {"replicas": null}}))).await;
+    let created = world.until_rolled_out().await;
+    assert_eq!(
+        created["spec"]["strategy"],
+        json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}})
+    );
+    assert!(world.vms().await.is_empty());
+
+    world.kubectl("scale mcd pool --replicas=3").await;
+    world.until_rolled_out().await;
+    let set = world.names("MachineSet").await.remove(0);
+    world.until_object("MachineSet", &set, |set| set["status"]["readyReplicas"] == 3).await;
+    let table = async |command| -> Vec<Vec<String>> {
+        world.kubectl(command).await.lines().map(|line| line.split_whitespace().map(Into::into).collect()).collect()
+    };
+    let deployments = table("get mcd").await;
+    assert_eq!(deployments[0], ["NAME", "READY", "DESIRED", "UP-TO-DATE", "AVAILABLE", "AGE"]);
+    assert_eq!(deployments[1][..5], ["pool", "3", "3", "3", "3"]);
+    let sets = table("get mcs").await;
+    assert_eq!(sets[0], ["NAME", "DESIRED", "CURRENT", "READY", "AGE"]);
+    assert_eq!(sets[1][1..4], ["3", "3", "3"]);
+    let machines = table("get mc --output=wide").await;
+    assert_eq!(machines[0], ["NAME", "STATUS", "AGE", "NODE", "PROVIDERID"]);
+    assert!(machines[1][1] == "Running" && machines[1][3] == machines[1][0] && machines[1][4].starts_with("sim:///"));
+
+    world.kubectl("delete mcd pool --timeout=120s").await;
+    assert_eq!(world.live_vms().await, 0);
+    for kind in ["MachineSet", "Machine", "Node"] {
+        assert_eq!(world.names(kind).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn uninitialized_nodes_do_not_count_as_available() {
+    let world = World::new().await;
+    world
+        .create_all([class("stuck", json!({"initializeTime": "1h"})), class("slow", json!({"initializeTime": "1s"}))])
+        .await;
+    world.create(pool(8, "20%", "20%")).await;
+    world.until_rolled_out().await;
+
+    let monitor = Monitor::start(&world).await;
+    world.edit(json!({"progressDeadlineSeconds": 3, "template": {"spec": {"class": {"name": "stuck"}}}})).await;
+    let stuck = world
+        .until_pool(|pool| {
+            condition(pool, "Progressing")["reason"] == "ProgressDeadlineExceeded"
+                && pool["status"]["updatedReplicas"] == 3
+        })
+        .await;
+    assert!(says(&condition(&stuck, "Progressing"), "waiting for 3 new machines"));
+    assert_eq!(
+        (&stuck["status"]["availableReplicas"], &condition(&stuck, "Available")["status"]),
+        (&json!(7), &json!("True"))
+    );
+    world.until_warning("pool", "ProgressDeadlineExceeded").await;
+
+    world.roll_to("slow").await;
+    world.until_rolled_out().await;
+    monitor.assert_bounds(&world, 10, 7).await;
+    assert_eq!(world.names("Node").await, world.names("Machine").await);
+}
+
+#[tokio::test]
+async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing() {
+    let mut world = World::new().await;
+    world.create_all([class("slow", json!({"bootTime": "1s"})), pool(6, 1, 1)]).await;
+    world.until_rolled_out().await;
+    let monitor = Monitor::start(&world).await;
+    world.roll_to("slow").await;
+    world.until_pool(|pool| pool["status"]["updatedReplicas"].as_u64() >= Some(2)).await;
+
+    world.cloud = None;
+    // A quiet deployment has no reason to ask its driver, so this one is given one.
+    world.patch("MachineClass", "slow", json!({"metadata": {"annotations": {"poked": "yes"}}})).await;
+    world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "unreachable")).await;
+    world.until_warning("pool", "unreachable").await;
+
+    world.start_cloud(&[]).await;
+    let done = world.until_rolled_out().await;
+    assert!(condition(&done, "ReplicaFailure").is_null());
+    monitor.assert_bounds(&world, 7, 5).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (12, 6));
+}
+
+#[tokio::test]
+async fn a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back() {
+    let world = World::new().await;
+    let nowhere = format!("sim//127.0.0.1:{}", machinist::sandbox::free_port());
+    world
+        .create_all([
+            class("no-secret", json!({})).with(json!({"secretRef": {"name": "absent"}})),
+            class("no-driver", json!({})).with(json!({"provider": nowhere})),
+            class("no-type", json!({"instanceType": "m-5"})),
+            pool(3, 1, 1),
+        ])
+        .await;
+    world.until_rolled_out().await;
+    let machines = world.names("Machine").await;
+
+    for (class, strategy, said) in [
+        ("absent", "RollingUpdate", "MachineClass absent does not exist"),
+        ("no-secret", "RollingUpdate", "secretRef: Secret default/absent does not exist"),
+        ("no-driver", "RollingUpdate", "unreachable"),
+        ("no-type", "RollingUpdate", "no instance type"),
+        ("absent", "Recreate", "MachineClass absent does not exist"),
+    ] {
+        world.edit(json!({"strategy": {"type": strategy}, "template": {"spec": {"class": {"name": class}}}})).await;
+        let listed = |pool: &Value| strategy == "Recreate" || says(&pool["status"]["failedMachines"], said);
+        world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), said) && listed(pool)).await;
+        world.until_warning("pool", said).await;
+        world.roll_to("a").await;
+        world.until_rolled_out().await;
+        assert_eq!(world.names("Machine").await, machines);
+    }
+    assert_eq!(world.vms().await.len(), 3);
+}
+
+#[tokio::test]
+async fn recreate_never_mixes_old_and_new() {
+    let world = World::new().await;
+    world.create(deployment("pool", 4).with(json!({"spec": {"strategy": {"type": "Recreate"}}}))).await;
+    world.until_rolled_out().await;
+    let monitor = Monitor::start(&world).await;
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+    assert_eq!(monitor.extremes(&world).await, Extremes { most: 4, fewest_available: 0, classes_at_once: 1 });
+}
+
+#[tokio::test]
+async fn a_paused_deployment_scales_but_does_not_roll() {
+    let world = World::new().await;
+    world.create(pool(2, 1, 0)).await;
+    world.until_rolled_out().await;
+    world.edit(json!({"paused": true, "replicas": 3, "template": {"spec": {"class": {"name": "b"}}}})).await;
+    let paused = world.until_pool(|pool| pool["status"]["availableReplicas"] == 3).await;
+    assert_eq!(condition(&paused, "Progressing")["reason"], "DeploymentPaused");
+    assert_eq!(sets(&world).await, [("a".into(), 3)]);
+
+    world.edit(json!({"paused": false})).await;
+    world.until_rolled_out().await;
+    assert_eq!(sets(&world).await, [("a".into(), 0), ("b".into(), 3)]);
+}
+
+#[tokio::test]
+async fn rollbacks_reuse_sets_and_history_is_limited() {
+    let world = World::new().await;
+    world.create_all([class("c", json!({})), pool(1, 1, 0)]).await;
+    world.until_rolled_out().await;
+    for class in ["b", "c"] {
+        world.roll_to(class).await;
+        world.until_rolled_out().await;
+    }
+
+    let roll_back = async |revision| {
+        world.edit(json!({"rollbackTo": {"revision": revision}})).await;
+        world.until_rolled_out().await
+    };
+    assert!(roll_back(0).await["spec"]["rollbackTo"].is_null());
+    assert_eq!(sets(&world).await, [("a".into(), 0), ("c".into(), 0), ("b".into(), 1)]);
+    let template = roll_back(1).await["spec"]["template"].take();
+    assert_eq!(template, pool(1, 1, 0)["spec"]["template"]);
+    world.until_pool(|pool| revision(pool) == "5").await;
+    assert!(roll_back(9).await["spec"]["rollbackTo"].is_null());
+    world.until_warning("pool", "DeploymentRollbackRevisionNotFound").await;
+
+    world.edit(json!({"revisionHistoryLimit": 1})).await;
+    until("one old set is left", async || sets(&world).await == [("b".into(), 0), ("a".into(), 1)]).await;
+    let current = world.list("MachineSet").await.into_iter().find(|set| revision(set) == "5").unwrap();
+    assert_eq!(current["metadata"]["annotations"]["deployment.kubernetes.io/revision-history"], "1");
+}
+
+#[tokio::test]
+async fn changes_that_need_no_vm_are_made_in_place() {
+    let world = World::new().await;
+    let node_template = |labels| json!({"template": {"spec": {"nodeTemplate": {"metadata": {"labels": labels}}}}});
+    world.create(pool(2, 1, 1).with(json!({"spec": node_template(json!({"old": "1"}))}))).await;
+    world.until_rolled_out().await;
+    let edit =
+        node_template(json!({"old": null, "new": "1"})).with(json!({"template": {"spec": {"drainTimeout": "1.5h"}}}));
+    world.edit(edit).await;
+    for machine in world.names("Machine").await {
+        let node = world.until_object("Node", &machine, |node| node["metadata"]["labels"]["new"] == "1").await;
+        assert!(node["metadata"]["labels"]["old"].is_null());
+        assert_eq!(world.get("Machine", &machine).await["spec"]["drainTimeout"], "1.5h");
+    }
+    assert_eq!((sets(&world).await.len(), world.vms().await.len()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_ready_machine_is_available_only_after_min_ready_seconds() {
+    let world = World::new().await;
+    world.create(pool(1, 1, 0).with(json!({"spec": {"minReadySeconds": 3600}}))).await;
+    let young = world.until_pool(|pool| pool["status"]["readyReplicas"] == 1).await;
+    assert_eq!(
+        (&young["status"]["availableReplicas"], &condition(&young, "Available")["status"]),
+        (&json!(0), &json!("False"))
+    );
+    // Nothing but the passing of time ends these two waits.
+    world.edit(json!({"minReadySeconds": 2})).await;
+    world.until_rolled_out().await;
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+}
+
+#[tokio::test]
+async fn a_taken_name_raises_the_collision_count() {
+    let world = World::new().await;
+    world.create(pool(0, 1, 0)).await;
+    world.until_rolled_out().await;
+    let taken = world.names("MachineSet").await.remove(0);
+    world.delete("MachineDeployment", "pool").await;
+    world.until_gone("MachineDeployment", "pool").await;
+
+    world.create_all([crate::harness::objects::set(&taken, 0), pool(1, 1, 0)]).await;
+    assert_eq!(world.until_rolled_out().await["status"]["collisionCount"], 1);
+    let owned = |set: &Value| (name(set) == taken, set["metadata"]["ownerReferences"].is_null());
+    let mut sets: Vec<_> = world.list("MachineSet").await.iter().map(owned).collect();
+    sets.sort_unstable();
+    assert_eq!(sets, [(false, false), (true, true)]);
+}

@@ -1,0 +1,91 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::{Merge, condition, machine, name, pool, says, set};
+use crate::harness::{World, until};
+
+async fn until_ready(world: &World, replicas: u32) -> Value {
+    world
+        .until_object("MachineSet", "lone", |set| {
+            set["status"]["replicas"] == replicas && set["status"]["readyReplicas"] == replicas
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_set_adopts_and_releases_machines() {
+    let world = World::new().await;
+    world.create(machine("stray", "b").with(json!({"metadata": {"labels": {"name": "lone"}}}))).await;
+    world.until_phase("stray", "Running").await;
+    let template = json!({"metadata": {"labels": {"extra": "1"}}, "spec": null});
+    world.create(set("lone", 2).with(json!({"spec": {"machineClass": {"name": "a"}, "template": template}}))).await;
+
+    let status = until_ready(&world, 2).await["status"].take();
+    assert_eq!((&status["fullyLabeledReplicas"], &status["lastOperation"]["state"]), (&json!(1), &json!("Successful")));
+    let machines = world.list("Machine").await;
+    assert_eq!(machines.iter().map(|machine| &machine["spec"]["class"]["name"]).collect::<Vec<_>>(), ["a", "b"]);
+    assert!(machines.iter().all(|machine| machine["metadata"]["ownerReferences"][0]["name"] == "lone"));
+
+    world.patch("Machine", "stray", json!({"metadata": {"labels": {"name": null}}})).await;
+    world.until_object("MachineSet", "lone", |set| set["status"]["fullyLabeledReplicas"] == 2).await;
+    world.delete("MachineSet", "lone").await;
+    world.until_gone("MachineSet", "lone").await;
+    assert_eq!((world.names("Machine").await, world.live_vms().await), (vec!["stray".to_owned()], 1));
+}
+
+#[tokio::test]
+async fn a_set_deletes_in_upstreams_order_and_never_reuses_a_name() {
+    let mut world = World::new().await;
+    world.create(set("lone", 4)).await;
+    until_ready(&world, 4).await;
+    let names = world.names("Machine").await;
+    let priority = |value| json!({"metadata": {"annotations": {"machinepriority.machine.sapcloud.io": value}}});
+    world.patch("Machine", &names[0], priority("4")).await;
+    world.patch("Machine", &names[3], priority("1")).await;
+    world.meddle("stop", &names[2]).await;
+    world.until_object("MachineSet", "lone", |set| set["status"]["readyReplicas"] == 3).await;
+
+    for replicas in [3, 2, 1] {
+        world.kubectl(&format!("scale mcs lone --replicas={replicas}")).await;
+        world.until_gone("Machine", &names[replicas]).await;
+        assert_eq!(world.names("Machine").await, names[..replicas]);
+    }
+
+    world.start_manager(&[]).await;
+    world.kubectl("scale mcs lone --replicas=4").await;
+    until_ready(&world, 4).await;
+    assert_eq!(world.vms().await.into_iter().map(|vm| vm.name).collect::<BTreeSet<_>>().len(), 7);
+}
+
+#[tokio::test]
+async fn a_deployment_deleted_with_orphans_gets_them_back() {
+    let world = World::full().await;
+    world.create(pool(2, 1, 0)).await;
+    world.until_rolled_out().await;
+    world.kubectl("delete mcd pool --cascade=orphan --timeout=120s").await;
+    let orphan = name(&world.list("MachineSet").await[0]);
+    world.kubectl(&format!("delete mcs {orphan} --cascade=orphan --timeout=120s")).await;
+
+    world.create(pool(2, 1, 0)).await;
+    world.until_rolled_out().await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (2, 2));
+}
+
+#[tokio::test]
+async fn a_refused_create_shows_on_the_set_and_the_deployment() {
+    let world = World::full().await;
+    world.kubectl("create quota few --hard=count/machines.machine.sapcloud.io=1").await;
+    world.until_object("ResourceQuota", "few", |quota| says(&quota["status"]["used"], "machines")).await;
+    world.create(pool(3, 1, 0)).await;
+    let failed = world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "exceeded quota")).await;
+    assert_eq!(condition(&failed, "ReplicaFailure")["reason"], "FailedCreate");
+    world.until_warning(&world.names("MachineSet").await[0], "exceeded quota").await;
+
+    world.delete("ResourceQuota", "few").await;
+    world.until_rolled_out().await;
+    until("the failure is gone", async || {
+        condition(&world.get("MachineDeployment", "pool").await, "ReplicaFailure").is_null()
+    })
+    .await;
+}
