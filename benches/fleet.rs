@@ -1,0 +1,115 @@
+//! Creates, rolls and removes a fleet of instant VMs on the API server alone: `cargo bench --bench fleet [-- MACHINES]`.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kube::api::{Patch, PatchParams};
+use kube::runtime::wait::await_condition;
+use machinist::api::crds::Api;
+use machinist::api::gardener::MachineDeployment;
+use machinist::cluster::Cluster;
+use machinist::sandbox::{Process, Programs, Sandbox, free_port};
+use serde_json::{Value, json};
+
+const IDLE: Duration = Duration::from_secs(30);
+
+struct Bench {
+    manager: Process,
+    _cloud: Process,
+    sandbox: Sandbox,
+    deployments: kube::Api<MachineDeployment>,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let machines = std::env::args().skip(1).find(|argument| argument != "--bench").map_or(Ok(100), |count| count.parse());
+    let machines: u32 = machines.context("the argument is the number of machines")?;
+    let bench = Bench::start().await?;
+    println!("| {machines} machines | wall s | requests | writes |\n| --- | --: | --: | --: |");
+    bench.measure("create", bench.bring_about(machines, "a")).await?;
+    bench.measure("roll, surge 10%", bench.bring_about(machines, "b")).await?;
+    // The sets count for themselves, and may be a moment behind.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    bench.measure("idle", async { tokio::time::sleep(IDLE).await; Ok(()) }).await?;
+    bench.measure("scale to zero", bench.bring_about(0, "b")).await?;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", bench.manager.id())).unwrap_or_default();
+    if let Some(peak) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
+        println!("\nThe manager's peak memory: {}", peak.trim());
+    }
+    Ok(())
+}
+
+impl Bench {
+    async fn start() -> Result<Self> {
+        let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
+        let sandbox = Sandbox::start(Programs::find(folder.as_deref(), &|_| ()).await?, true).await?;
+        sandbox.install_crds(&Api::Gardener.manifests()).await?;
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "boot"}, "stringData": {"userData": "<<BOOTSTRAP_TOKEN>>"}});
+        let class = |name| {
+            json!({
+                "apiVersion": "machine.sapcloud.io/v1alpha1",
+                "kind": "MachineClass",
+                "metadata": {"name": name},
+                "provider": "sim",
+                "secretRef": {"name": "boot"},
+            })
+        };
+        sandbox.kubectl(&["create", "--filename=-"], &format!("{secret}{}{}", class("a"), class("b"))).await?;
+
+        let start = async |name, arguments: String, ready| {
+            let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
+            let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
+            while !process.log().contains(ready) {
+                process.ensure_alive()?;
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            anyhow::Ok(process)
+        };
+        let address = format!("127.0.0.1:{}", free_port());
+        let cloud = start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={address}"), "is listening").await?;
+        let manager = start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}"), "caches are synced").await?;
+        let client = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client();
+        Ok(Self { manager, _cloud: cloud, sandbox, deployments: kube::Api::namespaced(client, "default") })
+    }
+
+    /// From the edit until the deployment's status says that it is done.
+    async fn bring_about(&self, replicas: u32, class: &str) -> Result<()> {
+        let deployment = json!({
+            "apiVersion": "machine.sapcloud.io/v1alpha1",
+            "kind": "MachineDeployment",
+            "spec": {
+                "replicas": replicas,
+                "strategy": {"rollingUpdate": {"maxSurge": "10%", "maxUnavailable": 0}},
+                "selector": {"matchLabels": {"name": "pool"}},
+                "template": {"metadata": {"labels": {"name": "pool"}}, "spec": {"class": {"name": class}}},
+            },
+        });
+        let edited = self.deployments.patch("pool", &PatchParams::apply("bench"), &Patch::Apply(deployment)).await?;
+        let done = |pool: Option<&MachineDeployment>| {
+            pool.and_then(|pool| pool.status.as_ref()).is_some_and(|status| {
+                let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+                status.observed_generation == edited.metadata.generation && counts == [replicas; 3]
+            })
+        };
+        await_condition(self.deployments.clone(), "pool", done).await?;
+        Ok(())
+    }
+
+    async fn measure(&self, phase: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let (before, started) = (self.verbs()?.len(), Instant::now());
+        work.await?;
+        let (wall, verbs) = (started.elapsed(), self.verbs()?.split_off(before));
+        let writes = verbs.iter().filter(|verb| !["get", "list", "watch"].contains(&verb.as_str())).count();
+        println!("| {phase} | {:.1} | {} | {writes} |", wall.as_secs_f64(), verbs.len());
+        Ok(())
+    }
+
+    /// Of the manager's requests so far, Leases aside.
+    fn verbs(&self) -> Result<Vec<String>> {
+        let log = std::fs::read_to_string(self.sandbox.path("audit.log"))?;
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let ours = entries.filter(|entry| entry["user"]["username"] == "manager" && entry["objectRef"]["resource"] != "leases");
+        Ok(ours.filter_map(|entry| entry["verb"].as_str().map(Into::into)).collect())
+    }
+}
