@@ -9,7 +9,7 @@ use kube::runtime::wait::await_condition;
 use machinist::api::crds::Api;
 use machinist::api::gardener::MachineDeployment;
 use machinist::cluster::Cluster;
-use machinist::sandbox::{Process, Programs, Sandbox, free_port};
+use machinist::sandbox::{Process, Programs, Sandbox, Suite, free_port};
 use serde_json::{Value, json};
 
 const IDLE: Duration = Duration::from_secs(30);
@@ -23,7 +23,8 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let machines = std::env::args().skip(1).find(|argument| argument != "--bench").map_or(Ok(100), |count| count.parse());
+    let machines =
+        std::env::args().skip(1).find(|argument| argument != "--bench").map_or(Ok(100), |count| count.parse());
     let machines: u32 = machines.context("the argument is the number of machines")?;
     let bench = Bench::start().await?;
     println!("| {machines} machines | wall s | requests | writes |\n| --- | --: | --: | --: |");
@@ -31,7 +32,12 @@ async fn main() -> Result<()> {
     bench.measure("roll, surge 10%", bench.bring_about(machines, "b")).await?;
     // The sets count for themselves, and may be a moment behind.
     tokio::time::sleep(Duration::from_secs(1)).await;
-    bench.measure("idle", async { tokio::time::sleep(IDLE).await; Ok(()) }).await?;
+    bench
+        .measure("idle", async {
+            tokio::time::sleep(IDLE).await;
+            Ok(())
+        })
+        .await?;
     bench.measure("scale to zero", bench.bring_about(0, "b")).await?;
     let status = std::fs::read_to_string(format!("/proc/{}/status", bench.manager.id())).unwrap_or_default();
     if let Some(peak) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
@@ -43,7 +49,8 @@ async fn main() -> Result<()> {
 impl Bench {
     async fn start() -> Result<Self> {
         let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
-        let sandbox = Sandbox::start(Programs::find(folder.as_deref(), &|_| ()).await?, true).await?;
+        let sandbox =
+            Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, true).await?;
         sandbox.install_crds(&Api::Gardener.manifests()).await?;
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "boot"}, "stringData": {"userData": "<<BOOTSTRAP_TOKEN>>"}});
         let class = |name| {
@@ -67,8 +74,11 @@ impl Bench {
             anyhow::Ok(process)
         };
         let address = format!("127.0.0.1:{}", free_port());
-        let cloud = start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={address}"), "is listening").await?;
-        let manager = start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}"), "caches are synced").await?;
+        let cloud =
+            start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={address}"), "is listening")
+                .await?;
+        let manager =
+            start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}"), "leading").await?;
         let client = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client();
         Ok(Self { manager, _cloud: cloud, sandbox, deployments: kube::Api::namespaced(client, "default") })
     }
@@ -109,7 +119,8 @@ impl Bench {
     fn verbs(&self) -> Result<Vec<String>> {
         let log = std::fs::read_to_string(self.sandbox.path("audit.log"))?;
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let ours = entries.filter(|entry| entry["user"]["username"] == "manager" && entry["objectRef"]["resource"] != "leases");
+        let ours = entries
+            .filter(|entry| entry["user"]["username"] == "manager" && entry["objectRef"]["resource"] != "leases");
         Ok(ours.filter_map(|entry| entry["verb"].as_str().map(Into::into)).collect())
     }
 }

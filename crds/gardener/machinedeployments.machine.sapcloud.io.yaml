@@ -2,6 +2,10 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     machinist/api: gardener
   name: machinedeployments.machine.sapcloud.io
@@ -453,7 +457,8 @@ spec:
                 description: >-
                   Available says whether enough machines are available, and Progressing how the
                   rollout is going. ReplicaFailure is present while the spec is invalid, or machines
-                  cannot be created or deleted.
+                  cannot be created or deleted. Protected is present while the machinist/protect
+                  annotation holds up a deletion.
                 items:
                   properties:
                     lastTransitionTime:

@@ -52,6 +52,12 @@ impl Api {
     fn render(self, definition: &CustomResourceDefinition) -> Crd {
         let mut crd = json!(definition);
         crd["metadata"]["labels"] = json!({LABEL: self.name()});
+        // Deleting a CRD deletes every object of its kind.
+        crd["metadata"]["annotations"] = json!({
+            "helm.sh/resource-policy": "keep",
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         let properties = &mut schema["properties"];
         properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
@@ -100,8 +106,9 @@ mod tests {
     #[test]
     fn the_crds_folder_is_current() {
         let update = std::env::var_os("UPDATE_CRDS").is_some();
-        for api in Api::ALL {
-            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds").join(api.name());
+        // A chart cannot read outside its own folder, so it has a copy.
+        for (api, root) in Api::ALL.into_iter().flat_map(|api| [(api, "crds"), (api, "deploy/files/crds")]) {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(root).join(api.name());
             for crd in api.crds() {
                 let file = folder.join(format!("{}.yaml", crd.name));
                 if update {

@@ -32,7 +32,7 @@ impl Clusters {
         match self.target_kubeconfig.as_deref() {
             None => control.await.map(Some),
             Some(path) if path == Path::new("none") => Ok(None),
-            path => Cluster::connect(path).await.map(Some).context("--target-kubeconfig"),
+            path => Cluster::connect_as("target", path).await.map(Some).context("--target-kubeconfig"),
         }
     }
 }

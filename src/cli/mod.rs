@@ -2,6 +2,7 @@
 
 mod crds;
 mod demo;
+mod endpoints;
 mod flags;
 mod run;
 mod sim;
@@ -10,6 +11,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind as ClapError;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -35,7 +37,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) if error.use_stderr() && error.kind() != ClapError::DisplayHelpOnMissingArgumentOrSubcommand => {
+            // One line, which is all that a pod's status or a log search shows.
+            let text = error.to_string();
+            let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+            eprintln!("{} (see --help)", lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         // Watches never end, and need no farewell.

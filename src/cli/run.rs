@@ -1,22 +1,20 @@
-use std::collections::BTreeSet;
-use std::pin::pin;
-use std::time::Duration;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow};
-use clap::ValueEnum;
 use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgAction, ValueEnum};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::flags::{Clusters, DriverTls, Logging};
 use crate::api::crds::Api;
 use crate::api::{GoDuration, labels};
 use crate::cloud::Drivers;
 use crate::cloud::remote::Address;
+use crate::cluster::Key;
 use crate::controllers::{MachineDefaults, Manager, Options};
-
-/// How long passes get to finish after SIGTERM. Cutting one short is safe, only less tidy.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,12 +35,31 @@ pub struct Args {
     /// The mark on our VMs, which tells them from other clusters' [default: the uid of kube-system]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     installation: Option<String>,
+    /// Serve /healthz, /readyz and /metrics on HOST:PORT, or on :PORT for every interface
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    #[command(flatten)]
+    leadership: Leadership,
     #[command(flatten)]
     machines: Machines,
     #[command(flatten)]
     tls: DriverTls,
     #[command(flatten)]
     logging: Logging,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Leader election")]
+struct Leadership {
+    /// Act only while holding a Lease, so that another manager can stand by
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "machinist", value_parser = object_name)]
+    leader_elect_resource_name: String,
+    /// The Lease's namespace [default: the first --namespace, else the kubeconfig's or the pod's]
+    #[arg(long, value_name = "NS", value_parser = namespace)]
+    leader_elect_resource_namespace: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -84,6 +101,10 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     (labels::is_domain(text) && !text.contains('.')).then(|| text.to_owned()).ok_or("not the name of a namespace")
 }
 
+fn object_name(text: &str) -> Result<String, &'static str> {
+    labels::is_domain(text).then(|| text.to_owned()).ok_or("use a-z, 0-9, '-' and '.'")
+}
+
 fn driver(text: &str) -> Result<(String, Address), String> {
     let named = text.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
     let (name, address) = named.ok_or("expected NAME=ADDRESS, such as sim=127.0.0.1:7070")?;
@@ -105,24 +126,29 @@ fn token_groups(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> Result<()> {
     args.logging.start();
-    let mut interrupted = pin!(super::interrupted()?);
-    let manager = tokio::select! {
-        started = async { anyhow::Ok(Manager::start(args.options().await?).await?) } => started?,
-        () = &mut interrupted => return Ok(()),
-    };
-
-    let stop = CancellationToken::new();
-    let deadline = async {
+    let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
+    let stopper = stop.clone();
+    tokio::spawn(async move {
         interrupted.await;
         info!("stopping");
-        stop.cancel();
-        tokio::time::sleep(SHUTDOWN_GRACE).await;
-    };
-    tokio::select! {
-        () = manager.run(&stop) => {}
-        () = deadline => warn!("some passes were cut short"),
+        stopper.cancel();
+    });
+    let ready = Arc::new(AtomicBool::new(false));
+    if let Some(address) = &args.listen {
+        super::endpoints::serve(address, ready.clone()).await?;
     }
-    Ok(())
+
+    let start = async { anyhow::Ok(Manager::start(args.options().await?).await?) };
+    let Some(manager) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    ready.store(true, Ordering::Relaxed);
+    Ok(manager.run(&stop).await?)
+}
+
+/// In their order, since the first namespace has a meaning.
+fn distinct(mut names: Vec<String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    names
 }
 
 impl Args {
@@ -130,7 +156,10 @@ impl Args {
         let drivers =
             Drivers::new(self.driver.into_iter().collect(), self.tls.read()?).map_err(|problem| anyhow!(problem))?;
         let control = self.clusters.control().await?;
-        let distinct = |names: Vec<String>| BTreeSet::from_iter(names).into_iter().collect();
+        let Leadership { leader_elect, leader_elect_resource_name: name, leader_elect_resource_namespace: namespace } =
+            self.leadership;
+        let namespace =
+            namespace.or(self.namespace.first().cloned()).unwrap_or(control.client().default_namespace().into());
         Ok(Options {
             target: self.clusters.target(async { Ok(control.clone()) }).await?,
             control,
@@ -139,6 +168,7 @@ impl Args {
             apis: Api::ALL.into_iter().filter(|&api| self.controllers.contains(&Controller::Named(api))).collect(),
             discover_apis: self.controllers.contains(&Controller::WithOurCrds),
             installation: self.installation,
+            lease: leader_elect.then(|| Key::new(&namespace, &name)),
             drivers,
             defaults: MachineDefaults {
                 creation_timeout: self.machines.machine_creation_timeout.get(),

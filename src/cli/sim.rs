@@ -11,7 +11,7 @@ use super::flags::{Clusters, DriverTls, Logging, read_tls};
 use crate::api::GoDuration;
 use crate::cloud;
 use crate::cloud::remote::{self, Address, LARGEST_REPLY, Listener};
-use crate::cluster::ConnectError;
+use crate::cluster::{ConfigError, ConnectError};
 use crate::sandbox::sim::console::console_client::ConsoleClient;
 use crate::sandbox::sim::console::{Entry, HistoryRequest, OperateRequest, Operation};
 use crate::sandbox::sim::{Catalogue, Sim};
@@ -117,7 +117,9 @@ async fn serve(args: Serve) -> Result<()> {
     match args.clusters.target(args.clusters.control()).await {
         Ok(Some(target)) => sim.play_kubelets(&target, args.heartbeat.get()).await?,
         Ok(None) => {}
-        Err(error) if matches!(error.downcast_ref(), Some(ConnectError::NoConfig)) => warn!("no VM will join: {error}"),
+        Err(error) if matches!(error.downcast_ref(), Some(ConnectError::Config(ConfigError::Missing))) => {
+            warn!("no VM will join: {error}")
+        }
         Err(error) => return Err(error),
     }
     if let Some(prefix) = args.join {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Driver;
 use super::remote::{Address, Remote, Tls};
+use crate::api::labels;
 
 pub struct Drivers {
     named: BTreeMap<String, Address>,
@@ -19,7 +20,9 @@ impl Drivers {
     pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>) -> Result<Self, String> {
         let drivers = Self { named, tls, connected: Mutex::default() };
         for (name, address) in &drivers.named {
-            drivers.connect(address).map_err(|problem| format!("--driver {name}: {problem}"))?;
+            check_name(name)
+                .and_then(|()| drivers.connect(address))
+                .map_err(|problem| format!("--driver {name}: {problem}"))?;
         }
         Ok(drivers)
     }
@@ -32,6 +35,7 @@ impl Drivers {
             })?;
             return Ok((provider, self.connect(address)?));
         };
+        check_name(name)?;
         let address: Address = address.parse()?;
         // A driver is sent secrets, so whoever writes a class may not choose where they go.
         if address.needs_tls() && self.named.get(name) != Some(&address) {
@@ -49,6 +53,14 @@ impl Drivers {
         }
         Ok(connected[address].clone())
     }
+}
+
+/// It becomes a label of the metrics.
+fn check_name(name: &str) -> Result<(), String> {
+    let valid = !name.is_empty() && labels::is_value(name);
+    valid
+        .then_some(())
+        .ok_or_else(|| format!("{name:?} is no name for a driver: use letters, digits, '-', '_' and '.'"))
 }
 
 #[cfg(test)]

@@ -43,6 +43,17 @@ pub struct Error {
 }
 
 impl ErrorKind {
+    /// As the metrics spell it.
+    fn label(self) -> &'static str {
+        match self {
+            Self::NotFound => "not_found",
+            Self::Exhausted => "exhausted",
+            Self::BadClass => "bad_class",
+            Self::NotAuthorised => "not_authorised",
+            Self::Passing => "passing",
+        }
+    }
+
     pub fn because(self, message: impl Into<String>) -> Error {
         Error { kind: self, message: message.into() }
     }

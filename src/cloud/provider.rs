@@ -1,13 +1,15 @@
 //! A class joined to its driver. All calls go through here, which bounds them and distrusts their answers.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::protocol::{
     CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, NodeSetup, Owner, Vm,
 };
 use super::redact::redact;
 use super::{Driver, Error, ErrorKind};
+use crate::cluster::Fence;
+use crate::cluster::metrics::METRICS;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,12 +28,13 @@ pub struct Provider {
     driver: Arc<dyn Driver>,
     class: Class,
     user_data: Vec<u8>,
+    fence: Fence,
 }
 
 impl Provider {
-    pub fn new(driver: Arc<dyn Driver>, mut class: Class) -> Self {
+    pub fn new(driver: Arc<dyn Driver>, mut class: Class, fence: Fence) -> Self {
         let user_data = class.secret_data.remove("userData").unwrap_or_default();
-        Self { driver, class, user_data }
+        Self { driver, class, user_data, fence }
     }
 
     /// With its placeholders still in it.
@@ -40,7 +43,7 @@ impl Provider {
     }
 
     pub async fn check(&self) -> Result<(), Error> {
-        self.call(CHECK_TIMEOUT, &[], self.driver.check(CheckRequest { class: self.class() })).await.map(drop)
+        self.call("check", CHECK_TIMEOUT, &[], self.driver.check(CheckRequest { class: self.class() })).await.map(drop)
     }
 
     /// `token` is the secret that was filled into the `user_data`, if one was.
@@ -59,7 +62,7 @@ impl Provider {
             placement: None,
             node: Some(node),
         };
-        let response = self.call(CALL_TIMEOUT, &[user_data, token], self.driver.create(request)).await?;
+        let response = self.call("create", CALL_TIMEOUT, &[user_data, token], self.driver.create(request)).await?;
         let vm = if response.done { Some(self.named(response.vm)?) } else { None };
         Ok(CreateResponse { vm, state: self.storable(response.state)?, ..response })
     }
@@ -67,7 +70,7 @@ impl Provider {
     /// The VM and the driver's new state, or `None` if the driver says that there is no such VM.
     pub async fn get(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<Option<(Vm, String)>, Error> {
         let request = GetRequest { class: self.class(), owner: Some(owner), state, provider_id };
-        match self.call(CALL_TIMEOUT, &[], self.driver.get(request)).await {
+        match self.call("get", CALL_TIMEOUT, &[], self.driver.get(request)).await {
             Ok(response) => Ok(Some((self.named(response.vm)?, self.storable(response.state)?))),
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
@@ -76,7 +79,7 @@ impl Provider {
 
     pub async fn delete(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<DeleteResponse, Error> {
         let request = DeleteRequest { class: self.class(), owner: Some(owner), state, provider_id, keep_others: false };
-        match self.call(CALL_TIMEOUT, &[], self.driver.delete(request)).await {
+        match self.call("delete", CALL_TIMEOUT, &[], self.driver.delete(request)).await {
             Ok(response) => Ok(DeleteResponse { state: self.storable(response.state)?, ..response }),
             Err(error) if error.kind == ErrorKind::NotFound => Ok(DeleteResponse { done: true, state: String::new() }),
             Err(error) => Err(error),
@@ -90,14 +93,25 @@ impl Provider {
 
     async fn call<T>(
         &self,
+        name: &str,
         timeout: Duration,
         sent: &[&[u8]],
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let error = match tokio::time::timeout(timeout, call).await {
-            Ok(Ok(response)) => return Ok(response),
-            Ok(Err(error)) => error,
-            Err(_) => ErrorKind::Passing.because(format!("no answer in {} s", timeout.as_secs())),
+        let began = Instant::now();
+        let outcome = match tokio::time::timeout(timeout, self.fence.pass(call)).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(fenced)) => Err(ErrorKind::Passing.because(fenced.to_string())),
+            Err(_) => Err(ErrorKind::Passing.because(format!("no answer in {} s", timeout.as_secs()))),
+        };
+        let (driver, call) = (("driver", self.class.provider.clone()), ("call", name.to_owned()));
+        let result = outcome.as_ref().map_or_else(|error| error.kind.label(), |_| "ok");
+        METRICS.driver_calls.get_or_create(&[driver.clone(), call.clone(), ("result", result.into())]).inc();
+        METRICS.driver_call_duration.get_or_create(&[driver, call]).observe(began.elapsed().as_secs_f64());
+
+        let error = match outcome {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
         };
         let secrets = self.class.secret_data.values().chain([&self.user_data]).map(Vec::as_slice);
         Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent.iter().copied()))))

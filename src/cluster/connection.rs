@@ -1,16 +1,17 @@
 //! The way to one API server.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use tokio::sync::Semaphore;
 
-use super::Error;
+use super::client::{self, ConfigError};
+use super::{Error, Fence};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// Each request in flight has a connection of its own.
 const REQUESTS_IN_FLIGHT: usize = 16;
 
@@ -18,14 +19,14 @@ const REQUESTS_IN_FLIGHT: usize = 16;
 pub struct Cluster {
     client: Client,
     permits: Arc<Semaphore>,
+    timeout: Duration,
+    fence: Fence,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod")]
-    NoConfig,
-    #[error("cannot use the kubeconfig {}: {cause}", path.display())]
-    BadConfig { path: PathBuf, cause: String },
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     #[error("{0}; check the kubeconfig")]
     Unusable(Error),
 }
@@ -33,22 +34,32 @@ pub enum ConnectError {
 impl Cluster {
     /// Without a `kubeconfig`, it looks where kubectl does, and then for a pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
-        let mut config = match kubeconfig {
-            Some(path) => read_kubeconfig(path).await.map_err(|error| {
-                let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-                ConnectError::BadConfig { path: path.to_owned(), cause }
-            })?,
-            None => Config::infer().await.map_err(|_| ConnectError::NoConfig)?,
-        };
-        // The client would repeat a refused eviction for minutes. Our queues do the retrying.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        let action = format!("reach the API server at {}", config.cluster_url);
-        let client =
-            Client::try_from(config).map_err(|error| ConnectError::Unusable(Error::new(action.clone(), &error)))?;
-        let cluster = Self { client, permits: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)) };
-        cluster.read(|| action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
+        Self::connect_as("control", kubeconfig).await
+    }
+
+    /// The `role` tells it from another cluster in the metrics.
+    pub async fn connect_as(role: &'static str, kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
+        let (client, server) = client::build(kubeconfig, role).await?;
+        let permits = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
+        let cluster = Self { client, permits, timeout: REQUEST_TIMEOUT, fence: Fence::default() };
+        let (probe, action) =
+            (cluster.side_lane(FIRST_REQUEST_TIMEOUT), || format!("reach the API server at {server}"));
+        probe.read(action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
         Ok(cluster)
+    }
+
+    #[must_use]
+    pub fn behind(self, fence: &Fence) -> Self {
+        Self { fence: fence.clone(), ..self }
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// For requests that must neither queue behind others nor be stopped by the fence.
+    pub(super) fn side_lane(&self, timeout: Duration) -> Self {
+        Self { client: self.client(), permits: Arc::new(Semaphore::new(1)), timeout, fence: Fence::default() }
     }
 
     /// For building requests. Send them through [`Self::read`] or [`Self::write`].
@@ -63,22 +74,20 @@ impl Cluster {
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
         let _permit = self.permits.acquire().await;
-        match tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await {
+        match tokio::time::timeout(self.timeout, Box::pin(request)).await {
             Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
             Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
         }
     }
 
-    /// Sends a request that changes something.
+    /// Sends a request that changes something, if this manager may.
     pub async fn write<T>(
         &self,
         action: impl FnOnce() -> String,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
-        self.read(action, request).await
+        let fenced =
+            async { self.fence.pass(request).await.unwrap_or_else(|fenced| Err(kube::Error::Service(fenced.into()))) };
+        self.read(action, fenced).await
     }
-}
-
-async fn read_kubeconfig(path: &Path) -> Result<Config, kube::config::KubeconfigError> {
-    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
 }

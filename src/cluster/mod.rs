@@ -1,18 +1,26 @@
 //! Everything that talks to an API server: one watch per kind, caches that see our own writes, events, work queues.
 
 mod cache;
+mod client;
 mod connection;
+mod election;
 mod error;
 pub mod events;
+mod fence;
 mod key;
 pub mod kinds;
+pub mod metrics;
 pub mod patch;
 mod queue;
+pub mod rights;
 mod stored;
 
 pub use cache::{Cache, Cached, Change};
+pub use client::ConfigError;
 pub use connection::{Cluster, ConnectError};
+pub use election::{Deposed, Election};
 pub use error::Error;
+pub use fence::Fence;
 pub use key::{Identity, Key, Lookup};
 pub use queue::{Next, Queue};
 pub use stored::{Indexed, Stored};

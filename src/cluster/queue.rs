@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, error, error_span, warn};
 
+use super::metrics::METRICS;
 use super::{Error, Key};
 use crate::engine::time::between;
 
@@ -83,24 +84,37 @@ impl Queue {
         F: Future<Output = Result<Next, Error>> + Send + 'static,
     {
         let mut passes = JoinSet::new();
+        let label = [("controller", self.name.to_owned())];
+        let depth = METRICS.queue_depth.get_or_create_owned(&label);
+        let durations = METRICS.reconcile_duration.get_or_create_owned(&label);
+        let [count, errors] =
+            [&METRICS.reconciles, &METRICS.reconcile_errors].map(|all| all.get_or_create_owned(&label));
         loop {
             while passes.len() < PASSES_AT_ONCE
                 && !stop.is_cancelled()
                 && let Some(key) = self.take_due()
             {
                 let span = error_span!("reconcile", controller = self.name, object = %key);
-                let paced = Instant::now() + self.pace;
+                let (began, pace, durations) = (Instant::now(), self.pace, durations.clone());
                 let pass = AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(judge);
                 passes.spawn(pass.instrument(span).then(async move |verdict| {
-                    tokio::time::sleep_until(paced).await;
+                    durations.observe(began.elapsed().as_secs_f64());
+                    tokio::time::sleep_until(began + pace).await;
                     (key, verdict)
                 }));
             }
             let due =
                 self.schedule.lock().waiting.first().map(|(due, _)| *due).filter(|_| passes.len() < PASSES_AT_ONCE);
+            let now = Instant::now();
+            let overdue = self.schedule.lock().waiting.iter().take_while(|(due, _)| *due <= now).count();
+            depth.set((passes.len() + overdue).try_into().unwrap_or(i64::MAX));
             tokio::select! {
                 () = stop.cancelled() => break,
-                Some(Ok((key, verdict))) = passes.join_next() => self.schedule.lock().finish(&key, verdict),
+                Some(Ok((key, verdict))) = passes.join_next() => {
+                    count.inc();
+                    errors.inc_by(matches!(verdict, Verdict::Failed).into());
+                    self.schedule.lock().finish(&key, verdict);
+                }
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 () = self.changed.notified() => {}
             }
@@ -121,7 +135,8 @@ impl Queue {
 #[derive(Clone, Copy)]
 enum Verdict {
     Done(Option<Timestamp>),
-    Failed { first_backoff: Duration },
+    Stale,
+    Failed,
 }
 
 fn judge(outcome: std::thread::Result<Result<Next, Error>>) -> Verdict {
@@ -130,13 +145,13 @@ fn judge(outcome: std::thread::Result<Result<Next, Error>>) -> Verdict {
         Ok(Ok(Next::At(moment))) => return Verdict::Done(Some(moment)),
         Ok(Err(error)) if error.is_stale() => {
             debug!("{error}");
-            return Verdict::Failed { first_backoff: FIRST_BACKOFF_WHEN_STALE };
+            return Verdict::Stale;
         }
         Ok(Ok(Next::Backoff)) => {}
         Ok(Err(error)) => warn!("{error}"),
         Err(_) => error!("the pass panicked"),
     }
-    Verdict::Failed { first_backoff: FIRST_BACKOFF }
+    Verdict::Failed
 }
 
 impl Schedule {
@@ -156,7 +171,9 @@ impl Schedule {
         let Some(Slot { due: asked, failures, .. }) = self.slots.remove(key) else { return };
         let delay = match verdict {
             Verdict::Done(moment) => moment.map(|moment| between(Timestamp::now(), moment).min(LONGEST_SLEEP)),
-            Verdict::Failed { first_backoff } => {
+            Verdict::Stale | Verdict::Failed => {
+                let first_backoff =
+                    if matches!(verdict, Verdict::Stale) { FIRST_BACKOFF_WHEN_STALE } else { FIRST_BACKOFF };
                 self.slots.insert(key.clone(), Slot { failures: failures.saturating_add(1), ..Slot::default() });
                 let backoff = first_backoff.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_BACKOFF);
                 Some(backoff.mul_f64(rand::random_range(0.5..=1.0)))

@@ -120,7 +120,7 @@ impl Classes {
         for secret in &secrets {
             class.secret_data.extend(secret.data(&self.cluster).await?.clone());
         }
-        Ok(Provider::new(driver, class))
+        Ok(Provider::new(driver, class, self.cluster.fence()))
     }
 
     /// Asks the driver whether VMs of the class could be made now.

@@ -1,20 +1,26 @@
 //! Starting the loops on their shared watches.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::gardener::Gardener;
-use super::{Classes, Context, MachineDefaults, Target};
+use super::{Classes, Context, MachineDefaults, Target, rights};
 use crate::api::crds::{self, Api};
 use crate::cloud::Drivers;
 use crate::cluster::events::Recorder;
-use crate::cluster::{self, Cluster};
+use crate::cluster::metrics::METRICS;
+use crate::cluster::rights::{Rule, missing};
+use crate::cluster::{self, Cluster, Deposed, Election, Fence, Key};
+
+/// How long passes get to finish after a stop. Cutting one short is safe, only less tidy.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub control: Cluster,
@@ -28,54 +34,70 @@ pub struct Options {
     /// Also serve every API whose CRDs are ours.
     pub discover_apis: bool,
     pub installation: Option<String>,
+    /// The Lease to hold while acting, or `None` to act without one.
+    pub lease: Option<Key>,
     pub drivers: Drivers,
     pub defaults: MachineDefaults,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {
+pub enum ManagerError {
     #[error("{0}; name this installation with --installation")]
     NoInstallation(cluster::Error),
     #[error("{0}; name the APIs to serve with --controllers")]
     NoDiscovery(cluster::Error),
     #[error(
-        "found none of machinist's CRDs: install them with `machinist crds | kubectl apply --server-side -f -`, or \
+        "found none of machinist's CRDs: install them with `machinist crds | kubectl apply --server-side --field-manager=machinist -f -`, or \
          serve someone else's with --controllers gardener"
     )]
     NoApi,
-    #[error("{0}; install the CRDs with `machinist crds | kubectl apply --server-side -f -`")]
+    #[error("{0}; install the CRDs with `machinist crds | kubectl apply --server-side --field-manager=machinist -f -`")]
     MissingCrd(cluster::Error),
-    #[error("{0}; grant the manager this right")]
-    MissingRight(cluster::Error),
+    #[error("{0}; check the kubeconfig's credentials and their rights")]
+    Refused(cluster::Error),
+    #[error("the manager may not {first}{more}; grant it that in the {cluster} cluster, as the Helm chart does")]
+    MissingRight { cluster: &'static str, first: String, more: String },
+    #[error("{0}; name another Lease with --leader-elect-resource-namespace")]
+    NoLease(cluster::Error),
+    #[error(transparent)]
+    Deposed(Deposed),
 }
 
-impl From<cluster::Error> for StartError {
+impl From<cluster::Error> for ManagerError {
     fn from(error: cluster::Error) -> Self {
-        if error.is_not_found() { Self::MissingCrd(error) } else { Self::MissingRight(error) }
+        if error.is_not_found() { Self::MissingCrd(error) } else { Self::Refused(error) }
     }
 }
 
 pub struct Manager {
     gardener: Arc<Gardener>,
+    election: Option<Election>,
 }
 
 impl Manager {
     /// Returns once every cache is filled. Nothing is written until it runs.
-    pub async fn start(options: Options) -> Result<Self, StartError> {
-        let Options { control, namespaces, mut apis, .. } = options;
+    pub async fn start(options: Options) -> Result<Self, ManagerError> {
+        let Options { namespaces, secret_namespaces, mut apis, lease, .. } = options;
+        let fence = Fence::default();
+        let (control, target) = (options.control.behind(&fence), options.target.map(|target| target.behind(&fence)));
+        require("control", &control, &rights::control(&namespaces, &secret_namespaces, lease.as_ref())).await?;
+        if let Some(target) = &target {
+            require("target", target, &rights::TARGET).await?;
+        }
         if options.discover_apis {
-            apis.extend(apis_with_our_crds(&control).await.map_err(StartError::NoDiscovery)?);
+            apis.extend(apis_with_our_crds(&control).await.map_err(ManagerError::NoDiscovery)?);
         }
         if !apis.contains(&Api::Gardener) {
-            return Err(StartError::NoApi);
+            return Err(ManagerError::NoApi);
         }
         let installation = match options.installation {
             Some(name) => name,
-            None => cluster_uid(&control).await.map_err(StartError::NoInstallation)?,
+            None => cluster_uid(&control).await.map_err(ManagerError::NoInstallation)?,
         };
 
-        let classes = Classes::start(&control, &namespaces, options.secret_namespaces, options.drivers);
-        let target = futures::future::OptionFuture::from(options.target.map(Target::start));
+        let election = lease.map(|lease| Election::new(&control, lease, fence));
+        let classes = Classes::start(&control, &namespaces, secret_namespaces, options.drivers);
+        let target = futures::future::OptionFuture::from(target.map(Target::start));
         let (classes, target) = tokio::try_join!(classes, async { target.await.transpose() })?;
         let events = Recorder::start(&control);
         let context =
@@ -83,13 +105,57 @@ impl Manager {
         let context = Arc::new(context);
         let gardener = Gardener::start(context.clone()).await?;
         info!(installation = context.installation, "caches are synced");
-        Ok(Self { gardener })
+        Ok(Self { gardener, election })
     }
 
-    /// Reconciles until `stop`, and returns when the passes that had begun are over.
-    pub async fn run(&self, stop: &CancellationToken) {
-        self.gardener.run(stop).await;
+    /// Waits to lead, if there is an election, and then reconciles until `stop`.
+    pub async fn run(self, stop: &CancellationToken) -> Result<(), ManagerError> {
+        let Some(mut election) = self.election else {
+            lead(&self.gardener, stop).await;
+            return Ok(());
+        };
+        if let Some(elected) = stop.run_until_cancelled(election.campaign()).await {
+            elected.map_err(ManagerError::NoLease)?;
+            let term = async {
+                stop.run_until_cancelled(catch_up(&self.gardener)).await;
+                lead(&self.gardener, stop).await;
+            };
+            tokio::select! {
+                deposed = election.hold() => return Err(ManagerError::Deposed(deposed)),
+                () = term => {}
+            }
+        }
+        election.resign().await;
+        Ok(())
     }
+}
+
+/// The last leader's last writes may not have reached our watches, and counting without them would repeat them.
+async fn catch_up(gardener: &Gardener) {
+    while let Err(error) = gardener.catch_up().await {
+        warn!("{error}");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn lead(gardener: &Arc<Gardener>, stop: &CancellationToken) {
+    info!("leading");
+    METRICS.leader.set(1);
+    let grace = async {
+        stop.cancelled().await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
+    };
+    tokio::select! {
+        () = gardener.run(stop) => {}
+        () = grace => warn!("some passes were cut short"),
+    }
+}
+
+async fn require(role: &'static str, cluster: &Cluster, rules: &[Rule<'_>]) -> Result<(), ManagerError> {
+    let mut missing = missing(cluster, rules).await.map_err(ManagerError::Refused)?.into_iter();
+    let Some(first) = missing.next() else { return Ok(()) };
+    let more = if missing.len() == 0 { String::new() } else { format!(", and lacks {} more rights", missing.len()) };
+    Err(ManagerError::MissingRight { cluster: role, first, more })
 }
 
 async fn apis_with_our_crds(cluster: &Cluster) -> Result<Vec<Api>, cluster::Error> {

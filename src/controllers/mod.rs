@@ -4,12 +4,13 @@ mod classes;
 mod gardener;
 mod machine;
 mod manager;
+pub mod rights;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use classes::Classes;
-pub use manager::{Manager, Options, StartError};
+pub use manager::{Manager, ManagerError, Options};
 
 use crate::cluster::events::Recorder;
 use crate::cluster::kinds::{Attachment, Budget, Node, Pod};

@@ -75,7 +75,7 @@ impl Sandbox {
                  --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
                  --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
                  --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
-                 --enable-admission-plugins=NodeRestriction {audit}"
+                 --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit}"
             ),
         )?;
         sandbox.await_path("/readyz").await?;

@@ -9,4 +9,4 @@ pub mod sim;
 pub use certificates::Authority;
 pub use control_plane::{Sandbox, free_port};
 pub use processes::Process;
-pub use programs::Programs;
+pub use programs::{Programs, Suite};

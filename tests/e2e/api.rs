@@ -101,7 +101,7 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
     let named = |name: &str| json!({"metadata": {"name": name}});
     let bad = [
         (pool(1, "abc", 1).with(named("surge")), "spec.strategy.rollingUpdate.maxSurge"),
-        (with_spec(json!({"replicas": -1})).with(named("negative")), "spec.replicas"),
+        (with_spec(json!({"minReadySeconds": -1})).with(named("negative")), "spec.minReadySeconds"),
         (with_spec(json!({"selector": null})).with(named("unselective")), "spec.selector"),
         (
             with_spec(json!({"template": {"metadata": {"labels": {"n": 1}}}})).with(named("number")),

@@ -132,7 +132,8 @@ pub struct DeploymentStatus {
     /// The Failed machines that are kept for debugging.
     pub preserved_failed_replicas: Option<u32>,
     /// Available says whether enough machines are available, and Progressing how the rollout is going.
-    /// ReplicaFailure is present while the spec is invalid, or machines cannot be created or deleted.
+    /// ReplicaFailure is present while the spec is invalid, or machines cannot be created or deleted. Protected
+    /// is present while the machinist/protect annotation holds up a deletion.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<DeploymentCondition>,
     /// How often the name for a new MachineSet was already taken. It goes into the next name.

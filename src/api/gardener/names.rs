@@ -14,6 +14,9 @@ pub const DEFAULT_PRIORITY: i64 = 3;
 pub const MARKED_FOR_DELETION: &str = "machine.sapcloud.io/marked-for-deletion-time";
 pub const ORDINAL: &str = "machinist/ordinal";
 
+// On deployments.
+pub const PROTECT: &str = "machinist/protect";
+
 // On sets.
 pub const TEMPLATE_HASH: &str = "machine-template-hash";
 pub const REVISION: &str = "deployment.kubernetes.io/revision";

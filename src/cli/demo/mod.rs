@@ -14,7 +14,7 @@ use self::scene::{Camera, Scene};
 use self::screen::Screen;
 use crate::api::crds::Api;
 use crate::cluster::Cluster;
-use crate::sandbox::{Process, Programs, Sandbox, free_port};
+use crate::sandbox::{Process, Programs, Sandbox, Suite, free_port};
 
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
@@ -81,7 +81,7 @@ impl Demo {
     }
 
     async fn set_up(args: &Args, screen: &Screen) -> Result<Self> {
-        let programs = Programs::find(args.bin_dir.as_deref(), &|step| screen.busy(step)).await?;
+        let programs = Programs::find(Suite::ControlPlane, args.bin_dir.as_deref(), &|step| screen.busy(step)).await?;
         screen.busy("Starting etcd and kube-apiserver");
         let mut sandbox = Sandbox::start(programs, false).await?;
         screen.busy("Installing the CRDs");

@@ -1,5 +1,6 @@
 //! Writes and live reads. Every answer goes into the cache.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::Resource;
@@ -28,6 +29,28 @@ impl<T: Cached> Cache<T> {
         let (api, params) = (self.api(None), ListParams::default().fields(fields));
         let list = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
         Ok(list.items.into_iter().map(|wire| self.accept(wire)).collect())
+    }
+
+    /// Brings the whole cache up to the present, however far its watches lag.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let mut unlisted: HashMap<_, _> =
+            self.all().into_iter().map(|object| (object.id().uid.clone(), object)).collect();
+        let scopes = self.store.read().namespaces();
+        for namespace in scopes {
+            let (api, mut params) = (self.api(namespace.as_deref()), ListParams::default().limit(500));
+            loop {
+                let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
+                for wire in page.items {
+                    unlisted.remove(&self.accept(wire).id().uid);
+                }
+                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    break;
+                }
+            }
+        }
+        unlisted.values().for_each(|object| self.update(|store| store.replied_gone(object.id())));
+        Ok(())
     }
 
     /// Fails unless the API server still has this very version.

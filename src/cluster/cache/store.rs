@@ -62,6 +62,10 @@ impl<T: Cached> Store<T> {
         }
     }
 
+    pub fn namespaces(&self) -> Vec<Option<String>> {
+        self.watches.iter().map(|watch| watch.namespace.clone()).collect()
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.entries.get(key).map(|entry| entry.object.clone())
     }

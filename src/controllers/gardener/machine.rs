@@ -60,6 +60,7 @@ impl MachineKind for Machine {
         let held_since = held.and_then(|held| held.last_transition_time.as_ref());
         Record {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
+            held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),
             driver_state: status.last_known_state.as_deref(),
@@ -171,7 +172,7 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
             Cause::DriverUnavailable => "Unavailable",
             Cause::OutOfCapacity => "ResourceExhausted",
             Cause::VmMissing => "NotFound",
-            Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm => "FailedPrecondition",
+            Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected => "FailedPrecondition",
         }),
         _ => None,
     };

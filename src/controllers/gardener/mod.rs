@@ -3,8 +3,10 @@
 mod deployment;
 mod family;
 mod machine;
+mod metrics;
 mod ownership;
 mod protection;
+mod safeguard;
 mod set;
 
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use super::machine::MachineLoop;
 use crate::api::Kind;
 use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet};
 use crate::cluster::kinds::Node;
+use crate::cluster::metrics::METRICS;
 use crate::cluster::{Cache, Error, Key, Lookup, Next, Queue, Stored};
 
 /// A set or a deployment counts all of its machines on each pass, and writes what it counted.
@@ -44,8 +47,10 @@ impl Gardener {
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
         )?;
-        let this = Arc::new(Self {
-            machine_loop: MachineLoop::new(context.clone(), machines.clone()),
+        let safeguard =
+            safeguard::Deployments { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };
+        Ok(Arc::new(Self {
+            machine_loop: MachineLoop::new(context.clone(), machines.clone(), safeguard),
             context,
             machines,
             sets,
@@ -55,13 +60,25 @@ impl Gardener {
             deployment_queue: Queue::new("machinedeployment", PACE),
             class_queue: Queue::new("machineclass", Duration::ZERO),
             secret_queue: Queue::new("secret", Duration::ZERO),
-        });
-        this.subscribe_rollouts();
-        this.subscribe_protection();
-        Ok(this)
+        }))
+    }
+
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let classes = &self.context.classes.cache;
+        tokio::try_join!(
+            self.machines.catch_up(),
+            self.sets.catch_up(),
+            self.deployments.catch_up(),
+            classes.catch_up()
+        )
+        .map(drop)
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        // Not before now: a standby's queues would only fill.
+        self.subscribe_rollouts();
+        self.subscribe_protection();
+        METRICS.collect(metrics::Fleet(self.clone()));
         tokio::join!(
             self.machine_loop.run(stop),
             self.serve(&self.set_queue, stop, Self::reconcile_set),
@@ -105,6 +122,11 @@ impl Gardener {
         self.deployments.subscribe(move |change| {
             if change.affects(Stored::intent) {
                 change.versions().for_each(|deployment| this.wake_family(deployment));
+            }
+            if change.affects(safeguard::is_protected) {
+                let sets = change.versions().flat_map(|deployment| this.sets.find(&deployment.children()));
+                sets.flat_map(|set| this.machines.find(&set.children()))
+                    .for_each(|machine| this.machine_loop.wake(machine.key()));
             }
         });
 

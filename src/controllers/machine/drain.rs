@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use super::pass::Pass;
 use super::{MachineKind, Wishes};
 use crate::cluster::kinds::{self, Node, Pod, volume_names};
+use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Identity, Key, Lookup, Next};
 use crate::controllers::Target;
-use crate::engine::drain::{self, Budget, Drain, Plan, PodView, Policy, Refusal};
+use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal};
 use crate::engine::lifecycle::{Note, Stage};
 use crate::engine::time::after;
 
@@ -29,21 +30,40 @@ struct Attempt {
     refusal: Option<String>,
 }
 
-type Attempts = HashMap<Arc<str>, Attempt>;
-
-/// The last eviction of each pod, by machine and the pod's uid. Losing this costs one more request for each.
 #[derive(Default)]
-pub struct Evictions(Mutex<HashMap<Key, Attempts>>);
+struct Memory {
+    /// The last eviction of each pod, by its uid. Losing this costs one more request for each.
+    attempts: HashMap<Arc<str>, Attempt>,
+    /// `None` while the drain is not going on.
+    outlook: Option<Outlook>,
+}
 
-impl Evictions {
+/// What is remembered of each machine's drain.
+#[derive(Default)]
+pub struct Drains(Mutex<HashMap<Key, Memory>>);
+
+impl Drains {
     pub fn forget(&self, machine: &Key) {
         self.0.lock().remove(machine);
+    }
+
+    pub fn suspend(&self, machine: &Key) {
+        self.0.lock().entry(machine.clone()).and_modify(|memory| memory.outlook = None);
+    }
+
+    pub fn outlooks(&self) -> Vec<(Key, Outlook)> {
+        self.0.lock().iter().filter_map(|(key, memory)| Some((key.clone(), memory.outlook?))).collect()
     }
 
     /// The machines with a pod in this namespace that could not be evicted.
     pub fn blocked_in(&self, namespace: &str) -> Vec<Key> {
         let blocks = |attempt: &Attempt| attempt.refusal.is_some() && &*attempt.namespace == namespace;
-        self.0.lock().iter().filter(|(_, attempts)| attempts.values().any(blocks)).map(|(key, _)| key.clone()).collect()
+        self.0
+            .lock()
+            .iter()
+            .filter(|(_, memory)| memory.attempts.values().any(blocks))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 }
 
@@ -71,7 +91,7 @@ impl<K: MachineKind> Pass<'_, K> {
             Plan::Force { pods: chosen, why } => {
                 let message =
                     format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
-                self.context.events.warning(&self.machine, "DrainForced", &message);
+                self.announce_force(&message);
                 delete(&chosen).await.map(|_| None)
             }
             Plan::Continue { evict, delete: chosen, wait, look_again } if evict.is_empty() && chosen.is_empty() => {
@@ -80,7 +100,7 @@ impl<K: MachineKind> Pass<'_, K> {
             Plan::Continue { evict, delete: chosen, .. } => {
                 for &pod in &chosen {
                     let message = format!("Deleting pod {} by force: maxEvictRetries is used up", pods[pod].id.key);
-                    self.context.events.warning(&self.machine, "DrainForced", &message);
+                    self.announce_force(&message);
                 }
                 delete(&chosen).await?;
                 self.remember(chosen.iter().map(|&pod| (&*pods[pod], attempt(target, &pods[pod]))));
@@ -91,9 +111,14 @@ impl<K: MachineKind> Pass<'_, K> {
         }
     }
 
+    fn announce_force(&self, message: &str) {
+        METRICS.forced_drains.inc();
+        self.context.events.warning(&self.machine, "DrainForced", message);
+    }
+
     fn remember<'p>(&self, attempts: impl IntoIterator<Item = (&'p Pod, Attempt)>) {
         let attempts = attempts.into_iter().map(|(pod, attempt)| (pod.id.uid.clone(), attempt));
-        self.parent.evictions.0.lock().entry(self.machine.key().clone()).or_default().extend(attempts);
+        self.parent.drains.0.lock().entry(self.machine.key().clone()).or_default().attempts.extend(attempts);
     }
 
     fn plan_drain(
@@ -111,11 +136,15 @@ impl<K: MachineKind> Pass<'_, K> {
             let timeout = wishes.drain_timeout.unwrap_or(defaults.drain_timeout);
             Policy::new(timeout, wishes.max_evict_retries.or(defaults.max_evict_retries))
         };
-        let attempts = self.parent.evictions.0.lock().get(self.machine.key()).cloned().unwrap_or_default();
+        let mut drains = self.parent.drains.0.lock();
+        let Memory { attempts, outlook } = drains.entry(self.machine.key().clone()).or_default();
         let pods: Vec<PodView> = pods.iter().map(|pod| view(target, pod, attempts.get(&pod.id.uid))).collect();
         let (now, force_requested) = (Timestamp::now(), wishes.force_deletion);
         let started = self.progress().clock_start(now);
-        drain::plan(&Drain { policy, started, force_requested, vm_is_down, pods: &pods, volumes }, now)
+        let drain = Drain { policy, started, force_requested, vm_is_down, pods: &pods, volumes };
+        let plan = drain::plan(&drain, now);
+        *outlook = drain.outlook(&plan);
+        plan
     }
 }
 

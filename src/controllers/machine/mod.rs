@@ -14,15 +14,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use self::drain::Evictions;
+use self::drain::Drains;
 use self::pass::Pass;
 use super::Context;
 use crate::api::Invalid;
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
-use crate::cluster::{Cache, Indexed, Key, Lookup, Queue, Stored};
+use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
+use crate::engine::drain::Outlook;
 use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{NodeView, Note, Progress};
+use crate::engine::lifecycle::{Guardian, NodeView, Note, Progress};
 
 /// Lets the pods of a draining node change in a burst before it is looked at again.
 const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -40,6 +41,8 @@ pub struct Wishes {
 /// What a Machine records. It can be read even where the wishes cannot.
 pub struct Record<'a> {
     pub progress: Progress,
+    /// The reason that it is held for.
+    pub held_for: Option<&'a str>,
     pub provider_id: Option<&'a str>,
     pub node_name: Option<&'a str>,
     pub driver_state: Option<&'a str>,
@@ -71,27 +74,42 @@ pub trait MachineKind: Indexed {
     fn farewell(node: &Node, now: Timestamp) -> Option<Value>;
 }
 
+/// Finds out who has a say in a deleted machine's fate.
+#[async_trait::async_trait]
+pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
+    async fn guardian(&self, machine: &Stored<K>) -> Result<Guardian, Error>;
+}
+
 pub struct MachineLoop<K: MachineKind> {
     context: Arc<Context>,
     machines: Arc<Cache<Stored<K>>>,
     queue: Queue,
-    evictions: Evictions,
+    drains: Drains,
+    safeguard: Box<dyn Safeguard<K>>,
 }
 
 impl<K: MachineKind> MachineLoop<K> {
-    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>) -> Arc<Self> {
+    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>, safeguard: impl Safeguard<K>) -> Arc<Self> {
         let queue = Queue::new("machine", Duration::ZERO);
-        let this = Arc::new(Self { context, machines, queue, evictions: Evictions::default() });
-        this.subscribe();
-        this
+        Arc::new(Self { context, machines, queue, drains: Drains::default(), safeguard: Box::new(safeguard) })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        self.subscribe();
         let reconcile = |key| {
             let this = self.clone();
             async move { Pass::reconcile(&this, &key).await }
         };
         self.queue.run(stop, reconcile).await;
+    }
+
+    pub fn wake(&self, machine: &Key) {
+        self.queue.add(machine);
+    }
+
+    /// The drains that are going on.
+    pub fn drains(&self) -> Vec<(Key, Outlook)> {
+        self.drains.outlooks()
     }
 
     /// The machines that the Node may belong to.
@@ -139,8 +157,7 @@ impl<K: MachineKind> MachineLoop<K> {
             .subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&volume.node)));
         let this = self.clone();
         target.budgets.subscribe(move |change| {
-            let blocked =
-                change.versions().take(1).flat_map(|budget| this.evictions.blocked_in(&budget.id.key.namespace));
+            let blocked = change.versions().take(1).flat_map(|budget| this.drains.blocked_in(&budget.id.key.namespace));
             blocked.for_each(|machine| this.queue.add_after(&machine, DRAIN_DEBOUNCE));
         });
     }

@@ -7,9 +7,13 @@ use jiff::Timestamp;
 use super::{MachineKind, MachineLoop, Wishes, token};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
+use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::{Context, Target};
-use crate::engine::lifecycle::{self, Cause, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView};
+use crate::engine::lifecycle::{
+    self, Cause, Guardian, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
+};
+use crate::engine::time::between;
 
 pub struct Pass<'a, K: MachineKind> {
     pub parent: &'a MachineLoop<K>,
@@ -19,16 +23,25 @@ pub struct Pass<'a, K: MachineKind> {
     pub status: K::Status,
     pub answer: VmView,
     pub vm: Option<Vm>,
+    guardian: Guardian,
 }
 
 impl<'a, K: MachineKind> Pass<'a, K> {
     pub async fn reconcile(parent: &'a MachineLoop<K>, key: &Key) -> Result<Next, Error> {
         let Some(machine) = parent.machines.get(key) else {
-            parent.evictions.forget(key);
+            parent.drains.forget(key);
             return Ok(Next::OnChange);
         };
         let status = machine.status.clone();
-        let mut pass = Self { parent, context: &parent.context, machine, status, answer: VmView::Unasked, vm: None };
+        let mut pass = Self {
+            parent,
+            context: &parent.context,
+            machine,
+            status,
+            answer: VmView::Unasked,
+            vm: None,
+            guardian: Guardian::None,
+        };
         match pass.take_steps().await {
             Err(error) if error.is_refusal() && !error.is_stale() => {
                 pass.retry(pass.progress().stage, error.into()).await
@@ -38,6 +51,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
     }
 
     async fn take_steps(&mut self) -> Result<Next, Error> {
+        if self.machine.deleted {
+            self.guardian = self.parent.safeguard.guardian(&self.machine).await?;
+        }
         loop {
             let wishes = match K::wishes(&self.machine) {
                 Ok(wishes) => wishes,
@@ -79,6 +95,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             has_provider_id: K::record(&self.machine).provider_id.is_some(),
             verified: self.verified_vm().is_some(),
             force_deletion: wishes.force_deletion,
+            guardian: self.guardian.clone(),
+            was_kept: K::record(&self.machine).held_for == Some(Cause::Protected.reason()),
             progress: self.progress(),
             creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
             node: match (&self.context.target, self.node()) {
@@ -117,7 +135,19 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         if matches!(stage, Stage::Joining | Stage::Running) {
             self.tend_node(wishes).await?;
         }
-        self.report(stage, note).await
+        let before = self.progress();
+        self.report(stage, note).await?;
+        let now = Timestamp::now();
+        match (before.stage, stage) {
+            (Stage::Joining, Stage::Running) => {
+                METRICS.join_duration.observe(between(self.machine.created, now).as_secs_f64())
+            }
+            (Stage::Draining, Stage::Deleting) => {
+                METRICS.drain_duration.observe(between(before.clock_start(now), now).as_secs_f64())
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Next, Error> {
@@ -126,6 +156,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
 
     pub async fn report(&mut self, stage: Stage, note: &Note) -> Result<(), Error> {
         let (before, now) = (self.progress(), Timestamp::now());
+        if !matches!(note, Note::Draining(_)) {
+            self.parent.drains.suspend(self.machine.key());
+        }
         // First, since afterwards nothing says that there may be a token.
         if before.stage.needs_token()
             && !stage.needs_token()

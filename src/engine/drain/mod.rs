@@ -107,6 +107,23 @@ pub enum Wait {
     Volume(String),
 }
 
+/// What a person on call wants to know of a drain that goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outlook {
+    pub blocked: bool,
+    /// When force comes, if nothing changes.
+    pub forced_at: Option<Timestamp>,
+}
+
+impl Drain<'_> {
+    pub fn outlook(&self, plan: &Plan) -> Option<Outlook> {
+        let Plan::Continue { wait, .. } = plan else { return None };
+        let refused = self.pods.iter().any(|pod| pod.refused().is_some());
+        let limit = self.policy.timeout.into_iter().chain(self.policy.patience.filter(|_| refused)).min();
+        Some(Outlook { blocked: wait.is_some(), forced_at: limit.map(|limit| after(self.started, limit)) })
+    }
+}
+
 pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
     let leaving: Vec<(usize, &PodView)> = drain
         .pods

@@ -103,3 +103,16 @@ fn volumes_are_awaited_until_the_timeout() {
     assert_eq!(wait(&attached, 1), "waiting for volume data to detach");
     assert_eq!(plan(&attached, at(601)), Plan::Force { pods: vec![], why: Forced::Timeout });
 }
+
+#[test]
+fn the_outlook_says_when_force_will_come() {
+    let outlook = |policy, pods: &[PodView]| {
+        let drain = Drain { policy, ..drain(pods) };
+        drain.outlook(&plan(&drain, at(1))).map(|outlook| (outlook.blocked, outlook.forced_at))
+    };
+    let impatient = Policy::new(Duration::from_secs(600), Some(2));
+    assert_eq!(outlook(impatient, &[pod()]), Some((false, Some(at(600)))));
+    assert_eq!(outlook(impatient, &refused(0, &[])), Some((true, Some(at(40)))));
+    assert_eq!(outlook(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
+    assert_eq!(outlook(impatient, &[]), None);
+}

@@ -12,4 +12,4 @@ mod step;
 
 pub use note::{Cause, Note, Trouble};
 pub use progress::{Progress, Stage};
-pub use step::{MachineView, NodeView, Step, VmView, next};
+pub use step::{Guardian, MachineView, NodeView, Step, VmView, next};

@@ -22,9 +22,26 @@ pub enum Cause {
     /// The cloud does not know the VM, yet its Node is Ready.
     VmInDoubt,
     ForeignVm,
+    /// It was deleted along with something that is protected against that.
+    Protected,
 }
 
 impl Cause {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::InvalidMachine => "InvalidSpec",
+            Self::BadClass => "BadClass",
+            Self::NotAuthorised => "NotAuthorised",
+            Self::DriverUnavailable => "DriverUnavailable",
+            Self::ClusterRefused => "ClusterRefused",
+            Self::OutOfCapacity => "OutOfCapacity",
+            Self::VmMissing => "VMMissing",
+            Self::VmInDoubt => "VMInDoubt",
+            Self::ForeignVm => "ForeignVM",
+            Self::Protected => "Protected",
+        }
+    }
+
     /// Whether the machine's clock stops. It does wherever another machine would fare no better.
     pub fn holds(self) -> bool {
         !matches!(self, Self::OutOfCapacity | Self::VmMissing)
@@ -77,17 +94,7 @@ impl Note {
             Self::Draining(None) => "Draining",
             Self::Draining(Some(_)) => "DrainBlocked",
             Self::DeletingVm => "DeletingVM",
-            Self::Trouble(trouble) => match trouble.cause {
-                Cause::InvalidMachine => "InvalidSpec",
-                Cause::BadClass => "BadClass",
-                Cause::NotAuthorised => "NotAuthorised",
-                Cause::DriverUnavailable => "DriverUnavailable",
-                Cause::ClusterRefused => "ClusterRefused",
-                Cause::OutOfCapacity => "OutOfCapacity",
-                Cause::VmMissing => "VMMissing",
-                Cause::VmInDoubt => "VMInDoubt",
-                Cause::ForeignVm => "ForeignVM",
-            },
+            Self::Trouble(trouble) => trouble.cause.reason(),
         }
     }
 

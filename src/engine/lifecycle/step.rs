@@ -40,6 +40,18 @@ pub enum VmView {
     },
 }
 
+/// What a deleted machine's deployment says to that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Guardian {
+    /// It has no deployment.
+    None,
+    Consents,
+    /// The deployment is protected, and it or its namespace was deleted.
+    Objects {
+        name: String,
+    },
+}
+
 #[derive(Clone, Debug)]
 pub struct MachineView {
     pub deleted: bool,
@@ -49,6 +61,9 @@ pub struct MachineView {
     /// This installation has checked that the recorded VM is the machine's own.
     pub verified: bool,
     pub force_deletion: bool,
+    pub guardian: Guardian,
+    /// Its guardian objected when it was last asked.
+    pub was_kept: bool,
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
@@ -140,6 +155,9 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
 fn retire(machine: &MachineView) -> Step {
     let stage = if machine.progress.stage == Stage::Deleting { Stage::Deleting } else { Stage::Draining };
     let has_node = !matches!(machine.node, NodeView::NotExpected | NodeView::Absent);
+    if let Some(objection) = objection(machine).filter(|_| stage != Stage::Deleting) {
+        return Step::Retry(stage, Trouble::new(Cause::Protected, objection));
+    }
     match &machine.vm {
         // A class cannot go while a machine that used it exists.
         VmView::NoClass(_) if !machine.has_provider_id => Step::Release,
@@ -157,6 +175,20 @@ fn retire(machine: &MachineView) -> Step {
         }
         VmView::Absent => Step::Drain { vm_is_down: true },
         VmView::Present { stopped } => Step::Drain { vm_is_down: *stopped },
+    }
+}
+
+fn objection(machine: &MachineView) -> Option<String> {
+    match &machine.guardian {
+        _ if machine.force_deletion => None,
+        Guardian::Objects { name } => {
+            Some(format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"))
+        }
+        // Losing its deployment is no consent.
+        Guardian::None if machine.was_kept => {
+            Some("the VM was protected, and is kept until the Machine is labelled force-deletion".into())
+        }
+        Guardian::None | Guardian::Consents => None,
     }
 }
 
@@ -187,6 +219,8 @@ mod tests {
             has_provider_id: stage != Stage::Creating,
             verified: stage != Stage::Creating,
             force_deletion: false,
+            guardian: Guardian::None,
+            was_kept: false,
             progress: Progress { stage, since: Some(at(0)), held_since: None },
             creation_timeout: TIMEOUT,
             node,
@@ -270,6 +304,22 @@ mod tests {
         check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::Release);
         let blocked = Step::Retry(Stage::Draining, trouble(Cause::BadClass));
         check(&deleted(Stage::Running, USABLE, no_class()), EARLY, &blocked);
+    }
+
+    #[test]
+    fn a_protected_machine_goes_only_with_consent() {
+        let objects = Guardian::Objects { name: "pool".into() };
+        for (guardian, was_kept, force_deletion, kept) in [
+            (objects.clone(), false, false, true),
+            (objects, true, true, false),
+            (Guardian::None, true, false, true),
+            (Guardian::Consents, true, false, false),
+        ] {
+            let machine =
+                MachineView { guardian, was_kept, force_deletion, ..deleted(Stage::Draining, USABLE, RUNNING) };
+            let step = next(&machine, at(LATE));
+            assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::Protected, .. })), kept, "{machine:?}");
+        }
     }
 
     #[test]

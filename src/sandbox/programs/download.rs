@@ -1,4 +1,4 @@
-//! The official releases of Kubernetes and etcd.
+//! The official releases of Kubernetes, etcd and Helm.
 
 use std::fs::Permissions;
 use std::io::Read;
@@ -9,16 +9,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use super::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION, Progress, Suite};
 
 const ETCD_VERSION: &str = "3.6.5";
+const HELM_VERSION: &str = "3.19.0";
 
+/// The URLs of the folders that hold the files and their sums.
 pub struct Releases {
-    /// The folder with each program and its `.sha256`.
     kubernetes: String,
-    /// The folder with the archive and `SHA256SUMS`.
     etcd: String,
-    etcd_archive: String,
+    helm: String,
+    architecture: &'static str,
     client: reqwest::Client,
 }
 
@@ -29,53 +30,69 @@ impl Releases {
             ("linux", "aarch64") => "arm64",
             (system, architecture) => bail!("Kubernetes publishes no servers for {system} on {architecture}"),
         };
-        Self::at(
+        let folders = [
             format!("https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/{architecture}"),
             format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD_VERSION}"),
-            architecture,
-        )
+            "https://get.helm.sh".into(),
+        ];
+        Self::at(folders, architecture)
     }
 
-    fn at(kubernetes: String, etcd: String, architecture: &str) -> Result<Self> {
+    fn at([kubernetes, etcd, helm]: [String; 3], architecture: &'static str) -> Result<Self> {
         // It fails only if a provider is installed already.
         #[allow(deprecated, reason = "it is the provider that kube and tonic use")]
         drop(rustls::crypto::ring::default_provider().install_default());
         let patience = Duration::from_secs(30);
         let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience).build()?;
-        Ok(Self { kubernetes, etcd, etcd_archive: format!("etcd-v{ETCD_VERSION}-linux-{architecture}.tar.gz"), client })
+        Ok(Self { kubernetes, etcd, helm, architecture, client })
     }
 
-    pub async fn download(&self, folder: &Path, progress: &(dyn Fn(&str) + Sync)) -> Result<()> {
+    pub async fn download(&self, suite: Suite, folder: &Path, progress: Progress<'_>) -> Result<()> {
         std::fs::create_dir_all(folder)?;
-        let install = |name: &str, program: &[u8]| {
+        for name in suite.programs() {
+            let program = if KUBERNETES_PROGRAMS.contains(&name) {
+                let url = format!("{}/{name}", self.kubernetes);
+                let sum = String::from_utf8(self.get(&format!("{url}.sha256"), &|_| ()).await?)?;
+                self.get_checked(&url, &sum, progress).await?
+            } else {
+                self.unpack(name, progress).await?
+            };
             std::fs::write(folder.join(name), program)?;
-            std::fs::set_permissions(folder.join(name), Permissions::from_mode(0o755))
-        };
-        for name in KUBERNETES_PROGRAMS {
-            let url = format!("{}/{name}", self.kubernetes);
-            let sum = String::from_utf8(self.get(&format!("{url}.sha256"), &|_| ()).await?)?;
-            install(name, &self.get_checked(&url, &sum, progress).await?)?;
+            std::fs::set_permissions(folder.join(name), Permissions::from_mode(0o755))?;
         }
+        Ok(())
+    }
 
-        let sums = String::from_utf8(self.get(&format!("{}/SHA256SUMS", self.etcd), &|_| ()).await?)?;
+    /// The folder, the archive and the list of sums, for etcd or Helm.
+    fn archive(&self, program: &str) -> (&str, String, String) {
+        let named = |version| format!("{program}-v{version}-linux-{}.tar.gz", self.architecture);
+        match program {
+            "etcd" => (&self.etcd, named(ETCD_VERSION), "SHA256SUMS".into()),
+            _ => (&self.helm, named(HELM_VERSION), named(HELM_VERSION) + ".sha256sum"),
+        }
+    }
+
+    async fn unpack(&self, program: &str, progress: Progress<'_>) -> Result<Vec<u8>> {
+        let (folder, name, sums) = self.archive(program);
+        let sums = String::from_utf8(self.get(&format!("{folder}/{sums}"), &|_| ()).await?)?;
         let sum = sums
             .lines()
-            .find(|line| line.ends_with(&self.etcd_archive))
-            .context("etcd lists no sum for its archive")?;
-        let archive = self.get_checked(&format!("{}/{}", self.etcd, self.etcd_archive), sum, progress).await?;
+            .find(|line| line.ends_with(&name))
+            .with_context(|| format!("no sum is published for {name}"))?;
+        let archive = self.get_checked(&format!("{folder}/{name}"), sum, progress).await?;
         for entry in tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).entries()? {
             let mut entry = entry?;
-            if entry.header().entry_type().is_file() && entry.path()?.ends_with("etcd") {
-                let mut program = Vec::new();
-                entry.read_to_end(&mut program)?;
-                return Ok(install("etcd", &program)?);
+            if entry.header().entry_type().is_file() && entry.path()?.ends_with(program) {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                return Ok(bytes);
             }
         }
-        bail!("{} holds no etcd", self.etcd_archive)
+        bail!("{name} holds no {program}")
     }
 
     /// The sum is the first word of `sum_line`.
-    async fn get_checked(&self, url: &str, sum_line: &str, progress: &(dyn Fn(&str) + Sync)) -> Result<Vec<u8>> {
+    async fn get_checked(&self, url: &str, sum_line: &str, progress: Progress<'_>) -> Result<Vec<u8>> {
         let bytes = self.get(url, progress).await?;
         let (expected, actual) =
             (sum_line.split_whitespace().next().unwrap_or_default(), hex::encode(Sha256::digest(&bytes)));
@@ -83,7 +100,7 @@ impl Releases {
         Ok(bytes)
     }
 
-    async fn get(&self, url: &str, progress: &(dyn Fn(&str) + Sync)) -> Result<Vec<u8>> {
+    async fn get(&self, url: &str, progress: Progress<'_>) -> Result<Vec<u8>> {
         let name = url.rsplit('/').next().unwrap_or(url);
         let mut response = self.client.get(url).send().await?.error_for_status()?;
         let mut bytes = Vec::new();
@@ -106,19 +123,21 @@ mod tests {
     async fn download(folder: &Path, tampered: &str) -> Result<()> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
-        let releases = Releases::at(url.clone(), url, "amd64")?;
+        let releases = Releases::at([url.clone(), url.clone(), url], "amd64")?;
 
         let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-        for name in ["etcdctl", "etcd"] {
+        for name in ["etcdctl", "etcd", "helm"] {
             let mut header = tar::Header::new_gnu();
             header.set_size(name.len() as u64);
             archive.append_data(&mut header, format!("release/{name}"), name.as_bytes())?;
         }
         let archive = archive.into_inner()?.finish()?;
         let sum = |bytes: &[u8]| hex::encode(Sha256::digest(bytes));
-        let sums = format!("0  other.zip\n{}  {}\n", sum(&archive), releases.etcd_archive);
-        let mut files =
-            HashMap::from([("SHA256SUMS".to_owned(), sums.into()), (releases.etcd_archive.clone(), archive)]);
+        let mut files: HashMap<String, Vec<u8>> = HashMap::new();
+        for (_, name, sums) in ["etcd", "helm"].map(|program| releases.archive(program)) {
+            files
+                .extend([(sums, format!("0  other.zip\n{}  {name}\n", sum(&archive)).into()), (name, archive.clone())]);
+        }
         for name in KUBERNETES_PROGRAMS {
             files.extend([(name.to_owned(), name.into()), (format!("{name}.sha256"), sum(name.as_bytes()).into())]);
         }
@@ -126,15 +145,16 @@ mod tests {
 
         let app = axum::Router::new().fallback(async move |uri: http::Uri| files[&uri.path()[1..]].clone());
         tokio::spawn(axum::serve(listener, app).into_future());
-        releases.download(folder, &|_| ()).await
+        releases.download(Suite::ControlPlane, folder, &|_| ()).await?;
+        releases.download(Suite::Helm, folder, &|_| ()).await
     }
 
     #[tokio::test]
     async fn downloads_are_installed_only_if_their_sums_match() {
         let folder = tempfile::tempdir().unwrap();
         download(folder.path(), "nothing").await.unwrap();
-        let programs = Programs::in_folder(folder.path()).unwrap();
-        for name in ["etcd", "kubectl"] {
+        for (suite, name) in [(Suite::ControlPlane, "etcd"), (Suite::ControlPlane, "kubectl"), (Suite::Helm, "helm")] {
+            let programs = Programs::in_folder(suite, folder.path()).unwrap();
             assert_eq!(std::fs::read_to_string(programs.path(name)).unwrap(), name);
         }
 

@@ -87,6 +87,8 @@ impl Vm {
             (labels::INSTANCE_TYPE, &kind.name),
             (labels::ZONE, &offering.zone),
             (labels::REGION, REGION),
+            // Pods that must really run keep away by this.
+            ("machinist/simulated", "true"),
         ];
         let mut labels = kind.labels.clone();
         labels.extend(well_known.map(|(key, value)| (key.to_owned(), value.to_owned())));

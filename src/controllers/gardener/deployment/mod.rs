@@ -9,8 +9,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use self::status::Report;
+pub use self::status::recorded_progress;
 use super::family::Survey;
-use super::{Gardener, ownership};
+use super::{Gardener, ownership, safeguard};
 use crate::api::gardener::{Condition, DeploymentSpec, MachineDeployment, names};
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::engine::rollout::SetView;
@@ -43,8 +44,10 @@ impl Gardener {
         let Some(mut deployment) = self.deployments.get(&key) else { return Ok(Next::OnChange) };
 
         if deployment.deleted {
-            if !ownership::dismantle(&self.deployments, &deployment, &self.sets).await? {
-                self.report_deployment(&deployment, Report::default()).await?;
+            // Orphaning the sets keeps the machines too.
+            let kept = safeguard::is_protected(&deployment) && !deployment.has_finalizer("orphan");
+            if kept || !ownership::dismantle(&self.deployments, &deployment, &self.sets).await? {
+                self.report_deployment(&deployment, Report { kept, ..Report::default() }).await?;
             }
             return Ok(Next::OnChange);
         }

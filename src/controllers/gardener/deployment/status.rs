@@ -16,6 +16,7 @@ use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
 use crate::engine::rollout::sizes::Sizes;
 
 const AVAILABLE: &str = "Available";
+const PROTECTED: &str = "Protected";
 const PROGRESSING: &str = "Progressing";
 
 /// The status and the reason of the Progressing condition in each state.
@@ -36,6 +37,8 @@ pub struct Report {
     pub sizes: Option<Sizes>,
     pub set_created: bool,
     pub set_refused: bool,
+    /// It is deleted, and keeps its machines.
+    pub kept: bool,
     pub failure: Option<Condition>,
 }
 
@@ -82,8 +85,18 @@ impl Gardener {
         let retry = report.failure.as_ref().is_some_and(|failure| failure.reason.as_deref() != Some("InvalidSpec"));
         put(&mut status, Condition::REPLICA_FAILURE, report.failure.or_else(|| failure_of_a_set(&family)), None, now);
 
+        let message =
+            "The deployment is deleted, and keeps its machines until its machinist/protect annotation is removed.";
+        put(
+            &mut status,
+            PROTECTED,
+            report.kept.then(|| Condition::new(PROTECTED, "True", "DeletionHeld", message.into())),
+            None,
+            now,
+        );
+
         let written = self.deployments.set_status(deployment, &status).await?;
-        for kind in [Condition::REPLICA_FAILURE, PROGRESSING] {
+        for kind in [Condition::REPLICA_FAILURE, PROTECTED, PROGRESSING] {
             let bad = |status| {
                 find(status, kind)
                     .map(|found| &found.condition)
@@ -131,7 +144,7 @@ fn availability(spec: &DeploymentSpec, available: u32) -> Condition {
     }
 }
 
-fn recorded_progress(status: &DeploymentStatus) -> Option<Progress> {
+pub fn recorded_progress(status: &DeploymentStatus) -> Option<Progress> {
     let recorded = find(status, PROGRESSING)?;
     let (state, ..) = SPELLINGS.iter().find(|(.., reason)| recorded.condition.reason.as_deref() == Some(reason))?;
     Some(Progress { state: *state, since: recorded.last_update_time.as_ref()?.0 })

@@ -1,0 +1,27 @@
+# Any image with Rust 1.95, a C compiler, a static libc and CA roots will do.
+ARG BUILDER=rust:1.95-bookworm
+
+FROM ${BUILDER} AS build
+WORKDIR /src
+# Linked statically, so that the image needs no libraries. Naming the target keeps the flag from build scripts.
+ENV RUSTFLAGS="-C target-feature=+crt-static" CARGO_BUILD_TARGET=host-tuple
+
+# The dependencies alone, in a layer that only a change to them rebuilds.
+COPY Cargo.toml Cargo.lock ./
+RUN mkdir src benches \
+ && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet.rs \
+ && cargo build --release --locked
+
+COPY build.rs ./
+COPY proto proto
+COPY examples examples
+COPY src src
+RUN touch build.rs src/main.rs \
+ && cargo build --release --locked \
+ && install -D target/*/release/machinist /image/usr/local/bin/machinist \
+ && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
+
+FROM scratch
+COPY --from=build /image/ /
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/machinist"]

@@ -1,0 +1,109 @@
+//! A client that counts its requests, and follows its kubeconfig when the credentials in it are rotated.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use parking_lot::RwLock;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::metrics::METRICS;
+
+const REREAD_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod")]
+    Missing,
+    #[error("cannot use the kubeconfig{}: {cause}", path.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default())]
+    Bad { path: Option<PathBuf>, cause: String },
+}
+
+/// A configuration, with the contents of every file that went into it.
+struct Loaded {
+    config: Config,
+    sources: Vec<Vec<u8>>,
+}
+
+/// Returns the client and its server's address. `role` labels the requests in the metrics.
+pub async fn build(kubeconfig: Option<&Path>, role: &'static str) -> Result<(Client, http::Uri), ConfigError> {
+    let bad = |cause: String| ConfigError::Bad { path: kubeconfig.map(Into::into), cause };
+    let loaded = match kubeconfig {
+        Some(path) => load(path).await.map_err(bad)?,
+        None => Loaded { config: Config::infer().await.map_err(|_| ConfigError::Missing)?, sources: Vec::new() },
+    };
+    let (server, namespace) = (loaded.config.cluster_url.clone(), loaded.config.default_namespace.clone());
+    let current = Arc::new(RwLock::new(connect(loaded.config.clone()).map_err(bad)?));
+    // A pod's own token is reloaded by the library.
+    if let Some(path) = kubeconfig {
+        tokio::spawn(follow(path.to_owned(), loaded, Arc::downgrade(&current)));
+    }
+    let service = tower::service_fn(move |request| send(current.read().clone(), role, request));
+    Ok((Client::new(service, namespace), server))
+}
+
+async fn send(client: Client, role: &'static str, request: http::Request<Body>) -> kube::Result<http::Response<Body>> {
+    let (cluster, method) = (("cluster", role.to_owned()), ("method", request.method().to_string()));
+    let sent = Instant::now();
+    let response = client.send(request).await;
+    let code = response.as_ref().map_or("none".into(), |response| response.status().as_str().to_owned());
+    METRICS.api_requests.get_or_create(&[cluster.clone(), method.clone(), ("code", code)]).inc();
+    METRICS.api_request_duration.get_or_create(&[cluster, method]).observe(sent.elapsed().as_secs_f64());
+    response
+}
+
+fn connect(mut config: Config) -> Result<Client, String> {
+    // The client would repeat a refused eviction for minutes. Our queues do the retrying.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    Client::try_from(config).map_err(first_line)
+}
+
+async fn load(path: &Path) -> Result<Loaded, String> {
+    let mut sources = vec![std::fs::read(path).map_err(first_line)?];
+    let kubeconfig = Kubeconfig::read_from(path).map_err(first_line)?;
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(first_line)?;
+    let user = &mut config.auth_info;
+    if let Some(file) = user.token_file.take() {
+        let token = std::fs::read_to_string(&file).map_err(|error| format!("tokenFile {file}: {error}"))?;
+        user.token = Some(token.trim().into());
+        sources.push(token.into());
+    }
+    sources.extend([&user.client_certificate, &user.client_key].into_iter().flatten().flat_map(std::fs::read));
+    sources.extend(config.root_cert.iter().flatten().cloned());
+    Ok(Loaded { config, sources })
+}
+
+async fn follow(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>) {
+    let mut complaint = None;
+    loop {
+        tokio::time::sleep(REREAD_EVERY).await;
+        let Some(client) = client.upgrade() else { return };
+        let outcome = load(&path).await.and_then(|new| {
+            if new.config.cluster_url != loaded.config.cluster_url {
+                return Err("it names another server, which takes a restart".to_owned());
+            }
+            if new.sources != loaded.sources {
+                *client.write() = connect(new.config.clone())?;
+                info!(kubeconfig = %path.display(), "using new credentials");
+                loaded = new;
+            }
+            Ok(())
+        });
+        if let (Err(cause), true) = (&outcome, outcome.as_ref().err() != complaint.as_ref()) {
+            warn!(kubeconfig = %path.display(), "keeping the old credentials: {cause}");
+        }
+        complaint = outcome.err();
+    }
+}
+
+/// The lines after it may quote the file, credentials and all.
+#[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
+fn first_line(error: impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,44 @@
+//! The rights that the manager needs. The chart grants these, and a test holds the two together.
+
+use crate::api::gardener::names::GROUP;
+use crate::cluster::Key;
+use crate::cluster::rights::Rule;
+
+const SECRETS: Rule = Rule::new("", "secrets", "get list watch patch");
+
+/// In each namespace that is served.
+const SERVED: [Rule; 9] = [
+    Rule::new(GROUP, "machineclasses", "get list watch patch"),
+    Rule::new(GROUP, "machinedeployments", "get list watch patch"),
+    Rule::new(GROUP, "machinesets", "get list watch create patch delete"),
+    Rule::new(GROUP, "machines", "get list watch create patch delete"),
+    Rule::new(GROUP, "machinedeployments/status", "patch"),
+    Rule::new(GROUP, "machinesets/status", "patch"),
+    Rule::new(GROUP, "machines/status", "patch"),
+    Rule::new("", "events", "create"),
+    SECRETS,
+];
+
+pub const TARGET: [Rule; 9] = [
+    Rule::new("", "nodes", "get list watch patch delete"),
+    Rule::new("", "nodes/status", "patch"),
+    Rule::new("", "pods", "get list watch delete"),
+    Rule::new("", "pods/eviction", "create"),
+    Rule::new("", "persistentvolumeclaims", "get"),
+    Rule::new("", "persistentvolumes", "get"),
+    Rule::new("policy", "poddisruptionbudgets", "list watch"),
+    Rule::new("storage.k8s.io", "volumeattachments", "get list watch delete"),
+    Rule::new("", "secrets", "get create delete").within(Some("kube-system")),
+];
+
+pub fn control<'a>(namespaces: &'a [String], secret_namespaces: &'a [String], lease: Option<&'a Key>) -> Vec<Rule<'a>> {
+    let served =
+        namespaces.iter().map(|namespace| Some(namespace.as_str())).chain(namespaces.is_empty().then_some(None));
+    let mut rules: Vec<Rule> = served.flat_map(|namespace| SERVED.map(|rule| rule.within(namespace))).collect();
+    rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
+    if let Some(lease) = lease {
+        let leases = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));
+        rules.extend([leases("create"), Rule { name: Some(&lease.name), ..leases("get update") }]);
+    }
+    rules
+}
