@@ -10,12 +10,14 @@ use machinist::api::crds::Api;
 use machinist::api::gardener::MachineDeployment;
 use machinist::cluster::Cluster;
 use machinist::sandbox::{Process, Programs, Sandbox, Suite, free_port};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const IDLE: Duration = Duration::from_secs(30);
 
 struct Bench {
     manager: Process,
+    arguments: String,
     _cloud: Process,
     sandbox: Sandbox,
     deployments: kube::Api<MachineDeployment>,
@@ -43,10 +45,38 @@ async fn main() -> Result<()> {
     if let Some(peak) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
         println!("\nThe manager's peak memory: {}", peak.trim());
     }
+    bench.hand_over().await
+}
+
+/// Starts `machinist`, and waits until its log says `ready`.
+async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
+    let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
+    let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
+    until_it_says(&mut process, ready).await.map(|()| process)
+}
+
+async fn until_it_says(process: &mut Process, words: &str) -> Result<()> {
+    while !process.log().contains(words) {
+        process.ensure_alive()?;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
     Ok(())
 }
 
 impl Bench {
+    /// From the signal to the leader until a standby leads.
+    async fn hand_over(mut self) -> Result<()> {
+        for (name, signal) in [("SIGTERM", Signal::TERM), ("SIGKILL", Signal::KILL)] {
+            let mut standby = start(&self.sandbox, name, &self.arguments, "standing by").await?;
+            let started = Instant::now();
+            self.manager.signal(signal)?;
+            until_it_says(&mut standby, "leading").await?;
+            println!("A standby leads {:.1} s after {name}.", started.elapsed().as_secs_f64());
+            self.manager = standby;
+        }
+        Ok(())
+    }
+
     async fn start() -> Result<Self> {
         let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
         let sandbox =
@@ -64,23 +94,13 @@ impl Bench {
         };
         sandbox.kubectl(&["create", "--filename=-"], &format!("{secret}{}{}", class("a"), class("b"))).await?;
 
-        let start = async |name, arguments: String, ready| {
-            let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
-            let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
-            while !process.log().contains(ready) {
-                process.ensure_alive()?;
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            anyhow::Ok(process)
-        };
         let address = format!("127.0.0.1:{}", free_port());
-        let cloud =
-            start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={address}"), "is listening")
-                .await?;
-        let manager =
-            start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}"), "leading").await?;
+        let serve = format!("sim serve --kubeconfig=cloud.kubeconfig --listen={address}");
+        let cloud = start(&sandbox, "cloud", &serve, "is listening").await?;
+        let arguments = format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}");
+        let manager = start(&sandbox, "manager", &arguments, "leading").await?;
         let client = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client();
-        Ok(Self { manager, _cloud: cloud, sandbox, deployments: kube::Api::namespaced(client, "default") })
+        Ok(Self { manager, arguments, _cloud: cloud, sandbox, deployments: kube::Api::namespaced(client, "default") })
     }
 
     /// From the edit until the deployment's status says that it is done.

@@ -174,7 +174,7 @@ spec:
                       creationTimeout:
                         description: >-
                           How long making the VM may take, and then how long its Node may take to join,
-                          before the Machine is Failed. The default is the manager's, 20m.
+                          before the Machine is Failed. The default, also for 0s, is the manager's, 20m.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -355,6 +355,9 @@ spec:
             - fieldPath: .selector.matchExpressions
               message: must match spec.template.metadata.labels
               rule: "!has(self.selector) || !has(self.selector.matchExpressions) || self.selector.matchExpressions.all(e, (e.operator in ['In', 'Exists']) == (has(self.template) && has(self.template.metadata) && has(self.template.metadata.labels) && e.key in self.template.metadata.labels && (e.operator in ['Exists', 'DoesNotExist'] || has(e.values) && self.template.metadata.labels[e.key] in e.values)))"
+            - fieldPath: .selector
+              message: "may not use a label that the manager sets: node"
+              rule: "!has(self.selector) || ![\"node\"].exists(k, has(self.selector.matchLabels) && k in self.selector.matchLabels || has(self.selector.matchExpressions) && self.selector.matchExpressions.exists(e, e.key == k))"
             - fieldPath: .template.spec.class.name
               message: must name a MachineClass
               rule: >-

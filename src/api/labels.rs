@@ -88,6 +88,10 @@ impl Selector {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
 
+    pub fn uses(&self, key: &str) -> bool {
+        self.match_labels.contains_key(key) || self.match_expressions.iter().any(|requirement| requirement.key == key)
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         let holds = |requirement: &Requirement| {
             let value = labels.get(&requirement.key);

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, ValueEnum};
 use tokio_util::sync::CancellationToken;
@@ -125,6 +125,7 @@ fn token_groups(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    ensure!(!args.machines.machine_creation_timeout.get().is_zero(), "--machine-creation-timeout must be above 0");
     args.logging.start();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
     let stopper = stop.clone();

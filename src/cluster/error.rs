@@ -51,6 +51,11 @@ impl Error {
         self.code.is_some_and(|code| code < 500)
     }
 
+    /// The server said no, and will again until someone changes a right, a quota or a policy.
+    pub fn is_lasting(&self) -> bool {
+        self.is_refusal() && !self.is_stale() && !self.is(StatusCode::TOO_MANY_REQUESTS)
+    }
+
     pub fn was_answered(&self) -> bool {
         self.code.is_some()
     }

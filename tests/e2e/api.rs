@@ -4,6 +4,12 @@ use serde_json::{Value, json};
 use crate::harness::World;
 use crate::harness::objects::{Merge, class, condition, deployment, machine, pool, says, set};
 
+/// As if copied from one of its own sets.
+fn selecting_by_hash() -> Value {
+    let labels = json!({"machine-template-hash": "1"});
+    with_spec(json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}))
+}
+
 async fn try_apply(world: &World, object: &Value) -> Result<String, String> {
     let applied = world.sandbox.kubectl(&["apply", "--dry-run=server", "--filename=-"], &object.to_string()).await;
     applied.map_err(|error| error.to_string())
@@ -54,6 +60,7 @@ async fn kubectl_apply_refuses_what_a_schema_can_tell() {
         (with_expression("DoesNotExist", &[]), "spec.selector.matchExpressions"),
         (with_spec(json!({"selector": null})), "spec.selector"),
         (with_spec(json!({"template": {"spec": null}})), "spec.template.spec.class.name"),
+        (selecting_by_hash(), "spec.selector: Invalid value"),
         (machine("one", ""), "spec.class.name"),
         (machine("one", "a").with(taint), "taints[0].effect"),
         (with_capacity(json!("1GB")), "nodeTemplate.capacity.memory"),
@@ -109,6 +116,7 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
         ),
         (set("lone", 1).with(json!({"spec": {"selector": {"matchLabels": {"name": "other"}}}})), "spec.selector"),
         (machine("hasty", "a").with(json!({"spec": {"creationTimeout": "soon"}})), "spec.creationTimeout"),
+        (selecting_by_hash().with(named("hashed")), "machine-template-hash"),
         (machine("classless", "nameless"), "MachineClass nameless: provider"),
     ];
     world.create(class("nameless", json!({})).with(json!({"provider": null}))).await;

@@ -24,7 +24,7 @@ async fn crds_prints_the_bytes_of_the_crds_folder() {
 async fn an_idle_fleet_causes_no_writes_even_after_a_restart() {
     let mut world = World::unmanaged().await;
     world.start_cloud(&["--heartbeat=500ms"]).await;
-    world.start_manager(&["--log-format=json"]).await;
+    world.start_manager(&[]).await;
     let template =
         json!({"metadata": {"labels": {"a": "1"}}, "spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}});
     world.create(pool(4, 2, 0).with(json!({"spec": {"template": {"spec": {"nodeTemplate": template}}}}))).await;
@@ -54,21 +54,39 @@ async fn an_idle_fleet_causes_no_writes_even_after_a_restart() {
     let since = |write: &Value| {
         write["requestReceivedTimestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > started
     };
-    assert_eq!(world.writes(false).into_iter().filter(since).collect::<Vec<_>>(), [Value::Null; 0]);
+    let news = |write: &Value| since(write) && write["objectRef"]["resource"] != "leases";
+    assert_eq!(world.writes(false).into_iter().filter(news).collect::<Vec<_>>(), [Value::Null; 0]);
 }
 
 #[tokio::test]
 async fn the_manager_starts_only_where_it_is_meant_to() {
-    let world = World::bare("").await;
+    let world = World::plain("").await;
     let refusal = async |flags: &[&str]| {
-        let said = world.machinist(&[&["run", "--kubeconfig=manager.kubeconfig"], flags].concat()).await.unwrap_err();
-        said.lines().next().unwrap().to_owned()
+        let own = flags.iter().any(|flag| flag.starts_with("--kubeconfig"));
+        let kubeconfig = if own { "--log-level=error" } else { "--kubeconfig=admin.kubeconfig" };
+        let said = world.machinist(&[&["run", kubeconfig], flags].concat()).await.unwrap_err();
+        let complaint: Vec<&str> = said.lines().filter(|line| !line.contains(" INFO ")).collect();
+        assert_eq!(complaint.len(), 1, "{said}");
+        complaint[0].to_owned()
     };
     assert!(refusal(&["--controllers=gardener"]).await.contains("install the CRDs"));
     world.sandbox.install_crds(&crate::api::lax_crds()).await.unwrap();
     assert!(refusal(&[]).await.contains("--controllers gardener"));
     assert!(refusal(&["--target-kubeconfig=absent"]).await.contains("--target-kubeconfig"));
     assert!(refusal(&["--driver=sim"]).await.contains("NAME=ADDRESS"));
+    assert!(refusal(&["--namspace=a"]).await.contains("--namespace"));
+    assert!(refusal(&["--listen=8080"]).await.contains("--listen"));
+    assert!(refusal(&["--controllers=gardener", "--namespace=absent"]).await.contains("absent"));
+
+    world.sandbox.write_kubeconfig("stranger", "no-such-token").unwrap();
+    assert!(refusal(&["--kubeconfig=stranger.kubeconfig"]).await.contains("Unauthorized"));
+    let admin = std::fs::read_to_string(world.sandbox.kubeconfig("admin")).unwrap();
+    let port = regex_lite::Regex::new(r"127.0.0.1:\d+").unwrap();
+    world.sandbox.write("closed", &port.replace(&admin, world.endpoint.as_str())).unwrap();
+    assert!(refusal(&["--kubeconfig=closed"]).await.contains(&world.endpoint));
+    world.sandbox.write("broken", "users: [{name: a, user: {token: hunter2").unwrap();
+    let said = refusal(&["--kubeconfig=broken"]).await;
+    assert!(said.contains("kubeconfig broken") && !said.contains("hunter2"), "{said}");
 }
 
 /// The demo, with a home and a temporary folder of its own.

@@ -156,3 +156,44 @@ async fn a_drain_waits_for_the_volumes_of_the_pods_that_left() {
     world.until_gone("Machine", "one").await;
     assert_eq!(world.names("VolumeAttachment").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn pods_that_tolerate_the_cordon_do_not_keep_a_drain_going() {
+    let world = World::full().await;
+    world.create(machine("one", "a")).await;
+    let labels = json!({"app": "stubborn"});
+    let pod = json!({"tolerations": [{"operator": "Exists"}], "containers": [{"name": "main", "image": "none"}]});
+    let spec = json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    world
+        .create(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "stubborn"}, "spec": spec}))
+        .await;
+    world.until_object("Deployment", "stubborn", |stubborn| stubborn["status"]["readyReplicas"] == 3).await;
+    world.delete("Machine", "one").await;
+    world.until_gone("Machine", "one").await;
+    assert!(world.writes(false).iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count() <= 3);
+}
+
+#[tokio::test]
+async fn a_pod_that_may_not_be_deleted_does_not_stop_a_forced_drain() {
+    let world = World::full().await;
+    guarded_machine(&world, "one", json!({"drainTimeout": "0s"})).await;
+    world.forbid("DELETE", "pods", "delete pod one").await;
+    world.delete("Machine", "one").await;
+    world.until_gone("Machine", "one").await;
+    world.until_warning("one", "FailedDeletePod").await;
+}
+
+#[tokio::test]
+async fn a_wrong_provider_id_gets_no_vm_deleted_undrained() {
+    let world = World::new().await;
+    world.create(machine("one", "a")).await;
+    let spec = world.until_phase("one", "Running").await["spec"].take();
+    world.patch("Machine", "one", json!({"spec": {"providerID": "sim:///wrong"}})).await;
+    world.delete("Machine", "one").await;
+    world.until_phase("one", "Terminating").await;
+    world.until_it_says("one", spec["providerID"].as_str().unwrap()).await;
+    assert_eq!(world.live_vms().await, 1);
+    world.patch("Machine", "one", json!({"spec": spec})).await;
+    world.until_gone("Machine", "one").await;
+    assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
+}

@@ -86,7 +86,7 @@ async fn no_creation_timeout_runs_out_while_the_driver_is_down() {
     world.create(machine("one", "silent")).await;
     world.until_phase("one", "Pending").await;
     world.cloud = None;
-    world.patch("Machine", "one", json!({"spec": {"creationTimeout": "0s"}})).await;
+    world.patch("Machine", "one", json!({"spec": {"creationTimeout": "1ms"}})).await;
     let held =
         world.until_object("Machine", "one", |one| condition(one, "Held")["reason"] == "DriverUnavailable").await;
     assert_eq!(held["status"]["currentStatus"]["phase"], "Pending");

@@ -213,8 +213,8 @@ async fn a_class_may_use_another_namespaces_secret_only_by_flag() {
     world.until_it_says("one", "--secret-namespace kube-public").await;
     assert!(world.get("Secret", "kube-public/login").await["metadata"]["finalizers"].is_null());
 
-    world.create(machine("unserved", "a").with(json!({"metadata": {"namespace": "kube-public"}}))).await;
-    world.start_manager(&["--namespace=default", "--secret-namespace=kube-public"]).await;
+    world.configure("secretNamespaces={kube-public}").await;
+    world.start_manager(&[]).await;
     world.until_phase("one", "Running").await;
     world.create(machine("ignored", "a").with(json!({"metadata": {"namespace": "kube-public"}}))).await;
     world.let_the_manager_work().await;
@@ -233,6 +233,9 @@ async fn a_recorded_vm_is_adopted_only_by_its_owner() {
 
     world.create(machine("copy", "a").with(json!({"spec": spec}))).await;
     world.until_it_says("copy", "belongs to the Machine default/one").await;
+
+    world.create(machine("another", "a").with(json!({"spec": {"providerID": unmarked["providerID"]}}))).await;
+    world.until_it_says("another", "belongs to the Machine default/restored").await;
 
     world.start_manager(&["--installation=second"]).await;
     let held = world.until_object("Machine", "one", |one| says(&condition(one, "Held"), "--installation first")).await;

@@ -1,13 +1,20 @@
 //! The `machinist` binary against real control planes. Each test has one of its own.
 
 mod api;
+mod chart;
 mod cli;
 mod drain;
 mod drivers;
 mod field_failures;
+mod gitops;
 mod harness;
+mod leadership;
 mod machines;
+mod monitoring;
+mod real_node;
 mod rollouts;
 mod sets;
 mod sim;
+mod two_clusters;
 mod upstream;
+mod with_tools;

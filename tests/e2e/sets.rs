@@ -89,3 +89,16 @@ async fn a_refused_create_shows_on_the_set_and_the_deployment() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_refused_update_shows_and_freezes_no_status() {
+    let world = World::new().await;
+    world.create(set("lone", 1)).await;
+    until_ready(&world, 1).await;
+    let only = world.names("Machine").await.remove(0);
+    world.forbid("UPDATE", "machines", &format!("annotate machine {only} probe=1")).await;
+    world.patch("MachineSet", "lone", json!({"spec": {"template": {"spec": {"drainTimeout": "1h"}}}})).await;
+    let set = world.until_object("MachineSet", "lone", |set| set["status"]["observedGeneration"] == 2).await;
+    assert_eq!(condition(&set, "ReplicaFailure")["reason"], "FailedUpdate");
+    world.until_warning("lone", "FailedUpdate").await;
+}

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::template::{TEMPLATE_HAS_CLASS, is_default, spec_rules};
-use super::{Condition, FailedMachine, MachineTemplate};
+use super::{Condition, FailedMachine, MachineTemplate, names};
 use crate::api::labels::Selector;
 use crate::api::{IntOrPercent, Invalid, Kind};
 use crate::engine::rollout::{Bounds, Portion, Strategy};
+
+const RESERVED_LABELS: [&str; 2] = [names::NODE, names::TEMPLATE_HASH];
 
 /// How many machines are wanted, of what kind, and how to get there.
 #[skip_serializing_none]
@@ -23,7 +25,7 @@ use crate::engine::rollout::{Bounds, Portion, Strategy};
 #[kube(printcolumn(name = "Available", type_ = "integer", json_path = ".status.availableReplicas"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = spec_rules(TEMPLATE_HAS_CLASS)))]
+#[schemars(extend("x-kubernetes-validations" = spec_rules(TEMPLATE_HAS_CLASS, &RESERVED_LABELS)))]
 pub struct DeploymentSpec {
     /// The number of machines. If it is left out, there are none.
     pub replicas: Option<u32>,
@@ -184,6 +186,6 @@ impl Kind for MachineDeployment {
         if spec.strategy_type() == Some(StrategyType::InPlaceUpdate) {
             return Err(Invalid::new("spec.strategy.type", "InPlaceUpdate is not supported by this release"));
         }
-        spec.template.validate(&spec.selector)
+        spec.template.validate(&spec.selector, &RESERVED_LABELS)
     }
 }

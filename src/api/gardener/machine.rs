@@ -29,7 +29,7 @@ pub struct MachineSpec {
     /// What to keep on the Node. A change needs no new VM.
     pub node_template: Option<NodeTemplate>,
     /// How long making the VM may take, and then how long its Node may take to join, before the Machine is Failed. The
-    /// default is the manager's, 20m.
+    /// default, also for 0s, is the manager's, 20m.
     pub creation_timeout: Option<GoDuration>,
     /// How long a drain may take before the remaining pods are deleted by force. The default is the manager's, 2h.
     pub drain_timeout: Option<GoDuration>,

@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::template::{TEMPLATE_HAS_CLASS, is_default, spec_rules};
-use super::{ClassRef, Condition, FailedMachine, LastOperation, MachineTemplate};
+use super::{ClassRef, Condition, FailedMachine, LastOperation, MachineTemplate, names};
 use crate::api::labels::Selector;
 use crate::api::{Invalid, Kind};
+
+const RESERVED_LABELS: [&str; 1] = [names::NODE];
 
 /// How many machines are wanted, and of what kind.
 #[skip_serializing_none]
@@ -21,7 +23,7 @@ use crate::api::{Invalid, Kind};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = spec_rules(&format!(
     "{TEMPLATE_HAS_CLASS} || has(self.machineClass) && has(self.machineClass.name) && self.machineClass.name != ''"
-))))]
+), &RESERVED_LABELS)))]
 pub struct SetSpec {
     /// The number of machines. If it is left out, there are none.
     pub replicas: Option<u32>,
@@ -85,6 +87,6 @@ impl Kind for MachineSet {
     type Status = SetStatus;
 
     fn validate(spec: &SetSpec) -> Result<(), Invalid> {
-        spec.effective_template().validate(&spec.selector)
+        spec.effective_template().validate(&spec.selector, &RESERVED_LABELS)
     }
 }

@@ -61,7 +61,7 @@ impl MachineTemplate {
         json!([group, class, provider_id, labels, self.metadata.annotations, self.metadata.finalizers]).to_string()
     }
 
-    pub(super) fn validate(&self, selector: &Selector) -> Result<(), Invalid> {
+    pub(super) fn validate(&self, selector: &Selector, reserved: &[&str]) -> Result<(), Invalid> {
         self.metadata.validate("spec.template.metadata")?;
         if selector.is_empty() {
             return Err(Invalid::new("spec.selector", SELECTS_ALL));
@@ -69,10 +69,9 @@ impl MachineTemplate {
         if !selector.matches(&self.metadata.labels) {
             return Err(Invalid::new("spec.selector", MISSES_TEMPLATE));
         }
-        // The manager sets this label, so a selector that depends on it would lose each machine that it made.
-        let expression_keys = selector.match_expressions.iter().map(|requirement| &requirement.key);
-        if selector.match_labels.keys().chain(expression_keys).any(|key| key == names::NODE) {
-            return Err(Invalid::new("spec.selector", "may not use the label `node`, which holds the Node's name"));
+        // Such a selector would lose each child that it made, and make another for ever.
+        if let Some(label) = reserved.iter().find(|label| selector.uses(label)) {
+            return Err(Invalid::new("spec.selector", format!("may not use a label that the manager sets: {label}")));
         }
         self.spec.validate("spec.template.spec")
     }
@@ -81,8 +80,9 @@ impl MachineTemplate {
 const SELECTS_ALL: &str = "must not be empty: it would select every machine";
 const MISSES_TEMPLATE: &str = "must match spec.template.metadata.labels";
 
-/// The CEL rules for a spec with a selector and a template, whose class is named where `has_class` holds.
-pub(super) fn spec_rules(has_class: &str) -> Value {
+/// The CEL rules for a spec with a selector and a template. Its class is named where `has_class` holds, and its
+/// selector may not use the labels in `reserved`.
+pub(super) fn spec_rules(has_class: &str, reserved: &[&str]) -> Value {
     let has = |key: &str| {
         format!(
             "has(self.template) && has(self.template.metadata) && has(self.template.metadata.labels) \
@@ -115,6 +115,15 @@ pub(super) fn spec_rules(has_class: &str) -> Value {
             ),
             "fieldPath": ".selector.matchExpressions",
             "message": MISSES_TEMPLATE,
+        },
+        {
+            "rule": format!(
+                "!has(self.selector) || !{reserved:?}.exists(k, \
+                 has(self.selector.matchLabels) && k in self.selector.matchLabels \
+                 || has(self.selector.matchExpressions) && self.selector.matchExpressions.exists(e, e.key == k))"
+            ),
+            "fieldPath": ".selector",
+            "message": format!("may not use a label that the manager sets: {}", reserved.join(", ")),
         },
         {"rule": has_class, "fieldPath": ".template.spec.class.name", "message": "must name a MachineClass"},
     ])

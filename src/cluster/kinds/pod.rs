@@ -18,6 +18,9 @@ pub struct Pod {
     pub labels: Labels,
     /// A DaemonSet's or a static pod.
     pub belongs_to_node: bool,
+    pub created: Timestamp,
+    pub tolerates_cordon: bool,
+    pub ready: bool,
     pub finished: bool,
     /// When its grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
@@ -43,7 +46,11 @@ impl Cached for Pod {
     type Wire = core::Pod;
 
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
-        let spec = spec.unwrap_or_default();
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let tolerates_cordon = |toleration: &core::Toleration| {
+            matches!(toleration.key.as_deref().unwrap_or_default(), "" | "node.kubernetes.io/unschedulable")
+                && matches!(toleration.effect.as_deref().unwrap_or_default(), "" | "NoSchedule")
+        };
         let mut owners = metadata.owner_references.iter().flatten();
         let is_daemon = owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
         let is_static = metadata.annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"));
@@ -55,7 +62,14 @@ impl Cached for Pod {
             node: spec.node_name.map(Arc::from),
             labels: metadata.labels.unwrap_or_default(),
             belongs_to_node: is_daemon || is_static,
-            finished: matches!(status.and_then(|status| status.phase).as_deref(), Some("Succeeded" | "Failed")),
+            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            tolerates_cordon: spec.tolerations.iter().flatten().any(tolerates_cordon),
+            ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
             ends_at: metadata.deletion_timestamp.map(|time| time.0),
             claims: spec.volumes.into_iter().flatten().filter_map(claim).collect(),
             id,

@@ -33,7 +33,8 @@ impl MachineKind for Machine {
         let force = machine.labels.get(names::FORCE_DELETION).map(String::as_str);
         Ok(Wishes {
             class: machine.key().sibling(spec.class_name()),
-            creation_timeout: spec.creation_timeout.as_ref().map(GoDuration::get),
+            // With no time at all, every VM would be made only to be replaced.
+            creation_timeout: spec.creation_timeout.as_ref().map(GoDuration::get).filter(|timeout| !timeout.is_zero()),
             drain_timeout: spec.drain_timeout.as_ref().map(GoDuration::get),
             max_evict_retries: spec.max_evict_retries,
             force_deletion: matches!(force, Some("1" | "t" | "T" | "true" | "TRUE" | "True")),
@@ -60,6 +61,7 @@ impl MachineKind for Machine {
         let held_since = held.and_then(|held| held.last_transition_time.as_ref());
         Record {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
+            failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),

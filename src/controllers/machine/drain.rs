@@ -85,7 +85,7 @@ impl<K: MachineKind> Pass<'_, K> {
         }
 
         let delete =
-            async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| target.pods.delete_now(&pods[pod]))).await;
+            async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| self.force_out(target, &pods[pod]))).await;
         match plan {
             Plan::Done => Ok(None),
             Plan::Force { pods: chosen, why } => {
@@ -109,6 +109,17 @@ impl<K: MachineKind> Pass<'_, K> {
                 Ok(Some(Next::NOW))
             }
         }
+    }
+
+    /// A pod that may not be deleted does not stop a forced drain: it ends with its VM.
+    async fn force_out(&self, target: &Target, pod: &Pod) -> Result<(), Error> {
+        match target.pods.delete_now(pod).await {
+            Err(error) if error.is_refusal() => {
+                self.context.events.warning(&self.machine, "FailedDeletePod", &error.to_string())
+            }
+            outcome => outcome?,
+        }
+        Ok(())
     }
 
     fn announce_force(&self, message: &str) {
@@ -138,6 +149,7 @@ impl<K: MachineKind> Pass<'_, K> {
         };
         let mut drains = self.parent.drains.0.lock();
         let Memory { attempts, outlook } = drains.entry(self.machine.key().clone()).or_default();
+        attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
         let pods: Vec<PodView> = pods.iter().map(|pod| view(target, pod, attempts.get(&pod.id.uid))).collect();
         let (now, force_requested) = (Timestamp::now(), wishes.force_deletion);
         let started = self.progress().clock_start(now);
@@ -169,6 +181,9 @@ fn view(target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
     PodView {
         name: pod.id.key.to_string(),
         stays: pod.belongs_to_node,
+        created: pod.created,
+        tolerates_cordon: pod.tolerates_cordon,
+        ready: pod.ready,
         finished: pod.finished,
         ends_at: pod.ends_at.or(accepted.map(|attempt| after(attempt.at, USUAL_GRACE))),
         budgets: budgets.iter().map(budget).collect(),

@@ -41,6 +41,8 @@ pub struct Wishes {
 /// What a Machine records. It can be read even where the wishes cannot.
 pub struct Record<'a> {
     pub progress: Progress,
+    /// Its status reports a failure.
+    pub failing: bool,
     /// The reason that it is held for.
     pub held_for: Option<&'a str>,
     pub provider_id: Option<&'a str>,
@@ -147,7 +149,7 @@ impl<K: MachineKind> MachineLoop<K> {
         });
         let this = self.clone();
         target.pods.subscribe(move |change| {
-            if change.affects(|pod| (&pod.node, pod.ends_at, pod.finished)) {
+            if change.affects(|pod| (&pod.node, pod.ends_at, pod.ready, pod.finished)) {
                 change.versions().filter_map(|pod| pod.node.as_deref()).for_each(|node| this.wake_drain_of(node));
             }
         });

@@ -43,9 +43,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             guardian: Guardian::None,
         };
         match pass.take_steps().await {
-            Err(error) if error.is_refusal() && !error.is_stale() => {
-                pass.retry(pass.progress().stage, error.into()).await
-            }
+            Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
             outcome => outcome,
         }
     }
@@ -93,6 +91,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             deleted: self.machine.deleted,
             protected: self.machine.has_finalizer(K::FINALIZER),
             has_provider_id: K::record(&self.machine).provider_id.is_some(),
+            may_have_vm: self.may_have_vm(),
+            failing: K::record(&self.machine).failing,
             verified: self.verified_vm().is_some(),
             force_deletion: wishes.force_deletion,
             guardian: self.guardian.clone(),

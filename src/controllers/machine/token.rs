@@ -33,13 +33,13 @@ impl Token {
     }
 }
 
-/// The machine's token, made if need be. It is the same each time, since a VM may already have it.
+/// The machine's token, good for at least `lifetime`. It is the same each time, since a VM may already have it.
 pub async fn issue(cluster: &Cluster, machine: &Identity, groups: &str, lifetime: Duration) -> Result<Token, Error> {
     let (now, lifetime) = (Timestamp::now(), lifetime.max(SHORTEST_LIFETIME));
     let (id, stored) = find(cluster, machine).await?;
     let field = |key: &str| String::from_utf8(stored.as_ref()?.data.as_ref()?.get(key)?.0.clone()).ok();
     let (secret, expires) = (field("token-secret"), field("expiration").and_then(|text| text.parse().ok()));
-    let good = secret.is_some() && expires >= Some(after(now, lifetime / 2));
+    let good = secret.is_some() && expires >= Some(after(now, lifetime));
     let token = Token { id, secret: secret.unwrap_or_else(random_secret).into() };
     if good {
         return Ok(token);
@@ -53,7 +53,7 @@ pub async fn issue(cluster: &Cluster, machine: &Identity, groups: &str, lifetime
         ("token-id", token.id.as_str()),
         ("token-secret", token.secret()),
         ("description", &format!("Lets the Machine {} join.", machine.key)),
-        ("expiration", &format!("{:.0}", after(now, lifetime))),
+        ("expiration", &format!("{:.0}", after(now, lifetime.saturating_mul(2)))),
         ("usage-bootstrap-authentication", "true"),
         ("usage-bootstrap-signing", "true"),
         ("auth-extra-groups", groups),

@@ -12,7 +12,7 @@ use super::{MachineKind, Wishes, token, user_data};
 use crate::api::labels;
 use crate::cloud::protocol::{self, NodeSetup, Owner, Vm, VmStatus};
 use crate::cloud::{Provider, VmRef};
-use crate::cluster::{Error, Key, Next};
+use crate::cluster::{Error, Key, Lookup, Next, Stored};
 use crate::engine::lifecycle::node::Taint;
 use crate::engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
 
@@ -46,7 +46,7 @@ impl<K: MachineKind> Pass<'_, K> {
                 self.keep_state(state);
                 self.found(vm);
             }
-            Ok(None) => self.answer = VmView::Absent,
+            Ok(None) => self.answer = self.absent_or_misnamed(&provider).await,
             Err(error) => self.answer = VmView::Trouble(error.into()),
         }
         // What follows may destroy something because the Node is missing or not Ready, so that is confirmed.
@@ -57,6 +57,41 @@ impl<K: MachineKind> Pass<'_, K> {
             target.nodes.refresh(&Key::global(name)).await?;
         }
         Ok(())
+    }
+
+    /// Deleting goes by the owner's marks too, so a wrong provider ID would get the real VM deleted with no drain.
+    async fn absent_or_misnamed(&self, provider: &Provider) -> VmView {
+        if K::record(&self.machine).provider_id.is_none() {
+            return VmView::Absent;
+        }
+        match provider.get(VmRef { provider_id: String::new(), ..self.vm_ref() }).await {
+            Ok(None) => VmView::Absent,
+            Ok(Some((vm, _))) => {
+                let message = format!("spec.providerID: there is no such VM, and this Machine's is {}", vm.provider_id);
+                VmView::Trouble(Trouble::new(Cause::InvalidMachine, message))
+            }
+            Err(error) => VmView::Trouble(error.into()),
+        }
+    }
+
+    /// Whether anything says that the driver was ever asked for a VM.
+    pub fn may_have_vm(&self) -> bool {
+        let record = K::record(&self.machine);
+        record
+            .provider_id
+            .or(record.driver_state)
+            .or(record.node_name)
+            .or(self.machine.annotation(VERIFIED_VM))
+            .is_some()
+    }
+
+    /// Another Machine with a better claim to a VM that has no marks.
+    fn rival(&self, vm: &Vm) -> Option<Key> {
+        let rank =
+            |machine: &Stored<K>| (machine.annotation(VERIFIED_VM).is_none(), machine.created, machine.key().clone());
+        let claimants = self.parent.machines.find(&Lookup::vm(&vm.provider_id)?);
+        let (.., best) = claimants.iter().map(|machine| rank(machine)).min()?;
+        (best != *self.machine.key()).then_some(best)
     }
 
     pub async fn create(&mut self, wishes: &Wishes) -> Result<(), Error> {
@@ -171,6 +206,7 @@ impl<K: MachineKind> Pass<'_, K> {
             Some(owner) if *owner != ours => {
                 format!("the Machine {}/{} of {}", owner.namespace, owner.name, owner.api_group)
             }
+            None if let Some(rival) = self.rival(&vm) => format!("the Machine {rival}"),
             _ => {
                 self.answer =
                     VmView::Present { stopped: matches!(vm.status(), VmStatus::Stopped | VmStatus::Deleting) };

@@ -54,6 +54,9 @@ pub struct PodView {
     pub name: String,
     /// A DaemonSet's or a static pod, which ends with its node.
     pub stays: bool,
+    pub created: Timestamp,
+    pub tolerates_cordon: bool,
+    pub ready: bool,
     /// It has run to its end, so it is evicted but not awaited.
     pub finished: bool,
     /// When the grace period ends, if it is being deleted.
@@ -104,6 +107,7 @@ pub enum Wait {
     SeveralBudgets { pod: String, budgets: Vec<String> },
     Refused { pod: String, message: String },
     Lingering { pod: String },
+    Returning { pod: String },
     Volume(String),
 }
 
@@ -125,12 +129,8 @@ impl Drain<'_> {
 }
 
 pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
-    let leaving: Vec<(usize, &PodView)> = drain
-        .pods
-        .iter()
-        .enumerate()
-        .filter(|(_, pod)| !(pod.stays || (pod.finished && pod.ends_at.is_some())))
-        .collect();
+    let leaving: Vec<(usize, &PodView)> =
+        drain.pods.iter().enumerate().filter(|(_, pod)| pod.holds_up(drain)).collect();
     if leaving.is_empty() && drain.volumes.is_empty() {
         return Plan::Done;
     }
@@ -152,6 +152,9 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
     for &(index, pod) in &leaving {
         match (pod.ends_at, &pod.refusal) {
             (Some(ends_at), _) => moments.push(after(ends_at, LINGERING)),
+            (None, None) if pod.came_back(drain) && now < after(pod.created, RETRY_INTERVAL) => {
+                moments.push(after(pod.created, RETRY_INTERVAL));
+            }
             (None, None) => evict.push(index),
             // Only a refusal from after the patience ran out justifies force.
             (None, Some(refusal)) if patience <= refusal.at => delete.push(index),
@@ -165,18 +168,35 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
     let pods = || leaving.iter().map(|(_, pod)| *pod);
     let refused = pods().filter_map(PodView::refused).min_by_key(|wait| !wait.is_hopeless());
     let lingering = pods().find(|pod| pod.ends_at.is_some_and(|ends_at| after(ends_at, LINGERING) <= now));
+    let returning = pods().find(|pod| pod.came_back(drain));
     let volume = drain.volumes.first().filter(|_| leaving.is_empty());
     Plan::Continue {
         evict,
         delete,
         wait: refused
             .or(lingering.map(|pod| Wait::Lingering { pod: pod.name.clone() }))
+            .or(returning.map(|pod| Wait::Returning { pod: pod.name.clone() }))
             .or(volume.cloned().map(Wait::Volume)),
         look_again: moments.into_iter().filter(|&moment| moment > now).min().unwrap_or(Timestamp::MAX),
     }
 }
 
 impl PodView {
+    /// The emptied node attracts the replacements of such pods, so evicting each as it comes would never end.
+    fn came_back(&self, drain: &Drain) -> bool {
+        self.tolerates_cordon && self.created >= drain.started
+    }
+
+    fn holds_up(&self, drain: &Drain) -> bool {
+        let evicted = self.ends_at.is_some();
+        match (self.stays, self.came_back(drain)) {
+            (true, _) => false,
+            // It may end with the node, unless a budget is counting on it.
+            (_, true) => self.ready && !evicted && !self.budgets.is_empty(),
+            _ => !(self.finished && evicted),
+        }
+    }
+
     fn retry_at(&self, refusal: &Refusal) -> Timestamp {
         let hopeful = refusal.outdated && matches!(self.budgets[..], [] | [Budget { has_room: true, .. }]);
         after(refusal.at, if hopeful { EAGER_RETRY_INTERVAL } else { RETRY_INTERVAL })
@@ -216,6 +236,7 @@ impl fmt::Display for Wait {
             }
             Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
             Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
+            Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),
             Self::Volume(volume) => write!(f, "waiting for volume {volume} to detach"),
         }
     }

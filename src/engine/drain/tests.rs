@@ -116,3 +116,20 @@ fn the_outlook_says_when_force_will_come() {
     assert_eq!(outlook(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
     assert_eq!(outlook(impatient, &[]), None);
 }
+
+#[test]
+fn a_pod_that_comes_back_matters_only_to_a_budget_and_is_evicted_slowly() {
+    let back = PodView { tolerates_cordon: true, created: at(5), ready: true, budgets: vec![budget("a")], ..pod() };
+    let pods = [back.clone()];
+    assert_eq!(actions(&drain(&pods), 6), (vec![], vec![], 25));
+    assert_eq!(wait(&drain(&pods), 6), "pod ns/web tolerates the cordon, and came after it");
+    assert_eq!(actions(&drain(&pods), 25).0, [0]);
+    assert_eq!(actions(&Drain { started: at(6), ..drain(&pods) }, 6).0, [0]);
+    for harmless in [
+        PodView { budgets: vec![], ..back.clone() },
+        PodView { ready: false, ..back.clone() },
+        PodView { ends_at: Some(at(55)), ..back },
+    ] {
+        assert_eq!(plan(&drain(&[harmless]), at(25)), Plan::Done);
+    }
+}

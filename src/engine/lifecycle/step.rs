@@ -58,6 +58,10 @@ pub struct MachineView {
     /// It has our finalizer. No VM is made before it does.
     pub protected: bool,
     pub has_provider_id: bool,
+    /// Something on it shows that a VM was asked for.
+    pub may_have_vm: bool,
+    /// Its status reports a failure, which has to be taken back once it is over.
+    pub failing: bool,
     /// This installation has checked that the recorded VM is the machine's own.
     pub verified: bool,
     pub force_deletion: bool,
@@ -125,7 +129,7 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
     };
     let up = if machine.node == NodeView::NotExpected { Note::Created } else { Note::Joined };
     let can_join = matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. });
-    let held = machine.progress.held_since.is_some();
+    let held = machine.progress.held_since.is_some() || machine.failing;
 
     match (&machine.vm, stage) {
         (_, Stage::Failed) => Step::Rest,
@@ -160,7 +164,7 @@ fn retire(machine: &MachineView) -> Step {
     }
     match &machine.vm {
         // A class cannot go while a machine that used it exists.
-        VmView::NoClass(_) if !machine.has_provider_id => Step::Release,
+        VmView::NoClass(_) if !machine.may_have_vm => Step::Release,
         VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(stage, trouble.clone()),
         VmView::Unasked if stage == Stage::Deleting && machine.verified => Step::Delete,
         VmView::Unasked | VmView::Unfinished => Step::Ask,
@@ -217,6 +221,8 @@ mod tests {
             deleted: false,
             protected: true,
             has_provider_id: stage != Stage::Creating,
+            may_have_vm: stage != Stage::Creating,
+            failing: false,
             verified: stage != Stage::Creating,
             force_deletion: false,
             guardian: Guardian::None,
@@ -255,6 +261,8 @@ mod tests {
         check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::Tend(Some(at(61))));
         check(&machine(Stage::Joining, USABLE, VmView::Unasked), LATE, &Step::Enter(Stage::Running, Note::Joined));
         check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::Tend(None));
+        let recovered = MachineView { failing: true, ..machine(Stage::Running, USABLE, VmView::Unasked) };
+        check(&recovered, LATE, &Step::Enter(Stage::Running, Note::Joined));
     }
 
     #[test]
@@ -303,6 +311,7 @@ mod tests {
         let no_class = || VmView::NoClass(trouble(Cause::BadClass));
         check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::Release);
         let blocked = Step::Retry(Stage::Draining, trouble(Cause::BadClass));
+        check(&MachineView { has_provider_id: false, ..deleted(Stage::Running, USABLE, no_class()) }, EARLY, &blocked);
         check(&deleted(Stage::Running, USABLE, no_class()), EARLY, &blocked);
     }
 

@@ -70,10 +70,11 @@ impl Allowance {
             return Self { create: wanted.saturating_sub(existing), remove_available: 0 };
         };
         let spare = SetView::sum(family, |set| set.census.available).saturating_sub(bounds.floor);
+        let only_scaling = replicas >= bounds.replicas && family.iter().filter(|set| !set.is_empty()).count() <= 1;
         Self {
             create: bounds.ceiling.saturating_sub(existing),
-            // A set that keeps all the replicas is only scaling down, and the machine marked to go first must go.
-            remove_available: if replicas >= bounds.replicas { u32::MAX } else { spare },
+            // Outside a rollout, the machine that is marked to go first must go.
+            remove_available: if only_scaling { u32::MAX } else { spare },
         }
     }
 }

@@ -93,10 +93,12 @@ impl World {
     fn reconcile_set(&mut self, index: usize) {
         let (before, bounds) = (self.clone(), self.bounds());
         let allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
+        let alone = self.views().iter().filter(|set| !set.is_empty()).count() == 1;
         let set = &mut self.sets[index];
         let plan = set::plan(set.replicas, &set.members, allowance);
         // A plain scale-down obeys the user's choice of machine, even if a less useful one then stays.
-        let users_choice = set.replicas >= bounds.replicas && plan.remove.iter().any(|&i| set.members[i].priority < 3);
+        let users_choice =
+            alone && set.replicas >= bounds.replicas && plan.remove.iter().any(|&i| set.members[i].priority < 3);
         for &removed in &plan.remove {
             set.members[removed].standing = Standing::Going;
         }

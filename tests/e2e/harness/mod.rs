@@ -1,5 +1,6 @@
 //! A sandbox with a manager and a simulated cloud in it, and the ways to look at them.
 
+pub mod chart;
 pub mod monitor;
 pub mod objects;
 pub mod proxy;
@@ -7,6 +8,7 @@ mod rest;
 pub mod tap;
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use machinist::api::crds::Api;
@@ -14,8 +16,9 @@ use machinist::cloud::remote;
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
-use machinist::sandbox::{Process, Programs, Sandbox, free_port};
+use machinist::sandbox::{Process, Programs, Sandbox, Suite, free_port};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
 pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
@@ -37,9 +40,20 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
+fn bin_dir() -> Option<PathBuf> {
+    std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from)
+}
+
 pub async fn programs() -> Programs {
-    let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
-    Programs::find(folder.as_deref(), &|_| ()).await.unwrap()
+    Programs::find(Suite::ControlPlane, bin_dir().as_deref(), &|_| ()).await.unwrap()
+}
+
+/// The status and the body, or `None` if nothing listens there.
+pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
+    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(address).await.ok()?, String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.read_to_string(&mut answer).await.unwrap();
+    Some((answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned()))
 }
 
 pub struct World {
@@ -48,17 +62,29 @@ pub struct World {
     pub sandbox: Sandbox,
     pub cluster: Cluster,
     pub cloud_address: String,
+    /// Where the manager serves its metrics.
+    pub endpoint: String,
+    /// The manager's, from the chart.
+    arguments: Vec<String>,
 }
 
 impl World {
     /// The API server alone, with these CRDs.
-    pub async fn bare(crds: &str) -> Self {
+    pub async fn plain(crds: &str) -> Self {
         let sandbox = Sandbox::start(programs().await, true).await.unwrap();
         if !crds.is_empty() {
             sandbox.install_crds(crds).await.unwrap();
         }
         let cluster = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await.unwrap();
-        Self { manager: None, cloud: None, sandbox, cluster, cloud_address: format!("127.0.0.1:{}", free_port()) }
+        let [cloud_address, endpoint] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
+        Self { manager: None, cloud: None, sandbox, cluster, cloud_address, endpoint, arguments: Vec::new() }
+    }
+
+    /// And the chart's ServiceAccount, with the default values.
+    pub async fn bare(crds: &str) -> Self {
+        let mut world = Self::plain(crds).await;
+        world.configure("").await;
+        world
     }
 
     /// The API server and the cloud, with the classes `a` and `b`, whose VMs boot at once.
@@ -95,15 +121,26 @@ impl World {
         process
     }
 
-    /// Kills the one that is running, if any.
+    /// Kills the one that is running, if any, and spares the new one the wait for its Lease.
     pub async fn start_manager(&mut self, flags: &[&str]) {
         self.manager = None;
-        let driver = format!("--driver=sim={}", self.cloud_address);
-        let mut arguments = vec!["run", &driver];
-        if !flags.iter().any(|flag| flag.starts_with("--kubeconfig")) {
-            arguments.push("--kubeconfig=manager.kubeconfig");
+        if !self.get("Lease", "machinist").await.is_null() {
+            self.delete("Lease", "machinist").await;
         }
-        self.manager = Some(self.start("manager", &[&arguments, flags].concat(), "caches are synced").await);
+        let listen = format!("--listen={}", self.endpoint);
+        self.manager = Some(self.start_another_manager("manager", &[flags, &[&listen]].concat(), "leading").await);
+    }
+
+    /// With the chart's ServiceAccount and arguments, but for those that `flags` replace.
+    pub async fn start_another_manager(&self, name: &str, flags: &[&str], ready: &str) -> Process {
+        let (driver, listen) =
+            (format!("--driver=sim={}", self.cloud_address), format!("--listen=127.0.0.1:{}", free_port()));
+        let mut arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
+        for flag in ["--kubeconfig=manager.kubeconfig", &driver, &listen].iter().chain(flags) {
+            arguments.retain(|earlier| earlier.split('=').next() != flag.split('=').next());
+            arguments.push(flag);
+        }
+        self.start(name, &arguments, ready).await
     }
 
     /// Kills the one that is running, if any. The VMs stay.
@@ -114,12 +151,18 @@ impl World {
         self.cloud = Some(self.start("cloud", &[&arguments, flags].concat(), "is listening").await);
     }
 
-    /// Runs `machinist` to its end, and returns what it printed or what it complained of.
     pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {
-        let mut command = tokio::process::Command::from(self.sandbox.command(Path::new(MACHINIST)));
-        let output = tokio::time::timeout(PATIENCE, command.args(arguments).output()).await.unwrap().unwrap();
+        let mut command = self.sandbox.command(Path::new(MACHINIST));
+        tokio::time::timeout(PATIENCE, self.run(command.args(arguments))).await.unwrap()
+    }
+
+    /// Runs a command to its end, and returns what it printed or what it complained of.
+    pub async fn run(&self, command: &mut Command) -> Result<String, String> {
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot run {}: {error}", command.get_program().display()));
+        let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr) + &text(output.stdout)) }
     }
 
     pub async fn meddle(&self, action: &str, vm: &str) -> Value {
@@ -143,10 +186,13 @@ impl World {
     /// The requests that were not reads, and did not come from the tests or the control plane.
     pub fn writes(&self, by_cloud: bool) -> Vec<Value> {
         let log = std::fs::read_to_string(self.sandbox.path("audit.log")).unwrap();
-        let user = if by_cloud { r#""username":"cloud""# } else { r#""username":"manager""# };
+        let user = format!(r#""username":"{}""#, if by_cloud { "cloud" } else { chart::ACCOUNT });
         let entries =
-            log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        entries.filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())).collect()
+            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let stores = |entry: &Value| entry["objectRef"]["resource"] != "selfsubjectaccessreviews";
+        entries
+            .filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap()) && stores(entry))
+            .collect()
     }
 
     /// Returns once the manager has caught up with all that happened before, and has taken a machine through its life.
@@ -167,7 +213,7 @@ pub async fn vms_at(address: &str) -> Option<Vec<Entry>> {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for name in ["cloud", "manager"] {
+            for name in ["cloud", "standby", "manager"] {
                 let log = std::fs::read_to_string(self.sandbox.path(&format!("{name}.log"))).unwrap_or_default();
                 let lines: Vec<&str> = log.lines().collect();
                 eprintln!("--- the end of the {name}'s log\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));

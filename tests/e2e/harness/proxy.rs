@@ -19,6 +19,9 @@ pub struct Proxy {
     upstream: kube::Client,
     /// The resources whose watches deliver nothing for now.
     frozen: watch::Sender<Vec<&'static str>>,
+    /// The resources whose lists are not answered for now.
+    held: watch::Sender<Vec<&'static str>>,
+    down: watch::Sender<bool>,
     /// For each of these, the next create is carried out and answered with an error.
     lossy: Arc<Mutex<Vec<&'static str>>>,
 }
@@ -26,8 +29,21 @@ pub struct Proxy {
 impl Proxy {
     /// Starts the world's manager behind a new proxy.
     pub async fn before_manager(world: &mut World) -> Self {
+        let proxy = Self::start(world).await;
+        world.start_manager(&["--kubeconfig=proxy.kubeconfig"]).await;
+        proxy
+    }
+
+    /// Whoever uses `proxy.kubeconfig` goes through it, with the manager's rights.
+    pub async fn start(world: &World) -> Self {
         let upstream = Cluster::connect(Some(&world.sandbox.kubeconfig("manager"))).await.unwrap().client();
-        let proxy = Self { upstream, frozen: watch::Sender::default(), lossy: Arc::default() };
+        let proxy = Self {
+            upstream,
+            frozen: watch::Sender::default(),
+            held: watch::Sender::default(),
+            down: watch::Sender::default(),
+            lossy: Arc::default(),
+        };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
             "current-context": "proxy",
@@ -38,12 +54,20 @@ impl Proxy {
         tokio::spawn(
             axum::serve(listener, axum::Router::new().fallback(forward).with_state(proxy.clone())).into_future(),
         );
-        world.start_manager(&["--kubeconfig=proxy.kubeconfig"]).await;
         proxy
     }
 
     pub fn freeze_watches(&self, resources: &[&'static str]) {
         self.frozen.send_replace(resources.to_vec());
+    }
+
+    pub fn hold_lists_of(&self, resources: &[&'static str]) {
+        self.held.send_replace(resources.to_vec());
+    }
+
+    /// While it is down it answers nothing but errors, and open watches end.
+    pub fn set_down(&self, down: bool) {
+        self.down.send_replace(down);
     }
 
     pub fn lose_answers_to_creating(&self, resources: &[&'static str]) {
@@ -61,6 +85,10 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let resource = parts.uri.path().rsplit('/').next().unwrap().to_owned();
     let (creates, watches) =
         (parts.method == Method::POST, parts.uri.query().is_some_and(|query| query.contains("watch=true")));
+    if *proxy.down.borrow() {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    drop(proxy.held.subscribe().wait_for(|held| !held.contains(&resource.as_str())).await);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
     let Ok(response) = proxy.upstream.send(Request::from_parts(parts, body.into())).await else {
         return StatusCode::BAD_GATEWAY.into_response();
@@ -71,9 +99,10 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
         lossy.remove(index);
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    let frozen = proxy.frozen.clone();
+    let (frozen, mut down) = (proxy.frozen.clone(), proxy.down.subscribe());
+    let gone = async move { drop(down.wait_for(|down| *down).await) };
     response.map(|body| {
-        Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {
+        Body::from_stream(Body::new(body).into_data_stream().take_until(gone).then(move |chunk| {
             let (mut frozen, resource) = (frozen.subscribe(), resource.clone());
             async move {
                 drop(frozen.wait_for(|frozen| !watches || !frozen.contains(&resource.as_str())).await);

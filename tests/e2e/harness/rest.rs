@@ -13,20 +13,26 @@ pub fn path(kind: &str, name: &str) -> String {
         "PodDisruptionBudget" => "apis/policy/v1",
         "Deployment" | "DaemonSet" => "apis/apps/v1",
         "VolumeAttachment" => "apis/storage.k8s.io/v1",
+        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
         "CertificateSigningRequest" => "apis/certificates.k8s.io/v1",
         _ => "api/v1",
     };
-    let global =
-        ["Node", "Namespace", "VolumeAttachment", "PersistentVolume", "CertificateSigningRequest"].contains(&kind);
+    let global = ["Node", "Namespace", "VolumeAttachment", "PersistentVolume", "CertificateSigningRequest"]
+        .contains(&kind)
+        || kind.starts_with("Cluster");
     let scope = if global { String::new() } else { format!("/namespaces/{namespace}") };
     let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
     format!("/{group}{scope}/{plural}/{name}").trim_end_matches('/').to_owned()
 }
 
 impl World {
-    async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
-        let media = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    pub(super) async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
+        let media = match method {
+            Method::PATCH if path.contains("fieldManager") => "application/apply-patch+yaml",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
         let request = Request::builder().method(method).uri(path).header("Content-Type", media).body(body).unwrap();
         self.cluster.client().request(request).await
@@ -36,6 +42,12 @@ impl World {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
         let path = path(object["kind"].as_str().unwrap(), &format!("{namespace}/"));
         self.send(Method::POST, &path, &object).await.unwrap()
+    }
+
+    pub async fn apply(&self, object: &Value) {
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let path = path(object["kind"].as_str().unwrap(), &format!("{namespace}/{}", name(object)));
+        self.send(Method::PATCH, &format!("{path}?fieldManager=test&force=true"), object).await.unwrap();
     }
 
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
@@ -71,6 +83,29 @@ impl World {
 
     pub async fn delete(&self, kind: &str, name: &str) {
         self.send(Method::DELETE, &path(kind, name), &Value::Null).await.unwrap();
+    }
+
+    /// Installs an admission policy whose refusals carry the message of the `expression`, and waits until it refuses
+    /// the kubectl command `probe`.
+    pub async fn refuse_with(&self, operation: &str, resource: &str, expression: &str, probe: &str) {
+        let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no"}, "spec": spec});
+        let rule =
+            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let validation = json!({"expression": "false", "messageExpression": expression});
+        let policy = object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        );
+        let binding =
+            object("ValidatingAdmissionPolicyBinding", json!({"policyName": "no", "validationActions": ["Deny"]}));
+        self.sandbox.kubectl(&["create", "--filename=-"], &format!("{policy}{binding}")).await.unwrap();
+        let probe: Vec<&str> = probe.split(' ').chain(["--dry-run=server"]).collect();
+        let refused = |error: anyhow::Error| error.to_string().contains("ValidatingAdmissionPolicy");
+        until("the policy is in force", async || self.sandbox.kubectl(&probe, "").await.is_err_and(refused)).await;
+    }
+
+    pub async fn forbid(&self, operation: &str, resource: &str, probe: &str) {
+        self.refuse_with(operation, resource, "'forbidden'", probe).await;
     }
 
     /// Edits the spec of the deployment `pool`.

@@ -65,7 +65,7 @@ spec:
               creationTimeout:
                 description: >-
                   How long making the VM may take, and then how long its Node may take to join,
-                  before the Machine is Failed. The default is the manager's, 20m.
+                  before the Machine is Failed. The default, also for 0s, is the manager's, 20m.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:

@@ -42,27 +42,34 @@ impl Gardener {
         let _turn = self.families.lock(&key).await;
         self.sets.settle().await?;
         let Some(mut deployment) = self.deployments.get(&key) else { return Ok(Next::OnChange) };
-
-        if deployment.deleted {
-            // Orphaning the sets keeps the machines too.
-            let kept = safeguard::is_protected(&deployment) && !deployment.has_finalizer("orphan");
-            if kept || !ownership::dismantle(&self.deployments, &deployment, &self.sets).await? {
-                self.report_deployment(&deployment, Report { kept, ..Report::default() }).await?;
-            }
-            return Ok(Next::OnChange);
-        }
-        if deployment.spec.is_ok() {
-            deployment = self.deployments.set_finalizer(&deployment, names::FINALIZER, true).await?;
-            ownership::claim(&self.deployments, &deployment, &self.sets).await?;
-        }
-        let report = match &deployment.spec {
-            Err(invalid) => Report::failure("InvalidSpec", invalid.to_string()),
-            Ok(spec) if spec.rollback_to.is_some() && !spec.is_paused() => {
-                return self.roll_back(&deployment, spec).await.map(|()| Next::OnChange);
-            }
-            Ok(spec) => self.roll(&deployment, spec).await?,
+        let report = match self.tend_deployment(&mut deployment).await {
+            Ok(None) => return Ok(Next::OnChange),
+            Ok(Some(report)) => report,
+            Err(error) if error.is_lasting() => Report::failure("FailedUpdate", error.to_string()),
+            Err(error) => return Err(error),
         };
         self.report_deployment(&deployment, report).await
+    }
+
+    /// `None` if the deployment is gone or has been edited, so that no status is due.
+    async fn tend_deployment(&self, deployment: &mut Deployment) -> Result<Option<Report>, Error> {
+        if deployment.deleted {
+            // Orphaning the sets keeps the machines too.
+            let kept = safeguard::is_protected(deployment) && !deployment.has_finalizer("orphan");
+            let gone = !kept && ownership::dismantle(&self.deployments, deployment, &self.sets).await?;
+            return Ok((!gone).then(|| Report { kept, ..Report::default() }));
+        }
+        if deployment.spec.is_ok() {
+            *deployment = self.deployments.set_finalizer(deployment, names::FINALIZER, true).await?;
+            ownership::claim(&self.deployments, deployment, &self.sets).await?;
+        }
+        match &deployment.spec {
+            Err(invalid) => Ok(Some(Report::failure("InvalidSpec", invalid.to_string()))),
+            Ok(spec) if spec.rollback_to.is_some() && !spec.is_paused() => {
+                self.roll_back(deployment, spec).await.map(|()| None)
+            }
+            Ok(spec) => self.roll(deployment, spec).await.map(Some),
+        }
     }
 
     async fn roll(&self, deployment: &Deployment, spec: &DeploymentSpec) -> Result<Report, Error> {
@@ -92,18 +99,13 @@ impl Gardener {
         if let (None, Some(replicas)) = (&family.current, sizes.current) {
             match self.create_set(deployment, spec, &family, replicas).await {
                 Ok(()) => report.set_created = true,
-                Err(error) if error.is_stale() => return Err(error),
+                Err(error) if !error.is_lasting() => return Err(error),
                 Err(error) => {
                     return Ok(Report { set_refused: true, ..Report::failure("FailedCreate", error.to_string()) });
                 }
             }
         }
-        match self.update_sets(deployment, spec, &family, &sizes).await {
-            Err(error) if error.is_refusal() && !error.is_stale() => {
-                return Ok(Report::failure("FailedUpdate", error.to_string()));
-            }
-            outcome => outcome?,
-        }
+        self.update_sets(deployment, spec, &family, &sizes).await?;
         if matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
             self.prune_history(spec, &self.family(deployment)).await?;
         }

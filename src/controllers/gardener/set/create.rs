@@ -1,7 +1,6 @@
 //! Making a set's new Machines.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use futures::future::join_all;
 use kube::api::ObjectMeta;
@@ -14,13 +13,13 @@ use crate::controllers::gardener::family::Survey;
 use crate::engine::rollout::naming;
 
 impl Gardener {
-    /// Returns the set as it is afterwards, and the name or the failure of each Machine.
+    /// Returns the name or the failure of each Machine.
     pub(super) async fn create_machines(
         &self,
         own: &Survey,
         template: &MachineTemplate,
         count: u32,
-    ) -> Result<(Arc<Stored<MachineSet>>, Vec<Result<String, Error>>), Error> {
+    ) -> Result<Vec<Result<String, Error>>, Error> {
         let set = &own.set;
         let name = |ordinal| naming::machine_name(set.name(), &set.id.uid, ordinal);
         let ordinal_of = |machine: &Stored<Machine>| {
@@ -52,13 +51,11 @@ impl Gardener {
         }
 
         let next = naming::next_ordinal(start, &in_use, first_failed);
-        if next == recorded.unwrap_or(0) {
-            return Ok((set.clone(), outcomes));
+        if next != recorded.unwrap_or(0) {
+            let patch = json!({"metadata": {"annotations": {names::NEXT_ORDINAL: next.to_string()}}});
+            self.sets.patch_any_version(set, patch).await?;
         }
-        let patch = json!({"metadata": {"annotations": {names::NEXT_ORDINAL: next.to_string()}}});
-        let patched = self.sets.patch_any_version(set, patch).await?;
-        // An edit may have come with the answer, and no status may claim to have observed it.
-        Ok((if patched.generation == set.generation { patched } else { set.clone() }, outcomes))
+        Ok(outcomes)
     }
 
     async fn class_works(&self, set: &Stored<MachineSet>, template: &MachineTemplate) -> bool {

@@ -36,38 +36,52 @@ impl Gardener {
         }
 
         let mut report = Report::default();
-        let mut next = Next::OnChange;
-        let set = match &set.spec {
-            _ if set.deleted => {
-                if ownership::dismantle(&self.sets, &set, &self.machines).await? {
-                    return Ok(next);
-                }
-                set
-            }
+        let outcome = match &set.spec {
+            _ if set.deleted => match ownership::dismantle(&self.sets, &set, &self.machines).await {
+                Ok(true) => return Ok(Next::OnChange),
+                outcome => outcome.map(|_| Next::OnChange),
+            },
             Err(invalid) => {
                 report.failure = Some(Condition::replica_failure("InvalidSpec", invalid.to_string()));
-                set
+                Ok(Next::OnChange)
             }
-            Ok(spec) => {
-                let template = spec.effective_template();
-                let set = self.sets.set_finalizer(&set, names::FINALIZER, true).await?;
-                ownership::claim(&self.sets, &set, &self.machines).await?;
-                let (set, ripens) = self.resize(set, &template, &mut report).await?;
-                next = if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) };
-                self.propagate(&set, &template).await?;
-                set
-            }
+            Ok(spec) => self.tend_set(&set, &spec.effective_template(), &mut report).await,
         };
-        self.report_set(set, report).await.map(|()| next)
+        let next = match outcome {
+            Err(error) if error.is_lasting() => {
+                report.failure.get_or_insert(Condition::replica_failure("FailedUpdate", error.to_string()));
+                Next::Backoff
+            }
+            outcome => outcome?,
+        };
+        // No status may claim to have observed an edit that came meanwhile. That edit brings another pass.
+        match self.sets.get(&key).filter(|latest| (&latest.id.uid, latest.generation) == (&set.id.uid, set.generation))
+        {
+            Some(latest) => self.report_set(latest, report).await.map(|()| next),
+            None => Ok(next),
+        }
     }
 
-    /// Returns the set as it is afterwards, and when time alone will change the plan.
+    async fn tend_set(
+        &self,
+        set: &Arc<Stored<MachineSet>>,
+        template: &MachineTemplate,
+        report: &mut Report,
+    ) -> Result<Next, Error> {
+        let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
+        ownership::claim(&self.sets, &set, &self.machines).await?;
+        let ripens = self.resize(set.clone(), template, report).await?;
+        self.propagate(&set, template).await?;
+        Ok(if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) })
+    }
+
+    /// Returns when time alone will change the plan.
     async fn resize(
         &self,
         set: Arc<Stored<MachineSet>>,
         template: &MachineTemplate,
         report: &mut Report,
-    ) -> Result<(Arc<Stored<MachineSet>>, Option<Timestamp>), Error> {
+    ) -> Result<Option<Timestamp>, Error> {
         let now = Timestamp::now();
         let own = self.survey(set, now);
         let (allowance, ripens) = self.allowance(&own, now);
@@ -86,9 +100,9 @@ impl Gardener {
                 .map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
             self.account(&own.set, Operation::Delete, join_all(deletes).await, report)?;
         }
-        let (set, created) = self.create_machines(&own, template, plan.create).await?;
-        self.account(&set, Operation::Create, created, report)?;
-        Ok((set, ripens))
+        let created = self.create_machines(&own, template, plan.create).await?;
+        self.account(&own.set, Operation::Create, created, report)?;
+        Ok(ripens)
     }
 
     fn allowance(&self, own: &Survey, now: Timestamp) -> (Allowance, Option<Timestamp>) {

@@ -1,0 +1,69 @@
+{{/* src/controllers/rights.rs lists the same rights, and a test holds the two together. */}}
+
+{{- define "machinist.rules.secrets" }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
+{{- end }}
+
+{{- define "machinist.rules.gardener" }}
+- apiGroups: [machine.sapcloud.io]
+  resources: [machineclasses, machinedeployments]
+  verbs: [get, list, watch, patch]
+- apiGroups: [machine.sapcloud.io]
+  resources: [machinesets, machines]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [machine.sapcloud.io]
+  resources: [machinedeployments/status, machinesets/status, machines/status]
+  verbs: [patch]
+# Some clusters ask for this when a child's owner reference blocks its owner's deletion.
+- apiGroups: [machine.sapcloud.io]
+  resources: [machinedeployments/finalizers, machinesets/finalizers]
+  verbs: [update]
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- include "machinist.rules.secrets" . }}
+{{- end }}
+
+{{- define "machinist.rules.lease" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "machinist.name" . }}]
+  verbs: [get, update]
+{{- end }}
+
+{{- define "machinist.rules.cluster" }}
+# To see that a served namespace is being deleted; and kube-system's uid is the default installation.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+  {{- if not .Values.allNamespaces }}
+  {{- $names := include "machinist.namespaces" . | fromJsonArray }}
+  resourceNames: {{ ternary (append $names "kube-system" | uniq) $names (empty .Values.installation) | toJson }}
+  {{- end }}
+{{- if has "*" .Values.controllers }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
+{{- end }}
+{{- end }}
+
+{{- define "machinist.rules.nodes" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
+{{- end }}
+
+{{- define "machinist.rules.tokens" }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
+{{- end }}
+
+{{- define "machinist.rules.kubelets" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+- {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+{{- end }}
+
+{{- define "machinist.rules.heartbeats" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+{{- end }}

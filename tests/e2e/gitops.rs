@@ -1,0 +1,139 @@
+use serde_json::{Value, json};
+
+use crate::harness::World;
+use crate::harness::chart::CHART;
+use crate::harness::objects::{Merge, class, condition, deployment, pool, secret};
+
+#[tokio::test]
+async fn a_repeated_apply_changes_nothing() {
+    let world = World::new().await;
+    let template = json!({"spec": {"drainTimeout": "90m", "nodeTemplate": {"metadata": {"labels": {"a": "1"}}}}});
+    let manifests = [
+        secret("boot", json!({"userData": "x"})),
+        class("a", json!({})).with(json!({"secretRef": {"name": "boot"}})),
+        deployment("pool", 2).with(json!({"spec": {"template": template}})),
+    ];
+    let manifests: String = manifests.iter().map(Value::to_string).collect();
+    let apply = async || world.sandbox.kubectl(&["apply", "--server-side", "--filename=-"], &manifests).await.unwrap();
+    apply().await;
+    world.until_rolled_out().await;
+    let before = world.until_pool(|pool| !pool["metadata"]["annotations"].is_null()).await;
+    apply().await;
+    // It exits with an error if there is a difference.
+    world.sandbox.kubectl(&["diff", "--server-side", "--filename=-"], &manifests).await.unwrap();
+    world.let_the_manager_work().await;
+    assert_eq!(world.get("MachineDeployment", "pool").await, before);
+}
+
+/// Each way of deleting the deployment `pool` by mistake.
+pub const MISTAKES: [&str; 3] = [
+    "delete mcd pool --namespace=fleet --wait=false",
+    "delete mcd pool --namespace=fleet --wait=false --cascade=foreground",
+    "delete namespace fleet --wait=false",
+];
+
+/// A manager that serves `fleet` from outside it.
+pub async fn fleet_world() -> World {
+    let mut world = World::unmanaged().await;
+    world.sandbox.start_controllers().await.unwrap();
+    world.kubectl("create namespace fleet").await;
+    world.configure("allNamespaces=true").await;
+    world.start_manager(&[]).await;
+    world
+}
+
+/// Makes a protected deployment of two machines in `fleet`, unless it is there.
+pub async fn protected_pool(world: &World) {
+    let place = json!({"metadata": {"namespace": "fleet"}});
+    for object in [
+        secret("boot", json!({"userData": "x"})),
+        class("a", json!({})).with(json!({"secretRef": {"name": "boot"}})),
+        pool(2, 1, 0).with(json!({"metadata": {"annotations": {"machinist/protect": "true"}}})),
+    ] {
+        world.apply(&object.with(place.clone())).await;
+    }
+    world.until_object("MachineDeployment", "fleet/pool", |pool| pool["status"]["availableReplicas"] == 2).await;
+}
+
+pub async fn make_mistake(world: &World, mistake: &str) {
+    world.kubectl(mistake).await;
+    world
+        .until_object("MachineDeployment", "fleet/pool", |pool| condition(pool, "Protected")["status"] == "True")
+        .await;
+    if mistake != MISTAKES[0] {
+        for machine in world.names("Node").await {
+            world
+                .until_object("Machine", &format!("fleet/{machine}"), |machine| {
+                    condition(machine, "Held")["reason"] == "Protected"
+                })
+                .await;
+        }
+    }
+    world.let_the_manager_work().await;
+    assert_eq!(world.live_vms().await, 2, "{mistake}");
+    assert!(world.list("Node").await.iter().all(|node| node["spec"]["unschedulable"].is_null()));
+}
+
+#[tokio::test]
+async fn a_protected_deployment_keeps_its_machines_until_the_annotation_goes() {
+    let world = fleet_world().await;
+    protected_pool(&world).await;
+    // Deleting one machine on purpose still works.
+    let one = format!("fleet/{}", world.names("Node").await[0]);
+    world.delete("Machine", &one).await;
+    world.until_gone("Machine", &one).await;
+
+    for mistake in MISTAKES {
+        protected_pool(&world).await;
+        make_mistake(&world, mistake).await;
+        world.kubectl("annotate mcd pool --namespace=fleet machinist/protect-").await;
+        world.until_gone("MachineDeployment", "fleet/pool").await;
+        assert_eq!(world.live_vms().await, 0);
+    }
+    world.until_gone("Namespace", "fleet").await;
+}
+
+/// The deployment `pool` as a real manager leaves it in each state, with Argo CD's word for that.
+pub async fn states(world: &World) -> Vec<(Value, &'static str)> {
+    let reason = |reason| move |pool: &Value| condition(pool, "Progressing")["reason"] == reason;
+    world.create_all([class("silent", json!({"fault": "NeverJoins"})), pool(1, 1, 0)]).await;
+    let mut states = vec![(world.until_rolled_out().await, "Healthy")];
+    world.roll_to("silent").await;
+    states.push((world.until_pool(reason("NewMachineSetCreated")).await, "Progressing"));
+    world.edit(json!({"progressDeadlineSeconds": 0})).await;
+    states.push((world.until_pool(reason("ProgressDeadlineExceeded")).await, "Degraded"));
+    world.edit(json!({"progressDeadlineSeconds": null, "paused": true})).await;
+    states.push((world.until_pool(reason("DeploymentPaused")).await, "Suspended"));
+    world.edit(json!({"paused": false, "template": {"spec": {"class": {"name": "absent"}}}})).await;
+    states.push((world.until_pool(|pool| !condition(pool, "ReplicaFailure").is_null()).await, "Degraded"));
+    states
+}
+
+#[tokio::test]
+async fn fluxs_health_check_turns_red_on_a_stuck_rollout() {
+    let mut world = World::new().await;
+    let states = states(&world).await;
+    world.manager = None;
+
+    // The API server has a CEL evaluator, and says what it found in its refusal.
+    let patch: Value =
+        serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/gitops/flux-kustomization.yaml")).unwrap())
+            .unwrap();
+    let [failed, current] = ["failed", "current"].map(|check| {
+        let expression = patch["spec"]["healthCheckExprs"][0][check].as_str().unwrap();
+        format!("[object.status].all(status, {expression})")
+    });
+    let verdict = format!("{failed} ? 'is Degraded' : {current} ? 'is Healthy' : 'is Progressing'");
+    let probe = r#"patch mcd pool --subresource=status --type=merge --patch={"status":{"replicas":9}}"#;
+    world.refuse_with("UPDATE", "machinedeployments/status", &verdict, probe).await;
+    for (pool, health) in states {
+        let patch = json!([{"op": "replace", "path": "/status", "value": pool["status"]}]).to_string();
+        let refusal = world
+            .sandbox
+            .kubectl(&["patch", "mcd", "pool", "--subresource=status", "--type=json", "--patch", &patch], "")
+            .await;
+        // Flux has no word for paused.
+        let expected = format!("is {}", health.replace("Suspended", "Healthy"));
+        assert!(refusal.as_ref().unwrap_err().to_string().ends_with(&expected), "{refusal:?}");
+    }
+}
