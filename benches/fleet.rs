@@ -122,7 +122,7 @@ impl Bench {
                 status.observed_generation == edited.metadata.generation && counts == [replicas; 3]
             })
         };
-        await_condition(self.deployments.clone(), "pool", done).await?;
+        Box::pin(await_condition(self.deployments.clone(), "pool", done)).await?;
         Ok(())
     }
 

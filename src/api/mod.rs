@@ -45,6 +45,7 @@ impl Invalid {
 pub fn read<T: DeserializeOwned>(field: &str, value: &serde_json::Value) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = format!("{field}.{}", error.path());
-        Invalid::new(path.trim_matches('.'), error.inner().to_string())
+        let problem = error.inner().to_string().replace("expected u32", "expected a whole number, 0 or more");
+        Invalid::new(path.trim_matches('.'), problem)
     })
 }

@@ -86,7 +86,7 @@ impl Logging {
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => {
-                ours.with(lines.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())).init()
+                ours.with(lines.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())).init();
             }
             LogFormat::Json => ours.with(lines.json().flatten_event(true).with_span_list(false)).init(),
         }

@@ -52,14 +52,14 @@ pub struct Args {
 #[command(next_help_heading = "Leader election")]
 struct Leadership {
     /// Act only while holding a Lease, so that another manager can stand by
-    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
-    leader_elect: bool,
+    #[arg(long = "leader-elect", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    elect: bool,
     /// The Lease's name
-    #[arg(long, value_name = "NAME", default_value = "machinist", value_parser = object_name)]
-    leader_elect_resource_name: String,
+    #[arg(long = "leader-elect-resource-name", value_name = "NAME", default_value = "machinist", value_parser = object_name)]
+    lease_name: String,
     /// The Lease's namespace [default: the first --namespace, else the kubeconfig's or the pod's]
-    #[arg(long, value_name = "NS", value_parser = namespace)]
-    leader_elect_resource_namespace: Option<String>,
+    #[arg(long = "leader-elect-resource-namespace", value_name = "NS", value_parser = namespace)]
+    lease_namespace: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -157,8 +157,7 @@ impl Args {
         let drivers =
             Drivers::new(self.driver.into_iter().collect(), self.tls.read()?).map_err(|problem| anyhow!(problem))?;
         let control = self.clusters.control().await?;
-        let Leadership { leader_elect, leader_elect_resource_name: name, leader_elect_resource_namespace: namespace } =
-            self.leadership;
+        let Leadership { elect, lease_name: name, lease_namespace: namespace } = self.leadership;
         let namespace =
             namespace.or(self.namespace.first().cloned()).unwrap_or(control.client().default_namespace().into());
         Ok(Options {
@@ -169,7 +168,7 @@ impl Args {
             apis: Api::ALL.into_iter().filter(|&api| self.controllers.contains(&Controller::Named(api))).collect(),
             discover_apis: self.controllers.contains(&Controller::WithOurCrds),
             installation: self.installation,
-            lease: leader_elect.then(|| Key::new(&namespace, &name)),
+            lease: elect.then(|| Key::new(&namespace, &name)),
             drivers,
             defaults: MachineDefaults {
                 creation_timeout: self.machines.machine_creation_timeout.get(),

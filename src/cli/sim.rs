@@ -118,7 +118,7 @@ async fn serve(args: Serve) -> Result<()> {
         Ok(Some(target)) => sim.play_kubelets(&target, args.heartbeat.get()).await?,
         Ok(None) => {}
         Err(error) if matches!(error.downcast_ref(), Some(ConnectError::Config(ConfigError::Missing))) => {
-            warn!("no VM will join: {error}")
+            warn!("no VM will join: {error}");
         }
         Err(error) => return Err(error),
     }

@@ -68,26 +68,30 @@ impl Cluster {
     }
 
     /// Sends a request that changes nothing. `action` completes "cannot ..." if it fails.
-    pub async fn read<T>(
+    pub fn read<T>(
         &self,
         action: impl FnOnce() -> String,
         request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let _permit = self.permits.acquire().await;
-        match tokio::time::timeout(self.timeout, Box::pin(request)).await {
-            Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
-            Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
+    ) -> impl Future<Output = Result<T, Error>> {
+        // A request is kilobytes large, and every pass that could make one would otherwise carry that much.
+        let request = Box::pin(request);
+        async move {
+            let _permit = self.permits.acquire().await;
+            match tokio::time::timeout(self.timeout, request).await {
+                Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
+                Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
+            }
         }
     }
 
     /// Sends a request that changes something, if this manager may.
-    pub async fn write<T>(
+    pub fn write<T>(
         &self,
         action: impl FnOnce() -> String,
         request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let fenced =
-            async { self.fence.pass(request).await.unwrap_or_else(|fenced| Err(kube::Error::Service(fenced.into()))) };
-        self.read(action, fenced).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        self.read(action, async {
+            self.fence.pass(request).await.unwrap_or_else(|fenced| Err(kube::Error::Service(fenced.into())))
+        })
     }
 }

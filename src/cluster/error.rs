@@ -41,6 +41,10 @@ impl Error {
         self.is(StatusCode::FORBIDDEN) || self.is(StatusCode::UNAUTHORIZED)
     }
 
+    pub fn is_throttled(&self) -> bool {
+        self.is(StatusCode::TOO_MANY_REQUESTS)
+    }
+
     /// We acted on an old view. That is no fault: the next pass has a newer one.
     pub fn is_stale(&self) -> bool {
         self.is_conflict() || self.is_not_found()
@@ -53,7 +57,7 @@ impl Error {
 
     /// The server said no, and will again until someone changes a right, a quota or a policy.
     pub fn is_lasting(&self) -> bool {
-        self.is_refusal() && !self.is_stale() && !self.is(StatusCode::TOO_MANY_REQUESTS)
+        self.is_refusal() && !self.is_stale() && !self.is_throttled()
     }
 
     pub fn was_answered(&self) -> bool {

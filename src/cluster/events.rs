@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
@@ -21,13 +21,25 @@ const LONGEST_MESSAGE: usize = 1024;
 const QUIET: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub struct Recorder(mpsc::Sender<Event>);
+pub struct Recorder(mpsc::Sender<Job>);
+
+enum Job {
+    Send(Box<Event>),
+    /// Dropped when its turn comes.
+    Mark(oneshot::Sender<()>),
+}
 
 impl Recorder {
     pub fn start(cluster: &Cluster) -> Self {
         let (sender, events) = mpsc::channel(BACKLOG);
         tokio::spawn(publish(cluster.clone(), events));
         Self(sender)
+    }
+
+    /// Returns once all events so far have been sent.
+    pub async fn flush(&self) {
+        let (mark, reached) = oneshot::channel();
+        drop((self.0.send(Job::Mark(mark)).await, reached.await));
     }
 
     pub fn normal<K: Kind>(&self, object: &Stored<K>, reason: &str, message: &str) {
@@ -60,15 +72,19 @@ impl Recorder {
             source: Some(EventSource { component: Some("machinist".into()), host: None }),
             ..Event::default()
         };
-        if self.0.try_send(event).is_err() {
+        if self.0.try_send(Job::Send(event.into())).is_err() {
             debug!("dropped an event: too many are waiting");
         }
     }
 }
 
-async fn publish(cluster: Cluster, mut events: mpsc::Receiver<Event>) {
+async fn publish(cluster: Cluster, mut jobs: mpsc::Receiver<Job>) {
     let mut warned = HashMap::new();
-    while let Some(event) = events.recv().await {
+    while let Some(job) = jobs.recv().await {
+        let event = match job {
+            Job::Send(event) => event,
+            Job::Mark(_reached) => continue,
+        };
         if event.type_.as_deref() == Some("Warning") {
             warned.retain(|_, at: &mut Instant| at.elapsed() < QUIET);
             let warning = (event.involved_object.uid.clone(), event.message.clone());

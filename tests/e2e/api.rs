@@ -103,6 +103,7 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
     world.create_all([class("a", json!({})), class("b", json!({})), deployment("broken", 2)]).await;
     world.until_object("MachineDeployment", "broken", |broken| broken["status"]["availableReplicas"] == 2).await;
 
+    world.manager = None;
     let typo = json!({"replicas": 0, "template": {"spec": {"class": {"name": "b"}, "drainTimeout": "1hr"}}});
     world.patch("MachineDeployment", "broken", json!({"spec": typo})).await;
     let named = |name: &str| json!({"metadata": {"name": name}});
@@ -121,7 +122,7 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
     ];
     world.create(class("nameless", json!({})).with(json!({"provider": null}))).await;
     world.create_all(bad.iter().map(|(object, _)| object.clone())).await;
-    // Now it meets them in its first listing.
+    // It meets them in its first listing, which one unreadable object must not fail.
     world.start_manager(&["--controllers=gardener"]).await;
 
     // Here 0 and 0 is allowed, and means one unavailable.
@@ -142,6 +143,9 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
 
     world.patch("MachineDeployment", "broken", json!({"spec": {"template": {"spec": {"drainTimeout": "1h"}}}})).await;
     world.until_object("MachineDeployment", "broken", |mended| condition(mended, "ReplicaFailure").is_null()).await;
+    // And one that goes bad under a watch.
+    world.edit(json!({"template": {"spec": {"creationTimeout": "1d"}}})).await;
+    world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "creationTimeout")).await;
     world.delete("Machine", "hasty").await;
     world.until_gone("Machine", "hasty").await;
 }

@@ -10,7 +10,7 @@ use crate::harness::proxy::Proxy;
 use crate::harness::{World, http_get, until, until_some};
 
 /// The metrics of a manager with something to report on each.
-pub async fn eventful_metrics() -> String {
+async fn eventful_metrics() -> String {
     let world = World::full().await;
     world
         .create_all([class("full", json!({"fault": "OutOfCapacity"})), pool(2, 1, 0), machine("lost", "absent")])

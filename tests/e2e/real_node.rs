@@ -81,14 +81,14 @@ async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
     restricted_namespace(&world).await;
     let release = "machinist CHART --namespace=fleet --wait --timeout=9m \
                    --set=sim.enabled=true,image.repository=localhost/machinist,image.tag=test";
-    let notes = world.helm(&format!("install {release}")).await.unwrap();
+    let printed = world.helm(&format!("install {release}")).await.unwrap();
     // This node has neither DNS nor Services, so the managers are told where the simulated cloud's pod is.
     let pods = world.list_in("fleet", "Pod").await;
     let sim = pods.iter().find(|pod| name(pod).contains("-sim-")).unwrap()["status"]["podIP"].as_str().unwrap();
     let alias = format!("--set=hostAliases[0].ip={sim},hostAliases[0].hostnames[0]=machinist-sim.fleet.svc");
     world.helm(&format!("upgrade {release} {alias}")).await.unwrap();
 
-    world.sandbox.kubectl(&["apply", "--namespace=fleet", "--filename=-"], try_out(&notes)).await.unwrap();
+    world.sandbox.kubectl(&["apply", "--namespace=fleet", "--filename=-"], try_out(&printed)).await.unwrap();
     wait("--for=jsonpath={.status.availableReplicas}=3 mcd/try-out").await;
     let edit = json!({"spec": {"template": {"spec": {"class": {"name": "try-out-large"}}}}});
     world.patch("MachineDeployment", "fleet/try-out", edit).await;

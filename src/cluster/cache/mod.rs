@@ -18,7 +18,7 @@ use kube::{Api, Client, Resource};
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
-use tracing::warn;
+use tracing::{debug, warn};
 
 pub use self::store::Change;
 use self::store::Store;
@@ -170,9 +170,14 @@ impl<T: Cached> Cache<T> {
                         drop(listed.send(Err(error)));
                         return;
                     }
-                    warn!("{error}");
+                    // An API server says so too while it warms its own cache.
+                    if error.is_throttled() {
+                        debug!("{error}");
+                    } else {
+                        warn!("{error}");
+                    }
                 }
-                Err(error) => tracing::debug!(%error, "starting over to {action}"),
+                Err(error) => debug!(%error, "starting over to {action}"),
             }
         }
     }

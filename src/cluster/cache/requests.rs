@@ -7,6 +7,7 @@ use kube::Resource;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Serialize;
 use serde_json::Value;
+use tracing::warn;
 
 use super::{Cache, Cached};
 use crate::cluster::{Error, Identity, Key};
@@ -33,23 +34,35 @@ impl<T: Cached> Cache<T> {
 
     /// Brings the whole cache up to the present, however far its watches lag.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let mut unlisted: HashMap<_, _> =
-            self.all().into_iter().map(|object| (object.id().uid.clone(), object)).collect();
         let scopes = self.store.read().namespaces();
         for namespace in scopes {
-            let (api, mut params) = (self.api(namespace.as_deref()), ListParams::default().limit(500));
-            loop {
-                let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
-                for wire in page.items {
-                    unlisted.remove(&self.accept(wire).id().uid);
-                }
-                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-                if params.continue_token.is_none() {
-                    break;
-                }
+            match self.catch_up_in(namespace.as_deref()).await {
+                // Deleting a namespace takes our rights there, and must not stop the others.
+                Err(error) if error.is_lasting() && namespace.is_some() => warn!("{error}"),
+                outcome => outcome?,
             }
         }
-        unlisted.values().for_each(|object| self.update(|store| store.replied_gone(object.id())));
+        Ok(())
+    }
+
+    async fn catch_up_in(&self, namespace: Option<&str>) -> Result<(), Error> {
+        let cached =
+            self.all().into_iter().filter(|object| namespace.is_none() || object.id().key.scope() == namespace);
+        let mut unlisted: HashMap<_, _> = cached.map(|object| (object.id().uid.clone(), object)).collect();
+        let (api, mut params) = (self.api(namespace), ListParams::default().limit(500));
+        loop {
+            let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
+            for wire in page.items {
+                unlisted.remove(&self.accept(wire).id().uid);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                break;
+            }
+        }
+        for object in unlisted.values() {
+            self.update(|store| store.replied_gone(object.id()));
+        }
         Ok(())
     }
 
@@ -62,9 +75,10 @@ impl<T: Cached> Cache<T> {
         Err(Error::stale(Self::action("act on", &id.key), "it has changed"))
     }
 
-    /// Finds out what became of the writes that got no answer, so that counting the cache gives a true count.
-    pub async fn settle(&self) -> Result<(), Error> {
-        let in_doubt: Vec<Key> = self.in_doubt.lock().iter().cloned().collect();
+    /// Finds out what became of the writes that got no answer, so that counting a namespace gives a true count.
+    pub async fn settle(&self, namespace: &str) -> Result<(), Error> {
+        let in_doubt: Vec<Key> =
+            self.in_doubt.lock().iter().filter(|key| &*key.namespace == namespace).cloned().collect();
         for key in &in_doubt {
             self.refresh(key).await?;
         }

@@ -2,10 +2,10 @@
 
 mod deployment;
 mod family;
+mod in_use;
 mod machine;
 mod metrics;
 mod ownership;
-mod protection;
 mod safeguard;
 mod set;
 
@@ -48,7 +48,7 @@ impl Gardener {
             Cache::start(control, namespaces),
         )?;
         let safeguard =
-            safeguard::Deployments { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };
+            safeguard::Protection { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };
         Ok(Arc::new(Self {
             machine_loop: MachineLoop::new(context.clone(), machines.clone(), safeguard),
             context,
@@ -77,7 +77,7 @@ impl Gardener {
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
         // Not before now: a standby's queues would only fill.
         self.subscribe_rollouts();
-        self.subscribe_protection();
+        self.subscribe_in_use();
         METRICS.collect(metrics::Fleet(self.clone()));
         tokio::join!(
             self.machine_loop.run(stop),
@@ -86,6 +86,7 @@ impl Gardener {
             self.serve(&self.class_queue, stop, Self::reconcile_class),
             self.serve(&self.secret_queue, stop, Self::reconcile_secret),
         );
+        self.context.events.flush().await;
     }
 
     async fn serve<F>(self: &Arc<Self>, queue: &Queue, stop: &CancellationToken, reconcile: fn(Arc<Self>, Key) -> F)

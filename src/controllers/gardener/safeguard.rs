@@ -13,14 +13,14 @@ pub fn is_protected(deployment: &Stored<MachineDeployment>) -> bool {
     deployment.annotation(names::PROTECT).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
 }
 
-pub struct Deployments {
+pub struct Protection {
     pub cluster: Cluster,
     pub sets: Arc<Cache<Stored<MachineSet>>>,
     pub deployments: Arc<Cache<Stored<MachineDeployment>>>,
 }
 
 #[async_trait::async_trait]
-impl Safeguard<Machine> for Deployments {
+impl Safeguard<Machine> for Protection {
     async fn guardian(&self, machine: &Stored<Machine>) -> Result<Guardian, Error> {
         let head = machine.parent::<MachineSet>().and_then(|set| self.sets.get(&set)?.parent::<MachineDeployment>());
         let Some(mut deployment) = head.and_then(|key| self.deployments.get(&key)) else { return Ok(Guardian::None) };

@@ -115,7 +115,7 @@ impl<K: MachineKind> Pass<'_, K> {
     async fn force_out(&self, target: &Target, pod: &Pod) -> Result<(), Error> {
         match target.pods.delete_now(pod).await {
             Err(error) if error.is_refusal() => {
-                self.context.events.warning(&self.machine, "FailedDeletePod", &error.to_string())
+                self.context.events.warning(&self.machine, "FailedDeletePod", &error.to_string());
             }
             outcome => outcome?,
         }

@@ -140,10 +140,10 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         let now = Timestamp::now();
         match (before.stage, stage) {
             (Stage::Joining, Stage::Running) => {
-                METRICS.join_duration.observe(between(self.machine.created, now).as_secs_f64())
+                METRICS.join_duration.observe(between(self.machine.created, now).as_secs_f64());
             }
             (Stage::Draining, Stage::Deleting) => {
-                METRICS.drain_duration.observe(between(before.clock_start(now), now).as_secs_f64())
+                METRICS.drain_duration.observe(between(before.clock_start(now), now).as_secs_f64());
             }
             _ => {}
         }

@@ -325,7 +325,7 @@ mod tests {
             (Guardian::Consents, true, false, false),
         ] {
             let machine =
-                MachineView { guardian, was_kept, force_deletion, ..deleted(Stage::Draining, USABLE, RUNNING) };
+                MachineView { force_deletion, guardian, was_kept, ..deleted(Stage::Draining, USABLE, RUNNING) };
             let step = next(&machine, at(LATE));
             assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::Protected, .. })), kept, "{machine:?}");
         }

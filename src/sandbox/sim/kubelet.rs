@@ -40,7 +40,7 @@ impl Kubelets {
         let this =
             Arc::new(Self { fleet, cluster: cluster.clone(), nodes, pods, heartbeat, renewed: Mutex::default() });
         tokio::spawn(async move {
-            this.fleet.kubelets.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await
+            this.fleet.kubelets.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await;
         });
         Ok(())
     }

@@ -67,7 +67,7 @@ impl Pods {
         let pods = Arc::new(Self { fleet, cache, queue: Queue::new("pod", Duration::ZERO), hosts: Mutex::default() });
         let this = pods.clone();
         pods.cache.subscribe(move |change| {
-            change.new.iter().filter(|pod| pod.work.is_some()).for_each(|pod| this.queue.add(&pod.id.key))
+            change.new.iter().filter(|pod| pod.work.is_some()).for_each(|pod| this.queue.add(&pod.id.key));
         });
         let this = pods.clone();
         tokio::spawn(async move { this.queue.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await });

@@ -1,5 +1,4 @@
 //! The objects that tests start from.
-#![allow(clippy::needless_pass_by_value, reason = "callers write `json!(..)` in place")]
 
 use serde_json::{Value, json};
 

@@ -40,7 +40,7 @@ impl Family {
 impl Gardener {
     pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
         let _turn = self.families.lock(&key).await;
-        self.sets.settle().await?;
+        self.sets.settle(&key.namespace).await?;
         let Some(mut deployment) = self.deployments.get(&key) else { return Ok(Next::OnChange) };
         let report = match self.tend_deployment(&mut deployment).await {
             Ok(None) => return Ok(Next::OnChange),

@@ -29,7 +29,7 @@ impl Gardener {
     pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {
         let head = self.sets.get(&key).and_then(|set| set.parent::<MachineDeployment>());
         let _turn = self.families.lock(head.as_ref().unwrap_or(&key)).await;
-        self.machines.settle().await?;
+        self.machines.settle(&key.namespace).await?;
         let Some(set) = self.sets.get(&key) else { return Ok(Next::OnChange) };
         if set.parent::<MachineDeployment>() != head {
             return Ok(Next::NOW);

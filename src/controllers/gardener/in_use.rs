@@ -40,7 +40,7 @@ impl Gardener {
         Ok(Next::OnChange)
     }
 
-    pub(super) fn subscribe_protection(self: &Arc<Self>) {
+    pub(super) fn subscribe_in_use(self: &Arc<Self>) {
         let classes = &self.context.classes;
         let this = self.clone();
         classes.subscribe(move |class| this.class_queue.add(class));
@@ -51,7 +51,7 @@ impl Gardener {
                 change.versions().flat_map(Cached::lookups).for_each(|lookup| match lookup {
                     Lookup::UsesClass(class) => this.class_queue.add(&class),
                     Lookup::UnreadableIn(_) => {
-                        this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key()))
+                        this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key()));
                     }
                     _ => {}
                 });
