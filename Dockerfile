@@ -12,10 +12,7 @@ RUN mkdir src benches \
  && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet.rs \
  && cargo build --release --locked
 
-COPY build.rs ./
-COPY proto proto
-COPY examples examples
-COPY src src
+COPY . .
 RUN touch build.rs src/main.rs \
  && cargo build --release --locked \
  && install -D target/*/release/machinist /image/usr/local/bin/machinist \

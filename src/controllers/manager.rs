@@ -19,8 +19,8 @@ use crate::cluster::metrics::METRICS;
 use crate::cluster::rights::{Rule, missing};
 use crate::cluster::{self, Cluster, Deposed, Election, Fence, Key};
 
-/// How long passes get to finish after a stop. Cutting one short is safe, only less tidy.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// How long passes get to finish after a stop. Cutting one short is safe, and a standby is waiting.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub control: Cluster,
@@ -80,6 +80,7 @@ impl Manager {
         let Options { namespaces, secret_namespaces, mut apis, lease, .. } = options;
         let fence = Fence::default();
         let (control, target) = (options.control.behind(&fence), options.target.map(|target| target.behind(&fence)));
+        let namespaces = without_lost(&control, namespaces).await;
         require("control", &control, &rights::control(&namespaces, &secret_namespaces, lease.as_ref())).await?;
         if let Some(target) = &target {
             require("target", target, &rights::TARGET).await?;
@@ -149,6 +150,24 @@ async fn lead(gardener: &Arc<Gardener>, stop: &CancellationToken) {
         () = gardener.run(stop) => {}
         () = grace => warn!("some passes were cut short"),
     }
+}
+
+/// Deleting a namespace takes our rights there with it, for good. That must not keep us from serving the others.
+async fn without_lost(cluster: &Cluster, namespaces: Vec<String>) -> Vec<String> {
+    let (api, mut served) = (kube::Api::<Namespace>::all(cluster.client()), Vec::new());
+    for name in &namespaces {
+        let stored = cluster.read(|| format!("get the namespace {name}"), api.get_opt(name)).await;
+        let deleted =
+            stored.is_ok_and(|stored| stored.is_none_or(|stored| stored.metadata.deletion_timestamp.is_some()));
+        let rules = rights::control(std::slice::from_ref(name), &[], None);
+        if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
+            warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
+        } else {
+            served.push(name.clone());
+        }
+    }
+    // An empty list would mean all namespaces.
+    if served.is_empty() { namespaces } else { served }
 }
 
 async fn require(role: &'static str, cluster: &Cluster, rules: &[Rule<'_>]) -> Result<(), ManagerError> {

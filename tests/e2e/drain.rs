@@ -152,6 +152,13 @@ async fn a_drain_waits_for_the_volumes_of_the_pods_that_left() {
     world.delete("VolumeAttachment", "data").await;
     world.until_it_says("one", "csi^2 to detach").await;
     assert_eq!(world.live_vms().await, 1);
+    // Nor is a volume awaited whose pod tolerates the cordon, and has come back.
+    let volumes = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
+    world
+        .create(pod("back", "one").with(json!({"spec": {"tolerations": [{"operator": "Exists"}], "volumes": volumes}})))
+        .await;
+    world.delete("Pod", "daemon").await;
+    world.until_gone("Pod", "daemon").await;
     world.patch("Node", "one", attached(&[1])).await;
     world.until_gone("Machine", "one").await;
     assert_eq!(world.names("VolumeAttachment").await, [""; 0]);

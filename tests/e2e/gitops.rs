@@ -32,12 +32,12 @@ pub const MISTAKES: [&str; 3] = [
     "delete namespace fleet --wait=false",
 ];
 
-/// A manager that serves `fleet` from outside it.
-pub async fn fleet_world() -> World {
+/// A manager that serves `fleet` from outside it, by these values.
+pub async fn fleet_world(values: &str) -> World {
     let mut world = World::unmanaged().await;
     world.sandbox.start_controllers().await.unwrap();
     world.kubectl("create namespace fleet").await;
-    world.configure("allNamespaces=true").await;
+    world.configure(values).await;
     world.start_manager(&[]).await;
     world
 }
@@ -48,7 +48,10 @@ pub async fn protected_pool(world: &World) {
     for object in [
         secret("boot", json!({"userData": "x"})),
         class("a", json!({})).with(json!({"secretRef": {"name": "boot"}})),
-        pool(2, 1, 0).with(json!({"metadata": {"annotations": {"machinist/protect": "true"}}})),
+        pool(2, 1, 0).with(json!({
+            "metadata": {"annotations": {"machinist/protect": "true"}},
+            "spec": {"template": {"metadata": {"labels": {"force-deletion": "True"}}}},
+        })),
     ] {
         world.apply(&object.with(place.clone())).await;
     }
@@ -76,7 +79,7 @@ pub async fn make_mistake(world: &World, mistake: &str) {
 
 #[tokio::test]
 async fn a_protected_deployment_keeps_its_machines_until_the_annotation_goes() {
-    let world = fleet_world().await;
+    let world = fleet_world("allNamespaces=true").await;
     protected_pool(&world).await;
     // Deleting one machine on purpose still works.
     let one = format!("fleet/{}", world.names("Node").await[0]);
@@ -91,6 +94,23 @@ async fn a_protected_deployment_keeps_its_machines_until_the_annotation_goes() {
         assert_eq!(world.live_vms().await, 0);
     }
     world.until_gone("Namespace", "fleet").await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_takes_the_managers_role_with_it_keeps_its_vms_and_stops_no_other() {
+    let mut world = fleet_world("namespaces={fleet}").await;
+    protected_pool(&world).await;
+    world.kubectl(MISTAKES[2]).await;
+    world
+        .until_object("Namespace", "fleet", |fleet| {
+            condition(fleet, "NamespaceFinalizersRemaining")["status"] == "True"
+        })
+        .await;
+    world.let_the_manager_work().await;
+    world.start_manager(&[]).await;
+    assert!(world.manager.as_ref().unwrap().log().contains("not serving the namespace fleet"));
+    world.let_the_manager_work().await;
+    assert_eq!(world.live_vms().await, 2);
 }
 
 /// The deployment `pool` as a real manager leaves it in each state, with Argo CD's word for that.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::gitops::{MISTAKES, fleet_world, make_mistake, protected_pool, states};
 use crate::harness::World;
 use crate::harness::chart::CHART;
-use crate::harness::objects::is_deleted;
+use crate::harness::objects::{Merge, is_deleted, pool};
 
 fn read(file: &str) -> String {
     std::fs::read_to_string(format!("{CHART}/{file}")).unwrap()
@@ -62,7 +62,7 @@ async fn argo_cds_health_check_turns_red_on_a_stuck_rollout() {
 #[tokio::test]
 #[ignore = "needs jq"]
 async fn the_restore_script_undoes_each_mistake_with_the_same_vms() {
-    let mut world = fleet_world().await;
+    let mut world = fleet_world("allNamespaces=true").await;
     protected_pool(&world).await;
     let machines = world.names("Node").await;
     let folder = world.sandbox.programs().path("kubectl").parent().unwrap().to_owned();
@@ -80,6 +80,17 @@ async fn the_restore_script_undoes_each_mistake_with_the_same_vms() {
                 .args(["fleet", &format!("backup-{index}.json")]);
             world.run(&mut restore).await.unwrap();
         }
+        assert!(
+            world
+                .list_in("fleet", "Machine")
+                .await
+                .iter()
+                .all(|machine| machine["status"]["lastKnownState"].is_string())
+        );
+        // The manifest's owner can change it again without a conflict.
+        let resized = pool(3, 1, 0).with(json!({"metadata": {"namespace": "fleet"}})).to_string();
+        let apply = ["apply", "--server-side", "--field-manager=test", "--dry-run=server", "--filename=-"];
+        world.sandbox.kubectl(&apply, &resized).await.unwrap();
         world.start_manager(&[]).await;
         let pool = world
             .until_object("MachineDeployment", "fleet/pool", |pool| pool["status"]["availableReplicas"] == 2)

@@ -100,7 +100,7 @@ impl Demo {
             tokio::time::sleep(FRAME).await;
         }
         let manager = start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={cloud_address}"))?;
-        screen.say("A Kubernetes control plane, a simulated cloud and machinist are running on loopback.");
+        screen.say("A control plane, a simulated cloud and machinist are running on loopback.");
         Ok(Self { programs: [cloud, manager], sandbox, cloud_address })
     }
 

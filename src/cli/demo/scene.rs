@@ -123,7 +123,7 @@ impl Scene {
 /// The extremes that were seen.
 pub fn summary(scenes: &[Scene]) -> String {
     format!(
-        "Machines peaked at {}, running ones never fell below {}, and ready pods never below {}.",
+        "There were at most {} machines.\nAt least {} were always running, and at least {} pods were always ready.",
         scenes.iter().map(|scene| scene.rows.len()).max().unwrap_or(0),
         scenes.iter().map(Scene::running).min().unwrap_or(0),
         scenes.iter().map(|scene| scene.ready_pods).min().unwrap_or(0),

@@ -207,12 +207,12 @@ async fn try_to_evict<'p>(target: &Target, pod: &'p Pod) -> Result<(&'p Pod, Att
     Ok((pod, Attempt { refusal, ..attempt }))
 }
 
-/// The node's volumes, but for those of the pods that stay on it.
+/// The node's volumes, but for those of pods that are there and may stay. If such a pod must go, it is awaited itself.
 async fn attached_volumes(target: &Target, node: &Node, pods: &[Arc<Pod>]) -> Result<Vec<String>, Error> {
     let attachments = target.attachments.find(&Lookup::OnNode(node.id.key.name.clone()));
     let mut volumes: Vec<String> = attachments.iter().map(|attachment| attachment.volume.clone()).collect();
     volumes.extend(node.attached_volumes.iter().cloned());
-    for pod in pods.iter().filter(|pod| pod.belongs_to_node) {
+    for pod in pods.iter().filter(|pod| pod.belongs_to_node || pod.tolerates_cordon) {
         for claim in &pod.claims {
             if !volumes.is_empty() {
                 let names = volume_names(&target.cluster, &pod.id.key.sibling(claim)).await?;

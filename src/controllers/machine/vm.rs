@@ -61,7 +61,7 @@ impl<K: MachineKind> Pass<'_, K> {
 
     /// Deleting goes by the owner's marks too, so a wrong provider ID would get the real VM deleted with no drain.
     async fn absent_or_misnamed(&self, provider: &Provider) -> VmView {
-        if K::record(&self.machine).provider_id.is_none() {
+        if K::record(&self.machine).provider_id.is_none() || self.verified_vm().is_some() {
             return VmView::Absent;
         }
         match provider.get(VmRef { provider_id: String::new(), ..self.vm_ref() }).await {

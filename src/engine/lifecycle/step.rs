@@ -184,12 +184,11 @@ fn retire(machine: &MachineView) -> Step {
 
 fn objection(machine: &MachineView) -> Option<String> {
     match &machine.guardian {
-        _ if machine.force_deletion => None,
         Guardian::Objects { name } => {
             Some(format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"))
         }
         // Losing its deployment is no consent.
-        Guardian::None if machine.was_kept => {
+        Guardian::None if machine.was_kept && !machine.force_deletion => {
             Some("the VM was protected, and is kept until the Machine is labelled force-deletion".into())
         }
         Guardian::None | Guardian::Consents => None,
@@ -320,7 +319,8 @@ mod tests {
         let objects = Guardian::Objects { name: "pool".into() };
         for (guardian, was_kept, force_deletion, kept) in [
             (objects.clone(), false, false, true),
-            (objects, true, true, false),
+            (objects, true, true, true),
+            (Guardian::None, true, true, false),
             (Guardian::None, true, false, true),
             (Guardian::Consents, true, false, false),
         ] {

@@ -101,7 +101,9 @@ impl Catalogue {
     }
 
     fn parse(file: impl std::io::Read) -> Result<Self> {
-        let catalogue: Self = api::read("", &serde_saphyr::from_reader(file)?)?;
+        let document: serde_json::Value = serde_saphyr::from_reader(file)?;
+        ensure!(document.get("instanceTypes").is_some(), "it has no instanceTypes");
+        let catalogue: Self = api::read("", &document)?;
         ensure!(!catalogue.instance_types.is_empty(), "instanceTypes: there are none");
         for (index, kind) in catalogue.instance_types.iter().enumerate() {
             let field = format!("instanceTypes[{index}]");
@@ -188,6 +190,7 @@ mod tests {
             ("0.085", "-1", "instanceTypes[0].offerings[1].price: -1 is not a price"),
             ("capacityType", "capacitytype", "instanceTypes[0].offerings[0].capacitytype: unknown field"),
             ("cpu: 0.5, ", "", "instanceTypes[0].capacity.cpu: must be above 0"),
+            (ONE, "", "it has no instanceTypes"),
             ("tiny", "very tiny", "instanceTypes[0]: the value \"very tiny\""),
         ] {
             let error = Catalogue::parse(ONE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
