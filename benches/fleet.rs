@@ -108,6 +108,7 @@ impl Bench {
         let deployment = json!({
             "apiVersion": "machine.sapcloud.io/v1alpha1",
             "kind": "MachineDeployment",
+            "metadata": {"name": "pool"},
             "spec": {
                 "replicas": replicas,
                 "strategy": {"rollingUpdate": {"maxSurge": "10%", "maxUnavailable": 0}},
