@@ -80,8 +80,12 @@ pub enum Lookup {
 }
 
 impl Lookup {
-    /// Providers differ in how they spell an ID, even for one VM, but not in its last segment.
     pub fn vm(provider_id: &str) -> Option<Self> {
-        provider_id.rsplit('/').next().filter(|id| !id.is_empty()).map(|id| Self::OnVm(id.into()))
+        Some(vm_id(provider_id)).filter(|id| !id.is_empty()).map(|id| Self::OnVm(id.into()))
     }
+}
+
+/// Providers differ in how they spell an ID, even for one VM, but not in its last segment.
+pub fn vm_id(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap_or_default()
 }

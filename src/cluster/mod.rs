@@ -21,6 +21,6 @@ pub use connection::{Cluster, ConnectError};
 pub use election::{Deposed, Election};
 pub use error::Error;
 pub use fence::Fence;
-pub use key::{Identity, Key, Lookup};
+pub use key::{Identity, Key, Lookup, vm_id};
 pub use queue::{Next, Queue};
 pub use stored::{Indexed, Stored};

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
@@ -15,6 +14,7 @@ use super::{Classes, Context, MachineDefaults, Target, rights};
 use crate::api::crds::{self, Api};
 use crate::cloud::Drivers;
 use crate::cluster::events::Recorder;
+use crate::cluster::kinds::namespace;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::rights::{Rule, missing};
 use crate::cluster::{self, Cluster, Deposed, Election, Fence, Key};
@@ -93,7 +93,9 @@ impl Manager {
         }
         let installation = match options.installation {
             Some(name) => name,
-            None => cluster_uid(&control).await.map_err(ManagerError::NoInstallation)?,
+            None => {
+                namespace(&control, "kube-system").await.map_err(ManagerError::NoInstallation)?.uid.unwrap_or_default()
+            }
         };
 
         let election = lease.map(|lease| Election::new(&control, lease, fence));
@@ -154,11 +156,12 @@ async fn lead(gardener: &Arc<Gardener>, stop: &CancellationToken) {
 
 /// Deleting a namespace takes our rights there with it, for good. That must not keep us from serving the others.
 async fn without_lost(cluster: &Cluster, namespaces: Vec<String>) -> Vec<String> {
-    let (api, mut served) = (kube::Api::<Namespace>::all(cluster.client()), Vec::new());
+    let mut served = Vec::new();
     for name in &namespaces {
-        let stored = cluster.read(|| format!("get the namespace {name}"), api.get_opt(name)).await;
-        let deleted =
-            stored.is_ok_and(|stored| stored.is_none_or(|stored| stored.metadata.deletion_timestamp.is_some()));
+        let deleted = match namespace(cluster, name).await {
+            Ok(stored) => stored.deletion_timestamp.is_some(),
+            Err(error) => error.is_not_found(),
+        };
         let rules = rights::control(std::slice::from_ref(name), &[], None);
         if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
             warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
@@ -183,10 +186,4 @@ async fn apis_with_our_crds(cluster: &Cluster) -> Result<Vec<Api>, cluster::Erro
     let ours = cluster.read(|| "list CustomResourceDefinitions".into(), crds.list(&labelled)).await?;
     let is_ours = |wanted: &CustomResourceDefinition| ours.iter().any(|crd| crd.metadata.name == wanted.metadata.name);
     Ok(Api::ALL.into_iter().filter(|api| api.definitions().iter().all(is_ours)).collect())
-}
-
-async fn cluster_uid(cluster: &Cluster) -> Result<String, cluster::Error> {
-    let namespaces = kube::Api::<Namespace>::all(cluster.client());
-    let system = cluster.read(|| "get the namespace kube-system".into(), namespaces.get("kube-system")).await?;
-    Ok(system.metadata.uid.unwrap_or_default())
 }

@@ -1,11 +1,13 @@
 //! What is kept of each kind, and what it is looked up by.
 
 mod gardener;
+mod namespace;
 mod node;
 mod pod;
 mod secret;
 mod volume;
 
+pub use namespace::namespace;
 pub use node::Node;
 pub use pod::{Budget, Pod};
 pub use secret::{Secret, SecretData, Secrets};

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Namespace;
-
 use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
+use crate::cluster::kinds::namespace;
 use crate::cluster::{Cache, Cluster, Error, Stored};
 use crate::controllers::machine::Safeguard;
 use crate::engine::lifecycle::Guardian;
@@ -31,9 +30,8 @@ impl Safeguard<Machine> for Protection {
         if !is_protected(&deployment) {
             return Ok(Guardian::Consents);
         }
-        let (name, namespaces) = (&deployment.key().namespace, kube::Api::<Namespace>::all(self.cluster.client()));
-        let namespace = self.cluster.read(|| format!("get the namespace {name}"), namespaces.get(name));
-        let deleted = deployment.deleted || namespace.await?.metadata.deletion_timestamp.is_some();
+        let deleted = deployment.deleted
+            || namespace(&self.cluster, &deployment.key().namespace).await?.deletion_timestamp.is_some();
         Ok(if deleted { Guardian::Objects { name: deployment.name().to_owned() } } else { Guardian::Consents })
     }
 }

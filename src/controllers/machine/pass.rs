@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{MachineKind, MachineLoop, Wishes, token};
+use super::{MachineKind, MachineLoop, Record, Wishes, token};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::{Context, Target};
-use crate::engine::lifecycle::{
-    self, Cause, Guardian, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
-};
+use crate::engine::lifecycle::{self, Cause, Guardian, MachineView, Note, Progress, Stage, Step, Trouble, VmView};
 use crate::engine::time::between;
 
 pub struct Pass<'a, K: MachineKind> {
@@ -87,23 +85,20 @@ impl<'a, K: MachineKind> Pass<'a, K> {
     }
 
     fn view(&self, wishes: &Wishes) -> MachineView {
+        let record = K::record(&self.machine);
         MachineView {
             deleted: self.machine.deleted,
             protected: self.machine.has_finalizer(K::FINALIZER),
-            has_provider_id: K::record(&self.machine).provider_id.is_some(),
+            has_provider_id: record.provider_id.is_some(),
             may_have_vm: self.may_have_vm(),
-            failing: K::record(&self.machine).failing,
+            failing: record.failing,
             verified: self.verified_vm().is_some(),
             force_deletion: wishes.force_deletion,
             guardian: self.guardian.clone(),
-            was_kept: K::record(&self.machine).held_for == Some(Cause::Protected.reason()),
-            progress: self.progress(),
+            was_kept: record.held_for == Some(Cause::Protected.reason()),
+            progress: record.progress,
             creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
-            node: match (&self.context.target, self.node()) {
-                (None, _) => NodeView::NotExpected,
-                (_, None) => NodeView::Absent,
-                (_, Some((_, node))) => node.view(),
-            },
+            node: self.parent.node_view(&Record { node_name: self.node_name(), ..record }),
             vm: self.answer.clone(),
         }
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
 use super::fleet::Inventory;
-use super::vm::{Marks, Power, Vm, id_of};
+use super::vm::{Marks, Power, Vm};
 use super::{Sim, node};
 use crate::api::{self, GoDuration};
 use crate::cloud::protocol::{
@@ -14,6 +14,7 @@ use crate::cloud::protocol::{
     GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Placement,
 };
 use crate::cloud::{Driver, Error, ErrorKind};
+use crate::cluster::vm_id;
 use crate::engine::time::after;
 
 #[derive(Default, Deserialize)]
@@ -66,7 +67,7 @@ impl ProviderSpec {
 }
 
 fn recorded(inventory: &Inventory, provider_id: &str) -> Option<Arc<Vm>> {
-    inventory.get(id_of(provider_id)).filter(|vm| vm.exists() && !vm.guest)
+    inventory.get(vm_id(provider_id)).filter(|vm| vm.exists() && !vm.guest)
 }
 
 #[async_trait::async_trait]

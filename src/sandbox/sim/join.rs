@@ -3,18 +3,18 @@
 use tracing::warn;
 
 use super::Sim;
-use super::vm::{Power, Vm, id_of};
+use super::vm::{Power, Vm};
 use crate::api::gardener::Machine;
 use crate::api::labels;
 use crate::cloud::{self, protocol::Placement};
-use crate::cluster::{Cache, Cluster, Error, Stored};
+use crate::cluster::{Cache, Cluster, Error, Stored, vm_id};
 
 pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     Cache::<Stored<Machine>>::start(cluster, &[]).await?.subscribe(move |change| {
         let Some(machine) = change.versions().last() else { return };
         let provider_id = machine.spec.as_ref().ok().and_then(|spec| spec.provider_id());
         if let Some(provider_id) = provider_id.filter(|id| id.starts_with(&prefix))
-            && let Err(error) = follow(&sim, machine, id_of(provider_id), change.new.is_some())
+            && let Err(error) = follow(&sim, machine, vm_id(provider_id), change.new.is_some())
         {
             warn!(machine = %machine.key(), "{error}");
         }

@@ -11,6 +11,7 @@ use super::catalogue::{InstanceType, Offering};
 use crate::api::Quantity;
 use crate::api::labels::{self, Labels};
 use crate::cloud::protocol::{self, Address, AddressType, Placement, VmStatus};
+use crate::cluster::vm_id;
 use crate::engine::time::between;
 
 const REGION: &str = "region-1";
@@ -119,7 +120,7 @@ impl Vm {
     }
 
     pub fn id(&self) -> &str {
-        id_of(&self.provider_id)
+        vm_id(&self.provider_id)
     }
 
     pub fn exists(&self) -> bool {
@@ -149,8 +150,4 @@ impl Vm {
             owner: self.marks.clone().map(Into::into),
         }
     }
-}
-
-pub fn id_of(provider_id: &str) -> &str {
-    provider_id.rsplit('/').next().unwrap_or_default()
 }

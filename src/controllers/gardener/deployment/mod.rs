@@ -106,7 +106,7 @@ impl Gardener {
             }
         }
         self.update_sets(deployment, spec, &family, &sizes).await?;
-        if matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
+        if spec.revision_history_limit.is_some() && matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
             self.prune_history(spec, &self.family(deployment)).await?;
         }
         report.failure = obstacle.map(|why| Condition::replica_failure("FailedCreate", why));
