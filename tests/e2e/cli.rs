@@ -143,3 +143,13 @@ async fn a_killed_demo_leaves_nothing_behind() {
     demo.kill().await.unwrap();
     until_nothing_is_left(scratch.path()).await;
 }
+
+#[tokio::test]
+async fn the_demo_with_once_exits_after_the_rollout() {
+    let scratch = tempfile::tempdir().unwrap();
+    let output = demo(scratch.path()).await.arg("--once").output().await.unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(printed.contains("Rolled in") && !printed.contains("export"), "{printed}");
+    until_nothing_is_left(scratch.path()).await;
+}

@@ -1,5 +1,6 @@
 use machinist::api::crds::Api;
-use serde_json::json;
+use machinist::cluster::Cluster;
+use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, class, machine, pool, secret};
 use crate::harness::tap::Tap;
@@ -59,4 +60,18 @@ async fn with_no_target_a_machine_is_available_once_its_vm_exists() {
     world.roll_to("b").await;
     world.until_rolled_out().await;
     assert_eq!(world.live_vms().await, 3);
+}
+
+#[tokio::test]
+async fn a_rotated_token_file_is_followed_too() {
+    let world = World::plain("").await;
+    let mut config: Value = serde_json::from_slice(&std::fs::read(world.sandbox.kubeconfig("admin")).unwrap()).unwrap();
+    let good = format!("{}\n", config["users"][0]["user"]["token"].as_str().unwrap());
+    config["users"][0]["user"] = json!({"tokenFile": world.sandbox.write("token", &good).unwrap()});
+    let kubeconfig = world.sandbox.write("rotating", &config.to_string()).unwrap();
+    let client = Cluster::connect(Some(&kubeconfig)).await.unwrap().client();
+    for (token, accepted) in [("revoked", false), (&good, true)] {
+        world.sandbox.write("token", token).unwrap();
+        until("the new token is used", async || client.list_core_api_versions().await.is_ok() == accepted).await;
+    }
 }
