@@ -9,8 +9,8 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
-# The APIs to install and serve. "*" serves them only on machinist's own CRDs. Naming one, as in [gardener], serves it
-# on someone else's CRDs too: stop their controller first.
+# The APIs to install and serve: gardener and openstack. "*" is both, and serves them only on machinist's own CRDs.
+# Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
 controllers: ["*"]
 
 crds:

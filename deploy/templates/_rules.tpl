@@ -22,6 +22,21 @@
 {{- include "machinist.rules.secrets" . }}
 {{- end }}
 
+{{- define "machinist.rules.openstack" }}
+- apiGroups: [extensions.gardener.cloud]
+  resources: [infrastructures, controlplanes, workers]
+  verbs: [get, list, watch, patch]
+- apiGroups: [extensions.gardener.cloud]
+  resources: [infrastructures/status, controlplanes/status, workers/status]
+  verbs: [patch]
+- apiGroups: [machine.sapcloud.io]
+  resources: [machineclasses, machinedeployments]
+  verbs: [get, list, watch, create, patch, delete]
+- {apiGroups: [machine.sapcloud.io], resources: [machines], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+
 {{- define "machinist.rules.lease" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
@@ -39,6 +54,9 @@
   {{- $names := include "machinist.namespaces" . | fromJsonArray }}
   resourceNames: {{ ternary (append $names "kube-system" | uniq) $names (empty .Values.installation) | toJson }}
   {{- end }}
+{{- if include "machinist.apis" . | fromJsonArray | has "openstack" }}
+- {apiGroups: [extensions.gardener.cloud], resources: [clusters], verbs: [list, watch]}
+{{- end }}
 {{- if has "*" .Values.controllers }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
 {{- end }}

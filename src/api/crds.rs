@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::gardener;
+use super::{extensions, gardener};
 
 /// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
 pub const LABEL: &str = "machinist/api";
@@ -12,6 +12,7 @@ pub const LABEL: &str = "machinist/api";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Api {
     Gardener,
+    OpenStack,
 }
 
 /// One file of `crds/`.
@@ -21,11 +22,12 @@ pub struct Crd {
 }
 
 impl Api {
-    pub const ALL: [Self; 1] = [Self::Gardener];
+    pub const ALL: [Self; 2] = [Self::Gardener, Self::OpenStack];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Gardener => "gardener",
+            Self::OpenStack => "openstack",
         }
     }
 
@@ -36,6 +38,12 @@ impl Api {
                 gardener::MachineDeployment::crd(),
                 gardener::Machine::crd(),
                 gardener::MachineSet::crd(),
+            ],
+            Self::OpenStack => vec![
+                extensions::Cluster::crd(),
+                extensions::ControlPlane::crd(),
+                extensions::Infrastructure::crd(),
+                extensions::Worker::crd(),
             ],
         }
     }

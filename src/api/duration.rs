@@ -25,6 +25,18 @@ impl GoDuration {
     pub fn get(&self) -> Duration {
         self.value
     }
+
+    /// As Go prints it, such as `1m0s` for `60s`.
+    pub fn normalised(&self) -> String {
+        let (seconds, nanos) = (self.value.as_secs(), self.value.subsec_nanos());
+        let fraction = format!(".{nanos:09}");
+        let rest = format!("{}{}s", seconds % 60, fraction.trim_end_matches('0').trim_end_matches('.'));
+        match (seconds / 3600, seconds / 60 % 60) {
+            (0, 0) => rest,
+            (0, minutes) => format!("{minutes}m{rest}"),
+            (hours, minutes) => format!("{hours}h{minutes}m{rest}"),
+        }
+    }
 }
 
 impl FromStr for GoDuration {

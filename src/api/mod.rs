@@ -2,8 +2,10 @@
 
 pub mod crds;
 mod duration;
+pub mod extensions;
 pub mod gardener;
 pub mod labels;
+pub mod openstack;
 mod portion;
 mod quantity;
 
@@ -15,6 +17,10 @@ pub use portion::IntOrPercent;
 pub use quantity::Quantity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The annotation that says which object, as `Kind/name` in the same namespace, another was made for.
+pub const MADE_FOR: &str = "machinist/made-for";
 
 /// A custom resource that we serve.
 pub trait Kind: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope> + Send + Sync + 'static {
@@ -25,7 +31,9 @@ pub trait Kind: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>
     const SPEC_FIELD: Option<&'static str> = Some("spec");
 
     /// Checks what the types cannot. Nothing is assumed of the CRD, which may be someone else's.
-    fn validate(spec: &Self::Spec) -> Result<(), Invalid>;
+    fn validate(_spec: &Self::Spec) -> Result<(), Invalid> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,10 +50,26 @@ impl Invalid {
 }
 
 /// Reads the value of `field`, naming the innermost field that is wrong.
-pub fn read<T: DeserializeOwned>(field: &str, value: &serde_json::Value) -> Result<T, Invalid> {
+pub fn read<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = format!("{field}.{}", error.path());
+        let path = format!("{field}.{}", error.path()).replace(".[", "[");
         let problem = error.inner().to_string().replace("expected u32", "expected a whole number, 0 or more");
         Invalid::new(path.trim_matches('.'), problem)
     })
+}
+
+/// To Go, which wrote most of what we read, a null field is an absent one.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let present = fields.into_iter().filter(|(_, field)| !field.is_null());
+            present.map(|(key, field)| (key, without_nulls(field))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

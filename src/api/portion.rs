@@ -34,6 +34,13 @@ impl From<IntOrPercent> for Value {
     }
 }
 
+impl IntOrPercent {
+    /// For one within a list, where the API server finds a CEL rule too costly.
+    pub(super) fn cheap_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": "^[0-9]{1,9}%$"})
+    }
+}
+
 impl JsonSchema for IntOrPercent {
     fn schema_name() -> Cow<'static, str> {
         "IntOrPercent".into()

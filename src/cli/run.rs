@@ -1,4 +1,5 @@
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +13,7 @@ use super::flags::{Clusters, DriverTls, Logging};
 use crate::api::crds::Api;
 use crate::api::{GoDuration, labels};
 use crate::cloud::Drivers;
+use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
 use crate::cluster::Key;
 use crate::controllers::{MachineDefaults, Manager, Options};
@@ -26,7 +28,7 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, or `*` for each whose CRDs came from `machinist crds`
+    /// The APIs to serve: `gardener`, `openstack`, or `*` for each whose CRDs came from `machinist crds`
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
     /// Where the driver for classes with `provider: NAME` listens; may be repeated
@@ -42,6 +44,8 @@ pub struct Args {
     leadership: Leadership,
     #[command(flatten)]
     machines: Machines,
+    #[command(flatten)]
+    openstack: OpenStackFlags,
     #[command(flatten)]
     tls: DriverTls,
     #[command(flatten)]
@@ -80,6 +84,17 @@ struct Machines {
     /// The groups that bootstrap tokens are in, separated by commas
     #[arg(long, value_name = "GROUPS", default_value = "system:bootstrappers:kubeadm:default-node-token", value_parser = token_groups)]
     bootstrap_token_auth_extra_groups: String,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "OpenStack")]
+struct OpenStackFlags {
+    /// The most requests a second, for each set of credentials
+    #[arg(long, value_name = "RATE", default_value = "20")]
+    openstack_qps: NonZeroU32,
+    /// How often an Infrastructure is compared with the cloud, and repaired
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    openstack_resync_period: GoDuration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -126,6 +141,7 @@ fn token_groups(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> Result<()> {
     ensure!(!args.machines.machine_creation_timeout.get().is_zero(), "--machine-creation-timeout must be above 0");
+    ensure!(!args.openstack.openstack_resync_period.get().is_zero(), "--openstack-resync-period must be above 0");
     args.logging.start();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
     let stopper = stop.clone();
@@ -142,7 +158,7 @@ pub async fn run(args: Args) -> Result<()> {
     let start = async { anyhow::Ok(Manager::start(args.options().await?).await?) };
     let Some(manager) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
     ready.store(true, Ordering::Relaxed);
-    Ok(manager.run(&stop).await?)
+    Ok(Box::pin(manager.run(&stop)).await?)
 }
 
 /// In their order, since the first namespace has a meaning.
@@ -154,8 +170,12 @@ fn distinct(mut names: Vec<String>) -> Vec<String> {
 
 impl Args {
     async fn options(self) -> Result<Options> {
-        let drivers =
-            Drivers::new(self.driver.into_iter().collect(), self.tls.read()?).map_err(|problem| anyhow!(problem))?;
+        let drivers = Drivers::new(
+            self.driver.into_iter().collect(),
+            self.tls.read()?,
+            OpenStack::new(self.openstack.openstack_qps),
+        )
+        .map_err(|problem| anyhow!(problem))?;
         let control = self.clusters.control().await?;
         let Leadership { elect, lease_name: name, lease_namespace: namespace } = self.leadership;
         let namespace =
@@ -170,6 +190,7 @@ impl Args {
             installation: self.installation,
             lease: elect.then(|| Key::new(&namespace, &name)),
             drivers,
+            openstack_resync: self.openstack.openstack_resync_period.get(),
             defaults: MachineDefaults {
                 creation_timeout: self.machines.machine_creation_timeout.get(),
                 drain_timeout: self.machines.machine_drain_timeout.get(),

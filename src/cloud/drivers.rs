@@ -6,19 +6,22 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Driver;
+use super::openstack::OpenStack;
 use super::remote::{Address, Remote, Tls};
 use crate::api::labels;
+use crate::api::openstack::class::PROVIDER;
 
 pub struct Drivers {
     named: BTreeMap<String, Address>,
     tls: Option<Tls>,
+    openstack: Arc<OpenStack>,
     connected: Mutex<HashMap<Address, Arc<dyn Driver>>>,
 }
 
 impl Drivers {
     /// Fails if one of the `named` drivers could never be reached as it is given.
-    pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>) -> Result<Self, String> {
-        let drivers = Self { named, tls, connected: Mutex::default() };
+    pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>, openstack: OpenStack) -> Result<Self, String> {
+        let drivers = Self { named, tls, openstack: Arc::new(openstack), connected: Mutex::default() };
         for (name, address) in &drivers.named {
             check_name(name)
                 .and_then(|()| drivers.connect(address))
@@ -27,13 +30,23 @@ impl Drivers {
         Ok(drivers)
     }
 
+    pub fn openstack(&self) -> Arc<OpenStack> {
+        self.openstack.clone()
+    }
+
     /// The driver's name, and the driver.
     pub fn find<'a>(&self, provider: &'a str) -> Result<(&'a str, Arc<dyn Driver>), String> {
         let Some((name, address)) = provider.split_once("//") else {
-            let address = self.named.get(provider).ok_or_else(|| {
-                format!("there is no driver named {provider:?}: start the manager with --driver {provider}=ADDRESS")
-            })?;
-            return Ok((provider, self.connect(address)?));
+            return match self.named.get(provider) {
+                Some(address) => Ok((provider, self.connect(address)?)),
+                None if provider == PROVIDER => Ok((provider, self.openstack())),
+                None if provider.eq_ignore_ascii_case(PROVIDER) => {
+                    Err(format!("the built-in driver is spelled {PROVIDER}"))
+                }
+                None => Err(format!(
+                    "there is no driver named {provider:?}: start the manager with --driver {provider}=ADDRESS"
+                )),
+            };
         };
         check_name(name)?;
         let address: Address = address.parse()?;
@@ -67,9 +80,21 @@ fn check_name(name: &str) -> Result<(), String> {
 mod tests {
     use super::*;
 
+    fn openstack() -> OpenStack {
+        OpenStack::new(std::num::NonZeroU32::MIN)
+    }
+
+    #[tokio::test]
+    async fn a_named_driver_wins_over_the_built_in_one() {
+        let is_built_in =
+            |named| !Drivers::new(named, None, openstack()).unwrap().find(PROVIDER).unwrap().1.public_keys().is_empty();
+        assert!(is_built_in([].into()));
+        assert!(!is_built_in([(PROVIDER.into(), "127.0.0.1:1".parse().unwrap())].into()));
+    }
+
     #[tokio::test]
     async fn a_class_may_name_only_a_local_address() {
-        let drivers = Drivers::new([("sim".into(), "127.0.0.1:1".parse().unwrap())].into(), None).unwrap();
+        let drivers = Drivers::new([("sim".into(), "127.0.0.1:1".parse().unwrap())].into(), None, openstack()).unwrap();
         for provider in ["sim", "a//127.0.0.9:1", "a//[::1]:1", "a//localhost:1", "a//unix:///run/a", "a///run/a"] {
             assert!(drivers.find(provider).is_ok(), "{provider}");
         }
@@ -80,7 +105,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_distant_driver_needs_certificates() {
-        let problem = Drivers::new([("far".into(), "driver.invalid:1".parse().unwrap())].into(), None).err().unwrap();
+        let problem = Drivers::new([("far".into(), "driver.invalid:1".parse().unwrap())].into(), None, openstack())
+            .err()
+            .unwrap();
         assert!(problem.contains("--driver-ca"), "{problem}");
     }
 }

@@ -1,6 +1,7 @@
 //! Drivers, which make and delete VMs.
 
 mod drivers;
+pub mod openstack;
 pub mod protocol;
 mod provider;
 mod redact;
@@ -16,6 +17,11 @@ pub use provider::{Provider, VmRef};
 /// A driver, built in or remote. `proto/machinist/driver/v1/driver.proto` is its contract.
 #[async_trait::async_trait]
 pub trait Driver: Send + Sync + 'static {
+    /// The keys of a Secret whose values may stay in an error's message.
+    fn public_keys(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error>;
     async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error>;
     async fn get(&self, request: GetRequest) -> Result<GetResponse, Error>;

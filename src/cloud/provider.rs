@@ -113,7 +113,9 @@ impl Provider {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
-        let secrets = self.class.secret_data.values().chain([&self.user_data]).map(Vec::as_slice);
+        let private =
+            self.class.secret_data.iter().filter(|(key, _)| !self.driver.public_keys().contains(&key.as_str()));
+        let secrets = private.map(|(_, value)| value).chain([&self.user_data]).map(Vec::as_slice);
         Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent.iter().copied()))))
     }
 

@@ -56,7 +56,15 @@ async fn send(client: Client, role: &'static str, request: http::Request<Body>) 
     response
 }
 
+/// `openstack_sdk` brings a second provider into rustls, which then picks none by itself.
+pub fn choose_cryptography() {
+    // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "it is the provider that kube and tonic use")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+}
+
 fn connect(mut config: Config) -> Result<Client, String> {
+    choose_cryptography();
     // The client would repeat a refused eviction for minutes. Our queues do the retrying.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));

@@ -15,9 +15,7 @@ impl Error {
         if let kube::Error::Api(status) = source {
             return Self { action, code: Some(status.code), cause: status.message.clone() };
         }
-        // The layers in between repeat one another; the innermost says what happened.
-        let chain = std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source());
-        Self { action, code: None, cause: chain.last().map(ToString::to_string).unwrap_or_default() }
+        Self { action, code: None, cause: innermost(source) }
     }
 
     /// For when we find out ourselves that a pass has to start over.
@@ -67,4 +65,9 @@ impl Error {
     fn is(&self, code: StatusCode) -> bool {
         self.code == Some(code.as_u16())
     }
+}
+
+/// The layers of a client's error repeat one another; the innermost says what happened.
+pub fn innermost(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), innermost)
 }

@@ -77,6 +77,8 @@ pub enum Lookup {
     OnVm(Arc<str>),
     UsesClass(Key),
     UsesSecret(Key),
+    /// By the object that it was made for, whose name is given as `Kind/name`.
+    MadeFor(Key),
 }
 
 impl Lookup {

@@ -74,6 +74,11 @@ impl<K: Kind> Stored<K> {
         Lookup::OwnedBy(self.id.uid.clone())
     }
 
+    /// What the objects that were made for it are annotated with.
+    pub fn made_for_it(&self) -> Key {
+        self.key().sibling(&format!("{}/{}", K::kind(&()), self.name()))
+    }
+
     /// Everything but the status. A loop that woke for its own status would never back off.
     pub fn intent(&self) -> impl PartialEq {
         (&self.id.uid, self.generation, self.deleted, &self.labels, &self.annotations, &self.finalizers, &self.owners)
@@ -141,6 +146,7 @@ impl<K: Indexed> Cached for Stored<K> {
                 .map_or(Lookup::OwnerlessIn(namespace()), |owner| Lookup::OwnedBy(owner.uid.as_str().into())),
         );
         lookups.extend(self.spec.is_err().then(|| Lookup::UnreadableIn(namespace())));
+        lookups.extend(self.annotation(api::MADE_FOR).map(|maker| Lookup::MadeFor(self.key().sibling(maker))));
         lookups
     }
 }

@@ -14,7 +14,7 @@ use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
 use crate::cloud::protocol::Class;
 use crate::cloud::{self, Drivers, ErrorKind, Provider};
 use crate::cluster::kinds::{Secret, Secrets};
-use crate::cluster::{self, Cache, Cluster, Key, Lookup, Stored, patch};
+use crate::cluster::{self, Cache, Cluster, Key, Lookup, Stored};
 use crate::engine::lifecycle::{Cause, Trouble};
 
 /// How long one check of a driver answers for all who ask.
@@ -144,15 +144,13 @@ impl Classes {
             Ok(parts) => parts,
             Err(trouble) => return Ok(Err(trouble)),
         };
-        let doomed_secret = secrets
-            .iter()
-            .any(|secret| secret.deleted && !secret.finalizers.iter().any(|held| held == SECRET_FINALIZER));
+        let doomed_secret = secrets.iter().any(|secret| secret.deleted && !secret.has_finalizer(SECRET_FINALIZER));
         if doomed_secret || (class.deleted && !class.has_finalizer(FINALIZER)) {
             return Ok(Err(bad_class(key, "it, or a Secret of it, is being deleted")));
         }
         self.cache.set_finalizer(&class, FINALIZER, true).await?;
         for secret in &secrets {
-            self.set_secret_finalizer(secret, true).await?;
+            self.secrets.set_finalizer(secret, SECRET_FINALIZER, true).await?;
         }
         Ok(Ok(()))
     }
@@ -160,13 +158,6 @@ impl Classes {
     /// Held from seeing that nothing uses a class or a Secret until its finalizer is off, so that no new use slips in.
     pub async fn lock_finalizers(&self) -> MutexGuard<'_, ()> {
         self.finalizers.lock().await
-    }
-
-    pub async fn set_secret_finalizer(&self, secret: &Secret, held: bool) -> Result<(), cluster::Error> {
-        match patch::finalizer(&secret.finalizers, SECRET_FINALIZER, held) {
-            Some(patch) => self.secrets.patch(secret, patch).await.map(drop),
-            None => Ok(()),
-        }
     }
 
     fn parts(&self, key: &Key) -> Result<ClassWithSecrets, Trouble> {

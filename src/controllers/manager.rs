@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
@@ -10,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::gardener::Gardener;
+use super::openstack::Extensions;
 use super::{Classes, Context, MachineDefaults, Target, rights};
 use crate::api::crds::{self, Api};
 use crate::cloud::Drivers;
@@ -17,7 +19,7 @@ use crate::cluster::events::Recorder;
 use crate::cluster::kinds::namespace;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::rights::{Rule, missing};
-use crate::cluster::{self, Cluster, Deposed, Election, Fence, Key};
+use crate::cluster::{self, Cache, Cluster, Deposed, Election, Fence, Key};
 
 /// How long passes get to finish after a stop. Cutting one short is safe, and a standby is waiting.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -38,6 +40,8 @@ pub struct Options {
     pub lease: Option<Key>,
     pub drivers: Drivers,
     pub defaults: MachineDefaults,
+    /// How often an Infrastructure is compared with the cloud.
+    pub openstack_resync: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,8 +74,14 @@ impl From<cluster::Error> for ManagerError {
 }
 
 pub struct Manager {
-    gardener: Arc<Gardener>,
+    loops: Loops,
     election: Option<Election>,
+}
+
+struct Loops {
+    context: Arc<Context>,
+    gardener: Option<Arc<Gardener>>,
+    openstack: Option<Arc<Extensions>>,
 }
 
 impl Manager {
@@ -81,14 +91,18 @@ impl Manager {
         let fence = Fence::default();
         let (control, target) = (options.control.behind(&fence), options.target.map(|target| target.behind(&fence)));
         let namespaces = without_lost(&control, namespaces).await;
-        require("control", &control, &rights::control(&namespaces, &secret_namespaces, lease.as_ref())).await?;
+        let needed = if options.discover_apis { [&apis[..], &[Api::Gardener]].concat() } else { apis.clone() };
+        require("control", &control, &rights::control(&needed, &namespaces, &secret_namespaces, lease.as_ref()))
+            .await?;
+        // Only machines have anything to do there.
+        let target = target.filter(|_| needed.contains(&Api::Gardener));
         if let Some(target) = &target {
             require("target", target, &rights::TARGET).await?;
         }
         if options.discover_apis {
-            apis.extend(apis_with_our_crds(&control).await.map_err(ManagerError::NoDiscovery)?);
+            discover(&control, &namespaces, &mut apis).await?;
         }
-        if !apis.contains(&Api::Gardener) {
+        if apis.is_empty() {
             return Err(ManagerError::NoApi);
         }
         let installation = match options.installation {
@@ -99,29 +113,48 @@ impl Manager {
         };
 
         let election = lease.map(|lease| Election::new(&control, lease, fence));
-        let classes = Classes::start(&control, &namespaces, secret_namespaces, options.drivers);
-        let target = futures::future::OptionFuture::from(target.map(Target::start));
-        let (classes, target) = tokio::try_join!(classes, async { target.await.transpose() })?;
-        let events = Recorder::start(&control);
-        let context =
-            Context { installation, defaults: options.defaults, control, namespaces, classes, events, target };
+        let openstack = options.drivers.openstack();
+        let (classes, machines, deployments, target) = tokio::try_join!(
+            Classes::start(&control, &namespaces, secret_namespaces, options.drivers),
+            Cache::start(&control, &namespaces),
+            Cache::start(&control, &namespaces),
+            optionally(target.map(Target::start)),
+        )?;
+        let (events, defaults) = (Recorder::start(&control), options.defaults);
+        let context = Context {
+            installation,
+            defaults,
+            control,
+            namespaces,
+            classes,
+            machines,
+            deployments,
+            openstack,
+            events,
+            target,
+        };
         let context = Arc::new(context);
-        let gardener = Gardener::start(context.clone()).await?;
+        let (gardener, openstack) = tokio::try_join!(
+            optionally(apis.contains(&Api::Gardener).then(|| Gardener::start(context.clone()))),
+            optionally(
+                apis.contains(&Api::OpenStack).then(|| Extensions::start(context.clone(), options.openstack_resync))
+            ),
+        )?;
         info!(installation = context.installation, "caches are synced");
-        Ok(Self { gardener, election })
+        Ok(Self { loops: Loops { context, gardener, openstack }, election })
     }
 
     /// Waits to lead, if there is an election, and then reconciles until `stop`.
     pub async fn run(self, stop: &CancellationToken) -> Result<(), ManagerError> {
         let Some(mut election) = self.election else {
-            lead(&self.gardener, stop).await;
+            self.loops.lead(stop).await;
             return Ok(());
         };
         if let Some(elected) = stop.run_until_cancelled(election.campaign()).await {
             elected.map_err(ManagerError::NoLease)?;
             let term = async {
-                stop.run_until_cancelled(catch_up(&self.gardener)).await;
-                lead(&self.gardener, stop).await;
+                stop.run_until_cancelled(Box::pin(self.loops.catch_up())).await;
+                self.loops.lead(stop).await;
             };
             tokio::select! {
                 deposed = election.hold() => return Err(ManagerError::Deposed(deposed)),
@@ -133,25 +166,60 @@ impl Manager {
     }
 }
 
-/// The last leader's last writes may not have reached our watches, and counting without them would repeat them.
-async fn catch_up(gardener: &Gardener) {
-    while let Err(error) = gardener.catch_up().await {
-        warn!("{error}");
-        tokio::time::sleep(Duration::from_secs(1)).await;
+impl Loops {
+    /// The last leader's last writes may not have reached our watches, and counting without them would repeat them.
+    async fn catch_up(&self) {
+        let context = &self.context;
+        while let Err(error) = tokio::try_join!(
+            context.classes.cache.catch_up(),
+            context.machines.catch_up(),
+            context.deployments.catch_up(),
+            optionally(self.gardener.as_deref().map(Gardener::catch_up)),
+            optionally(self.openstack.as_deref().map(Extensions::catch_up)),
+        ) {
+            warn!("{error}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn lead(&self, stop: &CancellationToken) {
+        info!("leading");
+        METRICS.leader.set(1);
+        let work = async {
+            tokio::join!(
+                OptionFuture::from(self.gardener.as_ref().map(|loops| loops.run(stop))),
+                OptionFuture::from(self.openstack.as_ref().map(|loops| loops.run(stop))),
+            );
+            self.context.events.flush().await;
+        };
+        let grace = async {
+            stop.cancelled().await;
+            tokio::time::sleep(SHUTDOWN_GRACE).await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = grace => warn!("some passes were cut short"),
+        }
     }
 }
 
-async fn lead(gardener: &Arc<Gardener>, stop: &CancellationToken) {
-    info!("leading");
-    METRICS.leader.set(1);
-    let grace = async {
-        stop.cancelled().await;
-        tokio::time::sleep(SHUTDOWN_GRACE).await;
-    };
-    tokio::select! {
-        () = gardener.run(stop) => {}
-        () = grace => warn!("some passes were cut short"),
+async fn optionally<T, E>(task: Option<impl Future<Output = Result<T, E>>>) -> Result<Option<T>, E> {
+    OptionFuture::from(task).await.transpose()
+}
+
+/// Adds the APIs that `*` stands for.
+async fn discover(cluster: &Cluster, namespaces: &[String], apis: &mut Vec<Api>) -> Result<(), ManagerError> {
+    let found = apis_with_our_crds(cluster).await.map_err(ManagerError::NoDiscovery)?;
+    apis.extend(found.iter().filter(|api| **api == Api::Gardener));
+    if found.contains(&Api::OpenStack) && apis.contains(&Api::Gardener) {
+        // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
+        match require("control", cluster, &rights::control(&[Api::OpenStack], namespaces, &[], None)).await {
+            Ok(()) => apis.push(Api::OpenStack),
+            Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving openstack: {error}"),
+            Err(error) => return Err(error),
+        }
     }
+    Ok(())
 }
 
 /// Deleting a namespace takes our rights there with it, for good. That must not keep us from serving the others.
@@ -162,7 +230,7 @@ async fn without_lost(cluster: &Cluster, namespaces: Vec<String>) -> Vec<String>
             Ok(stored) => stored.deletion_timestamp.is_some(),
             Err(error) => error.is_not_found(),
         };
-        let rules = rights::control(std::slice::from_ref(name), &[], None);
+        let rules = rights::control(&[], std::slice::from_ref(name), &[], None);
         if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
             warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
         } else {

@@ -4,6 +4,7 @@ mod classes;
 mod gardener;
 mod machine;
 mod manager;
+mod openstack;
 pub mod rights;
 
 use std::sync::Arc;
@@ -12,9 +13,11 @@ use std::time::Duration;
 use classes::Classes;
 pub use manager::{Manager, ManagerError, Options};
 
+use crate::api::gardener::{Machine, MachineDeployment};
+use crate::cloud::openstack::OpenStack;
 use crate::cluster::events::Recorder;
 use crate::cluster::kinds::{Attachment, Budget, Node, Pod};
-use crate::cluster::{self, Cache, Cluster};
+use crate::cluster::{self, Cache, Cluster, Stored};
 
 /// What applies where a machine says nothing.
 #[derive(Clone, Debug)]
@@ -35,6 +38,10 @@ struct Context {
     /// The namespaces that are served, or none for all.
     namespaces: Vec<String>,
     classes: Classes,
+    /// Gardener's, which Workers are made of.
+    machines: Arc<Cache<Stored<Machine>>>,
+    deployments: Arc<Cache<Stored<MachineDeployment>>>,
+    openstack: Arc<OpenStack>,
     events: Recorder,
     target: Option<Target>,
 }

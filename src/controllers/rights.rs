@@ -1,22 +1,40 @@
 //! The rights that the manager needs. The chart grants these, and a test holds the two together.
 
+use crate::api::crds::Api;
+use crate::api::extensions::names::GROUP as EXTENSIONS;
 use crate::api::gardener::names::GROUP;
 use crate::cluster::Key;
 use crate::cluster::rights::Rule;
 
 const SECRETS: Rule = Rule::new("", "secrets", "get list watch patch");
 
-/// In each namespace that is served.
-const SERVED: [Rule; 9] = [
+/// In each namespace that is served, whatever the API.
+const SERVED: [Rule; 5] = [
     Rule::new(GROUP, "machineclasses", "get list watch patch"),
     Rule::new(GROUP, "machinedeployments", "get list watch patch"),
+    Rule::new(GROUP, "machines", "get list watch patch"),
+    Rule::new("", "events", "create"),
+    SECRETS,
+];
+
+const GARDENER: [Rule; 5] = [
     Rule::new(GROUP, "machinesets", "get list watch create patch delete"),
-    Rule::new(GROUP, "machines", "get list watch create patch delete"),
+    Rule::new(GROUP, "machines", "create delete"),
     Rule::new(GROUP, "machinedeployments/status", "patch"),
     Rule::new(GROUP, "machinesets/status", "patch"),
     Rule::new(GROUP, "machines/status", "patch"),
-    Rule::new("", "events", "create"),
-    SECRETS,
+];
+
+const OPENSTACK: [Rule; 9] = [
+    Rule::new(EXTENSIONS, "infrastructures", "get list watch patch"),
+    Rule::new(EXTENSIONS, "controlplanes", "get list watch patch"),
+    Rule::new(EXTENSIONS, "workers", "get list watch patch"),
+    Rule::new(EXTENSIONS, "infrastructures/status", "patch"),
+    Rule::new(EXTENSIONS, "controlplanes/status", "patch"),
+    Rule::new(EXTENSIONS, "workers/status", "patch"),
+    Rule::new(GROUP, "machineclasses", "create delete"),
+    Rule::new(GROUP, "machinedeployments", "create delete"),
+    Rule::new("", "secrets", "create delete"),
 ];
 
 pub const TARGET: [Rule; 9] = [
@@ -31,10 +49,23 @@ pub const TARGET: [Rule; 9] = [
     Rule::new("", "secrets", "get create delete").within(Some("kube-system")),
 ];
 
-pub fn control<'a>(namespaces: &'a [String], secret_namespaces: &'a [String], lease: Option<&'a Key>) -> Vec<Rule<'a>> {
+pub fn control<'a>(
+    apis: &[Api],
+    namespaces: &'a [String],
+    secret_namespaces: &'a [String],
+    lease: Option<&'a Key>,
+) -> Vec<Rule<'a>> {
     let served =
         namespaces.iter().map(|namespace| Some(namespace.as_str())).chain(namespaces.is_empty().then_some(None));
-    let mut rules: Vec<Rule> = served.flat_map(|namespace| SERVED.map(|rule| rule.within(namespace))).collect();
+    let of_api = |api: &Api| match api {
+        Api::Gardener => &GARDENER[..],
+        Api::OpenStack => &OPENSTACK,
+    };
+    let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);
+    let each: Vec<&Rule> = SERVED.iter().chain(each).collect();
+    let mut rules: Vec<Rule> =
+        served.flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
+    rules.extend(apis.contains(&Api::OpenStack).then_some(Rule::new(EXTENSIONS, "clusters", "list watch")));
     rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
     if let Some(lease) = lease {
         let leases = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));

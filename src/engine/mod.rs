@@ -4,5 +4,6 @@
 
 pub mod drain;
 pub mod lifecycle;
+pub mod pool;
 pub mod rollout;
 pub mod time;

@@ -54,7 +54,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
     // A second release shares the CRDs, and the first takes none with it.
     world.helm("install one CHART --namespace=default").await.unwrap();
     world.helm("uninstall one --namespace=fleet").await.unwrap();
-    assert_eq!(crds(&world).await.len(), 4);
+    assert_eq!(crds(&world).await.len(), 8);
     assert!(!world.get("MachineDeployment", "fleet/try-out").await.is_null());
     assert!(!world.kubectl("get clusterroles,roles --all-namespaces --output=name").await.contains(":fleet:"));
     world.helm("install one CHART --namespace=fleet").await.unwrap();
@@ -63,7 +63,9 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
 #[tokio::test]
 async fn neither_helm_nor_the_crd_upgrade_overwrites_someone_elses_crds() {
     let world = World::plain(&lax_crds()).await;
-    let theirs = crds(&world).await;
+    let machine_crds =
+        async || crds(&world).await.into_iter().filter(|crd| name(crd).ends_with("sapcloud.io")).collect::<Vec<_>>();
+    let theirs = machine_crds().await;
     let notes = world.helm("install machinist CHART").await.unwrap();
     assert!(notes.contains("controllers={gardener}"), "{notes}");
     world.helm("upgrade machinist CHART --set=controllers={gardener}").await.unwrap();
@@ -72,7 +74,7 @@ async fn neither_helm_nor_the_crd_upgrade_overwrites_someone_elses_crds() {
     let refusal = world.sandbox.kubectl(&upgrade, &Api::Gardener.manifests()).await.unwrap_err().to_string();
     assert!(refusal.contains("conflict"), "{refusal}");
     world.helm("uninstall machinist").await.unwrap();
-    assert!(crds(&world).await == theirs);
+    assert!(machine_crds().await == theirs);
 
     world.kubectl("delete crds --all").await;
     for manifests in [Api::Gardener.manifests().replace("For", "From"), Api::Gardener.manifests()] {
@@ -99,7 +101,7 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     }
     let (served, secrets, lease) =
         (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
-    for rule in rights::control(&served, &secrets, Some(&lease)).iter().chain(&rights::TARGET) {
+    for rule in rights::control(&Api::ALL, &served, &secrets, Some(&lease)).iter().chain(&rights::TARGET) {
         for verb in rule.verbs.split(' ') {
             let right = format!(
                 "{}: {verb} {} {}",

@@ -1,14 +1,19 @@
-//! On a real kubelet in an emulated VM. It needs root on Debian 12, buildah and jq, and takes a quarter of an hour.
+//! On real kubelets in emulated VMs. It needs root on Debian 12, buildah and jq, and takes a quarter of an hour.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::Engine;
 use machinist::sandbox::Process;
 use serde_json::{Value, json};
 
 use crate::chart::{restricted_namespace, try_out};
 use crate::harness::World;
-use crate::harness::objects::{Merge, condition, name, secret};
+use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
+use crate::harness::openstack::Stack;
+use crate::harness::openstack::objects::{example_text, infrastructure, server_id, worker};
+use crate::harness::openstack::rig::Tenant;
+use crate::harness::until_some;
 
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
 const TOKEN: [&str; 2] = ["rigged", "0123456789abcdef"];
@@ -22,9 +27,27 @@ fn node_rig(world: &World, mut command: Command) -> Command {
     command
 }
 
+fn sandboxed_rig(world: &World) -> Command {
+    node_rig(world, world.sandbox.command(&Path::new(RIGS).join("node")))
+}
+
+async fn make_joinable(world: &mut World) {
+    assert!(node_rig(world, Command::new(Path::new(RIGS).join("node"))).arg("image").status().unwrap().success());
+    world.sandbox.start_controllers().await.unwrap();
+    world.run(sandboxed_rig(world).args(["prepare", "."])).await.unwrap();
+}
+
+/// `kubectl wait`, with the patience that an emulated VM needs, and the `node`'s logs if that is not enough.
+async fn wait(world: &World, node: &str, what: &str) {
+    let arguments: Vec<&str> = ["wait", "--timeout=10m"].into_iter().chain(what.split(' ')).collect();
+    if let Err(error) = world.sandbox.kubectl(&arguments, "").await {
+        let logs = "journalctl -u kubelet | tail -n 20; tail /var/log/containers/*";
+        let console = std::fs::read_to_string(world.sandbox.path(&format!("{node}/console.log")));
+        panic!("{error}\n{console:?}\n{:?}", world.run(sandboxed_rig(world).args(["run", ".", node, logs])).await);
+    }
+}
+
 async fn boot_node(world: &World, image: &Path) -> Process {
-    let rig = || node_rig(world, world.sandbox.command(&Path::new(RIGS).join("node")));
-    world.run(rig().args(["prepare", "."])).await.unwrap();
     let token = json!({
         "token-id": TOKEN[0],
         "token-secret": TOKEN[1],
@@ -43,7 +66,7 @@ async fn boot_node(world: &World, image: &Path) -> Process {
         "--discovery-token-unsafe-skip-ca-verification"
     ]);
     world.sandbox.write("user-data", &format!("#cloud-config\nruncmd: [{join}]\n")).unwrap();
-    world.sandbox.spawn("vm", rig().args(["boot", ".", "real", "user-data"]).arg(image)).unwrap()
+    world.sandbox.spawn("vm", sandboxed_rig(world).args(["boot", ".", "real", "user-data"]).arg(image)).unwrap()
 }
 
 #[tokio::test]
@@ -60,21 +83,9 @@ async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
             .success()
     );
     let mut world = World::plain("").await;
-    assert!(node_rig(&world, Command::new(Path::new(RIGS).join("node"))).arg("image").status().unwrap().success());
-
-    world.sandbox.start_controllers().await.unwrap();
+    make_joinable(&mut world).await;
     let _vm = boot_node(&world, &image).await;
-    // An emulated VM needs more patience than the harness has.
-    let wait = async |what: &str| {
-        let arguments: Vec<&str> =
-            ["wait", "--namespace=fleet", "--timeout=10m"].into_iter().chain(what.split(' ')).collect();
-        if let Err(error) = world.sandbox.kubectl(&arguments, "").await {
-            let logs = "journalctl -u kubelet | tail -n 20; tail /var/log/containers/*";
-            let mut rig = node_rig(&world, world.sandbox.command(&Path::new(RIGS).join("node")));
-            let console = std::fs::read_to_string(world.sandbox.path("real/console.log"));
-            panic!("{error}\n{console:?}\n{:?}", world.run(rig.args(["run", ".", "real", logs])).await);
-        }
-    };
+    let wait = async |what: &str| wait(&world, "real", &format!("--namespace=fleet {what}")).await;
     wait("--for=create node/real").await;
     wait("--for=condition=Ready node/real").await;
 
@@ -105,4 +116,57 @@ async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
 
     world.helm("uninstall machinist --namespace=fleet --wait").await.unwrap();
     assert_eq!((world.list_in("fleet", "Machine").await.len(), world.list("Node").await.len()), (3, 4));
+}
+
+#[tokio::test]
+#[ignore = "needs root, the OpenStack rig and five minutes"]
+async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
+    let Stack { mut world, tenant, .. } = Stack::new().await;
+    world.cloud = None;
+    make_joinable(&mut world).await;
+    // As the manual has it.
+    let hash = "openssl x509 -pubkey -noout -in ca.crt | openssl pkey -pubin -outform der | sha256sum";
+    let hash = world.run(world.sandbox.command(Path::new("sh")).args(["-c", hash])).await.unwrap();
+    let user_data =
+        example_text("user-data/kubeadm").replace("API_ENDPOINT", "10.96.0.1:443").replace("CA_HASH", &hash[..64]);
+    world.patch("Secret", "user-data", json!({"stringData": {"userData": user_data}})).await;
+    world.create_all([infrastructure(), worker(&[json!({"zones": ["zone-b"], "minimum": 1, "maximum": 1})])]).await;
+    let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
+    let server = server_id(&world.until_phase(&machine, "Pending").await);
+
+    let held =
+        Tenant::admin().get(&format!("nova/servers/{server}")).await["server"]["OS-EXT-SRV-ATTR:user_data"].take();
+    std::fs::write(
+        world.sandbox.path("user-data"),
+        base64::prelude::BASE64_STANDARD.decode(held.as_str().unwrap()).unwrap(),
+    )
+    .unwrap();
+    // The host has another name than the Machine, as on many a cloud.
+    let _vm = world
+        .sandbox
+        .spawn("vm", sandboxed_rig(&world).env("SERVER_ID", &server).args(["boot", ".", "host", "user-data"]))
+        .unwrap();
+    wait(&world, "host", &format!("--for=create node/{machine}")).await;
+    wait(&world, "host", &format!("--for=condition=Ready node/{machine}")).await;
+    assert_eq!(world.get("Node", &machine).await["spec"]["providerID"], format!("openstack:///{server}"));
+    let token = name(&world.list_in("kube-system", "Secret").await[0]).replace("bootstrap-token-", "system:bootstrap:");
+    assert_eq!(world.list("CertificateSigningRequest").await[0]["spec"]["username"], token);
+
+    // This is all that a cloud-controller-manager would add.
+    assert_eq!(world.get("Machine", &machine).await["status"]["currentStatus"]["phase"], "Pending");
+    world.kubectl(&format!("taint node {machine} node.cloudprovider.kubernetes.io/uninitialized-")).await;
+    world.until_phase(&machine, "Running").await;
+    assert_eq!(world.get("Node", &machine).await["metadata"]["labels"]["topology.kubernetes.io/zone"], "zone-b");
+
+    let container = json!({"spec": {"containers": [{"name": "main", "image": "localhost/busybox:1"}]}});
+    world.create_all([pod("guest", &machine).with(container), budget("keep", "guest", 1)]).await;
+    wait(&world, "host", "--for=condition=Ready pod/guest").await;
+    world.delete("Machine", &machine).await;
+    world.until_it_says(&machine, "guest").await;
+    assert!(says(&json!(tenant.list("servers").await), &server));
+    world.delete("PodDisruptionBudget", "keep").await;
+    world.until_gone("Machine", &machine).await;
+    // Only its kubelet can have removed it: the drain used no force.
+    assert!(world.get("Pod", "guest").await.is_null() && !says(&json!(world.list("Event").await), "DrainForced"));
+    assert!(world.get("Node", &machine).await.is_null() && !says(&json!(tenant.list("servers").await), &server));
 }

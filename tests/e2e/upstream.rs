@@ -5,10 +5,20 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use machinist::api::crds::Api;
-use serde_json::Value;
+use machinist::api::openstack::Typed;
+use machinist::api::openstack::class::ServerSpec;
+use machinist::api::openstack::control_plane::ControlPlaneConfig;
+use machinist::api::openstack::infrastructure::InfrastructureConfig;
+use machinist::api::openstack::profile::CloudProfileConfig;
+use machinist::api::openstack::worker::WorkerConfig;
+use serde_json::{Value, json};
 
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
+use crate::extensions::{built, roll_out, with_inputs, without_machines};
 use crate::harness::World;
+use crate::harness::objects::{Merge, name};
+use crate::harness::openstack::all_crds;
+use crate::harness::openstack::objects::{example, worker};
 
 fn folder(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set"))
@@ -17,12 +27,12 @@ fn folder(name: &str) -> PathBuf {
 }
 
 fn their_crd(name: &str) -> String {
-    let plural = name.split('.').next().unwrap();
-    std::fs::read_to_string(folder("crds").join(format!("machine.sapcloud.io_{plural}.yaml"))).unwrap()
+    let (plural, group) = name.split_once('.').unwrap();
+    std::fs::read_to_string(folder("crds").join(format!("{group}_{plural}.yaml"))).unwrap()
 }
 
 fn their_crds() -> String {
-    Api::Gardener.crds().iter().map(|crd| their_crd(&crd.name)).collect::<Vec<_>>().join("\n---\n")
+    Api::ALL.into_iter().flat_map(Api::crds).map(|crd| their_crd(&crd.name)).collect::<Vec<_>>().join("\n---\n")
 }
 
 /// The type of each field, by its path.
@@ -37,23 +47,27 @@ fn fields(path: &str, schema: &Value) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs MACHINIST_UPSTREAM"]
 fn our_crds_have_all_that_upstreams_have() {
-    for crd in Api::Gardener.crds() {
+    for crd in Api::ALL.into_iter().flat_map(Api::crds) {
         let [ours, theirs] = [&crd.yaml, &their_crd(&crd.name)]
             .map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()["spec"].take());
         for name in ["kind", "plural", "singular", "shortNames"] {
             assert_eq!(ours["names"][name], theirs["names"][name]);
         }
         let [ours, theirs] = [&ours["versions"][0], &theirs["versions"][0]];
-        assert_eq!(ours["subresources"], theirs["subresources"], "{}", crd.name);
+        // A Cluster has no status to serve.
+        assert!(ours["subresources"] == theirs["subresources"] || crd.name.starts_with("clusters."), "{}", crd.name);
         let columns = |version: &Value| -> Vec<_> {
             let columns = version["additionalPrinterColumns"].as_array().into_iter().flatten();
             columns.map(|column| ["name", "type", "jsonPath", "priority"].map(|key| column[key].clone())).collect()
         };
         assert_eq!(columns(ours), columns(theirs), "{}", crd.name);
 
-        let [mut ours, theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));
+        let [mut ours, mut theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));
         // Upstream leaves a template's metadata open, where we describe it.
         ours.retain(|path, _| !path.contains(".metadata."));
+        // We leave a kubelet's settings open, and still take the user data that older pools carried themselves.
+        theirs.retain(|path, _| !path.contains(".kubeletConfig."));
+        ours.remove(".spec.pools[].userData");
         assert_eq!(ours, theirs, "{}", crd.name);
     }
 }
@@ -101,4 +115,66 @@ async fn every_example_that_upstream_accepts_is_accepted() {
 #[ignore = "needs MACHINIST_UPSTREAM"]
 async fn the_manager_runs_on_upstreams_crds() {
     the_manager_reports_bad_objects_and_serves_the_rest(&their_crds()).await;
+}
+
+fn documents(file: &std::path::Path) -> Vec<Value> {
+    serde_saphyr::from_multiple(&std::fs::read_to_string(file).unwrap()).unwrap()
+}
+
+/// Reads each OpenStack setting within the `value`, and returns their kinds.
+fn read_embedded(value: &Value) -> Vec<String> {
+    let object = serde_json::from_value(value.clone()).ok();
+    let outcome = match value["kind"].as_str() {
+        Some(CloudProfileConfig::KIND) => CloudProfileConfig::decode("", object.as_ref()).map(drop),
+        Some(InfrastructureConfig::KIND) => InfrastructureConfig::decode("", object.as_ref()).map(drop),
+        Some(ControlPlaneConfig::KIND) => ControlPlaneConfig::decode("", object.as_ref()).map(drop),
+        Some(WorkerConfig::KIND) => WorkerConfig::decode("", object.as_ref()).map(drop),
+        Some("MachineProviderConfig") => ServerSpec::parse(&value.to_string()).map(drop),
+        _ => return value.as_object().into_iter().flat_map(|fields| fields.values()).flat_map(read_embedded).collect(),
+    };
+    assert_eq!(outcome, Ok(()), "{value}");
+    vec![value["kind"].to_string()]
+}
+
+#[test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+fn every_openstack_setting_in_upstreams_examples_is_read() {
+    let files = folder("examples").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let kinds: std::collections::BTreeSet<_> =
+        files.flat_map(|file| documents(&file)).flat_map(|object| read_embedded(&object)).collect();
+    assert_eq!(kinds.len(), 5, "{kinds:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn upstreams_oldest_and_newest_workers_become_deployments() {
+    for file in ["extension-2020-worker.yaml", "extension-worker.yaml"] {
+        let world = without_machines(&all_crds()).await;
+        for object in documents(&folder("examples").join(file)) {
+            let text = object.to_string().replace("shoot--foobar--openstack", "default");
+            world.create(serde_json::from_str(&text).unwrap()).await;
+        }
+        world.until_operation("Worker", "worker", "Processing", "default-cpu-worker-z1").await;
+        assert_eq!(world.list("MachineClass").await[0]["providerSpec"]["spec"]["imageID"], "openstackimageid");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn the_openstack_loops_run_on_upstreams_crds() {
+    let world = with_inputs(without_machines(&their_crds()).await).await;
+    world.create_all([example("control-plane").with(built()), worker(&[json!({})]).with(built())]).await;
+    world.until_succeeded("ControlPlane", "cloud-provider").await;
+    roll_out(&world).await;
+    let generations = async || {
+        world
+            .list("MachineDeployment")
+            .await
+            .iter()
+            .map(|each| (name(each), each["metadata"]["generation"].clone()))
+            .collect::<Vec<_>>()
+    };
+    let before = generations().await;
+    world.reconcile("Worker", "pools").await;
+    assert_eq!((before.len(), generations().await), (2, before));
 }

@@ -14,8 +14,8 @@ use crate::api::{Invalid, Kind, Quantity};
 #[kube(shortname = "mcc", doc = "A MachineClass says how to make a VM. Editing one changes no existing machine.")]
 #[serde(rename_all = "camelCase")]
 pub struct ClassSpec {
-    /// The driver that makes the VMs: a NAME that the manager was given with --driver, or NAME//ADDRESS for one that
-    /// listens on a loopback address or a Unix socket.
+    /// The driver that makes the VMs: OpenStack, a NAME that the manager was given with --driver, or NAME//ADDRESS for
+    /// one that listens on a loopback address or a Unix socket.
     pub provider: Option<String>,
     /// Settings for the driver, which gets them unchanged.
     #[schemars(with = "Option<Value>", extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
@@ -58,15 +58,22 @@ pub struct ClassNodeTemplate {
     pub architecture: Option<String>,
 }
 
+impl SecretRef {
+    /// Its namespace and name, unless it has no name.
+    pub fn resolve<'a>(&'a self, own_namespace: &'a str) -> Option<(&'a str, &'a str)> {
+        let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
+        Some((given(&self.namespace).unwrap_or(own_namespace), given(&self.name)?))
+    }
+}
+
 impl ClassSpec {
     /// Each Secret's field, namespace and name, in the order in which their keys are laid over one another.
     pub fn secrets<'a>(&'a self, own_namespace: &'a str) -> impl Iterator<Item = (&'static str, &'a str, &'a str)> {
-        let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
         [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)]
             .into_iter()
             .filter_map(move |(field, secret)| {
-                let secret = secret.as_ref()?;
-                Some((field, given(&secret.namespace).unwrap_or(own_namespace), given(&secret.name)?))
+                let (namespace, name) = secret.as_ref()?.resolve(own_namespace)?;
+                Some((field, namespace, name))
             })
     }
 }

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::template::{TEMPLATE_HAS_CLASS, is_default, spec_rules};
+use super::template::{TEMPLATE_HAS_CLASS, spec_rules};
 use super::{Condition, FailedMachine, MachineTemplate, names};
+use crate::api::is_default;
 use crate::api::labels::Selector;
 use crate::api::{IntOrPercent, Invalid, Kind};
 use crate::engine::rollout::{Bounds, Portion, Strategy};
@@ -14,7 +15,7 @@ const RESERVED_LABELS: [&str; 2] = [names::NODE, names::TEMPLATE_HASH];
 
 /// How many machines are wanted, of what kind, and how to get there.
 #[skip_serializing_none]
-#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "machine.sapcloud.io", version = "v1alpha1", kind = "MachineDeployment", namespaced)]
 #[kube(status = "DeploymentStatus", shortname = "mcd")]
 #[kube(doc = "A MachineDeployment keeps a pool of Machines, and replaces them in steps when its template changes.")]

@@ -96,7 +96,7 @@ impl NodeTemplate {
         }
     }
 
-    pub(super) fn validate(&self, field: &str) -> Result<(), Invalid> {
+    pub fn validate(&self, field: &str) -> Result<(), Invalid> {
         self.metadata.iter().try_for_each(|metadata| metadata.validate(&format!("{field}.metadata")))?;
         for (index, taint) in self.spec.iter().flat_map(|spec| &spec.taints).enumerate() {
             let field = format!("{field}.spec.taints[{index}]");

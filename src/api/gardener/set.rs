@@ -3,8 +3,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::template::{TEMPLATE_HAS_CLASS, is_default, spec_rules};
+use super::template::{TEMPLATE_HAS_CLASS, spec_rules};
 use super::{ClassRef, Condition, FailedMachine, LastOperation, MachineTemplate, names};
+use crate::api::is_default;
 use crate::api::labels::Selector;
 use crate::api::{Invalid, Kind};
 

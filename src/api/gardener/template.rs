@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{MachineSpec, names};
-use crate::api::Invalid;
 use crate::api::labels::{self, Labels, Selector};
+use crate::api::{Invalid, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct MachineTemplate {
@@ -32,10 +32,6 @@ pub struct TemplateMeta {
     /// Finalizers that each new Machine starts with. A Node gets none.
     #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub finalizers: Vec<String>,
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 // Upstream's CRDs keep whatever is written in a template's metadata, nulls too.

@@ -86,14 +86,17 @@ impl<T: Cached> Cache<T> {
     }
 
     pub async fn create(&self, object: &(impl Resource + Serialize + Sync)) -> Result<Arc<T>, Error> {
-        let key = Key::of(object.meta());
+        self.create_json(&Key::of(object.meta()), object).await
+    }
+
+    pub async fn create_json(&self, key: &Key, object: &(impl Serialize + Sync)) -> Result<Arc<T>, Error> {
         let request = async {
             let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
             let collection = kube::core::Request::new(T::Wire::url_path(&(), key.scope()));
             let request = collection.create(&PostParams::default(), body).map_err(kube::Error::BuildRequest)?;
             self.cluster.client().request::<T::Wire>(request).await
         };
-        self.write("create", &key, request).await.map(|wire| self.accept(wire))
+        self.write("create", key, request).await.map(|wire| self.accept(wire))
     }
 
     /// A merge patch that applies only to this very version.

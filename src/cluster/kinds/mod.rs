@@ -1,5 +1,6 @@
 //! What is kept of each kind, and what it is looked up by.
 
+mod extensions;
 mod gardener;
 mod namespace;
 mod node;
@@ -7,6 +8,7 @@ mod pod;
 mod secret;
 mod volume;
 
+pub use extensions::Description;
 pub use namespace::namespace;
 pub use node::Node;
 pub use pod::{Budget, Pod};

@@ -6,7 +6,9 @@ use kube::Api;
 use kube::core::PartialObjectMeta;
 use tokio::sync::OnceCell;
 
-use crate::cluster::{Cache, Cached, Cluster, Error, Identity};
+use crate::api::MADE_FOR;
+use crate::api::extensions::names::{FOR_CLASS, PURPOSE};
+use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Lookup, patch};
 
 pub type SecretData = BTreeMap<String, Vec<u8>>;
 
@@ -15,12 +17,28 @@ pub struct Secret {
     pub id: Identity,
     pub finalizers: Vec<String>,
     pub deleted: bool,
+    pub made_for: Option<Box<str>>,
+    /// Gardener's label says that it holds a class's user data.
+    pub for_class: bool,
     data: OnceCell<SecretData>,
 }
 
 pub type Secrets = Cache<Secret>;
 
+impl Secrets {
+    pub async fn set_finalizer(&self, secret: &Secret, finalizer: &str, held: bool) -> Result<(), Error> {
+        match patch::finalizer(&secret.finalizers, finalizer, held) {
+            Some(patch) => self.patch(secret, patch).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Secret {
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|held| held == finalizer)
+    }
+
     pub async fn data(self: &Arc<Self>, cluster: &Cluster) -> Result<&SecretData, Error> {
         let key = &self.id.key;
         self.data
@@ -37,11 +55,23 @@ impl Cached for Secret {
     type Wire = PartialObjectMeta<core::Secret>;
 
     fn from_wire(id: Identity, PartialObjectMeta { metadata, .. }: Self::Wire) -> Self {
-        let deleted = metadata.deletion_timestamp.is_some();
-        Self { id, finalizers: metadata.finalizers.unwrap_or_default(), deleted, data: OnceCell::new() }
+        Self {
+            id,
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            deleted: metadata.deletion_timestamp.is_some(),
+            made_for: metadata.annotations.and_then(|mut annotations| annotations.remove(MADE_FOR)).map(Into::into),
+            for_class: metadata
+                .labels
+                .is_some_and(|labels| labels.get(PURPOSE).is_some_and(|purpose| purpose == FOR_CLASS)),
+            data: OnceCell::new(),
+        }
     }
 
     fn id(&self) -> &Identity {
         &self.id
+    }
+
+    fn lookups(&self) -> Vec<Lookup> {
+        self.made_for.iter().map(|maker| Lookup::MadeFor(self.id.key.sibling(maker))).collect()
     }
 }

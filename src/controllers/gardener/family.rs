@@ -1,38 +1,18 @@
 //! A deployment's sets and their machines, as the engine counts them.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use super::Gardener;
 use crate::api::gardener::{FailedMachine, Machine, MachineSet, Outcome, Phase};
-use crate::cluster::{Key, Stored};
+use crate::cluster::Stored;
 use crate::controllers::machine::MachineKind;
 use crate::engine::rollout::{SetView, Standing};
 
 /// A status that listed every machine of a broken fleet would not fit into an object.
 const MOST_FAILED_MACHINES: usize = 50;
-
-/// A deployment and its sets take turns, so that no two of them spend the same allowance.
-#[derive(Default)]
-pub struct FamilyLocks(Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>);
-
-impl FamilyLocks {
-    pub async fn lock(&self, head: &Key) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut locks = self.0.lock();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(head).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(head.clone(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
-    }
-}
 
 /// A set with its machines at one moment.
 pub struct Survey {

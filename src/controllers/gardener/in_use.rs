@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Gardener;
-use crate::api::gardener::names::FINALIZER;
+use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
 use crate::cluster::{Cached, Error, Key, Lookup, Next};
 
 impl Gardener {
@@ -33,9 +33,9 @@ impl Gardener {
             classes.cache.find(&Lookup::UsesSecret(key.clone())).iter().any(|class| classes.may_use(class.key(), &key));
         let may_be_used = classes.cache.any(&Lookup::UnreadableIn(key.namespace.clone()));
         if used && !secret.deleted {
-            classes.set_secret_finalizer(&secret, true).await?;
+            classes.secrets.set_finalizer(&secret, SECRET_FINALIZER, true).await?;
         } else if !used && !may_be_used {
-            classes.set_secret_finalizer(&secret, false).await?;
+            classes.secrets.set_finalizer(&secret, SECRET_FINALIZER, false).await?;
         }
         Ok(Next::OnChange)
     }

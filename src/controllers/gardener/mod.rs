@@ -14,14 +14,13 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use self::family::FamilyLocks;
 use super::Context;
 use super::machine::MachineLoop;
 use crate::api::Kind;
 use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet};
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
-use crate::cluster::{Cache, Error, Key, Lookup, Next, Queue, Stored};
+use crate::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored};
 
 /// A set or a deployment counts all of its machines on each pass, and writes what it counted.
 const PACE: Duration = Duration::from_millis(100);
@@ -31,7 +30,8 @@ pub struct Gardener {
     machines: Arc<Cache<Stored<Machine>>>,
     sets: Arc<Cache<Stored<MachineSet>>>,
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
-    families: FamilyLocks,
+    /// A deployment and its sets take turns, so that no two of them spend the same allowance.
+    families: Locks<Key>,
     machine_loop: Arc<MachineLoop<Machine>>,
     set_queue: Queue,
     deployment_queue: Queue,
@@ -42,11 +42,8 @@ pub struct Gardener {
 impl Gardener {
     pub async fn start(context: Arc<Context>) -> Result<Arc<Self>, Error> {
         let (control, namespaces) = (&context.control, &context.namespaces);
-        let (machines, sets, deployments) = tokio::try_join!(
-            Cache::start(control, namespaces),
-            Cache::start(control, namespaces),
-            Cache::start(control, namespaces),
-        )?;
+        let (machines, deployments) = (context.machines.clone(), context.deployments.clone());
+        let sets = Cache::start(control, namespaces).await?;
         let safeguard =
             safeguard::Protection { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };
         Ok(Arc::new(Self {
@@ -55,7 +52,7 @@ impl Gardener {
             machines,
             sets,
             deployments,
-            families: FamilyLocks::default(),
+            families: Locks::default(),
             set_queue: Queue::new("machineset", PACE),
             deployment_queue: Queue::new("machinedeployment", PACE),
             class_queue: Queue::new("machineclass", Duration::ZERO),
@@ -64,14 +61,7 @@ impl Gardener {
     }
 
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let classes = &self.context.classes.cache;
-        tokio::try_join!(
-            self.machines.catch_up(),
-            self.sets.catch_up(),
-            self.deployments.catch_up(),
-            classes.catch_up()
-        )
-        .map(drop)
+        self.sets.catch_up().await
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
@@ -86,7 +76,6 @@ impl Gardener {
             self.serve(&self.class_queue, stop, Self::reconcile_class),
             self.serve(&self.secret_queue, stop, Self::reconcile_secret),
         );
-        self.context.events.flush().await;
     }
 
     async fn serve<F>(self: &Arc<Self>, queue: &Queue, stop: &CancellationToken, reconcile: fn(Arc<Self>, Key) -> F)

@@ -206,6 +206,7 @@ impl<K: MachineKind> Pass<'_, K> {
             Some(owner) if *owner != ours => {
                 format!("the Machine {}/{} of {}", owner.namespace, owner.name, owner.api_group)
             }
+            None if vm.foreign => "someone else: it does not have this Machine's marks".into(),
             None if let Some(rival) = self.rival(&vm) => format!("the Machine {rival}"),
             _ => {
                 self.answer =

@@ -39,9 +39,7 @@ impl Releases {
     }
 
     fn at([kubernetes, etcd, helm]: [String; 3], architecture: &'static str) -> Result<Self> {
-        // It fails only if a provider is installed already.
-        #[allow(deprecated, reason = "it is the provider that kube and tonic use")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        crate::cluster::choose_cryptography();
         let patience = Duration::from_secs(30);
         let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience).build()?;
         Ok(Self { kubernetes, etcd, helm, architecture, client })

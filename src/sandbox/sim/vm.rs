@@ -148,6 +148,7 @@ impl Vm {
             region: REGION.into(),
             age_seconds: between(self.created, now).as_secs(),
             owner: self.marks.clone().map(Into::into),
+            foreign: false,
         }
     }
 }

@@ -3,10 +3,12 @@
 pub mod chart;
 pub mod monitor;
 pub mod objects;
+pub mod openstack;
 pub mod proxy;
 mod rest;
 pub mod tap;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -22,11 +24,20 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
 pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
-const PATIENCE: Duration = Duration::from_secs(120);
+
+thread_local! {
+    /// Each test has a thread of its own.
+    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_secs(120)) };
+}
+
+/// For a test that waits for something slower than a control plane.
+pub fn be_patient() {
+    PATIENCE.set(Duration::from_mins(5));
+}
 
 /// Waits until `probe` gives something.
 pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE.get();
     loop {
         if let Some(found) = probe().await {
             return found;
@@ -153,7 +164,7 @@ impl World {
 
     pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = self.sandbox.command(Path::new(MACHINIST));
-        tokio::time::timeout(PATIENCE, self.run(command.args(arguments))).await.unwrap()
+        tokio::time::timeout(PATIENCE.get(), self.run(command.args(arguments))).await.unwrap()
     }
 
     /// Runs a command to its end, and returns what it printed or what it complained of.

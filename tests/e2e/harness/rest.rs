@@ -10,6 +10,7 @@ pub fn path(kind: &str, name: &str) -> String {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let group = match kind {
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" => "apis/machine.sapcloud.io/v1alpha1",
+        "Cluster" | "Infrastructure" | "ControlPlane" | "Worker" => "apis/extensions.gardener.cloud/v1alpha1",
         "PodDisruptionBudget" => "apis/policy/v1",
         "Deployment" | "DaemonSet" => "apis/apps/v1",
         "VolumeAttachment" => "apis/storage.k8s.io/v1",

@@ -82,7 +82,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           provider:
-            description: "The driver that makes the VMs: a NAME that the manager was given with --driver, or NAME//ADDRESS for one that listens on a loopback address or a Unix socket."
+            description: "The driver that makes the VMs: OpenStack, a NAME that the manager was given with --driver, or NAME//ADDRESS for one that listens on a loopback address or a Unix socket."
             type: string
           providerSpec:
             description: Settings for the driver, which gets them unchanged.

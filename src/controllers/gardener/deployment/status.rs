@@ -83,7 +83,8 @@ impl Gardener {
             put(&mut status, PROGRESSING, Some(refused), None, now);
         }
         let retry = report.failure.as_ref().is_some_and(|failure| failure.reason.as_deref() != Some("InvalidSpec"));
-        put(&mut status, Condition::REPLICA_FAILURE, report.failure.or_else(|| failure_of_a_set(&family)), None, now);
+        let failure = report.failure.or_else(|| failure_of_a_set(&family)).or_else(|| shortage(&status));
+        put(&mut status, Condition::REPLICA_FAILURE, failure, None, now);
 
         let message =
             "The deployment is deleted, and keeps its machines until its machinist/protect annotation is removed.";
@@ -165,6 +166,13 @@ fn progressing(state: State, family: &Family, sizes: &Sizes) -> Option<Condition
 fn failure_of_a_set(family: &Family) -> Option<Condition> {
     let mut conditions = family.all().flat_map(|survey| &survey.set.status.conditions);
     conditions.find(|condition| condition.r#type == Condition::REPLICA_FAILURE).cloned()
+}
+
+/// No check of the class can foresee that the cloud is out of capacity or quota.
+fn shortage(status: &DeploymentStatus) -> Option<Condition> {
+    let mut operations = status.failed_machines.iter().filter_map(|machine| machine.last_operation.as_ref());
+    let refused = operations.find(|operation| operation.error_code.as_deref() == Some("ResourceExhausted"))?;
+    Some(Condition::replica_failure("FailedCreate", refused.description.clone()?))
 }
 
 fn find<'a>(status: &'a DeploymentStatus, kind: &str) -> Option<&'a DeploymentCondition> {

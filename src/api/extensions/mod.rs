@@ -1,0 +1,18 @@
+//! `extensions.gardener.cloud/v1alpha1`: the envelopes in which Gardener hands work to a cloud's provider.
+//!
+//! A comment on a field is its description in the CRD, and is written for `kubectl explain`.
+
+mod cluster;
+mod control_plane;
+mod envelope;
+mod infrastructure;
+pub mod names;
+mod status;
+mod worker;
+
+pub use cluster::*;
+pub use control_plane::*;
+pub use envelope::*;
+pub use infrastructure::*;
+pub use status::*;
+pub use worker::*;

@@ -1,0 +1,168 @@
+//! The providerSpec of a MachineClass whose provider is OpenStack.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Typed, given};
+use crate::api::extensions::Embedded;
+use crate::api::{Invalid, is_default};
+
+pub const PROVIDER: &str = "OpenStack";
+/// The class's annotation that says which security group is meant, where several have its name.
+pub const SECURITY_GROUP_ID: &str = "machinist/security-group-id";
+/// What the keys of the two tags contain by which machine-controller-manager knows its servers.
+pub const OWNERSHIP_TAGS: [&str; 2] = ["kubernetes.io-cluster-", "kubernetes.io-role-"];
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct MachineProviderConfig {
+    pub spec: ServerSpec,
+}
+
+impl Typed for MachineProviderConfig {
+    const API_VERSION: &'static str = "openstack.machine.gardener.cloud/v1alpha1";
+    const KIND: &'static str = "MachineProviderConfig";
+}
+
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ServerSpec {
+    pub region: String,
+    pub availability_zone: String,
+    pub flavor_name: String,
+    pub key_name: String,
+    #[serde(rename = "imageID")]
+    pub image_id: String,
+    pub image_name: String,
+    pub security_groups: Vec<String>,
+    pub tags: BTreeMap<String, String>,
+    #[serde(rename = "networkID")]
+    pub network_id: String,
+    pub networks: Vec<NetworkRef>,
+    #[serde(rename = "subnetID")]
+    pub subnet_id: String,
+    #[serde(rename = "subnetIDs")]
+    pub subnet_ids: Vec<String>,
+    pub pod_network_cidr: String,
+    #[serde(rename = "podNetworkCIDRs")]
+    pub pod_network_cidrs: Vec<String>,
+    pub root_disk_size: u32,
+    pub root_disk_type: String,
+    pub use_config_drive: bool,
+    #[serde(rename = "serverGroupID")]
+    pub server_group_id: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct NetworkRef {
+    pub id: String,
+    pub name: String,
+    pub pod_network: bool,
+}
+
+/// The path of a field of the spec, as errors give it.
+pub fn field(name: &str) -> String {
+    format!("providerSpec.spec.{name}")
+}
+
+impl ServerSpec {
+    pub fn parse(json: &str) -> Result<Self, Invalid> {
+        let object: Embedded =
+            serde_json::from_str(json).map_err(|error| Invalid::new("providerSpec", error.to_string()))?;
+        let spec = MachineProviderConfig::decode("providerSpec", Some(&object))?.spec;
+        spec.validate().map(|()| spec)
+    }
+
+    /// The subnets of the port that the driver makes. If there are none, Nova makes the ports.
+    pub fn subnets(&self) -> BTreeSet<&str> {
+        self.subnet_ids.iter().chain([&self.subnet_id]).filter_map(|id| given(id)).collect()
+    }
+
+    pub fn pod_ranges(&self) -> BTreeSet<&str> {
+        self.pod_network_cidrs.iter().chain([&self.pod_network_cidr]).filter_map(|range| given(range)).collect()
+    }
+
+    pub fn ownership_tags(&self) -> impl Iterator<Item = &str> {
+        self.tags.keys().map(String::as_str).filter(|key| OWNERSHIP_TAGS.iter().any(|part| key.contains(part)))
+    }
+
+    /// Whether the driver makes the root volume. Nova can, but not of a given type.
+    pub fn has_own_volume(&self) -> bool {
+        !self.root_disk_type.is_empty()
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        let require = |holds: bool, name: &str, problem: &str| {
+            holds.then_some(()).ok_or_else(|| Invalid::new(field(name), problem))
+        };
+        require(!self.region.is_empty(), "region", "is required")?;
+        require(!self.availability_zone.is_empty(), "availabilityZone", "is required")?;
+        require(!self.flavor_name.is_empty(), "flavorName", "is required")?;
+        require(!self.image_id.is_empty() || !self.image_name.is_empty(), "imageID", "is required, or imageName")?;
+        require(self.network_id.is_empty() != self.networks.is_empty(), "networkID", "give either it or networks")?;
+        require(self.subnets().is_empty() || !self.network_id.is_empty(), "subnetIDs", "needs networkID")?;
+        require(!self.has_own_volume() || self.root_disk_size > 0, "rootDiskType", "needs rootDiskSize")?;
+        for (index, network) in self.networks.iter().enumerate() {
+            let named_once = network.id.is_empty() != network.name.is_empty();
+            require(named_once, &format!("networks[{index}]"), "give either id or name")?;
+        }
+        for range in self.pod_ranges() {
+            let problem = format!("{range:?} is not a CIDR such as 100.96.0.0/11");
+            require(range.parse::<IpNet>().is_ok(), "podNetworkCIDRs", &problem)?;
+        }
+        OWNERSHIP_TAGS.iter().try_for_each(|part| {
+            let problem = format!("needs a key that contains {part:?}");
+            require(self.tags.keys().any(|key| key.contains(part)), "tags", &problem)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn parse(change: &Value) -> Result<ServerSpec, Invalid> {
+        let mut spec = json!({
+            "region": "r", "availabilityZone": "z", "flavorName": "f", "imageName": "i", "networkID": "n",
+            "tags": {"kubernetes.io-cluster-a": "1", "kubernetes.io-role-node": "1"},
+        });
+        spec.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        ServerSpec::parse(&json!({"kind": "MachineProviderConfig", "spec": spec}).to_string())
+    }
+
+    #[test]
+    fn old_and_new_fields_are_merged() {
+        let spec = parse(&json!({
+            "subnetID": "b", "subnetIDs": ["c", "a", "b"], "rootDiskType": null,
+            "podNetworkCidr": "10.0.0.0/8", "podNetworkCIDRs": ["fd00::/48"],
+        }))
+        .unwrap();
+        assert_eq!(spec.subnets(), ["a", "b", "c"].into());
+        assert_eq!(spec.pod_ranges(), ["10.0.0.0/8", "fd00::/48"].into());
+    }
+
+    #[test]
+    fn a_bad_spec_is_refused_by_its_field() {
+        for (change, name) in [
+            (json!({"flavourName": "f"}), "flavourName"),
+            (json!({"region": ""}), "region"),
+            (json!({"imageName": null}), "imageID"),
+            (json!({"networks": [{"id": "a"}]}), "networkID"),
+            (json!({"networkID": "", "networks": [{"id": "a", "name": "b"}]}), "networks[0]"),
+            (json!({"networkID": "", "networks": [{"id": "a"}], "subnetID": "s"}), "subnetIDs"),
+            (json!({"podNetworkCidr": "10.0.0.0/33"}), "podNetworkCIDRs"),
+            (json!({"rootDiskSize": -1}), "rootDiskSize"),
+            (json!({"rootDiskType": "ssd"}), "rootDiskType"),
+            (json!({"tags": {"kubernetes.io-role-node": "1"}}), "tags"),
+        ] {
+            assert_eq!(parse(&change).unwrap_err().field, field(name), "{change}");
+        }
+        assert_eq!(ServerSpec::parse(r#"{"kind": "Other"}"#).unwrap_err().field, "providerSpec.kind");
+    }
+}

@@ -1,0 +1,63 @@
+use std::str::FromStr;
+
+use regex_lite::Regex;
+
+/// Matches whole names: with `*` and `?`, or as a regular expression after `~`. A leading `!` negates either.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    regex: Regex,
+    negated: bool,
+}
+
+impl Pattern {
+    pub fn matches(&self, name: &str) -> bool {
+        self.regex.is_match(name) != self.negated
+    }
+
+    /// Whether no negated pattern excludes the name, and one of the others, if there are any, matches it.
+    pub fn select(patterns: &[Self], name: &str) -> bool {
+        let mut positive = patterns.iter().filter(|pattern| !pattern.negated).peekable();
+        patterns.iter().filter(|pattern| pattern.negated).all(|pattern| pattern.matches(name))
+            && (positive.peek().is_none() || positive.any(|pattern| pattern.matches(name)))
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let positive = text.strip_prefix('!').unwrap_or(text);
+        let wildcard = |character: char| match character {
+            '*' => ".*".to_owned(),
+            '?' => ".".to_owned(),
+            other => regex_lite::escape(&other.to_string()),
+        };
+        let source = positive.strip_prefix('~').map_or_else(|| positive.chars().map(wildcard).collect(), String::from);
+        let regex =
+            Regex::new(&format!("^(?:{source})$")).map_err(|error| format!("{text:?} is no pattern: {error}"))?;
+        Ok(Self { regex, negated: text.starts_with('!') })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_whole_names() {
+        for (pattern, name, matches) in [
+            ("m1.small", "m1.small", true),
+            ("m1.small", "m1-small", false),
+            ("web", "web-1", false),
+            ("c?-*", "c2-m4", true),
+            ("a(*", "a(b", true),
+            ("!gpu-*", "gpu-1", false),
+            ("~a|b[0-9]", "b1", true),
+            ("~a|b", "ab", false),
+            ("!~a.*", "b", true),
+        ] {
+            assert_eq!(pattern.parse::<Pattern>().unwrap().matches(name), matches, "{pattern} {name}");
+        }
+        assert!("~(".parse::<Pattern>().is_err());
+    }
+}

@@ -1,0 +1,161 @@
+//! What a refusal means.
+
+use http::StatusCode;
+use serde_json::Value;
+
+use super::Service;
+use crate::api::Invalid;
+use crate::cloud::{self, ErrorKind};
+
+const LONGEST_PAGE: usize = 200;
+
+/// It is never of the kind `NotFound`: that says a VM is gone, which only the driver may conclude.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: ErrorKind,
+    pub message: String,
+    status: Option<StatusCode>,
+    /// Neutron's type of error, or the key that the other services wrap theirs in. A proxy's reply has none.
+    name: String,
+}
+
+impl Failure {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), status: None, name: String::new() }
+    }
+
+    pub(super) fn from_reply(service: Service, status: StatusCode, body: &[u8]) -> Self {
+        let (name, said) = read_body(body);
+        let mentions =
+            |phrases: &[&str]| phrases.iter().any(|phrase| format!("{name} {said}").to_lowercase().contains(phrase));
+        let kind = match status.as_u16() {
+            403 | 409 | 413 if mentions(&["quota", "overlimit", "maximum number of"]) => ErrorKind::Exhausted,
+            _ if ["IpAddressGenerationFailure", "ExternalIpAddressExhausted"].contains(&name.as_str()) => {
+                ErrorKind::Exhausted
+            }
+            // Keystone does not find an application credential that was deleted.
+            400..=404 if service == Service::Keystone && !name.is_empty() => ErrorKind::NotAuthorised,
+            401 => ErrorKind::NotAuthorised,
+            403 if name.is_empty() || mentions(&["policy", "authorized"]) => ErrorKind::NotAuthorised,
+            404 if name.is_empty() && !matches!(service, Service::Keystone | Service::Glance) => ErrorKind::Passing,
+            400 | 403 | 404 | 406 | 413 => ErrorKind::BadClass,
+            _ => ErrorKind::Passing,
+        };
+        let message = format!("{service:?} answered {status}: {said}").trim_end_matches([':', ' ']).to_owned();
+        Self { kind, message, status: Some(status), name }
+    }
+
+    /// For a server that Nova accepted and then could not build. Only the text tells why.
+    pub fn from_fault(fault: &str) -> Self {
+        let shortages = ["no valid host", "no fixed ip", "no more ip", "quota", "overlimit", "insufficient"];
+        let short = shortages.iter().any(|phrase| fault.to_lowercase().contains(phrase));
+        Self::new(if short { ErrorKind::Exhausted } else { ErrorKind::Passing }, fault.trim())
+    }
+
+    /// Puts a field's name, or what was being done, before the message.
+    #[must_use]
+    pub fn context(self, context: impl std::fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// The service itself, not something in front of it, says that there is no such thing.
+    pub fn is_not_found(&self) -> bool {
+        self.has(StatusCode::NOT_FOUND) && !["", "HTTPNotFound", "error"].contains(&self.name.as_str())
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.has(StatusCode::CONFLICT) && self.kind != ErrorKind::Exhausted
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        self.name == name
+    }
+
+    pub(super) fn has(&self, status: StatusCode) -> bool {
+        self.status == Some(status)
+    }
+}
+
+/// The error's name and its message, whichever of the services' shapes it has.
+fn read_body(body: &[u8]) -> (String, String) {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let wrapped = json.as_object().into_iter().flatten().find_map(|(key, inner)| {
+        Some((inner["type"].as_str().unwrap_or(key).to_owned(), inner["message"].as_str()?.to_owned()))
+    });
+    wrapped.unwrap_or_else(|| {
+        let page = json["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
+        let between_tags = page.split('<').map(|part| part.split_once('>').map_or(part, |(_, text)| text));
+        let mut text = String::new();
+        // Whole words, so that no secret is cut into something that redaction would miss.
+        for word in between_tags.flat_map(str::split_whitespace) {
+            if text.len() < LONGEST_PAGE {
+                text.extend([word, " "]);
+            }
+        }
+        (String::new(), text)
+    })
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(ErrorKind::BadClass, invalid.to_string())
+    }
+}
+
+impl From<Failure> for cloud::Error {
+    fn from(failure: Failure) -> Self {
+        failure.kind.because(failure.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ErrorKind::{BadClass, Exhausted, NotAuthorised, Passing};
+    use Service::{Cinder, Glance, Keystone, Neutron, Nova};
+    use serde_json::json;
+
+    use super::*;
+
+    fn reply(service: Service, status: u16, body: &str) -> Failure {
+        Failure::from_reply(service, status.try_into().unwrap(), body.as_bytes())
+    }
+
+    #[test]
+    fn each_refusal_has_its_kind_and_the_clouds_words() {
+        for (service, status, name, said, kind) in [
+            (Nova, 403, "forbidden", "Quota exceeded for cores: Requested 4", Exhausted),
+            (Nova, 403, "forbidden", "Maximum number of ports exceeded", Exhausted),
+            (Nova, 403, "forbidden", "Only volume-backed servers are allowed", BadClass),
+            (Nova, 403, "forbidden", "Policy doesn't allow it", NotAuthorised),
+            (Nova, 400, "badRequest", "Flavor quota-1 could not be found.", BadClass),
+            (Nova, 409, "conflictingRequest", "Instance is locked", Passing),
+            (Nova, 401, "error", "requires authentication", NotAuthorised),
+            (Nova, 500, "computeFault", "Unexpected API Error", Passing),
+            (Cinder, 413, "overLimit", "VolumeLimitExceeded", Exhausted),
+            (Neutron, 409, "IpAddressGenerationFailure", "No more IP addresses", Exhausted),
+            (Neutron, 404, "NetworkNotFound", "Network x could not be found.", BadClass),
+            (Keystone, 404, "error", "Could not find Application Credential", NotAuthorised),
+        ] {
+            let wrapped = if service == Neutron {
+                json!({"NeutronError": {"type": name, "message": said}})
+            } else {
+                json!({name: {"message": said}})
+            };
+            let failure = reply(service, status, &wrapped.to_string());
+            assert!(failure.kind == kind && failure.message.ends_with(said), "{failure:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_service_can_say_that_something_is_gone() {
+        assert!(reply(Nova, 404, r#"{"itemNotFound": {"message": "gone"}}"#).is_not_found());
+        for body in
+            ["", "<html><h1>Not Found</h1></html>", r#"{"message": "no route"}"#, r#"{"error": {"message": "no"}}"#]
+        {
+            assert!(!reply(Nova, 404, body).is_not_found(), "{body}");
+        }
+        assert_eq!(reply(Nova, 404, "<p>Wrong\n path</p>").message, "Nova answered 404 Not Found: Wrong path");
+        assert_eq!([reply(Nova, 404, "").kind, reply(Glance, 404, "").kind], [Passing, BadClass]);
+    }
+}

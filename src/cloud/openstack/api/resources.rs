@@ -1,0 +1,204 @@
+//! The fields that we read of each kind of resource. All but the ID may be absent or null.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::{DefaultOnError, DefaultOnNull, serde_as};
+
+use super::Service;
+
+pub trait Resource: DeserializeOwned + Send + Sync {
+    const SERVICE: Service;
+    const PATH: &'static str;
+    /// The path that lists them with all their fields.
+    const LISTING: &'static [&'static str];
+    /// The keys that hold one of them, and a list of them.
+    const ONE: &'static str;
+    const MANY: &'static str;
+}
+
+macro_rules! resource {
+    ($name:ident in $service:ident at $path:literal $(/ $detail:literal)?, $one:literal, $many:literal {
+        $($(#[$attribute:meta])* $field:ident: $type:ty,)*
+    }) => {
+        #[derive(Clone, Debug, Deserialize)]
+        pub struct $name {
+            pub id: String,
+            $($(#[$attribute])* #[serde(default, deserialize_with = "serde_with::As::<DefaultOnNull>::deserialize")] pub $field: $type,)*
+        }
+
+        resource!($name in $service at $path $(/ $detail)?, $one, $many);
+    };
+    ($name:ident in $service:ident at $path:literal $(/ $detail:literal)?, $one:literal, $many:literal) => {
+        impl Resource for $name {
+            const SERVICE: Service = Service::$service;
+            const PATH: &'static str = $path;
+            const LISTING: &'static [&'static str] = &[$path $(, $detail)?];
+            const ONE: &'static str = $one;
+            const MANY: &'static str = $many;
+        }
+    };
+}
+
+resource!(Server in Nova at "servers" / "detail", "server", "servers" {
+    name: String,
+    status: String,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    task: String,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    zone: String,
+    tenant_id: String,
+    created: Moment,
+    metadata: BTreeMap<String, String>,
+    addresses: BTreeMap<String, Vec<ServerAddress>>,
+    flavor: Value,
+    fault: Value,
+});
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ServerAddress {
+    pub addr: String,
+    #[serde(rename = "OS-EXT-IPS:type")]
+    pub kind: Option<String>,
+}
+
+resource!(Flavor in Nova at "flavors" / "detail", "flavor", "flavors" {
+    name: String,
+    vcpus: u32,
+    ram: u32,
+    disk: u32,
+    #[serde(rename = "OS-FLV-DISABLED:disabled")]
+    disabled: bool,
+    extra_specs: BTreeMap<String, String>,
+});
+
+resource!(ServerGroup in Nova at "os-server-groups", "server_group", "server_groups" {
+    name: String,
+    policies: Vec<String>,
+    members: Vec<String>,
+});
+
+#[derive(Debug, Deserialize)]
+pub struct KeyPair {
+    pub public_key: String,
+}
+resource!(KeyPair in Nova at "os-keypairs", "keypair", "keypairs");
+
+#[derive(Debug, Deserialize)]
+pub struct Zone {
+    #[serde(rename = "zoneName")]
+    pub name: String,
+}
+resource!(Zone in Nova at "os-availability-zone", "zone", "availabilityZoneInfo");
+
+resource!(Image in Glance at "images", "image", "images" {
+    name: String,
+    status: String,
+    min_disk: u32,
+    min_ram: u32,
+});
+
+resource!(Volume in Cinder at "volumes" / "detail", "volume", "volumes" {
+    status: String,
+    created_at: Moment,
+    metadata: BTreeMap<String, String>,
+});
+
+resource!(VolumeType in Cinder at "types", "volume_type", "volume_types" {
+    name: String,
+});
+
+resource!(Network in Neutron at "networks", "network", "networks" {
+    name: String,
+    description: String,
+    admin_state_up: bool,
+    #[serde(rename = "router:external")]
+    external: bool,
+    subnets: Vec<String>,
+});
+
+resource!(Subnet in Neutron at "subnets", "subnet", "subnets" {
+    name: String,
+    description: String,
+    network_id: String,
+    cidr: String,
+    enable_dhcp: bool,
+    dns_nameservers: Vec<String>,
+});
+
+resource!(Router in Neutron at "routers", "router", "routers" {
+    name: String,
+    description: String,
+    admin_state_up: bool,
+    external_gateway_info: Gateway,
+    routes: Vec<Value>,
+});
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Gateway {
+    pub network_id: String,
+    pub enable_snat: Option<bool>,
+    pub external_fixed_ips: Vec<FixedIp>,
+}
+
+resource!(Port in Neutron at "ports", "port", "ports" {
+    description: String,
+    created_at: Moment,
+    network_id: String,
+    device_id: String,
+    device_owner: String,
+    fixed_ips: Vec<FixedIp>,
+    security_groups: Vec<String>,
+    port_security_enabled: Option<bool>,
+    allowed_address_pairs: Vec<AddressPair>,
+    tags: Vec<String>,
+});
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct FixedIp {
+    pub subnet_id: String,
+    pub ip_address: String,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct AddressPair {
+    pub ip_address: String,
+    pub mac_address: Option<String>,
+}
+
+resource!(SecurityGroup in Neutron at "security-groups", "security_group", "security_groups" {
+    name: String,
+    description: String,
+    project_id: String,
+    #[serde(rename = "security_group_rules")]
+    rules: Vec<SecurityGroupRule>,
+});
+
+resource!(SecurityGroupRule in Neutron at "security-group-rules", "security_group_rule", "security_group_rules" {
+    description: String,
+    direction: String,
+    ethertype: String,
+    protocol: Option<String>,
+    port_range_min: Option<u16>,
+    port_range_max: Option<u16>,
+    remote_ip_prefix: Option<String>,
+    remote_group_id: Option<String>,
+});
+
+/// A time in UTC, which Cinder writes without its zone. One that cannot be read is unknown.
+#[serde_as]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Moment(#[serde_as(as = "DefaultOnError")] String);
+
+impl Moment {
+    /// Zero if it is unknown, so that nothing is thought old by mistake.
+    pub fn age_seconds(&self) -> u64 {
+        let then = self.0.parse::<Timestamp>().or_else(|_| format!("{}Z", self.0).parse());
+        then.map_or(0, |then| crate::engine::time::between(then, Timestamp::now()).as_secs())
+    }
+}

@@ -1,0 +1,163 @@
+//! The driver for `provider: OpenStack`.
+
+mod boots;
+mod create;
+mod delete;
+mod flavors;
+mod port;
+mod recipe;
+mod server;
+mod state;
+mod volume;
+
+use std::time::Duration;
+
+use self::boots::Boots;
+use self::recipe::Recipe;
+use self::state::State;
+use super::api::resources::{Port, Server, Volume};
+use super::api::{Credentials, Failure, Project, Service};
+use super::{OpenStack, marks};
+use crate::api::openstack::class::ServerSpec;
+use crate::cloud::protocol::{
+    CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
+    GetResponse, InstanceTypesRequest, InstanceTypesResponse, Leftover, ListRequest, ListResponse, Owner,
+};
+use crate::cloud::{Driver, Error, ErrorKind};
+use crate::cluster::{Locks, vm_id};
+
+/// How long a call that can answer "in progress" waits for its turn before it does.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What calls share.
+#[derive(Default)]
+pub struct Work {
+    /// By the owner's description: one call at a time changes what a machine owns.
+    owners: Locks<String>,
+    boots: Boots,
+}
+
+/// One machine's belongings.
+struct Estate<'a> {
+    project: &'a Project,
+    owner: &'a Owner,
+}
+
+impl OpenStack {
+    /// Where the VM was made, if the `state` says so. Of the class, only the credentials must then still be right.
+    async fn project_of(&self, class: &Class, state: &State) -> Result<Project, Failure> {
+        let credentials = Credentials::read(&class.secret_data)?;
+        if state.project.is_empty() {
+            return self.project(credentials, &ServerSpec::parse(&class.provider_spec)?.region).await;
+        }
+        let project = self.project(credentials, &state.region).await?;
+        project.ensure_is(&state.project).map(|()| project)
+    }
+
+    async fn recipe(&self, class: &Class) -> Result<(Project, Recipe), Failure> {
+        let spec = ServerSpec::parse(&class.provider_spec)?;
+        let project = self.project_of(class, &State::default()).await?;
+        Recipe::resolve(&project, spec, class).await.map(|recipe| (project, recipe))
+    }
+}
+
+fn given<T>(field: Option<T>) -> Result<T, Error> {
+    field.ok_or_else(|| ErrorKind::BadClass.because("the request is incomplete"))
+}
+
+fn server_id(provider_id: &str) -> Result<Option<&str>, Error> {
+    match vm_id(provider_id) {
+        _ if provider_id.is_empty() => Ok(None),
+        id if uuid::Uuid::try_parse(id).is_ok() => Ok(Some(id)),
+        _ => Err(ErrorKind::BadClass.because(format!("the provider ID {provider_id} does not end in a server's UUID"))),
+    }
+}
+
+#[async_trait::async_trait]
+impl Driver for OpenStack {
+    fn public_keys(&self) -> &'static [&'static str] {
+        &Credentials::PUBLIC_KEYS
+    }
+
+    async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
+        self.recipe(&given(request.class)?).await?;
+        Ok(CheckResponse {})
+    }
+
+    async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error> {
+        let (class, owner) = (given(request.class.as_ref())?, given(request.owner.as_ref())?);
+        let _alone = self.work.owners.lock(&marks::description(owner)).await;
+        let before = State::read(&request.state);
+        let project = self.project_of(class, &before).await?;
+        let mut state = before.clone();
+        let vm = match tokio::time::timeout(PATIENCE, project.turn()).await {
+            Ok(_turn) => {
+                Estate { project: &project, owner }.create(&request, class, &mut state, &self.work.boots).await?
+            }
+            Err(_) => None,
+        };
+        // While the next try is under way the failure stands, so that the manager backs off and the status is steady.
+        if let Some(failure) = state.failure().filter(|_| state == before) {
+            return Err(failure.into());
+        }
+        Ok(CreateResponse { done: vm.is_some(), vm, state: state.write() })
+    }
+
+    async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
+        let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
+        let project = self.project_of(&class, &state).await?;
+        let _turn = project.turn().await;
+        let found = match server_id(&request.provider_id)? {
+            Some(id) => project.get::<Server>(id).await?,
+            None => Estate { project: &project, owner: &owner }.servers(&state.server).await?.into_iter().next(),
+        };
+        let server = found.ok_or_else(|| ErrorKind::NotFound.because("there is no such server"))?;
+        // An administrator's credentials see every project's servers.
+        project.ensure_is(&server.tenant_id)?;
+        let state = if state.project.is_empty() { State::found_in(&project).write() } else { String::new() };
+        Ok(GetResponse { vm: Some(server.vm(&project.region, &owner.api_group)), state })
+    }
+
+    async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
+        let project = self.project_of(&given(request.class)?, &State::default()).await?;
+        let ours = |owner: Option<Owner>| owner.filter(|owner| owner.installation == request.installation);
+        let servers = project.list::<Server>(&[("tags", &marks::installation_tag(&request.installation))]).await?;
+        let vm = |server: &Server| Some(server.vm(&project.region, &ours(server.owner())?.api_group));
+        let vms: Vec<_> = servers.iter().filter_map(vm).collect();
+
+        let ports = project.list::<Port>(&[("project_id", &project.id)]).await?;
+        let volumes =
+            if project.offers(Service::Cinder).await? { project.list::<Volume>(&[]).await? } else { Vec::new() };
+        let ports = ports
+            .into_iter()
+            .map(|port| ("port", port.id, port.created_at, marks::from_description(&port.description)));
+        let volumes = volumes
+            .into_iter()
+            .map(|volume| ("volume", volume.id, volume.created_at, marks::from_metadata(&volume.metadata)));
+        let with_vm: std::collections::HashSet<_> = vms.iter().filter_map(|vm| vm.owner.as_ref()).collect();
+        let leftovers = ports.chain(volumes).filter_map(|(kind, id, created, owner)| {
+            let owner = ours(owner).filter(|owner| !with_vm.contains(owner))?;
+            Some(Leftover { kind: kind.into(), id, age_seconds: created.age_seconds(), owner: Some(owner) })
+        });
+        Ok(ListResponse { leftovers: leftovers.collect(), vms })
+    }
+
+    async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
+        let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
+        let _alone = self.work.owners.lock(&marks::description(&owner)).await;
+        let project = self.project_of(&class, &state).await?;
+        let (estate, id) = (Estate { project: &project, owner: &owner }, server_id(&request.provider_id)?);
+        let done = match tokio::time::timeout(PATIENCE, project.turn()).await {
+            Ok(_turn) if request.keep_others => estate.delete_by_id(given(id)?).await?,
+            Ok(_turn) => estate.delete(id, &state).await?,
+            Err(_) => false,
+        };
+        Ok(DeleteResponse { done, state: String::new() })
+    }
+
+    async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
+        let class = given(request.class)?;
+        let (project, recipe) = self.recipe(&class).await?;
+        Ok(InstanceTypesResponse { instance_types: flavors::instance_types(&project, &recipe, &class).await? })
+    }
+}

@@ -1,0 +1,39 @@
+//! What is kept on a Machine between calls. Later releases must read it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cloud::openstack::{Failure, Project};
+
+#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct State {
+    /// Stored before anything is made, so that another project's word is never taken for what is in this one.
+    pub project: String,
+    pub region: String,
+    /// Whether the driver may have made a root volume. Where that is unknown, Cinder is asked.
+    pub volume: Option<bool>,
+    /// The server that stays, should there be two.
+    pub server: String,
+    /// Why the last server or volume could not be built.
+    pub fault: String,
+}
+
+impl State {
+    /// Anything else, such as what another controller kept there, says nothing.
+    pub fn read(text: &str) -> Self {
+        serde_json::from_str(text).unwrap_or_default()
+    }
+
+    pub fn write(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub fn found_in(project: &Project) -> Self {
+        Self { project: project.id.clone(), region: project.region.clone(), ..Self::default() }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        (!self.fault.is_empty()).then(|| Failure::from_fault(&self.fault))
+    }
+}

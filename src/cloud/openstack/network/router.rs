@@ -1,0 +1,91 @@
+//! The router, its gateway, and its interface to the nodes' subnet.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Blueprint, Site, misconfigured};
+use crate::api::openstack::given;
+use crate::api::openstack::infrastructure::field;
+use crate::cloud::ErrorKind;
+use crate::cloud::openstack::Failure;
+use crate::cloud::openstack::api::resources::{Port, Router, Subnet};
+
+impl Port {
+    pub(super) fn is_in(&self, subnet: &Subnet) -> bool {
+        self.fixed_ips.iter().any(|address| address.subnet_id == subnet.id)
+    }
+
+    pub(super) fn is_router_interface(&self) -> bool {
+        let owners = [
+            "network:router_interface",
+            "network:router_interface_distributed",
+            "network:ha_router_replicated_interface",
+        ];
+        owners.contains(&self.device_owner.as_str())
+    }
+}
+
+impl Site<'_> {
+    pub(super) async fn router(&mut self, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
+        if let Some(id) = given(&blueprint.config.networks.router.id) {
+            let router =
+                self.take::<Router>(id).await.map_err(|failure| failure.context(field("networks.router.id")))?;
+            if router.external_gateway_info.external_fixed_ips.is_empty() {
+                return Err(misconfigured("networks.router.id", format!("the router {id} has no external address")));
+            }
+            return Ok(router);
+        }
+        let router = match self.existing::<Router>().await? {
+            Some(router) => router,
+            None => self.make(json!({})).await?,
+        };
+        let gateway = &router.external_gateway_info;
+        let router = if gateway.network_id != blueprint.floating_pool.id {
+            self.open_gateway(&router, blueprint).await?
+        } else if blueprint.snat.is_some_and(|snat| gateway.enable_snat.is_some_and(|actual| actual != snat)) {
+            self.project.update(&router.id, gateway_fields(blueprint, None)).await?
+        } else {
+            router
+        };
+        let fields = vec![("admin_state_up", json!(true), !router.admin_state_up)];
+        self.correct(router, fields).await
+    }
+
+    /// Tries each subnet that the blueprint allows, until one has an address left.
+    async fn open_gateway(&self, router: &Router, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
+        let Some(pattern) = &blueprint.gateway_subnets else {
+            return self.project.update(&router.id, gateway_fields(blueprint, None)).await;
+        };
+        let subnets = self.project.list::<Subnet>(&[("network_id", &blueprint.floating_pool.id)]).await?;
+        let mut failure = misconfigured("floatingPoolSubnetName", "matches no subnet of the floating pool");
+        for subnet in subnets.iter().filter(|subnet| pattern.matches(&subnet.name)) {
+            match self.project.update(&router.id, gateway_fields(blueprint, Some(subnet))).await {
+                Err(full) if full.kind == ErrorKind::Exhausted || full.is_not_found() => failure = full,
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
+    }
+
+    pub(super) async fn attach(&self, router: &Router, subnet: &Subnet) -> Result<(), Failure> {
+        let ports = self.project.list::<Port>(&[("device_id", &router.id), ("network_id", &subnet.network_id)]).await?;
+        if ports.iter().any(|port| port.device_id == router.id && port.is_router_interface() && port.is_in(subnet)) {
+            return Ok(());
+        }
+        self.project
+            .act::<Router>(Method::PUT, &router.id, "add_router_interface", json!({"subnet_id": subnet.id}))
+            .await
+    }
+}
+
+fn gateway_fields(blueprint: &Blueprint, subnet: Option<&Subnet>) -> Value {
+    let mut gateway = json!({"network_id": blueprint.floating_pool.id});
+    // Most clouds let only an administrator send these two.
+    if let Some(snat) = blueprint.snat {
+        gateway["enable_snat"] = snat.into();
+    }
+    if let Some(subnet) = subnet {
+        gateway["external_fixed_ips"] = json!([{"subnet_id": subnet.id}]);
+    }
+    json!({"external_gateway_info": gateway})
+}

@@ -1,0 +1,51 @@
+use std::sync::Arc;
+
+use crate::api::extensions::{self, ControlPlane, Envelope, Infrastructure, Surroundings, Worker};
+use crate::api::{Invalid, Kind};
+use crate::cluster::{Cached, Identity, Indexed, Key, Lookup, Stored};
+
+/// Gardener's Cluster, which is named after the namespace that it describes.
+pub struct Description {
+    pub id: Identity,
+    pub surroundings: Result<Arc<Surroundings>, Invalid>,
+}
+
+impl Cached for Description {
+    type Wire = extensions::Cluster;
+
+    fn from_wire(id: Identity, cluster: Self::Wire) -> Self {
+        Self { id, surroundings: Surroundings::read(&cluster.spec).map(Arc::new) }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+}
+
+fn lookups<K: Kind<Spec = Envelope>>(object: &Stored<K>) -> Vec<Lookup> {
+    let (key, Ok(spec)) = (object.key(), &object.spec) else { return Vec::new() };
+    let credentials = spec.common.secret_ref.resolve(&key.namespace).map(|(namespace, name)| Key::new(namespace, name));
+    let pools = spec.rest.0.get("pools").and_then(|pools| pools.as_array()).into_iter().flatten();
+    let user_data = pools.filter_map(|pool| Some(key.sibling(pool["userDataSecretRef"]["name"].as_str()?)));
+    let secrets: std::collections::BTreeSet<Key> = credentials.into_iter().chain(user_data).collect();
+    let lookups = secrets.into_iter().map(Lookup::UsesSecret).chain([Lookup::InNamespace(key.namespace.clone())]);
+    lookups.filter(|_| spec.is_ours()).collect()
+}
+
+impl Indexed for Infrastructure {
+    fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
+        lookups(object)
+    }
+}
+
+impl Indexed for ControlPlane {
+    fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
+        lookups(object)
+    }
+}
+
+impl Indexed for Worker {
+    fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
+        lookups(object)
+    }
+}

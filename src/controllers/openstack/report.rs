@@ -1,0 +1,82 @@
+//! The operation and the error in a status, as Gardener waits for them.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::api::extensions::{LastError, Operation, Status};
+
+pub enum Report<'a> {
+    Begun,
+    Waiting(&'a str),
+    Succeeded(&'a str),
+    Failed { message: &'a str, code: &'a str },
+}
+
+impl Report<'_> {
+    /// Changes nothing, times included, if the status says this already.
+    pub fn apply<Details>(&self, status: &mut Status<Details>, deleted: bool, now: Timestamp) {
+        let (state, progress, description) = match *self {
+            Self::Begun => (Operation::PROCESSING, 1, "The operation has begun"),
+            Self::Waiting(what) => (Operation::PROCESSING, 50, what),
+            Self::Succeeded(how) => (Operation::SUCCEEDED, 100, how),
+            Self::Failed { message, .. } => (Operation::ERROR, 50, message),
+        };
+        let last = status.last_operation.as_ref();
+        let kind = match last {
+            _ if deleted => "Delete",
+            None => "Create",
+            Some(last) if last.state != Operation::SUCCEEDED => &last.r#type,
+            Some(last) if state == Operation::SUCCEEDED => &last.r#type,
+            Some(_) => "Reconcile",
+        };
+        let at = |time: Time| Operation {
+            r#type: kind.into(),
+            state: state.into(),
+            progress,
+            description: description.into(),
+            last_update_time: time,
+        };
+        if last.is_some_and(|last| *last == at(last.last_update_time.clone())) {
+            return;
+        }
+        status.last_operation = Some(at(Time(now)));
+        status.last_error = match *self {
+            Self::Begun => status.last_error.take(),
+            Self::Failed { message, code } => Some(LastError {
+                description: message.into(),
+                codes: Some(vec![code.into()]),
+                last_update_time: Some(Time(now)),
+                task_id: None,
+            }),
+            _ => None,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn an_operation_keeps_its_type_until_it_has_succeeded() {
+        let (mut status, failed) = (Status::<()>::default(), || Report::Failed { message: "no", code: "ERR" });
+        for (second, (report, deleted, expected)) in (0..).zip([
+            (Report::Begun, false, ("Create", 0, false)),
+            (failed(), false, ("Create", 1, true)),
+            (failed(), false, ("Create", 1, true)),
+            (Report::Succeeded("done"), false, ("Create", 3, false)),
+            (Report::Succeeded("done"), false, ("Create", 3, false)),
+            (Report::Begun, false, ("Reconcile", 5, false)),
+            (Report::Succeeded("done"), false, ("Reconcile", 6, false)),
+            (Report::Waiting("ports"), true, ("Delete", 7, false)),
+        ]) {
+            report.apply(&mut status, deleted, at(second));
+            let operation = status.last_operation.as_ref().unwrap();
+            assert_eq!(
+                (&*operation.r#type, operation.last_update_time.0.as_second(), status.last_error.is_some()),
+                expected
+            );
+        }
+    }
+}

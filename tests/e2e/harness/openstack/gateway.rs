@@ -1,0 +1,178 @@
+//! A proxy in front of all of the rig's services, each under a path of its own. It keeps a log, and injects faults.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::serve::Listener;
+use http::{Method, StatusCode, header};
+use machinist::sandbox::Authority;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use super::rig::{RIG, http_client};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Answered with this status, and not carried out.
+    Refused(u16),
+    /// Carried out, and the connection then broken.
+    Dropped,
+    /// Carried out twice, as when an earlier request turns up late.
+    Doubled,
+}
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    /// Such as `GET /nova/v2.1/servers?status=BUILD`.
+    pub request: String,
+    pub status: u16,
+    pub fault: Option<Fault>,
+    pub at: Instant,
+}
+
+#[derive(Default)]
+struct Script {
+    log: Vec<Exchange>,
+    /// For the next request that begins so.
+    once: Vec<(&'static str, Fault)>,
+    storm: Option<StdRng>,
+}
+
+#[derive(Clone)]
+pub struct Gateway {
+    address: String,
+    client: reqwest::Client,
+    script: Arc<Mutex<Script>>,
+}
+
+impl Gateway {
+    /// With an `authority`, it speaks TLS.
+    pub async fn start(authority: Option<&Authority>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address =
+            format!("http{}://{}", if authority.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
+        let gateway = Self { address, client: http_client(), script: Arc::default() };
+        let router = axum::Router::new().fallback(serve).with_state(gateway.clone());
+        match authority {
+            Some(authority) => tokio::spawn(axum::serve(Tls::new(listener, authority), router).into_future()),
+            None => tokio::spawn(axum::serve(listener, router).into_future()),
+        };
+        gateway
+    }
+
+    /// Without the version, as many a clouds.yaml has it.
+    pub fn keystone(&self) -> String {
+        format!("{}/keystone", self.address)
+    }
+
+    pub fn once(&self, request: &'static str, fault: Fault) {
+        self.script.lock().once.push((request, fault));
+    }
+
+    /// From now on, one request in six has a fault.
+    pub fn storm(&self, seed: u64) {
+        self.script.lock().storm = Some(StdRng::seed_from_u64(seed));
+    }
+
+    /// The exchanges whose requests have these words in them.
+    pub fn log(&self, words: &str) -> Vec<Exchange> {
+        self.script.lock().log.iter().filter(|exchange| exchange.request.contains(words)).cloned().collect()
+    }
+
+    /// The requests that could have changed something.
+    pub fn writes(&self) -> Vec<String> {
+        let all = self.log("").into_iter().map(|exchange| exchange.request);
+        all.filter(|request| !request.starts_with("GET") && !request.ends_with("/auth/tokens")).collect()
+    }
+
+    fn fault_for(&self, request: &str) -> Option<Fault> {
+        let mut script = self.script.lock();
+        if let Some(index) = script.once.iter().position(|(start, _)| request.starts_with(start)) {
+            return Some(script.once.remove(index).1);
+        }
+        let faults = [Fault::Dropped, Fault::Refused(401), Fault::Refused(429), Fault::Refused(503)];
+        faults.get(script.storm.as_mut()?.random_range(0..6 * faults.len())).copied()
+    }
+
+    async fn forward(&self, method: &Method, path: &str, mut headers: http::HeaderMap, body: Vec<u8>) -> Response {
+        let (service, rest) = path[1..].split_once('/').unwrap();
+        headers.remove(header::HOST);
+        let request = self.client.request(method.clone(), format!("http://127.0.0.1:{}/{rest}", RIG.ports[service]));
+        let reply = request.headers(headers).body(body).send().await.unwrap();
+        let (status, mut headers) = (reply.status(), reply.headers().clone());
+        let mut text = reply.text().await.unwrap();
+        // Only the catalog is rewritten. Links to further pages go on naming the services' own ports.
+        for (service, port) in RIG.ports.iter().filter(|_| service == "keystone") {
+            text = text.replace(&format!("http://127.0.0.1:{port}"), &format!("{}/{service}", self.address));
+        }
+        headers.remove(header::CONTENT_LENGTH);
+        headers.remove(header::TRANSFER_ENCODING);
+        (status, headers, text).into_response()
+    }
+}
+
+async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    // In a task of its own, since a cloud carries on when its client is killed.
+    let exchange = tokio::spawn(async move {
+        let (path, at) = (parts.uri.path_and_query().unwrap().to_string(), Instant::now());
+        let request = format!("{} {path}", parts.method);
+        let (fault, forward) = (gateway.fault_for(&request), || {
+            gateway.forward(&parts.method, &path, parts.headers.clone(), body.to_vec())
+        });
+        let reply = match fault {
+            Some(Fault::Refused(status)) => {
+                (StatusCode::from_u16(status).unwrap(), "<h1>Injected</h1>").into_response()
+            }
+            Some(Fault::Doubled) => tokio::join!(forward(), forward()).0,
+            Some(Fault::Dropped) => {
+                forward().await.map(|_| Body::from_stream(futures::stream::iter([Err::<String, _>("dropped")])))
+            }
+            None => forward().await,
+        };
+        gateway.script.lock().log.push(Exchange { request, status: reply.status().as_u16(), fault, at });
+        reply
+    });
+    exchange.await.unwrap()
+}
+
+struct Tls(TcpListener, TlsAcceptor);
+
+impl Tls {
+    fn new(listener: TcpListener, authority: &Authority) -> Self {
+        let (certificate, key) = authority.issue(&["127.0.0.1"]).unwrap();
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+        let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+        let builder =
+            rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        Self(listener, Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap()).into())
+    }
+}
+
+impl Listener for Tls {
+    type Io = tokio_rustls::server::TlsStream<TcpStream>;
+    type Addr = std::net::SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            let (stream, peer) = Listener::accept(&mut self.0).await;
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<Self::Addr> {
+        self.0.local_addr()
+    }
+}

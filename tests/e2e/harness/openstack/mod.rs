@@ -1,0 +1,84 @@
+//! A real OpenStack, with a project of its own for each test, and the objects that tests apply to it.
+
+pub mod gateway;
+pub mod objects;
+pub mod rig;
+
+use machinist::api::crds::Api;
+use serde_json::{Value, json};
+
+use self::gateway::Gateway;
+use self::rig::Tenant;
+use super::objects::{Merge, secret};
+use super::{World, be_patient};
+
+pub fn all_crds() -> String {
+    Api::ALL.map(Api::manifests).concat()
+}
+
+/// A manager that reaches an empty project through a gateway, with kubelets for its servers.
+pub struct Stack {
+    pub world: World,
+    pub tenant: Tenant,
+    pub gateway: Gateway,
+}
+
+impl Stack {
+    pub async fn new() -> Self {
+        Self::with(Tenant::new().await, &[]).await
+    }
+
+    /// The Secrets `cloudprovider` and `user-data` and the Cluster are there. Only the Cluster names Keystone.
+    pub async fn with(tenant: Tenant, flags: &[&str]) -> Self {
+        be_patient();
+        let (mut world, gateway) = (World::bare(&all_crds()).await, Gateway::start(None).await);
+        world.start_cloud(&["--join=openstack://"]).await;
+        world.start_manager(flags).await;
+        let user_data = secret("user-data", json!({"userData": objects::example_text("user-data/kubeadm")}));
+        world
+            .create_all([
+                secret("cloudprovider", tenant.credentials()),
+                user_data,
+                objects::cluster(&gateway.keystone()),
+            ])
+            .await;
+        Self { world, tenant, gateway }
+    }
+
+    /// Makes a network, and returns a class in it, with a Secret that is complete by itself.
+    pub async fn class(&self, name: &str, spec: Value) -> Value {
+        self.world.patch("Secret", "cloudprovider", json!({"stringData": {"authURL": self.gateway.keystone()}})).await;
+        let (network, subnet) = self.tenant.network().await;
+        objects::class(name, json!({"networkID": network, "subnetIDs": [subnet]}).with(spec))
+    }
+}
+
+impl World {
+    /// Waits until the last operation is about the present spec, is in this `state`, and has the `words` in it.
+    pub async fn until_operation(&self, kind: &str, name: &str, state: &str, words: &str) -> Value {
+        self.until_object(kind, name, |object| {
+            let (status, operation) = (&object["status"], &object["status"]["lastOperation"]);
+            status["observedGeneration"] == object["metadata"]["generation"]
+                && object["metadata"]["annotations"]["gardener.cloud/operation"].is_null()
+                && operation["state"] == state
+                && operation["description"].as_str().unwrap().contains(words)
+        })
+        .await
+    }
+
+    pub async fn until_succeeded(&self, kind: &str, name: &str) -> Value {
+        self.until_operation(kind, name, "Succeeded", "").await
+    }
+
+    /// Waits for an error with the `words`, and checks its code.
+    pub async fn until_error(&self, kind: &str, name: &str, words: &str, code: &str) {
+        let object = self.until_operation(kind, name, "Error", words).await;
+        assert_eq!(object["status"]["lastError"]["codes"], json!([code]), "{}", object["status"]);
+    }
+
+    /// Asks for a reconciliation as Gardener does, and waits until it has succeeded.
+    pub async fn reconcile(&self, kind: &str, name: &str) -> Value {
+        self.patch(kind, name, json!({"metadata": {"annotations": {"gardener.cloud/operation": "reconcile"}}})).await;
+        self.until_succeeded(kind, name).await
+    }
+}

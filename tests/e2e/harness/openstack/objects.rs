@@ -1,0 +1,72 @@
+//! The examples, moved into the namespace `default`.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::harness::objects::{self, Merge};
+
+/// Random bytes: it has no private half.
+pub const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMSWcIWLLVFsJOpQ4Hn0bYK5Ikby1QevHHlrGZnbu12m test";
+
+pub fn example_text(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/examples/openstack/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+pub fn example(name: &str) -> Value {
+    serde_saphyr::from_str(&example_text(name)).unwrap()
+}
+
+/// A patch for a Cluster.
+pub fn profile(config: Value) -> Value {
+    json!({"spec": {"cloudProfile": {"spec": {"providerConfig": config}}}})
+}
+
+/// With the image versions 1.0.0 and 2.0.0.
+pub fn cluster(keystone: &str) -> Value {
+    let versions = json!([{"version": "1.0.0", "image": "node-image"}, {"version": "2.0.0", "image": "node-image-2"}]);
+    let config = json!({
+        "keystoneURL": keystone,
+        "machineImages": [{"name": "node", "versions": versions}],
+        "serverGroupPolicies": ["soft-anti-affinity"],
+    });
+    example("cluster").with(json!({"metadata": {"name": "default"}})).with(profile(config))
+}
+
+/// Named `nodes`, with a key pair.
+pub fn infrastructure() -> Value {
+    example("infrastructure").with(json!({"spec": {"sshPublicKey": STANDARD.encode(format!("{PUBLIC_KEY}\n"))}}))
+}
+
+/// Named `pools`, with the example's pool once for each patch.
+pub fn worker(patches: &[Value]) -> Value {
+    let worker = example("worker");
+    let pools: Vec<Value> =
+        patches.iter().map(|patch| worker["spec"]["pools"][0].clone().with(patch.clone())).collect();
+    worker.with(json!({"spec": {"pools": pools}}))
+}
+
+/// It still needs a network.
+pub fn class(name: &str, spec: Value) -> Value {
+    let standard = json!({
+        "region": "RegionOne",
+        "availabilityZone": "zone-a",
+        "flavorName": "c1-m2",
+        "imageName": "node-image",
+        "podNetworkCIDRs": ["10.244.0.0/16"],
+        "tags": {"kubernetes.io-cluster-test": "1", "kubernetes.io-role-node": "1"},
+    });
+    let config = json!({"apiVersion": "openstack.machine.gardener.cloud/v1alpha1", "kind": "MachineProviderConfig", "spec": standard.with(spec)});
+    let secrets = json!({"secretRef": {"name": "user-data"}, "credentialsSecretRef": {"name": "cloudprovider"}});
+    objects::class(name, config).with(json!({"provider": "OpenStack"})).with(secrets)
+}
+
+/// The server that a Machine records.
+pub fn server_id(machine: &Value) -> String {
+    machine["spec"]["providerID"].as_str().unwrap().rsplit('/').next().unwrap().to_owned()
+}
+
+/// One key of a Secret.
+pub fn text_of(secret: &Value, key: &str) -> String {
+    String::from_utf8(STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
+}

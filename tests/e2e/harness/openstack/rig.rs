@@ -1,0 +1,216 @@
+//! `tests/rigs/openstack`, which all tests of a run share, and a client for it that shares no code with the driver.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use http::Method;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+/// Short, so that tokens run out and lists have several pages.
+pub const TOKEN_LASTS: Duration = Duration::from_secs(40);
+const PAGE_SIZE: &str = "6";
+
+pub struct Rig {
+    /// By the name of the service, such as `nova`.
+    pub ports: BTreeMap<String, u16>,
+    password: String,
+    /// It stops the rig when our end of its input closes.
+    _holder: Child,
+}
+
+pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
+    let folder = tempfile::Builder::new().prefix("openstack-").tempdir().unwrap().keep();
+    let mut holder = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs/openstack"))
+        .arg("hold")
+        .arg(&folder)
+        .envs([("PAGE_SIZE", PAGE_SIZE), ("TOKEN_SECONDS", &TOKEN_LASTS.as_secs().to_string()), ("BOOT_SECONDS", "2")])
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+    assert_eq!(line.and_then(Result::ok).as_deref(), Some("ready"), "OpenStack did not start");
+    let settings: Value = serde_json::from_slice(&std::fs::read(folder.join("settings.json")).unwrap()).unwrap();
+    let password = settings["password"].as_str().unwrap().to_owned();
+    Rig { ports: serde_json::from_value(settings["ports"].clone()).unwrap(), password, _holder: holder }
+});
+
+pub fn http_client() -> reqwest::Client {
+    machinist::cluster::choose_cryptography();
+    reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+}
+
+pub fn id(resource: &Value) -> String {
+    resource["id"].as_str().unwrap().to_owned()
+}
+
+/// A user, and the one project that it works in.
+#[derive(Clone)]
+pub struct Tenant {
+    pub name: String,
+    pub password: String,
+    pub project: String,
+    pub user: String,
+    client: reqwest::Client,
+    token: Arc<Mutex<Option<(Instant, String)>>>,
+    network: Arc<tokio::sync::OnceCell<(String, String)>>,
+}
+
+impl Tenant {
+    fn known(name: &str, password: &str, project: String, user: String) -> Self {
+        let (token, network) = Default::default();
+        Self { name: name.into(), password: password.into(), project, user, client: http_client(), token, network }
+    }
+
+    pub fn admin() -> Self {
+        Self::known("admin", &RIG.password, String::new(), String::new())
+    }
+
+    /// With a new, empty project, and a password that is awkward to quote.
+    pub async fn new() -> Self {
+        let (admin, name) = (Self::admin(), format!("t{}", rand::random::<u32>()));
+        let password = format!(r#"p"a\ss'#{}"#, rand::random::<u32>());
+        let project =
+            id(&admin.create("keystone/projects", "project", json!({"name": name, "domain_id": "default"})).await);
+        let user = id(&admin.create("keystone/users", "user", json!({"name": name, "password": password})).await);
+        let role = id(&admin.get("keystone/roles?name=member").await["roles"][0]);
+        admin.call(Method::PUT, &format!("keystone/projects/{project}/users/{user}/roles/{role}"), Value::Null).await;
+        let tenant = Self::known(&name, &password, project, user);
+        tenant.limit(json!({"instances": 99, "cores": 999, "ram": 999_999, "server_group_members": 99})).await;
+        tenant
+    }
+
+    /// A Secret's keys, without `authURL`, as `kubectl create secret --from-file` leaves them.
+    pub fn credentials(&self) -> Value {
+        json!({"domainName": "Default", "tenantName": self.name, "username": self.name, "password": format!("{}\n", self.password)})
+    }
+
+    /// Sets Nova's quotas.
+    pub async fn limit(&self, quotas: Value) {
+        Self::admin()
+            .call(Method::PUT, &format!("nova/os-quota-sets/{}", self.project), json!({"quota_set": quotas}))
+            .await;
+    }
+
+    fn url(&self, path: &str) -> String {
+        let (service, path) = path.split_once('/').unwrap();
+        let root = match service {
+            "keystone" => "v3".to_owned(),
+            "nova" => "v2.1".into(),
+            "neutron" => "v2.0".into(),
+            "glance" => "v2".into(),
+            _ => format!("v3/{}", self.project),
+        };
+        format!("http://127.0.0.1:{}/{root}/{path}", RIG.ports[service])
+    }
+
+    async fn token(&self) -> String {
+        if let Some((_, token)) = self.token.lock().clone().filter(|(issued, _)| issued.elapsed() < TOKEN_LASTS / 3) {
+            return token;
+        }
+        let named = json!({"name": self.name, "domain": {"id": "default"}, "password": self.password});
+        let scope = json!({"project": {"name": self.name, "domain": {"id": "default"}}});
+        let login =
+            json!({"auth": {"identity": {"methods": ["password"], "password": {"user": named}}, "scope": scope}});
+        let (began, reply) =
+            (Instant::now(), self.client.post(self.url("keystone/auth/tokens")).json(&login).send().await.unwrap());
+        let token = reply.headers()["x-subject-token"].to_str().unwrap().to_owned();
+        self.token.lock().insert((began, token)).1.clone()
+    }
+
+    /// The `path` begins with the service's name. What is not found is null.
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> Value {
+        let request = self.client.request(method.clone(), self.url(path)).header("X-Auth-Token", self.token().await);
+        let request = request.header("X-OpenStack-Nova-API-Version", "2.61");
+        let reply = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
+        let (status, text) = (reply.status(), reply.text().await.unwrap());
+        assert!(status.is_success() || (status == 404 && method == Method::GET), "{method} {path}: {status} {text}");
+        serde_json::from_str(&text).ok().filter(|_| status.is_success()).unwrap_or_default()
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.call(Method::GET, path, Value::Null).await
+    }
+
+    pub async fn delete(&self, path: &str) {
+        self.call(Method::DELETE, path, Value::Null).await;
+    }
+
+    pub async fn create(&self, path: &str, kind: &str, fields: Value) -> Value {
+        self.call(Method::POST, path, json!({kind: fields})).await[kind].take()
+    }
+
+    /// All of the project's `servers`, `volumes`, `keypairs`, `server_groups`, or of one of Neutron's kinds.
+    pub async fn list(&self, kind: &str) -> Vec<Value> {
+        let path = match kind {
+            "servers" => "nova/servers/detail?".to_owned(),
+            "volumes" => "cinder/volumes/detail?".into(),
+            "keypairs" | "server_groups" => format!("nova/os-{}?", kind.replace('_', "-")),
+            _ => format!("neutron/{}?project_id={}", kind.replace('_', "-"), self.project),
+        };
+        let (mut items, mut marker) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(&format!("{path}{marker}")).await;
+            // The marker has been deleted meanwhile.
+            let Some(found) = page[kind].as_array() else {
+                (items, marker) = (Vec::new(), String::new());
+                continue;
+            };
+            items.extend(found.iter().map(|item| item.get("keypair").unwrap_or(item).clone()));
+            if !page[format!("{kind}_links")].to_string().contains("\"next\"") {
+                return items;
+            }
+            marker = format!("&marker={}", id(items.last().unwrap()));
+        }
+    }
+
+    /// The kind and name of all that the project holds, but for the security group that Neutron gives it.
+    pub async fn inventory(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for kind in [
+            "servers",
+            "ports",
+            "volumes",
+            "routers",
+            "networks",
+            "subnets",
+            "security_groups",
+            "server_groups",
+            "keypairs",
+        ] {
+            let own = self.list(kind).await.into_iter().filter(|item| item["description"] != "Default security group");
+            all.extend(own.map(|item| format!("{kind} {}", item["name"].as_str().unwrap_or_default())));
+        }
+        all.sort();
+        all
+    }
+
+    /// The IDs of the network `nodes` and its subnet, which are made on first use.
+    pub async fn network(&self) -> (String, String) {
+        self.network.get_or_init(|| self.make_network("nodes", "10.1.0.0/24")).await.clone()
+    }
+
+    pub async fn make_network(&self, name: &str, range: &str) -> (String, String) {
+        let network = id(&self.create("neutron/networks", "network", json!({"name": name})).await);
+        let subnet = json!({"name": name, "network_id": network, "ip_version": 4, "cidr": range});
+        (network, id(&self.create("neutron/subnets", "subnet", subnet).await))
+    }
+
+    /// Its ID. Every project sees it.
+    pub async fn make_flavor(name: &str, extra_specs: Value) -> String {
+        let admin = Self::admin();
+        let flavor = id(&admin
+            .create("nova/flavors", "flavor", json!({"name": name, "vcpus": 2, "ram": 4096, "disk": 20}))
+            .await);
+        admin
+            .call(Method::POST, &format!("nova/flavors/{flavor}/os-extra_specs"), json!({"extra_specs": extra_specs}))
+            .await;
+        flavor
+    }
+}

@@ -1,0 +1,133 @@
+//! The calls that no loop makes for a Gardener Machine, sent to the driver itself.
+
+use std::time::Duration;
+
+use machinist::cloud::openstack::OpenStack;
+use machinist::cloud::protocol::{
+    Class, CreateRequest, DeleteRequest, InstanceTypesRequest, ListRequest, Owner, Placement,
+};
+use machinist::cloud::{Driver, ErrorKind};
+use serde_json::json;
+
+use crate::harness::objects::Merge;
+use crate::harness::openstack::gateway::{Fault, Gateway};
+use crate::harness::openstack::objects;
+use crate::harness::openstack::rig::Tenant;
+use crate::harness::{be_patient, until, until_some};
+
+async fn class(tenant: &Tenant, gateway: &Gateway) -> Class {
+    be_patient();
+    let (network, subnet) = tenant.network().await;
+    let secret = tenant.credentials().with(json!({"authURL": gateway.keystone()}));
+    let secret = secret.as_object().unwrap().iter().map(|(key, value)| (key.clone(), value.as_str().unwrap().into()));
+    let provider_spec =
+        objects::class("", json!({"networkID": network, "subnetID": subnet}))["providerSpec"].to_string();
+    Class { provider_spec, secret_data: secret.collect(), ..Class::default() }
+}
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn flavors_are_instance_types_and_requests_keep_their_pace() {
+    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
+    let (driver, mut class) = (OpenStack::new(4.try_into().unwrap()), class(&tenant, &gateway).await);
+    let gpu = format!("gpu-{}", tenant.name);
+    Tenant::make_flavor(&gpu, json!({"resources:VGPU": "2"})).await;
+    let annotations = [
+        ("machinist/flavors", format!("c2-*, {gpu}")),
+        ("machinist/zones", "zone-a,zone-b".into()),
+        ("machinist/flavor-overrides", "c2-m8: {price: 0.5, capacity: {memory: 7Gi}}".into()),
+    ];
+    class.annotations = annotations.map(|(key, value)| (key.to_owned(), value)).into();
+    let kinds =
+        driver.instance_types(InstanceTypesRequest { class: Some(class.clone()) }).await.unwrap().instance_types;
+    let seen = kinds
+        .iter()
+        .map(|kind| (&*kind.name, &*kind.capacity["memory"], kind.offerings.len(), kind.offerings[1].price_micros));
+    // The one without a disk could not boot.
+    assert_eq!(
+        seen.collect::<Vec<_>>(),
+        [("c2-m4", "4096Mi", 2, 76_000), ("c2-m8", "7Gi", 2, 500_000), (&*gpu, "4096Mi", 2, 2_076_000)]
+    );
+    assert_eq!(kinds[2].capacity["nvidia.com/gpu"], "2");
+
+    class.annotations.insert("machinist/zones".into(), "zone-x".into());
+    let error = driver.instance_types(InstanceTypesRequest { class: Some(class.clone()) }).await.unwrap_err();
+    assert!(error.kind == ErrorKind::BadClass && error.message.contains("machinist/zones"), "{error}");
+
+    // A busy machine can only make requests later, so this bound cannot fail by chance.
+    let (began, before) = (std::time::Instant::now(), gateway.log("").len());
+    let list = || driver.list(ListRequest { class: Some(class.clone()), installation: "any".into() });
+    futures::future::try_join_all([list(), list(), list(), list()]).await.unwrap();
+    let requests = gateway.log("").split_off(before);
+    assert!(
+        requests.len() >= 12
+            && requests.iter().map(|request| request.at).max().unwrap() - began >= Duration::from_millis(2500)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn another_apis_machine_is_placed_listed_and_deleted() {
+    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
+    let (driver, class) = (OpenStack::new(50.try_into().unwrap()), Some(class(&tenant, &gateway).await));
+    let owner = |name: &str| {
+        Some(Owner {
+            installation: "a/b".into(),
+            api_group: "karpenter.sh".into(),
+            namespace: String::new(),
+            name: name.into(),
+        })
+    };
+    let placement =
+        Some(Placement { instance_type: "c2-m8".into(), zone: "zone-b".into(), capacity_type: "on-demand".into() });
+    let mut request = CreateRequest {
+        class: class.clone(),
+        owner: owner("placed"),
+        placement: placement.clone(),
+        ..CreateRequest::default()
+    };
+    let vm = until_some("the server is built", async || {
+        let response = driver.create(request.clone()).await.unwrap();
+        request.state = response.state;
+        response.vm
+    })
+    .await;
+    assert_eq!(vm.provider_id, format!("openstack:///{}", tenant.list("servers").await[0]["id"].as_str().unwrap()));
+    assert_eq!(vm.placement, placement);
+
+    // One that got its port and no server.
+    let mut cut_short = CreateRequest { owner: owner("cut-short"), state: String::new(), ..request.clone() };
+    cut_short.state = driver.create(cut_short.clone()).await.unwrap().state;
+    gateway.once("POST /nova/v2.1/servers", Fault::Refused(503));
+    assert_eq!(driver.create(cut_short.clone()).await.unwrap_err().kind, ErrorKind::Passing);
+    let too_long = driver.create(CreateRequest { user_data: vec![b'x'; 50_000], ..cut_short }).await.unwrap_err();
+    assert!(
+        too_long.kind == ErrorKind::BadClass && too_long.message.contains("userData: has 50000 bytes"),
+        "{too_long}"
+    );
+
+    let list = async |installation: &str| {
+        driver.list(ListRequest { class: class.clone(), installation: installation.into() }).await.unwrap()
+    };
+    let (ours, theirs) = (list("a/b").await, list("other").await);
+    assert_eq!((ours.vms.len(), &ours.vms[0].provider_id), (1, &vm.provider_id));
+    assert_eq!(
+        ours.leftovers.iter().map(|left| (&*left.kind, left.owner.clone())).collect::<Vec<_>>(),
+        [("port", owner("cut-short"))]
+    );
+    assert!(theirs.vms.is_empty() && theirs.leftovers.is_empty());
+
+    let delete = |name, provider_id: &str| {
+        driver.delete(DeleteRequest {
+            class: class.clone(),
+            owner: owner(name),
+            provider_id: provider_id.into(),
+            ..DeleteRequest::default()
+        })
+    };
+    assert!(delete("cut-short", &vm.provider_id).await.unwrap_err().message.contains("is left alone"));
+    for name in ["cut-short", "placed"] {
+        until("it is gone", async || delete(name, "").await.unwrap().done).await;
+    }
+    assert_eq!(tenant.inventory().await, ["networks nodes", "subnets nodes"]);
+}

@@ -1,0 +1,10 @@
+//! Against a real Keystone, Nova, Neutron, Glance and Cinder. It needs Debian 12:
+//! `cargo test --test e2e -- --ignored openstack::`.
+
+mod bad_input;
+mod classes;
+mod driver;
+mod field_failures;
+mod infrastructure;
+mod journey;
+mod ownership;
