@@ -86,6 +86,13 @@ spec:
             - secretRef
             - type
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .type
+              message: cannot change
+              rule: self.type == oldSelf.type
+            - fieldPath: .class
+              message: cannot change
+              rule: "has(self.class) ? has(oldSelf.class) && self.class == oldSelf.class : !has(oldSelf.class)"
           status:
             description: What the manager last saw and did.
             properties:

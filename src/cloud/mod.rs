@@ -7,6 +7,8 @@ mod provider;
 mod redact;
 pub mod remote;
 
+use std::time::Duration;
+
 pub use drivers::Drivers;
 use protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
@@ -20,6 +22,10 @@ pub trait Driver: Send + Sync + 'static {
     /// The keys of a Secret whose values may stay in an error's message.
     fn public_keys(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    fn check_timeout(&self) -> Duration {
+        Duration::from_secs(10)
     }
 
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error>;

@@ -11,7 +11,6 @@ use super::{Driver, Error, ErrorKind};
 use crate::cluster::Fence;
 use crate::cluster::metrics::METRICS;
 
-const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// It is stored on the Machine, whose size is limited.
 const LONGEST_STATE: usize = 16 * 1024;
@@ -42,8 +41,9 @@ impl Provider {
         &self.user_data
     }
 
-    pub async fn check(&self) -> Result<(), Error> {
-        self.call("check", CHECK_TIMEOUT, &[], self.driver.check(CheckRequest { class: self.class() })).await.map(drop)
+    pub async fn check(&self, peer_states: Vec<String>) -> Result<(), Error> {
+        let request = CheckRequest { class: self.class(), peer_states };
+        self.call("check", self.driver.check_timeout(), &[], self.driver.check(request)).await.map(drop)
     }
 
     /// `token` is the secret that was filled into the `user_data`, if one was.

@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::api::gardener::MachineClass;
 use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use crate::api::gardener::{Machine, MachineClass};
 use crate::cloud::protocol::Class;
 use crate::cloud::{self, Drivers, ErrorKind, Provider};
 use crate::cluster::kinds::{Secret, Secrets};
@@ -34,6 +34,8 @@ type ClassWithSecrets = (Arc<Stored<MachineClass>>, Vec<Arc<Secret>>);
 pub struct Classes {
     pub cache: Arc<Cache<Stored<MachineClass>>>,
     pub secrets: Arc<Secrets>,
+    /// Gardener's, which are in the same API as the classes.
+    pub machines: Arc<Cache<Stored<Machine>>>,
     cluster: Cluster,
     secret_namespaces: Vec<String>,
     drivers: Drivers,
@@ -75,10 +77,14 @@ impl Classes {
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
-        let (cache, secrets) =
-            tokio::try_join!(Cache::start(cluster, namespaces), Cache::start(cluster, &with_secrets))?;
+        let (cache, secrets, machines) = tokio::try_join!(
+            Cache::start(cluster, namespaces),
+            Cache::start(cluster, &with_secrets),
+            Cache::start(cluster, namespaces)
+        )?;
         let (checks, finalizers) = Default::default();
-        let classes = Self { cache, secrets, cluster: cluster.clone(), secret_namespaces, drivers, checks, finalizers };
+        let classes =
+            Self { cache, secrets, machines, cluster: cluster.clone(), secret_namespaces, drivers, checks, finalizers };
         let checks = classes.checks.clone();
         classes.cache.subscribe(move |change| {
             if let (Some(gone), None) = (&change.old, &change.new) {
@@ -132,9 +138,22 @@ impl Classes {
         if let Some(last) = last.as_ref().filter(|last| last.versions == versions && last.at.elapsed() < CHECK_LASTS) {
             return last.outcome.clone();
         }
-        let outcome = async { Ok(self.provider(key).await?.check().await?) }.await;
+        let outcome = async { Ok(self.provider(key).await?.check(self.peer_states(&class)).await?) }.await;
         *last = Some(Checked { at: Instant::now(), versions, outcome: outcome.clone() });
         outcome
+    }
+
+    fn peer_states(&self, class: &Stored<MachineClass>) -> Vec<String> {
+        let login = |class: &Stored<MachineClass>| {
+            let (spec, own) = (class.spec.as_ref().ok()?, class.key().namespace.clone());
+            let secret = spec.secrets(&own).last().map(|(_, namespace, name)| Key::new(namespace, name))?;
+            Some((secret, own, spec.provider.clone()))
+        };
+        let Some(own) = login(class) else { return Vec::new() };
+        let mut peers = self.cache.find(&Lookup::UsesSecret(own.0.clone()));
+        peers.retain(|peer| login(peer).as_ref() == Some(&own));
+        let state = |machine: Arc<Stored<Machine>>| machine.status.last_known_state.clone();
+        peers.iter().filter_map(|peer| self.machines.find_map(&Lookup::UsesClass(peer.key().clone()), state)).collect()
     }
 
     /// Makes sure that neither the class nor its Secrets can vanish. It comes before the first call for a VM.

@@ -114,25 +114,14 @@ impl Manager {
 
         let election = lease.map(|lease| Election::new(&control, lease, fence));
         let openstack = options.drivers.openstack();
-        let (classes, machines, deployments, target) = tokio::try_join!(
+        let (classes, deployments, target) = tokio::try_join!(
             Classes::start(&control, &namespaces, secret_namespaces, options.drivers),
-            Cache::start(&control, &namespaces),
             Cache::start(&control, &namespaces),
             optionally(target.map(Target::start)),
         )?;
         let (events, defaults) = (Recorder::start(&control), options.defaults);
-        let context = Context {
-            installation,
-            defaults,
-            control,
-            namespaces,
-            classes,
-            machines,
-            deployments,
-            openstack,
-            events,
-            target,
-        };
+        let context =
+            Context { installation, defaults, control, namespaces, classes, deployments, openstack, events, target };
         let context = Arc::new(context);
         let (gardener, openstack) = tokio::try_join!(
             optionally(apis.contains(&Api::Gardener).then(|| Gardener::start(context.clone()))),
@@ -172,7 +161,7 @@ impl Loops {
         let context = &self.context;
         while let Err(error) = tokio::try_join!(
             context.classes.cache.catch_up(),
-            context.machines.catch_up(),
+            context.classes.machines.catch_up(),
             context.deployments.catch_up(),
             optionally(self.gardener.as_deref().map(Gardener::catch_up)),
             optionally(self.openstack.as_deref().map(Extensions::catch_up)),

@@ -13,7 +13,7 @@ use std::time::Duration;
 use classes::Classes;
 pub use manager::{Manager, ManagerError, Options};
 
-use crate::api::gardener::{Machine, MachineDeployment};
+use crate::api::gardener::MachineDeployment;
 use crate::cloud::openstack::OpenStack;
 use crate::cluster::events::Recorder;
 use crate::cluster::kinds::{Attachment, Budget, Node, Pod};
@@ -39,7 +39,6 @@ struct Context {
     namespaces: Vec<String>,
     classes: Classes,
     /// Gardener's, which Workers are made of.
-    machines: Arc<Cache<Stored<Machine>>>,
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     openstack: Arc<OpenStack>,
     events: Recorder,

@@ -11,12 +11,15 @@ use crate::harness::{MACHINIST, World, programs, until, until_some};
 
 #[tokio::test]
 async fn crds_prints_the_bytes_of_the_crds_folder() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds/gardener");
-    let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.sort();
-    let stored: Vec<u8> = files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
-    for arguments in [&["crds"][..], &["crds", "gardener"]] {
-        assert!(Command::new(MACHINIST).args(arguments).output().await.unwrap().stdout == stored);
+    let stored = |api: &str| -> Vec<u8> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds").join(api);
+        let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        files.sort();
+        files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect()
+    };
+    for (named, apis) in [(&[][..], &["gardener", "openstack"][..]), (&["gardener"], &["gardener"])] {
+        let printed = Command::new(MACHINIST).arg("crds").args(named).output().await.unwrap().stdout;
+        assert!(printed == apis.iter().flat_map(|api| stored(api)).collect::<Vec<_>>());
     }
 }
 

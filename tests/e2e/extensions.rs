@@ -4,7 +4,7 @@ use base64::Engine;
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use crate::harness::objects::{Merge, deployment, name, says, secret};
+use crate::harness::objects::{Merge, deployment, machine, name, says, secret};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{cluster, example, example_text, infrastructure, profile, text_of, worker};
 use crate::harness::{World, until};
@@ -130,6 +130,7 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
     world
         .until_object("MachineDeployment", "default-general-z2", |deployment| deployment["spec"]["replicas"] == 0)
         .await;
+    world.until_operation("Worker", "pools", "Processing", "rolled out").await;
     world.create(deployment("theirs", 0)).await;
     world.delete("Worker", "pools").await;
     world.until_gone("Worker", "pools").await;
@@ -168,6 +169,61 @@ async fn a_pool_rolls_for_new_user_data_and_survives_its_image_leaving_the_profi
         [world.names("MachineDeployment").await, world.names("MachineClass").await],
         [["default-general-z1"], [&name(&class)]]
     );
+}
+
+#[tokio::test]
+async fn an_edit_that_the_machines_could_not_follow_changes_nothing() {
+    let world = with_inputs(without_machines(&all_crds()).await).await;
+    let pools = |zones: [&str; 2]| worker(&[json!({"maximum": 20, "zones": zones})]).with(built());
+    world.create(pools(["zone-a", "zone-b"])).await;
+    roll_out(&world).await;
+    let old_class = world.names("MachineClass").await.remove(0);
+    world.create(machine("old", &old_class).with(json!({"spec": {"providerID": "openstack:///RegionOne/1"}}))).await;
+
+    // In mid-rollout, the class that is on its way out gets the new way into the cloud too.
+    world.create(secret("other", json!({"applicationCredentialID": "i", "applicationCredentialSecret": "s"}))).await;
+    world.patch("Secret", "user-data", json!({"stringData": {"userData": "new"}})).await;
+    world.until_operation("Worker", "pools", "Processing", "rolled out").await;
+    world.patch("Worker", "pools", json!({"spec": {"secretRef": {"name": "other"}}})).await;
+    world.patch("Cluster", "default", profile(json!({"keystoneURL": "https://moved.invalid"}))).await;
+    world.until_object("MachineClass", &old_class, |class| class["credentialsSecretRef"]["name"] == "other").await;
+    world.until_object("Secret", &old_class, |secret| text_of(secret, "authURL") == "https://moved.invalid").await;
+
+    let shoot = |id: Value| json!({"spec": {"shoot": {"status": {"technicalID": id}}}});
+    let label = |value: Value| json!({"spec": {"replicas": 8, "template": {"metadata": {"labels": {"team": value}}}}});
+    let zones = |zones| json!({"spec": {"pools": pools(zones)["spec"]["pools"]}});
+    for (kind, name, edit, undo, words) in [
+        ("Worker", "pools", zones(["zone-b", "zone-a"]), zones(["zone-a", "zone-b"]), "has servers in zone-a"),
+        (
+            "Worker",
+            "pools",
+            json!({"spec": {"region": "Two"}}),
+            json!({"spec": {"region": "RegionOne"}}),
+            "spec.region: cannot change",
+        ),
+        ("Cluster", "default", shoot("other".into()), shoot(Value::Null), "technicalID: cannot change"),
+        (
+            "MachineDeployment",
+            "default-general-z1",
+            label("a b".into()),
+            label(Value::Null),
+            "default-general-z1: spec.template",
+        ),
+    ] {
+        world.patch(kind, name, edit).await;
+        world.until_error("Worker", "pools", words, MISCONFIGURED).await;
+        world.patch(kind, name, undo).await;
+        world.until_operation("Worker", "pools", "Processing", "rolled out").await;
+    }
+    assert_eq!(
+        world.list("MachineDeployment").await.iter().map(|each| &each["spec"]["replicas"]).collect::<Vec<_>>(),
+        [8, 1]
+    );
+    let retype = world
+        .sandbox
+        .kubectl(&["patch", "worker", "pools", "--type=merge", r#"--patch={"spec":{"type":"aws"}}"#], "")
+        .await;
+    assert!(retype.unwrap_err().to_string().contains("spec.type: Invalid value"));
 }
 
 #[tokio::test]

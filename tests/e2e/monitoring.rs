@@ -52,7 +52,8 @@ async fn the_metrics_show_the_fleet_and_are_the_ones_that_are_documented_and_use
     };
     let metrics = eventful_metrics().await;
     let read = |file: &str| std::fs::read_to_string(format!("{CHART}/{file}")).unwrap();
-    assert_eq!(names(&metrics), names(&read("../docs/monitoring.md")));
+    // That one takes an OpenStack, and is checked where there is one.
+    assert_eq!(names(&format!("{metrics} machinist_openstack_requests")), names(&read("../docs/monitoring.md")));
     for file in ["files/alerts.yaml", "files/dashboard.json"] {
         assert!(names(&read(file)).is_subset(&names(&metrics)), "{file}");
     }

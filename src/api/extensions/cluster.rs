@@ -93,7 +93,7 @@ pub struct ShootMeta {
 #[serde(default)]
 pub struct ShootSpec {
     pub networking: ShootNetworking,
-    pub hibernation: Switch,
+    pub hibernation: Hibernation,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -108,7 +108,7 @@ pub struct ShootNetworking {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Switch {
+pub struct Hibernation {
     pub enabled: bool,
 }
 

@@ -16,6 +16,11 @@ use crate::api::{self, Invalid};
 #[skip_serializing_none]
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// Whoever served it so far would be left with its finalizer.
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.type == oldSelf.type", "fieldPath": ".type", "message": "cannot change"},
+    {"rule": "has(self.class) ? has(oldSelf.class) && self.class == oldSelf.class : !has(oldSelf.class)", "fieldPath": ".class", "message": "cannot change"},
+]))]
 pub struct CommonSpec {
     /// The kind of cloud. Only objects of type openstack are served.
     pub r#type: String,

@@ -146,7 +146,8 @@ pub struct DataVolume {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(!deny_unknown_fields)]
 pub struct Capacities {
     /// The Node's resources, such as cpu, memory and gpu.
     #[serde(default)]

@@ -6,9 +6,8 @@ use serde::Deserialize;
 
 use super::infrastructure::field;
 use super::profile::{Constraints, FloatingPool};
-use super::{Typed, unsupported};
+use super::{Switch, Typed, unsupported};
 use crate::api::Invalid;
-use crate::api::extensions::Switch;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -6,8 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Typed, given, unsupported};
-use crate::api::extensions::Switch;
+use super::{Switch, Typed, given, unsupported};
 use crate::api::{Invalid, is_default};
 
 /// The purpose of the nodes' subnet and security group.

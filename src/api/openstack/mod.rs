@@ -42,6 +42,12 @@ pub trait Typed: DeserializeOwned {
     }
 }
 
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Switch {
+    enabled: bool,
+}
+
 /// For a setting that asks for something that we do not do.
 pub fn unsupported(field: impl Into<String>, feature: &str) -> Invalid {
     Invalid::new(field, format!("{feature} is not supported"))

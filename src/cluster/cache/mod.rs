@@ -98,6 +98,11 @@ impl<T: Cached> Cache<T> {
         self.store.read().find(lookup).collect()
     }
 
+    /// It must not read this cache.
+    pub fn find_map<U>(&self, lookup: &Lookup, pick: impl FnMut(Arc<T>) -> Option<U>) -> Option<U> {
+        self.store.read().find(lookup).find_map(pick)
+    }
+
     pub fn any(&self, lookup: &Lookup) -> bool {
         self.store.read().find(lookup).next().is_some()
     }

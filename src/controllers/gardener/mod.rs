@@ -42,7 +42,7 @@ pub struct Gardener {
 impl Gardener {
     pub async fn start(context: Arc<Context>) -> Result<Arc<Self>, Error> {
         let (control, namespaces) = (&context.control, &context.namespaces);
-        let (machines, deployments) = (context.machines.clone(), context.deployments.clone());
+        let (machines, deployments) = (context.classes.machines.clone(), context.deployments.clone());
         let sets = Cache::start(control, namespaces).await?;
         let safeguard =
             safeguard::Protection { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };

@@ -20,7 +20,7 @@ use crate::cluster::{Key, Lookup, Stored};
 /// after the Cluster's.
 const PROJECT: &str = "machinist/project";
 const REGION: &str = "machinist/region";
-const KEYSTONE: [&str; 3] = ["authURL", "caCert", "insecure"];
+pub const KEYSTONE: [&str; 3] = ["authURL", "caCert", "insecure"];
 
 pub fn credentials_secret<K: Extension>(object: &Stored<K>) -> Option<Key> {
     let reference = &object.spec.as_ref().ok()?.common.secret_ref;
@@ -111,7 +111,6 @@ impl<K: Extension> Pass<K> {
     pub async fn credentials(&self, keystone: &[(&str, &str)]) -> Result<Credentials, Problem> {
         let key = credentials_secret(&self.object).ok_or_else(|| Invalid::new("spec.secretRef.name", "is required"))?;
         let mut data = self.secret_data("spec.secretRef", &key).await?;
-        data.retain(|_, value| !value.trim_ascii().is_empty());
         for (key, value) in keystone {
             data.entry((*key).into()).or_insert_with(|| (*value).into());
         }

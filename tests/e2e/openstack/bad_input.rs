@@ -3,8 +3,9 @@
 use http::Method;
 use serde_json::json;
 
-use crate::harness::objects::{Merge, condition, deployment, says, secret};
+use crate::harness::objects::{Merge, condition, deployment, machine, says, secret};
 use crate::harness::openstack::Stack;
+use crate::harness::openstack::gateway::Fault;
 use crate::harness::openstack::objects::{example, infrastructure, worker};
 use crate::harness::openstack::rig::Tenant;
 
@@ -163,4 +164,29 @@ async fn a_wrong_extension_object_has_the_right_code() {
     tenant.limit(json!({"cores": 2})).await;
     world.until_succeeded("Worker", "pools").await;
     assert_eq!(tenant.list("servers").await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn an_error_that_repeats_the_request_gives_no_secret_away() {
+    let stack = Stack::with(Tenant::new().await, &["--log-level=debug"]).await;
+    let Stack { world, tenant, gateway } = &stack;
+    // Short, so that it is not taken out merely for being a long stretch of base64.
+    world.patch("Secret", "user-data", json!({"stringData": {"userData": "join-me"}})).await;
+    gateway.once("POST /keystone", Fault::Echoed);
+    gateway.once("GET /nova", Fault::Echoed);
+    gateway.once("POST /nova", Fault::Echoed);
+    world.create_all([stack.class("a", json!({})).await, machine("one", "a")]).await;
+    world.until_phase("one", "Running").await;
+    let told = world.manager.as_ref().unwrap().log() + &json!(world.list("Event").await).to_string();
+    assert!(
+        ["Keystone answered 400", "cannot list flavors", "cannot create the server"]
+            .iter()
+            .all(|error| told.contains(error)),
+        "{told}"
+    );
+    for secret in [tenant.password.rsplit('#').next().unwrap(), "am9pbi1tZQ", "gAAAA"] {
+        assert!(!told.contains(secret), "{secret} is in {told}");
+    }
+    assert!(told.contains(r#"user_data\":\"[redacted]"#), "{told}");
 }

@@ -57,10 +57,10 @@ async fn f8_ports_and_volumes_do_not_pile_up_while_there_is_no_valid_host() {
     let failed = &pool["status"]["failedMachines"][0];
     assert_eq!(failed["lastOperation"]["errorCode"], "ResourceExhausted");
 
-    let (stuck, tries) = (world.get("Machine", failed["name"].as_str().unwrap()).await, gateway.log(CREATE).len());
+    let (waiting, tries) = (world.get("Machine", failed["name"].as_str().unwrap()).await, gateway.log(CREATE).len());
     until("it has tried twice more", async || gateway.log(CREATE).len() >= tries + 2).await;
     assert_eq!([gateway.log("POST /neutron/v2.0/ports").len(), gateway.log("POST /cinder").len()], [1, 1]);
-    assert_eq!(world.get("Machine", &name(&stuck)).await["status"], stuck["status"], "the status flaps");
+    assert_eq!(world.get("Machine", &name(&waiting)).await["status"], waiting["status"], "the status flaps");
 
     world.delete("MachineDeployment", "pool").await;
     world.until_gone("MachineDeployment", "pool").await;

@@ -125,25 +125,49 @@ async fn it_is_built_reported_and_kept_in_repair() {
         (rules(tenant, &id(&group)).await, tenant.list("keypairs").await.len()),
         (changed.map(String::from).into(), 0)
     );
+}
 
-    world
-        .patch(
-            "Infrastructure",
-            "nodes",
-            json!({"spec": {"providerConfig": {"networks": {"workers": "10.251.0.0/19"}}}}),
-        )
-        .await;
-    world.until_error("Infrastructure", "nodes", "networks.workers: cannot change", "ERR_CONFIGURATION_PROBLEM").await;
-
-    // While the subnet is in use, a deletion touches nothing.
-    let port = id(&tenant.create("neutron/ports", "port", json!({"network_id": network["id"]})).await);
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn a_bad_edit_changes_nothing_and_a_deletion_waits_for_all_that_is_not_ours() {
+    let Stack { world, tenant, .. } = &Stack::new().await;
+    world.create(infrastructure()).await;
+    let ours = world.until_succeeded("Infrastructure", "nodes").await["status"]["providerStatus"]["networks"].take();
+    let router = json!({"name": "theirs", "external_gateway_info": gateway_to_public(tenant).await});
+    let (theirs, (_, subnet)) = (id(&tenant.create("neutron/routers", "router", router).await), tenant.network().await);
     let before = tenant.inventory().await;
-    world.delete("Infrastructure", "nodes").await;
-    world.until_operation("Infrastructure", "nodes", "Processing", &port).await;
+    let networks = |networks| json!({"providerConfig": {"networks": networks}});
+    for (edit, words) in [
+        (networks(json!({"workers": "10.251.0.0/19"})), "networks.workers: cannot change"),
+        (networks(json!({"workers": "10.250.0.0/19", "router": {"id": theirs}})), "networks.router.id: cannot change"),
+        (
+            json!({"providerConfig": {"networks": {"router": null}}, "sshPublicKey": "c3NoLXJzYSBBQUFB"}),
+            "spec.sshPublicKey: cannot create",
+        ),
+    ] {
+        world.patch("Infrastructure", "nodes", json!({"spec": edit})).await;
+        world.until_error("Infrastructure", "nodes", words, "ERR_CONFIGURATION_PROBLEM").await;
+    }
+    until("the former key is back", async || says(&json!(tenant.list("keypairs").await), PUBLIC_KEY)).await;
+    world.patch("Infrastructure", "nodes", infrastructure()).await;
+    world.until_succeeded("Infrastructure", "nodes").await;
     assert_eq!(tenant.inventory().await, before);
-    tenant.delete(&format!("neutron/ports/{port}")).await;
+
+    // Their router in our subnet, and their subnet on our router.
+    let port = id(&tenant.create("neutron/ports", "port", json!({"network_id": ours["id"]})).await);
+    let links = [(theirs, json!({"port_id": port})), (id(&ours["router"]), json!({"subnet_id": subnet}))];
+    for (router, link) in &links {
+        tenant.call(Method::PUT, &format!("neutron/routers/{router}/add_router_interface"), link.clone()).await;
+    }
+    world.delete("Infrastructure", "nodes").await;
+    for ((router, link), words) in links.into_iter().zip([&*port, "the router also serves another subnet"]) {
+        world.until_operation("Infrastructure", "nodes", "Processing", words).await;
+        let now = tenant.inventory().await;
+        assert!(before.iter().all(|part| now.contains(part)), "{now:?}");
+        tenant.call(Method::PUT, &format!("neutron/routers/{router}/remove_router_interface"), link).await;
+    }
     world.until_gone("Infrastructure", "nodes").await;
-    assert_eq!(tenant.inventory().await, [""; 0]);
+    assert_eq!(tenant.inventory().await, ["networks nodes", "routers theirs", "subnets nodes"]);
     world.until_object("Secret", "cloudprovider", |secret| secret["metadata"]["finalizers"].is_null()).await;
 }
 
@@ -170,6 +194,9 @@ async fn a_given_router_and_network_are_used_and_left_as_they_were() {
         [&*other, "empty", &router, "10.64.0.0/24"]
     );
     assert_eq!(tenant.list("ports").await[0]["device_id"], router);
+    // As the cloud-controller-manager leaves it.
+    let to_pods = json!({"router": {"routes": [{"destination": "10.244.1.0/24", "nexthop": "10.64.0.9"}]}});
+    tenant.call(Method::PUT, &format!("neutron/routers/{router}"), to_pods).await;
     world.delete("Infrastructure", "nodes").await;
     world.until_gone("Infrastructure", "nodes").await;
     assert_eq!(tenant.inventory().await, before);
@@ -187,7 +214,9 @@ async fn what_gardeners_extension_recorded_is_adopted_and_never_deleted() {
         .call(Method::PUT, &format!("neutron/routers/{router}/add_router_interface"), json!({"subnet_id": subnet}))
         .await;
     tenant.create("nova/os-keypairs", "keypair", json!({"name": "default", "public_key": PUBLIC_KEY})).await;
-    let data = json!({"Network": network, "Subnet": subnet, "Router": router, "KeyPair": "default", "SecurityGroup": "<deleted>"});
+    let group = id(&tenant.create("neutron/security-groups", "security_group", json!({"name": "default-nodes"})).await);
+    let their_rules = rules(&tenant, &group).await;
+    let data = json!({"Network": network, "Subnet": subnet, "Router": router, "KeyPair": "default", "SecurityGroup": group, "ShareNetwork": "<deleted>"});
     world.create(infrastructure()).await;
     world
         .patch("Infrastructure", "nodes", json!({"status": {"state": {"kind": "InfrastructureState", "data": data}}}))
@@ -200,8 +229,9 @@ async fn what_gardeners_extension_recorded_is_adopted_and_never_deleted() {
         [&status["networks"]["subnets"][0]["id"], &status["networks"]["router"]["id"], &status["node"]["keyName"]],
         [&*subnet, &router, "default"]
     );
-    assert_eq!(tenant.inventory().await.len(), before.len() + 1);
+    assert_eq!((tenant.inventory().await.len(), rules(&tenant, &group).await.len()), (before.len(), 7));
     world.delete("Infrastructure", "nodes").await;
     world.until_gone("Infrastructure", "nodes").await;
     assert_eq!(tenant.inventory().await, before);
+    assert_eq!(rules(&tenant, &group).await, their_rules);
 }

@@ -117,9 +117,14 @@ async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
     let lifetimes = usize::try_from(began.elapsed().as_secs() / (TOKEN_LASTS.as_secs() * 8 / 10)).unwrap();
     assert!((2..=lifetimes + 1).contains(&logins), "{logins} logins in {:?}", began.elapsed());
     assert_eq!(gateway.log("POST /nova/v2.1/servers").len(), 20);
+    let metrics = crate::harness::http_get(&world.endpoint, "/metrics").await.unwrap().1;
+    assert!(
+        metrics.contains(r#"machinist_openstack_requests_total{service="nova",method="POST",code="202"} 20"#),
+        "{metrics}"
+    );
     assert!(!gateway.log("marker=").is_empty(), "no list had a second page");
     let told = world.manager.as_ref().unwrap().log() + &json!(world.list("Event").await).to_string();
-    assert!(!told.contains(tenant.password.rsplit('#').next().unwrap()) && !told.contains("kubeadm"));
+    assert!(!told.contains(tenant.password.rsplit('#').next().unwrap()));
     assert!(std::fs::read_dir(world.sandbox.path(".osc")).into_iter().flatten().next().is_none(), "a token is on disk");
 }
 

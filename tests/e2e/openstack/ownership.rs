@@ -5,23 +5,13 @@ use serde_json::{Value, json};
 use crate::harness::objects::{Merge, condition, is_deleted, machine, name, pool, says};
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{PUBLIC_KEY, infrastructure, server_id, worker};
-use crate::harness::openstack::rig::{Tenant, id};
+use crate::harness::openstack::rig::{KINDS, Tenant, id};
 use crate::harness::until;
 
 /// All that the project holds, with every field that a change would show in.
 async fn snapshot(tenant: &Tenant) -> Vec<Value> {
     let mut all = Vec::new();
-    for kind in [
-        "servers",
-        "ports",
-        "volumes",
-        "routers",
-        "networks",
-        "subnets",
-        "security_groups",
-        "server_groups",
-        "keypairs",
-    ] {
+    for kind in KINDS {
         all.extend(tenant.list(kind).await);
     }
     let fields = ["id", "name", "status", "revision_number", "updated", "metadata", "fingerprint"];
@@ -114,21 +104,21 @@ async fn things_with_our_names_and_upstreams_marks_are_left_alone() {
 async fn credentials_for_another_project_delete_and_replace_nothing() {
     let (stack, elsewhere) = (Stack::new().await, Tenant::new().await);
     let Stack { world, tenant, gateway } = &stack;
-    world
-        .create_all([
-            stack.class("a", json!({})).await,
-            stack.class("b", json!({})).await,
-            pool(2, 1, 1),
-            infrastructure(),
-        ])
-        .await;
+    // By its name, the network is there in both projects.
+    elsewhere.network().await;
+    let by_name =
+        json!({"providerSpec": {"spec": {"networkID": null, "subnetIDs": null, "networks": [{"name": "nodes"}]}}});
+    let (a, b) = (stack.class("a", json!({})).await, stack.class("b", json!({})).await.with(by_name));
+    world.create_all([a, b, pool(2, 1, 1), infrastructure()]).await;
     world.until_rolled_out().await;
     world.until_succeeded("Infrastructure", "nodes").await;
     let (machines, writes) = (world.list("Machine").await, gateway.writes());
 
     world.patch("Secret", "cloudprovider", json!({"stringData": elsewhere.credentials()})).await;
-    let said =
-        format!("the credentials are for project {}, and this lives in project {}", elsewhere.project, tenant.project);
+    let said = format!(
+        "the credentials are for project {}, and what was made with them is in project {}",
+        elsewhere.project, tenant.project
+    );
     world.until_error("Infrastructure", "nodes", &said, "ERR_INFRA_UNAUTHORIZED").await;
     world.delete("Infrastructure", "nodes").await;
     // With its Node gone too, only the project's word stands between the Machine and being forgotten.
@@ -137,7 +127,7 @@ async fn credentials_for_another_project_delete_and_replace_nothing() {
     world.delete("Machine", &doomed).await;
     world.roll_to("b").await;
     assert_eq!(condition(&world.until_it_says(&doomed, &said).await, "Held")["reason"], "NotAuthorised");
-    world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "could not be found")).await;
+    world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), &said)).await;
     world
         .until_object("Infrastructure", "nodes", |object| {
             says(&object["status"]["lastOperation"], "Delete") && says(&object["status"]["lastOperation"], &said)
@@ -149,5 +139,5 @@ async fn credentials_for_another_project_delete_and_replace_nothing() {
     world.patch("Secret", "cloudprovider", json!({"stringData": tenant.credentials()})).await;
     world.until_gone("Infrastructure", "nodes").await;
     world.until_rolled_out().await;
-    assert_eq!((tenant.list("servers").await.len(), elsewhere.inventory().await.len()), (2, 0));
+    assert_eq!((tenant.list("servers").await.len(), elsewhere.list("servers").await.len()), (2, 0));
 }

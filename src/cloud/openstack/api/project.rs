@@ -227,7 +227,8 @@ impl Project {
 }
 
 fn same_project(actual: &str, expected: &str) -> Result<(), Failure> {
-    let message = format!("the credentials are for project {actual}, and this lives in project {expected}");
+    let message =
+        format!("the credentials are for project {actual}, and what was made with them is in project {expected}");
     (actual == expected).then_some(()).ok_or_else(|| Failure::new(ErrorKind::NotAuthorised, message))
 }
 

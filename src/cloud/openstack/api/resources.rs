@@ -52,6 +52,7 @@ resource!(Server in Nova at "servers" / "detail", "server", "servers" {
     zone: String,
     tenant_id: String,
     created: Moment,
+    updated: Moment,
     metadata: BTreeMap<String, String>,
     addresses: BTreeMap<String, Vec<ServerAddress>>,
     flavor: Value,
@@ -153,7 +154,8 @@ resource!(Port in Neutron at "ports", "port", "ports" {
     device_owner: String,
     fixed_ips: Vec<FixedIp>,
     security_groups: Vec<String>,
-    port_security_enabled: Option<bool>,
+    #[serde(rename = "port_security_enabled")]
+    filtered: Option<bool>,
     allowed_address_pairs: Vec<AddressPair>,
     tags: Vec<String>,
 });

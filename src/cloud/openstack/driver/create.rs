@@ -19,6 +19,9 @@ use crate::cloud::protocol::{Class, CreateRequest, Vm, VmStatus};
 /// Nova's limit of 65,535 characters, before base64.
 const LONGEST_USER_DATA: usize = 49_149;
 
+/// A server that has been building for longer is not failing as the last one did, and its timeout has to run.
+const FAULT_STANDS_SECONDS: u64 = 60;
+
 impl Estate<'_> {
     /// `None` while there is more to do. What must outlive the call is put into the `state`.
     pub(super) async fn create(
@@ -67,13 +70,13 @@ impl Estate<'_> {
             return Ok(None);
         }
         if first.state() == VmStatus::Starting {
-            if state.fault.is_empty() {
+            if state.fault.is_empty() || first.created.age_seconds() > FAULT_STANDS_SECONDS {
                 boots.note(self, &first.id).await;
-                state.server.clone_from(&first.id);
+                (state.fault, state.server) = (String::new(), first.id.clone());
             }
             return Ok(None);
         }
-        if !self.connect(first, &self.recipe(spec, class).await?).await? {
+        if !self.connect(first, &spec).await? {
             (state.fault, state.server) = ("the server failed: it has no port".into(), String::new());
             return self.delete_server(first).await.map(|()| None);
         }

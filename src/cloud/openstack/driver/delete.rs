@@ -59,7 +59,8 @@ impl Estate<'_> {
             ("SOFT_DELETED", _) => {
                 self.project.act::<Server>(Method::POST, &server.id, "action", json!({"forceDelete": null})).await
             }
-            (_, VmStatus::Deleting) => Ok(()),
+            // If its host has died meanwhile, only another request makes Nova finish.
+            (_, VmStatus::Deleting) if server.updated.age_seconds() < 60 => Ok(()),
             _ => self.project.delete::<Server>(&server.id).await,
         }
     }

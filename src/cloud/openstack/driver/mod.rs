@@ -79,8 +79,18 @@ impl Driver for OpenStack {
         &Credentials::PUBLIC_KEYS
     }
 
+    fn check_timeout(&self) -> Duration {
+        // What is cut short is not remembered, so one slow request would fail every check.
+        Duration::from_secs(45)
+    }
+
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
-        self.recipe(&given(request.class)?).await?;
+        let class = given(request.class)?;
+        // A class that goes by names may work in any project, and a rollout would then move the pool there.
+        let project = self.project_of(&class, &State::default()).await?;
+        let peers = request.peer_states.iter().map(|state| State::read(state));
+        peers.filter(|peer| peer.region == project.region).try_for_each(|peer| project.ensure_is(&peer.project))?;
+        self.recipe(&class).await?;
         Ok(CheckResponse {})
     }
 

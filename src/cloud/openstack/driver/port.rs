@@ -6,7 +6,8 @@ use http::Method;
 use serde_json::json;
 
 use super::Estate;
-use super::recipe::Recipe;
+use super::recipe::{self, Recipe};
+use crate::api::openstack::class::ServerSpec;
 use crate::cloud::openstack::api::resources::{AddressPair, Port, Server};
 use crate::cloud::openstack::{Failure, marks};
 
@@ -52,27 +53,30 @@ impl Estate<'_> {
     }
 
     /// Lets pods send from the built `server`'s ports. False if it has none, and so could never join.
-    pub(super) async fn connect(&self, server: &Server, recipe: &Recipe) -> Result<bool, Failure> {
+    pub(super) async fn connect(&self, server: &Server, spec: &ServerSpec) -> Result<bool, Failure> {
+        // Not the whole recipe: the server is built, whatever has since become of its image.
+        let networks = recipe::networks(&self.project.recently(), spec).await?;
+        let pod_networks: Vec<String> =
+            networks.into_iter().filter_map(|(id, for_pods)| for_pods.then_some(id)).collect();
         let mut ports = self.project.list::<Port>(&[("device_id", &server.id)]).await?;
         ports.retain(|port| port.device_id == server.id);
         for port in &ports {
             let is_allowed = |range: &&str| port.allowed_address_pairs.iter().any(|pair| pair.ip_address == *range);
-            let missing: Vec<&str> = recipe.spec.pod_ranges().into_iter().filter(|range| !is_allowed(range)).collect();
-            let filters = port.port_security_enabled != Some(false);
-            if filters && recipe.pod_networks.contains(&port.network_id) && !missing.is_empty() {
+            let missing: Vec<&str> = spec.pod_ranges().into_iter().filter(|range| !is_allowed(range)).collect();
+
+            if port.filtered != Some(false) && pod_networks.contains(&port.network_id) && !missing.is_empty() {
                 let added =
                     missing.into_iter().map(|range| AddressPair { ip_address: range.into(), mac_address: None });
                 let pairs: Vec<_> = port.allowed_address_pairs.iter().cloned().chain(added).collect();
                 self.project.update::<Port>(&port.id, json!({"allowed_address_pairs": pairs})).await?;
             }
-            let tags: BTreeSet<&str> =
-                recipe.spec.ownership_tags().chain(port.tags.iter().map(String::as_str)).collect();
+            let tags: BTreeSet<&str> = spec.ownership_tags().chain(port.tags.iter().map(String::as_str)).collect();
             if port.description == marks::description(self.owner) && tags.len() > port.tags.len() {
                 self.project.act::<Port>(Method::PUT, &port.id, "tags", json!({"tags": tags})).await?;
             }
         }
         // A spare comes from a request that was repeated while it was under way.
-        if !recipe.spec.subnets().is_empty() {
+        if !spec.subnets().is_empty() {
             for spare in self.own_ports().await?.iter().filter(|port| port.device_id.is_empty()) {
                 self.delete_port(spare).await?;
             }

@@ -16,8 +16,6 @@ pub struct Recipe {
     pub flavor: Flavor,
     pub image: Image,
     pub networks: Vec<String>,
-    /// Those of the networks that pods send from.
-    pub pod_networks: Vec<String>,
     pub security_groups: BTreeSet<String>,
 }
 
@@ -47,15 +45,7 @@ impl Recipe {
             image(project, &spec).await.map_err(at(if spec.image_id.is_empty() { "imageName" } else { "imageID" }))?;
         project.check_zone(&spec.availability_zone).await.map_err(at("availabilityZone"))?;
 
-        let sole =
-            given(&spec.network_id).map(|id| NetworkRef { id: id.into(), name: String::new(), pod_network: true });
-        let (mut networks, mut pod_networks) = (Vec::new(), Vec::new());
-        for wanted in sole.iter().chain(&spec.networks) {
-            let id =
-                network(project, wanted).await.map_err(at(if sole.is_some() { "networkID" } else { "networks" }))?;
-            pod_networks.extend(wanted.pod_network.then(|| id.clone()));
-            networks.push(id);
-        }
+        let networks = networks(project, &spec).await?.into_iter().map(|(id, _)| id).collect();
         for id in spec.subnets() {
             if project.require::<Subnet>(id).await.map_err(at("subnetIDs"))?.network_id != spec.network_id {
                 return Err(at("subnetIDs")(bad(format!("Subnet {id} is not in network {}.", spec.network_id))));
@@ -78,7 +68,7 @@ impl Recipe {
             types.retain(|kind| kind.name == name || kind.id == name);
             only("Volume type", name, types).map_err(at("rootDiskType"))?;
         }
-        let recipe = Self { spec, flavor, image, networks, pod_networks, security_groups };
+        let recipe = Self { spec, flavor, image, networks, security_groups };
         recipe.misfit(&recipe.flavor).map_or(Ok(()), |why| Err(at("flavorName")(bad(why))))?;
         Ok(recipe)
     }
@@ -125,6 +115,17 @@ async fn image(project: &Project, spec: &ServerSpec) -> Result<Image, Failure> {
     } else {
         Err(bad(format!("Image {} is {}, not active.", image.id, image.status)))
     }
+}
+
+/// Each one's ID, and whether pods send from it.
+pub async fn networks(project: &Project, spec: &ServerSpec) -> Result<Vec<(String, bool)>, Failure> {
+    let sole = given(&spec.network_id).map(|id| NetworkRef { id: id.into(), name: String::new(), pod_network: true });
+    let mut networks = Vec::new();
+    for wanted in sole.iter().chain(&spec.networks) {
+        let id = network(project, wanted).await.map_err(at(if sole.is_some() { "networkID" } else { "networks" }))?;
+        networks.push((id, wanted.pod_network));
+    }
+    Ok(networks)
 }
 
 async fn network(project: &Project, wanted: &NetworkRef) -> Result<String, Failure> {

@@ -1,5 +1,9 @@
 //! Finding a machine's servers, and what their fields mean.
 
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
 use super::Estate;
 use crate::api::gardener::names::GROUP;
 use crate::cloud::openstack::api::resources::Server;
@@ -41,10 +45,13 @@ impl Server {
         !matches!(self.state(), VmStatus::Failed | VmStatus::Deleting)
     }
 
-    /// Without the server's ID, so that the same cause reads the same on each try.
+    /// Without the IDs of the server, its port or its volume, so that the same cause reads the same on each try.
     pub(super) fn fault(&self) -> String {
+        static ID: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(" ?(req-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").expect("the pattern is valid")
+        });
         let said = self.fault["message"].as_str().unwrap_or("Nova gives no reason");
-        format!("the server failed: {}", said.replace(&format!(" {}", self.id), "").trim())
+        format!("the server failed: {}", ID.replace_all(said, "").trim())
     }
 
     /// With the provider ID that a Machine of the `api_group` records.
@@ -93,6 +100,16 @@ mod tests {
         let server: Server = serde_json::from_value(json!({"id": "1", "addresses": null, "created": 5})).unwrap();
         assert_eq!(server.vm("eu", GROUP).provider_id, "openstack:///eu/1");
         assert_eq!(server.vm("eu", "karpenter.sh").provider_id, "openstack:///1");
+    }
+
+    #[test]
+    fn a_fault_reads_the_same_on_each_try() {
+        let (one, other) = (uuid::Uuid::new_v4(), uuid::Uuid::new_v4());
+        let server = json!({"id": one.to_string(), "fault": {"message": format!("Build of instance {one} aborted: port {other} failed")}});
+        assert_eq!(
+            serde_json::from_value::<Server>(server).unwrap().fault(),
+            "the server failed: Build of instance aborted: port failed"
+        );
     }
 
     #[test]

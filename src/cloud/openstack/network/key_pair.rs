@@ -23,10 +23,10 @@ impl Site<'_> {
         let (mut kept, mut free) = (None, None);
         for name in names {
             match self.project.get::<KeyPair>(&name).await?.as_ref().map(|pair| pair.public_key.trim()) {
-                None => free = free.or(Some(name)),
+                None => free = free.or(Some((name, None))),
                 Some(stored) if stored.ends_with(&mark) && (stored != marked || kept.is_some()) => {
                     self.project.delete::<KeyPair>(&name).await?;
-                    free = free.or(Some(name));
+                    free = free.or(Some((name, Some(stored.to_owned()))));
                 }
                 Some(stored) if stored == marked || (stored == public_key && recorded.as_ref() == Some(&name)) => {
                     kept = Some(name);
@@ -37,13 +37,20 @@ impl Site<'_> {
         let name = match (kept, free) {
             _ if public_key.is_empty() => String::new(),
             (Some(name), _) => name,
-            (None, Some(name)) => {
-                let made = self.project.create::<KeyPair>(json!({"name": name, "public_key": marked})).await;
-                made.map_err(|failure| failure.context("spec.sshPublicKey")).map(|_| name)?
-            }
+            (None, Some((name, former))) => self.import(&name, &marked, former.as_deref()).await.map(|()| name)?,
             (None, None) => return Err(Failure::new(ErrorKind::BadClass, "both names for the key pair are taken")),
         };
         self.state.set(KEY, &name);
         Ok(name)
+    }
+
+    /// If Nova refuses the `key`, the `former` one is put back: no server could be made without a key pair of this name.
+    async fn import(&self, name: &str, key: &str, former: Option<&str>) -> Result<(), Failure> {
+        let create = |key| self.project.create::<KeyPair>(json!({"name": name, "public_key": key}));
+        let Err(failure) = create(key).await else { return Ok(()) };
+        if let Some(former) = former.filter(|_| failure.kind == ErrorKind::BadClass) {
+            create(former).await?;
+        }
+        Err(failure.context("spec.sshPublicKey"))
     }
 }

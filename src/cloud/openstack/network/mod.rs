@@ -67,7 +67,7 @@ impl<'a> Site<'a> {
     pub async fn build(&mut self, blueprint: &Blueprint<'_>) -> Result<InfrastructureStatus, Failure> {
         let network = self.network(&blueprint.config.networks.id).await?;
         let subnet = self.subnet(&network, blueprint).await?;
-        let router = self.router(blueprint).await?;
+        let router = self.router(&subnet, blueprint).await?;
         self.attach(&router, &subnet).await?;
         let group = self.security_group(&blueprint.rules).await?;
         let key_name = self.key_pair(blueprint.public_key).await?;

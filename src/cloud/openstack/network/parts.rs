@@ -43,7 +43,12 @@ impl Site<'_> {
         self.state.get(T::KEY)
     }
 
-    pub(super) fn was_given<T: Part>(&self) -> bool {
+    /// Whether the config, which names the one with this `id` or leaves it empty, means another than before.
+    pub(super) fn is_exchanged<T: Part>(&self, id: &str) -> bool {
+        if id.is_empty() { self.was_given::<T>() } else { self.recorded::<T>() != Some(id) }
+    }
+
+    fn was_given<T: Part>(&self) -> bool {
         self.state.get(&origin_key::<T>()) == Some(GIVEN)
     }
 

@@ -26,8 +26,17 @@ impl Port {
 }
 
 impl Site<'_> {
-    pub(super) async fn router(&mut self, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
-        if let Some(id) = given(&blueprint.config.networks.router.id) {
+    pub(super) async fn router(&mut self, subnet: &Subnet, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
+        let id = &blueprint.config.networks.router.id;
+        if let Some(former) = self.recorded::<Router>().filter(|_| self.is_exchanged::<Router>(id))
+            && self.is_attached(former, subnet).await?
+        {
+            return Err(misconfigured(
+                "networks.router.id",
+                format!("cannot change while the subnet is on the router {former}"),
+            ));
+        }
+        if let Some(id) = given(id) {
             let router =
                 self.take::<Router>(id).await.map_err(|failure| failure.context(field("networks.router.id")))?;
             if router.external_gateway_info.external_fixed_ips.is_empty() {
@@ -67,9 +76,13 @@ impl Site<'_> {
         Err(failure)
     }
 
+    async fn is_attached(&self, router: &str, subnet: &Subnet) -> Result<bool, Failure> {
+        let ports = self.project.list::<Port>(&[("device_id", router), ("network_id", &subnet.network_id)]).await?;
+        Ok(ports.iter().any(|port| port.device_id == router && port.is_router_interface() && port.is_in(subnet)))
+    }
+
     pub(super) async fn attach(&self, router: &Router, subnet: &Subnet) -> Result<(), Failure> {
-        let ports = self.project.list::<Port>(&[("device_id", &router.id), ("network_id", &subnet.network_id)]).await?;
-        if ports.iter().any(|port| port.device_id == router.id && port.is_router_interface() && port.is_in(subnet)) {
+        if self.is_attached(&router.id, subnet).await? {
             return Ok(());
         }
         self.project

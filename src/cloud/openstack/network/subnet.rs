@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::{Blueprint, Site, misconfigured};
-use crate::api::openstack::given;
 use crate::api::openstack::infrastructure::field;
 use crate::cloud::ErrorKind;
 use crate::cloud::openstack::Failure;
@@ -11,8 +10,7 @@ use crate::cloud::openstack::api::resources::{Network, Subnet};
 
 impl Site<'_> {
     pub(super) async fn network(&mut self, id: &str) -> Result<Network, Failure> {
-        let changed = given(id).map_or(self.was_given::<Network>(), |id| self.recorded::<Network>() != Some(id));
-        if changed && self.recorded::<Subnet>().is_some() {
+        if self.is_exchanged::<Network>(id) && self.recorded::<Subnet>().is_some() {
             return Err(misconfigured("networks.id", "cannot change once the subnet exists"));
         }
         if !id.is_empty() {

@@ -7,11 +7,12 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::zone::{Marks, ZonePlan};
+use crate::api::MADE_FOR;
 use crate::api::extensions::{Worker, names};
 use crate::api::gardener::names::FORCE_DELETION;
 use crate::api::gardener::{Machine, MachineDeployment};
-use crate::api::{Invalid, MADE_FOR};
 use crate::cluster::{Cache, Indexed, Lookup, Stored, patch};
+use crate::controllers::openstack::access::{KEYSTONE, credentials_secret};
 use crate::controllers::openstack::pass::Pass;
 use crate::controllers::openstack::problem::Problem;
 
@@ -20,46 +21,16 @@ impl Pass<Worker> {
         self.parent.context.deployments.get(&self.object.key().sibling(name))
     }
 
-    fn own<K: Indexed>(&self, cache: &Cache<Stored<K>>) -> Vec<Arc<Stored<K>>> {
+    pub(super) fn own<K: Indexed>(&self, cache: &Cache<Stored<K>>) -> Vec<Arc<Stored<K>>> {
         cache.find(&Lookup::MadeFor(self.object.made_for_it()))
     }
 
-    fn machines_of(&self, class: &str) -> Vec<Arc<Stored<Machine>>> {
-        self.parent.context.machines.find(&Lookup::UsesClass(self.object.key().sibling(class)))
+    pub(super) fn machines_of(&self, class: &str) -> Vec<Arc<Stored<Machine>>> {
+        self.parent.context.classes.machines.find(&Lookup::UsesClass(self.object.key().sibling(class)))
     }
 
-    /// Fails if the plan would take someone else's deployment, or move servers to another zone on paper only.
-    pub(super) fn check(&self, plan: &ZonePlan) -> Result<(), Problem> {
-        let Some(deployment) = self.deployment(&plan.name) else { return Ok(()) };
-        self.claim(
-            "MachineDeployment",
-            &plan.name,
-            deployment.annotation(MADE_FOR),
-            deployment.labels.contains_key(names::POOL),
-        )?;
-        let Ok(spec) = &deployment.spec else { return Ok(()) };
-        let node = spec
-            .template
-            .spec
-            .node_template
-            .as_ref()
-            .map(crate::api::gardener::NodeTemplate::settings)
-            .unwrap_or_default();
-        let has_server =
-            |machine: &Arc<Stored<Machine>>| machine.spec.as_ref().is_ok_and(|spec| spec.provider_id().is_some());
-        match node.labels.get(names::CINDER_ZONE) {
-            Some(zone)
-                if zone != plan.zone && self.machines_of(spec.template.spec.class_name()).iter().any(has_server) =>
-            {
-                let problem =
-                    format!("{} has servers in {zone}: zones may only be added, or taken away, at the end", plan.name);
-                Err(Invalid::new(format!("{}.zones", plan.pool.field), problem).into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) async fn apply(&self, plan: &ZonePlan<'_>) -> Result<(), Problem> {
+    /// Whether the deployment had to be written.
+    pub(super) async fn apply(&self, plan: &ZonePlan<'_>) -> Result<bool, Problem> {
         let context = &self.parent.context;
         if let Some(class) = context.classes.cache.get(&self.object.key().sibling(&plan.class_name)) {
             self.claim(
@@ -78,14 +49,40 @@ impl Pass<Worker> {
         self.put(&context.deployments, &plan.name, marks, |existing| plan.deployment(existing)).await
     }
 
-    /// Creates the object, or patches what differs.
+    /// Classes that are no longer wanted still have Machines to delete, and need the present way into the cloud for that.
+    pub(super) async fn refresh_access(&self, keystone: Option<&[(&str, &str)]>) -> Result<(), Problem> {
+        let (classes, credentials) = (&self.parent.context.classes, credentials_secret(&self.object));
+        for class in self.own(&classes.cache) {
+            let named = class
+                .spec
+                .as_ref()
+                .ok()
+                .and_then(|spec| spec.credentials_secret_ref.as_ref()?.resolve(self.namespace()));
+            if let Some(key) = credentials.as_ref().filter(|key| named != Some((&key.namespace, &key.name))) {
+                classes
+                    .cache
+                    .patch(&class, json!({"credentialsSecretRef": {"namespace": key.namespace, "name": key.name}}))
+                    .await?;
+            }
+        }
+        let Some(keystone) = keystone else { return Ok(()) };
+        for secret in self.own_secrets() {
+            let mut data = secret.data(&self.parent.context.control).await?.clone();
+            data.retain(|key, _| !KEYSTONE.contains(&key.as_str()));
+            data.extend(keystone.iter().map(|&(key, value)| (key.into(), value.into())));
+            self.put_secret(&secret.id.key.name, &data, true).await?;
+        }
+        Ok(())
+    }
+
+    /// Creates the object, or patches what differs. False if nothing did.
     async fn put<K: Indexed>(
         &self,
         cache: &Cache<Stored<K>>,
         name: &str,
         [labels, mut annotations]: [Marks; 2],
         spec: impl FnOnce(Option<&K::Spec>) -> K::Spec,
-    ) -> Result<(), Problem> {
+    ) -> Result<bool, Problem> {
         annotations.insert(MADE_FOR.into(), Some(self.object.made_for_it().name.to_string()));
         let existing = cache.get(&self.object.key().sibling(name));
         let body =
@@ -98,7 +95,7 @@ impl Pass<Worker> {
         let Some(existing) = existing else {
             let none = BTreeMap::new();
             let object = body(&marked(&none, labels), &marked(&none, annotations), Some(&spec(None)));
-            return Ok(cache.create_json(&self.object.key().sibling(name), &typed::<K>(object)).await.map(drop)?);
+            return Ok(cache.create_json(&self.object.key().sibling(name), &typed::<K>(object)).await.map(|_| true)?);
         };
         let (old, labels, annotations) =
             (existing.spec.as_ref().ok(), marked(&existing.labels, labels), marked(&existing.annotations, annotations));
@@ -106,10 +103,8 @@ impl Pass<Worker> {
             &body(&existing.labels, &existing.annotations, old),
             &body(&labels, &annotations, Some(&spec(old))),
         );
-        if let Some(change) = change {
-            cache.patch(&existing, change).await?;
-        }
-        Ok(())
+        let Some(change) = change else { return Ok(false) };
+        Ok(cache.patch(&existing, change).await.map(|_| true)?)
     }
 
     /// Returns what is still awaited. A class goes only once no Machine needs it.
@@ -149,6 +144,7 @@ impl Pass<Worker> {
         for machine in self.own(&context.classes.cache).iter().flat_map(|class| self.machines_of(class.name())) {
             if !machine.labels.contains_key(FORCE_DELETION) {
                 context
+                    .classes
                     .machines
                     .patch_any_version(&machine, json!({"metadata": {"labels": {FORCE_DELETION: "True"}}}))
                     .await?;

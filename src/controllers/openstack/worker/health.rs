@@ -9,15 +9,15 @@ use crate::controllers::openstack::problem::Problem;
 
 /// What is still awaited, or `None` if all have rolled out.
 ///
-/// Once the Worker `had_succeeded`, only a new rollout or a failure counts: an autoscaler's doings are no operation.
-pub fn judge(deployments: &[Arc<Stored<MachineDeployment>>], had_succeeded: bool) -> Result<Option<String>, Problem> {
+/// While the Worker is `steady`, only a new rollout or a failure counts: an autoscaler's doings are no operation.
+pub fn judge(deployments: &[Arc<Stored<MachineDeployment>>], steady: bool) -> Result<Option<String>, Problem> {
     first_failure(deployments)?;
     let is_done = |deployment: &Stored<MachineDeployment>| {
         let (status, spec) = (&deployment.status, deployment.spec.as_ref().ok());
         let replicas = spec.and_then(|spec| spec.replicas).unwrap_or(0);
         let at_rest = status.observed_generation == deployment.generation
             && [status.replicas, status.available_replicas] == [replicas; 2];
-        !deployment.deleted && status.updated_replicas == status.replicas && (at_rest || had_succeeded)
+        !deployment.deleted && status.updated_replicas == status.replicas && (at_rest || steady)
     };
     let waiting: Vec<&str> =
         deployments.iter().filter(|deployment| !is_done(deployment)).map(|deployment| deployment.name()).collect();

@@ -1,6 +1,7 @@
 //! Worker: a MachineClass, a Secret and a MachineDeployment for each pool and zone.
 
 mod apply;
+mod guard;
 mod health;
 mod pool;
 mod zone;
@@ -54,7 +55,7 @@ impl Extension for Worker {
             hibernated: shoot.spec.hibernation.enabled,
         };
         let plans = pools.iter().flat_map(|pool| ZonePlan::all(pool, &shared)).collect::<Result<Vec<_>, _>>()?;
-        plans.iter().try_for_each(|plan| pass.check(plan))?;
+        pass.guard(&plans, &shared)?;
 
         // Until the rollout is over, the images that it leaves are remembered too: it may be taken back.
         let machine_images = distinct(in_use.machine_images.iter().chain(&before.machine_images));
@@ -62,32 +63,49 @@ impl Extension for Worker {
         if shoot.spec.hibernation.enabled {
             pass.force_deletion().await?;
         }
+        // Nothing has changed since the last success, so a deployment that is short of machines is only being scaled.
+        let mut steady = pass.status.is(Operation::SUCCEEDED)
+            && pass
+                .own(&pass.parent.context.deployments)
+                .iter()
+                .all(|own| plans.iter().any(|plan| plan.name == own.name()));
         for plan in &plans {
-            pass.apply(plan).await?;
+            steady &= !pass.apply(plan).await?;
         }
+        pass.refresh_access(Some(&keystone)).await?;
         let ranges = Some(plans.iter().map(ZonePlan::range).collect());
         if pass.is_asked || pass.status.details.machine_deployments != ranges {
             pass.status.details.machine_deployments = ranges;
             pass.status.details.machine_deployments_last_update_time = Some(Time(Timestamp::now()));
         }
 
-        let had_succeeded = pass.status.is(Operation::SUCCEEDED);
         let deployments = plans.iter().filter_map(|plan| pass.deployment(&plan.name)).collect::<Vec<_>>();
-        if let Some(wait) = health::judge(&deployments, had_succeeded)? {
+        if let Some(wait) = health::judge(&deployments, steady)? {
             return Ok(Outcome::Waiting(wait));
         }
         if let Some(wait) = pass.remove_all_but(&plans).await? {
             return Ok(Outcome::Waiting(wait));
         }
-        if pass.is_anchored() && !had_succeeded {
+        if pass.is_anchored() && !steady {
             let project = pass.project(pass.credentials(&keystone).await?).await?;
             pass.prune_server_groups(&project, &in_use.server_group_dependencies).await?;
         }
         pass.status.provider_status = Some(in_use.encode());
-        Ok(Outcome::Done { not_applied: pools.iter().flat_map(Pool::not_applied).collect() })
+        let keyless = spec.ssh_public_key.is_some() && infrastructure.node.key_name.is_empty();
+        let not_applied = pools.iter().flat_map(Pool::not_applied).chain(keyless.then(|| "spec.sshPublicKey".into()));
+        Ok(Outcome::Done { not_applied: not_applied.collect() })
     }
 
     async fn delete(pass: &mut Pass<Self>) -> Result<Outcome, Problem> {
+        let setting = pass.setting().ok();
+        pass.refresh_access(
+            setting
+                .as_ref()
+                .map(|setting| setting.profile.keystone(pass.region()))
+                .as_deref()
+                .filter(|keys| !keys.is_empty()),
+        )
+        .await?;
         // Where the whole cluster goes, no pod has anywhere to move to.
         if pass.surroundings().is_ok_and(|surroundings| surroundings.shoot.metadata.deletion_timestamp.is_some()) {
             pass.force_deletion().await?;

@@ -113,6 +113,15 @@ impl<'a> Pool<'a> {
             "providerConfig.machineLabels",
             "each needs a name of its own, which is none of the pool's labels",
         )?;
+        let groups = &self.config.additional_security_groups;
+        let distinct = groups.iter().filter(|group| !group.is_empty()).collect::<BTreeSet<_>>().len() == groups.len();
+        require(distinct, "providerConfig.additionalSecurityGroups", "has one that is empty, or is there twice")?;
+        let Capacities { capacity, virtual_capacity } = self.capacities();
+        require(
+            capacity.values().chain(virtual_capacity.values()).all(|amount| amount.millis() >= 0),
+            "nodeTemplate",
+            "has a negative amount",
+        )?;
         let Some(policy) = self.policy() else { return Ok(()) };
         let problem = format!("{policy:?} is not among the profile's serverGroupPolicies: {policies:?}");
         require(policies.iter().any(|offered| offered == policy), "providerConfig.serverGroup.policy", &problem)?;
@@ -177,7 +186,15 @@ impl<'a> Pool<'a> {
 
     pub fn not_applied(&self) -> Vec<String> {
         let encrypted = self.given.volume.as_ref().is_some_and(|volume| volume.encrypted == Some(true));
-        let settings = [("dataVolumes", !self.given.data_volumes.is_empty()), ("volume.encrypted", encrypted)];
+        // Gardener puts the last two into the user data itself.
+        let standalone = self.given.node_agent_secret_name.is_none();
+        let settings = [
+            ("dataVolumes", !self.given.data_volumes.is_empty()),
+            ("kubeletDataVolumeName", self.given.kubelet_data_volume_name.is_some()),
+            ("volume.encrypted", encrypted),
+            ("kubernetesVersion", standalone && self.given.kubernetes_version.is_some()),
+            ("kubeletConfig", standalone && self.given.kubelet_config.is_some()),
+        ];
         settings.iter().filter(|(_, set)| *set).map(|(name, _)| format!("{}.{name}", self.field)).collect()
     }
 }
@@ -263,6 +280,12 @@ mod tests {
             (json!({"machineImage": {"name": "os", "version": "2"}}), "machineImage"),
             (json!({"architecture": "arm64"}), "machineImage"),
             (json!({"volume": {"size": "big"}}), "volume.size"),
+            (json!({"providerConfig": {"nodeTemplate": {"capacty": {}}}}), "providerConfig.nodeTemplate.capacty"),
+            (
+                json!({"providerConfig": {"additionalSecurityGroups": ["a", "a"]}}),
+                "providerConfig.additionalSecurityGroups",
+            ),
+            (json!({"nodeTemplate": {"capacity": {"cpu": -1}}}), "nodeTemplate"),
             (json!({"zones": []}), "zones"),
             (json!({"minimum": 2}), "minimum"),
             (json!({"maxSurge": "0%"}), "maxSurge"),

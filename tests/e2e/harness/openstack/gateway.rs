@@ -27,6 +27,8 @@ pub enum Fault {
     Dropped,
     /// Carried out twice, as when an earlier request turns up late.
     Doubled,
+    /// Refused with a message that repeats the request, as Nova does for one that fails its schema.
+    Echoed,
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +134,15 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
         let reply = match fault {
             Some(Fault::Refused(status)) => {
                 (StatusCode::from_u16(status).unwrap(), "<h1>Injected</h1>").into_response()
+            }
+            Some(Fault::Echoed) => {
+                let message = format!(
+                    "Invalid input. Value: {} {:?}",
+                    String::from_utf8_lossy(&body[body.len().saturating_sub(400)..]),
+                    parts.headers.get("x-auth-token")
+                );
+                (StatusCode::BAD_REQUEST, serde_json::json!({"badRequest": {"message": message}}).to_string())
+                    .into_response()
             }
             Some(Fault::Doubled) => tokio::join!(forward(), forward()).0,
             Some(Fault::Dropped) => {

@@ -15,6 +15,10 @@ use serde_json::{Value, json};
 pub const TOKEN_LASTS: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "6";
 
+/// All that a project can hold.
+pub const KINDS: [&str; 9] =
+    ["servers", "ports", "volumes", "routers", "networks", "subnets", "security_groups", "server_groups", "keypairs"];
+
 pub struct Rig {
     /// By the name of the service, such as `nova`.
     pub ports: BTreeMap<String, u16>,
@@ -173,17 +177,7 @@ impl Tenant {
     /// The kind and name of all that the project holds, but for the security group that Neutron gives it.
     pub async fn inventory(&self) -> Vec<String> {
         let mut all = Vec::new();
-        for kind in [
-            "servers",
-            "ports",
-            "volumes",
-            "routers",
-            "networks",
-            "subnets",
-            "security_groups",
-            "server_groups",
-            "keypairs",
-        ] {
+        for kind in KINDS {
             let own = self.list(kind).await.into_iter().filter(|item| item["description"] != "Default security group");
             all.extend(own.map(|item| format!("{kind} {}", item["name"].as_str().unwrap_or_default())));
         }
