@@ -4,10 +4,13 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::extensions::{built, roll_out, with_inputs, without_machines};
 use crate::gitops::{MISTAKES, fleet_world, make_mistake, protected_pool, states};
 use crate::harness::World;
 use crate::harness::chart::CHART;
 use crate::harness::objects::{Merge, is_deleted, pool};
+use crate::harness::openstack::all_crds;
+use crate::harness::openstack::objects::worker;
 
 fn read(file: &str) -> String {
     std::fs::read_to_string(format!("{CHART}/{file}")).unwrap()
@@ -65,20 +68,13 @@ async fn the_restore_script_undoes_each_mistake_with_the_same_vms() {
     let mut world = fleet_world("allNamespaces=true").await;
     protected_pool(&world).await;
     let machines = world.names("Node").await;
-    let folder = world.sandbox.programs().path("kubectl").parent().unwrap().to_owned();
-    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
 
     for (index, mistake) in MISTAKES.into_iter().enumerate() {
         make_mistake(&world, mistake).await;
         world.manager = None;
         // The second run stands for one after an interruption.
         for _ in 0..2 {
-            let mut restore = world.sandbox.command(&Path::new(CHART).join("restore"));
-            restore
-                .env("PATH", &path)
-                .env("KUBECONFIG", "admin.kubeconfig")
-                .args(["fleet", &format!("backup-{index}.json")]);
-            world.run(&mut restore).await.unwrap();
+            restore(&world, "fleet", &format!("backup-{index}.json")).await;
         }
         assert!(
             world
@@ -100,4 +96,24 @@ async fn the_restore_script_undoes_each_mistake_with_the_same_vms() {
         assert_eq!(vms.map(|vm| vm.deleted).collect::<Vec<_>>(), [false; 2], "{mistake}");
         assert_eq!(world.names("Node").await, machines);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs jq"]
+async fn the_restore_script_brings_a_worker_back_with_what_it_remembered() {
+    let mut world = with_inputs(without_machines(&all_crds()).await).await;
+    world.create(worker(&[json!({})]).with(built())).await;
+    let remembered = roll_out(&world).await["status"]["providerStatus"].take();
+    world.manager = None;
+    world.delete("Worker", "pools").await;
+    restore(&world, "default", "backup.json").await;
+    let restored = world.get("Worker", "pools").await;
+    assert!(!is_deleted(&restored) && restored["status"]["providerStatus"] == remembered, "{restored}");
+}
+
+async fn restore(world: &World, namespace: &str, backup: &str) {
+    let folder = world.sandbox.programs().path("kubectl").parent().unwrap().to_owned();
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let mut restore = world.sandbox.command(&Path::new(CHART).join("restore"));
+    world.run(restore.env("PATH", path).env("KUBECONFIG", "admin.kubeconfig").args([namespace, backup])).await.unwrap();
 }

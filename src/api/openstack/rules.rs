@@ -64,8 +64,15 @@ impl Rule {
 #[serde(deny_unknown_fields)]
 struct Extra {
     from: String,
+    #[serde(default, deserialize_with = "written")]
     protocol: Option<Value>,
+    #[serde(default, deserialize_with = "written")]
     ports: Option<Value>,
+}
+
+/// A key that was left empty must not open everything, as one that is left out does.
+fn written<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(from).map(Some)
 }
 
 impl Extra {
@@ -78,6 +85,9 @@ impl Extra {
             Err(_) if uuid::Uuid::try_parse(from).is_ok() => Peer::Group(from.to_lowercase()),
             Err(_) => return Err(("from", "must be an address, a CIDR or a security group's ID")),
         };
+        if self.protocol.as_ref().is_some_and(|protocol| protocol.is_null() || protocol == "") {
+            return Err(("protocol", "is empty; leave it out to allow every protocol"));
+        }
         let protocol = self.protocol.as_ref().map(text).filter(|protocol| protocol != "any");
         let ports = self.ports.as_ref().map(text).map(|ports| {
             let (first, last) = ports.split_once('-').unwrap_or((&ports, &ports));
@@ -120,6 +130,8 @@ mod tests {
     fn a_bad_rule_is_named() {
         for (rule, name) in [
             ("{from: office}", "from"),
+            ("{from: 10.0.0.0/8, protocol: }", "protocol"),
+            ("{from: 10.0.0.0/8, protocol: tcp, ports: }", "ports"),
             ("{from: 10.0.0.7/8}", "from"),
             ("{from: 10.0.0.0/8, ports: 22}", "protocol"),
             ("{from: 10.0.0.0/8, protocol: tcp, ports: 9-1}", "ports"),

@@ -131,3 +131,18 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
     }
     assert_eq!(tenant.inventory().await, ["networks nodes", "subnets nodes"]);
 }
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn a_list_starts_over_if_its_marker_is_refused_and_a_silent_cloud_is_given_up_on() {
+    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
+    let (driver, class) = (OpenStack::new(50.try_into().unwrap()), Some(class(&tenant, &gateway).await));
+    gateway.once("GET /nova/v2.1/flavors/detail?marker", Fault::Refused(400));
+    let kinds = driver.instance_types(InstanceTypesRequest { class: class.clone() }).await.unwrap().instance_types;
+    assert!(["c1-m2", "c8-m32", "too-big"].iter().all(|name| kinds.iter().any(|kind| kind.name == *name)), "{kinds:?}");
+    assert!(gateway.log("marker").iter().any(|page| page.status == 400));
+
+    gateway.once("GET /nova/v2.1/servers", Fault::Ignored);
+    let error = driver.list(ListRequest { class, installation: "any".into() }).await.unwrap_err();
+    assert!(error.kind == ErrorKind::Passing && error.message.contains("no answer from Nova"), "{error}");
+}

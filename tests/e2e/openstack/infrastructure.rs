@@ -235,3 +235,49 @@ async fn what_gardeners_extension_recorded_is_adopted_and_never_deleted() {
     assert_eq!(tenant.inventory().await, before);
     assert_eq!(rules(&tenant, &group).await, their_rules);
 }
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn the_gateway_is_in_the_floating_subnet_that_the_profile_names() {
+    let (Stack { world, tenant, .. }, admin) = (&Stack::new().await, Tenant::admin());
+    // Most clouds let only an administrator choose.
+    let role = id(&admin.get("keystone/roles?name=admin").await["roles"][0]);
+    admin
+        .call(
+            Method::PUT,
+            &format!("keystone/projects/{}/users/{}/roles/{role}", tenant.project, tenant.user),
+            Value::Null,
+        )
+        .await;
+    let pool = id(&admin
+        .create("neutron/networks", "network", json!({"name": tenant.project, "router:external": true}))
+        .await);
+    for (name, range) in [("inner", "198.19.0.0/24"), ("outer-1", "198.19.1.0/24")] {
+        admin
+            .create(
+                "neutron/subnets",
+                "subnet",
+                json!({"name": name, "network_id": pool, "ip_version": 4, "cidr": range}),
+            )
+            .await;
+    }
+    let pools = json!([{"name": tenant.project, "defaultFloatingSubnet": "outer-*"}]);
+    world
+        .patch("Cluster", "default", profile(json!({"useSNAT": false, "constraints": {"floatingPools": pools}})))
+        .await;
+    world.create(infrastructure()).await;
+    world
+        .until_error(
+            "Infrastructure",
+            "nodes",
+            "is not among the profile's floating pools",
+            "ERR_CONFIGURATION_PROBLEM",
+        )
+        .await;
+
+    world
+        .patch("Infrastructure", "nodes", json!({"spec": {"providerConfig": {"floatingPoolName": tenant.project}}}))
+        .await;
+    assert!(says(&world.until_succeeded("Infrastructure", "nodes").await["status"]["egressCIDRs"], "198.19.1."));
+    assert_eq!(tenant.list("routers").await[0]["external_gateway_info"]["enable_snat"], false);
+}

@@ -27,6 +27,8 @@ pub enum Fault {
     Dropped,
     /// Carried out twice, as when an earlier request turns up late.
     Doubled,
+    /// Never answered.
+    Ignored,
     /// Refused with a message that repeats the request, as Nova does for one that fails its schema.
     Echoed,
 }
@@ -144,6 +146,7 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
                 (StatusCode::BAD_REQUEST, serde_json::json!({"badRequest": {"message": message}}).to_string())
                     .into_response()
             }
+            Some(Fault::Ignored) => std::future::pending().await,
             Some(Fault::Doubled) => tokio::join!(forward(), forward()).0,
             Some(Fault::Dropped) => {
                 forward().await.map(|_| Body::from_stream(futures::stream::iter([Err::<String, _>("dropped")])))
