@@ -257,7 +257,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       disableHealthTimeout:
-                        description: If true, bad health never fails the Machine.
+                        description: >-
+                          If true, bad health never fails the Machine. One whose VM or Node is gone is
+                          replaced all the same.
                         type: boolean
                       drainTimeout:
                         description: >-
@@ -270,7 +272,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       healthTimeout:
-                        description: How long a Node may be unhealthy before its Machine is Failed.
+                        description: >-
+                          How long a Node may be unhealthy before its Machine is Failed. The default,
+                          also for 0s, is the manager's, 10m.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:

@@ -73,7 +73,9 @@ spec:
                   rule: >-
                     self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               disableHealthTimeout:
-                description: If true, bad health never fails the Machine.
+                description: >-
+                  If true, bad health never fails the Machine. One whose VM or Node is gone is
+                  replaced all the same.
                 type: boolean
               drainTimeout:
                 description: >-
@@ -86,7 +88,9 @@ spec:
                   rule: >-
                     self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               healthTimeout:
-                description: How long a Node may be unhealthy before its Machine is Failed.
+                description: >-
+                  How long a Node may be unhealthy before its Machine is Failed. The default,
+                  also for 0s, is the manager's, 10m.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -253,8 +257,8 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Held is True while something outside the Machine stops it, and no timeout runs
-                  out meanwhile.
+                  The Node's conditions, and Held, which is True while something outside the
+                  Machine stops it. No timeout runs out meanwhile.
                 items:
                   properties:
                     lastHeartbeatTime:
@@ -293,7 +297,8 @@ spec:
                     description: >-
                       Empty while the VM is made, CrashLoopBackOff while that fails, Pending until
                       the Node can take pods, then Running (Available where there is no cluster to join).
-                      Failed after a timeout, and Terminating once deleted.
+                      Unknown while the Node is unhealthy. Failed after a timeout, and Terminating
+                      once deleted.
                     type: string
                   preserveExpiryTime:
                     description: When a preserved Machine stops being kept.

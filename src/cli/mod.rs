@@ -15,7 +15,7 @@ use clap::error::ErrorKind as ClapError;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Creates, rolls and retires the machines under a Kubernetes cluster.
+/// Creates, rolls, heals and retires the machines under a Kubernetes cluster.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {

@@ -78,6 +78,19 @@ struct Machines {
     /// For a Machine without maxEvictRetries [default: only the drain timeout applies]
     #[arg(long, value_name = "COUNT")]
     machine_max_evict_retries: Option<u32>,
+    /// For a Machine without healthTimeout
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    machine_health_timeout: GoDuration,
+    /// For a Machine without nodeConditions: the conditions that make a Node unhealthy unless they are False
+    #[arg(
+        long,
+        value_name = "TYPES",
+        default_value = "KernelDeadlock,ReadonlyFilesystem,DiskPressure,NetworkUnavailable"
+    )]
+    node_conditions: String,
+    /// Stop healing while this percentage of a deployment, a zone or the fleet is unhealthy, and at least two machines
+    #[arg(long, value_name = "PERCENT", default_value = "40", value_parser = clap::value_parser!(u32).range(1..=100))]
+    healing_halt_percent: u32,
     /// Let no drainTimeout or maxEvictRetries override a PodDisruptionBudget: such a drain waits for ever
     #[arg(long)]
     never_force_drain: bool,
@@ -142,6 +155,7 @@ fn token_groups(text: &str) -> Result<String, String> {
 pub async fn run(args: Args) -> Result<()> {
     ensure!(!args.machines.machine_creation_timeout.get().is_zero(), "--machine-creation-timeout must be above 0");
     ensure!(!args.openstack.openstack_resync_period.get().is_zero(), "--openstack-resync-period must be above 0");
+    ensure!(!args.machines.machine_health_timeout.get().is_zero(), "--machine-health-timeout must be above 0");
     args.logging.start();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
     let stopper = stop.clone();
@@ -195,6 +209,9 @@ impl Args {
                 creation_timeout: self.machines.machine_creation_timeout.get(),
                 drain_timeout: self.machines.machine_drain_timeout.get(),
                 max_evict_retries: self.machines.machine_max_evict_retries,
+                health_timeout: self.machines.machine_health_timeout.get(),
+                node_conditions: self.machines.node_conditions,
+                unhealthy_percent: self.machines.healing_halt_percent,
                 never_force_drain: self.machines.never_force_drain,
                 token_groups: self.machines.bootstrap_token_auth_extra_groups,
             },

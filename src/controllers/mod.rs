@@ -25,6 +25,11 @@ pub struct MachineDefaults {
     pub creation_timeout: Duration,
     pub drain_timeout: Duration,
     pub max_evict_retries: Option<u32>,
+    pub health_timeout: Duration,
+    /// The types of the conditions that must be False, separated by commas.
+    pub node_conditions: String,
+    /// The share of unhealthy machines at which healing stops.
+    pub unhealthy_percent: u32,
     pub never_force_drain: bool,
     /// The groups that a bootstrap token is in, separated by commas.
     pub token_groups: String,

@@ -10,6 +10,7 @@ mod extensions;
 mod field_failures;
 mod gitops;
 mod harness;
+mod health;
 mod leadership;
 mod machines;
 mod monitoring;

@@ -36,9 +36,9 @@ pub struct MachineSpec {
     /// How patient a drain is with a pod that cannot be evicted, in steps of 20s. After that the pod is deleted in
     /// spite of its disruption budget. By default only drainTimeout applies.
     pub max_evict_retries: Option<u32>,
-    /// How long a Node may be unhealthy before its Machine is Failed.
+    /// How long a Node may be unhealthy before its Machine is Failed. The default, also for 0s, is the manager's, 10m.
     pub health_timeout: Option<GoDuration>,
-    /// If true, bad health never fails the Machine.
+    /// If true, bad health never fails the Machine. One whose VM or Node is gone is replaced all the same.
     pub disable_health_timeout: Option<bool>,
     /// Node condition types, separated by commas, that mean bad health unless they are False.
     pub node_conditions: Option<String>,
@@ -68,7 +68,8 @@ pub struct MachineStatus {
     /// The VM's addresses. The Hostname entry is the name that its Node registers under.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Address>,
-    /// Held is True while something outside the Machine stops it, and no timeout runs out meanwhile.
+    /// The Node's conditions, and Held, which is True while something outside the Machine stops it. No timeout runs out
+    /// meanwhile.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<MachineCondition>,
     /// Where the Machine is in its life.
@@ -110,7 +111,7 @@ pub struct MachineCondition {
 #[serde(rename_all = "camelCase")]
 pub struct CurrentStatus {
     /// Empty while the VM is made, CrashLoopBackOff while that fails, Pending until the Node can take pods, then
-    /// Running (Available where there is no cluster to join). Failed after a timeout, and Terminating once deleted.
+    /// Running (Available where there is no cluster to join). Unknown while the Node is unhealthy. Failed after a timeout, and Terminating once deleted.
     #[schemars(with = "Option<String>")]
     pub phase: Option<Phase>,
     /// Where the phase's timeout counts from: when the phase began, moved on by any time spent held.
@@ -129,6 +130,7 @@ pub enum Phase {
     Pending,
     Available,
     Running,
+    Unknown,
     Failed,
     Terminating,
     /// A phase of a machine that has joined, which another controller wrote.

@@ -24,6 +24,7 @@ pub struct LastOperation {
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
     Create,
+    HealthCheck,
     Delete,
 }
 
@@ -38,6 +39,10 @@ impl LastOperation {
     pub fn new(operation: Operation, outcome: Outcome, description: String) -> Self {
         let (r#type, state) = (Some(format!("{operation:?}")), Some(format!("{outcome:?}")));
         Self { r#type, state, description: Some(description), ..Self::default() }
+    }
+
+    pub fn is_about(&self, operation: Operation) -> bool {
+        self.r#type.as_ref().is_some_and(|kind| *kind == format!("{operation:?}"))
     }
 
     pub fn is(&self, outcome: Outcome) -> bool {

@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
@@ -18,9 +17,8 @@ pub struct Node {
     pub stored_taints: Vec<core::Taint>,
     pub finalizers: Vec<String>,
     pub deleted: bool,
-    /// The types of the conditions that are True.
-    pub conditions: Vec<String>,
-    pub ready_since: Option<Timestamp>,
+    /// Without their heartbeats.
+    pub conditions: Vec<core::NodeCondition>,
     pub attached_volumes: Vec<String>,
 }
 
@@ -30,7 +28,20 @@ impl Node {
     }
 
     pub fn is(&self, condition: &str) -> bool {
-        self.conditions.iter().any(|held| held == condition)
+        self.status_of(condition) == Some("True")
+    }
+
+    pub fn status_of(&self, condition: &str) -> Option<&str> {
+        self.condition(condition).map(|found| found.status.as_str())
+    }
+
+    fn condition(&self, name: &str) -> Option<&core::NodeCondition> {
+        self.conditions.iter().find(|condition| condition.type_ == name)
+    }
+
+    /// Each condition's type and status.
+    pub fn statuses(&self) -> Vec<(&str, &str)> {
+        self.conditions.iter().map(|condition| (&*condition.type_, &*condition.status)).collect()
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
@@ -43,7 +54,9 @@ impl Node {
         } else if self.has_taint(UNINITIALIZED) || self.has_taint(CRITICAL_COMPONENTS_NOT_READY) {
             NodeView::Uninitialized
         } else {
-            NodeView::Usable { since: self.ready_since }
+            NodeView::Usable {
+                since: self.condition("Ready").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+            }
         }
     }
 }
@@ -64,9 +77,7 @@ impl Cached for Node {
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let stored_taints = spec.taints.unwrap_or_default();
         let taint = |core::Taint { key, value, effect, .. }| Taint { key, value: value.unwrap_or_default(), effect };
-        let mut conditions = status.conditions.unwrap_or_default();
-        conditions.retain(|condition| condition.status == "True");
-        let ready = conditions.iter().find(|condition| condition.type_ == "Ready");
+        let timeless = |condition| core::NodeCondition { last_heartbeat_time: None, ..condition };
         Self {
             id,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
@@ -79,8 +90,7 @@ impl Cached for Node {
             stored_taints,
             finalizers: node.metadata.finalizers.unwrap_or_default(),
             deleted: node.metadata.deletion_timestamp.is_some(),
-            ready_since: ready.and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
-            conditions: conditions.into_iter().map(|condition| condition.type_).collect(),
+            conditions: status.conditions.into_iter().flatten().map(timeless).collect(),
             attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
         }
     }

@@ -33,10 +33,13 @@ impl MachineKind for Machine {
         let force = machine.labels.get(names::FORCE_DELETION).map(String::as_str);
         Ok(Wishes {
             class: machine.key().sibling(spec.class_name()),
-            // With no time at all, every VM would be made only to be replaced.
+            // With no time at all, every VM would be made only to be replaced, and every hiccup be fatal.
             creation_timeout: spec.creation_timeout.as_ref().map(GoDuration::get).filter(|timeout| !timeout.is_zero()),
             drain_timeout: spec.drain_timeout.as_ref().map(GoDuration::get),
             max_evict_retries: spec.max_evict_retries,
+            health_timeout: spec.health_timeout.as_ref().map(GoDuration::get).filter(|timeout| !timeout.is_zero()),
+            health_times_out: spec.disable_health_timeout != Some(true),
+            node_conditions: spec.node_conditions.clone(),
             force_deletion: matches!(force, Some("1" | "t" | "T" | "true" | "TRUE" | "True")),
             node: spec.node_template.as_ref().map(NodeTemplate::settings).unwrap_or_default(),
         })
@@ -53,6 +56,7 @@ impl MachineKind for Machine {
             Phase::Terminating => Stage::Draining,
             Phase::Empty | Phase::CrashLoopBackOff => Stage::Creating,
             Phase::Pending => Stage::Joining,
+            Phase::Unknown => Stage::Unhealthy,
             Phase::Failed => Stage::Failed,
             Phase::Available | Phase::Running | Phase::Other(_) => Stage::Running,
         };
@@ -62,6 +66,10 @@ impl MachineKind for Machine {
         Record {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
             failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
+            condemned: status
+                .last_operation
+                .as_ref()
+                .is_some_and(|operation| operation.is_about(Operation::HealthCheck)),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),
@@ -93,6 +101,28 @@ impl MachineKind for Machine {
         status.last_known_state = Some(state);
     }
 
+    /// They are copied anew when a type or a status changes, and not for a new message.
+    fn report_node(status: &mut MachineStatus, node: Option<&Node>) {
+        let given = || node.into_iter().flat_map(|node| &node.conditions).filter(|condition| condition.type_ != HELD);
+        let copied = status.conditions.iter().filter(|condition| condition.r#type != HELD);
+        if copied
+            .map(|copy| (&copy.r#type, &copy.status))
+            .eq(given().map(|condition| (&condition.type_, &condition.status)))
+        {
+            return;
+        }
+        status.conditions.retain(|condition| condition.r#type == HELD);
+        let fresh = given().cloned().map(|condition| MachineCondition {
+            r#type: condition.type_,
+            status: condition.status,
+            reason: condition.reason,
+            message: condition.message,
+            last_heartbeat_time: None,
+            last_transition_time: condition.last_transition_time,
+        });
+        status.conditions.splice(..0, fresh);
+    }
+
     fn report_progress(status: &mut MachineStatus, progress: Progress, note: &Note, now: Timestamp) {
         let phase = match (progress.stage, status.phase()) {
             (Stage::Creating, _) if note.is_failure() => Some(Phase::CrashLoopBackOff),
@@ -101,6 +131,7 @@ impl MachineKind for Machine {
             (Stage::Running, _) if *note == Note::Created => Some(Phase::Available),
             (Stage::Running, joined @ (Phase::Available | Phase::Other(_))) => Some(joined.clone()),
             (Stage::Running, _) => Some(Phase::Running),
+            (Stage::Unhealthy, _) => Some(Phase::Unknown),
             (Stage::Failed, _) => Some(Phase::Failed),
             (Stage::Draining | Stage::Deleting, _) => Some(Phase::Terminating),
         };
@@ -160,11 +191,14 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
     let (operation, description) = match stage {
         Stage::Draining => (Operation::Delete, format!("{note}. {DRAIN_MARKER}")),
         Stage::Deleting => (Operation::Delete, format!("{note}. {}", DRAINED_MARKERS[0])),
+        _ if stage == Stage::Unhealthy || matches!(note, Note::Rejoined | Note::Condemned(_)) => {
+            (Operation::HealthCheck, note.to_string())
+        }
         _ => (Operation::Create, note.to_string()),
     };
     let outcome = match note {
         _ if note.is_failure() => Outcome::Failed,
-        Note::Joined | Note::Created => Outcome::Successful,
+        Note::Joined | Note::Created | Note::Rejoined => Outcome::Successful,
         _ => Outcome::Processing,
     };
     let code = match note {
@@ -174,7 +208,9 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
             Cause::DriverUnavailable => "Unavailable",
             Cause::OutOfCapacity => "ResourceExhausted",
             Cause::VmMissing => "NotFound",
-            Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected => "FailedPrecondition",
+            Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected | Cause::HealingHalted => {
+                "FailedPrecondition"
+            }
         }),
         _ => None,
     };

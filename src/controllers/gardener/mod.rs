@@ -44,8 +44,12 @@ impl Gardener {
         let (control, namespaces) = (&context.control, &context.namespaces);
         let (machines, deployments) = (context.classes.machines.clone(), context.deployments.clone());
         let sets = Cache::start(control, namespaces).await?;
-        let safeguard =
-            safeguard::Protection { cluster: control.clone(), sets: sets.clone(), deployments: deployments.clone() };
+        let safeguard = safeguard::Protection {
+            cluster: control.clone(),
+            machines: machines.clone(),
+            sets: sets.clone(),
+            deployments: deployments.clone(),
+        };
         Ok(Arc::new(Self {
             machine_loop: MachineLoop::new(context.clone(), machines.clone(), safeguard),
             context,

@@ -1,10 +1,10 @@
-//! `machinist/protect`: keeping a deployment's machines when it, or its namespace, is deleted by mistake.
+//! What a machine's deployment has to say: whether `machinist/protect` keeps it, and who is healed alongside it.
 
 use std::sync::Arc;
 
 use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::kinds::namespace;
-use crate::cluster::{Cache, Cluster, Error, Stored};
+use crate::cluster::{Cache, Cluster, Error, Key, Stored};
 use crate::controllers::machine::Safeguard;
 use crate::engine::lifecycle::Guardian;
 
@@ -14,12 +14,31 @@ pub fn is_protected(deployment: &Stored<MachineDeployment>) -> bool {
 
 pub struct Protection {
     pub cluster: Cluster,
+    pub machines: Arc<Cache<Stored<Machine>>>,
     pub sets: Arc<Cache<Stored<MachineSet>>>,
     pub deployments: Arc<Cache<Stored<MachineDeployment>>>,
 }
 
 #[async_trait::async_trait]
 impl Safeguard<Machine> for Protection {
+    fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {
+        let set = machine.parent::<MachineSet>()?;
+        self.sets.get(&set).and_then(|set| set.parent::<MachineDeployment>()).or(Some(set))
+    }
+
+    fn peers(&self, machine: &Stored<Machine>) -> Option<(u32, Vec<Arc<Stored<Machine>>>)> {
+        let own = self.sets.get(&machine.parent::<MachineSet>()?)?;
+        let (replicas, sets) = match own.parent::<MachineDeployment>().and_then(|key| self.deployments.get(&key)) {
+            Some(deployment) => {
+                (deployment.spec.as_ref().map(|spec| spec.replicas).ok(), self.sets.find(&deployment.children()))
+            }
+            None => (own.spec.as_ref().map(|spec| spec.replicas).ok(), vec![own]),
+        };
+        let machines = sets.iter().flat_map(|set| self.machines.find(&set.children())).collect();
+        // A pool that cannot be read replaces nothing, so it is never full.
+        Some((replicas.map_or(u32::MAX, Option::unwrap_or_default), machines))
+    }
+
     async fn guardian(&self, machine: &Stored<Machine>) -> Result<Guardian, Error> {
         let head = machine.parent::<MachineSet>().and_then(|set| self.sets.get(&set)?.parent::<MachineDeployment>());
         let Some(mut deployment) = head.and_then(|key| self.deployments.get(&key)) else { return Ok(Guardian::None) };

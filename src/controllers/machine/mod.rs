@@ -1,6 +1,7 @@
 //! The loop that gives a Machine its VM and takes it away again, whichever API the Machine belongs to.
 
 mod drain;
+mod heal;
 mod node;
 mod pass;
 mod token;
@@ -15,6 +16,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::drain::Drains;
+use self::heal::Healer;
 use self::pass::Pass;
 use super::Context;
 use crate::api::Invalid;
@@ -34,6 +36,10 @@ pub struct Wishes {
     pub creation_timeout: Option<Duration>,
     pub drain_timeout: Option<Duration>,
     pub max_evict_retries: Option<u32>,
+    pub health_timeout: Option<Duration>,
+    pub health_times_out: bool,
+    /// The types of the conditions that must be False, separated by commas.
+    pub node_conditions: Option<String>,
     pub force_deletion: bool,
     pub node: NodeSettings,
 }
@@ -43,6 +49,8 @@ pub struct Record<'a> {
     pub progress: Progress,
     /// Its status reports a failure.
     pub failing: bool,
+    /// It failed for its health.
+    pub condemned: bool,
     /// The reason that it is held for.
     pub held_for: Option<&'a str>,
     pub provider_id: Option<&'a str>,
@@ -67,6 +75,8 @@ pub trait MachineKind: Indexed {
 
     fn report_driver_state(status: &mut Self::Status, state: String);
 
+    fn report_node(status: &mut Self::Status, node: Option<&Node>);
+
     fn report_progress(status: &mut Self::Status, progress: Progress, note: &Note, now: Timestamp);
 
     /// Adds the API's own marks to what is `wanted` on a Node, and returns what was wanted there before.
@@ -76,10 +86,16 @@ pub trait MachineKind: Indexed {
     fn farewell(node: &Node, now: Timestamp) -> Option<Value>;
 }
 
-/// Finds out who has a say in a deleted machine's fate.
+/// Finds out who has a say in a machine's fate.
 #[async_trait::async_trait]
 pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
     async fn guardian(&self, machine: &Stored<K>) -> Result<Guardian, Error>;
+
+    /// What would replace it, such as its deployment.
+    fn pool(&self, machine: &Stored<K>) -> Option<Key>;
+
+    /// How many machines its pool wants, and all that it has.
+    fn peers(&self, machine: &Stored<K>) -> Option<(u32, Vec<Arc<Stored<K>>>)>;
 }
 
 pub struct MachineLoop<K: MachineKind> {
@@ -87,16 +103,19 @@ pub struct MachineLoop<K: MachineKind> {
     machines: Arc<Cache<Stored<K>>>,
     queue: Queue,
     drains: Drains,
+    healer: Healer,
     safeguard: Box<dyn Safeguard<K>>,
 }
 
 impl<K: MachineKind> MachineLoop<K> {
     pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>, safeguard: impl Safeguard<K>) -> Arc<Self> {
         let queue = Queue::new("machine", Duration::ZERO);
-        Arc::new(Self { context, machines, queue, drains: Drains::default(), safeguard: Box::new(safeguard) })
+        let (drains, healer) = Default::default();
+        Arc::new(Self { context, machines, queue, drains, healer, safeguard: Box::new(safeguard) })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        self.healer.restart_clocks();
         self.subscribe();
         let reconcile = |key| {
             let this = self.clone();
@@ -143,7 +162,9 @@ impl<K: MachineKind> MachineLoop<K> {
         let Some(target) = &self.context.target else { return };
         let this = self.clone();
         target.nodes.subscribe(move |change| {
-            if change.affects(|node| (node.view(), &node.provider_id, &node.settings, &node.attached_volumes)) {
+            if change.affects(|node| {
+                (node.view(), node.statuses(), &node.provider_id, &node.settings, &node.attached_volumes)
+            }) {
                 change.versions().flat_map(|node| this.near(node)).for_each(|machine| this.queue.add(machine.key()));
             }
         });

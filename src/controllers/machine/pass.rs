@@ -42,6 +42,10 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         };
         match pass.take_steps().await {
             Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
+            Err(error) if !error.is_refusal() && pass.progress().stage == Stage::Unhealthy => {
+                parent.healer.interrupt();
+                Err(error)
+            }
             outcome => outcome,
         }
     }
@@ -65,7 +69,15 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 Step::Create => self.create(&wishes).await?,
                 Step::RecordVm => self.record_vm(&wishes).await?,
                 Step::Enter(stage, note) => self.enter(&wishes, stage, &note).await?,
-                Step::Tend(until) => return self.tend_node(&wishes).await.map(|()| Next::earliest(until)),
+                Step::RestartClock(note) => {
+                    let anew = Progress { since: None, held_since: None, ..self.progress() };
+                    self.record(anew, anew.stage, &note).await?;
+                }
+                Step::Condemn { why, retire } => return self.condemn(&wishes, why, retire).await,
+                Step::Tend(until) => {
+                    self.tend_node(&wishes).await?;
+                    return self.save().await.map(|_| Next::earliest(until));
+                }
                 Step::Wait(note, until) => {
                     return self.report(self.progress().stage, &note).await.map(|()| Next::At(until));
                 }
@@ -99,6 +111,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             progress: record.progress,
             creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
             node: self.parent.node_view(&Record { node_name: self.node_name(), ..record }),
+            health: self.health(wishes),
             vm: self.answer.clone(),
         }
     }
@@ -145,12 +158,16 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         Ok(())
     }
 
-    async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Next, Error> {
+    pub async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Next, Error> {
         self.report(stage, &Note::Trouble(trouble)).await.map(|()| Next::Backoff)
     }
 
     pub async fn report(&mut self, stage: Stage, note: &Note) -> Result<(), Error> {
-        let (before, now) = (self.progress(), Timestamp::now());
+        self.record(self.progress(), stage, note).await
+    }
+
+    async fn record(&mut self, before: Progress, stage: Stage, note: &Note) -> Result<(), Error> {
+        let now = Timestamp::now();
         if !matches!(note, Note::Draining(_)) {
             self.parent.drains.suspend(self.machine.key());
         }
@@ -170,7 +187,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
 
     /// Whether there was anything new to write.
     pub async fn save(&mut self) -> Result<bool, Error> {
-        let before = self.machine.id.version;
+        let (before, node) = (self.machine.id.version, self.node());
+        K::report_node(&mut self.status, node.as_ref().map(|(_, node)| &**node));
         self.machine = self.parent.machines.set_status(&self.machine, &self.status).await?;
         self.status = self.machine.status.clone();
         Ok(self.machine.id.version != before)

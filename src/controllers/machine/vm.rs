@@ -8,7 +8,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::pass::Pass;
-use super::{MachineKind, Wishes, token, user_data};
+use super::{MachineKind, MachineLoop, Wishes, token, user_data};
 use crate::api::labels;
 use crate::cloud::protocol::{self, NodeSetup, Owner, Vm, VmStatus};
 use crate::cloud::{Provider, VmRef};
@@ -31,12 +31,18 @@ pub struct VerifiedVm {
     pub node_labels: BTreeMap<String, String>,
 }
 
-impl<K: MachineKind> Pass<'_, K> {
+impl<K: MachineKind> MachineLoop<K> {
     /// `None` for a Machine that was restored, copied or edited since it was last verified, or never was.
-    pub fn verified_vm(&self) -> Option<VerifiedVm> {
-        let verified: VerifiedVm = serde_json::from_str(self.machine.annotation(VERIFIED_VM)?).ok()?;
-        let same_vm = K::record(&self.machine).provider_id == Some(&verified.provider_id);
+    pub(super) fn verified_vm(&self, machine: &Stored<K>) -> Option<VerifiedVm> {
+        let verified: VerifiedVm = serde_json::from_str(machine.annotation(VERIFIED_VM)?).ok()?;
+        let same_vm = K::record(machine).provider_id == Some(&verified.provider_id);
         (same_vm && verified.installation == self.context.installation).then_some(verified)
+    }
+}
+
+impl<K: MachineKind> Pass<'_, K> {
+    pub fn verified_vm(&self) -> Option<VerifiedVm> {
+        self.parent.verified_vm(&self.machine)
     }
 
     pub async fn ask(&mut self, wishes: &Wishes) -> Result<(), Error> {
@@ -51,7 +57,8 @@ impl<K: MachineKind> Pass<'_, K> {
         }
         // What follows may destroy something because the Node is missing or not Ready, so that is confirmed.
         let node = self.node().map(|(_, node)| node);
-        let in_service = node.as_ref().is_some_and(|node| node.is("Ready"));
+        let in_service =
+            self.progress().stage != Stage::Unhealthy && node.as_ref().is_some_and(|node| node.is("Ready"));
         let name = node.as_ref().map(|node| node.name()).or(self.node_name());
         if let (false, Some(name), Some(target)) = (in_service, name, &self.context.target) {
             target.nodes.refresh(&Key::global(name)).await?;

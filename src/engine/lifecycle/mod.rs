@@ -1,15 +1,19 @@
 //! One machine's life, a step at a time.
 //!
 //! ```text
-//! Creating ──> Joining ──> Running
-//!     └───────────┴──> Failed            any, once deleted ──> Draining ──> Deleting ──> gone
+//! Creating ──> Joining ──> Running <──> Unhealthy
+//!     └───────────┴──> Failed <────────────┘
+//!
+//! any, once deleted ──> Draining ──> Deleting ──> gone
 //! ```
 
+mod health;
 pub mod node;
 mod note;
 mod progress;
 mod step;
 
+pub use health::{Ailment, Health};
 pub use note::{Cause, Note, Trouble};
 pub use progress::{Progress, Stage};
 pub use step::{Guardian, MachineView, NodeView, Step, VmView, next};

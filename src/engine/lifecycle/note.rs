@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
+use super::Ailment;
 use crate::engine::drain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub enum Cause {
     ForeignVm,
     /// It was deleted along with something that is protected against that.
     Protected,
+    /// Too many machines are unhealthy together.
+    HealingHalted,
 }
 
 impl Cause {
@@ -39,6 +42,7 @@ impl Cause {
             Self::VmInDoubt => "VMInDoubt",
             Self::ForeignVm => "ForeignVM",
             Self::Protected => "Protected",
+            Self::HealingHalted => "HealingHalted",
         }
     }
 
@@ -71,6 +75,11 @@ pub enum Note {
         timeout: Duration,
         last: Option<Trouble>,
     },
+    Unhealthy(Ailment),
+    Rejoined,
+    /// It is to be replaced, for this reason, once an earlier replacement is done.
+    AwaitingTurn(String),
+    Condemned(String),
     Draining(Option<drain::Wait>),
     DeletingVm,
     Trouble(Trouble),
@@ -91,6 +100,9 @@ impl Note {
             Self::Joined => "Joined",
             Self::Created => "Created",
             Self::TimedOut { .. } => "CreationTimeout",
+            Self::Unhealthy(_) | Self::AwaitingTurn(_) => "Unhealthy",
+            Self::Rejoined => "Rejoined",
+            Self::Condemned(_) => "HealthCheckFailed",
             Self::Draining(None) => "Draining",
             Self::Draining(Some(_)) => "DrainBlocked",
             Self::DeletingVm => "DeletingVM",
@@ -102,7 +114,7 @@ impl Note {
     pub fn is_failure(&self) -> bool {
         match self {
             Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::is_hopeless),
-            Self::TimedOut { .. } | Self::Trouble(_) => true,
+            Self::TimedOut { .. } | Self::Condemned(_) | Self::Trouble(_) => true,
             _ => false,
         }
     }
@@ -119,6 +131,10 @@ impl fmt::Display for Note {
                 write!(f, "Machine failed to join the cluster in {timeout:#}")?;
                 last.iter().try_for_each(|trouble| write!(f, ": {trouble}"))
             }
+            Self::Unhealthy(ailment) => write!(f, "Machine is unhealthy: {ailment}"),
+            Self::Rejoined => write!(f, "Machine successfully re-joined the cluster"),
+            Self::AwaitingTurn(why) => write!(f, "Machine waits for its turn to be replaced: {why}"),
+            Self::Condemned(why) => write!(f, "Machine has failed: {why}"),
             Self::Draining(None) => write!(f, "Draining the node"),
             Self::Draining(Some(wait)) => write!(f, "Draining the node: {wait}"),
             Self::DeletingVm => write!(f, "Deleting the VM"),

@@ -12,6 +12,8 @@ pub enum Stage {
     Creating,
     Joining,
     Running,
+    /// It has joined, and its Node ails.
+    Unhealthy,
     Failed,
     Draining,
     /// The drain is over, and the VM may be gone by our own hand.
@@ -19,6 +21,10 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub fn has_joined(self) -> bool {
+        matches!(self, Self::Running | Self::Unhealthy)
+    }
+
     pub fn needs_token(self) -> bool {
         matches!(self, Self::Creating | Self::Joining)
     }

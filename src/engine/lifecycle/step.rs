@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Cause, Note, Progress, Stage, Trouble};
+use super::{Cause, Health, Note, Progress, Stage, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeView {
@@ -20,7 +20,7 @@ pub enum NodeView {
 }
 
 impl NodeView {
-    fn is_ready(self) -> bool {
+    pub(super) fn is_ready(self) -> bool {
         matches!(self, Self::Uninitialized | Self::Usable { .. })
     }
 }
@@ -71,6 +71,7 @@ pub struct MachineView {
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
+    pub health: Health,
     pub vm: VmView,
 }
 
@@ -90,6 +91,13 @@ pub enum Step {
     RecordVm,
     /// Store the new stage, and go on.
     Enter(Stage, Note),
+    /// Begin the stage anew, and go on.
+    RestartClock(Note),
+    /// Have it replaced, if the limits on healing allow: fail it, or with `retire` delete it.
+    Condemn {
+        why: String,
+        retire: bool,
+    },
     /// Keep the Node as its template says; look again at the given time.
     Tend(Option<Timestamp>),
     /// Say what is going on, and look again at the given time.
@@ -109,7 +117,7 @@ pub fn next(machine: &MachineView, now: Timestamp) -> Step {
     if machine.deleted {
         if machine.protected { retire(machine) } else { Step::Rest }
     } else if machine.protected {
-        bring_up(machine, now)
+        super::health::next(machine, now).unwrap_or_else(|| bring_up(machine, now))
     } else {
         match &machine.vm {
             VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(machine.progress.stage, trouble.clone()),
@@ -128,7 +136,8 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
         trouble => Step::Retry(stage, trouble),
     };
     let up = if machine.node == NodeView::NotExpected { Note::Created } else { Note::Joined };
-    let can_join = matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. });
+    let can_join =
+        matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. }) && machine.health.ailment.is_none();
     let held = machine.progress.held_since.is_some() || machine.failing;
 
     match (&machine.vm, stage) {
@@ -195,7 +204,7 @@ fn objection(machine: &MachineView) -> Option<String> {
     }
 }
 
-fn missing_vm(node: NodeView) -> Trouble {
+pub(super) fn missing_vm(node: NodeView) -> Trouble {
     if node.is_ready() {
         let message = "the cloud does not know the VM, yet its Node is Ready: check the class's credentials";
         Trouble::new(Cause::VmInDoubt, message)
@@ -205,7 +214,7 @@ fn missing_vm(node: NodeView) -> Trouble {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::engine::time::at;
 
@@ -215,7 +224,7 @@ mod tests {
     const EARLY: i64 = 10;
     const LATE: i64 = 100;
 
-    fn machine(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
+    pub fn machine(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
         MachineView {
             deleted: false,
             protected: true,
@@ -229,6 +238,7 @@ mod tests {
             progress: Progress { stage, since: Some(at(0)), held_since: None },
             creation_timeout: TIMEOUT,
             node,
+            health: Health::default(),
             vm,
         }
     }

@@ -42,7 +42,7 @@ impl Standing {
             (Stage::Joining, _) => return (Self::Joining, None),
             (Stage::Running, NodeView::NotExpected) => progress.since,
             (Stage::Running, NodeView::Usable { since }) => progress.since.max(since),
-            (Stage::Running, _) => return (Self::Unhealthy, None),
+            (Stage::Running | Stage::Unhealthy, _) => return (Self::Unhealthy, None),
         };
         match usable_since.map(|since| deadline(since, min_ready)) {
             Some(available_at) if now < available_at => (Self::Ready, Some(available_at)),

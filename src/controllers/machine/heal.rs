@@ -1,0 +1,177 @@
+//! Judging a machine's health against that of all the others.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+
+use super::pass::Pass;
+use super::{MachineKind, MachineLoop, Wishes};
+use crate::api::labels;
+use crate::cluster::{Error, Key, Next, Stored};
+use crate::engine::heal::{self, Member, Tally};
+use crate::engine::lifecycle::{Ailment, Cause, Health, Note, Stage, Trouble};
+use crate::engine::time::between;
+
+/// How long one count answers for all who ask. No machine is failed on such a count.
+const TALLY_LASTS: Duration = Duration::from_millis(500);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope {
+    Pool(Key),
+    Zone(String),
+    Fleet,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pool(pool) => write!(f, "the machines of {}", pool.name),
+            Self::Zone(zone) => write!(f, "the machines in zone {zone}"),
+            Self::Fleet => write!(f, "all machines"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Healer {
+    /// When this manager began to lead, or last saw an outage end.
+    watched_since: Mutex<Timestamp>,
+    /// An API server did not answer about an unhealthy machine.
+    interrupted: AtomicBool,
+    tally: Mutex<Option<(Instant, Arc<Tally<Scope>>)>>,
+    /// Held from counting until the machine is Failed, so that no two take the same turn.
+    turn: AsyncMutex<()>,
+}
+
+impl Healer {
+    pub fn restart_clocks(&self) {
+        *self.watched_since.lock() = Timestamp::now();
+    }
+
+    pub fn interrupt(&self) {
+        self.interrupted.store(true, Ordering::Relaxed);
+    }
+
+    /// An outage lasts until the next look that could find it over.
+    fn watched_since(&self) -> Timestamp {
+        if self.interrupted.swap(false, Ordering::Relaxed) {
+            self.restart_clocks();
+        }
+        *self.watched_since.lock()
+    }
+}
+
+impl<K: MachineKind> MachineLoop<K> {
+    fn ailment(&self, machine: &Stored<K>, watched: Option<&str>) -> Option<Ailment> {
+        let (record, target) = (K::record(machine), self.context.target.as_ref()?);
+        match target.nodes.of_vm(record.provider_id, record.node_name).filter(|node| !node.deleted) {
+            Some(node) => {
+                Ailment::of(|name| node.status_of(name), watched.unwrap_or(&self.context.defaults.node_conditions))
+            }
+            None => Some(Ailment::NodeDeleted),
+        }
+    }
+
+    fn scopes(&self, machine: &Stored<K>) -> impl Iterator<Item = Scope> + use<K> {
+        let record = K::record(machine);
+        let node =
+            self.context.target.as_ref().and_then(|target| target.nodes.of_vm(record.provider_id, record.node_name));
+        let of_node = node.and_then(|node| node.settings.labels.get(labels::ZONE).cloned());
+        let zone = of_node.or_else(|| self.verified_vm(machine)?.node_labels.remove(labels::ZONE));
+        [self.safeguard.pool(machine).map(Scope::Pool), zone.map(Scope::Zone), Some(Scope::Fleet)].into_iter().flatten()
+    }
+
+    /// By the Nodes rather than the phases, which lag behind them.
+    fn count(&self) -> Tally<Scope> {
+        let joined = self
+            .machines
+            .all()
+            .into_iter()
+            .filter(|machine| !machine.deleted && K::record(machine).progress.stage.has_joined());
+        let judged = joined.filter_map(|machine| {
+            let ails = self.ailment(&machine, K::wishes(&machine).ok()?.node_conditions.as_deref()).is_some();
+            Some(self.scopes(&machine).map(move |scope| (scope, ails)))
+        });
+        judged.flatten().collect()
+    }
+
+    fn recent_count(&self) -> Arc<Tally<Scope>> {
+        let mut last = self.healer.tally.lock();
+        last.take_if(|(counted, _)| counted.elapsed() > TALLY_LASTS);
+        last.get_or_insert_with(|| (Instant::now(), Arc::new(self.count()))).1.clone()
+    }
+
+    /// It gives no counts, or each change of one would rewrite every held Machine.
+    fn halt(&self, machine: &Stored<K>, tally: &Tally<Scope>) -> Option<String> {
+        let percent = self.context.defaults.unhealthy_percent;
+        let scope = self.scopes(machine).find(|scope| tally.halts(scope, percent))?;
+        Some(format!("healing has stopped: {percent}% or more of {scope} are unhealthy together"))
+    }
+}
+
+impl<K: MachineKind> Pass<'_, K> {
+    pub fn health(&self, wishes: &Wishes) -> Health {
+        let (parent, record) = (self.parent, K::record(&self.machine));
+        let unhealthy = record.progress.stage == Stage::Unhealthy;
+        Health {
+            ailment: parent.ailment(&self.machine, wishes.node_conditions.as_deref()),
+            timeout: wishes.health_times_out.then(|| self.health_timeout(wishes)),
+            halt: unhealthy.then(|| parent.halt(&self.machine, &parent.recent_count())).flatten(),
+            was_halted: record.held_for == Some(Cause::HealingHalted.reason()),
+            watched_since: if unhealthy { parent.healer.watched_since() } else { Timestamp::MIN },
+            was_condemned: record.condemned,
+        }
+    }
+
+    fn health_timeout(&self, wishes: &Wishes) -> Duration {
+        wishes.health_timeout.unwrap_or(self.context.defaults.health_timeout)
+    }
+
+    /// Fails the machine, or with `retire` deletes it, if the limits allow that now.
+    pub async fn condemn(&mut self, wishes: &Wishes, why: String, retire: bool) -> Result<Next, Error> {
+        let (parent, before) = (self.parent, self.health(wishes).ailment);
+        let _turn = parent.healer.turn.lock().await;
+        if !self.has_turn(wishes) {
+            self.report(Stage::Unhealthy, &Note::AwaitingTurn(why)).await?;
+            return Ok(Next::At(self.progress().next_poll(Timestamp::now())));
+        }
+        // A watch that lags may show the first of many failures as the only one.
+        if let Some(target) = &self.context.target {
+            target.nodes.catch_up().await?;
+        }
+        if self.health(wishes).ailment != before {
+            return Ok(Next::NOW);
+        }
+        if let Some(halt) = parent.halt(&self.machine, &parent.count()) {
+            return self.retry(Stage::Unhealthy, Trouble::new(Cause::HealingHalted, halt)).await;
+        }
+        if retire {
+            parent.machines.delete(&self.machine).await?;
+            self.context.events.warning(&self.machine, "NodeDeleted", &format!("Deleting the machine: {why}"));
+        } else {
+            self.report(Stage::Failed, &Note::Condemned(why)).await?;
+        }
+        Ok(Next::OnChange)
+    }
+
+    fn has_turn(&self, wishes: &Wishes) -> bool {
+        let Some((replicas, machines)) = self.parent.safeguard.peers(&self.machine) else { return true };
+        let now = Timestamp::now();
+        let member = |machine: &Arc<Stored<K>>| {
+            let progress = K::record(machine).progress;
+            let leaving = between(progress.since.filter(|_| !progress.stage.has_joined()).unwrap_or(now), now);
+            match progress.stage {
+                _ if machine.deleted => Member::Leaving(leaving),
+                Stage::Running | Stage::Unhealthy => Member::Joined,
+                Stage::Creating | Stage::Joining => Member::Starting(between(machine.created, now)),
+                Stage::Failed | Stage::Draining | Stage::Deleting => Member::Leaving(leaving),
+            }
+        };
+        heal::has_turn(replicas, &machines.iter().map(member).collect::<Vec<_>>(), self.health_timeout(wishes))
+    }
+}

@@ -1,0 +1,93 @@
+//! The limits that keep healing from making an outage worse.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+/// One dead node is a dead node, however small its pool.
+const FEWEST_FOR_A_HALT: u32 = 2;
+/// A machine that is not yet in service is given at least this long before it counts as stuck.
+const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How many machines have joined, and how many of those ail, in each scope that they belong to.
+pub struct Tally<Scope>(HashMap<Scope, (u32, u32)>);
+
+impl<Scope: Eq + Hash> FromIterator<(Scope, bool)> for Tally<Scope> {
+    fn from_iter<I: IntoIterator<Item = (Scope, bool)>>(machines: I) -> Self {
+        let mut counts = HashMap::<Scope, (u32, u32)>::new();
+        for (scope, ails) in machines {
+            let (joined, ailing) = counts.entry(scope).or_default();
+            (*joined, *ailing) = (*joined + 1, *ailing + u32::from(ails));
+        }
+        Self(counts)
+    }
+}
+
+impl<Scope: Eq + Hash> Tally<Scope> {
+    /// So many ail together that the cause is more likely something they share.
+    pub fn halts(&self, scope: &Scope, percent: u32) -> bool {
+        let (joined, ailing) = self.0.get(scope).copied().unwrap_or_default();
+        ailing >= FEWEST_FOR_A_HALT && u64::from(ailing) * 100 >= u64::from(joined) * u64::from(percent)
+    }
+}
+
+/// A machine of a pool, with how long it has been so.
+#[derive(Clone, Copy, Debug)]
+pub enum Member {
+    Joined,
+    Starting(Duration),
+    Leaving(Duration),
+}
+
+/// Whether a pool that wants `replicas` may lose another machine: only once every earlier gap has been filled, or is
+/// owed to a machine that has been stuck for longer than the `patience`.
+pub fn has_turn(replicas: u32, members: &[Member], patience: Duration) -> bool {
+    let count = |counts: &dyn Fn(&Member) -> bool| members.iter().filter(|member| counts(member)).count();
+    let is_stuck = |age: &Duration| *age > patience.max(LEAST_PATIENCE);
+    let present = count(&|member| !matches!(member, Member::Leaving(_)));
+    // One that will not go may hold the place under the ceiling that its replacement needs.
+    let missing = (replicas as usize).saturating_sub(present);
+    missing <= count(&|member| matches!(member, Member::Leaving(age) if is_stuck(age)))
+        && count(&|member| matches!(member, Member::Starting(age) if !is_stuck(age))) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use Member::{Joined, Leaving, Starting};
+
+    use super::*;
+
+    #[test]
+    fn healing_halts_at_a_share_of_at_least_two() {
+        for (ailing, joined, percent, halts) in [
+            (1, 1, 40, false),
+            (1, 2, 40, false),
+            (2, 4, 40, true),
+            (3, 10, 40, false),
+            (4, 10, 40, true),
+            (9, 10, 100, false),
+        ] {
+            let tally: Tally<&str> =
+                (0..joined).map(|index| ("pool", index < ailing)).chain([("other", true)]).collect();
+            assert_eq!(tally.halts(&"pool", percent), halts, "{ailing} of {joined}");
+        }
+    }
+
+    #[test]
+    fn one_replacement_at_a_time_and_a_stuck_machine_stops_nothing() {
+        let (new, old) = (Duration::from_secs(5), Duration::from_secs(700));
+        for (members, allowed) in [
+            (&[Joined, Joined, Joined][..], true),
+            (&[Joined, Joined], false),
+            (&[Joined, Joined, Leaving(new)], false),
+            (&[Joined, Joined, Leaving(new), Starting(new)], false),
+            (&[Joined, Joined, Leaving(new), Joined], true),
+            (&[Joined, Joined, Starting(old)], true),
+            (&[Joined, Joined, Leaving(old)], true),
+            (&[Joined, Leaving(new), Leaving(old)], false),
+            (&[Joined, Joined, Leaving(old), Starting(new)], false),
+        ] {
+            assert_eq!(has_turn(3, members, Duration::from_secs(600)), allowed, "{members:?}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The next step for a machine that has joined, by its Node's health.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::step::missing_vm;
+use super::{Cause, MachineView, Note, Stage, Step, Trouble, VmView};
+use crate::engine::time::deadline;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ailment {
+    NodeDeleted,
+    /// One of the Node's conditions has this status.
+    Condition {
+        name: String,
+        status: String,
+    },
+}
+
+impl Ailment {
+    /// `status` gives that of a condition, if the Node has it. Each of the `watched` ones must be False.
+    pub fn of<'a>(status: impl Fn(&str) -> Option<&'a str>, watched: &'a str) -> Option<Self> {
+        let watched = watched.split(',').map(str::trim).filter(|name| *name != "Ready");
+        let ready = Some(("Ready", status("Ready").unwrap_or("Unknown"))).filter(|(_, status)| *status != "True");
+        let mut others =
+            watched.filter_map(|name| Some((name, status(name)?))).filter(|(_, status)| *status != "False");
+        ready.or(others.next()).map(|(name, status)| Self::Condition { name: name.into(), status: status.into() })
+    }
+}
+
+impl fmt::Display for Ailment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeDeleted => write!(f, "its Node was deleted"),
+            Self::Condition { name, status } => write!(f, "its Node's condition {name} is {status}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub ailment: Option<Ailment>,
+    /// `None` if no ailment is fatal by its length.
+    pub timeout: Option<Duration>,
+    /// Why nothing is replaced for its health now.
+    pub halt: Option<String>,
+    /// Its status still says that healing is halted.
+    pub was_halted: bool,
+    /// Time before this does not count: we could not see the Node then.
+    pub watched_since: Timestamp,
+    /// It is Failed for its health, rather than for never joining.
+    pub was_condemned: bool,
+}
+
+/// `None` if health has no say in the machine's next step.
+pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
+    Some(match (machine.progress.stage, &machine.health.ailment) {
+        _ if !machine.verified => return None,
+        (Stage::Running, Some(ailment)) => Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone())),
+        (Stage::Unhealthy, Some(ailment)) => ailing(machine, ailment, now),
+        (Stage::Unhealthy, None) => Step::Enter(Stage::Running, Note::Rejoined),
+        (Stage::Failed, None) if machine.health.was_condemned => Step::Enter(Stage::Running, Note::Rejoined),
+        _ => return None,
+    })
+}
+
+fn ailing(machine: &MachineView, ailment: &Ailment, now: Timestamp) -> Step {
+    let (health, progress, note) = (&machine.health, machine.progress, Note::Unhealthy(ailment.clone()));
+    let due = health.timeout.map(|timeout| deadline(progress.clock_start(now).max(health.watched_since), timeout));
+    match (&health.halt, &machine.vm) {
+        (Some(why), _) => Step::Retry(Stage::Unhealthy, Trouble::new(Cause::HealingHalted, why)),
+        _ if health.was_halted => Step::RestartClock(note),
+        (_, VmView::Unasked | VmView::Unfinished) => Step::Ask,
+        (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(Stage::Unhealthy, trouble.clone()),
+        (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(Stage::Unhealthy, missing_vm(machine.node)),
+        _ if *ailment == Ailment::NodeDeleted => Step::Condemn { why: ailment.to_string(), retire: true },
+        (_, VmView::Absent) => Step::Condemn { why: "its VM is gone".into(), retire: false },
+        _ if due.is_some_and(|due| due <= now) => {
+            Step::Condemn { why: format!("{ailment}, and its health timeout has run out"), retire: false }
+        }
+        _ => Step::Wait(note, due.unwrap_or(Timestamp::MAX).min(progress.next_poll(now))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::lifecycle::step::tests::machine;
+    use crate::engine::lifecycle::{NodeView, Progress};
+    use crate::engine::time::at;
+
+    const PRESENT: VmView = VmView::Present { stopped: false };
+
+    fn not_ready() -> Ailment {
+        Ailment::Condition { name: "Ready".into(), status: "False".into() }
+    }
+
+    /// Unhealthy since second 0, with a timeout of 60 s.
+    fn step(vm: VmView, now: i64, change: impl Fn(&mut MachineView)) -> Option<Step> {
+        let mut view = machine(Stage::Unhealthy, NodeView::NotReady, vm);
+        view.health =
+            Health { ailment: Some(not_ready()), timeout: Some(Duration::from_secs(60)), ..Health::default() };
+        change(&mut view);
+        next(&view, at(now))
+    }
+
+    #[test]
+    fn a_node_ails_unless_it_is_ready_and_the_watched_conditions_are_false() {
+        for (conditions, expected) in [
+            (&[("Ready", "True"), ("DiskPressure", "False"), ("Other", "True")][..], None),
+            (&[("Ready", "False"), ("DiskPressure", "True")], Some("Ready is False")),
+            (&[], Some("Ready is Unknown")),
+            (&[("Ready", "True"), ("KernelDeadlock", "Unknown")], Some("KernelDeadlock is Unknown")),
+        ] {
+            let status = |name: &str| conditions.iter().find(|(other, _)| *other == name).map(|(_, status)| *status);
+            let found = Ailment::of(status, "DiskPressure, KernelDeadlock,Ready,").map(|ailment| ailment.to_string());
+            assert_eq!(found, expected.map(|words| format!("its Node's condition {words}")));
+        }
+    }
+
+    #[test]
+    fn only_a_whole_timeout_or_a_lost_vm_condemns() {
+        type Change = fn(&mut MachineView);
+        let refused = VmView::Trouble(Trouble::new(Cause::NotAuthorised, "no"));
+        let cases: [(VmView, i64, Change, bool); 11] = [
+            (PRESENT, 60, |_| (), false),
+            (PRESENT, 61, |_| (), true),
+            (VmView::Absent, 1, |_| (), true),
+            (VmView::Absent, 99, |view| view.node = NodeView::Usable { since: None }, false),
+            (VmView::Unasked, 99, |_| (), false),
+            (refused, 99, |_| (), false),
+            (PRESENT, 999, |view| view.health.timeout = None, false),
+            (PRESENT, 99, |view| view.health.watched_since = at(50), false),
+            (PRESENT, 99, |view| view.progress = Progress { held_since: Some(at(10)), ..view.progress }, false),
+            (VmView::Absent, 99, |view| view.health.halt = Some("many".into()), false),
+            (PRESENT, 1, |view| view.health.ailment = Some(Ailment::NodeDeleted), true),
+        ];
+        for (index, (vm, now, change, condemned)) in cases.into_iter().enumerate() {
+            assert_eq!(matches!(step(vm, now, change), Some(Step::Condemn { .. })), condemned, "case {index}");
+        }
+    }
+
+    #[test]
+    fn the_clock_starts_anew_after_a_halt_and_a_recovery_ends_it() {
+        let restart = Step::RestartClock(Note::Unhealthy(not_ready()));
+        assert_eq!(step(PRESENT, 99, |view| view.health.was_halted = true), Some(restart));
+        assert_eq!(
+            step(PRESENT, 99, |view| view.health.ailment = None),
+            Some(Step::Enter(Stage::Running, Note::Rejoined))
+        );
+        let never_joined = |view: &mut MachineView| (view.progress.stage, view.health.ailment) = (Stage::Failed, None);
+        assert_eq!(step(PRESENT, 99, never_joined), None);
+    }
+}

@@ -1,0 +1,260 @@
+//! Replacing unhealthy machines, and knowing when not to.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::harness::objects::{
+    Merge, budget, class, condition, deployment, is_deleted, machine, name, pod, pool, says,
+};
+use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
+
+fn timing_out(after: &str) -> Value {
+    json!({"spec": {"template": {"spec": {"healthTimeout": after}}}})
+}
+
+async fn set_condition(world: &World, node: &str, kind: &str, status: &str) {
+    let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "reason": "Test"}]}});
+    world
+        .sandbox
+        .kubectl(&["patch", "node", node, "--subresource=status", "--patch", &patch.to_string()], "")
+        .await
+        .unwrap();
+}
+
+async fn until_halted(world: &World, machine: &str, scope: &str) -> Value {
+    world
+        .until_object("Machine", machine, |machine| {
+            let held = condition(machine, "Held");
+            held["reason"] == "HealingHalted" && says(&held, scope)
+        })
+        .await
+}
+
+/// Returns once the manager has let a `timeout` run out that began after all others.
+async fn outlast(world: &World, timeout: &str) {
+    let name = format!("clock-{}", rand::random::<u32>());
+    world.create(machine(&name, "never").with(json!({"spec": {"creationTimeout": timeout}}))).await;
+    world.until_phase(&name, "Failed").await;
+    world.delete("Machine", &name).await;
+    world.until_gone("Machine", &name).await;
+}
+
+async fn world() -> World {
+    let world = World::new().await;
+    world.create(class("never", json!({"fault": "NeverJoins"}))).await;
+    world
+}
+
+#[tokio::test]
+async fn a_machine_follows_its_nodes_health_and_fails_only_after_its_timeout() {
+    let world = world().await;
+    let spec = json!({"spec": {"nodeConditions": "Smoke", "healthTimeout": "1s", "disableHealthTimeout": true}});
+    world.create(machine("one", "a").with(spec)).await;
+    assert_eq!(condition(&world.until_phase("one", "Running").await, "Ready")["status"], "True");
+
+    set_condition(&world, "one", "DiskPressure", "True").await;
+    let copied =
+        world.until_object("Machine", "one", |machine| condition(machine, "DiskPressure")["status"] == "True").await;
+    assert_eq!(copied["status"]["currentStatus"]["phase"], "Running");
+    set_condition(&world, "one", "Smoke", "Unknown").await;
+    let operation = world.until_phase("one", "Unknown").await["status"]["lastOperation"].take();
+    assert!(operation["type"] == "HealthCheck" && says(&operation, "Smoke is Unknown"), "{operation}");
+    outlast(&world, "2s").await;
+    assert_eq!(world.get("Machine", "one").await["status"]["currentStatus"]["phase"], "Unknown");
+
+    world.patch("Machine", "one", json!({"spec": {"disableHealthTimeout": null}})).await;
+    world.until_phase("one", "Failed").await;
+    world.until_warning("one", "its health timeout has run out").await;
+    set_condition(&world, "one", "Smoke", "False").await;
+    world.until_it_says("one", "re-joined").await;
+    assert_eq!(world.get("Machine", "one").await["status"]["currentStatus"]["phase"], "Running");
+}
+
+#[tokio::test]
+async fn a_dead_node_a_lost_vm_and_a_deleted_node_are_each_replaced() {
+    let world = world().await;
+    world.create(pool(3, 1, 0)).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    let replaced = async |name: &str| {
+        world.until_gone("Machine", name).await;
+        world.until_rolled_out().await;
+    };
+    // Neither of these waits for the default timeout of ten minutes.
+    world.meddle("delete", &names[0]).await;
+    replaced(&names[0]).await;
+    world.delete("Node", &names[1]).await;
+    replaced(&names[1]).await;
+
+    // Its pod's budget allows no eviction, and a VM that is stopped runs no pod.
+    world.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
+    world.create_all([pod("guest", &names[2]), budget("keep", "guest", 1)]).await;
+    world.patch("MachineDeployment", "pool", timing_out("1s")).await;
+    world.meddle("stop", &names[2]).await;
+    replaced(&names[2]).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (6, 3));
+}
+
+#[tokio::test]
+async fn replacements_take_turns_and_a_stuck_deletion_stops_none() {
+    let world = world().await;
+    world.create(pool(6, 3, 0).with(timing_out("1s"))).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    world
+        .patch(
+            "Machine",
+            &names[0],
+            json!({"metadata": {"finalizers": ["machine.sapcloud.io/machine-controller-manager", "test/stuck"]}}),
+        )
+        .await;
+    world.delete("Machine", &names[0]).await;
+    world.until_pool(|pool| pool["status"]["availableReplicas"] == 6 && pool["status"]["replicas"] == 7).await;
+
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
+    for name in &names[1..3] {
+        set_condition(&world, name, "Ready", "False").await;
+    }
+    let waiting = async || {
+        world
+            .list("Machine")
+            .await
+            .into_iter()
+            .filter(|machine| says(&machine["status"]["lastOperation"], "its turn"))
+            .count()
+    };
+    let pending = async || {
+        world.list("Machine").await.into_iter().find(|machine| machine["status"]["currentStatus"]["phase"] == "Pending")
+    };
+    until("one is being replaced, and the other waits", async || waiting().await == 1 && pending().await.is_some())
+        .await;
+    outlast(&world, "2s").await;
+    assert_eq!(waiting().await, 1);
+
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
+    world.delete("Machine", &name(&pending().await.unwrap())).await;
+    for name in &names[1..3] {
+        world.until_gone("Machine", name).await;
+    }
+}
+
+#[tokio::test]
+async fn half_of_the_nodes_failing_together_deletes_nothing_and_the_clocks_start_anew() {
+    let world = world().await;
+    world.create(pool(4, 1, 0).with(timing_out("5s"))).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    world
+        .sandbox
+        .kubectl(
+            &[
+                "patch",
+                "node",
+                &names[0],
+                &names[1],
+                "--subresource=status",
+                "--type=merge",
+                r#"--patch={"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}"#,
+            ],
+            "",
+        )
+        .await
+        .unwrap();
+    for name in &names[..2] {
+        until_halted(&world, name, "40% or more of the machines of pool").await;
+    }
+    world.until_pool(|pool| says(&pool["status"]["failedMachines"], "healing has stopped")).await;
+    outlast(&world, "6s").await;
+    assert!(
+        world.names("Machine").await == names && world.list("Machine").await.iter().all(|machine| !is_deleted(machine))
+    );
+
+    let recovered = Timestamp::now();
+    set_condition(&world, &names[0], "Ready", "True").await;
+    world.until_gone("Machine", &names[1]).await;
+    assert!(Timestamp::now() >= recovered + Duration::from_secs(5));
+    assert_eq!(world.get("Machine", &names[0]).await["status"]["currentStatus"]["phase"], "Running");
+}
+
+#[tokio::test]
+async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
+    let world = world().await;
+    world.create_all(["zone-a", "zone-b"].map(|zone| class(zone, json!({"zone": zone})))).await;
+    // No deployment loses more than one, and the fleet less than a third.
+    for (name, zone, replicas) in [("one", "zone-a", 1), ("two", "zone-a", 1), ("rest", "zone-b", 5)] {
+        let template = json!({"spec": {"template": {"spec": {"class": {"name": zone}}}}});
+        world.create(deployment(name, replicas).with(template)).await;
+        world.until_object("MachineDeployment", name, |pool| pool["status"]["availableReplicas"] == replicas).await;
+    }
+    let names = world.names("Machine").await;
+    let cut_off = || names.iter().filter(|name| !name.starts_with("rest"));
+    for name in cut_off() {
+        set_condition(&world, name, "Ready", "Unknown").await;
+    }
+    for name in ["one", "two"] {
+        world.patch("MachineDeployment", name, timing_out("1s")).await;
+    }
+    for name in cut_off() {
+        until_halted(&world, name, "the machines in zone zone-a").await;
+    }
+    outlast(&world, "2s").await;
+    world
+        .sandbox
+        .kubectl(
+            &[
+                "patch",
+                "node",
+                &names[0],
+                &names[6],
+                "--subresource=status",
+                "--type=merge",
+                r#"--patch={"status":{"conditions":[{"type":"Ready","status":"True"}]}}"#,
+            ],
+            "",
+        )
+        .await
+        .unwrap();
+    for name in cut_off() {
+        world.until_phase(name, "Running").await;
+    }
+    assert_eq!(world.names("Machine").await, names);
+}
+
+#[tokio::test]
+async fn an_outage_of_the_api_server_does_not_count_towards_a_timeout() {
+    let mut world = World::unmanaged().await;
+    let proxy = Proxy::start(&world).await;
+    world.start_manager(&["--kubeconfig=proxy.kubeconfig", "--leader-elect=false"]).await;
+    world.create(pool(3, 1, 0).with(timing_out("8s"))).await;
+    world.until_rolled_out().await;
+    let ailing = world.names("Machine").await.remove(0);
+    set_condition(&world, &ailing, "Ready", "False").await;
+    world.until_phase(&ailing, "Unknown").await;
+
+    proxy.set_down(true);
+    let began = Timestamp::now();
+    until("the outage has outlasted the timeout", async || Timestamp::now() > began + Duration::from_secs(10)).await;
+    proxy.set_down(false);
+    let ended = Timestamp::now();
+    world.until_object("Machine", &ailing, |machine| machine.is_null() || is_deleted(machine)).await;
+    assert!(Timestamp::now() >= ended + Duration::from_secs(8));
+}
+
+#[tokio::test]
+async fn a_lagging_watch_does_not_hide_that_many_fail_together() {
+    let mut world = World::unmanaged().await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    world.create(pool(4, 1, 0)).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    set_condition(&world, &names[0], "Ready", "False").await;
+    world.until_phase(&names[0], "Unknown").await;
+    proxy.freeze_watches(&["nodes"]);
+    set_condition(&world, &names[1], "Ready", "False").await;
+    world.patch("MachineDeployment", "pool", timing_out("1s")).await;
+    until_halted(&world, &names[0], "pool").await;
+    assert_eq!(world.vms().await.len(), 4);
+}
