@@ -227,6 +227,24 @@ async fn an_edit_that_the_machines_could_not_follow_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_deployments_failure_has_the_right_code_before_any_machine_shows_it() {
+    let world = with_inputs(without_machines(&all_crds()).await).await;
+    // The driver refuses this class without asking a cloud.
+    world.patch("Cluster", "default", json!({"spec": {"shoot": {"spec": {"networking": {"pods": "nonsense"}}}}})).await;
+    world.create(worker(&[json!({"zones": ["zone-a"]})]).with(built())).await;
+    world.until_operation("Worker", "pools", "Processing", "rolled out").await;
+    let failure = json!({"type": "ReplicaFailure", "status": "True", "message": "the class does not work"});
+    world
+        .patch(
+            "MachineDeployment",
+            "default-general-z1",
+            json!({"status": {"observedGeneration": 1, "conditions": [failure]}}),
+        )
+        .await;
+    world.until_error("Worker", "pools", "the class does not work", MISCONFIGURED).await;
+}
+
+#[tokio::test]
 async fn a_control_plane_becomes_three_secrets() {
     let world = with_inputs(without_machines(&all_crds()).await).await;
     let authority = machinist::sandbox::Authority::new().unwrap().certificate();

@@ -120,7 +120,7 @@ impl Pass<Worker> {
                 going.push(deployment);
             }
         }
-        super::health::first_failure(&going)?;
+        super::health::ensure_sound(&going, &context.classes).await?;
         if !going.is_empty() {
             let names: Vec<&str> = going.iter().map(|deployment| deployment.name()).collect();
             return Ok(Some(format!("Waiting until these MachineDeployments are gone: {}", names.join(", "))));

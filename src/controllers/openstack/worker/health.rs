@@ -5,14 +5,17 @@ use std::sync::Arc;
 use crate::api::gardener::{Condition, MachineDeployment};
 use crate::cloud::ErrorKind;
 use crate::cluster::Stored;
+use crate::controllers::Classes;
 use crate::controllers::openstack::problem::Problem;
+use crate::engine::lifecycle::Cause;
+
+type Deployment = Arc<Stored<MachineDeployment>>;
 
 /// What is still awaited, or `None` if all have rolled out.
 ///
-/// While the Worker is `steady`, only a new rollout or a failure counts: an autoscaler's doings are no operation.
-pub fn judge(deployments: &[Arc<Stored<MachineDeployment>>], steady: bool) -> Result<Option<String>, Problem> {
-    first_failure(deployments)?;
-    let is_done = |deployment: &Stored<MachineDeployment>| {
+/// While the Worker is `steady`, only a new rollout counts: an autoscaler's doings are no operation.
+pub fn awaited(deployments: &[Deployment], steady: bool) -> Option<String> {
+    let is_done = |deployment: &Deployment| {
         let (status, spec) = (&deployment.status, deployment.spec.as_ref().ok());
         let replicas = spec.and_then(|spec| spec.replicas).unwrap_or(0);
         let at_rest = status.observed_generation == deployment.generation
@@ -21,18 +24,29 @@ pub fn judge(deployments: &[Arc<Stored<MachineDeployment>>], steady: bool) -> Re
     };
     let waiting: Vec<&str> =
         deployments.iter().filter(|deployment| !is_done(deployment)).map(|deployment| deployment.name()).collect();
-    Ok((!waiting.is_empty())
-        .then(|| format!("Waiting until these MachineDeployments have rolled out: {}", waiting.join(", "))))
+    (!waiting.is_empty())
+        .then(|| format!("Waiting until these MachineDeployments have rolled out: {}", waiting.join(", ")))
 }
 
-pub fn first_failure(deployments: &[Arc<Stored<MachineDeployment>>]) -> Result<(), Problem> {
-    deployments.iter().find_map(|deployment| failure(deployment)).map_or(Ok(()), Err)
+/// Fails with the first failure of a Machine or a deployment.
+pub async fn ensure_sound(deployments: &[Deployment], classes: &Classes) -> Result<(), Problem> {
+    // A status about an earlier spec may show what has since been put right.
+    for deployment in deployments.iter().filter(|each| each.status.observed_generation == each.generation) {
+        if let Some(problem) = failure_of_a_machine(deployment) {
+            return Err(problem);
+        }
+        let mut conditions = deployment.status.conditions.iter().map(|entry| &entry.condition);
+        if let Some(failure) = conditions.find(|condition| condition.r#type == Condition::REPLICA_FAILURE) {
+            let message =
+                format!("MachineDeployment {}: {}", deployment.name(), failure.message.as_deref().unwrap_or_default());
+            return Err(Problem::of_kind(kind_of_failure(deployment, classes).await, message));
+        }
+    }
+    Ok(())
 }
 
-/// A status about an earlier spec may show what has since been put right.
-fn failure(deployment: &Stored<MachineDeployment>) -> Option<Problem> {
-    let status = Some(&deployment.status).filter(|status| status.observed_generation == deployment.generation)?;
-    let of_machine = status.failed_machines.iter().find_map(|machine| {
+fn failure_of_a_machine(deployment: &Deployment) -> Option<Problem> {
+    deployment.status.failed_machines.iter().find_map(|machine| {
         let operation = machine.last_operation.as_ref()?;
         let kind = match operation.error_code.as_deref() {
             Some("ResourceExhausted") => ErrorKind::Exhausted,
@@ -40,12 +54,23 @@ fn failure(deployment: &Stored<MachineDeployment>) -> Option<Problem> {
             Some("Unauthenticated" | "PermissionDenied") => ErrorKind::NotAuthorised,
             _ => ErrorKind::Passing,
         };
-        Some((kind, format!("Machine {}: {}", machine.name.as_deref()?, operation.description.as_deref()?)))
-    });
-    let of_deployment = || {
-        let mut conditions = status.conditions.iter().map(|entry| &entry.condition);
-        let failure = conditions.find(|condition| condition.r#type == Condition::REPLICA_FAILURE)?;
-        Some((ErrorKind::Passing, format!("MachineDeployment {}: {}", deployment.name(), failure.message.as_deref()?)))
-    };
-    of_machine.or_else(of_deployment).map(|(kind, message)| Problem::of_kind(kind, message))
+        Some(Problem::of_kind(
+            kind,
+            format!("Machine {}: {}", machine.name.as_deref()?, operation.description.as_deref()?),
+        ))
+    })
+}
+
+/// A deployment's condition has no code. Mostly it repeats what the check of its class says, which has.
+async fn kind_of_failure(deployment: &Deployment, classes: &Classes) -> ErrorKind {
+    let Ok(spec) = &deployment.spec else { return ErrorKind::BadClass };
+    match classes
+        .check(&deployment.key().sibling(spec.template.spec.class_name()))
+        .await
+        .map_err(|trouble| trouble.cause)
+    {
+        Err(Cause::BadClass) => ErrorKind::BadClass,
+        Err(Cause::NotAuthorised) => ErrorKind::NotAuthorised,
+        _ => ErrorKind::Passing,
+    }
 }

@@ -80,7 +80,8 @@ impl Extension for Worker {
         }
 
         let deployments = plans.iter().filter_map(|plan| pass.deployment(&plan.name)).collect::<Vec<_>>();
-        if let Some(wait) = health::judge(&deployments, steady)? {
+        health::ensure_sound(&deployments, &pass.parent.context.classes).await?;
+        if let Some(wait) = health::awaited(&deployments, steady) {
             return Ok(Outcome::Waiting(wait));
         }
         if let Some(wait) = pass.remove_all_but(&plans).await? {
