@@ -258,8 +258,8 @@ spec:
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       disableHealthTimeout:
                         description: >-
-                          If true, bad health never fails the Machine. One whose VM or Node is gone is
-                          replaced all the same.
+                          If true, bad health never fails the Machine. It is still given up if its VM is
+                          gone, or its Node is deleted.
                         type: boolean
                       drainTimeout:
                         description: >-

@@ -58,6 +58,11 @@ impl Error {
         self.is_refusal() && !self.is_stale() && !self.is_throttled()
     }
 
+    /// The API server is not there, as opposed to failing at this one request.
+    pub fn is_outage(&self) -> bool {
+        self.code.is_none_or(|code| (502..=504).contains(&code))
+    }
+
     pub fn was_answered(&self) -> bool {
         self.code.is_some()
     }

@@ -99,21 +99,11 @@ async fn a_dead_node_a_lost_vm_and_a_deleted_node_are_each_replaced() {
 }
 
 #[tokio::test]
-async fn replacements_take_turns_and_a_stuck_deletion_stops_none() {
+async fn replacements_take_turns() {
     let world = world().await;
     world.create(pool(6, 3, 0).with(timing_out("1s"))).await;
     world.until_rolled_out().await;
     let names = world.names("Machine").await;
-    world
-        .patch(
-            "Machine",
-            &names[0],
-            json!({"metadata": {"finalizers": ["machine.sapcloud.io/machine-controller-manager", "test/stuck"]}}),
-        )
-        .await;
-    world.delete("Machine", &names[0]).await;
-    world.until_pool(|pool| pool["status"]["availableReplicas"] == 6 && pool["status"]["replicas"] == 7).await;
-
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
     for name in &names[1..3] {
         set_condition(&world, name, "Ready", "False").await;
@@ -257,4 +247,47 @@ async fn a_lagging_watch_does_not_hide_that_many_fail_together() {
     world.patch("MachineDeployment", "pool", timing_out("1s")).await;
     until_halted(&world, &names[0], "pool").await;
     assert_eq!(world.vms().await.len(), 4);
+}
+
+#[tokio::test]
+async fn a_deletion_that_has_long_been_stuck_does_not_stop_healing() {
+    let world = world().await;
+    // With no surge, the stuck machine keeps its replacement from being made.
+    world.create(pool(4, 0, 1).with(timing_out("1s"))).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    let finalizers = json!(["machine.sapcloud.io/machine-controller-manager", "test/stuck"]);
+    world.patch("Machine", &names[0], json!({"metadata": {"finalizers": finalizers}})).await;
+    world.delete("Machine", &names[0]).await;
+    world
+        .until_object("Machine", &names[0], |machine| machine["metadata"]["finalizers"] == json!(["test/stuck"]))
+        .await;
+    set_condition(&world, &names[1], "Ready", "False").await;
+    world.until_it_says(&names[1], "its turn").await;
+
+    world
+        .patch("Machine", &names[0], json!({"status": {"currentStatus": {"lastUpdateTime": "2020-01-01T00:00:00Z"}}}))
+        .await;
+    world.until_gone("Machine", &names[1]).await;
+}
+
+#[tokio::test]
+async fn nodes_that_go_together_or_unseen_cost_no_vm() {
+    let mut world = world().await;
+    world.create(pool(3, 1, 0)).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    let third = world.get("Node", &names[2]).await;
+    world.kubectl(&format!("delete node {} {}", names[1], names[2])).await;
+    for name in &names[1..] {
+        until_halted(&world, name, "pool").await;
+    }
+    // One registers again, which ends the halt. The other gets its whole timeout, also from the next manager.
+    world.create(third.with(json!({"metadata": {"resourceVersion": null, "uid": null}}))).await;
+    world.until_phase(&names[2], "Running").await;
+    world.until_it_says(&names[1], "its Node is missing").await;
+    world.start_manager(&[]).await;
+    outlast(&world, "7s").await;
+    assert_eq!(world.get("Machine", &names[1]).await["status"]["currentStatus"]["phase"], "Unknown");
+    assert_eq!(world.names("Machine").await, names);
 }

@@ -38,7 +38,7 @@ pub struct MachineSpec {
     pub max_evict_retries: Option<u32>,
     /// How long a Node may be unhealthy before its Machine is Failed. The default, also for 0s, is the manager's, 10m.
     pub health_timeout: Option<GoDuration>,
-    /// If true, bad health never fails the Machine. One whose VM or Node is gone is replaced all the same.
+    /// If true, bad health never fails the Machine. It is still given up if its VM is gone, or its Node is deleted.
     pub disable_health_timeout: Option<bool>,
     /// Node condition types, separated by commas, that mean bad health unless they are False.
     pub node_conditions: Option<String>,

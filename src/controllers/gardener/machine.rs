@@ -66,10 +66,7 @@ impl MachineKind for Machine {
         Record {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
             failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
-            condemned: status
-                .last_operation
-                .as_ref()
-                .is_some_and(|operation| operation.is_about(Operation::HealthCheck)),
+            condemned: is_condemned(status),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),
@@ -141,7 +138,13 @@ impl MachineKind for Machine {
             timeout_active: (progress.stage == Stage::Joining).then_some(true),
             ..status.current_status.take().unwrap_or_default()
         });
-        status.last_operation = Some(last_operation(progress.stage, note).dated(status.last_operation.as_ref(), now));
+        // That it failed for its health is what lets it come back.
+        let stays_condemned = progress.stage == Stage::Failed && is_condemned(status);
+        let mut operation = last_operation(progress.stage, note);
+        if let Some(last) = status.last_operation.as_ref().filter(|_| stays_condemned) {
+            operation.r#type.clone_from(&last.r#type);
+        }
+        status.last_operation = Some(operation.dated(status.last_operation.as_ref(), now));
 
         status.conditions.retain(|condition| condition.r#type != HELD);
         status.conditions.extend(note.holds().map(|trouble| MachineCondition {
@@ -185,6 +188,10 @@ impl MachineKind for Machine {
             })
         })
     }
+}
+
+fn is_condemned(status: &MachineStatus) -> bool {
+    status.last_operation.as_ref().is_some_and(|operation| operation.is_about(Operation::HealthCheck))
 }
 
 fn last_operation(stage: Stage, note: &Note) -> LastOperation {

@@ -1,5 +1,6 @@
 //! Judging a machine's health against that of all the others.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +15,7 @@ use super::{MachineKind, MachineLoop, Wishes};
 use crate::api::labels;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::engine::heal::{self, Member, Tally};
-use crate::engine::lifecycle::{Ailment, Cause, Health, Note, Stage, Trouble};
+use crate::engine::lifecycle::{self, Ailment, Cause, Health, Note, Stage, Step, Trouble};
 use crate::engine::time::between;
 
 /// How long one count answers for all who ask. No machine is failed on such a count.
@@ -43,6 +44,8 @@ pub struct Healer {
     watched_since: Mutex<Timestamp>,
     /// An API server did not answer about an unhealthy machine.
     interrupted: AtomicBool,
+    /// The machines whose Nodes we saw being deleted, while there was no reason to doubt that it was meant.
+    bereft: Mutex<HashSet<Key>>,
     tally: Mutex<Option<(Instant, Arc<Tally<Scope>>)>>,
     /// Held from counting until the machine is Failed, so that no two take the same turn.
     turn: AsyncMutex<()>,
@@ -51,6 +54,19 @@ pub struct Healer {
 impl Healer {
     pub fn restart_clocks(&self) {
         *self.watched_since.lock() = Timestamp::now();
+        self.bereft.lock().clear();
+    }
+
+    pub fn saw_node(&self, machine: &Key, deleted: bool) {
+        if deleted {
+            self.bereft.lock().insert(machine.clone());
+        } else {
+            self.forget(machine);
+        }
+    }
+
+    pub fn forget(&self, machine: &Key) {
+        self.bereft.lock().remove(machine);
     }
 
     pub fn interrupt(&self) {
@@ -69,11 +85,13 @@ impl Healer {
 impl<K: MachineKind> MachineLoop<K> {
     fn ailment(&self, machine: &Stored<K>, watched: Option<&str>) -> Option<Ailment> {
         let (record, target) = (K::record(machine), self.context.target.as_ref()?);
-        match target.nodes.of_vm(record.provider_id, record.node_name).filter(|node| !node.deleted) {
+        match target.nodes.of_vm(record.provider_id, record.node_name) {
+            Some(node) if node.deleted => Some(Ailment::NodeDeleted),
             Some(node) => {
                 Ailment::of(|name| node.status_of(name), watched.unwrap_or(&self.context.defaults.node_conditions))
             }
-            None => Some(Ailment::NodeDeleted),
+            None if self.healer.bereft.lock().contains(machine.key()) => Some(Ailment::NodeDeleted),
+            None => Some(Ailment::NodeMissing),
         }
     }
 
@@ -110,6 +128,8 @@ impl<K: MachineKind> MachineLoop<K> {
     fn halt(&self, machine: &Stored<K>, tally: &Tally<Scope>) -> Option<String> {
         let percent = self.context.defaults.unhealthy_percent;
         let scope = self.scopes(machine).find(|scope| tally.halts(scope, percent))?;
+        // Its kubelet may yet register again, as the others do.
+        self.healer.forget(machine.key());
         Some(format!("healing has stopped: {percent}% or more of {scope} are unhealthy together"))
     }
 }
@@ -134,7 +154,7 @@ impl<K: MachineKind> Pass<'_, K> {
 
     /// Fails the machine, or with `retire` deletes it, if the limits allow that now.
     pub async fn condemn(&mut self, wishes: &Wishes, why: String, retire: bool) -> Result<Next, Error> {
-        let (parent, before) = (self.parent, self.health(wishes).ailment);
+        let parent = self.parent;
         let _turn = parent.healer.turn.lock().await;
         if !self.has_turn(wishes) {
             self.report(Stage::Unhealthy, &Note::AwaitingTurn(why)).await?;
@@ -144,7 +164,7 @@ impl<K: MachineKind> Pass<'_, K> {
         if let Some(target) = &self.context.target {
             target.nodes.catch_up().await?;
         }
-        if self.health(wishes).ailment != before {
+        if lifecycle::next(&self.view(wishes), Timestamp::now()) != (Step::Condemn { why: why.clone(), retire }) {
             return Ok(Next::NOW);
         }
         if let Some(halt) = parent.halt(&self.machine, &parent.count()) {
@@ -172,6 +192,9 @@ impl<K: MachineKind> Pass<'_, K> {
                 Stage::Failed | Stage::Draining | Stage::Deleting => Member::Leaving(leaving),
             }
         };
-        heal::has_turn(replicas, &machines.iter().map(member).collect::<Vec<_>>(), self.health_timeout(wishes))
+        // One that never joins must count as stuck for a while before its successor starts afresh.
+        let creation_timeout = wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout);
+        let patience = self.health_timeout(wishes).min(creation_timeout / 2);
+        heal::has_turn(replicas, &machines.iter().map(member).collect::<Vec<_>>(), patience)
     }
 }

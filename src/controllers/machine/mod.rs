@@ -162,6 +162,10 @@ impl<K: MachineKind> MachineLoop<K> {
         let Some(target) = &self.context.target else { return };
         let this = self.clone();
         target.nodes.subscribe(move |change| {
+            if change.old.is_some() != change.new.is_some() {
+                let machines = change.versions().flat_map(|node| this.near(node));
+                machines.for_each(|machine| this.healer.saw_node(machine.key(), change.new.is_none()));
+            }
             if change.affects(|node| {
                 (node.view(), node.statuses(), &node.provider_id, &node.settings, &node.attached_volumes)
             }) {

@@ -28,6 +28,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
     pub async fn reconcile(parent: &'a MachineLoop<K>, key: &Key) -> Result<Next, Error> {
         let Some(machine) = parent.machines.get(key) else {
             parent.drains.forget(key);
+            parent.healer.forget(key);
             return Ok(Next::OnChange);
         };
         let status = machine.status.clone();
@@ -42,7 +43,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         };
         match pass.take_steps().await {
             Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
-            Err(error) if !error.is_refusal() && pass.progress().stage == Stage::Unhealthy => {
+            Err(error) if error.is_outage() && pass.progress().stage == Stage::Unhealthy => {
                 parent.healer.interrupt();
                 Err(error)
             }
@@ -79,6 +80,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                     return self.save().await.map(|_| Next::earliest(until));
                 }
                 Step::Wait(note, until) => {
+                    if self.progress().stage == Stage::Unhealthy {
+                        self.tend_node(&wishes).await?;
+                    }
                     return self.report(self.progress().stage, &note).await.map(|()| Next::At(until));
                 }
                 Step::Retry(stage, trouble) => return self.retry(stage, trouble).await,
@@ -96,7 +100,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         }
     }
 
-    fn view(&self, wishes: &Wishes) -> MachineView {
+    pub fn view(&self, wishes: &Wishes) -> MachineView {
         let record = K::record(&self.machine);
         MachineView {
             deleted: self.machine.deleted,

@@ -7,16 +7,18 @@ use jiff::Timestamp;
 
 use super::step::missing_vm;
 use super::{Cause, MachineView, Note, Stage, Step, Trouble, VmView};
-use crate::engine::time::deadline;
+
+/// Long enough to see whether other Nodes are being deleted too.
+const DELETION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ailment {
+    /// We saw that happen.
     NodeDeleted,
+    /// It may have been deleted, or we may be looking at the wrong cluster.
+    NodeMissing,
     /// One of the Node's conditions has this status.
-    Condition {
-        name: String,
-        status: String,
-    },
+    Condition { name: String, status: String },
 }
 
 impl Ailment {
@@ -34,6 +36,7 @@ impl fmt::Display for Ailment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NodeDeleted => write!(f, "its Node was deleted"),
+            Self::NodeMissing => write!(f, "its Node is missing"),
             Self::Condition { name, status } => write!(f, "its Node's condition {name} is {status}"),
         }
     }
@@ -68,18 +71,21 @@ pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
 
 fn ailing(machine: &MachineView, ailment: &Ailment, now: Timestamp) -> Step {
     let (health, progress, note) = (&machine.health, machine.progress, Note::Unhealthy(ailment.clone()));
-    let due = health.timeout.map(|timeout| deadline(progress.clock_start(now).max(health.watched_since), timeout));
+    let deleted = *ailment == Ailment::NodeDeleted;
+    let due =
+        if deleted { Some(DELETION_GRACE) } else { health.timeout }.map(|timeout| progress.deadline(timeout, now));
+    let overdue = due.is_some_and(|due| due <= now);
+    // Stored times are cut to whole seconds.
+    let unwatched = progress.since.is_none_or(|since| since.as_second() < health.watched_since.as_second());
     match (&health.halt, &machine.vm) {
         (Some(why), _) => Step::Retry(Stage::Unhealthy, Trouble::new(Cause::HealingHalted, why)),
-        _ if health.was_halted => Step::RestartClock(note),
+        _ if health.was_halted || unwatched => Step::RestartClock(note),
         (_, VmView::Unasked | VmView::Unfinished) => Step::Ask,
         (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(Stage::Unhealthy, trouble.clone()),
         (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(Stage::Unhealthy, missing_vm(machine.node)),
-        _ if *ailment == Ailment::NodeDeleted => Step::Condemn { why: ailment.to_string(), retire: true },
+        _ if deleted && overdue => Step::Condemn { why: ailment.to_string(), retire: true },
         (_, VmView::Absent) => Step::Condemn { why: "its VM is gone".into(), retire: false },
-        _ if due.is_some_and(|due| due <= now) => {
-            Step::Condemn { why: format!("{ailment}, and its health timeout has run out"), retire: false }
-        }
+        _ if overdue => Step::Condemn { why: format!("{ailment}, and its health timeout has run out"), retire: false },
         _ => Step::Wait(note, due.unwrap_or(Timestamp::MAX).min(progress.next_poll(now))),
     }
 }
@@ -124,7 +130,7 @@ mod tests {
     fn only_a_whole_timeout_or_a_lost_vm_condemns() {
         type Change = fn(&mut MachineView);
         let refused = VmView::Trouble(Trouble::new(Cause::NotAuthorised, "no"));
-        let cases: [(VmView, i64, Change, bool); 11] = [
+        let cases: [(VmView, i64, Change, bool); 13] = [
             (PRESENT, 60, |_| (), false),
             (PRESENT, 61, |_| (), true),
             (VmView::Absent, 1, |_| (), true),
@@ -135,7 +141,9 @@ mod tests {
             (PRESENT, 99, |view| view.health.watched_since = at(50), false),
             (PRESENT, 99, |view| view.progress = Progress { held_since: Some(at(10)), ..view.progress }, false),
             (VmView::Absent, 99, |view| view.health.halt = Some("many".into()), false),
-            (PRESENT, 1, |view| view.health.ailment = Some(Ailment::NodeDeleted), true),
+            (PRESENT, 1, |view| view.health.ailment = Some(Ailment::NodeDeleted), false),
+            (PRESENT, 6, |view| view.health.ailment = Some(Ailment::NodeDeleted), true),
+            (PRESENT, 6, |view| view.health.ailment = Some(Ailment::NodeMissing), false),
         ];
         for (index, (vm, now, change, condemned)) in cases.into_iter().enumerate() {
             assert_eq!(matches!(step(vm, now, change), Some(Step::Condemn { .. })), condemned, "case {index}");
@@ -145,7 +153,8 @@ mod tests {
     #[test]
     fn the_clock_starts_anew_after_a_halt_and_a_recovery_ends_it() {
         let restart = Step::RestartClock(Note::Unhealthy(not_ready()));
-        assert_eq!(step(PRESENT, 99, |view| view.health.was_halted = true), Some(restart));
+        assert_eq!(step(PRESENT, 99, |view| view.health.was_halted = true), Some(restart.clone()));
+        assert_eq!(step(PRESENT, 99, |view| view.health.watched_since = at(50)), Some(restart));
         assert_eq!(
             step(PRESENT, 99, |view| view.health.ailment = None),
             Some(Step::Enter(Stage::Running, Note::Rejoined))

@@ -155,6 +155,12 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
         (_, Stage::Creating) if machine.node == NodeView::NotExpected => Step::Enter(Stage::Running, up),
         (_, Stage::Creating) => Step::Enter(Stage::Joining, Note::Creating),
         (_, Stage::Joining) if can_join => Step::Enter(Stage::Running, up),
+        // Pods may be running there, so it is for healing, and its limits, to decide.
+        (_, Stage::Joining)
+            if overdue && let (NodeView::Usable { .. }, Some(ailment)) = (machine.node, &machine.health.ailment) =>
+        {
+            Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone()))
+        }
         // No timeout runs out, and no hold ends, until the driver has answered.
         (VmView::Unasked, Stage::Joining) if overdue || held => Step::Ask,
         (_, Stage::Joining) if overdue => time_out(None),
@@ -270,6 +276,12 @@ pub(super) mod tests {
         check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::Tend(Some(at(61))));
         check(&machine(Stage::Joining, USABLE, VmView::Unasked), LATE, &Step::Enter(Stage::Running, Note::Joined));
         check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::Tend(None));
+        let ailment =
+            crate::engine::lifecycle::Ailment::Condition { name: "DiskPressure".into(), status: "True".into() };
+        let health = Health { ailment: Some(ailment.clone()), ..Health::default() };
+        let ailing = MachineView { health, ..machine(Stage::Joining, USABLE, VmView::Unasked) };
+        check(&ailing, EARLY, &Step::Tend(Some(at(61))));
+        check(&ailing, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment)));
         let recovered = MachineView { failing: true, ..machine(Stage::Running, USABLE, VmView::Unasked) };
         check(&recovered, LATE, &Step::Enter(Stage::Running, Note::Joined));
     }
