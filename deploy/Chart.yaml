@@ -1,6 +1,6 @@
 apiVersion: v2
 name: machinist
-description: Creates, rolls, scales and retires the machines under a Kubernetes cluster
+description: Creates, rolls, heals, scales and retires the machines under a Kubernetes cluster
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -13,6 +13,9 @@ replicas: 2
 # Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
 controllers: ["*"]
 
+# Stand in for machine-controller-manager in the release's namespace. See docs/take-over.md.
+takeOver: false
+
 crds:
   # A CRD that exists and is not this release's is left alone. `helm template`, and so Argo CD, cannot see that: set
   # this to false there if the CRDs are someone else's.

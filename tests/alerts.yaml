@@ -12,6 +12,7 @@ tests:
       - {series: 'machinist_rollout_progress_timestamp_seconds{deployment="moving"}', values: 0+60x120}
       - {series: 'machinist_drain_blocked{machine="busy"}', values: 0x120}
       - {series: 'machinist_drain_force_timestamp_seconds{machine="busy"}', values: 7200x120}
+      - {series: 'machinist_orphans{state="young"}', values: 1x120}
       - {series: 'machinist_driver_calls_total{driver="sim",result="ok"}', values: 0+9x120}
       - {series: 'machinist_driver_calls_total{driver="sim",result="exhausted"}', values: 3x120}
     promql_expr_test:
@@ -36,6 +37,7 @@ tests:
       - {series: 'machinist_drain_force_timestamp_seconds{machine="later"}', values: 9000x120}
       - {series: 'machinist_driver_calls_total{driver="sim",result="not_authorised"}', values: 0+1x120}
       - {series: 'machinist_machines_held{reason="BadClass"}', values: 2x120}
+      - {series: 'machinist_orphans{state="refused"}', values: 4x120}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 115m
@@ -46,3 +48,4 @@ tests:
           - {labels: '{alertname="MachinistDrainAboutToBeForced"}', value: 1}
           - {labels: '{alertname="MachinistCloudRefusing"}', value: 1}
           - {labels: '{alertname="MachinistMachinesHeld"}', value: 1}
+          - {labels: '{alertname="MachinistSweepRefused"}', value: 1}

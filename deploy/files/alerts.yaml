@@ -44,6 +44,12 @@ groups:
         annotations:
           summary: "The cloud behind the driver {{ $labels.driver }} keeps answering {{ $labels.result }}."
           description: The deployments' status.failedMachines has the cloud's own message.
+      - alert: MachinistSweepRefused
+        expr: max(machinist_orphans{state="refused"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: More VMs have no Machine than the sweep may delete.
+          description: The SweepRefused event on a MachineClass says how to allow it. First make sure that no Machine was lost.
       - alert: MachinistMachinesHeld
         expr: max by (api, namespace, reason) (machinist_machines_held) > 0
         for: 15m

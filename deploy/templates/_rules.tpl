@@ -41,7 +41,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [{{ include "machinist.name" . }}]
+  resourceNames: [{{ ternary "machine-controller-manager, machine-controller" (include "machinist.name" .) .Values.takeOver }}]
   verbs: [get, update]
 {{- end }}
 

@@ -83,6 +83,10 @@ spec:
             {{- range include "machinist.namespaces" . | fromJsonArray | compact }}
             - --namespace={{ . }}
             {{- end }}
+            {{- if .Values.takeOver }}
+            {{- if or .Values.namespaces .Values.allNamespaces }}{{ fail "takeOver serves only the release's namespace" }}{{ end }}
+            - --take-over
+            {{- end }}
             {{- range .Values.secretNamespaces }}
             - --secret-namespace={{ . }}
             {{- end }}

@@ -26,6 +26,11 @@ impl GoDuration {
         self.value
     }
 
+    /// For a timeout that would make no sense as zero, which then stands for the default.
+    pub fn unless_zero(given: Option<&Self>) -> Option<Duration> {
+        given.map(Self::get).filter(|timeout| !timeout.is_zero())
+    }
+
     /// As Go prints it, such as `1m0s` for `60s`.
     pub fn normalised(&self) -> String {
         let (seconds, nanos) = (self.value.as_secs(), self.value.subsec_nanos());

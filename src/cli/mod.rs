@@ -6,6 +6,7 @@ mod endpoints;
 mod flags;
 mod run;
 mod sim;
+mod take_over;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the manager
+    // machine-controller-manager's two lists of arguments may be joined, and both have some flags.
+    #[command(args_override_self = true)]
     Run(Box<run::Args>),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),

@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
@@ -10,13 +11,17 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::flags::{Clusters, DriverTls, Logging};
+use super::take_over::TakeOver;
 use crate::api::crds::Api;
+use crate::api::gardener::names::LEASES;
 use crate::api::{GoDuration, labels};
 use crate::cloud::Drivers;
 use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
 use crate::cluster::Key;
-use crate::controllers::{MachineDefaults, Manager, Options};
+use crate::controllers::{GardenerSettings, MachineDefaults, Manager, Options, SweepSettings};
+use crate::engine::rollout::overshoot::Margins;
+use crate::engine::sweep::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +39,8 @@ pub struct Args {
     /// Where the driver for classes with `provider: NAME` listens; may be repeated
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = driver)]
     driver: Vec<(String, Address)>,
-    /// The mark on our VMs, which tells them from other clusters' [default: the uid of kube-system]
+    /// The mark on our VMs, which tells them from other clusters' [default: the uid of kube-system, or with
+    /// --take-over the namespace]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     installation: Option<String>,
     /// Serve /healthz, /readyz and /metrics on HOST:PORT, or on :PORT for every interface
@@ -44,6 +50,12 @@ pub struct Args {
     leadership: Leadership,
     #[command(flatten)]
     machines: Machines,
+    #[command(flatten)]
+    rollouts: Rollouts,
+    #[command(flatten)]
+    orphans: Orphans,
+    #[command(flatten)]
+    take_over: TakeOver,
     #[command(flatten)]
     openstack: OpenStackFlags,
     #[command(flatten)]
@@ -70,8 +82,8 @@ struct Leadership {
 #[command(next_help_heading = "Machines")]
 struct Machines {
     /// For a Machine without creationTimeout
-    #[arg(long, value_name = "DURATION", default_value = "20m")]
-    machine_creation_timeout: GoDuration,
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = above_zero)]
+    machine_creation_timeout: Duration,
     /// For a Machine without drainTimeout
     #[arg(long, value_name = "DURATION", default_value = "2h")]
     machine_drain_timeout: GoDuration,
@@ -79,8 +91,14 @@ struct Machines {
     #[arg(long, value_name = "COUNT")]
     machine_max_evict_retries: Option<u32>,
     /// For a Machine without healthTimeout
-    #[arg(long, value_name = "DURATION", default_value = "10m")]
-    machine_health_timeout: GoDuration,
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = above_zero)]
+    machine_health_timeout: Duration,
+    /// For a Machine without inPlaceUpdateTimeout
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = above_zero)]
+    machine_inplace_update_timeout: Duration,
+    /// For a Machine without machinePreserveTimeout
+    #[arg(long, value_name = "DURATION", default_value = "96h", value_parser = above_zero)]
+    machine_preserve_timeout: Duration,
     /// For a Machine without nodeConditions: the conditions that make a Node unhealthy unless they are False
     #[arg(
         long,
@@ -94,9 +112,40 @@ struct Machines {
     /// Let no drainTimeout or maxEvictRetries override a PodDisruptionBudget: such a drain waits for ever
     #[arg(long)]
     never_force_drain: bool,
-    /// The groups that bootstrap tokens are in, separated by commas
-    #[arg(long, value_name = "GROUPS", default_value = "system:bootstrappers:kubeadm:default-node-token", value_parser = token_groups)]
-    bootstrap_token_auth_extra_groups: String,
+    /// The groups that bootstrap tokens are in, separated by commas [default: kubeadm's, or with --take-over none]
+    #[arg(long, value_name = "GROUPS", value_parser = token_groups)]
+    bootstrap_token_auth_extra_groups: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rollouts")]
+struct Rollouts {
+    /// Keep an autoscaler from removing a deployment's Nodes while it rolls
+    #[arg(long = "autoscaler-scaledown-annotation-during-rollout", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    pin_nodes: bool,
+    /// Freeze a set that comes to have this many machines beyond its ceiling
+    #[arg(long, value_name = "COUNT", default_value = "2")]
+    safety_up: u32,
+    /// Thaw it once it has this many fewer
+    #[arg(long, value_name = "COUNT", default_value = "1")]
+    safety_down: u32,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Orphans")]
+struct Orphans {
+    /// How often the clouds are searched for what is ours and has no Machine; 0 for never
+    #[arg(long = "machine-safety-orphan-vms-period", value_name = "DURATION", default_value = "15m")]
+    period: GoDuration,
+    /// How long something must have had no Machine before it is deleted
+    #[arg(long = "orphan-min-age", value_name = "DURATION", default_value = "10m")]
+    min_age: GoDuration,
+    /// Delete none if there are more than this many
+    #[arg(long = "orphan-limit", value_name = "COUNT", default_value = "3")]
+    limit: usize,
+    /// Say what would be deleted, and delete nothing
+    #[arg(long = "orphan-report-only")]
+    report_only: bool,
 }
 
 #[derive(clap::Args)]
@@ -106,8 +155,8 @@ struct OpenStackFlags {
     #[arg(long, value_name = "RATE", default_value = "20")]
     openstack_qps: NonZeroU32,
     /// How often an Infrastructure is compared with the cloud, and repaired
-    #[arg(long, value_name = "DURATION", default_value = "5m")]
-    openstack_resync_period: GoDuration,
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = above_zero)]
+    openstack_resync_period: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,6 +172,10 @@ fn controller(text: &str) -> Result<Controller, String> {
             .map(Controller::Named)
             .map_err(|_| format!("this release has {} and *", Api::ALL.map(Api::name).join(", "))),
     }
+}
+
+fn above_zero(text: &str) -> Result<Duration, String> {
+    GoDuration::unless_zero(Some(&text.parse()?)).ok_or_else(|| "it must be above 0".into())
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -152,11 +205,11 @@ fn token_groups(text: &str) -> Result<String, String> {
     }
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    ensure!(!args.machines.machine_creation_timeout.get().is_zero(), "--machine-creation-timeout must be above 0");
-    ensure!(!args.openstack.openstack_resync_period.get().is_zero(), "--openstack-resync-period must be above 0");
-    ensure!(!args.machines.machine_health_timeout.get().is_zero(), "--machine-health-timeout must be above 0");
+pub async fn run(mut args: Args) -> Result<()> {
+    args.namespace = distinct(args.namespace);
+    ensure!(!args.take_over.wanted || args.namespace.len() == 1, "--take-over needs exactly one --namespace");
     args.logging.start();
+    args.take_over.log_meaningless();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
     let stopper = stop.clone();
     tokio::spawn(async move {
@@ -165,8 +218,8 @@ pub async fn run(args: Args) -> Result<()> {
         stopper.cancel();
     });
     let ready = Arc::new(AtomicBool::new(false));
-    if let Some(address) = &args.listen {
-        super::endpoints::serve(address, ready.clone()).await?;
+    for address in distinct(args.listen.iter().cloned().chain(args.take_over.listeners()).collect()) {
+        super::endpoints::serve(&address, ready.clone()).await?;
     }
 
     let start = async { anyhow::Ok(Manager::start(args.options().await?).await?) };
@@ -190,31 +243,65 @@ impl Args {
             OpenStack::new(self.openstack.openstack_qps),
         )
         .map_err(|problem| anyhow!(problem))?;
-        let control = self.clusters.control().await?;
-        let Leadership { elect, lease_name: name, lease_namespace: namespace } = self.leadership;
-        let namespace =
-            namespace.or(self.namespace.first().cloned()).unwrap_or(control.client().default_namespace().into());
+        let (control, target) = self.take_over.connect(&self.clusters).await?;
+        let (take_over, first) = (self.take_over.wanted, self.namespace.first().cloned());
+        let is_named = |api| self.controllers.contains(&Controller::Named(api)) || (take_over && api == Api::Gardener);
+        let Orphans { period, min_age, limit, report_only } = self.orphans;
         Ok(Options {
-            target: self.clusters.target(async { Ok(control.clone()) }).await?,
+            leases: self.leadership.leases(take_over, first.as_deref().unwrap_or(control.client().default_namespace())),
             control,
-            namespaces: distinct(self.namespace),
+            target,
+            namespaces: self.namespace,
             secret_namespaces: distinct(self.secret_namespace),
-            apis: Api::ALL.into_iter().filter(|&api| self.controllers.contains(&Controller::Named(api))).collect(),
-            discover_apis: self.controllers.contains(&Controller::WithOurCrds),
-            installation: self.installation,
-            lease: elect.then(|| Key::new(&namespace, &name)),
+            apis: Api::ALL.into_iter().filter(|&api| is_named(api)).collect(),
+            discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
+            installation: self.installation.or(first.filter(|_| take_over)),
             drivers,
-            openstack_resync: self.openstack.openstack_resync_period.get(),
-            defaults: MachineDefaults {
-                creation_timeout: self.machines.machine_creation_timeout.get(),
-                drain_timeout: self.machines.machine_drain_timeout.get(),
-                max_evict_retries: self.machines.machine_max_evict_retries,
-                health_timeout: self.machines.machine_health_timeout.get(),
-                node_conditions: self.machines.node_conditions,
-                unhealthy_percent: self.machines.healing_halt_percent,
-                never_force_drain: self.machines.never_force_drain,
-                token_groups: self.machines.bootstrap_token_auth_extra_groups,
+            openstack_resync: self.openstack.openstack_resync_period,
+            defaults: self.machines.defaults(take_over),
+            gardener: GardenerSettings {
+                take_over,
+                ignore_min_ready: self.take_over.ignore_min_ready_seconds,
+                pin_nodes: self.rollouts.pin_nodes,
+                overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
+                mcm_metrics: self.take_over.mcm_metrics,
+            },
+            sweep: SweepSettings {
+                period: period.get(),
+                policy: Policy { report_only, min_age: min_age.get(), limit },
             },
         })
+    }
+}
+
+impl Leadership {
+    fn leases(self, take_over: bool, namespace: &str) -> Vec<Key> {
+        if take_over {
+            if !self.elect {
+                info!("--leader-elect=false is ignored: with --take-over the Leases are always held");
+            }
+            return LEASES.map(|name| Key::new(namespace, name)).into();
+        }
+        Vec::from_iter(
+            self.elect.then(|| Key::new(self.lease_namespace.as_deref().unwrap_or(namespace), &self.lease_name)),
+        )
+    }
+}
+
+impl Machines {
+    fn defaults(self, take_over: bool) -> MachineDefaults {
+        let usual_groups = if take_over { "" } else { "system:bootstrappers:kubeadm:default-node-token" };
+        MachineDefaults {
+            creation_timeout: self.machine_creation_timeout,
+            drain_timeout: self.machine_drain_timeout.get(),
+            max_evict_retries: self.machine_max_evict_retries,
+            health_timeout: self.machine_health_timeout,
+            update_timeout: self.machine_inplace_update_timeout,
+            preserve_timeout: self.machine_preserve_timeout,
+            node_conditions: self.node_conditions,
+            unhealthy_percent: self.healing_halt_percent,
+            never_force_drain: self.never_force_drain,
+            token_groups: self.bootstrap_token_auth_extra_groups.unwrap_or_else(|| usual_groups.into()),
+        }
     }
 }

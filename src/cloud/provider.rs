@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::protocol::{
-    CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, NodeSetup, Owner, Vm,
+    CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, ListRequest,
+    ListResponse, NodeSetup, Owner, Vm,
 };
 use super::redact::redact;
 use super::{Driver, Error, ErrorKind};
@@ -12,6 +13,7 @@ use crate::cluster::Fence;
 use crate::cluster::metrics::METRICS;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 /// It is stored on the Machine, whose size is limited.
 const LONGEST_STATE: usize = 16 * 1024;
 
@@ -77,8 +79,21 @@ impl Provider {
         }
     }
 
-    pub async fn delete(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<DeleteResponse, Error> {
-        let request = DeleteRequest { class: self.class(), owner: Some(owner), state, provider_id, keep_others: false };
+    pub async fn list(&self, installation: &str) -> Result<ListResponse, Error> {
+        let request = ListRequest { class: self.class(), installation: installation.into() };
+        let mut response = self.call("list", LIST_TIMEOUT, &[], self.driver.list(request)).await?;
+        // Deleting without an ID would mean all that the owner has.
+        response.vms.retain(has_id);
+        Ok(response)
+    }
+
+    /// With `keep_others`, only the VM with this provider ID goes.
+    pub async fn delete(
+        &self,
+        VmRef { owner, provider_id, state }: VmRef,
+        keep_others: bool,
+    ) -> Result<DeleteResponse, Error> {
+        let request = DeleteRequest { class: self.class(), owner: Some(owner), state, provider_id, keep_others };
         match self.call("delete", CALL_TIMEOUT, &[], self.driver.delete(request)).await {
             Ok(response) => Ok(DeleteResponse { state: self.storable(response.state)?, ..response }),
             Err(error) if error.kind == ErrorKind::NotFound => Ok(DeleteResponse { done: true, state: String::new() }),
@@ -120,8 +135,6 @@ impl Provider {
     }
 
     fn named(&self, vm: Option<Vm>) -> Result<Vm, Error> {
-        let has_id =
-            |vm: &Vm| !vm.provider_id.is_empty() && !vm.provider_id.ends_with('/') && vm.provider_id.len() <= 512;
         vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Passing, "its answer has no usable provider ID"))
     }
 
@@ -135,4 +148,8 @@ impl Provider {
     fn error(&self, kind: ErrorKind, message: &str) -> Error {
         kind.because(format!("driver {} of MachineClass {}: {message}", self.class.provider, self.class.name))
     }
+}
+
+fn has_id(vm: &Vm) -> bool {
+    !vm.provider_id.is_empty() && !vm.provider_id.ends_with('/') && vm.provider_id.len() <= 512
 }

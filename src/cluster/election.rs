@@ -1,10 +1,11 @@
-//! Leader election on a Lease, with no rights but get, create and update.
+//! Leader election on one Lease or several, with no rights but get, create and update.
 //!
 //! No clocks are compared. A standby takes a Lease that it has seen unchanged for its whole duration, and the leader
 //! stops writing well before that.
 
 use std::time::Duration;
 
+use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -23,11 +24,16 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Election {
+    /// The leader holds all of them.
+    seats: Vec<Seat>,
+    fence: Fence,
+}
+
+struct Seat {
     cluster: Cluster,
     api: Api<Lease>,
     key: Key,
     identity: String,
-    fence: Fence,
     /// As we last saw or wrote it.
     lease: Option<Lease>,
     /// When we first saw it so, or sent it.
@@ -44,18 +50,18 @@ pub enum Deposed {
 
 impl Election {
     /// Closes the `fence` until this manager leads.
-    pub fn new(cluster: &Cluster, key: Key, fence: Fence) -> Self {
+    pub fn new(cluster: &Cluster, leases: Vec<Key>, fence: Fence) -> Self {
         fence.close();
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self {
+        let identity = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), uuid::Uuid::new_v4());
+        let seat = |key: Key| Seat {
             cluster: cluster.side_lane(REQUEST_TIMEOUT),
             api: Api::namespaced(cluster.client(), &key.namespace),
             key,
-            identity: format!("{host}_{}", uuid::Uuid::new_v4()),
-            fence,
+            identity: identity.clone(),
             lease: None,
             since: Instant::now(),
-        }
+        };
+        Self { seats: leases.into_iter().map(seat).collect(), fence }
     }
 
     /// Waits to become the leader. It fails only if the API server refuses the very first try.
@@ -63,8 +69,10 @@ impl Election {
         let (mut first, mut said) = (true, String::new());
         loop {
             let news = match self.try_to_acquire().await {
-                Ok(true) => break,
-                Ok(false) => format!("standing by: {} holds the Lease {}", self.holder().unwrap_or_default(), self.key),
+                Ok(None) => break,
+                Ok(Some(taken)) => {
+                    format!("standing by: {} holds the Lease {}", taken.holder().unwrap_or_default(), taken.key)
+                }
                 Err(error) if first && (error.is_forbidden() || error.is_not_found()) => return Err(error),
                 Err(error) => format!("standing by: {error}"),
             };
@@ -74,65 +82,90 @@ impl Election {
             (first, said) = (false, news);
             sleep(LOOK_EVERY).await;
         }
-        info!(identity = self.identity, "holding the Lease {}", self.key);
+        self.seats.iter().for_each(|seat| info!(identity = seat.identity, "holding the Lease {}", seat.key));
         Ok(())
     }
 
-    /// Renews the Lease for as long as that works.
+    /// Renews the Leases for as long as that works.
     pub async fn hold(&mut self) -> Deposed {
         let mut pause = RENEW_EVERY;
         loop {
-            let deadline = self.since + TERM;
+            let (deadline, oldest) = self.term();
+            self.fence.open_until(deadline);
             let renewal = async {
                 sleep(pause).await;
-                self.fence.clone().pass(self.renew()).await
+                let renewals = self.seats.iter_mut().map(async |seat| seat.renew().await.map(|ours| (ours, &seat.key)));
+                self.fence.pass(join_all(renewals)).await
             };
-            pause = match timeout_at(deadline, renewal).await {
-                Ok(Ok(Ok(true))) => RENEW_EVERY,
-                Ok(Ok(Err(error))) => {
-                    warn!("{error}");
-                    LOOK_EVERY
-                }
-                lost => {
-                    self.fence.close();
-                    let replaced = matches!(lost, Ok(Ok(_)));
-                    return if replaced {
-                        Deposed::Replaced(self.key.clone())
-                    } else {
-                        Deposed::Expired(self.key.clone())
-                    };
-                }
+            let Ok(Ok(renewals)) = timeout_at(deadline, renewal).await else {
+                self.fence.close();
+                return Deposed::Expired(oldest);
             };
+            pause = RENEW_EVERY;
+            for renewal in renewals {
+                match renewal {
+                    Ok((true, _)) => {}
+                    Ok((false, lost)) => {
+                        self.fence.close();
+                        return Deposed::Replaced(lost.clone());
+                    }
+                    Err(error) => {
+                        warn!("{error}");
+                        pause = LOOK_EVERY;
+                    }
+                }
+            }
         }
     }
 
     /// Lets a standby take over at once.
-    pub async fn resign(mut self) {
+    pub async fn resign(self) {
         self.fence.close();
-        let released = async {
-            // A renewal may have been cut short, so our copy may be behind.
-            self.lease = self.read().await?;
-            if self.is_ours() { self.write(self.lease.clone(), None).await } else { Ok(()) }
-        };
-        if let Err(error) = released.await {
-            warn!("{error}");
-        }
+        let released = join_all(self.seats.into_iter().map(Seat::release)).await;
+        released.into_iter().filter_map(Result::err).for_each(|error| warn!("{error}"));
     }
 
-    async fn try_to_acquire(&mut self) -> Result<bool, Error> {
+    /// When it ends, and for want of which Lease.
+    fn term(&self) -> (Instant, Key) {
+        let oldest = self.seats.iter().min_by_key(|seat| seat.since).expect("there is a Lease");
+        (oldest.since + TERM, oldest.key.clone())
+    }
+
+    /// Takes all or none: holding only one would stop half of another controller. Returns one that is taken.
+    async fn try_to_acquire(&mut self) -> Result<Option<&Seat>, Error> {
+        let stored = try_join_all(self.seats.iter_mut().map(Seat::look)).await?;
+        if let Some(taken) = self.seats.iter().position(|seat| !seat.is_free()) {
+            return Ok(Some(&self.seats[taken]));
+        }
+        // In order, so that of two who try at once, one gets none.
+        for (seat, stored) in self.seats.iter_mut().zip(stored) {
+            seat.claim(stored).await?;
+        }
+        self.fence.open_until(self.term().0);
+        Ok(None)
+    }
+}
+
+impl Seat {
+    async fn look(&mut self) -> Result<Option<Lease>, Error> {
         let stored = self.read().await?;
         // Deleting the Lease does not stop its holder, so what we saw last still has to run out.
         if stored.is_some() && stored != self.lease {
             (self.lease, self.since) = (stored.clone(), Instant::now());
         }
+        Ok(stored)
+    }
+
+    fn is_free(&self) -> bool {
         let seconds = self.lease.as_ref().and_then(|lease| lease.spec.as_ref()?.lease_duration_seconds);
-        let expired =
-            self.since.elapsed() >= Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
-        let free = self.holder().is_none() || self.is_ours() || expired;
-        if free {
-            self.claim(stored).await?;
-        }
-        Ok(free)
+        let duration = Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
+        self.holder().is_none() || self.is_ours() || self.since.elapsed() >= duration
+    }
+
+    async fn release(mut self) -> Result<(), Error> {
+        // A renewal may have been cut short, so our copy may be behind.
+        self.lease = self.read().await?;
+        if self.is_ours() { self.write(self.lease.clone(), None).await } else { Ok(()) }
     }
 
     /// Whether the Lease is still ours.
@@ -153,7 +186,6 @@ impl Election {
         let sent = Instant::now();
         self.write(stored, Some(self.identity.clone())).await?;
         self.since = sent;
-        self.fence.open_until(sent + TERM);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 use prometheus_client::collector::Collector;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -15,6 +16,8 @@ type By<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
 
 pub struct Metrics {
     registry: RwLock<Registry>,
+    /// Those that go by the names of another program's.
+    unprefixed: RwLock<Registry>,
     pub leader: Gauge,
     pub reconciles: By<1, Counter>,
     pub reconcile_errors: By<1, Counter>,
@@ -28,6 +31,8 @@ pub struct Metrics {
     pub join_duration: Histogram,
     pub drain_duration: Histogram,
     pub forced_drains: Counter,
+    pub orphans: By<1, Gauge>,
+    pub orphans_deleted: Counter,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -59,7 +64,10 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         join_duration: add(all, "join_duration_seconds", "From a Machine's creation until it was Running", waits()),
         drain_duration: add(all, "drain_duration_seconds", "How long a drain took", waits()),
         forced_drains: add(all, "forced_drains", "Times that a drain used force", Counter::default()),
+        orphans: add(all, "orphans", "Machines that are gone and have left something in a cloud", Family::default()),
+        orphans_deleted: add(all, "orphans_deleted", "Orphans that were deleted", Counter::default()),
         registry: RwLock::new(registry),
+        unprefixed: RwLock::default(),
     }
 });
 
@@ -69,9 +77,14 @@ impl Metrics {
         self.registry.write().register_collector(Box::new(collector));
     }
 
+    pub fn collect_unprefixed(&self, collector: impl Collector) {
+        self.unprefixed.write().register_collector(Box::new(collector));
+    }
+
     /// In the OpenMetrics text format.
     pub fn text(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry.read()).map(|()| text)
+        encode_registry(&mut text, &self.unprefixed.read())?;
+        encode(&mut text, &self.registry.read()).map(|()| text)
     }
 }

@@ -73,6 +73,10 @@ impl Queue {
         self.add_after(key, Duration::ZERO);
     }
 
+    pub fn add_at(&self, key: &Key, moment: Timestamp) {
+        self.add_after(key, between(Timestamp::now(), moment).min(LONGEST_SLEEP));
+    }
+
     pub fn add_after(&self, key: &Key, delay: Duration) {
         self.schedule.lock().add(key, Instant::now() + delay);
         self.changed.notify_one();

@@ -54,6 +54,11 @@ impl<K: Kind> Stored<K> {
         self.annotation(key)?.parse().ok()
     }
 
+    /// Whether the annotation is there, and does not say `false`.
+    pub fn is_marked(&self, key: &str) -> bool {
+        self.annotation(key).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|held| held == finalizer)
     }
@@ -158,6 +163,32 @@ impl<K: Indexed> Cache<Stored<K>> {
             Some(status) => self.patch_status(object, Patch::Merge(json!({"status": status}))).await,
             None => Ok(object.clone()),
         }
+    }
+
+    /// Sets or removes an annotation, if it differs.
+    pub async fn annotate(
+        &self,
+        object: &Arc<Stored<K>>,
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<Arc<Stored<K>>, Error> {
+        if object.annotation(key) == value {
+            return Ok(object.clone());
+        }
+        self.patch(object, json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    /// Sets or removes a label, if it differs.
+    pub async fn label(
+        &self,
+        object: &Arc<Stored<K>>,
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<Arc<Stored<K>>, Error> {
+        if object.labels.get(key).map(String::as_str) == value {
+            return Ok(object.clone());
+        }
+        self.patch(object, json!({"metadata": {"labels": {key: value}}})).await
     }
 
     pub async fn set_finalizer(

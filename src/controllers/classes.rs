@@ -39,6 +39,7 @@ pub struct Classes {
     cluster: Cluster,
     secret_namespaces: Vec<String>,
     drivers: Drivers,
+    take_over: bool,
     checks: Arc<Mutex<HashMap<Key, LastCheck>>>,
     finalizers: AsyncMutex<()>,
 }
@@ -72,6 +73,7 @@ impl Classes {
         namespaces: &[String],
         secret_namespaces: Vec<String>,
         drivers: Drivers,
+        take_over: bool,
     ) -> Result<Self, cluster::Error> {
         let mut with_secrets = namespaces.to_vec();
         if !namespaces.is_empty() {
@@ -83,8 +85,17 @@ impl Classes {
             Cache::start(cluster, namespaces)
         )?;
         let (checks, finalizers) = Default::default();
-        let classes =
-            Self { cache, secrets, machines, cluster: cluster.clone(), secret_namespaces, drivers, checks, finalizers };
+        let classes = Self {
+            cache,
+            secrets,
+            machines,
+            cluster: cluster.clone(),
+            secret_namespaces,
+            drivers,
+            take_over,
+            checks,
+            finalizers,
+        };
         let checks = classes.checks.clone();
         classes.cache.subscribe(move |change| {
             if let (Some(gone), None) = (&change.old, &change.new) {
@@ -105,6 +116,11 @@ impl Classes {
         });
     }
 
+    /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
+    pub fn hash(&self, key: &Key) -> Option<String> {
+        Some(self.cache.get(key)?.spec.as_ref().ok()?.hash())
+    }
+
     pub fn may_use(&self, class: &Key, secret: &Key) -> bool {
         class.namespace == secret.namespace
             || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
@@ -121,6 +137,7 @@ impl Classes {
             provider: provider.to_owned(),
             provider_spec: Value::from(spec.provider_spec.clone().unwrap_or_default()).to_string(),
             annotations: class.annotations.clone(),
+            take_over: self.take_over,
             ..Class::default()
         };
         for secret in &secrets {

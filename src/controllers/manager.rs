@@ -12,7 +12,8 @@ use tracing::{info, warn};
 
 use super::gardener::Gardener;
 use super::openstack::Extensions;
-use super::{Classes, Context, MachineDefaults, Target, rights};
+use super::sweep::Sweep;
+use super::{Classes, Context, GardenerSettings, MachineDefaults, SweepSettings, Target, rights};
 use crate::api::crds::{self, Api};
 use crate::cloud::Drivers;
 use crate::cluster::events::Recorder;
@@ -36,10 +37,12 @@ pub struct Options {
     /// Also serve every API whose CRDs are ours.
     pub discover_apis: bool,
     pub installation: Option<String>,
-    /// The Lease to hold while acting, or `None` to act without one.
-    pub lease: Option<Key>,
+    /// The Leases to hold while acting, if any.
+    pub leases: Vec<Key>,
     pub drivers: Drivers,
     pub defaults: MachineDefaults,
+    pub gardener: GardenerSettings,
+    pub sweep: SweepSettings,
     /// How often an Infrastructure is compared with the cloud.
     pub openstack_resync: Duration,
 }
@@ -82,18 +85,18 @@ struct Loops {
     context: Arc<Context>,
     gardener: Option<Arc<Gardener>>,
     openstack: Option<Arc<Extensions>>,
+    sweep: Arc<Sweep>,
 }
 
 impl Manager {
     /// Returns once every cache is filled. Nothing is written until it runs.
     pub async fn start(options: Options) -> Result<Self, ManagerError> {
-        let Options { namespaces, secret_namespaces, mut apis, lease, .. } = options;
+        let Options { namespaces, secret_namespaces, mut apis, leases, gardener, .. } = options;
         let fence = Fence::default();
         let (control, target) = (options.control.behind(&fence), options.target.map(|target| target.behind(&fence)));
         let namespaces = without_lost(&control, namespaces).await;
         let needed = if options.discover_apis { [&apis[..], &[Api::Gardener]].concat() } else { apis.clone() };
-        require("control", &control, &rights::control(&needed, &namespaces, &secret_namespaces, lease.as_ref()))
-            .await?;
+        require("control", &control, &rights::control(&needed, &namespaces, &secret_namespaces, &leases)).await?;
         // Only machines have anything to do there.
         let target = target.filter(|_| needed.contains(&Api::Gardener));
         if let Some(target) = &target {
@@ -112,16 +115,26 @@ impl Manager {
             }
         };
 
-        let election = lease.map(|lease| Election::new(&control, lease, fence));
+        let election = (!leases.is_empty()).then(|| Election::new(&control, leases, fence));
         let openstack = options.drivers.openstack();
         let (classes, deployments, target) = tokio::try_join!(
-            Classes::start(&control, &namespaces, secret_namespaces, options.drivers),
+            Classes::start(&control, &namespaces, secret_namespaces, options.drivers, gardener.take_over),
             Cache::start(&control, &namespaces),
             optionally(target.map(Target::start)),
         )?;
         let (events, defaults) = (Recorder::start(&control), options.defaults);
-        let context =
-            Context { installation, defaults, control, namespaces, classes, deployments, openstack, events, target };
+        let context = Context {
+            installation,
+            defaults,
+            gardener,
+            control,
+            namespaces,
+            classes,
+            deployments,
+            openstack,
+            events,
+            target,
+        };
         let context = Arc::new(context);
         let (gardener, openstack) = tokio::try_join!(
             optionally(apis.contains(&Api::Gardener).then(|| Gardener::start(context.clone()))),
@@ -130,7 +143,8 @@ impl Manager {
             ),
         )?;
         info!(installation = context.installation, "caches are synced");
-        Ok(Self { loops: Loops { context, gardener, openstack }, election })
+        let sweep = Sweep::new(context.clone(), options.sweep, gardener.iter().map(|loops| loops.roster()).collect());
+        Ok(Self { loops: Loops { context, gardener, openstack, sweep }, election })
     }
 
     /// Waits to lead, if there is an election, and then reconciles until `stop`.
@@ -178,6 +192,7 @@ impl Loops {
             tokio::join!(
                 OptionFuture::from(self.gardener.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.openstack.as_ref().map(|loops| loops.run(stop))),
+                self.sweep.run(stop),
             );
             self.context.events.flush().await;
         };
@@ -202,7 +217,7 @@ async fn discover(cluster: &Cluster, namespaces: &[String], apis: &mut Vec<Api>)
     apis.extend(found.iter().filter(|api| **api == Api::Gardener));
     if found.contains(&Api::OpenStack) && apis.contains(&Api::Gardener) {
         // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
-        match require("control", cluster, &rights::control(&[Api::OpenStack], namespaces, &[], None)).await {
+        match require("control", cluster, &rights::control(&[Api::OpenStack], namespaces, &[], &[])).await {
             Ok(()) => apis.push(Api::OpenStack),
             Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving openstack: {error}"),
             Err(error) => return Err(error),
@@ -219,7 +234,7 @@ async fn without_lost(cluster: &Cluster, namespaces: Vec<String>) -> Vec<String>
             Ok(stored) => stored.deletion_timestamp.is_some(),
             Err(error) => error.is_not_found(),
         };
-        let rules = rights::control(&[], std::slice::from_ref(name), &[], None);
+        let rules = rights::control(&[], std::slice::from_ref(name), &[], &[]);
         if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
             warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
         } else {

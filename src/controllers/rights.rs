@@ -53,7 +53,7 @@ pub fn control<'a>(
     apis: &[Api],
     namespaces: &'a [String],
     secret_namespaces: &'a [String],
-    lease: Option<&'a Key>,
+    leases: &'a [Key],
 ) -> Vec<Rule<'a>> {
     let served =
         namespaces.iter().map(|namespace| Some(namespace.as_str())).chain(namespaces.is_empty().then_some(None));
@@ -67,9 +67,10 @@ pub fn control<'a>(
         served.flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
     rules.extend(apis.contains(&Api::OpenStack).then_some(Rule::new(EXTENSIONS, "clusters", "list watch")));
     rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
-    if let Some(lease) = lease {
-        let leases = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));
-        rules.extend([leases("create"), Rule { name: Some(&lease.name), ..leases("get update") }]);
+    for (index, lease) in leases.iter().enumerate() {
+        let may = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));
+        rules.extend((index == 0).then(|| may("create")));
+        rules.push(Rule { name: Some(&lease.name), ..may("get update") });
     }
     rules
 }

@@ -7,4 +7,5 @@ pub mod heal;
 pub mod lifecycle;
 pub mod pool;
 pub mod rollout;
+pub mod sweep;
 pub mod time;

@@ -101,7 +101,7 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     }
     let (served, secrets, lease) =
         (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
-    for rule in rights::control(&Api::ALL, &served, &secrets, Some(&lease)).iter().chain(&rights::TARGET) {
+    for rule in rights::control(&Api::ALL, &served, &secrets, &[lease]).iter().chain(&rights::TARGET) {
         for verb in rule.verbs.split(' ') {
             let right = format!(
                 "{}: {verb} {} {}",

@@ -5,23 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::harness::objects::{
-    Merge, budget, class, condition, deployment, is_deleted, machine, name, pod, pool, says,
-};
+use crate::harness::objects::{Merge, class, condition, deployment, is_deleted, machine, name, pool, says};
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, until};
 
 fn timing_out(after: &str) -> Value {
     json!({"spec": {"template": {"spec": {"healthTimeout": after}}}})
-}
-
-async fn set_condition(world: &World, node: &str, kind: &str, status: &str) {
-    let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "reason": "Test"}]}});
-    world
-        .sandbox
-        .kubectl(&["patch", "node", node, "--subresource=status", "--patch", &patch.to_string()], "")
-        .await
-        .unwrap();
 }
 
 async fn until_halted(world: &World, machine: &str, scope: &str) -> Value {
@@ -55,11 +44,11 @@ async fn a_machine_follows_its_nodes_health_and_fails_only_after_its_timeout() {
     world.create(machine("one", "a").with(spec)).await;
     assert_eq!(condition(&world.until_phase("one", "Running").await, "Ready")["status"], "True");
 
-    set_condition(&world, "one", "DiskPressure", "True").await;
+    world.set_condition("one", "DiskPressure", "True").await;
     let copied =
         world.until_object("Machine", "one", |machine| condition(machine, "DiskPressure")["status"] == "True").await;
     assert_eq!(copied["status"]["currentStatus"]["phase"], "Running");
-    set_condition(&world, "one", "Smoke", "Unknown").await;
+    world.set_condition("one", "Smoke", "Unknown").await;
     let operation = world.until_phase("one", "Unknown").await["status"]["lastOperation"].take();
     assert!(operation["type"] == "HealthCheck" && says(&operation, "Smoke is Unknown"), "{operation}");
     outlast(&world, "2s").await;
@@ -68,7 +57,7 @@ async fn a_machine_follows_its_nodes_health_and_fails_only_after_its_timeout() {
     world.patch("Machine", "one", json!({"spec": {"disableHealthTimeout": null}})).await;
     world.until_phase("one", "Failed").await;
     world.until_warning("one", "its health timeout has run out").await;
-    set_condition(&world, "one", "Smoke", "False").await;
+    world.set_condition("one", "Smoke", "False").await;
     world.until_it_says("one", "re-joined").await;
     assert_eq!(world.get("Machine", "one").await["status"]["currentStatus"]["phase"], "Running");
 }
@@ -90,8 +79,7 @@ async fn a_dead_node_a_lost_vm_and_a_deleted_node_are_each_replaced() {
     replaced(&names[1]).await;
 
     // Its pod's budget allows no eviction, and a VM that is stopped runs no pod.
-    world.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
-    world.create_all([pod("guest", &names[2]), budget("keep", "guest", 1)]).await;
+    world.pin_pod(&names[2]).await;
     world.patch("MachineDeployment", "pool", timing_out("1s")).await;
     world.meddle("stop", &names[2]).await;
     replaced(&names[2]).await;
@@ -106,7 +94,7 @@ async fn replacements_take_turns() {
     let names = world.names("Machine").await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
     for name in &names[1..3] {
-        set_condition(&world, name, "Ready", "False").await;
+        world.set_condition(name, "Ready", "False").await;
     }
     let waiting = async || {
         world
@@ -163,7 +151,7 @@ async fn half_of_the_nodes_failing_together_deletes_nothing_and_the_clocks_start
     );
 
     let recovered = Timestamp::now();
-    set_condition(&world, &names[0], "Ready", "True").await;
+    world.set_condition(&names[0], "Ready", "True").await;
     world.until_gone("Machine", &names[1]).await;
     assert!(Timestamp::now() >= recovered + Duration::from_secs(5));
     assert_eq!(world.get("Machine", &names[0]).await["status"]["currentStatus"]["phase"], "Running");
@@ -182,7 +170,7 @@ async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
     let names = world.names("Machine").await;
     let cut_off = || names.iter().filter(|name| !name.starts_with("rest"));
     for name in cut_off() {
-        set_condition(&world, name, "Ready", "Unknown").await;
+        world.set_condition(name, "Ready", "Unknown").await;
     }
     for name in ["one", "two"] {
         world.patch("MachineDeployment", name, timing_out("1s")).await;
@@ -221,7 +209,7 @@ async fn an_outage_of_the_api_server_does_not_count_towards_a_timeout() {
     world.create(pool(3, 1, 0).with(timing_out("8s"))).await;
     world.until_rolled_out().await;
     let ailing = world.names("Machine").await.remove(0);
-    set_condition(&world, &ailing, "Ready", "False").await;
+    world.set_condition(&ailing, "Ready", "False").await;
     world.until_phase(&ailing, "Unknown").await;
 
     proxy.set_down(true);
@@ -240,10 +228,10 @@ async fn a_lagging_watch_does_not_hide_that_many_fail_together() {
     world.create(pool(4, 1, 0)).await;
     world.until_rolled_out().await;
     let names = world.names("Machine").await;
-    set_condition(&world, &names[0], "Ready", "False").await;
+    world.set_condition(&names[0], "Ready", "False").await;
     world.until_phase(&names[0], "Unknown").await;
     proxy.freeze_watches(&["nodes"]);
-    set_condition(&world, &names[1], "Ready", "False").await;
+    world.set_condition(&names[1], "Ready", "False").await;
     world.patch("MachineDeployment", "pool", timing_out("1s")).await;
     until_halted(&world, &names[0], "pool").await;
     assert_eq!(world.vms().await.len(), 4);
@@ -262,7 +250,7 @@ async fn a_deletion_that_has_long_been_stuck_does_not_stop_healing() {
     world
         .until_object("Machine", &names[0], |machine| machine["metadata"]["finalizers"] == json!(["test/stuck"]))
         .await;
-    set_condition(&world, &names[1], "Ready", "False").await;
+    world.set_condition(&names[1], "Ready", "False").await;
     world.until_it_says(&names[1], "its turn").await;
 
     world

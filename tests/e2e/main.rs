@@ -3,6 +3,7 @@
 
 mod api;
 mod chart;
+mod class_edits;
 mod cli;
 mod drain;
 mod drivers;
@@ -11,14 +12,19 @@ mod field_failures;
 mod gitops;
 mod harness;
 mod health;
+mod in_place;
 mod leadership;
 mod machines;
 mod monitoring;
 mod openstack;
+mod orphans;
+mod preserve;
 mod real_node;
 mod rollouts;
+mod scaler;
 mod sets;
 mod sim;
+mod take_over;
 mod two_clusters;
 mod upstream;
 mod with_tools;

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::harness::objects::{Merge, condition, machine, name, pool, says, set};
+use crate::harness::objects::{Merge, condition, is_deleted, machine, name, pool, says, set};
 use crate::harness::{World, until};
 
 async fn until_ready(world: &World, replicas: u32) -> Value {
@@ -101,4 +101,88 @@ async fn a_refused_update_shows_and_freezes_no_status() {
     let set = world.until_object("MachineSet", "lone", |set| set["status"]["observedGeneration"] == 2).await;
     assert_eq!(condition(&set, "ReplicaFailure")["reason"], "FailedUpdate");
     world.until_warning("lone", "FailedUpdate").await;
+}
+
+#[tokio::test]
+async fn too_many_machines_freeze_a_set_and_a_scale_down_does_not() {
+    let world = World::new().await;
+    let lingering = json!({"spec": {"template": {"metadata": {"finalizers": ["test/stuck"]}}}});
+    world.create(pool(5, 1, 0).with(lingering)).await;
+    world.until_rolled_out().await;
+    world.edit(json!({"replicas": 1})).await;
+    world.until_pool(|pool| pool["status"]["readyReplicas"] == 1 && pool["status"]["replicas"] == 5).await;
+    world.let_the_manager_work().await;
+    let set = world.list("MachineSet").await.remove(0);
+    assert!(!says(&set, "Frozen") && set["metadata"]["labels"]["freeze"].is_null(), "{set}");
+
+    let is_frozen = |object: &Value| {
+        (
+            object["metadata"]["labels"]["freeze"] == "True",
+            condition(object, "Frozen")["reason"] == "OverShootingReplicaCount",
+        )
+    };
+    let until_frozen = async |frozen| {
+        world
+            .until_object("MachineSet", &name(&set), |set| {
+                is_frozen(set) == (frozen, frozen) && !says(&set["metadata"]["annotations"], "unfreeze")
+            })
+            .await;
+        world
+            .until_pool(|pool| {
+                is_frozen(pool) == (frozen, frozen) && !says(&pool["metadata"]["annotations"], "unfreeze")
+            })
+            .await;
+    };
+    let intrude = async |name| {
+        world.create(machine(name, "a").with(json!({"metadata": set["spec"]["template"]["metadata"]}))).await
+    };
+    intrude("extra").await;
+    until_frozen(true).await;
+    world.until_warning(&name(&set), "FrozeMachineSet").await;
+    world.annotate("MachineDeployment", "pool", "safety.machine.sapcloud.io/unfreeze", "True").await;
+    until_frozen(false).await;
+
+    intrude("another").await;
+    until_frozen(true).await;
+    for machine in world.list("Machine").await.iter().filter(|machine| is_deleted(machine)) {
+        world
+            .until_object("Machine", &name(machine), |machine| {
+                machine["metadata"]["finalizers"] == json!(["test/stuck"])
+            })
+            .await;
+        world.patch("Machine", &name(machine), json!({"metadata": {"finalizers": null}})).await;
+    }
+    until_frozen(false).await;
+}
+
+#[tokio::test]
+async fn a_fleet_that_is_restored_without_status_or_owners_gets_no_new_vm() {
+    let mut world = World::new().await;
+    let manual = json!({"type": "InPlaceUpdate", "inPlaceUpdate": {"orchestrationType": "Manual"}});
+    world.create(pool(3, 1, 0).with(json!({"spec": {"strategy": manual}}))).await;
+    world.until_rolled_out().await;
+    world.roll_to("b").await;
+    world.until_pool(|pool| says(&pool["status"], "selected by hand")).await;
+    let (vms, names) = (world.vms().await, world.names("Machine").await);
+
+    world.manager = None;
+    let mut backup = Vec::new();
+    for kind in ["Machine", "MachineSet", "MachineDeployment"] {
+        for object in world.list(kind).await {
+            world.patch(kind, &name(&object), json!({"metadata": {"finalizers": null}})).await;
+            world.delete(kind, &name(&object)).await;
+            let metadata = json!({"name": name(&object), "labels": object["metadata"]["labels"]});
+            backup.push(object.with(json!({"metadata": null, "status": null})).with(json!({"metadata": metadata})));
+        }
+    }
+    world.create_all(backup).await;
+    // One does not come back in time, which is for healing and its limits to judge.
+    world.set_condition(&names[0], "Ready", "False").await;
+    world.start_manager(&["--machine-creation-timeout=1s"]).await;
+    world.until_phase(&names[0], "Unknown").await;
+    world.until_pool(|pool| pool["status"]["availableReplicas"] == 2).await;
+    assert_eq!(
+        (world.vms().await, world.names("Machine").await, world.list("MachineSet").await.len()),
+        (vms, names, 2)
+    );
 }

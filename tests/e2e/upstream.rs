@@ -19,6 +19,7 @@ use crate::harness::World;
 use crate::harness::objects::{Merge, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
+use crate::take_over;
 
 fn folder(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set"))
@@ -177,4 +178,16 @@ async fn the_openstack_loops_run_on_upstreams_crds() {
     let before = generations().await;
     world.reconcile("Worker", "pools").await;
     assert_eq!((before.len(), generations().await), (2, before));
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn upstreams_fleet_at_rest_stays_as_it_is() {
+    take_over::a_fleet_at_rest_stays_as_it_is(&their_crds()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn upstreams_rollout_is_finished_within_its_bounds() {
+    take_over::a_rollout_is_finished_within_its_bounds(&their_crds()).await;
 }

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
+use sha2::{Digest, Sha256};
 
 use crate::api::{Invalid, Kind, Quantity};
 
@@ -67,6 +68,15 @@ impl SecretRef {
 }
 
 impl ClassSpec {
+    /// Of all that a VM is made from. Machines store it, and another value may replace them: no release may change it.
+    pub fn hash(&self) -> String {
+        let driver = self.provider.as_deref().and_then(|provider| provider.split("//").next());
+        let user_data = self.secret_ref.as_ref().and_then(|secret| secret.name.as_deref());
+        let mut parts = serde_json::json!([driver, self.provider_spec.clone().unwrap_or_default(), user_data]);
+        parts.sort_all_objects();
+        hex::encode(&Sha256::digest(parts.to_string())[..8])
+    }
+
     /// Each Secret's field, namespace and name, in the order in which their keys are laid over one another.
     pub fn secrets<'a>(&'a self, own_namespace: &'a str) -> impl Iterator<Item = (&'static str, &'a str, &'a str)> {
         [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)]
@@ -89,5 +99,24 @@ impl Kind for MachineClass {
             None | Some("") => Err(Invalid::new("provider", "must name a driver")),
             Some(_) => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// The value is from `sha256sum`.
+    #[test]
+    fn the_hash_never_changes_and_ignores_addresses_and_credentials() {
+        let class = json!({
+            "provider": "sim//127.0.0.1:1",
+            "providerSpec": {"b": 2, "a": 1},
+            "secretRef": {"name": "boot"},
+            "credentialsSecretRef": {"name": "login"},
+        });
+        assert_eq!(from_value::<ClassSpec>(class).unwrap().hash(), "155020a12057c155");
     }
 }

@@ -95,16 +95,23 @@ pub struct RollingUpdate {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InPlaceUpdate {
-    /// How many VMs may exist beyond replicas: a count, or a percentage that rounds up.
+    /// How many new VMs an Auto update may make, each of which replaces an old one: a count, or a percentage that
+    /// rounds up. The default is 0.
     pub max_surge: Option<IntOrPercent>,
-    /// How far the available machines may fall below replicas: a count, or a percentage that rounds down.
+    /// How far the available machines may fall below replicas: a count, or a percentage that rounds down. The default is 1.
     pub max_unavailable: Option<IntOrPercent>,
-    /// Who picks the next Node to update: the manager (Auto) or the user (Manual).
-    #[schemars(extend("enum" = ["Auto", "Manual"]))]
-    pub orchestration_type: Option<String>,
+    /// Who picks the next Node to update: the manager (Auto, the default) or the user (Manual).
+    pub orchestration_type: Option<Orchestration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Orchestration {
+    #[serde(alias = "")]
+    Auto,
+    Manual,
 }
 
 #[skip_serializing_none]
@@ -136,7 +143,8 @@ pub struct DeploymentStatus {
     pub preserved_failed_replicas: Option<u32>,
     /// Available says whether enough machines are available, and Progressing how the rollout is going.
     /// ReplicaFailure is present while the spec is invalid, or machines cannot be created or deleted. Protected
-    /// is present while the machinist/protect annotation holds up a deletion.
+    /// is present while the machinist/protect annotation holds up a deletion, Frozen while a set has far too many
+    /// machines, and ClassEdited while machines predate an edit of their class.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<DeploymentCondition>,
     /// How often the name for a new MachineSet was already taken. It goes into the next name.
@@ -158,12 +166,19 @@ pub struct DeploymentCondition {
 
 impl DeploymentSpec {
     pub fn strategy(&self) -> Strategy {
-        if self.strategy_type() == Some(StrategyType::Recreate) {
-            return Strategy::Recreate;
+        let or = |given: Option<IntOrPercent>, count| given.map_or(Portion::Count(count), |given| given.0);
+        match self.strategy.as_ref().and_then(|strategy| strategy.r#type) {
+            Some(StrategyType::Recreate) => Strategy::Recreate,
+            Some(StrategyType::InPlaceUpdate) => {
+                let given = self.strategy.as_ref().and_then(|strategy| strategy.in_place_update).unwrap_or_default();
+                let manual = given.orchestration_type == Some(Orchestration::Manual);
+                Strategy::InPlace { surge: or(given.max_surge, 0), unavailable: or(given.max_unavailable, 1), manual }
+            }
+            Some(StrategyType::RollingUpdate) | None => {
+                let given = self.strategy.as_ref().and_then(|strategy| strategy.rolling_update).unwrap_or_default();
+                Strategy::Rolling { surge: or(given.max_surge, 1), unavailable: or(given.max_unavailable, 1) }
+            }
         }
-        let given = self.strategy.as_ref().and_then(|strategy| strategy.rolling_update).unwrap_or_default();
-        let or_one = |given: Option<IntOrPercent>| given.map_or(Portion::Count(1), |given| given.0);
-        Strategy::Rolling { surge: or_one(given.max_surge), unavailable: or_one(given.max_unavailable) }
     }
 
     pub fn bounds(&self) -> Bounds {
@@ -173,10 +188,6 @@ impl DeploymentSpec {
     pub fn is_paused(&self) -> bool {
         self.paused == Some(true)
     }
-
-    fn strategy_type(&self) -> Option<StrategyType> {
-        self.strategy.as_ref()?.r#type
-    }
 }
 
 impl Kind for MachineDeployment {
@@ -184,9 +195,6 @@ impl Kind for MachineDeployment {
     type Status = DeploymentStatus;
 
     fn validate(spec: &DeploymentSpec) -> Result<(), Invalid> {
-        if spec.strategy_type() == Some(StrategyType::InPlaceUpdate) {
-            return Err(Invalid::new("spec.strategy.type", "InPlaceUpdate is not supported by this release"));
-        }
         spec.template.validate(&spec.selector, &RESERVED_LABELS)
     }
 }

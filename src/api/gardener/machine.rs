@@ -42,9 +42,9 @@ pub struct MachineSpec {
     pub disable_health_timeout: Option<bool>,
     /// Node condition types, separated by commas, that mean bad health unless they are False.
     pub node_conditions: Option<String>,
-    /// How long an update in place may take before it counts as failed.
+    /// How long an update in place may take before it counts as failed. The default, also for 0s, is the manager's, 20m.
     pub in_place_update_timeout: Option<GoDuration>,
-    /// How long a preserved Machine is kept for debugging.
+    /// How long a preserved Machine is kept for debugging. The default, also for 0s, is the manager's, 96h.
     pub machine_preserve_timeout: Option<GoDuration>,
 }
 
@@ -111,7 +111,9 @@ pub struct MachineCondition {
 #[serde(rename_all = "camelCase")]
 pub struct CurrentStatus {
     /// Empty while the VM is made, CrashLoopBackOff while that fails, Pending until the Node can take pods, then
-    /// Running (Available where there is no cluster to join). Unknown while the Node is unhealthy. Failed after a timeout, and Terminating once deleted.
+    /// Running (Available where there is no cluster to join). Unknown while the Node is unhealthy. InPlaceUpdating,
+    /// InPlaceUpdateSuccessful or InPlaceUpdateFailed in an update in place. Failed after a timeout, and Terminating
+    /// once deleted.
     #[schemars(with = "Option<String>")]
     pub phase: Option<Phase>,
     /// Where the phase's timeout counts from: when the phase began, moved on by any time spent held.
@@ -131,6 +133,9 @@ pub enum Phase {
     Available,
     Running,
     Unknown,
+    InPlaceUpdating,
+    InPlaceUpdateSuccessful,
+    InPlaceUpdateFailed,
     Failed,
     Terminating,
     /// A phase of a machine that has joined, which another controller wrote.
@@ -162,6 +167,10 @@ impl MachineStatus {
     /// As the driver gave it. The label `node` says the same, but anyone may have edited that.
     pub fn node_name(&self) -> Option<&str> {
         self.addresses.iter().find(|entry| entry.r#type == Self::HOSTNAME).map(|entry| entry.address.as_str())
+    }
+
+    pub fn preserved_until(&self) -> Option<jiff::Timestamp> {
+        Some(self.current_status.as_ref()?.preserve_expiry_time.as_ref()?.0)
     }
 
     pub fn phase(&self) -> &Phase {

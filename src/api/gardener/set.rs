@@ -62,7 +62,8 @@ pub struct SetStatus {
     pub preserved_failed_replicas: Option<u32>,
     /// How many of those the set itself chose to keep.
     pub auto_preserve_failed_machine_count: Option<u32>,
-    /// ReplicaFailure is present while the spec is invalid, or machines cannot be created or deleted.
+    /// ReplicaFailure is present while the spec is invalid, or machines cannot be created or deleted. Frozen is present
+    /// while the set has far too many machines.
     #[serde(rename = "machineSetCondition", skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The set's last creation or deletion of machines, or what it waits for.

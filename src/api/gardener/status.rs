@@ -25,6 +25,8 @@ pub struct LastOperation {
 pub enum Operation {
     Create,
     HealthCheck,
+    DrainNode,
+    InPlaceUpdate,
     Delete,
 }
 
@@ -93,6 +95,8 @@ pub struct Condition {
 
 impl Condition {
     pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+    pub const FROZEN: &str = "Frozen";
+    pub const CLASS_EDITED: &str = "ClassEdited";
 
     pub fn new(r#type: &str, status: &str, reason: &str, message: String) -> Self {
         let (r#type, status) = (r#type.to_owned(), status.to_owned());

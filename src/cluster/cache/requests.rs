@@ -10,6 +10,7 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::{Cache, Cached};
+use crate::api::labels::Labels;
 use crate::cluster::{Error, Identity, Key};
 
 impl<T: Cached> Cache<T> {
@@ -27,7 +28,17 @@ impl<T: Cached> Cache<T> {
 
     /// Lists the objects that a field selector picks from the API server itself.
     pub async fn refresh_where(&self, fields: &str) -> Result<Vec<Arc<T>>, Error> {
-        let (api, params) = (self.api(None), ListParams::default().fields(fields));
+        self.refresh_list(None, ListParams::default().fields(fields)).await
+    }
+
+    /// Lists the objects that have all of these labels from the API server itself.
+    pub async fn refresh_labelled(&self, namespace: &str, labels: &Labels) -> Result<Vec<Arc<T>>, Error> {
+        let selector: kube::core::Selector = labels.clone().into_iter().collect();
+        self.refresh_list(Some(namespace), ListParams::default().labels_from(&selector)).await
+    }
+
+    async fn refresh_list(&self, namespace: Option<&str>, params: ListParams) -> Result<Vec<Arc<T>>, Error> {
+        let api = self.api(namespace);
         let list = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
         Ok(list.items.into_iter().map(|wire| self.accept(wire)).collect())
     }

@@ -10,7 +10,7 @@ mod volume;
 
 pub use extensions::Description;
 pub use namespace::namespace;
-pub use node::Node;
+pub use node::{Node, is_measured};
 pub use pod::{Budget, Pod};
 pub use secret::{Secret, SecretData, Secrets};
 pub use volume::{Attachment, volume_names};

@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
@@ -16,7 +18,10 @@ pub struct Node {
     /// As they are stored, so that writing the list back loses no one's `timeAdded`.
     pub stored_taints: Vec<core::Taint>,
     pub finalizers: Vec<String>,
+    pub created: Timestamp,
     pub deleted: bool,
+    /// The resources that its kubelet does not measure, and whether each is allocatable as it stands.
+    pub extended_capacity: BTreeMap<String, (String, bool)>,
     /// Without their heartbeats.
     pub conditions: Vec<core::NodeCondition>,
     pub attached_volumes: Vec<String>,
@@ -35,13 +40,29 @@ impl Node {
         self.condition(condition).map(|found| found.status.as_str())
     }
 
-    fn condition(&self, name: &str) -> Option<&core::NodeCondition> {
+    pub fn condition(&self, name: &str) -> Option<&core::NodeCondition> {
         self.conditions.iter().find(|condition| condition.type_ == name)
     }
 
     /// Each condition's type and status.
     pub fn statuses(&self) -> Vec<(&str, &str)> {
         self.conditions.iter().map(|condition| (&*condition.type_, &*condition.status)).collect()
+    }
+
+    pub fn has_label(&self, key: &str) -> bool {
+        self.settings.labels.contains_key(key)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.settings.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.settings.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn reason_of(&self, condition: &str) -> Option<&str> {
+        self.condition(condition)?.reason.as_deref()
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
@@ -61,6 +82,11 @@ impl Node {
     }
 }
 
+/// Whether a kubelet measures the resource, and would undo any other amount.
+pub fn is_measured(resource: &str) -> bool {
+    ["cpu", "memory", "pods", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
+}
+
 impl Cache<Node> {
     /// The Node on a VM: the one with its id or, while that has no provider ID, the one with the name that the driver gave.
     pub fn of_vm(&self, provider_id: Option<&str>, node_name: Option<&str>) -> Option<Arc<Node>> {
@@ -78,8 +104,16 @@ impl Cached for Node {
         let stored_taints = spec.taints.unwrap_or_default();
         let taint = |core::Taint { key, value, effect, .. }| Taint { key, value: value.unwrap_or_default(), effect };
         let timeless = |condition| core::NodeCondition { last_heartbeat_time: None, ..condition };
+        let allocatable = status.allocatable.unwrap_or_default();
+        let extended = status.capacity.into_iter().flatten().filter(|(resource, _)| !is_measured(resource));
+        let extended = extended.map(|(resource, amount)| {
+            let is_allocatable = allocatable.get(&resource) == Some(&amount);
+            (resource, (amount.0, is_allocatable))
+        });
         Self {
             id,
+            extended_capacity: extended.collect(),
+            created: node.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             settings: NodeSettings {
                 labels: node.metadata.labels.unwrap_or_default(),

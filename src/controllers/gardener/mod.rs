@@ -1,14 +1,17 @@
 //! The loops for `machine.sapcloud.io`, and which change wakes which.
 
+mod class_edits;
 mod deployment;
 mod family;
 mod in_use;
 mod machine;
+mod mcm_metrics;
 mod metrics;
 mod ownership;
 mod safeguard;
 mod set;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Context;
 use super::machine::MachineLoop;
+use super::sweep::Roster;
 use crate::api::Kind;
-use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet};
+use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored};
@@ -45,7 +49,7 @@ impl Gardener {
         let (machines, deployments) = (context.classes.machines.clone(), context.deployments.clone());
         let sets = Cache::start(control, namespaces).await?;
         let safeguard = safeguard::Protection {
-            cluster: control.clone(),
+            context: context.clone(),
             machines: machines.clone(),
             sets: sets.clone(),
             deployments: deployments.clone(),
@@ -64,6 +68,10 @@ impl Gardener {
         }))
     }
 
+    pub fn roster(&self) -> Arc<dyn Roster> {
+        self.machine_loop.clone()
+    }
+
     pub async fn catch_up(&self) -> Result<(), Error> {
         self.sets.catch_up().await
     }
@@ -73,6 +81,9 @@ impl Gardener {
         self.subscribe_rollouts();
         self.subscribe_in_use();
         METRICS.collect(metrics::Fleet(self.clone()));
+        if self.context.gardener.mcm_metrics {
+            METRICS.collect_unprefixed(mcm_metrics::Exporter::start(self));
+        }
         tokio::join!(
             self.machine_loop.run(stop),
             self.serve(&self.set_queue, stop, Self::reconcile_set),
@@ -100,7 +111,12 @@ impl Gardener {
 
     fn subscribe_rollouts(self: &Arc<Self>) {
         let this = self.clone();
-        self.machines.subscribe(move |change| change.versions().for_each(|machine| this.wake_above(machine)));
+        self.machines.subscribe(move |change| {
+            change.versions().for_each(|machine| this.wake_above(machine));
+            let left = change.old.as_ref().filter(|_| change.affects(|machine| &machine.owners));
+            let set = left.and_then(|machine| this.sets.get(&machine.parent::<MachineSet>()?));
+            set.filter(|set| !this.machines.any(&set.children())).inspect(|emptied| this.wake_peers(emptied));
+        });
 
         let this = self.clone();
         self.sets.subscribe(move |change| {
@@ -110,6 +126,14 @@ impl Gardener {
                 }
                 ownership::suitors(set, &this.deployments).for_each(|key| this.deployment_queue.add(&key));
             }
+            let marks = |set: &Stored<MachineSet>| {
+                (set.annotation(names::PREFER_NO_SCHEDULE).is_some(), set.labels.contains_key(names::SCALE_UP_DISABLED))
+            };
+            if let (Some(old), Some(new)) = (&change.old, &change.new)
+                && (marks(old) != marks(new) || old.owners != new.owners)
+            {
+                this.wake_peers(new);
+            }
         });
 
         let this = self.clone();
@@ -117,22 +141,38 @@ impl Gardener {
             if change.affects(Stored::intent) {
                 change.versions().for_each(|deployment| this.wake_family(deployment));
             }
-            if change.affects(safeguard::is_protected) {
-                let sets = change.versions().flat_map(|deployment| this.sets.find(&deployment.children()));
-                sets.flat_map(|set| this.machines.find(&set.children()))
-                    .for_each(|machine| this.machine_loop.wake(machine.key()));
+            if change.affects(|deployment| (safeguard::is_protected(deployment), class_edits::is_renewing(deployment)))
+            {
+                change.versions().take(1).for_each(|deployment| this.wake_machines(&deployment.children()));
             }
         });
 
         let this = self.clone();
         self.context.classes.subscribe(move |class| {
             this.deployments.find(&Lookup::UsesClass(class.clone())).iter().for_each(|user| this.wake_family(user));
+            // Machines that were updated in place have another class than their deployment.
+            let sets: HashSet<Key> = this
+                .machines
+                .find(&Lookup::UsesClass(class.clone()))
+                .iter()
+                .filter_map(|machine| machine.parent::<MachineSet>())
+                .collect();
+            for set in &sets {
+                this.wake_set(set);
+            }
         });
 
         let Some(target) = &self.context.target else { return };
         let this = self.clone();
         target.nodes.subscribe(move |change| {
-            if change.affects(|node: &Node| (node.view(), &node.provider_id)) {
+            if change.affects(|node: &Node| {
+                (
+                    node.view(),
+                    &node.provider_id,
+                    node.has_label(names::SELECTED_FOR_UPDATE),
+                    node.annotation(names::PRESERVE),
+                )
+            }) {
                 change
                     .versions()
                     .flat_map(|node| this.machine_loop.near(node))
@@ -142,12 +182,28 @@ impl Gardener {
     }
 
     fn wake_above(&self, machine: &Stored<Machine>) {
-        for key in ownership::suitors(machine, &self.sets) {
-            self.set_queue.add(&key);
-            let deployment =
-                self.sets.get(&key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
-            deployment.inspect(|deployment| self.wake_family(deployment));
+        ownership::suitors(machine, &self.sets).for_each(|set| self.wake_set(&set));
+    }
+
+    fn wake_set(&self, key: &Key) {
+        self.set_queue.add(key);
+        let deployment = self.sets.get(key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
+        deployment.inspect(|deployment| self.wake_family(deployment));
+    }
+
+    /// The set has changed what a rollout asks of the Nodes, its own and its siblings'.
+    fn wake_peers(&self, set: &Stored<MachineSet>) {
+        match set.controller() {
+            Some(owner) => self.wake_machines(&Lookup::OwnedBy(owner.uid.as_str().into())),
+            None => {
+                self.machines.find(&set.children()).iter().for_each(|machine| self.machine_loop.wake(machine.key()));
+            }
         }
+    }
+
+    fn wake_machines(&self, sets: &Lookup) {
+        let machines = self.sets.find(sets).into_iter().flat_map(|set| self.machines.find(&set.children()));
+        machines.for_each(|machine| self.machine_loop.wake(machine.key()));
     }
 
     /// Any machine changes what every set of its deployment is allowed to do.

@@ -1,19 +1,22 @@
-//! What a machine's deployment has to say: whether `machinist/protect` keeps it, and who is healed alongside it.
+//! What a machine's deployment has to say: whether `machinist/protect` keeps it, its part in a rollout, and who
+//! is healed alongside it.
 
 use std::sync::Arc;
 
+use super::class_edits;
 use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::kinds::namespace;
-use crate::cluster::{Cache, Cluster, Error, Key, Stored};
-use crate::controllers::machine::Safeguard;
+use crate::cluster::{Cache, Error, Key, Stored};
+use crate::controllers::Context;
+use crate::controllers::machine::{Role, Safeguard};
 use crate::engine::lifecycle::Guardian;
 
 pub fn is_protected(deployment: &Stored<MachineDeployment>) -> bool {
-    deployment.annotation(names::PROTECT).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    deployment.is_marked(names::PROTECT)
 }
 
 pub struct Protection {
-    pub cluster: Cluster,
+    pub context: Arc<Context>,
     pub machines: Arc<Cache<Stored<Machine>>>,
     pub sets: Arc<Cache<Stored<MachineSet>>>,
     pub deployments: Arc<Cache<Stored<MachineDeployment>>>,
@@ -24,6 +27,26 @@ impl Safeguard<Machine> for Protection {
     fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {
         let set = machine.parent::<MachineSet>()?;
         self.sets.get(&set).and_then(|set| set.parent::<MachineDeployment>()).or(Some(set))
+    }
+
+    fn role(&self, machine: &Stored<Machine>) -> Role {
+        let Some(set) = machine.parent::<MachineSet>().and_then(|key| self.sets.get(&key)) else {
+            return Role::default();
+        };
+        let Some(deployment) = set.parent::<MachineDeployment>().and_then(|key| self.deployments.get(&key)) else {
+            return Role::default();
+        };
+        let is_old = |set: &Stored<MachineSet>| set.annotation(names::PREFER_NO_SCHEDULE).is_some();
+        let renewing = class_edits::is_renewing(&deployment);
+        let rolling = || {
+            self.sets.find(&deployment.children()).iter().any(|set| is_old(set) && self.machines.any(&set.children()))
+        };
+        let class_hash = |class: &str| self.context.classes.hash(&machine.key().sibling(class));
+        Role {
+            pinned: self.context.gardener.pin_nodes && (renewing || rolling()),
+            outdated: is_old(&set) || (renewing && class_edits::predates(machine, class_hash)),
+            candidate: is_old(&set) && set.labels.contains_key(names::SCALE_UP_DISABLED),
+        }
     }
 
     fn peers(&self, machine: &Stored<Machine>) -> Option<(u32, Vec<Arc<Stored<Machine>>>)> {
@@ -49,8 +72,10 @@ impl Safeguard<Machine> for Protection {
         if !is_protected(&deployment) {
             return Ok(Guardian::Consents);
         }
+        // Gardener's role may not read a namespace.
         let deleted = deployment.deleted
-            || namespace(&self.cluster, &deployment.key().namespace).await?.deletion_timestamp.is_some();
+            || (!self.context.gardener.take_over
+                && namespace(&self.context.control, &deployment.key().namespace).await?.deletion_timestamp.is_some());
         Ok(if deleted { Guardian::Objects { name: deployment.name().to_owned() } } else { Guardian::Consents })
     }
 }

@@ -14,12 +14,20 @@ use crate::cluster::kinds::{self, Node, Pod, volume_names};
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Identity, Key, Lookup, Next};
 use crate::controllers::Target;
-use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal};
-use crate::engine::lifecycle::{Note, Stage};
+use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal, Wait};
+use crate::engine::lifecycle::Note;
 use crate::engine::time::after;
 
 /// Stands in for a pod's own grace period until the watch shows its eviction.
 const USUAL_GRACE: Duration = Duration::from_secs(30);
+
+/// Where a step of a drain has left it.
+pub enum Emptying {
+    Done,
+    /// Pods were evicted or deleted, so it has to be planned again.
+    Acted,
+    Waiting(Option<Wait>, Timestamp),
+}
 
 #[derive(Clone)]
 struct Attempt {
@@ -51,6 +59,10 @@ impl Drains {
         self.0.lock().entry(machine.clone()).and_modify(|memory| memory.outlook = None);
     }
 
+    pub fn is_going_on(&self, machine: &Key) -> bool {
+        self.0.lock().get(machine).is_some_and(|memory| memory.outlook.is_some())
+    }
+
     pub fn outlooks(&self) -> Vec<(Key, Outlook)> {
         self.0.lock().iter().filter_map(|(key, memory)| Some((key.clone(), memory.outlook?))).collect()
     }
@@ -68,34 +80,47 @@ impl Drains {
 }
 
 impl<K: MachineKind> Pass<'_, K> {
-    /// Takes the drain a step on. `None` once it is over.
-    pub async fn drain(&mut self, wishes: &Wishes, vm_is_down: bool) -> Result<Option<Next>, Error> {
-        let Some((target, mut node)) = self.node() else { return Ok(Some(Next::NOW)) };
-        Self::cordon(target, &node).await?;
+    /// When to look again, or `None` once the drain is over.
+    pub async fn report_drain(&mut self, emptying: Emptying) -> Result<Option<Next>, Error> {
+        match emptying {
+            Emptying::Done => Ok(None),
+            Emptying::Acted => Ok(Some(Next::NOW)),
+            Emptying::Waiting(wait, look_again) => {
+                self.report(self.progress().stage, &Note::Draining(wait)).await.map(|()| Some(Next::At(look_again)))
+            }
+        }
+    }
 
+    pub fn abandon_drain(&self) {
+        self.parent.drains.forget(self.machine.key());
+    }
+
+    /// Takes the drain a step on. The caller has closed the Node to new pods.
+    pub async fn drain(&self, wishes: &Wishes, force: bool, vm_is_down: bool) -> Result<Emptying, Error> {
+        let Some((target, mut node)) = self.node() else { return Ok(Emptying::Acted) };
         let mut pods = target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
         let mut volumes = attached_volumes(target, &node, &pods).await?;
-        let mut plan = self.plan_drain(wishes, vm_is_down, target, &pods, &volumes);
+        let mut plan = self.plan_drain(wishes, force, vm_is_down, target, &pods, &volumes);
         if !matches!(plan, Plan::Continue { .. }) {
             // The VM is next, and a cache may not show the last pod to arrive.
             pods = target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
             node = target.nodes.get(&node.id.key).unwrap_or(node);
             volumes = attached_volumes(target, &node, &pods).await?;
-            plan = self.plan_drain(wishes, vm_is_down, target, &pods, &volumes);
+            plan = self.plan_drain(wishes, force, vm_is_down, target, &pods, &volumes);
         }
 
         let delete =
             async |chosen: &[usize]| try_join_all(chosen.iter().map(|&pod| self.force_out(target, &pods[pod]))).await;
         match plan {
-            Plan::Done => Ok(None),
+            Plan::Done => Ok(Emptying::Done),
             Plan::Force { pods: chosen, why } => {
                 let message =
                     format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
                 self.announce_force(&message);
-                delete(&chosen).await.map(|_| None)
+                delete(&chosen).await.map(|_| Emptying::Done)
             }
             Plan::Continue { evict, delete: chosen, wait, look_again } if evict.is_empty() && chosen.is_empty() => {
-                self.report(Stage::Draining, &Note::Draining(wait)).await.map(|()| Some(Next::At(look_again)))
+                Ok(Emptying::Waiting(wait, look_again))
             }
             Plan::Continue { evict, delete: chosen, .. } => {
                 for &pod in &chosen {
@@ -106,7 +131,7 @@ impl<K: MachineKind> Pass<'_, K> {
                 self.remember(chosen.iter().map(|&pod| (&*pods[pod], attempt(target, &pods[pod]))));
                 let evictions = try_join_all(evict.iter().map(|&pod| try_to_evict(target, &pods[pod]))).await?;
                 self.remember(evictions);
-                Ok(Some(Next::NOW))
+                Ok(Emptying::Acted)
             }
         }
     }
@@ -135,6 +160,7 @@ impl<K: MachineKind> Pass<'_, K> {
     fn plan_drain(
         &self,
         wishes: &Wishes,
+        force_requested: bool,
         vm_is_down: bool,
         target: &Target,
         pods: &[Arc<Pod>],
@@ -151,7 +177,7 @@ impl<K: MachineKind> Pass<'_, K> {
         let Memory { attempts, outlook } = drains.entry(self.machine.key().clone()).or_default();
         attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
         let pods: Vec<PodView> = pods.iter().map(|pod| view(target, pod, attempts.get(&pod.id.uid))).collect();
-        let (now, force_requested) = (Timestamp::now(), wishes.force_deletion);
+        let now = Timestamp::now();
         let started = self.progress().clock_start(now);
         let drain = Drain { policy, started, force_requested, vm_is_down, pods: &pods, volumes };
         let plan = drain::plan(&drain, now);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 
 use super::pass::Pass;
-use super::{MachineKind, MachineLoop, Wishes};
+use super::{MachineKind, MachineLoop, Record, Wishes};
 use crate::api::labels;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::engine::heal::{self, Member, Tally};
@@ -88,7 +88,8 @@ impl<K: MachineKind> MachineLoop<K> {
         match target.nodes.of_vm(record.provider_id, record.node_name) {
             Some(node) if node.deleted => Some(Ailment::NodeDeleted),
             Some(node) => {
-                Ailment::of(|name| node.status_of(name), watched.unwrap_or(&self.context.defaults.node_conditions))
+                let watched = watched.unwrap_or(&self.context.defaults.node_conditions);
+                K::own_ailment(machine, &node).or_else(|| Ailment::of(|name| node.status_of(name), watched))
             }
             None if self.healer.bereft.lock().contains(machine.key()) => Some(Ailment::NodeDeleted),
             None => Some(Ailment::NodeMissing),
@@ -96,10 +97,8 @@ impl<K: MachineKind> MachineLoop<K> {
     }
 
     fn scopes(&self, machine: &Stored<K>) -> impl Iterator<Item = Scope> + use<K> {
-        let record = K::record(machine);
-        let node =
-            self.context.target.as_ref().and_then(|target| target.nodes.of_vm(record.provider_id, record.node_name));
-        let of_node = node.and_then(|node| node.settings.labels.get(labels::ZONE).cloned());
+        let of_node =
+            self.node_of(&K::record(machine)).and_then(|node| node.settings.labels.get(labels::ZONE).cloned());
         let zone = of_node.or_else(|| self.verified_vm(machine)?.node_labels.remove(labels::ZONE));
         [self.safeguard.pool(machine).map(Scope::Pool), zone.map(Scope::Zone), Some(Scope::Fleet)].into_iter().flatten()
     }
@@ -110,7 +109,7 @@ impl<K: MachineKind> MachineLoop<K> {
             .machines
             .all()
             .into_iter()
-            .filter(|machine| !machine.deleted && K::record(machine).progress.stage.has_joined());
+            .filter(|machine| !machine.deleted && K::record(machine).progress.stage.is_in_service());
         let judged = joined.filter_map(|machine| {
             let ails = self.ailment(&machine, K::wishes(&machine).ok()?.node_conditions.as_deref()).is_some();
             Some(self.scopes(&machine).map(move |scope| (scope, ails)))
@@ -137,7 +136,7 @@ impl<K: MachineKind> MachineLoop<K> {
 impl<K: MachineKind> Pass<'_, K> {
     pub fn health(&self, wishes: &Wishes) -> Health {
         let (parent, record) = (self.parent, K::record(&self.machine));
-        let unhealthy = record.progress.stage == Stage::Unhealthy;
+        let unhealthy = record.progress.stage.is_ailing();
         Health {
             ailment: parent.ailment(&self.machine, wishes.node_conditions.as_deref()),
             timeout: wishes.health_times_out.then(|| self.health_timeout(wishes)),
@@ -157,7 +156,7 @@ impl<K: MachineKind> Pass<'_, K> {
         let parent = self.parent;
         let _turn = parent.healer.turn.lock().await;
         if !self.has_turn(wishes) {
-            self.report(Stage::Unhealthy, &Note::AwaitingTurn(why)).await?;
+            self.report(self.progress().stage, &Note::AwaitingTurn(why)).await?;
             return Ok(Next::At(self.progress().next_poll(Timestamp::now())));
         }
         // A watch that lags may show the first of many failures as the only one.
@@ -168,7 +167,7 @@ impl<K: MachineKind> Pass<'_, K> {
             return Ok(Next::NOW);
         }
         if let Some(halt) = parent.halt(&self.machine, &parent.count()) {
-            return self.retry(Stage::Unhealthy, Trouble::new(Cause::HealingHalted, halt)).await;
+            return self.retry(self.progress().stage, Trouble::new(Cause::HealingHalted, halt)).await;
         }
         if retire {
             parent.machines.delete(&self.machine).await?;
@@ -183,13 +182,14 @@ impl<K: MachineKind> Pass<'_, K> {
         let Some((replicas, machines)) = self.parent.safeguard.peers(&self.machine) else { return true };
         let now = Timestamp::now();
         let member = |machine: &Arc<Stored<K>>| {
-            let progress = K::record(machine).progress;
-            let leaving = between(progress.since.filter(|_| !progress.stage.has_joined()).unwrap_or(now), now);
+            let Record { progress, preserved, .. } = K::record(machine);
+            let leaving = between(progress.since.filter(|_| !progress.stage.is_in_service()).unwrap_or(now), now);
             match progress.stage {
                 _ if machine.deleted => Member::Leaving(leaving),
-                Stage::Running | Stage::Unhealthy => Member::Joined,
+                Stage::Failed if preserved => Member::Joined,
                 Stage::Creating | Stage::Joining => Member::Starting(between(machine.created, now)),
                 Stage::Failed | Stage::Draining | Stage::Deleting => Member::Leaving(leaving),
+                _ => Member::Joined,
             }
         };
         // One that never joins must count as stuck for a while before its successor starts afresh.

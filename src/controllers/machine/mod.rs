@@ -1,9 +1,11 @@
 //! The loop that gives a Machine its VM and takes it away again, whichever API the Machine belongs to.
 
+mod capacity;
 mod drain;
 mod heal;
 mod node;
 mod pass;
+mod roster;
 mod token;
 mod user_data;
 mod vm;
@@ -16,8 +18,10 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::drain::Drains;
+pub use self::drain::Emptying;
 use self::heal::Healer;
-use self::pass::Pass;
+pub use self::node::Condition;
+pub use self::pass::{Flow, Pass};
 use super::Context;
 use crate::api::Invalid;
 use crate::cloud::protocol::Vm;
@@ -25,7 +29,7 @@ use crate::cluster::kinds::Node;
 use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
 use crate::engine::drain::Outlook;
 use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Guardian, NodeView, Note, Progress};
+use crate::engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
 
 /// Lets the pods of a draining node change in a burst before it is looked at again.
 const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -51,11 +55,24 @@ pub struct Record<'a> {
     pub failing: bool,
     /// It failed for its health.
     pub condemned: bool,
+    /// It is kept for debugging.
+    pub preserved: bool,
     /// The reason that it is held for.
     pub held_for: Option<&'a str>,
     pub provider_id: Option<&'a str>,
     pub node_name: Option<&'a str>,
     pub driver_state: Option<&'a str>,
+}
+
+/// A machine's part in its pool's rollout.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Role {
+    /// An autoscaler must leave its Node alone for now.
+    pub pinned: bool,
+    /// It is to be replaced or updated, so new pods had better go elsewhere.
+    pub outdated: bool,
+    /// It is to be updated in place.
+    pub candidate: bool,
 }
 
 /// How an API spells a machine.
@@ -80,10 +97,16 @@ pub trait MachineKind: Indexed {
     fn report_progress(status: &mut Self::Status, progress: Progress, note: &Note, now: Timestamp);
 
     /// Adds the API's own marks to what is `wanted` on a Node, and returns what was wanted there before.
-    fn mark_node(machine: &Stored<Self>, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings;
+    fn mark_node(machine: &Stored<Self>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings;
 
     /// The condition that tells others that the Node is on its way out, unless it has it.
-    fn farewell(node: &Node, now: Timestamp) -> Option<Value>;
+    fn farewell(node: &Node) -> Option<Condition>;
+
+    /// What is wrong with the machine, in a way that only this API knows.
+    fn own_ailment(machine: &Stored<Self>, node: &Node) -> Option<Ailment>;
+
+    /// Takes the steps that only this API knows. It is asked before each of the common ones.
+    fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> impl Future<Output = Result<Flow, Error>> + Send;
 }
 
 /// Finds out who has a say in a machine's fate.
@@ -93,6 +116,8 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 
     /// What would replace it, such as its deployment.
     fn pool(&self, machine: &Stored<K>) -> Option<Key>;
+
+    fn role(&self, machine: &Stored<K>) -> Role;
 
     /// How many machines its pool wants, and all that it has.
     fn peers(&self, machine: &Stored<K>) -> Option<(u32, Vec<Arc<Stored<K>>>)>;
@@ -128,6 +153,10 @@ impl<K: MachineKind> MachineLoop<K> {
         self.queue.add(machine);
     }
 
+    pub fn wake_at(&self, machine: &Key, moment: Timestamp) {
+        self.queue.add_at(machine, moment);
+    }
+
     /// The drains that are going on.
     pub fn drains(&self) -> Vec<(Key, Outlook)> {
         self.drains.outlooks()
@@ -139,9 +168,12 @@ impl<K: MachineKind> MachineLoop<K> {
         self.machines.find(&by_vm.unwrap_or_else(|| Lookup::OnNode(node.id.key.name.clone())))
     }
 
-    pub fn node_view(&self, record: &Record) -> NodeView {
-        let Some(target) = &self.context.target else { return NodeView::NotExpected };
-        target.nodes.of_vm(record.provider_id, record.node_name).map_or(NodeView::Absent, |node| node.view())
+    pub fn node_of(&self, record: &Record) -> Option<Arc<Node>> {
+        self.context.target.as_ref()?.nodes.of_vm(record.provider_id, record.node_name)
+    }
+
+    pub fn node_view(&self, node: Option<&Node>) -> NodeView {
+        node.map_or(if self.context.target.is_some() { NodeView::Absent } else { NodeView::NotExpected }, Node::view)
     }
 
     fn subscribe(self: &Arc<Self>) {
@@ -167,7 +199,14 @@ impl<K: MachineKind> MachineLoop<K> {
                 machines.for_each(|machine| this.healer.saw_node(machine.key(), change.new.is_none()));
             }
             if change.affects(|node| {
-                (node.view(), node.statuses(), &node.provider_id, &node.settings, &node.attached_volumes)
+                (
+                    node.view(),
+                    node.statuses(),
+                    &node.provider_id,
+                    &node.settings,
+                    &node.attached_volumes,
+                    &node.extended_capacity,
+                )
             }) {
                 change.versions().flat_map(|node| this.near(node)).for_each(|machine| this.queue.add(machine.key()));
             }
@@ -191,8 +230,10 @@ impl<K: MachineKind> MachineLoop<K> {
 
     fn wake_drain_of(&self, node: &str) {
         let node = self.context.target.as_ref().and_then(|target| target.nodes.get(&Key::global(node)));
-        for machine in node.iter().flat_map(|node| self.near(node)).filter(|machine| machine.deleted) {
-            self.queue.add_after(machine.key(), DRAIN_DEBOUNCE);
+        for machine in node.iter().flat_map(|node| self.near(node)) {
+            if machine.deleted || self.drains.is_going_on(machine.key()) {
+                self.queue.add_after(machine.key(), DRAIN_DEBOUNCE);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::Patch;
 use serde_json::{Value, json};
 
@@ -9,20 +10,36 @@ use super::pass::Pass;
 use super::{MachineKind, Wishes};
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, Lookup, patch};
-use crate::controllers::Target;
+use crate::cluster::{Error, Key, patch};
 use crate::engine::lifecycle::node::{NodeSettings, Taint};
+
+/// One of ours on a Node.
+pub struct Condition {
+    pub kind: &'static str,
+    pub status: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
 
 impl<K: MachineKind> Pass<'_, K> {
     pub async fn tend_node(&self, wishes: &Wishes) -> Result<(), Error> {
-        let Some((target, node)) = self.node() else { return Ok(()) };
+        let Some((_, node)) = self.node() else { return Ok(()) };
         let mut wanted = wishes.node.clone();
-        let previous = K::mark_node(&self.machine, &node.settings, &mut wanted);
+        let mut previous = K::mark_node(&self.machine, self.role(), &node.settings, &mut wanted);
+        self.advertise_capacity(wishes, &mut wanted, &mut previous).await?;
         // A cloud provider that has yet to set the Node up knows its labels best.
         let verified = self.verified_vm().filter(|_| !node.has_taint(UNINITIALIZED));
         let fallback = verified.map(|vm| vm.node_labels).unwrap_or_default();
-        let settings = node.settings.following(&wanted, &previous, &fallback);
+        self.change_node(|settings| settings.following(&wanted, &previous, &fallback)).await
+    }
 
+    /// Writes what `change` makes different.
+    pub async fn change_node(&self, change: impl FnOnce(&NodeSettings) -> NodeSettings) -> Result<(), Error> {
+        let Some((target, node)) = self.node() else { return Ok(()) };
+        let settings = change(&node.settings);
+        if settings == node.settings {
+            return Ok(());
+        }
         match patch::between(&spell(&node, &node.settings), &spell(&node, &settings)) {
             None => Ok(()),
             // The list of taints is written whole, so it must not have changed.
@@ -31,14 +48,45 @@ impl<K: MachineKind> Pass<'_, K> {
         }
     }
 
-    pub async fn cordon(target: &Target, node: &Node) -> Result<(), Error> {
-        if !node.settings.unschedulable {
-            target.nodes.patch_any_version(node, json!({"spec": {"unschedulable": true}})).await?;
+    pub async fn cordon(&self, why: impl FnOnce(&Node) -> Option<Condition>) -> Result<(), Error> {
+        self.change_node(|settings| NodeSettings { unschedulable: true, ..settings.clone() }).await?;
+        match self.node().and_then(|(_, node)| why(&node)) {
+            Some(condition) => self.set_condition(condition).await,
+            None => Ok(()),
         }
-        if let Some(condition) = K::farewell(node, Timestamp::now()) {
-            target.nodes.patch_status(node, Patch::Strategic(json!({"status": {"conditions": [condition]}}))).await?;
+    }
+
+    pub async fn set_condition(&self, Condition { kind, status, reason, message }: Condition) -> Result<(), Error> {
+        let Some((target, node)) = self.node() else { return Ok(()) };
+        let status = if status { "True" } else { "False" };
+        let is_same = |old: &core::NodeCondition| {
+            (&*old.status, old.reason.as_deref(), old.message.as_ref()) == (status, Some(reason), Some(&message))
+        };
+        if node.condition(kind).is_some_and(is_same) {
+            return Ok(());
         }
-        Ok(())
+        let now = Time(Timestamp::now());
+        let condition = json!({
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": now,
+        });
+        target
+            .nodes
+            .patch_status(&node, Patch::Strategic(json!({"status": {"conditions": [condition]}})))
+            .await
+            .map(drop)
+    }
+
+    pub async fn remove_condition(&self, kind: &str) -> Result<(), Error> {
+        let Some((target, node)) = self.node().filter(|(_, node)| node.condition(kind).is_some()) else {
+            return Ok(());
+        };
+        let removal = json!({"status": {"conditions": [{"type": kind, "$patch": "delete"}]}});
+        target.nodes.patch_status(&node, Patch::Strategic(removal)).await.map(drop)
     }
 
     /// Only once the VM is gone: a kubelet would register again, and a volume could still be written to.
@@ -47,14 +95,10 @@ impl<K: MachineKind> Pass<'_, K> {
         if let (None, Some(name), Some(target)) = (self.node(), self.node_name(), &self.context.target) {
             target.nodes.refresh(&Key::global(name)).await?;
         }
-        let Some((target, node)) = self.node() else { return Ok(()) };
-        for attachment in target.attachments.find(&Lookup::OnNode(node.id.key.name.clone())) {
-            target.attachments.delete_now(&attachment).await?;
+        match self.node() {
+            Some((target, node)) => target.remove_node(&node, K::NODE_FINALIZER).await,
+            None => Ok(()),
         }
-        if let Some(patch) = patch::finalizer(&node.finalizers, K::NODE_FINALIZER, false) {
-            target.nodes.patch(&node, patch).await?;
-        }
-        target.nodes.delete_now(&node).await
     }
 }
 

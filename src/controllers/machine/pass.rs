@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{MachineKind, MachineLoop, Record, Wishes, token};
+use super::{MachineKind, MachineLoop, Role, Wishes, token};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
@@ -12,6 +12,15 @@ use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::{Context, Target};
 use crate::engine::lifecycle::{self, Cause, Guardian, MachineView, Note, Progress, Stage, Step, Trouble, VmView};
 use crate::engine::time::between;
+
+/// How a pass goes on after an API's own steps.
+pub enum Flow {
+    /// With the next of the common steps.
+    Common,
+    /// From the top: something has changed.
+    Again,
+    Until(Next),
+}
 
 pub struct Pass<'a, K: MachineKind> {
     pub parent: &'a MachineLoop<K>,
@@ -43,7 +52,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         };
         match pass.take_steps().await {
             Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
-            Err(error) if error.is_outage() && pass.progress().stage == Stage::Unhealthy => {
+            Err(error) if error.is_outage() && pass.progress().stage.is_ailing() => {
                 parent.healer.interrupt();
                 Err(error)
             }
@@ -63,58 +72,79 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                     return self.retry(self.progress().stage, trouble).await.map(|_| Next::OnChange);
                 }
             };
-            match lifecycle::next(&self.view(&wishes), Timestamp::now()) {
-                Step::Rest => return Ok(Next::OnChange),
-                Step::Protect { if_class_works } => self.protect(&wishes, if_class_works).await?,
-                Step::Ask => self.ask(&wishes).await?,
-                Step::Create => self.create(&wishes).await?,
-                Step::RecordVm => self.record_vm(&wishes).await?,
-                Step::Enter(stage, note) => self.enter(&wishes, stage, &note).await?,
-                Step::RestartClock(note) => {
-                    let anew = Progress { since: None, held_since: None, ..self.progress() };
-                    self.record(anew, anew.stage, &note).await?;
-                }
-                Step::Condemn { why, retire } => return self.condemn(&wishes, why, retire).await,
-                Step::Tend(until) => {
-                    self.tend_node(&wishes).await?;
-                    return self.save().await.map(|_| Next::earliest(until));
-                }
-                Step::Wait(note, until) => {
-                    if self.progress().stage == Stage::Unhealthy {
-                        self.tend_node(&wishes).await?;
-                    }
-                    return self.report(self.progress().stage, &note).await.map(|()| Next::At(until));
-                }
-                Step::Retry(stage, trouble) => return self.retry(stage, trouble).await,
-                Step::Drain { vm_is_down } => match self.drain(&wishes, vm_is_down).await? {
-                    Some(look_again) => return Ok(look_again),
-                    None => self.enter(&wishes, Stage::Deleting, &Note::DeletingVm).await?,
-                },
-                Step::Delete => {
-                    if let Some(next) = self.delete_vm(&wishes).await? {
-                        return Ok(next);
-                    }
-                }
-                Step::Release => return self.release().await,
+            let flow = match K::own_steps(self, &wishes).await? {
+                Flow::Common => self.take(lifecycle::next(&self.view(&wishes), Timestamp::now()), &wishes).await?,
+                own => own,
+            };
+            if let Flow::Until(next) = flow {
+                return Ok(next);
             }
         }
     }
 
+    pub async fn take(&mut self, step: Step, wishes: &Wishes) -> Result<Flow, Error> {
+        match step {
+            Step::Rest => return Ok(Flow::Until(Next::OnChange)),
+            Step::Protect { if_class_works } => self.protect(wishes, if_class_works).await?,
+            Step::Ask => self.ask(wishes).await?,
+            Step::Create => self.create(wishes).await?,
+            Step::RecordVm => self.record_vm(wishes).await?,
+            Step::Enter(stage, note) => self.enter(wishes, stage, &note).await?,
+            Step::RestartClock(note) => {
+                let anew = Progress { since: None, held_since: None, ..self.progress() };
+                self.record(anew, anew.stage, &note).await?;
+            }
+            Step::Condemn { why, retire } => return self.condemn(wishes, why, retire).await.map(Flow::Until),
+            Step::Tend(until) => {
+                self.tend_node(wishes).await?;
+                return self.save().await.map(|_| Flow::Until(Next::earliest(until)));
+            }
+            Step::Wait(note, until) => {
+                if self.progress().stage != Stage::Creating {
+                    self.tend_node(wishes).await?;
+                }
+                return self.report(self.progress().stage, &note).await.map(|()| Flow::Until(Next::At(until)));
+            }
+            Step::Retry(stage, trouble) => return self.retry(stage, trouble).await.map(Flow::Until),
+            Step::Drain { vm_is_down } => {
+                self.cordon(K::farewell).await?;
+                let emptying = self.drain(wishes, wishes.force_deletion, vm_is_down).await?;
+                if let Some(next) = self.report_drain(emptying).await? {
+                    return Ok(Flow::Until(next));
+                }
+                self.enter(wishes, Stage::Deleting, &Note::DeletingVm).await?;
+            }
+            Step::Delete => return Ok(self.delete_vm(wishes).await?.map_or(Flow::Again, Flow::Until)),
+            Step::Release => return self.release().await.map(Flow::Until),
+        }
+        Ok(Flow::Again)
+    }
+
+    pub fn role(&self) -> Role {
+        self.parent.safeguard.role(&self.machine)
+    }
+
+    pub async fn annotate(&mut self, key: &str, value: Option<&str>) -> Result<(), Error> {
+        self.machine = self.parent.machines.annotate(&self.machine, key, value).await?;
+        Ok(())
+    }
+
     pub fn view(&self, wishes: &Wishes) -> MachineView {
-        let record = K::record(&self.machine);
+        let (record, verified, node) = (K::record(&self.machine), self.verified_vm(), self.node());
         MachineView {
             deleted: self.machine.deleted,
             protected: self.machine.has_finalizer(K::FINALIZER),
             has_provider_id: record.provider_id.is_some(),
             may_have_vm: self.may_have_vm(),
             failing: record.failing,
-            verified: self.verified_vm().is_some(),
+            verified: verified.is_some(),
+            adopted: verified.is_some_and(|vm| vm.adopted),
             force_deletion: wishes.force_deletion,
             guardian: self.guardian.clone(),
             was_kept: record.held_for == Some(Cause::Protected.reason()),
             progress: record.progress,
             creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
-            node: self.parent.node_view(&Record { node_name: self.node_name(), ..record }),
+            node: self.parent.node_view(node.as_ref().map(|(_, node)| &**node)),
             health: self.health(wishes),
             vm: self.answer.clone(),
         }
@@ -143,7 +173,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         Ok(())
     }
 
-    async fn enter(&mut self, wishes: &Wishes, stage: Stage, note: &Note) -> Result<(), Error> {
+    pub async fn enter(&mut self, wishes: &Wishes, stage: Stage, note: &Note) -> Result<(), Error> {
         if matches!(stage, Stage::Joining | Stage::Running) {
             self.tend_node(wishes).await?;
         }

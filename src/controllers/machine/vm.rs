@@ -29,6 +29,9 @@ pub struct VerifiedVm {
     /// Where the VM is, for a Node that nothing else tells.
     #[serde(default)]
     pub node_labels: BTreeMap<String, String>,
+    /// The Machine named the VM before we had made one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 impl<K: MachineKind> MachineLoop<K> {
@@ -57,8 +60,7 @@ impl<K: MachineKind> Pass<'_, K> {
         }
         // What follows may destroy something because the Node is missing or not Ready, so that is confirmed.
         let node = self.node().map(|(_, node)| node);
-        let in_service =
-            self.progress().stage != Stage::Unhealthy && node.as_ref().is_some_and(|node| node.is("Ready"));
+        let in_service = !self.progress().stage.is_ailing() && node.as_ref().is_some_and(|node| node.is("Ready"));
         let name = node.as_ref().map(|node| node.name()).or(self.node_name());
         if let (false, Some(name), Some(target)) = (in_service, name, &self.context.target) {
             target.nodes.refresh(&Key::global(name)).await?;
@@ -143,6 +145,7 @@ impl<K: MachineKind> Pass<'_, K> {
             installation: self.context.installation.clone(),
             provider_id: K::record(&self.machine).provider_id.unwrap_or(&vm.provider_id).to_owned(),
             node_labels: self.placement_labels(wishes, &vm),
+            adopted: K::record(&self.machine).provider_id.is_some() && self.progress().stage == Stage::Creating,
         };
         let mut patch = K::claim_vm(&self.machine, &vm);
         patch["metadata"]["annotations"][VERIFIED_VM] = json!(verified).to_string().into();
@@ -154,7 +157,7 @@ impl<K: MachineKind> Pass<'_, K> {
     /// `None` if the driver's answer is for the engine to judge.
     pub async fn delete_vm(&mut self, wishes: &Wishes) -> Result<Option<Next>, Error> {
         let Some(provider) = self.provider(wishes).await? else { return Ok(None) };
-        match provider.delete(self.vm_ref()).await {
+        match provider.delete(self.vm_ref(), false).await {
             Ok(response) if response.done => {
                 self.delete_node().await?;
                 self.release().await.map(Some)

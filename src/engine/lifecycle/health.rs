@@ -18,7 +18,11 @@ pub enum Ailment {
     /// It may have been deleted, or we may be looking at the wrong cluster.
     NodeMissing,
     /// One of the Node's conditions has this status.
-    Condition { name: String, status: String },
+    Condition {
+        name: String,
+        status: String,
+    },
+    UpdateFailed(String),
 }
 
 impl Ailment {
@@ -38,6 +42,7 @@ impl fmt::Display for Ailment {
             Self::NodeDeleted => write!(f, "its Node was deleted"),
             Self::NodeMissing => write!(f, "its Node is missing"),
             Self::Condition { name, status } => write!(f, "its Node's condition {name} is {status}"),
+            Self::UpdateFailed(why) => write!(f, "its update in place failed: {why}"),
         }
     }
 }
@@ -60,9 +65,11 @@ pub struct Health {
 /// `None` if health has no say in the machine's next step.
 pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
     Some(match (machine.progress.stage, &machine.health.ailment) {
-        _ if !machine.verified => return None,
-        (Stage::Running, Some(ailment)) => Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone())),
-        (Stage::Unhealthy, Some(ailment)) => ailing(machine, ailment, now),
+        _ if !machine.verified && machine.vm != VmView::Absent => return None,
+        (Stage::Running | Stage::Vacating, Some(ailment)) => {
+            Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone()))
+        }
+        (Stage::Unhealthy | Stage::UpdateFailed, Some(ailment)) => ailing(machine, ailment, now),
         (Stage::Unhealthy, None) => Step::Enter(Stage::Running, Note::Rejoined),
         (Stage::Failed, None) if machine.health.was_condemned => Step::Enter(Stage::Running, Note::Rejoined),
         _ => return None,
@@ -78,13 +85,14 @@ fn ailing(machine: &MachineView, ailment: &Ailment, now: Timestamp) -> Step {
     // Stored times are cut to whole seconds.
     let unwatched = progress.since.is_none_or(|since| since.as_second() < health.watched_since.as_second());
     match (&health.halt, &machine.vm) {
-        (Some(why), _) => Step::Retry(Stage::Unhealthy, Trouble::new(Cause::HealingHalted, why)),
+        (Some(why), _) => Step::Retry(progress.stage, Trouble::new(Cause::HealingHalted, why)),
         _ if health.was_halted || unwatched => Step::RestartClock(note),
         (_, VmView::Unasked | VmView::Unfinished) => Step::Ask,
-        (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(Stage::Unhealthy, trouble.clone()),
-        (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(Stage::Unhealthy, missing_vm(machine.node)),
+        (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(progress.stage, trouble.clone()),
+        (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(progress.stage, missing_vm(machine.node)),
         _ if deleted && overdue => Step::Condemn { why: ailment.to_string(), retire: true },
-        (_, VmView::Absent) => Step::Condemn { why: "its VM is gone".into(), retire: false },
+        // Of a VM that we have never seen, we cannot know that the right project was asked.
+        (_, VmView::Absent) if machine.verified => Step::Condemn { why: "its VM is gone".into(), retire: false },
         _ if overdue => Step::Condemn { why: format!("{ailment}, and its health timeout has run out"), retire: false },
         _ => Step::Wait(note, due.unwrap_or(Timestamp::MAX).min(progress.next_poll(now))),
     }
@@ -130,7 +138,9 @@ mod tests {
     fn only_a_whole_timeout_or_a_lost_vm_condemns() {
         type Change = fn(&mut MachineView);
         let refused = VmView::Trouble(Trouble::new(Cause::NotAuthorised, "no"));
-        let cases: [(VmView, i64, Change, bool); 13] = [
+        let cases: [(VmView, i64, Change, bool); 15] = [
+            (VmView::Absent, 1, |view| view.verified = false, false),
+            (VmView::Absent, 61, |view| view.verified = false, true),
             (PRESENT, 60, |_| (), false),
             (PRESENT, 61, |_| (), true),
             (VmView::Absent, 1, |_| (), true),

@@ -4,14 +4,19 @@
 //! Creating ──> Joining ──> Running <──> Unhealthy
 //!     └───────────┴──> Failed <────────────┘
 //!
+//! Running ──> Vacating ──> Updating ──> Updated ──> Running
+//!                             └──> UpdateFailed ──> Updated or Failed
+//!
 //! any, once deleted ──> Draining ──> Deleting ──> gone
 //! ```
 
 mod health;
 pub mod node;
 mod note;
+pub mod preserve;
 mod progress;
 mod step;
+pub mod update;
 
 pub use health::{Ailment, Health};
 pub use note::{Cause, Note, Trouble};

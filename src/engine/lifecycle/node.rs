@@ -12,6 +12,10 @@ pub struct Taint {
 }
 
 impl Taint {
+    pub fn new(key: &str, value: &str, effect: &str) -> Self {
+        Self { key: key.into(), value: value.into(), effect: effect.into() }
+    }
+
     /// A Node has at most one taint of a key and an effect.
     pub fn same_slot(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect

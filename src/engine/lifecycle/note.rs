@@ -80,6 +80,8 @@ pub enum Note {
     /// It is to be replaced, for this reason, once an earlier replacement is done.
     AwaitingTurn(String),
     Condemned(String),
+    Updating,
+    Updated,
     Draining(Option<drain::Wait>),
     DeletingVm,
     Trouble(Trouble),
@@ -100,7 +102,10 @@ impl Note {
             Self::Joined => "Joined",
             Self::Created => "Created",
             Self::TimedOut { .. } => "CreationTimeout",
+            Self::Unhealthy(Ailment::UpdateFailed(_)) => "UpdateFailed",
             Self::Unhealthy(_) | Self::AwaitingTurn(_) => "Unhealthy",
+            Self::Updating => "Updating",
+            Self::Updated => "Updated",
             Self::Rejoined => "Rejoined",
             Self::Condemned(_) => "HealthCheckFailed",
             Self::Draining(None) => "Draining",
@@ -114,7 +119,10 @@ impl Note {
     pub fn is_failure(&self) -> bool {
         match self {
             Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::is_hopeless),
-            Self::TimedOut { .. } | Self::Condemned(_) | Self::Trouble(_) => true,
+            Self::TimedOut { .. }
+            | Self::Condemned(_)
+            | Self::Trouble(_)
+            | Self::Unhealthy(Ailment::UpdateFailed(_)) => true,
             _ => false,
         }
     }
@@ -135,6 +143,8 @@ impl fmt::Display for Note {
             Self::Rejoined => write!(f, "Machine successfully re-joined the cluster"),
             Self::AwaitingTurn(why) => write!(f, "Machine waits for its turn to be replaced: {why}"),
             Self::Condemned(why) => write!(f, "Machine has failed: {why}"),
+            Self::Updating => write!(f, "Waiting for the node's agent to update it in place"),
+            Self::Updated => write!(f, "Machine was updated in place"),
             Self::Draining(None) => write!(f, "Draining the node"),
             Self::Draining(Some(wait)) => write!(f, "Draining the node: {wait}"),
             Self::DeletingVm => write!(f, "Deleting the VM"),

@@ -14,6 +14,13 @@ pub enum Stage {
     Running,
     /// It has joined, and its Node ails.
     Unhealthy,
+    /// Its node is being drained for an update in place.
+    Vacating,
+    /// Its node's agent is at work.
+    Updating,
+    /// It has yet to move to its new set.
+    Updated,
+    UpdateFailed,
     Failed,
     Draining,
     /// The drain is over, and the VM may be gone by our own hand.
@@ -21,8 +28,14 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub fn has_joined(self) -> bool {
-        matches!(self, Self::Running | Self::Unhealthy)
+    /// Whether its Node is expected to be up. One that is being updated may well reboot.
+    pub fn is_in_service(self) -> bool {
+        matches!(self, Self::Running | Self::Unhealthy | Self::Vacating)
+    }
+
+    /// Whether its health timeout is running.
+    pub fn is_ailing(self) -> bool {
+        matches!(self, Self::Unhealthy | Self::UpdateFailed)
     }
 
     pub fn needs_token(self) -> bool {

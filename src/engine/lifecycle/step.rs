@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Cause, Health, Note, Progress, Stage, Trouble};
+use super::{Ailment, Cause, Health, Note, Progress, Stage, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeView {
@@ -64,6 +64,8 @@ pub struct MachineView {
     pub failing: bool,
     /// This installation has checked that the recorded VM is the machine's own.
     pub verified: bool,
+    /// It came with its VM, as a restored Machine does.
+    pub adopted: bool,
     pub force_deletion: bool,
     pub guardian: Guardian,
     /// Its guardian objected when it was last asked.
@@ -163,10 +165,15 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
         }
         // No timeout runs out, and no hold ends, until the driver has answered.
         (VmView::Unasked, Stage::Joining) if overdue || held => Step::Ask,
+        // A whole restored fleet may be waiting for the same thing.
+        (_, Stage::Joining) if overdue && machine.adopted => Step::Enter(
+            Stage::Unhealthy,
+            Note::Unhealthy(machine.health.ailment.clone().unwrap_or(Ailment::NodeMissing)),
+        ),
         (_, Stage::Joining) if overdue => time_out(None),
         (_, Stage::Joining) if held => Step::Enter(stage, Note::Creating),
         (_, Stage::Joining) => Step::Tend(Some(deadline)),
-        _ if held => Step::Enter(Stage::Running, up),
+        (_, Stage::Running) if held => Step::Enter(Stage::Running, up),
         _ => Step::Tend(None),
     }
 }
@@ -238,6 +245,7 @@ pub(super) mod tests {
             may_have_vm: stage != Stage::Creating,
             failing: false,
             verified: stage != Stage::Creating,
+            adopted: false,
             force_deletion: false,
             guardian: Guardian::None,
             was_kept: false,
@@ -276,8 +284,7 @@ pub(super) mod tests {
         check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::Tend(Some(at(61))));
         check(&machine(Stage::Joining, USABLE, VmView::Unasked), LATE, &Step::Enter(Stage::Running, Note::Joined));
         check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::Tend(None));
-        let ailment =
-            crate::engine::lifecycle::Ailment::Condition { name: "DiskPressure".into(), status: "True".into() };
+        let ailment = Ailment::Condition { name: "DiskPressure".into(), status: "True".into() };
         let health = Health { ailment: Some(ailment.clone()), ..Health::default() };
         let ailing = MachineView { health, ..machine(Stage::Joining, USABLE, VmView::Unasked) };
         check(&ailing, EARLY, &Step::Tend(Some(at(61))));
@@ -291,6 +298,8 @@ pub(super) mod tests {
         let restored = |vm| MachineView { has_provider_id: true, ..machine(Stage::Creating, NodeView::Absent, vm) };
         check(&restored(VmView::Unasked), EARLY, &Step::Ask);
         check(&restored(VmView::Absent), EARLY, &Step::Retry(Stage::Creating, missing_vm(NodeView::Absent)));
+        let nodeless = MachineView { adopted: true, ..machine(Stage::Joining, NodeView::Absent, RUNNING) };
+        check(&nodeless, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(Ailment::NodeMissing)));
     }
 
     #[test]

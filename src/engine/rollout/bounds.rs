@@ -22,8 +22,17 @@ impl Portion {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
-    Rolling { surge: Portion, unavailable: Portion },
+    Rolling {
+        surge: Portion,
+        unavailable: Portion,
+    },
     Recreate,
+    /// With `manual`, the user selects the machines to update, and there is no surge.
+    InPlace {
+        surge: Portion,
+        unavailable: Portion,
+        manual: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +47,23 @@ pub struct Bounds {
 }
 
 impl Strategy {
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::InPlace { .. })
+    }
+
+    /// For a change that takes new VMs.
+    #[must_use]
+    pub fn replacing(self, replicas: u32) -> Self {
+        let Bounds { ceiling, floor, .. } = self.bounds(replicas);
+        let (surge, unavailable) = (Portion::Count(ceiling - replicas), Portion::Count(replicas - floor));
+        if self.is_in_place() { Self::Rolling { surge, unavailable } } else { self }
+    }
+
     pub fn bounds(self, replicas: u32) -> Bounds {
-        let Self::Rolling { surge, unavailable } = self else {
-            return Bounds { replicas, ceiling: replicas, floor: 0, healthy: replicas };
+        let (surge, unavailable) = match self {
+            Self::Recreate => return Bounds { replicas, ceiling: replicas, floor: 0, healthy: replicas },
+            Self::InPlace { unavailable, manual: true, .. } => (Portion::Count(0), unavailable),
+            Self::InPlace { surge, unavailable, .. } | Self::Rolling { surge, unavailable } => (surge, unavailable),
         };
         let surge = if replicas == 0 { 0 } else { surge.of(replicas, u64::div_ceil) };
         // With no room on either side, nothing could ever move.
@@ -72,7 +95,8 @@ impl Allowance {
         let spare = SetView::sum(family, |set| set.census.available).saturating_sub(bounds.floor);
         let only_scaling = replicas >= bounds.replicas && family.iter().filter(|set| !set.is_empty()).count() <= 1;
         Self {
-            create: bounds.ceiling.saturating_sub(existing),
+            // A set that wants more than its deployment is about to shrink.
+            create: if replicas > bounds.replicas { 0 } else { bounds.ceiling.saturating_sub(existing) },
             // Outside a rollout, the machine that is marked to go first must go.
             remove_available: if only_scaling { u32::MAX } else { spare },
         }

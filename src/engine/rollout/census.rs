@@ -12,21 +12,32 @@ use crate::engine::time::deadline;
 pub enum Standing {
     /// On its way out. It holds a place under the ceiling, and nothing else.
     Going,
+    /// An autoscaler has chosen it. It goes, surplus or not.
+    Dismissed,
     New,
     Failed,
     /// Its VM could not be made so far.
     Erroring,
+    /// Failed, and kept for debugging. It fills a replica.
+    Preserved,
+    UpdateFailed,
     /// It joined, but pods cannot use it now.
     Unhealthy,
     Joining,
     /// Usable, but not yet for long enough.
     Ready,
     Available,
+    /// Out of service for an update in place, which would be wasted if it went.
+    Updating,
     /// It fills a replica, is never counted on, and is never removed.
     Unreadable,
 }
 
 impl Standing {
+    pub fn is_going(self) -> bool {
+        matches!(self, Self::Going | Self::Dismissed)
+    }
+
     /// The standing of a machine that is not being deleted, and the moment when time alone will change it.
     pub fn of(
         progress: Progress,
@@ -40,6 +51,8 @@ impl Standing {
             (Stage::Failed, _) => return (Self::Failed, None),
             (Stage::Creating, _) => return (if erroring { Self::Erroring } else { Self::New }, None),
             (Stage::Joining, _) => return (Self::Joining, None),
+            (Stage::Vacating | Stage::Updating | Stage::Updated, _) => return (Self::Updating, None),
+            (Stage::UpdateFailed, _) => return (Self::UpdateFailed, None),
             (Stage::Running, NodeView::NotExpected) => progress.since,
             (Stage::Running, NodeView::Usable { since }) => progress.since.max(since),
             (Stage::Running | Stage::Unhealthy, _) => return (Self::Unhealthy, None),
@@ -58,15 +71,27 @@ pub struct Census {
     pub going: u32,
     pub ready: u32,
     pub available: u32,
+    pub preserved: u32,
+    pub updating: u32,
+    pub update_failed: u32,
+}
+
+impl Census {
+    pub fn staying(self) -> u32 {
+        self.total - self.going
+    }
 }
 
 impl FromIterator<Standing> for Census {
     fn from_iter<I: IntoIterator<Item = Standing>>(standings: I) -> Self {
         standings.into_iter().fold(Self::default(), |census, standing| Self {
             total: census.total + 1,
-            going: census.going + u32::from(standing == Standing::Going),
+            going: census.going + u32::from(standing.is_going()),
             ready: census.ready + u32::from(matches!(standing, Standing::Ready | Standing::Available)),
             available: census.available + u32::from(standing == Standing::Available),
+            preserved: census.preserved + u32::from(standing == Standing::Preserved),
+            updating: census.updating + u32::from(standing == Standing::Updating),
+            update_failed: census.update_failed + u32::from(standing == Standing::UpdateFailed),
         })
     }
 }
@@ -105,12 +130,14 @@ impl SetView {
 
 #[cfg(test)]
 impl SetView {
-    /// One letter for each machine: `A` available, `j` joining, `g` going.
+    /// One letter for each machine: `A` available, `j` joining, `g` going, `u` updating, `f` failed to update.
     pub fn of(replicas: u32, machines: &str) -> Self {
         let standing = |letter| match letter {
             'A' => Standing::Available,
             'j' => Standing::Joining,
             'g' => Standing::Going,
+            'u' => Standing::Updating,
+            'f' => Standing::UpdateFailed,
             other => panic!("no standing is written {other}"),
         };
         Self { replicas, census: machines.chars().map(standing).collect() }

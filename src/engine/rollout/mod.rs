@@ -8,6 +8,7 @@ mod bounds;
 mod census;
 pub mod history;
 pub mod naming;
+pub mod overshoot;
 pub mod progress;
 #[cfg(test)]
 mod properties;

@@ -6,7 +6,6 @@ use proptest::test_runner::RngSeed;
 use super::set::{self, Member};
 use super::sizes::{self, Rollout};
 use super::{Allowance, Bounds, Portion, SetView, Standing, Strategy as Update};
-use crate::engine::time::at;
 
 const TEMPLATES: usize = 3;
 
@@ -16,7 +15,7 @@ enum Event {
     /// The manager dies after writing the sizes of only these sets.
     ReconcileDeploymentPartly([bool; TEMPLATES]),
     ReconcileSet(usize),
-    /// A machine takes its next natural step: it becomes available, or is gone.
+    /// A machine takes its next natural step: it becomes available, moves to the current set once updated, or is gone.
     Proceed(usize, usize),
     Become(usize, usize, Standing),
     Prefer(usize, usize),
@@ -88,22 +87,44 @@ impl World {
         for (index, set) in self.sets.iter_mut().enumerate().filter(|(index, _)| written[*index]) {
             set.replicas = sizes[index];
         }
+        if written != [true; TEMPLATES] {
+            return;
+        }
+
+        let available = self.count(|standing| standing == Standing::Available);
+        let mut select = plan.select;
+        for (index, set) in self.sets.iter_mut().enumerate() {
+            for member in &mut set.members {
+                member.arriving = false;
+                if select > 0 && index != self.template && member.standing == Standing::Available {
+                    (member.standing, select) = (Standing::Updating, select - 1);
+                }
+            }
+        }
+        assert!(
+            select == 0 && available - plan.select >= available.min(self.bounds().floor),
+            "too many selected: {self:?}"
+        );
     }
 
     fn reconcile_set(&mut self, index: usize) {
         let (before, bounds) = (self.clone(), self.bounds());
-        let allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
+        let mut allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
+        if self.strategy.is_in_place() && index != self.template {
+            allowance.create = 0;
+        }
         let alone = self.views().iter().filter(|set| !set.is_empty()).count() == 1;
         let set = &mut self.sets[index];
         let plan = set::plan(set.replicas, &set.members, allowance);
-        // A plain scale-down obeys the user's choice of machine, even if a less useful one then stays.
-        let users_choice =
-            alone && set.replicas >= bounds.replicas && plan.remove.iter().any(|&i| set.members[i].priority < 3);
+        // A plain scale-down obeys the user's choice of machine and spares an update, even if a less useful one then stays.
+        let users_choice = alone
+            && set.replicas >= bounds.replicas
+            && (plan.remove.iter().any(|&i| set.members[i].priority < 3)
+                || set.members.iter().any(|member| member.arriving || member.standing == Standing::Updating));
         for &removed in &plan.remove {
             set.members[removed].standing = Standing::Going;
         }
-        let new = Member { standing: Standing::Joining, priority: 3, marked: None, created: at(0) };
-        set.members.extend(std::iter::repeat_n(new, plan.create as usize));
+        set.members.extend(std::iter::repeat_n(Member::of(Standing::Joining), plan.create as usize));
 
         assert!(self.count(|_| true) <= before.count(|_| true).max(bounds.ceiling), "over the ceiling: {before:?}");
         let available = |world: &Self| world.count(|standing| standing == Standing::Available);
@@ -125,6 +146,10 @@ impl World {
                 let Some(index) = index.checked_rem(members.len()) else { return };
                 match (event, members[index].standing) {
                     (Event::Proceed(..), Standing::Going) => drop(members.remove(index)),
+                    (Event::Proceed(..), Standing::Updating) if set != self.template => {
+                        let updated = Member { arriving: true, ..members.remove(index) };
+                        self.sets[self.template].members.push(updated);
+                    }
                     (_, Standing::Going | Standing::Failed) => {}
                     (Event::Become(.., standing), _) => members[index].standing = *standing,
                     (Event::Prefer(..), _) => members[index].priority = 1,
@@ -134,7 +159,8 @@ impl World {
         }
     }
 
-    /// Lets everything run until nothing changes. Old machines that are unavailable stay so: that must block nothing.
+    /// Lets everything run until nothing changes. Old machines that are unavailable stay so: that must block nothing but an
+    /// update in place, which has to wait for them.
     fn settle(&mut self) {
         for _ in 0..200 {
             let before = self.clone();
@@ -142,7 +168,8 @@ impl World {
             for set in 0..TEMPLATES {
                 self.apply(&Event::ReconcileSet(set));
                 for index in (0..self.sets[set].members.len()).rev() {
-                    if set == self.template || self.sets[set].members[index].standing == Standing::Going {
+                    let going = self.sets[set].members[index].standing == Standing::Going;
+                    if set == self.template || going || self.strategy.is_in_place() {
                         self.apply(&Event::Proceed(set, index));
                     }
                 }
@@ -159,13 +186,16 @@ fn update() -> impl Strategy<Value = Update> {
     let portion = || prop_oneof![(0..4u32).prop_map(Portion::Count), (0..120u32).prop_map(Portion::Percent)];
     prop_oneof![
         6 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::Rolling { surge, unavailable }),
+        3 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::InPlace { surge, unavailable, manual: false }),
         1 => Just(Update::Recreate),
     ]
 }
 
 fn event() -> impl Strategy<Value = Event> {
     let machine = || (0..TEMPLATES, 0..16usize);
-    let mishap = prop::sample::select(&[Standing::Unhealthy, Standing::Failed, Standing::Going, Standing::Ready][..]);
+    let mishap = prop::sample::select(
+        &[Standing::Unhealthy, Standing::Failed, Standing::Going, Standing::Ready, Standing::Preserved][..],
+    );
     prop_oneof![
         10 => Just(Event::ReconcileDeployment),
         3 => any::<[bool; TEMPLATES]>().prop_map(Event::ReconcileDeploymentPartly),

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{Allowance, Standing};
+use crate::engine::lifecycle::preserve::Wish;
 
 /// The most machines created, or removed, before the set looks again.
 const BURST: u32 = 100;
@@ -17,6 +18,11 @@ pub struct Member {
     /// When someone chose this machine to go.
     pub marked: Option<Timestamp>,
     pub created: Timestamp,
+    /// It has just come from another set, and the replicas may not include it yet.
+    pub arriving: bool,
+    pub preserve: Wish,
+    /// When its preservation ends, if it is preserved.
+    pub kept_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,17 +50,18 @@ impl fmt::Display for Wait {
 
 pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     let with = |wanted: fn(Standing) -> bool| (0..members.len()).filter(move |&index| wanted(members[index].standing));
-    let mut staying: Vec<usize> = with(|standing| !matches!(standing, Standing::Going | Standing::Failed)).collect();
+    let mut staying: Vec<usize> = with(fills_a_replica).collect();
     let count = u32::try_from(staying.len()).unwrap_or(u32::MAX);
 
     let missing = replicas.saturating_sub(count);
     let mut plan = Plan {
         create: missing.min(allowance.create).min(BURST),
-        remove: with(|standing| standing == Standing::Failed).collect(),
+        remove: with(|standing| matches!(standing, Standing::Failed | Standing::Dismissed)).collect(),
         wait: (missing > allowance.create).then_some(Wait::Ceiling),
     };
 
-    let mut surplus = count.saturating_sub(replicas);
+    staying.retain(|&index| !members[index].arriving);
+    let mut surplus = staying.len().saturating_sub(replicas as usize);
     if surplus > 0 {
         staying.sort_by_key(|&index| removal_order(&members[index]));
     }
@@ -77,8 +84,43 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     plan
 }
 
+fn fills_a_replica(standing: Standing) -> bool {
+    !standing.is_going() && standing != Standing::Failed
+}
+
 fn removal_order(member: &Member) -> impl Ord + use<> {
-    (member.priority, member.marked.unwrap_or(Timestamp::MAX), member.standing, member.created)
+    let kept = member.kept_until.map(|until| (member.preserve != Wish::Auto, until));
+    (kept, member.priority, member.marked.unwrap_or(Timestamp::MAX), member.standing, member.created)
+}
+
+/// Indexes into the members.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Keeping {
+    pub preserve: Vec<usize>,
+    pub release: Vec<usize>,
+}
+
+/// Which failed machines the set itself preserves: the newest, up to the `limit`, where they have a replica to fill.
+pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
+    let newest_first = |wanted: (Standing, Wish)| {
+        let mut found: Vec<usize> =
+            (0..members.len()).filter(|&index| (members[index].standing, members[index].preserve) == wanted).collect();
+        found.sort_by_key(|&index| std::cmp::Reverse(members[index].created));
+        found
+    };
+    let (kept, mut preserve) =
+        (newest_first((Standing::Preserved, Wish::Auto)), newest_first((Standing::Failed, Wish::Unset)));
+    let filled = members.iter().filter(|member| fills_a_replica(member.standing)).count();
+    preserve.truncate((limit as usize).saturating_sub(kept.len()).min((replicas as usize).saturating_sub(filled)));
+    Keeping { preserve, release: kept.into_iter().skip(limit as usize).collect() }
+}
+
+#[cfg(test)]
+impl Member {
+    pub fn of(standing: Standing) -> Self {
+        let created = crate::engine::time::at(50);
+        Self { standing, priority: 3, marked: None, created, arriving: false, preserve: Wish::Unset, kept_until: None }
+    }
 }
 
 #[cfg(test)]
@@ -87,24 +129,24 @@ mod tests {
     use super::*;
     use crate::engine::time::at;
 
-    fn member(standing: Standing) -> Member {
-        Member { standing, priority: 3, marked: None, created: at(50) }
-    }
-
     #[test]
-    fn removal_goes_by_priority_then_mark_then_standing_then_age() {
+    fn removal_goes_by_preservation_then_priority_then_mark_then_standing_then_age() {
         let in_order = [
-            Member { priority: 1, ..member(Available) },
-            Member { marked: Some(at(1)), ..member(Available) },
-            Member { marked: Some(at(2)), ..member(New) },
-            member(New),
-            member(Erroring),
-            member(Unhealthy),
-            member(Joining),
-            member(Ready),
-            Member { created: at(10), ..member(Available) },
-            member(Available),
-            Member { priority: 4, ..member(New) },
+            Member { priority: 1, ..Member::of(Available) },
+            Member { marked: Some(at(1)), ..Member::of(Available) },
+            Member { marked: Some(at(2)), ..Member::of(New) },
+            Member::of(New),
+            Member::of(Erroring),
+            Member::of(Unhealthy),
+            Member::of(Joining),
+            Member::of(Ready),
+            Member { created: at(10), ..Member::of(Available) },
+            Member::of(Available),
+            Member::of(Updating),
+            Member { priority: 4, ..Member::of(New) },
+            Member { preserve: Wish::Auto, kept_until: Some(at(9)), ..Member::of(Preserved) },
+            Member { preserve: Wish::Now, kept_until: Some(at(1)), ..Member::of(Available) },
+            Member { preserve: Wish::WhenFailed, kept_until: Some(at(2)), priority: 1, ..Member::of(Preserved) },
         ];
         let reversed: Vec<_> = in_order.into_iter().rev().collect();
         let removed = plan(0, &reversed, Allowance::UNBOUNDED).remove;
@@ -113,7 +155,7 @@ mod tests {
 
     #[test]
     fn failed_and_going_machines_are_replaced_within_the_allowance() {
-        let members = [member(Failed), member(Going), member(Available)];
+        let members = [Member::of(Failed), Member::of(Going), Member::of(Available)];
         assert_eq!(plan(3, &members, Allowance::UNBOUNDED), Plan { create: 2, remove: vec![0], wait: None });
         let tight = Allowance { create: 1, remove_available: 0 };
         assert_eq!(plan(3, &members, tight), Plan { create: 1, remove: vec![0], wait: Some(Wait::Ceiling) });
@@ -121,14 +163,47 @@ mod tests {
 
     #[test]
     fn at_the_floor_even_a_preferred_available_machine_stays() {
-        let members = [Member { priority: 1, ..member(Available) }, member(Joining), member(Available)];
+        let members = [Member { priority: 1, ..Member::of(Available) }, Member::of(Joining), Member::of(Available)];
         let none = Allowance { create: 0, remove_available: 0 };
         assert_eq!(plan(1, &members, none), Plan { create: 0, remove: vec![1], wait: Some(Wait::Floor) });
     }
 
     #[test]
     fn an_unreadable_machine_is_neither_replaced_nor_removed() {
-        assert_eq!(plan(1, &[member(Unreadable)], Allowance::UNBOUNDED), Plan::default());
-        assert_eq!(plan(0, &[member(Unreadable)], Allowance::UNBOUNDED), Plan::default());
+        assert_eq!(plan(1, &[Member::of(Unreadable)], Allowance::UNBOUNDED), Plan::default());
+        assert_eq!(plan(0, &[Member::of(Unreadable)], Allowance::UNBOUNDED), Plan::default());
+    }
+
+    #[test]
+    fn f17_only_the_dismissed_machine_goes() {
+        let members = [Member { priority: 1, ..Member::of(Available) }, Member::of(Dismissed)];
+        assert_eq!(plan(1, &members, Allowance::UNBOUNDED), Plan { create: 0, remove: vec![1], wait: None });
+        assert_eq!(plan(2, &members, Allowance::UNBOUNDED), Plan { create: 1, remove: vec![1], wait: None });
+    }
+
+    #[test]
+    fn an_arrival_is_neither_surplus_nor_missing() {
+        let members = [Member::of(Available), Member { arriving: true, ..Member::of(Updating) }];
+        for replicas in [1, 2] {
+            assert_eq!(plan(replicas, &members, Allowance::UNBOUNDED), Plan::default());
+        }
+    }
+
+    #[test]
+    fn the_newest_failures_are_preserved_and_the_oldest_released() {
+        let made = |standing, preserve, created| Member { preserve, created: at(created), ..Member::of(standing) };
+        let members = [
+            made(Preserved, Wish::Auto, 1),
+            made(Preserved, Wish::Auto, 2),
+            made(Failed, Wish::Unset, 3),
+            made(Failed, Wish::Unset, 4),
+            made(Failed, Wish::Never, 5),
+            made(Failed, Wish::Auto, 6),
+        ];
+        for (limit, replicas, preserve, release) in
+            [(9, 6, vec![3, 2], vec![]), (3, 6, vec![3], vec![]), (9, 2, vec![], vec![]), (1, 6, vec![], vec![0])]
+        {
+            assert_eq!(keeping(limit, replicas, &members), Keeping { preserve, release });
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct Sizes {
     /// `None` if there is no current set and none is to be made.
     pub current: Option<u32>,
     pub old: Vec<u32>,
+    /// How many more of the available old machines to update in place.
+    pub select: u32,
     /// `None` once the rollout is complete.
     pub wait: Option<Wait>,
 }
@@ -32,6 +34,7 @@ pub enum Wait {
     Obstacle(String),
     NewMachines(u32),
     LeavingMachines(u32),
+    Updates { left: u32, failed: u32, manual: bool },
 }
 
 impl fmt::Display for Wait {
@@ -42,6 +45,11 @@ impl fmt::Display for Wait {
             Self::Obstacle(why) => write!(f, "no machine is replaced while none can be made: {why}"),
             Self::NewMachines(count) => write!(f, "waiting for {count} new {} to be available", machines(count)),
             Self::LeavingMachines(count) => write!(f, "waiting for {count} {} to go", machines(count)),
+            Self::Updates { left, failed, manual } => {
+                let how = if *manual { "selected by hand and " } else { "" };
+                write!(f, "waiting for {left} {} to be {how}updated in place", machines(left))?;
+                if *failed > 0 { write!(f, ", of which {failed} failed") } else { Ok(()) }
+            }
         }
     }
 }
@@ -52,7 +60,9 @@ pub fn plan(rollout: &Rollout) -> Sizes {
     sets.extend(rollout.current.or((!rollout.paused).then(SetView::default)));
     let has_current = sets.len() > rollout.old.len();
 
-    if rollout.paused {
+    if rollout.strategy.is_in_place() && has_current {
+        follow_updates(&mut sets, rollout, bounds);
+    } else if rollout.paused {
         scale_only(&mut sets, has_current, rollout.strategy, bounds);
     } else {
         advance(&mut sets, rollout, bounds);
@@ -62,6 +72,7 @@ pub fn plan(rollout: &Rollout) -> Sizes {
     Sizes {
         current: current.first().map(|set| set.replicas),
         old: old.iter().map(|set| set.replicas).collect(),
+        select: select(rollout, &sets, bounds),
         wait: wait(rollout, old, current.first().copied().unwrap_or_default()),
     }
 }
@@ -96,6 +107,35 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     };
     current.replicas = current.replicas.max(room.min(bounds.replicas));
     cut_to(sets, bounds.ceiling);
+}
+
+/// Machines that are updated in place move between sets by themselves, so each size follows what its set has. Old sets
+/// create nothing: the current one makes the surge, and whatever is missing.
+fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
+    for set in sets.iter_mut() {
+        set.replicas = set.census.staying();
+    }
+    let Some(current) = sets.last_mut() else { return };
+    current.replicas = current.replicas.min(bounds.replicas);
+    if current.replicas == bounds.replicas && !rollout.paused {
+        // The old machines that are left are those that the surge has replaced.
+        return advance(sets, rollout, bounds);
+    }
+    cut_to(sets, bounds.ceiling);
+    let Some((current, old)) = sets.split_last_mut() else { return };
+    let total = if rollout.paused || rollout.obstacle.is_some() { bounds.replicas } else { bounds.ceiling };
+    let room = total.saturating_sub(SetView::sum(old, SetView::footprint));
+    current.replicas = current.replicas.max(room.min(bounds.replicas));
+}
+
+fn select(rollout: &Rollout, sets: &[SetView], bounds: Bounds) -> u32 {
+    let automatic = matches!(rollout.strategy, Strategy::InPlace { manual: false, .. });
+    let going_on = automatic && !rollout.paused && rollout.obstacle.is_none();
+    let Some((current, old)) = sets.split_last().filter(|_| going_on) else { return 0 };
+    let selected = SetView::sum(old, |set| set.census.updating + set.census.update_failed);
+    let needed = bounds.replicas.saturating_sub(current.replicas).saturating_sub(selected);
+    let spare = SetView::sum(sets, SetView::kept_available).saturating_sub(bounds.floor);
+    needed.min(spare).min(SetView::sum(old, SetView::kept_available))
 }
 
 /// Follows a change of replicas without moving machines from one set to another.
@@ -138,10 +178,13 @@ fn cut_to(sets: &mut [SetView], ceiling: u32) {
 
 fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     let leaving = |set: &SetView| set.census.total.saturating_sub(set.replicas).max(set.census.going);
+    let to_update = SetView::sum(old, |set| set.replicas).min(rollout.replicas.saturating_sub(current.replicas));
     if rollout.paused {
         Some(Wait::Paused)
     } else if let Some(why) = rollout.obstacle.filter(|_| current.kept_available() < rollout.replicas) {
         Some(Wait::Obstacle(why.to_owned()))
+    } else if let (Strategy::InPlace { manual, .. }, left @ 1..) = (rollout.strategy, to_update) {
+        Some(Wait::Updates { left, failed: SetView::sum(old, |set| set.census.update_failed).min(left), manual })
     } else if current.unfilled() > 0 && current.census.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
     } else {
@@ -256,5 +299,34 @@ mod tests {
         assert_eq!(wait(&[(1, "Ag")], (1, "A")), Some(Wait::LeavingMachines(1)));
         assert_eq!(wait(&[], (2, "AAg")), Some(Wait::LeavingMachines(1)));
         assert_eq!(wait(&[(0, "")], (2, "AA")), None);
+    }
+
+    #[test]
+    fn an_update_in_place_follows_the_machines_and_selects_within_the_bounds() {
+        let auto = |replicas, surge, unavailable| Rollout {
+            strategy: Strategy::InPlace { surge: Count(surge), unavailable: Count(unavailable), manual: false },
+            ..rolling(replicas, 0, 0)
+        };
+        let strategy = Strategy::InPlace { surge: Count(2), unavailable: Count(1), manual: true };
+        for (rollout, old, current, expected) in [
+            (auto(4, 0, 2), (4, "AAAA"), (0, ""), (4, 0, 2)),
+            (auto(4, 0, 2), (4, "AAuf"), (0, ""), (4, 0, 0)),
+            (auto(4, 0, 2), (4, "AAf"), (0, "u"), (3, 1, 0)),
+            (auto(4, 0, 2), (3, "AAf"), (1, "A"), (3, 1, 1)),
+            (auto(4, 0, 1), (4, "AAAg"), (0, ""), (3, 0, 0)),
+            (auto(4, 0, 1), (3, "AAA"), (0, ""), (3, 1, 0)),
+            (auto(3, 1, 0), (3, "AAA"), (0, ""), (3, 1, 0)),
+            (auto(3, 1, 0), (3, "AAA"), (1, "A"), (3, 1, 1)),
+            (auto(3, 1, 1), (2, "Au"), (2, "AA"), (2, 2, 0)),
+            (auto(3, 1, 0), (1, "A"), (3, "AAA"), (0, 3, 0)),
+            (auto(6, 0, 1), (3, "AAu"), (1, "A"), (3, 3, 0)),
+            (auto(2, 0, 1), (3, "AAA"), (1, "A"), (1, 1, 1)),
+            (Rollout { paused: true, ..auto(3, 1, 1) }, (3, "AA"), (0, "u"), (2, 1, 0)),
+            (Rollout { obstacle: Some("no class"), ..auto(3, 1, 1) }, (3, "AAA"), (0, ""), (3, 0, 0)),
+            (Rollout { strategy, ..auto(3, 0, 0) }, (3, "AAA"), (0, ""), (3, 0, 0)),
+        ] {
+            let sizes = sizes(rollout, &[old], Some(current));
+            assert_eq!((sizes.old[0], sizes.current.unwrap(), sizes.select), expected, "{old:?} {current:?}");
+        }
     }
 }

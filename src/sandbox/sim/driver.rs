@@ -70,6 +70,14 @@ fn recorded(inventory: &Inventory, provider_id: &str) -> Option<Arc<Vm>> {
     inventory.get(vm_id(provider_id)).filter(|vm| vm.exists() && !vm.guest)
 }
 
+/// In a take-over, a VM without marks stands for one that machine-controller-manager made.
+fn owned(inventory: &Inventory, marks: &Marks, class: Option<&Class>) -> Option<Arc<Vm>> {
+    let is_namesake = |vm: &&Arc<Vm>| vm.exists() && vm.marks.is_none() && vm.name == marks.name;
+    let inherited =
+        || class.filter(|class| class.take_over).and_then(|_| inventory.history().find(is_namesake).cloned());
+    inventory.marked(marks).into_iter().next().or_else(inherited)
+}
+
 #[async_trait::async_trait]
 impl Driver for Sim {
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
@@ -82,8 +90,8 @@ impl Driver for Sim {
             Marks::from(request.owner.ok_or_else(|| ErrorKind::BadClass.because("the request names no owner"))?);
         let done = |vm: &Vm| CreateResponse { done: true, vm: Some(vm.describe()), state: vm.id().to_owned() };
         let mut inventory = self.fleet.lock();
-        if let Some(vm) = inventory.marked(&marks).first() {
-            return Ok(done(vm));
+        if let Some(vm) = owned(&inventory, &marks, request.class.as_ref()) {
+            return Ok(done(&vm));
         }
 
         let (kind, offering) = self.catalogue.choose(&spec.placement(request.placement))?;
@@ -117,7 +125,7 @@ impl Driver for Sim {
         ProviderSpec::only_faults(request.class.as_ref())?;
         let inventory = self.fleet.lock();
         let vm = match request.provider_id.as_str() {
-            "" => request.owner.and_then(|owner| inventory.marked(&owner.into()).into_iter().next()),
+            "" => request.owner.and_then(|owner| owned(&inventory, &owner.into(), request.class.as_ref())),
             provider_id => recorded(&inventory, provider_id),
         };
         let vm = vm.ok_or_else(|| ErrorKind::NotFound.because("there is no such VM"))?;

@@ -1,6 +1,6 @@
 //! Playing each VM's kubelet: registering its Node, and keeping it alive.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::fleet::Fleet;
-use super::node;
 use super::pods::Pods;
 use super::vm::{Power, Vm};
+use super::{agent, node};
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
-use crate::cluster::{Cache, Cluster, Error, Key, Next};
+use crate::cluster::{Cache, Cluster, Error, Key, Next, vm_id};
 use crate::engine::time::after;
 
 pub struct Kubelets {
@@ -39,6 +39,12 @@ impl Kubelets {
         let (nodes, pods) = tokio::try_join!(Cache::start(cluster, &[]), Pods::start(cluster, fleet.clone()))?;
         let this =
             Arc::new(Self { fleet, cluster: cluster.clone(), nodes, pods, heartbeat, renewed: Mutex::default() });
+        let fleet = this.fleet.clone();
+        this.nodes.subscribe(move |change| {
+            let has_work = |node: &&Arc<Node>| agent::next(node).is_some() || !unallocated(node).is_empty();
+            let provider_id = change.new.as_ref().filter(has_work).and_then(|node| node.provider_id.as_deref());
+            provider_id.inspect(|id| fleet.kubelets.add(&Key::global(vm_id(id))));
+        });
         tokio::spawn(async move {
             this.fleet.kubelets.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await;
         });
@@ -65,6 +71,14 @@ impl Kubelets {
         if initializes_at.is_none() && node.provider_id.is_none() {
             let taints: Vec<_> = node.stored_taints.iter().filter(|taint| taint.key != UNINITIALIZED).collect();
             self.nodes.patch(&node, json!({"spec": {"providerID": vm.provider_id, "taints": taints}})).await?;
+        }
+
+        if let Some(patch) = agent::next(&node) {
+            self.nodes.patch(&node, patch).await?;
+        }
+        let allocatable = unallocated(&node);
+        if !allocatable.is_empty() {
+            self.nodes.patch_status(&node, Patch::Strategic(json!({"status": {"allocatable": allocatable}}))).await?;
         }
 
         let last = self.renewed.lock().get(vm.id()).copied();
@@ -140,4 +154,10 @@ impl Kubelets {
     async fn post(&self, node: &Node, conditions: Vec<Value>) -> Result<(), Error> {
         self.nodes.patch_status(node, Patch::Strategic(json!({"status": {"conditions": conditions}}))).await.map(drop)
     }
+}
+
+/// A kubelet makes allocatable what others add to its Node's capacity.
+fn unallocated(node: &Node) -> BTreeMap<&String, &String> {
+    let resources = node.extended_capacity.iter().filter(|(_, (_, is_allocatable))| !is_allocatable);
+    resources.map(|(resource, (amount, _))| (resource, amount)).collect()
 }

@@ -1,5 +1,6 @@
 //! A simulated cloud: an ordinary remote driver that also plays the kubelet of each of its VMs.
 
+mod agent;
 mod catalogue;
 pub mod console;
 mod driver;

@@ -194,6 +194,11 @@ impl World {
         self.vms().await.iter().filter(|vm| !vm.deleted).count()
     }
 
+    pub async fn until_metric(&self, line: &str) -> String {
+        let scrape = async || Some(http_get(&self.endpoint, "/metrics").await?.1).filter(|text| text.contains(line));
+        until_some(&format!("the metrics have {line}"), scrape).await
+    }
+
     /// The requests that were not reads, and did not come from the tests or the control plane.
     pub fn writes(&self, by_cloud: bool) -> Vec<Value> {
         let log = std::fs::read_to_string(self.sandbox.path("audit.log")).unwrap();

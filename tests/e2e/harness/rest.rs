@@ -3,7 +3,7 @@
 use http::{Method, Request};
 use serde_json::{Value, json};
 
-use super::objects::{condition, name};
+use super::objects::{budget, condition, name, pod};
 use super::{World, until, until_some};
 
 pub fn path(kind: &str, name: &str) -> String {
@@ -80,6 +80,35 @@ impl World {
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
         let subresource = if patch["status"].is_null() { "" } else { "/status" };
         self.send(Method::PATCH, &(path(kind, name) + subresource), &patch).await.unwrap()
+    }
+
+    pub async fn annotate(&self, kind: &str, name: &str, key: &str, value: impl Into<Value>) {
+        self.patch(kind, name, json!({"metadata": {"annotations": {key: value.into()}}})).await;
+    }
+
+    pub async fn label(&self, kind: &str, name: &str, key: &str, value: impl Into<Value>) {
+        self.patch(kind, name, json!({"metadata": {"labels": {key: value.into()}}})).await;
+    }
+
+    pub async fn set_condition(&self, node: &str, kind: &str, status: &str) {
+        let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "reason": "Test"}]}});
+        self.sandbox
+            .kubectl(&["patch", "node", node, "--subresource=status", "--patch", &patch.to_string()], "")
+            .await
+            .unwrap();
+    }
+
+    /// Takes the Machine away behind the manager's back, so that its VM stays.
+    pub async fn lose(&self, machine: &str) {
+        self.patch("Machine", machine, json!({"metadata": {"finalizers": null}})).await;
+        self.delete("Machine", machine).await;
+    }
+
+    /// Puts a pod on the node, under the budget `keep`, which allows no eviction.
+    pub async fn pin_pod(&self, node: &str) {
+        self.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
+        self.create_all([pod("guest", node), budget("keep", "guest", 1)]).await;
+        self.until_object("Pod", "guest", |pod| pod["status"]["phase"] == "Running").await;
     }
 
     pub async fn delete(&self, kind: &str, name: &str) {

@@ -8,3 +8,4 @@ mod field_failures;
 mod infrastructure;
 mod journey;
 mod ownership;
+mod take_over;

@@ -149,19 +149,19 @@ spec:
                     description: The bounds of an InPlaceUpdate.
                     properties:
                       maxSurge:
-                        description: "How many VMs may exist beyond replicas: a count, or a percentage that rounds up."
+                        description: "How many new VMs an Auto update may make, each of which replaces an old one: a count, or a percentage that rounds up. The default is 0."
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a count such as 2 or a percentage such as "25%"
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^[0-9]{1,9}%$')"
                       maxUnavailable:
-                        description: "How far the available machines may fall below replicas: a count, or a percentage that rounds down."
+                        description: "How far the available machines may fall below replicas: a count, or a percentage that rounds down. The default is 1."
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a count such as 2 or a percentage such as "25%"
                           rule: "type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^[0-9]{1,9}%$')"
                       orchestrationType:
-                        description: "Who picks the next Node to update: the manager (Auto) or the user (Manual)."
+                        description: "Who picks the next Node to update: the manager (Auto, the default) or the user (Manual)."
                         enum:
                         - Auto
                         - Manual
@@ -282,7 +282,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       inPlaceUpdateTimeout:
-                        description: How long an update in place may take before it counts as failed.
+                        description: >-
+                          How long an update in place may take before it counts as failed. The default,
+                          also for 0s, is the manager's, 20m.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -290,7 +292,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       machinePreserveTimeout:
-                        description: How long a preserved Machine is kept for debugging.
+                        description: >-
+                          How long a preserved Machine is kept for debugging. The default, also for 0s,
+                          is the manager's, 96h.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -465,7 +469,8 @@ spec:
                   Available says whether enough machines are available, and Progressing how the
                   rollout is going. ReplicaFailure is present while the spec is invalid, or machines
                   cannot be created or deleted. Protected is present while the machinist/protect
-                  annotation holds up a deletion.
+                  annotation holds up a deletion, Frozen while a set has far too many machines, and
+                  ClassEdited while machines predate an edit of their class.
                 items:
                   properties:
                     lastTransitionTime:

@@ -98,7 +98,9 @@ spec:
                   rule: >-
                     self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               inPlaceUpdateTimeout:
-                description: How long an update in place may take before it counts as failed.
+                description: >-
+                  How long an update in place may take before it counts as failed. The default,
+                  also for 0s, is the manager's, 20m.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -106,7 +108,9 @@ spec:
                   rule: >-
                     self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               machinePreserveTimeout:
-                description: How long a preserved Machine is kept for debugging.
+                description: >-
+                  How long a preserved Machine is kept for debugging. The default, also for 0s,
+                  is the manager's, 96h.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -297,8 +301,9 @@ spec:
                     description: >-
                       Empty while the VM is made, CrashLoopBackOff while that fails, Pending until
                       the Node can take pods, then Running (Available where there is no cluster to join).
-                      Unknown while the Node is unhealthy. Failed after a timeout, and Terminating
-                      once deleted.
+                      Unknown while the Node is unhealthy. InPlaceUpdating, InPlaceUpdateSuccessful or
+                      InPlaceUpdateFailed in an update in place. Failed after a timeout, and
+                      Terminating once deleted.
                     type: string
                   preserveExpiryTime:
                     description: When a preserved Machine stops being kept.

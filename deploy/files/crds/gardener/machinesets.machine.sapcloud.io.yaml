@@ -207,7 +207,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       inPlaceUpdateTimeout:
-                        description: How long an update in place may take before it counts as failed.
+                        description: >-
+                          How long an update in place may take before it counts as failed. The default,
+                          also for 0s, is the manager's, 20m.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -215,7 +217,9 @@ spec:
                           rule: >-
                             self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                       machinePreserveTimeout:
-                        description: How long a preserved Machine is kept for debugging.
+                        description: >-
+                          How long a preserved Machine is kept for debugging. The default, also for 0s,
+                          is the manager's, 96h.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -451,7 +455,7 @@ spec:
               machineSetCondition:
                 description: >-
                   ReplicaFailure is present while the spec is invalid, or machines cannot be
-                  created or deleted.
+                  created or deleted. Frozen is present while the set has far too many machines.
                 items:
                   properties:
                     lastTransitionTime:

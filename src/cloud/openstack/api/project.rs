@@ -164,6 +164,14 @@ impl Project {
             .map_err(cannot::<T>("change"))
     }
 
+    /// Adds a tag to those that it has.
+    pub async fn tag<T: Resource>(&self, id: &str, tag: &str) -> Result<(), Failure> {
+        self.send(T::SERVICE, Method::PUT, &[T::PATH, id, "tags", tag], &[], None)
+            .await
+            .map(drop)
+            .map_err(cannot::<T>("tag"))
+    }
+
     /// One that is already gone is no error.
     pub async fn delete<T: Resource>(&self, id: &str) -> Result<(), Failure> {
         match self.send(T::SERVICE, Method::DELETE, &[T::PATH, id], &[], None).await {

@@ -103,6 +103,7 @@ resource!(Image in Glance at "images", "image", "images" {
 });
 
 resource!(Volume in Cinder at "volumes" / "detail", "volume", "volumes" {
+    name: String,
     status: String,
     created_at: Moment,
     metadata: BTreeMap<String, String>,
@@ -147,6 +148,7 @@ pub struct Gateway {
 }
 
 resource!(Port in Neutron at "ports", "port", "ports" {
+    name: String,
     description: String,
     created_at: Moment,
     network_id: String,

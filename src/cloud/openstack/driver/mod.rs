@@ -4,6 +4,8 @@ mod boots;
 mod create;
 mod delete;
 mod flavors;
+mod inherit;
+mod list;
 mod port;
 mod recipe;
 mod server;
@@ -15,13 +17,13 @@ use std::time::Duration;
 use self::boots::Boots;
 use self::recipe::Recipe;
 use self::state::State;
-use super::api::resources::{Port, Server, Volume};
-use super::api::{Credentials, Failure, Project, Service};
+use super::api::resources::Server;
+use super::api::{Credentials, Failure, Project};
 use super::{OpenStack, marks};
 use crate::api::openstack::class::ServerSpec;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
-    GetResponse, InstanceTypesRequest, InstanceTypesResponse, Leftover, ListRequest, ListResponse, Owner,
+    GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Owner,
 };
 use crate::cloud::{Driver, Error, ErrorKind};
 use crate::cluster::{Locks, vm_id};
@@ -102,7 +104,11 @@ impl Driver for OpenStack {
         let mut state = before.clone();
         let vm = match tokio::time::timeout(PATIENCE, project.turn()).await {
             Ok(_turn) => {
-                Estate { project: &project, owner }.create(&request, class, &mut state, &self.work.boots).await?
+                let estate = Estate { project: &project, owner };
+                if state.project.is_empty() {
+                    estate.inherit(class, None).await?;
+                }
+                estate.create(&request, class, &mut state, &self.work.boots).await?
             }
             Err(_) => None,
         };
@@ -117,9 +123,13 @@ impl Driver for OpenStack {
         let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
         let project = self.project_of(&class, &state).await?;
         let _turn = project.turn().await;
-        let found = match server_id(&request.provider_id)? {
+        let (estate, id) = (Estate { project: &project, owner: &owner }, server_id(&request.provider_id)?);
+        if state.project.is_empty() {
+            estate.inherit(&class, id).await?;
+        }
+        let found = match id {
             Some(id) => project.get::<Server>(id).await?,
-            None => Estate { project: &project, owner: &owner }.servers(&state.server).await?.into_iter().next(),
+            None => estate.servers(&state.server).await?.into_iter().next(),
         };
         let server = found.ok_or_else(|| ErrorKind::NotFound.because("there is no such server"))?;
         // An administrator's credentials see every project's servers.
@@ -129,27 +139,8 @@ impl Driver for OpenStack {
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
-        let project = self.project_of(&given(request.class)?, &State::default()).await?;
-        let ours = |owner: Option<Owner>| owner.filter(|owner| owner.installation == request.installation);
-        let servers = project.list::<Server>(&[("tags", &marks::installation_tag(&request.installation))]).await?;
-        let vm = |server: &Server| Some(server.vm(&project.region, &ours(server.owner())?.api_group));
-        let vms: Vec<_> = servers.iter().filter_map(vm).collect();
-
-        let ports = project.list::<Port>(&[("project_id", &project.id)]).await?;
-        let volumes =
-            if project.offers(Service::Cinder).await? { project.list::<Volume>(&[]).await? } else { Vec::new() };
-        let ports = ports
-            .into_iter()
-            .map(|port| ("port", port.id, port.created_at, marks::from_description(&port.description)));
-        let volumes = volumes
-            .into_iter()
-            .map(|volume| ("volume", volume.id, volume.created_at, marks::from_metadata(&volume.metadata)));
-        let with_vm: std::collections::HashSet<_> = vms.iter().filter_map(|vm| vm.owner.as_ref()).collect();
-        let leftovers = ports.chain(volumes).filter_map(|(kind, id, created, owner)| {
-            let owner = ours(owner).filter(|owner| !with_vm.contains(owner))?;
-            Some(Leftover { kind: kind.into(), id, age_seconds: created.age_seconds(), owner: Some(owner) })
-        });
-        Ok(ListResponse { leftovers: leftovers.collect(), vms })
+        let class = given(request.class)?;
+        Ok(list::all(&self.project_of(&class, &State::default()).await?, &class, &request.installation).await?)
     }
 
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {

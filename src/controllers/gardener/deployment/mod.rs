@@ -1,6 +1,8 @@
 //! The MachineDeployment loop.
 
+mod in_place;
 mod revisions;
+mod scaler;
 mod sets;
 mod status;
 
@@ -11,9 +13,9 @@ use jiff::Timestamp;
 use self::status::Report;
 pub use self::status::recorded_progress;
 use super::family::Survey;
-use super::{Gardener, ownership, safeguard};
+use super::{Gardener, class_edits, ownership, safeguard, set};
 use crate::api::gardener::{Condition, DeploymentSpec, MachineDeployment, names};
-use crate::cluster::{Error, Key, Next, Stored};
+use crate::cluster::{Error, Key, Lookup, Next, Stored};
 use crate::engine::rollout::SetView;
 use crate::engine::rollout::sizes::{self, Rollout};
 
@@ -62,6 +64,9 @@ impl Gardener {
         if deployment.spec.is_ok() {
             *deployment = self.deployments.set_finalizer(deployment, names::FINALIZER, true).await?;
             ownership::claim(&self.deployments, deployment, &self.sets).await?;
+            self.claim_machines(deployment).await?;
+            self.follow_scaler(deployment).await?;
+            self.follow_freezes(deployment).await?;
         }
         match &deployment.spec {
             Err(invalid) => Ok(Some(Report::failure("InvalidSpec", invalid.to_string()))),
@@ -72,9 +77,42 @@ impl Gardener {
         }
     }
 
+    /// Restored sets must not be counted before they have their machines.
+    async fn claim_machines(&self, deployment: &Deployment) -> Result<(), Error> {
+        if self.machines.any(&Lookup::OwnerlessIn(deployment.key().namespace.clone())) {
+            for set in self.sets.find(&deployment.children()).iter().filter(|set| !set.deleted) {
+                match ownership::claim(&self.sets, set, &self.machines).await {
+                    // The set says so itself.
+                    Err(error) if error.is_lasting() => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A deployment is frozen exactly while one of its sets is.
+    async fn follow_freezes(&self, deployment: &mut Deployment) -> Result<(), Error> {
+        let mut frozen = self.sets.find(&deployment.children());
+        frozen.retain(|set| set::freeze::is_frozen(set));
+        if deployment.annotation(names::UNFREEZE).is_some() {
+            for set in frozen.drain(..) {
+                self.sets.annotate(&set, names::UNFREEZE, Some("True")).await?;
+            }
+            *deployment = self.deployments.annotate(deployment, names::UNFREEZE, None).await?;
+        }
+        *deployment = self.deployments.label(deployment, names::FREEZE, (!frozen.is_empty()).then_some("True")).await?;
+        Ok(())
+    }
+
     async fn roll(&self, deployment: &Deployment, spec: &DeploymentSpec) -> Result<Report, Error> {
         let replicas = spec.replicas.unwrap_or(0);
-        let available = self.family(deployment).current.map_or(0, |current| current.view.census.available);
+        let family = self.family(deployment);
+        self.hand_over(&family).await?;
+        let available = match self.renewing(deployment, &family) {
+            Some(split) => split.fresh.view.census.available,
+            None => family.current.map_or(0, |current| current.view.census.available),
+        };
         let class = deployment.key().sibling(spec.template.spec.class_name());
         let obstacle = if available < replicas { self.context.classes.check(&class).await.err() } else { None };
         let obstacle = obstacle.map(|trouble| trouble.message);
@@ -86,7 +124,14 @@ impl Gardener {
                 return Ok(Report::failure("InvalidSpec", format!("MachineSet {}: {invalid}", set.name())));
             }
         }
-        let sizes = sizes::plan(&Rollout {
+        if spec.strategy().is_in_place()
+            && self.context.target.is_none()
+            && !family.old_views().iter().all(SetView::is_empty)
+        {
+            let problem = "spec.strategy.type: InPlaceUpdate needs Nodes, and the manager has no target cluster";
+            return Ok(Report::failure("InvalidSpec", problem.into()));
+        }
+        let mut sizes = sizes::plan(&Rollout {
             replicas,
             strategy: spec.strategy(),
             paused: spec.is_paused(),
@@ -106,12 +151,22 @@ impl Gardener {
             }
         }
         self.update_sets(deployment, spec, &family, &sizes).await?;
+        self.welcome_and_select(deployment, &family, sizes.select).await?;
+        if let Some(split) = self.renewing(deployment, &family) {
+            sizes.wait = split.sizes(spec, obstacle.as_deref()).wait;
+        }
         if spec.revision_history_limit.is_some() && matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
             self.prune_history(spec, &self.family(deployment)).await?;
         }
         report.failure = obstacle.map(|why| Condition::replica_failure("FailedCreate", why));
         report.sizes = Some(sizes);
         Ok(report)
+    }
+
+    /// The current set's two parts, while the machines that predate their class are being replaced.
+    fn renewing(&self, deployment: &Deployment, family: &Family) -> Option<class_edits::Split> {
+        let current = family.current.as_ref()?;
+        class_edits::may_renew(deployment, current, &family.old_views()).then(|| self.split(current))?
     }
 
     fn family(&self, deployment: &Deployment) -> Family {

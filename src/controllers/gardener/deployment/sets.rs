@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::{Deployment, Family, revisions};
 use crate::api::gardener::{DeploymentSpec, DeploymentStatus, MachineSet, SetSpec, names};
+use crate::api::labels::Labels;
 use crate::cluster::{Error, patch};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::engine::rollout::naming;
 use crate::engine::rollout::sizes::Sizes;
+use crate::engine::rollout::{Strategy, naming};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -72,15 +73,22 @@ impl Gardener {
 
         for (Survey { set, view, .. }, size, is_current) in resized {
             let (Ok(before), false) = (&set.spec, set.deleted) else { continue };
-            let (mut after, mut annotations) = (before.clone(), set.annotations.clone());
+            let (mut after, mut annotations, mut labels) =
+                (before.clone(), set.annotations.clone(), set.labels.clone());
             if is_current {
                 follow(deployment, spec, family, &mut after, &mut annotations);
             }
             if size > 0 || view.replicas > 0 {
                 resize(spec, size, &mut after, &mut annotations);
             }
-            let spell = |spec, annotations| json!({"metadata": {"annotations": annotations}, "spec": spec});
-            if let Some(patch) = patch::between(&spell(before, &set.annotations), &spell(&after, &annotations)) {
+            // While no rollout has begun, there is nothing to tell the Nodes.
+            if is_current || (sizes.current.is_some() && !view.is_empty()) {
+                mark(spec, !is_current, &mut labels, &mut annotations);
+            }
+            let spell = |spec, labels, annotations| json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec});
+            if let Some(patch) =
+                patch::between(&spell(before, &set.labels, &set.annotations), &spell(&after, &labels, &annotations))
+            {
                 self.sets.patch(set, patch).await?;
                 self.announce_size(deployment, set.name(), view.replicas, size);
             }
@@ -109,6 +117,15 @@ fn follow(
     set.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;
     annotations.extend(revisions::inherited(&deployment.annotations));
     revisions::renumber(annotations, family);
+}
+
+/// The machine loop marks a set's Nodes by these.
+fn mark(spec: &DeploymentSpec, is_old: bool, labels: &mut Labels, annotations: &mut Annotations) {
+    let (tainted, closed) = (is_old && spec.strategy() != Strategy::Recreate, is_old && spec.strategy().is_in_place());
+    annotations.remove(names::PREFER_NO_SCHEDULE);
+    annotations.extend(tainted.then(|| (names::PREFER_NO_SCHEDULE.into(), "True".into())));
+    labels.remove(names::SCALE_UP_DISABLED);
+    labels.extend(closed.then(|| (names::SCALE_UP_DISABLED.into(), "true".into())));
 }
 
 fn resize(spec: &DeploymentSpec, replicas: u32, set: &mut SetSpec, annotations: &mut Annotations) {

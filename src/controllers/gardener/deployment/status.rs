@@ -11,6 +11,7 @@ use crate::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, Deplo
 use crate::cluster::{Error, Next};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::failed_machines;
+use crate::controllers::gardener::set::freeze;
 use crate::engine::rollout::SetView;
 use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
 use crate::engine::rollout::sizes::Sizes;
@@ -52,12 +53,25 @@ impl Gardener {
     pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Next, Error> {
         let (now, family, before) = (Timestamp::now(), self.family(deployment), &deployment.status);
         let mut status = counts(deployment, &family);
+        let renewing = self.renewing(deployment, &family);
+        let edited = match &renewing {
+            Some(split) => Some(split.condition(true)),
+            None => family.current.as_ref().and_then(|current| self.split(current)).map(|split| split.condition(false)),
+        };
+        renewing.inspect(|split| status.updated_replicas = split.fresh.view.census.total);
+        put(&mut status, Condition::CLASS_EDITED, edited, None, now);
+        let frozen = family
+            .all()
+            .filter(|survey| freeze::is_frozen(&survey.set))
+            .find_map(|survey| freeze::condition(&survey.set));
+        put(&mut status, Condition::FROZEN, frozen.cloned(), None, now);
         let revision = family.current.as_ref().and_then(|current| current.set.annotation(names::REVISION));
         let new_revision = revision.filter(|&revision| deployment.annotation(names::REVISION) != Some(revision));
 
         let mut due = None;
         if let Ok(spec) = &deployment.spec {
-            let available = availability(spec, status.available_replicas);
+            let available =
+                availability(spec, status.available_replicas + status.preserved_failed_replicas.unwrap_or(0));
             put(&mut status, AVAILABLE, Some(available), None, now);
         }
         if let (Ok(spec), Some(sizes)) = (&deployment.spec, &report.sizes) {
@@ -126,6 +140,7 @@ fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
         ready_replicas: SetView::sum(&views, |set| set.census.ready),
         available_replicas: available,
         unavailable_replicas: SetView::sum(&views, |set| set.replicas).saturating_sub(available),
+        preserved_failed_replicas: Some(SetView::sum(&views, |set| set.census.preserved)).filter(|&count| count > 0),
         failed_machines: failed_machines(family.all()),
         ..deployment.status.clone()
     }

@@ -6,6 +6,7 @@ use futures::future::join_all;
 use kube::api::ObjectMeta;
 use serde_json::json;
 
+use crate::api::GoDuration;
 use crate::api::gardener::{Machine, MachineSet, MachineSpec, MachineTemplate, names};
 use crate::cluster::{Error, Stored};
 use crate::controllers::gardener::Gardener;
@@ -34,12 +35,19 @@ impl Gardener {
         let ordinals: Vec<u64> = free.take(count as usize).collect();
 
         let protected = !ordinals.is_empty() && self.class_works(set, template).await;
+        let mut template = template.clone();
+        let class_hash =
+            self.context.classes.hash(&set.key().sibling(template.spec.class_name())).filter(|_| protected);
+        template.metadata.annotations.extend(class_hash.map(|hash| (names::CLASS_HASH.into(), hash)));
+        if let Some(timeout) = set.parsed_annotation::<GoDuration>(names::CREATION_TIMEOUT) {
+            template.metadata.annotations.insert(names::CREATION_TIMEOUT.into(), timeout.to_string());
+        }
         let (mut outcomes, mut first_failed) = (Vec::new(), None);
         // Batches double, so that whatever refuses every Machine is asked only once.
         while outcomes.len() < ordinals.len() && first_failed.is_none() {
             let batch = &ordinals[outcomes.len()..ordinals.len().min(2 * outcomes.len() + 1)];
             let machines: Vec<Machine> =
-                batch.iter().map(|&ordinal| new_machine(set, template, name(ordinal), ordinal, protected)).collect();
+                batch.iter().map(|&ordinal| new_machine(set, &template, name(ordinal), ordinal, protected)).collect();
             let created = join_all(machines.iter().map(|machine| self.machines.create(machine))).await;
             for (&ordinal, outcome) in batch.iter().zip(created) {
                 match outcome {

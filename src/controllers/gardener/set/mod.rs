@@ -1,6 +1,7 @@
 //! The MachineSet loop.
 
 mod create;
+pub mod freeze;
 
 use std::sync::Arc;
 
@@ -9,14 +10,15 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::family::{Survey, failed_machines};
-use super::{Gardener, ownership};
+use super::{Gardener, class_edits, ownership};
 use crate::api::gardener::{
-    Condition, LastOperation, Machine, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome,
+    Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome,
     SetStatus, names,
 };
 use crate::cluster::{Error, Key, Next, Stored, patch};
-use crate::engine::rollout::set::{self, Member, Wait};
-use crate::engine::rollout::{Allowance, Standing};
+use crate::engine::lifecycle::preserve::Wish;
+use crate::engine::rollout::set::{self, Wait};
+use crate::engine::rollout::{Allowance, SetView, Standing};
 
 /// What a pass has to say, beside the counts.
 #[derive(Default)]
@@ -70,6 +72,13 @@ impl Gardener {
     ) -> Result<Next, Error> {
         let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
         ownership::claim(&self.sets, &set, &self.machines).await?;
+        // The mark that chooses a machine comes by another watch than the lower count, and may lag behind it.
+        if let (Ok(spec), None) = (&set.spec, set.controller())
+            && set.status.observed_generation != set.generation
+            && spec.replicas.unwrap_or(0) < set.status.replicas
+        {
+            self.machines.refresh_labelled(&set.key().namespace, &spec.selector.match_labels).await?;
+        }
         let ripens = self.resize(set.clone(), template, report).await?;
         self.propagate(&set, template).await?;
         Ok(if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) })
@@ -83,40 +92,81 @@ impl Gardener {
         report: &mut Report,
     ) -> Result<Option<Timestamp>, Error> {
         let now = Timestamp::now();
-        let own = self.survey(set, now);
-        let (allowance, ripens) = self.allowance(&own, now);
-        let members: Vec<Member> = own.machines.iter().map(|(machine, standing)| member(machine, *standing)).collect();
-        let plan = set::plan(own.view.replicas, &members, allowance);
+        let own = self.preserve_failed(self.survey(set, now)).await?;
+        let deployment = self.deployment_of(&own.set);
+        let mut siblings =
+            deployment.as_ref().map(|deployment| self.sets.find(&deployment.children())).unwrap_or_default();
+        siblings.retain(|sibling| sibling.key() != own.set.key());
+        let siblings: Vec<Survey> = siblings.into_iter().map(|sibling| self.survey(sibling, now)).collect();
+        let ripens = siblings.iter().chain([&own]).filter_map(|survey| survey.ripens).min();
+        let others: Vec<SetView> = siblings.iter().map(|survey| survey.view).collect();
 
-        report.operation = plan.wait.map(|wait| {
+        let renewal = match &deployment {
+            Some(deployment) if class_edits::may_renew(deployment, &own, &others) => {
+                self.renewal(deployment, &own).await
+            }
+            _ => None,
+        };
+        let parts: Vec<&Survey> = renewal.as_ref().map_or(vec![&own], |split| vec![&split.stale, &split.fresh]);
+        let family: Vec<SetView> = parts.iter().map(|part| part.view).chain(others).collect();
+        let bounds = deployment.as_ref().and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
+        let (mut doomed, mut create, mut wait) = (Vec::new(), 0, None);
+        for part in parts {
+            let allowance = match own.set.parent::<MachineDeployment>() {
+                Some(_) => Allowance::within(bounds, part.view.replicas, &family),
+                None => Allowance::UNBOUNDED,
+            };
+            let plan = set::plan(part.view.replicas, &part.members(), allowance);
+            doomed.extend(plan.remove.iter().map(|&index| &part.machines[index].0));
+            (create, wait) = (plan.create, plan.wait.or(wait));
+        }
+        if own.is_closed() || freeze::is_frozen(&own.set) {
+            create = 0;
+        }
+
+        report.operation = wait.map(|wait| {
             let operation = if wait == Wait::Ceiling { Operation::Create } else { Operation::Delete };
             LastOperation::new(operation, Outcome::Processing, wait.to_string())
         });
-        if !plan.remove.is_empty() {
+        if !doomed.is_empty() {
             self.sets.confirm(&own.set).await?;
-            let doomed: Vec<_> = plan.remove.iter().map(|&index| &own.machines[index].0).collect();
             let deletes = doomed
                 .iter()
                 .map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
             self.account(&own.set, Operation::Delete, join_all(deletes).await, report)?;
         }
-        let created = self.create_machines(&own, template, plan.create).await?;
+        let created = self.create_machines(&own, template, create).await?;
         self.account(&own.set, Operation::Create, created, report)?;
         Ok(ripens)
     }
 
-    fn allowance(&self, own: &Survey, now: Timestamp) -> (Allowance, Option<Timestamp>) {
-        let (Some(head), Some(owner)) = (own.set.parent::<MachineDeployment>(), own.set.controller()) else {
-            return (Allowance::UNBOUNDED, own.ripens);
-        };
-        let deployment = self.deployments.get(&head).filter(|deployment| *deployment.id.uid == *owner.uid);
-        let bounds = deployment.as_ref().and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
-        let mut siblings = deployment.map(|deployment| self.sets.find(&deployment.children())).unwrap_or_default();
-        siblings.retain(|sibling| sibling.key() != own.set.key());
-        let siblings: Vec<Survey> = siblings.into_iter().map(|sibling| self.survey(sibling, now)).collect();
-        let family = || siblings.iter().chain([own]);
-        let views: Vec<_> = family().map(|survey| survey.view).collect();
-        (Allowance::within(bounds, own.view.replicas, &views), family().filter_map(|survey| survey.ripens).min())
+    fn deployment_of(&self, set: &Stored<MachineSet>) -> Option<Arc<Stored<MachineDeployment>>> {
+        let (head, owner) = (set.parent::<MachineDeployment>()?, set.controller()?);
+        self.deployments.get(&head).filter(|deployment| *deployment.id.uid == *owner.uid)
+    }
+
+    /// The set's two parts at the sizes that they should have now, if some of its machines predate their class.
+    async fn renewal(&self, deployment: &Stored<MachineDeployment>, own: &Survey) -> Option<class_edits::Split> {
+        let (mut split, spec) = (self.split(own)?, deployment.spec.as_ref().ok()?);
+        let obstacle = self.context.classes.check(&own.set.key().sibling(spec.template.spec.class_name())).await.err();
+        let sizes = split.sizes(spec, obstacle.as_ref().map(|trouble| trouble.message.as_str()));
+        (split.stale.view.replicas, split.fresh.view.replicas) = (sizes.old[0], sizes.current?);
+        Some(split)
+    }
+
+    /// Returns the set as it is afterwards.
+    async fn preserve_failed(&self, own: Survey) -> Result<Survey, Error> {
+        let limit = own.set.spec.as_ref().ok().and_then(|spec| spec.auto_preserve_failed_machine_max);
+        let keeping = set::keeping(limit.unwrap_or(0), own.view.replicas, &own.members());
+        if keeping == set::Keeping::default() {
+            return Ok(own);
+        }
+        for (chosen, value) in [(keeping.preserve, Some(names::AUTO_PRESERVED)), (keeping.release, None)] {
+            for index in chosen {
+                self.machines.annotate(&own.machines[index].0, names::PRESERVE, value).await?;
+            }
+        }
+        Ok(self.survey(own.set, Timestamp::now()))
     }
 
     /// Says what became of a batch of creates or deletes. One that met a stale cache fails the pass, to be made anew.
@@ -164,8 +214,13 @@ impl Gardener {
 
     async fn report_set(&self, set: Arc<Stored<MachineSet>>, report: Report) -> Result<(), Error> {
         let now = Timestamp::now();
-        let survey = self.survey(set, now);
+        let mut survey = self.survey(set, now);
+        let frozen =
+            self.follow_overshoot(&mut survey).await?.map(|frozen| frozen.dated(freeze::condition(&survey.set), now));
         let (set, before, census) = (&survey.set, &survey.set.status, survey.view.census);
+        let by_the_set =
+            |(_, member): &&(_, set::Member)| (member.standing, member.preserve) == (Standing::Preserved, Wish::Auto);
+        let auto_preserved = u32::try_from(survey.machines.iter().filter(by_the_set).count()).unwrap_or(u32::MAX);
         let labels = || set.spec.iter().flat_map(|spec| &spec.template.metadata.labels);
         let fully_labeled = survey
             .machines
@@ -189,22 +244,21 @@ impl Gardener {
             fully_labeled_replicas: fully_labeled.count().try_into().unwrap_or(u32::MAX),
             ready_replicas: census.ready,
             available_replicas: census.available,
-            conditions: before.conditions.iter().filter(|other| !is_failure(other)).chain(&failure).cloned().collect(),
+            conditions: before
+                .conditions
+                .iter()
+                .filter(|other| !is_failure(other) && other.r#type != Condition::FROZEN)
+                .chain(&failure)
+                .chain(&frozen)
+                .cloned()
+                .collect(),
+            preserved_failed_replicas: Some(census.preserved).filter(|&count| count > 0),
+            auto_preserve_failed_machine_count: Some(auto_preserved).filter(|&count| count > 0),
             last_operation: operation.map(|operation| operation.dated(old_operation, now)).or(old_operation.cloned()),
             failed_machines: failed_machines([&survey]),
-            ..before.clone()
         };
         self.sets.set_status(set, &status).await?;
         self.warn_if_new(set, old_failure, failure.as_ref());
         Ok(())
-    }
-}
-
-fn member(machine: &Stored<Machine>, standing: Standing) -> Member {
-    Member {
-        standing,
-        priority: machine.parsed_annotation(names::PRIORITY).unwrap_or(names::DEFAULT_PRIORITY),
-        marked: machine.parsed_annotation(names::MARKED_FOR_DELETION),
-        created: machine.created,
     }
 }

@@ -19,7 +19,8 @@ pub fn awaited(deployments: &[Deployment], steady: bool) -> Option<String> {
         let (status, spec) = (&deployment.status, deployment.spec.as_ref().ok());
         let replicas = spec.and_then(|spec| spec.replicas).unwrap_or(0);
         let at_rest = status.observed_generation == deployment.generation
-            && [status.replicas, status.available_replicas] == [replicas; 2];
+            && [status.replicas, status.available_replicas + status.preserved_failed_replicas.unwrap_or(0)]
+                == [replicas; 2];
         !deployment.deleted && status.updated_replicas == status.replicas && (at_rest || steady)
     };
     let waiting: Vec<&str> =

@@ -1,5 +1,9 @@
 //! How Gardener's API spells a machine.
 
+mod node;
+pub mod preserve;
+mod update;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
@@ -10,11 +14,11 @@ use crate::api::gardener::{
 };
 use crate::api::{GoDuration, Invalid, labels};
 use crate::cloud::protocol::Vm;
-use crate::cluster::Stored;
 use crate::cluster::kinds::Node;
-use crate::controllers::machine::{MachineKind, Record, Wishes};
+use crate::cluster::{Error, Stored};
+use crate::controllers::machine::{Condition, Flow, MachineKind, Pass, Record, Role, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Cause, Note, Progress, Stage};
+use crate::engine::lifecycle::{Ailment, Cause, Note, Progress, Stage};
 
 const HELD: &str = "Held";
 
@@ -23,6 +27,8 @@ const HELD: &str = "Held";
 const DRAIN_MARKER: &str = "Initiate node drain";
 const DRAINED_MARKERS: [&str; 3] =
     ["Initiate VM deletion", "Initiate node object deletion", "Initiate machine object finalizer removal"];
+/// A drain for an update has no phase of its own.
+const VACATING_MARKER: &str = "It is to be updated in place";
 
 impl MachineKind for Machine {
     const FINALIZER: &'static str = names::FINALIZER;
@@ -31,13 +37,14 @@ impl MachineKind for Machine {
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
         let spec = machine.spec.as_ref()?;
         let force = machine.labels.get(names::FORCE_DELETION).map(String::as_str);
+        let overriding = machine.parsed_annotation(names::CREATION_TIMEOUT);
         Ok(Wishes {
             class: machine.key().sibling(spec.class_name()),
             // With no time at all, every VM would be made only to be replaced, and every hiccup be fatal.
-            creation_timeout: spec.creation_timeout.as_ref().map(GoDuration::get).filter(|timeout| !timeout.is_zero()),
+            creation_timeout: GoDuration::unless_zero(overriding.as_ref().or(spec.creation_timeout.as_ref())),
             drain_timeout: spec.drain_timeout.as_ref().map(GoDuration::get),
             max_evict_retries: spec.max_evict_retries,
-            health_timeout: spec.health_timeout.as_ref().map(GoDuration::get).filter(|timeout| !timeout.is_zero()),
+            health_timeout: GoDuration::unless_zero(spec.health_timeout.as_ref()),
             health_times_out: spec.disable_health_timeout != Some(true),
             node_conditions: spec.node_conditions.clone(),
             force_deletion: matches!(force, Some("1" | "t" | "T" | "true" | "TRUE" | "True")),
@@ -57,7 +64,11 @@ impl MachineKind for Machine {
             Phase::Empty | Phase::CrashLoopBackOff => Stage::Creating,
             Phase::Pending => Stage::Joining,
             Phase::Unknown => Stage::Unhealthy,
+            Phase::InPlaceUpdating => Stage::Updating,
+            Phase::InPlaceUpdateSuccessful => Stage::Updated,
+            Phase::InPlaceUpdateFailed => Stage::UpdateFailed,
             Phase::Failed => Stage::Failed,
+            Phase::Running if description.is_some_and(|text| text.ends_with(VACATING_MARKER)) => Stage::Vacating,
             Phase::Available | Phase::Running | Phase::Other(_) => Stage::Running,
         };
         let since = status.current_status.as_ref().and_then(|current| current.last_update_time.as_ref());
@@ -67,6 +78,7 @@ impl MachineKind for Machine {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
             failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
             condemned: is_condemned(status),
+            preserved: status.preserved_until().is_some(),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),
@@ -98,13 +110,15 @@ impl MachineKind for Machine {
         status.last_known_state = Some(state);
     }
 
-    /// They are copied anew when a type or a status changes, and not for a new message.
+    /// They are copied anew when a type, a status or the step of an update changes, and not for a new message.
     fn report_node(status: &mut MachineStatus, node: Option<&Node>) {
         let given = || node.into_iter().flat_map(|node| &node.conditions).filter(|condition| condition.type_ != HELD);
         let copied = status.conditions.iter().filter(|condition| condition.r#type != HELD);
+        let step = |kind: &str, reason: &Option<String>| (kind == names::IN_PLACE_UPDATE).then(|| reason.clone());
         if copied
-            .map(|copy| (&copy.r#type, &copy.status))
-            .eq(given().map(|condition| (&condition.type_, &condition.status)))
+            .map(|copy| (&copy.r#type, &copy.status, step(&copy.r#type, &copy.reason)))
+            .eq(given()
+                .map(|condition| (&condition.type_, &condition.status, step(&condition.type_, &condition.reason))))
         {
             return;
         }
@@ -127,7 +141,10 @@ impl MachineKind for Machine {
             (Stage::Joining, _) => Some(Phase::Pending),
             (Stage::Running, _) if *note == Note::Created => Some(Phase::Available),
             (Stage::Running, joined @ (Phase::Available | Phase::Other(_))) => Some(joined.clone()),
-            (Stage::Running, _) => Some(Phase::Running),
+            (Stage::Running | Stage::Vacating, _) => Some(Phase::Running),
+            (Stage::Updating, _) => Some(Phase::InPlaceUpdating),
+            (Stage::Updated, _) => Some(Phase::InPlaceUpdateSuccessful),
+            (Stage::UpdateFailed, _) => Some(Phase::InPlaceUpdateFailed),
             (Stage::Unhealthy, _) => Some(Phase::Unknown),
             (Stage::Failed, _) => Some(Phase::Failed),
             (Stage::Draining | Stage::Deleting, _) => Some(Phase::Terminating),
@@ -157,36 +174,52 @@ impl MachineKind for Machine {
         }));
     }
 
-    fn mark_node(machine: &Stored<Self>, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
-        let stored = node.annotations.get(names::LAST_APPLIED);
-        let previous =
-            stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
-        let template = machine.spec.as_ref().ok().and_then(|spec| spec.node_template.clone()).unwrap_or_default();
-        // Another spelling of the same template is left as it is.
-        let applied = stored.filter(|_| previous == *wanted).cloned().unwrap_or_else(|| json!(template).to_string());
-        wanted.annotations.insert(names::LAST_APPLIED.into(), applied);
-        if labels::is_value(machine.name()) {
-            wanted.labels.insert(names::MACHINE_NAME.into(), machine.name().into());
-        }
-        previous
+    fn mark_node(machine: &Stored<Self>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
+        node::mark(machine, role, node, wanted)
     }
 
-    fn farewell(node: &Node, now: Timestamp) -> Option<Value> {
+    fn farewell(node: &Node) -> Option<Condition> {
         let (reason, message) = if node.is("Ready") {
             ("ScaleDown", "Machine Controller is scaling down machine")
         } else {
             ("Unhealthy", "Machine Controller is terminating failed machine")
         };
-        (!node.is("Terminating")).then(|| {
-            json!({
-                "type": "Terminating",
-                "status": "True",
-                "reason": reason,
-                "message": message,
-                "lastHeartbeatTime": Time(now),
-                "lastTransitionTime": Time(now),
-            })
+        (!node.is("Terminating")).then(|| Condition {
+            kind: "Terminating",
+            status: true,
+            reason,
+            message: message.into(),
         })
+    }
+
+    fn own_ailment(machine: &Stored<Self>, node: &Node) -> Option<Ailment> {
+        update::ailment(machine, node)
+    }
+
+    async fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> Result<Flow, Error> {
+        if pass.machine.deleted || !pass.machine.has_finalizer(Self::FINALIZER) {
+            return Ok(Flow::Common);
+        }
+        pass.note_class(wishes).await?;
+        pass.follow_preservation().await?;
+        if pass.progress().stage == Stage::Failed {
+            return pass.tend_failed(wishes).await;
+        }
+        pass.report_preservation(None).await?;
+        pass.follow_update(wishes).await
+    }
+}
+
+impl Pass<'_, Machine> {
+    /// Records what the class is like while the VM is made from it. A VM that was there before we knew is taken to fit.
+    async fn note_class(&mut self, wishes: &Wishes) -> Result<(), Error> {
+        let Record { progress, failing, provider_id, .. } = Machine::record(&self.machine);
+        let trying_again = progress.stage == Stage::Creating && failing && provider_id.is_none();
+        let unknown = self.machine.annotation(names::CLASS_HASH).is_none() && self.machine.controller().is_some();
+        match (unknown || trying_again).then(|| self.context.classes.hash(&wishes.class)).flatten() {
+            Some(hash) => self.annotate(names::CLASS_HASH, Some(&hash)).await,
+            None => Ok(()),
+        }
     }
 }
 
@@ -198,6 +231,8 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
     let (operation, description) = match stage {
         Stage::Draining => (Operation::Delete, format!("{note}. {DRAIN_MARKER}")),
         Stage::Deleting => (Operation::Delete, format!("{note}. {}", DRAINED_MARKERS[0])),
+        Stage::Vacating => (Operation::DrainNode, format!("{note}. {VACATING_MARKER}")),
+        Stage::Updating | Stage::Updated | Stage::UpdateFailed => (Operation::InPlaceUpdate, note.to_string()),
         _ if stage == Stage::Unhealthy || matches!(note, Note::Rejoined | Note::Condemned(_)) => {
             (Operation::HealthCheck, note.to_string())
         }
@@ -205,7 +240,7 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
     };
     let outcome = match note {
         _ if note.is_failure() => Outcome::Failed,
-        Note::Joined | Note::Created | Note::Rejoined => Outcome::Successful,
+        Note::Joined | Note::Created | Note::Rejoined | Note::Updated => Outcome::Successful,
         _ => Outcome::Processing,
     };
     let code = match note {

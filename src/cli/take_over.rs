@@ -1,0 +1,143 @@
+//! `--take-over`, and the flags that only machine-controller-manager's command lines have.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgMatches, Command};
+use tracing::info;
+
+use super::flags::Clusters;
+use crate::cluster::Cluster;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Taking over from machine-controller-manager")]
+pub struct TakeOver {
+    /// Stand in for it in the one --namespace: hold its Leases, and count its VMs as ours
+    #[arg(long = "take-over", requires = "namespace")]
+    pub wanted: bool,
+    /// Count a machine as available as soon as it is ready, as it does
+    #[arg(long)]
+    pub ignore_min_ready_seconds: bool,
+    /// Also export its mcm_machine_* metrics
+    #[arg(long)]
+    pub mcm_metrics: bool,
+    /// Its name for --kubeconfig; `inClusterConfig` is the pod's own cluster
+    #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
+    control_kubeconfig: Option<OsString>,
+    /// Like --listen; may be repeated
+    #[arg(long)]
+    port: Vec<u16>,
+    /// The interface for --port [default: all]
+    #[arg(long, value_name = "IP")]
+    address: Option<IpAddr>,
+    #[command(flatten)]
+    meaningless: Meaningless,
+}
+
+impl TakeOver {
+    pub fn listeners(&self) -> impl Iterator<Item = String> {
+        let address = |&port: &u16| self.address.map_or(format!(":{port}"), |ip| SocketAddr::new(ip, port).to_string());
+        self.port.iter().map(address)
+    }
+
+    pub fn log_meaningless(&self) {
+        self.meaningless.0.iter().for_each(|flag| info!("--{flag} has no meaning here, and is ignored"));
+    }
+
+    /// The control cluster and the target. Upstream's defaults go the other way: from the target to the control cluster.
+    pub async fn connect(&self, given: &Clusters) -> Result<(Cluster, Option<Cluster>)> {
+        let target = given.target_kubeconfig.as_deref().filter(|path| *path != Path::new("none"));
+        let control = match self.control_kubeconfig.as_deref().filter(|path| !path.is_empty()) {
+            Some(path) if path == "inClusterConfig" => None,
+            Some(path) if given.target_kubeconfig.is_none() => {
+                let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST");
+                in_pod.context("--control-kubeconfig: outside a pod, name the --target-kubeconfig too")?;
+                return Ok((
+                    Cluster::connect(Some(Path::new(path))).await?,
+                    Some(Cluster::connect_as("target", None).await?),
+                ));
+            }
+            Some(path) => Some(PathBuf::from(path)),
+            None => given.kubeconfig.clone().or(target.filter(|_| self.wanted).map(PathBuf::from)),
+        };
+        let control = Cluster::connect(control.as_deref()).await?;
+        Ok((control.clone(), given.target(async { Ok(control) }).await?))
+    }
+}
+
+const WITH_A_VALUE: [&str; 22] = [
+    "cloud-provider",
+    "concurrent-syncs",
+    "controller-start-interval",
+    "kube-api-burst",
+    "kube-api-content-type",
+    "kube-api-qps",
+    "leader-elect-lease-duration",
+    "leader-elect-renew-deadline",
+    "leader-elect-resource-lock",
+    "leader-elect-retry-period",
+    "log-backtrace-at",
+    "log-dir",
+    "log-file",
+    "log-file-max-size",
+    "log-flush-frequency",
+    "machine-pv-detach-timeout",
+    "machine-pv-reattach-timeout",
+    "machine-safety-apiserver-statuscheck-period",
+    "machine-safety-apiserver-statuscheck-timeout",
+    "machine-safety-overshooting-period",
+    "min-resync-period",
+    "resource-exhausted-retry",
+];
+const VERBOSITY: [&str; 3] = ["v", "vmodule", "stderrthreshold"];
+const SWITCHES: [&str; 9] = [
+    "add-dir-header",
+    "alsologtostderr",
+    "contention-profiling",
+    "delete-migrated-machine-class",
+    "logtostderr",
+    "one-output",
+    "profiling",
+    "skip-headers",
+    "skip-log-headers",
+];
+
+/// The names of those that were given.
+struct Meaningless(Vec<&'static str>);
+
+impl Meaningless {
+    fn names() -> impl Iterator<Item = &'static str> {
+        WITH_A_VALUE.into_iter().chain(VERBOSITY).chain(SWITCHES)
+    }
+}
+
+impl clap::Args for Meaningless {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::names().map(|name| {
+            let flag = Arg::new(name).long(name).hide(true).short((name == "v").then_some('v'));
+            // klog spells its flags with underscores.
+            let flag = flag.aliases(name.contains('-').then(|| name.replace('-', "_")));
+            if SWITCHES.contains(&name) {
+                flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+            } else {
+                flag
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Meaningless {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Self::names().filter(|name| matches.contains_id(name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}

@@ -1,0 +1,85 @@
+//! Taking over what machine-controller-manager made.
+//!
+//! That knows its servers, ports and volumes by the class's ownership tags and by their names. They are given our marks
+//! beside those, and from then on are like any other.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde_json::json;
+
+use super::Estate;
+use crate::api::gardener::names::GROUP;
+use crate::api::openstack::class::ServerSpec;
+use crate::cloud::openstack::api::Service;
+use crate::cloud::openstack::api::resources::{Port, Server, Volume};
+use crate::cloud::openstack::{Failure, marks};
+use crate::cloud::protocol::{Class, Owner};
+
+/// The tags of a class's cluster.
+pub struct Heritage(Vec<String>);
+
+impl Heritage {
+    /// `None` unless the manager has taken over.
+    pub fn of(class: &Class) -> Result<Option<Self>, Failure> {
+        let spec = class.take_over.then(|| ServerSpec::parse(&class.provider_spec)).transpose()?;
+        Ok(spec.map(|spec| Self(spec.ownership_tags().map(String::from).collect())))
+    }
+
+    /// For the metadata of a server or a volume.
+    pub fn includes(&self, metadata: &BTreeMap<String, String>) -> bool {
+        marks::from_metadata(metadata).is_none() && self.0.iter().all(|tag| metadata.contains_key(tag))
+    }
+
+    pub fn includes_port(&self, port: &Port) -> bool {
+        marks::from_description(&port.description).is_none() && self.0.iter().all(|tag| port.tags.contains(tag))
+    }
+
+    pub fn heir(class: &Class, installation: &str, name: &str) -> Owner {
+        Owner {
+            installation: installation.into(),
+            api_group: GROUP.into(),
+            namespace: class.namespace.clone(),
+            name: name.into(),
+        }
+    }
+}
+
+impl Estate<'_> {
+    /// Marks what is named after the Machine. Of several servers, that is only the one that it has `recorded`, if any.
+    pub(super) async fn inherit(&self, class: &Class, recorded: Option<&str>) -> Result<(), Failure> {
+        let Some(heritage) = Heritage::of(class)?.filter(|_| self.owner.api_group == GROUP) else { return Ok(()) };
+        let (project, name, metadata) =
+            (self.project, &self.owner.name, json!({"metadata": marks::metadata(self.owner)}));
+        let mut servers: Vec<Server> = match recorded {
+            Some(id) => project.get(id).await?.into_iter().collect(),
+            // Nova reads the name as a pattern. A Machine's has nothing special in it but dots, which match themselves.
+            None => project.list(&[("name", name)]).await?,
+        };
+        // By its ID alone, a copy of a Machine could get there first.
+        servers.retain(|server| {
+            server.name == *name && server.tenant_id == project.id && heritage.includes(&server.metadata)
+        });
+
+        for port in project.list::<Port>(&[("name", name), ("project_id", &project.id)]).await? {
+            if port.name == *name && heritage.includes_port(&port) {
+                project.update::<Port>(&port.id, json!({"description": marks::description(self.owner)})).await?;
+            }
+        }
+        if project.offers(Service::Cinder).await? {
+            for volume in project.list::<Volume>(&[("name", name)]).await? {
+                if volume.name == *name && heritage.includes(&volume.metadata) {
+                    project.act::<Volume>(Method::POST, &volume.id, "metadata", metadata.clone()).await?;
+                }
+            }
+        }
+        for server in &servers {
+            for tag in [marks::installation_tag(&self.owner.installation), marks::owner_tag(self.owner)] {
+                project.tag::<Server>(&server.id, &tag).await?;
+            }
+            // Last, since it says that all is done.
+            project.act::<Server>(Method::POST, &server.id, "metadata", metadata.clone()).await?;
+        }
+        Ok(())
+    }
+}

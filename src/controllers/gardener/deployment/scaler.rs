@@ -1,0 +1,75 @@
+//! The ways in which Gardener's autoscaler names the machine to remove.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Deployment;
+use crate::api::gardener::{MachineSet, names};
+use crate::api::labels;
+use crate::cluster::Error;
+use crate::controllers::gardener::Gardener;
+use crate::controllers::gardener::family::is_dismissed;
+
+/// `NAME` or `NAME~TIME`.
+fn entry(text: &str) -> Option<(&str, Option<Timestamp>)> {
+    let (name, time) = match text.split_once('~') {
+        Some((name, time)) => (name.trim(), Some(time.trim().parse().ok()?)),
+        None => (text, None),
+    };
+    labels::is_domain(name).then_some((name, time))
+}
+
+impl Gardener {
+    /// Marks the chosen machines. It comes before any set is resized.
+    pub(super) async fn follow_scaler(&self, deployment: &mut Deployment) -> Result<(), Error> {
+        let Ok(spec) = &deployment.spec else { return Ok(()) };
+        let sets = self.sets.find(&deployment.children());
+        let sized_for = sets.iter().filter(|set| set.spec.as_ref().is_ok_and(|spec| spec.replicas > Some(0)));
+        let sized_for = sized_for.filter_map(|set| set.parsed_annotation::<u32>(names::DESIRED_REPLICAS)).max();
+        // A priority comes by another watch than the lower count, and may lag behind it.
+        if spec.replicas > Some(0) && spec.replicas < sized_for {
+            self.machines.refresh_labelled(&deployment.key().namespace, &spec.selector.match_labels).await?;
+        }
+        let Some(list) = deployment.annotation(names::TRIGGER_DELETION) else { return Ok(()) };
+
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let scaler_time = deployment.parsed_annotation::<Timestamp>(names::SCALER_TIME);
+        let mut chosen = Vec::new();
+        for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+            let Some((name, time)) = entry(text) else {
+                let message = format!("{}: {text:?} is not NAME or NAME~TIME, and is dropped", names::TRIGGER_DELETION);
+                self.context.events.warning(deployment, "InvalidAnnotation", &message);
+                continue;
+            };
+            let key = deployment.key().sibling(name);
+            let machine = match self.machines.get(&key) {
+                None => self.machines.refresh(&key).await?,
+                cached => cached,
+            };
+            let is_ours = |set| sets.iter().any(|own| *own.key() == set);
+            let machine =
+                machine.filter(|machine| !machine.deleted && machine.parent::<MachineSet>().is_some_and(is_ours));
+            chosen.extend(machine.map(|machine| (machine, time.or(scaler_time).unwrap_or(now))));
+        }
+
+        // A later time would also dismiss a machine whose removal was once begun and then abandoned.
+        let latest = chosen.iter().map(|(_, time)| *time).max().max(scaler_time);
+        for machine in sets.iter().flat_map(|set| self.machines.find(&set.children())) {
+            let marks = match chosen.iter().find(|(listed, _)| listed.key() == machine.key()) {
+                Some(_) if is_dismissed(&machine, latest) => continue,
+                Some((_, time)) => json!({names::PRIORITY: "1", names::MARKED_FOR_DELETION: time}),
+                None if machine.deleted || chosen.is_empty() || !is_dismissed(&machine, latest) => continue,
+                None => json!({names::PRIORITY: names::DEFAULT_PRIORITY.to_string(), names::MARKED_FOR_DELETION: null}),
+            };
+            self.machines.patch_any_version(&machine, json!({"metadata": {"annotations": marks}})).await?;
+        }
+
+        let entries: Vec<String> = chosen.iter().map(|(machine, time)| format!("{}~{time}", machine.name())).collect();
+        let left = Some(entries.join(",")).filter(|left| !left.is_empty());
+        if left.as_deref() != Some(list) || latest != scaler_time {
+            let annotations = json!({names::TRIGGER_DELETION: left, names::SCALER_TIME: latest});
+            *deployment = self.deployments.patch(deployment, json!({"metadata": {"annotations": annotations}})).await?;
+        }
+        Ok(())
+    }
+}

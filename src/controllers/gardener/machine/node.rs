@@ -1,0 +1,48 @@
+//! The labels, annotations and taints that Gardener's API puts on a Node.
+
+use serde_json::json;
+
+use crate::api::gardener::{Machine, NodeTemplate, Phase, names};
+use crate::api::labels;
+use crate::cluster::Stored;
+use crate::controllers::machine::Role;
+use crate::engine::lifecycle::node::{NodeSettings, Taint};
+
+/// Adds to what is `wanted` on the `node`, and returns what is ours to remove.
+pub fn mark(machine: &Stored<Machine>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
+    let stored = node.annotations.get(names::LAST_APPLIED);
+    let mut ours =
+        stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
+    let template = machine.spec.as_ref().ok().and_then(|spec| spec.node_template.clone()).unwrap_or_default();
+    // Another spelling of the same template is left as it is.
+    let applied = stored.filter(|_| ours == *wanted).cloned().unwrap_or_else(|| json!(template).to_string());
+    wanted.annotations.insert(names::LAST_APPLIED.into(), applied);
+    if labels::is_value(machine.name()) {
+        wanted.labels.insert(names::MACHINE_NAME.into(), machine.name().into());
+    }
+    ours.annotations.insert(names::NOT_MANAGED.into(), String::new());
+    if role.candidate {
+        wanted.labels.insert(names::CANDIDATE_FOR_UPDATE.into(), "true".into());
+    }
+
+    // A user's own annotation must outlast ours.
+    let preserved = machine.status.preserved_until().is_some();
+    let has = |key| node.annotations.get(key).is_some_and(|value| value == "true");
+    if has(names::SCALE_DOWN_DISABLED_BY_US) || !has(names::SCALE_DOWN_DISABLED) {
+        let both =
+            [names::SCALE_DOWN_DISABLED, names::SCALE_DOWN_DISABLED_BY_US].map(|key| (key.into(), "true".into()));
+        if role.pinned || preserved {
+            wanted.annotations.extend(both);
+        } else if has(names::SCALE_DOWN_DISABLED_BY_US) {
+            ours.annotations.extend(both);
+        }
+    }
+
+    for (taint, applies) in [
+        (Taint::new(names::PREFER_NO_SCHEDULE, "True", "PreferNoSchedule"), role.outdated),
+        (Taint::new(names::PRESERVED, "", "NoSchedule"), preserved && *machine.status.phase() == Phase::Failed),
+    ] {
+        if applies { &mut wanted.taints } else { &mut ours.taints }.push(taint);
+    }
+    ours
+}

@@ -1,0 +1,127 @@
+//! The protocol with a node's agent, which updates the node in place.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::api::GoDuration;
+use crate::api::gardener::{Machine, Phase, names};
+use crate::cluster::kinds::Node;
+use crate::cluster::{Error, Stored};
+use crate::controllers::machine::{Condition, Flow, Pass, Wishes};
+use crate::engine::lifecycle::node::Taint;
+use crate::engine::lifecycle::update::{self, Step, Update};
+use crate::engine::lifecycle::{self, Ailment, Note, Stage};
+
+const SUCCESSFUL: &str = "UpdateSuccessful";
+const FAILED: &str = "UpdateFailed";
+
+fn read(node: &Node) -> Update {
+    let why = || node.annotation(names::UPDATE_FAILED_REASON).unwrap_or("the node's agent gave no reason");
+    Update {
+        candidate: false,
+        announced: node.has_label(names::CANDIDATE_FOR_UPDATE),
+        selected: node.has_label(names::SELECTED_FOR_UPDATE),
+        result: match node.label(names::UPDATE_RESULT) {
+            Some(names::UPDATE_SUCCESSFUL) => Some(Ok(())),
+            Some(names::UPDATE_FAILED) => Some(Err(why().chars().take(1024).collect())),
+            _ => None,
+        },
+        timeout: Duration::ZERO,
+    }
+}
+
+/// A machine that has been given up for a failed update is not well again just because its Node is Ready.
+pub fn ailment(machine: &Stored<Machine>, node: &Node) -> Option<Ailment> {
+    let phase = machine.status.phase();
+    let failed = *phase == Phase::InPlaceUpdateFailed
+        || (*phase == Phase::Failed && node.reason_of(names::IN_PLACE_UPDATE) == Some(FAILED));
+    let update = failed.then(|| read(node))?;
+    (update.selected && update.result != Some(Ok(()))).then(|| update.failure())
+}
+
+fn condition(reason: &'static str, message: &str) -> Condition {
+    Condition { kind: names::IN_PLACE_UPDATE, status: true, reason, message: message.into() }
+}
+
+impl Pass<'_, Machine> {
+    pub(super) async fn follow_update(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        let (role, stage) = (self.role(), self.progress().stage);
+        let announced = self.node().is_some_and(|(_, node)| node.has_label(names::CANDIDATE_FOR_UPDATE));
+        if !role.candidate && !announced && matches!(stage, Stage::Creating | Stage::Joining | Stage::Running) {
+            return Ok(Flow::Common);
+        }
+        let given = self.machine.spec.as_ref().ok().and_then(|spec| spec.in_place_update_timeout.as_ref());
+        let mut update = Update {
+            candidate: role.candidate,
+            timeout: GoDuration::unless_zero(given).unwrap_or(self.context.defaults.update_timeout),
+            ..self.node().map(|(_, node)| read(&node)).unwrap_or_default()
+        };
+        update.announced &= !wishes.node.labels.contains_key(names::CANDIDATE_FOR_UPDATE);
+
+        let step = update::next(&self.view(wishes), &update, Timestamp::now());
+        if matches!(step, None | Some(Step::Common(lifecycle::Step::Wait(..)))) {
+            self.tend_node(wishes).await?;
+            self.announce(&update).await?;
+        }
+        match step {
+            None => Ok(Flow::Common),
+            Some(Step::Common(step)) => self.take(step, wishes).await,
+            Some(Step::Drain { vm_is_down }) => self.vacate(wishes, vm_is_down).await,
+            Some(Step::Reopen) => self.reopen(wishes, &update).await.map(|()| Flow::Again),
+        }
+    }
+
+    /// Tells the agent where things stand.
+    async fn announce(&self, update: &Update) -> Result<(), Error> {
+        let condition = match self.progress().stage {
+            Stage::Updating => condition(names::READY_FOR_UPDATE, "Node is ready for in-place update"),
+            Stage::Updated => condition(SUCCESSFUL, "Node in-place update successful"),
+            Stage::UpdateFailed => condition(FAILED, &format!("Node is unhealthy: {}", update.failure())),
+            Stage::Running if update.candidate => {
+                condition("CandidateForUpdate", "Node is a candidate for in-place update")
+            }
+            _ => return Ok(()),
+        };
+        self.set_condition(condition).await
+    }
+
+    pub(super) fn forces_drain(&self) -> bool {
+        self.machine.labels.get(names::FORCE_DRAIN).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    async fn vacate(&mut self, wishes: &Wishes, vm_is_down: bool) -> Result<Flow, Error> {
+        self.cordon(|_| Some(condition("SelectedForUpdate", "Node is selected for in-place update"))).await?;
+        let emptying = self.drain(wishes, self.forces_drain(), vm_is_down).await?;
+        if let Some(next) = self.report_drain(emptying).await? {
+            return Ok(Flow::Until(next));
+        }
+        self.set_condition(condition("DrainSuccessful", "Node draining successful")).await?;
+        self.enter(wishes, Stage::Updating, &Note::Updating).await.map(|()| Flow::Again)
+    }
+
+    async fn reopen(&mut self, wishes: &Wishes, update: &Update) -> Result<(), Error> {
+        let (stage, updated) = (self.progress().stage, update.result == Some(Ok(())));
+        if updated {
+            self.set_condition(condition(SUCCESSFUL, "Node in-place update successful")).await?;
+        } else if stage != Stage::Updated {
+            self.remove_condition(names::IN_PLACE_UPDATE).await?;
+        }
+        self.change_node(|before| {
+            let mut node = before.clone();
+            for label in [names::CANDIDATE_FOR_UPDATE, names::SELECTED_FOR_UPDATE, names::UPDATE_RESULT] {
+                node.labels.remove(label);
+            }
+            node.annotations.remove(names::UPDATE_FAILED_REASON);
+            node.unschedulable &= wishes.node.unschedulable || (stage == Stage::Running && !update.selected);
+            // Gardener lifts it once the node's critical pods are back.
+            let waiting = Taint::new(names::CRITICAL_COMPONENTS_NOT_READY, "", "NoSchedule");
+            if updated && !node.taints.iter().any(|taint| taint.same_slot(&waiting)) {
+                node.taints.push(waiting);
+            }
+            node
+        })
+        .await?;
+        if stage == Stage::Running { Ok(()) } else { self.enter(wishes, Stage::Running, &Note::Rejoined).await }
+    }
+}

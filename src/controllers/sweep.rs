@@ -1,0 +1,332 @@
+//! Deleting what a cloud holds for this installation and for no Machine, whichever API that was in.
+//!
+//! It runs only in the leader, whose caches are synced, and what it remembers can only make it wait longer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::Context;
+use crate::api::gardener::names;
+use crate::api::labels;
+use crate::cloud::protocol::{ListResponse, Owner, Vm};
+use crate::cloud::{Provider, VmRef};
+use crate::cluster::kinds::Node;
+use crate::cluster::metrics::METRICS;
+use crate::cluster::{Error, Key, Next, Queue, patch, vm_id};
+use crate::engine::lifecycle::Trouble;
+use crate::engine::sweep::{self, Claims, Policy, Verdict};
+use crate::engine::time::{after, between};
+
+/// How soon a driver is asked again whether it has finished deleting.
+const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub struct SweepSettings {
+    /// Zero for no sweep.
+    pub period: Duration,
+    pub policy: Policy,
+}
+
+/// One API's Machines.
+#[async_trait::async_trait]
+pub trait Roster: Send + Sync {
+    fn group(&self) -> String;
+
+    fn node_finalizer(&self) -> &'static str;
+
+    /// For the VM with this provider ID, or else for leftovers, that has the `owner`'s marks.
+    fn claims(&self, owner: &Key, provider_id: Option<&str>) -> Claims;
+
+    fn may_own(&self, node: &Node) -> bool;
+
+    async fn catch_up(&self) -> Result<(), Error>;
+
+    async fn refresh(&self, owner: &Key) -> Result<(), Error>;
+}
+
+/// A VM, or all that is left of one.
+#[derive(Clone)]
+struct Orphan {
+    roster: Arc<dyn Roster>,
+    /// The class whose driver listed it.
+    class: Key,
+    owner: Owner,
+    provider_id: Option<String>,
+    /// For people.
+    what: String,
+}
+
+impl Orphan {
+    fn machine(&self) -> Key {
+        Key::new(&self.owner.namespace, &self.owner.name)
+    }
+
+    fn claims(&self) -> Claims {
+        self.roster.claims(&self.machine(), self.provider_id.as_deref())
+    }
+
+    /// The same, whichever class lists it.
+    fn id(&self) -> String {
+        let id = self.provider_id.as_deref().map(vm_id).unwrap_or_default();
+        format!("{}/{}/{id}", self.owner.api_group, self.machine())
+    }
+}
+
+#[derive(Default)]
+struct Memory {
+    next_listing: Timestamp,
+    /// Since when each has been an orphan in every listing.
+    seen: HashMap<String, Instant>,
+    /// Their deletion has begun.
+    doomed: Vec<Orphan>,
+}
+
+pub struct Sweep {
+    context: Arc<Context>,
+    settings: SweepSettings,
+    rosters: Vec<Arc<dyn Roster>>,
+    queue: Queue,
+    memory: Mutex<Memory>,
+}
+
+impl Sweep {
+    pub fn new(context: Arc<Context>, settings: SweepSettings, rosters: Vec<Arc<dyn Roster>>) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            settings,
+            rosters,
+            queue: Queue::new("sweep", Duration::ZERO),
+            memory: Mutex::default(),
+        })
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        if self.rosters.is_empty() || self.settings.period.is_zero() {
+            return;
+        }
+        let (this, all) = (self.clone(), Key::global("all"));
+        self.queue.add(&all);
+        self.context.classes.cache.subscribe(move |change| {
+            let allows = change.new.as_ref().is_some_and(|class| class.annotation(names::ALLOW_SWEEP).is_some());
+            if allows && change.affects(|class| class.annotation(names::ALLOW_SWEEP)) {
+                this.memory.lock().next_listing = Timestamp::MIN;
+                this.queue.add(&all);
+            }
+        });
+        self.queue.run(stop, |_| self.clone().pass()).await;
+    }
+
+    async fn pass(self: Arc<Self>) -> Result<Next, Error> {
+        let now = Timestamp::now();
+        if self.memory.lock().next_listing <= now {
+            self.memory.lock().next_listing = after(now, self.settings.period);
+            self.survey().await.inspect_err(|_| self.list_again_in(Duration::from_secs(30)))?;
+        }
+        let doomed = std::mem::take(&mut self.memory.lock().doomed);
+        for orphan in doomed {
+            match self.delete(&orphan).await {
+                Ok(true) => {}
+                Ok(false) => self.memory.lock().doomed.push(orphan),
+                Err(trouble) => self.warn(&orphan, "FailedSweep", &format!("cannot delete {}: {trouble}", orphan.what)),
+            }
+        }
+        let memory = self.memory.lock();
+        let poll = (!memory.doomed.is_empty()).then(|| after(Timestamp::now(), POLL));
+        Ok(Next::earliest(poll.into_iter().chain([memory.next_listing])))
+    }
+
+    fn list_again_in(&self, delay: Duration) {
+        let next = &mut self.memory.lock().next_listing;
+        *next = after(Timestamp::now(), delay).min(*next);
+    }
+
+    /// Decides what is doomed, and says what else there is.
+    async fn survey(&self) -> Result<(), Error> {
+        let classes = &self.context.classes.cache;
+        let mut allowances = classes.all();
+        allowances.retain(|class| class.annotation(names::ALLOW_SWEEP).is_some());
+        let mut orphans = self.list().await;
+        // After the listing, so that no VM in it is newer than what we know of the Machines.
+        if !orphans.is_empty() {
+            for roster in &self.rosters {
+                roster.catch_up().await?;
+            }
+            orphans.retain(|orphan| orphan.claims().is_orphan());
+        }
+
+        let since = |orphan: &Orphan| self.memory.lock().seen.get(&orphan.id()).copied().unwrap_or_else(Instant::now);
+        let seen: HashMap<String, Instant> = orphans.iter().map(|orphan| (orphan.id(), since(orphan))).collect();
+        let allowed = |namespace: &str| {
+            let here = allowances.iter().filter(|class| *class.key().namespace == *namespace);
+            here.filter_map(|class| class.parsed_annotation(names::ALLOW_SWEEP)).max().unwrap_or(0)
+        };
+        let views: Vec<sweep::Orphan> = orphans
+            .iter()
+            .map(|orphan| {
+                let namespace = orphan.owner.namespace.as_str();
+                sweep::Orphan { namespace, age: seen[&orphan.id()].elapsed(), allowed: allowed(namespace) }
+            })
+            .collect();
+        let verdicts = sweep::plan(&views, self.settings.policy);
+        let judged = || orphans.iter().zip(verdicts.iter().copied());
+        judged().for_each(|(orphan, verdict)| self.report(orphan, verdict));
+        let doomed = judged().filter(|(_, verdict)| *verdict == Verdict::Delete).map(|(orphan, _)| orphan.clone());
+        {
+            let mut memory = self.memory.lock();
+            (memory.seen, memory.doomed) = (seen, doomed.collect());
+        }
+        for state in ["young", "reported", "refused"] {
+            let count = verdicts.iter().filter(|verdict| state_of(**verdict) == state).count();
+            METRICS.orphans.get_or_create(&[("state", state.into())]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+
+        // Leave is for one sweep, and must not wait for the next accident.
+        for class in &allowances {
+            let waits = |(orphan, verdict): (&Orphan, _)| {
+                *orphan.owner.namespace == *class.key().namespace && matches!(verdict, Verdict::Young { .. })
+            };
+            if !judged().any(waits) {
+                classes.annotate(class, names::ALLOW_SWEEP, None).await?;
+            }
+        }
+        self.disown_nodes().await
+    }
+
+    /// One class that fails hides only what no other class lists.
+    async fn list(&self) -> Vec<Orphan> {
+        let mut orphans = BTreeMap::<String, Orphan>::new();
+        for class in self.context.classes.cache.all() {
+            let listing = async { Ok(self.provider(class.key()).await?.list(&self.context.installation).await?) };
+            let listing: Result<ListResponse, Trouble> = listing.await;
+            let ListResponse { vms, leftovers } =
+                listing.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).unwrap_or_default();
+            let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
+            let leftovers =
+                leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None));
+            for (owner, what, provider_id) in vms.chain(leftovers) {
+                let Some((roster, owner)) = owner.and_then(|owner| Some((self.roster_of(&owner)?, owner))) else {
+                    continue;
+                };
+                let what = format!("{what} of the Machine {}/{}", owner.namespace, owner.name);
+                let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, what };
+                // It is reported where its owner would look.
+                let at_home = *class.key().namespace == *orphan.owner.namespace;
+                let is_new = orphans
+                    .get(&orphan.id())
+                    .is_none_or(|known| at_home && known.class.namespace != class.key().namespace);
+                if is_new && orphan.claims().is_orphan() {
+                    orphans.insert(orphan.id(), orphan);
+                }
+            }
+        }
+        orphans.into_values().collect()
+    }
+
+    /// `None` for what another manager serves, whose Machines we cannot see.
+    fn roster_of(&self, owner: &Owner) -> Option<Arc<dyn Roster>> {
+        let namespaces = &self.context.namespaces;
+        let served = owner.installation == self.context.installation
+            && (namespaces.is_empty() || namespaces.contains(&owner.namespace))
+            && [&owner.namespace, &owner.name].iter().all(|name| labels::is_domain(name));
+        self.rosters.iter().find(|roster| served && roster.group() == owner.api_group).cloned()
+    }
+
+    async fn provider(&self, class: &Key) -> Result<Provider, Trouble> {
+        self.context.classes.provider(class).await
+    }
+
+    fn report(&self, orphan: &Orphan, verdict: Verdict) {
+        let Orphan { what, class, .. } = orphan;
+        match verdict {
+            Verdict::Delete => {}
+            Verdict::Young { due_in } => {
+                self.list_again_in(due_in);
+                self.warn(orphan, "OrphanFound", &format!("{what} is in no Machine's use"));
+            }
+            Verdict::Report => {
+                self.warn(orphan, "OrphanKept", &format!("{what} would be deleted, but for --orphan-report-only"));
+            }
+            Verdict::Refuse { of, here } => {
+                let (limit, allow) = (self.settings.policy.limit, names::ALLOW_SWEEP);
+                let message = format!(
+                    "{of} orphans are more than --orphan-limit={limit}, so none is deleted. If no Machine was lost by \
+                     mistake, run: kubectl annotate machineclass --namespace {} {} {allow}={here}",
+                    class.namespace, class.name,
+                );
+                self.warn(orphan, "SweepRefused", &message);
+            }
+        }
+    }
+
+    fn warn(&self, orphan: &Orphan, reason: &str, message: &str) {
+        if let Some(class) = self.context.classes.cache.get(&orphan.class) {
+            self.context.events.warning(&class, reason, message);
+        } else {
+            warn!(reason, "{message}");
+        }
+    }
+
+    /// Whether there is nothing more to do. Each step has a live look at the Machine and at the VM first.
+    async fn delete(&self, orphan: &Orphan) -> Result<bool, Trouble> {
+        let provider = self.provider(&orphan.class).await?;
+        let provider_id = orphan.provider_id.clone().unwrap_or_default();
+        let target = VmRef { owner: orphan.owner.clone(), provider_id, state: String::new() };
+        // A listing may have left out the VM that leftovers belong to, and it would go with them.
+        let is_other = |vm: &Vm| orphan.provider_id.is_none() || vm.owner.as_ref() != Some(&orphan.owner);
+        if provider.get(target.clone()).await?.is_some_and(|(vm, _)| is_other(&vm)) {
+            return Ok(true);
+        }
+        orphan.roster.refresh(&orphan.machine()).await?;
+        let claims = orphan.claims();
+        if !claims.is_orphan() {
+            return Ok(true);
+        }
+        if !provider.delete(target, claims.owner_exists).await?.done {
+            return Ok(false);
+        }
+
+        METRICS.orphans_deleted.inc();
+        self.warn(orphan, "OrphanDeleted", &format!("Deleted {}", orphan.what));
+        if let Some(target) = &self.context.target
+            && let Some(node) = target.nodes.of_vm(orphan.provider_id.as_deref(), None)
+        {
+            target.remove_node(&node, orphan.roster.node_finalizer()).await?;
+        }
+        Ok(true)
+    }
+
+    /// Gardener's health checks go by this mark, and machine-controller-manager's finalizer would hold such a Node.
+    async fn disown_nodes(&self) -> Result<(), Error> {
+        let Some(target) = self.context.target.as_ref().filter(|_| self.context.gardener.take_over) else {
+            return Ok(());
+        };
+        for node in target.nodes.all() {
+            let settled = between(node.created, Timestamp::now()) > self.context.defaults.creation_timeout;
+            let release = patch::finalizer(&node.finalizers, names::NODE_FINALIZER, false);
+            let is_due = release.is_some() || node.annotation(names::NOT_MANAGED).is_none();
+            if settled && is_due && !self.rosters.iter().any(|roster| roster.may_own(&node)) {
+                let mut patch = release.unwrap_or_default();
+                patch["metadata"]["annotations"] = json!({names::NOT_MANAGED: "1"});
+                target.nodes.patch(&node, patch).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// As the metric spells it.
+fn state_of(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Young { .. } => "young",
+        Verdict::Report => "reported",
+        Verdict::Refuse { .. } => "refused",
+        Verdict::Delete => "deleting",
+    }
+}

@@ -1,0 +1,111 @@
+//! The sweep for VMs that have no Machine.
+
+use serde_json::json;
+
+use crate::harness::objects::{Merge, class, machine, says};
+use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
+
+const EAGER: [&str; 2] = ["--machine-safety-orphan-vms-period=300ms", "--orphan-min-age=0"];
+
+/// With these Machines, of which all but the first are then lost while no manager runs.
+async fn with_lost(names: &[&str]) -> World {
+    let mut world = World::new().await;
+    world.create_all(names.iter().map(|name| machine(name, "a"))).await;
+    for name in names {
+        world.until_phase(name, "Running").await;
+    }
+    world.manager = None;
+    for name in &names[1..] {
+        world.lose(name).await;
+    }
+    world
+}
+
+async fn live(world: &World) -> Vec<String> {
+    let mut names: Vec<String> = world.vms().await.into_iter().filter(|vm| !vm.deleted).map(|vm| vm.name).collect();
+    names.sort();
+    names
+}
+
+async fn sweeps(world: &World, metric: &str) -> u32 {
+    let name = format!("machinist_{metric}_total{{controller=\"sweep\"}} ");
+    world.until_metric(&name).await.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).unwrap()
+}
+
+/// Returns once a whole sweep has begun and ended since the call.
+async fn let_it_sweep(world: &World) {
+    let before = sweeps(world, "reconciles").await;
+    until("it has swept", async || sweeps(world, "reconciles").await >= before + 2).await;
+}
+
+#[tokio::test]
+async fn only_our_own_old_orphans_are_deleted_and_only_if_that_is_wanted() {
+    let mut world = with_lost(&["kept", "lost"]).await;
+    world.meddle("create", "unmarked").await;
+    world.create(class("0-broken", json!({})).with(json!({"provider": "nowhere"}))).await;
+    world.configure("allNamespaces=true").await;
+    let all = ["kept", "lost", "unmarked"];
+
+    world.start_manager(&[EAGER[0]]).await;
+    world.until_warning("a", "of the Machine default/lost is in no Machine's use").await;
+    for flag in ["--orphan-report-only", "--installation=another", "--namespace=elsewhere"] {
+        world.start_manager(&[EAGER[0], EAGER[1], flag]).await;
+        let_it_sweep(&world).await;
+        assert_eq!(live(&world).await, all, "{flag}");
+    }
+    world.until_warning("a", "would be deleted, but for --orphan-report-only").await;
+
+    world.start_manager(&["--orphan-min-age=2s"]).await;
+    world.until_warning("a", "OrphanDeleted").await;
+    world.until_gone("Node", "lost").await;
+    assert_eq!(live(&world).await, ["kept", "unmarked"]);
+}
+
+#[tokio::test]
+async fn many_orphans_are_deleted_only_with_leave_which_is_then_used_up() {
+    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
+    world.start_manager(&EAGER).await;
+    let refusal = world.until_warning("a", "4 orphans are more than --orphan-limit=3").await;
+    world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
+    assert_eq!(world.live_vms().await, 5);
+    world.kubectl(refusal.split_once("kubectl ").unwrap().1.trim_end_matches('"')).await;
+    world.until_metric("machinist_orphans_deleted_total 4").await;
+    assert_eq!(live(&world).await, ["kept"]);
+    assert!(!says(&world.get("MachineClass", "a").await["metadata"]["annotations"], "allow-sweep"));
+}
+
+#[tokio::test]
+async fn f2_machines_that_cannot_be_seen_are_no_reason_to_delete_their_vms() {
+    let mut world = with_lost(&["one"]).await;
+    let proxy = Proxy::start(&world).await;
+    let flags = [EAGER[0], EAGER[1], "--kubeconfig=proxy.kubeconfig", "--leader-elect=false"];
+    proxy.hold_lists_of(&["machines"]);
+    let listen = format!("--listen={}", world.endpoint);
+    world.manager = Some(world.start_another_manager("manager", &[&flags[..], &[&listen]].concat(), "").await);
+    let unsynced = world.until_metric("machinist_api_requests_total{cluster=\"control\",method=\"POST\"").await;
+    assert!(!unsynced.contains("sweep"));
+    proxy.hold_lists_of(&[]);
+    let_it_sweep(&world).await;
+
+    // Another manager makes a Machine's VM, and this one's watch does not show that Machine.
+    proxy.freeze_watches(&["machines"]);
+    let other = world.start_another_manager("standby", &["--leader-elect=false"], "leading").await;
+    world.create(machine("two", "a")).await;
+    world.until_phase("two", "Running").await;
+    drop(other);
+    let_it_sweep(&world).await;
+    assert_eq!(live(&world).await, ["one", "two"]);
+
+    // A real orphan stays too, while the second look fails.
+    world.manager = None;
+    proxy.freeze_watches(&[]);
+    world.lose("two").await;
+    world.start_manager(&[flags[0], "--orphan-min-age=3s", flags[2], flags[3]]).await;
+    world.until_warning("a", "is in no Machine's use").await;
+    proxy.set_down(true);
+    until("the orphan has come of age", async || sweeps(&world, "reconcile_errors").await >= 6).await;
+    assert_eq!(live(&world).await, ["one", "two"]);
+    proxy.set_down(false);
+    until("it is deleted", async || live(&world).await == ["one"]).await;
+}

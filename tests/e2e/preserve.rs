@@ -1,0 +1,83 @@
+//! Keeping machines for debugging.
+
+use serde_json::{Value, json};
+
+use crate::harness::World;
+use crate::harness::objects::{Merge, condition, is_deleted, machine, pool, says};
+
+const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
+
+async fn until_preserved(world: &World, node: &str, words: &str) -> Value {
+    world.until_object("Node", node, |node| says(&condition(node, "Preserved"), words)).await
+}
+
+#[tokio::test]
+async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
+    let world = World::new().await;
+    let spec = json!({"autoPreserveFailedMachineMax": 1, "template": {"spec": {"healthTimeout": "1s"}}});
+    world.create(pool(3, 1, 0).with(json!({"spec": spec}))).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    world.pin_pod(&names[0]).await;
+    world.set_condition(&names[0], "KernelDeadlock", "True").await;
+    until_preserved(&world, &names[0], "could not be drained").await;
+    world.delete("PodDisruptionBudget", "keep").await;
+    let node = until_preserved(&world, &names[0], "drained successfully").await;
+    assert_eq!(condition(&node, "Preserved")["reason"], "Preserved by MCM.");
+    assert!(says(&node["spec"]["taints"], "sapcloud.io/preserved") && node["spec"]["unschedulable"].is_null());
+    assert!(says(&node["metadata"]["annotations"], "scale-down-disabled") && world.get("Pod", "guest").await.is_null());
+    let kept = world.until_pool(|pool| pool["status"]["preservedFailedReplicas"] == 1).await;
+    assert!(kept["status"]["failedMachines"].is_null() && condition(&kept, "Available")["status"] == "True");
+    assert_eq!(world.vms().await.len(), 3);
+
+    // It holds up no healing, and there is no room to keep another.
+    world.set_condition(&names[1], "KernelDeadlock", "True").await;
+    world.until_gone("Machine", &names[1]).await;
+
+    world.set_condition(&names[0], "KernelDeadlock", "False").await;
+    until_preserved(&world, &names[0], "Preservation stopped.").await;
+    world.until_object("Node", &names[0], |node| !says(&node["spec"], "preserved")).await;
+    assert!(!says(&world.until_phase(&names[0], "Running").await["metadata"]["annotations"], "preserve"));
+
+    world.edit(json!({"template": {"spec": {"machinePreserveTimeout": "3s"}}})).await;
+    world.until_object("Machine", &names[2], |machine| says(&machine["spec"], "3s")).await;
+    world.until_rolled_out().await;
+    world.set_condition(&names[2], "KernelDeadlock", "True").await;
+    world.until_object("Machine", &names[2], |machine| says(&machine["status"], "preserveExpiryTime")).await;
+    world.until_gone("Machine", &names[2]).await;
+}
+
+#[tokio::test]
+async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go() {
+    let world = World::new().await;
+    world.create(pool(2, 1, 0)).await;
+    world.until_rolled_out().await;
+    let names = world.names("Machine").await;
+    world.annotate("Machine", &names[0], PRESERVE, "false").await;
+    world.annotate("Machine", &names[0], "machinepriority.machine.sapcloud.io", "1").await;
+    world.annotate("Node", &names[0], PRESERVE, "now").await;
+    until_preserved(&world, &names[0], "Preserved by user.").await;
+    let annotations = world.get("Machine", &names[0]).await["metadata"]["annotations"].take();
+    assert!(
+        annotations[PRESERVE].is_null()
+            && annotations["node.machine.sapcloud.io/last-applied-node-preserve-value"] == "now"
+    );
+
+    world.annotate("Node", &names[0], PRESERVE, "yes").await;
+    world.until_warning(&names[0], "use now, when-failed or false").await;
+    world.edit(json!({"replicas": 1})).await;
+    world.until_gone("Machine", &names[1]).await;
+    assert!(!is_deleted(&world.get("Machine", &names[0]).await));
+
+    world.annotate("Node", &names[0], PRESERVE, Value::Null).await;
+    until_preserved(&world, &names[0], "Preservation stopped.").await;
+    world.until_object("Node", &names[0], |node| !says(&node["metadata"]["annotations"], "scale-down")).await;
+
+    let brief = json!({"metadata": {"annotations": {PRESERVE: "now"}}, "spec": {"machinePreserveTimeout": "2s"}});
+    world.create(machine("brief", "a").with(brief)).await;
+    world
+        .until_object("Machine", "brief", |machine| {
+            machine["metadata"]["annotations"][PRESERVE].is_null() && !says(&machine["status"], "Expiry")
+        })
+        .await;
+}
