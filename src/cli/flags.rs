@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -18,7 +19,7 @@ pub struct Clusters {
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The cluster that the machines join, or `none` [default: the same cluster]
-    #[arg(long, value_name = "FILE|none")]
+    #[arg(long, value_name = "FILE|none", value_parser = OsStringValueParser::new().map(PathBuf::from))]
     pub target_kubeconfig: Option<PathBuf>,
 }
 
@@ -32,6 +33,9 @@ impl Clusters {
         match self.target_kubeconfig.as_deref() {
             None => control.await.map(Some),
             Some(path) if path == Path::new("none") => Ok(None),
+            Some(path) if path == Path::new("") => {
+                Ok(Some(Cluster::in_pod("target").await.context("an empty --target-kubeconfig")?))
+            }
             path => Cluster::connect_as("target", path).await.map(Some).context("--target-kubeconfig"),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{ArgAction, ValueEnum};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -68,7 +68,7 @@ pub struct Args {
 #[command(next_help_heading = "Leader election")]
 struct Leadership {
     /// Act only while holding a Lease, so that another manager can stand by
-    #[arg(long = "leader-elect", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    #[arg(long = "leader-elect", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     elect: bool,
     /// The Lease's name
     #[arg(long = "leader-elect-resource-name", value_name = "NAME", default_value = "machinist", value_parser = object_name)]
@@ -121,7 +121,7 @@ struct Machines {
 #[command(next_help_heading = "Rollouts")]
 struct Rollouts {
     /// Keep an autoscaler from removing a deployment's Nodes while it rolls
-    #[arg(long = "autoscaler-scaledown-annotation-during-rollout", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    #[arg(long = "autoscaler-scaledown-annotation-during-rollout", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pin_nodes: bool,
     /// Freeze a set that comes to have this many machines beyond its ceiling
     #[arg(long, value_name = "COUNT", default_value = "2")]
@@ -277,8 +277,11 @@ impl Args {
 impl Leadership {
     fn leases(self, take_over: bool, namespace: &str) -> Vec<Key> {
         if take_over {
-            if !self.elect {
-                info!("--leader-elect=false is ignored: with --take-over the Leases are always held");
+            if !self.elect
+                || self.lease_namespace.is_some_and(|given| given != namespace)
+                || self.lease_name != "machinist"
+            {
+                info!("the --leader-elect flags are ignored: with --take-over, upstream's Leases are always held");
             }
             return LEASES.map(|name| Key::new(namespace, name)).into();
         }

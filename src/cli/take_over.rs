@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Command};
@@ -48,21 +48,22 @@ impl TakeOver {
 
     /// The control cluster and the target. Upstream's defaults go the other way: from the target to the control cluster.
     pub async fn connect(&self, given: &Clusters) -> Result<(Cluster, Option<Cluster>)> {
-        let target = given.target_kubeconfig.as_deref().filter(|path| *path != Path::new("none"));
-        let control = match self.control_kubeconfig.as_deref().filter(|path| !path.is_empty()) {
-            Some(path) if path == "inClusterConfig" => None,
-            Some(path) if given.target_kubeconfig.is_none() => {
-                let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST");
-                in_pod.context("--control-kubeconfig: outside a pod, name the --target-kubeconfig too")?;
-                return Ok((
-                    Cluster::connect(Some(Path::new(path))).await?,
-                    Some(Cluster::connect_as("target", None).await?),
-                ));
+        let named = self.control_kubeconfig.as_deref().filter(|path| !path.is_empty());
+        let control = match (named, &given.kubeconfig, given.target_kubeconfig.as_deref()) {
+            (Some(path), ..) if path == "inClusterConfig" => {
+                Cluster::in_pod("control").await.context("--control-kubeconfig")?
             }
-            Some(path) => Some(PathBuf::from(path)),
-            None => given.kubeconfig.clone().or(target.filter(|_| self.wanted).map(PathBuf::from)),
+            (Some(path), _, None) => {
+                let target =
+                    Cluster::in_pod("target").await.context("--control-kubeconfig without --target-kubeconfig")?;
+                return Ok((Cluster::connect(Some(Path::new(path))).await?, Some(target)));
+            }
+            (Some(path), ..) => Cluster::connect(Some(Path::new(path))).await?,
+            (None, None, Some(path)) if self.wanted && path != "none" && path != "" => {
+                Cluster::connect(Some(path)).await?
+            }
+            (None, ..) => given.control().await?,
         };
-        let control = Cluster::connect(control.as_deref()).await?;
         Ok((control.clone(), given.target(async { Ok(control) }).await?))
     }
 }

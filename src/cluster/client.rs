@@ -19,6 +19,8 @@ const REREAD_EVERY: Duration = Duration::from_secs(2);
 pub enum ConfigError {
     #[error("found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod")]
     Missing,
+    #[error("that means the pod's own cluster, and this is no pod")]
+    NoPod,
     #[error("cannot use the kubeconfig{}: {cause}", path.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default())]
     Bad { path: Option<PathBuf>, cause: String },
 }
@@ -44,6 +46,13 @@ pub async fn build(kubeconfig: Option<&Path>, role: &'static str) -> Result<(Cli
     }
     let service = tower::service_fn(move |request| send(current.read().clone(), role, request));
     Ok((Client::new(service, namespace), server))
+}
+
+/// For a configuration that has no file to follow.
+pub fn fixed(config: Config, role: &'static str) -> Result<(Client, http::Uri), ConfigError> {
+    let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
+    let client = connect(config).map_err(|cause| ConfigError::Bad { path: None, cause })?;
+    Ok((Client::new(tower::service_fn(move |request| send(client.clone(), role, request)), namespace), server))
 }
 
 async fn send(client: Client, role: &'static str, request: http::Request<Body>) -> kube::Result<http::Response<Body>> {

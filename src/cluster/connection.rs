@@ -39,7 +39,14 @@ impl Cluster {
 
     /// The `role` tells it from another cluster in the metrics.
     pub async fn connect_as(role: &'static str, kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
-        let (client, server) = client::build(kubeconfig, role).await?;
+        Self::open(client::build(kubeconfig, role).await?).await
+    }
+
+    pub async fn in_pod(role: &'static str) -> Result<Self, ConnectError> {
+        Self::open(client::fixed(kube::Config::incluster().map_err(|_| ConfigError::NoPod)?, role)?).await
+    }
+
+    async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
         let permits = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
         let cluster = Self { client, permits, timeout: REQUEST_TIMEOUT, fence: Fence::default() };
         let (probe, action) =

@@ -59,6 +59,8 @@ struct Orphan {
     class: Key,
     owner: Owner,
     provider_id: Option<String>,
+    /// That listing has failed since.
+    unlisted: bool,
     /// For people.
     what: String,
 }
@@ -83,7 +85,7 @@ impl Orphan {
 struct Memory {
     next_listing: Timestamp,
     /// Since when each has been an orphan in every listing.
-    seen: HashMap<String, Instant>,
+    seen: HashMap<String, (Instant, Orphan)>,
     /// Their deletion has begun.
     doomed: Vec<Orphan>,
 }
@@ -161,8 +163,9 @@ impl Sweep {
             orphans.retain(|orphan| orphan.claims().is_orphan());
         }
 
-        let since = |orphan: &Orphan| self.memory.lock().seen.get(&orphan.id()).copied().unwrap_or_else(Instant::now);
-        let seen: HashMap<String, Instant> = orphans.iter().map(|orphan| (orphan.id(), since(orphan))).collect();
+        let since =
+            |orphan: &Orphan| self.memory.lock().seen.get(&orphan.id()).map_or_else(Instant::now, |(since, _)| *since);
+        let seen: HashMap<_, _> = orphans.iter().map(|orphan| (orphan.id(), (since(orphan), orphan.clone()))).collect();
         let allowed = |namespace: &str| {
             let here = allowances.iter().filter(|class| *class.key().namespace == *namespace);
             here.filter_map(|class| class.parsed_annotation(names::ALLOW_SWEEP)).max().unwrap_or(0)
@@ -171,13 +174,15 @@ impl Sweep {
             .iter()
             .map(|orphan| {
                 let namespace = orphan.owner.namespace.as_str();
-                sweep::Orphan { namespace, age: seen[&orphan.id()].elapsed(), allowed: allowed(namespace) }
+                sweep::Orphan { namespace, age: seen[&orphan.id()].0.elapsed(), allowed: allowed(namespace) }
             })
             .collect();
         let verdicts = sweep::plan(&views, self.settings.policy);
         let judged = || orphans.iter().zip(verdicts.iter().copied());
         judged().for_each(|(orphan, verdict)| self.report(orphan, verdict));
-        let doomed = judged().filter(|(_, verdict)| *verdict == Verdict::Delete).map(|(orphan, _)| orphan.clone());
+        let doomed = judged()
+            .filter(|(orphan, verdict)| *verdict == Verdict::Delete && !orphan.unlisted)
+            .map(|(orphan, _)| orphan.clone());
         {
             let mut memory = self.memory.lock();
             (memory.seen, memory.doomed) = (seen, doomed.collect());
@@ -190,7 +195,8 @@ impl Sweep {
         // Leave is for one sweep, and must not wait for the next accident.
         for class in &allowances {
             let waits = |(orphan, verdict): (&Orphan, _)| {
-                *orphan.owner.namespace == *class.key().namespace && matches!(verdict, Verdict::Young { .. })
+                *orphan.owner.namespace == *class.key().namespace
+                    && (orphan.unlisted || matches!(verdict, Verdict::Young { .. }))
             };
             if !judged().any(waits) {
                 classes.annotate(class, names::ALLOW_SWEEP, None).await?;
@@ -199,14 +205,25 @@ impl Sweep {
         self.disown_nodes().await
     }
 
-    /// One class that fails hides only what no other class lists.
+    /// What a class that fails has listed before still counts, or the rest might seem few enough to delete.
     async fn list(&self) -> Vec<Orphan> {
         let mut orphans = BTreeMap::<String, Orphan>::new();
-        for class in self.context.classes.cache.all() {
+        // In order, so that an orphan is reported on the same class each time.
+        let mut classes = self.context.classes.cache.all();
+        classes.sort_by_key(|class| class.key().clone());
+        for class in classes {
             let listing = async { Ok(self.provider(class.key()).await?.list(&self.context.installation).await?) };
             let listing: Result<ListResponse, Trouble> = listing.await;
-            let ListResponse { vms, leftovers } =
-                listing.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).unwrap_or_default();
+            let Ok(ListResponse { vms, leftovers }) =
+                listing.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}"))
+            else {
+                for (id, (_, known)) in
+                    self.memory.lock().seen.iter().filter(|(_, (_, known))| known.class == *class.key())
+                {
+                    orphans.entry(id.clone()).or_insert(Orphan { unlisted: true, ..known.clone() });
+                }
+                continue;
+            };
             let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
             let leftovers =
                 leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None));
@@ -215,12 +232,12 @@ impl Sweep {
                     continue;
                 };
                 let what = format!("{what} of the Machine {}/{}", owner.namespace, owner.name);
-                let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, what };
+                let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, unlisted: false, what };
                 // It is reported where its owner would look.
                 let at_home = *class.key().namespace == *orphan.owner.namespace;
                 let is_new = orphans
                     .get(&orphan.id())
-                    .is_none_or(|known| at_home && known.class.namespace != class.key().namespace);
+                    .is_none_or(|known| known.unlisted || (at_home && known.class.namespace != class.key().namespace));
                 if is_new && orphan.claims().is_orphan() {
                     orphans.insert(orphan.id(), orphan);
                 }

@@ -108,8 +108,10 @@ async fn a_manual_update_waits_for_the_user_and_can_time_out_be_scaled_and_be_un
 
     // Those that were updated are now the candidates, and the others are left in peace.
     world.roll_to("a").await;
-    world.label("Node", &names[1], SELECTED, Value::Null).await;
-    world.until_phase(&names[1], "Running").await;
+    world.until_pool(|pool| says(&condition(pool, "Progressing"), "2 machines to be selected")).await;
+    // The agent finishes after all, and what it has installed is no longer wanted.
+    world.label("Node", &names[1], "node.machine.sapcloud.io/update-result", "successful").await;
+    world.until_pool(|pool| pool["status"]["updatedReplicas"] == 1 && pool["status"]["availableReplicas"] == 4).await;
     let untouched = world.until_object("Node", &names[2], |node| !says(&node["metadata"]["labels"], "candidate")).await;
     assert!(condition(&untouched, "InPlaceUpdate").is_null());
     world.until_object("Node", &names[0], |node| says(&node["metadata"]["labels"], "candidate")).await;

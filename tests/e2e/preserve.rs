@@ -1,9 +1,10 @@
 //! Keeping machines for debugging.
 
+use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::World;
-use crate::harness::objects::{Merge, condition, is_deleted, machine, pool, says};
+use crate::harness::objects::{Merge, class, condition, is_deleted, machine, pool, says};
 
 const PRESERVE: &str = "node.machine.sapcloud.io/preserve";
 
@@ -48,8 +49,11 @@ async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
 }
 
 #[tokio::test]
-async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go() {
-    let world = World::new().await;
+async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go_on_an_older_crd_too() {
+    let mut world = World::bare(&Api::Gardener.manifests().replace("preserveExpiryTime:", "somethingElse:")).await;
+    world.start_cloud(&[]).await;
+    world.start_manager(&[]).await;
+    world.create(class("a", json!({}))).await;
     world.create(pool(2, 1, 0)).await;
     world.until_rolled_out().await;
     let names = world.names("Machine").await;
@@ -77,7 +81,8 @@ async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go() {
     world.create(machine("brief", "a").with(brief)).await;
     world
         .until_object("Machine", "brief", |machine| {
-            machine["metadata"]["annotations"][PRESERVE].is_null() && !says(&machine["status"], "Expiry")
+            machine["metadata"]["annotations"][PRESERVE].is_null()
+                && !says(&machine["metadata"]["annotations"], "until")
         })
         .await;
 }

@@ -29,6 +29,9 @@ async fn each_of_the_three_ways_removes_the_named_machine() {
     world.until_rolled_out().await;
     let names = world.names("Machine").await;
 
+    // F17: this scale-down is abandoned, and its mark stays.
+    world.annotate("Machine", &names[0], PRIORITY, "1").await;
+    world.until_object("Machine", &names[0], |machine| says(&machine["metadata"]["annotations"], "prioritised")).await;
     proxy.freeze_watches(&["machines"]);
     world.annotate("Machine", &names[4], PRIORITY, "1").await;
     world.edit(json!({"replicas": 4})).await;

@@ -14,6 +14,9 @@ pub const DEFAULT_PRIORITY: i64 = 3;
 pub const MARKED_FOR_DELETION: &str = "machine.sapcloud.io/marked-for-deletion-time";
 pub const ORDINAL: &str = "machinist/ordinal";
 pub const CLASS_HASH: &str = "machinist/class-hash";
+pub const UPDATING_TO: &str = "machinist/updating-to";
+pub const PRIORITISED: &str = "machinist/prioritised";
+pub const PRESERVED_UNTIL: &str = "machinist/preserved-until";
 pub const FORCE_DRAIN: &str = "force-drain";
 pub const LAST_NODE_PRESERVE: &str = "node.machine.sapcloud.io/last-applied-node-preserve-value";
 

@@ -42,6 +42,12 @@ pub fn is_dismissed(machine: &Stored<Machine>, scaler_time: Option<Timestamp>) -
     machine.annotation(names::PRIORITY) == Some("1") && marked().is_some_and(|marked| Some(marked) <= scaler_time)
 }
 
+/// The resource version at which the Machine was first seen with the autoscaler's priority, if it has that.
+pub fn prioritised(machine: &Stored<Machine>) -> Option<u64> {
+    let since = || machine.parsed_annotation(names::PRIORITISED).unwrap_or(machine.id.version);
+    (machine.annotation(names::PRIORITY) == Some("1")).then(since)
+}
+
 impl Gardener {
     pub(super) fn survey(&self, set: Arc<Stored<MachineSet>>, now: Timestamp) -> Survey {
         let spec = set.spec.as_ref().ok();
@@ -49,7 +55,10 @@ impl Gardener {
             spec.and_then(|spec| spec.min_ready_seconds).filter(|_| !self.context.gardener.ignore_min_ready);
         let min_ready = Duration::from_secs(min_ready.unwrap_or(0).into());
         let deployment = set.parent::<MachineDeployment>().and_then(|key| self.deployments.get(&key));
-        let scaler_time = deployment.and_then(|deployment| deployment.parsed_annotation(names::SCALER_TIME));
+        // Its loop has yet to take the marks off any other.
+        let listed = deployment.as_ref().and_then(|deployment| deployment.annotation(names::TRIGGER_DELETION));
+        let is_listed = |name: &str| listed.is_none_or(|list| list.split([',', '~']).any(|part| part.trim() == name));
+        let scaler_time = deployment.as_ref().and_then(|deployment| deployment.parsed_annotation(names::SCALER_TIME));
         let scaler_time = scaler_time.max(set.parsed_annotation(names::SCALER_TIME));
         let closed = set.labels.contains_key(names::SCALE_UP_DISABLED);
         let mut ripens = None;
@@ -63,7 +72,7 @@ impl Gardener {
             let (standing, changes_at) = match machine.status.phase() {
                 _ if machine.deleted || set.deleted => (Standing::Going, None),
                 _ if machine.spec.is_err() => (Standing::Unreadable, None),
-                _ if is_dismissed(&machine, scaler_time) => (Standing::Dismissed, None),
+                _ if is_dismissed(&machine, scaler_time) && is_listed(machine.name()) => (Standing::Dismissed, None),
                 Phase::Failed if kept_until.is_some() => (Standing::Preserved, kept_until),
                 Phase::Running if selected => (Standing::Updating, None),
                 Phase::Other(_) => (Standing::Unhealthy, None),
@@ -77,7 +86,8 @@ impl Gardener {
                 standing,
                 priority: machine.parsed_annotation(names::PRIORITY).unwrap_or(names::DEFAULT_PRIORITY),
                 marked: machine.parsed_annotation(names::MARKED_FOR_DELETION),
-                created: machine.created,
+                chosen: prioritised(&machine).unwrap_or(0),
+                order: machine.created.as_second(),
                 arriving: machine.labels.contains_key(names::UPDATE_RESULT),
                 preserve: preservation.wish,
                 kept_until,

@@ -22,6 +22,18 @@ pub struct Protection {
     pub deployments: Arc<Cache<Stored<MachineDeployment>>>,
 }
 
+impl Protection {
+    /// The newest set of the machine's deployment.
+    pub fn newest_set(&self, machine: &Stored<Machine>) -> Option<Arc<Stored<MachineSet>>> {
+        let deployment =
+            self.deployments.get(&self.sets.get(&machine.parent::<MachineSet>()?)?.parent::<MachineDeployment>()?)?;
+        self.sets
+            .find(&deployment.children())
+            .into_iter()
+            .max_by_key(|set| set.parsed_annotation::<u64>(names::REVISION))
+    }
+}
+
 #[async_trait::async_trait]
 impl Safeguard<Machine> for Protection {
     fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 
 use super::pass::Pass;
-use super::{MachineKind, MachineLoop, Record, Wishes};
+use super::{MachineKind, MachineLoop, Record, Safeguard, Wishes};
 use crate::api::labels;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::engine::heal::{self, Member, Tally};
@@ -105,11 +105,10 @@ impl<K: MachineKind> MachineLoop<K> {
 
     /// By the Nodes rather than the phases, which lag behind them.
     fn count(&self) -> Tally<Scope> {
-        let joined = self
-            .machines
-            .all()
-            .into_iter()
-            .filter(|machine| !machine.deleted && K::record(machine).progress.stage.is_in_service());
+        let joined = self.machines.all().into_iter().filter(|machine| {
+            let stage = K::record(machine).progress.stage;
+            !machine.deleted && (stage.is_in_service() || stage.is_ailing())
+        });
         let judged = joined.filter_map(|machine| {
             let ails = self.ailment(&machine, K::wishes(&machine).ok()?.node_conditions.as_deref()).is_some();
             Some(self.scopes(&machine).map(move |scope| (scope, ails)))

@@ -77,6 +77,8 @@ pub struct Role {
 
 /// How an API spells a machine.
 pub trait MachineKind: Indexed {
+    type Safeguard: Safeguard<Self>;
+
     const FINALIZER: &'static str;
     /// A finalizer that the API's own controller may have left on a Node.
     const NODE_FINALIZER: &'static str;
@@ -129,14 +131,14 @@ pub struct MachineLoop<K: MachineKind> {
     queue: Queue,
     drains: Drains,
     healer: Healer,
-    safeguard: Box<dyn Safeguard<K>>,
+    pub safeguard: K::Safeguard,
 }
 
 impl<K: MachineKind> MachineLoop<K> {
-    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>, safeguard: impl Safeguard<K>) -> Arc<Self> {
+    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>, safeguard: K::Safeguard) -> Arc<Self> {
         let queue = Queue::new("machine", Duration::ZERO);
         let (drains, healer) = Default::default();
-        Arc::new(Self { context, machines, queue, drains, healer, safeguard: Box::new(safeguard) })
+        Arc::new(Self { context, machines, queue, drains, healer, safeguard })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {

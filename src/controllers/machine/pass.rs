@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{MachineKind, MachineLoop, Role, Wishes, token};
+use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes, token};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;

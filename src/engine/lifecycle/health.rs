@@ -71,6 +71,9 @@ pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
         }
         (Stage::Unhealthy | Stage::UpdateFailed, Some(ailment)) => ailing(machine, ailment, now),
         (Stage::Unhealthy, None) => Step::Enter(Stage::Running, Note::Rejoined),
+        (Stage::Failed, Some(deleted @ Ailment::NodeDeleted)) => {
+            Step::Condemn { why: deleted.to_string(), retire: true }
+        }
         (Stage::Failed, None) if machine.health.was_condemned => Step::Enter(Stage::Running, Note::Rejoined),
         _ => return None,
     })
@@ -169,6 +172,10 @@ mod tests {
             step(PRESENT, 99, |view| view.health.ailment = None),
             Some(Step::Enter(Stage::Running, Note::Rejoined))
         );
+        let bereft = |view: &mut MachineView| {
+            (view.progress.stage, view.health.ailment) = (Stage::Failed, Some(Ailment::NodeDeleted));
+        };
+        assert!(matches!(step(PRESENT, 1, bereft), Some(Step::Condemn { retire: true, .. })));
         let never_joined = |view: &mut MachineView| (view.progress.stage, view.health.ailment) = (Stage::Failed, None);
         assert_eq!(step(PRESENT, 99, never_joined), None);
     }

@@ -12,7 +12,11 @@ pub struct Update {
     pub candidate: bool,
     /// Its Node says that it is a candidate.
     pub announced: bool,
+    /// Its Node says that it is being drained.
+    pub closed: bool,
     pub selected: bool,
+    /// It is in the set whose template it was updated to.
+    pub arrived: bool,
     /// The agent's word, with the reason for a failure.
     pub result: Option<Result<(), String>>,
     pub timeout: Duration,
@@ -45,9 +49,11 @@ pub fn next(machine: &MachineView, update: &Update, now: Timestamp) -> Option<St
 
     Some(Step::Common(match (progress.stage, &machine.vm) {
         _ if !machine.verified => return None,
-        (Stage::Running, _) if update.announced && !update.candidate => return Some(Step::Reopen),
+        (Stage::Running, _) if (update.announced && !update.candidate) || (update.closed && !wanted) => {
+            return Some(Step::Reopen);
+        }
         (Stage::Vacating, _) if !wanted => return Some(Step::Reopen),
-        (Stage::Updated, _) if !update.candidate => return Some(Step::Reopen),
+        (Stage::Updated, _) if update.arrived => return Some(Step::Reopen),
         (Stage::UpdateFailed, _) if !update.selected => return Some(Step::Reopen),
         (Stage::Running, _) if !wanted => return None,
 
@@ -82,7 +88,7 @@ mod tests {
     #[test]
     fn an_update_goes_on_only_while_it_is_wanted_and_the_driver_works() {
         let timeout = Duration::from_secs(60);
-        let selected = Update { candidate: true, announced: true, selected: true, result: None, timeout };
+        let selected = Update { candidate: true, announced: true, selected: true, timeout, ..Update::default() };
         let (unselected, reverted) =
             (Update { selected: false, ..selected.clone() }, Update { candidate: false, ..selected.clone() });
         let [done, failed] =
@@ -108,7 +114,9 @@ mod tests {
             (UpdateFailed, &done, &up, 0, "Updated"),
             (UpdateFailed, &unselected, &up, 0, "Reopen"),
             (Updated, &done, &up, 0, "Wait"),
-            (Updated, &reverted, &up, 0, "Reopen"),
+            (Updated, &reverted, &up, 0, "Wait"),
+            (Updated, &Update { arrived: true, ..done.clone() }, &up, 0, "Reopen"),
+            (Running, &Update { closed: true, ..unselected.clone() }, &up, 0, "Reopen"),
         ] {
             let taken = match next(&machine(stage, NodeView::Usable { since: None }, vm.clone()), update, at(now)) {
                 None => "nothing".into(),

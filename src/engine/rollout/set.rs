@@ -1,5 +1,6 @@
 //! Which machines a set creates and removes now.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -17,7 +18,10 @@ pub struct Member {
     pub priority: i64,
     /// When someone chose this machine to go.
     pub marked: Option<Timestamp>,
-    pub created: Timestamp,
+    /// Of those with one priority, the higher was given it later and goes first: the other choice was abandoned.
+    pub chosen: u64,
+    /// Among equals, the lower goes first. It is the time of its creation, unless a policy says otherwise.
+    pub order: i64,
     /// It has just come from another set, and the replicas may not include it yet.
     pub arriving: bool,
     pub preserve: Wish,
@@ -90,7 +94,14 @@ fn fills_a_replica(standing: Standing) -> bool {
 
 fn removal_order(member: &Member) -> impl Ord + use<> {
     let kept = member.kept_until.map(|until| (member.preserve != Wish::Auto, until));
-    (kept, member.priority, member.marked.unwrap_or(Timestamp::MAX), member.standing, member.created)
+    (
+        kept,
+        member.priority,
+        member.marked.unwrap_or(Timestamp::MAX),
+        Reverse(member.chosen),
+        member.standing,
+        member.order,
+    )
 }
 
 /// Indexes into the members.
@@ -105,7 +116,7 @@ pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
     let newest_first = |wanted: (Standing, Wish)| {
         let mut found: Vec<usize> =
             (0..members.len()).filter(|&index| (members[index].standing, members[index].preserve) == wanted).collect();
-        found.sort_by_key(|&index| std::cmp::Reverse(members[index].created));
+        found.sort_by_key(|&index| Reverse(members[index].order));
         found
     };
     let (kept, mut preserve) =
@@ -118,8 +129,16 @@ pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
 #[cfg(test)]
 impl Member {
     pub fn of(standing: Standing) -> Self {
-        let created = crate::engine::time::at(50);
-        Self { standing, priority: 3, marked: None, created, arriving: false, preserve: Wish::Unset, kept_until: None }
+        Self {
+            standing,
+            priority: 3,
+            marked: None,
+            chosen: 0,
+            order: 50,
+            arriving: false,
+            preserve: Wish::Unset,
+            kept_until: None,
+        }
     }
 }
 
@@ -132,7 +151,8 @@ mod tests {
     #[test]
     fn removal_goes_by_preservation_then_priority_then_mark_then_standing_then_age() {
         let in_order = [
-            Member { priority: 1, ..Member::of(Available) },
+            Member { priority: 1, chosen: 2, ..Member::of(Available) },
+            Member { priority: 1, chosen: 1, ..Member::of(New) },
             Member { marked: Some(at(1)), ..Member::of(Available) },
             Member { marked: Some(at(2)), ..Member::of(New) },
             Member::of(New),
@@ -140,7 +160,7 @@ mod tests {
             Member::of(Unhealthy),
             Member::of(Joining),
             Member::of(Ready),
-            Member { created: at(10), ..Member::of(Available) },
+            Member { order: 10, ..Member::of(Available) },
             Member::of(Available),
             Member::of(Updating),
             Member { priority: 4, ..Member::of(New) },
@@ -191,7 +211,7 @@ mod tests {
 
     #[test]
     fn the_newest_failures_are_preserved_and_the_oldest_released() {
-        let made = |standing, preserve, created| Member { preserve, created: at(created), ..Member::of(standing) };
+        let made = |standing, preserve, order| Member { order, preserve, ..Member::of(standing) };
         let members = [
             made(Preserved, Wish::Auto, 1),
             made(Preserved, Wish::Auto, 2),

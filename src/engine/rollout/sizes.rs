@@ -121,6 +121,10 @@ fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
         // The old machines that are left are those that the surge has replaced.
         return advance(sets, rollout, bounds);
     }
+    // New machines that are not there yet go before one whose update would be wasted.
+    let starting = current.unfilled().saturating_sub(current.census.updating);
+    let excess = SetView::sum(sets, |set| set.replicas).saturating_sub(bounds.ceiling);
+    sets[sets.len() - 1].replicas -= starting.min(excess);
     cut_to(sets, bounds.ceiling);
     let Some((current, old)) = sets.split_last_mut() else { return };
     let total = if rollout.paused || rollout.obstacle.is_some() { bounds.replicas } else { bounds.ceiling };
@@ -184,7 +188,11 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     } else if let Some(why) = rollout.obstacle.filter(|_| current.kept_available() < rollout.replicas) {
         Some(Wait::Obstacle(why.to_owned()))
     } else if let (Strategy::InPlace { manual, .. }, left @ 1..) = (rollout.strategy, to_update) {
-        Some(Wait::Updates { left, failed: SetView::sum(old, |set| set.census.update_failed).min(left), manual })
+        Some(Wait::Updates {
+            left,
+            failed: SetView::sum(old, |set| set.census.update_failed + set.census.preserved).min(left),
+            manual,
+        })
     } else if current.unfilled() > 0 && current.census.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
     } else {
@@ -319,6 +327,7 @@ mod tests {
             (auto(3, 1, 0), (3, "AAA"), (1, "A"), (3, 1, 1)),
             (auto(3, 1, 1), (2, "Au"), (2, "AA"), (2, 2, 0)),
             (auto(3, 1, 0), (1, "A"), (3, "AAA"), (0, 3, 0)),
+            (auto(3, 0, 1), (3, "AAu"), (2, "jj"), (3, 0, 0)),
             (auto(6, 0, 1), (3, "AAu"), (1, "A"), (3, 3, 0)),
             (auto(2, 0, 1), (3, "AAA"), (1, "A"), (1, 1, 1)),
             (Rollout { paused: true, ..auto(3, 1, 1) }, (3, "AA"), (0, "u"), (2, 1, 0)),

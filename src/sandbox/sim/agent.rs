@@ -17,7 +17,7 @@ pub fn next(node: &Node) -> Option<Value> {
         (names::READY_FOR_UPDATE, Some("fail")) => Some(result(names::UPDATE_FAILED, Some("it was told to fail"))),
         (names::READY_FOR_UPDATE, _) => Some(result(names::UPDATE_SUCCESSFUL, None)),
         // Gardener does this once the node's critical pods are back.
-        ("UpdateSuccessful", _) if node.has_taint(names::CRITICAL_COMPONENTS_NOT_READY) => {
+        _ if node.has_taint(names::CRITICAL_COMPONENTS_NOT_READY) => {
             let taints = node.stored_taints.iter().filter(|taint| taint.key != names::CRITICAL_COMPONENTS_NOT_READY);
             Some(json!({"spec": {"taints": taints.collect::<Vec<_>>()}}))
         }

@@ -37,7 +37,7 @@ async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
             json!({"name": name, "networks": networks, "metadata": tags, "imageRef": image, "flavorRef": flavor});
         id(&tenant.create("nova/servers", "server", server).await)
     };
-    let [recorded, begun, _] =
+    let [recorded, begun, lost] =
         [make_server("recorded", tags).await, make_server("begun", tags).await, make_server("lost", tags).await];
     make_server("neighbour", &json!({"kubernetes.io-cluster-another": "1", "kubernetes.io-role-node": "1"})).await;
     make_port("leaked", tags).await;
@@ -46,6 +46,9 @@ async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
     }
     until("they are built", async || tenant.list("servers").await.iter().all(|server| server["status"] == "ACTIVE"))
         .await;
+
+    let broken = json!({"os-resetState": {"state": "error"}});
+    Tenant::admin().call(http::Method::POST, &format!("nova/servers/{lost}/action"), broken).await;
 
     world.manager = None;
     let provider_id = json!({"spec": {"providerID": format!("openstack:///RegionOne/{recorded}")}});

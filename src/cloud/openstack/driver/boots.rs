@@ -47,7 +47,7 @@ impl Boots {
         Ok(building.servers.contains(server))
     }
 
-    fn of(&self, Estate { project, owner }: &Estate) -> Arc<AsyncMutex<Building>> {
+    fn of(&self, Estate { project, owner, .. }: &Estate) -> Arc<AsyncMutex<Building>> {
         let key = [&project.id, &project.region, &owner.installation].map(String::clone);
         let new = || Arc::new(Building { listed: Instant::now(), servers: HashSet::new() }.into());
         self.0.lock().entry(key).or_insert_with(new).clone()

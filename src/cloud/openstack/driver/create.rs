@@ -46,7 +46,7 @@ impl Estate<'_> {
         if servers.is_empty() && !state.server.is_empty() {
             // A list leaves out the servers of a cell that is down. Asking for one of them fails instead.
             servers.extend(self.project.get::<Server>(&state.server).await?);
-            servers.retain(|server| server.owner().as_ref() == Some(self.owner));
+            servers.retain(|server| self.owns(server));
         }
         let Some(first) = servers.first() else {
             let id = self.launch(&self.recipe(spec, class).await?, &request.user_data, state).await?;
@@ -81,7 +81,7 @@ impl Estate<'_> {
             return self.delete_server(first).await.map(|()| None);
         }
         (state.fault, state.server) = (String::new(), first.id.clone());
-        Ok(Some(first.vm(&self.project.region, &self.owner.api_group)))
+        Ok(Some(self.vm(first)))
     }
 
     async fn recipe(&self, spec: ServerSpec, class: &Class) -> Result<Recipe, Failure> {

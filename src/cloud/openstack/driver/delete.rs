@@ -50,7 +50,7 @@ impl Estate<'_> {
 
     /// Every deletion of a server comes through here.
     pub(super) async fn delete_server(&self, server: &Server) -> Result<(), Failure> {
-        if server.owner().as_ref() != Some(self.owner) {
+        if !self.owns(server) {
             let message = format!("the server {} does not have this Machine's marks, and is left alone", server.id);
             return Err(Failure::new(ErrorKind::BadClass, message));
         }

@@ -21,9 +21,9 @@ pub struct Heritage(Vec<String>);
 
 impl Heritage {
     /// `None` unless the manager has taken over.
-    pub fn of(class: &Class) -> Result<Option<Self>, Failure> {
-        let spec = class.take_over.then(|| ServerSpec::parse(&class.provider_spec)).transpose()?;
-        Ok(spec.map(|spec| Self(spec.ownership_tags().map(String::from).collect())))
+    pub fn of(class: &Class) -> Option<Self> {
+        let spec = class.take_over.then(|| ServerSpec::parse(&class.provider_spec))?.ok()?;
+        Some(Self(spec.ownership_tags().map(String::from).collect()))
     }
 
     /// For the metadata of a server or a volume.
@@ -46,21 +46,32 @@ impl Heritage {
 }
 
 impl Estate<'_> {
-    /// Marks what is named after the Machine. Of several servers, that is only the one that it has `recorded`, if any.
-    pub(super) async fn inherit(&self, class: &Class, recorded: Option<&str>) -> Result<(), Failure> {
-        let Some(heritage) = Heritage::of(class)?.filter(|_| self.owner.api_group == GROUP) else { return Ok(()) };
+    /// Nova takes no new marks on a server that is broken or busy, so one may have only the old ones for good.
+    pub(super) fn owns(&self, server: &Server) -> bool {
+        server.owner().as_ref() == Some(self.owner) || self.inherits(server)
+    }
+
+    /// By its ID alone, a copy of a Machine could get there first.
+    fn inherits(&self, server: &Server) -> bool {
+        let is_namesake = server.name == self.owner.name && server.tenant_id == self.project.id;
+        is_namesake && self.heritage.as_ref().is_some_and(|heritage| heritage.includes(&server.metadata))
+    }
+
+    pub(super) async fn inherited_servers(&self) -> Result<Vec<Server>, Failure> {
+        if self.heritage.is_none() {
+            return Ok(Vec::new());
+        }
+        // Nova reads the name as a pattern. A Machine's has nothing special in it but dots, which match themselves.
+        let mut servers = self.project.list::<Server>(&[("name", &self.owner.name)]).await?;
+        servers.retain(|server| self.inherits(server));
+        Ok(servers)
+    }
+
+    /// Marks what is named after the Machine.
+    pub(super) async fn inherit(&self) -> Result<(), Failure> {
+        let Some(heritage) = &self.heritage else { return Ok(()) };
         let (project, name, metadata) =
             (self.project, &self.owner.name, json!({"metadata": marks::metadata(self.owner)}));
-        let mut servers: Vec<Server> = match recorded {
-            Some(id) => project.get(id).await?.into_iter().collect(),
-            // Nova reads the name as a pattern. A Machine's has nothing special in it but dots, which match themselves.
-            None => project.list(&[("name", name)]).await?,
-        };
-        // By its ID alone, a copy of a Machine could get there first.
-        servers.retain(|server| {
-            server.name == *name && server.tenant_id == project.id && heritage.includes(&server.metadata)
-        });
-
         for port in project.list::<Port>(&[("name", name), ("project_id", &project.id)]).await? {
             if port.name == *name && heritage.includes_port(&port) {
                 project.update::<Port>(&port.id, json!({"description": marks::description(self.owner)})).await?;
@@ -73,12 +84,15 @@ impl Estate<'_> {
                 }
             }
         }
-        for server in &servers {
-            for tag in [marks::installation_tag(&self.owner.installation), marks::owner_tag(self.owner)] {
-                project.tag::<Server>(&server.id, &tag).await?;
-            }
-            // Last, since it says that all is done.
-            project.act::<Server>(Method::POST, &server.id, "metadata", metadata.clone()).await?;
+        for server in self.inherited_servers().await? {
+            let marking = async {
+                for tag in [marks::installation_tag(&self.owner.installation), marks::owner_tag(self.owner)] {
+                    project.tag::<Server>(&server.id, &tag).await?;
+                }
+                // Last, since from then on it is found by the tags alone.
+                project.act::<Server>(Method::POST, &server.id, "metadata", metadata.clone()).await
+            };
+            marking.await.or_else(|failure| if failure.is_conflict() { Ok(()) } else { Err(failure) })?;
         }
         Ok(())
     }

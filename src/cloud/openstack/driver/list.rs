@@ -9,7 +9,7 @@ use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::{Class, Leftover, ListResponse, Owner, Vm};
 
 pub async fn all(project: &Project, class: &Class, installation: &str) -> Result<ListResponse, Failure> {
-    let heritage = Heritage::of(class)?;
+    let heritage = Heritage::of(class);
     let owner = |marked: Option<Owner>, inherited: &dyn Fn(&Heritage) -> bool, name: &str| {
         let heir =
             heritage.as_ref().filter(|heritage| inherited(heritage)).map(|_| Heritage::heir(class, installation, name));

@@ -15,11 +15,13 @@ mod volume;
 use std::time::Duration;
 
 use self::boots::Boots;
+use self::inherit::Heritage;
 use self::recipe::Recipe;
 use self::state::State;
 use super::api::resources::Server;
 use super::api::{Credentials, Failure, Project};
 use super::{OpenStack, marks};
+use crate::api::gardener::names::GROUP;
 use crate::api::openstack::class::ServerSpec;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
@@ -43,6 +45,13 @@ pub struct Work {
 struct Estate<'a> {
     project: &'a Project,
     owner: &'a Owner,
+    heritage: Option<Heritage>,
+}
+
+impl<'a> Estate<'a> {
+    fn new(project: &'a Project, owner: &'a Owner, class: &Class) -> Self {
+        Self { project, owner, heritage: Heritage::of(class).filter(|_| owner.api_group == GROUP) }
+    }
 }
 
 impl OpenStack {
@@ -104,9 +113,9 @@ impl Driver for OpenStack {
         let mut state = before.clone();
         let vm = match tokio::time::timeout(PATIENCE, project.turn()).await {
             Ok(_turn) => {
-                let estate = Estate { project: &project, owner };
+                let estate = Estate::new(&project, owner, class);
                 if state.project.is_empty() {
-                    estate.inherit(class, None).await?;
+                    estate.inherit().await?;
                 }
                 estate.create(&request, class, &mut state, &self.work.boots).await?
             }
@@ -123,9 +132,9 @@ impl Driver for OpenStack {
         let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
         let project = self.project_of(&class, &state).await?;
         let _turn = project.turn().await;
-        let (estate, id) = (Estate { project: &project, owner: &owner }, server_id(&request.provider_id)?);
+        let (estate, id) = (Estate::new(&project, &owner, &class), server_id(&request.provider_id)?);
         if state.project.is_empty() {
-            estate.inherit(&class, id).await?;
+            estate.inherit().await?;
         }
         let found = match id {
             Some(id) => project.get::<Server>(id).await?,
@@ -135,7 +144,7 @@ impl Driver for OpenStack {
         // An administrator's credentials see every project's servers.
         project.ensure_is(&server.tenant_id)?;
         let state = if state.project.is_empty() { State::found_in(&project).write() } else { String::new() };
-        Ok(GetResponse { vm: Some(server.vm(&project.region, &owner.api_group)), state })
+        Ok(GetResponse { vm: Some(estate.vm(&server)), state })
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
@@ -147,7 +156,7 @@ impl Driver for OpenStack {
         let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
         let _alone = self.work.owners.lock(&marks::description(&owner)).await;
         let project = self.project_of(&class, &state).await?;
-        let (estate, id) = (Estate { project: &project, owner: &owner }, server_id(&request.provider_id)?);
+        let (estate, id) = (Estate::new(&project, &owner, &class), server_id(&request.provider_id)?);
         let done = match tokio::time::timeout(PATIENCE, project.turn()).await {
             Ok(_turn) if request.keep_others => estate.delete_by_id(given(id)?).await?,
             Ok(_turn) => estate.delete(id, &state).await?,

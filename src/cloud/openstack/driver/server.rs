@@ -17,10 +17,16 @@ impl Estate<'_> {
     pub(super) async fn servers(&self, recorded: &str) -> Result<Vec<Server>, Failure> {
         let mut servers = self.project.list::<Server>(&[("tags", &marks::owner_tag(self.owner))]).await?;
         servers.retain(|server| server.owner().as_ref() == Some(self.owner));
+        servers.extend(self.inherited_servers().await?);
         servers.sort_by_cached_key(|server| {
             (!server.is_sound(), server.id != recorded, server.created.clone(), server.id.clone())
         });
         Ok(servers)
+    }
+
+    pub(super) fn vm(&self, server: &Server) -> Vm {
+        let vm = server.vm(&self.project.region, &self.owner.api_group);
+        if self.owns(server) { Vm { owner: Some(self.owner.clone()), foreign: false, ..vm } } else { vm }
     }
 }
 

@@ -1,44 +1,34 @@
-//! A deployment's part in an update in place: selecting Nodes, and moving the updated machines to the current set.
+//! A deployment's part in an update in place: selecting Nodes, and moving the updated machines to their new set.
 
 use serde_json::{Value, json};
 
 use super::{Deployment, Family};
-use crate::api::gardener::{Machine, Phase, names};
-use crate::cluster::Error;
+use crate::api::gardener::{Machine, MachineSet, Phase, names};
+use crate::cluster::{Error, Stored};
 use crate::controllers::gardener::Gardener;
+use crate::controllers::gardener::family::Survey;
 use crate::controllers::machine::MachineKind;
 use crate::engine::rollout::Standing;
 
 impl Gardener {
     /// A machine moves with a label that keeps its new set from deleting it, until that set's size includes it.
     pub(super) async fn hand_over(&self, family: &Family) -> Result<(), Error> {
-        let closed = || family.old.iter().filter(|old| old.is_closed());
-        let Some(current) = family.current.as_ref().filter(|_| closed().next().is_some()) else { return Ok(()) };
-        let Ok(new) = &current.set.spec else { return Ok(()) };
-        if let Some(target) = &self.context.target {
+        if let Some(target) = self.context.target.as_ref().filter(|_| family.old.iter().any(Survey::is_closed)) {
             // A selection whose answer was lost has spent its share all the same.
             target.nodes.settle("").await?;
         }
-        for old in closed() {
-            let Ok(before) = old.set.spec.as_ref().map(|spec| &spec.template.metadata) else { continue };
-            let machines = old.machines.iter().map(|(machine, _)| machine);
+        for from in family.all() {
+            let machines = from.machines.iter().map(|(machine, _)| machine);
             for machine in
                 machines.filter(|machine| !machine.deleted && *machine.status.phase() == Phase::InPlaceUpdateSuccessful)
             {
-                let others = machine.owners.iter().filter(|owner| *owner.uid != *old.set.id.uid).cloned();
-                let owners: Vec<_> = std::iter::once(current.set.as_controller()).chain(others).collect();
-                let mut metadata = json!({"ownerReferences": owners});
-                let after = &new.template.metadata;
-                for (field, before, after) in [
-                    ("labels", &before.labels, &after.labels),
-                    ("annotations", &before.annotations, &after.annotations),
-                ] {
-                    let removed = before.keys().map(|key| (key.clone(), Value::Null));
-                    metadata[field] =
-                        removed.chain(after.iter().map(|(key, value)| (key.clone(), json!(value)))).collect();
+                let goal = machine.annotation(names::UPDATING_TO);
+                let to =
+                    family.all().find(|to| Some(to.set.name()) == goal && !to.set.deleted).or(family.current.as_ref());
+                let to = to.unwrap_or(from);
+                if (goal, to.set.name()) != (Some(from.set.name()), from.set.name()) {
+                    self.machines.patch(machine, json!({"metadata": moved(machine, &from.set, &to.set)})).await?;
                 }
-                metadata["labels"][names::UPDATE_RESULT] = names::UPDATE_SUCCESSFUL.into();
-                self.machines.patch(machine, json!({"metadata": metadata})).await?;
             }
         }
         Ok(())
@@ -75,4 +65,21 @@ impl Gardener {
         }
         Ok(())
     }
+}
+
+fn moved(machine: &Stored<Machine>, from: &Stored<MachineSet>, to: &Stored<MachineSet>) -> Value {
+    let others = machine.owners.iter().filter(|owner| *owner.uid != *from.id.uid).cloned();
+    let mut metadata =
+        json!({"ownerReferences": std::iter::once(to.as_controller()).chain(others).collect::<Vec<_>>()});
+    let [before, after] =
+        [from, to].map(|set| set.spec.as_ref().map(|spec| spec.template.metadata.clone()).unwrap_or_default());
+    for (field, before, after) in
+        [("labels", before.labels, after.labels), ("annotations", before.annotations, after.annotations)]
+    {
+        let removed = before.into_keys().map(|key| (key, Value::Null));
+        metadata[field] = removed.chain(after.into_iter().map(|(key, value)| (key, json!(value)))).collect();
+    }
+    metadata["labels"][names::UPDATE_RESULT] = names::UPDATE_SUCCESSFUL.into();
+    metadata["annotations"][names::UPDATING_TO] = to.name().into();
+    metadata
 }

@@ -31,6 +31,8 @@ const DRAINED_MARKERS: [&str; 3] =
 const VACATING_MARKER: &str = "It is to be updated in place";
 
 impl MachineKind for Machine {
+    type Safeguard = super::safeguard::Protection;
+
     const FINALIZER: &'static str = names::FINALIZER;
     const NODE_FINALIZER: &'static str = names::NODE_FINALIZER;
 
@@ -78,7 +80,7 @@ impl MachineKind for Machine {
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
             failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
             condemned: is_condemned(status),
-            preserved: status.preserved_until().is_some(),
+            preserved: preserve::expiry(machine).is_some(),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.node_name(),
@@ -201,6 +203,8 @@ impl MachineKind for Machine {
             return Ok(Flow::Common);
         }
         pass.note_class(wishes).await?;
+        let prioritised = super::family::prioritised(&pass.machine).map(|version| version.to_string());
+        pass.annotate(names::PRIORITISED, prioritised.as_deref()).await?;
         pass.follow_preservation().await?;
         if pass.progress().stage == Stage::Failed {
             return pass.tend_failed(wishes).await;

@@ -26,7 +26,7 @@ pub fn mark(machine: &Stored<Machine>, role: Role, node: &NodeSettings, wanted: 
     }
 
     // A user's own annotation must outlast ours.
-    let preserved = machine.status.preserved_until().is_some();
+    let preserved = super::preserve::expiry(machine).is_some();
     let has = |key| node.annotations.get(key).is_some_and(|value| value == "true");
     if has(names::SCALE_DOWN_DISABLED_BY_US) || !has(names::SCALE_DOWN_DISABLED) {
         let both =

@@ -16,10 +16,12 @@ const CONDITION: &str = "Preserved";
 /// machine-controller-manager reads this back from the condition's message, and so do we.
 const DRAINED: &str = "Preserved node drained successfully.";
 
-/// The Node's value wins once it has had one, even when the Node is gone.
+/// The Node's value wins once it has had one. When the Node is gone it stands until the Machine is given another.
 fn node_value<'a>(machine: &'a Stored<Machine>, node: Option<&'a Node>) -> Option<&'a str> {
     let last = machine.annotation(names::LAST_NODE_PRESERVE).filter(|value| !value.is_empty());
-    node.map_or(last, |node| node.annotation(names::PRESERVE).or(last.map(|_| "")))
+    node.map_or(last.filter(|_| machine.annotation(names::PRESERVE).is_none()), |node| {
+        node.annotation(names::PRESERVE).or(last.map(|_| ""))
+    })
 }
 
 /// `None` for a value that means nothing.
@@ -41,8 +43,13 @@ pub fn read(machine: &Stored<Machine>, node: Option<&Node>) -> Preservation {
             None => machine.annotation(names::PRESERVE).and_then(wish).unwrap_or_default(),
         },
         failed: *machine.status.phase() == Phase::Failed,
-        expiry: machine.status.preserved_until(),
+        expiry: expiry(machine),
     }
+}
+
+/// An older CRD has no field for it.
+pub fn expiry(machine: &Stored<Machine>) -> Option<Timestamp> {
+    machine.status.preserved_until().or_else(|| machine.parsed_annotation(names::PRESERVED_UNTIL))
 }
 
 impl Pass<'_, Machine> {
@@ -69,6 +76,7 @@ impl Pass<'_, Machine> {
             Some(Change::End) => {
                 self.status.current_status.get_or_insert_default().preserve_expiry_time = None;
                 self.save().await?;
+                self.annotate(names::PRESERVED_UNTIL, None).await?;
                 self.abandon_drain();
             }
             Some(Change::Withdraw) | None => {}
@@ -108,9 +116,7 @@ impl Pass<'_, Machine> {
         }
         self.save().await?;
         if self.machine.status.preserved_until().is_none() {
-            let message =
-                "the Machine CRD has no preserveExpiryTime: this machine is kept until its annotation is removed";
-            self.context.events.warning(&self.machine, "OutdatedCRD", message);
+            self.annotate(names::PRESERVED_UNTIL, Some(&format!("{expiry:.0}"))).await?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! The protocol with a node's agent, which updates the node in place.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::api::GoDuration;
-use crate::api::gardener::{Machine, Phase, names};
+use crate::api::gardener::{Machine, MachineSet, Phase, names};
 use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Stored};
 use crate::controllers::machine::{Condition, Flow, Pass, Wishes};
@@ -13,13 +13,14 @@ use crate::engine::lifecycle::node::Taint;
 use crate::engine::lifecycle::update::{self, Step, Update};
 use crate::engine::lifecycle::{self, Ailment, Note, Stage};
 
+const SELECTED: &str = "SelectedForUpdate";
 const SUCCESSFUL: &str = "UpdateSuccessful";
 const FAILED: &str = "UpdateFailed";
 
 fn read(node: &Node) -> Update {
     let why = || node.annotation(names::UPDATE_FAILED_REASON).unwrap_or("the node's agent gave no reason");
     Update {
-        candidate: false,
+        closed: node.reason_of(names::IN_PLACE_UPDATE) == Some(SELECTED),
         announced: node.has_label(names::CANDIDATE_FOR_UPDATE),
         selected: node.has_label(names::SELECTED_FOR_UPDATE),
         result: match node.label(names::UPDATE_RESULT) {
@@ -27,7 +28,7 @@ fn read(node: &Node) -> Update {
             Some(names::UPDATE_FAILED) => Some(Err(why().chars().take(1024).collect())),
             _ => None,
         },
-        timeout: Duration::ZERO,
+        ..Update::default()
     }
 }
 
@@ -54,6 +55,7 @@ impl Pass<'_, Machine> {
         let given = self.machine.spec.as_ref().ok().and_then(|spec| spec.in_place_update_timeout.as_ref());
         let mut update = Update {
             candidate: role.candidate,
+            arrived: self.has_arrived(),
             timeout: GoDuration::unless_zero(given).unwrap_or(self.context.defaults.update_timeout),
             ..self.node().map(|(_, node)| read(&node)).unwrap_or_default()
         };
@@ -70,6 +72,15 @@ impl Pass<'_, Machine> {
             Some(Step::Drain { vm_is_down }) => self.vacate(wishes, vm_is_down).await,
             Some(Step::Reopen) => self.reopen(wishes, &update).await.map(|()| Flow::Again),
         }
+    }
+
+    /// Where machine-controller-manager began the update, there is no record of its set.
+    fn has_arrived(&self) -> bool {
+        let (own, newest) = (self.machine.parent::<MachineSet>(), self.parent.safeguard.newest_set(&self.machine));
+        let goal = |newest: Arc<Stored<MachineSet>>| {
+            self.machine.annotation(names::UPDATING_TO).map_or(newest.key().clone(), |set| newest.key().sibling(set))
+        };
+        newest.map(goal).is_none_or(|goal| Some(goal) == own)
     }
 
     /// Tells the agent where things stand.
@@ -91,29 +102,28 @@ impl Pass<'_, Machine> {
     }
 
     async fn vacate(&mut self, wishes: &Wishes, vm_is_down: bool) -> Result<Flow, Error> {
-        self.cordon(|_| Some(condition("SelectedForUpdate", "Node is selected for in-place update"))).await?;
+        self.cordon(|_| Some(condition(SELECTED, "Node is selected for in-place update"))).await?;
         let emptying = self.drain(wishes, self.forces_drain(), vm_is_down).await?;
         if let Some(next) = self.report_drain(emptying).await? {
             return Ok(Flow::Until(next));
         }
+        // The template may change again while the agent works.
+        let goal = self.parent.safeguard.newest_set(&self.machine);
+        self.annotate(names::UPDATING_TO, goal.as_ref().map(|set| set.name())).await?;
         self.set_condition(condition("DrainSuccessful", "Node draining successful")).await?;
         self.enter(wishes, Stage::Updating, &Note::Updating).await.map(|()| Flow::Again)
     }
 
     async fn reopen(&mut self, wishes: &Wishes, update: &Update) -> Result<(), Error> {
         let (stage, updated) = (self.progress().stage, update.result == Some(Ok(())));
-        if updated {
-            self.set_condition(condition(SUCCESSFUL, "Node in-place update successful")).await?;
-        } else if stage != Stage::Updated {
-            self.remove_condition(names::IN_PLACE_UPDATE).await?;
-        }
         self.change_node(|before| {
             let mut node = before.clone();
             for label in [names::CANDIDATE_FOR_UPDATE, names::SELECTED_FOR_UPDATE, names::UPDATE_RESULT] {
                 node.labels.remove(label);
             }
             node.annotations.remove(names::UPDATE_FAILED_REASON);
-            node.unschedulable &= wishes.node.unschedulable || (stage == Stage::Running && !update.selected);
+            node.unschedulable &=
+                wishes.node.unschedulable || (stage == Stage::Running && !update.selected && !update.closed);
             // Gardener lifts it once the node's critical pods are back.
             let waiting = Taint::new(names::CRITICAL_COMPONENTS_NOT_READY, "", "NoSchedule");
             if updated && !node.taints.iter().any(|taint| taint.same_slot(&waiting)) {
@@ -122,6 +132,14 @@ impl Pass<'_, Machine> {
             node
         })
         .await?;
-        if stage == Stage::Running { Ok(()) } else { self.enter(wishes, Stage::Running, &Note::Rejoined).await }
+        if updated {
+            self.set_condition(condition(SUCCESSFUL, "Node in-place update successful")).await?;
+        } else if stage != Stage::Updated {
+            self.remove_condition(names::IN_PLACE_UPDATE).await?;
+        }
+        if stage != Stage::Running {
+            self.enter(wishes, Stage::Running, &Note::Rejoined).await?;
+        }
+        self.annotate(names::UPDATING_TO, None).await
     }
 }

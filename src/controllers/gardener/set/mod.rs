@@ -101,6 +101,7 @@ impl Gardener {
         let ripens = siblings.iter().chain([&own]).filter_map(|survey| survey.ripens).min();
         let others: Vec<SetView> = siblings.iter().map(|survey| survey.view).collect();
 
+        let class = self.context.classes.cache.get(&own.set.key().sibling(template.spec.class_name()));
         let renewal = match &deployment {
             Some(deployment) if class_edits::may_renew(deployment, &own, &others) => {
                 self.renewal(deployment, &own).await
@@ -130,6 +131,10 @@ impl Gardener {
         });
         if !doomed.is_empty() {
             self.sets.confirm(&own.set).await?;
+            if let (Some(deployment), Some(_), Some(class)) = (&deployment, &renewal, &class) {
+                self.deployments.confirm(deployment).await?;
+                self.context.classes.cache.confirm(class).await?;
+            }
             let deletes = doomed
                 .iter()
                 .map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
