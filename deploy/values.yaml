@@ -9,9 +9,15 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
-# The APIs to install and serve: gardener and openstack. "*" is both, and serves them only on machinist's own CRDs.
-# Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
+# The APIs to install and serve: gardener, cluster-api and openstack. "*" is all, and serves them only on machinist's
+# own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
 controllers: ["*"]
+
+# Act only on Cluster API objects with this value of the label cluster.x-k8s.io/watch-filter. See docs/cluster-api.md.
+watchFilter: ""
+
+# The API groups of Cluster API providers, whose templates are cloned.
+providerGroups: [bootstrap.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io]
 
 # Stand in for machine-controller-manager in the release's namespace. See docs/take-over.md.
 takeOver: false

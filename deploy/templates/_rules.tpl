@@ -22,6 +22,32 @@
 {{- include "machinist.rules.secrets" . }}
 {{- end }}
 
+{{- define "machinist.rules.cluster-api" }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments, machinehealthchecks]
+  verbs: [get, list, watch, patch]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinesets, machines]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments/status, machinehealthchecks/status, machinesets/status, machines/status]
+  verbs: [patch]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments/finalizers, machinesets/finalizers, machines/finalizers]
+  verbs: [update]
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
+{{- with .Values.providerGroups }}
+- {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+- apiGroups: [machine.sapcloud.io]
+  resources: [machineclasses, machinedeployments, machines]
+  verbs: [get, list, watch, patch]
+- {apiGroups: [machine.sapcloud.io], resources: [machinetemplates], verbs: [get, list, watch]}
+- {apiGroups: [machine.sapcloud.io], resources: [machinetemplates/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- include "machinist.rules.secrets" . }}
+{{- end }}
+
 {{- define "machinist.rules.openstack" }}
 - apiGroups: [extensions.gardener.cloud]
   resources: [infrastructures, controlplanes, workers]
@@ -56,6 +82,10 @@
   {{- end }}
 {{- if include "machinist.apis" . | fromJsonArray | has "openstack" }}
 - {apiGroups: [extensions.gardener.cloud], resources: [clusters], verbs: [list, watch]}
+{{- end }}
+{{- if include "machinist.apis" . | fromJsonArray | has "cluster-api" }}
+# A provider's CRD has a label that says which of its versions keeps the contract.
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
 {{- end }}
 {{- if has "*" .Values.controllers }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}

@@ -1,11 +1,15 @@
 {{- /* Templates rather than Helm's crds/ folder, which can be neither selected from nor upgraded. */}}
 {{- if and .Values.crds.install (not .Values.target.rbacOnly) }}
-{{- range $api := include "machinist.apis" . | fromJsonArray }}
+{{- $apis := include "machinist.apis" . | fromJsonArray }}
+{{- /* MachineClass and MachineTemplate are among Gardener's. */}}
+{{- range $api := ternary (append $apis "gardener" | uniq) $apis (has "cluster-api" $apis) }}
+{{- /* These change what `kubectl get machines` means, so an upgrade adds them only when asked. */}}
+{{- $unasked := and $.Release.IsUpgrade (eq $api "cluster-api") (not (has $api $.Values.controllers)) }}
 {{- range $path, $_ := $.Files.Glob (printf "files/crds/%s/*.yaml" $api) }}
 {{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (base $path | trimSuffix ".yaml") }}
 {{- $notes := dig "metadata" "annotations" dict $stored }}
 {{- $release := list (get $notes "meta.helm.sh/release-name") (get $notes "meta.helm.sh/release-namespace") }}
-{{- if or (not $stored) (deepEqual $release (list $.Release.Name $.Release.Namespace)) }}
+{{- if or (not (or $stored $unasked)) (deepEqual $release (list $.Release.Name $.Release.Namespace)) }}
 {{ $.Files.Get $path }}
 {{- end }}
 {{- end }}

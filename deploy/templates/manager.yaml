@@ -90,6 +90,9 @@ spec:
             {{- range .Values.secretNamespaces }}
             - --secret-namespace={{ . }}
             {{- end }}
+            {{- with .Values.watchFilter }}
+            - --watch-filter={{ . }}
+            {{- end }}
             {{- with .Values.installation }}
             - {{ print "--installation=" . | replace "$" "$$" | quote }}
             {{- end }}

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{extensions, gardener};
+use super::{cluster_api, extensions, gardener};
 
 /// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
 pub const LABEL: &str = "machinist/api";
@@ -12,6 +12,7 @@ pub const LABEL: &str = "machinist/api";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Api {
     Gardener,
+    ClusterApi,
     OpenStack,
 }
 
@@ -22,11 +23,12 @@ pub struct Crd {
 }
 
 impl Api {
-    pub const ALL: [Self; 2] = [Self::Gardener, Self::OpenStack];
+    pub const ALL: [Self; 3] = [Self::Gardener, Self::ClusterApi, Self::OpenStack];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Gardener => "gardener",
+            Self::ClusterApi => "cluster-api",
             Self::OpenStack => "openstack",
         }
     }
@@ -38,6 +40,13 @@ impl Api {
                 gardener::MachineDeployment::crd(),
                 gardener::Machine::crd(),
                 gardener::MachineSet::crd(),
+                gardener::standalone::MachineTemplate::crd(),
+            ],
+            Self::ClusterApi => vec![
+                cluster_api::MachineDeployment::crd(),
+                cluster_api::MachineHealthCheck::crd(),
+                cluster_api::Machine::crd(),
+                cluster_api::MachineSet::crd(),
             ],
             Self::OpenStack => vec![
                 extensions::Cluster::crd(),
@@ -120,6 +129,7 @@ mod tests {
             for crd in api.crds() {
                 let file = folder.join(format!("{}.yaml", crd.name));
                 if update {
+                    std::fs::create_dir_all(&folder).unwrap();
                     std::fs::write(&file, &crd.yaml).unwrap();
                 }
                 let stored = std::fs::read_to_string(&file).unwrap_or_default();

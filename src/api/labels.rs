@@ -1,6 +1,7 @@
 //! Labels: the well-known ones, their syntax, and selecting by them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
@@ -46,6 +47,12 @@ pub fn validate(field: &str, key: &str, value: &str) -> Result<(), Invalid> {
     } else {
         Ok(())
     }
+}
+
+/// Checks the labels and the annotations' keys of the metadata at `field`.
+pub fn validate_all(field: &str, labels: &Labels, annotations: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    labels.iter().try_for_each(|(key, value)| validate(&format!("{field}.labels"), key, value))?;
+    annotations.keys().try_for_each(|key| validate(&format!("{field}.annotations"), &key.to_lowercase(), ""))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -105,6 +112,20 @@ impl Selector {
         };
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(holds)
+    }
+}
+
+/// As kubectl's `--selector` takes it.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requirement = |Requirement { key, operator, values }: &Requirement| match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        };
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        f.write_str(&labels.chain(self.match_expressions.iter().map(requirement)).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
+pub mod cluster_api;
 pub mod crds;
 mod duration;
 pub mod extensions;

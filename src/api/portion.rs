@@ -35,6 +35,10 @@ impl From<IntOrPercent> for Value {
 }
 
 impl IntOrPercent {
+    pub fn or(given: Option<Self>, count: u32) -> Portion {
+        given.map_or(Portion::Count(count), |given| given.0)
+    }
+
     /// For one within a list, where the API server finds a CEL rule too costly.
     pub(super) fn cheap_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": "^[0-9]{1,9}%$"})

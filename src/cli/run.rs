@@ -33,9 +33,12 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, `openstack`, or `*` for each whose CRDs came from `machinist crds`
+    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, or `*` for each whose CRDs came from `machinist crds`
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
+    /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value
+    #[arg(long, value_name = "VALUE", value_parser = label_value)]
+    watch_filter: Option<String>,
     /// Where the driver for classes with `provider: NAME` listens; may be repeated
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = driver)]
     driver: Vec<(String, Address)>,
@@ -182,6 +185,10 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     (labels::is_domain(text) && !text.contains('.')).then(|| text.to_owned()).ok_or("not the name of a namespace")
 }
 
+fn label_value(text: &str) -> Result<String, &'static str> {
+    labels::is_value(text).then(|| text.to_owned()).ok_or("not the value of a label")
+}
+
 fn object_name(text: &str) -> Result<String, &'static str> {
     labels::is_domain(text).then(|| text.to_owned()).ok_or("use a-z, 0-9, '-' and '.'")
 }
@@ -223,7 +230,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     }
 
     let start = async { anyhow::Ok(Manager::start(args.options().await?).await?) };
-    let Some(manager) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let Some(manager) = stop.run_until_cancelled(Box::pin(start)).await.transpose()? else { return Ok(()) };
     ready.store(true, Ordering::Relaxed);
     Ok(Box::pin(manager.run(&stop)).await?)
 }
@@ -257,6 +264,7 @@ impl Args {
             discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
             installation: self.installation.or(first.filter(|_| take_over)),
             drivers,
+            watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
             openstack_resync: self.openstack.openstack_resync_period,
             defaults: self.machines.defaults(take_over),
             gardener: GardenerSettings {

@@ -1,8 +1,11 @@
 //! The messages of the driver protocol, which built-in drivers use too.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 pub use generated::*;
+
+use crate::api::gardener;
 
 #[allow(clippy::all, clippy::pedantic, reason = "generated code")]
 mod generated {
@@ -18,6 +21,17 @@ impl fmt::Debug for Class {
 impl fmt::Debug for CreateRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CreateRequest").field("class", &self.class).field("owner", &self.owner).finish_non_exhaustive()
+    }
+}
+
+impl Vm {
+    /// As a Machine's status has them, with the name that its Node registers under.
+    pub fn node_addresses(&self) -> Vec<gardener::Address> {
+        let given = self.addresses.iter().filter_map(|entry| Some((entry.r#type().kubernetes_name()?, &entry.address)));
+        let all =
+            given.chain([(gardener::Address::HOSTNAME, &self.node_name)]).filter(|(_, address)| !address.is_empty());
+        let all = all.map(|(kind, address)| gardener::Address { r#type: kind.into(), address: address.clone() });
+        all.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }
 

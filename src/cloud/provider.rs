@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::protocol::{
-    CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, ListRequest,
-    ListResponse, NodeSetup, Owner, Vm,
+    CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NodeSetup, Owner, Placement, Vm,
 };
 use super::redact::redact;
 use super::{Driver, Error, ErrorKind};
@@ -43,6 +43,16 @@ impl Provider {
         &self.user_data
     }
 
+    #[must_use]
+    pub fn with_user_data(self, user_data: Vec<u8>) -> Self {
+        Self { user_data, ..self }
+    }
+
+    pub async fn instance_types(&self) -> Result<InstanceTypesResponse, Error> {
+        let request = InstanceTypesRequest { class: self.class() };
+        self.call("instance_types", CALL_TIMEOUT, &[], self.driver.instance_types(request)).await
+    }
+
     pub async fn check(&self, peer_states: Vec<String>) -> Result<(), Error> {
         let request = CheckRequest { class: self.class(), peer_states };
         self.call("check", self.driver.check_timeout(), &[], self.driver.check(request)).await.map(drop)
@@ -54,6 +64,7 @@ impl Provider {
         vm: VmRef,
         user_data: &[u8],
         token: &[u8],
+        placement: Option<Placement>,
         node: NodeSetup,
     ) -> Result<CreateResponse, Error> {
         let request = CreateRequest {
@@ -61,7 +72,7 @@ impl Provider {
             owner: Some(vm.owner),
             state: vm.state,
             user_data: user_data.to_vec(),
-            placement: None,
+            placement,
             node: Some(node),
         };
         let response = self.call("create", CALL_TIMEOUT, &[user_data, token], self.driver.create(request)).await?;

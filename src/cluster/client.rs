@@ -96,6 +96,26 @@ async fn load(path: &Path) -> Result<Loaded, String> {
     Ok(Loaded { config, sources })
 }
 
+pub async fn self_contained(text: &[u8]) -> Result<Config, String> {
+    // The parser's own message may quote the credentials.
+    let kubeconfig = Kubeconfig::from_yaml(&String::from_utf8_lossy(text)).or(Err("it is not a kubeconfig"))?;
+    let users = kubeconfig.auth_infos.iter().flat_map(|named| &named.auth_info).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().flat_map(|named| &named.cluster);
+    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    if let Some((field, _)) = users.chain(clusters).find(|(_, is_set)| *is_set) {
+        return Err(format!("{field}: it may neither run a program nor read a file; embed the credentials"));
+    }
+    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(first_line)
+}
+
 async fn follow(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>) {
     let mut complaint = None;
     loop {
@@ -123,4 +143,31 @@ async fn follow(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>)
 #[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
 fn first_line(error: impl ToString) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stored_kubeconfig_may_neither_run_a_program_nor_read_a_file() {
+        let config = |user: &str, cluster: &str| {
+            let context = "current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}]";
+            let cluster = format!("{{name: a, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}");
+            format!("{{{context}, users: [{{name: a, user: {{{user}}}}}], clusters: [{cluster}]}}")
+        };
+        assert!(self_contained(config("token: secret", "").as_bytes()).await.is_ok());
+        for (user, cluster, field) in [
+            ("exec: {command: absent}", "", "exec"),
+            ("auth-provider: {name: gcp}", "", "auth-provider"),
+            ("tokenFile: absent", "", "tokenFile"),
+            ("client-certificate: absent", "", "client-certificate"),
+            ("client-key: absent", "", "client-key"),
+            ("", "certificate-authority: absent", "certificate-authority"),
+            ("token: [secret", "", "it is not a kubeconfig"),
+        ] {
+            let problem = self_contained(config(user, cluster).as_bytes()).await.unwrap_err();
+            assert!(problem.starts_with(field) && !problem.contains("secret"), "{problem}");
+        }
+    }
 }

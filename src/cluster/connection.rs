@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kube::Client;
 use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::{self, ConfigError};
 use super::{Error, Fence};
@@ -21,6 +22,8 @@ pub struct Cluster {
     permits: Arc<Semaphore>,
     timeout: Duration,
     fence: Fence,
+    /// Ends its watches.
+    pub(super) closed: CancellationToken,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,9 +49,27 @@ impl Cluster {
         Self::open(client::fixed(kube::Config::incluster().map_err(|_| ConfigError::NoPod)?, role)?).await
     }
 
+    /// For a kubeconfig that a user has stored. It may neither run a program nor read a file.
+    pub async fn connect_untrusted(role: &'static str, kubeconfig: &[u8]) -> Result<Self, ConnectError> {
+        let config =
+            client::self_contained(kubeconfig).await.map_err(|cause| ConfigError::Bad { path: None, cause })?;
+        Self::open(client::fixed(config, role)?).await
+    }
+
+    /// Its caches stop watching once this is dropped.
+    pub fn close_on_drop(&self) -> DropGuard {
+        self.closed.clone().drop_guard()
+    }
+
     async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
         let permits = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
-        let cluster = Self { client, permits, timeout: REQUEST_TIMEOUT, fence: Fence::default() };
+        let cluster = Self {
+            client,
+            permits,
+            timeout: REQUEST_TIMEOUT,
+            fence: Fence::default(),
+            closed: CancellationToken::new(),
+        };
         let (probe, action) =
             (cluster.side_lane(FIRST_REQUEST_TIMEOUT), || format!("reach the API server at {server}"));
         probe.read(action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
@@ -65,8 +86,9 @@ impl Cluster {
     }
 
     /// For requests that must neither queue behind others nor be stopped by the fence.
-    pub(super) fn side_lane(&self, timeout: Duration) -> Self {
-        Self { client: self.client(), permits: Arc::new(Semaphore::new(1)), timeout, fence: Fence::default() }
+    #[must_use]
+    pub fn side_lane(&self, timeout: Duration) -> Self {
+        Self { permits: Arc::new(Semaphore::new(1)), timeout, fence: Fence::default(), ..self.clone() }
     }
 
     /// For building requests. Send them through [`Self::read`] or [`Self::write`].

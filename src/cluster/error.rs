@@ -23,8 +23,18 @@ impl Error {
         Self { action, code: Some(StatusCode::CONFLICT.as_u16()), cause: cause.into() }
     }
 
+    /// For what we will not ask for, or cannot.
+    pub fn refused(action: String, cause: impl Into<String>) -> Self {
+        Self { action, code: Some(StatusCode::UNPROCESSABLE_ENTITY.as_u16()), cause: cause.into() }
+    }
+
     pub fn cause(&self) -> &str {
         &self.cause
+    }
+
+    /// Whether the request was for an object of this kind.
+    pub fn is_about(&self, kind: &str) -> bool {
+        self.action.split(' ').any(|word| word == kind)
     }
 
     pub fn is_not_found(&self) -> bool {

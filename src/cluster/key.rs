@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     /// Empty for a kind without namespaces.
     pub namespace: Arc<str>,
@@ -77,6 +77,8 @@ pub enum Lookup {
     OnVm(Arc<str>),
     UsesClass(Key),
     UsesSecret(Key),
+    /// By the Cluster API cluster that it belongs to.
+    InCluster(Key),
     /// By the object that it was made for, whose name is given as `Kind/name`.
     MadeFor(Key),
 }

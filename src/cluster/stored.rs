@@ -178,6 +178,14 @@ impl<K: Indexed> Cache<Stored<K>> {
         self.patch(object, json!({"metadata": {"annotations": {key: value}}})).await
     }
 
+    /// Writes the patch, if there is one.
+    pub async fn amend(&self, object: &Arc<Stored<K>>, patch: Option<Value>) -> Result<Arc<Stored<K>>, Error> {
+        match patch {
+            Some(patch) => self.patch(object, patch).await,
+            None => Ok(object.clone()),
+        }
+    }
+
     /// Sets or removes a label, if it differs.
     pub async fn label(
         &self,
@@ -197,10 +205,7 @@ impl<K: Indexed> Cache<Stored<K>> {
         finalizer: &str,
         held: bool,
     ) -> Result<Arc<Stored<K>>, Error> {
-        match patch::finalizer(&object.finalizers, finalizer, held) {
-            Some(patch) => self.patch(object, patch).await,
-            None => Ok(object.clone()),
-        }
+        self.amend(object, patch::finalizer(&object.finalizers, finalizer, held)).await
     }
 }
 

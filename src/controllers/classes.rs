@@ -74,15 +74,16 @@ impl Classes {
         secret_namespaces: Vec<String>,
         drivers: Drivers,
         take_over: bool,
+        optional: bool,
     ) -> Result<Self, cluster::Error> {
         let mut with_secrets = namespaces.to_vec();
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
         let (cache, secrets, machines) = tokio::try_join!(
-            Cache::start(cluster, namespaces),
+            Cache::start_as(cluster, namespaces, optional),
             Cache::start(cluster, &with_secrets),
-            Cache::start(cluster, namespaces)
+            Cache::start_as(cluster, namespaces, optional)
         )?;
         let (checks, finalizers) = Default::default();
         let classes = Self {
@@ -144,6 +145,14 @@ impl Classes {
             class.secret_data.extend(secret.data(&self.cluster).await?.clone());
         }
         Ok(Provider::new(driver, class, self.cluster.fence()))
+    }
+
+    /// What a bootstrap Secret holds.
+    pub async fn user_data(&self, key: &Key) -> Result<Vec<u8>, Trouble> {
+        let missing =
+            |what| Trouble::new(Cause::MissingReference, format!("bootstrap.dataSecretName: Secret {key} {what}"));
+        let secret = self.secrets.get(key).ok_or_else(|| missing("does not exist"))?;
+        secret.data(&self.cluster).await?.get("value").cloned().ok_or_else(|| missing("has no key named value"))
     }
 
     /// Asks the driver whether VMs of the class could be made now.

@@ -10,7 +10,10 @@ use kube::core::PartialObjectMeta;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::cluster_api::ClusterApi;
 use super::gardener::Gardener;
+use super::in_use::InUse;
+use super::metrics::{Fleet, Reporter};
 use super::openstack::Extensions;
 use super::sweep::Sweep;
 use super::{Classes, Context, GardenerSettings, MachineDefaults, SweepSettings, Target, rights};
@@ -43,6 +46,8 @@ pub struct Options {
     pub defaults: MachineDefaults,
     pub gardener: GardenerSettings,
     pub sweep: SweepSettings,
+    /// The value of the label that Cluster API's objects must have to be ours.
+    pub watch_filter: Option<String>,
     /// How often an Infrastructure is compared with the cloud.
     pub openstack_resync: Duration,
 }
@@ -84,6 +89,7 @@ pub struct Manager {
 struct Loops {
     context: Arc<Context>,
     gardener: Option<Arc<Gardener>>,
+    cluster_api: Option<Arc<ClusterApi>>,
     openstack: Option<Arc<Extensions>>,
     sweep: Arc<Sweep>,
 }
@@ -98,7 +104,7 @@ impl Manager {
         let needed = if options.discover_apis { [&apis[..], &[Api::Gardener]].concat() } else { apis.clone() };
         require("control", &control, &rights::control(&needed, &namespaces, &secret_namespaces, &leases)).await?;
         // Only machines have anything to do there.
-        let target = target.filter(|_| needed.contains(&Api::Gardener));
+        let target = target.filter(|_| needed.iter().any(|api| *api != Api::OpenStack));
         if let Some(target) = &target {
             require("target", target, &rights::TARGET).await?;
         }
@@ -117,9 +123,11 @@ impl Manager {
 
         let election = (!leases.is_empty()).then(|| Election::new(&control, leases, fence));
         let openstack = options.drivers.openstack();
+        // Cluster API's providers need none of Gardener's kinds.
+        let optional = apis == [Api::ClusterApi];
         let (classes, deployments, target) = tokio::try_join!(
-            Classes::start(&control, &namespaces, secret_namespaces, options.drivers, gardener.take_over),
-            Cache::start(&control, &namespaces),
+            Classes::start(&control, &namespaces, secret_namespaces, options.drivers, gardener.take_over, optional),
+            Cache::start_as(&control, &namespaces, optional),
             optionally(target.map(Target::start)),
         )?;
         let (events, defaults) = (Recorder::start(&control), options.defaults);
@@ -136,15 +144,22 @@ impl Manager {
             target,
         };
         let context = Arc::new(context);
-        let (gardener, openstack) = tokio::try_join!(
+        let (cluster_api, gardener, openstack) = tokio::try_join!(
+            optionally(
+                apis.contains(&Api::ClusterApi).then(|| ClusterApi::start(context.clone(), options.watch_filter))
+            ),
             optionally(apis.contains(&Api::Gardener).then(|| Gardener::start(context.clone()))),
             optionally(
                 apis.contains(&Api::OpenStack).then(|| Extensions::start(context.clone(), options.openstack_resync))
             ),
         )?;
         info!(installation = context.installation, "caches are synced");
-        let sweep = Sweep::new(context.clone(), options.sweep, gardener.iter().map(|loops| loops.roster()).collect());
-        Ok(Self { loops: Loops { context, gardener, openstack, sweep }, election })
+        let sweep = Sweep::new(
+            context.clone(),
+            options.sweep,
+            gardener.iter().map(|loops| loops.roster()).chain(cluster_api.iter().map(|loops| loops.roster())).collect(),
+        );
+        Ok(Self { loops: Loops { context, gardener, cluster_api, openstack, sweep }, election })
     }
 
     /// Waits to lead, if there is an election, and then reconciles until `stop`.
@@ -178,6 +193,7 @@ impl Loops {
             context.classes.machines.catch_up(),
             context.deployments.catch_up(),
             optionally(self.gardener.as_deref().map(Gardener::catch_up)),
+            optionally(self.cluster_api.as_deref().map(ClusterApi::catch_up)),
             optionally(self.openstack.as_deref().map(Extensions::catch_up)),
         ) {
             warn!("{error}");
@@ -188,8 +204,16 @@ impl Loops {
     async fn lead(&self, stop: &CancellationToken) {
         info!("leading");
         METRICS.leader.set(1);
+        let gardener = self.gardener.clone().map(|loops| (Api::Gardener, loops as Arc<dyn Reporter>));
+        let cluster_api = self.cluster_api.clone().map(|loops| (Api::ClusterApi, loops as Arc<dyn Reporter>));
+        let fleet = Fleet(gardener.into_iter().chain(cluster_api).collect());
+        let in_use = InUse::new(self.context.clone(), self.cluster_api.as_ref().map(|loops| loops.machines()));
+        let has_machines = !fleet.0.is_empty();
+        METRICS.collect(fleet);
         let work = async {
             tokio::join!(
+                OptionFuture::from(has_machines.then(|| in_use.run(stop))),
+                OptionFuture::from(self.cluster_api.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.gardener.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.openstack.as_ref().map(|loops| loops.run(stop))),
                 self.sweep.run(stop),
@@ -215,11 +239,14 @@ async fn optionally<T, E>(task: Option<impl Future<Output = Result<T, E>>>) -> R
 async fn discover(cluster: &Cluster, namespaces: &[String], apis: &mut Vec<Api>) -> Result<(), ManagerError> {
     let found = apis_with_our_crds(cluster).await.map_err(ManagerError::NoDiscovery)?;
     apis.extend(found.iter().filter(|api| **api == Api::Gardener));
-    if found.contains(&Api::OpenStack) && apis.contains(&Api::Gardener) {
+    for api in found {
+        if apis.contains(&api) || (api == Api::OpenStack && !apis.contains(&Api::Gardener)) {
+            continue;
+        }
         // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
-        match require("control", cluster, &rights::control(&[Api::OpenStack], namespaces, &[], &[])).await {
-            Ok(()) => apis.push(Api::OpenStack),
-            Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving openstack: {error}"),
+        match require("control", cluster, &rights::control(&[api], namespaces, &[], &[])).await {
+            Ok(()) => apis.push(api),
+            Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving {}: {error}", api.name()),
             Err(error) => return Err(error),
         }
     }
@@ -257,5 +284,10 @@ async fn apis_with_our_crds(cluster: &Cluster) -> Result<Vec<Api>, cluster::Erro
     let labelled = ListParams::default().labels(crds::LABEL);
     let ours = cluster.read(|| "list CustomResourceDefinitions".into(), crds.list(&labelled)).await?;
     let is_ours = |wanted: &CustomResourceDefinition| ours.iter().any(|crd| crd.metadata.name == wanted.metadata.name);
-    Ok(Api::ALL.into_iter().filter(|api| api.definitions().iter().all(is_ours)).collect())
+    // It came with a later release, and only Cluster API's Machines use it.
+    let is_optional = |crd: &CustomResourceDefinition| crd.spec.names.kind == "MachineTemplate";
+    Ok(Api::ALL
+        .into_iter()
+        .filter(|api| api.definitions().iter().all(|crd| is_ours(crd) || is_optional(crd)))
+        .collect())
 }

@@ -1,25 +1,31 @@
 //! The reconcile loops. Each observes, asks the engine, and acts.
 
 mod classes;
+mod cluster_api;
+mod family;
 mod gardener;
+mod in_use;
 mod machine;
 mod manager;
+mod metrics;
 mod openstack;
 pub mod rights;
 mod sweep;
+mod target;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use classes::Classes;
+pub(crate) use machine::MachineKind;
 pub use manager::{Manager, ManagerError, Options};
 pub use sweep::SweepSettings;
+use target::{Reach, Target};
 
 use crate::api::gardener::MachineDeployment;
 use crate::cloud::openstack::OpenStack;
 use crate::cluster::events::Recorder;
-use crate::cluster::kinds::{Attachment, Budget, Node, Pod};
-use crate::cluster::{self, Cache, Cluster, Lookup, Stored, patch};
+use crate::cluster::{Cache, Cluster, Stored};
 use crate::engine::rollout::overshoot::Margins;
 
 /// What applies where a machine says nothing.
@@ -53,7 +59,7 @@ pub struct GardenerSettings {
 }
 
 /// What the loops of every API share.
-struct Context {
+pub struct Context {
     installation: String,
     defaults: MachineDefaults,
     gardener: GardenerSettings,
@@ -65,37 +71,11 @@ struct Context {
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     openstack: Arc<OpenStack>,
     events: Recorder,
-    target: Option<Target>,
+    target: Option<Arc<Target>>,
 }
 
-/// The cluster that the machines join.
-struct Target {
-    cluster: Cluster,
-    nodes: Arc<Cache<Node>>,
-    pods: Arc<Cache<Pod>>,
-    budgets: Arc<Cache<Budget>>,
-    attachments: Arc<Cache<Attachment>>,
-}
-
-impl Target {
-    async fn start(cluster: Cluster) -> Result<Self, cluster::Error> {
-        let (nodes, pods, budgets, attachments) = tokio::try_join!(
-            Cache::start(&cluster, &[]),
-            Cache::start(&cluster, &[]),
-            Cache::start(&cluster, &[]),
-            Cache::start(&cluster, &[]),
-        )?;
-        Ok(Self { cluster, nodes, pods, budgets, attachments })
-    }
-
-    /// For a Node whose VM is gone.
-    async fn remove_node(&self, node: &Node, finalizer: &str) -> Result<(), cluster::Error> {
-        for attachment in self.attachments.find(&Lookup::OnNode(node.id.key.name.clone())) {
-            self.attachments.delete_now(&attachment).await?;
-        }
-        if let Some(patch) = patch::finalizer(&node.finalizers, finalizer, false) {
-            self.nodes.patch(node, patch).await?;
-        }
-        self.nodes.delete_now(node).await
+impl Context {
+    fn reach(&self) -> Reach {
+        self.target.clone().map_or(Reach::Nowhere, Reach::Up)
     }
 }

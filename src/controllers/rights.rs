@@ -1,5 +1,6 @@
 //! The rights that the manager needs. The chart grants these, and a test holds the two together.
 
+use crate::api::cluster_api::names::GROUP as CLUSTER;
 use crate::api::crds::Api;
 use crate::api::extensions::names::GROUP as EXTENSIONS;
 use crate::api::gardener::names::GROUP;
@@ -23,6 +24,20 @@ const GARDENER: [Rule; 5] = [
     Rule::new(GROUP, "machinedeployments/status", "patch"),
     Rule::new(GROUP, "machinesets/status", "patch"),
     Rule::new(GROUP, "machines/status", "patch"),
+];
+
+const CLUSTER_API: [Rule; 11] = [
+    Rule::new(CLUSTER, "clusters", "get list watch"),
+    Rule::new(CLUSTER, "machinedeployments", "get list watch patch"),
+    Rule::new(CLUSTER, "machinehealthchecks", "get list watch patch"),
+    Rule::new(CLUSTER, "machinesets", "get list watch create patch delete"),
+    Rule::new(CLUSTER, "machines", "get list watch create patch delete"),
+    Rule::new(CLUSTER, "machinedeployments/status", "patch"),
+    Rule::new(CLUSTER, "machinehealthchecks/status", "patch"),
+    Rule::new(CLUSTER, "machinesets/status", "patch"),
+    Rule::new(CLUSTER, "machines/status", "patch"),
+    Rule::new(GROUP, "machinetemplates", "get list watch"),
+    Rule::new(GROUP, "machinetemplates/status", "patch"),
 ];
 
 const OPENSTACK: [Rule; 9] = [
@@ -59,6 +74,7 @@ pub fn control<'a>(
         namespaces.iter().map(|namespace| Some(namespace.as_str())).chain(namespaces.is_empty().then_some(None));
     let of_api = |api: &Api| match api {
         Api::Gardener => &GARDENER[..],
+        Api::ClusterApi => &CLUSTER_API,
         Api::OpenStack => &OPENSTACK,
     };
     let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);

@@ -39,16 +39,20 @@ pub enum Member {
     Leaving(Duration),
 }
 
-/// Whether a pool that wants `replicas` may lose another machine: only once every earlier gap has been filled, or is
-/// owed to a machine that has been stuck for longer than the `patience`.
+/// Whether a pool that wants `replicas` may lose another machine.
 pub fn has_turn(replicas: u32, members: &[Member], patience: Duration) -> bool {
+    gaps(replicas, members, patience) == 0
+}
+
+/// The replacements that are under way. One that has been stuck for longer than the `patience` is not waited for.
+pub fn gaps(replicas: u32, members: &[Member], patience: Duration) -> usize {
     let count = |counts: &dyn Fn(&Member) -> bool| members.iter().filter(|member| counts(member)).count();
     let is_stuck = |age: &Duration| *age > patience.max(LEAST_PATIENCE);
     let present = count(&|member| !matches!(member, Member::Leaving(_)));
     // One that will not go may hold the place under the ceiling that its replacement needs.
     let missing = (replicas as usize).saturating_sub(present);
-    missing <= count(&|member| matches!(member, Member::Leaving(age) if is_stuck(age)))
-        && count(&|member| matches!(member, Member::Starting(age) if !is_stuck(age))) == 0
+    missing.saturating_sub(count(&|member| matches!(member, Member::Leaving(age) if is_stuck(age))))
+        + count(&|member| matches!(member, Member::Starting(age) if !is_stuck(age)))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 
 pub mod drain;
 pub mod heal;
+pub mod health_check;
 pub mod lifecycle;
 pub mod pool;
 pub mod rollout;

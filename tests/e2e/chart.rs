@@ -54,10 +54,20 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
     // A second release shares the CRDs, and the first takes none with it.
     world.helm("install one CHART --namespace=default").await.unwrap();
     world.helm("uninstall one --namespace=fleet").await.unwrap();
-    assert_eq!(crds(&world).await.len(), 8);
+    assert_eq!(crds(&world).await.len(), 13);
     assert!(!world.get("MachineDeployment", "fleet/try-out").await.is_null());
     assert!(!world.kubectl("get clusterroles,roles --all-namespaces --output=name").await.contains(":fleet:"));
     world.helm("install one CHART --namespace=fleet").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_upgrade_does_not_change_what_kubectl_means_by_machines_unless_asked() {
+    let world = World::plain("").await;
+    world.helm("install one CHART --set=controllers={gardener,openstack}").await.unwrap();
+    for (controllers, count) in [("*", 9), ("*,cluster-api", 13)] {
+        world.helm(&format!("upgrade one CHART --set=controllers={{{controllers}}}")).await.unwrap();
+        assert_eq!(crds(&world).await.len(), count);
+    }
 }
 
 #[tokio::test]
@@ -87,7 +97,7 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     let mut world = World::unmanaged().await;
     let words = |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap_or(vec![String::new()]) };
     let mut granted = BTreeSet::new();
-    for role in of_kind(&world.render("namespaces={more},secretNamespaces={vault}").await, "Role") {
+    for role in of_kind(&world.render("namespaces={more},secretNamespaces={vault},providerGroups=null").await, "Role") {
         let namespace = role["metadata"]["namespace"].as_str().unwrap_or_default();
         for rule in role["rules"].as_array().unwrap() {
             for (resource, name) in words(&rule["resources"])
@@ -116,13 +126,16 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     assert_eq!(
         granted.iter().map(|right| right.trim_end()).collect::<Vec<_>>(),
         [
+            ": get customresourcedefinitions",
             ": get namespaces default",
             ": get namespaces kube-system",
             ": get namespaces more",
             ": list customresourcedefinitions",
             "default: update machinedeployments/finalizers",
+            "default: update machines/finalizers",
             "default: update machinesets/finalizers",
             "more: update machinedeployments/finalizers",
+            "more: update machines/finalizers",
             "more: update machinesets/finalizers",
         ]
     );

@@ -17,7 +17,7 @@ async fn crds_prints_the_bytes_of_the_crds_folder() {
         files.sort();
         files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect()
     };
-    for (named, apis) in [(&[][..], &["gardener", "openstack"][..]), (&["gardener"], &["gardener"])] {
+    for (named, apis) in [(&[][..], &["gardener", "cluster-api", "openstack"][..]), (&["gardener"], &["gardener"])] {
         let printed = Command::new(MACHINIST).arg("crds").args(named).output().await.unwrap().stdout;
         assert!(printed == apis.iter().flat_map(|api| stored(api)).collect::<Vec<_>>());
     }

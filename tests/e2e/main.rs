@@ -5,6 +5,7 @@ mod api;
 mod chart;
 mod class_edits;
 mod cli;
+mod cluster_api;
 mod drain;
 mod drivers;
 mod extensions;

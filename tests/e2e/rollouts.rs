@@ -1,18 +1,27 @@
+use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
+use crate::harness::cluster_api::for_both_apis;
 use crate::harness::monitor::{Extremes, Monitor};
-use crate::harness::objects::{Merge, class, condition, deployment, is_deleted, name, pool, says};
+use crate::harness::objects::{Merge, class, class_of, condition, deployment, is_deleted, name, pool, says};
 use crate::harness::{World, until};
 
-fn revision(object: &Value) -> &Value {
-    &object["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
-}
+for_both_apis!(
+    every_kind_of_bound_holds,
+    a_return_to_an_earlier_template_reuses_its_set,
+    a_rollout_survives_a_resize_and_a_restart,
+    uninitialized_nodes_do_not_count_as_available,
+    a_driver_that_goes_down_stops_the_rollout_and_loses_nothing,
+    a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back,
+    a_paused_deployment_scales_but_does_not_roll,
+    a_ready_machine_is_available_only_after_min_ready_seconds,
+);
 
 /// The sets by revision: each one's class and replicas.
 async fn sets(world: &World) -> Vec<(String, u64)> {
     let mut sets = world.list("MachineSet").await;
-    sets.sort_by_key(|set| revision(set).to_string());
-    let class = |set: &Value| set["spec"]["template"]["spec"]["class"]["name"].as_str().unwrap().to_owned();
+    sets.sort_by_key(|set| world.noted(set, "revision").to_string());
+    let class = |set: &Value| class_of(&set["spec"]["template"]["spec"]).to_owned();
     sets.iter().map(|set| (class(set), set["spec"]["replicas"].as_u64().unwrap())).collect()
 }
 
@@ -34,7 +43,8 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
         let ready = pods.iter().filter(|pod| !is_deleted(pod) && pod["status"]["phase"] == "Running").count();
         assert!(ready >= 18, "only {ready} pods are ready");
         let workers = world.get("MachineDeployment", "workers").await;
-        revision(&workers) == "2" && condition(&workers, "Progressing")["reason"] == "NewMachineSetAvailable"
+        world.noted(&workers, "revision") == "2"
+            && condition(&workers, "Progressing")["reason"] == "NewMachineSetAvailable"
     })
     .await;
     monitor.assert_bounds(&world, 12, 9).await;
@@ -46,6 +56,64 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     let mut pod_writes =
         world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
     assert!(pod_writes.peek().is_some() && pod_writes.all(|write| write["objectRef"]["subresource"] == "eviction"));
+}
+
+async fn every_kind_of_bound_holds(api: Api) {
+    let world = World::of(api).await;
+    world.offer(["c", "d"].map(|name| class(name, json!({"bootTime": "300ms"})))).await;
+    world.create(world.pool(4, 1, 0)).await;
+    world.until_rolled_out().await;
+    for (class, surge, unavailable, ceiling, floor) in [
+        ("c", json!(1), json!(0), 5, 4),
+        ("d", json!(0), json!(2), 4, 2),
+        ("c", json!("30%"), json!("30%"), 6, 3),
+        ("d", json!(0), json!("10%"), 4, 3),
+    ] {
+        let monitor = Monitor::start(&world).await;
+        let bounds = json!({"strategy": {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}});
+        world.edit(world.of_class(class).with(bounds)).await;
+        world.until_rolled_out().await;
+        monitor.assert_bounds(&world, ceiling, floor).await;
+    }
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (20, 4));
+    assert_eq!(world.names("Node").await, world.names("Machine").await);
+}
+
+async fn a_return_to_an_earlier_template_reuses_its_set(api: Api) {
+    let world = World::of(api).await;
+    world.offer([class("c", json!({}))]).await;
+    world.create(world.pool(1, 1, 0).with(json!({"spec": {"revisionHistoryLimit": 1}}))).await;
+    for class in ["a", "b", "a", "c"] {
+        world.roll_to(class).await;
+        world.until_rolled_out().await;
+    }
+    until("one old set is left", async || sets(&world).await == [("a".into(), 0), ("c".into(), 1)]).await;
+    world.until_pool(|pool| world.noted(pool, "revision") == "4").await;
+    let mut noted: Vec<_> = (world.list("MachineSet").await.iter())
+        .map(|set| {
+            ["revision", "revision-history", "desired-replicas", "max-replicas"]
+                .map(|key| world.noted(set, key).to_string())
+        })
+        .map(|values| values.join(" ").replace('"', ""))
+        .collect();
+    noted.sort();
+    assert_eq!(noted, ["3 1 1 2", "4 null 1 2"]);
+}
+
+async fn a_rollout_survives_a_resize_and_a_restart(api: Api) {
+    let mut world = World::of(api).await;
+    world.offer([class("slow", json!({"bootTime": "1s"}))]).await;
+    world.create(world.pool(4, 1, 0)).await;
+    world.until_rolled_out().await;
+    let monitor = Monitor::start(&world).await;
+    world.roll_to("slow").await;
+    world.until_pool(|pool| pool["status"]["updatedReplicas"].as_u64() >= Some(2)).await;
+    world.edit(json!({"replicas": 6})).await;
+    world.start_manager(&[]).await;
+    world.until_rolled_out().await;
+    let extremes = monitor.extremes(&world).await;
+    assert!(extremes.most <= 7 && extremes.fewest_available == 4, "{extremes:?}");
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (10, 6));
 }
 
 #[tokio::test]
@@ -83,17 +151,16 @@ async fn kubectl_scales_and_prints() {
     }
 }
 
-#[tokio::test]
-async fn uninitialized_nodes_do_not_count_as_available() {
-    let world = World::new().await;
+async fn uninitialized_nodes_do_not_count_as_available(api: Api) {
+    let world = World::of(api).await;
     world
-        .create_all([class("stuck", json!({"initializeTime": "1h"})), class("slow", json!({"initializeTime": "1s"}))])
+        .offer([class("stuck", json!({"initializeTime": "1h"})), class("slow", json!({"initializeTime": "1s"}))])
         .await;
-    world.create(pool(8, "20%", "20%")).await;
+    world.create(world.pool(8, "20%", "20%")).await;
     world.until_rolled_out().await;
 
     let monitor = Monitor::start(&world).await;
-    world.edit(json!({"progressDeadlineSeconds": 3, "template": {"spec": {"class": {"name": "stuck"}}}})).await;
+    world.edit(world.of_class("stuck").with(json!({"progressDeadlineSeconds": 3}))).await;
     let stuck = world
         .until_pool(|pool| {
             condition(pool, "Progressing")["reason"] == "ProgressDeadlineExceeded"
@@ -105,6 +172,7 @@ async fn uninitialized_nodes_do_not_count_as_available() {
         (&stuck["status"]["availableReplicas"], &condition(&stuck, "Available")["status"]),
         (&json!(7), &json!("True"))
     );
+    assert_eq!(stuck["status"]["phase"].as_str(), (api == Api::ClusterApi).then_some("Failed"));
     world.until_warning("pool", "ProgressDeadlineExceeded").await;
 
     world.roll_to("slow").await;
@@ -113,10 +181,10 @@ async fn uninitialized_nodes_do_not_count_as_available() {
     assert_eq!(world.names("Node").await, world.names("Machine").await);
 }
 
-#[tokio::test]
-async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing() {
-    let mut world = World::new().await;
-    world.create_all([class("slow", json!({"bootTime": "1s"})), pool(6, 1, 1)]).await;
+async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing(api: Api) {
+    let mut world = World::of(api).await;
+    world.offer([class("slow", json!({"bootTime": "1s"}))]).await;
+    world.create(world.pool(6, 1, 1)).await;
     world.until_rolled_out().await;
     let monitor = Monitor::start(&world).await;
     world.roll_to("slow").await;
@@ -135,30 +203,31 @@ async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing() {
     assert_eq!((world.vms().await.len(), world.live_vms().await), (12, 6));
 }
 
-#[tokio::test]
-async fn a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back() {
-    let world = World::new().await;
+async fn a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back(api: Api) {
+    let world = World::of(api).await;
     let nowhere = format!("sim//127.0.0.1:{}", machinist::sandbox::free_port());
     world
-        .create_all([
+        .offer([
             class("no-secret", json!({})).with(json!({"secretRef": {"name": "absent"}})),
             class("no-driver", json!({})).with(json!({"provider": nowhere})),
             class("no-type", json!({"instanceType": "m-5"})),
-            pool(3, 1, 1),
         ])
         .await;
+    world.create(world.pool(3, 1, 1)).await;
     world.until_rolled_out().await;
     let machines = world.names("Machine").await;
 
+    let other = if api == Api::Gardener { "Recreate" } else { "OnDelete" };
     for (class, strategy, said) in [
-        ("absent", "RollingUpdate", "MachineClass absent does not exist"),
+        ("absent", "RollingUpdate", "absent does not exist"),
         ("no-secret", "RollingUpdate", "secretRef: Secret default/absent does not exist"),
         ("no-driver", "RollingUpdate", "unreachable"),
         ("no-type", "RollingUpdate", "no instance type"),
-        ("absent", "Recreate", "MachineClass absent does not exist"),
+        ("absent", other, "absent does not exist"),
     ] {
-        world.edit(json!({"strategy": {"type": strategy}, "template": {"spec": {"class": {"name": class}}}})).await;
-        let listed = |pool: &Value| strategy == "Recreate" || says(&pool["status"]["failedMachines"], said);
+        world.edit(world.of_class(class).with(json!({"strategy": {"type": strategy}}))).await;
+        let listed =
+            |pool: &Value| strategy == other || api == Api::ClusterApi || says(&pool["status"]["failedMachines"], said);
         world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), said) && listed(pool)).await;
         world.until_warning("pool", said).await;
         world.roll_to("a").await;
@@ -179,12 +248,11 @@ async fn recreate_never_mixes_old_and_new() {
     assert_eq!(monitor.extremes(&world).await, Extremes { most: 4, fewest_available: 0, classes_at_once: 1 });
 }
 
-#[tokio::test]
-async fn a_paused_deployment_scales_but_does_not_roll() {
-    let world = World::new().await;
-    world.create(pool(2, 1, 0)).await;
+async fn a_paused_deployment_scales_but_does_not_roll(api: Api) {
+    let world = World::of(api).await;
+    world.create(world.pool(2, 1, 0)).await;
     world.until_rolled_out().await;
-    world.edit(json!({"paused": true, "replicas": 3, "template": {"spec": {"class": {"name": "b"}}}})).await;
+    world.edit(world.of_class("b").with(json!({"paused": true, "replicas": 3}))).await;
     let paused = world.until_pool(|pool| pool["status"]["availableReplicas"] == 3).await;
     assert_eq!(condition(&paused, "Progressing")["reason"], "DeploymentPaused");
     assert_eq!(sets(&world).await, [("a".into(), 3)]);
@@ -212,13 +280,13 @@ async fn rollbacks_reuse_sets_and_history_is_limited() {
     assert_eq!(sets(&world).await, [("a".into(), 0), ("c".into(), 0), ("b".into(), 1)]);
     let template = roll_back(1).await["spec"]["template"].take();
     assert_eq!(template, pool(1, 1, 0)["spec"]["template"]);
-    world.until_pool(|pool| revision(pool) == "5").await;
+    world.until_pool(|pool| world.noted(pool, "revision") == "5").await;
     assert!(roll_back(9).await["spec"]["rollbackTo"].is_null());
     world.until_warning("pool", "DeploymentRollbackRevisionNotFound").await;
 
     world.edit(json!({"revisionHistoryLimit": 1})).await;
     until("one old set is left", async || sets(&world).await == [("b".into(), 0), ("a".into(), 1)]).await;
-    let current = world.list("MachineSet").await.into_iter().find(|set| revision(set) == "5").unwrap();
+    let current = world.list("MachineSet").await.into_iter().find(|set| world.noted(set, "revision") == "5").unwrap();
     assert_eq!(current["metadata"]["annotations"]["deployment.kubernetes.io/revision-history"], "1");
 }
 
@@ -239,10 +307,9 @@ async fn changes_that_need_no_vm_are_made_in_place() {
     assert_eq!((sets(&world).await.len(), world.vms().await.len()), (1, 2));
 }
 
-#[tokio::test]
-async fn a_ready_machine_is_available_only_after_min_ready_seconds() {
-    let world = World::new().await;
-    world.create(pool(1, 1, 0).with(json!({"spec": {"minReadySeconds": 3600}}))).await;
+async fn a_ready_machine_is_available_only_after_min_ready_seconds(api: Api) {
+    let world = World::of(api).await;
+    world.create(world.pool(1, 1, 0).with(json!({"spec": {"minReadySeconds": 3600}}))).await;
     let young = world.until_pool(|pool| pool["status"]["readyReplicas"] == 1).await;
     assert_eq!(
         (&young["status"]["availableReplicas"], &condition(&young, "Available")["status"]),

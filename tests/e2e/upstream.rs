@@ -1,10 +1,10 @@
 //! Against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
-//! folder with `gardener/crds/` and `gardener/examples/` in it.
+//! folder with `crds/` and `examples/` under each of `gardener/` and `cluster-api/`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use machinist::api::crds::Api;
+use machinist::api::crds::{Api, Crd};
 use machinist::api::openstack::Typed;
 use machinist::api::openstack::class::ServerSpec;
 use machinist::api::openstack::control_plane::ControlPlaneConfig;
@@ -14,26 +14,44 @@ use machinist::api::openstack::worker::WorkerConfig;
 use serde_json::{Value, json};
 
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
+use crate::cluster_api::providers::machines_are_made_rolled_and_deleted_by_the_contract;
 use crate::extensions::{built, roll_out, with_inputs, without_machines};
 use crate::harness::World;
 use crate::harness::objects::{Merge, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
+use crate::harness::provider::Contract;
 use crate::take_over;
 
+fn upstream(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set")).join(path)
+}
+
 fn folder(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set"))
-        .join("gardener")
-        .join(name)
+    upstream("gardener").join(name)
 }
 
 fn their_crd(name: &str) -> String {
     let (plural, group) = name.split_once('.').unwrap();
-    std::fs::read_to_string(folder("crds").join(format!("{group}_{plural}.yaml"))).unwrap()
+    let project = if group == "cluster.x-k8s.io" { "cluster-api" } else { "gardener" };
+    std::fs::read_to_string(upstream(&format!("{project}/crds/{group}_{plural}.yaml"))).unwrap()
+}
+
+/// Those of ours that upstream has too.
+fn shared(apis: &[Api]) -> impl Iterator<Item = Crd> {
+    apis.iter().copied().flat_map(Api::crds).filter(|crd| !crd.name.starts_with("machinetemplates."))
+}
+
+fn theirs_of(apis: &[Api]) -> String {
+    shared(apis).map(|crd| their_crd(&crd.name) + "\n---\n").collect()
 }
 
 fn their_crds() -> String {
-    Api::ALL.into_iter().flat_map(Api::crds).map(|crd| their_crd(&crd.name)).collect::<Vec<_>>().join("\n---\n")
+    theirs_of(&[Api::Gardener, Api::OpenStack])
+}
+
+fn their_cluster_api() -> String {
+    theirs_of(&[Api::ClusterApi]) + &their_crd("clusters.cluster.x-k8s.io") + &Api::Gardener.manifests()
 }
 
 /// The type of each field, by its path.
@@ -48,13 +66,14 @@ fn fields(path: &str, schema: &Value) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs MACHINIST_UPSTREAM"]
 fn our_crds_have_all_that_upstreams_have() {
-    for crd in Api::ALL.into_iter().flat_map(Api::crds) {
+    for crd in shared(&Api::ALL) {
         let [ours, theirs] = [&crd.yaml, &their_crd(&crd.name)]
             .map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()["spec"].take());
         for name in ["kind", "plural", "singular", "shortNames"] {
             assert_eq!(ours["names"][name], theirs["names"][name]);
         }
-        let [ours, theirs] = [&ours["versions"][0], &theirs["versions"][0]];
+        let (ours, versions) = (&ours["versions"][0], theirs["versions"].as_array().unwrap());
+        let theirs = versions.iter().find(|version| version["name"] == ours["name"]).unwrap();
         // A Cluster has no status to serve.
         assert!(ours["subresources"] == theirs["subresources"] || crd.name.starts_with("clusters."), "{}", crd.name);
         let columns = |version: &Value| -> Vec<_> {
@@ -69,6 +88,12 @@ fn our_crds_have_all_that_upstreams_have() {
         // We leave a kubelet's settings open, and still take the user data that older pools carried themselves.
         theirs.retain(|path, _| !path.contains(".kubeletConfig."));
         ours.remove(".spec.pools[].userData");
+        if crd.name.ends_with("x-k8s.io") {
+            // We leave these two open.
+            theirs.retain(|path, _| ![".metadata.", ".v1beta2.", ".nodeInfo."].iter().any(|open| path.contains(open)));
+        }
+        let missing: Vec<_> = theirs.iter().filter(|(path, kind)| ours.get(*path) != Some(kind)).collect();
+        assert!(missing.is_empty(), "{} lacks {missing:?}", crd.name);
         assert_eq!(ours, theirs, "{}", crd.name);
     }
 }
@@ -190,4 +215,54 @@ async fn upstreams_fleet_at_rest_stays_as_it_is() {
 #[ignore = "needs MACHINIST_UPSTREAM"]
 async fn upstreams_rollout_is_finished_within_its_bounds() {
     take_over::a_rollout_is_finished_within_its_bounds(&their_crds()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn the_cluster_api_loops_run_on_upstreams_crds() {
+    machines_are_made_rolled_and_deleted_by_the_contract(&their_cluster_api(), Contract::V1beta1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn cluster_apis_examples_apply_unchanged_and_are_understood() {
+    let mut world = World::plain(&crate::harness::cluster_api::crds()).await;
+    world.configure("allNamespaces=true").await;
+    world.api = Api::ClusterApi;
+    world.start_manager(&[]).await;
+    world.kubectl("create namespace metal3").await;
+    let (mut accepted, mut refused) = (0, Vec::new());
+    let files = upstream("cluster-api/examples").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|extension| extension == "yaml")) {
+        let (text, stem) = (std::fs::read_to_string(&file).unwrap(), file.file_stem().unwrap().to_str().unwrap());
+        let value = |variable: &str| match variable {
+            "CLUSTER_NAMESPACE" => "default",
+            "KUBERNETES_VERSION" => "v1.34.0",
+            _ if ["COUNT", "SIZE", "REPLICAS"].iter().any(|end| variable.ends_with(end)) => "2",
+            _ => stem,
+        };
+        let parts = text.split("${").enumerate().map(|(index, part)| match part.split_once('}') {
+            Some((variable, rest)) if index > 0 => value(variable).to_owned() + rest,
+            _ => part.into(),
+        });
+        for object in serde_saphyr::from_multiple::<Value>(&parts.collect::<String>()).unwrap() {
+            let kind = object["kind"].as_str().unwrap();
+            if !["MachineDeployment", "MachineHealthCheck"].contains(&kind) {
+                continue;
+            }
+            if world.sandbox.kubectl(&["apply", "--filename=-"], &object.to_string()).await.is_err() {
+                refused.push(stem.to_owned());
+                continue;
+            }
+            let key = format!("{}/{}", object["metadata"]["namespace"].as_str().unwrap_or("default"), name(&object));
+            let (which, said) = if kind == "MachineDeployment" {
+                ("ReplicaFailure", "clusterName: Cluster")
+            } else {
+                ("RemediationAllowed", "True")
+            };
+            world.until_condition(kind, &key, which, said).await;
+            accepted += 1;
+        }
+    }
+    assert_eq!((accepted, refused), (6, vec!["metal3-strategy".to_owned()]));
 }

@@ -9,7 +9,7 @@ use super::{Condition, FailedMachine, MachineTemplate, names};
 use crate::api::is_default;
 use crate::api::labels::Selector;
 use crate::api::{IntOrPercent, Invalid, Kind};
-use crate::engine::rollout::{Bounds, Portion, Strategy};
+use crate::engine::rollout::{Bounds, Strategy};
 
 const RESERVED_LABELS: [&str; 2] = [names::NODE, names::TEMPLATE_HASH];
 
@@ -166,7 +166,7 @@ pub struct DeploymentCondition {
 
 impl DeploymentSpec {
     pub fn strategy(&self) -> Strategy {
-        let or = |given: Option<IntOrPercent>, count| given.map_or(Portion::Count(count), |given| given.0);
+        let or = IntOrPercent::or;
         match self.strategy.as_ref().and_then(|strategy| strategy.r#type) {
             Some(StrategyType::Recreate) => Strategy::Recreate,
             Some(StrategyType::InPlaceUpdate) => {

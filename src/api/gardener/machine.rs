@@ -161,12 +161,18 @@ impl MachineSpec {
     }
 }
 
-impl MachineStatus {
+impl Address {
     pub const HOSTNAME: &str = "Hostname";
 
+    pub fn hostname(all: &[Self]) -> Option<&str> {
+        all.iter().find(|entry| entry.r#type == Self::HOSTNAME).map(|entry| entry.address.as_str())
+    }
+}
+
+impl MachineStatus {
     /// As the driver gave it. The label `node` says the same, but anyone may have edited that.
     pub fn node_name(&self) -> Option<&str> {
-        self.addresses.iter().find(|entry| entry.r#type == Self::HOSTNAME).map(|entry| entry.address.as_str())
+        Address::hostname(&self.addresses)
     }
 
     pub fn preserved_until(&self) -> Option<jiff::Timestamp> {

@@ -8,6 +8,7 @@ mod machine;
 pub mod names;
 mod node_template;
 mod set;
+pub mod standalone;
 mod status;
 mod template;
 

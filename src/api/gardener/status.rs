@@ -103,6 +103,11 @@ impl Condition {
         Self { r#type, status, reason: Some(reason.to_owned()), message: Some(message), last_transition_time: None }
     }
 
+    /// Its reason and its message.
+    pub fn words(&self) -> Option<(&str, &str)> {
+        self.reason.as_deref().zip(self.message.as_deref())
+    }
+
     pub fn replica_failure(reason: &str, message: String) -> Self {
         Self::new(Self::REPLICA_FAILURE, "True", reason, message)
     }

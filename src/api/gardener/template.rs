@@ -41,9 +41,7 @@ fn null_as_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Defau
 
 impl TemplateMeta {
     pub(super) fn validate(&self, field: &str) -> Result<(), Invalid> {
-        self.labels.iter().try_for_each(|(key, value)| labels::validate(&format!("{field}.labels"), key, value))?;
-        let field = format!("{field}.annotations");
-        self.annotations.keys().try_for_each(|key| labels::validate(&field, &key.to_lowercase(), ""))
+        labels::validate_all(field, &self.labels, &self.annotations)
     }
 }
 

@@ -64,11 +64,18 @@ pub struct Cache<T> {
     subscribers: RwLock<Vec<Subscriber<T>>>,
     /// Objects that we may or may not have changed.
     in_doubt: Mutex<HashSet<Key>>,
+    /// Its CRD need not exist.
+    optional: bool,
 }
 
 impl<T: Cached> Cache<T> {
     /// Watches the `namespaces`, or all if there are none, and returns once each has been listed.
     pub async fn start(cluster: &Cluster, namespaces: &[String]) -> Result<Arc<Self>, Error> {
+        Self::start_as(cluster, namespaces, false).await
+    }
+
+    /// One that is `optional` is empty for as long as its CRD does not exist.
+    pub async fn start_as(cluster: &Cluster, namespaces: &[String], optional: bool) -> Result<Arc<Self>, Error> {
         let scopes: Vec<Option<String>> =
             if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
         let cache = Arc::new(Self {
@@ -76,15 +83,18 @@ impl<T: Cached> Cache<T> {
             store: RwLock::new(Store::new(&scopes)),
             subscribers: RwLock::default(),
             in_doubt: Mutex::default(),
+            optional,
         });
         let mut listings = Vec::new();
         for (watch, namespace) in scopes.into_iter().enumerate() {
             let (listed, listing) = oneshot::channel();
-            tokio::spawn(cache.clone().watch(watch, namespace, listed));
+            tokio::spawn(
+                cluster.closed.clone().run_until_cancelled_owned(cache.clone().watch(watch, namespace, listed)),
+            );
             listings.push(listing);
         }
         for listing in listings {
-            listing.await.expect("a watch reports before it ends")?;
+            listing.await.unwrap_or_else(|_| Err(Error::stale("start a watch".into(), "the connection was closed")))?;
         }
         Ok(cache)
     }
@@ -170,6 +180,10 @@ impl<T: Cached> Cache<T> {
                     | watcher::Error::WatchFailed(error),
                 ) => {
                     let error = Error::new(action.clone(), &error);
+                    if self.optional && error.is_not_found() {
+                        listed.take().map(|listed| listed.send(Ok(())));
+                        continue;
+                    }
                     // At start-up, waiting cures neither a missing right nor a missing CRD.
                     if let Some(listed) = listed.take_if(|_| error.is_forbidden() || error.is_not_found()) {
                         drop(listed.send(Err(error)));

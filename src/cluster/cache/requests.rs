@@ -50,6 +50,7 @@ impl<T: Cached> Cache<T> {
             match self.catch_up_in(namespace.as_deref()).await {
                 // Deleting a namespace takes our rights there, and must not stop the others.
                 Err(error) if error.is_lasting() && namespace.is_some() => warn!("{error}"),
+                Err(error) if error.is_not_found() && self.optional => {}
                 outcome => outcome?,
             }
         }

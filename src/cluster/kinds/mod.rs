@@ -1,5 +1,6 @@
 //! What is kept of each kind, and what it is looked up by.
 
+mod cluster_api;
 mod extensions;
 mod gardener;
 mod namespace;

@@ -25,6 +25,7 @@ pub struct Node {
     /// Without their heartbeats.
     pub conditions: Vec<core::NodeCondition>,
     pub attached_volumes: Vec<String>,
+    pub info: Option<Box<core::NodeSystemInfo>>,
 }
 
 impl Node {
@@ -122,6 +123,7 @@ impl Cached for Node {
                 unschedulable: spec.unschedulable.unwrap_or_default(),
             },
             stored_taints,
+            info: status.node_info.map(Box::new),
             finalizers: node.metadata.finalizers.unwrap_or_default(),
             deleted: node.metadata.deletion_timestamp.is_some(),
             conditions: status.conditions.into_iter().flatten().map(timeless).collect(),

@@ -8,28 +8,56 @@ use jiff::Timestamp;
 use super::Gardener;
 use super::machine::preserve;
 use crate::api::gardener::{FailedMachine, Machine, MachineDeployment, MachineSet, Outcome, Phase, names};
+use crate::api::labels::Selector;
 use crate::cluster::Stored;
+use crate::controllers::family;
+use crate::controllers::family::ownership::Parent;
+use crate::controllers::family::revisions::Keys;
 use crate::controllers::machine::MachineKind;
+use crate::engine::rollout::Standing;
 use crate::engine::rollout::set::Member;
-use crate::engine::rollout::{SetView, Standing};
 
 /// A status that listed every machine of a broken fleet would not fit into an object.
 const MOST_FAILED_MACHINES: usize = 50;
 
-/// A set with its machines at one moment.
-pub struct Survey {
-    pub set: Arc<Stored<MachineSet>>,
-    pub machines: Vec<(Arc<Stored<Machine>>, Member)>,
-    pub view: SetView,
-    /// When time alone will next change a machine's standing.
-    pub ripens: Option<Timestamp>,
+pub type Survey = family::Survey<MachineSet, Machine>;
+
+const KEYS: Keys = Keys {
+    revision: names::REVISION,
+    history: names::REVISION_HISTORY,
+    desired: names::DESIRED_REPLICAS,
+    max: names::MAX_REPLICAS,
+};
+
+impl Parent for MachineSet {
+    const FINALIZER: &'static str = names::FINALIZER;
+    const KEYS: Keys = KEYS;
+    const RELEASES: bool = true;
+
+    fn selector(spec: &Self::Spec) -> &Selector {
+        &spec.selector
+    }
+
+    fn replicas(spec: &Self::Spec) -> Option<u32> {
+        spec.replicas
+    }
+}
+
+impl Parent for MachineDeployment {
+    const FINALIZER: &'static str = names::FINALIZER;
+    const KEYS: Keys = KEYS;
+    const RELEASES: bool = true;
+
+    fn selector(spec: &Self::Spec) -> &Selector {
+        &spec.selector
+    }
+
+    fn replicas(spec: &Self::Spec) -> Option<u32> {
+        spec.replicas
+    }
 }
 
 impl Survey {
-    pub fn members(&self) -> Vec<Member> {
-        self.machines.iter().map(|(_, member)| *member).collect()
-    }
-
     /// It creates nothing, and its machines are to be updated in place.
     pub fn is_closed(&self) -> bool {
         self.set.labels.contains_key(names::SCALE_UP_DISABLED)
@@ -49,7 +77,7 @@ pub fn prioritised(machine: &Stored<Machine>) -> Option<u64> {
 }
 
 impl Gardener {
-    pub(super) fn survey(&self, set: Arc<Stored<MachineSet>>, now: Timestamp) -> Survey {
+    pub(super) fn survey(&self, set: &Arc<Stored<MachineSet>>, now: Timestamp) -> Survey {
         let spec = set.spec.as_ref().ok();
         let min_ready =
             spec.and_then(|spec| spec.min_ready_seconds).filter(|_| !self.context.gardener.ignore_min_ready);
@@ -61,43 +89,39 @@ impl Gardener {
         let scaler_time = deployment.as_ref().and_then(|deployment| deployment.parsed_annotation(names::SCALER_TIME));
         let scaler_time = scaler_time.max(set.parsed_annotation(names::SCALER_TIME));
         let closed = set.labels.contains_key(names::SCALE_UP_DISABLED);
-        let mut ripens = None;
+        let reach = self.context.reach();
 
-        let judge = |machine: Arc<Stored<Machine>>| {
-            let record = Machine::record(&machine);
-            let node = self.machine_loop.node_of(&record);
-            let preservation = preserve::read(&machine, node.as_deref());
+        let judge = |machine: &Stored<Machine>| {
+            let record = Machine::record(machine);
+            let node = reach.node(&record);
+            let preservation = preserve::read(machine, node.as_deref());
             let kept_until = preservation.keeps(now).then(|| preservation.expiry.unwrap_or(Timestamp::MAX));
             let selected = closed && node.as_ref().is_some_and(|node| node.has_label(names::SELECTED_FOR_UPDATE));
             let (standing, changes_at) = match machine.status.phase() {
                 _ if machine.deleted || set.deleted => (Standing::Going, None),
                 _ if machine.spec.is_err() => (Standing::Unreadable, None),
-                _ if is_dismissed(&machine, scaler_time) && is_listed(machine.name()) => (Standing::Dismissed, None),
+                _ if is_dismissed(machine, scaler_time) && is_listed(machine.name()) => (Standing::Dismissed, None),
                 Phase::Failed if kept_until.is_some() => (Standing::Preserved, kept_until),
                 Phase::Running if selected => (Standing::Updating, None),
                 Phase::Other(_) => (Standing::Unhealthy, None),
                 phase => {
-                    let node = self.machine_loop.node_view(node.as_deref());
+                    let node = reach.view(node.as_deref());
                     Standing::of(record.progress, *phase == Phase::CrashLoopBackOff, node, min_ready, now)
                 }
             };
-            ripens = ripens.into_iter().chain(changes_at).min();
             let member = Member {
                 standing,
                 priority: machine.parsed_annotation(names::PRIORITY).unwrap_or(names::DEFAULT_PRIORITY),
                 marked: machine.parsed_annotation(names::MARKED_FOR_DELETION),
-                chosen: prioritised(&machine).unwrap_or(0),
+                chosen: prioritised(machine).unwrap_or(0),
                 order: machine.created.as_second(),
                 arriving: machine.labels.contains_key(names::UPDATE_RESULT),
                 preserve: preservation.wish,
                 kept_until,
             };
-            (machine, member)
+            (member, changes_at)
         };
-        let machines: Vec<_> = self.machines.find(&set.children()).into_iter().map(judge).collect();
-        let replicas = spec.filter(|_| !set.deleted).and_then(|spec| spec.replicas).unwrap_or(0);
-        let view = SetView { replicas, census: machines.iter().map(|(_, member)| member.standing).collect() };
-        Survey { set, machines, view, ripens }
+        Survey::of(set.clone(), self.machines.find(&set.children()), judge)
     }
 }
 

@@ -3,44 +3,33 @@
 mod class_edits;
 mod deployment;
 mod family;
-mod in_use;
 mod machine;
 mod mcm_metrics;
-mod metrics;
-mod ownership;
 mod safeguard;
 mod set;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
+use super::family::Families;
 use super::machine::MachineLoop;
+use super::metrics::{Gauges, Reporter};
 use super::sweep::Roster;
-use crate::api::Kind;
-use crate::api::gardener::{Condition, Machine, MachineDeployment, MachineSet, names};
+use crate::api::gardener::{Machine, MachineDeployment, MachineSet, Phase, names};
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
-use crate::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored};
-
-/// A set or a deployment counts all of its machines on each pass, and writes what it counted.
-const PACE: Duration = Duration::from_millis(100);
+use crate::cluster::{Cache, Error, Key, Lookup, Stored};
 
 pub struct Gardener {
     context: Arc<Context>,
     machines: Arc<Cache<Stored<Machine>>>,
     sets: Arc<Cache<Stored<MachineSet>>>,
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
-    /// A deployment and its sets take turns, so that no two of them spend the same allowance.
-    families: Locks<Key>,
+    families: Arc<Families<MachineDeployment, MachineSet, Machine>>,
     machine_loop: Arc<MachineLoop<Machine>>,
-    set_queue: Queue,
-    deployment_queue: Queue,
-    class_queue: Queue,
-    secret_queue: Queue,
 }
 
 impl Gardener {
@@ -54,18 +43,10 @@ impl Gardener {
             sets: sets.clone(),
             deployments: deployments.clone(),
         };
-        Ok(Arc::new(Self {
-            machine_loop: MachineLoop::new(context.clone(), machines.clone(), safeguard),
-            context,
-            machines,
-            sets,
-            deployments,
-            families: Locks::default(),
-            set_queue: Queue::new("machineset", PACE),
-            deployment_queue: Queue::new("machinedeployment", PACE),
-            class_queue: Queue::new("machineclass", Duration::ZERO),
-            secret_queue: Queue::new("secret", Duration::ZERO),
-        }))
+        let machine_loop = MachineLoop::new("machine", context.clone(), machines.clone(), safeguard);
+        let queues = ["machinedeployment", "machineset"];
+        let families = Families::new(&context, queues, deployments.clone(), sets.clone(), machines.clone());
+        Ok(Arc::new(Self { context, machines, sets, deployments, families, machine_loop }))
     }
 
     pub fn roster(&self) -> Arc<dyn Roster> {
@@ -78,54 +59,29 @@ impl Gardener {
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
         // Not before now: a standby's queues would only fill.
-        self.subscribe_rollouts();
-        self.subscribe_in_use();
-        METRICS.collect(metrics::Fleet(self.clone()));
+        self.families.subscribe();
+        self.subscribe();
         if self.context.gardener.mcm_metrics {
             METRICS.collect_unprefixed(mcm_metrics::Exporter::start(self));
         }
         tokio::join!(
             self.machine_loop.run(stop),
-            self.serve(&self.set_queue, stop, Self::reconcile_set),
-            self.serve(&self.deployment_queue, stop, Self::reconcile_deployment),
-            self.serve(&self.class_queue, stop, Self::reconcile_class),
-            self.serve(&self.secret_queue, stop, Self::reconcile_secret),
+            self.families.set_queue.run(stop, |key| self.clone().reconcile_set(key)),
+            self.families.deployment_queue.run(stop, |key| self.clone().reconcile_deployment(key)),
         );
     }
 
-    async fn serve<F>(self: &Arc<Self>, queue: &Queue, stop: &CancellationToken, reconcile: fn(Arc<Self>, Key) -> F)
-    where
-        F: Future<Output = Result<Next, Error>> + Send + 'static,
-    {
-        queue.run(stop, |key| reconcile(self.clone(), key)).await;
-    }
-
-    /// Sends a Warning event for a bad condition, unless it was there `before`.
-    fn warn_if_new<K: Kind>(&self, object: &Stored<K>, before: Option<&Condition>, now: Option<&Condition>) {
-        let words = |condition: &Condition| Some((condition.reason.clone()?, condition.message.clone()?));
-        if let Some((reason, message)) = now.and_then(words).filter(|now| before.and_then(words).as_ref() != Some(now))
-        {
-            self.context.events.warning(object, &reason, &message);
-        }
-    }
-
-    fn subscribe_rollouts(self: &Arc<Self>) {
+    /// What wakes a loop here, beside what does in every API.
+    fn subscribe(self: &Arc<Self>) {
         let this = self.clone();
         self.machines.subscribe(move |change| {
-            change.versions().for_each(|machine| this.wake_above(machine));
             let left = change.old.as_ref().filter(|_| change.affects(|machine| &machine.owners));
-            let set = left.and_then(|machine| this.sets.get(&machine.parent::<MachineSet>()?));
+            let set = left.and_then(|machine| this.families.set_of(machine));
             set.filter(|set| !this.machines.any(&set.children())).inspect(|emptied| this.wake_peers(emptied));
         });
 
         let this = self.clone();
         self.sets.subscribe(move |change| {
-            for set in change.versions() {
-                if change.affects(Stored::intent) {
-                    this.set_queue.add(set.key());
-                }
-                ownership::suitors(set, &this.deployments).for_each(|key| this.deployment_queue.add(&key));
-            }
             let marks = |set: &Stored<MachineSet>| {
                 (set.annotation(names::PREFER_NO_SCHEDULE).is_some(), set.labels.contains_key(names::SCALE_UP_DISABLED))
             };
@@ -138,9 +94,6 @@ impl Gardener {
 
         let this = self.clone();
         self.deployments.subscribe(move |change| {
-            if change.affects(Stored::intent) {
-                change.versions().for_each(|deployment| this.wake_family(deployment));
-            }
             if change.affects(|deployment| (safeguard::is_protected(deployment), class_edits::is_renewing(deployment)))
             {
                 change.versions().take(1).for_each(|deployment| this.wake_machines(&deployment.children()));
@@ -149,7 +102,10 @@ impl Gardener {
 
         let this = self.clone();
         self.context.classes.subscribe(move |class| {
-            this.deployments.find(&Lookup::UsesClass(class.clone())).iter().for_each(|user| this.wake_family(user));
+            this.deployments
+                .find(&Lookup::UsesClass(class.clone()))
+                .iter()
+                .for_each(|user| this.families.wake_family(user));
             // Machines that were updated in place have another class than their deployment.
             let sets: HashSet<Key> = this
                 .machines
@@ -158,7 +114,7 @@ impl Gardener {
                 .filter_map(|machine| machine.parent::<MachineSet>())
                 .collect();
             for set in &sets {
-                this.wake_set(set);
+                this.families.wake_set(set);
             }
         });
 
@@ -176,19 +132,9 @@ impl Gardener {
                 change
                     .versions()
                     .flat_map(|node| this.machine_loop.near(node))
-                    .for_each(|machine| this.wake_above(&machine));
+                    .for_each(|machine| this.families.wake_above(&machine));
             }
         });
-    }
-
-    fn wake_above(&self, machine: &Stored<Machine>) {
-        ownership::suitors(machine, &self.sets).for_each(|set| self.wake_set(&set));
-    }
-
-    fn wake_set(&self, key: &Key) {
-        self.set_queue.add(key);
-        let deployment = self.sets.get(key).and_then(|set| self.deployments.get(&set.parent::<MachineDeployment>()?));
-        deployment.inspect(|deployment| self.wake_family(deployment));
     }
 
     /// The set has changed what a rollout asks of the Nodes, its own and its siblings'.
@@ -202,17 +148,21 @@ impl Gardener {
     }
 
     fn wake_machines(&self, sets: &Lookup) {
-        let machines = self.sets.find(sets).into_iter().flat_map(|set| self.machines.find(&set.children()));
-        machines.for_each(|machine| self.machine_loop.wake(machine.key()));
+        self.families.machines_of(sets).iter().for_each(|machine| self.machine_loop.wake(machine.key()));
     }
+}
 
-    /// Any machine changes what every set of its deployment is allowed to do.
-    fn wake_family(&self, deployment: &Stored<MachineDeployment>) {
-        self.deployment_queue.add(deployment.key());
-        for set in self.sets.find(&deployment.children()) {
-            if set.spec.as_ref().is_ok_and(|spec| spec.replicas > Some(0)) || self.machines.any(&set.children()) {
-                self.set_queue.add(set.key());
-            }
+impl Reporter for Gardener {
+    fn report(&self, gauges: &mut Gauges) {
+        gauges.machines(&self.machine_loop, |status| match status.phase() {
+            Phase::Empty => "Creating".into(),
+            Phase::Other(phase) => phase.clone(),
+            phase => format!("{phase:?}"),
+        });
+        for stored in self.deployments.all() {
+            let (desired, status) = (stored.spec.as_ref().ok().map(|spec| spec.replicas.unwrap_or(0)), &stored.status);
+            let counted = [status.replicas, status.updated_replicas, status.ready_replicas, status.available_replicas];
+            gauges.deployment(stored.key(), desired, counted, deployment::recorded_progress(status));
         }
     }
 }

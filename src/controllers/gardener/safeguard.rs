@@ -7,8 +7,8 @@ use super::class_edits;
 use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::kinds::namespace;
 use crate::cluster::{Cache, Error, Key, Stored};
-use crate::controllers::Context;
 use crate::controllers::machine::{Role, Safeguard};
+use crate::controllers::{Context, Reach};
 use crate::engine::lifecycle::Guardian;
 
 pub fn is_protected(deployment: &Stored<MachineDeployment>) -> bool {
@@ -36,6 +36,10 @@ impl Protection {
 
 #[async_trait::async_trait]
 impl Safeguard<Machine> for Protection {
+    fn reach(&self, _: &Stored<Machine>) -> Reach {
+        self.context.reach()
+    }
+
     fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {
         let set = machine.parent::<MachineSet>()?;
         self.sets.get(&set).and_then(|set| set.parent::<MachineDeployment>()).or(Some(set))

@@ -29,6 +29,34 @@ pub enum Emptying {
     Waiting(Option<Wait>, Timestamp),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Awaits {
+    Pods,
+    Volumes,
+    Both,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Treatment {
+    Evict,
+    Leave,
+    /// Wait until it has run to its end.
+    Spare,
+}
+
+/// How a node is to be drained.
+pub struct Terms {
+    pub policy: Policy,
+    pub started: Timestamp,
+    pub force: bool,
+    pub vm_is_down: bool,
+    /// Whether force deletes the pods that are left, or lets them end with the node.
+    pub deletes: bool,
+    pub unattended: bool,
+    pub awaits: Awaits,
+    pub treat: fn(&Pod) -> Treatment,
+}
+
 #[derive(Clone)]
 struct Attempt {
     at: Timestamp,
@@ -95,18 +123,35 @@ impl<K: MachineKind> Pass<'_, K> {
         self.parent.drains.forget(self.machine.key());
     }
 
+    /// The usual ones.
+    pub fn terms(&self, wishes: &Wishes, force: bool, vm_is_down: bool) -> Terms {
+        let defaults = &self.context.defaults;
+        let timeout = wishes.drain_timeout.unwrap_or(defaults.drain_timeout);
+        Terms {
+            policy: Policy::new(timeout, wishes.max_evict_retries.or(defaults.max_evict_retries)),
+            started: self.progress().clock_start(Timestamp::now()),
+            force,
+            vm_is_down,
+            deletes: true,
+            unattended: false,
+            awaits: Awaits::Both,
+            treat: |_| Treatment::Evict,
+        }
+    }
+
     /// Takes the drain a step on. The caller has closed the Node to new pods.
-    pub async fn drain(&self, wishes: &Wishes, force: bool, vm_is_down: bool) -> Result<Emptying, Error> {
+    pub async fn drain(&self, terms: &Terms) -> Result<Emptying, Error> {
         let Some((target, mut node)) = self.node() else { return Ok(Emptying::Acted) };
+        let target = &*target;
         let mut pods = target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
-        let mut volumes = attached_volumes(target, &node, &pods).await?;
-        let mut plan = self.plan_drain(wishes, force, vm_is_down, target, &pods, &volumes);
+        let mut volumes = attached_volumes(terms, target, &node, &pods).await?;
+        let mut plan = self.plan_drain(terms, target, &pods, &volumes);
         if !matches!(plan, Plan::Continue { .. }) {
             // The VM is next, and a cache may not show the last pod to arrive.
             pods = target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
             node = target.nodes.get(&node.id.key).unwrap_or(node);
-            volumes = attached_volumes(target, &node, &pods).await?;
-            plan = self.plan_drain(wishes, force, vm_is_down, target, &pods, &volumes);
+            volumes = attached_volumes(terms, target, &node, &pods).await?;
+            plan = self.plan_drain(terms, target, &pods, &volumes);
         }
 
         let delete =
@@ -117,7 +162,7 @@ impl<K: MachineKind> Pass<'_, K> {
                 let message =
                     format!("Forcing the drain with {} pods and {} volumes left: {why}", chosen.len(), volumes.len());
                 self.announce_force(&message);
-                delete(&chosen).await.map(|_| Emptying::Done)
+                delete(if terms.deletes { &chosen } else { &[] }).await.map(|_| Emptying::Done)
             }
             Plan::Continue { evict, delete: chosen, wait, look_again } if evict.is_empty() && chosen.is_empty() => {
                 Ok(Emptying::Waiting(wait, look_again))
@@ -157,29 +202,17 @@ impl<K: MachineKind> Pass<'_, K> {
         self.parent.drains.0.lock().entry(self.machine.key().clone()).or_default().attempts.extend(attempts);
     }
 
-    fn plan_drain(
-        &self,
-        wishes: &Wishes,
-        force_requested: bool,
-        vm_is_down: bool,
-        target: &Target,
-        pods: &[Arc<Pod>],
-        volumes: &[String],
-    ) -> Plan {
-        let defaults = &self.context.defaults;
-        let policy = if defaults.never_force_drain {
-            Policy::NEVER_FORCE
-        } else {
-            let timeout = wishes.drain_timeout.unwrap_or(defaults.drain_timeout);
-            Policy::new(timeout, wishes.max_evict_retries.or(defaults.max_evict_retries))
-        };
+    fn plan_drain(&self, terms: &Terms, target: &Target, pods: &[Arc<Pod>], volumes: &[String]) -> Plan {
+        let Terms { started, force: force_requested, vm_is_down, unattended, .. } = *terms;
+        // A volume has no budget to be overridden.
+        let patient = self.context.defaults.never_force_drain && terms.awaits != Awaits::Volumes;
+        let policy = if patient { Policy::NEVER_FORCE } else { terms.policy };
         let mut drains = self.parent.drains.0.lock();
         let Memory { attempts, outlook } = drains.entry(self.machine.key().clone()).or_default();
         attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
-        let pods: Vec<PodView> = pods.iter().map(|pod| view(target, pod, attempts.get(&pod.id.uid))).collect();
+        let pods: Vec<PodView> = pods.iter().map(|pod| view(terms, target, pod, attempts.get(&pod.id.uid))).collect();
         let now = Timestamp::now();
-        let started = self.progress().clock_start(now);
-        let drain = Drain { policy, started, force_requested, vm_is_down, pods: &pods, volumes };
+        let drain = Drain { policy, started, force_requested, vm_is_down, unattended, pods: &pods, volumes };
         let plan = drain::plan(&drain, now);
         *outlook = drain.outlook(&plan);
         plan
@@ -192,7 +225,7 @@ fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {
     budgets
 }
 
-fn view(target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
+fn view(terms: &Terms, target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
     let budgets = budgets_of(target, pod);
     let accepted = attempt.filter(|attempt| attempt.refusal.is_none());
     let refusal = attempt.and_then(|attempt| {
@@ -206,7 +239,8 @@ fn view(target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
     };
     PodView {
         name: pod.id.key.to_string(),
-        stays: pod.belongs_to_node,
+        stays: pod.belongs_to_node || (terms.treat)(pod) == Treatment::Leave || terms.awaits == Awaits::Volumes,
+        spared: (terms.treat)(pod) == Treatment::Spare,
         created: pod.created,
         tolerates_cordon: pod.tolerates_cordon,
         ready: pod.ready,
@@ -234,11 +268,21 @@ async fn try_to_evict<'p>(target: &Target, pod: &'p Pod) -> Result<(&'p Pod, Att
 }
 
 /// The node's volumes, but for those of pods that are there and may stay. If such a pod must go, it is awaited itself.
-async fn attached_volumes(target: &Target, node: &Node, pods: &[Arc<Pod>]) -> Result<Vec<String>, Error> {
+async fn attached_volumes(
+    terms: &Terms,
+    target: &Target,
+    node: &Node,
+    pods: &[Arc<Pod>],
+) -> Result<Vec<String>, Error> {
+    if terms.awaits == Awaits::Pods {
+        return Ok(Vec::new());
+    }
     let attachments = target.attachments.find(&Lookup::OnNode(node.id.key.name.clone()));
     let mut volumes: Vec<String> = attachments.iter().map(|attachment| attachment.volume.clone()).collect();
     volumes.extend(node.attached_volumes.iter().cloned());
-    for pod in pods.iter().filter(|pod| pod.belongs_to_node || pod.tolerates_cordon) {
+    for pod in
+        pods.iter().filter(|pod| pod.belongs_to_node || pod.tolerates_cordon || (terms.treat)(pod) == Treatment::Leave)
+    {
         for claim in &pod.claims {
             if !volumes.is_empty() {
                 let names = volume_names(&target.cluster, &pod.id.key.sibling(claim)).await?;

@@ -97,8 +97,7 @@ impl<K: MachineKind> MachineLoop<K> {
     }
 
     fn scopes(&self, machine: &Stored<K>) -> impl Iterator<Item = Scope> + use<K> {
-        let of_node =
-            self.node_of(&K::record(machine)).and_then(|node| node.settings.labels.get(labels::ZONE).cloned());
+        let of_node = self.node_of(machine).and_then(|node| node.settings.labels.get(labels::ZONE).cloned());
         let zone = of_node.or_else(|| self.verified_vm(machine)?.node_labels.remove(labels::ZONE));
         [self.safeguard.pool(machine).map(Scope::Pool), zone.map(Scope::Zone), Some(Scope::Fleet)].into_iter().flatten()
     }

@@ -18,11 +18,11 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::drain::Drains;
-pub use self::drain::Emptying;
+pub use self::drain::{Awaits, Emptying, Terms, Treatment};
 use self::heal::Healer;
-pub use self::node::Condition;
+pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass};
-use super::Context;
+use super::{Context, Reach, Target};
 use crate::api::Invalid;
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
@@ -35,8 +35,14 @@ use crate::engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
 const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// What a Machine asks for.
+#[derive(Default)]
 pub struct Wishes {
     pub class: Key,
+    /// These two win over the class's. The user data is that Secret's `value`.
+    pub zone: Option<String>,
+    pub user_data: Option<Key>,
+    /// After this long, a Node that cannot be deleted is left behind.
+    pub node_deletion_timeout: Option<Duration>,
     pub creation_timeout: Option<Duration>,
     pub drain_timeout: Option<Duration>,
     pub max_evict_retries: Option<u32>,
@@ -49,7 +55,10 @@ pub struct Wishes {
 }
 
 /// What a Machine records. It can be read even where the wishes cannot.
+#[derive(Default)]
 pub struct Record<'a> {
+    /// Another controller makes its VM, and the API's own steps answer for the driver.
+    pub external: bool,
     pub progress: Progress,
     /// Its status reports a failure.
     pub failing: bool,
@@ -82,6 +91,10 @@ pub trait MachineKind: Indexed {
     const FINALIZER: &'static str;
     /// A finalizer that the API's own controller may have left on a Node.
     const NODE_FINALIZER: &'static str;
+    /// Whether this loop gives a machine up for its health, or for not joining in time.
+    const HEALS: bool;
+    /// The annotation that holds the driver's state, where the status has no field for it.
+    const STATE_ANNOTATION: Option<&'static str> = None;
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid>;
 
@@ -92,20 +105,31 @@ pub trait MachineKind: Indexed {
 
     fn report_vm(status: &mut Self::Status, vm: &Vm);
 
-    fn report_driver_state(status: &mut Self::Status, state: String);
+    fn report_driver_state(_status: &mut Self::Status, _state: String) {}
 
-    fn report_node(status: &mut Self::Status, node: Option<&Node>);
+    /// It comes last before each write of the status.
+    fn report_node(machine: &Stored<Self>, status: &mut Self::Status, node: Option<&Node>, view: NodeView);
 
-    fn report_progress(status: &mut Self::Status, progress: Progress, note: &Note, now: Timestamp);
+    fn report_progress(
+        machine: &Stored<Self>,
+        status: &mut Self::Status,
+        progress: Progress,
+        note: &Note,
+        now: Timestamp,
+    );
 
     /// Adds the API's own marks to what is `wanted` on a Node, and returns what was wanted there before.
     fn mark_node(machine: &Stored<Self>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings;
 
     /// The condition that tells others that the Node is on its way out, unless it has it.
-    fn farewell(node: &Node) -> Option<Condition>;
+    fn farewell(_node: &Node) -> Option<Condition> {
+        None
+    }
 
     /// What is wrong with the machine, in a way that only this API knows.
-    fn own_ailment(machine: &Stored<Self>, node: &Node) -> Option<Ailment>;
+    fn own_ailment(_machine: &Stored<Self>, _node: &Node) -> Option<Ailment> {
+        None
+    }
 
     /// Takes the steps that only this API knows. It is asked before each of the common ones.
     fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> impl Future<Output = Result<Flow, Error>> + Send;
@@ -114,20 +138,33 @@ pub trait MachineKind: Indexed {
 /// Finds out who has a say in a machine's fate.
 #[async_trait::async_trait]
 pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
-    async fn guardian(&self, machine: &Stored<K>) -> Result<Guardian, Error>;
+    /// Whether it is this manager's to act on now.
+    fn serves(&self, _machine: &Stored<K>) -> bool {
+        true
+    }
 
-    /// What would replace it, such as its deployment.
-    fn pool(&self, machine: &Stored<K>) -> Option<Key>;
+    fn reach(&self, machine: &Stored<K>) -> Reach;
 
     fn role(&self, machine: &Stored<K>) -> Role;
 
+    async fn guardian(&self, _machine: &Stored<K>) -> Result<Guardian, Error> {
+        Ok(Guardian::None)
+    }
+
+    /// What would replace it, such as its deployment.
+    fn pool(&self, _machine: &Stored<K>) -> Option<Key> {
+        None
+    }
+
     /// How many machines its pool wants, and all that it has.
-    fn peers(&self, machine: &Stored<K>) -> Option<(u32, Vec<Arc<Stored<K>>>)>;
+    fn peers(&self, _machine: &Stored<K>) -> Option<(u32, Vec<Arc<Stored<K>>>)> {
+        None
+    }
 }
 
 pub struct MachineLoop<K: MachineKind> {
     context: Arc<Context>,
-    machines: Arc<Cache<Stored<K>>>,
+    pub machines: Arc<Cache<Stored<K>>>,
     queue: Queue,
     drains: Drains,
     healer: Healer,
@@ -135,8 +172,13 @@ pub struct MachineLoop<K: MachineKind> {
 }
 
 impl<K: MachineKind> MachineLoop<K> {
-    pub fn new(context: Arc<Context>, machines: Arc<Cache<Stored<K>>>, safeguard: K::Safeguard) -> Arc<Self> {
-        let queue = Queue::new("machine", Duration::ZERO);
+    pub fn new(
+        name: &'static str,
+        context: Arc<Context>,
+        machines: Arc<Cache<Stored<K>>>,
+        safeguard: K::Safeguard,
+    ) -> Arc<Self> {
+        let queue = Queue::new(name, Duration::ZERO);
         let (drains, healer) = Default::default();
         Arc::new(Self { context, machines, queue, drains, healer, safeguard })
     }
@@ -170,12 +212,8 @@ impl<K: MachineKind> MachineLoop<K> {
         self.machines.find(&by_vm.unwrap_or_else(|| Lookup::OnNode(node.id.key.name.clone())))
     }
 
-    pub fn node_of(&self, record: &Record) -> Option<Arc<Node>> {
-        self.context.target.as_ref()?.nodes.of_vm(record.provider_id, record.node_name)
-    }
-
-    pub fn node_view(&self, node: Option<&Node>) -> NodeView {
-        node.map_or(if self.context.target.is_some() { NodeView::Absent } else { NodeView::NotExpected }, Node::view)
+    pub fn node_of(&self, machine: &Stored<K>) -> Option<Arc<Node>> {
+        self.safeguard.reach(machine).node(&K::record(machine))
     }
 
     fn subscribe(self: &Arc<Self>) {
@@ -193,7 +231,11 @@ impl<K: MachineKind> MachineLoop<K> {
                 .for_each(|machine| this.queue.add(machine.key()));
         });
 
-        let Some(target) = &self.context.target else { return };
+        self.context.target.as_ref().inspect(|target| self.watch(target));
+    }
+
+    /// From now on, what happens in this cluster wakes its machines.
+    pub fn watch(self: &Arc<Self>, target: &Target) {
         let this = self.clone();
         target.nodes.subscribe(move |change| {
             if change.old.is_some() != change.new.is_some() {
@@ -213,16 +255,19 @@ impl<K: MachineKind> MachineLoop<K> {
                 change.versions().flat_map(|node| this.near(node)).for_each(|machine| this.queue.add(machine.key()));
             }
         });
-        let this = self.clone();
+        let (this, nodes) = (self.clone(), target.nodes.clone());
         target.pods.subscribe(move |change| {
             if change.affects(|pod| (&pod.node, pod.ends_at, pod.ready, pod.finished)) {
-                change.versions().filter_map(|pod| pod.node.as_deref()).for_each(|node| this.wake_drain_of(node));
+                change
+                    .versions()
+                    .filter_map(|pod| pod.node.as_deref())
+                    .for_each(|node| this.wake_drain_of(&nodes, node));
             }
         });
-        let this = self.clone();
+        let (this, nodes) = (self.clone(), target.nodes.clone());
         target
             .attachments
-            .subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&volume.node)));
+            .subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&nodes, &volume.node)));
         let this = self.clone();
         target.budgets.subscribe(move |change| {
             let blocked = change.versions().take(1).flat_map(|budget| this.drains.blocked_in(&budget.id.key.namespace));
@@ -230,9 +275,8 @@ impl<K: MachineKind> MachineLoop<K> {
         });
     }
 
-    fn wake_drain_of(&self, node: &str) {
-        let node = self.context.target.as_ref().and_then(|target| target.nodes.get(&Key::global(node)));
-        for machine in node.iter().flat_map(|node| self.near(node)) {
+    fn wake_drain_of(&self, nodes: &Cache<Node>, node: &str) {
+        for machine in nodes.get(&Key::global(node)).iter().flat_map(|node| self.near(node)) {
             if machine.deleted || self.drains.is_going_on(machine.key()) {
                 self.queue.add_after(machine.key(), DRAIN_DEBOUNCE);
             }

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use super::pass::Pass;
 use super::{MachineKind, Wishes};
+use crate::api::gardener::NodeTemplate;
+use crate::api::gardener::names::LAST_APPLIED;
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Key, patch};
@@ -92,7 +94,7 @@ impl<K: MachineKind> Pass<'_, K> {
     /// Only once the VM is gone: a kubelet would register again, and a volume could still be written to.
     pub async fn delete_node(&self) -> Result<(), Error> {
         // It may have registered at the last moment.
-        if let (None, Some(name), Some(target)) = (self.node(), self.node_name(), &self.context.target) {
+        if let (None, Some(name), Some(target)) = (self.node(), self.node_name(), self.reach.target()) {
             target.nodes.refresh(&Key::global(name)).await?;
         }
         match self.node() {
@@ -100,6 +102,18 @@ impl<K: MachineKind> Pass<'_, K> {
             None => Ok(()),
         }
     }
+}
+
+/// Adds a record of the `template` to what is `wanted` on the `node`, and returns the template that was recorded before.
+pub fn remember_template(template: &NodeTemplate, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
+    let stored = node.annotations.get(LAST_APPLIED);
+    let previous =
+        stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
+    // Another spelling of the same template is left as it is.
+    let applied =
+        stored.filter(|_| previous == template.settings()).cloned().unwrap_or_else(|| json!(template).to_string());
+    wanted.annotations.insert(LAST_APPLIED.into(), applied);
+    previous
 }
 
 /// The `settings` as they would stand on the `node`.

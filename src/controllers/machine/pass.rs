@@ -1,6 +1,7 @@
 //! One pass over one machine: take the engine's steps until one says to wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -9,9 +10,14 @@ use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Key, Next, Stored};
-use crate::controllers::{Context, Target};
-use crate::engine::lifecycle::{self, Cause, Guardian, MachineView, Note, Progress, Stage, Step, Trouble, VmView};
+use crate::controllers::{Context, Reach, Target};
+use crate::engine::lifecycle::{
+    self, Cause, Guardian, Health, MachineView, Note, Progress, Stage, Step, Trouble, VmView,
+};
 use crate::engine::time::between;
+
+/// Far more than any pass needs. Something that undoes our writes, such as a CRD that drops a field, would need no end.
+const MOST_STEPS: u32 = 64;
 
 /// How a pass goes on after an API's own steps.
 pub enum Flow {
@@ -30,6 +36,11 @@ pub struct Pass<'a, K: MachineKind> {
     pub status: K::Status,
     pub answer: VmView,
     pub vm: Option<Vm>,
+    pub reach: Reach,
+    /// How many it has taken.
+    pub steps: u32,
+    /// For the annotation that holds it, until that is written.
+    pub(super) driver_state: Option<String>,
     guardian: Guardian,
 }
 
@@ -40,6 +51,11 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             parent.healer.forget(key);
             return Ok(Next::OnChange);
         };
+        let reach = parent.safeguard.serves(&machine).then(|| parent.safeguard.reach(&machine));
+        let Some(reach) = reach.filter(|reach| !matches!(reach, Reach::Connecting)) else {
+            parent.drains.suspend(key);
+            return Ok(Next::OnChange);
+        };
         let status = machine.status.clone();
         let mut pass = Self {
             parent,
@@ -48,6 +64,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             status,
             answer: VmView::Unasked,
             vm: None,
+            reach,
+            steps: 0,
+            driver_state: None,
             guardian: Guardian::None,
         };
         match pass.take_steps().await {
@@ -64,7 +83,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         if self.machine.deleted {
             self.guardian = self.parent.safeguard.guardian(&self.machine).await?;
         }
-        loop {
+        while self.steps < MOST_STEPS {
             let wishes = match K::wishes(&self.machine) {
                 Ok(wishes) => wishes,
                 Err(invalid) => {
@@ -79,7 +98,10 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             if let Flow::Until(next) = flow {
                 return Ok(next);
             }
+            self.steps += 1;
         }
+        tracing::warn!("the machine does not keep what is written to it");
+        Ok(Next::Backoff)
     }
 
     pub async fn take(&mut self, step: Step, wishes: &Wishes) -> Result<Flow, Error> {
@@ -108,13 +130,16 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             Step::Retry(stage, trouble) => return self.retry(stage, trouble).await.map(Flow::Until),
             Step::Drain { vm_is_down } => {
                 self.cordon(K::farewell).await?;
-                let emptying = self.drain(wishes, wishes.force_deletion, vm_is_down).await?;
+                let emptying = self.drain(&self.terms(wishes, wishes.force_deletion, vm_is_down)).await?;
                 if let Some(next) = self.report_drain(emptying).await? {
                     return Ok(Flow::Until(next));
                 }
                 self.enter(wishes, Stage::Deleting, &Note::DeletingVm).await?;
             }
-            Step::Delete => return Ok(self.delete_vm(wishes).await?.map_or(Flow::Again, Flow::Until)),
+            Step::Delete => match self.delete_vm(wishes).await? {
+                Flow::Common => return self.finish(wishes).await.map(Flow::Until),
+                unfinished => return Ok(unfinished),
+            },
             Step::Release => return self.release().await.map(Flow::Until),
         }
         Ok(Flow::Again)
@@ -137,15 +162,19 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             has_provider_id: record.provider_id.is_some(),
             may_have_vm: self.may_have_vm(),
             failing: record.failing,
-            verified: verified.is_some(),
+            verified: verified.is_some() || record.external,
             adopted: verified.is_some_and(|vm| vm.adopted),
             force_deletion: wishes.force_deletion,
             guardian: self.guardian.clone(),
             was_kept: record.held_for == Some(Cause::Protected.reason()),
             progress: record.progress,
-            creation_timeout: wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout),
-            node: self.parent.node_view(node.as_ref().map(|(_, node)| &**node)),
-            health: self.health(wishes),
+            creation_timeout: if K::HEALS {
+                wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout)
+            } else {
+                Duration::MAX
+            },
+            node: self.reach.view(node.as_ref().map(|(_, node)| &**node)),
+            health: if K::HEALS { self.health(wishes) } else { Health::default() },
             vm: self.answer.clone(),
         }
     }
@@ -159,9 +188,10 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         fresh.or(K::record(&self.machine).node_name)
     }
 
-    pub fn node(&self) -> Option<(&'a Target, Arc<Node>)> {
-        let target = self.context.target.as_ref()?;
-        Some((target, target.nodes.of_vm(K::record(&self.machine).provider_id, self.node_name())?))
+    pub fn node(&self) -> Option<(Arc<Target>, Arc<Node>)> {
+        let target = self.reach.target()?;
+        let node = target.nodes.of_vm(K::record(&self.machine).provider_id, self.node_name())?;
+        Some((target, node))
     }
 
     async fn protect(&mut self, wishes: &Wishes, if_class_works: bool) -> Result<(), Error> {
@@ -208,11 +238,18 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         // First, since afterwards nothing says that there may be a token.
         if before.stage.needs_token()
             && !stage.needs_token()
-            && let Some(target) = &self.context.target
+            && !K::record(&self.machine).external
+            && let Some(target) = self.reach.target()
         {
             token::revoke(&target.cluster, &self.machine.id).await?;
         }
-        K::report_progress(&mut self.status, before.advance(stage, note.holds().is_some(), now), note, now);
+        K::report_progress(
+            &self.machine,
+            &mut self.status,
+            before.advance(stage, note.holds().is_some(), now),
+            note,
+            now,
+        );
         if self.save().await? && note.is_failure() {
             self.context.events.warning(&self.machine, note.reason(), &note.to_string());
         }
@@ -221,11 +258,30 @@ impl<'a, K: MachineKind> Pass<'a, K> {
 
     /// Whether there was anything new to write.
     pub async fn save(&mut self) -> Result<bool, Error> {
-        let (before, node) = (self.machine.id.version, self.node());
-        K::report_node(&mut self.status, node.as_ref().map(|(_, node)| &**node));
+        if let (Some(key), Some(state)) = (K::STATE_ANNOTATION, self.driver_state.take()) {
+            self.annotate(key, Some(&state)).await?;
+        }
+        let (before, node) = (self.machine.id.version, self.node().map(|(_, node)| node));
+        K::report_node(&self.machine, &mut self.status, node.as_deref(), self.reach.view(node.as_deref()));
         self.machine = self.parent.machines.set_status(&self.machine, &self.status).await?;
         self.status = self.machine.status.clone();
         Ok(self.machine.id.version != before)
+    }
+
+    /// For once the VM is gone.
+    pub async fn finish(&mut self, wishes: &Wishes) -> Result<Next, Error> {
+        let now = Timestamp::now();
+        let given_up =
+            wishes.node_deletion_timeout.is_some_and(|timeout| self.progress().deadline(timeout, now) <= now);
+        match self.delete_node().await {
+            Err(error) if given_up => {
+                self.context.events.warning(&self.machine, "FailedDeleteNode", &error.to_string());
+            }
+            // Holding the machine would stop the clock.
+            Err(error) if wishes.node_deletion_timeout.is_some() && error.is_lasting() => return Ok(Next::Backoff),
+            outcome => outcome?,
+        }
+        self.release().await
     }
 
     pub async fn release(&mut self) -> Result<Next, Error> {

@@ -1,8 +1,9 @@
 //! What an API's Machines have to say to the sweep.
 
-use super::{MachineKind, MachineLoop};
+use super::{MachineKind, MachineLoop, Safeguard};
 use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Key, Lookup};
+use crate::controllers::Reach;
 use crate::controllers::sweep::Roster;
 use crate::engine::sweep::Claims;
 
@@ -23,11 +24,11 @@ impl<K: MachineKind> Roster for MachineLoop<K> {
             owner_exists: machine.is_some(),
             owner_has_another: machine.as_deref().is_some_and(has_another),
             recorded: provider_id.and_then(Lookup::vm).is_some_and(|vm| self.machines.any(&vm)),
-            has_node: self
-                .context
-                .target
-                .as_ref()
-                .is_some_and(|target| target.nodes.of_vm(provider_id, None).is_some()),
+            has_node: machine.is_some_and(|machine| match self.safeguard.reach(&machine) {
+                Reach::Up(target) => target.nodes.of_vm(provider_id, None).is_some(),
+                Reach::Nowhere => false,
+                Reach::Connecting | Reach::Down(_) => true,
+            }),
         }
     }
 

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::info;
 
-use super::pass::Pass;
+use super::pass::{Flow, Pass};
 use super::{MachineKind, MachineLoop, Wishes, token, user_data};
 use crate::api::labels;
-use crate::cloud::protocol::{self, NodeSetup, Owner, Vm, VmStatus};
+use crate::cloud::protocol::{self, NodeSetup, Owner, Placement, Vm, VmStatus};
 use crate::cloud::{Provider, VmRef};
 use crate::cluster::{Error, Key, Lookup, Next, Stored};
 use crate::engine::lifecycle::node::Taint;
@@ -62,7 +62,7 @@ impl<K: MachineKind> Pass<'_, K> {
         let node = self.node().map(|(_, node)| node);
         let in_service = !self.progress().stage.is_ailing() && node.as_ref().is_some_and(|node| node.is("Ready"));
         let name = node.as_ref().map(|node| node.name()).or(self.node_name());
-        if let (false, Some(name), Some(target)) = (in_service, name, &self.context.target) {
+        if let (false, Some(name), Some(target)) = (in_service, name, self.reach.target()) {
             target.nodes.refresh(&Key::global(name)).await?;
         }
         Ok(())
@@ -105,12 +105,16 @@ impl<K: MachineKind> Pass<'_, K> {
 
     pub async fn create(&mut self, wishes: &Wishes) -> Result<(), Error> {
         let Some(provider) = self.provider(wishes).await? else { return Ok(()) };
-        if let Err(trouble) = self.context.classes.protect(&wishes.class).await? {
-            self.answer = VmView::Trouble(trouble);
-            return Ok(());
-        }
+        let provider = match self.context.classes.protect(&wishes.class).await?.and(self.equip(provider, wishes).await)
+        {
+            Ok(provider) => provider,
+            Err(trouble) => {
+                self.answer = VmView::Trouble(trouble);
+                return Ok(());
+            }
+        };
         let defaults = &self.context.defaults;
-        let token = match &self.context.target {
+        let token = match self.reach.target() {
             Some(target) if user_data::wants_token(provider.user_data()) => {
                 let lifetime = wishes.creation_timeout.unwrap_or(defaults.creation_timeout);
                 Some(token::issue(&target.cluster, &self.machine.id, &defaults.token_groups, lifetime).await?)
@@ -124,7 +128,8 @@ impl<K: MachineKind> Pass<'_, K> {
         let taint = |Taint { key, value, effect }| protocol::Taint { key, value, effect };
         let taints = wishes.node.taints.iter().cloned().map(taint).collect();
         let node = NodeSetup { labels: wishes.node.labels.clone(), taints, kubelet: None };
-        match provider.create(self.vm_ref(), &user_data, secret.as_bytes(), node).await {
+        let placement = wishes.zone.clone().map(|zone| Placement { zone, ..Placement::default() });
+        match provider.create(self.vm_ref(), &user_data, secret.as_bytes(), placement, node).await {
             Ok(response) => {
                 self.keep_state(response.state);
                 self.answer = VmView::Unfinished;
@@ -133,6 +138,17 @@ impl<K: MachineKind> Pass<'_, K> {
             Err(error) => self.answer = VmView::Trouble(error.into()),
         }
         Ok(())
+    }
+
+    /// With the Machine's own user data, if it has any, and only if that can be filled in.
+    async fn equip(&self, mut provider: Provider, wishes: &Wishes) -> Result<Provider, Trouble> {
+        if let Some(key) = &wishes.user_data {
+            provider = provider.with_user_data(self.context.classes.user_data(key).await?);
+        }
+        match self.reach.trouble() {
+            Some(trouble) if user_data::wants_token(provider.user_data()) => Err(trouble.clone()),
+            _ => Ok(provider),
+        }
     }
 
     pub async fn record_vm(&mut self, wishes: &Wishes) -> Result<(), Error> {
@@ -149,35 +165,35 @@ impl<K: MachineKind> Pass<'_, K> {
         };
         let mut patch = K::claim_vm(&self.machine, &vm);
         patch["metadata"]["annotations"][VERIFIED_VM] = json!(verified).to_string().into();
+        if let (Some(key), Some(state)) = (K::STATE_ANNOTATION, self.driver_state.take()) {
+            patch["metadata"]["annotations"][key] = state.into();
+        }
         self.machine = self.parent.machines.patch(&self.machine, patch).await?;
         info!(provider_id = vm.provider_id, "recorded the VM");
         Ok(())
     }
 
-    /// `None` if the driver's answer is for the engine to judge.
-    pub async fn delete_vm(&mut self, wishes: &Wishes) -> Result<Option<Next>, Error> {
-        let Some(provider) = self.provider(wishes).await? else { return Ok(None) };
+    /// The common steps go on once it is gone.
+    pub async fn delete_vm(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        let Some(provider) = self.provider(wishes).await? else { return Ok(Flow::Again) };
         match provider.delete(self.vm_ref(), false).await {
-            Ok(response) if response.done => {
-                self.delete_node().await?;
-                self.release().await.map(Some)
-            }
+            Ok(response) if response.done => Ok(Flow::Common),
             Ok(response) => {
                 self.keep_state(response.state);
                 self.report(Stage::Deleting, &Note::DeletingVm).await?;
-                Ok(Some(Next::At(self.progress().next_poll(Timestamp::now()))))
+                Ok(Flow::Until(Next::At(self.progress().next_poll(Timestamp::now()))))
             }
             Err(error) => {
                 self.answer = VmView::Trouble(error.into());
-                Ok(None)
+                Ok(Flow::Again)
             }
         }
     }
 
     async fn provider(&mut self, wishes: &Wishes) -> Result<Option<Provider>, Error> {
         let classes = &self.context.classes;
-        let exists =
-            classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some();
+        let exists = !wishes.class.name.is_empty()
+            && (classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some());
         match classes.provider(&wishes.class).await {
             Ok(provider) => return Ok(Some(provider)),
             Err(trouble) if exists => self.answer = VmView::Trouble(trouble),
@@ -203,6 +219,7 @@ impl<K: MachineKind> Pass<'_, K> {
 
     fn keep_state(&mut self, state: String) {
         if !state.is_empty() {
+            self.driver_state = K::STATE_ANNOTATION.map(|_| state.clone());
             K::report_driver_state(&mut self.status, state);
         }
     }

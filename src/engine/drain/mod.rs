@@ -54,6 +54,8 @@ pub struct PodView {
     pub name: String,
     /// A DaemonSet's or a static pod, which ends with its node.
     pub stays: bool,
+    /// It is left to run to its end.
+    pub spared: bool,
     pub created: Timestamp,
     pub tolerates_cordon: bool,
     pub ready: bool,
@@ -71,6 +73,8 @@ pub struct Drain<'a> {
     pub started: Timestamp,
     pub force_requested: bool,
     pub vm_is_down: bool,
+    /// An evicted pod is not awaited: no kubelet is there to end it.
+    pub unattended: bool,
     pub pods: &'a [PodView],
     /// Attached volumes that no staying pod uses.
     pub volumes: &'a [String],
@@ -108,6 +112,7 @@ pub enum Wait {
     Refused { pod: String, message: String },
     Lingering { pod: String },
     Returning { pod: String },
+    Running { pod: String },
     Volume(String),
 }
 
@@ -152,6 +157,7 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
     for &(index, pod) in &leaving {
         match (pod.ends_at, &pod.refusal) {
             (Some(ends_at), _) => moments.push(after(ends_at, LINGERING)),
+            (None, _) if pod.spared => {}
             (None, None) if pod.came_back(drain) && now < after(pod.created, RETRY_INTERVAL) => {
                 moments.push(after(pod.created, RETRY_INTERVAL));
             }
@@ -176,6 +182,7 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
         wait: refused
             .or(lingering.map(|pod| Wait::Lingering { pod: pod.name.clone() }))
             .or(returning.map(|pod| Wait::Returning { pod: pod.name.clone() }))
+            .or(pods().find(|pod| pod.spared).map(|pod| Wait::Running { pod: pod.name.clone() }))
             .or(volume.cloned().map(Wait::Volume)),
         look_again: moments.into_iter().filter(|&moment| moment > now).min().unwrap_or(Timestamp::MAX),
     }
@@ -191,6 +198,8 @@ impl PodView {
         let evicted = self.ends_at.is_some();
         match (self.stays, self.came_back(drain)) {
             (true, _) => false,
+            _ if evicted && drain.unattended => false,
+            _ if self.spared => !self.finished,
             // It may end with the node, unless a budget is counting on it.
             (_, true) => self.ready && !evicted && !self.budgets.is_empty(),
             _ => !(self.finished && evicted),
@@ -237,6 +246,7 @@ impl fmt::Display for Wait {
             Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
             Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
             Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),
+            Self::Running { pod } => write!(f, "pod {pod} is left to run to its end"),
             Self::Volume(volume) => write!(f, "waiting for volume {volume} to detach"),
         }
     }

@@ -3,7 +3,7 @@ use crate::engine::time::at;
 
 fn drain(pods: &[PodView]) -> Drain<'_> {
     let policy = Policy::new(Duration::from_secs(600), None);
-    Drain { policy, started: at(0), force_requested: false, vm_is_down: false, pods, volumes: &[] }
+    Drain { policy, started: at(0), force_requested: false, vm_is_down: false, unattended: false, pods, volumes: &[] }
 }
 
 fn pod() -> PodView {
@@ -132,4 +132,13 @@ fn a_pod_that_comes_back_matters_only_to_a_budget_and_is_evicted_slowly() {
     ] {
         assert_eq!(plan(&drain(&[harmless]), at(25)), Plan::Done);
     }
+}
+
+#[test]
+fn a_spared_pod_is_awaited_and_an_unattended_one_is_not() {
+    assert_eq!(actions(&drain(&[PodView { spared: true, ..pod() }]), 0).0, [0; 0]);
+    assert_eq!(plan(&drain(&[PodView { spared: true, finished: true, ..pod() }]), at(0)), Plan::Done);
+    assert_eq!(actions(&Drain { unattended: true, ..drain(&[pod()]) }, 0).0, [0]);
+    let evicted = [PodView { ends_at: Some(at(30)), ..pod() }];
+    assert_eq!(plan(&Drain { unattended: true, ..drain(&evicted) }, at(0)), Plan::Done);
 }

@@ -17,6 +17,9 @@ pub enum Cause {
     DriverUnavailable,
     /// The API server refused something that the step needs.
     ClusterRefused,
+    ClusterUnreachable,
+    /// An object that it refers to does not exist.
+    MissingReference,
     OutOfCapacity,
     /// The recorded VM does not exist, and no Node contradicts that.
     VmMissing,
@@ -37,6 +40,8 @@ impl Cause {
             Self::NotAuthorised => "NotAuthorised",
             Self::DriverUnavailable => "DriverUnavailable",
             Self::ClusterRefused => "ClusterRefused",
+            Self::ClusterUnreachable => "ClusterUnreachable",
+            Self::MissingReference => "ReferenceNotFound",
             Self::OutOfCapacity => "OutOfCapacity",
             Self::VmMissing => "VMMissing",
             Self::VmInDoubt => "VMInDoubt",

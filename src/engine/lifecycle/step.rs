@@ -10,6 +10,8 @@ use super::{Ailment, Cause, Health, Note, Progress, Stage, Trouble};
 pub enum NodeView {
     /// There is no cluster to join.
     NotExpected,
+    /// Its cluster cannot be reached.
+    Unseen,
     Absent,
     NotReady,
     /// Ready, but a start-up taint still keeps pods away.

@@ -10,7 +10,7 @@ pub enum Portion {
 }
 
 impl Portion {
-    fn of(self, replicas: u32, divide: fn(u64, u64) -> u64) -> u32 {
+    pub fn of(self, replicas: u32, divide: fn(u64, u64) -> u64) -> u32 {
         match self {
             Self::Count(count) => count,
             Self::Percent(percent) => {
@@ -27,6 +27,8 @@ pub enum Strategy {
         unavailable: Portion,
     },
     Recreate,
+    /// An old machine is replaced once the user has deleted it.
+    OnDelete,
     /// With `manual`, the user selects the machines to update, and there is no surge.
     InPlace {
         surge: Portion,
@@ -51,6 +53,11 @@ impl Strategy {
         matches!(self, Self::InPlace { .. })
     }
 
+    /// Whether old sets create nothing.
+    pub fn closes_old_sets(self) -> bool {
+        self.is_in_place() || self == Self::OnDelete
+    }
+
     /// For a change that takes new VMs.
     #[must_use]
     pub fn replacing(self, replicas: u32) -> Self {
@@ -62,6 +69,7 @@ impl Strategy {
     pub fn bounds(self, replicas: u32) -> Bounds {
         let (surge, unavailable) = match self {
             Self::Recreate => return Bounds { replicas, ceiling: replicas, floor: 0, healthy: replicas },
+            Self::OnDelete => return Bounds { replicas, ceiling: replicas, floor: replicas, healthy: replicas },
             Self::InPlace { unavailable, manual: true, .. } => (Portion::Count(0), unavailable),
             Self::InPlace { surge, unavailable, .. } | Self::Rolling { surge, unavailable } => (surge, unavailable),
         };

@@ -29,7 +29,7 @@ pub enum Standing {
     Available,
     /// Out of service for an update in place, which would be wasted if it went.
     Updating,
-    /// It fills a replica, is never counted on, and is never removed.
+    /// It, or its Node, cannot be read. It fills a replica, is never counted on, and is never removed.
     Unreadable,
 }
 
@@ -53,6 +53,7 @@ impl Standing {
             (Stage::Joining, _) => return (Self::Joining, None),
             (Stage::Vacating | Stage::Updating | Stage::Updated, _) => return (Self::Updating, None),
             (Stage::UpdateFailed, _) => return (Self::UpdateFailed, None),
+            (Stage::Running | Stage::Unhealthy, NodeView::Unseen) => return (Self::Unreadable, None),
             (Stage::Running, NodeView::NotExpected) => progress.since,
             (Stage::Running, NodeView::Usable { since }) => progress.since.max(since),
             (Stage::Running | Stage::Unhealthy, _) => return (Self::Unhealthy, None),

@@ -39,6 +39,12 @@ pub fn machine_name(set: &str, set_uid: &str, ordinal: u64) -> String {
     suffixed(set, LONGEST_MACHINE_NAME, u64::from(digest(set_uid.as_bytes())) + ordinal % SUFFIXES * STRIDE)
 }
 
+/// The name that `spell` makes of that machine's suffix. One that is too long is cut, and ends in the suffix.
+pub fn machine_name_by(spell: impl Fn(&str) -> String, set_uid: &str, ordinal: u64) -> String {
+    let name = spell(&machine_name("", set_uid, ordinal)[1..]);
+    if name.len() > LONGEST_MACHINE_NAME { machine_name(&name, set_uid, ordinal) } else { name }
+}
+
 /// Where a set's next ordinals start. No ordinal below it is used again, so no machine takes an earlier one's name.
 ///
 /// It stops at the first create that failed: that machine may exist after all, so its name is the next one tried.

@@ -32,6 +32,12 @@ pub struct Tally {
     pub old: u32,
 }
 
+impl Tally {
+    pub fn of(total: u32, updated: u32, ready: u32, available: u32) -> Self {
+        Self { ready, available, old: total.saturating_sub(updated) }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Observed {
     pub paused: bool,

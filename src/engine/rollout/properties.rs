@@ -110,7 +110,7 @@ impl World {
     fn reconcile_set(&mut self, index: usize) {
         let (before, bounds) = (self.clone(), self.bounds());
         let mut allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
-        if self.strategy.is_in_place() && index != self.template {
+        if self.strategy.closes_old_sets() && index != self.template {
             allowance.create = 0;
         }
         let alone = self.views().iter().filter(|set| !set.is_empty()).count() == 1;
@@ -171,6 +171,8 @@ impl World {
                     let going = self.sets[set].members[index].standing == Standing::Going;
                     if set == self.template || going || self.strategy.is_in_place() {
                         self.apply(&Event::Proceed(set, index));
+                    } else if self.strategy == Update::OnDelete {
+                        self.apply(&Event::Become(set, index, Standing::Going));
                     }
                 }
             }
@@ -182,12 +184,14 @@ impl World {
     }
 }
 
+/// Each strategy of each API.
 fn update() -> impl Strategy<Value = Update> {
     let portion = || prop_oneof![(0..4u32).prop_map(Portion::Count), (0..120u32).prop_map(Portion::Percent)];
     prop_oneof![
         6 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::Rolling { surge, unavailable }),
         3 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::InPlace { surge, unavailable, manual: false }),
         1 => Just(Update::Recreate),
+        1 => Just(Update::OnDelete),
     ]
 }
 

@@ -126,8 +126,8 @@ pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
     Keeping { preserve, release: kept.into_iter().skip(limit as usize).collect() }
 }
 
-#[cfg(test)]
 impl Member {
+    /// With nothing else to set it apart.
     pub fn of(standing: Standing) -> Self {
         Self {
             standing,

@@ -34,6 +34,7 @@ pub enum Wait {
     Obstacle(String),
     NewMachines(u32),
     LeavingMachines(u32),
+    Deletions(u32),
     Updates { left: u32, failed: u32, manual: bool },
 }
 
@@ -45,6 +46,7 @@ impl fmt::Display for Wait {
             Self::Obstacle(why) => write!(f, "no machine is replaced while none can be made: {why}"),
             Self::NewMachines(count) => write!(f, "waiting for {count} new {} to be available", machines(count)),
             Self::LeavingMachines(count) => write!(f, "waiting for {count} {} to go", machines(count)),
+            Self::Deletions(count) => write!(f, "waiting for you to delete {count} old {}", machines(count)),
             Self::Updates { left, failed, manual } => {
                 let how = if *manual { "selected by hand and " } else { "" };
                 write!(f, "waiting for {left} {} to be {how}updated in place", machines(left))?;
@@ -60,7 +62,9 @@ pub fn plan(rollout: &Rollout) -> Sizes {
     sets.extend(rollout.current.or((!rollout.paused).then(SetView::default)));
     let has_current = sets.len() > rollout.old.len();
 
-    if rollout.strategy.is_in_place() && has_current {
+    if rollout.strategy == Strategy::OnDelete && has_current {
+        follow_deletions(&mut sets, bounds);
+    } else if rollout.strategy.is_in_place() && has_current {
         follow_updates(&mut sets, rollout, bounds);
     } else if rollout.paused {
         scale_only(&mut sets, has_current, rollout.strategy, bounds);
@@ -132,6 +136,17 @@ fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     current.replicas = current.replicas.max(room.min(bounds.replicas));
 }
 
+/// Old sets keep what they have, as far as it is wanted, and the current one grows into the room that they leave.
+fn follow_deletions(sets: &mut [SetView], bounds: Bounds) {
+    for set in sets.iter_mut() {
+        set.replicas = set.census.staying();
+    }
+    let Some((current, old)) = sets.split_last_mut() else { return };
+    cut_to(old, bounds.replicas.saturating_sub(current.kept_available()));
+    let staying = current.replicas.min(bounds.replicas - SetView::sum(old, |set| set.replicas));
+    current.replicas = staying.max(bounds.replicas.saturating_sub(SetView::sum(old, SetView::footprint)));
+}
+
 fn select(rollout: &Rollout, sets: &[SetView], bounds: Bounds) -> u32 {
     let automatic = matches!(rollout.strategy, Strategy::InPlace { manual: false, .. });
     let going_on = automatic && !rollout.paused && rollout.obstacle.is_none();
@@ -195,6 +210,8 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
         })
     } else if current.unfilled() > 0 && current.census.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
+    } else if rollout.strategy == Strategy::OnDelete && to_update > 0 && SetView::sum(old, leaving) == 0 {
+        Some(Wait::Deletions(to_update))
     } else {
         let leaving = SetView::sum(old, leaving).saturating_add(leaving(&current));
         let missing = rollout.replicas - current.kept_available();
@@ -337,5 +354,17 @@ mod tests {
             let sizes = sizes(rollout, &[old], Some(current));
             assert_eq!((sizes.old[0], sizes.current.unwrap(), sizes.select), expected, "{old:?} {current:?}");
         }
+    }
+
+    #[test]
+    fn on_delete_replaces_only_what_is_gone() {
+        let on_delete = |replicas| Rollout { strategy: Strategy::OnDelete, ..rolling(replicas, 0, 0) };
+        check(on_delete(3), &[(3, "AAA")], None, (&[3], Some(0)));
+        check(on_delete(3), &[(3, "AAg")], Some((0, "")), (&[2], Some(0)));
+        check(on_delete(3), &[(2, "AA")], Some((0, "")), (&[2], Some(1)));
+        check(on_delete(5), &[(2, "AA")], Some((1, "A")), (&[2], Some(3)));
+        check(on_delete(2), &[(2, "AA")], Some((1, "A")), (&[1], Some(1)));
+        check(on_delete(2), &[(2, "AA")], Some((1, "j")), (&[2], Some(0)));
+        assert_eq!(sizes(on_delete(3), &[(2, "AA")], Some((1, "A"))).wait, Some(Wait::Deletions(2)));
     }
 }

@@ -169,8 +169,8 @@ impl Driver for Sim {
     }
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
-        ProviderSpec::of(request.class.as_ref())?;
-        Ok(InstanceTypesResponse { instance_types: self.catalogue.describe() })
+        let (kind, _) = self.catalogue.choose(&ProviderSpec::of(request.class.as_ref())?.placement(None))?;
+        Ok(InstanceTypesResponse { instance_types: self.catalogue.describe(), default_type: kind.name.clone() })
     }
 }
 

@@ -4,16 +4,24 @@ use tracing::warn;
 
 use super::Sim;
 use super::vm::{Power, Vm};
-use crate::api::gardener::Machine;
-use crate::api::labels;
+use crate::api::{cluster_api, gardener, labels};
 use crate::cloud::{self, protocol::Placement};
 use crate::cluster::{Cache, Cluster, Error, Stored, vm_id};
+use crate::controllers::MachineKind;
 
 pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
-    Cache::<Stored<Machine>>::start(cluster, &[]).await?.subscribe(move |change| {
+    watch::<gardener::Machine>(sim.clone(), cluster, prefix.clone()).await?;
+    match watch::<cluster_api::Machine>(sim, cluster, prefix).await {
+        Err(error) if error.is_forbidden() => warn!("no Cluster API Machine will join: {error}"),
+        outcome => outcome?,
+    }
+    Ok(())
+}
+
+async fn watch<K: MachineKind>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
+    Cache::<Stored<K>>::start_as(cluster, &[], true).await?.subscribe(move |change| {
         let Some(machine) = change.versions().last() else { return };
-        let provider_id = machine.spec.as_ref().ok().and_then(|spec| spec.provider_id());
-        if let Some(provider_id) = provider_id.filter(|id| id.starts_with(&prefix))
+        if let Some(provider_id) = K::record(machine).provider_id.filter(|id| id.starts_with(&prefix))
             && let Err(error) = follow(&sim, machine, vm_id(provider_id), change.new.is_some())
         {
             warn!(machine = %machine.key(), "{error}");
@@ -22,13 +30,13 @@ pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Er
     Ok(())
 }
 
-fn follow(sim: &Sim, machine: &Stored<Machine>, id: &str, exists: bool) -> Result<(), cloud::Error> {
+fn follow<K: MachineKind>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
     let mut inventory = sim.fleet.lock();
     match (inventory.get(id), exists) {
         (Some(vm), false) if vm.guest => inventory.change(id, |vm| vm.power = Power::Deleted).map(drop),
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
-            let mut vm = Vm::new(machine.status.node_name().unwrap_or(machine.name()), kind, offering);
+            let mut vm = Vm::new(K::record(machine).node_name.unwrap_or(machine.name()), kind, offering);
             // Only the real cloud knows these, and the manager fills them in.
             vm.labels.retain(|key, _| ![labels::ZONE, labels::REGION, labels::INSTANCE_TYPE].contains(&key.as_str()));
             // The Node of a deleted Machine may be gone already, and must not come back.

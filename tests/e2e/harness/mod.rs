@@ -1,9 +1,11 @@
 //! A sandbox with a manager and a simulated cloud in it, and the ways to look at them.
 
 pub mod chart;
+pub mod cluster_api;
 pub mod monitor;
 pub mod objects;
 pub mod openstack;
+pub mod provider;
 pub mod proxy;
 mod rest;
 pub mod tap;
@@ -68,6 +70,8 @@ pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
 }
 
 pub struct World {
+    /// Whose Machines, sets and deployments are meant.
+    pub api: Api,
     pub manager: Option<Process>,
     pub cloud: Option<Process>,
     pub sandbox: Sandbox,
@@ -88,7 +92,16 @@ impl World {
         }
         let cluster = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await.unwrap();
         let [cloud_address, endpoint] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
-        Self { manager: None, cloud: None, sandbox, cluster, cloud_address, endpoint, arguments: Vec::new() }
+        Self {
+            api: Api::Gardener,
+            manager: None,
+            cloud: None,
+            sandbox,
+            cluster,
+            cloud_address,
+            endpoint,
+            arguments: Vec::new(),
+        }
     }
 
     /// And the chart's ServiceAccount, with the default values.
@@ -214,7 +227,8 @@ impl World {
     /// Returns once the manager has caught up with all that happened before, and has taken a machine through its life.
     pub async fn let_the_manager_work(&self) {
         let name = format!("canary-{}", rand::random::<u32>());
-        self.create(objects::machine(&name, "a")).await;
+        let machine = if self.api == Api::ClusterApi { cluster_api::machine } else { objects::machine };
+        self.create(machine(&name, "a")).await;
         self.until_phase(&name, "Running").await;
         self.delete("Machine", &name).await;
         self.until_gone("Machine", &name).await;

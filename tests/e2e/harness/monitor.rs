@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use super::objects::{condition, is_deleted, name, says};
+use super::objects::{class_of, condition, is_deleted, name, says};
 use super::{World, rest, until, vms_at};
 
 const KINDS: [&str; 2] = ["Machine", "Node"];
@@ -42,7 +42,7 @@ impl Monitor {
         for kind in KINDS {
             let list = world.get(kind, "").await;
             start.extend(list["items"].as_array().unwrap().iter().map(|object| ((kind, name(object)), object.clone())));
-            let uri = format!("{}?watch=1&resourceVersion={}", rest::path(kind, ""), version(&list));
+            let uri = format!("{}?watch=1&resourceVersion={}", rest::path(world.api, kind, ""), version(&list));
             let request = http::Request::get(uri).body(Vec::new()).unwrap();
             let (client, history) = (world.cluster.client(), history.clone());
             tasks.spawn(async move {
@@ -87,8 +87,7 @@ impl Monitor {
             let available = machines
                 .iter()
                 .filter(|machine| state.get(&("Node", name(machine))).is_some_and(|node| is_available(machine, node)));
-            let classes: BTreeSet<_> =
-                machines.iter().map(|machine| machine["spec"]["class"]["name"].as_str()).collect();
+            let classes: BTreeSet<_> = machines.iter().map(|machine| class_of(&machine["spec"])).collect();
             extremes.most = extremes.most.max(machines.len());
             extremes.fewest_available = extremes.fewest_available.min(available.count());
             extremes.classes_at_once = extremes.classes_at_once.max(classes.len());

@@ -95,3 +95,8 @@ pub fn condition(object: &Value, kind: &str) -> Value {
 pub fn says(value: &Value, words: &str) -> bool {
     value.to_string().contains(words)
 }
+
+/// Of a Machine's spec, in either API.
+pub fn class_of(spec: &Value) -> &str {
+    spec["class"]["name"].as_str().or(spec["infrastructureRef"]["name"].as_str()).unwrap()
+}

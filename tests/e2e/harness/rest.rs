@@ -1,15 +1,24 @@
 //! Reading and writing objects as JSON, as the administrator. A name is in `default` unless it says `namespace/name`.
 
 use http::{Method, Request};
+use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::objects::{budget, condition, name, pod};
+use super::objects::{budget, condition, name, pod, says};
 use super::{World, until, until_some};
 
-pub fn path(kind: &str, name: &str) -> String {
+/// Where two APIs have a kind of one name, it is that of `api`.
+pub fn path(api: Api, kind: &str, name: &str) -> String {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let group = match kind {
-        "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" => "apis/machine.sapcloud.io/v1alpha1",
+        "Machine" | "MachineSet" | "MachineDeployment" | "MachineHealthCheck" | "Cluster" if api == Api::ClusterApi => {
+            "apis/cluster.x-k8s.io/v1beta1"
+        }
+        "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" | "MachineTemplate" => {
+            "apis/machine.sapcloud.io/v1alpha1"
+        }
+        _ if kind.starts_with("Boot") => "apis/bootstrap.cluster.x-k8s.io/v1",
+        _ if kind.starts_with("Box") => "apis/infrastructure.cluster.x-k8s.io/v1",
         "Cluster" | "Infrastructure" | "ControlPlane" | "Worker" => "apis/extensions.gardener.cloud/v1alpha1",
         "PodDisruptionBudget" => "apis/policy/v1",
         "Deployment" | "DaemonSet" => "apis/apps/v1",
@@ -21,7 +30,7 @@ pub fn path(kind: &str, name: &str) -> String {
     };
     let global = ["Node", "Namespace", "VolumeAttachment", "PersistentVolume", "CertificateSigningRequest"]
         .contains(&kind)
-        || kind.starts_with("Cluster");
+        || (kind.starts_with("Cluster") && !group.contains("x-k8s.io"));
     let scope = if global { String::new() } else { format!("/namespaces/{namespace}") };
     let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
     format!("/{group}{scope}/{plural}/{name}").trim_end_matches('/').to_owned()
@@ -41,13 +50,13 @@ impl World {
 
     pub async fn create(&self, object: Value) -> Value {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let path = path(object["kind"].as_str().unwrap(), &format!("{namespace}/"));
+        let path = path(self.api, object["kind"].as_str().unwrap(), &format!("{namespace}/"));
         self.send(Method::POST, &path, &object).await.unwrap()
     }
 
     pub async fn apply(&self, object: &Value) {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let path = path(object["kind"].as_str().unwrap(), &format!("{namespace}/{}", name(object)));
+        let path = path(self.api, object["kind"].as_str().unwrap(), &format!("{namespace}/{}", name(object)));
         self.send(Method::PATCH, &format!("{path}?fieldManager=test&force=true"), object).await.unwrap();
     }
 
@@ -59,7 +68,7 @@ impl World {
 
     /// Null if it does not exist.
     pub async fn get(&self, kind: &str, name: &str) -> Value {
-        match self.send(Method::GET, &path(kind, name), &Value::Null).await {
+        match self.send(Method::GET, &path(self.api, kind, name), &Value::Null).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
             answer => answer.unwrap(),
         }
@@ -79,7 +88,7 @@ impl World {
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
         let subresource = if patch["status"].is_null() { "" } else { "/status" };
-        self.send(Method::PATCH, &(path(kind, name) + subresource), &patch).await.unwrap()
+        self.send(Method::PATCH, &(path(self.api, kind, name) + subresource), &patch).await.unwrap()
     }
 
     pub async fn annotate(&self, kind: &str, name: &str, key: &str, value: impl Into<Value>) {
@@ -112,7 +121,7 @@ impl World {
     }
 
     pub async fn delete(&self, kind: &str, name: &str) {
-        self.send(Method::DELETE, &path(kind, name), &Value::Null).await.unwrap();
+        self.send(Method::DELETE, &path(self.api, kind, name), &Value::Null).await.unwrap();
     }
 
     /// Installs an admission policy whose refusals carry the message of the `expression`, and waits until it refuses
@@ -144,7 +153,7 @@ impl World {
     }
 
     pub async fn roll_to(&self, class: &str) {
-        self.edit(json!({"template": {"spec": {"class": {"name": class}}}})).await;
+        self.edit(self.of_class(class)).await;
     }
 
     pub async fn until_object(&self, kind: &str, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -172,7 +181,15 @@ impl World {
     }
 
     pub async fn until_phase(&self, machine: &str, phase: &str) -> Value {
-        self.until_object("Machine", machine, |machine| machine["status"]["currentStatus"]["phase"] == phase).await
+        self.until_object("Machine", machine, |machine| {
+            machine["status"]["currentStatus"]["phase"] == phase || machine["status"]["phase"] == phase
+        })
+        .await
+    }
+
+    /// Waits for a condition with these words in it.
+    pub async fn until_condition(&self, kind: &str, name: &str, which: &str, words: &str) -> Value {
+        self.until_object(kind, name, |object| says(&condition(object, which), words)).await
     }
 
     pub async fn until_it_says(&self, machine: &str, words: &str) -> Value {

@@ -168,6 +168,7 @@ impl Driver for OpenStack {
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
         let class = given(request.class)?;
         let (project, recipe) = self.recipe(&class).await?;
-        Ok(InstanceTypesResponse { instance_types: flavors::instance_types(&project, &recipe, &class).await? })
+        let instance_types = flavors::instance_types(&project, &recipe, &class).await?;
+        Ok(InstanceTypesResponse { instance_types, default_type: recipe.flavor.name })
     }
 }

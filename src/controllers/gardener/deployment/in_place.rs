@@ -7,7 +7,6 @@ use crate::api::gardener::{Machine, MachineSet, Phase, names};
 use crate::cluster::{Error, Stored};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::controllers::machine::MachineKind;
 use crate::engine::rollout::Standing;
 
 impl Gardener {
@@ -54,7 +53,7 @@ impl Gardener {
         candidates.truncate(count as usize);
         let Some(target) = self.context.target.as_ref().filter(|_| !candidates.is_empty()) else { return Ok(()) };
         self.deployments.confirm(deployment).await?;
-        for node in candidates.iter().filter_map(|(machine, _)| self.machine_loop.node_of(&Machine::record(machine))) {
+        for node in candidates.iter().filter_map(|(machine, _)| self.machine_loop.node_of(machine)) {
             let labels = json!({names::CANDIDATE_FOR_UPDATE: "true", names::SELECTED_FOR_UPDATE: "true"});
             target.nodes.patch_any_version(&node, json!({"metadata": {"labels": labels}})).await?;
             self.context.events.normal(

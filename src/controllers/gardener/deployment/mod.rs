@@ -1,7 +1,7 @@
 //! The MachineDeployment loop.
 
 mod in_place;
-mod revisions;
+mod rollback;
 mod scaler;
 mod sets;
 mod status;
@@ -12,38 +12,21 @@ use jiff::Timestamp;
 
 use self::status::Report;
 pub use self::status::recorded_progress;
-use super::family::Survey;
-use super::{Gardener, class_edits, ownership, safeguard, set};
-use crate::api::gardener::{Condition, DeploymentSpec, MachineDeployment, names};
-use crate::cluster::{Error, Key, Lookup, Next, Stored};
+use super::{Gardener, class_edits, safeguard, set};
+use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, names};
+use crate::cluster::{Error, Key, Next, Stored};
+use crate::controllers::family::{self, ownership};
 use crate::engine::rollout::SetView;
 use crate::engine::rollout::sizes::{self, Rollout};
 
 type Deployment = Arc<Stored<MachineDeployment>>;
-
-/// A deployment's sets at one moment.
-struct Family {
-    /// Found by its template, never by its hash or its name, which differ between releases and controllers.
-    current: Option<Survey>,
-    /// Oldest revision first.
-    old: Vec<Survey>,
-}
-
-impl Family {
-    fn all(&self) -> impl Iterator<Item = &Survey> {
-        self.current.iter().chain(&self.old)
-    }
-
-    fn old_views(&self) -> Vec<SetView> {
-        self.old.iter().map(|survey| survey.view).collect()
-    }
-}
+type Family = family::Family<MachineSet, Machine>;
 
 impl Gardener {
     pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let _turn = self.families.lock(&key).await;
-        self.sets.settle(&key.namespace).await?;
-        let Some(mut deployment) = self.deployments.get(&key) else { return Ok(Next::OnChange) };
+        let Some((mut deployment, _turn)) = self.families.turn_of_deployment(&key).await? else {
+            return Ok(Next::OnChange);
+        };
         let report = match self.tend_deployment(&mut deployment).await {
             Ok(None) => return Ok(Next::OnChange),
             Ok(Some(report)) => report,
@@ -63,8 +46,7 @@ impl Gardener {
         }
         if deployment.spec.is_ok() {
             *deployment = self.deployments.set_finalizer(deployment, names::FINALIZER, true).await?;
-            ownership::claim(&self.deployments, deployment, &self.sets).await?;
-            self.claim_machines(deployment).await?;
+            self.families.claim_all(deployment).await?;
             self.follow_scaler(deployment).await?;
             self.follow_freezes(deployment).await?;
         }
@@ -75,20 +57,6 @@ impl Gardener {
             }
             Ok(spec) => self.roll(deployment, spec).await.map(Some),
         }
-    }
-
-    /// Restored sets must not be counted before they have their machines.
-    async fn claim_machines(&self, deployment: &Deployment) -> Result<(), Error> {
-        if self.machines.any(&Lookup::OwnerlessIn(deployment.key().namespace.clone())) {
-            for set in self.sets.find(&deployment.children()).iter().filter(|set| !set.deleted) {
-                match ownership::claim(&self.sets, set, &self.machines).await {
-                    // The set says so itself.
-                    Err(error) if error.is_lasting() => {}
-                    outcome => outcome?,
-                }
-            }
-        }
-        Ok(())
     }
 
     /// A deployment is frozen exactly while one of its sets is.
@@ -118,11 +86,8 @@ impl Gardener {
         let obstacle = obstacle.map(|trouble| trouble.message);
 
         let family = self.family(deployment);
-        for Survey { set, view, .. } in family.all() {
-            // It may be the current set, so anything done without it could double the machines.
-            if let (Err(invalid), 1..) = (&set.spec, view.census.total) {
-                return Ok(Report::failure("InvalidSpec", format!("MachineSet {}: {invalid}", set.name())));
-            }
+        if let Err(invalid) = family.ensure_readable() {
+            return Ok(Report::failure("InvalidSpec", invalid.to_string()));
         }
         if spec.strategy().is_in_place()
             && self.context.target.is_none()
@@ -155,9 +120,7 @@ impl Gardener {
         if let Some(split) = self.renewing(deployment, &family) {
             sizes.wait = split.sizes(spec, obstacle.as_deref()).wait;
         }
-        if spec.revision_history_limit.is_some() && matches!(sizes.wait, None | Some(sizes::Wait::Paused)) {
-            self.prune_history(spec, &self.family(deployment)).await?;
-        }
+        self.families.prune_history(spec.revision_history_limit, &sizes, || self.family(deployment)).await?;
         report.failure = obstacle.map(|why| Condition::replica_failure("FailedCreate", why));
         report.sizes = Some(sizes);
         Ok(report)
@@ -171,15 +134,8 @@ impl Gardener {
 
     fn family(&self, deployment: &Deployment) -> Family {
         let now = Timestamp::now();
-        let mut old: Vec<Survey> =
-            self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(set, now)).collect();
-        old.sort_by_key(|survey| survey.set.created);
+        let sets = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(&set, now));
         let wanted = deployment.spec.as_ref().ok().map(|spec| spec.template.identity());
-        let is_current = |Survey { set, .. }: &Survey| {
-            !set.deleted && set.spec.as_ref().is_ok_and(|spec| Some(spec.effective_template().identity()) == wanted)
-        };
-        let current = old.iter().position(is_current).map(|index| old.remove(index));
-        old.sort_by_key(|survey| revisions::of(&survey.set));
-        Family { current, old }
+        Family::of(sets.collect(), |_, spec| (Some(spec.effective_template().identity()) == wanted).then_some(()))
     }
 }

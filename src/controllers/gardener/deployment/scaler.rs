@@ -22,14 +22,8 @@ fn entry(text: &str) -> Option<(&str, Option<Timestamp>)> {
 impl Gardener {
     /// Marks the chosen machines. It comes before any set is resized.
     pub(super) async fn follow_scaler(&self, deployment: &mut Deployment) -> Result<(), Error> {
-        let Ok(spec) = &deployment.spec else { return Ok(()) };
+        self.families.shrinkage(deployment).await?;
         let sets = self.sets.find(&deployment.children());
-        let sized_for = sets.iter().filter(|set| set.spec.as_ref().is_ok_and(|spec| spec.replicas > Some(0)));
-        let sized_for = sized_for.filter_map(|set| set.parsed_annotation::<u32>(names::DESIRED_REPLICAS)).max();
-        // A priority comes by another watch than the lower count, and may lag behind it.
-        if spec.replicas > Some(0) && spec.replicas < sized_for {
-            self.machines.refresh_labelled(&deployment.key().namespace, &spec.selector.match_labels).await?;
-        }
         let Some(list) = deployment.annotation(names::TRIGGER_DELETION) else { return Ok(()) };
 
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();

@@ -1,20 +1,17 @@
 //! Writing a deployment's sets.
 
-use std::collections::BTreeMap;
-
 use kube::api::ObjectMeta;
 use serde_json::json;
 
-use super::{Deployment, Family, revisions};
+use super::{Deployment, Family, rollback};
 use crate::api::gardener::{DeploymentSpec, DeploymentStatus, MachineSet, SetSpec, names};
 use crate::api::labels::Labels;
 use crate::cluster::{Error, patch};
+use crate::controllers::family::revisions::{self, Annotations};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
 use crate::engine::rollout::sizes::Sizes;
 use crate::engine::rollout::{Strategy, naming};
-
-type Annotations = BTreeMap<String, String>;
 
 impl Gardener {
     pub(super) async fn create_set(
@@ -52,7 +49,7 @@ impl Gardener {
             ..ObjectMeta::default()
         };
         self.sets.create(&MachineSet { metadata, spec: set, status: None }).await?;
-        self.announce_size(deployment, &key.name, 0, replicas);
+        self.families.announce_size(deployment, "ScalingMachineSet", &key.name, 0, replicas);
         Ok(())
     }
 
@@ -63,16 +60,8 @@ impl Gardener {
         family: &Family,
         sizes: &Sizes,
     ) -> Result<(), Error> {
-        // The old sets first: they shrink, and so make the room that the current one grows into.
-        let old = family.old.iter().zip(&sizes.old).map(|(survey, &size)| (survey, size, false));
-        let current = family.current.iter().zip(sizes.current).map(|(survey, size)| (survey, size, true));
-        let resized: Vec<_> = old.chain(current).collect();
-        if resized.iter().any(|(survey, size, _)| *size < survey.view.replicas) {
-            self.deployments.confirm(deployment).await?;
-        }
-
-        for (Survey { set, view, .. }, size, is_current) in resized {
-            let (Ok(before), false) = (&set.spec, set.deleted) else { continue };
+        for (Survey { set, view, .. }, size, is_current) in self.families.resizings(deployment, family, sizes).await? {
+            let Ok(before) = &set.spec else { continue };
             let (mut after, mut annotations, mut labels) =
                 (before.clone(), set.annotations.clone(), set.labels.clone());
             if is_current {
@@ -90,17 +79,10 @@ impl Gardener {
                 patch::between(&spell(before, &set.labels, &set.annotations), &spell(&after, &labels, &annotations))
             {
                 self.sets.patch(set, patch).await?;
-                self.announce_size(deployment, set.name(), view.replicas, size);
+                self.families.announce_size(deployment, "ScalingMachineSet", set.name(), view.replicas, size);
             }
         }
         Ok(())
-    }
-
-    fn announce_size(&self, deployment: &Deployment, set: &str, from: u32, to: u32) {
-        if from != to {
-            let message = format!("Scaled {} machine set {set} to {to}", if to > from { "up" } else { "down" });
-            self.context.events.normal(deployment, "ScalingMachineSet", &message);
-        }
     }
 }
 
@@ -115,8 +97,8 @@ fn follow(
     set.template.spec = spec.template.spec.clone();
     set.min_ready_seconds = spec.min_ready_seconds;
     set.auto_preserve_failed_machine_max = spec.auto_preserve_failed_machine_max;
-    annotations.extend(revisions::inherited(&deployment.annotations));
-    revisions::renumber(annotations, family);
+    annotations.extend(rollback::inherited(&deployment.annotations));
+    family.renumber(annotations);
 }
 
 /// The machine loop marks a set's Nodes by these.
@@ -129,8 +111,6 @@ fn mark(spec: &DeploymentSpec, is_old: bool, labels: &mut Labels, annotations: &
 }
 
 fn resize(spec: &DeploymentSpec, replicas: u32, set: &mut SetSpec, annotations: &mut Annotations) {
-    let bounds = spec.bounds();
     set.replicas = Some(replicas);
-    annotations.insert(names::DESIRED_REPLICAS.into(), bounds.replicas.to_string());
-    annotations.insert(names::MAX_REPLICAS.into(), bounds.ceiling.to_string());
+    revisions::note_bounds::<MachineSet>(annotations, spec.bounds());
 }

@@ -9,27 +9,15 @@ use serde_json::json;
 use super::{Deployment, Family};
 use crate::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, DeploymentStatus, names};
 use crate::cluster::{Error, Next};
+use crate::controllers::family::progress::{self, PROGRESSING};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::failed_machines;
 use crate::controllers::gardener::set::freeze;
-use crate::engine::rollout::SetView;
 use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
 use crate::engine::rollout::sizes::Sizes;
 
 const AVAILABLE: &str = "Available";
 const PROTECTED: &str = "Protected";
-const PROGRESSING: &str = "Progressing";
-
-/// The status and the reason of the Progressing condition in each state.
-const SPELLINGS: [(State, &str, &str); 7] = [
-    (State::SetCreated, "True", "NewMachineSetCreated"),
-    (State::SetFound, "True", "FoundNewMachineSet"),
-    (State::Advancing, "True", "MachineSetUpdated"),
-    (State::Complete, "True", "NewMachineSetAvailable"),
-    (State::Paused, "Unknown", "DeploymentPaused"),
-    (State::Resumed, "Unknown", "DeploymentResumed"),
-    (State::Overdue, "False", "ProgressDeadlineExceeded"),
-];
 
 /// What a pass has to say, beside the counts.
 #[derive(Default)]
@@ -65,8 +53,7 @@ impl Gardener {
             .filter(|survey| freeze::is_frozen(&survey.set))
             .find_map(|survey| freeze::condition(&survey.set));
         put(&mut status, Condition::FROZEN, frozen.cloned(), None, now);
-        let revision = family.current.as_ref().and_then(|current| current.set.annotation(names::REVISION));
-        let new_revision = revision.filter(|&revision| deployment.annotation(names::REVISION) != Some(revision));
+        let new_revision = family.new_revision(deployment);
 
         let mut due = None;
         if let Ok(spec) = &deployment.spec {
@@ -85,7 +72,7 @@ impl Gardener {
                 timeout: spec.progress_deadline_seconds.map(|seconds| Duration::from_secs(seconds.into())),
             };
             let progress = Progress::next(recorded_progress(before), &seen, now);
-            put(&mut status, PROGRESSING, progressing(progress.state, &family, sizes), Some(progress.since), now);
+            put(&mut status, PROGRESSING, Some(progressing(progress.state, &family, sizes)), Some(progress.since), now);
             due = progress.due(seen.timeout);
         } else if let (true, Some(failure)) = (report.set_refused, &report.failure) {
             let refused = Condition::new(
@@ -117,7 +104,11 @@ impl Gardener {
                     .map(|found| &found.condition)
                     .filter(|found| (found.status == "False") == (kind == PROGRESSING))
             };
-            self.warn_if_new(deployment, bad(before), bad(&status));
+            self.families.warn_if_new(
+                deployment,
+                bad(before).and_then(Condition::words),
+                bad(&status).and_then(Condition::words),
+            );
         }
         // Last, so that a pass cut short still sees next time that a rollout has begun.
         if let Some(revision) = new_revision {
@@ -130,25 +121,23 @@ impl Gardener {
 }
 
 fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
-    let views: Vec<SetView> = family.all().map(|survey| survey.view).collect();
-    let available = SetView::sum(&views, |set| set.census.available);
+    let available = family.sum(|set| set.census.available);
     let updated = family.current.as_ref().map_or(0, |current| current.view.census.total);
     DeploymentStatus {
         observed_generation: deployment.generation,
-        replicas: SetView::sum(&views, |set| set.census.total),
+        replicas: family.sum(|set| set.census.total),
         updated_replicas: if deployment.spec.is_ok() { updated } else { deployment.status.updated_replicas },
-        ready_replicas: SetView::sum(&views, |set| set.census.ready),
+        ready_replicas: family.sum(|set| set.census.ready),
         available_replicas: available,
-        unavailable_replicas: SetView::sum(&views, |set| set.replicas).saturating_sub(available),
-        preserved_failed_replicas: Some(SetView::sum(&views, |set| set.census.preserved)).filter(|&count| count > 0),
+        unavailable_replicas: family.sum(|set| set.replicas).saturating_sub(available),
+        preserved_failed_replicas: Some(family.sum(|set| set.census.preserved)).filter(|&count| count > 0),
         failed_machines: failed_machines(family.all()),
         ..deployment.status.clone()
     }
 }
 
 fn tally(status: &DeploymentStatus) -> Tally {
-    let old = status.replicas.saturating_sub(status.updated_replicas);
-    Tally { ready: status.ready_replicas, available: status.available_replicas, old }
+    Tally::of(status.replicas, status.updated_replicas, status.ready_replicas, status.available_replicas)
 }
 
 fn availability(spec: &DeploymentSpec, available: u32) -> Condition {
@@ -162,20 +151,14 @@ fn availability(spec: &DeploymentSpec, available: u32) -> Condition {
 
 pub fn recorded_progress(status: &DeploymentStatus) -> Option<Progress> {
     let recorded = find(status, PROGRESSING)?;
-    let (state, ..) = SPELLINGS.iter().find(|(.., reason)| recorded.condition.reason.as_deref() == Some(reason))?;
-    Some(Progress { state: *state, since: recorded.last_update_time.as_ref()?.0 })
+    let state = progress::read(recorded.condition.reason.as_deref()?)?;
+    Some(Progress { state, since: recorded.last_update_time.as_ref()?.0 })
 }
 
-fn progressing(state: State, family: &Family, sizes: &Sizes) -> Option<Condition> {
-    let (_, status, reason) = SPELLINGS.iter().find(|(spelled, ..)| *spelled == state)?;
+fn progressing(state: State, family: &Family, sizes: &Sizes) -> Condition {
     let set = family.current.as_ref().map(|current| current.set.name()).unwrap_or_default();
-    let message = match (state, &sizes.wait) {
-        (State::Paused, _) => "Deployment is paused.".into(),
-        (State::Complete, _) | (_, None) => format!("MachineSet {set:?} has successfully progressed."),
-        (State::Overdue, Some(wait)) => format!("MachineSet {set:?} has timed out progressing: {wait}."),
-        (_, Some(wait)) => format!("MachineSet {set:?} is progressing: {wait}."),
-    };
-    Some(Condition::new(PROGRESSING, status, reason, message))
+    let (status, reason, message) = progress::spell(state, set, sizes.wait.as_ref());
+    Condition::new(PROGRESSING, status, reason, message)
 }
 
 fn failure_of_a_set(family: &Family) -> Option<Condition> {

@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use crate::api::gardener::{
-    Address, CurrentStatus, LastOperation, Machine, MachineCondition, MachineStatus, NodeTemplate, Operation, Outcome,
-    Phase, names,
+    CurrentStatus, LastOperation, Machine, MachineCondition, MachineStatus, NodeTemplate, Operation, Outcome, Phase,
+    names,
 };
 use crate::api::{GoDuration, Invalid, labels};
 use crate::cloud::protocol::Vm;
@@ -18,7 +18,7 @@ use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Stored};
 use crate::controllers::machine::{Condition, Flow, MachineKind, Pass, Record, Role, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Ailment, Cause, Note, Progress, Stage};
+use crate::engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
 
 const HELD: &str = "Held";
 
@@ -35,6 +35,7 @@ impl MachineKind for Machine {
 
     const FINALIZER: &'static str = names::FINALIZER;
     const NODE_FINALIZER: &'static str = names::NODE_FINALIZER;
+    const HEALS: bool = true;
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
         let spec = machine.spec.as_ref()?;
@@ -51,6 +52,7 @@ impl MachineKind for Machine {
             node_conditions: spec.node_conditions.clone(),
             force_deletion: matches!(force, Some("1" | "t" | "T" | "true" | "TRUE" | "True")),
             node: spec.node_template.as_ref().map(NodeTemplate::settings).unwrap_or_default(),
+            ..Wishes::default()
         })
     }
 
@@ -77,6 +79,7 @@ impl MachineKind for Machine {
         let held = status.conditions.iter().find(|condition| condition.r#type == HELD);
         let held_since = held.and_then(|held| held.last_transition_time.as_ref());
         Record {
+            external: false,
             progress: Progress { stage, since: since.map(|time| time.0), held_since: held_since.map(|time| time.0) },
             failing: status.last_operation.as_ref().is_some_and(|operation| operation.is(Outcome::Failed)),
             condemned: is_condemned(status),
@@ -100,12 +103,7 @@ impl MachineKind for Machine {
     }
 
     fn report_vm(status: &mut MachineStatus, vm: &Vm) {
-        let given = vm.addresses.iter().filter_map(|entry| Some((entry.r#type().kubernetes_name()?, &entry.address)));
-        let all = given.chain([(MachineStatus::HOSTNAME, &vm.node_name)]).filter(|(_, address)| !address.is_empty());
-        status.addresses =
-            all.map(|(kind, address)| Address { r#type: kind.into(), address: address.clone() }).collect();
-        status.addresses.sort();
-        status.addresses.dedup();
+        status.addresses = vm.node_addresses();
     }
 
     fn report_driver_state(status: &mut MachineStatus, state: String) {
@@ -113,7 +111,7 @@ impl MachineKind for Machine {
     }
 
     /// They are copied anew when a type, a status or the step of an update changes, and not for a new message.
-    fn report_node(status: &mut MachineStatus, node: Option<&Node>) {
+    fn report_node(_: &Stored<Self>, status: &mut MachineStatus, node: Option<&Node>, _: NodeView) {
         let given = || node.into_iter().flat_map(|node| &node.conditions).filter(|condition| condition.type_ != HELD);
         let copied = status.conditions.iter().filter(|condition| condition.r#type != HELD);
         let step = |kind: &str, reason: &Option<String>| (kind == names::IN_PLACE_UPDATE).then(|| reason.clone());
@@ -136,7 +134,7 @@ impl MachineKind for Machine {
         status.conditions.splice(..0, fresh);
     }
 
-    fn report_progress(status: &mut MachineStatus, progress: Progress, note: &Note, now: Timestamp) {
+    fn report_progress(_: &Stored<Self>, status: &mut MachineStatus, progress: Progress, note: &Note, now: Timestamp) {
         let phase = match (progress.stage, status.phase()) {
             (Stage::Creating, _) if note.is_failure() => Some(Phase::CrashLoopBackOff),
             (Stage::Creating, _) => None,
@@ -249,9 +247,9 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
     };
     let code = match note {
         Note::Trouble(trouble) | Note::TimedOut { last: Some(trouble), .. } => Some(match trouble.cause {
-            Cause::InvalidMachine | Cause::BadClass => "InvalidArgument",
+            Cause::InvalidMachine | Cause::BadClass | Cause::MissingReference => "InvalidArgument",
             Cause::NotAuthorised => "Unauthenticated",
-            Cause::DriverUnavailable => "Unavailable",
+            Cause::DriverUnavailable | Cause::ClusterUnreachable => "Unavailable",
             Cause::OutOfCapacity => "ResourceExhausted",
             Cause::VmMissing => "NotFound",
             Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected | Cause::HealingHalted => {

@@ -1,22 +1,15 @@
 //! The labels, annotations and taints that Gardener's API puts on a Node.
 
-use serde_json::json;
-
-use crate::api::gardener::{Machine, NodeTemplate, Phase, names};
+use crate::api::gardener::{Machine, Phase, names};
 use crate::api::labels;
 use crate::cluster::Stored;
-use crate::controllers::machine::Role;
+use crate::controllers::machine::{Role, remember_template};
 use crate::engine::lifecycle::node::{NodeSettings, Taint};
 
 /// Adds to what is `wanted` on the `node`, and returns what is ours to remove.
 pub fn mark(machine: &Stored<Machine>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
-    let stored = node.annotations.get(names::LAST_APPLIED);
-    let mut ours =
-        stored.and_then(|text| serde_json::from_str::<NodeTemplate>(text).ok()).unwrap_or_default().settings();
     let template = machine.spec.as_ref().ok().and_then(|spec| spec.node_template.clone()).unwrap_or_default();
-    // Another spelling of the same template is left as it is.
-    let applied = stored.filter(|_| ours == *wanted).cloned().unwrap_or_else(|| json!(template).to_string());
-    wanted.annotations.insert(names::LAST_APPLIED.into(), applied);
+    let mut ours = remember_template(&template, node, wanted);
     if labels::is_value(machine.name()) {
         wanted.labels.insert(names::MACHINE_NAME.into(), machine.name().into());
     }

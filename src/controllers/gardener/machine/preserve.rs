@@ -139,8 +139,8 @@ impl Pass<'_, Machine> {
 
         let emptying = match self.answer {
             VmView::Unasked => return self.take(Step::Ask, wishes).await,
-            VmView::Present { stopped } => self.drain(wishes, self.forces_drain(), stopped).await?,
-            VmView::Absent if !node.is("Ready") => self.drain(wishes, self.forces_drain(), true).await?,
+            VmView::Present { stopped } => self.drain(&self.terms(wishes, self.forces_drain(), stopped)).await?,
+            VmView::Absent if !node.is("Ready") => self.drain(&self.terms(wishes, self.forces_drain(), true)).await?,
             _ => return self.report_preservation(None).await.map(|()| Flow::Until(Next::Backoff)),
         };
         let next = match emptying {

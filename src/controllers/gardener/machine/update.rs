@@ -103,7 +103,7 @@ impl Pass<'_, Machine> {
 
     async fn vacate(&mut self, wishes: &Wishes, vm_is_down: bool) -> Result<Flow, Error> {
         self.cordon(|_| Some(condition(SELECTED, "Node is selected for in-place update"))).await?;
-        let emptying = self.drain(wishes, self.forces_drain(), vm_is_down).await?;
+        let emptying = self.drain(&self.terms(wishes, self.forces_drain(), vm_is_down)).await?;
         if let Some(next) = self.report_drain(emptying).await? {
             return Ok(Flow::Until(next));
         }

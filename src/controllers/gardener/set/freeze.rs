@@ -18,7 +18,7 @@ impl Gardener {
     /// Freezes or thaws the set, and returns the condition that it should have.
     pub(super) async fn follow_overshoot(&self, survey: &mut Survey) -> Result<Option<Condition>, Error> {
         let (set, margins) = (&mut survey.set, self.context.gardener.overshoot);
-        let deployment = self.deployment_of(set);
+        let deployment = self.families.deployment_of(set);
         let unchanged = set.status.observed_generation.or(Some(1)) == set.generation;
         let count = Count {
             replicas: survey.view.replicas,

@@ -5,20 +5,21 @@ pub mod freeze;
 
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::family::{Survey, failed_machines};
-use super::{Gardener, class_edits, ownership};
+use super::{Gardener, class_edits};
 use crate::api::gardener::{
     Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome,
     SetStatus, names,
 };
 use crate::cluster::{Error, Key, Next, Stored, patch};
+use crate::controllers::family::{Batch, ownership};
 use crate::engine::lifecycle::preserve::Wish;
 use crate::engine::rollout::set::{self, Wait};
-use crate::engine::rollout::{Allowance, SetView, Standing};
+use crate::engine::rollout::{SetView, Standing};
 
 /// What a pass has to say, beside the counts.
 #[derive(Default)]
@@ -27,16 +28,21 @@ struct Report {
     failure: Option<Condition>,
 }
 
+impl Report {
+    fn note(&mut self, operation: Operation, Batch { done, refusal }: Batch) {
+        if let Some(message) = done {
+            self.operation = Some(LastOperation::new(operation, Outcome::Successful, message));
+        }
+        if let Some(error) = refusal {
+            self.operation = Some(LastOperation::new(operation, Outcome::Failed, error.to_string()));
+            self.failure = Some(Condition::replica_failure(&format!("Failed{operation:?}"), error.to_string()));
+        }
+    }
+}
+
 impl Gardener {
     pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let head = self.sets.get(&key).and_then(|set| set.parent::<MachineDeployment>());
-        let _turn = self.families.lock(head.as_ref().unwrap_or(&key)).await;
-        self.machines.settle(&key.namespace).await?;
-        let Some(set) = self.sets.get(&key) else { return Ok(Next::OnChange) };
-        if set.parent::<MachineDeployment>() != head {
-            return Ok(Next::NOW);
-        }
-
+        let Some((set, _turn)) = self.families.turn_of_set(&key).await? else { return Ok(Next::OnChange) };
         let mut report = Report::default();
         let outcome = match &set.spec {
             _ if set.deleted => match ownership::dismantle(&self.sets, &set, &self.machines).await {
@@ -56,9 +62,7 @@ impl Gardener {
             }
             outcome => outcome?,
         };
-        // No status may claim to have observed an edit that came meanwhile. That edit brings another pass.
-        match self.sets.get(&key).filter(|latest| (&latest.id.uid, latest.generation) == (&set.id.uid, set.generation))
-        {
+        match self.families.unedited(&set) {
             Some(latest) => self.report_set(latest, report).await.map(|()| next),
             None => Ok(next),
         }
@@ -72,12 +76,8 @@ impl Gardener {
     ) -> Result<Next, Error> {
         let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
         ownership::claim(&self.sets, &set, &self.machines).await?;
-        // The mark that chooses a machine comes by another watch than the lower count, and may lag behind it.
-        if let (Ok(spec), None) = (&set.spec, set.controller())
-            && set.status.observed_generation != set.generation
-            && spec.replicas.unwrap_or(0) < set.status.replicas
-        {
-            self.machines.refresh_labelled(&set.key().namespace, &spec.selector.match_labels).await?;
+        if set.controller().is_none() && set.status.observed_generation != set.generation {
+            self.families.shrinkage_of(&set, Some(set.status.replicas)).await?;
         }
         let ripens = self.resize(set.clone(), template, report).await?;
         self.propagate(&set, template).await?;
@@ -92,12 +92,10 @@ impl Gardener {
         report: &mut Report,
     ) -> Result<Option<Timestamp>, Error> {
         let now = Timestamp::now();
-        let own = self.preserve_failed(self.survey(set, now)).await?;
-        let deployment = self.deployment_of(&own.set);
-        let mut siblings =
-            deployment.as_ref().map(|deployment| self.sets.find(&deployment.children())).unwrap_or_default();
-        siblings.retain(|sibling| sibling.key() != own.set.key());
-        let siblings: Vec<Survey> = siblings.into_iter().map(|sibling| self.survey(sibling, now)).collect();
+        let own = self.preserve_failed(self.survey(&set, now)).await?;
+        let deployment = self.families.deployment_of(&own.set);
+        let siblings: Vec<Survey> =
+            self.families.siblings(&own.set).iter().map(|sibling| self.survey(sibling, now)).collect();
         let ripens = siblings.iter().chain([&own]).filter_map(|survey| survey.ripens).min();
         let others: Vec<SetView> = siblings.iter().map(|survey| survey.view).collect();
 
@@ -113,12 +111,8 @@ impl Gardener {
         let bounds = deployment.as_ref().and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
         let (mut doomed, mut create, mut wait) = (Vec::new(), 0, None);
         for part in parts {
-            let allowance = match own.set.parent::<MachineDeployment>() {
-                Some(_) => Allowance::within(bounds, part.view.replicas, &family),
-                None => Allowance::UNBOUNDED,
-            };
-            let plan = set::plan(part.view.replicas, &part.members(), allowance);
-            doomed.extend(plan.remove.iter().map(|&index| &part.machines[index].0));
+            let (plan, chosen) = part.plan::<MachineDeployment>(bounds, &family);
+            doomed.extend(chosen);
             (create, wait) = (plan.create, plan.wait.or(wait));
         }
         if own.is_closed() || freeze::is_frozen(&own.set) {
@@ -129,25 +123,13 @@ impl Gardener {
             let operation = if wait == Wait::Ceiling { Operation::Create } else { Operation::Delete };
             LastOperation::new(operation, Outcome::Processing, wait.to_string())
         });
-        if !doomed.is_empty() {
-            self.sets.confirm(&own.set).await?;
-            if let (Some(deployment), Some(_), Some(class)) = (&deployment, &renewal, &class) {
-                self.deployments.confirm(deployment).await?;
-                self.context.classes.cache.confirm(class).await?;
-            }
-            let deletes = doomed
-                .iter()
-                .map(async |machine| self.machines.delete(machine).await.map(|()| machine.name().to_owned()));
-            self.account(&own.set, Operation::Delete, join_all(deletes).await, report)?;
+        if let (Some(deployment), Some(class), true) = (&deployment, &class, renewal.is_some() && !doomed.is_empty()) {
+            self.deployments.confirm(deployment).await?;
+            self.context.classes.cache.confirm(class).await?;
         }
-        let created = self.create_machines(&own, template, create).await?;
-        self.account(&own.set, Operation::Create, created, report)?;
+        report.note(Operation::Delete, self.families.delete_machines(&own.set, &doomed).await?);
+        report.note(Operation::Create, self.create_machines(&own, template, create).await?);
         Ok(ripens)
-    }
-
-    fn deployment_of(&self, set: &Stored<MachineSet>) -> Option<Arc<Stored<MachineDeployment>>> {
-        let (head, owner) = (set.parent::<MachineDeployment>()?, set.controller()?);
-        self.deployments.get(&head).filter(|deployment| *deployment.id.uid == *owner.uid)
     }
 
     /// The set's two parts at the sizes that they should have now, if some of its machines predate their class.
@@ -171,35 +153,7 @@ impl Gardener {
                 self.machines.annotate(&own.machines[index].0, names::PRESERVE, value).await?;
             }
         }
-        Ok(self.survey(own.set, Timestamp::now()))
-    }
-
-    /// Says what became of a batch of creates or deletes. One that met a stale cache fails the pass, to be made anew.
-    fn account(
-        &self,
-        set: &Stored<MachineSet>,
-        operation: Operation,
-        outcomes: Vec<Result<String, Error>>,
-        report: &mut Report,
-    ) -> Result<(), Error> {
-        let done: Vec<&str> = outcomes.iter().flatten().map(String::as_str).collect();
-        if let Some(first) = done.first() {
-            let message = match done.len() {
-                1 => format!("{operation:?}d machine {first}"),
-                count => format!("{operation:?}d {count} machines"),
-            };
-            self.context.events.normal(set, &format!("Successful{operation:?}"), &message);
-            report.operation = Some(LastOperation::new(operation, Outcome::Successful, message));
-        }
-        match outcomes.into_iter().filter_map(Result::err).min_by_key(Error::is_stale) {
-            Some(error) if error.is_stale() => return Err(error),
-            Some(error) => {
-                report.operation = Some(LastOperation::new(operation, Outcome::Failed, error.to_string()));
-                report.failure = Some(Condition::replica_failure(&format!("Failed{operation:?}"), error.to_string()));
-            }
-            None => {}
-        }
-        Ok(())
+        Ok(self.survey(&own.set, Timestamp::now()))
     }
 
     /// Gives the machines that stay all of the template that needs no new VM.
@@ -219,18 +173,13 @@ impl Gardener {
 
     async fn report_set(&self, set: Arc<Stored<MachineSet>>, report: Report) -> Result<(), Error> {
         let now = Timestamp::now();
-        let mut survey = self.survey(set, now);
+        let mut survey = self.survey(&set, now);
         let frozen =
             self.follow_overshoot(&mut survey).await?.map(|frozen| frozen.dated(freeze::condition(&survey.set), now));
         let (set, before, census) = (&survey.set, &survey.set.status, survey.view.census);
         let by_the_set =
             |(_, member): &&(_, set::Member)| (member.standing, member.preserve) == (Standing::Preserved, Wish::Auto);
         let auto_preserved = u32::try_from(survey.machines.iter().filter(by_the_set).count()).unwrap_or(u32::MAX);
-        let labels = || set.spec.iter().flat_map(|spec| &spec.template.metadata.labels);
-        let fully_labeled = survey
-            .machines
-            .iter()
-            .filter(|(machine, _)| labels().all(|(key, value)| machine.labels.get(key) == Some(value)));
 
         let is_failure = |condition: &&Condition| condition.r#type == Condition::REPLICA_FAILURE;
         let old_failure = before.conditions.iter().find(is_failure);
@@ -246,7 +195,10 @@ impl Gardener {
         let status = SetStatus {
             observed_generation: set.generation,
             replicas: census.total,
-            fully_labeled_replicas: fully_labeled.count().try_into().unwrap_or(u32::MAX),
+            fully_labeled_replicas: set
+                .spec
+                .as_ref()
+                .map_or(census.total, |spec| survey.labelled(&spec.template.metadata.labels)),
             ready_replicas: census.ready,
             available_replicas: census.available,
             conditions: before
@@ -263,7 +215,11 @@ impl Gardener {
             failed_machines: failed_machines([&survey]),
         };
         self.sets.set_status(set, &status).await?;
-        self.warn_if_new(set, old_failure, failure.as_ref());
+        self.families.warn_if_new(
+            set,
+            old_failure.and_then(Condition::words),
+            failure.as_ref().and_then(Condition::words),
+        );
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use super::objects::{Merge, secret};
 use super::{World, be_patient};
 
 pub fn all_crds() -> String {
-    Api::ALL.map(Api::manifests).concat()
+    [Api::Gardener, Api::OpenStack].map(Api::manifests).concat()
 }
 
 /// A manager that reaches an empty project through a gateway, with kubelets for its servers.

@@ -1,37 +1,18 @@
-//! A deployment's history: revision numbers, rollbacks, and deleting old sets.
+//! Going back to an earlier revision.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Deployment, Family};
-use crate::api::gardener::{DeploymentSpec, MachineSet, names};
-use crate::cluster::{Error, Stored, patch};
+use super::Deployment;
+use crate::api::gardener::{DeploymentSpec, names};
+use crate::cluster::{Error, patch};
+use crate::controllers::family::revisions::of;
 use crate::controllers::gardener::Gardener;
 use crate::engine::rollout::history;
 
-/// How many of its former numbers a set remembers.
-const FORMER_REVISIONS: usize = 100;
-
-pub fn of(set: &Stored<MachineSet>) -> u64 {
-    set.parsed_annotation(names::REVISION).unwrap_or(0)
-}
-
 pub fn inherited(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
     annotations.iter().filter(|(key, _)| names::is_inherited(key)).map(|(key, value)| (key.clone(), value.clone()))
-}
-
-/// Makes the current set's `annotations` give it the newest revision.
-pub fn renumber(annotations: &mut BTreeMap<String, String>, family: &Family) {
-    let own = annotations.get(names::REVISION).and_then(|text| text.parse().ok());
-    let revision = history::current_revision(own, family.old.iter().map(|old| of(&old.set)));
-    annotations.insert(names::REVISION.into(), revision.to_string());
-    if let Some(former) = own.filter(|&own| own != revision) {
-        let listed = annotations.get(names::REVISION_HISTORY).into_iter().flat_map(|list| list.split(','));
-        let list: Vec<String> = listed.map(Into::into).chain([former.to_string()]).collect();
-        annotations
-            .insert(names::REVISION_HISTORY.into(), list[list.len().saturating_sub(FORMER_REVISIONS)..].join(","));
-    }
 }
 
 impl Gardener {
@@ -63,16 +44,6 @@ impl Gardener {
         match outcome {
             Ok(message) => self.context.events.normal(deployment, "DeploymentRollback", &message),
             Err((reason, message)) => self.context.events.warning(deployment, reason, &message),
-        }
-        Ok(())
-    }
-
-    pub(super) async fn prune_history(&self, spec: &DeploymentSpec, family: &Family) -> Result<(), Error> {
-        for index in history::expired(&family.old_views(), spec.revision_history_limit) {
-            let set = &family.old[index].set;
-            if !set.deleted {
-                self.sets.delete(set).await?;
-            }
         }
         Ok(())
     }

@@ -1,19 +1,49 @@
 //! The finalizers that keep a class while a Machine uses it, and a Secret while a class does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Gardener;
+use tokio_util::sync::CancellationToken;
+
+use super::Context;
+use crate::api::cluster_api;
 use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
-use crate::cluster::{Cached, Error, Key, Lookup, Next};
+use crate::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored};
 
-impl Gardener {
-    pub(super) async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+pub struct InUse {
+    context: Arc<Context>,
+    /// Beside Gardener's Machines.
+    cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>,
+    class_queue: Queue,
+    secret_queue: Queue,
+}
+
+impl InUse {
+    pub fn new(context: Arc<Context>, cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>) -> Arc<Self> {
+        let [class_queue, secret_queue] = ["machineclass", "secret"].map(|name| Queue::new(name, Duration::ZERO));
+        Arc::new(Self { context, cluster_api, class_queue, secret_queue })
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        self.subscribe();
+        tokio::join!(
+            self.class_queue.run(stop, |key| self.clone().reconcile_class(key)),
+            self.secret_queue.run(stop, |key| self.clone().reconcile_secret(key)),
+        );
+    }
+
+    fn any_machine(&self, lookup: &Lookup) -> bool {
+        self.context.classes.machines.any(lookup)
+            || self.cluster_api.as_ref().is_some_and(|machines| machines.any(lookup))
+    }
+
+    async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Next, Error> {
         let classes = &self.context.classes;
         let exclusive = classes.lock_finalizers().await;
         let Some(class) = classes.cache.get(&key) else { return Ok(Next::OnChange) };
-        if self.machines.any(&Lookup::UsesClass(key.clone())) {
+        if self.any_machine(&Lookup::UsesClass(key.clone())) {
             classes.cache.set_finalizer(&class, FINALIZER, !class.deleted || class.has_finalizer(FINALIZER)).await?;
-        } else if !self.machines.any(&Lookup::UnreadableIn(key.namespace.clone())) {
+        } else if !self.any_machine(&Lookup::UnreadableIn(key.namespace.clone())) {
             classes.cache.set_finalizer(&class, FINALIZER, false).await?;
         }
         drop(exclusive);
@@ -25,7 +55,7 @@ impl Gardener {
         Ok(Next::OnChange)
     }
 
-    pub(super) async fn reconcile_secret(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    async fn reconcile_secret(self: Arc<Self>, key: Key) -> Result<Next, Error> {
         let classes = &self.context.classes;
         let _exclusive = classes.lock_finalizers().await;
         let Some(secret) = classes.secrets.get(&key) else { return Ok(Next::OnChange) };
@@ -40,23 +70,30 @@ impl Gardener {
         Ok(Next::OnChange)
     }
 
-    pub(super) fn subscribe_in_use(self: &Arc<Self>) {
-        let classes = &self.context.classes;
+    fn follow<K: Indexed>(self: &Arc<Self>, machines: &Cache<Stored<K>>) {
         let this = self.clone();
-        classes.subscribe(move |class| this.class_queue.add(class));
-
-        let this = self.clone();
-        self.machines.subscribe(move |change| {
-            if change.affects(|machine| machine.spec.as_ref().ok().map(|spec| &spec.class)) {
-                change.versions().flat_map(Cached::lookups).for_each(|lookup| match lookup {
+        let uses = |machine: &Stored<K>| {
+            machine
+                .lookups()
+                .into_iter()
+                .find(|lookup| matches!(lookup, Lookup::UsesClass(_) | Lookup::UnreadableIn(_)))
+        };
+        machines.subscribe(move |change| {
+            if change.affects(Stored::intent) && change.affects(uses) {
+                change.versions().filter_map(uses).for_each(|lookup| match lookup {
                     Lookup::UsesClass(class) => this.class_queue.add(&class),
-                    Lookup::UnreadableIn(_) => {
-                        this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key()));
-                    }
-                    _ => {}
+                    _ => this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key())),
                 });
             }
         });
+    }
+
+    fn subscribe(self: &Arc<Self>) {
+        let classes = &self.context.classes;
+        let this = self.clone();
+        classes.subscribe(move |class| this.class_queue.add(class));
+        self.follow(&classes.machines);
+        self.cluster_api.as_ref().inspect(|machines| self.follow(machines));
 
         let this = self.clone();
         classes.cache.subscribe(move |change| {

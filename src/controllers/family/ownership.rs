@@ -6,25 +6,20 @@ use futures::future::try_join_all;
 use serde_json::json;
 use tracing::info;
 
-use crate::api::gardener::names::FINALIZER;
-use crate::api::gardener::{MachineDeployment, MachineSet};
+use super::revisions::Keys;
 use crate::api::labels::Selector;
 use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Stored};
 
+/// How an API spells a set or a deployment.
 pub trait Parent: Indexed {
+    const FINALIZER: &'static str;
+    const KEYS: Keys;
+    /// Whether a child that stops matching the selector is set free. It is not where labels change in place.
+    const RELEASES: bool;
+
     fn selector(spec: &Self::Spec) -> &Selector;
-}
 
-impl Parent for MachineSet {
-    fn selector(spec: &Self::Spec) -> &Selector {
-        &spec.selector
-    }
-}
-
-impl Parent for MachineDeployment {
-    fn selector(spec: &Self::Spec) -> &Selector {
-        &spec.selector
-    }
+    fn replicas(spec: &Self::Spec) -> Option<u32>;
 }
 
 /// The child's parent or, if it has no controller, those that would adopt it.
@@ -48,6 +43,7 @@ pub async fn claim<P: Parent, C: Indexed>(
     let mut changing = children.find(&Lookup::OwnerlessIn(parent.key().namespace.clone()));
     changing.extend(children.find(&parent.children()));
     changing.retain(|child| !child.deleted && selector.matches(&child.labels) == child.controller().is_none());
+    changing.retain(|child| P::RELEASES || child.controller().is_none());
     if changing.is_empty() {
         return Ok(());
     }
@@ -74,7 +70,7 @@ pub async fn dismantle<P: Parent, C: Indexed>(
     let remaining = children.find(&parent.children());
     // `kubectl delete --cascade=orphan` leaves the children to the garbage collector, which sets them free.
     if remaining.is_empty() || parent.has_finalizer("orphan") {
-        return parents.set_finalizer(parent, FINALIZER, false).await.map(|_| true);
+        return parents.set_finalizer(parent, P::FINALIZER, false).await.map(|_| true);
     }
     // Each delete names the version that we saw, so a child that was set free meanwhile stays.
     try_join_all(remaining.iter().filter(|child| !child.deleted).map(|child| children.delete(child))).await?;

@@ -1,0 +1,46 @@
+# Three machines of the class `small` in ../classes.yaml, as a Cluster API MachineDeployment. It needs no Cluster.
+apiVersion: machine.sapcloud.io/v1alpha1
+kind: MachineTemplate
+metadata:
+  name: small
+template:
+  spec:
+    class:
+      kind: MachineClass
+      name: small
+    nodeTemplate:
+      metadata:
+        labels:
+          pool: workers
+---
+apiVersion: cluster.x-k8s.io/v1beta1
+kind: MachineDeployment
+metadata:
+  name: workers
+spec:
+  clusterName: main
+  replicas: 3
+  selector: {}
+  template:
+    spec:
+      clusterName: main
+      failureDomain: zone-b
+      bootstrap: {}
+      infrastructureRef:
+        apiVersion: machine.sapcloud.io/v1alpha1
+        kind: MachineTemplate
+        name: small
+---
+# Without a check, no Machine is replaced for its health.
+apiVersion: cluster.x-k8s.io/v1beta1
+kind: MachineHealthCheck
+metadata:
+  name: workers
+spec:
+  clusterName: main
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: workers
+  unhealthyConditions:
+    - {type: Ready, status: "False", timeout: 5m}
+    - {type: Ready, status: Unknown, timeout: 5m}

@@ -1,0 +1,174 @@
+//! What deployments and sets have in common.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{MachineSpec, names, validate_cluster_name};
+use crate::api::labels::{self, Labels, Selector};
+use crate::api::{Invalid, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Template {
+    /// Labels and annotations for each Machine and its provider's objects. They change in place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+    /// The spec of each Machine. The timeouts and readinessGates change in place; the rest takes new machines.
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Metadata {
+    /// The labels to set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// The annotations to set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum DeletePolicy {
+    #[default]
+    Random,
+    Newest,
+    Oldest,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Naming {
+    /// Text with {{ .random }} in it, and optionally {{ .cluster.name }} and {{ .machineSet.name }}.
+    #[schemars(length(min = 1, max = 256), pattern(r"\{\{ *\.random *\}\}"))]
+    pub template: Option<String>,
+}
+
+impl Naming {
+    pub fn spell(template: &str, cluster: &str, set: &str, random: &str) -> String {
+        static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\{\{ *\.(cluster\.name|machineSet\.name|random) *\}\}").expect("the pattern is valid")
+        });
+        let value = |field: &Captures| match &field[1] {
+            "cluster.name" => cluster,
+            "machineSet.name" => set,
+            _ => random,
+        };
+        FIELD.replace_all(template, value).into_owned()
+    }
+
+    fn validate(template: &str) -> Result<(), Invalid> {
+        let [one, other] = ["a", "b"].map(|random| Self::spell(template, "cluster", "set", random));
+        let problem =
+            "must have {{ .random }}, and else only a-z, 0-9, '-', '.', {{ .cluster.name }} and {{ .machineSet.name }}";
+        (one != other && labels::is_domain(&one))
+            .then_some(())
+            .ok_or_else(|| Invalid::new("spec.machineNamingStrategy.template", problem))
+    }
+}
+
+impl Template {
+    /// Adds the labels that upstream's webhook would. `own` selects only the children of the object that has the template.
+    pub fn complete(&mut self, selector: &mut Selector, cluster: &str, own: (&str, &str), autoscaled: bool) {
+        // An autoscaler takes all that a group's selector matches for its own.
+        let claims_cluster =
+            selector.match_expressions.is_empty() && selector.match_labels.keys().eq([names::CLUSTER_NAME]);
+        let own = (selector.is_empty() || (autoscaled && claims_cluster)).then_some(own);
+        // A manifest that is applied again may have taken out of the template what the selector has kept.
+        let kept =
+            own.or(selector.match_labels.get_key_value(names::DEPLOYMENT_NAME).map(|(key, value)| (&**key, &**value)));
+        let added: Labels = kept
+            .into_iter()
+            .chain([(names::CLUSTER_NAME, cluster)])
+            .map(|(key, value)| (key.into(), names::label_value(value)))
+            .collect();
+        selector.match_labels.extend(added.clone());
+        self.metadata.labels.extend(added);
+    }
+
+    /// For once it is complete.
+    pub fn ensure_usable(&self, selector: &Selector, namespace: &str) -> Result<(), Invalid> {
+        if !selector.matches(&self.metadata.labels) {
+            return Err(Invalid::new("spec.selector", "must match spec.template.metadata.labels"));
+        }
+        self.spec.ensure_within("spec.template.spec", namespace)
+    }
+
+    pub(super) fn validate(&self, cluster: &str, naming: Option<&Naming>) -> Result<(), Invalid> {
+        validate_cluster_name(cluster)?;
+        labels::validate_all("spec.template.metadata", &self.metadata.labels, &self.metadata.annotations)?;
+        naming.and_then(|naming| naming.template.as_deref()).map_or(Ok(()), Naming::validate)?;
+        self.spec.validate("spec.template.spec", true)
+    }
+}
+
+/// The bounds that an autoscaler's annotations give, if there are both.
+pub fn autoscaled(annotations: &BTreeMap<String, String>) -> Result<Option<(u32, u32)>, Invalid> {
+    let [Some(min), Some(max)] = [names::MIN_SIZE, names::MAX_SIZE].map(|key| Some((key, annotations.get(key)?)))
+    else {
+        return Ok(None);
+    };
+    let size = |(key, text): (&str, &String)| {
+        let size = text.trim().parse::<i32>().ok().and_then(|size| u32::try_from(size).ok());
+        size.ok_or_else(|| Invalid::new(format!("metadata.annotations[{key}]"), format!("{text:?} is not a count")))
+    };
+    Ok(Some((size(min)?, size(max)?)))
+}
+
+/// The replicas for an object that has none, and `before` had so many.
+pub fn default_replicas(annotations: &BTreeMap<String, String>, before: Option<u32>) -> Result<u32, Invalid> {
+    Ok(autoscaled(annotations)?.map_or(1, |(min, max)| before.unwrap_or(min).min(max).max(min)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_selector_is_completed_once_and_for_all() {
+        let (cluster, own) = ("cluster.x-k8s.io/cluster-name=c", "cluster.x-k8s.io/deployment-name=d");
+        for (given, autoscaled, expected) in [
+            (json!({}), false, format!("{cluster},{own}")),
+            (json!({"matchLabels": {names::CLUSTER_NAME: "c"}}), false, cluster.to_owned()),
+            (json!({"matchLabels": {names::CLUSTER_NAME: "c"}}), true, format!("{cluster},{own}")),
+            (json!({"matchExpressions": [{"key": "a", "operator": "DoesNotExist"}]}), true, format!("{cluster},!a")),
+        ] {
+            let mut selector: Selector = from_value(given).unwrap();
+            for _ in 0..2 {
+                let mut template = Template::default();
+                template.complete(&mut selector, "c", (names::DEPLOYMENT_NAME, "d"), autoscaled);
+                assert_eq!((selector.to_string(), template.ensure_usable(&selector, "")), (expected.clone(), Ok(())));
+            }
+        }
+    }
+
+    #[test]
+    fn an_autoscaled_pool_keeps_its_size() {
+        let sizes =
+            |min: &str, max: &str| [(names::MIN_SIZE.into(), min.into()), (names::MAX_SIZE.into(), max.into())].into();
+        assert_eq!(
+            [None, Some(0), Some(4), Some(9)].map(|before| default_replicas(&sizes("2", "5"), before).unwrap()),
+            [2, 2, 4, 5]
+        );
+        assert_eq!(default_replicas(&BTreeMap::new(), Some(4)), Ok(1));
+        assert!(default_replicas(&sizes("two", "5"), Some(4)).is_err());
+    }
+
+    #[test]
+    fn only_what_needs_a_new_machine_makes_a_new_set() {
+        let identity = |version: &str, api_version: &str, name: &str| {
+            let reference = json!({"apiVersion": api_version, "kind": "ATemplate", "name": name});
+            from_value::<MachineSpec>(json!({"clusterName": "c", "version": version, "infrastructureRef": reference}))
+                .unwrap()
+                .identity()
+        };
+        assert_eq!(identity("1.2.3", "a.io/v1", "x"), r#"["v1.2.3",null,null,null,["a.io","ATemplate","x","","",""]]"#);
+        assert_eq!(identity("1.2.3", "a.io/v1", "x"), identity("v1.2.3", "a.io/v2", "x"));
+        assert_ne!(identity("1.2.3", "a.io/v1", "x"), identity("1.2.3", "a.io/v1", "y"));
+    }
+}

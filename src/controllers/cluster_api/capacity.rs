@@ -1,0 +1,52 @@
+//! Telling autoscalers what a MachineTemplate's Nodes would have.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Management;
+use crate::api::Quantity;
+use crate::api::gardener::standalone::{Platform, TemplateStatus};
+use crate::cluster::{Error, Key, Next};
+use crate::engine::lifecycle::Trouble;
+
+impl Management {
+    pub(super) async fn reconcile_template(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+        let Some(template) = self.templates.get(&key) else { return Ok(Next::OnChange) };
+        let spec = match &template.spec {
+            Ok(spec) => &spec.template.spec,
+            Err(invalid) => {
+                self.context.events.warning(&template, "InvalidSpec", &invalid.to_string());
+                return Ok(Next::OnChange);
+            }
+        };
+        match self.describe(&key.sibling(spec.class_name())).await {
+            Ok(status) => self.templates.set_status(&template, &status).await.map(|_| Next::OnChange),
+            Err(trouble) => {
+                self.context.events.warning(&template, trouble.cause.reason(), &trouble.message);
+                Ok(Next::Backoff)
+            }
+        }
+    }
+
+    /// What the driver says, overlaid by what the class does.
+    async fn describe(&self, class: &Key) -> Result<TemplateStatus, Trouble> {
+        let classes = &self.context.classes;
+        let offered = classes.provider(class).await?.instance_types().await?;
+        let kind =
+            offered.instance_types.into_iter().find(|kind| kind.name == offered.default_type).unwrap_or_default();
+        let amounts = kind.capacity.into_iter().filter_map(|(resource, amount)| Some((resource, amount.parse().ok()?)));
+        let (mut capacity, mut architecture): (BTreeMap<String, Quantity>, _) = (amounts.collect(), kind.architecture);
+
+        if let Some(promised) =
+            classes.cache.get(class).and_then(|class| class.spec.as_ref().ok()?.node_template.clone())
+        {
+            capacity.extend(promised.capacity.into_iter().chain(promised.virtual_capacity.into_iter().flatten()));
+            architecture = promised.architecture.unwrap_or(architecture);
+        }
+        // Gardener's classes have this, mostly as 0. No Node has.
+        let gpus = capacity.remove("gpu").filter(|gpus| gpus.millis() > 0);
+        capacity.extend(gpus.map(|gpus| ("nvidia.com/gpu".into(), gpus)));
+        let node_info = (!architecture.is_empty()).then(|| Platform { architecture, operating_system: "linux".into() });
+        Ok(TemplateStatus { capacity, node_info })
+    }
+}

@@ -1,0 +1,193 @@
+//! The MachineDeployment loop.
+
+mod sets;
+mod status;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::status::Report;
+pub use self::status::recorded_progress;
+use super::Management;
+use super::family::{Family, is_chosen};
+use super::metadata::Marks;
+use super::set::Failure;
+use crate::api::Invalid;
+use crate::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
+use crate::cluster::{Error, Key, Next, Stored, patch};
+use crate::controllers::Reach;
+use crate::controllers::family::ownership;
+use crate::engine::lifecycle::Trouble;
+use crate::engine::rollout::sizes::{self, Rollout};
+
+type Deployment = Arc<Stored<MachineDeployment>>;
+
+impl Management {
+    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+        let turn = self.families.turn_of_deployment(&key).await?.filter(|(deployment, _)| self.serves(deployment));
+        let Some((mut deployment, _turn)) = turn else { return Ok(Next::OnChange) };
+        if self.is_paused(&deployment, deployment.spec.as_ref().ok().map(|spec| &spec.cluster_name)) {
+            return self.report_pause(&deployment).await;
+        }
+        let report = match self.tend_deployment(&mut deployment).await {
+            Ok(None) => return Ok(Next::OnChange),
+            Ok(Some(report)) => report,
+            Err(error) if error.is_lasting() => Failure::new("FailedUpdate", &error).into(),
+            Err(error) => return Err(error),
+        };
+        self.report_deployment(&deployment, report).await
+    }
+
+    /// `None` if no status is due.
+    async fn tend_deployment(&self, deployment: &mut Deployment) -> Result<Option<Report>, Error> {
+        let (deployments, sets) = (&self.families.deployments, &self.families.sets);
+        if deployment.deleted {
+            return Ok((!ownership::dismantle(deployments, deployment, sets).await?).then(Report::default));
+        }
+        let (spec, marks) = match self.complete_deployment(deployment) {
+            Ok(complete) => complete,
+            Err(invalid) => return Ok(Some(Failure::from(invalid).into())),
+        };
+        let before = Marks::of(deployment).beside(&deployment.spec.as_ref().ok());
+        *deployment = deployments.amend(deployment, patch::between(&before, &marks.beside(&spec))).await?;
+        self.families.claim_all(deployment).await?;
+
+        let machines = self.families.machines_of(&deployment.children());
+        let cluster = deployment.key().sibling(&spec.cluster_name);
+        let joins_target = spec.template.spec.infrastructure_ref.is_ours() && self.clusters.get(&cluster).is_none();
+        let own = self.reach_of(&cluster, joins_target);
+        if matches!(own, Reach::Connecting) || self.is_connecting(&machines) {
+            return Ok(None);
+        }
+        let outage = own
+            .trouble()
+            .cloned()
+            .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
+        self.remove_chosen(deployment).await?;
+        self.roll(deployment, &spec, outage).await.map(Some)
+    }
+
+    /// With what upstream's webhook would have filled in, as far as others read it.
+    fn complete_deployment(&self, deployment: &Deployment) -> Result<(DeploymentSpec, Marks), Invalid> {
+        let (mut spec, mut marks) = (deployment.spec.clone()?, Marks::of(deployment));
+        let cluster = deployment.key().sibling(&spec.cluster_name);
+        if spec.replicas.is_none() {
+            spec.replicas = Some(api::default_replicas(&deployment.annotations, self.former_replicas(deployment))?);
+        }
+        let autoscaled = deployment.annotation(names::MAX_SIZE).is_some();
+        spec.template.complete(
+            &mut spec.selector,
+            &cluster.name,
+            (names::DEPLOYMENT_NAME, deployment.name()),
+            autoscaled,
+        );
+        spec.template.ensure_usable(&spec.selector, &cluster.namespace)?;
+        marks.place(&cluster.name, self.cluster_as_owner(&cluster));
+        marks.hold(names::DEPLOYMENT_FINALIZER);
+        Ok((spec, marks))
+    }
+
+    /// Before a manifest without any took them away.
+    fn former_replicas(&self, deployment: &Deployment) -> Option<u32> {
+        let family = self.family(deployment);
+        let active = family.all().filter(|survey| survey.view.replicas > 0);
+        let noted = active.filter_map(|survey| survey.set.parsed_annotation(names::DESIRED_REPLICAS)).max();
+        family.all().next().map(|_| noted.unwrap_or(family.sum(|set| set.replicas)))
+    }
+
+    /// A scale-down takes the machines that are marked for it, whichever sets they are in. The sizes then follow.
+    async fn remove_chosen(&self, deployment: &Deployment) -> Result<(), Error> {
+        let mut wanted = self.families.shrinkage(deployment).await? as usize;
+        for set in self.families.sets.find(&deployment.children()) {
+            if wanted > 0 && set.annotation(names::PAUSED).is_none() {
+                let machines = self.families.machines.find(&set.children());
+                let chosen: Vec<_> =
+                    machines.iter().filter(|machine| is_chosen(machine)).take(wanted).map(Arc::as_ref).collect();
+                if !chosen.is_empty() {
+                    self.families.deployments.confirm(deployment).await?;
+                    self.families.delete_machines(&set, &chosen).await?.refusal.map_or(Ok(()), Err)?;
+                    wanted -= chosen.len();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn roll(
+        &self,
+        deployment: &Deployment,
+        spec: &DeploymentSpec,
+        outage: Option<Trouble>,
+    ) -> Result<Report, Error> {
+        let replicas = spec.replicas.unwrap_or(0);
+        let available = self.family(deployment).current.map(|current| current.view.census.available);
+        let lack = if available < Some(replicas) {
+            self.lack(deployment, spec, available.is_none()).await.err()
+        } else {
+            None
+        };
+
+        let family = self.family(deployment);
+        if let Err(invalid) = family.ensure_readable() {
+            return Ok(Failure::from(invalid).into());
+        }
+        let sizes = sizes::plan(&Rollout {
+            replicas,
+            strategy: spec.strategy(),
+            paused: spec.is_paused(),
+            obstacle: lack.as_ref().or(outage.as_ref()).map(|trouble| trouble.message.as_str()),
+            current: family.current.as_ref().map(|current| current.view),
+            old: &family.old_views(),
+        });
+
+        let new_size = sizes.current.filter(|_| family.current.is_none() && lack.is_none());
+        if let Some(size) = new_size {
+            self.create_set(deployment, spec, &family, size).await?;
+        }
+        self.update_sets(deployment, spec, &family, &sizes).await?;
+        let limit = spec.revision_history_limit.unwrap_or(DeploymentSpec::HISTORY);
+        self.families.prune_history(Some(limit), &sizes, || self.family(deployment)).await?;
+        let unreachable = outage.is_some();
+        let failure = lack.or(outage).map(|trouble| Failure::new(trouble.cause.reason(), &trouble));
+        Ok(Report { sizes: Some(sizes), set_created: new_size.is_some(), unreachable, failure })
+    }
+
+    /// Fails with what is missing for a new machine. Before a rollout begins, its clones are tried out too.
+    async fn lack(&self, deployment: &Deployment, spec: &DeploymentSpec, beginning: bool) -> Result<(), Trouble> {
+        let kit = self.kit(&deployment.key().sibling(&spec.cluster_name), &spec.template.spec).await?;
+        if beginning {
+            self.try_out(
+                &kit,
+                deployment.name(),
+                &Marks { metadata: spec.template.metadata.clone(), ..Marks::default() },
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    fn family(&self, deployment: &Deployment) -> Family {
+        let (now, spec) = (Timestamp::now(), deployment.spec.as_ref().ok());
+        let sets = self.families.sets.find(&deployment.children());
+        let (wanted, not_before) =
+            (spec.map(|spec| spec.template.spec.identity()), spec.and_then(|spec| restart(spec, now)));
+        let rank = |set: &Stored<MachineSet>, spec: &SetSpec| {
+            // The API server's clock may be behind ours.
+            let made = Some(set.created).max(set.parsed_annotation(names::ROLLOUT_AFTER));
+            (made >= not_before && Some(spec.template.spec.identity()) == wanted)
+                .then_some(std::cmp::Reverse(spec.replicas))
+        };
+        let mut family = Family::of(sets.iter().map(|set| self.survey(set, now)).collect(), rank);
+        // The first old set is the first to shrink.
+        if family.old.iter().filter(|old| old.view.replicas > 0).count() > 1 {
+            family.old.sort_by_key(|old| !old.machines.iter().any(|(machine, _)| is_chosen(machine)));
+        }
+        family
+    }
+}
+
+/// Its `rolloutAfter`, once that has passed.
+fn restart(spec: &DeploymentSpec, now: Timestamp) -> Option<Timestamp> {
+    spec.rollout_after.as_ref().map(|time| time.0).filter(|&time| time <= now)
+}

@@ -1,0 +1,200 @@
+//! What a check makes of its machines, and whether it may act on that.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeCondition;
+
+use super::{ALLOWED, Check, Checks, TOO_MANY};
+use crate::api::cluster_api::{CheckSpec, Condition, Machine, Severity, names};
+use crate::api::labels;
+use crate::cluster::kinds::Node;
+use crate::cluster::{Lookup, Stored};
+use crate::controllers::cluster_api::machine::conditions::{
+    HEALTH_CHECK, HELD, INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED,
+};
+use crate::controllers::machine::MachineKind;
+use crate::controllers::{Reach, Target};
+use crate::engine::heal::Tally;
+use crate::engine::health_check::{self, Finding, Patient, Rule, Sight, Symptom};
+
+pub struct Case {
+    pub machine: Arc<Stored<Machine>>,
+    pub reach: Reach,
+    /// `None` if it is healthy, or cannot be seen.
+    pub finding: Option<Finding>,
+}
+
+impl Case {
+    pub fn is_healthy(&self) -> bool {
+        self.finding.is_none() && self.reach.trouble().is_none()
+    }
+
+    pub fn fatal(&self, now: Timestamp) -> Option<&Symptom> {
+        self.finding.as_ref().filter(|(_, due)| *due <= now).map(|(symptom, _)| symptom)
+    }
+
+    /// Whether it may be remediated, and has not been given up already.
+    pub fn is_open(&self) -> bool {
+        let (machine, conditions) = (&self.machine, &self.machine.status.conditions);
+        let spared = [names::PAUSED, names::SKIP_REMEDIATION].iter().any(|key| machine.annotation(key).is_some());
+        !spared
+            && conditions.get(HELD).is_none()
+            && !conditions.is(OWNER_REMEDIATED, "False")
+            && self.reach.trouble().is_none()
+    }
+}
+
+pub struct Round {
+    pub now: Timestamp,
+    pub cases: Vec<Case>,
+    /// Why nothing is remediated.
+    pub stop: Option<Condition>,
+    pub room: u32,
+}
+
+impl Round {
+    pub fn total(&self) -> u32 {
+        self.cases.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn healthy(&self) -> u32 {
+        self.cases.iter().filter(|case| case.is_healthy()).count().try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn has_new_verdicts(&self) -> bool {
+        let is_new = |case: &Case| case.is_open() || !case.machine.status.conditions.is(HEALTH_CHECK, "False");
+        self.stop.is_none() && self.cases.iter().any(|case| case.fatal(self.now).is_some() && is_new(case))
+    }
+
+    pub fn targets(&self) -> Vec<Arc<Target>> {
+        let mut targets: Vec<_> = self.cases.iter().filter_map(|case| case.reach.target()).collect();
+        targets.sort_by_key(Arc::as_ptr);
+        targets.dedup_by_key(|target| Arc::as_ptr(target));
+        targets
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope {
+    Check,
+    Deployment(String),
+    Zone(String),
+    Cluster,
+}
+
+fn patient<'a>(machine: &Stored<Machine>, reach: &Reach, node: Option<&'a Node>, now: Timestamp) -> Patient<'a> {
+    let conditions = &machine.status.conditions;
+    let since = |kind, applies: bool| conditions.get(kind).filter(|_| applies).and_then(Condition::since);
+    let sight = match (node.filter(|node| node.provider_id.is_some() && !node.deleted), reach) {
+        (Some(node), _) => {
+            let timed = |found: &'a NodeCondition| {
+                (&*found.type_, &*found.status, found.last_transition_time.as_ref().map_or(node.created, |time| time.0))
+            };
+            Sight::Node(node.conditions.iter().map(timed).collect())
+        }
+        (None, Reach::Nowhere) if machine.status.infrastructure_ready => Sight::Node(Vec::new()),
+        _ if machine.status.node_ref.is_some() => {
+            Sight::NodeLost(since(NODE_HEALTHY, conditions.reason(NODE_HEALTHY) == Some("NodeNotFound")).unwrap_or(now))
+        }
+        _ => Sight::NoNodeYet(
+            since(INFRASTRUCTURE_READY, conditions.is(INFRASTRUCTURE_READY, "True")).unwrap_or(machine.created),
+        ),
+    };
+    Patient {
+        requested: machine.annotation(names::REMEDIATE).is_some(),
+        has_failed: machine.status.has_failed(),
+        sight,
+    }
+}
+
+impl Checks {
+    /// `None` while a cluster is connecting.
+    pub(super) fn examine(&self, check: &Check, spec: &CheckSpec) -> Option<Round> {
+        let (now, cluster, management) = (Timestamp::now(), check.key().sibling(&spec.cluster_name), &self.management);
+        let rules = spec.unhealthy_conditions.iter().map(|rule| Rule {
+            condition: &rule.r#type,
+            status: &rule.status,
+            timeout: rule.timeout.get(),
+        });
+        let restarted = self.restarted.lock().get(check.key()).copied().unwrap_or(Timestamp::MIN);
+        let judge = health_check::Check {
+            rules: rules.collect(),
+            startup_timeout: spec.startup_timeout(),
+            started: *self.started.lock(),
+            restarted: restarted.max(management.workloads.recovered(&cluster)),
+        };
+
+        let (mut cases, mut ailments, mut suspects) = (Vec::new(), Vec::new(), Vec::new());
+        for machine in management
+            .families
+            .machines
+            .find(&Lookup::InCluster(cluster))
+            .into_iter()
+            .filter(|machine| !machine.deleted)
+        {
+            let reach = management.reach_of_machine(&machine);
+            let (node, is_target) = (reach.node(&Machine::record(&machine)), spec.selector.matches(&machine.labels));
+            let finding = match reach {
+                Reach::Connecting => return None,
+                Reach::Up(_) | Reach::Nowhere if is_target => {
+                    judge.examine(&patient(&machine, &reach, node.as_deref(), now))
+                }
+                _ => None,
+            };
+            let ails = match &finding {
+                Some((symptom, _)) => symptom.may_be_shared(),
+                None => !is_target && reach.target().is_some() && !node.as_ref().is_some_and(|node| node.is("Ready")),
+            };
+            // Those that were given up already do not count, so failures that come one after another are each healed.
+            if machine.status.node_ref.is_some() && !machine.status.conditions.is(OWNER_REMEDIATED, "False") {
+                let scopes = scopes(&machine, node.as_deref(), is_target);
+                suspects.extend(scopes.iter().filter(|_| ails && is_target).cloned());
+                ailments.extend(scopes.into_iter().map(|scope| (scope, ails)));
+            }
+            cases.extend(is_target.then(|| Case { machine, reach, finding }));
+        }
+
+        let mut round = Round { now, cases, stop: None, room: 0 };
+        let (total, unhealthy, percent) =
+            (round.total(), round.total() - round.healthy(), management.context.defaults.unhealthy_percent);
+        let tally: Tally<Scope> = ailments.into_iter().collect();
+        let room = match (spec.limit().ok()?, suspects.iter().find(|scope| tally.halts(scope, percent))) {
+            (Some(limit), _) => limit
+                .room(unhealthy, total)
+                .ok_or(format!("{unhealthy} of {total} machines are not healthy, which is beyond the check's limit")),
+            (None, Some(scope)) => Err(halt(scope, percent)),
+            (None, None) => Ok((total.saturating_mul(percent).div_ceil(100).max(2) - 1).saturating_sub(unhealthy)),
+        };
+        match (round.cases.iter().find_map(|case| case.reach.trouble()), room) {
+            (Some(outage), _) => {
+                round.stop = Some(Condition::fails(ALLOWED, Severity::Warning, outage.cause.reason(), &outage.message));
+            }
+            (None, Err(why)) => round.stop = Some(Condition::fails(ALLOWED, Severity::Warning, TOO_MANY, &why)),
+            (None, Ok(room)) => round.room = room,
+        }
+        Some(round)
+    }
+}
+
+fn scopes(machine: &Stored<Machine>, node: Option<&Node>, is_target: bool) -> Vec<Scope> {
+    let zone =
+        node.and_then(|node| node.label(labels::ZONE)).or(machine.spec.as_ref().ok().and_then(|spec| spec.zone()));
+    let deployment = machine.labels.get(names::DEPLOYMENT_NAME).cloned().map(Scope::Deployment);
+    [deployment, is_target.then_some(Scope::Check), zone.map(|zone| Scope::Zone(zone.into())), Some(Scope::Cluster)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn halt(scope: &Scope, percent: u32) -> String {
+    let machines = match scope {
+        Scope::Check => "this check's machines".into(),
+        Scope::Deployment(name) => format!("the machines of {name}"),
+        Scope::Zone(zone) => format!("the machines in zone {zone}"),
+        Scope::Cluster => "the cluster's machines".into(),
+    };
+    format!(
+        "healing has stopped: {percent}% or more of {machines} are unhealthy together; maxUnhealthy sets another limit"
+    )
+}

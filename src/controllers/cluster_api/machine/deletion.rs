@@ -1,0 +1,194 @@
+//! Cluster API's order of deletion: a hook, the drain, the volumes, another hook, the VM, the bootstrap object, the Node.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::conditions::{DRAINED, HELD};
+use super::prepare::eventually;
+use super::{blueprint, is_external};
+use crate::api::GoDuration;
+use crate::api::cluster_api::{Condition, Machine, Severity, names};
+use crate::cluster::kinds::Pod;
+use crate::cluster::{Error, Next};
+use crate::controllers::cluster_api::workloads;
+use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Treatment, Wishes};
+use crate::engine::drain::Policy;
+use crate::engine::lifecycle::{self, Note, Stage, Step, Trouble};
+
+const PRE_DRAIN: &str = "PreDrainDeleteHookSucceeded";
+const PRE_TERMINATE: &str = "PreTerminateDeleteHookSucceeded";
+const VOLUMES_DETACHED: &str = "VolumeDetachSucceeded";
+
+fn treat(pod: &Pod) -> Treatment {
+    match pod.labels.get(names::DRAIN).map(String::as_str) {
+        Some("skip") => Treatment::Leave,
+        Some("wait-completed") => Treatment::Spare,
+        _ => Treatment::Evict,
+    }
+}
+
+impl Pass<'_, Machine> {
+    pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        let step = lifecycle::next(&self.view(wishes), Timestamp::now());
+        match step {
+            Step::Delete => return self.delete_all(wishes).await,
+            Step::Enter(Stage::Deleting, _) => return self.terminate(wishes).await,
+            Step::Enter(Stage::Draining, _) | Step::Drain { .. } => {}
+            Step::Release => return self.delete_objects().await,
+            // Holding it there must not pass the hook by.
+            Step::Retry(Stage::Draining, trouble) => return self.stall(trouble).await,
+            _ => return Ok(Flow::Common),
+        }
+
+        let outage = self.reach.trouble().cloned();
+        let excluded = self.machine.annotation(names::EXCLUDE_DRAIN).is_some();
+        if self.cluster_is_going().await? || (outage.is_some() && self.status.node_ref.is_none()) {
+            return self.terminate(wishes).await;
+        }
+        if self.progress().stage != Stage::Draining && self.is_hooked(names::PRE_DRAIN_HOOK, PRE_DRAIN).await? {
+            return Ok(Flow::Until(Next::OnChange));
+        }
+        match (outage, step) {
+            (Some(_), _) if excluded => self.terminate(wishes).await,
+            (Some(Trouble { cause, message }), _) => {
+                let remedy = format!("to go on without a drain, annotate the Machine {}", names::EXCLUDE_DRAIN);
+                self.stall(Trouble::new(cause, format!("{message}; {remedy}"))).await
+            }
+            (None, Step::Drain { vm_is_down }) => self.empty(wishes, vm_is_down, excluded).await,
+            _ => Ok(Flow::Common),
+        }
+    }
+
+    /// Its pods have nowhere to go, and its API server may be gone already.
+    async fn cluster_is_going(&self) -> Result<bool, Error> {
+        let (management, cluster) = (self.management(), self.cluster());
+        if blueprint(&self.machine).is_some_and(|blueprint| blueprint.joins_target) {
+            return Ok(false);
+        }
+        match management.clusters.get(&cluster) {
+            Some(cluster) => Ok(cluster.deleted),
+            None if self.reach.trouble().is_none() || management.has_cluster(&cluster).await? => Ok(false),
+            None => Ok(self.context.classes.secrets.refresh(&workloads::secret_of(&cluster)).await?.is_none()),
+        }
+    }
+
+    /// Whether a hook holds the deletion up, which it then says.
+    async fn is_hooked(&mut self, prefix: &str, kind: &str) -> Result<bool, Error> {
+        let hooks: Vec<&str> =
+            self.machine.annotations.keys().map(String::as_str).filter(|key| key.starts_with(prefix)).collect();
+        if hooks.is_empty() {
+            self.status.conditions.set(Condition::holds(kind));
+            return Ok(false);
+        }
+        let message = format!("Waiting until these annotations are removed: {}", hooks.join(", "));
+        self.status.conditions.set(Condition::fails(kind, Severity::Info, "WaitingExternalHook", &message));
+        self.status.conditions.remove(HELD);
+        self.save().await.map(|_| true)
+    }
+
+    /// A timeout ends the wait, and deletes no pod.
+    async fn empty(&mut self, wishes: &Wishes, vm_is_down: bool, excluded: bool) -> Result<Flow, Error> {
+        let Some((_, node)) = self.node() else { return Ok(Flow::Again) };
+        let (spec, unattended) = (self.spec(), node.status_of("Ready") == Some("Unknown"));
+        let usual = self.terms(wishes, false, vm_is_down && !node.is("Ready"));
+        let terms = |awaits, timeout: Option<&GoDuration>, started| {
+            let policy = Policy { timeout: GoDuration::unless_zero(timeout), patience: None };
+            Terms { policy, started, deletes: false, unattended, awaits, treat, ..usual }
+        };
+
+        if !self.status.conditions.is(DRAINED, "True") {
+            if !excluded {
+                self.cordon(|_| None).await?;
+                let emptying =
+                    self.drain(&terms(Awaits::Pods, spec.node_drain_timeout.as_ref(), usual.started)).await?;
+                if let Some(next) = self.report_drain(emptying).await? {
+                    return Ok(Flow::Until(next));
+                }
+                self.context.events.normal(
+                    &self.machine,
+                    "SuccessfulDrainNode",
+                    &format!("Drained node {}", node.name()),
+                );
+            }
+            self.status.conditions.set(Condition::holds(DRAINED));
+        }
+
+        let awaited = !unattended && self.machine.annotation(names::EXCLUDE_VOLUMES).is_none();
+        if awaited && !self.status.conditions.is(VOLUMES_DETACHED, "True") {
+            let since =
+                self.status.conditions.get(VOLUMES_DETACHED).and_then(Condition::since).unwrap_or_else(Timestamp::now);
+            let started = self
+                .status
+                .deletion
+                .get_or_insert_default()
+                .wait_for_node_volume_detach_start_time
+                .get_or_insert(Time(since))
+                .0;
+            let next =
+                match self.drain(&terms(Awaits::Volumes, spec.node_volume_detach_timeout.as_ref(), started)).await? {
+                    Emptying::Done => None,
+                    Emptying::Acted => Some((Next::NOW, String::new())),
+                    Emptying::Waiting(wait, look_again) => {
+                        Some((Next::At(look_again), wait.map(|wait| wait.to_string()).unwrap_or_default()))
+                    }
+                };
+            if let Some((next, message)) = next {
+                self.status.conditions.set(Condition::fails(
+                    VOLUMES_DETACHED,
+                    Severity::Info,
+                    "WaitingForVolumeDetach",
+                    &message,
+                ));
+                return self.save().await.map(|_| Flow::Until(next));
+            }
+        }
+        self.status.conditions.set(Condition::holds(VOLUMES_DETACHED));
+        self.terminate(wishes).await
+    }
+
+    async fn terminate(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        self.abandon_drain();
+        if self.is_hooked(names::PRE_TERMINATE_HOOK, PRE_TERMINATE).await? {
+            return Ok(Flow::Until(Next::OnChange));
+        }
+        self.take(Step::Enter(Stage::Deleting, Note::DeletingVm), wishes).await
+    }
+
+    async fn delete_all(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        if !is_external(&self.machine)
+            && let unfinished @ (Flow::Again | Flow::Until(_)) = self.delete_vm(wishes).await?
+        {
+            return Ok(unfinished);
+        }
+        if let waiting @ Flow::Until(_) = self.delete_objects().await? {
+            return Ok(waiting);
+        }
+        if self.cluster_is_going().await? {
+            return self.release().await.map(Flow::Until);
+        }
+        let now = Timestamp::now();
+        let due = wishes.node_deletion_timeout.map_or(Timestamp::MAX, |timeout| self.progress().deadline(timeout, now));
+        if self.reach.trouble().is_some() && self.status.node_ref.is_some() && now < due {
+            return Ok(Flow::Until(Next::At(due)));
+        }
+        self.finish(wishes).await.map(Flow::Until)
+    }
+
+    /// One after the other. The common steps go on once both are gone.
+    async fn delete_objects(&mut self) -> Result<Flow, Error> {
+        let spec = self.spec();
+        let infrastructure = is_external(&self.machine).then_some(&spec.infrastructure_ref);
+        for reference in infrastructure.into_iter().chain(&spec.bootstrap.config_ref) {
+            match self.own(reference).await? {
+                None => {}
+                Some(going) if going.object.metadata.deletion_timestamp.is_some() => {
+                    return self.report(Stage::Deleting, &Note::DeletingVm).await.map(|()| eventually());
+                }
+                Some(external) => {
+                    return self.management().externals.delete(&external).await.map(|()| Flow::Until(Next::NOW));
+                }
+            }
+        }
+        Ok(Flow::Common)
+    }
+}

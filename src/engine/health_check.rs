@@ -1,0 +1,172 @@
+//! Judging machines by the rules of a health check, for an API in which nothing else replaces one.
+//!
+//! The limits on healing are those of [`heal`](super::heal), unless the check has its own.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::rollout::Portion;
+use super::time::deadline;
+
+/// Long enough to see whether other Nodes are going too.
+const LOSS_GRACE: Duration = Duration::from_secs(5);
+/// Long enough for kubelets to report again, if it was an outage that ended the last manager.
+const START_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Rule<'a> {
+    pub condition: &'a str,
+    pub status: &'a str,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Check<'a> {
+    pub rules: Vec<Rule<'a>>,
+    pub startup_timeout: Option<Duration>,
+    /// When this manager began to look.
+    pub started: Timestamp,
+    /// When an outage or a halt last ended. Every clock starts anew then.
+    pub restarted: Timestamp,
+}
+
+/// Each with the time since when it has been so.
+#[derive(Clone, Debug)]
+pub enum Sight<'a> {
+    NoNodeYet(Timestamp),
+    NodeLost(Timestamp),
+    /// The type and the status of each of the Node's conditions.
+    Node(Vec<(&'a str, &'a str, Timestamp)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Patient<'a> {
+    pub requested: bool,
+    pub has_failed: bool,
+    pub sight: Sight<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Symptom {
+    Requested,
+    Failure,
+    NodeLost,
+    NoNode,
+    Condition { name: String, status: String },
+}
+
+/// It is fatal from the given time on.
+pub type Finding = (Symptom, Timestamp);
+
+impl Check<'_> {
+    /// `None` if the machine is healthy.
+    pub fn examine(&self, patient: &Patient) -> Option<Finding> {
+        let due = |since: Timestamp, timeout: Duration| {
+            deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(START_GRACE)))
+        };
+        match &patient.sight {
+            _ if patient.requested => Some((Symptom::Requested, Timestamp::MIN)),
+            _ if patient.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
+            Sight::NodeLost(since) => Some((Symptom::NodeLost, due(*since, LOSS_GRACE))),
+            Sight::NoNodeYet(since) => {
+                Some((Symptom::NoNode, self.startup_timeout.map_or(Timestamp::MAX, |timeout| due(*since, timeout))))
+            }
+            Sight::Node(conditions) => {
+                let broken = self.rules.iter().filter_map(|rule| {
+                    let (name, status, since) = conditions
+                        .iter()
+                        .find(|(name, status, _)| (*name, *status) == (rule.condition, rule.status))?;
+                    Some((
+                        Symptom::Condition { name: (*name).into(), status: (*status).into() },
+                        due(*since, rule.timeout),
+                    ))
+                });
+                broken.min_by_key(|(_, due)| *due)
+            }
+        }
+    }
+}
+
+impl Symptom {
+    /// Whether many machines may have it for one reason outside of them.
+    pub fn may_be_shared(&self) -> bool {
+        matches!(self, Self::NodeLost | Self::Condition { .. })
+    }
+}
+
+impl fmt::Display for Symptom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Requested => write!(f, "remediation was asked for"),
+            Self::Failure => write!(f, "the machine has failed"),
+            Self::NodeLost => write!(f, "its Node is gone"),
+            Self::NoNode => write!(f, "it has got no Node in time"),
+            Self::Condition { name, status } => write!(f, "its Node's condition {name} has been {status} for too long"),
+        }
+    }
+}
+
+/// A check's own word on how many machines may be other than healthy for any to be remediated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Most(Portion),
+    Range(RangeInclusive<u32>),
+}
+
+impl Limit {
+    /// How many more there may be, or `None` if remediation stops.
+    pub fn room(&self, unhealthy: u32, total: u32) -> Option<u32> {
+        match self {
+            Self::Most(most) => most.of(total, u64::div_euclid).checked_sub(unhealthy),
+            Self::Range(range) => range.contains(&unhealthy).then(|| range.end() - unhealthy),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn a_symptom_is_fatal_only_after_a_whole_timeout_that_was_watched() {
+        let rule = |status, seconds| Rule { condition: "Ready", status, timeout: Duration::from_secs(seconds) };
+        let (rules, startup_timeout) = (vec![rule("False", 300), rule("Unknown", 10)], Some(Duration::from_secs(600)));
+        let check = Check { rules, startup_timeout, started: at(0), restarted: at(0) };
+        let node = |status| Sight::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
+        for (sight, check, due) in [
+            (node("True"), &check, None),
+            (node("False"), &check, Some(at(401))),
+            (node("False"), &Check { restarted: at(1000), ..check.clone() }, Some(at(1301))),
+            (node("False"), &Check { started: at(1000), ..check.clone() }, Some(at(1031))),
+            (node("Unknown"), &Check { started: at(1000), ..check.clone() }, Some(at(1011))),
+            (Sight::NodeLost(at(100)), &check, Some(at(106))),
+            (Sight::NoNodeYet(at(100)), &check, Some(at(701))),
+            (Sight::NoNodeYet(at(100)), &Check { startup_timeout: None, ..check.clone() }, Some(Timestamp::MAX)),
+        ] {
+            let patient = Patient { requested: false, has_failed: false, sight };
+            assert_eq!(check.examine(&patient).map(|(_, due)| due), due, "{patient:?}");
+            assert_eq!(
+                check.examine(&Patient { has_failed: true, ..patient }),
+                Some((Symptom::Failure, Timestamp::MIN))
+            );
+        }
+    }
+
+    #[test]
+    fn a_limit_rounds_down_and_a_range_has_two_ends() {
+        for (limit, unhealthy, room) in [
+            (Limit::Most(Portion::Percent(40)), 2, Some(0)),
+            (Limit::Most(Portion::Percent(40)), 3, None),
+            (Limit::Most(Portion::Count(5)), 1, Some(4)),
+            (Limit::Range(2..=3), 1, None),
+            (Limit::Range(2..=3), 2, Some(1)),
+            (Limit::Range(2..=3), 4, None),
+        ] {
+            assert_eq!(limit.room(unhealthy, 6), room, "{limit:?} {unhealthy}");
+        }
+    }
+}

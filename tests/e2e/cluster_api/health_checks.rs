@@ -1,0 +1,75 @@
+use serde_json::{Value, json};
+
+use super::world_with;
+use crate::harness::World;
+use crate::harness::cluster_api::{deployment, object};
+use crate::harness::objects::{Merge, condition, is_deleted};
+
+/// For the machines of `pool`, whose Nodes may not have the condition Smoke.
+pub fn check(spec: Value) -> Value {
+    let selector = json!({"matchLabels": {"cluster.x-k8s.io/deployment-name": "pool"}});
+    let rules = json!([{"type": "Smoke", "status": "True", "timeout": "2s"}]);
+    object(
+        "MachineHealthCheck",
+        "check",
+        json!({"clusterName": "main", "selector": selector, "unhealthyConditions": rules}).with(spec),
+    )
+}
+
+async fn until_healthy(world: &World, healthy: u32) -> Value {
+    world.until_object("MachineHealthCheck", "check", |check| check["status"]["currentHealthy"] == healthy).await
+}
+
+#[tokio::test]
+async fn each_symptom_gets_a_machine_replaced_and_only_by_a_check() {
+    let world = world_with(deployment("pool", 5)).await;
+    let machines = world.names("Machine").await;
+    world.meddle("delete", &machines[0]).await;
+    assert!(world.until_phase(&machines[0], "Failed").await["status"]["failureMessage"].is_string());
+    world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "The VM is gone").await;
+    world.let_the_manager_work().await;
+    assert_eq!(world.names("Machine").await, machines);
+
+    world.create(check(json!({"maxUnhealthy": "100%"}))).await;
+    world.until_gone("Machine", &machines[0]).await;
+    world.annotate("Machine", &machines[4], "cluster.x-k8s.io/skip-remediation", "").await;
+    for sick in [&machines[4], &machines[1]] {
+        world.set_condition(sick, "Smoke", "True").await;
+    }
+    world.annotate("Machine", &machines[2], "cluster.x-k8s.io/remediate-machine", "").await;
+    for machine in &machines[1..3] {
+        world.until_gone("Machine", machine).await;
+    }
+    let spared = world.until_condition("Machine", &machines[4], "HealthCheckSucceeded", "UnhealthyNode").await;
+    assert!(!is_deleted(&spared) && condition(&spared, "OwnerRemediated").is_null());
+    world.set_condition(&machines[4], "Smoke", "False").await;
+    let status = until_healthy(&world, 5).await["status"].take();
+    assert_eq!([&status["expectedMachines"], &status["remediationsAllowed"]], [5, 5]);
+    world.until_condition("Machine", &machines[4], "Ready", "True").await;
+}
+
+#[tokio::test]
+async fn many_failures_together_stop_remediation() {
+    let world = world_with(deployment("pool", 4)).await;
+    let machines = world.names("Machine").await;
+    for sick in &machines[..2] {
+        world.set_condition(sick, "Smoke", "True").await;
+    }
+    for (limit, said) in [
+        (json!({}), "40% or more"),
+        (json!({"maxUnhealthy": 1}), "2 of 4"),
+        (json!({"maxUnhealthy": "100%", "unhealthyRange": "[3-4]"}), "2 of 4"),
+    ] {
+        world.create(check(limit)).await;
+        world.until_condition("MachineHealthCheck", "check", "RemediationAllowed", said).await;
+        world.until_condition("Machine", &machines[1], "HealthCheckSucceeded", "UnhealthyNode").await;
+        world.let_the_manager_work().await;
+        assert_eq!(world.names("Machine").await, machines);
+        world.delete("MachineHealthCheck", "check").await;
+    }
+    world.create(check(json!({}))).await;
+    world.set_condition(&machines[0], "Smoke", "False").await;
+    world.until_gone("Machine", &machines[1]).await;
+    until_healthy(&world, 4).await;
+    assert!(!is_deleted(&world.get("Machine", &machines[0]).await));
+}

@@ -1,0 +1,25 @@
+//! What only Cluster API has. `rollouts` runs on it too.
+
+mod autoscaler;
+mod deletion;
+mod deployments;
+mod health_checks;
+mod manifests;
+pub mod providers;
+mod sharing;
+
+use machinist::api::crds::Api;
+use serde_json::Value;
+
+use crate::harness::World;
+
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+
+/// With the deployment `pool` rolled out.
+async fn world_with(pool: Value) -> World {
+    let world = World::of(Api::ClusterApi).await;
+    world.create(pool).await;
+    world.until_rolled_out().await;
+    world
+}

@@ -1,0 +1,240 @@
+//! The provider contract, and workload clusters.
+
+use serde_json::{Value, json};
+
+use super::health_checks::check;
+use crate::harness::cluster_api::{self, crds, deployment, object, open_crd};
+use crate::harness::objects::{Merge, condition, name, says, secret};
+use crate::harness::provider::{Contract, Provider, provided, reference, template};
+use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
+
+fn our_crds() -> String {
+    format!("{}\n---\n{}", crds(), open_crd("cluster.x-k8s.io", "Cluster", &["v1beta1"], json!({})))
+}
+
+async fn management(crds: &str, contract: Contract) -> World {
+    let mut world = World::unmanaged_cluster_api(&(crds.to_owned() + &contract.crds())).await;
+    world.start_manager(&["--controllers=gardener,cluster-api"]).await;
+    let sized = |name| template("BoxMachineTemplate", name, json!({"size": name}));
+    world.create_all([template("BootConfigTemplate", "boot", json!({})), sized("small"), sized("large")]).await;
+    world
+}
+
+/// In which the manager has the rights that the chart gives it there.
+async fn workload() -> World {
+    let mut world = World::plain("").await;
+    world.configure("target.rbacOnly=true").await;
+    world
+}
+
+fn cluster(name: &str) -> Value {
+    object("Cluster", name, json!({"paused": false}))
+}
+
+async fn clones(world: &World) -> [Vec<String>; 2] {
+    [world.names("BootConfig").await, world.names("BoxMachine").await]
+}
+
+async fn until_ready(world: &World, deployment: &str, replicas: u32) {
+    let is_done = |status: &Value| status["availableReplicas"] == replicas && status["phase"] == "Running";
+    world.until_object("MachineDeployment", deployment, |deployment| is_done(&deployment["status"])).await;
+}
+
+pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, contract: Contract) {
+    let (world, main) = tokio::join!(management(crds, contract), workload());
+    world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
+    let test = async {
+        world.create(provided("pool", "main", 2)).await;
+        let pool = world.until_rolled_out().await;
+        assert_eq!(pool["metadata"]["ownerReferences"][0]["kind"], "Cluster");
+        let names = world.names("Machine").await;
+        assert_eq!(clones(&world).await, [names.clone(), names.clone()]);
+        let (own, host) = (&names[0], format!("host-{}", names[0]));
+        let machine = world.until_phase(own, "Running").await;
+        let (spec, status) = (&machine["spec"], &machine["status"]);
+        assert_eq!(
+            [&spec["providerID"], &spec["bootstrap"]["dataSecretName"]],
+            [&format!("box:///{own}"), &format!("{own}-data")]
+        );
+        assert!(
+            spec["failureDomain"] == "rack-1"
+                && spec["infrastructureRef"]["apiVersion"] == "infrastructure.cluster.x-k8s.io/v1"
+        );
+        assert!(
+            status["nodeRef"]["name"] == host
+                && says(&status["addresses"], "192.0.2.1")
+                && condition(&machine, "Ready")["status"] == "True"
+        );
+        assert!(!says(&main.get("Node", &host).await["spec"], "uninitialized") && world.names("Node").await.is_empty());
+
+        world.edit(json!({"template": {"metadata": {"labels": {"team": "x"}}}})).await;
+        let clone = world.until_object("BoxMachine", own, |clone| clone["metadata"]["labels"]["team"] == "x").await;
+        let (metadata, owners) = (&clone["metadata"], clone["metadata"]["ownerReferences"].as_array().unwrap());
+        assert!(clone["spec"]["size"] == "small" && metadata["labels"]["from"] == "template");
+        assert_eq!(
+            metadata["annotations"]["cluster.x-k8s.io/cloned-from-groupkind"],
+            "BoxMachineTemplate.infrastructure.cluster.x-k8s.io"
+        );
+        assert!(owners.len() == 1 && owners[0]["uid"] == machine["metadata"]["uid"]);
+
+        world.roll_to("large").await;
+        world.until_rolled_out().await;
+        let rolled = world.names("Machine").await;
+        assert_eq!(clones(&world).await, [rolled.clone(), rolled.clone()]);
+        assert_eq!(main.names("Node").await, rolled.iter().map(|own| format!("host-{own}")).collect::<Vec<_>>());
+
+        world.create(template("BoxMachineTemplate", "broken", json!({"fail": "no such image"}))).await;
+        world.roll_to("broken").await;
+        world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "no such image").await;
+        let failed = world.list("Machine").await.into_iter().find(|machine| !rolled.contains(&name(machine))).unwrap();
+        assert!(
+            failed["status"]["failureReason"] == "CreateError"
+                && says(&failed["status"]["failureMessage"], "no such image")
+        );
+
+        // The Cluster has no control plane, and its Nodes are drained all the same.
+        let host = format!("host-{}", rolled[0]);
+        main.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
+        main.create(
+            crate::harness::objects::pod("guest", &host).with(json!({"spec": {"terminationGracePeriodSeconds": 0}})),
+        )
+        .await;
+        world.kubectl("delete md pool --timeout=120s").await;
+        assert_eq!(clones(&world).await, [[""; 0]; 2]);
+        assert!(main.names("Node").await.is_empty() && main.names("Pod").await.is_empty());
+    };
+    Provider { contract, management: &world, workloads: &[("main", &main)] }.during(test).await;
+}
+
+#[tokio::test]
+async fn the_v1beta1_contract_is_kept() {
+    machines_are_made_rolled_and_deleted_by_the_contract(&our_crds(), Contract::V1beta1).await;
+}
+
+#[tokio::test]
+async fn the_v1beta2_contract_is_kept() {
+    machines_are_made_rolled_and_deleted_by_the_contract(&our_crds(), Contract::V1beta2).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
+    let crds = our_crds();
+    let (world, main, edge) = tokio::join!(management(&crds, Contract::V1beta1), workload(), workload());
+    let (proxy, silent) = (Proxy::start(&edge).await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let through_proxy = std::fs::read_to_string(edge.sandbox.kubeconfig("proxy")).unwrap();
+    let mut hanging: Value = serde_json::from_str(&through_proxy).unwrap();
+    hanging["clusters"][0]["cluster"]["server"] = format!("http://{}", silent.local_addr().unwrap()).into();
+    world.create_all(["main", "edge", "silent"].map(cluster)).await;
+    world.create(main.kubeconfig_secret("main", "manager").await).await;
+    world.create(secret("edge-kubeconfig", json!({"value": through_proxy}))).await;
+    world.create(secret("silent-kubeconfig", json!({"value": hanging.to_string()}))).await;
+    let test = async {
+        world
+            .create_all([provided("silent", "silent", 1), provided("far", "edge", 2), provided("pool", "main", 1)])
+            .await;
+        until_ready(&world, "far", 2).await;
+        let far = edge.names("Node").await;
+        let watching = json!({"clusterName": "edge", "maxUnhealthy": "100%", "selector": {"matchLabels": {"cluster.x-k8s.io/deployment-name": "far"}}});
+        world.create(check(watching)).await;
+
+        proxy.set_down(true);
+        world.until_object("MachineDeployment", "far", |far| far["status"]["phase"] == "Unknown").await;
+        world.until_condition("MachineHealthCheck", "check", "RemediationAllowed", "cannot be reached").await;
+        world.patch("MachineDeployment", "far", json!({"spec": world.of_class("large")})).await;
+        world.roll_to("large").await;
+        world.until_rolled_out().await;
+        assert!(far.iter().all(|node| node.starts_with("host-far")) && main.names("Node").await.len() == 1);
+        for node in &far {
+            assert!(world.get("Machine", &node["host-".len()..]).await["metadata"]["deletionTimestamp"].is_null());
+        }
+
+        world.patch("Cluster", "main", json!({"spec": {"paused": true}})).await;
+        proxy.set_down(false);
+        world.until_object("MachineDeployment", "far", |far| far["status"]["phase"] != "Unknown").await;
+        world.edit(json!({"replicas": 0})).await;
+        until("the far machines are replaced", async || {
+            !edge.names("Node").await.iter().any(|node| far.contains(node))
+        })
+        .await;
+        until_ready(&world, "far", 2).await;
+        assert_eq!(main.names("Node").await.len(), 1);
+        world.patch("Cluster", "main", json!({"spec": {"paused": false}})).await;
+        until("the Node has gone", async || main.names("Node").await.is_empty()).await;
+    };
+    Provider { contract: Contract::V1beta1, management: &world, workloads: &[("main", &main), ("edge", &edge)] }
+        .during(test)
+        .await;
+}
+
+#[tokio::test]
+async fn what_is_missing_is_named_and_leaves_no_clone() {
+    let mut world = management(&our_crds(), Contract::V1beta1).await;
+    let until_it_lacks = async |world: &World, said: &str| {
+        world.until_condition("MachineDeployment", "pool", "ReplicaFailure", said).await;
+        assert_eq!(clones(world).await, [[""; 0]; 2], "{said}");
+    };
+    world.create(provided("pool", "main", 0).with(json!({"spec": world.of_class("absent")}))).await;
+    until_it_lacks(&world, "Cluster default/main does not exist").await;
+    world.create(cluster("main")).await;
+    until_it_lacks(&world, "BoxMachineTemplate default/absent does not exist").await;
+    world.edit(json!({"template": {"spec": {"infrastructureRef": {"kind": "TinMachineTemplate"}}}})).await;
+    until_it_lacks(&world, "its CRD is not installed").await;
+    world.edit(json!({"template": {"spec": {"infrastructureRef": reference("BoxMachineTemplate", "small")}}})).await;
+    until_it_lacks(&world, "Secret default/main-kubeconfig does not exist").await;
+
+    let trap = world.sandbox.path("ran");
+    let exec = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [trap]}});
+    let own: Value = serde_json::from_slice(&std::fs::read(world.sandbox.kubeconfig("admin")).unwrap()).unwrap();
+    for (user, said) in [(exec, "exec: it may neither"), (json!({"tokenFile": trap}), "tokenFile: it may neither")] {
+        let mut config = own.clone();
+        config["users"][0]["user"] = user;
+        world.apply(&secret("main-kubeconfig", json!({"value": config.to_string()}))).await;
+        until_it_lacks(&world, said).await;
+    }
+    assert!(!trap.exists());
+    world.apply(&world.kubeconfig_secret("main", "admin").await).await;
+
+    // The Machine is refused after both clones were made.
+    let probe = world.sandbox.write("probe.json", &cluster_api::machine("probe", "a").to_string()).unwrap();
+    world.forbid("CREATE", "machines", &format!("create --filename={}", probe.display())).await;
+    world.edit(json!({"replicas": 1})).await;
+    world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "MachineCreationFailed").await;
+    world.edit(json!({"replicas": 0})).await;
+    world.until_rolled_out().await;
+    until("no clone is left", async || clones(&world).await == [[""; 0]; 2]).await;
+
+    world.configure("providerGroups={bootstrap.cluster.x-k8s.io}").await;
+    let may = "auth can-i get boxmachinetemplates --kubeconfig=manager.kubeconfig".split(' ').collect::<Vec<_>>();
+    until("the right is gone", async || world.sandbox.kubectl(&may, "").await.is_err()).await;
+    world.edit(json!({"replicas": 1})).await;
+    until_it_lacks(&world, "boxmachinetemplates").await;
+}
+
+#[tokio::test]
+async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediation() {
+    let crds = our_crds();
+    let (mut world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
+    world.start_cloud(&[&format!("--target-kubeconfig={}", main.sandbox.kubeconfig("cloud").display())]).await;
+    world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
+    let test = async {
+        let bootstrap = json!({"bootstrap": {"configRef": reference("BootConfigTemplate", "boot")}});
+        world.create(deployment("pool", 1).with(json!({"spec": {"template": {"spec": bootstrap}}}))).await;
+        world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "-data").await;
+        let machine = world.names("Machine").await.remove(0);
+        world.create(secret(&format!("{machine}-data"), json!({"value": "join"}))).await;
+        world.until_rolled_out().await;
+        assert_eq!(main.names("Node").await, [machine.as_str()]);
+
+        let remediation = json!({"remediationTemplate": reference("BoxRemediationTemplate", "reboot")});
+        world.create_all([template("BoxRemediationTemplate", "reboot", json!({"tries": 1})), check(remediation)]).await;
+        main.set_condition(&machine, "Smoke", "True").await;
+        world.until_object("BoxRemediation", &machine, |request| request["spec"]["tries"] == 1).await;
+        main.set_condition(&machine, "Smoke", "False").await;
+        world.until_gone("BoxRemediation", &machine).await;
+        assert_eq!(world.vms().await.len(), 1);
+        world.kubectl("delete md pool --timeout=120s").await;
+        assert!(world.live_vms().await == 0 && clones(&world).await == [[""; 0]; 2]);
+    };
+    Provider { contract: Contract::V1beta1, management: &world, workloads: &[] }.during(test).await;
+}
