@@ -146,6 +146,7 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
+                    default: {}
                     description: Labels that must all be present, with these values.
                     maxProperties: 64
                     type: object

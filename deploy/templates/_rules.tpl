@@ -35,6 +35,8 @@
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinedeployments/finalizers, machinesets/finalizers, machines/finalizers]
   verbs: [update]
+# Never used, but some clusters ask for it of whoever makes the Cluster their owner.
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinehealthchecks], verbs: [delete]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
 {{- with .Values.providerGroups }}
 - {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get, list, watch, create, patch, delete]}

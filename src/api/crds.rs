@@ -81,6 +81,9 @@ impl Api {
         properties["kind"] = json!({"type": "string", "description": "The kind of object."});
         properties["metadata"] = json!({"type": "object"});
         tidy(schema);
+        // Providers' templates say `matchLabels: null`, which a server-side apply takes only where there is a default.
+        let labels = schema.pointer_mut("/properties/spec/properties/selector/properties/matchLabels");
+        labels.filter(|_| self == Self::ClusterApi).into_iter().for_each(|labels| labels["default"] = json!({}));
         let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
         Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }
     }

@@ -58,6 +58,8 @@ pub struct Externals {
 }
 
 impl Externals {
+    pub const NOT_INSTALLED: &str = "its CRD is not installed";
+
     pub fn new(cluster: &Cluster, namespaces: &[String]) -> Self {
         let (resolved, watched, subscriber) = Default::default();
         Self { cluster: cluster.clone(), namespaces: namespaces.to_vec(), resolved, watched, subscriber }
@@ -147,7 +149,7 @@ impl Externals {
             let gvk = GroupVersionKind::gvk(group, &version.version, kind);
             served.extend(found.map(|found| ApiResource::from_gvk_with_plural(&gvk, &found.name)));
         }
-        let first = served.first().ok_or_else(|| Error::refused(action(), "its CRD is not installed"))?;
+        let first = served.first().ok_or_else(|| Error::refused(action(), Self::NOT_INSTALLED))?;
 
         let (crds, name) =
             (Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client), format!("{}.{group}", first.plural));

@@ -104,8 +104,9 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
                 .iter()
                 .flat_map(|resource| words(&rule["resourceNames"]).into_iter().map(move |name| (resource, name)))
             {
-                granted
-                    .extend(words(&rule["verbs"]).iter().map(|verb| format!("{namespace}: {verb} {resource} {name}")));
+                let group = &words(&rule["apiGroups"])[0];
+                let right = |verb: &String| (format!("{namespace}: {verb} {resource} {name}"), group.clone());
+                granted.extend(words(&rule["verbs"]).iter().map(right));
             }
         }
     }
@@ -119,25 +120,30 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
                 rule.resource,
                 rule.name.unwrap_or_default()
             );
-            assert!(granted.remove(&right), "the chart lacks {right}");
+            assert!(granted.remove(&(right.clone(), rule.group.into())), "the chart lacks {right}");
         }
     }
     // What is used, but not needed by every installation.
     assert_eq!(
-        granted.iter().map(|right| right.trim_end()).collect::<Vec<_>>(),
+        granted.iter().map(|(right, _)| right.trim_end()).collect::<BTreeSet<_>>(),
         [
             ": get customresourcedefinitions",
             ": get namespaces default",
             ": get namespaces kube-system",
             ": get namespaces more",
             ": list customresourcedefinitions",
+            "default: delete machinedeployments",
+            "default: delete machinehealthchecks",
             "default: update machinedeployments/finalizers",
             "default: update machines/finalizers",
             "default: update machinesets/finalizers",
+            "more: delete machinedeployments",
+            "more: delete machinehealthchecks",
             "more: update machinedeployments/finalizers",
             "more: update machines/finalizers",
             "more: update machinesets/finalizers",
         ]
+        .into()
     );
 
     let complaint =

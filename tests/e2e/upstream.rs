@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
 use crate::cluster_api::providers::machines_are_made_rolled_and_deleted_by_the_contract;
 use crate::extensions::{built, roll_out, with_inputs, without_machines};
-use crate::harness::World;
 use crate::harness::objects::{Merge, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
 use crate::harness::provider::Contract;
+use crate::harness::{World, until_some};
 use crate::take_over;
 
 fn upstream(path: &str) -> PathBuf {
@@ -112,14 +112,14 @@ async fn accepted_examples(crds: &str) -> BTreeMap<String, Result<(), String>> {
         {
             object["metadata"]["namespace"] = "default".into();
             for validation in ["--validate=strict", "--validate=ignore"] {
-                let verdict = world
-                    .sandbox
-                    .kubectl(&["apply", "--dry-run=server", validation, "--filename=-"], &object.to_string())
-                    .await;
-                verdicts.insert(
-                    format!("{} {index} {validation}", file.display()),
-                    verdict.map(drop).map_err(|error| error.to_string()),
-                );
+                let (apply, text) = (["apply", "--dry-run=server", validation, "--filename=-"], object.to_string());
+                // A request that the API server drops is no verdict.
+                let verdict = until_some("the API server answers", async || {
+                    let verdict =
+                        world.sandbox.kubectl(&apply, &text).await.map(drop).map_err(|error| error.to_string());
+                    Some(verdict).filter(|verdict| !verdict.as_ref().is_err_and(|error| error.contains("stream error")))
+                });
+                verdicts.insert(format!("{} {index} {validation}", file.display()), verdict.await);
             }
         }
     }

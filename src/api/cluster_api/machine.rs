@@ -167,6 +167,8 @@ impl Bootstrap {
 }
 
 impl MachineSpec {
+    pub const NODE_DELETION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
     pub fn provider_id(&self) -> Option<&str> {
         given(self.provider_id.as_ref())
     }
@@ -192,6 +194,9 @@ impl MachineSpec {
     pub fn following(&self, template: &Self) -> Self {
         let Self { node_drain_timeout, node_volume_detach_timeout, node_deletion_timeout, readiness_gates, .. } =
             template.clone();
+        // Upstream's webhook would put its default back each time.
+        let defaulted = self.node_deletion_timeout.clone().filter(|own| own.get() == Self::NODE_DELETION_TIMEOUT);
+        let node_deletion_timeout = node_deletion_timeout.or(defaulted);
         Self { node_drain_timeout, node_volume_detach_timeout, node_deletion_timeout, readiness_gates, ..self.clone() }
     }
 

@@ -90,7 +90,15 @@ impl Template {
     }
 
     /// For once it is complete.
-    pub fn ensure_usable(&self, selector: &Selector, namespace: &str) -> Result<(), Invalid> {
+    pub fn ensure_usable(&self, selector: &Selector, own: (&str, &str), namespace: &str) -> Result<(), Invalid> {
+        // A copy of another object may have kept it.
+        let (key, value) = (own.0, names::label_value(own.1));
+        if selector.match_labels.get(key).is_some_and(|given| *given != value) {
+            return Err(Invalid::new(
+                format!("spec.selector.matchLabels[{key}]"),
+                format!("must be {value}, or be left out"),
+            ));
+        }
         if !selector.matches(&self.metadata.labels) {
             return Err(Invalid::new("spec.selector", "must match spec.template.metadata.labels"));
         }
@@ -142,7 +150,10 @@ mod tests {
             for _ in 0..2 {
                 let mut template = Template::default();
                 template.complete(&mut selector, "c", (names::DEPLOYMENT_NAME, "d"), autoscaled);
-                assert_eq!((selector.to_string(), template.ensure_usable(&selector, "")), (expected.clone(), Ok(())));
+                assert_eq!(
+                    (selector.to_string(), template.ensure_usable(&selector, (names::DEPLOYMENT_NAME, "d"), "")),
+                    (expected.clone(), Ok(()))
+                );
             }
         }
     }

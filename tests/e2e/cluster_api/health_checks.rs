@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::world_with;
-use crate::harness::World;
 use crate::harness::cluster_api::{deployment, object};
-use crate::harness::objects::{Merge, condition, is_deleted};
+use crate::harness::objects::{Merge, class, condition, is_deleted};
+use crate::harness::{World, until_some};
 
 /// For the machines of `pool`, whose Nodes may not have the condition Smoke.
 pub fn check(spec: Value) -> Value {
@@ -72,4 +72,17 @@ async fn many_failures_together_stop_remediation() {
     world.until_gone("Machine", &machines[1]).await;
     until_healthy(&world, 4).await;
     assert!(!is_deleted(&world.get("Machine", &machines[0]).await));
+}
+
+#[tokio::test]
+async fn a_node_that_no_cloud_controller_names_is_healthy_all_the_same() {
+    let world = world_with(deployment("pool", 0)).await;
+    world.offer([class("bare", json!({"fault": "NeverJoins"}))]).await;
+    world.edit(world.of_class("bare").with(json!({"replicas": 1}))).await;
+    let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
+    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    world.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": machine}, "status": ready})).await;
+    world.create(check(json!({}))).await;
+    until_healthy(&world, 1).await;
+    assert_eq!(world.get("Machine", &machine).await["status"]["nodeRef"]["name"], machine);
 }

@@ -95,6 +95,7 @@ async fn bad_manifests_are_refused_or_reported_by_field() {
     }
     for (index, (spec, said)) in [
         (json!({"selector": {"matchLabels": {"a": "b"}}}), "selector"),
+        (json!({"selector": {"matchLabels": {"cluster.x-k8s.io/deployment-name": "pool"}}}), "must be bad-1"),
         (json!({"machineNamingStrategy": {"template": "{{ .random }}_"}}), "machineNamingStrategy"),
         (machine(json!({"infrastructureRef": {"namespace": "other"}})), "infrastructureRef.namespace"),
         (

@@ -238,3 +238,50 @@ async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediat
     };
     Provider { contract: Contract::V1beta1, management: &world, workloads: &[] }.during(test).await;
 }
+
+#[tokio::test]
+async fn a_machine_in_any_state_can_be_deleted_and_skips_no_step() {
+    let crds = our_crds();
+    let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
+    world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
+    let hook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test";
+    let machine = |name, kind| {
+        let spec = json!({"bootstrap": {"dataSecretName": "data"}, "infrastructureRef": reference(kind, name)});
+        cluster_api::machine(name, "").with(json!({"spec": spec}))
+    };
+    world.create(machine("typo", "BoxMashine")).await;
+    world.until_object("Machine", "typo", |typo| says(&typo["metadata"]["finalizers"], "machine")).await;
+    world.kubectl("delete ma typo --timeout=120s").await;
+
+    // Its Node has joined, but its provider's object was never ready, and says that it is going.
+    let (spec, metadata) = (json!({"providerID": "box:///early"}), json!({"name": "early"}));
+    let version = "infrastructure.cluster.x-k8s.io/v1";
+    world.create(json!({"apiVersion": version, "kind": "BoxMachine", "metadata": metadata, "spec": spec})).await;
+    let going = json!([{"type": "Ready", "status": "False", "reason": "Deleting"}]);
+    world.patch("BoxMachine", "early", json!({"status": {"conditions": going}})).await;
+    main.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec})).await;
+    world.create(machine("early", "BoxMachine").with(json!({"metadata": {"annotations": {hook: ""}}}))).await;
+    world.until_condition("Machine", "early", "InfrastructureReady", "Delet").await;
+    world.delete("Machine", "early").await;
+    world.until_condition("Machine", "early", "PreDrainDeleteHookSucceeded", hook).await;
+    world.annotate("Machine", "early", hook, Value::Null).await;
+    world.until_gone("Machine", "early").await;
+    assert!(main.names("Node").await.is_empty() && world.names("BoxMachine").await.is_empty());
+
+    let test = async {
+        world.create(provided("pool", "main", 1)).await;
+        world.until_rolled_out().await;
+        let own = world.names("Machine").await.remove(0);
+        world.until_phase(&own, "Running").await;
+        world.delete("Secret", "main-kubeconfig").await;
+        world.until_pool(|pool| pool["status"]["phase"] == "Unknown").await;
+        world.delete("MachineDeployment", "pool").await;
+        world.until_condition("Machine", &own, "Held", "exclude-node-draining").await;
+        let set = world.names("MachineSet").await.remove(0);
+        let timeouts = json!({"nodeDrainTimeout": "1s", "nodeDeletionTimeout": "1s"});
+        world.patch("MachineSet", &set, json!({"spec": {"template": {"spec": timeouts}}})).await;
+        world.until_gone("MachineDeployment", "pool").await;
+        assert_eq!(clones(&world).await, [[""; 0]; 2]);
+    };
+    Provider { contract: Contract::V1beta1, management: &world, workloads: &[("main", &main)] }.during(test).await;
+}

@@ -76,13 +76,9 @@ impl Management {
             spec.replicas = Some(api::default_replicas(&deployment.annotations, self.former_replicas(deployment))?);
         }
         let autoscaled = deployment.annotation(names::MAX_SIZE).is_some();
-        spec.template.complete(
-            &mut spec.selector,
-            &cluster.name,
-            (names::DEPLOYMENT_NAME, deployment.name()),
-            autoscaled,
-        );
-        spec.template.ensure_usable(&spec.selector, &cluster.namespace)?;
+        let own = (names::DEPLOYMENT_NAME, deployment.name());
+        spec.template.complete(&mut spec.selector, &cluster.name, own, autoscaled);
+        spec.template.ensure_usable(&spec.selector, own, &cluster.namespace)?;
         marks.place(&cluster.name, self.cluster_as_owner(&cluster));
         marks.hold(names::DEPLOYMENT_FINALIZER);
         Ok((spec, marks))
@@ -128,7 +124,7 @@ impl Management {
             None
         };
 
-        let family = self.family(deployment);
+        let (planned, family) = (Timestamp::now(), self.family(deployment));
         if let Err(invalid) = family.ensure_readable() {
             return Ok(Failure::from(invalid).into());
         }
@@ -150,7 +146,7 @@ impl Management {
         self.families.prune_history(Some(limit), &sizes, || self.family(deployment)).await?;
         let unreachable = outage.is_some();
         let failure = lack.or(outage).map(|trouble| Failure::new(trouble.cause.reason(), &trouble));
-        Ok(Report { sizes: Some(sizes), set_created: new_size.is_some(), unreachable, failure })
+        Ok(Report { sizes: Some(sizes), planned, set_created: new_size.is_some(), unreachable, failure })
     }
 
     /// Fails with what is missing for a new machine. Before a rollout begins, its clones are tried out too.

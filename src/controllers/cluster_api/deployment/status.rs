@@ -25,6 +25,7 @@ const REPLICA_FAILURE: &str = "ReplicaFailure";
 pub struct Report {
     /// The plan that was carried out, if one was.
     pub sizes: Option<Sizes>,
+    pub planned: Timestamp,
     pub set_created: bool,
     pub unreachable: bool,
     pub failure: Option<Failure>,
@@ -87,7 +88,7 @@ impl Management {
             }
             status.conditions.set(condition);
             moments.extend(progress.due(seen.timeout));
-            moments.extend(spec.rollout_after.as_ref().map(|time| time.0).filter(|&time| time > now));
+            moments.extend(spec.rollout_after.as_ref().map(|time| time.0).filter(|&time| time > report.planned));
         }
         if let Some(bounds) = deployment.spec.as_ref().ok().and_then(DeploymentSpec::bounds) {
             status.phase = Some(phase(&status, bounds.replicas, report.unreachable).into());

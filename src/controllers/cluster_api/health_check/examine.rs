@@ -86,7 +86,10 @@ enum Scope {
 fn patient<'a>(machine: &Stored<Machine>, reach: &Reach, node: Option<&'a Node>, now: Timestamp) -> Patient<'a> {
     let conditions = &machine.status.conditions;
     let since = |kind, applies: bool| conditions.get(kind).filter(|_| applies).and_then(Condition::since);
-    let sight = match (node.filter(|node| node.provider_id.is_some() && !node.deleted), reach) {
+    let sight = match (
+        node.filter(|node| (node.provider_id.is_some() || machine.status.node_ref.is_some()) && !node.deleted),
+        reach,
+    ) {
         (Some(node), _) => {
             let timed = |found: &'a NodeCondition| {
                 (&*found.type_, &*found.status, found.last_transition_time.as_ref().map_or(node.created, |time| time.0))

@@ -20,6 +20,7 @@ pub const HELD: &str = "Held";
 pub const RUNNING: &str = "Running";
 /// The phase, and the reason of `INFRASTRUCTURE_READY` once the VM may be going by our hand.
 pub const DELETING: &str = "Deleting";
+pub const DELETED: &str = "Deleted";
 
 pub fn summarise(status: &mut MachineStatus) {
     status.conditions.summarise(&[INFRASTRUCTURE_READY, BOOTSTRAP_READY, HEALTH_CHECK, OWNER_REMEDIATED, DRAINED]);
@@ -45,7 +46,11 @@ pub fn complete(machine: &Stored<Machine>, status: &mut MachineStatus, node: Opt
         if spec.bootstrap.config_ref.is_none() {
             status.conditions.set(Condition::holds(BOOTSTRAP_READY));
         }
-        if let Some(node) = node.filter(|node| node.provider_id.is_some() && status.infrastructure_ready) {
+        // With no cloud controller, a Node never gets a provider ID.
+        let is_running = status.phase.as_deref() == Some(RUNNING);
+        if let Some(node) =
+            node.filter(|node| (node.provider_id.is_some() || is_running) && status.infrastructure_ready)
+        {
             let (name, uid) = (node.name().into(), Some(node.id.uid.to_string()));
             status.node_ref =
                 Some(Reference { api_version: "v1".into(), kind: "Node".into(), name, uid, ..Reference::default() });

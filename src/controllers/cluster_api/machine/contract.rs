@@ -3,11 +3,11 @@
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::conditions::{BOOTSTRAP_READY, INFRASTRUCTURE_READY};
+use super::conditions::{BOOTSTRAP_READY, DELETED, DELETING, INFRASTRUCTURE_READY};
 use super::is_external;
 use crate::api::cluster_api::{Condition, Machine, READY, Reference, Severity, clipped, names};
 use crate::api::gardener::Address;
-use crate::cluster::{Error, External, patch};
+use crate::cluster::{Error, External, Externals, patch};
 use crate::controllers::cluster_api::metadata::Marks;
 use crate::controllers::machine::Pass;
 use crate::engine::lifecycle::{Stage, VmView};
@@ -35,6 +35,8 @@ fn mirror(kind: &str, external: Option<&External>, ready: bool, waiting: &str, a
     };
     let [status, severity, reason, message] =
         ["status", "severity", "reason", "message"].map(|key| own[key].as_str().unwrap_or_default());
+    // These two would say that the hooks and the drain are behind us.
+    let reason = if [DELETING, DELETED].contains(&reason) { "DeletedAtProvider" } else { reason };
     match (status, severity) {
         ("True", _) => Condition::holds(kind),
         ("False", "Error") => Condition::fails(kind, Severity::Error, reason, message),
@@ -49,8 +51,14 @@ impl Pass<'_, Machine> {
         let spec = self.spec();
         if self.machine.deleted {
             if is_external(&self.machine) {
-                let exists = self.own(&spec.infrastructure_ref).await?.is_some();
-                self.answer = if exists { VmView::Present { stopped: false } } else { VmView::Absent };
+                let found = self.own(&spec.infrastructure_ref).await?;
+                self.answer = if found.is_some() { VmView::Present { stopped: false } } else { VmView::Absent };
+                // Its Node may have joined before the object was ready.
+                if let (None, Some(id)) =
+                    (spec.provider_id(), found.as_ref().and_then(|found| found.text(&["/spec/providerID"])))
+                {
+                    self.set_spec(json!({"providerID": id})).await?;
+                }
             }
             return Ok(());
         }
@@ -161,7 +169,12 @@ impl Pass<'_, Machine> {
         if reference.ensure_within("", namespace).is_err() {
             return Ok(None);
         }
-        Ok(self.management().externals.get(namespace, reference).await?.filter(|external| !self.is_taken(external)))
+        // A VM outlives its provider's CRD, so that Machine waits for the provider to come back.
+        let has_vm = *reference == self.spec().infrastructure_ref && self.spec().provider_id().is_some();
+        match self.management().externals.get(namespace, reference).await {
+            Err(error) if error.cause() == Externals::NOT_INSTALLED && !has_vm => Ok(None),
+            found => Ok(found?.filter(|external| !self.is_taken(external))),
+        }
     }
 
     /// Makes the Machine its controller, which providers wait for, and passes on labels and annotations.

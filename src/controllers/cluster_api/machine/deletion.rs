@@ -14,6 +14,7 @@ use crate::controllers::cluster_api::workloads;
 use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Treatment, Wishes};
 use crate::engine::drain::Policy;
 use crate::engine::lifecycle::{self, Note, Stage, Step, Trouble};
+use crate::engine::time::deadline;
 
 const PRE_DRAIN: &str = "PreDrainDeleteHookSucceeded";
 const PRE_TERMINATE: &str = "PreTerminateDeleteHookSucceeded";
@@ -48,9 +49,15 @@ impl Pass<'_, Machine> {
         if self.progress().stage != Stage::Draining && self.is_hooked(names::PRE_DRAIN_HOOK, PRE_DRAIN).await? {
             return Ok(Flow::Until(Next::OnChange));
         }
+        let timeout = GoDuration::unless_zero(self.spec().node_drain_timeout.as_ref());
+        let due = self.progress().held_since.zip(timeout).map(|(since, timeout)| deadline(since, timeout));
+        let is_over = excluded
+            || self.status.conditions.is(VOLUMES_DETACHED, "True")
+            || due.is_some_and(|due| due <= Timestamp::now());
         match (outage, step) {
-            (Some(_), _) if excluded => self.terminate(wishes).await,
+            (Some(_), _) if is_over => self.terminate(wishes).await,
             (Some(Trouble { cause, message }), _) => {
+                due.inspect(|&due| self.parent.wake_at(self.machine.key(), due));
                 let remedy = format!("to go on without a drain, annotate the Machine {}", names::EXCLUDE_DRAIN);
                 self.stall(Trouble::new(cause, format!("{message}; {remedy}"))).await
             }

@@ -7,15 +7,14 @@ mod node;
 mod prepare;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use self::conditions::{DELETING, DRAINED, HELD, INFRASTRUCTURE_READY, RUNNING};
+use self::conditions::{DELETED, DELETING, DRAINED, HELD, INFRASTRUCTURE_READY, RUNNING};
 use super::Management;
-use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineStatus, Severity, names};
+use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
 use crate::api::{GoDuration, Invalid, gardener};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
@@ -25,8 +24,6 @@ use crate::controllers::family::revisions;
 use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
 use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
-
-const NODE_DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether a provider makes its VM.
 fn is_external(machine: &Stored<Machine>) -> bool {
@@ -53,7 +50,7 @@ impl MachineKind for Machine {
             zone: spec.zone().map(Into::into),
             user_data: spec.bootstrap.data_secret().map(|name| key.sibling(name)),
             node_deletion_timeout: node_deletion_timeout
-                .map_or(Some(NODE_DELETION_TIMEOUT), |given| GoDuration::unless_zero(Some(given))),
+                .map_or(Some(MachineSpec::NODE_DELETION_TIMEOUT), |given| GoDuration::unless_zero(Some(given))),
             // That a provider's object is gone is no word of the cloud's, which a Ready Node could put in doubt.
             force_deletion: is_external(machine),
             node: blueprint.map(|blueprint| blueprint.node_template.settings()).unwrap_or_default(),
@@ -66,7 +63,7 @@ impl MachineKind for Machine {
         let (held, infrastructure) = (status.conditions.get(HELD), status.conditions.get(INFRASTRUCTURE_READY));
         let in_phase = status.last_updated.as_ref().map(|time| time.0);
         let (stage, since) = match (infrastructure, status.conditions.get(DRAINED)) {
-            (Some(vm), _) if machine.deleted && [DELETING, "Deleted"].contains(&vm.words().0) => {
+            (Some(vm), _) if machine.deleted && [DELETING, DELETED].contains(&vm.words().0) => {
                 (Stage::Deleting, vm.since())
             }
             (_, Some(drain)) if machine.deleted => {

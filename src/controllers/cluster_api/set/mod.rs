@@ -101,8 +101,9 @@ impl Management {
             spec.replicas = Some(api::default_replicas(&set.annotations, before)?);
         }
         let autoscaled = set.annotation(names::MAX_SIZE).is_some();
-        spec.template.complete(&mut spec.selector, &cluster.name, (names::SET_NAME, set.name()), autoscaled);
-        spec.template.ensure_usable(&spec.selector, &cluster.namespace)?;
+        let own = (names::SET_NAME, set.name());
+        spec.template.complete(&mut spec.selector, &cluster.name, own, autoscaled);
+        spec.template.ensure_usable(&spec.selector, own, &cluster.namespace)?;
         marks.place(&cluster.name, self.cluster_as_owner(&cluster));
         marks.hold(names::SET_FINALIZER);
         Ok((spec, marks))
