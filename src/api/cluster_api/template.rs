@@ -182,4 +182,17 @@ mod tests {
         assert_eq!(identity("1.2.3", "a.io/v1", "x"), identity("v1.2.3", "a.io/v2", "x"));
         assert_ne!(identity("1.2.3", "a.io/v1", "x"), identity("1.2.3", "a.io/v1", "y"));
     }
+
+    #[test]
+    fn a_default_that_upstreams_webhook_fills_in_is_not_taken_out() {
+        let spec = |timeout: Option<&str>| MachineSpec {
+            node_deletion_timeout: timeout.map(|text| text.parse().unwrap()),
+            ..MachineSpec::default()
+        };
+        for (own, template, expected) in
+            [(Some("10s"), None, Some("10s")), (Some("1m"), None, None), (Some("10s"), Some("1m"), Some("1m"))]
+        {
+            assert_eq!(spec(own).following(&spec(template)), spec(expected));
+        }
+    }
 }

@@ -15,7 +15,9 @@ fn our_crds() -> String {
 
 async fn management(crds: &str, contract: Contract) -> World {
     let mut world = World::unmanaged_cluster_api(&(crds.to_owned() + &contract.crds())).await;
-    world.start_manager(&["--controllers=gardener,cluster-api"]).await;
+    world.delete("RoleBinding", "machinist:default:gardener").await;
+    world.configure("controllers={cluster-api}").await;
+    world.start_manager(&[]).await;
     let sized = |name| template("BoxMachineTemplate", name, json!({"size": name}));
     world.create_all([template("BootConfigTemplate", "boot", json!({})), sized("small"), sized("large")]).await;
     world
@@ -204,7 +206,7 @@ async fn what_is_missing_is_named_and_leaves_no_clone() {
     world.until_rolled_out().await;
     until("no clone is left", async || clones(&world).await == [[""; 0]; 2]).await;
 
-    world.configure("providerGroups={bootstrap.cluster.x-k8s.io}").await;
+    world.configure("controllers={cluster-api},providerGroups={bootstrap.cluster.x-k8s.io}").await;
     let may = "auth can-i get boxmachinetemplates --kubeconfig=manager.kubeconfig".split(' ').collect::<Vec<_>>();
     until("the right is gone", async || world.sandbox.kubectl(&may, "").await.is_err()).await;
     world.edit(json!({"replicas": 1})).await;
