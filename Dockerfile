@@ -8,8 +8,8 @@ ENV RUSTFLAGS="-C target-feature=+crt-static" CARGO_BUILD_TARGET=host-tuple
 
 # The dependencies alone, in a layer that only a change to them rebuilds.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src benches \
- && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet.rs \
+RUN mkdir -p src benches/schedule \
+ && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet.rs benches/provision.rs benches/schedule/main.rs \
  && cargo build --release --locked
 
 COPY . .

@@ -1,6 +1,7 @@
 //! Creates, rolls and removes a fleet of instant VMs on the API server alone: `cargo bench --bench fleet [-- MACHINES]`.
 
-use std::path::{Path, PathBuf};
+mod common;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,9 +10,11 @@ use kube::runtime::wait::await_condition;
 use machinist::api::crds::Api;
 use machinist::api::gardener::MachineDeployment;
 use machinist::cluster::Cluster;
-use machinist::sandbox::{Process, Programs, Sandbox, Suite, free_port};
+use machinist::sandbox::{Process, Sandbox, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
+
+use self::common::{start, until_it_says};
 
 const IDLE: Duration = Duration::from_secs(30);
 
@@ -48,21 +51,6 @@ async fn main() -> Result<()> {
     bench.hand_over().await
 }
 
-/// Starts `machinist`, and waits until its log says `ready`.
-async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
-    let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
-    let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
-    until_it_says(&mut process, ready).await.map(|()| process)
-}
-
-async fn until_it_says(process: &mut Process, words: &str) -> Result<()> {
-    while !process.log().contains(words) {
-        process.ensure_alive()?;
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    Ok(())
-}
-
 impl Bench {
     /// From the signal to the leader until a standby leads.
     async fn hand_over(mut self) -> Result<()> {
@@ -78,10 +66,7 @@ impl Bench {
     }
 
     async fn start() -> Result<Self> {
-        let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
-        let sandbox =
-            Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, true).await?;
-        sandbox.install_crds(&Api::Gardener.manifests()).await?;
+        let sandbox = common::sandbox(&Api::Gardener.manifests(), true).await?;
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "boot"}, "stringData": {"userData": "<<BOOTSTRAP_TOKEN>>"}});
         let class = |name| {
             json!({

@@ -9,8 +9,8 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
-# The APIs to install and serve: gardener, cluster-api and openstack. "*" is all, and serves them only on machinist's
-# own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
+# The APIs to install and serve: gardener, cluster-api, openstack and provisioner. "*" is all, and serves them only on
+# machinist's own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
 controllers: ["*"]
 
 # Act only on Cluster API objects with this value of the label cluster.x-k8s.io/watch-filter. See docs/cluster-api.md.
@@ -111,7 +111,9 @@ affinity:
     preferredDuringSchedulingIgnoredDuringExecution:
       - weight: 100
         preference:
-          matchExpressions: [{key: node.gardener.cloud/machine-name, operator: DoesNotExist}]
+          matchExpressions:
+            - {key: node.gardener.cloud/machine-name, operator: DoesNotExist}
+            - {key: karpenter.sh/provisioner-name, operator: DoesNotExist}
 # Empty to spread over nodes and zones where it can.
 topologySpreadConstraints: []
 hostAliases: []

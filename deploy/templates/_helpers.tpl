@@ -54,7 +54,7 @@ securityContext:
 
 {{/* The APIs that are enabled, as a JSON list. */}}
 {{- define "machinist.apis" -}}
-{{- $implied := ternary (list "gardener" "cluster-api" "openstack") (list) (has "*" .Values.controllers) -}}
+{{- $implied := ternary (list "gardener" "cluster-api" "openstack" "provisioner") (list) (has "*" .Values.controllers) -}}
 {{- concat $implied (without .Values.controllers "*") | uniq | toJson -}}
 {{- end -}}
 

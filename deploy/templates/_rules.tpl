@@ -65,6 +65,18 @@
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
 {{- end }}
 
+{{- define "machinist.rules.provisioner" }}
+- {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [machine.sapcloud.io], resources: [machinedeployments, machines], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- include "machinist.rules.secrets" . }}
+{{- end }}
+
+{{/* For objects without a namespace, whose events go to default. */}}
+{{- define "machinist.rules.events" }}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
 {{- define "machinist.rules.lease" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
@@ -89,6 +101,12 @@
 # A provider's CRD has a label that says which of its versions keeps the contract.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
 {{- end }}
+{{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+- {apiGroups: [karpenter.sh], resources: [provisioners], verbs: [get, list, watch, patch]}
+- {apiGroups: [karpenter.sh], resources: [machines], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [karpenter.sh], resources: [provisioners/status, machines/status], verbs: [patch]}
+- {apiGroups: [karpenter.sh], resources: [provisioners/finalizers], verbs: [update]}
+{{- end }}
 {{- if has "*" .Values.controllers }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
 {{- end }}
@@ -102,6 +120,14 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
+{{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+# To plan for pending pods, tell them why they get no machine, and let them past a new Node's reservation.
+- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- end }}
 {{- end }}
 
 {{- define "machinist.rules.tokens" }}

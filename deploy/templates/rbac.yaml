@@ -12,6 +12,9 @@ kind: ServiceAccount
       {{- $grants = append $grants (list . $namespace) }}
     {{- end }}
   {{- end }}
+  {{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+    {{- $grants = append $grants (list "events" "default") }}
+  {{- end }}
   {{- range uniq .Values.secretNamespaces }}
     {{- $grants = append $grants (list "secrets" .) }}
   {{- end }}

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{cluster_api, extensions, gardener};
+use super::{cluster_api, extensions, gardener, karpenter};
 
 /// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
 pub const LABEL: &str = "machinist/api";
@@ -14,6 +14,7 @@ pub enum Api {
     Gardener,
     ClusterApi,
     OpenStack,
+    Provisioner,
 }
 
 /// One file of `crds/`.
@@ -23,13 +24,14 @@ pub struct Crd {
 }
 
 impl Api {
-    pub const ALL: [Self; 3] = [Self::Gardener, Self::ClusterApi, Self::OpenStack];
+    pub const ALL: [Self; 4] = [Self::Gardener, Self::ClusterApi, Self::OpenStack, Self::Provisioner];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Gardener => "gardener",
             Self::ClusterApi => "cluster-api",
             Self::OpenStack => "openstack",
+            Self::Provisioner => "provisioner",
         }
     }
 
@@ -54,6 +56,7 @@ impl Api {
                 extensions::Infrastructure::crd(),
                 extensions::Worker::crd(),
             ],
+            Self::Provisioner => vec![karpenter::Machine::crd(), karpenter::Provisioner::crd()],
         }
     }
 

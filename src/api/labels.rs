@@ -15,8 +15,32 @@ pub type Labels = BTreeMap<String, String>;
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+/// Older keys, and those that they stand for.
+pub const ALIASES: [(&str, &str); 5] = [
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("beta.kubernetes.io/arch", ARCHITECTURE),
+    ("beta.kubernetes.io/os", OS),
+];
 /// The taint that a Node has until the cloud provider has set it up.
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+pub fn unaliased(key: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, current)| current)
+}
+
+/// Whether a kubelet may register with the label. It refuses to start with any other.
+pub fn is_for_kubelets(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let within = |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    ALIASES.iter().any(|(_, known)| *known == unaliased(key))
+        || within("kubelet.kubernetes.io")
+        || within("node.kubernetes.io")
+        || !(within("kubernetes.io") || within("k8s.io"))
+}
 
 pub fn is_value(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();

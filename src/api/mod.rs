@@ -1,10 +1,12 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
 pub mod cluster_api;
+pub mod condition;
 pub mod crds;
 mod duration;
 pub mod extensions;
 pub mod gardener;
+pub mod karpenter;
 pub mod labels;
 pub mod openstack;
 mod portion;
@@ -13,7 +15,6 @@ mod quantity;
 use std::fmt::Debug;
 
 pub use duration::GoDuration;
-use k8s_openapi::NamespaceResourceScope;
 pub use portion::IntOrPercent;
 pub use quantity::Quantity;
 use serde::Serialize;
@@ -24,7 +25,7 @@ use serde_json::Value;
 pub const MADE_FOR: &str = "machinist/made-for";
 
 /// A custom resource that we serve.
-pub trait Kind: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope> + Send + Sync + 'static {
+pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
     type Spec: DeserializeOwned + Serialize + Debug + Send + Sync;
     type Status: DeserializeOwned + Serialize + Clone + Debug + Default + PartialEq + Send + Sync;
 

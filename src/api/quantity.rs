@@ -26,6 +26,10 @@ impl Quantity {
         self.millis
     }
 
+    pub fn saturated_millis(&self) -> i64 {
+        self.millis.try_into().unwrap_or(if self.millis < 0 { i64::MIN } else { i64::MAX })
+    }
+
     pub fn from_millis(millis: i128) -> Self {
         let text = if millis % 1000 == 0 { (millis / 1000).to_string() } else { format!("{millis}m") };
         Self { text: text.into(), millis }

@@ -19,7 +19,8 @@ use crate::cloud::Drivers;
 use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
 use crate::cluster::Key;
-use crate::controllers::{GardenerSettings, MachineDefaults, Manager, Options, SweepSettings};
+use crate::controllers::{GardenerSettings, MachineDefaults, Manager, Options, ProvisionerSettings, SweepSettings};
+use crate::engine::batch;
 use crate::engine::rollout::overshoot::Margins;
 use crate::engine::sweep::Policy;
 
@@ -33,7 +34,7 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, or `*` for each whose CRDs came from `machinist crds`
+    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from `machinist crds`
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
     /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value
@@ -55,6 +56,8 @@ pub struct Args {
     machines: Machines,
     #[command(flatten)]
     rollouts: Rollouts,
+    #[command(flatten)]
+    provisioning: Provisioning,
     #[command(flatten)]
     orphans: Orphans,
     #[command(flatten)]
@@ -132,6 +135,22 @@ struct Rollouts {
     /// Thaw it once it has this many fewer
     #[arg(long, value_name = "COUNT", default_value = "1")]
     safety_down: u32,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Provisioners")]
+struct Provisioning {
+    /// Plan for a burst of pending pods once none has come for this long; a lone pod waits 100 ms at most
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    batch_idle_duration: GoDuration,
+
+    /// Plan for it after this long in any case
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    batch_max_duration: GoDuration,
+
+    /// While several machines are starting, keep each for the pods that it was planned for
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    reserve_nodes: bool,
 }
 
 #[derive(clap::Args)]
@@ -273,6 +292,13 @@ impl Args {
                 pin_nodes: self.rollouts.pin_nodes,
                 overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
                 mcm_metrics: self.take_over.mcm_metrics,
+            },
+            provisioner: ProvisionerSettings {
+                batch: batch::Limits {
+                    idle: self.provisioning.batch_idle_duration.get(),
+                    most: self.provisioning.batch_max_duration.get(),
+                },
+                reserve: self.provisioning.reserve_nodes,
             },
             sweep: SweepSettings {
                 period: period.get(),

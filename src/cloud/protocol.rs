@@ -12,6 +12,8 @@ mod generated {
     tonic::include_proto!("machinist.driver.v1");
 }
 
+pub const ON_DEMAND: &str = "on-demand";
+
 impl fmt::Debug for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Class").field("namespace", &self.namespace).field("name", &self.name).finish_non_exhaustive()

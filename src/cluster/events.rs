@@ -52,14 +52,15 @@ impl Recorder {
         self.record(object.reference(), "Warning", reason, message);
     }
 
-    fn record(&self, object: ObjectReference, type_: &str, reason: &str, message: &str) {
+    /// Whether there was room for it. It is not logged.
+    pub fn record(&self, object: ObjectReference, type_: &str, reason: &str, message: &str) -> bool {
         let now = Timestamp::now();
         let name = object.name.as_deref().unwrap_or_default();
         let name = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(format!("{name}.{:x}", now.as_nanosecond())),
-                namespace: object.namespace.clone(),
+                namespace: object.namespace.clone().or(Some("default".into())),
                 ..ObjectMeta::default()
             },
             involved_object: object,
@@ -72,9 +73,10 @@ impl Recorder {
             source: Some(EventSource { component: Some("machinist".into()), host: None }),
             ..Event::default()
         };
-        if self.0.try_send(Job::Send(event.into())).is_err() {
-            debug!("dropped an event: too many are waiting");
-        }
+        self.0
+            .try_send(Job::Send(event.into()))
+            .inspect_err(|_| debug!("dropped an event: too many are waiting"))
+            .is_ok()
     }
 }
 

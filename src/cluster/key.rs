@@ -75,6 +75,12 @@ pub enum Lookup {
     OnNode(Arc<str>),
     /// By the id that a provider ID ends in.
     OnVm(Arc<str>),
+    /// The pods that have no node.
+    Unbound,
+    /// One of those, by the last group of its uid.
+    UnboundPod(Arc<str>),
+    /// By the name of its Provisioner.
+    ProvisionedBy(Arc<str>),
     UsesClass(Key),
     UsesSecret(Key),
     /// By the Cluster API cluster that it belongs to.

@@ -13,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Cache, Cached, Error, Identity, Key, Lookup, patch};
@@ -52,6 +53,10 @@ impl<K: Kind> Stored<K> {
 
     pub fn parsed_annotation<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
         self.annotation(key)?.parse().ok()
+    }
+
+    pub fn json_annotation<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.annotation(key)?).ok()
     }
 
     /// Whether the annotation is there, and does not say `false`.
@@ -105,7 +110,7 @@ impl<K: Kind> Stored<K> {
         ObjectReference {
             api_version: Some(api_version),
             kind: Some(kind),
-            namespace: Some(self.key().namespace.to_string()),
+            namespace: self.key().scope().map(Into::into),
             name: Some(name),
             uid: Some(uid),
             ..ObjectReference::default()
@@ -234,6 +239,7 @@ impl<K> fmt::Debug for Unread<K> {
 
 impl<K: Kind> Resource for Unread<K> {
     type DynamicType = ();
+    /// It serves for a kind without namespaces too, whose keys name none.
     type Scope = NamespaceResourceScope;
 
     fn kind(of: &()) -> Cow<'_, str> {

@@ -6,22 +6,27 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use crate::api::cluster_api;
 use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use crate::api::{cluster_api, karpenter};
 use crate::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored};
 
 pub struct InUse {
     context: Arc<Context>,
     /// Beside Gardener's Machines.
     cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>,
+    karpenter: Option<Arc<Cache<Stored<karpenter::Machine>>>>,
     class_queue: Queue,
     secret_queue: Queue,
 }
 
 impl InUse {
-    pub fn new(context: Arc<Context>, cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>) -> Arc<Self> {
+    pub fn new(
+        context: Arc<Context>,
+        cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>,
+        karpenter: Option<Arc<Cache<Stored<karpenter::Machine>>>>,
+    ) -> Arc<Self> {
         let [class_queue, secret_queue] = ["machineclass", "secret"].map(|name| Queue::new(name, Duration::ZERO));
-        Arc::new(Self { context, cluster_api, class_queue, secret_queue })
+        Arc::new(Self { context, cluster_api, karpenter, class_queue, secret_queue })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
@@ -35,6 +40,7 @@ impl InUse {
     fn any_machine(&self, lookup: &Lookup) -> bool {
         self.context.classes.machines.any(lookup)
             || self.cluster_api.as_ref().is_some_and(|machines| machines.any(lookup))
+            || self.karpenter.as_ref().is_some_and(|machines| machines.any(lookup))
     }
 
     async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Next, Error> {
@@ -94,6 +100,7 @@ impl InUse {
         classes.subscribe(move |class| this.class_queue.add(class));
         self.follow(&classes.machines);
         self.cluster_api.as_ref().inspect(|machines| self.follow(machines));
+        self.karpenter.as_ref().inspect(|machines| self.follow(machines));
 
         let this = self.clone();
         classes.cache.subscribe(move |change| {

@@ -15,8 +15,9 @@ use super::gardener::Gardener;
 use super::in_use::InUse;
 use super::metrics::{Fleet, Reporter};
 use super::openstack::Extensions;
+use super::provisioner::Karpenter;
 use super::sweep::Sweep;
-use super::{Classes, Context, GardenerSettings, MachineDefaults, SweepSettings, Target, rights};
+use super::{Classes, Context, GardenerSettings, MachineDefaults, ProvisionerSettings, SweepSettings, Target, rights};
 use crate::api::crds::{self, Api};
 use crate::cloud::Drivers;
 use crate::cluster::events::Recorder;
@@ -45,6 +46,7 @@ pub struct Options {
     pub drivers: Drivers,
     pub defaults: MachineDefaults,
     pub gardener: GardenerSettings,
+    pub provisioner: ProvisionerSettings,
     pub sweep: SweepSettings,
     /// The value of the label that Cluster API's objects must have to be ours.
     pub watch_filter: Option<String>,
@@ -71,6 +73,8 @@ pub enum ManagerError {
     MissingRight { cluster: &'static str, first: String, more: String },
     #[error("{0}; name another Lease with --leader-elect-resource-namespace")]
     NoLease(cluster::Error),
+    #[error("--controllers provisioner needs a cluster with pods: it does not go with --target-kubeconfig none")]
+    NoTarget,
     #[error(transparent)]
     Deposed(Deposed),
 }
@@ -91,6 +95,7 @@ struct Loops {
     gardener: Option<Arc<Gardener>>,
     cluster_api: Option<Arc<ClusterApi>>,
     openstack: Option<Arc<Extensions>>,
+    karpenter: Option<Arc<Karpenter>>,
     sweep: Arc<Sweep>,
 }
 
@@ -108,8 +113,11 @@ impl Manager {
         if let Some(target) = &target {
             require("target", target, &rights::TARGET).await?;
         }
+        if apis.contains(&Api::Provisioner) {
+            require("target", target.as_ref().ok_or(ManagerError::NoTarget)?, &rights::SCHEDULING).await?;
+        }
         if options.discover_apis {
-            discover(&control, &namespaces, &mut apis).await?;
+            discover(&control, target.as_ref(), &namespaces, &mut apis).await?;
         }
         if apis.is_empty() {
             return Err(ManagerError::NoApi);
@@ -144,7 +152,9 @@ impl Manager {
             target,
         };
         let context = Arc::new(context);
-        let (cluster_api, gardener, openstack) = tokio::try_join!(
+        let provisioned = context.target.clone().filter(|_| apis.contains(&Api::Provisioner));
+        let (karpenter, cluster_api, gardener, openstack) = tokio::try_join!(
+            optionally(provisioned.map(|target| Karpenter::start(context.clone(), target, options.provisioner))),
             optionally(
                 apis.contains(&Api::ClusterApi).then(|| ClusterApi::start(context.clone(), options.watch_filter))
             ),
@@ -157,9 +167,14 @@ impl Manager {
         let sweep = Sweep::new(
             context.clone(),
             options.sweep,
-            gardener.iter().map(|loops| loops.roster()).chain(cluster_api.iter().map(|loops| loops.roster())).collect(),
+            gardener
+                .iter()
+                .map(|loops| loops.roster())
+                .chain(cluster_api.iter().map(|loops| loops.roster()))
+                .chain(karpenter.iter().map(|loops| loops.roster()))
+                .collect(),
         );
-        Ok(Self { loops: Loops { context, gardener, cluster_api, openstack, sweep }, election })
+        Ok(Self { loops: Loops { context, gardener, cluster_api, openstack, karpenter, sweep }, election })
     }
 
     /// Waits to lead, if there is an election, and then reconciles until `stop`.
@@ -195,6 +210,7 @@ impl Loops {
             optionally(self.gardener.as_deref().map(Gardener::catch_up)),
             optionally(self.cluster_api.as_deref().map(ClusterApi::catch_up)),
             optionally(self.openstack.as_deref().map(Extensions::catch_up)),
+            optionally(self.karpenter.as_deref().map(Karpenter::catch_up)),
         ) {
             warn!("{error}");
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -206,8 +222,13 @@ impl Loops {
         METRICS.leader.set(1);
         let gardener = self.gardener.clone().map(|loops| (Api::Gardener, loops as Arc<dyn Reporter>));
         let cluster_api = self.cluster_api.clone().map(|loops| (Api::ClusterApi, loops as Arc<dyn Reporter>));
-        let fleet = Fleet(gardener.into_iter().chain(cluster_api).collect());
-        let in_use = InUse::new(self.context.clone(), self.cluster_api.as_ref().map(|loops| loops.machines()));
+        let karpenter = self.karpenter.clone().map(|loops| (Api::Provisioner, loops as Arc<dyn Reporter>));
+        let fleet = Fleet([gardener, cluster_api, karpenter].into_iter().flatten().collect());
+        let in_use = InUse::new(
+            self.context.clone(),
+            self.cluster_api.as_ref().map(|loops| loops.machines()),
+            self.karpenter.as_ref().map(|loops| loops.machines()),
+        );
         let has_machines = !fleet.0.is_empty();
         METRICS.collect(fleet);
         let work = async {
@@ -216,6 +237,7 @@ impl Loops {
                 OptionFuture::from(self.cluster_api.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.gardener.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.openstack.as_ref().map(|loops| loops.run(stop))),
+                OptionFuture::from(self.karpenter.as_ref().map(|loops| loops.run(stop))),
                 self.sweep.run(stop),
             );
             self.context.events.flush().await;
@@ -236,15 +258,25 @@ async fn optionally<T, E>(task: Option<impl Future<Output = Result<T, E>>>) -> R
 }
 
 /// Adds the APIs that `*` stands for.
-async fn discover(cluster: &Cluster, namespaces: &[String], apis: &mut Vec<Api>) -> Result<(), ManagerError> {
+async fn discover(
+    cluster: &Cluster,
+    target: Option<&Cluster>,
+    namespaces: &[String],
+    apis: &mut Vec<Api>,
+) -> Result<(), ManagerError> {
     let found = apis_with_our_crds(cluster).await.map_err(ManagerError::NoDiscovery)?;
     apis.extend(found.iter().filter(|api| **api == Api::Gardener));
     for api in found {
-        if apis.contains(&api) || (api == Api::OpenStack && !apis.contains(&Api::Gardener)) {
+        if apis.contains(&api) || (api != Api::ClusterApi && !apis.contains(&Api::Gardener)) {
             continue;
         }
         // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
-        match require("control", cluster, &rights::control(&[api], namespaces, &[], &[])).await {
+        let rights = match (api, target) {
+            (Api::Provisioner, None) => continue,
+            (Api::Provisioner, Some(target)) => require("target", target, &rights::SCHEDULING).await,
+            _ => Ok(()),
+        };
+        match require("control", cluster, &rights::control(&[api], namespaces, &[], &[])).await.and(rights) {
             Ok(()) => apis.push(api),
             Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving {}: {error}", api.name()),
             Err(error) => return Err(error),

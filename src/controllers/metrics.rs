@@ -13,6 +13,7 @@ use crate::api::crds::Api;
 use crate::api::labels;
 use crate::cluster::Key;
 use crate::engine::rollout::progress::{Progress, State};
+use crate::engine::schedule::Resources;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -83,6 +84,24 @@ impl Gauges {
         ] {
             self.add(gauge, key, &[name], value);
         }
+    }
+
+    /// In whole cores, bytes or units.
+    pub fn provisioner(&mut self, key: &Key, usage: &Resources, limits: &Resources) {
+        for (gauge, amounts) in [
+            (("provisioner_usage", "The capacity of a Provisioner's machines."), usage),
+            (("provisioner_limit", "The most that it may be."), limits),
+        ] {
+            for (resource, amount) in amounts.iter().filter(|(resource, _)| labels::validate("", resource, "").is_ok())
+            {
+                self.add(gauge, key, &[("provisioner", &key.name), ("resource", resource)], amount / 1000);
+            }
+        }
+    }
+
+    pub fn unplaced_pods(&mut self, count: usize) {
+        let gauge = ("unplaced_pods", "Pending pods that no machine is launched for.");
+        self.add(gauge, &Key::default(), &[], count.try_into().unwrap_or(i64::MAX));
     }
 
     fn add(&mut self, gauge: (&'static str, &'static str), object: &Key, more: &[(&'static str, &str)], value: i64) {

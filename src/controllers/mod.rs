@@ -8,7 +8,9 @@ mod in_use;
 mod machine;
 mod manager;
 mod metrics;
+mod numbering;
 mod openstack;
+mod provisioner;
 pub mod rights;
 mod sweep;
 mod target;
@@ -19,6 +21,7 @@ use std::time::Duration;
 use classes::Classes;
 pub(crate) use machine::MachineKind;
 pub use manager::{Manager, ManagerError, Options};
+pub use provisioner::ProvisionerSettings;
 pub use sweep::SweepSettings;
 use target::{Reach, Target};
 
@@ -75,6 +78,10 @@ pub struct Context {
 }
 
 impl Context {
+    fn serves(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|served| served == namespace)
+    }
+
     fn reach(&self) -> Reach {
         self.target.clone().map_or(Reach::Nowhere, Reach::Up)
     }

@@ -4,6 +4,7 @@ use crate::api::cluster_api::names::GROUP as CLUSTER;
 use crate::api::crds::Api;
 use crate::api::extensions::names::GROUP as EXTENSIONS;
 use crate::api::gardener::names::GROUP;
+use crate::api::karpenter::names::GROUP as KARPENTER;
 use crate::cluster::Key;
 use crate::cluster::rights::Rule;
 
@@ -52,6 +53,30 @@ const OPENSTACK: [Rule; 9] = [
     Rule::new("", "secrets", "create delete"),
 ];
 
+/// For the class that an inline provider becomes.
+const PROVISIONER: [Rule; 1] = [Rule::new(GROUP, "machineclasses", "create")];
+
+const PROVISIONER_GLOBAL: [Rule; 5] = [
+    Rule::new(KARPENTER, "provisioners", "get list watch patch"),
+    Rule::new(KARPENTER, "machines", "get list watch create patch delete"),
+    Rule::new(KARPENTER, "provisioners/status", "patch"),
+    Rule::new(KARPENTER, "machines/status", "patch"),
+    // Events about objects without a namespace go there.
+    Rule::new("", "events", "create").within(Some("default")),
+];
+
+/// In the target cluster, to plan for its pods.
+pub const SCHEDULING: [Rule; 8] = [
+    Rule::new("", "pods", "patch"),
+    Rule::new("", "events", "create"),
+    Rule::new("", "namespaces", "list watch"),
+    Rule::new("", "persistentvolumeclaims", "list watch"),
+    Rule::new("", "persistentvolumes", "list watch"),
+    Rule::new("apps", "daemonsets", "list watch"),
+    Rule::new("storage.k8s.io", "storageclasses", "list watch"),
+    Rule::new("storage.k8s.io", "csinodes", "list watch"),
+];
+
 pub const TARGET: [Rule; 9] = [
     Rule::new("", "nodes", "get list watch patch delete"),
     Rule::new("", "nodes/status", "patch"),
@@ -76,12 +101,14 @@ pub fn control<'a>(
         Api::Gardener => &GARDENER[..],
         Api::ClusterApi => &CLUSTER_API,
         Api::OpenStack => &OPENSTACK,
+        Api::Provisioner => &PROVISIONER,
     };
     let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);
     let each: Vec<&Rule> = SERVED.iter().chain(each).collect();
     let mut rules: Vec<Rule> =
         served.flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
     rules.extend(apis.contains(&Api::OpenStack).then_some(Rule::new(EXTENSIONS, "clusters", "list watch")));
+    rules.extend(PROVISIONER_GLOBAL.iter().filter(|_| apis.contains(&Api::Provisioner)));
     rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
     for (index, lease) in leases.iter().enumerate() {
         let may = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));

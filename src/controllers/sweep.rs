@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::Context;
 use crate::api::gardener::names;
-use crate::api::labels;
+use crate::api::{karpenter, labels};
 use crate::cloud::protocol::{ListResponse, Owner, Vm};
 use crate::cloud::{Provider, VmRef};
 use crate::cluster::kinds::Node;
@@ -68,6 +68,11 @@ struct Orphan {
 impl Orphan {
     fn machine(&self) -> Key {
         Key::new(&self.owner.namespace, &self.owner.name)
+    }
+
+    /// The namespace whose classes may allow its deletion.
+    fn home(&self) -> &str {
+        if self.owner.namespace.is_empty() { &self.class.namespace } else { &self.owner.namespace }
     }
 
     fn claims(&self) -> Claims {
@@ -173,7 +178,7 @@ impl Sweep {
         let views: Vec<sweep::Orphan> = orphans
             .iter()
             .map(|orphan| {
-                let namespace = orphan.owner.namespace.as_str();
+                let namespace = orphan.home();
                 sweep::Orphan { namespace, age: seen[&orphan.id()].0.elapsed(), allowed: allowed(namespace) }
             })
             .collect();
@@ -195,7 +200,7 @@ impl Sweep {
         // Leave is for one sweep, and must not wait for the next accident.
         for class in &allowances {
             let waits = |(orphan, verdict): (&Orphan, _)| {
-                *orphan.owner.namespace == *class.key().namespace
+                *orphan.home() == *class.key().namespace
                     && (orphan.unlisted || matches!(verdict, Verdict::Young { .. }))
             };
             if !judged().any(waits) {
@@ -231,7 +236,7 @@ impl Sweep {
                 let Some((roster, owner)) = owner.and_then(|owner| Some((self.roster_of(&owner)?, owner))) else {
                     continue;
                 };
-                let what = format!("{what} of the Machine {}/{}", owner.namespace, owner.name);
+                let what = format!("{what} of the Machine {}", Key::new(&owner.namespace, &owner.name));
                 let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, unlisted: false, what };
                 // It is reported where its owner would look.
                 let at_home = *class.key().namespace == *orphan.owner.namespace;
@@ -248,10 +253,12 @@ impl Sweep {
 
     /// `None` for what another manager serves, whose Machines we cannot see.
     fn roster_of(&self, owner: &Owner) -> Option<Arc<dyn Roster>> {
-        let namespaces = &self.context.namespaces;
         let served = owner.installation == self.context.installation
-            && (namespaces.is_empty() || namespaces.contains(&owner.namespace))
-            && [&owner.namespace, &owner.name].iter().all(|name| labels::is_domain(name));
+            && labels::is_domain(&owner.name)
+            && match owner.api_group.as_str() {
+                karpenter::names::GROUP => owner.namespace.is_empty(),
+                _ => self.context.serves(&owner.namespace) && labels::is_domain(&owner.namespace),
+            };
         self.rosters.iter().find(|roster| served && roster.group() == owner.api_group).cloned()
     }
 

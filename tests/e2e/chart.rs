@@ -54,7 +54,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
     // A second release shares the CRDs, and the first takes none with it.
     world.helm("install one CHART --namespace=default").await.unwrap();
     world.helm("uninstall one --namespace=fleet").await.unwrap();
-    assert_eq!(crds(&world).await.len(), 13);
+    assert_eq!(crds(&world).await.len(), 15);
     assert!(!world.get("MachineDeployment", "fleet/try-out").await.is_null());
     assert!(!world.kubectl("get clusterroles,roles --all-namespaces --output=name").await.contains(":fleet:"));
     world.helm("install one CHART --namespace=fleet").await.unwrap();
@@ -64,7 +64,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
 async fn an_upgrade_does_not_change_what_kubectl_means_by_machines_unless_asked() {
     let world = World::plain("").await;
     world.helm("install one CHART --set=controllers={gardener,openstack}").await.unwrap();
-    for (controllers, count) in [("*", 9), ("*,cluster-api", 13)] {
+    for (controllers, count) in [("*", 9), ("*,cluster-api", 13), ("*,provisioner", 15)] {
         world.helm(&format!("upgrade one CHART --set=controllers={{{controllers}}}")).await.unwrap();
         assert_eq!(crds(&world).await.len(), count);
     }
@@ -112,7 +112,10 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     }
     let (served, secrets, lease) =
         (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
-    for rule in rights::control(&Api::ALL, &served, &secrets, &[lease]).iter().chain(&rights::TARGET) {
+    let mut needed = BTreeSet::new();
+    for rule in
+        rights::control(&Api::ALL, &served, &secrets, &[lease]).iter().chain(&rights::TARGET).chain(&rights::SCHEDULING)
+    {
         for verb in rule.verbs.split(' ') {
             let right = format!(
                 "{}: {verb} {} {}",
@@ -120,18 +123,20 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
                 rule.resource,
                 rule.name.unwrap_or_default()
             );
-            assert!(granted.remove(&(right.clone(), rule.group.into())), "the chart lacks {right}");
+            needed.insert((right, rule.group.to_owned()));
         }
     }
+    assert_eq!(needed.difference(&granted).next(), None, "the chart lacks a right");
     // What is used, but not needed by every installation.
     assert_eq!(
-        granted.iter().map(|(right, _)| right.trim_end()).collect::<BTreeSet<_>>(),
+        granted.difference(&needed).map(|(right, _)| right.trim_end()).collect::<BTreeSet<_>>(),
         [
             ": get customresourcedefinitions",
             ": get namespaces default",
             ": get namespaces kube-system",
             ": get namespaces more",
             ": list customresourcedefinitions",
+            ": update provisioners/finalizers",
             "default: delete machinedeployments",
             "default: delete machinehealthchecks",
             "default: update machinedeployments/finalizers",

@@ -17,7 +17,9 @@ async fn crds_prints_the_bytes_of_the_crds_folder() {
         files.sort();
         files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect()
     };
-    for (named, apis) in [(&[][..], &["gardener", "cluster-api", "openstack"][..]), (&["gardener"], &["gardener"])] {
+    for (named, apis) in
+        [(&[][..], &["gardener", "cluster-api", "openstack", "provisioner"][..]), (&["gardener"], &["gardener"])]
+    {
         let printed = Command::new(MACHINIST).arg("crds").args(named).output().await.unwrap().stdout;
         assert!(printed == apis.iter().flat_map(|api| stored(api)).collect::<Vec<_>>());
     }
@@ -126,8 +128,12 @@ async fn the_demo_rolls_stays_up_and_cleans_up_after_ctrl_c() {
     }
     assert!(printed.contains("running: small  0, large 10   pods ready 20"), "{printed}");
 
+    assert!(printed.contains("pods pending  0, ready 30"), "{printed}");
     let exports: Vec<&str> = printed.lines().filter(|line| line.contains("export")).collect();
-    let script = format!("{}\nkubectl --cache-dir=\"$KUBECONFIG.cache\" get nodes --no-headers", exports.join("\n"));
+    let script = format!(
+        "{}\nkubectl --cache-dir=\"$KUBECONFIG.cache\" get nodes --selector=pool=workers --no-headers",
+        exports.join("\n")
+    );
     let nodes = Command::new("sh").args(["-c", &script]).output().await.unwrap().stdout;
     assert_eq!(String::from_utf8(nodes).unwrap().matches(" Ready ").count(), 10);
 
@@ -148,11 +154,11 @@ async fn a_killed_demo_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn the_demo_with_once_exits_after_the_rollout() {
+async fn the_demo_with_once_exits_at_its_end() {
     let scratch = tempfile::tempdir().unwrap();
     let output = demo(scratch.path()).await.arg("--once").output().await.unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
-    assert!(printed.contains("Rolled in") && !printed.contains("export"), "{printed}");
+    assert!(printed.contains("Rolled in") && printed.contains("Served in") && !printed.contains("export"), "{printed}");
     until_nothing_is_left(scratch.path()).await;
 }

@@ -20,6 +20,7 @@ mod monitoring;
 mod openstack;
 mod orphans;
 mod preserve;
+mod provisioner;
 mod real_node;
 mod rollouts;
 mod scaler;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::Engine;
+use machinist::api::karpenter::{KubeletConfiguration, resources};
 use machinist::sandbox::Process;
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret}
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{example_text, infrastructure, server_id, worker};
 use crate::harness::openstack::rig::Tenant;
+use crate::harness::provisioner::{ZONE, label, pending};
 use crate::harness::until_some;
 
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
@@ -118,22 +120,16 @@ async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
     assert_eq!((world.list_in("fleet", "Machine").await.len(), world.list("Node").await.len()), (3, 4));
 }
 
-#[tokio::test]
-#[ignore = "needs root, the OpenStack rig and five minutes"]
-async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
-    let Stack { mut world, tenant, .. } = Stack::new().await;
-    world.cloud = None;
-    make_joinable(&mut world).await;
+async fn use_example(world: &World, example: &str) {
     // As the manual has it.
     let hash = "openssl x509 -pubkey -noout -in ca.crt | openssl pkey -pubin -outform der | sha256sum";
     let hash = world.run(world.sandbox.command(Path::new("sh")).args(["-c", hash])).await.unwrap();
-    let user_data =
-        example_text("user-data/kubeadm").replace("API_ENDPOINT", "10.96.0.1:443").replace("CA_HASH", &hash[..64]);
+    let user_data = example_text(example).replace("API_ENDPOINT", "10.96.0.1:443").replace("CA_HASH", &hash[..64]);
     world.patch("Secret", "user-data", json!({"stringData": {"userData": user_data}})).await;
-    world.create_all([infrastructure(), worker(&[json!({"zones": ["zone-b"], "minimum": 1, "maximum": 1})])]).await;
-    let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
-    let server = server_id(&world.until_phase(&machine, "Pending").await);
+}
 
+/// Boots a VM from the user data that the server was given.
+async fn boot_server(world: &World, server: &str) -> Process {
     let held =
         Tenant::admin().get(&format!("nova/servers/{server}")).await["server"]["OS-EXT-SRV-ATTR:user_data"].take();
     std::fs::write(
@@ -142,10 +138,24 @@ async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
     )
     .unwrap();
     // The host has another name than the Machine, as on many a cloud.
-    let _vm = world
+    world
         .sandbox
-        .spawn("vm", sandboxed_rig(&world).env("SERVER_ID", &server).args(["boot", ".", "host", "user-data"]))
-        .unwrap();
+        .spawn("vm", sandboxed_rig(world).env("SERVER_ID", server).args(["boot", ".", "host", "user-data"]))
+        .unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs root, the OpenStack rig and five minutes"]
+async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
+    let Stack { mut world, tenant, .. } = Stack::new().await;
+    world.cloud = None;
+    make_joinable(&mut world).await;
+    use_example(&world, "user-data/kubeadm").await;
+    world.create_all([infrastructure(), worker(&[json!({"zones": ["zone-b"], "minimum": 1, "maximum": 1})])]).await;
+    let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
+    let server = server_id(&world.until_phase(&machine, "Pending").await);
+
+    let _vm = boot_server(&world, &server).await;
     wait(&world, "host", &format!("--for=create node/{machine}")).await;
     wait(&world, "host", &format!("--for=condition=Ready node/{machine}")).await;
     assert_eq!(world.get("Node", &machine).await["spec"]["providerID"], format!("openstack:///{server}"));
@@ -169,4 +179,69 @@ async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
     // Only its kubelet can have removed it: the drain used no force.
     assert!(world.get("Pod", "guest").await.is_null() && !says(&json!(world.list("Event").await), "DrainForced"));
     assert!(world.get("Node", &machine).await.is_null() && !says(&json!(tenant.list("servers").await), &server));
+}
+
+#[tokio::test]
+#[ignore = "needs root, the OpenStack rig and five minutes"]
+async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() {
+    let settings = json!({
+        "clusterDNS": ["10.96.0.53"],
+        "maxPods": 30,
+        "podsPerCore": 9,
+        "kubeReserved": {"cpu": "100m", "memory": "256Mi", "ephemeral-storage": "100Mi", "pid": "100"},
+        "systemReserved": {"cpu": "50m", "memory": "64Mi"},
+        "evictionHard": {"memory.available": "50Mi", "nodefs.available": "10Mi", "imagefs.available": "1%"},
+        "evictionSoft": {"memory.available": "5%"},
+        "evictionSoftGracePeriod": {"memory.available": "1m30s"},
+        "evictionMaxPodGracePeriod": 20,
+        "imageGCHighThresholdPercent": 99,
+        "imageGCLowThresholdPercent": 98,
+        "cpuCFSQuota": false,
+    });
+    let spec = json!({
+        "kubeletConfiguration": settings.clone().with(json!({"containerRuntime": "containerd"})),
+        "labels": {"team": "red", "node-restriction.kubernetes.io/trusted": "yes"},
+        "taints": [{"key": "team", "value": "red", "effect": "NoSchedule"}],
+        "startupTaints": [{"key": "warming", "effect": "NoSchedule"}],
+    });
+    let Stack { mut world, .. } = Stack::provisioning(spec).await;
+    world.cloud = None;
+    make_joinable(&mut world).await;
+    use_example(&world, "user-data/kubeadm-provisioner").await;
+    let container = json!({"name": "main", "image": "localhost/busybox:1", "resources": {"requests": {"cpu": "500m"}}});
+    let wants = json!({"containers": [container], "nodeSelector": {ZONE: "zone-b"}, "tolerations": [{"key": "team", "operator": "Exists"}]});
+    world.create(pending("guest", "1", wants)).await;
+    let machine = world.first_machine_of("general").await;
+    let estimate = world.until_condition("Machine", &machine, "MachineLaunched", "True").await["status"].take();
+    let _vm = boot_server(&world, estimate["providerID"].as_str().unwrap().rsplit('/').next().unwrap()).await;
+    wait(&world, "host", &format!("--for=create node/{machine}")).await;
+    wait(&world, "host", &format!("--for=condition=Ready node/{machine}")).await;
+    world.until_condition("Machine", &machine, "Ready", "StartupTaintsExist").await;
+    world.kubectl(&format!("taint node {machine} node.cloudprovider.kubernetes.io/uninitialized- warming-")).await;
+    wait(&world, "host", "--for=condition=Ready pod/guest").await;
+
+    let node = world.get("Node", &machine).await;
+    assert_eq!(
+        ["team", "node-restriction.kubernetes.io/trusted", ZONE].map(|key| label(&node, key)),
+        ["red", "yes", "zone-b"]
+    );
+    assert_eq!(node["spec"]["taints"], json!([{"key": "team", "value": "red", "effect": "NoSchedule"}]));
+    let by_kubelet = world.kubectl(&format!("get node {machine} --show-managed-fields --output=jsonpath={{.metadata.managedFields[?(@.manager==\"kubelet\")]}}")).await;
+    assert!(by_kubelet.contains("f:team"), "{by_kubelet}");
+    let stored =
+        world.run(sandboxed_rig(&world).args(["run", ".", "host", "cat /var/lib/kubelet/config.yaml"])).await.unwrap();
+    let stored: Value = serde_saphyr::from_str(&stored).unwrap();
+    assert_eq!(stored.clone().with(settings.clone()), stored);
+
+    // The emulated VM has cores and a disk of its own, and the flavor's memory.
+    let amounts = |list: &Value| resources(&serde_json::from_value(list.clone()).unwrap());
+    let (real, kubelet) =
+        (amounts(&node["status"]["allocatable"]), serde_json::from_value::<KubeletConfiguration>(settings).unwrap());
+    assert_eq!(kubelet.completed().allocatable(&amounts(&node["status"]["capacity"])), real);
+    assert!(
+        (0..150_000 << 20).contains(&(real.get("memory") - amounts(&estimate["allocatable"]).get("memory"))),
+        "{estimate}"
+    );
+    let replaced = world.until_condition("Machine", &machine, "Ready", "True").await;
+    assert_eq!(amounts(&replaced["status"]["allocatable"]).get("memory"), real.get("memory"));
 }

@@ -1,5 +1,5 @@
 //! Against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
-//! folder with `crds/` and `examples/` under each of `gardener/` and `cluster-api/`.
+//! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
 use crate::cluster_api::providers::machines_are_made_rolled_and_deleted_by_the_contract;
 use crate::extensions::{built, roll_out, with_inputs, without_machines};
-use crate::harness::objects::{Merge, name};
+use crate::harness::objects::{Merge, class, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
 use crate::harness::provider::Contract;
@@ -33,7 +33,11 @@ fn folder(name: &str) -> PathBuf {
 
 fn their_crd(name: &str) -> String {
     let (plural, group) = name.split_once('.').unwrap();
-    let project = if group == "cluster.x-k8s.io" { "cluster-api" } else { "gardener" };
+    let project = match group {
+        "cluster.x-k8s.io" => "cluster-api",
+        "karpenter.sh" => "karpenter",
+        _ => "gardener",
+    };
     std::fs::read_to_string(upstream(&format!("{project}/crds/{group}_{plural}.yaml"))).unwrap()
 }
 
@@ -80,7 +84,8 @@ fn our_crds_have_all_that_upstreams_have() {
             let columns = version["additionalPrinterColumns"].as_array().into_iter().flatten();
             columns.map(|column| ["name", "type", "jsonPath", "priority"].map(|key| column[key].clone())).collect()
         };
-        assert_eq!(columns(ours), columns(theirs), "{}", crd.name);
+        let has_more = crd.name.ends_with("karpenter.sh") && columns(ours).starts_with(&columns(theirs));
+        assert!(has_more || columns(ours) == columns(theirs), "{}", crd.name);
 
         let [mut ours, mut theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));
         // Upstream leaves a template's metadata open, where we describe it.
@@ -265,4 +270,29 @@ async fn cluster_apis_examples_apply_unchanged_and_are_understood() {
         }
     }
     assert_eq!((accepted, refused), (6, vec!["metal3-strategy".to_owned()]));
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn the_provisioner_loops_run_on_upstreams_crds() {
+    let crds = theirs_of(&[Api::Provisioner]) + &Api::Gardener.manifests();
+    crate::provisioner::api::the_manager_finds_what_the_crd_lets_through(&crds).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn karpenters_examples_apply_unchanged_and_are_understood() {
+    let mut world = World::bare(&crate::harness::provisioner::crds()).await;
+    world.api = Api::Provisioner;
+    world.start_cloud(&[]).await;
+    world.create_all(["my-provider", "default"].map(|name| class(name, json!({})))).await;
+    world.start_manager(&[]).await;
+    for example in ["100-cpu-limit", "bottlerocket", "general-purpose", "large-instances", "node-ttls", "spot"] {
+        let provisioner = documents(&upstream(&format!("karpenter/examples/{example}.yaml"))).swap_remove(0);
+        world.sandbox.kubectl(&["apply", "--validate=strict", "--filename=-"], &provisioner.to_string()).await.unwrap();
+        world
+            .until_condition("Provisioner", "default", "Ready", if example == "spot" { "In [spot]" } else { "True" })
+            .await;
+        world.delete("Provisioner", "default").await;
+    }
 }

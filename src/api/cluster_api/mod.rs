@@ -3,7 +3,6 @@
 //! A comment on a field is its description in the CRD, and is written for `kubectl explain`.
 
 mod cluster;
-mod condition;
 mod deployment;
 mod health_check;
 mod machine;
@@ -12,8 +11,8 @@ mod reference;
 mod set;
 mod template;
 
+pub use super::condition::*;
 pub use cluster::Cluster;
-pub use condition::*;
 pub use deployment::*;
 pub use health_check::*;
 pub use machine::*;

@@ -1,5 +1,6 @@
 //! `machinist demo`: the examples, applied to a sandbox.
 
+mod burst;
 mod scene;
 mod screen;
 
@@ -10,8 +11,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use tokio::time::Instant;
 
+use self::burst::Burst;
 use self::scene::{Camera, Scene};
-use self::screen::Screen;
+use self::screen::{Picture, Screen};
 use crate::api::crds::Api;
 use crate::cluster::Cluster;
 use crate::sandbox::{Process, Programs, Sandbox, Suite, free_port};
@@ -19,12 +21,15 @@ use crate::sandbox::{Process, Programs, Sandbox, Suite, free_port};
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
 const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
+const PROVISIONER: &str = include_str!("../../../examples/provisioner.yaml");
+const BURST: &str = include_str!("../../../examples/burst.yaml");
+
 const FRAME: Duration = Duration::from_millis(100);
 const ACT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Exit after the rollout, instead of staying up
+    /// Exit at the end, instead of staying up
     #[arg(long)]
     once: bool,
     /// A folder with etcd, kube-apiserver, kube-controller-manager, kube-scheduler and kubectl [default: PATH, else
@@ -64,19 +69,30 @@ impl Demo {
 
         screen.say("\nCreating a MachineDeployment of ten machines, and pods under a disruption budget");
         demo.sandbox.kubectl(&["apply", "--filename=-"], &[CLASSES, DEPLOYMENT].join("---\n")).await?;
-        demo.film(&camera, screen, |scene| scene.is_settled_on("small")).await?;
+        demo.film(|| camera.scene(), screen, |scene| scene.is_settled_on("small")).await?;
         demo.sandbox.kubectl(&["apply", "--filename=-"], WORKLOAD).await?;
-        demo.film(&camera, screen, Scene::all_pods_are_ready).await?;
+        demo.film(|| camera.scene(), screen, Scene::all_pods_are_ready).await?;
         screen.keep();
 
         screen.say("\nRolling it from class small to class large");
         let edit = json!({"spec": {"template": {"spec": {"class": {"name": "large"}}}}}).to_string();
         demo.sandbox.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", "--patch", &edit], "").await?;
         let started = Instant::now();
-        let scenes =
-            demo.film(&camera, screen, |scene| scene.is_settled_on("large") && scene.all_pods_are_ready()).await?;
+        let scenes = demo
+            .film(|| camera.scene(), screen, |scene| scene.is_settled_on("large") && scene.all_pods_are_ready())
+            .await?;
         screen.keep();
         screen.say(&format!("\nRolled in {} s. {}", started.elapsed().as_secs(), scene::summary(&scenes)));
+
+        screen.say("\nCreating a Provisioner, and a burst of pods that fit nowhere");
+        demo.sandbox.kubectl(&["apply", "--filename=-"], &[PROVISIONER, BURST].join("---\n")).await?;
+        let started = Instant::now();
+        demo.film(|| camera.burst(), screen, Burst::is_served).await?;
+        screen.keep();
+        screen.say(&format!(
+            "\nServed in {} s, by machines that were chosen for their price.",
+            started.elapsed().as_secs()
+        ));
         Ok(demo)
     }
 
@@ -85,7 +101,7 @@ impl Demo {
         screen.busy("Starting etcd and kube-apiserver");
         let mut sandbox = Sandbox::start(programs, false).await?;
         screen.busy("Installing the CRDs");
-        sandbox.install_crds(&Api::Gardener.manifests()).await?;
+        sandbox.install_crds(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat()).await?;
         screen.busy("Starting kube-controller-manager and kube-scheduler");
         sandbox.start_controllers().await?;
 
@@ -105,12 +121,17 @@ impl Demo {
     }
 
     /// Shows the cluster until it is `done`, and returns what was shown.
-    async fn film(&mut self, camera: &Camera, screen: &Screen, done: impl Fn(&Scene) -> bool) -> Result<Vec<Scene>> {
+    async fn film<P: Picture>(
+        &mut self,
+        look: impl Fn() -> P,
+        screen: &Screen,
+        done: impl Fn(&P) -> bool,
+    ) -> Result<Vec<P>> {
         let deadline = Instant::now() + ACT_TIMEOUT;
         let mut scenes = Vec::new();
         loop {
             self.ensure_alive()?;
-            let scene = camera.scene();
+            let scene = look();
             screen.show(&scene.headline(), &scene.rows());
             let done = done(&scene);
             scenes.push(scene);
@@ -141,8 +162,9 @@ impl Demo {
             "\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  \
              export KUBECONFIG={}\n  \
              export PATH={}:\"$PATH\"\n  \
-             kubectl get machinedeployments,machines,nodes\n  \
+             kubectl get machinedeployments,mc,karpenter,nodes\n  \
              kubectl scale machinedeployment workers --replicas 12\n  \
+             kubectl scale deployment render --replicas 60\n  \
              kubectl explain machinedeployment.spec\n\n\
              The simulated cloud is at {}, and the manager logs to {}.",
             quoted(&self.sandbox.kubeconfig("admin")),

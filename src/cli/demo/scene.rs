@@ -4,37 +4,22 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use console::{Color, style};
-use k8s_openapi::api::core::v1 as core;
 
+use super::burst::Burst;
+use super::screen::Picture;
 use crate::api::gardener::{Machine, MachineDeployment, Phase};
-use crate::cluster::{Cache, Cached, Cluster, Identity, Key, Stored};
+use crate::api::karpenter;
+use crate::cluster::kinds::Pod;
+use crate::cluster::{Cache, Cluster, Key, Stored};
 
-struct Pod {
-    id: Identity,
-    node: Option<String>,
-    ready: bool,
-}
-
-impl Cached for Pod {
-    type Wire = core::Pod;
-
-    fn from_wire(id: Identity, pod: core::Pod) -> Self {
-        let running = pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running");
-        Self {
-            id,
-            node: pod.spec.and_then(|spec| spec.node_name),
-            ready: running && pod.metadata.deletion_timestamp.is_none(),
-        }
-    }
-
-    fn id(&self) -> &Identity {
-        &self.id
-    }
+pub fn is_up(pod: &Pod) -> bool {
+    pod.ready && pod.ends_at.is_none()
 }
 
 pub struct Camera {
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     machines: Arc<Cache<Stored<Machine>>>,
+    provisioned: Arc<Cache<Stored<karpenter::Machine>>>,
     pods: Arc<Cache<Pod>>,
 }
 
@@ -56,9 +41,17 @@ pub struct Scene {
 
 impl Camera {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let (deployments, machines, pods) =
-            tokio::try_join!(Cache::start(cluster, &[]), Cache::start(cluster, &[]), Cache::start(cluster, &[]))?;
-        Ok(Self { deployments, machines, pods })
+        let (deployments, machines, provisioned, pods) = tokio::try_join!(
+            Cache::start(cluster, &[]),
+            Cache::start(cluster, &[]),
+            Cache::start(cluster, &[]),
+            Cache::start(cluster, &[])
+        )?;
+        Ok(Self { deployments, machines, provisioned, pods })
+    }
+
+    pub fn burst(&self) -> Burst {
+        Burst::of(self.provisioned.all(), self.pods.all())
     }
 
     pub fn scene(&self) -> Scene {
@@ -70,14 +63,14 @@ impl Camera {
             name: machine.name().to_owned(),
             class: machine.spec.as_ref().map(|spec| spec.class_name().to_owned()).unwrap_or_default(),
             phase: if machine.deleted { Phase::Terminating } else { machine.status.phase().clone() },
-            pods: pods.iter().filter(|pod| pod.ready && pod.node.as_deref() == machine.status.node_name()).count(),
+            pods: pods.iter().filter(|pod| is_up(pod) && pod.node.as_deref() == machine.status.node_name()).count(),
         };
         Scene {
             replicas: replicas as usize,
             confirmed: deployment.is_some_and(|it| [it.status.available_replicas, it.status.replicas] == [replicas; 2]),
             rows: machines.iter().map(row).collect(),
             pods: pods.len(),
-            ready_pods: pods.iter().filter(|pod| pod.ready).count(),
+            ready_pods: pods.iter().filter(|pod| is_up(pod)).count(),
         }
     }
 }
@@ -94,8 +87,10 @@ impl Scene {
     fn running(&self) -> usize {
         self.rows.iter().filter(|row| row.phase == Phase::Running).count()
     }
+}
 
-    pub fn headline(&self) -> String {
+impl Picture for Scene {
+    fn headline(&self) -> String {
         let running = |class| self.rows.iter().filter(|row| row.phase == Phase::Running && row.class == class).count();
         let (machines, small, large) = (self.rows.len(), running("small"), running("large"));
         format!(
@@ -104,7 +99,7 @@ impl Scene {
         )
     }
 
-    pub fn rows(&self) -> Vec<String> {
+    fn rows(&self) -> Vec<String> {
         let line = |Row { name, class, phase, pods }: &Row| {
             let (word, colour) = match phase {
                 Phase::Running => ("Running", Color::Green),

@@ -5,6 +5,13 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish};
 use parking_lot::Mutex;
 
+/// Something that is going on.
+pub trait Picture {
+    fn headline(&self) -> String;
+
+    fn rows(&self) -> Vec<String>;
+}
+
 pub struct Screen {
     live: ProgressBar,
     /// What was last shown of something that is still going on: a headline, and the rows below it.

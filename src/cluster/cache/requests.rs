@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{Cache, Cached};
@@ -122,6 +122,17 @@ impl<T: Cached> Cache<T> {
         patch["metadata"]["uid"] = (**uid).into();
         let (api, params, patch) = (self.api(key.scope()), PatchParams::default(), Patch::Merge(patch));
         self.write("patch", key, api.patch(&key.name, &params, &patch)).await.map(|wire| self.accept(wire))
+    }
+
+    /// A JSON patch, which can add to a list without knowing the rest of it.
+    pub async fn add_to(&self, object: &T, pointer: &str, value: Value) -> Result<Arc<T>, Error> {
+        let Identity { key, uid, .. } = object.id();
+        let steps = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": pointer, "value": value}]);
+        let request = async {
+            let patch = Patch::<()>::Json(serde_json::from_value(steps).map_err(kube::Error::SerdeError)?);
+            self.api(key.scope()).patch(&key.name, &PatchParams::default(), &patch).await
+        };
+        self.write("patch", key, request).await.map(|wire| self.accept(wire))
     }
 
     pub async fn patch_status(&self, object: &T, patch: Patch<Value>) -> Result<Arc<T>, Error> {

@@ -1,17 +1,23 @@
 //! What is kept of each kind, and what it is looked up by.
 
 mod cluster_api;
+mod daemon_set;
 mod extensions;
 mod gardener;
+mod karpenter;
 mod namespace;
+mod needs;
 mod node;
 mod pod;
 mod secret;
+mod storage;
 mod volume;
 
+pub use daemon_set::DaemonSet;
 pub use extensions::Description;
-pub use namespace::namespace;
+pub use namespace::{Namespace, namespace};
 pub use node::{Node, is_measured};
-pub use pod::{Budget, Pod};
+pub use pod::{Budget, Pod, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
+pub use storage::{AttachLimits, Claim, StorageClass, Volume};
 pub use volume::{Attachment, volume_names};

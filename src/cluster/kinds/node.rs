@@ -4,11 +4,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
+use super::needs;
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::{Cache, Cached, Identity, Key, Lookup};
 use crate::engine::lifecycle::NodeView;
 use crate::engine::lifecycle::node::{NodeSettings, Taint};
+use crate::engine::schedule::{Resources, Shared};
 
 #[derive(Debug)]
 pub struct Node {
@@ -24,6 +26,8 @@ pub struct Node {
     pub extended_capacity: BTreeMap<String, (String, bool)>,
     /// Without their heartbeats.
     pub conditions: Vec<core::NodeCondition>,
+    pub capacity: Shared<Resources>,
+    pub allocatable: Shared<Resources>,
     pub attached_volumes: Vec<String>,
     pub info: Option<Box<core::NodeSystemInfo>>,
 }
@@ -105,6 +109,7 @@ impl Cached for Node {
         let stored_taints = spec.taints.unwrap_or_default();
         let taint = |core::Taint { key, value, effect, .. }| Taint { key, value: value.unwrap_or_default(), effect };
         let timeless = |condition| core::NodeCondition { last_heartbeat_time: None, ..condition };
+        let amounts = [&status.capacity, &status.allocatable].map(|list| Shared::new(needs::amounts(list.as_ref())));
         let allocatable = status.allocatable.unwrap_or_default();
         let extended = status.capacity.into_iter().flatten().filter(|(resource, _)| !is_measured(resource));
         let extended = extended.map(|(resource, amount)| {
@@ -113,6 +118,8 @@ impl Cached for Node {
         });
         Self {
             id,
+            capacity: amounts[0].clone(),
+            allocatable: amounts[1].clone(),
             extended_capacity: extended.collect(),
             created: node.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),

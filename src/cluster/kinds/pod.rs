@@ -8,14 +8,24 @@ use kube::api::PostParams;
 use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
+use super::needs;
+use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT, RESERVED};
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Cluster, Error, Identity, Lookup};
+use crate::engine::schedule::{Needs, Shared};
 
 #[derive(Debug)]
 pub struct Pod {
     pub id: Identity,
     pub node: Option<Arc<str>>,
-    pub labels: Labels,
+    pub labels: Shared<Labels>,
+    pub needs: Shared<Needs>,
+    /// Only until it has a node.
+    pub pending: Option<Box<Pending>>,
+    /// The uid of what would replace it.
+    pub controller: Option<Shared<String>>,
+    /// An annotation says that it is not to be evicted.
+    pub protected: bool,
     /// A DaemonSet's or a static pod.
     pub belongs_to_node: bool,
     pub created: Timestamp,
@@ -27,7 +37,49 @@ pub struct Pod {
     pub claims: Vec<String>,
 }
 
+#[derive(Debug)]
+pub struct Pending {
+    pub verdict: Verdict,
+    /// What cannot be read of its needs.
+    pub flaw: Option<String>,
+    /// The Machines whose reservation it tolerates.
+    pub reservations: Vec<String>,
+}
+
+/// What kube-scheduler has made of a pod that has no node.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is about to be tried.
+    None,
+    Unschedulable,
+    /// Others are making room for it there.
+    Nominated(Arc<str>),
+    /// It is gated, or waits for another scheduler.
+    Deferred,
+}
+
 impl Pod {
+    /// The last group of its uid: short, and as good as unique.
+    pub fn tag(&self) -> &str {
+        self.id.uid.rsplit('-').next().unwrap_or_default()
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.pending.as_ref().map(|pending| &pending.verdict)
+    }
+
+    /// Whether only a new machine could help it.
+    pub fn is_unschedulable(&self) -> bool {
+        self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node
+    }
+
+    pub fn reference(&self) -> core::ObjectReference {
+        let Identity { key, uid, .. } = &self.id;
+        let [api_version, kind, namespace, name, uid] =
+            ["v1", "Pod", &key.namespace, &key.name, uid].map(|text| Some(text.into()));
+        core::ObjectReference { api_version, kind, namespace, name, uid, ..core::ObjectReference::default() }
+    }
+
     pub async fn evict(&self, cluster: &Cluster) -> Result<(), Error> {
         let Identity { key, uid, .. } = &self.id;
         let eviction = json!({
@@ -51,16 +103,37 @@ impl Cached for Pod {
             matches!(toleration.key.as_deref().unwrap_or_default(), "" | "node.kubernetes.io/unschedulable")
                 && matches!(toleration.effect.as_deref().unwrap_or_default(), "" | "NoSchedule")
         };
-        let mut owners = metadata.owner_references.iter().flatten();
-        let is_daemon = owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
-        let is_static = metadata.annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"));
+        let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let is_daemon = controller.is_some_and(|owner| owner.kind == "DaemonSet");
+        let is_static = annotations.contains_key("kubernetes.io/config.mirror");
+        let needs::Reading { mut needs, flaw } = needs::read(&id.key.namespace, &labels, &spec, Some(&status));
+        if is_daemon {
+            // Each names its own node, which would keep them from sharing their needs.
+            needs.terms.clear();
+        }
+        let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let pending = (spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished).then(|| {
+            let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
+            Box::new(Pending {
+                verdict: verdict(&spec, &status),
+                flaw,
+                reservations: reserved.filter_map(|each| each.value.clone()).collect(),
+            })
+        });
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name),
             None => volume.ephemeral.map(|_| format!("{}-{}", id.key.name, volume.name)),
         };
         Self {
             node: spec.node_name.map(Arc::from),
-            labels: metadata.labels.unwrap_or_default(),
+            labels: Shared::new(labels),
+            needs: Shared::new(needs),
+            pending,
+            controller: controller.map(|owner| Shared::new(owner.uid.clone())),
+            protected: [DO_NOT_EVICT, DO_NOT_DISRUPT]
+                .iter()
+                .any(|key| annotations.get(*key).is_some_and(|value| value == "true")),
             belongs_to_node: is_daemon || is_static,
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             tolerates_cordon: spec.tolerations.iter().flatten().any(tolerates_cordon),
@@ -69,7 +142,7 @@ impl Cached for Pod {
                 .iter()
                 .flatten()
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+            finished,
             ends_at: metadata.deletion_timestamp.map(|time| time.0),
             claims: spec.volumes.into_iter().flatten().filter_map(claim).collect(),
             id,
@@ -81,7 +154,21 @@ impl Cached for Pod {
     }
 
     fn lookups(&self) -> Vec<Lookup> {
-        self.node.iter().cloned().map(Lookup::OnNode).collect()
+        match (&self.node, &self.pending) {
+            (Some(node), _) => vec![Lookup::OnNode(node.clone())],
+            (None, Some(_)) => vec![Lookup::Unbound, Lookup::UnboundPod(self.tag().into())],
+            (None, None) => Vec::new(),
+        }
+    }
+}
+
+fn verdict(spec: &core::PodSpec, status: &core::PodStatus) -> Verdict {
+    let scheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
+    match (status.nominated_node_name.as_deref(), scheduled) {
+        (Some(node), _) if !node.is_empty() => Verdict::Nominated(node.into()),
+        (_, Some(condition)) if condition.reason.as_deref() == Some("Unschedulable") => Verdict::Unschedulable,
+        (_, None) if spec.scheduler_name.as_deref() == Some("default-scheduler") => Verdict::None,
+        _ => Verdict::Deferred,
     }
 }
 

@@ -1,15 +1,11 @@
 //! Creating and deleting a set's Machines.
 
-use std::collections::BTreeSet;
-
 use futures::future::join_all;
-use serde_json::json;
 
 use super::ownership::Parent;
 use super::{Families, Survey};
-use crate::api::gardener::names::{NEXT_ORDINAL, ORDINAL};
 use crate::cluster::{Error, Indexed, Stored};
-use crate::engine::rollout::naming;
+use crate::controllers::numbering::Numbering;
 
 /// What became of a batch.
 #[derive(Default)]
@@ -39,37 +35,9 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         name: impl Fn(u64) -> String,
         create: impl Fn(String, u64) -> F,
     ) -> Result<Batch, Error> {
-        let set = &own.set;
-        let ordinal_of =
-            |machine: &Stored<M>| machine.parsed_annotation(ORDINAL).filter(|&ordinal| name(ordinal) == machine.name());
-        let recorded = set.parsed_annotation(NEXT_ORDINAL);
-        let mut in_use: BTreeSet<u64> = own.machines.iter().filter_map(|(machine, _)| ordinal_of(machine)).collect();
-        // The record is lost if the set is replaced by a manifest.
-        let start = recorded.unwrap_or_else(|| naming::next_ordinal(0, &in_use, None));
-        let free =
-            (start..=u64::MAX).filter(|&ordinal| self.machines.get(&set.key().sibling(&name(ordinal))).is_none());
-        let ordinals: Vec<u64> = free.take(count as usize).collect();
-
-        let (mut outcomes, mut first_failed) = (Vec::new(), None);
-        // Batches double, so that whatever refuses every Machine is asked only once.
-        while outcomes.len() < ordinals.len() && first_failed.is_none() {
-            let batch = &ordinals[outcomes.len()..ordinals.len().min(2 * outcomes.len() + 1)];
-            let creates: Vec<F> = batch.iter().map(|&ordinal| create(name(ordinal), ordinal)).collect();
-            for (&ordinal, outcome) in batch.iter().zip(join_all(creates).await) {
-                match outcome {
-                    Ok(()) => drop(in_use.insert(ordinal)),
-                    Err(_) => first_failed = first_failed.or(Some(ordinal)),
-                }
-                outcomes.push(outcome.map(|()| name(ordinal)));
-            }
-        }
-
-        let next = naming::next_ordinal(start, &in_use, first_failed);
-        if next != recorded.unwrap_or(0) {
-            self.sets
-                .patch_any_version(set, json!({"metadata": {"annotations": {NEXT_ORDINAL: next.to_string()}}}))
-                .await?;
-        }
+        let (set, own) = (&own.set, own.machines.iter().map(|(machine, _)| &**machine).collect());
+        let numbering = Numbering { parents: &self.sets, machines: &self.machines, parent: set, own, name };
+        let outcomes = numbering.create(count as usize, |_, name, ordinal| create(name, ordinal)).await?;
         self.account(set, "Create", outcomes)
     }
 

@@ -4,6 +4,7 @@ mod capacity;
 mod drain;
 mod heal;
 mod node;
+mod node_setup;
 mod pass;
 mod roster;
 mod token;
@@ -24,7 +25,8 @@ pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass};
 use super::{Context, Reach, Target};
 use crate::api::Invalid;
-use crate::cloud::protocol::Vm;
+use crate::api::karpenter::KubeletConfiguration;
+use crate::cloud::protocol::{Placement, Vm};
 use crate::cluster::kinds::Node;
 use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
 use crate::engine::drain::Outlook;
@@ -39,7 +41,7 @@ const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
 pub struct Wishes {
     pub class: Key,
     /// These two win over the class's. The user data is that Secret's `value`.
-    pub zone: Option<String>,
+    pub placement: Option<Placement>,
     pub user_data: Option<Key>,
     /// After this long, a Node that cannot be deleted is left behind.
     pub node_deletion_timeout: Option<Duration>,
@@ -52,6 +54,7 @@ pub struct Wishes {
     pub node_conditions: Option<String>,
     pub force_deletion: bool,
     pub node: NodeSettings,
+    pub kubelet: Option<KubeletConfiguration>,
 }
 
 /// What a Machine records. It can be read even where the wishes cannot.
@@ -131,6 +134,16 @@ pub trait MachineKind: Indexed {
         None
     }
 
+    /// Whether a Node that pods could use still lacks something that this API waits for.
+    fn is_unfinished(_machine: &Stored<Self>, _node: &Node) -> bool {
+        false
+    }
+
+    /// How the drain of this Node differs from the `usual` one.
+    fn drain_terms(usual: Terms, _node: &Node) -> Terms {
+        usual
+    }
+
     /// Takes the steps that only this API knows. It is asked before each of the common ones.
     fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> impl Future<Output = Result<Flow, Error>> + Send;
 }
@@ -201,6 +214,10 @@ impl<K: MachineKind> MachineLoop<K> {
         self.queue.add_at(machine, moment);
     }
 
+    pub fn wake_soon(&self, machine: &Key) {
+        self.queue.add_after(machine, DRAIN_DEBOUNCE);
+    }
+
     /// The drains that are going on.
     pub fn drains(&self) -> Vec<(Key, Outlook)> {
         self.drains.outlooks()
@@ -245,6 +262,8 @@ impl<K: MachineKind> MachineLoop<K> {
             if change.affects(|node| {
                 (
                     node.view(),
+                    node.deleted,
+                    &node.allocatable,
                     node.statuses(),
                     &node.provider_id,
                     &node.settings,

@@ -12,7 +12,7 @@ use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::{Context, Reach, Target};
 use crate::engine::lifecycle::{
-    self, Cause, Guardian, Health, MachineView, Note, Progress, Stage, Step, Trouble, VmView,
+    self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
 };
 use crate::engine::time::between;
 
@@ -130,7 +130,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             Step::Retry(stage, trouble) => return self.retry(stage, trouble).await.map(Flow::Until),
             Step::Drain { vm_is_down } => {
                 self.cordon(K::farewell).await?;
-                let emptying = self.drain(&self.terms(wishes, wishes.force_deletion, vm_is_down)).await?;
+                let Some((_, node)) = self.node() else { return Ok(Flow::Again) };
+                let terms = K::drain_terms(self.terms(wishes, wishes.force_deletion, vm_is_down), &node);
+                let emptying = self.drain(&terms).await?;
                 if let Some(next) = self.report_drain(emptying).await? {
                     return Ok(Flow::Until(next));
                 }
@@ -173,9 +175,18 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             } else {
                 Duration::MAX
             },
-            node: self.reach.view(node.as_ref().map(|(_, node)| &**node)),
+            node: self.node_view(node.as_ref().map(|(_, node)| &**node)),
             health: if K::HEALS { self.health(wishes) } else { Health::default() },
             vm: self.answer.clone(),
+        }
+    }
+
+    fn node_view(&self, node: Option<&Node>) -> NodeView {
+        match self.reach.view(node) {
+            NodeView::Usable { .. } if node.is_some_and(|node| K::is_unfinished(&self.machine, node)) => {
+                NodeView::Uninitialized
+            }
+            view => view,
         }
     }
 
@@ -262,7 +273,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             self.annotate(key, Some(&state)).await?;
         }
         let (before, node) = (self.machine.id.version, self.node().map(|(_, node)| node));
-        K::report_node(&self.machine, &mut self.status, node.as_deref(), self.reach.view(node.as_deref()));
+        let view = self.node_view(node.as_deref());
+        K::report_node(&self.machine, &mut self.status, node.as_deref(), view);
         self.machine = self.parent.machines.set_status(&self.machine, &self.status).await?;
         self.status = self.machine.status.clone();
         Ok(self.machine.id.version != before)

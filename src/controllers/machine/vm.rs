@@ -8,12 +8,11 @@ use serde_json::json;
 use tracing::info;
 
 use super::pass::{Flow, Pass};
-use super::{MachineKind, MachineLoop, Wishes, token, user_data};
+use super::{MachineKind, MachineLoop, Wishes, node_setup, token, user_data};
 use crate::api::labels;
-use crate::cloud::protocol::{self, NodeSetup, Owner, Placement, Vm, VmStatus};
+use crate::cloud::protocol::{Owner, Vm, VmStatus};
 use crate::cloud::{Provider, VmRef};
 use crate::cluster::{Error, Key, Lookup, Next, Stored};
-use crate::engine::lifecycle::node::Taint;
 use crate::engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
 
 /// The annotation that holds a [`VerifiedVm`].
@@ -37,7 +36,7 @@ pub struct VerifiedVm {
 impl<K: MachineKind> MachineLoop<K> {
     /// `None` for a Machine that was restored, copied or edited since it was last verified, or never was.
     pub(super) fn verified_vm(&self, machine: &Stored<K>) -> Option<VerifiedVm> {
-        let verified: VerifiedVm = serde_json::from_str(machine.annotation(VERIFIED_VM)?).ok()?;
+        let verified: VerifiedVm = machine.json_annotation(VERIFIED_VM)?;
         let same_vm = K::record(machine).provider_id == Some(&verified.provider_id);
         (same_vm && verified.installation == self.context.installation).then_some(verified)
     }
@@ -122,13 +121,14 @@ impl<K: MachineKind> Pass<'_, K> {
             _ => None,
         };
         let text = token.as_ref().map(token::Token::text);
-        let user_data = user_data::render(provider.user_data(), self.machine.name(), text.as_deref());
+        let user_data = user_data::render(
+            provider.user_data(),
+            self.machine.name(),
+            text.as_deref(),
+            node_setup::placeholders(wishes),
+        );
         let secret = token.as_ref().map_or("", token::Token::secret);
-
-        let taint = |Taint { key, value, effect }| protocol::Taint { key, value, effect };
-        let taints = wishes.node.taints.iter().cloned().map(taint).collect();
-        let node = NodeSetup { labels: wishes.node.labels.clone(), taints, kubelet: None };
-        let placement = wishes.zone.clone().map(|zone| Placement { zone, ..Placement::default() });
+        let (placement, node) = (wishes.placement.clone(), node_setup::for_driver(wishes));
         match provider.create(self.vm_ref(), &user_data, secret.as_bytes(), placement, node).await {
             Ok(response) => {
                 self.keep_state(response.state);

@@ -1,6 +1,7 @@
 //! Keeping a Node as its machine's template says, without touching what others put there.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 pub type Entries = BTreeMap<String, String>;
 
@@ -19,6 +20,14 @@ impl Taint {
     /// A Node has at most one taint of a key and an effect.
     pub fn same_slot(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
+    }
+}
+
+/// As kubectl and the kubelet take it.
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, value, effect } = self;
+        write!(f, "{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
     }
 }
 

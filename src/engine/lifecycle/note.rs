@@ -21,6 +21,8 @@ pub enum Cause {
     /// An object that it refers to does not exist.
     MissingReference,
     OutOfCapacity,
+    /// No instance type is what it asks for.
+    Unsatisfiable,
     /// The recorded VM does not exist, and no Node contradicts that.
     VmMissing,
     /// The cloud does not know the VM, yet its Node is Ready.
@@ -43,6 +45,7 @@ impl Cause {
             Self::ClusterUnreachable => "ClusterUnreachable",
             Self::MissingReference => "ReferenceNotFound",
             Self::OutOfCapacity => "OutOfCapacity",
+            Self::Unsatisfiable => "Unsatisfiable",
             Self::VmMissing => "VMMissing",
             Self::VmInDoubt => "VMInDoubt",
             Self::ForeignVm => "ForeignVM",

@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::vm::COMMON_LABELS;
 use crate::api::labels::{self, Labels};
 use crate::api::{self, Quantity};
-use crate::cloud::{Error, ErrorKind, protocol};
+use crate::cloud::protocol::{self, ON_DEMAND};
+use crate::cloud::{Error, ErrorKind};
 
 const DEFAULT_TYPE: &str = "m-4";
-const ON_DEMAND: &str = "on-demand";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -118,7 +119,7 @@ impl Catalogue {
             let zones = kind.offerings.iter().map(|offering| (labels::ZONE, &offering.zone));
             let mut all = own
                 .chain(zones)
-                .chain([(labels::INSTANCE_TYPE, &kind.name), ("kubernetes.io/arch", &kind.architecture)]);
+                .chain([(labels::INSTANCE_TYPE, &kind.name), (labels::ARCHITECTURE, &kind.architecture)]);
             all.try_for_each(|(key, value)| labels::validate(&field, key, value))?;
         }
         Ok(catalogue)
@@ -160,8 +161,14 @@ impl Catalogue {
             name: kind.name.clone(),
             architecture: kind.architecture.clone(),
             capacity: kind.capacity.iter().map(|(name, amount)| (name.clone(), amount.to_string())).collect(),
-            labels: kind.labels.clone(),
+            labels: kind
+                .labels
+                .clone()
+                .into_iter()
+                .chain(COMMON_LABELS.map(|(key, value)| (key.into(), value.into())))
+                .collect(),
             offerings: kind.offerings.iter().map(offering).collect(),
+            capacity_is_exact: true,
         };
         self.instance_types.iter().map(describe).collect()
     }

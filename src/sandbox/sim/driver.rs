@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::fleet::Inventory;
 use super::vm::{Marks, Power, Vm};
 use super::{Sim, node};
-use crate::api::{self, GoDuration};
+use crate::api::{self, GoDuration, Quantity};
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
     GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Placement,
@@ -23,14 +23,22 @@ struct ProviderSpec {
     instance_type: String,
     zone: String,
     boot_time: Option<GoDuration>,
+    /// Each VM takes up to this much longer.
+    boot_jitter: Option<GoDuration>,
     initialize_time: Option<GoDuration>,
     fault: Option<Fault>,
+    /// If there are any, the fault is only for VMs of these instance types, zones or capacity types.
+    fault_in: Vec<String>,
+    /// What its kubelet does not see of a VM's memory, although the catalogue says that it will.
+    hidden_memory: Option<Quantity>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 enum Fault {
     NeverJoins,
     OutOfCapacity,
+    /// The class passes its check, and making a VM fails all the same.
+    Refused,
     /// The VM is made, and the call fails.
     LostReply,
     /// A third of all calls fail.
@@ -85,7 +93,7 @@ impl Driver for Sim {
     }
 
     async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error> {
-        let spec = ProviderSpec::of(request.class.as_ref())?;
+        let mut spec = ProviderSpec::of(request.class.as_ref())?;
         let marks =
             Marks::from(request.owner.ok_or_else(|| ErrorKind::BadClass.because("the request names no owner"))?);
         let done = |vm: &Vm| CreateResponse { done: true, vm: Some(vm.describe()), state: vm.id().to_owned() };
@@ -95,10 +103,19 @@ impl Driver for Sim {
         }
 
         let (kind, offering) = self.catalogue.choose(&spec.placement(request.placement))?;
+        let is_listed =
+            [&kind.name, &offering.zone, &offering.capacity_type].iter().any(|part| spec.fault_in.contains(part));
+        spec.fault.take_if(|_| !spec.fault_in.is_empty() && !is_listed);
+        if spec.fault == Some(Fault::Refused) {
+            return Err(ErrorKind::BadClass.because(format!("{} in {} is refused", kind.name, offering.zone)));
+        }
         if spec.fault == Some(Fault::OutOfCapacity) {
             return Err(ErrorKind::Exhausted.because(format!("out of capacity for {} in {}", kind.name, offering.zone)));
         }
         let mut vm = Vm::new(&marks.name, kind, offering);
+        if let Some((memory, hidden)) = vm.capacity.get_mut("memory").zip(spec.hidden_memory.as_ref()) {
+            *memory = Quantity::from_millis((memory.millis() - hidden.millis()).max(0));
+        }
         let setup = request.node.unwrap_or_default();
         node::reserve(&mut vm, &setup.kubelet.unwrap_or_default())?;
         vm.labels.extend(setup.labels);
@@ -109,7 +126,8 @@ impl Driver for Sim {
             time_added: None,
         }));
         let span = |given: &Option<GoDuration>| given.as_ref().map(GoDuration::get).filter(|span| !span.is_zero());
-        let booted = after(vm.created, span(&spec.boot_time).unwrap_or_default());
+        let jitter = span(&spec.boot_jitter).unwrap_or_default().mul_f64(rand::random());
+        let booted = after(vm.created, span(&spec.boot_time).unwrap_or_default() + jitter);
         vm.joins_at = (spec.fault != Some(Fault::NeverJoins)).then_some(booted);
         vm.initializes_at = span(&spec.initialize_time).map(|span| after(booted, span));
         vm.marks = Some(marks);

@@ -4,16 +4,19 @@ use tracing::warn;
 
 use super::Sim;
 use super::vm::{Power, Vm};
-use crate::api::{cluster_api, gardener, labels};
+use crate::api::{cluster_api, gardener, karpenter, labels};
 use crate::cloud::{self, protocol::Placement};
 use crate::cluster::{Cache, Cluster, Error, Stored, vm_id};
 use crate::controllers::MachineKind;
 
 pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     watch::<gardener::Machine>(sim.clone(), cluster, prefix.clone()).await?;
-    match watch::<cluster_api::Machine>(sim, cluster, prefix).await {
-        Err(error) if error.is_forbidden() => warn!("no Cluster API Machine will join: {error}"),
-        outcome => outcome?,
+    let cluster_api = watch::<cluster_api::Machine>(sim.clone(), cluster, prefix.clone()).await;
+    for outcome in [cluster_api, watch::<karpenter::Machine>(sim, cluster, prefix).await] {
+        match outcome {
+            Err(error) if error.is_forbidden() => warn!("those Machines will not join: {error}"),
+            outcome => outcome?,
+        }
     }
     Ok(())
 }
@@ -37,6 +40,9 @@ fn follow<K: MachineKind>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
             let mut vm = Vm::new(K::record(machine).node_name.unwrap_or(machine.name()), kind, offering);
+            if let Some(launch) = machine.json_annotation::<karpenter::Launch>(karpenter::names::LAUNCH) {
+                (vm.capacity, vm.allocatable) = (launch.capacity, launch.allocatable);
+            }
             // Only the real cloud knows these, and the manager fills them in.
             vm.labels.retain(|key, _| ![labels::ZONE, labels::REGION, labels::INSTANCE_TYPE].contains(&key.as_str()));
             // The Node of a deleted Machine may be gone already, and must not come back.

@@ -15,6 +15,8 @@ use crate::cluster::vm_id;
 use crate::engine::time::between;
 
 const REGION: &str = "region-1";
+/// Pods that must really run keep away by the second.
+pub const COMMON_LABELS: [(&str, &str); 2] = [(labels::REGION, REGION), ("machinist/simulated", "true")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,16 +85,14 @@ impl Vm {
         let hostname = name[..name.floor_char_boundary(63)].trim_end_matches(['.', '-']);
         let well_known = [
             ("kubernetes.io/hostname", hostname),
-            ("kubernetes.io/os", "linux"),
-            ("kubernetes.io/arch", &kind.architecture),
+            (labels::OS, "linux"),
+            (labels::ARCHITECTURE, &kind.architecture),
             (labels::INSTANCE_TYPE, &kind.name),
             (labels::ZONE, &offering.zone),
-            (labels::REGION, REGION),
-            // Pods that must really run keep away by this.
-            ("machinist/simulated", "true"),
         ];
         let mut labels = kind.labels.clone();
-        labels.extend(well_known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        labels
+            .extend(well_known.into_iter().chain(COMMON_LABELS).map(|(key, value)| (key.to_owned(), value.to_owned())));
         let mut capacity = kind.capacity.clone();
         capacity.entry("pods".into()).or_insert(Quantity::from_millis(110_000));
         let now = Timestamp::now();

@@ -6,6 +6,7 @@ pub mod monitor;
 pub mod objects;
 pub mod openstack;
 pub mod provider;
+pub mod provisioner;
 pub mod proxy;
 mod rest;
 pub mod tap;

@@ -14,6 +14,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineHealthCheck" | "Cluster" if api == Api::ClusterApi => {
             "apis/cluster.x-k8s.io/v1beta1"
         }
+        "Machine" | "Provisioner" if api == Api::Provisioner => "apis/karpenter.sh/v1alpha5",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" | "MachineTemplate" => {
             "apis/machine.sapcloud.io/v1alpha1"
         }
@@ -22,14 +23,15 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         "Cluster" | "Infrastructure" | "ControlPlane" | "Worker" => "apis/extensions.gardener.cloud/v1alpha1",
         "PodDisruptionBudget" => "apis/policy/v1",
         "Deployment" | "DaemonSet" => "apis/apps/v1",
-        "VolumeAttachment" => "apis/storage.k8s.io/v1",
+        "VolumeAttachment" | "StorageClass" | "CSINode" => "apis/storage.k8s.io/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
         "CertificateSigningRequest" => "apis/certificates.k8s.io/v1",
         _ => "api/v1",
     };
-    let global = ["Node", "Namespace", "VolumeAttachment", "PersistentVolume", "CertificateSigningRequest"]
-        .contains(&kind)
+    let global = ["Node", "Namespace", "PersistentVolume", "CertificateSigningRequest"].contains(&kind)
+        || group.contains("karpenter")
+        || group.contains("storage")
         || (kind.starts_with("Cluster") && !group.contains("x-k8s.io"));
     let scope = if global { String::new() } else { format!("/namespaces/{namespace}") };
     let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
@@ -49,9 +51,13 @@ impl World {
     }
 
     pub async fn create(&self, object: Value) -> Value {
+        self.try_create(&object).await.unwrap()
+    }
+
+    pub async fn try_create(&self, object: &Value) -> kube::Result<Value> {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
         let path = path(self.api, object["kind"].as_str().unwrap(), &format!("{namespace}/"));
-        self.send(Method::POST, &path, &object).await.unwrap()
+        self.send(Method::POST, &path, object).await
     }
 
     pub async fn apply(&self, object: &Value) {

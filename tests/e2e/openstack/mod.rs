@@ -8,4 +8,5 @@ mod field_failures;
 mod infrastructure;
 mod journey;
 mod ownership;
+mod provisioner;
 mod take_over;

@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 use super::Estate;
 use super::boots::Boots;
 use super::recipe::Recipe;
-use super::server::ON_DEMAND;
 use super::state::State;
 use crate::api::Invalid;
 use crate::api::openstack::class::{ServerSpec, field};
 use crate::api::openstack::given;
 use crate::cloud::openstack::api::resources::Server;
 use crate::cloud::openstack::{Failure, marks};
-use crate::cloud::protocol::{Class, CreateRequest, Vm, VmStatus};
+use crate::cloud::protocol::{Class, CreateRequest, ON_DEMAND, Vm, VmStatus};
 
 /// Nova's limit of 65,535 characters, before base64.
 const LONGEST_USER_DATA: usize = 49_149;

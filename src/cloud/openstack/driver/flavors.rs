@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::recipe::Recipe;
-use super::server::ON_DEMAND;
 use crate::api::openstack::flavors::{FlavorSettings, OVERRIDES};
 use crate::api::{Invalid, labels};
 use crate::cloud::openstack::api::resources::Flavor;
 use crate::cloud::openstack::{Failure, Project};
-use crate::cloud::protocol::{Class, InstanceType, Offering};
+use crate::cloud::protocol::{Class, InstanceType, ON_DEMAND, Offering};
 
 /// A kubelet's default.
 const PODS: &str = "110";
@@ -64,6 +63,7 @@ fn instance_type(flavor: &Flavor, disk: u32, region: &str, settings: &FlavorSett
             .map(|&(key, value)| (key.into(), value.into()))
             .collect(),
         offerings: settings.zones.iter().map(offering).collect(),
+        capacity_is_exact: false,
     }
 }
 

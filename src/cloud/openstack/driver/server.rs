@@ -8,9 +8,7 @@ use super::Estate;
 use crate::api::gardener::names::GROUP;
 use crate::cloud::openstack::api::resources::Server;
 use crate::cloud::openstack::{Failure, marks};
-use crate::cloud::protocol::{Address, AddressType, Owner, Placement, Vm, VmStatus};
-
-pub const ON_DEMAND: &str = "on-demand";
+use crate::cloud::protocol::{Address, AddressType, ON_DEMAND, Owner, Placement, Vm, VmStatus};
 
 impl Estate<'_> {
     /// The one to keep comes first: the `recorded` one, else the oldest, unless it has failed or is going.

@@ -16,7 +16,7 @@ use self::conditions::{DELETED, DELETING, DRAINED, HELD, INFRASTRUCTURE_READY, R
 use super::Management;
 use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
 use crate::api::{GoDuration, Invalid, gardener};
-use crate::cloud::protocol::Vm;
+use crate::cloud::protocol::{Placement, Vm};
 use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Stored};
 use crate::controllers::Reach;
@@ -47,7 +47,7 @@ impl MachineKind for Machine {
         let node_deletion_timeout = spec.node_deletion_timeout.as_ref();
         Ok(Wishes {
             class: key.sibling(blueprint.as_ref().map_or("", |blueprint| &blueprint.class)),
-            zone: spec.zone().map(Into::into),
+            placement: spec.zone().map(|zone| Placement { zone: zone.into(), ..Placement::default() }),
             user_data: spec.bootstrap.data_secret().map(|name| key.sibling(name)),
             node_deletion_timeout: node_deletion_timeout
                 .map_or(Some(MachineSpec::NODE_DELETION_TIMEOUT), |given| GoDuration::unless_zero(Some(given))),

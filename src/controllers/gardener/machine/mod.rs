@@ -247,7 +247,9 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
     };
     let code = match note {
         Note::Trouble(trouble) | Note::TimedOut { last: Some(trouble), .. } => Some(match trouble.cause {
-            Cause::InvalidMachine | Cause::BadClass | Cause::MissingReference => "InvalidArgument",
+            Cause::Unsatisfiable | Cause::InvalidMachine | Cause::BadClass | Cause::MissingReference => {
+                "InvalidArgument"
+            }
             Cause::NotAuthorised => "Unauthenticated",
             Cause::DriverUnavailable | Cause::ClusterUnreachable => "Unavailable",
             Cause::OutOfCapacity => "ResourceExhausted",

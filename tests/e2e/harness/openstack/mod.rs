@@ -30,8 +30,23 @@ impl Stack {
 
     /// The Secrets `cloudprovider` and `user-data` and the Cluster are there. Only the Cluster names Keystone.
     pub async fn with(tenant: Tenant, flags: &[&str]) -> Self {
+        Self::serving(&all_crds(), tenant, flags).await
+    }
+
+    /// With the example's class and Provisioner, which is given this patch.
+    pub async fn provisioning(spec: Value) -> Self {
+        let mut stack = Self::serving(&(all_crds() + &Api::Provisioner.manifests()), Tenant::new().await, &[]).await;
+        stack.world.api = Api::Provisioner;
+        let network = stack.class("unused", json!({})).await["providerSpec"]["spec"]["networkID"].take();
+        let text = objects::example_text("provisioner").replace("NETWORK_ID", network.as_str().unwrap());
+        let [class, provisioner] = serde_saphyr::from_multiple::<Value>(&text).unwrap().try_into().unwrap();
+        stack.world.create_all([class, provisioner.with(json!({"spec": spec}))]).await;
+        stack
+    }
+
+    async fn serving(crds: &str, tenant: Tenant, flags: &[&str]) -> Self {
         be_patient();
-        let (mut world, gateway) = (World::bare(&all_crds()).await, Gateway::start(None).await);
+        let (mut world, gateway) = (World::bare(crds).await, Gateway::start(None).await);
         world.start_cloud(&["--join=openstack://"]).await;
         world.start_manager(flags).await;
         let user_data = secret("user-data", json!({"userData": objects::example_text("user-data/kubeadm")}));

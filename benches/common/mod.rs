@@ -1,0 +1,28 @@
+//! A sandbox with a simulated cloud and a manager, for the benchmarks that run the real binary.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use machinist::sandbox::{Process, Programs, Sandbox, Suite};
+
+pub async fn sandbox(crds: &str, audit: bool) -> Result<Sandbox> {
+    let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
+    let sandbox = Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, audit).await?;
+    sandbox.install_crds(crds).await.map(|()| sandbox)
+}
+
+/// Starts `machinist`, and waits until its log says `ready`.
+pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
+    let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
+    let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
+    until_it_says(&mut process, ready).await.map(|()| process)
+}
+
+pub async fn until_it_says(process: &mut Process, words: &str) -> Result<()> {
+    while !process.log().contains(words) {
+        process.ensure_alive()?;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}

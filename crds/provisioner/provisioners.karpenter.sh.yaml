@@ -1,0 +1,488 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    machinist/api: provisioner
+  name: provisioners.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: Provisioner
+    plural: provisioners
+    singular: provisioner
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.providerRef.name
+      name: Template
+      type: string
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.resources.cpu
+      name: CPU
+      type: string
+    - jsonPath: .status.resources.memory
+      name: Memory
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
+    name: v1alpha5
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Provisioner launches the cheapest machines that pending pods need. Deleting
+          it drains and deletes them all.
+        properties:
+          apiVersion:
+            description: The API group and version.
+            type: string
+          kind:
+            description: The kind of object.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which machines may be launched for pods that fit nowhere.
+            properties:
+              annotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for each Machine and its Node.
+                type: object
+              consolidation:
+                description: >-
+                  Whether Nodes are removed or replaced to lower the price. This release does not
+                  act on it.
+                properties:
+                  enabled:
+                    description: It is off by default.
+                    type: boolean
+                type: object
+              kubeletConfiguration:
+                description: >-
+                  Settings that the kubelet gets through the user data, and that decide what is
+                  allocatable.
+                properties:
+                  clusterDNS:
+                    description: The IP addresses of the cluster's DNS servers.
+                    items:
+                      pattern: ^[0-9a-fA-F.:]+$
+                      type: string
+                    type: array
+                  containerRuntime:
+                    description: >-
+                      What <<CONTAINER_RUNTIME>> in the user data stands for. The default is
+                      containerd.
+                    pattern: ^[-A-Za-z0-9_./:]*$
+                    type: string
+                  cpuCFSQuota:
+                    description: Whether CPU limits are enforced.
+                    type: boolean
+                  evictionHard:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: >-
+                        ^(([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?|(100([.]0*)?|[0-9]{1,2}([.][0-9]*)?|[.][0-9]+)%)$
+                      type: string
+                    description: >-
+                      By signal, the quantity or percentage at which pods are evicted at once. A
+                      signal that is not listed keeps the kubelet's default.
+                    maxProperties: 6
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        the keys must be among memory.available, nodefs.available, nodefs.inodesFree,
+                        imagefs.available, imagefs.inodesFree, pid.available
+                      rule: >-
+                        self.all(key, key in ["memory.available", "nodefs.available",
+                        "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree", "pid.available"])
+                  evictionMaxPodGracePeriod:
+                    description: The most seconds that a pod gets to end after a soft eviction.
+                    format: int32
+                    type: integer
+                  evictionSoft:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: >-
+                        ^(([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?|(100([.]0*)?|[0-9]{1,2}([.][0-9]*)?|[.][0-9]+)%)$
+                      type: string
+                    description: >-
+                      Those at which pods are evicted after a grace period. They do not lower what is
+                      allocatable.
+                    maxProperties: 6
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        the keys must be among memory.available, nodefs.available, nodefs.inodesFree,
+                        imagefs.available, imagefs.inodesFree, pid.available
+                      rule: >-
+                        self.all(key, key in ["memory.available", "nodefs.available",
+                        "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree", "pid.available"])
+                  evictionSoftGracePeriod:
+                    additionalProperties:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 1.5h or 2h30m
+                        rule: >-
+                          self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                    description: That grace period, for each signal of evictionSoft.
+                    maxProperties: 6
+                    type: object
+                  imageGCHighThresholdPercent:
+                    description: >-
+                      The disk usage at which images are collected. The default is 85, or 5 above the
+                      low threshold.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0
+                    type: integer
+                  imageGCLowThresholdPercent:
+                    description: >-
+                      The disk usage at which that stops. The default is 80, or 5 below the high
+                      threshold.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0
+                    type: integer
+                  kubeReserved:
+                    additionalProperties:
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?$
+                      x-kubernetes-int-or-string: true
+                    description: Those that are kept for the kubelet and the container runtime.
+                    maxProperties: 4
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the keys must be among cpu, memory, ephemeral-storage, pid
+                      rule: self.all(key, key in ["cpu", "memory", "ephemeral-storage", "pid"])
+                    - message: no amount may be negative
+                      rule: "self.all(key, type(self[key]) == int ? self[key] >= 0 : !self[key].startsWith('-'))"
+                  maxPods:
+                    description: The most pods on a Node. 0 is the default, which is the instance type's.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  podsPerCore:
+                    description: If above 0, the most pods for each core.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  systemReserved:
+                    additionalProperties:
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?$
+                      x-kubernetes-int-or-string: true
+                    description: >-
+                      The cpu, memory, ephemeral-storage and pid that are kept for the operating
+                      system.
+                    maxProperties: 4
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the keys must be among cpu, memory, ephemeral-storage, pid
+                      rule: self.all(key, key in ["cpu", "memory", "ephemeral-storage", "pid"])
+                    - message: no amount may be negative
+                      rule: "self.all(key, type(self[key]) == int ? self[key] >= 0 : !self[key].startsWith('-'))"
+                type: object
+                x-kubernetes-validations:
+                - message: evictionSoft and evictionSoftGracePeriod must have the same keys
+                  rule: >-
+                    (!has(self.evictionSoft) || self.evictionSoft.all(key,
+                    has(self.evictionSoftGracePeriod) && key in self.evictionSoftGracePeriod)) &&
+                    (!has(self.evictionSoftGracePeriod) || self.evictionSoftGracePeriod.all(key, has(self.evictionSoft) && key
+                    in self.evictionSoft))
+                - message: imageGCHighThresholdPercent must be above imageGCLowThresholdPercent
+                  rule: "(has(self.imageGCHighThresholdPercent) ? self.imageGCHighThresholdPercent : 100) > (has(self.imageGCLowThresholdPercent) ? self.imageGCLowThresholdPercent : 0)"
+              labels:
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                  type: string
+                description: Labels for each Machine and its Node. A well-known one is also a requirement.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: every key must be that of a label
+                  rule: >-
+                    self.all(key,
+                    key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                - message: >-
+                    a key in kubernetes.io, k8s.io or karpenter.sh is restricted, unless it is a
+                    well-known label or in node.kubernetes.io, node-restriction.kubernetes.io or
+                    kops.k8s.io
+                  rule: >-
+                    self.all(key, (key in ["karpenter.sh/capacity-type",
+                    "topology.kubernetes.io/zone", "topology.kubernetes.io/region", "node.kubernetes.io/instance-type",
+                    "kubernetes.io/arch", "kubernetes.io/os"] ||
+                    !key.matches('^[^/]*(kubernetes[.]io|k8s[.]io|karpenter[.]sh)/') ||
+                    key.matches('^(kops[.]k8s|node[.]kubernetes|node-restriction[.]kubernetes)[.]io/')))
+              limits:
+                description: The most that its machines may have together.
+                properties:
+                  resources:
+                    additionalProperties:
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?$
+                      x-kubernetes-int-or-string: true
+                    default: {}
+                    description: >-
+                      By resource, of the instance types' capacity. A Machine counts from when it is
+                      planned until it is gone.
+                    type: object
+                type: object
+              provider:
+                description: The fields of a MachineClass, instead of a providerRef.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              providerRef:
+                description: >-
+                  The MachineClass that says how to make a VM. The instance type and the zone are
+                  chosen for each machine.
+                properties:
+                  apiVersion:
+                    description: machine.sapcloud.io/v1alpha1, or left out.
+                    type: string
+                  kind:
+                    description: MachineClass, or left out.
+                    type: string
+                  name:
+                    description: >-
+                      A MachineClass, as NAMESPACE/NAME, or as NAME in the manager's first
+                      --namespace or else in default.
+                    type: string
+                required:
+                - name
+                type: object
+              requirements:
+                description: >-
+                  What each Node's labels must be. Where nothing is said of them, it is
+                  on-demand, amd64 and linux.
+                items:
+                  properties:
+                    key:
+                      description: The Node's label to look at.
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    operator:
+                      description: >-
+                        In and NotIn compare the label with the values, and Gt and Lt with one whole
+                        number.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      type: string
+                    values:
+                      description: The values for In, NotIn, Gt and Lt.
+                      items:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                  x-kubernetes-validations:
+                  - message: In needs at least one value
+                    rule: self.operator != 'In' || has(self.values) && size(self.values) > 0
+                  - message: Gt and Lt need exactly one value, a whole number of 0 or more
+                    rule: "!(self.operator in ['Gt', 'Lt']) || has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]{1,18}$')"
+                maxItems: 100
+                type: array
+                x-kubernetes-validations:
+                - message: >-
+                    a key in kubernetes.io, k8s.io or karpenter.sh is restricted, unless it is a
+                    well-known label or in node.kubernetes.io, node-restriction.kubernetes.io or
+                    kops.k8s.io
+                  rule: >-
+                    self.all(each, (each.key in ["karpenter.sh/capacity-type",
+                    "topology.kubernetes.io/zone", "topology.kubernetes.io/region", "node.kubernetes.io/instance-type",
+                    "kubernetes.io/arch", "kubernetes.io/os",
+                    "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region", "beta.kubernetes.io/instance-type",
+                    "beta.kubernetes.io/arch", "beta.kubernetes.io/os"] ||
+                    !each.key.matches('^[^/]*(kubernetes[.]io|k8s[.]io|karpenter[.]sh)/') ||
+                    each.key.matches('^(kops[.]k8s|node[.]kubernetes|node-restriction[.]kubernetes)[.]io/')))
+              startupTaints:
+                description: >-
+                  Taints that a Node starts with, and that something else removes. Pods need not
+                  tolerate them.
+                items:
+                  properties:
+                    effect:
+                      description: NoSchedule, PreferNoSchedule or NoExecute. Empty is NoSchedule.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      - ""
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: What a pod's toleration must name.
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    timeAdded:
+                      description: Not applied.
+                      format: date-time
+                      type: string
+                    value:
+                      description: What a toleration with the Equal operator must match.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: two taints have the same key and effect
+                  rule: >-
+                    self.all(one, self.exists_one(other, one.key == other.key && one.effect ==
+                    other.effect))
+              taints:
+                description: >-
+                  Taints for each Node. Only pods that tolerate them get a machine. None is
+                  derived from a pod's tolerations.
+                items:
+                  properties:
+                    effect:
+                      description: NoSchedule, PreferNoSchedule or NoExecute. Empty is NoSchedule.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      - ""
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: What a pod's toleration must name.
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    timeAdded:
+                      description: Not applied.
+                      format: date-time
+                      type: string
+                    value:
+                      description: What a toleration with the Equal operator must match.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: two taints have the same key and effect
+                  rule: >-
+                    self.all(one, self.exists_one(other, one.key == other.key && one.effect ==
+                    other.effect))
+              ttlSecondsAfterEmpty:
+                description: >-
+                  How long a Node may be empty before it is removed. This release does not act on
+                  it.
+                format: int64
+                minimum: 0
+                type: integer
+              ttlSecondsUntilExpired:
+                description: How old a Node may get before it is replaced. This release does not act on it.
+                format: int64
+                minimum: 0
+                type: integer
+              weight:
+                description: >-
+                  The Provisioner with the highest weight that can serve a pod does. Among equals
+                  the price decides.
+                format: int32
+                maximum: 100.0
+                minimum: 0
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - message: needs exactly one of provider and providerRef
+              rule: has(self.provider) != has(self.providerRef)
+            - message: ttlSecondsAfterEmpty cannot be set together with consolidation.enabled
+              rule: "!has(self.ttlSecondsAfterEmpty) || !has(self.consolidation) || !has(self.consolidation.enabled) || !self.consolidation.enabled"
+            - message: two taints have the same key and effect
+              rule: "!has(self.taints) || !has(self.startupTaints) || self.taints.all(one, self.startupTaints.all(other, one.key != other.key || one.effect != other.effect))"
+          status:
+            description: What the manager last saw.
+            properties:
+              conditions:
+                description: >-
+                  Ready and Active say whether it can be used. LaunchesFailing is there while a
+                  VM cannot be made.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status or its reason last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    severity:
+                      description: Error, Warning or Info, while it is False.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastScaleTime:
+                description: When that last changed.
+                format: date-time
+                type: string
+              resources:
+                additionalProperties:
+                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?$
+                  x-kubernetes-int-or-string: true
+                description: The capacity of its Machines, which is what counts against the limits.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name must be at most 63 of a-z, 0-9 and '-', and start with a letter
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

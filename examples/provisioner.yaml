@@ -1,0 +1,16 @@
+# Launches machines of the class `small` for the pods that tolerate its taint, choosing the type and the zone itself.
+apiVersion: karpenter.sh/v1alpha5
+kind: Provisioner
+metadata:
+  name: batch
+spec:
+  providerRef:
+    name: small
+  labels:
+    pool: batch
+  taints:
+    - {key: batch, effect: NoSchedule}
+  kubeletConfiguration:
+    kubeReserved: {cpu: 200m, memory: 500Mi}
+  limits:
+    resources: {cpu: 200}

@@ -1,0 +1,12 @@
+//! `karpenter.sh/v1alpha5`: Provisioner and Machine.
+
+mod kubelet;
+mod machine;
+pub mod names;
+mod parts;
+mod provisioner;
+
+pub use kubelet::KubeletConfiguration;
+pub use machine::{Launch, Machine, MachineSpec, MachineStatus, Requests};
+pub use parts::{ClassRef, Operator, Quantities, Requirement, Taint, quantities, resources};
+pub use provisioner::{Observed, Provisioner, ProvisionerSpec, ProvisionerStatus};

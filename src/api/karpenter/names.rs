@@ -1,0 +1,32 @@
+//! Names on the wire: Karpenter's, and then ours.
+
+pub const GROUP: &str = "karpenter.sh";
+pub const FINALIZER: &str = "karpenter.sh/termination";
+
+pub const PROVISIONER: &str = "karpenter.sh/provisioner-name";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const INLINE_PROVIDER: &str = "compatibility.karpenter.sh/provider";
+
+/// On a Machine: its [`Launch`](super::Launch).
+pub const LAUNCH: &str = "machinist/launch";
+/// On a Machine that was written by hand: the keys of the labels that came with its launch, as a JSON list.
+pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
+/// On a Machine: the pods that it was planned for, by the last group of their uids, separated by commas.
+pub const PLANNED_PODS: &str = "machinist/planned-pods";
+/// On a Machine, whether its Node is to be reserved for those pods. Also the taint that does it.
+pub const RESERVED: &str = "machinist/reserved";
+/// The taint that a kubelet registers with, until its Node has all of its labels.
+pub const UNREGISTERED: &str = "machinist/unregistered";
+/// On a Machine: what the driver said of its VM.
+pub const PROVIDER_ID: &str = "machinist/provider-id";
+pub const NODE_NAME: &str = "machinist/node-name";
+/// On a Provisioner: what its Nodes have [`Observed`](super::Observed).
+pub const OBSERVED: &str = "machinist/observed";
+/// On a Provisioner: the namespace of its class. Only a manager that serves that namespace acts on it.
+pub const SERVED_FROM: &str = "machinist/served-from";

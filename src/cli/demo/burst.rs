@@ -1,0 +1,81 @@
+//! The machines that the demo's Provisioner has launched, at one moment.
+
+use std::sync::Arc;
+
+use console::{Color, style};
+
+use super::scene::is_up;
+use super::screen::Picture;
+use crate::api::condition::READY;
+use crate::api::karpenter::{Launch, Machine};
+use crate::cluster::Stored;
+use crate::cluster::kinds::Pod;
+
+/// As in `examples/burst.yaml`.
+const PODS: usize = 30;
+
+struct Row {
+    name: String,
+    launch: Launch,
+    ready: bool,
+    pods: usize,
+}
+
+pub struct Burst {
+    rows: Vec<Row>,
+    waiting: usize,
+}
+
+fn price(micros: u64) -> String {
+    format!("{}.{:03}", micros / 1_000_000, micros / 1000 % 1000)
+}
+
+impl Burst {
+    pub fn of(mut machines: Vec<Arc<Stored<Machine>>>, mut pods: Vec<Arc<Pod>>) -> Self {
+        machines.sort_by_key(|machine| machine.key().clone());
+        let waiting = pods.iter().filter(|pod| pod.pending.is_some()).count();
+        pods.retain(|pod| is_up(pod));
+        let row = |machine: &Arc<Stored<Machine>>| Row {
+            name: machine.name().into(),
+            launch: machine.launch().unwrap_or_default(),
+            ready: machine.status.conditions.is(READY, "True"),
+            pods: pods.iter().filter(|pod| pod.node.as_deref() == machine.status.node_name.as_deref()).count(),
+        };
+        Self { rows: machines.iter().map(row).collect(), waiting }
+    }
+
+    fn running(&self) -> usize {
+        self.rows.iter().map(|row| row.pods).sum()
+    }
+
+    pub fn is_served(&self) -> bool {
+        self.running() == PODS && self.rows.iter().all(|row| row.ready)
+    }
+}
+
+impl Picture for Burst {
+    fn headline(&self) -> String {
+        let total = price(self.rows.iter().map(|row| row.launch.price_micros).sum());
+        format!(
+            "machines {:>2}   pods pending {:>2}, ready {:>2}   {total} an hour",
+            self.rows.len(),
+            self.waiting,
+            self.running()
+        )
+    }
+
+    fn rows(&self) -> Vec<String> {
+        let line = |Row { name, launch, ready, pods }: &Row| {
+            let state = if *ready { style("Running").fg(Color::Green) } else { style("Booting").fg(Color::Yellow) };
+            format!(
+                "{name:<12} {:<5} {:<7} {:<6} {state:<8} {}",
+                launch.instance_type,
+                launch.zone,
+                price(launch.price_micros),
+                "o".repeat(*pods)
+            )
+        };
+        let heading = format!("{:<12} {:<5} {:<7} {:<6} {:<8} PODS", "MACHINE", "TYPE", "ZONE", "PRICE", "STATE");
+        std::iter::once(style(heading).dim().to_string()).chain(self.rows.iter().map(line)).collect()
+    }
+}

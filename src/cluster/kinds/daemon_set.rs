@@ -1,0 +1,29 @@
+use k8s_openapi::api::apps::v1 as apps;
+
+use super::needs;
+use crate::api::labels::Labels;
+use crate::cluster::{Cached, Identity};
+use crate::engine::schedule::{Needs, Shared};
+
+pub struct DaemonSet {
+    pub id: Identity,
+    /// Of its template, unless that cannot be read or it is being deleted.
+    pub needs: Option<Needs>,
+    pub labels: Shared<Labels>,
+}
+
+impl Cached for DaemonSet {
+    type Wire = apps::DaemonSet;
+
+    fn from_wire(id: Identity, set: apps::DaemonSet) -> Self {
+        let template = set.spec.unwrap_or_default().template;
+        let labels = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
+        let spec = template.spec.filter(|_| set.metadata.deletion_timestamp.is_none());
+        let needs = spec.and_then(|spec| needs::read(&id.key.namespace, &labels, &spec, None).whole());
+        Self { id, needs, labels: Shared::new(labels) }
+    }
+
+    fn id(&self) -> &Identity {
+        &self.id
+    }
+}

@@ -1,0 +1,133 @@
+//! A Machine's status. Its stage and clock are in a condition of ours, from which upstream's follow.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::api::condition::{Condition, READY, clipped};
+use crate::api::karpenter::{Machine, MachineStatus, Taint, names, quantities};
+use crate::api::labels::UNINITIALIZED;
+use crate::cluster::Stored;
+use crate::cluster::kinds::Node;
+use crate::engine::lifecycle::{Cause, Note, Progress, Stage, Trouble};
+use crate::engine::time::deadline;
+
+pub const STAGE: &str = "Stage";
+pub const HELD: &str = "Held";
+const LAUNCHED: &str = "MachineLaunched";
+const REGISTERED: &str = "MachineRegistered";
+const INITIALIZED: &str = "MachineInitialized";
+const LAUNCH_FAILED: &str = "LaunchFailed";
+/// Their names are stored.
+const STAGES: [(Stage, &str); 7] = [
+    (Stage::Creating, "Creating"),
+    (Stage::Joining, "Joining"),
+    (Stage::Running, "Running"),
+    (Stage::Unhealthy, "Unhealthy"),
+    (Stage::Failed, "Failed"),
+    (Stage::Draining, "Draining"),
+    (Stage::Deleting, "Deleting"),
+];
+/// A driver that did not answer may have made the VM all the same.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(30);
+
+pub fn stage(status: &MachineStatus) -> Stage {
+    let stored = status.conditions.reason(STAGE);
+    STAGES.iter().find(|(_, name)| Some(*name) == stored).map(|(stage, _)| *stage).unwrap_or_default()
+}
+
+/// What keeps it from getting a VM.
+pub fn launch_trouble(machine: &Stored<Machine>) -> Option<&Condition> {
+    machine
+        .status
+        .conditions
+        .get(HELD)
+        .filter(|_| machine.provider_id().is_none() && stage(&machine.status) == Stage::Creating)
+}
+
+/// The same, once its pods had better look elsewhere.
+pub fn launch_failure(machine: &Stored<Machine>, now: Timestamp) -> Option<&Condition> {
+    launch_trouble(machine).filter(|held| {
+        held.words().0 != Cause::DriverUnavailable.reason()
+            || held.since().is_some_and(|since| deadline(since, BENEFIT_OF_DOUBT) <= now)
+    })
+}
+
+/// For a Machine that nothing could be chosen for.
+pub fn report_unchosen(machine: &Stored<Machine>, trouble: Trouble) -> MachineStatus {
+    let (mut status, since) = (machine.status.clone(), Some(machine.created));
+    advance(&mut status, Progress { stage: Stage::Creating, since, held_since: since }, &Note::Trouble(trouble));
+    complete(machine, &mut status, None);
+    status
+}
+
+pub fn advance(status: &mut MachineStatus, progress: Progress, note: &Note) {
+    let name = STAGES.iter().find(|(stage, _)| *stage == progress.stage).map_or("", |(_, name)| name);
+    status.conditions.set(Condition {
+        severity: note.is_failure().then(|| "Warning".into()),
+        last_transition_time: progress.since.map(Time),
+        ..Condition::new(STAGE, "True", name, &note.to_string())
+    });
+    let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
+    status
+        .conditions
+        .put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
+}
+
+/// The reason and the message for what its Node still lacks.
+pub fn awaited(machine: &Stored<Machine>, node: &Node) -> Option<(&'static str, String)> {
+    let spec = machine.spec.as_ref().ok().filter(|_| !node.has_label(names::INITIALIZED))?;
+    let mut startup_taints = spec.startup_taints.iter().map(Taint::read);
+    let mut asked = spec.resources.iter().flat_map(|asked| &asked.requests).filter(|(_, amount)| amount.millis() > 0);
+    if !node.is("Ready") {
+        Some(("NodeNotReady", "The Node is not Ready".into()))
+    } else if let Some(taint) = startup_taints.find(|own| node.settings.taints.iter().any(|taint| taint.same_slot(own)))
+    {
+        Some(("StartupTaintsExist", format!("The Node still has the startup taint {taint}")))
+    } else if node.has_taint(UNINITIALIZED) {
+        Some(("KnownEphemeralTaintsExist", format!("The Node still has the taint {UNINITIALIZED}")))
+    } else {
+        let (resource, _) = asked.find(|(resource, _)| node.allocatable.get(resource) == 0)?;
+        Some(("ResourceNotRegistered", format!("The Node has no {resource} yet")))
+    }
+}
+
+/// Upstream's fields and conditions. None of its three goes back once it is True.
+pub fn complete(machine: &Stored<Machine>, status: &mut MachineStatus, node: Option<&Node>) {
+    status.provider_id = machine.provider_id().map(Into::into);
+    let node = node.filter(|node| node.has_label(names::REGISTERED));
+    if let Some(node) = node {
+        status.node_name = Some(node.name().into());
+        (status.capacity, status.allocatable) = (quantities(&node.capacity), quantities(&node.allocatable));
+    } else if let (None, Some(launch)) = (&status.node_name, machine.launch()) {
+        (status.capacity, status.allocatable) = (launch.capacity, launch.allocatable);
+    }
+    let current = status.conditions.get(STAGE).cloned().unwrap_or_default();
+    let message = clipped(current.words().1, 300).unwrap_or_default();
+    let (launching, registering) = match (&status.provider_id, &status.node_name) {
+        (None, _) => (
+            Some((if current.severity.is_some() { LAUNCH_FAILED } else { "Launching" }, message)),
+            Some(("NotLaunched", "There is no VM yet".to_owned())),
+        ),
+        (Some(_), None) => (None, Some(("NodeNotFound", "The Node has not registered yet".into()))),
+        (Some(_), Some(_)) => (None, None),
+    };
+    let initializing = registering.clone().or_else(|| awaited(machine, node?));
+    for (kind, lack) in [(LAUNCHED, launching), (REGISTERED, registering), (INITIALIZED, initializing)] {
+        if !status.conditions.is(kind, "True") && (lack.is_some() || kind != INITIALIZED || node.is_some()) {
+            status.conditions.set(lack.map_or_else(
+                || Condition::holds(kind),
+                |(reason, message)| Condition::new(kind, "False", reason, &message),
+            ));
+        }
+    }
+    status.conditions.summarise(&[LAUNCHED, REGISTERED, INITIALIZED]);
+    if matches!(stage(status), Stage::Unhealthy | Stage::Failed) {
+        let (reason, message) = current.words();
+        status.conditions.set(Condition {
+            last_transition_time: current.last_transition_time.clone(),
+            ..Condition::new(READY, "False", reason, message)
+        });
+    }
+}

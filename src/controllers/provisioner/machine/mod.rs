@@ -1,0 +1,162 @@
+//! How Karpenter spells a machine.
+
+mod conditions;
+mod steps;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use self::conditions::{HELD, STAGE};
+pub use self::conditions::{launch_failure, launch_trouble, report_unchosen, stage};
+use super::Provisioning;
+use crate::api::condition::Condition;
+use crate::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
+use crate::api::{Invalid, gardener};
+use crate::cloud::protocol::{Placement, Vm};
+use crate::cluster::kinds::{Node, Pod};
+use crate::cluster::{Error, Key, Lookup, Stored};
+use crate::controllers::Reach;
+use crate::controllers::machine::{Awaits, Flow, MachineKind, Pass, Record, Role, Safeguard, Terms, Treatment, Wishes};
+use crate::engine::drain::Policy;
+use crate::engine::lifecycle::node::{self, NodeSettings};
+use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
+
+/// Whether it is still to become room for any pod.
+pub fn is_starting(machine: &Stored<Machine>, node: Option<&Node>) -> bool {
+    stage(&machine.status).needs_token() || node.is_some_and(|node| node.is("Ready") && node.has_taint(names::RESERVED))
+}
+
+fn reservation(machine: &Stored<Machine>) -> Option<node::Taint> {
+    (machine.annotation(names::RESERVED) == Some("true"))
+        .then(|| node::Taint::new(names::RESERVED, machine.name(), "NoSchedule"))
+}
+
+impl MachineKind for Machine {
+    type Safeguard = Arc<Provisioning>;
+
+    const FINALIZER: &'static str = names::FINALIZER;
+    const NODE_FINALIZER: &'static str = names::FINALIZER;
+    const HEALS: bool = true;
+    const STATE_ANNOTATION: Option<&'static str> = Some(crate::api::cluster_api::names::DRIVER_STATE);
+
+    fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
+        let (spec, launch) = (machine.spec.as_ref()?, machine.launch().unwrap_or_default());
+        let mut taints: Vec<_> = spec.taints.iter().chain(&spec.startup_taints).map(Taint::read).collect();
+        taints.extend(reservation(machine).into_iter().chain([node::Taint::new(
+            names::UNREGISTERED,
+            "",
+            "NoSchedule",
+        )]));
+        let mut annotations = machine.annotations.clone();
+        annotations.retain(|key, _| !key.starts_with("machinist/") && key != names::INLINE_PROVIDER);
+        Ok(Wishes {
+            class: Key::new(&launch.class_namespace, &launch.class),
+            placement: Some(Placement {
+                instance_type: launch.instance_type,
+                zone: launch.zone,
+                capacity_type: launch.capacity_type,
+            }),
+            health_times_out: true,
+            force_deletion: machine
+                .labels
+                .get(gardener::names::FORCE_DELETION)
+                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            node: NodeSettings { labels: machine.labels.clone(), annotations, taints, unschedulable: false },
+            kubelet: Some(spec.kubelet.as_ref().unwrap_or(&KubeletConfiguration::default()).completed()),
+            ..Wishes::default()
+        })
+    }
+
+    fn record(machine: &Stored<Self>) -> Record<'_> {
+        let (current, held) = (machine.status.conditions.get(STAGE), machine.status.conditions.get(HELD));
+        let (since, held_since) = (current.and_then(Condition::since), held.and_then(Condition::since));
+        Record {
+            progress: Progress { stage: stage(&machine.status), since, held_since },
+            failing: current.is_some_and(|current| current.severity.is_some()),
+            held_for: held.and_then(|held| held.reason.as_deref()),
+            provider_id: machine.provider_id(),
+            node_name: machine.annotation(names::NODE_NAME),
+            driver_state: Self::STATE_ANNOTATION.and_then(|key| machine.annotation(key)),
+            ..Record::default()
+        }
+    }
+
+    /// A backup restores annotations, and no status.
+    fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {
+        let (provider_id, node_name) =
+            (machine.provider_id().unwrap_or(&vm.provider_id), Some(&vm.node_name).filter(|name| !name.is_empty()));
+        json!({"metadata": {"annotations": {names::PROVIDER_ID: provider_id, names::NODE_NAME: node_name}}})
+    }
+
+    fn report_vm(_: &mut MachineStatus, _: &Vm) {}
+
+    fn report_node(machine: &Stored<Self>, status: &mut MachineStatus, node: Option<&Node>, _: NodeView) {
+        conditions::complete(machine, status, node);
+    }
+
+    fn report_progress(_: &Stored<Self>, status: &mut MachineStatus, progress: Progress, note: &Note, _: Timestamp) {
+        conditions::advance(status, progress, note);
+    }
+
+    /// What a Machine says of its Node is applied once, when that registers.
+    fn mark_node(_: &Stored<Self>, _: Role, _: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
+        *wanted = NodeSettings::default();
+        NodeSettings::default()
+    }
+
+    fn is_unfinished(machine: &Stored<Self>, node: &Node) -> bool {
+        conditions::awaited(machine, node).is_some()
+    }
+
+    fn drain_terms(usual: Terms, node: &Node) -> Terms {
+        let usual = Terms { policy: Policy::NEVER_FORCE, ..usual };
+        if node.is("Ready") {
+            Terms { treat: |pod| if pod.protected { Treatment::Spare } else { Treatment::Evict }, ..usual }
+        } else {
+            // No kubelet ends its pods or unmounts their volumes. Budgets still hold.
+            Terms { unattended: true, awaits: Awaits::Pods, ..usual }
+        }
+    }
+
+    async fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> Result<Flow, Error> {
+        pass.steer(wishes).await
+    }
+}
+
+impl Provisioning {
+    /// Those of the pods that it was planned for which still have no node.
+    pub(super) fn awaited_by(&self, machine: &Stored<Machine>) -> Vec<Arc<Pod>> {
+        machine.planned_pods().flat_map(|tag| self.target.pods.find(&Lookup::UnboundPod(tag.into()))).collect()
+    }
+}
+
+#[async_trait::async_trait]
+impl Safeguard<Machine> for Arc<Provisioning> {
+    /// Until it has a launch, it is the planner's.
+    fn serves(&self, machine: &Stored<Machine>) -> bool {
+        machine.launch().map_or(machine.deleted, |launch| self.context.serves(&launch.class_namespace))
+    }
+
+    fn reach(&self, _: &Stored<Machine>) -> Reach {
+        Reach::Up(self.target.clone())
+    }
+
+    fn role(&self, _: &Stored<Machine>) -> Role {
+        Role::default()
+    }
+
+    fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {
+        machine.provisioner().map(Key::global)
+    }
+
+    /// It wants those that it has, so it heals one at a time. Launches for other pods do not hold that up.
+    fn peers(&self, machine: &Stored<Machine>) -> Option<(u32, Vec<Arc<Stored<Machine>>>)> {
+        let mut peers = self.machines_of(&self.pool(machine)?);
+        peers.retain(|peer| {
+            peer.status.node_name.is_some() && !matches!(stage(&peer.status), Stage::Creating | Stage::Joining)
+        });
+        Some((peers.len().try_into().ok()?, peers))
+    }
+}

@@ -1,0 +1,160 @@
+//! The steps that only this API has: registering the Node, reserving it, and going when that is all that is left.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{conditions, reservation};
+use crate::api::karpenter::{Machine, names};
+use crate::cluster::kinds::{Node, Pod};
+use crate::cluster::{Error, Next, patch};
+use crate::controllers::machine::{Flow, Pass, Wishes};
+use crate::controllers::provisioner::setbacks::OfferingId;
+use crate::engine::lifecycle::node::NodeSettings;
+use crate::engine::lifecycle::{Cause, Stage, Trouble, VmView};
+use crate::engine::reservation;
+
+/// For each machine, so that one with many pods does not keep the others waiting.
+const PATCHES_AT_ONCE: usize = 4;
+
+impl Pass<'_, Machine> {
+    pub(super) async fn steer(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        let node = self.node().map(|(_, node)| node).filter(|_| self.verified_vm().is_some());
+        if let Some(node) = &node {
+            self.attend(node, wishes).await?;
+        }
+        match (self.progress().stage, self.answer.clone()) {
+            _ if self.machine.deleted => Ok(Flow::Common),
+            _ if node.is_some_and(|node| node.deleted) => {
+                self.go("NodeDeleted", "Deleting the machine: its Node was deleted").await
+            }
+            (Stage::Failed, _) => self.parent.machines.delete(&self.machine).await.map(|()| Flow::Until(Next::NOW)),
+            (Stage::Creating, VmView::Trouble(Trouble { cause: Cause::OutOfCapacity, message }))
+                if self.machine.provider_id().is_none() =>
+            {
+                self.give_way(&message).await
+            }
+            // The VM comes first.
+            (Stage::Creating, _) if self.machine.provider_id().is_none() => Ok(Flow::Common),
+            _ => self.invite_pods().await,
+        }
+    }
+
+    async fn go(&self, reason: &str, message: &str) -> Result<Flow, Error> {
+        self.parent.machines.delete(&self.machine).await?;
+        self.context.events.warning(&self.machine, reason, message);
+        Ok(Flow::Until(Next::NOW))
+    }
+
+    /// Its pods are planned anew. A Machine that was written by hand stays, and gets the next offering.
+    async fn give_way(&mut self, message: &str) -> Result<Flow, Error> {
+        const REASON: &str = "InsufficientCapacityError";
+        let launch = self.machine.launch().unwrap_or_default();
+        self.parent.safeguard.setbacks.record(OfferingId::from(launch));
+        if self.machine.planned_pods().next().is_some() {
+            return self.go(REASON, message).await;
+        }
+        self.context.events.warning(&self.machine, REASON, message);
+        let chosen: Vec<String> = self.machine.json_annotation(names::CHOSEN_LABELS).unwrap_or_default();
+        let mut patch = json!({"metadata": {"annotations": {names::LAUNCH: null}}});
+        for key in &chosen {
+            patch["metadata"]["labels"][key] = json!(null);
+        }
+        self.parent.machines.patch(&self.machine, patch).await.map(|_| Flow::Until(Next::OnChange))
+    }
+
+    async fn attend(&self, node: &Node, wishes: &Wishes) -> Result<(), Error> {
+        let is_reserved = self.is_reserved(node);
+        self.change_node(|settings| {
+            let mut settings =
+                if node.has_label(names::REGISTERED) { settings.clone() } else { registered(settings, &wishes.node) };
+            settings
+                .taints
+                .retain(|taint| taint.key != names::UNREGISTERED && (is_reserved || taint.key != names::RESERVED));
+            if self.progress().stage == Stage::Draining && self.progress().held_since.is_none() {
+                settings.labels.insert(names::NO_LOAD_BALANCERS.into(), "karpenter".into());
+            }
+            settings
+        })
+        .await?;
+        let Some((target, node)) = self.node().filter(|(_, node)| !node.deleted && !self.machine.deleted) else {
+            return Ok(());
+        };
+        let is_new = !node.has_label(names::INITIALIZED) && conditions::awaited(&self.machine, &node).is_none();
+        let mut patch = patch::finalizer(&node.finalizers, names::FINALIZER, true).unwrap_or_default();
+        if is_new {
+            patch["metadata"]["labels"][names::INITIALIZED] = "true".into();
+        }
+        if patch.is_null() { Ok(()) } else { target.nodes.patch(&node, patch).await.map(drop) }
+    }
+
+    fn is_reserved(&self, node: &Node) -> bool {
+        let shared = &self.parent.safeguard;
+        let has_begun = !node.has_label(names::REGISTERED) || node.has_taint(names::RESERVED);
+        if !has_begun || !shared.settings.reserve || reservation(&self.machine).is_none() {
+            return false;
+        }
+        let ready_since = node.is("Ready").then(|| {
+            node.condition("Ready")
+                .and_then(|ready| ready.last_transition_time.as_ref())
+                .map_or(node.created, |time| time.0)
+        });
+        let end = reservation::holds_until(
+            !shared.awaited_by(&self.machine).is_empty(),
+            node.created,
+            ready_since,
+            Timestamp::now(),
+        );
+        end.inspect(|&end| self.parent.wake_at(self.machine.key(), end)).is_some()
+    }
+
+    /// Lets the planned pods past the reservation. If that is refused, there is none.
+    async fn invite_pods(&mut self) -> Result<Flow, Error> {
+        let is_over = self.node().is_some_and(|(_, node)| !node.has_taint(names::RESERVED));
+        let shared = &self.parent.safeguard;
+        let Some(taint) = reservation(&self.machine).filter(|_| !is_over && shared.settings.reserve) else {
+            return Ok(Flow::Common);
+        };
+        let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
+        let invite = async |pod: &Pod| {
+            let Some(pending) = pod.pending.as_ref().filter(|pending| !pending.reservations.contains(&taint.value))
+            else {
+                return Ok(());
+            };
+            let (path, value) = if pod.needs.tolerations.is_empty() && pending.reservations.is_empty() {
+                ("/spec/tolerations", json!([toleration]))
+            } else {
+                ("/spec/tolerations/-", toleration.clone())
+            };
+            match shared.target.pods.add_to(pod, path, value).await {
+                Err(error) if !error.is_stale() => Err(error),
+                _ => Ok(()),
+            }
+        };
+        let (pods, mut patches) = (shared.awaited_by(&self.machine), Vec::new());
+        for pod in &pods {
+            patches.push(invite(pod));
+        }
+        match stream::iter(patches).buffer_unordered(PATCHES_AT_ONCE).try_collect().await {
+            Ok(()) => Ok(Flow::Common),
+            Err(error) => {
+                self.context.events.warning(
+                    &self.machine,
+                    "NotReserved",
+                    &format!("Its Node is not reserved for its pods: {error}"),
+                );
+                self.annotate(names::RESERVED, Some("false")).await.map(|()| Flow::Again)
+            }
+        }
+    }
+}
+
+/// A kubelet that was given our taints may have lost a startup taint already, which must not come back.
+fn registered(node: &NodeSettings, wanted: &NodeSettings) -> NodeSettings {
+    let mut wanted = wanted.clone();
+    if node.taints.iter().any(|taint| taint.key == names::UNREGISTERED) {
+        wanted.taints.retain(|taint| taint.key == names::RESERVED);
+    }
+    wanted.labels.insert(names::REGISTERED.into(), "true".into());
+    node.following(&wanted, &NodeSettings::default(), &wanted.labels)
+}

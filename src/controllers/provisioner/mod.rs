@@ -1,0 +1,215 @@
+//! The loops for `karpenter.sh`, and which change wakes which.
+
+mod catalogue;
+mod launch;
+mod machine;
+mod planner;
+mod setbacks;
+mod snapshot;
+mod status;
+mod supply;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use self::catalogue::Catalogues;
+use self::planner::Planner;
+use self::setbacks::Setbacks;
+use self::volumes::Storage;
+use super::machine::{MachineKind, MachineLoop};
+use super::metrics::{Gauges, Reporter};
+use super::sweep::Roster;
+use super::{Context, Target};
+use crate::api::karpenter::{Machine, Provisioner, names, resources};
+use crate::cluster::kinds::{DaemonSet, Namespace, Node};
+use crate::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
+use crate::engine::batch;
+use crate::engine::lifecycle::Stage;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProvisionerSettings {
+    pub batch: batch::Limits,
+    pub reserve: bool,
+}
+
+/// What the loops share.
+pub struct Provisioning {
+    context: Arc<Context>,
+    settings: ProvisionerSettings,
+    target: Arc<Target>,
+    provisioners: Arc<Cache<Stored<Provisioner>>>,
+    machines: Arc<Cache<Stored<Machine>>>,
+    daemon_sets: Arc<Cache<DaemonSet>>,
+    namespaces: Arc<Cache<Namespace>>,
+    storage: Storage,
+    catalogues: Catalogues,
+    setbacks: Setbacks,
+    planner: Planner,
+    status_queue: Queue,
+}
+
+impl Provisioning {
+    /// Where a class is that is given by its name alone.
+    fn home(&self) -> &str {
+        self.context.namespaces.first().map_or("default", String::as_str)
+    }
+
+    /// These kinds have no namespace, so several managers may see one object. It goes with its class.
+    fn serves(&self, class_namespace: Option<&str>) -> bool {
+        class_namespace.is_none_or(|namespace| self.context.serves(namespace))
+    }
+
+    fn served(&self) -> Vec<Arc<Stored<Provisioner>>> {
+        let mut all = self.provisioners.all();
+        all.retain(|provisioner| self.serves(provisioner.annotation(names::SERVED_FROM)));
+        all.sort_by_key(|provisioner| provisioner.key().clone());
+        all
+    }
+
+    fn machines_of(&self, provisioner: &Key) -> Vec<Arc<Stored<Machine>>> {
+        self.machines.find(&Lookup::ProvisionedBy(provisioner.name.clone()))
+    }
+
+    fn node_of(&self, machine: &Stored<Machine>) -> Option<Arc<Node>> {
+        self.target.nodes.of_vm(machine.provider_id(), machine.annotation(names::NODE_NAME))
+    }
+
+    fn wake_provisioners(&self) {
+        self.provisioners.all().iter().for_each(|provisioner| self.status_queue.add(provisioner.key()));
+        self.planner.wake();
+    }
+}
+
+pub struct Karpenter {
+    shared: Arc<Provisioning>,
+    machine_loop: Arc<MachineLoop<Machine>>,
+}
+
+impl Karpenter {
+    pub async fn start(
+        context: Arc<Context>,
+        target: Arc<Target>,
+        settings: ProvisionerSettings,
+    ) -> Result<Arc<Self>, Error> {
+        let (provisioners, machines, daemon_sets, namespaces, storage) = tokio::try_join!(
+            Cache::start(&context.control, &[]),
+            Cache::start(&context.control, &[]),
+            Cache::start(&target.cluster, &[]),
+            Cache::start(&target.cluster, &[]),
+            Storage::start(&target.cluster),
+        )?;
+        let shared = Arc::new(Provisioning {
+            context: context.clone(),
+            planner: Planner::new(&target.cluster),
+            machines: machines.clone(),
+            catalogues: Catalogues::new(),
+            setbacks: Setbacks::default(),
+            status_queue: Queue::new("provisioner", Duration::from_millis(200)),
+            settings,
+            target,
+            provisioners,
+            daemon_sets,
+            namespaces,
+            storage,
+        });
+        Ok(Arc::new(Self {
+            machine_loop: MachineLoop::new("provisioner-machine", context, machines, shared.clone()),
+            shared,
+        }))
+    }
+
+    pub fn roster(&self) -> Arc<dyn Roster> {
+        self.machine_loop.clone()
+    }
+
+    pub fn machines(&self) -> Arc<Cache<Stored<Machine>>> {
+        self.shared.machines.clone()
+    }
+
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        tokio::try_join!(self.shared.provisioners.catch_up(), self.shared.machines.catch_up()).map(drop)
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        let shared = &self.shared;
+        self.subscribe_to_supply();
+        self.subscribe_to_demand();
+        tokio::join!(
+            self.machine_loop.run(stop),
+            shared.catalogues.queue.run(stop, |class| shared.clone().fetch_catalogue(class)),
+            shared.status_queue.run(stop, |key| shared.clone().reconcile_provisioner(key)),
+            shared.planner.queue.run(stop, |_| shared.clone().provision()),
+        );
+    }
+
+    fn subscribe_to_supply(self: &Arc<Self>) {
+        let shared = self.shared.clone();
+        self.shared.provisioners.subscribe(move |change| {
+            if change.affects(Stored::intent) {
+                change.versions().take(1).for_each(|provisioner| shared.status_queue.add(provisioner.key()));
+                shared.planner.wake();
+            }
+        });
+        let shared = self.shared.clone();
+        self.shared.context.classes.subscribe(move |class| shared.catalogues.outdate(class));
+        let this = self.clone();
+        self.shared.machines.subscribe(move |change| {
+            let provisioners = change.versions().filter_map(Stored::provisioner);
+            provisioners.for_each(|name| this.shared.status_queue.add(&Key::global(name)));
+            if change.affects(|machine| {
+                (
+                    machine.deleted,
+                    machine.generation,
+                    machine.annotation(names::LAUNCH),
+                    Machine::record(machine).failing,
+                )
+            }) {
+                this.shared.planner.wake();
+            }
+            // Nothing else would, since only its status has changed.
+            let failed = change.new.iter().filter(|machine| Machine::record(machine).progress.stage == Stage::Failed);
+            failed.for_each(|machine| this.machine_loop.wake(machine.key()));
+        });
+    }
+
+    fn subscribe_to_demand(self: &Arc<Self>) {
+        let this = self.clone();
+        self.shared.target.pods.subscribe(move |change| {
+            let waits = |pod: &Option<Arc<_>>| pod.as_deref().is_some_and(crate::cluster::kinds::Pod::is_unschedulable);
+            match (waits(&change.old), waits(&change.new)) {
+                (false, true) => this.shared.planner.count_arrival(),
+                (true, false) => {
+                    let reservations =
+                        change.old.iter().flat_map(|pod| &pod.pending).flat_map(|pending| &pending.reservations);
+                    reservations.for_each(|machine| this.machine_loop.wake_soon(&Key::global(machine)));
+                }
+                _ => {}
+            }
+        });
+        let shared = self.shared.clone();
+        self.shared.target.nodes.subscribe(move |change| {
+            if change.affects(|node| (node.view(), &node.settings.taints, &node.allocatable)) {
+                shared.planner.wake_later();
+            }
+        });
+    }
+}
+
+impl Reporter for Karpenter {
+    fn report(&self, gauges: &mut Gauges) {
+        gauges.machines(&self.machine_loop, |status| format!("{:?}", machine::stage(status)));
+        for provisioner in self.shared.served() {
+            let mut limits =
+                provisioner.spec.iter().flat_map(|spec| &spec.limits).map(|limits| resources(&limits.resources));
+            gauges.provisioner(
+                provisioner.key(),
+                &resources(&provisioner.status.resources),
+                &limits.next_back().unwrap_or_default(),
+            );
+        }
+        gauges.unplaced_pods(self.shared.planner.unplaced());
+    }
+}

@@ -1,0 +1,201 @@
+//! The one loop that decides what is launched. Being alone is what keeps limits exact.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Provisioning;
+use super::catalogue::Lack;
+use super::launch::Source;
+use super::machine::launch_failure;
+use super::snapshot::{Snapshot, would_return};
+use crate::api::karpenter::names;
+use crate::cluster::events::Recorder;
+use crate::cluster::kinds::{Pod, Verdict};
+use crate::cluster::{Cluster, Error, Key, Lookup, Next, Queue};
+use crate::engine::batch::Batch;
+use crate::engine::schedule::{self, Plan, Readiness};
+use crate::engine::time::{after, between};
+
+/// While pods wait, for what no watch tells: volumes, DaemonSets, capacity that has come back.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
+/// Within the hour that an event is kept.
+const REPEAT_AFTER: Duration = Duration::from_mins(45);
+/// A pod that kube-scheduler has not tried in this time is no sign of a burst.
+const FRESH: Duration = Duration::from_secs(3);
+/// For each plan. The Machine's own event stands for the rest.
+const MOST_NOMINATIONS: usize = 50;
+
+type Told = (String, Instant);
+
+pub struct Planner {
+    pub queue: Queue,
+    batch: Mutex<Option<Batch>>,
+    /// For pods, which are in the target cluster.
+    events: Recorder,
+    /// What each pod without a place was last told, and when, by its uid.
+    told: Mutex<HashMap<Arc<str>, Option<Told>>>,
+}
+
+fn all() -> Key {
+    Key::global("all")
+}
+
+impl Planner {
+    pub fn new(target: &Cluster) -> Self {
+        let (batch, told) = Default::default();
+        Self { queue: Queue::new("planner", Duration::ZERO), events: Recorder::start(target), batch, told }
+    }
+
+    pub fn wake(&self) {
+        self.queue.add_after(&all(), Duration::from_millis(20));
+    }
+
+    /// For changes that come in crowds, and seldom call for a launch.
+    pub fn wake_later(&self) {
+        self.queue.add_after(&all(), Duration::from_secs(1));
+    }
+
+    pub fn count_arrival(&self) {
+        let mut batch = self.batch.lock();
+        *batch = Some(Batch::joined(*batch, Timestamp::now()));
+        self.wake();
+    }
+
+    pub fn unplaced(&self) -> usize {
+        self.told.lock().len()
+    }
+
+    /// Whether all could be told now.
+    fn explain(&self, unplaced: Vec<(Arc<Pod>, String)>) -> bool {
+        let mut told = self.told.lock();
+        let mut before = std::mem::take(&mut *told);
+        for (pod, why) in unplaced.into_iter().filter(|(pod, _)| pod.node.is_none()) {
+            let message = format!("No machine is launched for this pod: {why}");
+            let known = before
+                .remove(&pod.id.uid)
+                .flatten()
+                .filter(|(said, at)| *said == message && at.elapsed() < REPEAT_AFTER);
+            let tell = || {
+                self.events
+                    .record(pod.reference(), "Warning", "FailedScheduling", &message)
+                    .then(|| (message.clone(), Instant::now()))
+            };
+            told.insert(pod.id.uid.clone(), known.or_else(tell));
+        }
+        told.values().all(Option::is_some)
+    }
+
+    pub fn nominate<'p>(&self, pods: impl Iterator<Item = (&'p Pod, &'p str)>) {
+        for (pod, machine) in pods.take(MOST_NOMINATIONS) {
+            self.events.record(
+                pod.reference(),
+                "Normal",
+                "Nominated",
+                &format!("Pod should schedule on: machine/{machine}"),
+            );
+        }
+    }
+}
+
+impl Provisioning {
+    pub(super) async fn provision(self: Arc<Self>) -> Result<Next, Error> {
+        self.machines.settle("").await?;
+        let choosing = self.choose_for_handwritten().await?;
+        let (now, unbound) = (Timestamp::now(), self.target.pods.find(&Lookup::Unbound));
+        let more_to_come =
+            unbound.iter().any(|pod| pod.verdict() == Some(&Verdict::None) && between(pod.created, now) < FRESH);
+        {
+            let mut batch = self.planner.batch.lock();
+            if let Some(until) = batch.and_then(|batch| batch.wait(self.settings.batch, more_to_come, now)) {
+                return Ok(Next::At(until));
+            }
+            *batch = None;
+        }
+        self.abandon_needless().await?;
+        let provisioners = self.served();
+        if provisioners.is_empty() || !(unbound.iter().any(|pod| pod.is_unschedulable()) || self.has_pods_to_move()) {
+            self.planner.explain(Vec::new());
+            return Ok(Next::earliest(choosing.then(|| after(now, LOOK_AGAIN))));
+        }
+        let (mut sources, mut unusable) = (Vec::new(), Vec::new());
+        for provisioner in provisioners.into_iter().filter(|provisioner| !provisioner.deleted) {
+            match self.supply(&provisioner) {
+                Ok(supply) => sources.push(Source { provisioner, supply }),
+                Err(Lack::Fetching(until)) if now < until => return Ok(Next::At(until)),
+                Err(_) => unusable.push(format!("Provisioner {} is not Ready", provisioner.name())),
+            }
+        }
+        let (this, pools) = (self.clone(), sources.iter().map(|source| source.supply.pool.clone()).collect());
+        let planning = tokio::task::spawn_blocking(move || {
+            let mut snapshot = this.snapshot(pools);
+            (schedule::plan(&snapshot.problem()), snapshot)
+        });
+        let (plan, snapshot) =
+            planning.await.map_err(|error| Error::refused("plan for the pending pods".into(), error.to_string()))?;
+        let launched = self.carry_out(&plan, &snapshot, &sources).await;
+        let all_told = self.planner.explain(unplaced(&plan, snapshot, &sources, &unusable));
+        launched.map(|()| Next::At(after(Timestamp::now(), if all_told { LOOK_AGAIN } else { Duration::from_secs(1) })))
+    }
+
+    async fn carry_out(&self, plan: &Plan, snapshot: &Snapshot, sources: &[Source]) -> Result<(), Error> {
+        let starting = snapshot.hosts.iter().filter(|host| host.readiness == Readiness::Starting).collect_vec();
+        let reserve = self.settings.reserve && starting.len() + plan.launches.len() > 1;
+        let launched = self.launch_all(plan, &snapshot.seekers, sources, reserve).await;
+        // One that was launched alone now has rivals for its room.
+        let unregistered =
+            starting.iter().filter(|host| reserve && host.node.is_none()).filter_map(|host| host.machine.as_ref());
+        for machine in unregistered
+            .filter(|machine| machine.annotation(names::RESERVED).is_none() && machine.planned_pods().next().is_some())
+        {
+            self.machines
+                .patch_any_version(machine, serde_json::json!({"metadata": {"annotations": {names::RESERVED: "true"}}}))
+                .await?;
+        }
+        launched
+    }
+
+    /// Their replacements are launched while they are being drained.
+    fn has_pods_to_move(&self) -> bool {
+        let leaving = self
+            .machines
+            .all()
+            .into_iter()
+            .filter(|machine| machine.deleted)
+            .filter_map(|machine| self.node_of(&machine));
+        leaving
+            .flat_map(|node| self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone())))
+            .any(|pod| would_return(&pod))
+    }
+
+    /// A Machine that cannot launch would otherwise get its VM one day, when its pods have long been served.
+    async fn abandon_needless(&self) -> Result<(), Error> {
+        for machine in self.machines.all() {
+            let was_planned = machine.planned_pods().next().is_some();
+            if was_planned
+                && !machine.deleted
+                && launch_failure(&machine, Timestamp::now()).is_some()
+                && self.awaited_by(&machine).is_empty()
+            {
+                self.machines.delete(&machine).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unplaced(plan: &Plan, snapshot: Snapshot, sources: &[Source], unusable: &[String]) -> Vec<(Arc<Pod>, String)> {
+    let mut unplaced = snapshot.unserved;
+    for leftover in &plan.leftovers {
+        let obstacles = sources.iter().zip(&leftover.obstacles);
+        let reasons =
+            obstacles.map(|(source, obstacle)| format!("Provisioner {}: {obstacle}", source.provisioner.name()));
+        let why = reasons.chain(unusable.iter().cloned()).join("; ");
+        unplaced.extend(leftover.pods.iter().map(|&pod| (snapshot.seekers[pod].clone(), why.clone())));
+    }
+    unplaced
+}

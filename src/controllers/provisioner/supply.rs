@@ -1,0 +1,216 @@
+//! From a Provisioner, or a Machine that was written by hand, to the pool that the scheduler buys from.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::Provisioning;
+use super::catalogue::{Catalogue, Lack};
+use super::machine::launch_failure;
+use super::setbacks::OfferingId;
+use crate::api::Invalid;
+use crate::api::karpenter::names::{self, CAPACITY_TYPE};
+use crate::api::karpenter::{
+    KubeletConfiguration, Machine, Observed, Provisioner, ProvisionerSpec, Requirement, Taint, quantities, resources,
+};
+use crate::api::labels::{ARCHITECTURE, Labels, OS, ZONE};
+use crate::cloud::protocol::ON_DEMAND;
+use crate::cluster::kinds::is_measured;
+use crate::cluster::{Key, Stored};
+use crate::engine::lifecycle::{Cause, Trouble};
+use crate::engine::schedule::{Pool, Resources, estimate, selection};
+
+const DEFAULTS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
+/// With this many offerings failing to launch, the fault is taken to be the class's.
+const MOST_FAILING: usize = 3;
+
+/// A pool, with what a Machine from it has to record.
+pub struct Supply {
+    pub pool: Pool,
+    pub catalogue: Arc<Catalogue>,
+    /// See [`Launch::setup`](crate::api::karpenter::Launch::setup).
+    pub setup: String,
+}
+
+impl From<Invalid> for Lack {
+    fn from(invalid: Invalid) -> Self {
+        Self::Trouble(Trouble::new(Cause::InvalidMachine, invalid.to_string()))
+    }
+}
+
+impl Supply {
+    fn new(
+        catalogue: Arc<Catalogue>,
+        labels: &Labels,
+        requirements: &[Requirement],
+        kubelet: Option<&KubeletConfiguration>,
+    ) -> Self {
+        let (mut types, given) = (catalogue.types.clone(), kubelet.cloned().unwrap_or_default());
+        let kubelet = given.completed();
+        for kind in &mut types {
+            kind.allocatable = kubelet.allocatable(&kind.allocatable);
+        }
+        let is_offered =
+            |key: &str| ProvisionerSpec::is_well_known(key) || types.iter().any(|kind| kind.labels.contains_key(key));
+        let by_label = labels.iter().map(|(key, value)| selection::Requirement::equal(key, value));
+        let mut all = requirements.iter().filter_map(Requirement::read).chain(by_label).collect_vec();
+        let unsaid = DEFAULTS.iter().filter(|(key, _)| all.iter().all(|each| each.key != *key));
+        all.extend(unsaid.map(|(key, value)| selection::Requirement::equal(key, value)).collect_vec());
+        let (requirements, choices) =
+            all.into_iter().partition(|each| is_offered(&each.key) || labels.contains_key(&each.key));
+        let setup = hex::encode(&Sha256::digest(json!([catalogue.class_hash, given]).to_string())[..8]);
+        Self {
+            pool: Pool { labels: labels.clone(), requirements, choices, types, ..Pool::default() },
+            catalogue,
+            setup,
+        }
+    }
+
+    /// By its indexes in the pool.
+    pub fn offering(&self, instance_type: usize, offering: usize) -> OfferingId {
+        let kind = &self.pool.types[instance_type];
+        let label = |key| kind.offerings[offering].labels.get(key).cloned().unwrap_or_default();
+        OfferingId {
+            class: self.catalogue.class.clone(),
+            class_hash: self.catalogue.class_hash.clone(),
+            instance_type: kind.name.clone(),
+            zone: label(ZONE),
+            capacity_type: label(CAPACITY_TYPE),
+        }
+    }
+
+    fn set_aside(&mut self, shunned: impl Fn(&OfferingId) -> bool) {
+        for kind in 0..self.pool.types.len() {
+            for offering in 0..self.pool.types[kind].offerings.len() {
+                self.pool.types[kind].offerings[offering].available = !shunned(&self.offering(kind, offering));
+            }
+        }
+    }
+}
+
+/// A Machine counts from when it is planned until it is gone.
+pub fn usage(machines: &[Arc<Stored<Machine>>]) -> Resources {
+    let mut total = Resources::default();
+    machines.iter().filter_map(|machine| machine.launch()).for_each(|launch| total.add(&resources(&launch.capacity)));
+    total
+}
+
+fn headroom(spec: &ProvisionerSpec, machines: &[Arc<Stored<Machine>>]) -> Resources {
+    let Some(limits) = &spec.limits else { return Resources::default() };
+    let mut left = resources(&limits.resources);
+    left.spend(&usage(machines), 1);
+    left
+}
+
+impl Provisioning {
+    pub(super) fn class_of(&self, provisioner: &Stored<Provisioner>) -> Result<Key, Invalid> {
+        match &provisioner.spec.as_ref().map_err(Clone::clone)?.provider_ref {
+            Some(class) => {
+                class.resolve("spec.providerRef", self.home()).map(|(namespace, name)| Key::new(namespace, name))
+            }
+            None => Ok(Key::new(self.home(), &format!("provisioner-{}", provisioner.name()))),
+        }
+    }
+
+    pub(super) fn supply(&self, provisioner: &Stored<Provisioner>) -> Result<Supply, Lack> {
+        let (spec, class) = (provisioner.spec.as_ref().map_err(Clone::clone)?, self.class_of(provisioner)?);
+        let is_another = |class: Arc<Stored<_>>| !class.owners.iter().any(|owner| *owner.uid == *provisioner.id.uid);
+        if spec.provider.is_some() && self.context.classes.cache.get(&class).is_some_and(is_another) {
+            return Err(Invalid::new(
+                "spec.provider",
+                format!("it needs the name of MachineClass {class}, which is not its own"),
+            )
+            .into());
+        }
+        let mut supply = Supply::new(
+            self.catalogues.get(&class)?,
+            &spec.labels,
+            &spec.requirements,
+            spec.kubelet_configuration.as_ref(),
+        );
+        if let Some(contradiction) = supply.pool.contradiction() {
+            return Err(Lack::Trouble(Trouble::new(
+                Cause::Unsatisfiable,
+                format!("spec.requirements: {contradiction}"),
+            )));
+        }
+        let machines = self.machines_of(provisioner.key());
+        let observed = self.observed(provisioner, &supply.setup, &machines);
+        estimate::correct(&mut supply.pool.types, |name| observed.allocatable.get(name).map(resources));
+        let (now, mut shunned) = (Timestamp::now(), self.setbacks.current());
+        let failing = machines
+            .iter()
+            .filter(|machine| launch_failure(machine, now).is_some())
+            .filter_map(|machine| machine.launch());
+        let failing = failing
+            .filter(|launch| launch.class_hash == supply.catalogue.class_hash)
+            .map(OfferingId::from)
+            .unique()
+            .collect_vec();
+        let is_broken = failing.len() >= MOST_FAILING;
+        shunned.extend(failing);
+        if !shunned.is_empty() {
+            supply.set_aside(|offering| is_broken || shunned.contains(offering));
+        }
+        let pool = &mut supply.pool;
+        pool.labels.insert(names::PROVISIONER.into(), provisioner.name().into());
+        // A pod may ask for these two, which every Node gets in the end.
+        pool.labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
+        (pool.name, pool.weight) = (provisioner.name().into(), spec.weight.unwrap_or(0));
+        (pool.taints, pool.headroom) = (spec.taints.iter().map(Taint::read).collect(), headroom(spec, &machines));
+        Ok(supply)
+    }
+
+    /// For a Machine that has no launch yet. One that names a Provisioner is held to its limits.
+    pub(super) fn supply_for(&self, machine: &Stored<Machine>) -> Result<Supply, Lack> {
+        const FIELD: &str = "spec.machineTemplateRef";
+        let spec = machine.spec.as_ref().map_err(Clone::clone)?;
+        let class =
+            spec.machine_template_ref.as_ref().ok_or_else(|| Invalid::new(FIELD, "must name a MachineClass"))?;
+        let (namespace, name) = class.resolve(FIELD, self.home())?;
+        let mut supply = Supply::new(
+            self.catalogues.get(&Key::new(namespace, name))?,
+            &machine.labels,
+            &spec.requirements,
+            spec.kubelet.as_ref(),
+        );
+        // One that came with its VM needs no more capacity.
+        if machine.provider_id().is_none() {
+            let shunned = self.setbacks.current();
+            supply.set_aside(|offering| shunned.contains(offering));
+            if let Some(provisioner) = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)))
+                && let Ok(limited) = &provisioner.spec
+            {
+                supply.pool.headroom = headroom(limited, &self.machines_of(provisioner.key()));
+            }
+        }
+        Ok(supply)
+    }
+
+    /// What is recorded, overruled by the Nodes that there are: by the smallest of each instance type.
+    pub(super) fn observed(
+        &self,
+        provisioner: &Stored<Provisioner>,
+        setup: &str,
+        machines: &[Arc<Stored<Machine>>],
+    ) -> Observed {
+        let recorded =
+            provisioner.json_annotation::<Observed>(names::OBSERVED).filter(|recorded| recorded.setup == setup);
+        let mut observed = recorded.unwrap_or_else(|| Observed { setup: setup.into(), ..Observed::default() });
+        let seen = machines.iter().filter_map(|machine| {
+            let (launch, node) = (machine.launch().filter(|launch| launch.setup == setup)?, self.node_of(machine)?);
+            Some((launch.instance_type, node.allocatable.clone()))
+        });
+        for (name, nodes) in seen.unique().into_group_map() {
+            let amounts = nodes
+                .iter()
+                .flat_map(|node| node.iter())
+                .filter(|(resource, amount)| is_measured(resource) && *amount > 0);
+            observed.allocatable.insert(name, quantities(&amounts.into_grouping_map().min().into_iter().collect()));
+        }
+        observed
+    }
+}

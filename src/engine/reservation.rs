@@ -1,0 +1,49 @@
+//! How long a new node is kept for the pods that it was planned for.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::time::deadline;
+
+const ONCE_READY: Duration = Duration::from_secs(5);
+/// A node may need a DaemonSet to become Ready, which the reservation keeps away.
+const UNTIL_READY: Duration = Duration::from_secs(60);
+
+/// When to look again, or `None` once it is over.
+pub fn holds_until(
+    pods_wait: bool,
+    registered: Timestamp,
+    ready_since: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let latest = deadline(registered, UNTIL_READY);
+    // That time is by the kubelet's clock.
+    let end = ready_since.map_or(latest, |since| deadline(since.max(registered), ONCE_READY).min(latest));
+    Some(end).filter(|end| pods_wait && now < *end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn it_ends_with_the_last_pod_or_soon_after_the_node_is_ready() {
+        for (pods_wait, ready_since, now, expected) in [
+            (true, None, 110, Some(161)),
+            (true, None, 161, None),
+            (true, Some(120), 121, Some(126)),
+            (true, Some(120), 126, None),
+            (false, Some(120), 121, None),
+            (true, Some(0), 101, Some(106)),
+            (true, Some(9000), 161, None),
+        ] {
+            assert_eq!(
+                holds_until(pods_wait, at(100), ready_since.map(at), at(now)),
+                expected.map(at),
+                "{ready_since:?} at {now}"
+            );
+        }
+    }
+}

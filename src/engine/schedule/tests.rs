@@ -1,0 +1,283 @@
+//! What is chosen, case by case. That a plan keeps every rule is for `properties`.
+
+use super::selection::{HOSTNAME, PodSelector, Requirement, Test, Toleration};
+use super::*;
+use crate::engine::lifecycle::node::Taint;
+
+pub const ZONE: &str = "zone";
+
+pub fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn amounts(cpu: i64, memory: i64, pods: i64) -> Resources {
+    [("cpu", cpu * 1000), ("memory", memory * 1000), ("pods", pods * 1000)].into_iter().collect()
+}
+
+/// `c-2`, `r-2` and so on up to 8 cores, in the zones a, b and c. Large ones are dearer for each core.
+pub fn pool(name: &str) -> Pool {
+    let kind = |(family, cores, memory, price): (&str, i64, i64, u64)| {
+        let (name, capacity) = (format!("{family}-{cores}"), amounts(cores, memory, 20));
+        let offering = |zone| Offering { labels: Shared::new(labels(&[(ZONE, zone)])), price, available: true };
+        InstanceType {
+            labels: labels(&[("type", &name)]),
+            name,
+            allocatable: capacity.clone(),
+            capacity,
+            offerings: ["a", "b", "c"].map(offering).into(),
+        }
+    };
+    let types =
+        [("c", 2, 4, 20), ("r", 2, 16, 30), ("c", 4, 8, 41), ("r", 4, 32, 61), ("c", 8, 16, 85), ("r", 8, 64, 125)];
+    Pool { name: name.into(), labels: labels(&[("pool", name)]), types: types.map(kind).into(), ..Pool::default() }
+}
+
+pub fn term(key: &str, app: &str) -> PodTerm {
+    let labels = Some(vec![Requirement::equal("app", app)]);
+    PodTerm { key: key.into(), pods: PodSelector { labels, namespaces: vec![String::new()], namespace_labels: None } }
+}
+
+pub fn spread(key: &str, app: &str) -> Spread {
+    Spread {
+        over: term(key, app),
+        max_skew: 1,
+        min_domains: 1,
+        required: true,
+        honours_affinity: true,
+        honours_taints: false,
+    }
+}
+
+fn pods(count: usize, app: &str, cpu: i64, edit: impl FnOnce(&mut Needs)) -> Vec<Pod> {
+    let mut needs = Needs { requests: amounts(cpu, 1, 1), ..Needs::default() };
+    edit(&mut needs);
+    vec![Pod { needs: Shared::new(needs), labels: Shared::new(labels(&[("app", app)])), place: Place::Wanted }; count]
+}
+
+fn placed(place: Place, pods: Vec<Pod>) -> Vec<Pod> {
+    pods.into_iter().map(|pod| Pod { place, ..pod }).collect()
+}
+
+fn node(labels: &Labels, cpu: i64, readiness: Readiness) -> Node<'_> {
+    Node { name: "node", labels, taints: Vec::new(), allocatable: amounts(cpu, 100, 20), readiness }
+}
+
+/// Each launch as pool, type, zone and pods, and then why others are left over.
+fn outcome(problem: &Problem) -> Vec<String> {
+    let plan = plan(problem);
+    let describe = |launch: &Launch| {
+        let pool = &problem.pools[launch.pool];
+        let kind = &pool.types[launch.instance_type];
+        let chosen = launch.chosen.values().fold(String::new(), |all, value| all + " " + value);
+        format!(
+            "{} {} {} {}{chosen}",
+            pool.name,
+            kind.name,
+            kind.offerings[launch.offering].labels[ZONE],
+            launch.pods.len()
+        )
+    };
+    let mut lines: Vec<String> = plan.launches.iter().map(describe).collect();
+    lines.sort();
+    lines.extend(plan.leftovers.iter().map(|left| format!("{} left: {}", left.pods.len(), left.obstacles[0])));
+    lines
+}
+
+fn of(pods: Vec<Pod>, pools: Vec<Pool>) -> Vec<String> {
+    outcome(&Problem { pods, pools, ..Problem::default() })
+}
+
+#[test]
+fn two_small_machines_are_bought_where_they_cost_less_than_one_large() {
+    assert_eq!(of(pods(4, "x", 1, |_| ()), vec![pool("p")]), ["p c-2 a 2", "p c-2 a 2"]);
+    let hungry = pods(1, "y", 1, |needs| needs.requests = amounts(1, 15, 1));
+    assert_eq!(of([hungry, pods(1, "x", 1, |_| ())].concat(), vec![pool("p")]), ["p r-2 a 2"]);
+}
+
+#[test]
+fn room_that_is_there_or_on_its_way_is_used_first() {
+    let at = labels(&[(ZONE, "a")]);
+    let nodes = [Readiness::Closed, Readiness::Starting, Readiness::Up].map(|readiness| node(&at, 3, readiness)).into();
+    let pods = [
+        pods(6, "x", 1, |_| ()),
+        placed(Place::Bound(2), pods(1, "y", 1, |_| ())),
+        placed(Place::Everywhere, pods(1, "d", 1, |_| ())),
+    ];
+    let plan = plan(&Problem { pods: pods.concat(), nodes, pools: vec![pool("p")], ..Problem::default() });
+    let seats: Vec<Seat> = plan.seats.iter().map(|(_, seat)| *seat).collect();
+    assert_eq!(seats, [Seat::Node(2), Seat::Node(2), Seat::Node(1), Seat::Node(1), Seat::Launch(0), Seat::Launch(1)]);
+}
+
+#[test]
+fn an_earlier_tight_plan_is_kept() {
+    let at = Labels::new();
+    let sized = |node| [3, 2, 2].map(|cpu| placed(Place::Promised(node), pods(1, "x", cpu, |_| ()))).concat();
+    let problem = Problem {
+        pods: [sized(0), sized(1)].concat(),
+        nodes: vec![node(&at, 7, Readiness::Starting); 2],
+        pools: vec![pool("p")],
+        ..Problem::default()
+    };
+    assert_eq!(outcome(&problem), [""; 0]);
+    assert_eq!(outcome(&Problem { pods: placed(Place::Wanted, problem.pods), ..problem }), ["p c-2 a 1"]);
+}
+
+#[test]
+fn weight_comes_before_price_and_limits_are_exact() {
+    let dear = |cpu: i64| Pool {
+        weight: 1,
+        headroom: [("cpu", cpu * 1000)].into_iter().collect(),
+        requirements: vec![Requirement::equal("type", "r-2")],
+        ..pool("dear")
+    };
+    assert_eq!(of(pods(3, "x", 2, |_| ()), vec![pool("p"), dear(5)]), ["dear r-2 a 1", "dear r-2 a 1", "p c-2 a 1"]);
+    assert_eq!(of(pods(2, "x", 2, |_| ()), vec![dear(-1)]), ["2 left: another machine would exceed its limit of cpu"]);
+    let urgent = pods(1, "y", 2, |needs| needs.priority = 1);
+    assert_eq!(
+        plan(&Problem { pods: [pods(2, "x", 2, |_| ()), urgent].concat(), pools: vec![dear(2)], ..Problem::default() })
+            .launches[0]
+            .pods,
+        [2]
+    );
+}
+
+#[test]
+fn a_dearer_plan_is_taken_if_only_that_fits_the_limit() {
+    let mut limited = Pool { headroom: [("cpu", 4000)].into_iter().collect(), ..pool("p") };
+    limited.types.retain(|kind| kind.name.starts_with('r'));
+    limited.types[0].allocatable = amounts(1, 16, 20);
+    limited.types[1].allocatable = amounts(3, 16, 20);
+    limited.types[0].offerings.iter_mut().for_each(|offering| offering.price = 10);
+    assert_eq!(of(pods(3, "x", 1, |_| ()), vec![limited]), ["p r-4 a 3"]);
+}
+
+#[test]
+fn f11_a_daemon_is_charged_only_to_the_types_that_it_runs_on() {
+    let daemon = |cpu, test| {
+        placed(Place::Everywhere, pods(1, "d", cpu, |needs| needs.selector = vec![Requirement::new("type", test)]))
+    };
+    let large = || vec!["c-8".to_owned(), "r-8".into()];
+    let daemons = [daemon(1, Test::NotIn(large())), daemon(3, Test::In(large()))].concat();
+    assert_eq!(of([pods(1, "x", 1, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-2 a 1"]);
+    assert_eq!(of([pods(1, "x", 5, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-8 a 1"]);
+    assert!(
+        of([pods(1, "x", 6, |_| ()), daemons].concat(), vec![pool("p")])[0]
+            .contains("no instance type has room for cpu=6")
+    );
+}
+
+#[test]
+fn spread_and_affinity_shape_the_machines() {
+    let none = |_: &mut Needs| ();
+    for (pods, expected) in [
+        (
+            pods(4, "x", 1, |needs| needs.spreads = vec![spread(ZONE, "x")]),
+            &["p c-2 a 2", "p c-2 b 1", "p c-2 c 1"][..],
+        ),
+        (pods(2, "x", 1, |needs| needs.spreads = vec![spread(HOSTNAME, "x")]), &["p c-2 a 1", "p c-2 a 1"]),
+        (pods(4, "x", 1, |needs| needs.affinity.required = vec![term(HOSTNAME, "x")]), &["p c-4 a 4"]),
+        (
+            pods(4, "x", 1, |needs| needs.anti_affinity.required = vec![term(ZONE, "x")]),
+            &[
+                "p c-2 a 1",
+                "p c-2 b 1",
+                "p c-2 c 1",
+                "1 left: spread or pod affinity rules out every zone that it offers",
+            ],
+        ),
+        (
+            [pods(2, "y", 2, |needs| needs.affinity.required = vec![term(HOSTNAME, "x")]), pods(2, "x", 6, none)]
+                .concat(),
+            &["p c-8 a 2", "p c-8 a 2"],
+        ),
+        (
+            [
+                pods(1, "y", 2, |needs| needs.affinity.required = vec![term(ZONE, "x")]),
+                pods(1, "x", 2, |needs| needs.selector = vec![Requirement::equal(ZONE, "c")]),
+            ]
+            .concat(),
+            &["p c-2 c 1", "p c-2 c 1"],
+        ),
+        (
+            pods(1, "y", 2, |needs| needs.affinity.required = vec![term(HOSTNAME, "x")]),
+            &["1 left: the pod must share a node with another, and none of those has room"],
+        ),
+    ] {
+        assert_eq!(of(pods, vec![pool("p")]), expected);
+    }
+}
+
+#[test]
+fn preferences_are_given_up_in_order() {
+    let zone = |zone| vec![Requirement::equal(ZONE, zone)];
+    assert_eq!(
+        of(pods(1, "x", 1, |needs| needs.terms = vec![zone("d"), zone("c"), zone("a")]), vec![pool("p")]),
+        ["p c-2 c 1"]
+    );
+    assert_eq!(
+        of(pods(1, "x", 1, |needs| needs.preferred_terms = vec![zone("d"), zone("b")]), vec![pool("p")]),
+        ["p c-2 b 1"]
+    );
+    // Keeping apart is given up before the preferred zone is.
+    let torn = pods(2, "x", 1, |needs| {
+        (needs.preferred_terms, needs.anti_affinity.preferred) = (vec![zone("b")], vec![term(ZONE, "x")]);
+    });
+    assert_eq!(of(torn, vec![pool("p")]), ["p c-2 b 2"]);
+    let shy = || Pool { weight: 1, taints: vec![Taint::new("a", "", "PreferNoSchedule")], ..pool("shy") };
+    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![shy(), pool("p")]), ["p c-2 a 1"]);
+    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![shy()]), ["shy c-2 a 1"]);
+}
+
+#[test]
+fn pods_choose_the_values_of_a_pools_own_labels() {
+    let open = |test| vec![Pool { choices: vec![Requirement::new("team", test)], ..pool("p") }];
+    let wants = |test| pods(1, "x", 1, |needs| needs.selector = vec![Requirement::new("team", test)]);
+    let one = |value: &str| Test::In(vec![value.into()]);
+    assert_eq!(
+        of([wants(one("red")), wants(one("blue"))].concat(), open(Test::Exists)),
+        ["p c-2 a 1 blue", "p c-2 a 1 red"]
+    );
+    assert_eq!(of(wants(Test::Gt(6)), open(Test::Lt(9))), ["p c-2 a 1 7"]);
+    assert_eq!(of(wants(one("red")), open(one("blue"))), ["1 left: none of its nodes would have team In [red]"]);
+    let spread = pods(2, "x", 1, |needs| needs.spreads = vec![spread("team", "x")]);
+    assert_eq!(of(spread, open(Test::In(vec!["1".into(), "2".into()]))), ["p c-2 a 1 1", "p c-2 a 1 2"]);
+}
+
+#[test]
+fn a_pod_that_is_left_over_gets_the_reason() {
+    let tainted = || vec![Pool { taints: vec![Taint::new("gpu", "yes", "NoSchedule")], ..pool("p") }];
+    assert_eq!(
+        of(pods(1, "x", 1, |_| ()), tainted()),
+        ["1 left: the pod does not tolerate the taint gpu=yes:NoSchedule"]
+    );
+    assert_eq!(of(pods(1, "x", 1, |needs| needs.tolerations = vec![Toleration::default()]), tainted()), ["p c-2 a 1"]);
+    let mut full = pool("p");
+    full.types.iter_mut().flat_map(|kind| &mut kind.offerings[..2]).for_each(|offering| offering.available = false);
+    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![full.clone()]), ["p c-2 c 1"]);
+    assert!(
+        of(pods(1, "x", 1, |needs| needs.volumes = vec![vec![vec![Requirement::equal(ZONE, "a")]]]), vec![full])[0]
+            .contains("out of capacity")
+    );
+    let port = |needs: &mut Needs| needs.ports = vec![HostPort { address: None, protocol: "TCP".into(), port: 80 }];
+    assert!(
+        of([pods(1, "x", 1, port), placed(Place::Everywhere, pods(1, "d", 0, port))].concat(), vec![pool("p")])[0]
+            .contains("host port")
+    );
+}
+
+#[test]
+fn contradictory_requirements_are_named() {
+    let with = |requirements: &[(&str, &str)]| {
+        Pool {
+            requirements: requirements.iter().map(|(key, value)| Requirement::equal(key, value)).collect(),
+            ..pool("p")
+        }
+        .contradiction()
+    };
+    assert_eq!(with(&[(ZONE, "a"), ("type", "c-2")]), None);
+    assert_eq!(with(&[(ZONE, "a"), (ZONE, "b")]).unwrap(), "no value of zone meets zone In [a] and zone In [b]");
+    assert_eq!(
+        with(&[(ZONE, "a"), ("type", "x")]).unwrap(),
+        "no instance type is offered with zone In [a] and type In [x]"
+    );
+}

@@ -1,0 +1,169 @@
+//! From a pending pod to a Node, and back.
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::{Merge, budget, condition, name, says};
+use crate::harness::provisioner::{OWNER, TYPE, ZONE, label, one_of, pending, provisioner, workload};
+use crate::harness::{World, until};
+
+#[tokio::test]
+async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
+    let world = World::provisioning(json!({}), &["--machine-drain-timeout=0s"]).await;
+    let spec = json!({
+        "providerRef": null,
+        "provider": {"provider": "sim", "providerSpec": {"initializeTime": "1s"}},
+        "labels": {"team": "red", "node-restriction.kubernetes.io/trusted": "yes"},
+        "annotations": {"note": "hello"},
+        "taints": [{"key": "team", "value": "red", "effect": "NoSchedule"}],
+        "startupTaints": [{"key": "warming", "effect": "NoSchedule"}],
+        "requirements": [{"key": ZONE, "operator": "NotIn", "values": ["zone-a"]}, {"key": "tier", "operator": "Exists"}],
+        "kubeletConfiguration": {"kubeReserved": {"cpu": "500m"}, "podsPerCore": 5},
+        "limits": {"resources": {"cpu": 100}},
+    });
+    let wants = json!({"tolerations": [{"key": "team", "operator": "Exists"}], "nodeSelector": {"tier": "gold"}});
+    world
+        .create_all([
+            provisioner("own", spec),
+            pending("intolerant", "1", json!({})),
+            workload("Deployment", "web", "2", wants),
+        ])
+        .await;
+    world.until_warning("intolerant", "Provisioner own: the pod does not tolerate the taint team=red:NoSchedule").await;
+    let first = world.first_machine_of("own").await;
+    world.until_condition("Machine", &first, "Ready", "StartupTaintsExist").await;
+    world.let_the_planner_work().await;
+    world.kubectl(&format!("taint node {first} warming-")).await;
+    world.until_all_run("web", 1).await;
+    let machine = world.until_condition("Machine", &first, "Ready", "True").await;
+    let node = world.get("Node", &first).await;
+    let keys =
+        [TYPE, ZONE, OWNER, "tier", "team", "node-restriction.kubernetes.io/trusted", "karpenter.sh/capacity-type"];
+    assert_eq!(keys.map(|key| label(&node, key)), ["c-4", "zone-b", "own", "gold", "red", "yes", "on-demand"]);
+    assert_eq!(
+        (&node["metadata"]["annotations"]["note"], &node["spec"]["taints"]),
+        (&json!("hello"), &json!([{"key": "team", "value": "red", "effect": "NoSchedule"}]))
+    );
+    assert_eq!(machine["status"]["allocatable"], json!({"cpu": "3500m", "memory": "8092Mi", "pods": "20"}));
+    let status =
+        world.until_object("Provisioner", "own", |own| own["status"]["resources"]["cpu"] == "4").await["status"].take();
+    assert!(status["lastScaleTime"].is_string() && world.vms().await.len() == 1);
+    world
+        .until_metric(
+            r#"machinist_provisioner_limit{api="provisioner",namespace="",provisioner="own",resource="cpu"} 100"#,
+        )
+        .await;
+
+    // The replacement is launched while the budget still holds the pod.
+    world.patch("Provisioner", "own", json!({"spec": {"startupTaints": null}})).await;
+    world.create(budget("keep", "web", 1)).await;
+    world.delete("Node", &first).await;
+    world.until_condition("Machine", &first, "Stage", "PodDisruptionBudget default/keep").await;
+    until("there is a second Node", async || world.names("Node").await.len() == 2).await;
+    assert_eq!(
+        label(&world.get("Node", &first).await, "node.kubernetes.io/exclude-from-external-load-balancers"),
+        "karpenter"
+    );
+    let pod = name(&world.list("Pod").await.into_iter().find(|pod| label(pod, "app") == "web").unwrap());
+    world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", "true").await;
+    world.let_the_planner_work().await;
+    world.delete("PodDisruptionBudget", "keep").await;
+    world.until_condition("Machine", &first, "Stage", "left to run to its end").await;
+    world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", Value::Null).await;
+    world.until_gone("Machine", &first).await;
+    world.until_all_run("web", 1).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (2, 1));
+
+    world.delete("Provisioner", "own").await;
+    world.until_gone("MachineClass", "provisioner-own").await;
+    assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
+    assert!(!says(&json!(world.list("Event").await), "DrainForced"));
+}
+
+#[tokio::test]
+async fn dead_nodes_are_replaced_unless_many_die_together() {
+    let mut world = World::provisioning(json!({}), &["--machine-health-timeout=1s"]).await;
+    world.create(provisioner("own", json!({"requirements": [one_of(TYPE, &["c-2"])]}))).await;
+    world.create(workload("Deployment", "web", "2", json!({})).with(json!({"spec": {"replicas": 4}}))).await;
+    world.until_all_run("web", 4).await;
+    let first = world.names("Machine").await;
+    for machine in &first {
+        world.until_condition("Machine", machine, "Ready", "True").await;
+    }
+    // Its VM runs on, and no kubelet is needed to end its pod.
+    world.set_condition(&first[0], "Ready", "False").await;
+    world.until_gone("Machine", &first[0]).await;
+    world.until_all_run("web", 4).await;
+
+    let mut manager = world.manager.take().unwrap();
+    manager.signal(rustix::process::Signal::STOP).unwrap();
+    tokio::join!(world.set_condition(&first[1], "Ready", "False"), world.set_condition(&first[2], "Ready", "False"));
+    manager.signal(rustix::process::Signal::CONT).unwrap();
+    for machine in &first[1..3] {
+        let held = world.until_condition("Machine", machine, "Held", "HealingHalted").await;
+        assert_eq!(condition(&held, "Ready")["status"], "False");
+    }
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (5, 4));
+}
+
+#[tokio::test]
+async fn volumes_decide_the_zone_and_how_many_pods_share_a_node() {
+    let world = World::provisioning(json!({}), &[]).await;
+    world
+        .create_all([
+            provisioner("own", json!({"requirements": [one_of(TYPE, &["c-2"])]})),
+            pending("first", "2", json!({})),
+        ])
+        .await;
+    let known = name(&world.until_placed("first").await);
+    let object = |version: &str, kind: &str, name: &str, body: Value| {
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}).with(body)
+    };
+    let limit = json!({"spec": {"drivers": [{"name": "disk.test", "nodeID": "a", "allocatable": {"count": 2}}]}});
+    let late = json!({"provisioner": "disk.test", "volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": ["zone-b"]}]}]});
+    world
+        .create_all([
+            object("storage.k8s.io/v1", "CSINode", &known, limit),
+            object("storage.k8s.io/v1", "StorageClass", "late", late),
+        ])
+        .await;
+    let claim = |name: &str, spec: Value| {
+        object(
+            "v1",
+            "PersistentVolumeClaim",
+            name,
+            json!({"spec": json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}).with(spec)}),
+        )
+    };
+    let user = |name: &str| {
+        pending(name, "100m", json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}))
+    };
+    let names = ["db-1", "db-2", "db-3"];
+    for name in names {
+        let volume = json!({
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "csi": {"driver": "disk.test", "volumeHandle": name},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [one_of(ZONE, &["zone-c"])]}]}},
+        });
+        world
+            .create_all([
+                object("v1", "PersistentVolume", name, json!({"spec": volume})),
+                claim(name, json!({"volumeName": name})),
+            ])
+            .await;
+        world.until_object("PersistentVolumeClaim", name, |claim| claim["status"]["phase"] == "Bound").await;
+    }
+    world.create(claim("fresh", json!({"storageClassName": "late"}))).await;
+    world.create_all(names.into_iter().chain(["fresh", "lost"]).map(user)).await;
+    world.until_warning("lost", "its PersistentVolumeClaim lost does not exist").await;
+    world.until_all_run("db", 3).await;
+    // kube-scheduler has chosen a node, and waits for a driver that there is not.
+    world
+        .until_object("PersistentVolumeClaim", "fresh", |claim| {
+            says(&claim["metadata"]["annotations"], "selected-node")
+        })
+        .await;
+    let mut zones: Vec<String> = world.vms().await.into_iter().map(|vm| vm.zone).collect();
+    zones.sort();
+    assert_eq!(zones, ["zone-a", "zone-b", "zone-c", "zone-c"]);
+}

@@ -1,0 +1,5 @@
+pub mod api;
+mod differential;
+mod failures;
+mod life;
+mod reservations;
