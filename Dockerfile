@@ -6,6 +6,9 @@ WORKDIR /src
 # Linked statically, so that the image needs no libraries. Naming the target keeps the flag from build scripts.
 ENV RUSTFLAGS="-C target-feature=+crt-static" CARGO_BUILD_TARGET=host-tuple
 
+# The tests set 0, which builds in half the time.
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
+
 # The dependencies alone, in a layer that only a change to them rebuilds.
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir -p src benches/schedule \

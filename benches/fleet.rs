@@ -10,7 +10,7 @@ use kube::runtime::wait::await_condition;
 use machinist::api::crds::Api;
 use machinist::api::gardener::MachineDeployment;
 use machinist::cluster::Cluster;
-use machinist::sandbox::{Process, Sandbox, free_port};
+use machinist::sandbox::{Process, Purpose, Sandbox, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -66,7 +66,7 @@ impl Bench {
     }
 
     async fn start() -> Result<Self> {
-        let sandbox = common::sandbox(&Api::Gardener.manifests(), true).await?;
+        let sandbox = common::sandbox(&Api::Gardener.manifests(), Purpose::Count).await?;
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "boot"}, "stringData": {"userData": "<<BOOTSTRAP_TOKEN>>"}});
         let class = |name| {
             json!({

@@ -17,7 +17,7 @@ use machinist::cloud::remote;
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
-use machinist::sandbox::{Process, Sandbox, free_port};
+use machinist::sandbox::{Process, Purpose, Sandbox, free_port};
 use rand::seq::SliceRandom;
 use serde_json::{Value, json};
 
@@ -61,7 +61,8 @@ fn price(vms: &[Entry]) -> f64 {
 impl Bench {
     /// Each VM takes from `boot` to four times as long.
     async fn start(flags: &str, boot: &str) -> Result<Self> {
-        let sandbox = common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), false).await?;
+        let sandbox =
+            common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), Purpose::Show).await?;
         let address = format!("127.0.0.1:{}", free_port());
         std::fs::copy(Path::new(PACKING).join("catalogue.yaml"), sandbox.path("catalogue.yaml"))?;
         let serve = format!("sim serve --kubeconfig=cloud.kubeconfig --catalogue=catalogue.yaml --listen={address}");

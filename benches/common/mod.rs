@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use machinist::sandbox::{Process, Programs, Sandbox, Suite};
+use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite};
 
-pub async fn sandbox(crds: &str, audit: bool) -> Result<Sandbox> {
+pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
     let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
-    let sandbox = Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, audit).await?;
+    let sandbox =
+        Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, purpose).await?;
     sandbox.install_crds(crds).await.map(|()| sandbox)
 }
 

@@ -109,7 +109,9 @@ fn tidy(schema: &mut Value) {
         && format.starts_with("uint")
     {
         format.remove(0);
-        schema.insert("minimum".into(), json!(0));
+        if schema.get("minimum").and_then(Value::as_f64).is_none_or(|least| least <= 0.0) {
+            schema.insert("minimum".into(), json!(0));
+        }
     }
     for (keyword, inner) in schema {
         match (keyword.as_str(), inner) {

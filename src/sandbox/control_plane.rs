@@ -29,7 +29,18 @@ pub fn free_port() -> u16 {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The programs run as they would anywhere.
+    Show,
+    /// So they do, and each request is a line of `audit.log`.
+    Count,
+    /// With that log, and tuned for many small control planes to share a few cores.
+    Test,
+}
+
 pub struct Sandbox {
+    purpose: Purpose,
     processes: Vec<Process>,
     group: Group,
     programs: Programs,
@@ -37,11 +48,11 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Starts etcd and the API server. With `audit`, each request is a line of `audit.log`.
-    pub async fn start(programs: Programs, audit: bool) -> Result<Self> {
+    /// Starts etcd and the API server.
+    pub async fn start(programs: Programs, purpose: Purpose) -> Result<Self> {
         let port = free_port();
         let server = format!("https://127.0.0.1:{port}");
-        let mut sandbox = Self { processes: Vec::new(), group: Group::new()?, programs, server };
+        let mut sandbox = Self { purpose, processes: Vec::new(), group: Group::new()?, programs, server };
         sandbox.write_credentials()?;
 
         let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
@@ -60,10 +71,10 @@ impl Sandbox {
             "rules": [{"level": "Metadata"}],
         });
         sandbox.write("audit.json", &policy.to_string())?;
-        let audit = if audit {
-            "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096"
-        } else {
-            ""
+        let lean = if purpose == Purpose::Test { "--enable-priority-and-fairness=false" } else { "" };
+        let audit = match purpose {
+            Purpose::Show => "",
+            _ => "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096",
         };
         // No Node has an ExternalDNS address, so `kubectl logs` fails without dialling a made-up one.
         sandbox.launch(
@@ -75,7 +86,7 @@ impl Sandbox {
                  --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
                  --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
                  --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
-                 --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit}"
+                 --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit} {lean}"
             ),
         )?;
         sandbox.await_path("/readyz").await?;
@@ -181,6 +192,9 @@ impl Sandbox {
 
     fn launch(&mut self, program: &str, flags: &str) -> Result<()> {
         let mut command = self.command(&self.programs.path(program));
+        if self.purpose == Purpose::Test {
+            command.envs([("GOGC", "400"), ("GOMAXPROCS", "1")]);
+        }
         if program == "etcd" && std::env::consts::ARCH == "aarch64" {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }

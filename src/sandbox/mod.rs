@@ -7,6 +7,6 @@ mod programs;
 pub mod sim;
 
 pub use certificates::Authority;
-pub use control_plane::{Sandbox, free_port};
+pub use control_plane::{Purpose, Sandbox, free_port};
 pub use processes::Process;
 pub use programs::{Programs, Suite};

@@ -17,6 +17,8 @@ pub const INLINE_PROVIDER: &str = "compatibility.karpenter.sh/provider";
 pub const LAUNCH: &str = "machinist/launch";
 /// On a Machine that was written by hand: the keys of the labels that came with its launch, as a JSON list.
 pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
+/// On such a Machine, while what was begun for an offering without capacity is being deleted.
+pub const GIVING_WAY: &str = "machinist/giving-way";
 /// On a Machine: the pods that it was planned for, by the last group of their uids, separated by commas.
 pub const PLANNED_PODS: &str = "machinist/planned-pods";
 /// On a Machine, whether its Node is to be reserved for those pods. Also the taint that does it.

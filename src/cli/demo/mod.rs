@@ -16,7 +16,7 @@ use self::scene::{Camera, Scene};
 use self::screen::{Picture, Screen};
 use crate::api::crds::Api;
 use crate::cluster::Cluster;
-use crate::sandbox::{Process, Programs, Sandbox, Suite, free_port};
+use crate::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
@@ -99,7 +99,7 @@ impl Demo {
     async fn set_up(args: &Args, screen: &Screen) -> Result<Self> {
         let programs = Programs::find(Suite::ControlPlane, args.bin_dir.as_deref(), &|step| screen.busy(step)).await?;
         screen.busy("Starting etcd and kube-apiserver");
-        let mut sandbox = Sandbox::start(programs, false).await?;
+        let mut sandbox = Sandbox::start(programs, Purpose::Show).await?;
         screen.busy("Installing the CRDs");
         sandbox.install_crds(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat()).await?;
         screen.busy("Starting kube-controller-manager and kube-scheduler");

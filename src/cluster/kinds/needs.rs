@@ -156,7 +156,8 @@ fn requirement(key: &str, operator: &str, values: Option<&Vec<String>>) -> Resul
         number.ok_or_else(|| format!("{key} {operator} needs one whole number"))
     };
     let test = match operator {
-        "In" => Test::In(values),
+        // A preference may list what no label can be, and must not get a Machine labelled so.
+        "In" => Test::In(values.into_iter().filter(|value| labels::is_value(value)).collect()),
         "NotIn" => Test::NotIn(values),
         "Exists" => Test::Exists,
         "DoesNotExist" => Test::DoesNotExist,

@@ -276,7 +276,7 @@ impl<K: MachineKind> MachineLoop<K> {
         });
         let (this, nodes) = (self.clone(), target.nodes.clone());
         target.pods.subscribe(move |change| {
-            if change.affects(|pod| (&pod.node, pod.ends_at, pod.ready, pod.finished)) {
+            if change.affects(|pod| (&pod.node, pod.ends_at, pod.ready, pod.finished, pod.protected)) {
                 change
                     .versions()
                     .filter_map(|pod| pod.node.as_deref())

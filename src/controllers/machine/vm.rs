@@ -175,19 +175,25 @@ impl<K: MachineKind> Pass<'_, K> {
 
     /// The common steps go on once it is gone.
     pub async fn delete_vm(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
-        let Some(provider) = self.provider(wishes).await? else { return Ok(Flow::Again) };
-        match provider.delete(self.vm_ref(), false).await {
-            Ok(response) if response.done => Ok(Flow::Common),
-            Ok(response) => {
-                self.keep_state(response.state);
-                self.report(Stage::Deleting, &Note::DeletingVm).await?;
-                Ok(Flow::Until(Next::At(self.progress().next_poll(Timestamp::now()))))
-            }
-            Err(error) => {
-                self.answer = VmView::Trouble(error.into());
-                Ok(Flow::Again)
-            }
+        if self.discard_vm(wishes).await? {
+            return Ok(Flow::Common);
         }
+        if matches!(self.answer, VmView::Trouble(_) | VmView::NoClass(_)) {
+            return Ok(Flow::Again);
+        }
+        self.report(Stage::Deleting, &Note::DeletingVm).await?;
+        Ok(Flow::Until(Next::At(self.progress().next_poll(Timestamp::now()))))
+    }
+
+    /// Whether nothing is left. A failure becomes the pass's answer.
+    pub async fn discard_vm(&mut self, wishes: &Wishes) -> Result<bool, Error> {
+        let Some(provider) = self.provider(wishes).await? else { return Ok(false) };
+        match provider.delete(self.vm_ref(), false).await {
+            Ok(response) if response.done => return Ok(true),
+            Ok(response) => self.keep_state(response.state),
+            Err(error) => self.answer = VmView::Trouble(error.into()),
+        }
+        Ok(false)
     }
 
     async fn provider(&mut self, wishes: &Wishes) -> Result<Option<Provider>, Error> {

@@ -13,6 +13,7 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use self::catalogue::Catalogues;
@@ -170,8 +171,12 @@ impl Karpenter {
                 this.shared.planner.wake();
             }
             // Nothing else would, since only its status has changed.
-            let failed = change.new.iter().filter(|machine| Machine::record(machine).progress.stage == Stage::Failed);
-            failed.for_each(|machine| this.machine_loop.wake(machine.key()));
+            let is_lost = |machine: &&Arc<Stored<Machine>>| {
+                let is_unlaunched = machine.planned_pods().next().is_some()
+                    && machine::launch_failure(machine, Timestamp::now()).is_some();
+                !machine.deleted && (is_unlaunched || machine::stage(&machine.status) == Stage::Failed)
+            };
+            change.new.iter().filter(is_lost).for_each(|machine| this.machine_loop.wake(machine.key()));
         });
     }
 

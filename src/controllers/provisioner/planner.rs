@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use super::Provisioning;
 use super::catalogue::Lack;
 use super::launch::Source;
-use super::machine::launch_failure;
 use super::snapshot::{Snapshot, would_return};
 use crate::api::karpenter::names;
 use crate::cluster::events::Recorder;
@@ -116,7 +115,6 @@ impl Provisioning {
             }
             *batch = None;
         }
-        self.abandon_needless().await?;
         let provisioners = self.served();
         if provisioners.is_empty() || !(unbound.iter().any(|pod| pod.is_unschedulable()) || self.has_pods_to_move()) {
             self.planner.explain(Vec::new());
@@ -170,21 +168,6 @@ impl Provisioning {
         leaving
             .flat_map(|node| self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone())))
             .any(|pod| would_return(&pod))
-    }
-
-    /// A Machine that cannot launch would otherwise get its VM one day, when its pods have long been served.
-    async fn abandon_needless(&self) -> Result<(), Error> {
-        for machine in self.machines.all() {
-            let was_planned = machine.planned_pods().next().is_some();
-            if was_planned
-                && !machine.deleted
-                && launch_failure(&machine, Timestamp::now()).is_some()
-                && self.awaited_by(&machine).is_empty()
-            {
-                self.machines.delete(&machine).await?;
-            }
-        }
-        Ok(())
     }
 }
 

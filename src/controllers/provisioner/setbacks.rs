@@ -1,15 +1,21 @@
-//! Offerings that were out of capacity a moment ago. Forgetting them costs one more try of each.
+//! Offerings that could not be launched a moment ago. Forgetting them costs one more try of each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::catalogue::Catalogue;
 use crate::api::karpenter::Launch;
 use crate::cluster::Key;
+use crate::engine::lifecycle::{Cause, Trouble};
 
 const SET_ASIDE_FOR: Duration = Duration::from_secs(180);
+/// The fault may then be the class's. A pause after each further one keeps its whole catalogue from being tried at
+/// once, and is too short to shut out the pods of the offerings that work.
+const FAULTS_FOR_A_PAUSE: usize = 3;
+const PAUSE: Duration = Duration::from_secs(9);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct OfferingId {
@@ -34,17 +40,40 @@ impl fmt::Display for OfferingId {
     }
 }
 
+struct Setback {
+    at: Instant,
+    trouble: Trouble,
+}
+
 #[derive(Default)]
-pub struct Setbacks(Mutex<HashMap<OfferingId, Instant>>);
+pub struct Setbacks(Mutex<HashMap<OfferingId, Setback>>);
+
+/// What is not to be tried now, of one class.
+pub struct Shunned {
+    pub offerings: HashSet<OfferingId>,
+    pub all: bool,
+    pub latest: Option<Trouble>,
+}
 
 impl Setbacks {
-    pub fn record(&self, offering: OfferingId) {
-        self.0.lock().insert(offering, Instant::now());
+    pub fn record(&self, offering: OfferingId, trouble: Trouble) {
+        self.0.lock().insert(offering, Setback { at: Instant::now(), trouble });
     }
 
-    pub fn current(&self) -> Vec<OfferingId> {
+    pub fn of(&self, catalogue: &Catalogue) -> Shunned {
         let mut all = self.0.lock();
-        all.retain(|_, since| since.elapsed() < SET_ASIDE_FOR);
-        all.keys().cloned().collect()
+        all.retain(|_, setback| setback.at.elapsed() < SET_ASIDE_FOR);
+        let own = || {
+            all.iter().filter(|(offering, _)| {
+                offering.class == catalogue.class && offering.class_hash == catalogue.class_hash
+            })
+        };
+        let faults =
+            || own().map(|(_, setback)| setback).filter(|setback| setback.trouble.cause != Cause::OutOfCapacity);
+        Shunned {
+            offerings: own().map(|(offering, _)| offering.clone()).collect(),
+            all: faults().count() >= FAULTS_FOR_A_PAUSE && faults().any(|setback| setback.at.elapsed() < PAUSE),
+            latest: own().max_by_key(|(_, setback)| setback.at).map(|(_, setback)| setback.trouble.clone()),
+        }
     }
 }

@@ -39,8 +39,12 @@ impl Host {
         taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()));
         let allocatable = node.as_ref().map(|node| Resources::clone(&node.allocatable)).unwrap_or_default();
         let mut host = Self { labels: None, taints, allocatable, readiness: Readiness::Closed, node, machine };
+        // One that was planned is deleted instead, once its offering has been set aside.
+        let is_stuck = |machine: &Stored<Machine>| {
+            machine.planned_pods().next().is_none() && launch_failure(machine, now).is_some()
+        };
         let is_going = host.node.as_ref().is_some_and(|node| node.deleted || node.settings.unschedulable)
-            || host.machine.as_ref().is_some_and(|machine| machine.deleted || launch_failure(machine, now).is_some());
+            || host.machine.as_ref().is_some_and(|machine| machine.deleted || is_stuck(machine));
         match host.machine.clone() {
             _ if is_going => {}
             Some(machine) if is_starting(&machine, host.node.as_deref()) => host.expect(&machine),
@@ -123,7 +127,10 @@ pub fn would_return(pod: &Pod) -> bool {
 impl Provisioning {
     fn hosts(&self) -> Vec<Host> {
         let (now, mut hosts, mut taken) = (Timestamp::now(), Vec::new(), HashSet::new());
-        for machine in self.machines.all() {
+        let is_ours = |machine: &Arc<Stored<Machine>>| {
+            machine.launch().is_some_and(|launch| self.context.serves(&launch.class_namespace))
+        };
+        for machine in self.machines.all().into_iter().filter(is_ours) {
             let node = self.node_of(&machine);
             if node.as_ref().is_none_or(|node| taken.insert(node.id.uid.clone())) {
                 hosts.push(Host::new(node, Some(machine), now));

@@ -1,6 +1,7 @@
 //! A Provisioner's own pass: the class for its inline provider, what it has learnt, and its status.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tracing::info;
 
 use super::catalogue::Lack;
-use super::machine::launch_trouble;
+use super::machine::setback_reason;
 use super::{Provisioning, supply};
 use crate::api::condition::{Condition, READY};
 use crate::api::gardener::{ClassSpec, MachineClass};
@@ -17,6 +18,7 @@ use crate::api::karpenter::{Provisioner, names, quantities};
 use crate::api::{self, Invalid, Kind};
 use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::engine::lifecycle::Trouble;
+use crate::engine::time::after;
 
 const ACTIVE: &str = "Active";
 const LAUNCHES_FAILING: &str = "LaunchesFailing";
@@ -48,6 +50,9 @@ impl Provisioning {
                 Some(Condition::holds(READY))
             }
             Err(Lack::Trouble(Trouble { cause, message })) => {
+                if self.class_of(&provisioner).is_ok_and(|class| !self.context.serves(&class.namespace)) {
+                    provisioner = self.provisioners.annotate(&provisioner, names::SERVED_FROM, None).await?;
+                }
                 self.context.events.warning(&provisioner, cause.reason(), message);
                 Some(Condition::new(READY, "False", cause.reason(), message))
             }
@@ -56,10 +61,10 @@ impl Provisioning {
         for condition in ready.into_iter().flat_map(|ready| [ready.renamed(ACTIVE), ready]) {
             status.conditions.set(condition);
         }
-        let failing = machines.iter().find_map(|machine| {
-            let (reason, message) = launch_trouble(machine)?.words();
-            Some(Condition::new(LAUNCHES_FAILING, "True", reason, &format!("Machine {}: {message}", machine.name())))
-        });
+        let setback = supply.ok().and_then(|supply| self.setbacks.of(&supply.catalogue).latest);
+        let failing =
+            setback.map(|trouble| Condition::new(LAUNCHES_FAILING, "True", setback_reason(&trouble), &trouble.message));
+        let next = if failing.is_some() { Next::At(after(Timestamp::now(), Duration::from_secs(10))) } else { next };
         status.conditions.put(LAUNCHES_FAILING, failing);
         status.resources = quantities(&supply::usage(&machines));
         if status.resources != provisioner.status.resources {

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Provisioning;
 use super::catalogue::{Catalogue, Lack};
-use super::machine::launch_failure;
-use super::setbacks::OfferingId;
+use super::setbacks::{OfferingId, Shunned};
 use crate::api::Invalid;
 use crate::api::karpenter::names::{self, CAPACITY_TYPE};
 use crate::api::karpenter::{
@@ -24,8 +22,6 @@ use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::schedule::{Pool, Resources, estimate, selection};
 
 const DEFAULTS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
-/// With this many offerings failing to launch, the fault is taken to be the class's.
-const MOST_FAILING: usize = 3;
 
 /// A pool, with what a Machine from it has to record.
 pub struct Supply {
@@ -82,10 +78,14 @@ impl Supply {
         }
     }
 
-    fn set_aside(&mut self, shunned: impl Fn(&OfferingId) -> bool) {
+    fn set_aside(&mut self, shunned: &Shunned) {
+        if shunned.offerings.is_empty() {
+            return;
+        }
         for kind in 0..self.pool.types.len() {
             for offering in 0..self.pool.types[kind].offerings.len() {
-                self.pool.types[kind].offerings[offering].available = !shunned(&self.offering(kind, offering));
+                self.pool.types[kind].offerings[offering].available =
+                    !shunned.all && !shunned.offerings.contains(&self.offering(kind, offering));
             }
         }
     }
@@ -140,21 +140,7 @@ impl Provisioning {
         let machines = self.machines_of(provisioner.key());
         let observed = self.observed(provisioner, &supply.setup, &machines);
         estimate::correct(&mut supply.pool.types, |name| observed.allocatable.get(name).map(resources));
-        let (now, mut shunned) = (Timestamp::now(), self.setbacks.current());
-        let failing = machines
-            .iter()
-            .filter(|machine| launch_failure(machine, now).is_some())
-            .filter_map(|machine| machine.launch());
-        let failing = failing
-            .filter(|launch| launch.class_hash == supply.catalogue.class_hash)
-            .map(OfferingId::from)
-            .unique()
-            .collect_vec();
-        let is_broken = failing.len() >= MOST_FAILING;
-        shunned.extend(failing);
-        if !shunned.is_empty() {
-            supply.set_aside(|offering| is_broken || shunned.contains(offering));
-        }
+        supply.set_aside(&self.setbacks.of(&supply.catalogue));
         let pool = &mut supply.pool;
         pool.labels.insert(names::PROVISIONER.into(), provisioner.name().into());
         // A pod may ask for these two, which every Node gets in the end.
@@ -179,8 +165,7 @@ impl Provisioning {
         );
         // One that came with its VM needs no more capacity.
         if machine.provider_id().is_none() {
-            let shunned = self.setbacks.current();
-            supply.set_aside(|offering| shunned.contains(offering));
+            supply.set_aside(&self.setbacks.of(&supply.catalogue));
             if let Some(provisioner) = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)))
                 && let Ok(limited) = &provisioner.spec
             {

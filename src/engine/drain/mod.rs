@@ -212,7 +212,7 @@ impl PodView {
     }
 
     fn refused(&self) -> Option<Wait> {
-        let refusal = self.refusal.as_ref().filter(|_| self.ends_at.is_none())?;
+        let refusal = self.refusal.as_ref().filter(|_| self.ends_at.is_none() && !self.spared)?;
         let pod = self.name.clone();
         Some(match &self.budgets[..] {
             [] => Wait::Refused { pod, message: refusal.message.clone() },

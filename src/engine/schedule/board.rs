@@ -32,16 +32,25 @@ impl Host<'_> {
         self.tally.add(&stance.tally, change);
     }
 
-    /// Makes room for those of the `daemons` that would run here, and returns them.
+    /// Makes room for those of the `daemons` that would run here, and returns them. If they need more than there is,
+    /// no other pod fits.
     pub fn expect(&mut self, classes: &Classes, daemons: &[StanceId]) -> Vec<StanceId> {
-        let mut expected = daemons.to_vec();
+        let (whole, mut expected) = (self.free.clone(), daemons.to_vec());
         expected.retain(|&daemon| {
-            let runs = self.suits(classes, daemon);
+            let stance = &classes.stances[daemon];
+            let has_the_means =
+                classes.all[stance.class].requests.along(&whole).all(|(wanted, there)| wanted == 0 || there > 0);
+            let runs = has_the_means
+                && self.tally.room_for(&stance.tally) > 0
+                && classes.groups.filters[stance.filter].admits(&self.site);
             if runs {
                 self.hold(classes, daemon, 1);
             }
             runs
         });
+        if self.free.0.iter().any(|free| *free < 0) {
+            self.free.0.fill(0);
+        }
         expected
     }
 }

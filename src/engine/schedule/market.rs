@@ -12,8 +12,11 @@ use super::classes::{Classes, StanceId};
 use super::groups::{Domains, FilterId, KeyId};
 use super::problem::{Pool, Readiness};
 use super::resources::Resources;
-use super::selection::{Labels, Requirement, Site, solutions};
+use super::selection::{Labels, Requirement, Site, Term, solutions};
 use super::tally::Tally;
+
+/// Of the ways to combine one pod's terms, and of the labellings for each.
+const MOST_VARIANTS: usize = 32;
 
 /// A set of offers. Equal sets have one id.
 pub type SetId = usize;
@@ -160,8 +163,10 @@ fn variants(pool: &Pool, classes: &Classes) -> IndexSet<Labels> {
     if keys.is_empty() {
         return [Labels::new()].into();
     }
-    let filters = classes.groups.filters.iter();
-    let wishes = filters.flat_map(|filter| filter.choices.iter().map(|terms| terms.iter()).multi_cartesian_product());
+    let is_telling = |terms: &&&[Term]| terms.iter().flatten().any(|each| keys.contains(&&each.key));
+    let wishes = classes.groups.filters.iter().flat_map(|filter| {
+        filter.choices.iter().filter(is_telling).map(|terms| terms.iter()).multi_cartesian_product().take(MOST_VARIANTS)
+    });
     let mut variants = IndexSet::new();
     for wish in std::iter::once(Vec::new()).chain(wishes) {
         let values = |key: &&String| {
@@ -174,7 +179,7 @@ fn variants(pool: &Pool, classes: &Classes) -> IndexSet<Labels> {
         let labelled = |values: Vec<Option<String>>| {
             keys.iter().zip(values).filter_map(|(key, value)| Some(((*key).clone(), value?))).collect::<Labels>()
         };
-        variants.extend(keys.iter().map(values).multi_cartesian_product().map(labelled));
+        variants.extend(keys.iter().map(values).multi_cartesian_product().take(MOST_VARIANTS).map(labelled));
     }
     variants
 }

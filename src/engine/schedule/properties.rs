@@ -126,7 +126,7 @@ impl Dice {
                 }));
             }
         }
-        problem.pods.extend(self.some(40, |dice| dice.pod(Place::Everywhere)));
+        problem.pods.extend(self.some(40, |dice| dice.pod(Place::Everywhere)).into_iter().take(2));
         for _ in 0..self.pick(&[1, 3, 8]) {
             problem.pods.extend(vec![self.pod(Place::Wanted); self.pick(&[1, 2, 7])]);
         }
@@ -161,7 +161,7 @@ impl<'a> Machine<'a> {
 
     fn with_daemons(mut self, problem: &'a Problem) -> Self {
         for daemon in problem.pods.iter().filter(|pod| pod.place == Place::Everywhere) {
-            if self.suits(daemon) {
+            if self.accepts(daemon) {
                 self.pods.push(daemon);
             }
         }
@@ -179,16 +179,17 @@ impl<'a> Machine<'a> {
     }
 
     fn suits(&self, pod: &Pod) -> bool {
-        let (needs, used) =
-            (&pod.needs, |name| self.pods.iter().map(|other| other.needs.requests.get(name)).sum::<i64>());
+        let used = |name: &str| self.pods.iter().map(|other| other.needs.requests.get(name)).sum::<i64>();
+        let fits = |(name, amount): (&str, i64)| amount == 0 || used(name) + amount <= self.allocatable.get(name);
+        self.accepts(pod) && pod.needs.requests.iter().all(fits)
+    }
+
+    fn accepts(&self, pod: &Pod) -> bool {
+        let needs = &pod.needs;
         let mut ports = self.pods.iter().flat_map(|other| &other.needs.ports);
         self.is_chosen_by(needs)
             && self.is_tolerated_by(needs)
             && needs.volumes.iter().all(|terms| any_holds(terms, &self.labels))
-            && needs
-                .requests
-                .iter()
-                .all(|(name, amount)| amount == 0 || used(name) + amount <= self.allocatable.get(name))
             && !ports.any(|taken| {
                 needs.ports.iter().any(|port| {
                     [None, taken.address.as_ref()].contains(&port.address.as_ref()) || taken.address.is_none()

@@ -167,6 +167,13 @@ fn f11_a_daemon_is_charged_only_to_the_types_that_it_runs_on() {
 }
 
 #[test]
+fn a_type_that_cannot_hold_its_daemons_is_not_bought() {
+    let daemon = |app| placed(Place::Everywhere, pods(1, app, 2, |_| ()));
+    let gpu = placed(Place::Everywhere, pods(1, "g", 4, |needs| needs.requests.set("gpu", 1000)));
+    assert_eq!(of([pods(1, "x", 0, |_| ()), daemon("d"), daemon("e"), gpu].concat(), vec![pool("p")]), ["p c-4 a 1"]);
+}
+
+#[test]
 fn spread_and_affinity_shape_the_machines() {
     let none = |_: &mut Needs| ();
     for (pods, expected) in [
@@ -239,6 +246,8 @@ fn pods_choose_the_values_of_a_pools_own_labels() {
     );
     assert_eq!(of(wants(Test::Gt(6)), open(Test::Lt(9))), ["p c-2 a 1 7"]);
     assert_eq!(of(wants(one("red")), open(one("blue"))), ["1 left: none of its nodes would have team In [red]"]);
+    let anywhere = ["a", "b", "c"].map(|zone| vec![Requirement::equal(ZONE, zone)]).to_vec();
+    assert_eq!(of(pods(1, "x", 1, |needs| needs.volumes = vec![anywhere; 40]), open(one("red"))), ["p c-2 a 1 red"]);
     let spread = pods(2, "x", 1, |needs| needs.spreads = vec![spread("team", "x")]);
     assert_eq!(of(spread, open(Test::In(vec!["1".into(), "2".into()]))), ["p c-2 a 1 1", "p c-2 a 1 2"]);
 }

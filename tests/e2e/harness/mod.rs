@@ -21,7 +21,7 @@ use machinist::cloud::remote;
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
-use machinist::sandbox::{Process, Programs, Sandbox, Suite, free_port};
+use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
@@ -87,7 +87,7 @@ pub struct World {
 impl World {
     /// The API server alone, with these CRDs.
     pub async fn plain(crds: &str) -> Self {
-        let sandbox = Sandbox::start(programs().await, true).await.unwrap();
+        let sandbox = Sandbox::start(programs().await, Purpose::Test).await.unwrap();
         if !crds.is_empty() {
             sandbox.install_crds(crds).await.unwrap();
         }

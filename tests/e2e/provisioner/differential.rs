@@ -33,6 +33,8 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
     let pods = |kind: &str, term: Value| json!({"affinity": {kind: {REQUIRED: [term]}}});
     let sized = |cpu| containers(cpu, "1Gi")[0].clone().with(json!({"name": format!("init-{cpu}")}));
     let host_port = |port: usize| json!({"containers": [containers("200m", "1Gi")[0].clone().with(json!({"ports": [{"containerPort": 80, "hostPort": port}]}))]});
+    // On a Node that others have brought, such a pod could get in before the DaemonSet's.
+    let alone = json!({"nodeSelector": {TYPE: "r-64"}});
     let tolerant = json!({"tolerations": [{"key": "special", "operator": "Exists"}]});
     vec![
         (json!({}), ALL),
@@ -48,7 +50,13 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
         (json!({"nodeSelector": {OWNER: "special"}}).with(tolerant), ALL),
         (spread(ZONE, json!({})), ALL),
         (spread(ZONE, json!({"minDomains": 4})), 3),
-        (spread(ZONE, json!({"maxSkew": 2, "nodeTaintsPolicy": "Honor", "matchLabelKeys": ["app"]})), ALL),
+        (
+            spread(
+                ZONE,
+                json!({"maxSkew": 2, "nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": null}, "matchLabelKeys": ["app"]}),
+            ),
+            ALL,
+        ),
         (spread(HOST, json!({"maxSkew": 2})), ALL),
         (spread("rack", json!({})), 0),
         (spread("rack", json!({"whenUnsatisfiable": "ScheduleAnyway"})), ALL),
@@ -59,7 +67,7 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
         (pods("podAntiAffinity", term(HOST, app)), ALL),
         (pods("podAntiAffinity", term(ZONE, app)), 3),
         (pods("podAntiAffinity", term(HOST, "anchor").with(json!({"namespaceSelector": {}}))), ALL),
-        (pods("podAntiAffinity", term(HOST, "agent")), 0),
+        (pods("podAntiAffinity", term(HOST, "agent")).with(alone.clone()), 0),
         (
             json!({"affinity": {"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": term(ZONE, app)}]}}}),
             ALL,
@@ -69,7 +77,7 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
             ALL,
         ),
         (host_port(8000 + port), ALL),
-        (host_port(9100), 0),
+        (host_port(9100).with(alone), 0),
         (json!({"initContainers": [sized("1").with(json!({"restartPolicy": "Always"})), sized("3")]}), ALL),
         (json!({"initContainers": [sized("64")]}), 0),
         (json!({"containers": [{"name": "main", "image": "none", "resources": {"limits": {"a.b/gpu": 1}}}]}), 0),

@@ -29,15 +29,36 @@ async fn pods_go_to_the_next_offering_and_a_machine_that_cannot_launch_holds_up_
         )
         .await;
     world.until_condition("Provisioner", "heavy", "LaunchesFailing", "is refused").await;
-    world.until_condition("Machine", &world.first_machine_of("heavy").await, "MachineLaunched", "LaunchFailed").await;
-    let dra = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "none"}]});
-    world.create_all([pending("unread", "2", dra), pending("second", "2", json!({}))]).await;
+    let terms =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "size", "operator": "Gt", "values": ["big"]}]}]});
+    let unreadable = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
+    world.create_all([pending("unread", "2", unreadable), pending("second", "2", json!({}))]).await;
     assert_eq!(label(&world.until_placed("second").await, OWNER), "own");
-    world.until_warning("unread", "resource claim gpu").await;
-    assert_eq!((world.machines_of("heavy").await.len(), world.vms().await.len()), (3, 2));
+    world.until_warning("unread", "size Gt needs one whole number").await;
+    assert_eq!(world.vms().await.len(), 2);
 
-    world.delete("Pod", "stuck").await;
-    until("no one wants them", async || world.machines_of("heavy").await.is_empty()).await;
+    // Nor does it shut out its own Provisioner's other offerings.
+    world.patch("MachineClass", "broken", json!({"providerSpec": {"faultIn": ["r-2"]}})).await;
+    world.create(pending("picky", "1", json!({"nodeSelector": {OWNER: "heavy", TYPE: "r-2"}}))).await;
+    world.until_condition("Provisioner", "heavy", "LaunchesFailing", "r-2 in zone-c is refused").await;
+    world.create(pending("third", "4", json!({"nodeSelector": {OWNER: "heavy"}}))).await;
+    assert_eq!(label(&world.until_placed("third").await, TYPE), "c-4");
+}
+
+#[tokio::test]
+async fn an_outage_of_the_driver_leaves_no_spare_machine_and_a_node_in_use_is_not_timed_out() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world.create(provisioner("own", json!({"startupTaints": [{"key": "stuck", "effect": "PreferNoSchedule"}]}))).await;
+    world.until_condition("Provisioner", "own", "Ready", "True").await;
+    world.cloud = None;
+    world.create(pending("first", "2", json!({}))).await;
+    world.until_condition("Provisioner", "own", "Ready", "DriverUnavailable").await;
+    world.start_cloud(&[]).await;
+    let node = name(&world.until_placed("first").await);
+    world.until_condition("Machine", &node, "Ready", "StartupTaintsExist").await;
+    world.start_manager(&["--machine-creation-timeout=1s"]).await;
+    world.until_condition("Machine", &node, "Ready", "True").await;
+    assert_eq!((world.names("Machine").await, world.vms().await.len()), (vec![node], 1));
 }
 
 #[tokio::test]

@@ -422,7 +422,7 @@ spec:
                   the price decides.
                 format: int32
                 maximum: 100.0
-                minimum: 0
+                minimum: 1.0
                 type: integer
             type: object
             x-kubernetes-validations:

@@ -18,7 +18,7 @@ pub const HELD: &str = "Held";
 const LAUNCHED: &str = "MachineLaunched";
 const REGISTERED: &str = "MachineRegistered";
 const INITIALIZED: &str = "MachineInitialized";
-const LAUNCH_FAILED: &str = "LaunchFailed";
+pub const LAUNCH_FAILED: &str = "LaunchFailed";
 /// Their names are stored.
 const STAGES: [(Stage, &str); 7] = [
     (Stage::Creating, "Creating"),
@@ -37,21 +37,13 @@ pub fn stage(status: &MachineStatus) -> Stage {
     STAGES.iter().find(|(_, name)| Some(*name) == stored).map(|(stage, _)| *stage).unwrap_or_default()
 }
 
-/// What keeps it from getting a VM.
-pub fn launch_trouble(machine: &Stored<Machine>) -> Option<&Condition> {
-    machine
-        .status
-        .conditions
-        .get(HELD)
-        .filter(|_| machine.provider_id().is_none() && stage(&machine.status) == Stage::Creating)
-}
-
-/// The same, once its pods had better look elsewhere.
-pub fn launch_failure(machine: &Stored<Machine>, now: Timestamp) -> Option<&Condition> {
-    launch_trouble(machine).filter(|held| {
-        held.words().0 != Cause::DriverUnavailable.reason()
-            || held.since().is_some_and(|since| deadline(since, BENEFIT_OF_DOUBT) <= now)
-    })
+/// What keeps it from getting a VM, once its pods had better look elsewhere.
+pub fn launch_failure(machine: &Stored<Machine>, now: Timestamp) -> Option<Trouble> {
+    let is_launching = machine.provider_id().is_none() && stage(&machine.status) == Stage::Creating;
+    let held = machine.status.conditions.get(HELD).filter(|_| is_launching)?;
+    let (reason, message) = held.words();
+    let is_in_doubt = reason == Cause::DriverUnavailable.reason() && now < deadline(held.since()?, BENEFIT_OF_DOUBT);
+    (!is_in_doubt).then(|| Trouble::new(Cause::BadClass, message))
 }
 
 /// For a Machine that nothing could be chosen for.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::conditions::{HELD, STAGE};
-pub use self::conditions::{launch_failure, launch_trouble, report_unchosen, stage};
+pub use self::conditions::{launch_failure, report_unchosen, stage};
 use super::Provisioning;
 use crate::api::condition::Condition;
 use crate::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
@@ -21,7 +21,7 @@ use crate::controllers::Reach;
 use crate::controllers::machine::{Awaits, Flow, MachineKind, Pass, Record, Role, Safeguard, Terms, Treatment, Wishes};
 use crate::engine::drain::Policy;
 use crate::engine::lifecycle::node::{self, NodeSettings};
-use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
+use crate::engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
 
 /// Whether it is still to become room for any pod.
 pub fn is_starting(machine: &Stored<Machine>, node: Option<&Node>) -> bool {
@@ -123,6 +123,11 @@ impl MachineKind for Machine {
     async fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> Result<Flow, Error> {
         pass.steer(wishes).await
     }
+}
+
+/// For the event and the condition that report it.
+pub fn setback_reason(trouble: &Trouble) -> &'static str {
+    if trouble.cause == Cause::OutOfCapacity { "InsufficientCapacityError" } else { conditions::LAUNCH_FAILED }
 }
 
 impl Provisioning {

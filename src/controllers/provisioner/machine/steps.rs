@@ -4,14 +4,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{conditions, reservation};
+use super::{conditions, reservation, setback_reason};
+use crate::api::cluster_api::names::DRIVER_STATE;
 use crate::api::karpenter::{Machine, names};
 use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Next, patch};
+use crate::cluster::{Error, Lookup, Next, patch};
 use crate::controllers::machine::{Flow, Pass, Wishes};
 use crate::controllers::provisioner::setbacks::OfferingId;
 use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Cause, Stage, Trouble, VmView};
+use crate::engine::lifecycle::{Cause, NodeView, Stage, Trouble, VmView};
 use crate::engine::reservation;
 
 /// For each machine, so that one with many pods does not keep the others waiting.
@@ -23,20 +24,22 @@ impl Pass<'_, Machine> {
         if let Some(node) = &node {
             self.attend(node, wishes).await?;
         }
-        match (self.progress().stage, self.answer.clone()) {
+        let is_launching = self.progress().stage == Stage::Creating && self.machine.provider_id().is_none();
+        let was_planned = self.machine.planned_pods().next().is_some();
+        let setback = match &self.answer {
+            VmView::Trouble(trouble) if trouble.cause == Cause::OutOfCapacity => Some(trouble.clone()),
+            _ => conditions::launch_failure(&self.machine, Timestamp::now()).filter(|_| was_planned),
+        };
+        match (self.progress().stage, setback) {
             _ if self.machine.deleted => Ok(Flow::Common),
             _ if node.is_some_and(|node| node.deleted) => {
                 self.go("NodeDeleted", "Deleting the machine: its Node was deleted").await
             }
             (Stage::Failed, _) => self.parent.machines.delete(&self.machine).await.map(|()| Flow::Until(Next::NOW)),
-            (Stage::Creating, VmView::Trouble(Trouble { cause: Cause::OutOfCapacity, message }))
-                if self.machine.provider_id().is_none() =>
-            {
-                self.give_way(&message).await
-            }
-            // The VM comes first.
-            (Stage::Creating, _) if self.machine.provider_id().is_none() => Ok(Flow::Common),
-            _ => self.invite_pods().await,
+            _ if !is_launching => self.invite_pods().await,
+            _ if self.machine.annotation(names::GIVING_WAY).is_some() => self.start_over(wishes).await,
+            (_, Some(trouble)) => self.give_way(wishes, trouble, was_planned).await,
+            (_, None) => Ok(Flow::Common),
         }
     }
 
@@ -47,20 +50,43 @@ impl Pass<'_, Machine> {
     }
 
     /// Its pods are planned anew. A Machine that was written by hand stays, and gets the next offering.
-    async fn give_way(&mut self, message: &str) -> Result<Flow, Error> {
-        const REASON: &str = "InsufficientCapacityError";
-        let launch = self.machine.launch().unwrap_or_default();
-        self.parent.safeguard.setbacks.record(OfferingId::from(launch));
-        if self.machine.planned_pods().next().is_some() {
-            return self.go(REASON, message).await;
+    async fn give_way(&mut self, wishes: &Wishes, trouble: Trouble, was_planned: bool) -> Result<Flow, Error> {
+        let shared = &self.parent.safeguard;
+        shared.setbacks.record(OfferingId::from(self.machine.launch().unwrap_or_default()), trouble.clone());
+        if trouble.cause != Cause::OutOfCapacity {
+            shared.catalogues.outdate(&wishes.class);
         }
-        self.context.events.warning(&self.machine, REASON, message);
+        if was_planned {
+            return self.go(setback_reason(&trouble), &trouble.message).await;
+        }
+        self.context.events.warning(&self.machine, setback_reason(&trouble), &trouble.message);
+        self.annotate(names::GIVING_WAY, Some("true")).await.map(|()| Flow::Again)
+    }
+
+    /// Whatever the driver has begun goes first, or it would be taken for a VM of the next offering.
+    async fn start_over(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        if !self.discard_vm(wishes).await? {
+            return self.save().await.map(|_| Flow::Until(Next::Backoff));
+        }
         let chosen: Vec<String> = self.machine.json_annotation(names::CHOSEN_LABELS).unwrap_or_default();
-        let mut patch = json!({"metadata": {"annotations": {names::LAUNCH: null}}});
+        let mut patch =
+            json!({"metadata": {"annotations": {names::LAUNCH: null, names::GIVING_WAY: null, DRIVER_STATE: null}}});
         for key in &chosen {
             patch["metadata"]["labels"][key] = json!(null);
         }
         self.parent.machines.patch(&self.machine, patch).await.map(|_| Flow::Until(Next::OnChange))
+    }
+
+    /// Timing it out would drain pods that are doing well, past the limits on healing.
+    fn is_past_waiting(&self, node: &Node) -> bool {
+        let (now, pods) = (Timestamp::now(), &self.parent.safeguard.target.pods);
+        self.progress().stage == Stage::Joining
+            && self.progress().deadline(self.context.defaults.creation_timeout, now) <= now
+            && matches!(node.view(), NodeView::Usable { .. })
+            && pods
+                .find(&Lookup::OnNode(node.id.key.name.clone()))
+                .iter()
+                .any(|pod| !pod.belongs_to_node && !pod.finished)
     }
 
     async fn attend(&self, node: &Node, wishes: &Wishes) -> Result<(), Error> {
@@ -80,7 +106,8 @@ impl Pass<'_, Machine> {
         let Some((target, node)) = self.node().filter(|(_, node)| !node.deleted && !self.machine.deleted) else {
             return Ok(());
         };
-        let is_new = !node.has_label(names::INITIALIZED) && conditions::awaited(&self.machine, &node).is_none();
+        let is_new = !node.has_label(names::INITIALIZED)
+            && (conditions::awaited(&self.machine, &node).is_none() || self.is_past_waiting(&node));
         let mut patch = patch::finalizer(&node.finalizers, names::FINALIZER, true).unwrap_or_default();
         if is_new {
             patch["metadata"]["labels"][names::INITIALIZED] = "true".into();
