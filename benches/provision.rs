@@ -1,10 +1,12 @@
-//! How soon a pending pod brings a VM, and what a burst of pods costs once kube-scheduler has placed it:
+//! How soon a pending pod brings a VM, what a burst of pods costs once kube-scheduler has placed it, and what it
+//! settles to:
 //! `cargo bench --bench provision`.
 
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to a few digits")]
 
 mod common;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -42,16 +44,22 @@ async fn main() -> Result<()> {
     );
     for case in ["small", "medium"] {
         for reserve in [true, false] {
-            let bench = Bench::start(&format!(" --reserve-nodes={reserve}"), "5s").await?;
+            let mut bench = Bench::start(&format!(" --reserve-nodes={reserve}"), "5s").await?;
             println!("| {case} | {} | {} |", if reserve { "on" } else { "off" }, bench.burst(case).await?);
         }
     }
+    let mut bench = Bench::start("", "1s").await?;
+    println!("\n{}", bench.settle().await?);
     Ok(())
 }
 
 fn pod(name: &str, cpu: &Value, memory: &Value) -> Result<Pod> {
     let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu, "memory": memory}}});
     Ok(serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"containers": [container]}}))?)
+}
+
+fn read_case(name: &str) -> Result<Value> {
+    Ok(serde_json::from_slice(&std::fs::read(Path::new(PACKING).join(format!("{name}.json")))?)?)
 }
 
 fn price(vms: &[Entry]) -> f64 {
@@ -109,9 +117,73 @@ impl Bench {
         Ok(delays)
     }
 
-    async fn burst(mut self, case: &str) -> Result<String> {
+    /// `medium` as Deployments, of which 60% of the pods then leave.
+    async fn settle(&mut self) -> Result<String> {
         self.sandbox.start_controllers().await?;
-        let case: Value = serde_json::from_slice(&std::fs::read(Path::new(PACKING).join(format!("{case}.json")))?)?;
+        let shapes = read_case("medium")?["pods"].take();
+        let shapes = shapes.as_array().context("no pods")?;
+        let whole: Vec<u64> = shapes.iter().filter_map(|shape| shape["count"].as_u64()).collect();
+        let fewer: Vec<u64> =
+            whole.iter().map(|&count| (0..count).map(|_| u64::from(rand::random_bool(0.4))).sum()).collect();
+        self.deploy(shapes, &whole).await?;
+        self.deploy(shapes, &fewer).await?;
+        let before = self.uids().await?;
+        let enable = r#"{"spec": {"consolidation": {"enabled": true}}}"#;
+        self.sandbox.kubectl(&["patch", "provisioner/bench", "--type=merge", "--patch", enable], "").await?;
+        let (started, mut changed, mut last) = (Instant::now(), Instant::now(), self.vms().await?);
+        let mut seen = before.clone();
+        while changed.elapsed() < Duration::from_secs(45) {
+            ensure!(started.elapsed() < Duration::from_secs(900), "it does not settle");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            seen.extend(self.uids().await?);
+            let vms = self.vms().await?;
+            if vms != last {
+                (changed, last) = (Instant::now(), vms);
+            }
+        }
+        last.retain(|vm| !vm.deleted);
+
+        // The same pods from nothing.
+        self.sandbox.kubectl(&["delete", "deployments", "--all"], "").await?;
+        let mut fresh = Self::start("", "1s").await?;
+        fresh.sandbox.start_controllers().await?;
+        fresh.deploy(shapes, &fewer).await?;
+        let (settled, fresh) = (price(&last), price(&fresh.vms().await?));
+        Ok(format!(
+            "`medium` settled after {:.0} s at {settled:.3}, {:+.1}% on a fresh {fresh:.3}, with {} evictions for {} pods and nothing in the next 45 s.",
+            (changed - started).as_secs_f64(),
+            100.0 * (settled / fresh - 1.0),
+            seen.len() - before.len(),
+            before.len(),
+        ))
+    }
+
+    async fn uids(&self) -> Result<HashSet<Option<String>>> {
+        Ok(self.pods.list_metadata(&ListParams::default()).await?.into_iter().map(|pod| pod.metadata.uid).collect())
+    }
+
+    /// Returns once just these pods run.
+    async fn deploy(&self, shapes: &[Value], counts: &[u64]) -> Result<()> {
+        let mut manifests = String::new();
+        for (index, (shape, replicas)) in shapes.iter().zip(counts).enumerate() {
+            let labels = json!({"app": index.to_string()});
+            let template =
+                json!({"metadata": {"labels": labels}, "spec": pod("", &shape["cpu"], &shape["memory"])?.spec});
+            let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+            manifests += &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": format!("app-{index}")}, "spec": spec}).to_string();
+        }
+        self.sandbox.kubectl(&["apply", "--filename=-"], &manifests).await?;
+        let (wanted, running) =
+            (usize::try_from(counts.iter().sum::<u64>())?, ListParams::default().fields("status.phase=Running"));
+        while [self.uids().await?.len(), self.pods.list_metadata(&running).await?.items.len()] != [wanted; 2] {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
+    async fn burst(&mut self, case: &str) -> Result<String> {
+        self.sandbox.start_controllers().await?;
+        let case = read_case(case)?;
         let mut pods = Vec::new();
         for shape in case["pods"].as_array().context("no pods")? {
             for _ in 0..shape["count"].as_u64().context("no count")? {

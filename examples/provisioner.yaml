@@ -1,9 +1,14 @@
-# Launches machines of the class `small` for the pods that tolerate its taint, choosing the type and the zone itself.
+# Launches machines of the class `small` for the pods that tolerate its taint, choosing the type and the zone itself,
+# and gives them back when the pods have gone.
 apiVersion: karpenter.sh/v1alpha5
 kind: Provisioner
 metadata:
   name: batch
+  annotations:
+    machinist/disruption-budget: 100%
 spec:
+  consolidation:
+    enabled: true
   providerRef:
     name: small
   labels:

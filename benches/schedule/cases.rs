@@ -101,6 +101,16 @@ pub fn varied(workloads: usize) -> Vec<Pod> {
     (0..workloads).flat_map(workload).collect()
 }
 
+/// One pod of each, with a size of its own.
+pub fn small_workloads(count: usize) -> Vec<Pod> {
+    let mut random = StdRng::seed_from_u64(42);
+    let workload = |_| {
+        let cpu = random.random_range(50..1000);
+        plain(cpu, cpu * random.random_range(1..=8) * MI)
+    };
+    (0..count).map(workload).collect()
+}
+
 fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }

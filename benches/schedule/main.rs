@@ -1,15 +1,20 @@
-//! The scheduler's speed, and the price of its plans: `cargo bench --bench schedule`.
+//! The scheduler's speed, and the price of its plans and of a fleet that has settled: `cargo bench --bench schedule`.
 
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to a few digits")]
 
 mod cases;
+mod model;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use machinist::engine::schedule::{self, InstanceType, Plan, Pod, Problem};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use machinist::engine::schedule::{self, InstanceType, Place, Plan, Pod, Problem};
+use rand::seq::IndexedRandom;
+
+use self::model::{Fleet, Machine};
 
 /// The plan, and the median of five times in seconds.
 fn timed(problem: &Problem) -> Result<(Plan, f64)> {
@@ -70,6 +75,67 @@ fn prices(title: &str, types: &[InstanceType], has_reference: bool) -> Result<()
     Ok(())
 }
 
+fn settling() -> Result<()> {
+    println!(
+        "\n| 60% of the pods leave | pods left | to a fresh plan, median | worst | pods evicted, median |\n| --- |{}",
+        " --: |".repeat(4)
+    );
+    for name in cases::CASES {
+        let mut runs = Vec::new();
+        for seed in 0..9 {
+            let mut fleet = Fleet::new(cases::catalogue()?, seed);
+            fleet.add(cases::case(name)?.0);
+            fleet.thin(0.6);
+            ensure!((0..1000).any(|_| fleet.consolidate() == 0), "{name} does not settle");
+            let pods: Vec<Pod> = fleet
+                .machines
+                .iter()
+                .flat_map(|machine| &machine.pods)
+                .map(|pod| Pod { place: Place::Wanted, ..pod.clone() })
+                .collect();
+            let (count, fresh) = (pods.len(), schedule::plan(&cases::problem(pods, fleet.types.clone())).price());
+            runs.push((100.0 * (fleet.price() as f64 / fresh as f64 - 1.0), count, fleet.evicted));
+        }
+        runs.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let (above, worst) = (runs[4].0, runs[8].0);
+        let [left, evicted] = [|run: &(_, _, _)| run.1, |run: &(_, _, _)| run.2]
+            .map(|pick: fn(&(f64, usize, usize)) -> usize| runs.iter().map(pick).sorted().nth(4).unwrap_or(0));
+        println!("| {name} | {left} | {above:+.1}% | {worst:+.1}% | {evicted} |");
+    }
+    Ok(())
+}
+
+/// 30 pods to a node, of 3,000 workloads, on the cheapest type that has so much room to spare.
+fn large_passes() -> Result<()> {
+    println!("\n| 5,000 nodes, 150,000 pods | moves | ms |\n| --- | --: | --: |");
+    for (title, spare) in
+        [("each node of the cheapest type that holds its pods", 1), ("each with room for twice as many", 2)]
+    {
+        let mut fleet = Fleet::new(cases::catalogue()?, 1);
+        let workloads = cases::small_workloads(3000);
+        for _ in 0..5000 {
+            let pods: Vec<Pod> = (0..30).filter_map(|_| workloads.choose(&mut fleet.random).cloned()).collect();
+            let mut used = schedule::Resources::default();
+            pods.iter().cycle().take(30 * spare).for_each(|pod| used.add(&pod.needs.requests));
+            let kind = fleet
+                .types
+                .iter()
+                .position(|kind| kind.allocatable.broken_by(&used).is_none())
+                .context("no type is large enough")?;
+            fleet.machines.push(Machine { kind, pods });
+        }
+        let problem = fleet.problem();
+        let runs = [(); 3].map(|()| {
+            let started = Instant::now();
+            let moves = fleet.choose(&problem).moves.len();
+            (started.elapsed().as_millis(), moves)
+        });
+        let (millis, moves) = runs.into_iter().sorted().nth(1).unwrap_or_default();
+        println!("| {title} | {moves} | {millis} |");
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     println!("| pods of the mix | machines | ms | pods/s |\n| --: | --: | --: | --: |");
     for count in [2_000, 20_000, 200_000] {
@@ -77,6 +143,8 @@ fn main() -> Result<()> {
         println!("| {count} | {} | {:.0} | {:.0} |", plan.launches.len(), seconds * 1e3, count as f64 / seconds);
     }
     prices("21 made-up types", &cases::catalogue()?, true)?;
+    settling()?;
+    large_passes()?;
     match std::env::var_os("MACHINIST_UPSTREAM").map(PathBuf::from) {
         Some(folder) => {
             let types = cases::real_types(&folder.join("karpenter/catalogues/aws-us-east-1.csv"))?;

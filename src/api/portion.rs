@@ -25,6 +25,14 @@ impl TryFrom<Value> for IntOrPercent {
     }
 }
 
+impl std::str::FromStr for IntOrPercent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().parse::<u64>().map_or_else(|_| Value::from(text.trim()), Value::from).try_into()
+    }
+}
+
 impl From<IntOrPercent> for Value {
     fn from(IntOrPercent(portion): IntOrPercent) -> Self {
         match portion {

@@ -14,13 +14,16 @@ use super::flags::{Clusters, DriverTls, Logging};
 use super::take_over::TakeOver;
 use crate::api::crds::Api;
 use crate::api::gardener::names::LEASES;
-use crate::api::{GoDuration, labels};
+use crate::api::{GoDuration, IntOrPercent, Quantity, labels};
 use crate::cloud::Drivers;
 use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
 use crate::cluster::Key;
-use crate::controllers::{GardenerSettings, MachineDefaults, Manager, Options, ProvisionerSettings, SweepSettings};
+use crate::controllers::{
+    DisruptionSettings, GardenerSettings, MachineDefaults, Manager, Options, ProvisionerSettings, SweepSettings,
+};
 use crate::engine::batch;
+use crate::engine::disrupt::Thrift;
 use crate::engine::rollout::overshoot::Margins;
 use crate::engine::sweep::Policy;
 
@@ -151,6 +154,52 @@ struct Provisioning {
     /// While several machines are starting, keep each for the pods that it was planned for
     #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     reserve_nodes: bool,
+
+    /// Replace the machines that no longer match their Provisioner or its class
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    replace_drifted: bool,
+
+    /// Consolidate a node only once no pod has come or gone there for this long
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    consolidate_after: GoDuration,
+
+    /// The least that a consolidation must save, of the price of the nodes that it removes
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = millionths)]
+    consolidation_min_saving: u64,
+
+    /// And so much more for each pod that it evicts from a node
+    #[arg(long, value_name = "PERCENT", default_value = "0.05", value_parser = millionths)]
+    consolidation_saving_per_pod: u64,
+
+    /// How long a node is left alone after a move of it was undone
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    disruption_retry_after: GoDuration,
+
+    /// The most Nodes of the cluster, as a count or a percentage, that may be leaving for a move to start
+    #[arg(long, value_name = "NODES", default_value = "100%")]
+    max_disrupted_nodes: IntOrPercent,
+}
+
+impl Provisioning {
+    fn settings(&self) -> ProvisionerSettings {
+        ProvisionerSettings {
+            batch: batch::Limits { idle: self.batch_idle_duration.get(), most: self.batch_max_duration.get() },
+            reserve: self.reserve_nodes,
+            disruption: DisruptionSettings {
+                drift: self.replace_drifted,
+                consolidate_after: self.consolidate_after.get(),
+                thrift: Thrift { least: self.consolidation_min_saving, per_pod: self.consolidation_saving_per_pod },
+                retry_after: self.disruption_retry_after.get(),
+                fleet: self.max_disrupted_nodes.0,
+            },
+        }
+    }
+}
+
+fn millionths(percent: &str) -> Result<u64, &'static str> {
+    let thousandths =
+        percent.trim_end_matches('%').parse::<Quantity>().ok().and_then(|amount| u64::try_from(amount.millis()).ok());
+    thousandths.filter(|amount| *amount <= 100_000).map(|amount| amount * 10).ok_or("not a percentage from 0 to 100")
 }
 
 #[derive(clap::Args)]
@@ -293,13 +342,7 @@ impl Args {
                 overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
                 mcm_metrics: self.take_over.mcm_metrics,
             },
-            provisioner: ProvisionerSettings {
-                batch: batch::Limits {
-                    idle: self.provisioning.batch_idle_duration.get(),
-                    most: self.provisioning.batch_max_duration.get(),
-                },
-                reserve: self.provisioning.reserve_nodes,
-            },
+            provisioner: self.provisioning.settings(),
             sweep: SweepSettings {
                 period: period.get(),
                 policy: Policy { report_only, min_age: min_age.get(), limit },

@@ -33,6 +33,7 @@ pub struct Metrics {
     pub forced_drains: Counter,
     pub orphans: By<1, Gauge>,
     pub orphans_deleted: Counter,
+    pub moves: By<2, Counter>,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -66,6 +67,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         forced_drains: add(all, "forced_drains", "Times that a drain used force", Counter::default()),
         orphans: add(all, "orphans", "Machines that are gone and have left something in a cloud", Family::default()),
         orphans_deleted: add(all, "orphans_deleted", "Orphans that were deleted", Counter::default()),
+        moves: add(all, "moves", "Moves that came to their drain, or were undone", Family::default()),
         registry: RwLock::new(registry),
         unprefixed: RwLock::default(),
     }

@@ -15,6 +15,9 @@ use crate::cluster::Key;
 use crate::engine::rollout::progress::{Progress, State};
 use crate::engine::schedule::Resources;
 
+/// It is counted in millionths.
+const PRICE: &str = "price_per_hour";
+
 type Labels = Vec<(&'static str, String)>;
 
 /// An API's loops.
@@ -99,6 +102,11 @@ impl Gauges {
         }
     }
 
+    pub fn price(&mut self, provisioner: &Key, micros: u64) {
+        let gauge = (PRICE, "What a Provisioner's machines cost for an hour.");
+        self.add(gauge, provisioner, &[("provisioner", &provisioner.name)], micros.try_into().unwrap_or(i64::MAX));
+    }
+
     pub fn unplaced_pods(&mut self, count: usize) {
         let gauge = ("unplaced_pods", "Pending pods that no machine is launched for.");
         self.add(gauge, &Key::default(), &[], count.try_into().unwrap_or(i64::MAX));
@@ -124,7 +132,12 @@ impl Collector for Fleet {
         }
         for ((name, help), samples) in samples {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            samples.iter().try_for_each(|(labels, value)| gauge.encode_family(labels)?.encode_gauge(value))?;
+            for (labels, value) in &samples {
+                #[expect(clippy::cast_precision_loss, reason = "no price comes near")]
+                let price = *value as f64 / 1e6;
+                let mut sample = gauge.encode_family(labels)?;
+                if name == PRICE { sample.encode_gauge(&price) } else { sample.encode_gauge(value) }?;
+            }
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ use std::time::Duration;
 use classes::Classes;
 pub(crate) use machine::MachineKind;
 pub use manager::{Manager, ManagerError, Options};
-pub use provisioner::ProvisionerSettings;
+pub use provisioner::{DisruptionSettings, ProvisionerSettings};
 pub use sweep::SweepSettings;
 use target::{Reach, Target};
 

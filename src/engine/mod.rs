@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or knows which API asked.
 
 pub mod batch;
+pub mod disrupt;
 pub mod drain;
 pub mod heal;
 pub mod health_check;

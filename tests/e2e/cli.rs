@@ -159,6 +159,9 @@ async fn the_demo_with_once_exits_at_its_end() {
     let output = demo(scratch.path()).await.arg("--once").output().await.unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
-    assert!(printed.contains("Rolled in") && printed.contains("Served in") && !printed.contains("export"), "{printed}");
+    assert!(
+        printed.contains("Rolled in") && printed.contains("All are gone") && !printed.contains("export"),
+        "{printed}"
+    );
     until_nothing_is_left(scratch.path()).await;
 }

@@ -12,7 +12,10 @@ use crate::api::{Invalid, Kind, Quantity};
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "machine.sapcloud.io", version = "v1alpha1", kind = "MachineClass", namespaced, no_spec)]
-#[kube(shortname = "mcc", doc = "A MachineClass says how to make a VM. Editing one changes no existing machine.")]
+#[kube(
+    shortname = "mcc",
+    doc = "A MachineClass says how to make a VM. Editing one changes no existing machine, unless that is a Provisioner's."
+)]
 #[serde(rename_all = "camelCase")]
 pub struct ClassSpec {
     /// The driver that makes the VMs: OpenStack, a NAME that the manager was given with --driver, or NAME//ADDRESS for

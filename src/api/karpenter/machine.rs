@@ -86,8 +86,9 @@ pub struct MachineStatus {
     /// An estimate, and then the Node's.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub allocatable: Quantities,
-    /// MachineLaunched, MachineRegistered, MachineInitialized and Ready; Stage, which says what is going on; and Held,
-    /// while something outside the Machine stops it.
+    /// MachineLaunched, MachineRegistered, MachineInitialized and Ready; Stage, which says what is going on; Held,
+    /// while something outside the Machine stops it; MachineEmpty, MachineExpired and MachineDrifted; and Stays, which
+    /// says why it is not removed.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -108,6 +109,16 @@ pub struct Launch {
     pub price_micros: u64,
     pub capacity: Quantities,
     pub allocatable: Quantities,
+    /// Only if a Provisioner made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inherited>,
+}
+
+/// What the Provisioner said then. The Machine's own metadata has more, and may be edited.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Inherited {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl Kind for Machine {

@@ -11,6 +11,9 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 
 pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
+/// The taint of a Node whose Machine is in a move.
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 pub const INLINE_PROVIDER: &str = "compatibility.karpenter.sh/provider";
 
 /// On a Machine: its [`Launch`](super::Launch).
@@ -21,8 +24,17 @@ pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
 pub const GIVING_WAY: &str = "machinist/giving-way";
 /// On a Machine: the pods that it was planned for, by the last group of their uids, separated by commas.
 pub const PLANNED_PODS: &str = "machinist/planned-pods";
-/// On a Machine, whether its Node is to be reserved for those pods. Also the taint that does it.
+/// On a Machine, whether its Node is to be reserved for those pods: true, false, or [`HELD`]. Also the taint.
 pub const RESERVED: &str = "machinist/reserved";
+/// It stays reserved until the move that it is a replacement in has ended.
+pub const HELD: &str = "held";
+/// On a Machine: the [`Move`](super::Move) that is removing it.
+pub const MOVE: &str = "machinist/move";
+/// On a Machine: its part as a [`Replacement`](super::Replacement).
+pub const REPLACES: &str = "machinist/replaces";
+/// On a Provisioner, the user's: how many of its Nodes may be leaving at once, and when.
+pub const BUDGET: &str = "machinist/disruption-budget";
+pub const WINDOWS: &str = "machinist/disruption-windows";
 /// The taint that a kubelet registers with, until its Node has all of its labels.
 pub const UNREGISTERED: &str = "machinist/unregistered";
 /// On a Machine: what the driver said of its VM.

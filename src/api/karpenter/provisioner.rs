@@ -112,11 +112,11 @@ pub struct ProvisionerSpec {
     pub provider: Option<Map<String, Value>>,
     /// The MachineClass that says how to make a VM. The instance type and the zone are chosen for each machine.
     pub provider_ref: Option<ClassRef>,
-    /// How long a Node may be empty before it is removed. This release does not act on it.
+    /// How long a Node may be empty before it is removed.
     pub ttl_seconds_after_empty: Option<u64>,
-    /// How old a Node may get before it is replaced. This release does not act on it.
+    /// How old a Node may get before it is replaced.
     pub ttl_seconds_until_expired: Option<u64>,
-    /// Whether Nodes are removed or replaced to lower the price. This release does not act on it.
+    /// Whether Nodes are removed or replaced to lower the price.
     pub consolidation: Option<Consolidation>,
     /// The most that its machines may have together.
     pub limits: Option<Limits>,

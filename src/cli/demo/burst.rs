@@ -7,9 +7,10 @@ use console::{Color, style};
 use super::scene::is_up;
 use super::screen::Picture;
 use crate::api::condition::READY;
-use crate::api::karpenter::{Launch, Machine};
+use crate::api::karpenter::{Launch, Machine, names};
 use crate::cluster::Stored;
 use crate::cluster::kinds::Pod;
+use crate::engine::schedule::resources::price;
 
 /// As in `examples/burst.yaml`.
 const PODS: usize = 30;
@@ -18,16 +19,13 @@ struct Row {
     name: String,
     launch: Launch,
     ready: bool,
+    leaving: bool,
     pods: usize,
 }
 
 pub struct Burst {
     rows: Vec<Row>,
     waiting: usize,
-}
-
-fn price(micros: u64) -> String {
-    format!("{}.{:03}", micros / 1_000_000, micros / 1000 % 1000)
 }
 
 impl Burst {
@@ -38,6 +36,7 @@ impl Burst {
         let row = |machine: &Arc<Stored<Machine>>| Row {
             name: machine.name().into(),
             launch: machine.launch().unwrap_or_default(),
+            leaving: machine.annotation(names::MOVE).is_some(),
             ready: machine.status.conditions.is(READY, "True"),
             pods: pods.iter().filter(|pod| pod.node.as_deref() == machine.status.node_name.as_deref()).count(),
         };
@@ -46,6 +45,10 @@ impl Burst {
 
     fn running(&self) -> usize {
         self.rows.iter().map(|row| row.pods).sum()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.rows.is_empty()
     }
 
     pub fn is_served(&self) -> bool {
@@ -65,8 +68,14 @@ impl Picture for Burst {
     }
 
     fn rows(&self) -> Vec<String> {
-        let line = |Row { name, launch, ready, pods }: &Row| {
-            let state = if *ready { style("Running").fg(Color::Green) } else { style("Booting").fg(Color::Yellow) };
+        let line = |Row { name, launch, ready, leaving, pods }: &Row| {
+            let state = if *leaving {
+                style("Leaving").fg(Color::Magenta)
+            } else if *ready {
+                style("Running").fg(Color::Green)
+            } else {
+                style("Booting").fg(Color::Yellow)
+            };
             format!(
                 "{name:<12} {:<5} {:<7} {:<6} {state:<8} {}",
                 launch.instance_type,

@@ -93,6 +93,11 @@ impl Demo {
             "\nServed in {} s, by machines that were chosen for their price.",
             started.elapsed().as_secs()
         ));
+
+        screen.say("\nThe burst ends, and its machines are given back");
+        demo.sandbox.kubectl(&["scale", "deployment", "render", "cache", "--replicas=0"], "").await?;
+        demo.film(|| camera.burst(), screen, Burst::is_over).await?;
+        screen.say("All are gone.");
         Ok(demo)
     }
 
@@ -115,7 +120,10 @@ impl Demo {
             cloud.ensure_alive()?;
             tokio::time::sleep(FRAME).await;
         }
-        let manager = start("manager", format!("run --kubeconfig=manager.kubeconfig --driver=sim={cloud_address}"))?;
+        let manager = start(
+            "manager",
+            format!("run --kubeconfig=manager.kubeconfig --driver=sim={cloud_address} --consolidate-after=3s"),
+        )?;
         screen.say("A control plane, a simulated cloud and machinist are running on loopback.");
         Ok(Self { programs: [cloud, manager], sandbox, cloud_address })
     }

@@ -1,9 +1,17 @@
-use crate::api::karpenter::{Launch, Machine, Provisioner, names};
+use crate::api::karpenter::{Launch, Machine, Move, Provisioner, Replacement, names};
 use crate::cluster::{Indexed, Key, Lookup, Stored};
 
 impl Stored<Machine> {
     pub fn launch(&self) -> Option<Launch> {
         self.json_annotation(names::LAUNCH)
+    }
+
+    pub fn in_move(&self) -> Option<Move> {
+        self.json_annotation(names::MOVE)
+    }
+
+    pub fn replacing(&self) -> Option<Replacement> {
+        self.json_annotation(names::REPLACES)
     }
 
     pub fn provisioner(&self) -> Option<&str> {

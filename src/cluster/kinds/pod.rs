@@ -20,6 +20,8 @@ pub struct Pod {
     pub node: Option<Arc<str>>,
     pub labels: Shared<Labels>,
     pub needs: Shared<Needs>,
+    /// What cannot be read of them.
+    pub flaw: Option<Box<str>>,
     /// Only until it has a node.
     pub pending: Option<Box<Pending>>,
     /// The uid of what would replace it.
@@ -40,8 +42,6 @@ pub struct Pod {
 #[derive(Debug)]
 pub struct Pending {
     pub verdict: Verdict,
-    /// What cannot be read of its needs.
-    pub flaw: Option<String>,
     /// The Machines whose reservation it tolerates.
     pub reservations: Vec<String>,
 }
@@ -62,6 +62,11 @@ impl Pod {
     /// The last group of its uid: short, and as good as unique.
     pub fn tag(&self) -> &str {
         self.id.uid.rsplit('-').next().unwrap_or_default()
+    }
+
+    /// Whether a drain would evict it.
+    pub fn is_workload(&self) -> bool {
+        !self.belongs_to_node && !self.finished && self.ends_at.is_none()
     }
 
     pub fn verdict(&self) -> Option<&Verdict> {
@@ -117,7 +122,6 @@ impl Cached for Pod {
             let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
             Box::new(Pending {
                 verdict: verdict(&spec, &status),
-                flaw,
                 reservations: reserved.filter_map(|each| each.value.clone()).collect(),
             })
         });
@@ -129,6 +133,7 @@ impl Cached for Pod {
             node: spec.node_name.map(Arc::from),
             labels: Shared::new(labels),
             needs: Shared::new(needs),
+            flaw: flaw.map(Into::into),
             pending,
             controller: controller.map(|owner| Shared::new(owner.uid.clone())),
             protected: [DO_NOT_EVICT, DO_NOT_DISRUPT]

@@ -219,7 +219,7 @@ impl<K: MachineKind> Pass<'_, K> {
     }
 }
 
-fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {
+pub fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {
     let mut budgets = target.budgets.find(&Lookup::InNamespace(pod.id.key.namespace.clone()));
     budgets.retain(|budget| budget.covers(pod));
     budgets

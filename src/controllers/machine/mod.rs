@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::drain::Drains;
-pub use self::drain::{Awaits, Emptying, Terms, Treatment};
+pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of};
 use self::heal::Healer;
 pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass};

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use itertools::Itertools;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
-use super::Provisioning;
 use super::catalogue::Lack;
 use super::machine::report_unchosen;
 use super::setbacks::OfferingId;
 use super::supply::Supply;
 use super::volumes::ATTACHMENTS;
+use super::{Provisioning, promises};
 use crate::api::gardener::names::ORDINAL;
 use crate::api::karpenter::{
-    ClassRef, Launch, Machine, MachineSpec, Provisioner, Requests, Requirement, names, quantities, resources,
+    ClassRef, Inherited, Launch, Machine, MachineSpec, Provisioner, Replacement, Requests, Requirement, names,
+    quantities, resources,
 };
 use crate::api::labels::{ALIASES, INSTANCE_TYPE, Labels, ZONE};
 use crate::cluster::kinds::Pod;
@@ -23,11 +25,20 @@ use crate::cluster::{Error, Stored};
 use crate::controllers::numbering::Numbering;
 use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::rollout::naming;
-use crate::engine::schedule::{self, Needs, Place, Plan, Problem, Shared};
+use crate::engine::schedule::{self, Needs, Place, Problem, Shared};
 
 pub struct Source {
     pub provisioner: Arc<Stored<Provisioner>>,
     pub supply: Supply,
+}
+
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    Lone,
+    /// The machines are reserved for their pods.
+    Burst,
+    /// They are the replacements of the move with this id.
+    Move(&'a str),
 }
 
 impl Supply {
@@ -55,6 +66,7 @@ impl Supply {
             price_micros: chosen.price,
             capacity: quantities(&kind.capacity),
             allocatable: quantities(&kind.allocatable),
+            inherited: None,
         };
         (launch, labels)
     }
@@ -62,7 +74,9 @@ impl Supply {
 
 impl Source {
     fn machine(&self, name: &str, chosen: &schedule::Launch, pods: &[Arc<Pod>]) -> Machine {
-        let (spec, (launch, labels)) = (self.provisioner.spec.clone().unwrap_or_default(), self.supply.settle(chosen));
+        let (spec, (mut launch, labels)) =
+            (self.provisioner.spec.clone().unwrap_or_default(), self.supply.settle(chosen));
+        launch.inherited = Some(Inherited { labels: spec.labels, annotations: spec.annotations.clone() });
         let pinned = [names::PROVISIONER, INSTANCE_TYPE, ZONE, names::CAPACITY_TYPE];
         let mut requirements = spec.requirements;
         requirements.retain(|requirement| !pinned.contains(&requirement.key.as_str()));
@@ -93,16 +107,29 @@ impl Source {
 }
 
 impl Provisioning {
+    /// The Provisioners that can be bought from, and a word on each of the others. Or else until when to wait for that.
+    pub(super) fn sources(&self) -> Result<(Vec<Source>, Vec<String>), Timestamp> {
+        let (mut sources, mut unusable) = (Vec::new(), Vec::new());
+        for provisioner in self.served().into_iter().filter(|provisioner| !provisioner.deleted) {
+            match self.supply(&provisioner) {
+                Ok(supply) => sources.push(Source { provisioner, supply }),
+                Err(Lack::Fetching(until)) if Timestamp::now() < until => return Err(until),
+                Err(_) => unusable.push(format!("Provisioner {} is not Ready", provisioner.name())),
+            }
+        }
+        Ok((sources, unusable))
+    }
+
     pub(super) async fn launch_all(
         &self,
-        plan: &Plan,
+        launches: &[schedule::Launch],
         pods: &[Arc<Pod>],
         sources: &[Source],
-        reserve: bool,
+        occasion: Occasion<'_>,
     ) -> Result<(), Error> {
         let mut batches = Vec::new();
-        for (pool, launches) in plan.launches.iter().into_group_map_by(|launch| launch.pool) {
-            batches.push(self.launch_from(&sources[pool], launches, pods, reserve));
+        for (pool, launches) in launches.iter().into_group_map_by(|launch| launch.pool) {
+            batches.push(self.launch_from(&sources[pool], launches, pods, occasion));
         }
         join_all(batches).await.into_iter().collect()
     }
@@ -112,14 +139,21 @@ impl Provisioning {
         source: &Source,
         launches: Vec<&schedule::Launch>,
         pods: &[Arc<Pod>],
-        reserve: bool,
+        occasion: Occasion<'_>,
     ) -> Result<(), Error> {
         let (parent, launches) = (&*source.provisioner, &launches);
         let create = |index: usize, name: String, ordinal: u64| async move {
             let (chosen, mut machine) = (launches[index], source.machine(&name, launches[index], pods));
             let annotations = machine.metadata.annotations.get_or_insert_default();
             annotations.insert(ORDINAL.into(), ordinal.to_string());
-            annotations.extend(reserve.then(|| (names::RESERVED.into(), "true".into())));
+            annotations.extend(match occasion {
+                Occasion::Lone => None,
+                Occasion::Burst => Some((names::RESERVED.into(), "true".into())),
+                Occasion::Move(id) => {
+                    let seats = chosen.pods.iter().counts_by(|&pod| promises::seat(&pods[pod])).into_iter().collect();
+                    Some((names::REPLACES.into(), json!(Replacement { id: id.into(), seats, open: false }).to_string()))
+                }
+            });
             let (machine, offering) =
                 (self.machines.create(&machine).await?, source.supply.offering(chosen.instance_type, chosen.offering));
             let message =
@@ -141,7 +175,7 @@ impl Provisioning {
         for (launch, name) in launches.iter().zip(&outcomes) {
             nominated.extend(name.iter().flat_map(|name| launch.pods.iter().map(|&pod| (&*pods[pod], name.as_str()))));
         }
-        self.planner.nominate(nominated.into_iter());
+        self.planner.nominate(nominated.into_iter().filter(|(pod, _)| pod.node.is_none()));
         let refusal = outcomes.into_iter().find_map(Result::err);
         if let Some(refusal) = refusal.as_ref().filter(|error| error.is_lasting()) {
             self.context.events.warning(parent, "FailedCreate", &refusal.to_string());

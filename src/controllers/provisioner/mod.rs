@@ -1,9 +1,11 @@
 //! The loops for `karpenter.sh`, and which change wakes which.
 
 mod catalogue;
+mod disruption;
 mod launch;
 mod machine;
 mod planner;
+mod promises;
 mod setbacks;
 mod snapshot;
 mod status;
@@ -17,6 +19,8 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use self::catalogue::Catalogues;
+pub use self::disruption::DisruptionSettings;
+use self::disruption::Disruptor;
 use self::planner::Planner;
 use self::setbacks::Setbacks;
 use self::volumes::Storage;
@@ -34,6 +38,7 @@ use crate::engine::lifecycle::Stage;
 pub struct ProvisionerSettings {
     pub batch: batch::Limits,
     pub reserve: bool,
+    pub disruption: DisruptionSettings,
 }
 
 /// What the loops share.
@@ -49,6 +54,9 @@ pub struct Provisioning {
     catalogues: Catalogues,
     setbacks: Setbacks,
     planner: Planner,
+    disruptor: Disruptor,
+    /// Held from counting against the limits until the Machines exist, which keeps them exact.
+    launching: tokio::sync::Mutex<()>,
     status_queue: Queue,
 }
 
@@ -81,6 +89,7 @@ impl Provisioning {
     fn wake_provisioners(&self) {
         self.provisioners.all().iter().for_each(|provisioner| self.status_queue.add(provisioner.key()));
         self.planner.wake();
+        self.disruptor.wake();
     }
 }
 
@@ -108,6 +117,8 @@ impl Karpenter {
             machines: machines.clone(),
             catalogues: Catalogues::new(),
             setbacks: Setbacks::default(),
+            disruptor: Disruptor::new(),
+            launching: tokio::sync::Mutex::default(),
             status_queue: Queue::new("provisioner", Duration::from_millis(200)),
             settings,
             target,
@@ -138,11 +149,13 @@ impl Karpenter {
         let shared = &self.shared;
         self.subscribe_to_supply();
         self.subscribe_to_demand();
+        shared.subscribe_to_disruption();
         tokio::join!(
             self.machine_loop.run(stop),
             shared.catalogues.queue.run(stop, |class| shared.clone().fetch_catalogue(class)),
             shared.status_queue.run(stop, |key| shared.clone().reconcile_provisioner(key)),
             shared.planner.queue.run(stop, |_| shared.clone().provision()),
+            shared.disruptor.queue.run(stop, |_| shared.clone().disrupt()),
         );
     }
 
@@ -165,6 +178,7 @@ impl Karpenter {
                     machine.deleted,
                     machine.generation,
                     machine.annotation(names::LAUNCH),
+                    machine.annotation(names::REPLACES),
                     Machine::record(machine).failing,
                 )
             }) {
@@ -209,6 +223,9 @@ impl Reporter for Karpenter {
         for provisioner in self.shared.served() {
             let mut limits =
                 provisioner.spec.iter().flat_map(|spec| &spec.limits).map(|limits| resources(&limits.resources));
+            let launches =
+                self.shared.machines_of(provisioner.key()).into_iter().filter_map(|machine| machine.launch());
+            gauges.price(provisioner.key(), launches.fold(0, |sum, launch| launch.price_micros.saturating_add(sum)));
             gauges.provisioner(
                 provisioner.key(),
                 &resources(&provisioner.status.resources),

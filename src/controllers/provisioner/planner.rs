@@ -1,4 +1,4 @@
-//! The one loop that decides what is launched. Being alone is what keeps limits exact.
+//! The loop that launches machines for pending pods.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,15 +9,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::Provisioning;
-use super::catalogue::Lack;
-use super::launch::Source;
+use super::launch::{Occasion, Source};
 use super::snapshot::{Snapshot, would_return};
 use crate::api::karpenter::names;
 use crate::cluster::events::Recorder;
 use crate::cluster::kinds::{Pod, Verdict};
 use crate::cluster::{Cluster, Error, Key, Lookup, Next, Queue};
 use crate::engine::batch::Batch;
-use crate::engine::schedule::{self, Plan, Readiness};
+use crate::engine::schedule::{self, Leftover, Plan, Readiness, Seat};
 use crate::engine::time::{after, between};
 
 /// While pods wait, for what no watch tells: volumes, DaemonSets, capacity that has come back.
@@ -103,6 +102,7 @@ impl Planner {
 
 impl Provisioning {
     pub(super) async fn provision(self: Arc<Self>) -> Result<Next, Error> {
+        let _alone = self.launching.lock().await;
         self.machines.settle("").await?;
         let choosing = self.choose_for_handwritten().await?;
         let (now, unbound) = (Timestamp::now(), self.target.pods.find(&Lookup::Unbound));
@@ -115,26 +115,20 @@ impl Provisioning {
             }
             *batch = None;
         }
-        let provisioners = self.served();
-        if provisioners.is_empty() || !(unbound.iter().any(|pod| pod.is_unschedulable()) || self.has_pods_to_move()) {
+        if self.served().is_empty() || !(unbound.iter().any(|pod| pod.is_unschedulable()) || self.has_pods_to_move()) {
             self.planner.explain(Vec::new());
             return Ok(Next::earliest(choosing.then(|| after(now, LOOK_AGAIN))));
         }
-        let (mut sources, mut unusable) = (Vec::new(), Vec::new());
-        for provisioner in provisioners.into_iter().filter(|provisioner| !provisioner.deleted) {
-            match self.supply(&provisioner) {
-                Ok(supply) => sources.push(Source { provisioner, supply }),
-                Err(Lack::Fetching(until)) if now < until => return Ok(Next::At(until)),
-                Err(_) => unusable.push(format!("Provisioner {} is not Ready", provisioner.name())),
-            }
-        }
+        let (sources, unusable) = match self.sources() {
+            Ok(sources) => sources,
+            Err(until) => return Ok(Next::At(until)),
+        };
         let (this, pools) = (self.clone(), sources.iter().map(|source| source.supply.pool.clone()).collect());
-        let planning = tokio::task::spawn_blocking(move || {
-            let mut snapshot = this.snapshot(pools);
+        let (plan, snapshot) = think(move || {
+            let snapshot = this.snapshot(pools, false);
             (schedule::plan(&snapshot.problem()), snapshot)
-        });
-        let (plan, snapshot) =
-            planning.await.map_err(|error| Error::refused("plan for the pending pods".into(), error.to_string()))?;
+        })
+        .await?;
         let launched = self.carry_out(&plan, &snapshot, &sources).await;
         let all_told = self.planner.explain(unplaced(&plan, snapshot, &sources, &unusable));
         launched.map(|()| Next::At(after(Timestamp::now(), if all_told { LOOK_AGAIN } else { Duration::from_secs(1) })))
@@ -143,7 +137,9 @@ impl Provisioning {
     async fn carry_out(&self, plan: &Plan, snapshot: &Snapshot, sources: &[Source]) -> Result<(), Error> {
         let starting = snapshot.hosts.iter().filter(|host| host.readiness == Readiness::Starting).collect_vec();
         let reserve = self.settings.reserve && starting.len() + plan.launches.len() > 1;
-        let launched = self.launch_all(plan, &snapshot.seekers, sources, reserve).await;
+        let occasion = if reserve { Occasion::Burst } else { Occasion::Lone };
+        let launched = self.launch_all(&plan.launches, &snapshot.cast, sources, occasion).await;
+        self.hand_out(plan, snapshot).await?;
         // One that was launched alone now has rivals for its room.
         let unregistered =
             starting.iter().filter(|host| reserve && host.node.is_none()).filter_map(|host| host.machine.as_ref());
@@ -155,6 +151,31 @@ impl Provisioning {
                 .await?;
         }
         launched
+    }
+
+    /// A replacement that is held lets in only the pods that it lists.
+    async fn hand_out(&self, plan: &Plan, snapshot: &Snapshot) -> Result<(), Error> {
+        let pending = plan.seats.iter().filter(|(pod, _)| snapshot.cast[*pod].node.is_none());
+        let seated =
+            pending.filter_map(|&(pod, seat)| if let Seat::Node(host) = seat { Some((host, pod)) } else { None });
+        for (host, pods) in seated.into_group_map() {
+            let held = snapshot.hosts[host]
+                .machine
+                .as_ref()
+                .filter(|machine| machine.annotation(names::RESERVED) == Some(names::HELD));
+            let Some(machine) = held else { continue };
+            let listed =
+                machine.planned_pods().chain(pods.iter().map(|&pod| snapshot.cast[pod].tag())).unique().join(",");
+            if machine.annotation(names::PLANNED_PODS) != Some(&listed) {
+                self.machines
+                    .patch_any_version(
+                        machine,
+                        serde_json::json!({"metadata": {"annotations": {names::PLANNED_PODS: listed}}}),
+                    )
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Their replacements are launched while they are being drained.
@@ -171,14 +192,21 @@ impl Provisioning {
     }
 }
 
+/// Off the threads that serve requests.
+pub async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::refused("plan".into(), error.to_string()))
+}
+
+pub fn obstacles(leftover: &Leftover, sources: &[Source]) -> impl Iterator<Item = String> {
+    let obstacles = sources.iter().zip(&leftover.obstacles);
+    obstacles.map(|(source, obstacle)| format!("Provisioner {}: {obstacle}", source.provisioner.name()))
+}
+
 fn unplaced(plan: &Plan, snapshot: Snapshot, sources: &[Source], unusable: &[String]) -> Vec<(Arc<Pod>, String)> {
     let mut unplaced = snapshot.unserved;
     for leftover in &plan.leftovers {
-        let obstacles = sources.iter().zip(&leftover.obstacles);
-        let reasons =
-            obstacles.map(|(source, obstacle)| format!("Provisioner {}: {obstacle}", source.provisioner.name()));
-        let why = reasons.chain(unusable.iter().cloned()).join("; ");
-        unplaced.extend(leftover.pods.iter().map(|&pod| (snapshot.seekers[pod].clone(), why.clone())));
+        let why = obstacles(leftover, sources).chain(unusable.iter().cloned()).join("; ");
+        unplaced.extend(leftover.pods.iter().map(|&pod| (snapshot.cast[pod].clone(), why.clone())));
     }
     unplaced
 }

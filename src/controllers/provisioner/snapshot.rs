@@ -8,19 +8,18 @@ use jiff::Timestamp;
 
 use super::Provisioning;
 use super::machine::{is_starting, launch_failure};
+use super::promises::Promises;
 use super::volumes::ATTACHMENTS;
 use crate::api::karpenter::{Machine, Taint, names, resources};
 use crate::api::labels::{Labels, UNINITIALIZED};
-use crate::cluster::Stored;
 use crate::cluster::kinds::{Namespace, Node, Pod, Verdict};
+use crate::cluster::{Key, Stored};
 use crate::engine::lifecycle::node;
 use crate::engine::schedule::selection::HOSTNAME;
-use crate::engine::schedule::{self, Place, Pool, Problem, Readiness, Resources, Shared};
+use crate::engine::schedule::{self, Needs, Place, Pool, Problem, Readiness, Resources, Shared};
 
 /// They say only what the Node's conditions say, and lag behind them.
 const HEALTH_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-/// After this many machines for one pod stand empty, another would fare no better.
-const MOST_IN_VAIN: usize = 3;
 
 /// A Node, a Machine that has none yet, or both.
 pub struct Host {
@@ -36,15 +35,22 @@ pub struct Host {
 impl Host {
     fn new(node: Option<Arc<Node>>, machine: Option<Arc<Stored<Machine>>>, now: Timestamp) -> Self {
         let mut taints = node.iter().flat_map(|node| node.settings.taints.clone()).collect_vec();
-        taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()));
+        taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()) && taint.key != names::DISRUPTED);
         let allocatable = node.as_ref().map(|node| Resources::clone(&node.allocatable)).unwrap_or_default();
         let mut host = Self { labels: None, taints, allocatable, readiness: Readiness::Closed, node, machine };
         // One that was planned is deleted instead, once its offering has been set aside.
         let is_stuck = |machine: &Stored<Machine>| {
             machine.planned_pods().next().is_none() && launch_failure(machine, now).is_some()
         };
+        let is_spoken_for = |machine: &Stored<Machine>| {
+            machine.annotation(names::MOVE).is_some()
+                || machine.replacing().is_some_and(|replacement| !replacement.open)
+        };
         let is_going = host.node.as_ref().is_some_and(|node| node.deleted || node.settings.unschedulable)
-            || host.machine.as_ref().is_some_and(|machine| machine.deleted || is_stuck(machine));
+            || host
+                .machine
+                .as_ref()
+                .is_some_and(|machine| machine.deleted || is_stuck(machine) || is_spoken_for(machine));
         match host.machine.clone() {
             _ if is_going => {}
             Some(machine) if is_starting(&machine, host.node.as_deref()) => host.expect(&machine),
@@ -91,8 +97,8 @@ impl Host {
 
 pub struct Snapshot {
     pub hosts: Vec<Host>,
-    /// The first of the problem's pods, which want a place.
-    pub seekers: Vec<Arc<Pod>>,
+    /// The problem's pods, but for the daemons that come last.
+    pub cast: Vec<Arc<Pod>>,
     /// Pending pods that nothing is to be launched for, and why.
     pub unserved: Vec<(Arc<Pod>, String)>,
     pods: Vec<schedule::Pod>,
@@ -101,8 +107,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn problem(&mut self) -> Problem<'_> {
-        let (pods, pools) = (std::mem::take(&mut self.pods), std::mem::take(&mut self.pools));
+    pub fn hosts_by_machine(&self) -> HashMap<&str, usize> {
+        self.hosts.iter().enumerate().filter_map(|(index, host)| Some((host.machine.as_ref()?.name(), index))).collect()
+    }
+
+    pub fn problem(&self) -> Problem<'_> {
+        let (pods, pools) = (self.pods.clone(), self.pools.clone());
         let mut nodes = Vec::new();
         for host @ Host { taints, allocatable, readiness, .. } in &self.hosts {
             let (taints, allocatable) = (taints.clone(), allocatable.clone());
@@ -121,7 +131,7 @@ impl Snapshot {
 
 /// Whether its controller will bring it back elsewhere once it is evicted.
 pub fn would_return(pod: &Pod) -> bool {
-    pod.controller.is_some() && !pod.belongs_to_node && !pod.finished && pod.ends_at.is_none()
+    pod.controller.is_some() && pod.is_workload()
 }
 
 impl Provisioning {
@@ -142,24 +152,20 @@ impl Provisioning {
         hosts
     }
 
-    pub(super) fn snapshot(&self, mut pools: Vec<Pool>) -> Snapshot {
+    /// With `trials`, the pods on our machines are movable.
+    pub(super) fn snapshot(&self, mut pools: Vec<Pool>, trials: bool) -> Snapshot {
         let mut hosts = self.hosts();
         let index: HashMap<&str, usize> =
             hosts.iter().enumerate().filter_map(|(index, host)| Some((host.node.as_ref()?.name(), index))).collect();
         let (all, mut seeking, mut settled) = (self.target.pods.all(), Vec::new(), Vec::new());
+        let is_deleted = |host: usize| hosts[host].machine.as_ref().is_some_and(|machine| machine.deleted);
         for pod in all.iter().filter(|pod| !pod.finished) {
             let nominated = pod
                 .verdict()
                 .and_then(|verdict| if let Verdict::Nominated(node) = verdict { Some(node) } else { None });
             match pod.node.as_ref().or(nominated).and_then(|node| index.get(&**node).copied()) {
                 None if pod.is_unschedulable() => seeking.push(pod),
-                Some(host)
-                    if would_return(pod)
-                        && !pod.protected
-                        && hosts[host].machine.as_ref().is_some_and(|machine| machine.deleted) =>
-                {
-                    seeking.push(pod);
-                }
+                Some(host) if would_return(pod) && !pod.protected && is_deleted(host) => seeking.push(pod),
                 // The scheduler expects them by their DaemonSets.
                 Some(host)
                     if pod.belongs_to_node
@@ -170,45 +176,43 @@ impl Provisioning {
             }
         }
         seeking.sort_by_key(|pod| (pod.created, &pod.id.key));
+        if trials {
+            settled.sort_unstable_by_key(|(pod, _)| &pod.id.uid);
+        }
 
-        let (promises, mut pods) = (promises(&hosts, &settled), Vec::new());
-        let (mut seekers, mut unserved) = (Vec::new(), Vec::new());
+        let promises = Promises::new(&hosts, &settled, &seeking);
+        let (mut pods, mut cast, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
         for pod in seeking {
-            let promise = promises.get(pod.tag());
-            let flaw = match pod.pending.as_ref().and_then(|pending| pending.flaw.clone()) {
-                None if promise.is_some_and(|promise| promise.in_vain >= MOST_IN_VAIN) => {
-                    Some(format!("{MOST_IN_VAIN} machines were launched for it, and kube-scheduler has used none"))
-                }
-                flaw => flaw,
-            };
-            let needs = if pod.claims.is_empty() {
-                Ok(pod.needs.clone())
-            } else {
-                self.storage.needs(pod, |_| true).map(Shared::new)
-            };
-            match flaw.map_or(needs, Err) {
+            match promises.objection(pod).map_or_else(|| self.needs_of(pod, |_| true), Err) {
                 Ok(needs) => {
-                    let place = promise.map_or(Place::Wanted, |promise| Place::Promised(promise.host));
-                    pods.push(schedule::Pod { needs, labels: pod.labels.clone(), place });
-                    seekers.push(pod.clone());
+                    pods.push(schedule::Pod { needs, labels: pod.labels.clone(), place: promises.place(pod) });
+                    cast.push(pod.clone());
                 }
                 Err(why) => unserved.push((pod.clone(), why)),
             }
         }
-
-        let wanted = pods
-            .iter()
-            .flat_map(|pod| pod.needs.requests.iter())
-            .filter_map(|(name, _)| name.strip_prefix(ATTACHMENTS));
-        let drivers: BTreeSet<String> = wanted.map(Into::into).collect();
-        let mut attached = HashSet::new();
+        let (mut attached, counts_volumes) = (HashSet::new(), trials || cast.iter().any(|pod| !pod.claims.is_empty()));
         for (pod, host) in settled {
-            let with_volumes = (!drivers.is_empty() && !pod.claims.is_empty())
-                .then(|| self.storage.needs(pod, |claim| attached.insert((host, claim))));
-            let needs = with_volumes.and_then(Result::ok).map_or_else(|| pod.needs.clone(), Shared::new);
-            let place = if pod.ends_at.is_some() { Place::Leaving(host) } else { Place::Bound(host) };
-            pods.push(schedule::Pod { needs, labels: pod.labels.clone(), place });
+            let needs =
+                counts_volumes.then(|| self.needs_of(pod, |claim| attached.insert((host, claim))).ok()).flatten();
+            let place = match promises.replacement(pod) {
+                _ if pod.ends_at.is_some() => Place::Leaving(host),
+                _ if !trials || !pod.is_workload() || hosts[host].machine.is_none() => Place::Bound(host),
+                Some(replacement) => Place::Bound(replacement),
+                None => Place::Movable(host),
+            };
+            pods.push(schedule::Pod {
+                needs: needs.unwrap_or_else(|| pod.needs.clone()),
+                labels: pod.labels.clone(),
+                place,
+            });
+            cast.push(pod.clone());
         }
+        let with_volumes = pods.iter().zip(&cast).filter(|(_, pod)| !pod.claims.is_empty());
+        let drivers = with_volumes
+            .flat_map(|(pod, _)| pod.needs.requests.iter())
+            .filter_map(|(name, _)| name.strip_prefix(ATTACHMENTS));
+        let drivers: BTreeSet<String> = drivers.map(Into::into).collect();
         pods.extend(self.daemons(&all));
 
         let limits = self.storage.attach_limits(drivers.iter().map(String::as_str), &self.target.nodes);
@@ -221,7 +225,15 @@ impl Provisioning {
             .iter_mut()
             .flat_map(|pool| &mut pool.types)
             .for_each(|kind| limits.grant(&mut kind.allocatable, None, &kind.labels));
-        Snapshot { hosts, seekers, unserved, pods, pools, namespaces: self.namespaces.all() }
+        Snapshot { hosts, cast, unserved, pods, pools, namespaces: self.namespaces.all() }
+    }
+
+    pub(super) fn needs_of(&self, pod: &Pod, takes_place: impl FnMut(Key) -> bool) -> Result<Shared<Needs>, String> {
+        match &pod.flaw {
+            Some(flaw) => Err(flaw.to_string()),
+            None if pod.claims.is_empty() => Ok(pod.needs.clone()),
+            None => self.storage.needs(pod, takes_place).map(Shared::new),
+        }
     }
 
     /// Admission may have made a DaemonSet's pods larger than its template.
@@ -239,29 +251,4 @@ impl Provisioning {
         })
         .collect()
     }
-}
-
-struct Promise {
-    /// The newest that was planned for the pod.
-    host: usize,
-    /// How many of those are up, and empty.
-    in_vain: usize,
-}
-
-/// By the pods' tags.
-fn promises<'a>(hosts: &'a [Host], settled: &[(&Arc<Pod>, usize)]) -> HashMap<&'a str, Promise> {
-    let used: HashSet<usize> = settled.iter().filter(|(pod, _)| !pod.belongs_to_node).map(|(_, host)| *host).collect();
-    let open = hosts.iter().enumerate().filter(|(_, host)| host.readiness != Readiness::Closed);
-    let machines = open.filter_map(|(index, host)| Some((index, host.machine.as_ref()?)));
-    let mut promises = HashMap::new();
-    for (host, machine) in
-        machines.sorted_by_key(|(host, machine)| (hosts[*host].readiness == Readiness::Starting, machine.created))
-    {
-        for pod in machine.planned_pods() {
-            let promise = promises.entry(pod).or_insert(Promise { host, in_vain: 0 });
-            promise.host = host;
-            promise.in_vain += usize::from(hosts[host].readiness == Readiness::Up && !used.contains(&host));
-        }
-    }
-    promises
 }

@@ -14,7 +14,7 @@ use super::machine::setback_reason;
 use super::{Provisioning, supply};
 use crate::api::condition::{Condition, READY};
 use crate::api::gardener::{ClassSpec, MachineClass};
-use crate::api::karpenter::{Provisioner, names, quantities};
+use crate::api::karpenter::{Provisioner, budget, names, quantities};
 use crate::api::{self, Invalid, Kind};
 use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::engine::lifecycle::Trouble;
@@ -22,6 +22,7 @@ use crate::engine::time::after;
 
 const ACTIVE: &str = "Active";
 const LAUNCHES_FAILING: &str = "LaunchesFailing";
+const BUDGET_INVALID: &str = "DisruptionBudgetInvalid";
 const CLASS_FIELDS: [&str; 5] = ["provider", "providerSpec", "secretRef", "credentialsSecretRef", "nodeTemplate"];
 
 impl Provisioning {
@@ -66,6 +67,11 @@ impl Provisioning {
             setback.map(|trouble| Condition::new(LAUNCHES_FAILING, "True", setback_reason(&trouble), &trouble.message));
         let next = if failing.is_some() { Next::At(after(Timestamp::now(), Duration::from_secs(10))) } else { next };
         status.conditions.put(LAUNCHES_FAILING, failing);
+        let unreadable = budget(&provisioner.annotations).err();
+        status.conditions.put(
+            BUDGET_INVALID,
+            unreadable.map(|invalid| Condition::new(BUDGET_INVALID, "True", "InvalidAnnotation", &invalid.to_string())),
+        );
         status.resources = quantities(&supply::usage(&machines));
         if status.resources != provisioner.status.resources {
             status.last_scale_time = Some(Time(Timestamp::now()));

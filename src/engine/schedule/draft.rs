@@ -14,7 +14,6 @@ use super::board::Board;
 use super::classes::{ClassId, Classes, Stance, StanceId};
 use super::market::{Cell, Market, SetId};
 use super::pack::Demand;
-use super::problem::Readiness;
 use super::resources::Amounts;
 
 /// The pods of one class that have no place yet.
@@ -72,17 +71,16 @@ pub struct Draft<'s, 'a> {
 }
 
 impl<'s, 'a> Draft<'s, 'a> {
-    /// The board counts its pods until [`Self::retract`].
+    /// The `hosts` to use are those that are up, and those that are starting. The board counts its pods
+    /// until [`Self::retract`].
     pub fn new(
         classes: &'s Classes<'a>,
         board: &'s mut Board<'a>,
         market: &'s mut Market<'a>,
+        hosts: &[Vec<usize>; 2],
         lines: &[Line],
         quota: usize,
     ) -> Self {
-        for filter in classes.groups.all.iter().filter_map(|group| group.nodes) {
-            market.admitted_by(classes, filter);
-        }
         let stances = lines.iter().flat_map(|line| &classes.all[line.class].ladder);
         let mut draft = Self {
             sought: stances.flat_map(|&stance| classes.stances[stance].companions.iter().copied()).collect(),
@@ -97,8 +95,6 @@ impl<'s, 'a> Draft<'s, 'a> {
             steps: Vec::new(),
             order: Order::default(),
         };
-        let hosts = [Readiness::Up, Readiness::Starting]
-            .map(|readiness| draft.board.hosts.iter().positions(|host| host.readiness == readiness).collect_vec());
         let mut served = vec![0; lines.len()];
         // A pod may need one that comes after it.
         loop {

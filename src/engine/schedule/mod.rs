@@ -21,6 +21,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod trial;
 
 pub use obstacle::Obstacle;
 pub use problem::{
@@ -28,6 +29,7 @@ pub use problem::{
     Spread,
 };
 pub use resources::Resources;
+pub use trial::{Departure, Refusal, Trials};
 
 use self::round::Round;
 use self::selection::Labels;

@@ -82,6 +82,8 @@ pub enum Place {
     /// It still wants one, and an earlier plan gave it this node.
     Promised(usize),
     Bound(usize),
+    /// Bound, and a [trial](super::Trials) may evict it.
+    Movable(usize),
     /// It holds its resources and ports, and no longer counts for spread or affinity.
     Leaving(usize),
     /// A DaemonSet's, which is to run on every node that is not yet up and admits it.

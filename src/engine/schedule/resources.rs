@@ -68,6 +68,11 @@ pub fn spell(name: &str, amount: i64) -> String {
     unit.map_or_else(|| whole.to_string(), |(bits, unit)| format!("{}{unit}", whole >> bits))
 }
 
+/// Millionths of the currency, to three places or as many as it takes.
+pub fn price(micros: u64) -> String {
+    format!("{}.{:0<3}", micros / 1_000_000, format!("{:06}", micros % 1_000_000).trim_end_matches('0'))
+}
+
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let listed = self.iter().filter(|(_, amount)| *amount != 0);

@@ -1,6 +1,7 @@
 //! One run of the scheduler, from a problem to its plan.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -17,15 +18,25 @@ use super::tally::Tally;
 use super::topology::Topology;
 use super::{Launch, Leftover, Plan, Seat, obstacle};
 
+#[derive(Clone, Copy)]
+pub struct Seating {
+    pub pod: usize,
+    pub host: usize,
+    pub stance: StanceId,
+}
+
 pub struct Round<'a> {
-    problem: &'a Problem<'a>,
-    classes: Classes<'a>,
-    board: Board<'a>,
-    market: Market<'a>,
+    pub problem: &'a Problem<'a>,
+    pub classes: Classes<'a>,
+    pub board: Board<'a>,
+    pub market: Market<'a>,
+    /// The hosts that a draft may use: those that are up, and those that are starting.
+    pub open: [Vec<usize>; 2],
+    /// For each packing.
+    pub effort: u64,
+    pub seats: Vec<Seating>,
     /// The offer behind each host that is not one of the problem's nodes.
     bought: Vec<usize>,
-    /// Pods and their hosts.
-    seats: Vec<(usize, usize)>,
 }
 
 impl<'a> Round<'a> {
@@ -35,7 +46,10 @@ impl<'a> Round<'a> {
         let bare = |classes: &Classes, pod: usize| classes.all[classes.of_pod[pod]].bare;
         let daemons = problem.pods.iter().positions(|pod| pod.place == Place::Everywhere);
         let daemons: Vec<StanceId> = daemons.map(|pod| bare(&classes, pod)).collect();
-        let market = Market::new(&problem.pools, &mut classes, &daemons);
+        let mut market = Market::new(&problem.pools, &mut classes, &daemons);
+        for filter in classes.groups.all.iter().filter_map(|group| group.nodes) {
+            market.admitted_by(&classes, filter);
+        }
         let mut hosts = Vec::new();
         for node in &problem.nodes {
             let site =
@@ -49,14 +63,22 @@ impl<'a> Round<'a> {
             board.open(&classes, host, &expected);
         }
         for (index, pod) in problem.pods.iter().enumerate() {
-            if let Place::Bound(node) | Place::Leaving(node) = pod.place {
+            if let Place::Bound(node) | Place::Movable(node) | Place::Leaving(node) = pod.place {
                 board.seat(&classes, node, bare(&classes, index), 1);
             }
         }
-        Self { problem, classes, board, market, bought: Vec::new(), seats: Vec::new() }
+        let open = [Readiness::Up, Readiness::Starting]
+            .map(|wanted| board.hosts.iter().positions(|host| host.readiness == wanted).collect());
+        Self { problem, classes, board, market, open, effort: pack::EFFORT, bought: Vec::new(), seats: Vec::new() }
     }
 
     pub fn play(mut self) -> Plan {
+        let left = self.serve_waiting();
+        self.plan_since(0, left)
+    }
+
+    /// Returns those that are left.
+    pub fn serve_waiting(&mut self) -> Vec<Line> {
         let mut waiting = IndexMap::<_, Vec<usize>>::new();
         for (index, pod) in self.problem.pods.iter().enumerate() {
             match pod.place {
@@ -67,7 +89,10 @@ impl<'a> Round<'a> {
                 _ => {}
             }
         }
-        let mut lines = waiting.into_iter().map(|(class, pods)| Line { class, pods, given_up: 0 }).collect_vec();
+        self.serve(waiting.into_iter().map(|(class, pods)| Line { class, pods, given_up: 0 }).collect())
+    }
+
+    pub fn serve(&mut self, mut lines: Vec<Line>) -> Vec<Line> {
         lines.sort_by_key(|line| {
             let class = &self.classes.all[line.class];
             let follows = !(class.needs.affinity.required.is_empty() && class.needs.affinity.preferred.is_empty());
@@ -76,7 +101,26 @@ impl<'a> Round<'a> {
         while !lines.is_empty() && self.advance(&mut lines) {
             lines.retain(|line| !line.pods.is_empty());
         }
-        self.into_plan(lines)
+        lines
+    }
+
+    pub fn seat(&mut self, seating: Seating) {
+        self.board.seat(&self.classes, seating.host, seating.stance, 1);
+        self.seats.push(seating);
+    }
+
+    /// Takes back all but so many seats, and all but so many hosts.
+    pub fn rewind(&mut self, seats: usize, hosts: usize) {
+        for Seating { host, stance, .. } in self.seats.drain(seats..) {
+            self.board.seat(&self.classes, host, stance, -1);
+        }
+        for host in hosts..self.board.hosts.len() {
+            if self.board.hosts[host].readiness != Readiness::Closed {
+                self.give_back(host);
+            }
+        }
+        self.board.hosts.truncate(hosts);
+        self.bought.truncate(hosts - self.problem.nodes.len());
     }
 
     /// Packing afresh would not find the same tight fit. A node that is still starting was checked against the rules
@@ -89,8 +133,7 @@ impl<'a> Round<'a> {
             Readiness::Closed => false,
         };
         if kept {
-            self.board.seat(&self.classes, node, stance, 1);
-            self.seats.push((pod, node));
+            self.seat(Seating { pod, host: node, stance });
         }
         kept
     }
@@ -117,14 +160,13 @@ impl<'a> Round<'a> {
         }
         let first_seat = self.seats.len();
         let refused = self.seat_all(steps);
-        let mut is_seated = vec![false; self.problem.pods.len()];
-        let mut is_used = vec![false; self.board.hosts.len()];
-        for &(pod, host) in &self.seats[first_seat..] {
-            (is_seated[pod], is_used[host]) = (true, true);
+        let (seated, used): (HashSet<_>, HashSet<_>) =
+            self.seats[first_seat..].iter().map(|seat| (seat.pod, seat.host)).unzip();
+        for host in first_new..self.board.hosts.len() {
+            if used.contains(&host) { self.open[1].push(host) } else { self.give_back(host) }
         }
-        (first_new..is_used.len()).filter(|&host| !is_used[host]).for_each(|host| self.give_back(host));
         for line in &mut *lines {
-            line.pods.retain(|&pod| !is_seated[pod]);
+            line.pods.retain(|&pod| !seated.contains(&pod));
         }
         if self.seats.len() > first_seat {
             return true;
@@ -143,8 +185,9 @@ impl<'a> Round<'a> {
     fn propose(&mut self, lines: &[Line]) -> (Vec<Step>, Order, Vec<Purchase>) {
         let mut quota = usize::MAX;
         loop {
-            let (steps, order) = Draft::new(&self.classes, &mut self.board, &mut self.market, lines, quota).retract();
-            let purchases = pack::pack(&self.market, &order.demands);
+            let (steps, order) =
+                Draft::new(&self.classes, &mut self.board, &mut self.market, &self.open, lines, quota).retract();
+            let purchases = pack::pack(&self.market, &order.demands, self.effort);
             let pods_in = |&(demand, count): &(usize, u32)| {
                 order.steps[demand].len() / order.demands[demand].count as usize * count as usize
             };
@@ -164,8 +207,7 @@ impl<'a> Round<'a> {
             let before = steps.len();
             steps.retain(|&Step { pod, stance, ref spot, .. }| match *spot {
                 Spot::Host(host) if self.board.admits(&self.classes, host, stance) => {
-                    self.board.seat(&self.classes, host, stance, 1);
-                    self.seats.push((pod, host));
+                    self.seat(Seating { pod, host, stance });
                     false
                 }
                 _ => true,
@@ -189,7 +231,8 @@ impl<'a> Round<'a> {
         self.board.withdraw(&self.classes, host, &offer.daemons);
     }
 
-    fn into_plan(self, lines: Vec<Line>) -> Plan {
+    /// Of the seats from this one on.
+    pub fn plan_since(&self, first: usize, lines: Vec<Line>) -> Plan {
         let (classes, mut launches) = (&self.classes, IndexMap::new());
         let mut seat = |pod: usize, host: usize| {
             let Some(bought) = host.checked_sub(self.problem.nodes.len()) else { return Seat::Node(host) };
@@ -200,7 +243,7 @@ impl<'a> Round<'a> {
             launch.pods.push(pod);
             Seat::Launch(index)
         };
-        let seats = self.seats.iter().map(|&(pod, host)| (pod, seat(pod, host))).collect();
+        let seats = self.seats[first..].iter().map(|&Seating { pod, host, .. }| (pod, seat(pod, host))).collect();
         let leftover = |Line { class, pods, .. }| {
             let obstacle = |pool| obstacle::find(classes, &self.board.topology, &self.market, class, pool);
             Leftover { pods, obstacles: (0..self.problem.pools.len()).map(obstacle).collect() }

@@ -24,6 +24,8 @@ pub struct Proxy {
     down: watch::Sender<bool>,
     /// For each of these, the next create is carried out and answered with an error.
     lossy: Arc<Mutex<Vec<&'static str>>>,
+    /// How many more writes to Machines and Nodes are let through, if there is a limit.
+    writes_left: Arc<Mutex<Option<usize>>>,
 }
 
 impl Proxy {
@@ -43,6 +45,7 @@ impl Proxy {
             held: watch::Sender::default(),
             down: watch::Sender::default(),
             lossy: Arc::default(),
+            writes_left: Arc::default(),
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
@@ -74,6 +77,16 @@ impl Proxy {
         self.lossy.lock().extend(resources);
     }
 
+    /// After the last of them it is down, as if its client had died.
+    pub fn cut_after(&self, writes: usize) {
+        *self.writes_left.lock() = Some(writes);
+        self.set_down(false);
+    }
+
+    pub fn is_down(&self) -> bool {
+        *self.down.borrow()
+    }
+
     pub fn has_lost_all(&self) -> bool {
         self.lossy.lock().is_empty()
     }
@@ -90,9 +103,22 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     }
     drop(proxy.held.subscribe().wait_for(|held| !held.contains(&resource.as_str())).await);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
-    let Ok(response) = proxy.upstream.send(Request::from_parts(parts, body.into())).await else {
-        return StatusCode::BAD_GATEWAY.into_response();
-    };
+    let counts =
+        parts.method != Method::GET && ["/machines", "/nodes"].iter().any(|kind| parts.uri.path().contains(kind));
+    let left = proxy
+        .writes_left
+        .lock()
+        .as_mut()
+        .filter(|_| counts)
+        .map(|left| std::mem::replace(left, left.saturating_sub(1)));
+    if left == Some(0) {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    let answer = proxy.upstream.send(Request::from_parts(parts, body.into())).await;
+    if left == Some(1) {
+        proxy.set_down(true);
+    }
+    let Ok(response) = answer else { return StatusCode::BAD_GATEWAY.into_response() };
 
     let mut lossy = proxy.lossy.lock();
     if let Some(index) = lossy.iter().position(|lossy| creates && *lossy == resource) {

@@ -1,5 +1,7 @@
 pub mod api;
 mod differential;
+mod disruption;
 mod failures;
 mod life;
 mod reservations;
+mod settling;

@@ -356,7 +356,9 @@ spec:
               conditions:
                 description: >-
                   MachineLaunched, MachineRegistered, MachineInitialized and Ready; Stage, which
-                  says what is going on; and Held, while something outside the Machine stops it.
+                  says what is going on; Held, while something outside the Machine stops it;
+                  MachineEmpty, MachineExpired and MachineDrifted; and Stays, which says why it is not
+                  removed.
                 items:
                   properties:
                     lastTransitionTime:

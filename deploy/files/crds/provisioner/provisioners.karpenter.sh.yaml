@@ -67,9 +67,7 @@ spec:
                 description: Annotations for each Machine and its Node.
                 type: object
               consolidation:
-                description: >-
-                  Whether Nodes are removed or replaced to lower the price. This release does not
-                  act on it.
+                description: Whether Nodes are removed or replaced to lower the price.
                 properties:
                   enabled:
                     description: It is off by default.
@@ -405,14 +403,12 @@ spec:
                     self.all(one, self.exists_one(other, one.key == other.key && one.effect ==
                     other.effect))
               ttlSecondsAfterEmpty:
-                description: >-
-                  How long a Node may be empty before it is removed. This release does not act on
-                  it.
+                description: How long a Node may be empty before it is removed.
                 format: int64
                 minimum: 0
                 type: integer
               ttlSecondsUntilExpired:
-                description: How old a Node may get before it is replaced. This release does not act on it.
+                description: How old a Node may get before it is replaced.
                 format: int64
                 minimum: 0
                 type: integer

@@ -25,11 +25,13 @@ use crate::engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
 
 /// Whether it is still to become room for any pod.
 pub fn is_starting(machine: &Stored<Machine>, node: Option<&Node>) -> bool {
-    stage(&machine.status).needs_token() || node.is_some_and(|node| node.is("Ready") && node.has_taint(names::RESERVED))
+    stage(&machine.status).needs_token()
+        || machine.annotation(names::RESERVED) == Some(names::HELD)
+        || node.is_some_and(|node| node.is("Ready") && node.has_taint(names::RESERVED))
 }
 
 fn reservation(machine: &Stored<Machine>) -> Option<node::Taint> {
-    (machine.annotation(names::RESERVED) == Some("true"))
+    matches!(machine.annotation(names::RESERVED), Some("true" | names::HELD))
         .then(|| node::Taint::new(names::RESERVED, machine.name(), "NoSchedule"))
 }
 

@@ -11,7 +11,7 @@ use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Error, Lookup, Next, patch};
 use crate::controllers::machine::{Flow, Pass, Wishes};
 use crate::controllers::provisioner::setbacks::OfferingId;
-use crate::engine::lifecycle::node::NodeSettings;
+use crate::engine::lifecycle::node::{NodeSettings, Taint};
 use crate::engine::lifecycle::{Cause, NodeView, Stage, Trouble, VmView};
 use crate::engine::reservation;
 
@@ -97,6 +97,13 @@ impl Pass<'_, Machine> {
             settings
                 .taints
                 .retain(|taint| taint.key != names::UNREGISTERED && (is_reserved || taint.key != names::RESERVED));
+            let lacks = |taint: &Taint| !node.has_taint(&taint.key) && node.has_label(names::REGISTERED);
+            settings.taints.extend(reservation(&self.machine).filter(|taint| is_reserved && lacks(taint)));
+            if self.machine.annotation(names::MOVE).is_some() {
+                settings.taints.extend(Some(Taint::new(names::DISRUPTED, "", "NoSchedule")).filter(lacks));
+            } else {
+                settings.taints.retain(|taint| taint.key != names::DISRUPTED);
+            }
             if self.progress().stage == Stage::Draining && self.progress().held_since.is_none() {
                 settings.labels.insert(names::NO_LOAD_BALANCERS.into(), "karpenter".into());
             }
@@ -117,6 +124,9 @@ impl Pass<'_, Machine> {
 
     fn is_reserved(&self, node: &Node) -> bool {
         let shared = &self.parent.safeguard;
+        if self.machine.annotation(names::RESERVED) == Some(names::HELD) {
+            return shared.settings.reserve;
+        }
         let has_begun = !node.has_label(names::REGISTERED) || node.has_taint(names::RESERVED);
         if !has_begun || !shared.settings.reserve || reservation(&self.machine).is_none() {
             return false;

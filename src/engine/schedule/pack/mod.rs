@@ -26,7 +26,7 @@ const BATCH: usize = 32;
 /// With more demands than this there are too many batches to solve each well, and variety fills the gaps anyway.
 const MOST_TO_OPTIMISE: usize = 8 * BATCH;
 /// For all batches together: a few tenths of a second.
-const EFFORT: u64 = 25_000_000;
+pub const EFFORT: u64 = 25_000_000;
 
 /// Units that are all alike. A unit is a pod, or several that must be together.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -52,14 +52,14 @@ enum Aim {
 }
 
 /// Units are left out only where limits allow no more.
-pub fn pack(market: &Market, demands: &[Demand]) -> Vec<Purchase> {
+pub fn pack(market: &Market, demands: &[Demand], effort: u64) -> Vec<Purchase> {
     let units =
         |purchases: &[Purchase]| purchases.iter().flat_map(|each| &each.contents).map(|(_, count)| count).sum::<u32>();
-    let cheapest = Packer::new(market, demands, Aim::Price).run();
+    let cheapest = Packer::new(market, demands, Aim::Price).run(effort);
     if units(&cheapest) == demands.iter().map(|demand| demand.count).sum::<u32>() {
         return cheapest;
     }
-    let thriftiest = Packer::new(market, demands, Aim::Thrift).run();
+    let thriftiest = Packer::new(market, demands, Aim::Thrift).run(effort);
     if units(&thriftiest) > units(&cheapest) { thriftiest } else { cheapest }
 }
 
@@ -89,13 +89,13 @@ impl<'p> Packer<'p> {
         }
     }
 
-    fn run(mut self) -> Vec<Purchase> {
+    fn run(mut self, effort: u64) -> Vec<Purchase> {
         // Those that can share a machine are together, and reversing the bits of their rank mixes their sizes.
         let by_size = (0..self.demands.len()).sorted_by_key(|&demand| &self.demands[demand].requests).enumerate();
         let queue = by_size.sorted_by_key(|&(rank, demand)| (self.demands[demand].offers, rank.reverse_bits()));
         let queue = queue.map(|(_, demand)| demand).collect_vec();
         let batches = queue.len().div_ceil(BATCH);
-        let effort = (queue.len() <= MOST_TO_OPTIMISE).then(|| EFFORT / batches.max(1) as u64);
+        let effort = (queue.len() <= MOST_TO_OPTIMISE).then(|| effort / batches.max(1) as u64);
         let mut members = Vec::new();
         for (index, fresh) in queue.chunks(BATCH).enumerate() {
             members.extend(fresh);

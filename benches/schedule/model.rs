@@ -1,0 +1,141 @@
+//! A fleet whose pods are placed as kube-scheduler would: in any order, each on the emptiest node that it fits.
+
+#![allow(clippy::cast_precision_loss, reason = "floats only rank nodes")]
+
+use machinist::engine::disrupt::{self, Allowance, Budget, Candidate, Choice, Motive, Thrift};
+use machinist::engine::rollout::Portion;
+use machinist::engine::schedule::selection::Labels;
+use machinist::engine::schedule::{
+    self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Trials,
+};
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+
+/// The manager's defaults.
+const THRIFT: Thrift = Thrift { least: 20_000, per_pod: 500 };
+
+pub struct Machine {
+    pub kind: usize,
+    pub pods: Vec<Pod>,
+}
+
+pub struct Fleet {
+    pub types: Vec<InstanceType>,
+    pub machines: Vec<Machine>,
+    pub evicted: usize,
+    pub random: StdRng,
+}
+
+impl Fleet {
+    pub fn new(types: Vec<InstanceType>, seed: u64) -> Self {
+        Self { types, machines: Vec::new(), evicted: 0, random: StdRng::seed_from_u64(seed) }
+    }
+
+    pub fn price(&self) -> u64 {
+        self.machines.iter().map(|machine| self.types[machine.kind].offerings[0].price).sum()
+    }
+
+    pub fn budget(&self) -> usize {
+        Budget { nodes: Portion::Percent(10), windows: Vec::new() }.allows(
+            self.machines.len(),
+            0,
+            jiff::Timestamp::UNIX_EPOCH,
+        )
+    }
+
+    /// What is left of the node with the pod on it, as kube-scheduler scores it, unless it does not fit.
+    fn score(&self, machine: &Machine, pod: &Pod) -> Option<f64> {
+        let (whole, mut used) = (&self.types[machine.kind].allocatable, Resources::default());
+        machine.pods.iter().chain([pod]).for_each(|pod| used.add(&pod.needs.requests));
+        let [cpu, memory] = ["cpu", "memory"].map(|name| used.get(name) as f64 / whole.get(name) as f64);
+        whole.broken_by(&used).is_none().then(|| 2.0 - cpu.midpoint(memory) - (cpu - memory).abs() / 2.0)
+    }
+
+    /// Returns the pods that fit nowhere.
+    fn spread(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
+        pods.shuffle(&mut self.random);
+        pods.retain(|pod| {
+            let scores = self
+                .machines
+                .iter()
+                .enumerate()
+                .filter_map(|(index, machine)| Some((self.score(machine, pod)?, index)));
+            let best = scores.max_by(|one, other| one.0.total_cmp(&other.0));
+            best.map(|(_, index)| self.machines[index].pods.push(pod.clone())).is_none()
+        });
+        pods
+    }
+
+    pub fn add(&mut self, pods: Vec<Pod>) {
+        let pending = self.spread(pods);
+        let problem = super::cases::problem(pending, self.types.clone());
+        for Launch { instance_type, pods, .. } in schedule::plan(&problem).launches {
+            self.machines.push(Machine {
+                kind: instance_type,
+                pods: pods.iter().map(|&pod| problem.pods[pod].clone()).collect(),
+            });
+        }
+    }
+
+    /// Each pod leaves with this chance.
+    pub fn thin(&mut self, share: f64) {
+        for machine in &mut self.machines {
+            machine.pods.retain(|_| !self.random.random_bool(share));
+        }
+    }
+
+    pub fn problem(&self) -> Problem<'static> {
+        static NONE: Labels = Labels::new();
+        let mut problem = super::cases::problem(Vec::new(), self.types.clone());
+        for (index, machine) in self.machines.iter().enumerate() {
+            let allocatable = self.types[machine.kind].allocatable.clone();
+            problem.nodes.push(Node {
+                name: "",
+                labels: &NONE,
+                taints: Vec::new(),
+                allocatable,
+                readiness: Readiness::Up,
+            });
+            problem.pods.extend(machine.pods.iter().map(|pod| Pod { place: Place::Movable(index), ..pod.clone() }));
+        }
+        problem
+    }
+
+    pub fn choose(&self, problem: &Problem) -> Choice {
+        let candidate = |(node, machine): (usize, &Machine)| Candidate {
+            node,
+            pool: 0,
+            price: self.types[machine.kind].offerings[0].price,
+            motive: Motive::Cheaper,
+        };
+        let candidates: Vec<_> = self.machines.iter().enumerate().map(candidate).collect();
+        disrupt::choose(
+            &mut Trials::new(problem),
+            &candidates,
+            Allowance { pools: vec![self.budget()], fleet: usize::MAX },
+            THRIFT,
+        )
+    }
+
+    /// Makes the moves of one pass, and returns how many nodes went.
+    pub fn consolidate(&mut self) -> usize {
+        let problem = self.problem();
+        let moves = self.choose(&problem).moves;
+        let mut going: Vec<usize> = moves.iter().flat_map(|each| each.candidates.clone()).collect();
+        going.sort_unstable();
+        let evicted: Vec<Pod> = going.iter().rev().flat_map(|&node| self.machines.remove(node).pods).collect();
+        self.evicted += evicted.len();
+        // The replacements are reserved, and get the pods that fit nowhere else.
+        let mut pending = self.spread(evicted);
+        for launch in moves.iter().flat_map(|each| &each.launches) {
+            let take = |&planned: &usize| {
+                Some(pending.swap_remove(pending.iter().position(|pod| pod.needs == problem.pods[planned].needs)?))
+            };
+            self.machines
+                .push(Machine { kind: launch.instance_type, pods: launch.pods.iter().filter_map(take).collect() });
+        }
+        self.add(pending);
+        going.len()
+    }
+}

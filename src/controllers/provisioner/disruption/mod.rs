@@ -1,0 +1,269 @@
+//! The loop that gives machines back: it takes each move a step on, and starts new ones.
+
+mod drift;
+mod moves;
+mod standing;
+mod survey;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::moves::{CONSOLIDATION, EMPTINESS, Underway};
+use super::Provisioning;
+use super::launch::Occasion;
+use super::machine::stage;
+use super::planner::think;
+use super::snapshot::Snapshot;
+use crate::api::karpenter::{Machine, Move, budget, names};
+use crate::cluster::kinds::{Pod, Verdict};
+use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
+use crate::engine::disrupt::progress::Step;
+use crate::engine::disrupt::{Budget, Thrift};
+use crate::engine::rollout::Portion;
+use crate::engine::schedule::{Departure, Launch, Trials};
+use crate::engine::time::{after, between};
+
+/// For the last evicted pods to come back, before their replacements are open to all.
+const AFTERMATH: Duration = Duration::from_secs(5);
+const AFTERMATH_AT_MOST: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug)]
+pub struct DisruptionSettings {
+    pub drift: bool,
+    pub consolidate_after: Duration,
+    pub thrift: Thrift,
+    pub retry_after: Duration,
+    pub fleet: Portion,
+}
+
+/// Losing this makes some waits start anew, and lets an undone move be tried again at once.
+#[derive(Default)]
+struct Memory {
+    /// By the Node's name.
+    last_pod_event: HashMap<Arc<str>, Timestamp>,
+    /// By the Machine's.
+    undone: HashMap<String, (Timestamp, String)>,
+    ended: HashMap<String, Timestamp>,
+}
+
+pub struct Disruptor {
+    pub queue: Queue,
+    memory: Mutex<Memory>,
+}
+
+impl Disruptor {
+    pub fn new() -> Self {
+        Self { queue: Queue::new("disruption", Duration::from_millis(100)), memory: Mutex::default() }
+    }
+
+    pub fn wake(&self) {
+        self.queue.add(&Key::global("all"));
+    }
+
+    fn wake_later(&self) {
+        self.queue.add_after(&Key::global("all"), Duration::from_secs(2));
+    }
+
+    fn last_pod_event(&self, node: &str) -> Timestamp {
+        self.memory.lock().last_pod_event.get(node).copied().unwrap_or(Timestamp::MIN)
+    }
+
+    fn undone(&self, machine: &str) -> Option<(Timestamp, String)> {
+        self.memory.lock().undone.get(machine).cloned()
+    }
+
+    fn note_undone(&self, machine: &str, why: &str) {
+        self.memory.lock().undone.insert(machine.into(), (Timestamp::now(), why.into()));
+    }
+}
+
+impl Provisioning {
+    pub(super) fn subscribe_to_disruption(self: &Arc<Self>) {
+        let this = self.clone();
+        self.provisioners.subscribe(move |change| {
+            if change.affects(Stored::intent) {
+                this.disruptor.wake();
+            }
+        });
+        let this = self.clone();
+        self.target.budgets.subscribe(move |change| {
+            if change.affects(|budget| budget.has_room) {
+                this.disruptor.wake_later();
+            }
+        });
+        let this = self.clone();
+        self.machines.subscribe(move |change| {
+            if let (Some(gone), None) = (&change.old, &change.new) {
+                this.disruptor.memory.lock().undone.remove(gone.name());
+            }
+            if change
+                .versions()
+                .any(|machine| [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some()))
+            {
+                this.disruptor.wake();
+            } else if change.affects(|machine| (machine.intent(), stage(&machine.status))) {
+                this.disruptor.wake_later();
+            }
+        });
+        let this = self.clone();
+        self.target.nodes.subscribe(move |change| {
+            if let (Some(gone), None) = (&change.old, &change.new) {
+                this.disruptor.memory.lock().last_pod_event.remove(gone.name());
+            }
+            if change.affects(|node| [names::DISRUPTED, names::RESERVED].map(|taint| node.has_taint(taint)))
+                && change.old.is_some()
+            {
+                this.disruptor.wake();
+            } else if change.affects(|node| (node.view(), &node.settings)) {
+                this.disruptor.wake_later();
+            }
+        });
+        let this = self.clone();
+        self.target.pods.subscribe(move |change| {
+            let [old, new] = [&change.old, &change.new]
+                .map(|pod| pod.as_ref().filter(|pod| pod.is_workload()).and_then(|pod| pod.node.clone()));
+            if old != new {
+                let nodes = old.iter().chain(&new).filter(|node| this.target.nodes.get(&Key::global(node)).is_some());
+                let events: Vec<_> = nodes.map(|node| (node.clone(), Timestamp::now())).collect();
+                this.disruptor.memory.lock().last_pod_event.extend(events);
+            }
+            if old != new || change.affects(|pod| pod.protected) {
+                this.disruptor.wake_later();
+            }
+        });
+    }
+
+    pub(super) async fn disrupt(self: Arc<Self>) -> Result<Next, Error> {
+        self.machines.settle("").await?;
+        let ((moves, ended), now) = (self.moves(), Timestamp::now());
+        let (mut reviews, mut failure) = (Vec::new(), None);
+        for (index, underway) in moves.iter().enumerate() {
+            let outcome = match self.next_step(underway, now) {
+                Step::Wait => Ok(()),
+                Step::Undo(why) => self.undo(underway, why).await,
+                Step::Drain => self.drain(underway).await,
+                step @ (Step::Launch | Step::Commit) => match self.look_again(underway, step == Step::Launch).await {
+                    Ok(Some(why)) => self.undo(underway, &why).await,
+                    outcome => outcome.map(|_| reviews.push(index)),
+                },
+            };
+            failure = failure.or(outcome.err());
+        }
+        let releasing = self.release_ended(&ended, now).await?;
+        let is_underway = !moves.is_empty();
+        let next = if reviews.is_empty() { self.survey().await? } else { self.review(moves, reviews).await? };
+        let own = [releasing.then_some(Duration::from_secs(1)), is_underway.then_some(Duration::from_secs(30))];
+        failure.map_or(Ok(Next::earliest(own.into_iter().flatten().map(|wait| after(now, wait)).chain(next))), Err)
+    }
+
+    /// Whether some are left.
+    async fn release_ended(&self, ended: &[Arc<Stored<Machine>>], now: Timestamp) -> Result<bool, Error> {
+        let since: HashMap<String, Timestamp> = {
+            let known = &mut self.disruptor.memory.lock().ended;
+            *known = ended
+                .iter()
+                .map(|machine| (machine.name().into(), known.get(machine.name()).copied().unwrap_or(now)))
+                .collect();
+            known.clone()
+        };
+        for machine in ended {
+            let is_untried = |pod: &Arc<Pod>| pod.verdict() == Some(&Verdict::None);
+            let is_busy =
+                !self.awaited_by(machine).is_empty() || self.target.pods.find(&Lookup::Unbound).iter().any(is_untried);
+            if between(since[machine.name()], now) >= if is_busy { AFTERMATH_AT_MOST } else { AFTERMATH } {
+                self.release(machine).await?;
+            }
+        }
+        Ok(!ended.is_empty())
+    }
+
+    /// Reads the tainted Nodes, their pods and their Provisioners live. Returns why the move is off, if it is.
+    async fn look_again(&self, underway: &Underway, is_first: bool) -> Result<Option<String>, Error> {
+        let reason = underway.record.reason.as_str();
+        for machine in &underway.members {
+            let Some(cached) = self.node_of(machine) else { return Ok(Some("its Node is gone".into())) };
+            let node = self.target.nodes.refresh(&cached.id.key).await?.unwrap_or(cached);
+            self.target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
+            let provisioner =
+                self.provisioners.refresh(&Key::global(machine.provisioner().unwrap_or_default())).await?;
+            let allows =
+                |budget: Budget| budget.allows(1, 0, Timestamp::now()) > 0 || (!is_first && !budget.windows.is_empty());
+            let is_newcomer = |pod: &Arc<Pod>| {
+                reason == EMPTINESS || (reason == CONSOLIDATION && pod.created > underway.record.since)
+            };
+            if !provisioner.is_some_and(|provisioner| budget(&provisioner.annotations).is_ok_and(allows)) {
+                return Ok(Some("its Provisioner allows no move now".into()));
+            }
+            if let Some(pod) = self.workload_of(&node).into_iter().find(is_newcomer) {
+                return Ok(Some(format!("pod {} has come", pod.id.key)));
+            }
+            if let Some((_, why)) = self.protection(machine, &node, reason == CONSOLIDATION, is_first) {
+                return Ok(Some(why));
+            }
+            if let Some(launch) = machine.launch()
+                && let Err(trouble) =
+                    self.context.classes.check(&Key::new(&launch.class_namespace, &launch.class)).await
+            {
+                return Ok(Some(trouble.message));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tries the moves again on the cluster as it is now, and launches or commits those that still hold.
+    async fn review(self: &Arc<Self>, moves: Vec<Underway>, due: Vec<usize>) -> Result<Option<Timestamp>, Error> {
+        let _alone = self.launching.lock().await;
+        let sources = match self.sources() {
+            Ok((sources, _)) => sources,
+            Err(until) => return Ok(Some(until)),
+        };
+        let (this, pools) = (self.clone(), sources.iter().map(|source| source.supply.pool.clone()).collect());
+        let (moves, snapshot, outcomes) = think(move || {
+            let snapshot = this.snapshot(pools, true);
+            let outcomes = retry(&mut Trials::new(&snapshot.problem()), &snapshot, &moves);
+            (moves, snapshot, outcomes)
+        })
+        .await?;
+        for (underway, outcome) in due.into_iter().map(|index| (&moves[index], &outcomes[index])) {
+            match outcome {
+                Some(_) if underway.record.replacements.is_some() => self.commit(underway).await?,
+                Some(launches) => {
+                    let occasion = Occasion::Move(&underway.record.id);
+                    match self.launch_all(launches, &snapshot.cast, &sources, occasion).await {
+                        Ok(()) => {
+                            self.record(
+                                &underway.members,
+                                &Move { replacements: Some(launches.len()), ..underway.record.clone() },
+                            )
+                            .await?;
+                        }
+                        Err(error) if error.is_lasting() => self.undo(underway, &error.to_string()).await?,
+                        Err(error) => return Err(error),
+                    }
+                }
+                None => self.undo(underway, "its pods no longer have a place at that price").await?,
+            }
+        }
+        Ok(Some(Timestamp::MIN))
+    }
+}
+
+/// Lets the moves claim their room, those that are furthest first. Returns what each still has to launch, if it holds.
+fn retry(trials: &mut Trials, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Option<Vec<Launch>>> {
+    let (hosts, mut outcomes) = (snapshot.hosts_by_machine(), vec![None; moves.len()]);
+    trials.expect(moves.len());
+    let mut order: Vec<usize> = (0..moves.len()).collect();
+    order.sort_by_key(|&index| (moves[index].record.replacements.is_none(), moves[index].record.since));
+    for index in order {
+        let Underway { record, members, .. } = &moves[index];
+        let nodes: Vec<usize> = members.iter().filter_map(|machine| hosts.get(machine.name()).copied()).collect();
+        let wary = record.replacements.is_none();
+        let most = if wary { record.most_micros.unwrap_or(u64::MAX) } else { 0 };
+        outcomes[index] = trials.settle(&Departure { nodes: &nodes, most, wary }).ok();
+    }
+    outcomes
+}

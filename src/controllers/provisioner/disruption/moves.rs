@@ -1,0 +1,173 @@
+//! Carrying out a move. Each write leaves it in a state from which a new manager finishes or undoes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::karpenter::{Machine, Move, Replacement, names};
+use crate::cluster::metrics::METRICS;
+use crate::cluster::{Error, Stored};
+use crate::controllers::provisioner::Provisioning;
+use crate::controllers::provisioner::machine::stage;
+use crate::engine::disrupt::progress::{self, MoveView, Phase, Step};
+use crate::engine::lifecycle::Stage;
+use crate::engine::schedule::resources::price;
+use crate::engine::time::deadline;
+
+pub const CONSOLIDATION: &str = "consolidation";
+pub const EMPTINESS: &str = "emptiness";
+
+type Machines = Vec<Arc<Stored<Machine>>>;
+
+pub struct Underway {
+    /// The furthest that any of its members records.
+    pub record: Move,
+    pub members: Machines,
+    pub replacements: Machines,
+}
+
+fn total(machines: &Machines) -> u64 {
+    machines
+        .iter()
+        .filter_map(|machine| machine.launch())
+        .fold(0, |sum, launch| sum.saturating_add(launch.price_micros))
+}
+
+impl Underway {
+    fn describe(&self) -> String {
+        let (old, new, reason) = (total(&self.members), total(&self.replacements), &self.record.reason);
+        let names = |machines: &Machines| machines.iter().map(|machine| machine.name()).join(", ");
+        let change =
+            if old >= new { format!("saves {}", price(old - new)) } else { format!("costs {} more", price(new - old)) };
+        match names(&self.replacements) {
+            none if none.is_empty() => {
+                format!("Removing {} for {reason}, which {change} an hour", names(&self.members))
+            }
+            others => format!("Replacing {} by {others} for {reason}, which {change} an hour", names(&self.members)),
+        }
+    }
+
+    fn count(&self, outcome: &str) {
+        METRICS.moves.get_or_create(&[("reason", self.record.reason.clone()), ("outcome", outcome.into())]).inc();
+    }
+}
+
+impl Provisioning {
+    /// And the replacements whose moves have ended.
+    pub(super) fn moves(&self) -> (Vec<Underway>, Machines) {
+        let mut machines = self.machines.all();
+        machines.retain(|machine| [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some()));
+        machines.retain(|machine| machine.launch().is_some_and(|launch| self.context.serves(&launch.class_namespace)));
+        machines.sort_by_key(|machine| machine.key().clone());
+        let (mut moves, mut ended) = (BTreeMap::<String, Underway>::new(), Vec::new());
+        for (machine, record) in machines.iter().filter_map(|machine| Some((machine, machine.in_move()?))) {
+            let known = moves.entry(record.id.clone()).or_insert(Underway {
+                record: record.clone(),
+                members: Vec::new(),
+                replacements: Vec::new(),
+            });
+            known.members.push(machine.clone());
+            if (record.draining, record.replacements) > (known.record.draining, known.record.replacements) {
+                known.record = record;
+            }
+        }
+        for (machine, replacement) in machines
+            .iter()
+            .filter(|machine| !machine.deleted)
+            .filter_map(|machine| Some((machine, machine.replacing()?)))
+        {
+            moves.get_mut(&replacement.id).map_or(&mut ended, |known| &mut known.replacements).push(machine.clone());
+        }
+        (moves.into_values().collect(), ended)
+    }
+
+    pub(super) fn next_step(&self, underway: &Underway, now: Timestamp) -> Step {
+        let Underway { record, members, replacements } = underway;
+        let runs = |machine: &&Arc<Stored<Machine>>| !machine.deleted && stage(&machine.status) == Stage::Running;
+        progress::next(MoveView {
+            phase: if record.draining {
+                Phase::Draining
+            } else {
+                record.replacements.map_or(Phase::Tainting, Phase::Launched)
+            },
+            whole: members.iter().filter(runs).count() == record.machines.len(),
+            tainted: members
+                .iter()
+                .all(|machine| self.node_of(machine).is_some_and(|node| node.has_taint(names::DISRUPTED))),
+            replacements: replacements.len(),
+            ready: replacements.iter().filter(runs).count(),
+            // A replacement has that long for its VM, and again for its Node.
+            overdue: deadline(record.since, self.context.defaults.creation_timeout.saturating_mul(2)) <= now,
+        })
+    }
+
+    async fn mark(&self, machine: &Stored<Machine>, annotations: Value) -> Result<(), Error> {
+        self.machines.patch_any_version(machine, json!({"metadata": {"annotations": annotations}})).await.map(drop)
+    }
+
+    /// The machine loop taints the Node of a Machine that has this record.
+    pub(super) async fn record(&self, members: &[Arc<Stored<Machine>>], record: &Move) -> Result<(), Error> {
+        for machine in members.iter().filter(|machine| machine.in_move().as_ref() != Some(record)) {
+            self.mark(machine, json!({names::MOVE: json!(record).to_string()})).await?;
+        }
+        Ok(())
+    }
+
+    /// A replacement that has been given pods meanwhile stays.
+    pub(super) async fn undo(&self, underway: &Underway, why: &str) -> Result<(), Error> {
+        for machine in &underway.replacements {
+            if self.node_of(machine).is_some_and(|node| !self.workload_of(&node).is_empty()) {
+                self.release(machine).await?;
+            } else {
+                self.machines.delete(machine).await?;
+            }
+        }
+        for machine in &underway.members {
+            self.disruptor.note_undone(machine.name(), why);
+            self.mark(machine, json!({names::MOVE: null})).await?;
+            self.context.events.normal(machine, "DeprovisioningUndone", &format!("It stays after all: {why}"));
+        }
+        underway.count("undone");
+        Ok(())
+    }
+
+    pub(super) async fn commit(&self, underway: &Underway) -> Result<(), Error> {
+        self.record(&underway.members, &Move { draining: true, ..underway.record.clone() }).await?;
+        underway.count("drained");
+        for machine in &underway.members {
+            self.context.events.normal(machine, "DeprovisioningTerminating", &underway.describe());
+        }
+        Ok(())
+    }
+
+    /// Replacements are reserved only now, so that their DaemonSets' pods are there already.
+    pub(super) async fn drain(&self, underway: &Underway) -> Result<(), Error> {
+        let mut are_held = true;
+        for machine in &underway.replacements {
+            if let Some(closed) = machine.replacing().filter(|replacement| !replacement.open) {
+                let opened = json!(Replacement { open: true, ..closed }).to_string();
+                self.mark(
+                    machine,
+                    json!({names::REPLACES: opened, names::RESERVED: self.settings.reserve.then_some(names::HELD)}),
+                )
+                .await?;
+                are_held = false;
+            }
+            let is_untainted = self.node_of(machine).is_some_and(|node| !node.has_taint(names::RESERVED));
+            are_held &=
+                !(self.settings.reserve && machine.annotation(names::RESERVED) == Some(names::HELD) && is_untainted);
+        }
+        for machine in underway.members.iter().filter(|machine| are_held && !machine.deleted) {
+            self.record(std::slice::from_ref(machine), &underway.record).await?;
+            self.machines.delete_now(machine).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release(&self, replacement: &Stored<Machine>) -> Result<(), Error> {
+        self.mark(replacement, json!({names::REPLACES: null, names::RESERVED: null})).await
+    }
+}

@@ -1,0 +1,181 @@
+//! Each Machine's standing: whether it has a reason to go, and what keeps it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::drift;
+use crate::api::condition::Condition;
+use crate::api::karpenter::{Launch, Machine, MachineStatus, names};
+use crate::cluster::kinds::{Node, Pod};
+use crate::cluster::{Lookup, Stored};
+use crate::controllers::machine::{MachineKind, budgets_of};
+use crate::controllers::provisioner::Provisioning;
+use crate::controllers::provisioner::launch::Source;
+use crate::controllers::provisioner::setbacks::OfferingId;
+use crate::engine::disrupt::{Facts, Motive, Policy};
+use crate::engine::lifecycle::Stage;
+use crate::engine::time::after;
+
+pub const STAYS: &str = "Stays";
+const EMPTY: &str = "MachineEmpty";
+const EXPIRED: &str = "MachineExpired";
+const DRIFTED: &str = "MachineDrifted";
+
+/// A reason and a message.
+pub type Why = (&'static str, String);
+
+pub struct Standing {
+    pub machine: Arc<Stored<Machine>>,
+    /// Its index among the sources.
+    pub source: usize,
+    pub price: u64,
+    /// Only if nothing keeps it.
+    pub motive: Option<Motive>,
+    pub look_again: Option<Timestamp>,
+    pub status: MachineStatus,
+}
+
+impl Standing {
+    pub fn stay(&mut self, (reason, message): Why) {
+        self.motive = None;
+        self.status.conditions.set(Condition::new(STAYS, "True", reason, &message));
+    }
+}
+
+impl Source {
+    /// Today's, if it is still offered.
+    pub(super) fn price_of(&self, launch: &Launch) -> u64 {
+        let is_same = |other: OfferingId| (&other.zone, &other.capacity_type) == (&launch.zone, &launch.capacity_type);
+        let today =
+            self.supply.pool.types.iter().enumerate().find(|(_, kind)| kind.name == launch.instance_type).and_then(
+                |(index, kind)| {
+                    (0..kind.offerings.len())
+                        .find(|&offering| is_same(self.supply.offering(index, offering)))
+                        .map(|offering| kind.offerings[offering].price)
+                },
+            );
+        today.unwrap_or(launch.price_micros)
+    }
+}
+
+impl Provisioning {
+    pub(super) fn workload_of(&self, node: &Node) -> Vec<Arc<Pod>> {
+        let mut pods = self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+        pods.retain(|pod| pod.is_workload());
+        pods
+    }
+
+    /// `None` for one that is not simply in service.
+    pub(super) fn standing(
+        &self,
+        machine: Arc<Stored<Machine>>,
+        sources: &[Source],
+        index: usize,
+        now: Timestamp,
+    ) -> Option<Standing> {
+        let (source, settings, progress) =
+            (&sources[index], self.settings.disruption, Machine::record(&machine).progress);
+        let is_busy =
+            machine.deleted || [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some());
+        let node =
+            self.node_of(&machine).filter(|node| !is_busy && progress.stage == Stage::Running && node.is("Ready"))?;
+        let (wanted, spec, launch) =
+            (source.provisioner.spec.as_ref().ok()?, machine.spec.as_ref().ok()?, machine.launch()?);
+        let consolidates =
+            wanted.consolidation.as_ref().is_some_and(|consolidation| consolidation.enabled == Some(true));
+        let policy = Policy {
+            empty_after: wanted.ttl_seconds_after_empty.map(Duration::from_secs),
+            expire_after: wanted.ttl_seconds_until_expired.map(Duration::from_secs),
+            consolidate_after: consolidates.then_some(settings.consolidate_after),
+        };
+        let drift = drift::of(wanted, &source.supply.catalogue.class_hash, spec, &machine.labels, &launch);
+        let quiet_since = progress.clock_start(now).max(self.disruptor.last_pod_event(node.name()));
+        let is_empty = policy.empty_after.is_some() && self.workload_of(&node).is_empty();
+        let stored = machine.status.conditions.get(EMPTY).and_then(Condition::since);
+        let empty_since =
+            is_empty.then(|| stored.filter(|since| since.as_second() >= quiet_since.as_second()).unwrap_or(now));
+        let judged = policy.judge(
+            Facts { created: machine.created, quiet_since, empty_since, drifted: drift.is_some() && settings.drift },
+            now,
+        );
+
+        let mut status = machine.status.clone();
+        let warning = |kind, (reason, message): Why| Condition {
+            severity: Some("Warning".into()),
+            ..Condition::new(kind, "True", reason, &message)
+        };
+        let plain = |kind| warning(kind, ("", String::new()));
+        status
+            .conditions
+            .put(EMPTY, empty_since.map(|since| Condition { last_transition_time: Some(Time(since)), ..plain(EMPTY) }));
+        status.conditions.put(EXPIRED, (judged.motive == Some(Motive::Expired)).then(|| plain(EXPIRED)));
+        status.conditions.put(DRIFTED, drift.map(|drift| warning(DRIFTED, drift)));
+
+        let resting = self
+            .disruptor
+            .undone(machine.name())
+            .map(|(at, why)| (after(at, settings.retry_after), why))
+            .filter(|(until, _)| now < *until);
+        let look_again =
+            judged.next.map(|(moment, _)| moment).into_iter().chain(resting.as_ref().map(|(until, _)| *until)).min();
+        let why = match (judged.motive, resting) {
+            (None, _) if consolidates => Some(("Waiting", "Its pods have changed within --consolidate-after".into())),
+            (None, _) if is_empty => Some(("Waiting", "It has been empty for less than ttlSecondsAfterEmpty".into())),
+            (None, _) if policy.empty_after.is_some() => Some(("NotEmpty", "It has pods".into())),
+            (None, _) => None,
+            (Some(_), Some((_, why))) => Some(("MoveUndone", format!("Its last move was undone: {why}"))),
+            (Some(motive), None) => self.protection(&machine, &node, motive == Motive::Cheaper, true),
+        };
+        let mut standing = Standing {
+            price: source.price_of(&launch),
+            machine,
+            source: index,
+            motive: judged.motive,
+            look_again,
+            status,
+        };
+        match why {
+            Some(why) => standing.stay(why),
+            None if standing.motive.is_none() => standing.status.conditions.remove(STAYS),
+            None => {}
+        }
+        Some(standing)
+    }
+
+    /// What forbids a move. Unless it is `strict`, a budget that other drains have used up does not: this one will wait.
+    pub(super) fn protection(
+        &self,
+        machine: &Stored<Machine>,
+        node: &Node,
+        consolidating: bool,
+        strict: bool,
+    ) -> Option<Why> {
+        let marked = |key| node.annotation(key).or(machine.annotation(key));
+        if marked(names::DO_NOT_DISRUPT).is_some() {
+            return Some(("Protected", format!("It is annotated {}", names::DO_NOT_DISRUPT)));
+        }
+        if consolidating && marked(names::DO_NOT_CONSOLIDATE) == Some("true") {
+            return Some(("Protected", format!("It is annotated {}", names::DO_NOT_CONSOLIDATE)));
+        }
+        self.workload_of(node).iter().find_map(|pod| {
+            let key = &pod.id.key;
+            match &budgets_of(&self.target, pod)[..] {
+                _ if pod.protected => {
+                    Some(("ProtectedPod", format!("Pod {key} is annotated do-not-evict or do-not-disrupt")))
+                }
+                [only] if only.never_has_room || (strict && !only.has_room) => Some((
+                    "PodDisruptionBudget",
+                    format!("PodDisruptionBudget {} allows no eviction of pod {key}", only.id.key),
+                )),
+                [_, _, ..] => Some(("PodDisruptionBudget", format!("Pod {key} is under several PodDisruptionBudgets"))),
+                _ => self
+                    .needs_of(pod, |_| true)
+                    .err()
+                    .map(|flaw| ("NoPlace", format!("No other place is known for pod {key}: {flaw}"))),
+            }
+        })
+    }
+}

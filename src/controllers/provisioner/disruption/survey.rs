@@ -1,0 +1,171 @@
+//! Looking at every machine: starting the moves that are due, and saying why the others stay.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::moves::{CONSOLIDATION, EMPTINESS};
+use super::retry;
+use super::standing::{STAYS, Standing, Why};
+use crate::api::condition::Condition;
+use crate::api::karpenter::{Machine, Move, budget, names};
+use crate::cluster::{Error, Stored};
+use crate::controllers::provisioner::Provisioning;
+use crate::controllers::provisioner::launch::Source;
+use crate::controllers::provisioner::machine::stage;
+use crate::controllers::provisioner::planner::{obstacles, think};
+use crate::controllers::provisioner::snapshot::Snapshot;
+use crate::engine::disrupt::{self, Allowance, Budget, Candidate, Motive, Stay};
+use crate::engine::lifecycle::Stage;
+use crate::engine::schedule::Trials;
+use crate::engine::time::after;
+
+/// In one pass, so that the moves under way do not wait for thousands.
+const MOST_REPORTS: usize = 100;
+/// For what no watch tells: a window that opens, capacity that comes back.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+fn is_leaving(machine: &Stored<Machine>) -> bool {
+    machine.deleted
+        || machine.annotation(names::MOVE).is_some()
+        || matches!(stage(&machine.status), Stage::Unhealthy | Stage::Failed)
+}
+
+fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]) -> Why {
+    let name = source.provisioner.name();
+    match (stay, budget(&source.provisioner.annotations)) {
+        (Stay::Needed, _) => ("Needed", "A pending pod is about to use it".into()),
+        (Stay::PoolBudget, Err(invalid)) => ("Budget", format!("Provisioner {name}: {invalid}")),
+        (Stay::PoolBudget, Ok(budget)) if !budget.is_open(Timestamp::now()) => {
+            ("Budget", format!("Provisioner {name} is outside its {}", names::WINDOWS))
+        }
+        (Stay::PoolBudget, Ok(_)) => ("Budget", format!("The {} of Provisioner {name} allows no more", names::BUDGET)),
+        (Stay::FleetBudget, _) => ("Budget", "--max-disrupted-nodes allows no more".into()),
+        (Stay::NotCheaper, _) => ("NoCheaperOption", "No other place for its pods saves enough".into()),
+        (Stay::NoPlace(leftover), _) => {
+            let pod = leftover.pods.first().map(|&pod| snapshot.cast[pod].id.key.to_string()).unwrap_or_default();
+            ("NoPlace", format!("There is no other place for pod {pod}: {}", obstacles(leftover, sources).join("; ")))
+        }
+    }
+}
+
+impl Provisioning {
+    /// Returns when to look again.
+    pub(super) async fn survey(self: &Arc<Self>) -> Result<Option<Timestamp>, Error> {
+        let (sources, now) = match self.sources() {
+            Ok((sources, _)) => (sources, Timestamp::now()),
+            Err(until) => return Ok(Some(until)),
+        };
+        let this = self.clone();
+        let (standings, moves) = think(move || this.deliberate(&sources, now)).await?;
+        for (members, record) in &moves {
+            self.record(members, record).await?;
+        }
+        let outdated = standings.iter().filter(|standing| standing.status != standing.machine.status).collect_vec();
+        for Standing { machine, status, .. } in outdated.iter().take(MOST_REPORTS) {
+            let Some(current) = self.machines.get(machine.key()).filter(|current| current.status == machine.status)
+            else {
+                continue;
+            };
+            match self.machines.set_status(&current, status).await {
+                Err(error) if error.is_stale() => self.disruptor.wake_later(),
+                outcome => drop(outcome?),
+            }
+            let [before, words] =
+                [&machine.status, status].map(|status| status.conditions.get(STAYS).map(Condition::words));
+            match words.filter(|_| before != words) {
+                Some(("Waiting" | "NotEmpty" | "Needed" | "MoveUndone", _)) | None => {}
+                Some(("NoCheaperOption", message)) => self.context.events.normal(machine, "Unconsolidatable", message),
+                Some((_, message)) => self.context.events.normal(machine, "DeprovisioningBlocked", message),
+            }
+        }
+        let is_held_back =
+            |standing: &Standing| matches!(standing.status.conditions.reason(STAYS), Some("Budget" | "NoPlace"));
+        let own = [
+            (outdated.len() > MOST_REPORTS).then_some(now),
+            standings.iter().any(is_held_back).then(|| after(now, LOOK_AGAIN)),
+        ];
+        Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min())
+    }
+
+    #[expect(clippy::type_complexity, reason = "each move with its members")]
+    fn deliberate(
+        &self,
+        sources: &[Source],
+        now: Timestamp,
+    ) -> (Vec<Standing>, Vec<(Vec<Arc<Stored<Machine>>>, Move)>) {
+        let of_source = |index: usize| {
+            let machines = self.machines_of(sources[index].provisioner.key()).into_iter();
+            machines.filter_map(move |machine| self.standing(machine, sources, index, now))
+        };
+        let mut standings =
+            (0..sources.len()).flat_map(of_source).sorted_by_key(|standing| standing.machine.created).collect_vec();
+        if standings.iter().all(|standing| standing.motive.is_none()) {
+            return (standings, Vec::new());
+        }
+        let snapshot = self.snapshot(sources.iter().map(|source| source.supply.pool.clone()).collect(), true);
+        let (problem, hosts) = (snapshot.problem(), snapshot.hosts_by_machine());
+        let mut trials = Trials::new(&problem);
+        retry(&mut trials, &snapshot, &self.moves().0);
+        let candidate = |(index, standing): (usize, &Standing)| {
+            let node = *hosts.get(standing.machine.name())?;
+            Some((index, Candidate { node, pool: standing.source, price: standing.price, motive: standing.motive? }))
+        };
+        let (indexes, candidates): (Vec<_>, Vec<_>) = standings.iter().enumerate().filter_map(candidate).unzip();
+        let choice =
+            disrupt::choose(&mut trials, &candidates, self.allowance(sources, now), self.settings.disruption.thrift);
+        for (&index, stay) in indexes.iter().zip(&choice.stays) {
+            let standing = &mut standings[index];
+            match stay {
+                Some(stay) => standing.stay(explain(stay, &sources[standing.source], &snapshot, sources)),
+                None => standing.status.conditions.remove(STAYS),
+            }
+        }
+        let record = |chosen: &disrupt::Move| {
+            let members = chosen.candidates.iter().map(|&each| standings[indexes[each]].machine.clone()).collect_vec();
+            let reason = match candidates[chosen.candidates[0]].motive {
+                Motive::Expired => "expiration",
+                Motive::Drifted => "drift",
+                Motive::Empty => EMPTINESS,
+                Motive::Cheaper => CONSOLIDATION,
+            };
+            let record = Move {
+                id: uuid::Uuid::new_v4().to_string(),
+                reason: reason.into(),
+                machines: members.iter().map(|machine| machine.name().into()).collect(),
+                since: now,
+                most_micros: Some(chosen.most).filter(|most| *most < u64::MAX),
+                replacements: None,
+                draining: false,
+            };
+            (members, record)
+        };
+        let moves = choice.moves.iter().map(record).collect();
+        (standings, moves)
+    }
+
+    /// Nodes that are leaving for any reason count. Replacements that are not yet in use do not add to a pool's size.
+    fn allowance(&self, sources: &[Source], now: Timestamp) -> Allowance {
+        let of_pool = |source: &Source| {
+            let mut machines = self.machines_of(source.provisioner.key());
+            machines
+                .retain(|machine| machine.status.node_name.is_some() && machine.annotation(names::REPLACES).is_none());
+            let leaving = machines.iter().filter(|machine| is_leaving(machine)).count();
+            budget(&source.provisioner.annotations).map_or(0, |budget| budget.allows(machines.len(), leaving, now))
+        };
+        let nodes = self.target.nodes.all();
+        let ours = self
+            .machines
+            .all()
+            .into_iter()
+            .filter(|machine| is_leaving(machine))
+            .filter_map(|machine| self.node_of(&machine));
+        let others = nodes.iter().filter(|node| node.deleted || node.settings.unschedulable).cloned();
+        let leaving: HashSet<_> = ours.chain(others).map(|node| node.id.uid.clone()).collect();
+        let fleet = Budget { nodes: self.settings.disruption.fleet, windows: Vec::new() };
+        Allowance { pools: sources.iter().map(of_pool).collect(), fleet: fleet.allows(nodes.len(), leaving.len(), now) }
+    }
+}

@@ -1,0 +1,66 @@
+//! How many nodes may be leaving at once, and when.
+
+use jiff::Timestamp;
+
+use crate::engine::rollout::Portion;
+
+const DAY: i64 = 24 * 60;
+const WEEK: i64 = 7 * DAY;
+/// The epoch was a Thursday.
+const EPOCH: i64 = 3 * DAY;
+
+/// In minutes of a week that starts on Monday, in UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    start: i64,
+    length: i64,
+}
+
+impl Window {
+    /// One that does not end after it starts ends on the next day.
+    pub fn new(day: i64, from: i64, to: i64) -> Self {
+        Self { start: day * DAY + from, length: if to > from { to - from } else { to + DAY - from } }
+    }
+
+    fn contains(self, now: Timestamp) -> bool {
+        (now.as_second().div_euclid(60) + EPOCH - self.start).rem_euclid(WEEK) < self.length
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub nodes: Portion,
+    /// With none, it is always open.
+    pub windows: Vec<Window>,
+}
+
+impl Budget {
+    pub fn is_open(&self, now: Timestamp) -> bool {
+        self.windows.is_empty() || self.windows.iter().any(|window| window.contains(now))
+    }
+
+    /// How many more may go.
+    pub fn allows(&self, nodes: usize, leaving: usize, now: Timestamp) -> usize {
+        let most = self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize;
+        if self.is_open(now) { most.saturating_sub(leaving) } else { 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_rounded_up_and_holds_only_within_a_window() {
+        let sunday_night = Budget { nodes: Portion::Percent(10), windows: vec![Window::new(6, 22 * 60, 2 * 60)] };
+        for (nodes, leaving, now, expected) in [
+            (11, 0, "2024-01-07T22:00:00Z", 2),
+            (11, 1, "2024-01-08T01:59:59Z", 1),
+            (1, 3, "2024-01-08T01:00:00Z", 0),
+            (11, 0, "2024-01-08T02:00:00Z", 0),
+            (11, 0, "2024-01-06T23:00:00Z", 0),
+        ] {
+            assert_eq!(sunday_night.allows(nodes, leaving, now.parse().unwrap()), expected, "{now}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Whether there is a reason for a node to go.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::engine::time::{after, deadline};
+
+/// In the order in which they get the budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Motive {
+    Expired,
+    Drifted,
+    Empty,
+    Cheaper,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    pub empty_after: Option<Duration>,
+    pub expire_after: Option<Duration>,
+    pub consolidate_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub created: Timestamp,
+    /// When a pod last came or went, or the node came up.
+    pub quiet_since: Timestamp,
+    /// As it is stored.
+    pub empty_since: Option<Timestamp>,
+    pub drifted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub motive: Option<Motive>,
+    /// When there will be another, if nothing changes, and which.
+    pub next: Option<(Timestamp, Motive)>,
+}
+
+impl Policy {
+    pub fn judge(self, facts: Facts, now: Timestamp) -> Standing {
+        let emptied = facts
+            .empty_since
+            .zip(self.empty_after)
+            .map(|(since, ttl)| deadline(since, ttl).max(after(facts.quiet_since, ttl)));
+        let due = [
+            (self.expire_after.map(|ttl| deadline(facts.created, ttl)), Motive::Expired),
+            (facts.drifted.then_some(now), Motive::Drifted),
+            (emptied, Motive::Empty),
+            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), Motive::Cheaper),
+        ];
+        let due = || due.into_iter().filter_map(|(moment, motive)| Some((moment?, motive)));
+        Standing {
+            motive: due().find(|(moment, _)| *moment <= now).map(|(_, motive)| motive),
+            next: due().filter(|(moment, _)| *moment > now).min(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn a_motive_comes_when_its_wait_is_over() {
+        let wait = |seconds| Some(Duration::from_secs(seconds));
+        let policy = Policy { empty_after: wait(30), expire_after: wait(1000), consolidate_after: None };
+        let busy = Facts { created: at(0), quiet_since: at(0), empty_since: None, drifted: false };
+        let empty = Facts { empty_since: Some(at(100)), ..busy };
+        for (policy, facts, now, motive, next) in [
+            (Policy::default(), empty, 9999, None, None),
+            (policy, busy, 500, None, Some(1001)),
+            (policy, empty, 130, None, Some(131)),
+            (policy, empty, 131, Some(Motive::Empty), Some(1001)),
+            // A pod came and went in the meantime.
+            (policy, Facts { quiet_since: at(120), ..empty }, 131, None, Some(150)),
+            (policy, Facts { drifted: true, ..empty }, 500, Some(Motive::Drifted), Some(1001)),
+            (policy, Facts { drifted: true, ..busy }, 1001, Some(Motive::Expired), None),
+            (Policy { consolidate_after: wait(10), ..Policy::default() }, busy, 10, Some(Motive::Cheaper), None),
+        ] {
+            let standing = policy.judge(facts, at(now));
+            assert_eq!(
+                (standing.motive, standing.next.map(|(moment, _)| moment)),
+                (motive, next.map(at)),
+                "{facts:?} at {now}"
+            );
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The next step of a move, from what the cluster has stored of it. It can be undone until its drain starts.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Tainting,
+    /// So many replacements have been created.
+    Launched(usize),
+    Draining,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MoveView {
+    /// The furthest that any of its nodes records.
+    pub phase: Phase,
+    /// All of its nodes record it, and none has been deleted or fallen ill.
+    pub whole: bool,
+    pub tainted: bool,
+    /// Those that exist and have not been deleted, and those of them that are initialized.
+    pub replacements: usize,
+    pub ready: usize,
+    pub overdue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Wait,
+    /// Look again with live reads, and create the replacements.
+    Launch,
+    /// Look again once more, and pass the point of no return.
+    Commit,
+    Drain,
+    Undo(&'static str),
+}
+
+pub fn next(view: MoveView) -> Step {
+    match view.phase {
+        Phase::Draining => Step::Drain,
+        _ if !view.whole => Step::Undo("one of its nodes has left it"),
+        Phase::Tainting if view.replacements > 0 => Step::Undo("its launch was cut short"),
+        Phase::Launched(count) if view.replacements < count => Step::Undo("a replacement has failed"),
+        Phase::Launched(count) if view.ready >= count && view.tainted => Step::Commit,
+        _ if view.overdue => Step::Undo("it has taken too long"),
+        Phase::Tainting if view.tainted => Step::Launch,
+        _ => Step::Wait,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_drained_before_every_replacement_is_ready() {
+        let begun =
+            MoveView { phase: Phase::Tainting, whole: true, tainted: true, replacements: 0, ready: 0, overdue: false };
+        let launched = MoveView { phase: Phase::Launched(2), replacements: 2, ready: 1, ..begun };
+        for (view, expected) in [
+            (MoveView { tainted: false, ..begun }, Step::Wait),
+            (begun, Step::Launch),
+            (MoveView { replacements: 1, ..begun }, Step::Undo("its launch was cut short")),
+            (launched, Step::Wait),
+            (MoveView { ready: 2, ..launched }, Step::Commit),
+            (MoveView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
+            (MoveView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
+            (MoveView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
+            (MoveView { phase: Phase::Draining, whole: false, overdue: true, ..launched }, Step::Drain),
+        ] {
+            assert_eq!(next(view), expected, "{view:?}");
+        }
+    }
+}

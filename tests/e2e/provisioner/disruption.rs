@@ -1,0 +1,234 @@
+//! Giving machines back.
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
+use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending, provisioner, workload};
+use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
+
+const BUDGET: &str = "machinist/disruption-budget";
+
+fn replicas(count: u32) -> Value {
+    json!({"spec": {"replicas": count}})
+}
+
+async fn stays(world: &World, machine: &str, words: &str) {
+    world.until_condition("Machine", machine, "Stays", words).await;
+}
+
+async fn is_at_rest(world: &World) -> bool {
+    let (machines, nodes) = (world.list("Machine").await, world.list("Node").await);
+    let is_plain = |machine: &Value| {
+        let is_busy = ["machinist/move", "machinist/replaces", "deletionTimestamp"]
+            .iter()
+            .any(|mark| says(&machine["metadata"], &format!("\"{mark}\"")));
+        !is_busy && condition(machine, "Ready")["status"] == "True"
+    };
+    machines.iter().all(is_plain)
+        && nodes.iter().all(|node| node["spec"]["taints"].is_null())
+        && [nodes.len(), world.live_vms().await] == [machines.len(); 2]
+}
+
+/// The most of the app's pods that had been evicted, and whose successors had not started, by the order of the requests.
+fn most_missing(world: &World) -> i32 {
+    let is = |write: &Value, subresource| {
+        write["objectRef"]["subresource"] == subresource && write["responseStatus"]["code"].as_u64() < Some(300)
+    };
+    let evictions = world.writes(false).into_iter().filter(|write| is(write, "eviction")).map(|write| (write, 1));
+    let starts =
+        world.writes(true).into_iter().filter(|write| is(write, "status") && write["objectRef"]["resource"] == "pods");
+    let mut changes: Vec<(Value, i32)> = evictions.chain(starts.map(|write| (write, -1))).collect();
+    changes.sort_by_key(|(write, _)| write["requestReceivedTimestamp"].to_string());
+    changes
+        .iter()
+        .fold((0, 0), |(missing, most), (_, change)| ((missing + change).max(0), most.max(missing + change)))
+        .1
+}
+
+#[tokio::test]
+async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
+    let world = World::provisioning(json!({}), &["--consolidate-after=1s"]).await;
+    let spec =
+        json!({"requirements": [one_of(TYPE, &["c-16"])], "kubeletConfiguration": {"kubeReserved": {"cpu": "100m"}}});
+    world
+        .create_all([
+            provisioner("own", spec),
+            workload("Deployment", "web", "1800m", json!({})).with(replicas(3)),
+            budget("keep", "web", 3),
+        ])
+        .await;
+    world.until_all_run("web", 3).await;
+    let large = world.first_machine_of("own").await;
+    world
+        .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
+        .await;
+    stays(&world, &large, "PodDisruptionBudget default/keep allows no eviction of pod default/web-").await;
+
+    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", "true").await;
+    stays(&world, &large, "do-not-consolidate").await;
+    let guarded = world.names("Pod").await.remove(0);
+    world.annotate("Pod", &guarded, "karpenter.sh/do-not-disrupt", "true").await;
+    world.patch("PodDisruptionBudget", "keep", json!({"spec": {"minAvailable": 2}})).await;
+    world.annotate("Provisioner", "own", BUDGET, "some").await;
+    world.until_condition("Provisioner", "own", "DisruptionBudgetInvalid", "is not a count").await;
+    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", Value::Null).await;
+    stays(&world, &large, &format!("Pod default/{guarded} is annotated")).await;
+    world.annotate("Pod", &guarded, "karpenter.sh/do-not-disrupt", Value::Null).await;
+    stays(&world, &large, "is not a count").await;
+    let soon = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2)).strftime("%H:00-%H:30").to_string();
+    world
+        .patch(
+            "Provisioner",
+            "own",
+            json!({"metadata": {"annotations": {BUDGET: null, "machinist/disruption-windows": soon}}}),
+        )
+        .await;
+    stays(&world, &large, "outside its machinist/disruption-windows").await;
+    assert_eq!(world.vms().await.len(), 1);
+
+    // One large node is split into small ones, which get the pods one by one.
+    world.annotate("Provisioner", "own", "machinist/disruption-windows", Value::Null).await;
+    world.until_gone("Machine", &large).await;
+    world.until_all_run("web", 3).await;
+    until("the move has ended", async || is_at_rest(&world).await).await;
+    let small = world.names("Machine").await;
+    for machine in &small {
+        stays(&world, machine, "NoCheaperOption").await;
+    }
+    assert_eq!((most_missing(&world), world.vms().await.len(), small.len()), (1, 3, 2));
+    assert!(says(&json!(world.list("Event").await), "for consolidation, which saves 0.425 an hour"));
+    world.until_metric(r#"machinist_price_per_hour{api="provisioner",namespace="",provisioner="own"} 0.255"#).await;
+
+    world.patch("Deployment", "web", replicas(0)).await;
+    until("all are given back", async || world.live_vms().await == 0).await;
+    assert_eq!(world.vms().await.len(), 3);
+}
+
+#[tokio::test]
+async fn f14_a_node_that_gets_a_pod_at_the_last_moment_stays() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world.create_all([provisioner("own", json!({})), pending("first", "1", json!({}))]).await;
+    let node = name(&world.until_placed("first").await);
+    world.until_condition("Machine", &node, "Ready", "True").await;
+    world.delete("Pod", "first").await;
+    world.until_gone("Pod", "first").await;
+
+    let proxy = Proxy::start(&world).await;
+    world.start_manager(&["--kubeconfig=proxy.kubeconfig", "--disruption-retry-after=1s"]).await;
+    proxy.freeze_watches(&["pods"]);
+    world
+        .create(pod("late", &node).with(json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})))
+        .await;
+    world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsAfterEmpty": 1}})).await;
+    stays(&world, &node, "NotEmpty").await;
+    until("the taint is off", async || is_at_rest(&world).await).await;
+    assert!(says(&json!(world.list("Event").await), "It stays after all: pod default/late has come"));
+
+    proxy.freeze_watches(&[]);
+    world.delete("Pod", "late").await;
+    world.until_gone("Machine", &node).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (1, 0));
+}
+
+#[tokio::test]
+async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world.create(secret("login", json!({"password": "one"}))).await;
+    world.patch("MachineClass", "a", json!({"credentialsSecretRef": {"name": "login"}})).await;
+    let apart = json!({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "web"}}}}]}}});
+    world
+        .create(provisioner(
+            "own",
+            json!({"consolidation": {"enabled": true}, "requirements": [one_of(TYPE, &["c-2"])]}),
+        ))
+        .await;
+    world.create(workload("Deployment", "web", "1500m", apart).with(replicas(2))).await;
+    world.until_all_run("web", 2).await;
+    let first = world.names("Machine").await;
+
+    world.patch("Secret", "login", json!({"stringData": {"password": "two"}})).await;
+    world.annotate("Provisioner", "own", "karpenter.sh/provisioner-hash", "1").await;
+    world.annotate("Machine", &first[0], "karpenter.sh/provisioner-hash", "2").await;
+    world.start_manager(&["--consolidate-after=0s", "--max-disrupted-nodes=0"]).await;
+    for machine in &first {
+        let kept = world.until_condition("Machine", machine, "Stays", "NoCheaperOption").await;
+        assert!(condition(&kept, "MachineDrifted").is_null());
+    }
+    world.patch("Provisioner", "own", json!({"spec": {"labels": {"team": "red"}}})).await;
+    world.until_condition("Machine", &first[0], "MachineDrifted", "spec.labels (team)").await;
+    stays(&world, &first[0], "--max-disrupted-nodes").await;
+
+    world.start_manager(&[]).await;
+    for machine in &first {
+        world.until_gone("Machine", machine).await;
+    }
+    world.until_all_run("web", 2).await;
+    // One at a time, and each old one only after its replacement was there.
+    let steps = world
+        .writes(false)
+        .into_iter()
+        .filter(|write| write["objectRef"]["resource"] == "machines" && write["verb"] != "patch");
+    assert_eq!(
+        steps.map(|write| write["verb"].clone()).skip(2).collect::<Vec<_>>(),
+        ["create", "delete", "create", "delete"]
+    );
+    let second = world.list("Machine").await;
+    assert!(
+        second.iter().all(|machine| label(machine, "team") == "red")
+            && label(&second[0], ZONE) != label(&second[1], ZONE)
+    );
+
+    // A replacement that never joins costs no pod its place.
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
+    world.start_manager(&["--replace-drifted=false", "--machine-creation-timeout=4s"]).await;
+    world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsUntilExpired": 1}})).await;
+    until("a move is undone", async || says(&json!(world.list("Machine").await), "a replacement has failed")).await;
+    assert!(says(&json!(world.list("Machine").await), "MachineExpired"));
+    assert_eq!(world.writes(false).iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count(), 2);
+}
+
+#[tokio::test]
+async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_spare_vm() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world
+        .create_all([
+            provisioner("own", json!({"requirements": [one_of(TYPE, &["c-8"])]})),
+            workload("Deployment", "web", "1", json!({})),
+        ])
+        .await;
+    world.until_all_run("web", 1).await;
+    let large = world.first_machine_of("own").await;
+    until("it is up", async || is_at_rest(&world).await).await;
+    world.manager = None;
+    world
+        .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
+        .await;
+
+    let (proxy, mut kills) = (Proxy::start(&world).await, 0);
+    let is_done = async |world: &World| !world.names("Machine").await.contains(&large) && is_at_rest(world).await;
+    while !is_done(&world).await {
+        // A launch that is cut short is undone, so in the end one has to be let through.
+        let record = world.get("Machine", &large).await["metadata"]["annotations"]["machinist/move"].take();
+        let is_second_launch = record.as_str().is_some_and(|record| record.contains(r#""replacements":null"#))
+            && world
+                .writes(false)
+                .iter()
+                .any(|write| write["verb"] == "delete" && write["objectRef"]["resource"] == "machines");
+        proxy.cut_after(if is_second_launch { 8 } else { 1 });
+        world
+            .start_manager(&[
+                "--kubeconfig=proxy.kubeconfig",
+                "--consolidate-after=0s",
+                "--disruption-retry-after=0s",
+                "--leader-elect=false",
+            ])
+            .await;
+        until("it has written", async || proxy.is_down() || is_done(&world).await).await;
+        (world.manager, kills) = (None, kills + 1);
+        assert!(kills < 80, "the move does not end");
+    }
+    world.until_all_run("web", 1).await;
+    assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"]);
+    assert!(kills > 12, "{kills}");
+}
