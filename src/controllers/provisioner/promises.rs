@@ -28,7 +28,7 @@ struct Promise {
 #[derive(Default)]
 pub struct Promises<'a> {
     open: HashMap<&'a str, Promise>,
-    /// Replacements whose drain has yet to begin.
+    /// The replacements among them, and those whose drain has yet to begin.
     coming: HashMap<&'a str, usize>,
 }
 
@@ -50,7 +50,8 @@ impl<'a> Promises<'a> {
                     let promise = this.open.entry(pod).or_insert(Promise { host, in_vain: 0 });
                     promise.host = host;
                     promise.in_vain += usize::from(readiness == Readiness::Up && !used.contains(&host));
-                } else if replacement.is_some() {
+                }
+                if replacement.is_some() {
                     this.coming.insert(pod, host);
                 }
             }

@@ -46,7 +46,7 @@ pub struct Move {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stay {
-    /// A pending pod is about to use it.
+    /// A pod that is pending or being moved is about to use it.
     Needed,
     PoolBudget,
     FleetBudget,
@@ -158,7 +158,11 @@ pub fn choose(trials: &mut Trials, candidates: &[Candidate], mut allowance: Allo
         if group.iter().any(|&each| moving[each]) {
             continue;
         }
-        match objection(&allowance, &group).map_or_else(|| search.attempt(&group, true).map_err(Stay::from), Err) {
+        let needed = group.iter().any(|&each| search.trials.is_needed(candidates[each].node)).then_some(Stay::Needed);
+        match objection(&allowance, &group)
+            .or(needed)
+            .map_or_else(|| search.attempt(&group, true).map_err(Stay::from), Err)
+        {
             Ok(chosen) => {
                 for &each in &group {
                     (moving[each], stays[each]) = (true, None);

@@ -5,7 +5,7 @@ pub enum Phase {
     Tainting,
     /// So many replacements have been created.
     Launched(usize),
-    Draining,
+    Draining(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,8 @@ pub enum Step {
 
 pub fn next(view: MoveView) -> Step {
     match view.phase {
-        Phase::Draining => Step::Drain,
+        Phase::Draining(count) if view.whole && view.ready < count => Step::Undo("a replacement has failed"),
+        Phase::Draining(_) => Step::Drain,
         _ if !view.whole => Step::Undo("one of its nodes has left it"),
         Phase::Tainting if view.replacements > 0 => Step::Undo("its launch was cut short"),
         Phase::Launched(count) if view.replacements < count => Step::Undo("a replacement has failed"),
@@ -63,7 +64,8 @@ mod tests {
             (MoveView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
             (MoveView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
             (MoveView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
-            (MoveView { phase: Phase::Draining, whole: false, overdue: true, ..launched }, Step::Drain),
+            (MoveView { phase: Phase::Draining(2), ..launched }, Step::Undo("a replacement has failed")),
+            (MoveView { phase: Phase::Draining(2), whole: false, overdue: true, ..launched }, Step::Drain),
         ] {
             assert_eq!(next(view), expected, "{view:?}");
         }

@@ -103,9 +103,13 @@ impl<'a> Trials<'a> {
         self.round.effort = pack::EFFORT / trials.max(8) as u64;
     }
 
-    /// Whether a pod that waits is to go there.
+    /// Whether a pod that waits, or one of a settled departure, is to go there.
     pub fn is_needed(&self, node: usize) -> bool {
         self.needed[node]
+    }
+
+    pub fn is_overfull(&self, node: usize) -> bool {
+        self.round.board.hosts[node].free.0.iter().any(|free| *free < 0)
     }
 
     pub fn pods_on(&self, node: usize) -> usize {
@@ -142,7 +146,7 @@ impl<'a> Trials<'a> {
         self.round.open[1].clear();
         if keep && outcome.is_ok() {
             for seat in self.round.seats[seats..].iter().filter(|seat| seat.host < self.fixed.len()) {
-                self.movable[seat.host].push(*seat);
+                self.needed[seat.host] = true;
             }
             self.rank();
         } else {

@@ -181,7 +181,12 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
 
     // A replacement that never joins costs no pod its place.
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
+    until("a replacement is launched", async || world.live_vms().await == 3).await;
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
+    until("the move is taken back with the edit", async || world.live_vms().await == 2).await;
     world.start_manager(&["--replace-drifted=false", "--machine-creation-timeout=4s"]).await;
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
+    until("the class is seen", async || says(&json!(world.list("Machine").await), "MachineClassDrifted")).await;
     world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsUntilExpired": 1}})).await;
     until("a move is undone", async || says(&json!(world.list("Machine").await), "a replacement has failed")).await;
     assert!(says(&json!(world.list("Machine").await), "MachineExpired"));

@@ -18,7 +18,7 @@ use super::launch::Occasion;
 use super::machine::stage;
 use super::planner::think;
 use super::snapshot::Snapshot;
-use crate::api::karpenter::{Machine, Move, budget, names};
+use crate::api::karpenter::{Machine, Move, Provisioner, budget, names};
 use crate::cluster::kinds::{Pod, Verdict};
 use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use crate::engine::disrupt::progress::Step;
@@ -27,6 +27,7 @@ use crate::engine::rollout::Portion;
 use crate::engine::schedule::{Departure, Launch, Trials};
 use crate::engine::time::{after, between};
 
+const CALLED_OFF: &str = "its Provisioner no longer calls for it, or allows it";
 /// For the last evicted pods to come back, before their replacements are open to all.
 const AFTERMATH: Duration = Duration::from_secs(5);
 const AFTERMATH_AT_MOST: Duration = Duration::from_secs(20);
@@ -143,6 +144,7 @@ impl Provisioning {
         let (mut reviews, mut failure) = (Vec::new(), None);
         for (index, underway) in moves.iter().enumerate() {
             let outcome = match self.next_step(underway, now) {
+                Step::Wait if self.is_called_off(underway) => self.undo(underway, CALLED_OFF).await,
                 Step::Wait => Ok(()),
                 Step::Undo(why) => self.undo(underway, why).await,
                 Step::Drain => self.drain(underway).await,
@@ -158,6 +160,13 @@ impl Provisioning {
         let next = if reviews.is_empty() { self.survey().await? } else { self.review(moves, reviews).await? };
         let own = [releasing.then_some(Duration::from_secs(1)), is_underway.then_some(Duration::from_secs(30))];
         failure.map_or(Ok(Next::earliest(own.into_iter().flatten().map(|wait| after(now, wait)).chain(next))), Err)
+    }
+
+    fn is_called_off(&self, underway: &Underway) -> bool {
+        underway.members.iter().any(|machine| {
+            let provisioner = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)));
+            !provisioner.is_some_and(|provisioner| self.still_calls_for(&provisioner, machine, &underway.record.reason))
+        })
     }
 
     /// Whether some are left.
@@ -190,13 +199,20 @@ impl Provisioning {
             self.target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
             let provisioner =
                 self.provisioners.refresh(&Key::global(machine.provisioner().unwrap_or_default())).await?;
-            let allows =
-                |budget: Budget| budget.allows(1, 0, Timestamp::now()) > 0 || (!is_first && !budget.windows.is_empty());
+            // A window says only when a move may start.
+            let allows = |budget: Budget| {
+                let windows = if is_first { budget.windows } else { Vec::new() };
+                Budget { windows, ..budget }.allows(1, 0, Timestamp::now()) > 0
+            };
             let is_newcomer = |pod: &Arc<Pod>| {
                 reason == EMPTINESS || (reason == CONSOLIDATION && pod.created > underway.record.since)
             };
-            if !provisioner.is_some_and(|provisioner| budget(&provisioner.annotations).is_ok_and(allows)) {
-                return Ok(Some("its Provisioner allows no move now".into()));
+            let wants = |provisioner: Arc<Stored<Provisioner>>| {
+                budget(&provisioner.annotations).is_ok_and(allows)
+                    && self.still_calls_for(&provisioner, machine, reason)
+            };
+            if !provisioner.is_some_and(wants) {
+                return Ok(Some(CALLED_OFF.into()));
             }
             if let Some(pod) = self.workload_of(&node).into_iter().find(is_newcomer) {
                 return Ok(Some(format!("pod {} has come", pod.id.key)));
@@ -264,6 +280,9 @@ fn retry(trials: &mut Trials, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Op
         let wary = record.replacements.is_none();
         let most = if wary { record.most_micros.unwrap_or(u64::MAX) } else { 0 };
         outcomes[index] = trials.settle(&Departure { nodes: &nodes, most, wary }).ok();
+        // Other pods may have got there before the reservation.
+        let mut replacements = moves[index].replacements.iter().filter_map(|machine| hosts.get(machine.name()));
+        outcomes[index].take_if(|_| replacements.any(|&host| trials.is_overfull(host)));
     }
     outcomes
 }

@@ -18,6 +18,8 @@ use crate::engine::schedule::resources::price;
 use crate::engine::time::deadline;
 
 pub const CONSOLIDATION: &str = "consolidation";
+pub const DRIFT: &str = "drift";
+pub const EXPIRATION: &str = "expiration";
 pub const EMPTINESS: &str = "emptiness";
 
 type Machines = Vec<Arc<Stored<Machine>>>;
@@ -88,10 +90,10 @@ impl Provisioning {
         let Underway { record, members, replacements } = underway;
         let runs = |machine: &&Arc<Stored<Machine>>| !machine.deleted && stage(&machine.status) == Stage::Running;
         progress::next(MoveView {
-            phase: if record.draining {
-                Phase::Draining
-            } else {
-                record.replacements.map_or(Phase::Tainting, Phase::Launched)
+            phase: match record.replacements {
+                Some(count) if record.draining => Phase::Draining(count),
+                Some(count) => Phase::Launched(count),
+                None => Phase::Tainting,
             },
             whole: members.iter().filter(runs).count() == record.machines.len(),
             tainted: members
@@ -99,9 +101,13 @@ impl Provisioning {
                 .all(|machine| self.node_of(machine).is_some_and(|node| node.has_taint(names::DISRUPTED))),
             replacements: replacements.len(),
             ready: replacements.iter().filter(runs).count(),
-            // A replacement has that long for its VM, and again for its Node.
-            overdue: deadline(record.since, self.context.defaults.creation_timeout.saturating_mul(2)) <= now,
+            overdue: self.is_overdue(record, now),
         })
+    }
+
+    /// A replacement has the timeout for its VM, and again for its Node.
+    fn is_overdue(&self, record: &Move, now: Timestamp) -> bool {
+        deadline(record.since, self.context.defaults.creation_timeout.saturating_mul(2)) <= now
     }
 
     async fn mark(&self, machine: &Stored<Machine>, annotations: Value) -> Result<(), Error> {
@@ -145,6 +151,14 @@ impl Provisioning {
 
     /// Replacements are reserved only now, so that their DaemonSets' pods are there already.
     pub(super) async fn drain(&self, underway: &Underway) -> Result<(), Error> {
+        // A drain that is blocked must not keep them from general use.
+        if self.is_overdue(&underway.record, Timestamp::now()) && underway.members.iter().all(|machine| machine.deleted)
+        {
+            for machine in &underway.replacements {
+                self.release(machine).await?;
+            }
+            return Ok(());
+        }
         let mut are_held = true;
         for machine in &underway.replacements {
             if let Some(closed) = machine.replacing().filter(|replacement| !replacement.open) {

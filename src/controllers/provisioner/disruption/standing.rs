@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::drift;
+use super::moves::{DRIFT, EMPTINESS, EXPIRATION};
 use crate::api::condition::Condition;
-use crate::api::karpenter::{Launch, Machine, MachineStatus, names};
+use crate::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
 use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Lookup, Stored};
 use crate::controllers::machine::{MachineKind, budgets_of};
 use crate::controllers::provisioner::Provisioning;
+use crate::controllers::provisioner::catalogue::Lack;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::setbacks::OfferingId;
 use crate::engine::disrupt::{Facts, Motive, Policy};
@@ -68,6 +70,42 @@ impl Provisioning {
         pods
     }
 
+    fn policy(&self, spec: &ProvisionerSpec) -> Policy {
+        let consolidates = spec.consolidation.as_ref().is_some_and(|consolidation| consolidation.enabled == Some(true));
+        Policy {
+            empty_after: spec.ttl_seconds_after_empty.map(Duration::from_secs),
+            expire_after: spec.ttl_seconds_until_expired.map(Duration::from_secs),
+            consolidate_after: consolidates.then_some(self.settings.disruption.consolidate_after),
+        }
+    }
+
+    /// The edit that started a move may have been taken back.
+    pub(super) fn still_calls_for(
+        &self,
+        provisioner: &Stored<Provisioner>,
+        machine: &Stored<Machine>,
+        reason: &str,
+    ) -> bool {
+        let (Ok(wanted), Ok(spec), Some(launch)) = (&provisioner.spec, &machine.spec, machine.launch()) else {
+            return false;
+        };
+        let supply = match self.supply(provisioner) {
+            Ok(supply) => supply,
+            // A new manager is asked again once it knows.
+            Err(lack) => return matches!(lack, Lack::Fetching(until) if Timestamp::now() < until),
+        };
+        let policy = self.policy(wanted);
+        match reason {
+            EXPIRATION => policy.expire_after.is_some_and(|ttl| after(machine.created, ttl) <= Timestamp::now()),
+            DRIFT => {
+                self.settings.disruption.drift
+                    && drift::of(wanted, &supply.catalogue.class_hash, spec, &machine.labels, &launch).is_some()
+            }
+            EMPTINESS => policy.empty_after.is_some(),
+            _ => policy.consolidate_after.is_some(),
+        }
+    }
+
     /// `None` for one that is not simply in service.
     pub(super) fn standing(
         &self,
@@ -84,13 +122,8 @@ impl Provisioning {
             self.node_of(&machine).filter(|node| !is_busy && progress.stage == Stage::Running && node.is("Ready"))?;
         let (wanted, spec, launch) =
             (source.provisioner.spec.as_ref().ok()?, machine.spec.as_ref().ok()?, machine.launch()?);
-        let consolidates =
-            wanted.consolidation.as_ref().is_some_and(|consolidation| consolidation.enabled == Some(true));
-        let policy = Policy {
-            empty_after: wanted.ttl_seconds_after_empty.map(Duration::from_secs),
-            expire_after: wanted.ttl_seconds_until_expired.map(Duration::from_secs),
-            consolidate_after: consolidates.then_some(settings.consolidate_after),
-        };
+        let policy = self.policy(wanted);
+        let consolidates = policy.consolidate_after.is_some();
         let drift = drift::of(wanted, &source.supply.catalogue.class_hash, spec, &machine.labels, &launch);
         let quiet_since = progress.clock_start(now).max(self.disruptor.last_pod_event(node.name()));
         let is_empty = policy.empty_after.is_some() && self.workload_of(&node).is_empty();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::moves::{CONSOLIDATION, EMPTINESS};
+use super::moves::{CONSOLIDATION, DRIFT, EMPTINESS, EXPIRATION};
 use super::retry;
 use super::standing::{STAYS, Standing, Why};
 use crate::api::condition::Condition;
@@ -25,8 +25,6 @@ use crate::engine::time::after;
 
 /// In one pass, so that the moves under way do not wait for thousands.
 const MOST_REPORTS: usize = 100;
-/// For what no watch tells: a window that opens, capacity that comes back.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
 fn is_leaving(machine: &Stored<Machine>) -> bool {
     machine.deleted
@@ -37,7 +35,7 @@ fn is_leaving(machine: &Stored<Machine>) -> bool {
 fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]) -> Why {
     let name = source.provisioner.name();
     match (stay, budget(&source.provisioner.annotations)) {
-        (Stay::Needed, _) => ("Needed", "A pending pod is about to use it".into()),
+        (Stay::Needed, _) => ("Needed", "A pod that is pending or being moved is about to use it".into()),
         (Stay::PoolBudget, Err(invalid)) => ("Budget", format!("Provisioner {name}: {invalid}")),
         (Stay::PoolBudget, Ok(budget)) if !budget.is_open(Timestamp::now()) => {
             ("Budget", format!("Provisioner {name} is outside its {}", names::WINDOWS))
@@ -59,6 +57,7 @@ impl Provisioning {
             Ok((sources, _)) => (sources, Timestamp::now()),
             Err(until) => return Ok(Some(until)),
         };
+        let has_setbacks = sources.iter().any(|source| self.setbacks.of(&source.supply.catalogue).latest.is_some());
         let this = self.clone();
         let (standings, moves) = think(move || this.deliberate(&sources, now)).await?;
         for (members, record) in &moves {
@@ -82,11 +81,13 @@ impl Provisioning {
                 Some((_, message)) => self.context.events.normal(machine, "DeprovisioningBlocked", message),
             }
         }
+        // No watch tells of a window that opens, which it does on the minute, or of capacity that comes back.
         let is_held_back =
             |standing: &Standing| matches!(standing.status.conditions.reason(STAYS), Some("Budget" | "NoPlace"));
         let own = [
             (outdated.len() > MOST_REPORTS).then_some(now),
-            standings.iter().any(is_held_back).then(|| after(now, LOOK_AGAIN)),
+            (has_setbacks || standings.iter().any(is_held_back))
+                .then(|| after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()))),
         ];
         Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min())
     }
@@ -127,8 +128,8 @@ impl Provisioning {
         let record = |chosen: &disrupt::Move| {
             let members = chosen.candidates.iter().map(|&each| standings[indexes[each]].machine.clone()).collect_vec();
             let reason = match candidates[chosen.candidates[0]].motive {
-                Motive::Expired => "expiration",
-                Motive::Drifted => "drift",
+                Motive::Expired => EXPIRATION,
+                Motive::Drifted => DRIFT,
                 Motive::Empty => EMPTINESS,
                 Motive::Cheaper => CONSOLIDATION,
             };
@@ -163,7 +164,14 @@ impl Provisioning {
             .into_iter()
             .filter(|machine| is_leaving(machine))
             .filter_map(|machine| self.node_of(&machine));
-        let others = nodes.iter().filter(|node| node.deleted || node.settings.unschedulable).cloned();
+        let others = nodes
+            .iter()
+            .filter(|node| {
+                node.deleted
+                    || node.settings.unschedulable
+                    || (!node.is("Ready") && after(node.created, self.context.defaults.creation_timeout) < now)
+            })
+            .cloned();
         let leaving: HashSet<_> = ours.chain(others).map(|node| node.id.uid.clone()).collect();
         let fleet = Budget { nodes: self.settings.disruption.fleet, windows: Vec::new() };
         Allowance { pools: sources.iter().map(of_pool).collect(), fleet: fleet.allows(nodes.len(), leaving.len(), now) }
