@@ -1,6 +1,6 @@
 //! How soon a pending pod brings a VM, what a burst of pods costs once kube-scheduler has placed it, and what it
 //! settles to:
-//! `cargo bench --bench provision`.
+//! `cargo bench --bench provision`. With `-- CASE`, only that burst is run.
 
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to a few digits")]
 
@@ -34,6 +34,10 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    if let Some(case) = std::env::args().skip(1).find(|argument| argument != "--bench") {
+        println!("| {case} | on | {} |", Bench::start("", "5s").await?.burst(&case).await?);
+        return Ok(());
+    }
     let mut delays = Bench::start("", "0s").await?.lone_pods().await?;
     delays.sort();
     let [median, worst] = [delays.len() / 2, delays.len() - 1].map(|index| delays[index].as_millis());

@@ -155,6 +155,10 @@ struct Provisioning {
     #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     reserve_nodes: bool,
 
+    /// The longest that such a Node is kept once it is Ready; the default is kube-scheduler's longest backoff
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    reserve_for: GoDuration,
+
     /// Replace the machines that no longer match their Provisioner or its class
     #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     replace_drifted: bool,
@@ -185,6 +189,7 @@ impl Provisioning {
         ProvisionerSettings {
             batch: batch::Limits { idle: self.batch_idle_duration.get(), most: self.batch_max_duration.get() },
             reserve: self.reserve_nodes,
+            reserve_for: self.reserve_for.get(),
             disruption: DisruptionSettings {
                 drift: self.replace_drifted,
                 consolidate_after: self.consolidate_after.get(),

@@ -6,20 +6,20 @@ use jiff::Timestamp;
 
 use super::time::deadline;
 
-const ONCE_READY: Duration = Duration::from_secs(5);
 /// A node may need a DaemonSet to become Ready, which the reservation keeps away.
 const UNTIL_READY: Duration = Duration::from_secs(60);
 
 /// When to look again, or `None` once it is over.
 pub fn holds_until(
+    once_ready: Duration,
     pods_wait: bool,
     registered: Timestamp,
     ready_since: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let latest = deadline(registered, UNTIL_READY);
+    let latest = deadline(registered, UNTIL_READY.max(once_ready));
     // That time is by the kubelet's clock.
-    let end = ready_since.map_or(latest, |since| deadline(since.max(registered), ONCE_READY).min(latest));
+    let end = ready_since.map_or(latest, |since| deadline(since.max(registered), once_ready).min(latest));
     Some(end).filter(|end| pods_wait && now < *end)
 }
 
@@ -40,7 +40,7 @@ mod tests {
             (true, Some(9000), 161, None),
         ] {
             assert_eq!(
-                holds_until(pods_wait, at(100), ready_since.map(at), at(now)),
+                holds_until(Duration::from_secs(5), pods_wait, at(100), ready_since.map(at), at(now)),
                 expected.map(at),
                 "{ready_since:?} at {now}"
             );

@@ -38,6 +38,7 @@ use crate::engine::lifecycle::Stage;
 pub struct ProvisionerSettings {
     pub batch: batch::Limits,
     pub reserve: bool,
+    pub reserve_for: Duration,
     pub disruption: DisruptionSettings,
 }
 

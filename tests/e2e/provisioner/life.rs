@@ -151,6 +151,8 @@ async fn volumes_decide_the_zone_and_how_many_pods_share_a_node() {
                 claim(name, json!({"volumeName": name})),
             ])
             .await;
+    }
+    for name in names {
         world.until_object("PersistentVolumeClaim", name, |claim| claim["status"]["phase"] == "Bound").await;
     }
     world.create(claim("fresh", json!({"storageClassName": "late"}))).await;

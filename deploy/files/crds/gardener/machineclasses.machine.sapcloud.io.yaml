@@ -22,7 +22,9 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A MachineClass says how to make a VM. Editing one changes no existing machine.
+        description: >-
+          A MachineClass says how to make a VM. Editing one changes no existing machine,
+          unless that is a Provisioner's.
         properties:
           apiVersion:
             description: The API group and version.

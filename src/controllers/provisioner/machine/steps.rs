@@ -137,6 +137,7 @@ impl Pass<'_, Machine> {
                 .map_or(node.created, |time| time.0)
         });
         let end = reservation::holds_until(
+            shared.settings.reserve_for,
             !shared.awaited_by(&self.machine).is_empty(),
             node.created,
             ready_since,
