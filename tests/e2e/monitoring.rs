@@ -52,8 +52,10 @@ async fn the_metrics_show_the_fleet_and_are_the_ones_that_are_documented_and_use
     };
     let metrics = eventful_metrics().await;
     let read = |file: &str| std::fs::read_to_string(format!("{CHART}/{file}")).unwrap();
-    // That one takes an OpenStack, and is checked where there is one.
-    assert_eq!(names(&format!("{metrics} machinist_openstack_requests")), names(&read("../docs/monitoring.md")));
+    // These take an OpenStack or a Provisioner, and are checked where there is one.
+    let elsewhere = "machinist_openstack_requests machinist_provisioner_usage machinist_provisioner_limit \
+        machinist_price_per_hour machinist_unplaced_pods machinist_moves";
+    assert_eq!(names(&format!("{metrics} {elsewhere}")), names(&read("../docs/monitoring.md")));
     for file in ["files/alerts.yaml", "files/dashboard.json"] {
         assert!(names(&read(file)).is_subset(&names(&metrics)), "{file}");
     }

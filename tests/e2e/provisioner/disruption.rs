@@ -30,20 +30,26 @@ async fn is_at_rest(world: &World) -> bool {
         && [nodes.len(), world.live_vms().await] == [machines.len(); 2]
 }
 
-/// The most of the app's pods that had been evicted, and whose successors had not started, by the order of the requests.
-fn most_missing(world: &World) -> i32 {
-    let is = |write: &Value, subresource| {
-        write["objectRef"]["subresource"] == subresource && write["responseStatus"]["code"].as_u64() < Some(300)
+/// The most of the app's pods that had been evicted, and whose successors had not started.
+fn most_missing(world: &World) -> usize {
+    let times = |by_cloud, subresource: &str, field: &str| -> Vec<String> {
+        let is_meant = |write: &&Value| {
+            write["objectRef"]["resource"] == "pods"
+                && write["objectRef"]["subresource"] == subresource
+                && write["responseStatus"]["code"].as_u64() < Some(300)
+        };
+        let mut times: Vec<String> =
+            world.writes(by_cloud).iter().filter(is_meant).map(|write| write[field].to_string()).collect();
+        times.sort();
+        times
     };
-    let evictions = world.writes(false).into_iter().filter(|write| is(write, "eviction")).map(|write| (write, 1));
-    let starts =
-        world.writes(true).into_iter().filter(|write| is(write, "status") && write["objectRef"]["resource"] == "pods");
-    let mut changes: Vec<(Value, i32)> = evictions.chain(starts.map(|write| (write, -1))).collect();
-    changes.sort_by_key(|(write, _)| write["requestReceivedTimestamp"].to_string());
-    changes
-        .iter()
-        .fold((0, 0), |(missing, most), (_, change)| ((missing + change).max(0), most.max(missing + change)))
-        .1
+    // An eviction counts from its answer: the API server holds it and tries again if it lost a race for the budget.
+    let evictions = times(false, "eviction", "stageTimestamp");
+    let mut starts = times(true, "status", "requestReceivedTimestamp");
+    let first = times(false, "eviction", "requestReceivedTimestamp").remove(0);
+    starts.retain(|start| *start > first);
+    let started = |by: &String| starts.iter().filter(|start| *start < by).count();
+    evictions.iter().zip(1usize..).map(|(at, evicted)| evicted.saturating_sub(started(at))).max().unwrap()
 }
 
 #[tokio::test]
@@ -99,6 +105,7 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
     assert_eq!((most_missing(&world), world.vms().await.len(), small.len()), (1, 3, 2));
     assert!(says(&json!(world.list("Event").await), "for consolidation, which saves 0.425 an hour"));
     world.until_metric(r#"machinist_price_per_hour{api="provisioner",namespace="",provisioner="own"} 0.255"#).await;
+    world.until_metric(r#"machinist_moves_total{reason="consolidation",outcome="drained"} 1"#).await;
 
     world.patch("Deployment", "web", replicas(0)).await;
     until("all are given back", async || world.live_vms().await == 0).await;

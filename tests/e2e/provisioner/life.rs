@@ -47,11 +47,9 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     let status =
         world.until_object("Provisioner", "own", |own| own["status"]["resources"]["cpu"] == "4").await["status"].take();
     assert!(status["lastScaleTime"].is_string() && world.vms().await.len() == 1);
-    world
-        .until_metric(
-            r#"machinist_provisioner_limit{api="provisioner",namespace="",provisioner="own",resource="cpu"} 100"#,
-        )
-        .await;
+    let labels = r#"{api="provisioner",namespace="",provisioner="own",resource="cpu"}"#;
+    world.until_metric(&format!("machinist_provisioner_limit{labels} 100")).await;
+    world.until_metric(&format!("machinist_provisioner_usage{labels} 4")).await;
 
     // The replacement is launched while the budget still holds the pod.
     world.patch("Provisioner", "own", json!({"spec": {"startupTaints": null}})).await;
