@@ -12,7 +12,7 @@ use crate::cluster::Stored;
 use crate::cluster::kinds::Pod;
 use crate::engine::schedule::resources::price;
 
-/// As in `examples/burst.yaml`.
+/// As in `examples/provisioner/burst.yaml`.
 const PODS: usize = 30;
 
 struct Row {

@@ -21,8 +21,8 @@ use crate::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
 const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
-const PROVISIONER: &str = include_str!("../../../examples/provisioner.yaml");
-const BURST: &str = include_str!("../../../examples/burst.yaml");
+const PROVISIONER: &str = include_str!("../../../examples/provisioner/provisioner.yaml");
+const BURST: &str = include_str!("../../../examples/provisioner/burst.yaml");
 
 const FRAME: Duration = Duration::from_millis(100);
 const ACT_TIMEOUT: Duration = Duration::from_secs(300);

@@ -38,7 +38,7 @@ impl Stack {
         let mut stack = Self::serving(&(all_crds() + &Api::Provisioner.manifests()), Tenant::new().await, &[]).await;
         stack.world.api = Api::Provisioner;
         let network = stack.class("unused", json!({})).await["providerSpec"]["spec"]["networkID"].take();
-        let text = objects::example_text("provisioner").replace("NETWORK_ID", network.as_str().unwrap());
+        let text = objects::example_text("provisioner/provisioner").replace("NETWORK_ID", network.as_str().unwrap());
         let [class, provisioner] = serde_saphyr::from_multiple::<Value>(&text).unwrap().try_into().unwrap();
         stack.world.create_all([class, provisioner.with(json!({"spec": spec}))]).await;
         stack
