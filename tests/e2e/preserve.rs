@@ -61,11 +61,13 @@ async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go_on_an_old
     world.annotate("Machine", &names[0], "machinepriority.machine.sapcloud.io", "1").await;
     world.annotate("Node", &names[0], PRESERVE, "now").await;
     until_preserved(&world, &names[0], "Preserved by user.").await;
-    let annotations = world.get("Machine", &names[0]).await["metadata"]["annotations"].take();
-    assert!(
-        annotations[PRESERVE].is_null()
-            && annotations["node.machine.sapcloud.io/last-applied-node-preserve-value"] == "now"
-    );
+    world
+        .until_object("Machine", &names[0], |machine| {
+            let annotations = &machine["metadata"]["annotations"];
+            annotations[PRESERVE].is_null()
+                && annotations["node.machine.sapcloud.io/last-applied-node-preserve-value"] == "now"
+        })
+        .await;
 
     world.annotate("Node", &names[0], PRESERVE, "yes").await;
     world.until_warning(&names[0], "use now, when-failed or false").await;
