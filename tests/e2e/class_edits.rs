@@ -29,6 +29,7 @@ async fn they_are_counted_and_replaced_only_on_request_and_within_the_bounds() {
     // A class that does not work costs no machine.
     let monitor = Monitor::start(&world).await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"instanceType": "m-5"}})).await;
+    world.until_pool(|pool| says(&condition(pool, "ClassEdited"), "4 machines predate")).await;
     world.annotate("MachineDeployment", "pool", "machinist/roll-on-class-edit", "true").await;
     world.until_pool(|pool| says(&condition(pool, "Progressing"), "while none can be made")).await;
     world.until_object("Node", &old[0], |node| says(&node["spec"], "prefer-no-schedule")).await;

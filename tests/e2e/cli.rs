@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::harness::objects::{Merge, pool};
+use crate::harness::objects::{Merge, pool, says};
 use crate::harness::{MACHINIST, World, programs, until, until_some};
 
 #[tokio::test]
@@ -43,6 +43,9 @@ async fn an_idle_fleet_causes_no_writes_even_after_a_restart() {
         world.until_object("MachineSet", &set, counts).await;
     }
     world.until_object("MachineClass", "a", |class| class["metadata"]["finalizers"].is_null()).await;
+    for node in world.names("Node").await {
+        world.until_object("Node", &node, |node| !says(&node["metadata"]["annotations"], "scale-down")).await;
+    }
 
     let mut manager = world.manager.take().unwrap();
     manager.signal(Signal::TERM).unwrap();

@@ -42,7 +42,8 @@ pub fn built() -> Value {
 /// Writes the status that the `gardener` loops would, once each deployment has rolled out.
 pub async fn roll_out(world: &World) -> Value {
     world.until_operation("Worker", "pools", "Processing", "rolled out").await;
-    for deployment in world.list("MachineDeployment").await {
+    // Backwards, since `inline` is deleted as soon as `general` has rolled out, once its pool is taken out.
+    for deployment in world.list("MachineDeployment").await.into_iter().rev() {
         let (replicas, generation) = (&deployment["spec"]["replicas"], &deployment["metadata"]["generation"]);
         let status = json!({"observedGeneration": generation, "replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas});
         world.patch("MachineDeployment", &name(&deployment), json!({"status": status})).await;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, class, condition, deployment, is_deleted, machine, name, pool, says};
@@ -83,7 +84,7 @@ async fn a_dead_node_a_lost_vm_and_a_deleted_node_are_each_replaced() {
     world.patch("MachineDeployment", "pool", timing_out("1s")).await;
     world.meddle("stop", &names[2]).await;
     replaced(&names[2]).await;
-    assert_eq!((world.vms().await.len(), world.live_vms().await), (6, 3));
+    until("each VM was replaced once", async || (world.vms().await.len(), world.live_vms().await) == (6, 3)).await;
 }
 
 #[tokio::test]
@@ -159,7 +160,7 @@ async fn half_of_the_nodes_failing_together_deletes_nothing_and_the_clocks_start
 
 #[tokio::test]
 async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
-    let world = world().await;
+    let mut world = world().await;
     world.create_all(["zone-a", "zone-b"].map(|zone| class(zone, json!({"zone": zone})))).await;
     // No deployment loses more than one, and the fleet less than a third.
     for (name, zone, replicas) in [("one", "zone-a", 1), ("two", "zone-a", 1), ("rest", "zone-b", 5)] {
@@ -179,6 +180,8 @@ async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
         until_halted(&world, name, "the machines in zone zone-a").await;
     }
     outlast(&world, "2s").await;
+    // The first to recover ends the halt, and kubectl may take longer than the other's timeout to get to it.
+    world.manager.as_mut().unwrap().signal(Signal::STOP).unwrap();
     world
         .sandbox
         .kubectl(
@@ -195,6 +198,7 @@ async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
         )
         .await
         .unwrap();
+    world.manager.as_mut().unwrap().signal(Signal::CONT).unwrap();
     for name in cut_off() {
         world.until_phase(name, "Running").await;
     }

@@ -112,8 +112,11 @@ async fn a_manual_update_waits_for_the_user_and_can_time_out_be_scaled_and_be_un
     // The agent finishes after all, and what it has installed is no longer wanted.
     world.label("Node", &names[1], "node.machine.sapcloud.io/update-result", "successful").await;
     world.until_pool(|pool| pool["status"]["updatedReplicas"] == 1 && pool["status"]["availableReplicas"] == 4).await;
-    let untouched = world.until_object("Node", &names[2], |node| !says(&node["metadata"]["labels"], "candidate")).await;
-    assert!(condition(&untouched, "InPlaceUpdate").is_null());
+    world
+        .until_object("Node", &names[2], |node| {
+            !says(&node["metadata"]["labels"], "candidate") && condition(node, "InPlaceUpdate").is_null()
+        })
+        .await;
     world.until_object("Node", &names[0], |node| says(&node["metadata"]["labels"], "candidate")).await;
     assert_eq!((world.vms().await.len(), world.live_vms().await), (4, 4));
 }

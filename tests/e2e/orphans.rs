@@ -53,8 +53,9 @@ async fn only_our_own_old_orphans_are_deleted_and_only_if_that_is_wanted() {
         world.start_manager(&[EAGER[0], EAGER[1], flag]).await;
         let_it_sweep(&world).await;
         assert_eq!(live(&world).await, all, "{flag}");
+        // A manager that is killed takes its unsent events with it.
+        world.until_warning("a", "would be deleted, but for --orphan-report-only").await;
     }
-    world.until_warning("a", "would be deleted, but for --orphan-report-only").await;
 
     world.start_manager(&["--orphan-min-age=2s"]).await;
     world.until_warning("a", "OrphanDeleted").await;

@@ -43,8 +43,15 @@ async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
     world.edit(json!({"template": {"spec": {"machinePreserveTimeout": "3s"}}})).await;
     world.until_object("Machine", &names[2], |machine| says(&machine["spec"], "3s")).await;
     world.until_rolled_out().await;
+    // The second finalizer keeps the record of so short a preservation until it has been read.
+    let finalizers = json!(["machine.sapcloud.io/machine-controller-manager", "test/unread"]);
+    world.patch("Machine", &names[2], json!({"metadata": {"finalizers": finalizers}})).await;
     world.set_condition(&names[2], "KernelDeadlock", "True").await;
     world.until_object("Machine", &names[2], |machine| says(&machine["status"], "preserveExpiryTime")).await;
+    world
+        .until_object("Machine", &names[2], |machine| machine["metadata"]["finalizers"] == json!(["test/unread"]))
+        .await;
+    world.patch("Machine", &names[2], json!({"metadata": {"finalizers": null}})).await;
     world.until_gone("Machine", &names[2]).await;
 }
 

@@ -197,8 +197,8 @@ async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing(api: Api) {
     world.until_warning("pool", "unreachable").await;
 
     world.start_cloud(&[]).await;
-    let done = world.until_rolled_out().await;
-    assert!(condition(&done, "ReplicaFailure").is_null());
+    world.until_rolled_out().await;
+    world.until_pool(|pool| condition(pool, "ReplicaFailure").is_null()).await;
     monitor.assert_bounds(&world, 7, 5).await;
     assert_eq!((world.vms().await.len(), world.live_vms().await), (12, 6));
 }

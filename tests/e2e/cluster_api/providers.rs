@@ -232,6 +232,7 @@ async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediat
         world.create_all([template("BoxRemediationTemplate", "reboot", json!({"tries": 1})), check(remediation)]).await;
         main.set_condition(&machine, "Smoke", "True").await;
         world.until_object("BoxRemediation", &machine, |request| request["spec"]["tries"] == 1).await;
+        world.until_condition("Machine", &machine, "HealthCheckSucceeded", "UnhealthyNode").await;
         main.set_condition(&machine, "Smoke", "False").await;
         world.until_gone("BoxRemediation", &machine).await;
         assert_eq!(world.vms().await.len(), 1);

@@ -125,7 +125,7 @@ async fn a_machine_written_by_hand_gets_the_cheapest_offering_that_has_capacity(
     world.create_all([karpenter("Machine", "vast", spec(999)), karpenter("Machine", "own", spec(3))]).await;
     world.until_condition("Machine", "vast", "MachineLaunched", "no instance type has room for cpu=999").await;
     let machine = world.until_condition("Machine", "own", "Ready", "True").await;
-    let node = world.get("Node", "own").await;
+    let node = world.until_object("Node", "own", |node| label(node, "karpenter.sh/initialized") == "true").await;
     assert_eq!(
         [TYPE, ZONE, "team", "karpenter.sh/initialized"].map(|key| label(&node, key)),
         ["r-4", "zone-c", "red", "true"]

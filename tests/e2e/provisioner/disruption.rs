@@ -103,7 +103,10 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
         stays(&world, machine, "NoCheaperOption").await;
     }
     assert_eq!((most_missing(&world), world.vms().await.len(), small.len()), (1, 3, 2));
-    assert!(says(&json!(world.list("Event").await), "for consolidation, which saves 0.425 an hour"));
+    until("the saving is reported", async || {
+        says(&json!(world.list("Event").await), "for consolidation, which saves 0.425 an hour")
+    })
+    .await;
     world.until_metric(r#"machinist_price_per_hour{api="provisioner",namespace="",provisioner="own"} 0.255"#).await;
     world.until_metric(r#"machinist_moves_total{reason="consolidation",outcome="drained"} 1"#).await;
 
@@ -130,7 +133,10 @@ async fn f14_a_node_that_gets_a_pod_at_the_last_moment_stays() {
     world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsAfterEmpty": 1}})).await;
     stays(&world, &node, "NotEmpty").await;
     until("the taint is off", async || is_at_rest(&world).await).await;
-    assert!(says(&json!(world.list("Event").await), "It stays after all: pod default/late has come"));
+    until("the newcomer is reported", async || {
+        says(&json!(world.list("Event").await), "It stays after all: pod default/late has come")
+    })
+    .await;
 
     proxy.freeze_watches(&[]);
     world.delete("Pod", "late").await;

@@ -12,7 +12,8 @@ async fn pods_go_to_the_next_offering_and_a_machine_that_cannot_launch_holds_up_
     world.create_all([provisioner("own", json!({})), pending("first", "2", json!({}))]).await;
     let node = world.until_placed("first").await;
     assert_eq!([TYPE, ZONE].map(|key| label(&node, key)), ["m-2", "zone-b"]);
-    assert!(says(&json!(world.list("Event").await), "InsufficientCapacityError"));
+    until("the shortage is reported", async || says(&json!(world.list("Event").await), "InsufficientCapacityError"))
+        .await;
 
     world
         .create_all([
@@ -71,7 +72,8 @@ async fn f10_machines_that_never_join_count_against_the_limit_and_are_removed() 
         world.until_metric(r#"machinist_unplaced_pods{api="provisioner",namespace=""} 1"#).await;
         world.kubectl("delete pods --all").await;
     }
-    assert!(says(&json!(world.list("Event").await), "would exceed its limit of cpu"));
+    until("the limit is reported", async || says(&json!(world.list("Event").await), "would exceed its limit of cpu"))
+        .await;
     world.until_object("Provisioner", "own", |own| own["status"]["resources"]["cpu"] == "6").await;
     let made = world.names("Machine").await.len();
 

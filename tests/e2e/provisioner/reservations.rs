@@ -102,5 +102,6 @@ async fn a_reservation_ends_whatever_happens() {
     pair(&world, "barred").await;
     until_only_waiting(&world, 6).await;
     world.until_all_run("barred", 2).await;
-    assert!(says(&json!(world.list("Event").await), "NotReserved") && world.vms().await.len() == 6);
+    until("the refusal is reported", async || says(&json!(world.list("Event").await), "NotReserved")).await;
+    assert_eq!(world.vms().await.len(), 6);
 }
