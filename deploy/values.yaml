@@ -11,7 +11,13 @@ replicas: 2
 
 # The APIs to install and serve: gardener, cluster-api, openstack and provisioner. "*" is all, and serves them only on
 # machinist's own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
+# Add autoscaler, as in ["*", autoscaler], to stand in for the Cluster Autoscaler.
 controllers: ["*"]
+
+# Its other flags go in extraArgs. See docs/autoscaler.md.
+autoscaler:
+  statusNamespace: kube-system
+  statusConfigMapName: cluster-autoscaler-status
 
 # Act only on Cluster API objects with this value of the label cluster.x-k8s.io/watch-filter. See docs/cluster-api.md.
 watchFilter: ""

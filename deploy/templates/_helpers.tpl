@@ -55,7 +55,16 @@ securityContext:
 {{/* The APIs that are enabled, as a JSON list. */}}
 {{- define "machinist.apis" -}}
 {{- $implied := ternary (list "gardener" "cluster-api" "openstack" "provisioner") (list) (has "*" .Values.controllers) -}}
-{{- concat $implied (without .Values.controllers "*") | uniq | toJson -}}
+{{- concat $implied (without .Values.controllers "*" "autoscaler") | uniq | toJson -}}
+{{- end -}}
+
+{{/* An upgrade with --reuse-values has no defaults for these. */}}
+{{- define "machinist.statusNamespace" -}}
+{{ (.Values.autoscaler).statusNamespace | default "kube-system" }}
+{{- end -}}
+
+{{- define "machinist.statusName" -}}
+{{ (.Values.autoscaler).statusConfigMapName | default "cluster-autoscaler-status" }}
 {{- end -}}
 
 {{- define "machinist.simHost" -}}

@@ -120,14 +120,23 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
-{{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
-# To plan for pending pods, tell them why they get no machine, and let them past a new Node's reservation.
+{{- $provisions := include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+{{- if or $provisions (has "autoscaler" .Values.controllers) }}
+# To plan for pending pods, and tell them why they get no machine.
 - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+{{- if $provisions }}
+# To let them past a new Node's reservation.
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
 {{- end }}
+{{- end }}
+
+{{- define "machinist.rules.autoscaler" }}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "machinist.statusName" . | quote }}], verbs: [get, patch]}
 {{- end }}
 
 {{- define "machinist.rules.tokens" }}

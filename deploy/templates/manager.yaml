@@ -90,6 +90,10 @@ spec:
             {{- range .Values.secretNamespaces }}
             - --secret-namespace={{ . }}
             {{- end }}
+            {{- if has "autoscaler" .Values.controllers }}
+            - --status-namespace={{ include "machinist.statusNamespace" . }}
+            - --status-config-map-name={{ include "machinist.statusName" . }}
+            {{- end }}
             {{- with .Values.watchFilter }}
             - --watch-filter={{ . }}
             {{- end }}

@@ -21,6 +21,9 @@ kind: ServiceAccount
 {{- end }}
 {{- if or .Values.target.rbacOnly (not (or .Values.target.none .Values.target.kubeconfigSecret)) }}
   {{- $grants = concat $grants (list (list "nodes" "") (list "tokens" "kube-system")) }}
+  {{- if has "autoscaler" .Values.controllers }}
+    {{- $grants = append $grants (list "autoscaler" (include "machinist.statusNamespace" .)) }}
+  {{- end }}
 {{- end }}
 
 {{- range $grants }}

@@ -31,6 +31,10 @@ impl GoDuration {
         given.map(Self::get).filter(|timeout| !timeout.is_zero())
     }
 
+    pub fn above_zero(text: &str) -> Result<Duration, String> {
+        Self::unless_zero(Some(&text.parse()?)).ok_or_else(|| "it must be above 0".into())
+    }
+
     /// As Go prints it, such as `1m0s` for `60s`.
     pub fn normalised(&self) -> String {
         let (seconds, nanos) = (self.value.as_secs(), self.value.subsec_nanos());

@@ -1,5 +1,6 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
+pub mod autoscaler;
 pub mod cluster_api;
 pub mod condition;
 pub mod crds;

@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use clap::ValueEnum;
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::{ArgAction, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::api::{Quantity, labels};
 use crate::cloud::remote::Tls;
 use crate::cluster::Cluster;
 
@@ -95,4 +96,31 @@ impl Logging {
             LogFormat::Json => ours.with(lines.json().flatten_event(true).with_span_list(false)).init(),
         }
     }
+}
+
+pub trait Switch {
+    /// A flag in Go's manner: `--name` alone is true, and it takes `=false`.
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, default: bool) -> Self {
+        let flag = self.value_name("BOOL").default_value(default.to_string()).default_missing_value("true");
+        flag.num_args(0..=1).action(ArgAction::Set).value_parser(BoolishValueParser::new()).hide_possible_values(true)
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    (labels::is_domain(text) && !text.contains('.')).then(|| text.to_owned()).ok_or("not the name of a namespace")
+}
+
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    labels::is_domain(text).then(|| text.to_owned()).ok_or("use a-z, 0-9, '-' and '.'")
+}
+
+/// In millionths.
+pub fn percentage(text: &str) -> Result<u64, &'static str> {
+    let thousandths =
+        text.trim_end_matches('%').parse::<Quantity>().ok().and_then(|amount| u64::try_from(amount.millis()).ok());
+    thousandths.filter(|amount| *amount <= 100_000).map(|amount| amount * 10).ok_or("not a percentage from 0 to 100")
 }

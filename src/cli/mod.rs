@@ -1,5 +1,6 @@
 //! The command line: flags, subcommands, and what is printed.
 
+mod autoscaler;
 mod crds;
 mod demo;
 mod endpoints;

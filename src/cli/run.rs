@@ -5,22 +5,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use clap::{ArgAction, ValueEnum};
+use clap::ValueEnum;
+use clap::builder::NonEmptyStringValueParser;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::flags::{Clusters, DriverTls, Logging};
+use super::autoscaler::Autoscaling;
+use super::flags::{Clusters, DriverTls, Logging, Switch, namespace, object_name, percentage};
 use super::take_over::TakeOver;
 use crate::api::crds::Api;
 use crate::api::gardener::names::LEASES;
-use crate::api::{GoDuration, IntOrPercent, Quantity, labels};
+use crate::api::{GoDuration, IntOrPercent, labels};
 use crate::cloud::Drivers;
 use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
 use crate::cluster::Key;
 use crate::controllers::{
-    DisruptionSettings, GardenerSettings, MachineDefaults, Manager, Options, ProvisionerSettings, SweepSettings,
+    DisruptionSettings, GardenerSettings, LoopSettings, MachineDefaults, Manager, Options, ProvisionerSettings,
+    SweepSettings,
 };
 use crate::engine::batch;
 use crate::engine::disrupt::Thrift;
@@ -37,7 +39,8 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from `machinist crds`
+    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from `machinist crds`;
+    /// and `autoscaler`, which `*` never includes
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
     /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value
@@ -62,6 +65,8 @@ pub struct Args {
     #[command(flatten)]
     provisioning: Provisioning,
     #[command(flatten)]
+    autoscaling: Autoscaling,
+    #[command(flatten)]
     orphans: Orphans,
     #[command(flatten)]
     take_over: TakeOver,
@@ -77,7 +82,7 @@ pub struct Args {
 #[command(next_help_heading = "Leader election")]
 struct Leadership {
     /// Act only while holding a Lease, so that another manager can stand by
-    #[arg(long = "leader-elect", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long = "leader-elect", switch = true)]
     elect: bool,
     /// The Lease's name
     #[arg(long = "leader-elect-resource-name", value_name = "NAME", default_value = "machinist", value_parser = object_name)]
@@ -91,7 +96,7 @@ struct Leadership {
 #[command(next_help_heading = "Machines")]
 struct Machines {
     /// For a Machine without creationTimeout
-    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = above_zero)]
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = GoDuration::above_zero)]
     machine_creation_timeout: Duration,
     /// For a Machine without drainTimeout
     #[arg(long, value_name = "DURATION", default_value = "2h")]
@@ -100,13 +105,13 @@ struct Machines {
     #[arg(long, value_name = "COUNT")]
     machine_max_evict_retries: Option<u32>,
     /// For a Machine without healthTimeout
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = above_zero)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = GoDuration::above_zero)]
     machine_health_timeout: Duration,
     /// For a Machine without inPlaceUpdateTimeout
-    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = above_zero)]
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = GoDuration::above_zero)]
     machine_inplace_update_timeout: Duration,
     /// For a Machine without machinePreserveTimeout
-    #[arg(long, value_name = "DURATION", default_value = "96h", value_parser = above_zero)]
+    #[arg(long, value_name = "DURATION", default_value = "96h", value_parser = GoDuration::above_zero)]
     machine_preserve_timeout: Duration,
     /// For a Machine without nodeConditions: the conditions that make a Node unhealthy unless they are False
     #[arg(
@@ -130,7 +135,7 @@ struct Machines {
 #[command(next_help_heading = "Rollouts")]
 struct Rollouts {
     /// Keep an autoscaler from removing a deployment's Nodes while it rolls
-    #[arg(long = "autoscaler-scaledown-annotation-during-rollout", value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long = "autoscaler-scaledown-annotation-during-rollout", switch = true)]
     pin_nodes: bool,
     /// Freeze a set that comes to have this many machines beyond its ceiling
     #[arg(long, value_name = "COUNT", default_value = "2")]
@@ -152,7 +157,7 @@ struct Provisioning {
     batch_max_duration: GoDuration,
 
     /// While several machines are starting, keep each for the pods that it was planned for
-    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch = true)]
     reserve_nodes: bool,
 
     /// The longest that such a Node is kept once it is Ready; the default is kube-scheduler's longest backoff
@@ -160,7 +165,7 @@ struct Provisioning {
     reserve_for: GoDuration,
 
     /// Replace the machines that no longer match their Provisioner or its class
-    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long, switch = true)]
     replace_drifted: bool,
 
     /// Consolidate a node only once no pod has come or gone there for this long
@@ -168,11 +173,11 @@ struct Provisioning {
     consolidate_after: GoDuration,
 
     /// The least that a consolidation must save, of the price of the nodes that it removes
-    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = millionths)]
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percentage)]
     consolidation_min_saving: u64,
 
     /// And so much more for each pod that it evicts from a node
-    #[arg(long, value_name = "PERCENT", default_value = "0.05", value_parser = millionths)]
+    #[arg(long, value_name = "PERCENT", default_value = "0.05", value_parser = percentage)]
     consolidation_saving_per_pod: u64,
 
     /// How long a node is left alone after a move of it was undone
@@ -201,12 +206,6 @@ impl Provisioning {
     }
 }
 
-fn millionths(percent: &str) -> Result<u64, &'static str> {
-    let thousandths =
-        percent.trim_end_matches('%').parse::<Quantity>().ok().and_then(|amount| u64::try_from(amount.millis()).ok());
-    thousandths.filter(|amount| *amount <= 100_000).map(|amount| amount * 10).ok_or("not a percentage from 0 to 100")
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Orphans")]
 struct Orphans {
@@ -231,7 +230,7 @@ struct OpenStackFlags {
     #[arg(long, value_name = "RATE", default_value = "20")]
     openstack_qps: NonZeroU32,
     /// How often an Infrastructure is compared with the cloud, and repaired
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = above_zero)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = GoDuration::above_zero)]
     openstack_resync_period: Duration,
 }
 
@@ -239,31 +238,21 @@ struct OpenStackFlags {
 enum Controller {
     Named(Api),
     WithOurCrds,
+    Autoscaler,
 }
 
 fn controller(text: &str) -> Result<Controller, String> {
     match text.trim() {
         "*" => Ok(Controller::WithOurCrds),
+        "autoscaler" => Ok(Controller::Autoscaler),
         name => Api::from_str(name, false)
             .map(Controller::Named)
-            .map_err(|_| format!("this release has {} and *", Api::ALL.map(Api::name).join(", "))),
+            .map_err(|_| format!("this release has {}, autoscaler and *", Api::ALL.map(Api::name).join(", "))),
     }
-}
-
-fn above_zero(text: &str) -> Result<Duration, String> {
-    GoDuration::unless_zero(Some(&text.parse()?)).ok_or_else(|| "it must be above 0".into())
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    (labels::is_domain(text) && !text.contains('.')).then(|| text.to_owned()).ok_or("not the name of a namespace")
 }
 
 fn label_value(text: &str) -> Result<String, &'static str> {
     labels::is_value(text).then(|| text.to_owned()).ok_or("not the value of a label")
-}
-
-fn object_name(text: &str) -> Result<String, &'static str> {
-    labels::is_domain(text).then(|| text.to_owned()).ok_or("use a-z, 0-9, '-' and '.'")
 }
 
 fn driver(text: &str) -> Result<(String, Address), String> {
@@ -288,6 +277,10 @@ fn token_groups(text: &str) -> Result<String, String> {
 pub async fn run(mut args: Args) -> Result<()> {
     args.namespace = distinct(args.namespace);
     ensure!(!args.take_over.wanted || args.namespace.len() == 1, "--take-over needs exactly one --namespace");
+    ensure!(
+        args.controllers.contains(&Controller::Autoscaler) || !args.autoscaling.names_groups(),
+        "--nodes needs the autoscaler: add it to --controllers, as in '*,autoscaler'"
+    );
     args.logging.start();
     args.take_over.log_meaningless();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
@@ -337,8 +330,6 @@ impl Args {
             discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
             installation: self.installation.or(first.filter(|_| take_over)),
             drivers,
-            watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
-            openstack_resync: self.openstack.openstack_resync_period,
             defaults: self.machines.defaults(take_over),
             gardener: GardenerSettings {
                 take_over,
@@ -347,10 +338,15 @@ impl Args {
                 overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
                 mcm_metrics: self.take_over.mcm_metrics,
             },
-            provisioner: self.provisioning.settings(),
-            sweep: SweepSettings {
-                period: period.get(),
-                policy: Policy { report_only, min_age: min_age.get(), limit },
+            loops: LoopSettings {
+                watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
+                openstack_resync: self.openstack.openstack_resync_period,
+                provisioner: self.provisioning.settings(),
+                autoscaler: self.controllers.contains(&Controller::Autoscaler).then(|| self.autoscaling.settings()),
+                sweep: SweepSettings {
+                    period: period.get(),
+                    policy: Policy { report_only, min_age: min_age.get(), limit },
+                },
             },
         })
     }

@@ -68,7 +68,8 @@ impl TakeOver {
     }
 }
 
-const WITH_A_VALUE: [&str; 22] = [
+/// The last are the Cluster Autoscaler's.
+const WITH_A_VALUE: [&str; 28] = [
     "cloud-provider",
     "concurrent-syncs",
     "controller-start-interval",
@@ -91,15 +92,23 @@ const WITH_A_VALUE: [&str; 22] = [
     "machine-safety-overshooting-period",
     "min-resync-period",
     "resource-exhausted-retry",
+    "kube-client-burst",
+    "kube-client-qps",
+    "max-free-difference-ratio",
+    "scale-down-simulation-timeout",
+    "scan-interval",
+    "unremovable-node-recheck-timeout",
 ];
 const VERBOSITY: [&str; 3] = ["v", "vmodule", "stderrthreshold"];
-const SWITCHES: [&str; 9] = [
+const SWITCHES: [&str; 11] = [
     "add-dir-header",
     "alsologtostderr",
     "contention-profiling",
     "delete-migrated-machine-class",
+    "enforce-node-group-min-size",
     "logtostderr",
     "one-output",
+    "parallel-scale-up",
     "profiling",
     "skip-headers",
     "skip-log-headers",

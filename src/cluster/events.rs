@@ -12,8 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::{Cluster, Stored};
-use crate::api::Kind;
+use super::{Cached, Cluster, Indexed, Stored};
 
 const BACKLOG: usize = 1024;
 const LONGEST_MESSAGE: usize = 1024;
@@ -21,7 +20,10 @@ const LONGEST_MESSAGE: usize = 1024;
 const QUIET: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub struct Recorder(mpsc::Sender<Job>);
+pub struct Recorder {
+    jobs: mpsc::Sender<Job>,
+    source: &'static str,
+}
 
 enum Job {
     Send(Box<Event>),
@@ -33,21 +35,27 @@ impl Recorder {
     pub fn start(cluster: &Cluster) -> Self {
         let (sender, events) = mpsc::channel(BACKLOG);
         tokio::spawn(publish(cluster.clone(), events));
-        Self(sender)
+        Self { jobs: sender, source: "machinist" }
+    }
+
+    /// For events that are known by another program's name.
+    #[must_use]
+    pub fn signed(&self, source: &'static str) -> Self {
+        Self { source, ..self.clone() }
     }
 
     /// Returns once all events so far have been sent.
     pub async fn flush(&self) {
         let (mark, reached) = oneshot::channel();
-        drop((self.0.send(Job::Mark(mark)).await, reached.await));
+        drop((self.jobs.send(Job::Mark(mark)).await, reached.await));
     }
 
-    pub fn normal<K: Kind>(&self, object: &Stored<K>, reason: &str, message: &str) {
+    pub fn normal<K: Indexed>(&self, object: &Stored<K>, reason: &str, message: &str) {
         info!(reason, "{message}");
         self.record(object.reference(), "Normal", reason, message);
     }
 
-    pub fn warning<K: Kind>(&self, object: &Stored<K>, reason: &str, message: &str) {
+    pub fn warning<K: Indexed>(&self, object: &Stored<K>, reason: &str, message: &str) {
         warn!(reason, "{message}");
         self.record(object.reference(), "Warning", reason, message);
     }
@@ -70,10 +78,10 @@ impl Recorder {
             count: Some(1),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
-            source: Some(EventSource { component: Some("machinist".into()), host: None }),
+            source: Some(EventSource { component: Some(self.source.into()), host: None }),
             ..Event::default()
         };
-        self.0
+        self.jobs
             .try_send(Job::Send(event.into()))
             .inspect_err(|_| debug!("dropped an event: too many are waiting"))
             .is_ok()

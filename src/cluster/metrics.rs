@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
-type By<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
+pub type By<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
 
 pub struct Metrics {
     registry: RwLock<Registry>,
@@ -36,15 +36,17 @@ pub struct Metrics {
     pub moves: By<2, Counter>,
 }
 
+pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// From 1 ms to about a minute.
+pub fn calls<const LABELS: usize>() -> By<LABELS, Histogram> {
+    Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)))
+}
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-        registry.register(name, help, metric.clone());
-        metric
-    }
-    /// From 1 ms to about a minute.
-    fn calls<const LABELS: usize>() -> By<LABELS, Histogram> {
-        Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)))
-    }
     // From 1 s to about two hours.
     let waits = || Histogram::new(exponential_buckets(1.0, 2.0, 14));
 
@@ -81,6 +83,10 @@ impl Metrics {
 
     pub fn collect_unprefixed(&self, collector: impl Collector) {
         self.unprefixed.write().register_collector(Box::new(collector));
+    }
+
+    pub fn register_as<T>(&self, prefix: &str, register: impl FnOnce(&mut Registry) -> T) -> T {
+        register(self.unprefixed.write().sub_registry_with_prefix(prefix))
     }
 
     /// In the OpenMetrics text format.

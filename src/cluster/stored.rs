@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
@@ -102,18 +101,6 @@ impl<K: Kind> Stored<K> {
             uid: self.id.uid.to_string(),
             controller: Some(true),
             block_owner_deletion: Some(true),
-        }
-    }
-
-    pub fn reference(&self) -> ObjectReference {
-        let OwnerReference { api_version, kind, name, uid, .. } = self.as_controller();
-        ObjectReference {
-            api_version: Some(api_version),
-            kind: Some(kind),
-            namespace: self.key().scope().map(Into::into),
-            name: Some(name),
-            uid: Some(uid),
-            ..ObjectReference::default()
         }
     }
 }

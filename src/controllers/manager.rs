@@ -10,12 +10,14 @@ use kube::core::PartialObjectMeta;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::autoscaler::{Autoscaler, AutoscalerSettings, Scalable};
 use super::cluster_api::ClusterApi;
 use super::gardener::Gardener;
 use super::in_use::InUse;
 use super::metrics::{Fleet, Reporter};
 use super::openstack::Extensions;
 use super::provisioner::Karpenter;
+use super::scheduling::Scheduling;
 use super::sweep::Sweep;
 use super::{Classes, Context, GardenerSettings, MachineDefaults, ProvisionerSettings, SweepSettings, Target, rights};
 use crate::api::crds::{self, Api};
@@ -46,7 +48,14 @@ pub struct Options {
     pub drivers: Drivers,
     pub defaults: MachineDefaults,
     pub gardener: GardenerSettings,
+    pub loops: LoopSettings,
+}
+
+/// What only one of the loops is told.
+pub struct LoopSettings {
     pub provisioner: ProvisionerSettings,
+    /// `None` unless the user has turned it on.
+    pub autoscaler: Option<AutoscalerSettings>,
     pub sweep: SweepSettings,
     /// The value of the label that Cluster API's objects must have to be ours.
     pub watch_filter: Option<String>,
@@ -73,8 +82,12 @@ pub enum ManagerError {
     MissingRight { cluster: &'static str, first: String, more: String },
     #[error("{0}; name another Lease with --leader-elect-resource-namespace")]
     NoLease(cluster::Error),
-    #[error("--controllers provisioner needs a cluster with pods: it does not go with --target-kubeconfig none")]
-    NoTarget,
+    #[error("--controllers {0} needs a cluster with pods: it does not go with --target-kubeconfig none")]
+    NoTarget(&'static str),
+    #[error(
+        "--controllers autoscaler scales the deployments of gardener or cluster-api: serve one too, as in '*,autoscaler'"
+    )]
+    NothingToScale,
     #[error(transparent)]
     Deposed(Deposed),
 }
@@ -96,6 +109,8 @@ struct Loops {
     cluster_api: Option<Arc<ClusterApi>>,
     openstack: Option<Arc<Extensions>>,
     karpenter: Option<Arc<Karpenter>>,
+    scheduling: Option<Arc<Scheduling>>,
+    autoscaler: Option<Arc<Autoscaler>>,
     sweep: Arc<Sweep>,
 }
 
@@ -114,13 +129,21 @@ impl Manager {
             require("target", target, &rights::TARGET).await?;
         }
         if apis.contains(&Api::Provisioner) {
-            require("target", target.as_ref().ok_or(ManagerError::NoTarget)?, &rights::SCHEDULING).await?;
+            require("target", target.as_ref().ok_or(ManagerError::NoTarget("provisioner"))?, &rights::SCHEDULING)
+                .await?;
         }
         if options.discover_apis {
             discover(&control, target.as_ref(), &namespaces, &mut apis).await?;
         }
-        if apis.is_empty() {
+        if apis.is_empty() && (options.discover_apis || options.loops.autoscaler.is_none()) {
             return Err(ManagerError::NoApi);
+        }
+        if let Some(settings) = &options.loops.autoscaler {
+            apis.iter()
+                .find(|api| matches!(api, Api::Gardener | Api::ClusterApi))
+                .ok_or(ManagerError::NothingToScale)?;
+            let target = target.as_ref().ok_or(ManagerError::NoTarget("autoscaler"))?;
+            require("target", target, &rights::autoscaler(&settings.status)).await?;
         }
         let installation = match options.installation {
             Some(name) => name,
@@ -143,6 +166,7 @@ impl Manager {
             installation,
             defaults,
             gardener,
+            autoscales: options.loops.autoscaler.is_some(),
             control,
             namespaces,
             classes,
@@ -151,30 +175,7 @@ impl Manager {
             events,
             target,
         };
-        let context = Arc::new(context);
-        let provisioned = context.target.clone().filter(|_| apis.contains(&Api::Provisioner));
-        let (karpenter, cluster_api, gardener, openstack) = tokio::try_join!(
-            optionally(provisioned.map(|target| Karpenter::start(context.clone(), target, options.provisioner))),
-            optionally(
-                apis.contains(&Api::ClusterApi).then(|| ClusterApi::start(context.clone(), options.watch_filter))
-            ),
-            optionally(apis.contains(&Api::Gardener).then(|| Gardener::start(context.clone()))),
-            optionally(
-                apis.contains(&Api::OpenStack).then(|| Extensions::start(context.clone(), options.openstack_resync))
-            ),
-        )?;
-        info!(installation = context.installation, "caches are synced");
-        let sweep = Sweep::new(
-            context.clone(),
-            options.sweep,
-            gardener
-                .iter()
-                .map(|loops| loops.roster())
-                .chain(cluster_api.iter().map(|loops| loops.roster()))
-                .chain(karpenter.iter().map(|loops| loops.roster()))
-                .collect(),
-        );
-        Ok(Self { loops: Loops { context, gardener, cluster_api, openstack, karpenter, sweep }, election })
+        Ok(Self { loops: Loops::start(Arc::new(context), &apis, options.loops).await?, election })
     }
 
     /// Waits to lead, if there is an election, and then reconciles until `stop`.
@@ -200,6 +201,39 @@ impl Manager {
 }
 
 impl Loops {
+    async fn start(context: Arc<Context>, apis: &[Api], settings: LoopSettings) -> Result<Self, cluster::Error> {
+        let serves = |api| apis.contains(&api).then(|| context.clone());
+        let scheduled = context.target.clone().filter(|_| apis.contains(&Api::Provisioner) || context.autoscales);
+        let scheduling = optionally(scheduled.map(|target| Scheduling::start(context.clone(), target))).await?;
+        let provisioned = serves(Api::Provisioner).zip(scheduling.clone());
+        let (karpenter, cluster_api, gardener, openstack) = tokio::try_join!(
+            optionally(provisioned.map(|(context, shared)| Karpenter::start(context, shared, settings.provisioner))),
+            optionally(serves(Api::ClusterApi).map(|context| ClusterApi::start(context, settings.watch_filter))),
+            optionally(serves(Api::Gardener).map(Gardener::start)),
+            optionally(serves(Api::OpenStack).map(|context| Extensions::start(context, settings.openstack_resync))),
+        )?;
+        let scalable =
+            [gardener.clone().map(|loops| loops as Arc<dyn Scalable>), cluster_api.clone().map(|loops| loops as _)];
+        let autoscaler = optionally(scheduling.clone().zip(settings.autoscaler).map(|(shared, settings)| {
+            Autoscaler::start(
+                context.clone(),
+                shared,
+                scalable.into_iter().flatten().collect(),
+                karpenter.clone(),
+                settings,
+            )
+        }))
+        .await?;
+        info!(installation = context.installation, "caches are synced");
+        let rosters = [
+            gardener.as_deref().map(Gardener::roster),
+            cluster_api.as_deref().map(ClusterApi::roster),
+            karpenter.as_deref().map(Karpenter::roster),
+        ];
+        let sweep = Sweep::new(context.clone(), settings.sweep, rosters.into_iter().flatten().collect());
+        Ok(Self { context, gardener, cluster_api, openstack, karpenter, scheduling, autoscaler, sweep })
+    }
+
     /// The last leader's last writes may not have reached our watches, and counting without them would repeat them.
     async fn catch_up(&self) {
         let context = &self.context;
@@ -211,6 +245,7 @@ impl Loops {
             optionally(self.cluster_api.as_deref().map(ClusterApi::catch_up)),
             optionally(self.openstack.as_deref().map(Extensions::catch_up)),
             optionally(self.karpenter.as_deref().map(Karpenter::catch_up)),
+            optionally(self.autoscaler.as_deref().map(Autoscaler::catch_up)),
         ) {
             warn!("{error}");
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -231,6 +266,11 @@ impl Loops {
         );
         let has_machines = !fleet.0.is_empty();
         METRICS.collect(fleet);
+        let (karpenter, autoscaler) = (self.karpenter.clone(), self.autoscaler.clone());
+        let fetched = Arc::new(move || {
+            karpenter.as_deref().map(Karpenter::wake);
+            autoscaler.as_deref().map(Autoscaler::wake);
+        });
         let work = async {
             tokio::join!(
                 OptionFuture::from(has_machines.then(|| in_use.run(stop))),
@@ -238,9 +278,12 @@ impl Loops {
                 OptionFuture::from(self.gardener.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.openstack.as_ref().map(|loops| loops.run(stop))),
                 OptionFuture::from(self.karpenter.as_ref().map(|loops| loops.run(stop))),
+                OptionFuture::from(self.autoscaler.as_ref().map(|loops| loops.run(stop))),
+                OptionFuture::from(self.scheduling.as_ref().map(|shared| shared.fetch_catalogues(stop, fetched))),
                 self.sweep.run(stop),
             );
             self.context.events.flush().await;
+            OptionFuture::from(self.scheduling.as_ref().map(|shared| shared.events.flush())).await;
         };
         let grace = async {
             stop.cancelled().await;

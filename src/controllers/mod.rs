@@ -1,5 +1,6 @@
 //! The reconcile loops. Each observes, asks the engine, and acts.
 
+mod autoscaler;
 mod classes;
 mod cluster_api;
 mod family;
@@ -12,15 +13,17 @@ mod numbering;
 mod openstack;
 mod provisioner;
 pub mod rights;
+mod scheduling;
 mod sweep;
 mod target;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use autoscaler::{AutoscalerSettings, ScaleDownSettings};
 use classes::Classes;
 pub(crate) use machine::MachineKind;
-pub use manager::{Manager, ManagerError, Options};
+pub use manager::{LoopSettings, Manager, ManagerError, Options};
 pub use provisioner::{DisruptionSettings, ProvisionerSettings};
 pub use sweep::SweepSettings;
 use target::{Reach, Target};
@@ -66,6 +69,7 @@ pub struct Context {
     installation: String,
     defaults: MachineDefaults,
     gardener: GardenerSettings,
+    autoscales: bool,
     control: Cluster,
     /// The namespaces that are served, or none for all.
     namespaces: Vec<String>,

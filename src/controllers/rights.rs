@@ -77,6 +77,13 @@ pub const SCHEDULING: [Rule; 8] = [
     Rule::new("storage.k8s.io", "csinodes", "list watch"),
 ];
 
+/// In the target cluster. It writes no pod.
+pub fn autoscaler(status: &Key) -> Vec<Rule<'_>> {
+    let maps = |verbs| Rule::new("", "configmaps", verbs).within(Some(&status.namespace));
+    let own = [maps("list watch create"), Rule { name: Some(&status.name), ..maps("get patch") }];
+    SCHEDULING.into_iter().filter(|rule| rule.resource != "pods").chain(own).collect()
+}
+
 pub const TARGET: [Rule; 9] = [
     Rule::new("", "nodes", "get list watch patch delete"),
     Rule::new("", "nodes/status", "patch"),

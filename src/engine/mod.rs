@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O, reads a clock or knows which API asked.
 
+pub mod autoscale;
 pub mod batch;
 pub mod disrupt;
 pub mod drain;

@@ -97,7 +97,12 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     let mut world = World::unmanaged().await;
     let words = |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap_or(vec![String::new()]) };
     let mut granted = BTreeSet::new();
-    for role in of_kind(&world.render("namespaces={more},secretNamespaces={vault},providerGroups=null").await, "Role") {
+    for role in of_kind(
+        &world
+            .render("controllers={*,autoscaler},namespaces={more},secretNamespaces={vault},providerGroups=null")
+            .await,
+        "Role",
+    ) {
         let namespace = role["metadata"]["namespace"].as_str().unwrap_or_default();
         for rule in role["rules"].as_array().unwrap() {
             for (resource, name) in words(&rule["resources"])
@@ -112,9 +117,12 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     }
     let (served, secrets, lease) =
         (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
-    let mut needed = BTreeSet::new();
-    for rule in
-        rights::control(&Api::ALL, &served, &secrets, &[lease]).iter().chain(&rights::TARGET).chain(&rights::SCHEDULING)
+    let (mut needed, status) = (BTreeSet::new(), Key::new("kube-system", "cluster-autoscaler-status"));
+    for rule in rights::control(&Api::ALL, &served, &secrets, &[lease])
+        .iter()
+        .chain(&rights::TARGET)
+        .chain(&rights::SCHEDULING)
+        .chain(&rights::autoscaler(&status))
     {
         for verb in rule.verbs.split(' ') {
             let right = format!(

@@ -2,6 +2,7 @@
 #![allow(clippy::needless_pass_by_value, reason = "callers write `json!(..)` in place")]
 
 mod api;
+mod autoscaler;
 mod chart;
 mod class_edits;
 mod cli;

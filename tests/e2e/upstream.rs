@@ -1,9 +1,12 @@
 //! Against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
-//! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`.
+//! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`, and samples in
+//! `autoscaler/`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use machinist::api::autoscaler::Priorities;
+use machinist::api::autoscaler::status::Status;
 use machinist::api::crds::{Api, Crd};
 use machinist::api::openstack::Typed;
 use machinist::api::openstack::class::ServerSpec;
@@ -295,4 +298,18 @@ async fn karpenters_examples_apply_unchanged_and_are_understood() {
             .await;
         world.delete("Provisioner", "default").await;
     }
+}
+
+#[test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+fn the_autoscalers_status_is_written_back_as_it_was_read_and_its_priorities_are_understood() {
+    let read = |name: &str| std::fs::read_to_string(upstream("autoscaler").join(name)).unwrap();
+    let (sample, any) = (read("status-sample.yaml"), |text: &str| serde_saphyr::from_str::<Value>(text).unwrap());
+    assert_eq!(any(&Status::parse(&sample).unwrap().yaml()), any(&sample));
+    let priorities = Priorities::parse(any(&read("priority-expander-configmap.yaml"))["data"]["priorities"].as_str());
+    let priorities = priorities.unwrap();
+    assert_eq!(
+        ["a-t3.large", "m4.4xlarge-b", "t3xlarge"].map(|group| priorities.of(group)),
+        [Some(10), Some(50), None]
+    );
 }

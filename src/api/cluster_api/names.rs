@@ -23,6 +23,8 @@ pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+/// The Machines, separated by commas, that go with the lower count that was written along with this.
+pub const DISMISSED: &str = "machinist/dismissed";
 pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 
 // On Machines.

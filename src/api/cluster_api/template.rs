@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{MachineSpec, names, validate_cluster_name};
+use crate::api::autoscaler::Sizes;
 use crate::api::labels::{self, Labels, Selector};
 use crate::api::{Invalid, is_default};
 
@@ -113,22 +114,11 @@ impl Template {
     }
 }
 
-/// The bounds that an autoscaler's annotations give, if there are both.
-pub fn autoscaled(annotations: &BTreeMap<String, String>) -> Result<Option<(u32, u32)>, Invalid> {
-    let [Some(min), Some(max)] = [names::MIN_SIZE, names::MAX_SIZE].map(|key| Some((key, annotations.get(key)?)))
-    else {
-        return Ok(None);
-    };
-    let size = |(key, text): (&str, &String)| {
-        let size = text.trim().parse::<i32>().ok().and_then(|size| u32::try_from(size).ok());
-        size.ok_or_else(|| Invalid::new(format!("metadata.annotations[{key}]"), format!("{text:?} is not a count")))
-    };
-    Ok(Some((size(min)?, size(max)?)))
-}
-
 /// The replicas for an object that has none, and `before` had so many.
 pub fn default_replicas(annotations: &BTreeMap<String, String>, before: Option<u32>) -> Result<u32, Invalid> {
-    Ok(autoscaled(annotations)?.map_or(1, |(min, max)| before.unwrap_or(min).min(max).max(min)))
+    // A pool that was put to sleep by its sizes stays so.
+    let usual = u32::from(annotations.get(names::MAX_SIZE).is_none_or(|max| max.trim() != "0"));
+    Ok(Sizes::annotated(annotations)?.map_or(usual, |sizes| sizes.clamp(before.unwrap_or(0))))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 use sha2::{Digest, Sha256};
 
 use crate::api::{Invalid, Kind, Quantity};
+use crate::engine::schedule::resources::GPU;
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -60,6 +61,18 @@ pub struct ClassNodeTemplate {
     pub zone: String,
     /// The processor architecture, such as amd64 or arm64.
     pub architecture: Option<String>,
+}
+
+impl ClassNodeTemplate {
+    /// As a Node spells it.
+    pub fn promised(&self) -> BTreeMap<String, Quantity> {
+        let mut capacity = self.capacity.clone();
+        capacity.extend(self.virtual_capacity.clone().unwrap_or_default());
+        // Gardener's classes have this, mostly as 0. No Node has.
+        let gpus = capacity.remove("gpu").filter(|gpus| gpus.millis() > 0);
+        capacity.extend(gpus.map(|gpus| (GPU.into(), gpus)));
+        capacity
+    }
 }
 
 impl SecretRef {

@@ -7,7 +7,7 @@ use super::TemplateMeta;
 use crate::api::{Invalid, labels};
 use crate::engine::lifecycle::node::{self, NodeSettings};
 
-const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

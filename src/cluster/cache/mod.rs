@@ -11,6 +11,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -34,6 +35,18 @@ pub trait Cached: Send + Sync + Sized + 'static {
 
     fn lookups(&self) -> Vec<Lookup> {
         Vec::new()
+    }
+
+    fn reference(&self) -> ObjectReference {
+        let Identity { key, uid, .. } = self.id();
+        ObjectReference {
+            api_version: Some(Self::Wire::api_version(&()).into()),
+            kind: Some(Self::Wire::kind(&()).into()),
+            namespace: key.scope().map(Into::into),
+            name: Some(key.name.to_string()),
+            uid: Some(uid.to_string()),
+            ..ObjectReference::default()
+        }
     }
 }
 

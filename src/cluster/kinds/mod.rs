@@ -1,6 +1,7 @@
 //! What is kept of each kind, and what it is looked up by.
 
 mod cluster_api;
+mod config_map;
 mod daemon_set;
 mod extensions;
 mod gardener;
@@ -13,6 +14,7 @@ mod secret;
 mod storage;
 mod volume;
 
+pub use config_map::ConfigMap;
 pub use daemon_set::DaemonSet;
 pub use extensions::Description;
 pub use namespace::{Namespace, namespace};

@@ -3,11 +3,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
+use serde_json::{Value, json};
 
 use super::needs;
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
 use crate::api::labels::UNINITIALIZED;
-use crate::cluster::{Cache, Cached, Identity, Key, Lookup};
+use crate::cluster::{Cache, Cached, Error, Identity, Key, Lookup, patch};
 use crate::engine::lifecycle::NodeView;
 use crate::engine::lifecycle::node::{NodeSettings, Taint};
 use crate::engine::schedule::{Resources, Shared};
@@ -74,6 +75,23 @@ impl Node {
         self.settings.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// The `settings` as they would stand here.
+    fn spell(&self, settings: &NodeSettings) -> Value {
+        let taint = |taint: &Taint| match self.settings.taints.iter().position(|stored| stored == taint) {
+            Some(index) => self.stored_taints[index].clone(),
+            None => core::Taint {
+                key: taint.key.clone(),
+                value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
+                effect: taint.effect.clone(),
+                time_added: None,
+            },
+        };
+        json!({
+            "metadata": {"labels": settings.labels, "annotations": settings.annotations},
+            "spec": {"taints": settings.taints.iter().map(taint).collect::<Vec<_>>(), "unschedulable": settings.unschedulable},
+        })
+    }
+
     pub fn view(&self) -> NodeView {
         if self.deleted || !self.is("Ready") {
             NodeView::NotReady
@@ -93,6 +111,19 @@ pub fn is_measured(resource: &str) -> bool {
 }
 
 impl Cache<Node> {
+    /// Writes what differs.
+    pub async fn set(&self, node: &Node, settings: &NodeSettings) -> Result<(), Error> {
+        if *settings == node.settings {
+            return Ok(());
+        }
+        match patch::between(&node.spell(&node.settings), &node.spell(settings)) {
+            None => Ok(()),
+            // The list of taints is written whole, so it must not have changed.
+            Some(patch) if settings.taints != node.settings.taints => self.patch(node, patch).await.map(drop),
+            Some(patch) => self.patch_any_version(node, patch).await.map(drop),
+        }
+    }
+
     /// The Node on a VM: the one with its id or, while that has no provider ID, the one with the name that the driver gave.
     pub fn of_vm(&self, provider_id: Option<&str>, node_name: Option<&str>) -> Option<Arc<Node>> {
         let by_id = provider_id.and_then(Lookup::vm).map(|vm| self.find(&vm)).unwrap_or_default();

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -9,9 +10,12 @@ use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::needs;
+use crate::api::GoDuration;
+use crate::api::autoscaler::names as autoscaler;
 use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT, RESERVED};
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Cluster, Error, Identity, Lookup};
+use crate::engine::autoscale::pods::{Mobility, Owner};
 use crate::engine::schedule::{Needs, Shared};
 
 #[derive(Debug)]
@@ -30,6 +34,7 @@ pub struct Pod {
     pub protected: bool,
     /// A DaemonSet's or a static pod.
     pub belongs_to_node: bool,
+    pub mobility: Mobility,
     pub created: Timestamp,
     pub tolerates_cordon: bool,
     pub ready: bool,
@@ -44,6 +49,8 @@ pub struct Pending {
     pub verdict: Verdict,
     /// The Machines whose reservation it tolerates.
     pub reservations: Vec<String>,
+    /// How old it must be for a group to grow.
+    pub scale_up_delay: Duration,
 }
 
 /// What kube-scheduler has made of a pod that has no node.
@@ -76,13 +83,6 @@ impl Pod {
     /// Whether only a new machine could help it.
     pub fn is_unschedulable(&self) -> bool {
         self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node
-    }
-
-    pub fn reference(&self) -> core::ObjectReference {
-        let Identity { key, uid, .. } = &self.id;
-        let [api_version, kind, namespace, name, uid] =
-            ["v1", "Pod", &key.namespace, &key.name, uid].map(|text| Some(text.into()));
-        core::ObjectReference { api_version, kind, namespace, name, uid, ..core::ObjectReference::default() }
     }
 
     pub async fn evict(&self, cluster: &Cluster) -> Result<(), Error> {
@@ -123,6 +123,10 @@ impl Cached for Pod {
             Box::new(Pending {
                 verdict: verdict(&spec, &status),
                 reservations: reserved.filter_map(|each| each.value.clone()).collect(),
+                scale_up_delay: annotations
+                    .get(autoscaler::SCALE_UP_DELAY)
+                    .and_then(|text| GoDuration::above_zero(text.trim()).ok())
+                    .unwrap_or_default(),
             })
         });
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
@@ -130,6 +134,7 @@ impl Cached for Pod {
             None => volume.ephemeral.map(|_| format!("{}-{}", id.key.name, volume.name)),
         };
         Self {
+            mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
             node: spec.node_name.map(Arc::from),
             labels: Shared::new(labels),
             needs: Shared::new(needs),
@@ -167,6 +172,32 @@ impl Cached for Pod {
     }
 }
 
+fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spec: &core::PodSpec) -> Mobility {
+    let says = |key| annotations.get(key).and_then(|text| text.parse::<bool>().ok());
+    let is_safe = |name: &str| {
+        annotations
+            .get(autoscaler::SAFE_LOCAL_VOLUMES)
+            .is_some_and(|list| list.split(',').any(|safe| safe.trim() == name))
+    };
+    let is_local = |volume: &core::Volume| {
+        volume.host_path.is_some()
+            || volume.empty_dir.as_ref().is_some_and(|folder| folder.medium.as_deref() != Some("Memory"))
+    };
+    Mobility {
+        owner: match controller {
+            _ if is_static => Owner::Kubelet,
+            _ if says(autoscaler::DAEMON_POD) == Some(true) => Owner::DaemonSet,
+            Some("DaemonSet") => Owner::DaemonSet,
+            Some("ReplicaSet" | "ReplicationController") => Owner::Replicator,
+            Some("Job" | "StatefulSet") => Owner::Usual,
+            Some(_) => Owner::Custom,
+            None => Owner::None,
+        },
+        safe_to_evict: says(autoscaler::SAFE_TO_EVICT),
+        has_local_storage: spec.volumes.iter().flatten().any(|volume| is_local(volume) && !is_safe(&volume.name)),
+    }
+}
+
 fn verdict(spec: &core::PodSpec, status: &core::PodStatus) -> Verdict {
     let scheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
     match (status.nominated_node_name.as_deref(), scheduled) {
@@ -182,12 +213,17 @@ fn verdict(spec: &core::PodSpec, status: &core::PodStatus) -> Verdict {
 pub struct Budget {
     pub id: Identity,
     selector: Option<Selector>,
-    pub has_room: bool,
+    /// How many evictions it allows.
+    pub room: u32,
     /// It allows no disruption although all of its pods are healthy.
     pub never_has_room: bool,
 }
 
 impl Budget {
+    pub fn has_room(&self) -> bool {
+        self.room > 0
+    }
+
     pub fn covers(&self, pod: &Pod) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
@@ -204,7 +240,7 @@ impl Cached for Budget {
         Self {
             id,
             selector: budget.spec.and_then(|spec| spec.selector?.try_into().ok()),
-            has_room: observed && status.disruptions_allowed > 0,
+            room: if observed { status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 },
             never_has_room: observed && undisturbed && all_healthy && status.disruptions_allowed == 0,
         }
     }

@@ -40,12 +40,9 @@ impl Management {
         if let Some(promised) =
             classes.cache.get(class).and_then(|class| class.spec.as_ref().ok()?.node_template.clone())
         {
-            capacity.extend(promised.capacity.into_iter().chain(promised.virtual_capacity.into_iter().flatten()));
+            capacity.extend(promised.promised());
             architecture = promised.architecture.unwrap_or(architecture);
         }
-        // Gardener's classes have this, mostly as 0. No Node has.
-        let gpus = capacity.remove("gpu").filter(|gpus| gpus.millis() > 0);
-        capacity.extend(gpus.map(|gpus| ("nvidia.com/gpu".into(), gpus)));
         let node_info = (!architecture.is_empty()).then(|| Platform { architecture, operating_system: "linux".into() });
         Ok(TemplateStatus { capacity, node_info })
     }

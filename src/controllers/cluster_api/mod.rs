@@ -7,6 +7,7 @@ mod health_check;
 mod kit;
 mod machine;
 mod metadata;
+mod scalable;
 mod set;
 mod workloads;
 

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 use tracing::{info, warn};
 
+use crate::cluster::kinds::namespace;
 use crate::cluster::{Cluster, Key, Lookup};
 use crate::controllers::{Context, Reach, Target};
 use crate::engine::lifecycle::{Cause, Trouble};
@@ -28,6 +29,8 @@ struct Entry {
     /// When its last outage ended.
     recovered: Timestamp,
     secret_changed: Arc<Notify>,
+    /// The uid of its kube-system, as last read. Only the autoscaler asks.
+    identity: Option<String>,
 }
 
 struct Connection {
@@ -82,13 +85,17 @@ impl Workloads {
         let begin = || {
             let secret_changed = Arc::<Notify>::default();
             tokio::spawn(self.clone().supervise(cluster.clone(), secret_changed.clone()));
-            Entry { reach: Reach::Connecting, recovered: Timestamp::MIN, secret_changed }
+            Entry { reach: Reach::Connecting, recovered: Timestamp::MIN, secret_changed, identity: None }
         };
         self.entries.lock().entry(cluster.clone()).or_insert_with(begin).reach.clone()
     }
 
     pub fn recovered(&self, cluster: &Key) -> Timestamp {
         self.entries.lock().get(cluster).map_or(Timestamp::MIN, |entry| entry.recovered)
+    }
+
+    pub fn identity(&self, cluster: &Key) -> Option<String> {
+        self.entries.lock().get(cluster)?.identity.clone()
     }
 
     async fn supervise(self: Arc<Self>, cluster: Key, secret_changed: Arc<Notify>) {
@@ -141,6 +148,7 @@ impl Workloads {
                 .map(|()| target.clone());
         }
 
+        let name = cluster;
         let cluster = Cluster::connect_untrusted("workload", kubeconfig)
             .await
             .map_err(|error| format!("Secret {key}: {error}"))?;
@@ -150,6 +158,13 @@ impl Workloads {
             .await
             .or(Err("listing its Nodes and pods takes too long"))?;
         let target = target.map_err(|error| error.to_string())?;
+        if context.autoscales {
+            let identity = match namespace(&target.cluster, "kube-system").await {
+                Err(error) if !error.is_lasting() => return Err(error.to_string()),
+                read => read.ok().and_then(|namespace| namespace.uid),
+            };
+            self.entries.lock().entry(name.clone()).and_modify(|entry| entry.identity = identity);
+        }
         *connection = Some(Connection { target: target.clone(), kubeconfig: kubeconfig.clone(), _watches: watches });
         Ok(target)
     }

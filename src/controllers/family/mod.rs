@@ -16,7 +16,6 @@ pub use self::batches::Batch;
 use self::ownership::Parent;
 pub use self::survey::{Family, Survey};
 use super::Context;
-use crate::api::Kind;
 use crate::cluster::events::Recorder;
 use crate::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Queue, Stored};
 
@@ -108,11 +107,23 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         Ok(())
     }
 
-    /// By how much the deployment has been scaled down since its sets were sized.
-    pub async fn shrinkage(&self, deployment: &Stored<D>) -> Result<u32, Error> {
+    /// What the deployment's replicas were before a manifest without any took them away, if it has had any.
+    pub fn former_replicas(&self, deployment: &Stored<D>) -> Option<u32> {
+        let sets = self.sets.find(&deployment.children());
+        let sizes = || sets.iter().filter_map(|set| S::replicas(set.spec.as_ref().ok()?));
+        self.noted_replicas(deployment).or_else(|| sizes().reduce(u32::saturating_add))
+    }
+
+    /// As they were when its sets were last sized.
+    fn noted_replicas(&self, deployment: &Stored<D>) -> Option<u32> {
         let sets = self.sets.find(&deployment.children());
         let active = sets.iter().filter(|set| set.spec.as_ref().is_ok_and(|spec| S::replicas(spec) > Some(0)));
-        self.shrinkage_of(deployment, active.filter_map(|set| set.parsed_annotation(S::KEYS.desired)).max()).await
+        active.filter_map(|set| set.parsed_annotation(S::KEYS.desired)).max()
+    }
+
+    /// By how much the deployment has been scaled down since its sets were sized.
+    pub async fn shrinkage(&self, deployment: &Stored<D>) -> Result<u32, Error> {
+        self.shrinkage_of(deployment, self.noted_replicas(deployment)).await
     }
 
     /// If the `parent` wants fewer than `before`, its Machines are read anew: the mark that chooses one comes by another
@@ -128,7 +139,7 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
     }
 
     /// Sends a Warning event with a bad condition's reason and message, unless it had those `before`.
-    pub fn warn_if_new<K: Kind>(&self, object: &Stored<K>, before: Option<(&str, &str)>, now: Option<(&str, &str)>) {
+    pub fn warn_if_new<K: Indexed>(&self, object: &Stored<K>, before: Option<(&str, &str)>, now: Option<(&str, &str)>) {
         if let Some((reason, message)) = now.filter(|_| now != before) {
             self.events.warning(object, reason, message);
         }

@@ -6,6 +6,7 @@ mod family;
 mod machine;
 mod mcm_metrics;
 mod safeguard;
+mod scalable;
 mod set;
 
 use std::collections::HashSet;

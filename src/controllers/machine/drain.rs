@@ -234,7 +234,7 @@ fn view(terms: &Terms, target: &Target, pod: &Pod, attempt: Option<&Attempt>) ->
     });
     let budget = |budget: &Arc<kinds::Budget>| Budget {
         name: budget.id.key.to_string(),
-        has_room: budget.has_room,
+        has_room: budget.has_room(),
         never_has_room: budget.never_has_room,
     };
     PodView {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::Patch;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pass::Pass;
 use super::{MachineKind, Wishes};
@@ -12,8 +12,8 @@ use crate::api::gardener::NodeTemplate;
 use crate::api::gardener::names::LAST_APPLIED;
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, patch};
-use crate::engine::lifecycle::node::{NodeSettings, Taint};
+use crate::cluster::{Error, Key};
+use crate::engine::lifecycle::node::NodeSettings;
 
 /// One of ours on a Node.
 pub struct Condition {
@@ -38,16 +38,7 @@ impl<K: MachineKind> Pass<'_, K> {
     /// Writes what `change` makes different.
     pub async fn change_node(&self, change: impl FnOnce(&NodeSettings) -> NodeSettings) -> Result<(), Error> {
         let Some((target, node)) = self.node() else { return Ok(()) };
-        let settings = change(&node.settings);
-        if settings == node.settings {
-            return Ok(());
-        }
-        match patch::between(&spell(&node, &node.settings), &spell(&node, &settings)) {
-            None => Ok(()),
-            // The list of taints is written whole, so it must not have changed.
-            Some(patch) if settings.taints != node.settings.taints => target.nodes.patch(&node, patch).await.map(drop),
-            Some(patch) => target.nodes.patch_any_version(&node, patch).await.map(drop),
-        }
+        target.nodes.set(&node, &change(&node.settings)).await
     }
 
     pub async fn cordon(&self, why: impl FnOnce(&Node) -> Option<Condition>) -> Result<(), Error> {
@@ -114,21 +105,4 @@ pub fn remember_template(template: &NodeTemplate, node: &NodeSettings, wanted: &
         stored.filter(|_| previous == template.settings()).cloned().unwrap_or_else(|| json!(template).to_string());
     wanted.annotations.insert(LAST_APPLIED.into(), applied);
     previous
-}
-
-/// The `settings` as they would stand on the `node`.
-fn spell(node: &Node, settings: &NodeSettings) -> Value {
-    let taint = |taint: &Taint| match node.settings.taints.iter().position(|stored| stored == taint) {
-        Some(index) => node.stored_taints[index].clone(),
-        None => core::Taint {
-            key: taint.key.clone(),
-            value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
-            effect: taint.effect.clone(),
-            time_added: None,
-        },
-    };
-    json!({
-        "metadata": {"labels": settings.labels, "annotations": settings.annotations},
-        "spec": {"taints": settings.taints.iter().map(taint).collect::<Vec<_>>(), "unschedulable": settings.unschedulable},
-    })
 }

@@ -8,12 +8,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
-use super::catalogue::Lack;
+use super::Provisioning;
 use super::machine::report_unchosen;
 use super::setbacks::OfferingId;
 use super::supply::Supply;
-use super::volumes::ATTACHMENTS;
-use super::{Provisioning, promises};
 use crate::api::gardener::names::ORDINAL;
 use crate::api::karpenter::{
     ClassRef, Inherited, Launch, Machine, MachineSpec, Provisioner, Replacement, Requests, Requirement, names,
@@ -23,6 +21,8 @@ use crate::api::labels::{ALIASES, INSTANCE_TYPE, Labels, ZONE};
 use crate::cluster::kinds::Pod;
 use crate::cluster::{Error, Stored};
 use crate::controllers::numbering::Numbering;
+use crate::controllers::scheduling::catalogue::Lack;
+use crate::controllers::scheduling::{ATTACHMENTS, promises};
 use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::rollout::naming;
 use crate::engine::schedule::{self, Needs, Place, Problem, Shared};

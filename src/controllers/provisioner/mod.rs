@@ -1,16 +1,13 @@
 //! The loops for `karpenter.sh`, and which change wakes which.
 
-mod catalogue;
 mod disruption;
+mod hosts;
 mod launch;
 mod machine;
 mod planner;
-mod promises;
 mod setbacks;
-mod snapshot;
 mod status;
 mod supply;
-mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,18 +15,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use self::catalogue::Catalogues;
 pub use self::disruption::DisruptionSettings;
 use self::disruption::Disruptor;
 use self::planner::Planner;
 use self::setbacks::Setbacks;
-use self::volumes::Storage;
 use super::machine::{MachineKind, MachineLoop};
 use super::metrics::{Gauges, Reporter};
+use super::scheduling::{Host, Scheduling};
 use super::sweep::Roster;
 use super::{Context, Target};
 use crate::api::karpenter::{Machine, Provisioner, names, resources};
-use crate::cluster::kinds::{DaemonSet, Namespace, Node};
+use crate::cluster::kinds::Node;
 use crate::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
 use crate::engine::batch;
 use crate::engine::lifecycle::Stage;
@@ -49,15 +45,10 @@ pub struct Provisioning {
     target: Arc<Target>,
     provisioners: Arc<Cache<Stored<Provisioner>>>,
     machines: Arc<Cache<Stored<Machine>>>,
-    daemon_sets: Arc<Cache<DaemonSet>>,
-    namespaces: Arc<Cache<Namespace>>,
-    storage: Storage,
-    catalogues: Catalogues,
+    scheduling: Arc<Scheduling>,
     setbacks: Setbacks,
     planner: Planner,
     disruptor: Disruptor,
-    /// Held from counting against the limits until the Machines exist, which keeps them exact.
-    launching: tokio::sync::Mutex<()>,
     status_queue: Queue,
 }
 
@@ -102,31 +93,22 @@ pub struct Karpenter {
 impl Karpenter {
     pub async fn start(
         context: Arc<Context>,
-        target: Arc<Target>,
+        scheduling: Arc<Scheduling>,
         settings: ProvisionerSettings,
     ) -> Result<Arc<Self>, Error> {
-        let (provisioners, machines, daemon_sets, namespaces, storage) = tokio::try_join!(
-            Cache::start(&context.control, &[]),
-            Cache::start(&context.control, &[]),
-            Cache::start(&target.cluster, &[]),
-            Cache::start(&target.cluster, &[]),
-            Storage::start(&target.cluster),
-        )?;
+        let (provisioners, machines) =
+            tokio::try_join!(Cache::start(&context.control, &[]), Cache::start(&context.control, &[]))?;
         let shared = Arc::new(Provisioning {
             context: context.clone(),
-            planner: Planner::new(&target.cluster),
+            planner: Planner::new(&scheduling),
             machines: machines.clone(),
-            catalogues: Catalogues::new(),
             setbacks: Setbacks::default(),
             disruptor: Disruptor::new(),
-            launching: tokio::sync::Mutex::default(),
             status_queue: Queue::new("provisioner", Duration::from_millis(200)),
             settings,
-            target,
+            target: scheduling.target.clone(),
             provisioners,
-            daemon_sets,
-            namespaces,
-            storage,
+            scheduling,
         });
         Ok(Arc::new(Self {
             machine_loop: MachineLoop::new("provisioner-machine", context, machines, shared.clone()),
@@ -142,6 +124,19 @@ impl Karpenter {
         self.shared.machines.clone()
     }
 
+    pub fn hosts(&self) -> Vec<Host> {
+        self.shared.hosts()
+    }
+
+    /// For when a catalogue has changed.
+    pub fn wake(&self) {
+        self.shared.wake_provisioners();
+    }
+
+    pub fn wake_planner(&self) {
+        self.shared.planner.wake();
+    }
+
     pub async fn catch_up(&self) -> Result<(), Error> {
         tokio::try_join!(self.shared.provisioners.catch_up(), self.shared.machines.catch_up()).map(drop)
     }
@@ -153,7 +148,6 @@ impl Karpenter {
         shared.subscribe_to_disruption();
         tokio::join!(
             self.machine_loop.run(stop),
-            shared.catalogues.queue.run(stop, |class| shared.clone().fetch_catalogue(class)),
             shared.status_queue.run(stop, |key| shared.clone().reconcile_provisioner(key)),
             shared.planner.queue.run(stop, |_| shared.clone().provision()),
             shared.disruptor.queue.run(stop, |_| shared.clone().disrupt()),
@@ -168,8 +162,6 @@ impl Karpenter {
                 shared.planner.wake();
             }
         });
-        let shared = self.shared.clone();
-        self.shared.context.classes.subscribe(move |class| shared.catalogues.outdate(class));
         let this = self.clone();
         self.shared.machines.subscribe(move |change| {
             let provisioners = change.versions().filter_map(Stored::provisioner);
@@ -233,6 +225,6 @@ impl Reporter for Karpenter {
                 &limits.next_back().unwrap_or_default(),
             );
         }
-        gauges.unplaced_pods(self.shared.planner.unplaced());
+        gauges.unplaced_pods(self.shared.planner.notices.unplaced());
     }
 }

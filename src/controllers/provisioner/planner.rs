@@ -1,42 +1,31 @@
 //! The loop that launches machines for pending pods.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 
 use super::Provisioning;
 use super::launch::{Occasion, Source};
-use super::snapshot::{Snapshot, would_return};
 use crate::api::karpenter::names;
 use crate::cluster::events::Recorder;
-use crate::cluster::kinds::{Pod, Verdict};
-use crate::cluster::{Cluster, Error, Key, Lookup, Next, Queue};
-use crate::engine::batch::Batch;
+use crate::cluster::kinds::Pod;
+use crate::cluster::{Cached, Error, Key, Lookup, Next, Queue};
+use crate::controllers::scheduling::{Arrivals, Notices, Scheduling, Snapshot, think, would_return};
 use crate::engine::schedule::{self, Leftover, Plan, Readiness, Seat};
-use crate::engine::time::{after, between};
+use crate::engine::time::after;
 
 /// While pods wait, for what no watch tells: volumes, DaemonSets, capacity that has come back.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
-/// Within the hour that an event is kept.
-const REPEAT_AFTER: Duration = Duration::from_mins(45);
-/// A pod that kube-scheduler has not tried in this time is no sign of a burst.
-const FRESH: Duration = Duration::from_secs(3);
 /// For each plan. The Machine's own event stands for the rest.
 const MOST_NOMINATIONS: usize = 50;
 
-type Told = (String, Instant);
-
 pub struct Planner {
     pub queue: Queue,
-    batch: Mutex<Option<Batch>>,
-    /// For pods, which are in the target cluster.
+    arrivals: Arrivals,
+    pub notices: Notices,
     events: Recorder,
-    /// What each pod without a place was last told, and when, by its uid.
-    told: Mutex<HashMap<Arc<str>, Option<Told>>>,
 }
 
 fn all() -> Key {
@@ -44,9 +33,14 @@ fn all() -> Key {
 }
 
 impl Planner {
-    pub fn new(target: &Cluster) -> Self {
-        let (batch, told) = Default::default();
-        Self { queue: Queue::new("planner", Duration::ZERO), events: Recorder::start(target), batch, told }
+    pub fn new(Scheduling { events, .. }: &Scheduling) -> Self {
+        let notices = Notices::new(events.clone(), ["Warning", "FailedScheduling"]);
+        Self {
+            queue: Queue::new("planner", Duration::ZERO),
+            arrivals: Arrivals::default(),
+            notices,
+            events: events.clone(),
+        }
     }
 
     pub fn wake(&self) {
@@ -59,33 +53,14 @@ impl Planner {
     }
 
     pub fn count_arrival(&self) {
-        let mut batch = self.batch.lock();
-        *batch = Some(Batch::joined(*batch, Timestamp::now()));
+        self.arrivals.count();
         self.wake();
-    }
-
-    pub fn unplaced(&self) -> usize {
-        self.told.lock().len()
     }
 
     /// Whether all could be told now.
     fn explain(&self, unplaced: Vec<(Arc<Pod>, String)>) -> bool {
-        let mut told = self.told.lock();
-        let mut before = std::mem::take(&mut *told);
-        for (pod, why) in unplaced.into_iter().filter(|(pod, _)| pod.node.is_none()) {
-            let message = format!("No machine is launched for this pod: {why}");
-            let known = before
-                .remove(&pod.id.uid)
-                .flatten()
-                .filter(|(said, at)| *said == message && at.elapsed() < REPEAT_AFTER);
-            let tell = || {
-                self.events
-                    .record(pod.reference(), "Warning", "FailedScheduling", &message)
-                    .then(|| (message.clone(), Instant::now()))
-            };
-            told.insert(pod.id.uid.clone(), known.or_else(tell));
-        }
-        told.values().all(Option::is_some)
+        self.notices
+            .tell(unplaced.into_iter().map(|(pod, why)| (pod, format!("No machine is launched for this pod: {why}"))))
     }
 
     pub fn nominate<'p>(&self, pods: impl Iterator<Item = (&'p Pod, &'p str)>) {
@@ -102,20 +77,17 @@ impl Planner {
 
 impl Provisioning {
     pub(super) async fn provision(self: Arc<Self>) -> Result<Next, Error> {
-        let _alone = self.launching.lock().await;
+        let _alone = self.scheduling.launching.lock().await;
         self.machines.settle("").await?;
         let choosing = self.choose_for_handwritten().await?;
         let (now, unbound) = (Timestamp::now(), self.target.pods.find(&Lookup::Unbound));
-        let more_to_come =
-            unbound.iter().any(|pod| pod.verdict() == Some(&Verdict::None) && between(pod.created, now) < FRESH);
-        {
-            let mut batch = self.planner.batch.lock();
-            if let Some(until) = batch.and_then(|batch| batch.wait(self.settings.batch, more_to_come, now)) {
-                return Ok(Next::At(until));
-            }
-            *batch = None;
+        if let Some(until) = self.planner.arrivals.wait(self.settings.batch, &unbound) {
+            return Ok(Next::At(until));
         }
-        if self.served().is_empty() || !(unbound.iter().any(|pod| pod.is_unschedulable()) || self.has_pods_to_move()) {
+        if self.served().is_empty()
+            || !(unbound.iter().any(|pod| pod.is_unschedulable() && self.scheduling.is_passed_on(pod))
+                || self.has_pods_to_move())
+        {
             self.planner.explain(Vec::new());
             return Ok(Next::earliest(choosing.then(|| after(now, LOOK_AGAIN))));
         }
@@ -190,11 +162,6 @@ impl Provisioning {
             .flat_map(|node| self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone())))
             .any(|pod| would_return(&pod))
     }
-}
-
-/// Off the threads that serve requests.
-pub async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::refused("plan".into(), error.to_string()))
 }
 
 pub fn obstacles(leftover: &Leftover, sources: &[Source]) -> impl Iterator<Item = String> {

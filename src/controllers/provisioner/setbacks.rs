@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::catalogue::Catalogue;
 use crate::api::karpenter::Launch;
 use crate::cluster::Key;
+use crate::controllers::scheduling::catalogue::Catalogue;
 use crate::engine::lifecycle::{Cause, Trouble};
 
 const SET_ASIDE_FOR: Duration = Duration::from_secs(180);

@@ -9,7 +9,6 @@ use kube::Resource;
 use serde_json::{Map, Value, json};
 use tracing::info;
 
-use super::catalogue::Lack;
 use super::machine::setback_reason;
 use super::{Provisioning, supply};
 use crate::api::condition::{Condition, READY};
@@ -17,6 +16,7 @@ use crate::api::gardener::{ClassSpec, MachineClass};
 use crate::api::karpenter::{Provisioner, budget, names, quantities};
 use crate::api::{self, Invalid, Kind};
 use crate::cluster::{Error, Key, Next, Stored, patch};
+use crate::controllers::scheduling::catalogue::Lack;
 use crate::engine::lifecycle::Trouble;
 use crate::engine::time::after;
 

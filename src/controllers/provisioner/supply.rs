@@ -7,7 +7,6 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Provisioning;
-use super::catalogue::{Catalogue, Lack};
 use super::setbacks::{OfferingId, Shunned};
 use crate::api::Invalid;
 use crate::api::karpenter::names::{self, CAPACITY_TYPE};
@@ -18,6 +17,7 @@ use crate::api::labels::{ARCHITECTURE, Labels, OS, ZONE};
 use crate::cloud::protocol::ON_DEMAND;
 use crate::cluster::kinds::is_measured;
 use crate::cluster::{Key, Stored};
+use crate::controllers::scheduling::catalogue::{Catalogue, Lack};
 use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::schedule::{Pool, Resources, estimate, selection};
 
@@ -126,7 +126,7 @@ impl Provisioning {
             .into());
         }
         let mut supply = Supply::new(
-            self.catalogues.get(&class)?,
+            self.scheduling.catalogues.get(&class)?,
             &spec.labels,
             &spec.requirements,
             spec.kubelet_configuration.as_ref(),
@@ -158,7 +158,7 @@ impl Provisioning {
             spec.machine_template_ref.as_ref().ok_or_else(|| Invalid::new(FIELD, "must name a MachineClass"))?;
         let (namespace, name) = class.resolve(FIELD, self.home())?;
         let mut supply = Supply::new(
-            self.catalogues.get(&Key::new(namespace, name))?,
+            self.scheduling.catalogues.get(&Key::new(namespace, name))?,
             &machine.labels,
             &spec.requirements,
             spec.kubelet.as_ref(),

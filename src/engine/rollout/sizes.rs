@@ -173,6 +173,13 @@ fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bound
         }
         return;
     }
+    // A machine that was chosen for a scale-down takes its replica with it.
+    let mut excess = SetView::sum(sets, |set| set.replicas).saturating_sub(bounds.replicas);
+    for set in sets.iter_mut() {
+        let cut = set.replicas.saturating_sub(set.census.staying()).min(set.census.going).min(excess);
+        set.replicas -= cut;
+        excess -= cut;
+    }
     cut_to(sets, bounds.ceiling);
     let newest = if has_current { last } else { active[active.len() - 1] };
     sets[newest].replicas += bounds.replicas.saturating_sub(SetView::sum(sets, |set| set.replicas));

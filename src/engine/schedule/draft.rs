@@ -17,6 +17,7 @@ use super::pack::Demand;
 use super::resources::Amounts;
 
 /// The pods of one class that have no place yet.
+#[derive(Clone)]
 pub struct Line {
     pub class: ClassId,
     pub pods: Vec<usize>,

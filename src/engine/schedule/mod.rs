@@ -8,6 +8,7 @@ mod classes;
 mod draft;
 pub mod estimate;
 mod groups;
+mod growth;
 mod market;
 mod obstacle;
 mod pack;
@@ -19,10 +20,11 @@ mod round;
 pub mod selection;
 mod tally;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod topology;
 mod trial;
 
+pub use growth::Growth;
 pub use obstacle::Obstacle;
 pub use problem::{
     Affinity, HostPort, InstanceType, Needs, Node, Offering, Place, Pod, PodTerm, Pool, Problem, Readiness, Shared,

@@ -11,6 +11,7 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const STORAGE: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
+pub const GPU: &str = "nvidia.com/gpu";
 
 /// In thousandths. What is not listed is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

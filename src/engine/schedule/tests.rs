@@ -48,17 +48,17 @@ pub fn spread(key: &str, app: &str) -> Spread {
     }
 }
 
-fn pods(count: usize, app: &str, cpu: i64, edit: impl FnOnce(&mut Needs)) -> Vec<Pod> {
+pub fn pods(count: usize, app: &str, cpu: i64, edit: impl FnOnce(&mut Needs)) -> Vec<Pod> {
     let mut needs = Needs { requests: amounts(cpu, 1, 1), ..Needs::default() };
     edit(&mut needs);
     vec![Pod { needs: Shared::new(needs), labels: Shared::new(labels(&[("app", app)])), place: Place::Wanted }; count]
 }
 
-fn placed(place: Place, pods: Vec<Pod>) -> Vec<Pod> {
+pub fn placed(place: Place, pods: Vec<Pod>) -> Vec<Pod> {
     pods.into_iter().map(|pod| Pod { place, ..pod }).collect()
 }
 
-fn node(labels: &Labels, cpu: i64, readiness: Readiness) -> Node<'_> {
+pub fn node(labels: &Labels, cpu: i64, readiness: Readiness) -> Node<'_> {
     Node { name: "node", labels, taints: Vec::new(), allocatable: amounts(cpu, 100, 20), readiness }
 }
 

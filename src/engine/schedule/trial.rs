@@ -53,6 +53,8 @@ pub struct Trials<'a> {
     needed: Vec<bool>,
     /// One over each node's allocatable CPU and memory.
     scales: Vec<[f64; 2]>,
+    /// What is taken off each node's room, so that those which had better go are the last to get pods.
+    handicaps: Vec<f64>,
     /// The nodes that are up, the emptiest first, with what they have free between trials.
     rooms: Vec<(Amounts, usize)>,
     /// The first of those that suit a stance, and whether they are all.
@@ -68,7 +70,18 @@ fn units(amounts: &Amounts, rate: i32) -> f64 {
 impl<'a> Trials<'a> {
     /// The pods that wait are served first.
     pub fn new(problem: &'a Problem) -> Self {
+        Self::sparing(problem, &[])
+    }
+
+    /// The `spared` nodes get pods only where no other has room, and the first of them last of all.
+    pub fn sparing(problem: &'a Problem, spared: &[usize]) -> Self {
         let (mut round, nodes) = (Round::new(problem), problem.nodes.len());
+        let mut handicaps = vec![0.0f64; nodes];
+        for (rank, &node) in spared.iter().rev().enumerate() {
+            // No node has more room than 2.
+            handicaps[node] = 4.0 * (rank + 1) as f64;
+        }
+        round.open[0].sort_by(|&one, &other| handicaps[one].total_cmp(&handicaps[other]));
         round.effort = 0;
         round.serve_waiting();
         let (mut movable, mut fixed, mut needed) =
@@ -93,7 +106,8 @@ impl<'a> Trials<'a> {
         let (scales, unit_prices) = (problem.nodes.iter().map(scale).collect(), RATES.map(unit_price).collect());
         let [up, _] = std::mem::take(&mut round.open);
         let rooms = up.into_iter().map(|host| (round.board.hosts[host].free.clone(), host)).collect();
-        let mut trials = Self { round, movable, fixed, needed, scales, rooms, likely: HashMap::new(), unit_prices };
+        let mut trials =
+            Self { round, movable, fixed, needed, scales, handicaps, rooms, likely: HashMap::new(), unit_prices };
         trials.rank();
         trials
     }
@@ -244,7 +258,7 @@ impl<'a> Trials<'a> {
     }
 
     fn choose(&mut self, stance: StanceId) -> Option<usize> {
-        let (Round { board, classes, .. }, scales) = (&self.round, &self.scales);
+        let (Round { board, classes, .. }, scales, handicaps) = (&self.round, &self.scales, &self.handicaps);
         let requests = &classes.all[classes.stances[stance].class].requests;
         let admits =
             |&host: &usize| board.hosts[host].readiness == Readiness::Up && board.admits(classes, host, stance);
@@ -252,6 +266,7 @@ impl<'a> Trials<'a> {
             (0..2)
                 .map(|axis| (board.hosts[host].free.0[axis] - requests.0[axis]) as f64 * scales[host][axis])
                 .sum::<f64>()
+                - handicaps[host]
         };
         let (likely, are_all) = self.likely.entry(stance).or_insert_with(|| {
             let likely = self.rooms.iter().filter(|(free, _)| requests.fits_in(free)).map(|(_, host)| *host);
@@ -278,7 +293,7 @@ impl<'a> Trials<'a> {
             free.clone_from(&hosts[*host].free);
         }
         let room = |(free, host): &(Amounts, usize)| {
-            free.0[0] as f64 * self.scales[*host][0] + free.0[1] as f64 * self.scales[*host][1]
+            free.0[0] as f64 * self.scales[*host][0] + free.0[1] as f64 * self.scales[*host][1] - self.handicaps[*host]
         };
         self.rooms.sort_by(|one, other| room(other).total_cmp(&room(one)));
         // Room only shrinks, so a list that is complete stays so.

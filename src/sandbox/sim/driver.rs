@@ -187,8 +187,12 @@ impl Driver for Sim {
     }
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
-        let (kind, _) = self.catalogue.choose(&ProviderSpec::of(request.class.as_ref())?.placement(None))?;
-        Ok(InstanceTypesResponse { instance_types: self.catalogue.describe(), default_type: kind.name.clone() })
+        let (kind, offering) = self.catalogue.choose(&ProviderSpec::of(request.class.as_ref())?.placement(None))?;
+        Ok(InstanceTypesResponse {
+            instance_types: self.catalogue.describe(),
+            default_type: kind.name.clone(),
+            default_zone: offering.zone.clone(),
+        })
     }
 }
 

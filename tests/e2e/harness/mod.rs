@@ -1,5 +1,6 @@
 //! A sandbox with a manager and a simulated cloud in it, and the ways to look at them.
 
+pub mod autoscaler;
 pub mod chart;
 pub mod cluster_api;
 pub mod monitor;

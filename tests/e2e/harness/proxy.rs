@@ -24,8 +24,8 @@ pub struct Proxy {
     down: watch::Sender<bool>,
     /// For each of these, the next create is carried out and answered with an error.
     lossy: Arc<Mutex<Vec<&'static str>>>,
-    /// How many more writes to Machines and Nodes are let through, if there is a limit.
-    writes_left: Arc<Mutex<Option<usize>>>,
+    /// How many more writes to paths with one of these words are let through.
+    writes_left: Arc<Mutex<(&'static [&'static str], usize)>>,
 }
 
 impl Proxy {
@@ -79,7 +79,11 @@ impl Proxy {
 
     /// After the last of them it is down, as if its client had died.
     pub fn cut_after(&self, writes: usize) {
-        *self.writes_left.lock() = Some(writes);
+        self.cut_after_writes_to(&["/machines", "/nodes"], writes);
+    }
+
+    pub fn cut_after_writes_to(&self, paths: &'static [&'static str], writes: usize) {
+        *self.writes_left.lock() = (paths, writes);
         self.set_down(false);
     }
 
@@ -103,14 +107,11 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     }
     drop(proxy.held.subscribe().wait_for(|held| !held.contains(&resource.as_str())).await);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
-    let counts =
-        parts.method != Method::GET && ["/machines", "/nodes"].iter().any(|kind| parts.uri.path().contains(kind));
-    let left = proxy
-        .writes_left
-        .lock()
-        .as_mut()
-        .filter(|_| counts)
-        .map(|left| std::mem::replace(left, left.saturating_sub(1)));
+    let left = {
+        let (paths, left) = &mut *proxy.writes_left.lock();
+        let counts = parts.method != Method::GET && paths.iter().any(|path| parts.uri.path().contains(path));
+        counts.then(|| std::mem::replace(left, left.saturating_sub(1)))
+    };
     if left == Some(0) {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }

@@ -169,6 +169,10 @@ impl Driver for OpenStack {
         let class = given(request.class)?;
         let (project, recipe) = self.recipe(&class).await?;
         let instance_types = flavors::instance_types(&project, &recipe, &class).await?;
-        Ok(InstanceTypesResponse { instance_types, default_type: recipe.flavor.name })
+        Ok(InstanceTypesResponse {
+            instance_types,
+            default_type: recipe.flavor.name,
+            default_zone: recipe.spec.availability_zone,
+        })
     }
 }

@@ -12,6 +12,7 @@ pub use self::status::recorded_progress;
 use super::Management;
 use super::family::{Family, is_chosen};
 use super::metadata::Marks;
+use super::scalable::dismissed;
 use super::set::Failure;
 use crate::api::Invalid;
 use crate::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
@@ -65,7 +66,9 @@ impl Management {
             .cloned()
             .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
         self.remove_chosen(deployment).await?;
-        self.roll(deployment, &spec, outage).await.map(Some)
+        let report = self.roll(deployment, &spec, outage).await?;
+        *deployment = deployments.annotate(deployment, names::DISMISSED, None).await?;
+        Ok(Some(report))
     }
 
     /// With what upstream's webhook would have filled in, as far as others read it.
@@ -73,7 +76,8 @@ impl Management {
         let (mut spec, mut marks) = (deployment.spec.clone()?, Marks::of(deployment));
         let cluster = deployment.key().sibling(&spec.cluster_name);
         if spec.replicas.is_none() {
-            spec.replicas = Some(api::default_replicas(&deployment.annotations, self.former_replicas(deployment))?);
+            spec.replicas =
+                Some(api::default_replicas(&deployment.annotations, self.families.former_replicas(deployment))?);
         }
         let autoscaled = deployment.annotation(names::MAX_SIZE).is_some();
         let own = (names::DEPLOYMENT_NAME, deployment.name());
@@ -84,26 +88,23 @@ impl Management {
         Ok((spec, marks))
     }
 
-    /// Before a manifest without any took them away.
-    fn former_replicas(&self, deployment: &Deployment) -> Option<u32> {
-        let family = self.family(deployment);
-        let active = family.all().filter(|survey| survey.view.replicas > 0);
-        let noted = active.filter_map(|survey| survey.set.parsed_annotation(names::DESIRED_REPLICAS)).max();
-        family.all().next().map(|_| noted.unwrap_or(family.sum(|set| set.replicas)))
-    }
-
-    /// A scale-down takes the machines that are marked for it, whichever sets they are in. The sizes then follow.
+    /// A scale-down takes the machines that are named or marked for it, whichever sets they are in. The sizes then follow.
     async fn remove_chosen(&self, deployment: &Deployment) -> Result<(), Error> {
-        let mut wanted = self.families.shrinkage(deployment).await? as usize;
+        let named: Vec<&str> = dismissed(deployment).collect();
+        let mut wanted = (self.families.shrinkage(deployment).await? as usize).saturating_sub(named.len());
         for set in self.families.sets.find(&deployment.children()) {
-            if wanted > 0 && set.annotation(names::PAUSED).is_none() {
+            if (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none() {
                 let machines = self.families.machines.find(&set.children());
-                let chosen: Vec<_> =
-                    machines.iter().filter(|machine| is_chosen(machine)).take(wanted).map(Arc::as_ref).collect();
+                let staying = machines.iter().map(Arc::as_ref).filter(|machine| !machine.deleted);
+                let (mut chosen, mut marked): (Vec<_>, Vec<_>) =
+                    staying.partition(|machine| named.contains(&machine.name()));
+                marked.retain(|machine| is_chosen(machine));
+                marked.truncate(wanted);
+                wanted -= marked.len();
+                chosen.extend(marked);
                 if !chosen.is_empty() {
                     self.families.deployments.confirm(deployment).await?;
                     self.families.delete_machines(&set, &chosen).await?.refusal.map_or(Ok(()), Err)?;
-                    wanted -= chosen.len();
                 }
             }
         }

@@ -69,7 +69,13 @@ impl Checks {
                     }
                     match (&spec.remediation_template, round.stop.is_none() && case.is_open()) {
                         (_, false) => {}
-                        (Some(template), true) => self.request_remediation(spec, template, machine).await?,
+                        (Some(template), true) => {
+                            // The verdict comes first: only where one is stored is a request withdrawn again.
+                            conditions::summarise(&mut status);
+                            self.management.families.machines.set_status(machine, &status).await.map_err(setback)?;
+                            self.request_remediation(spec, template, machine).await?;
+                            continue;
+                        }
                         (None, true) if self.has_turn(spec, round, machine) && self.can_be_replaced(machine).await => {
                             status.conditions.set(Condition::fails(
                                 OWNER_REMEDIATED,

@@ -9,10 +9,12 @@ mod status;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use self::status::Report;
 pub use self::status::recorded_progress;
 use super::{Gardener, class_edits, safeguard, set};
+use crate::api::cluster_api::default_replicas;
 use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::family::{self, ownership};
@@ -47,6 +49,14 @@ impl Gardener {
         if deployment.spec.is_ok() {
             *deployment = self.deployments.set_finalizer(deployment, names::FINALIZER, true).await?;
             self.families.claim_all(deployment).await?;
+            if self.has_lost_replicas(deployment) {
+                let replicas =
+                    match default_replicas(&deployment.annotations, self.families.former_replicas(deployment)) {
+                        Ok(replicas) => replicas,
+                        Err(invalid) => return Ok(Some(Report::failure("InvalidSpec", invalid.to_string()))),
+                    };
+                *deployment = self.deployments.patch(deployment, json!({"spec": {"replicas": replicas}})).await?;
+            }
             self.follow_scaler(deployment).await?;
             self.follow_freezes(deployment).await?;
         }

@@ -13,15 +13,22 @@ use crate::engine::lifecycle::node::Taint;
 use crate::engine::lifecycle::update::{self, Step, Update};
 use crate::engine::lifecycle::{self, Ailment, Note, Stage};
 
+const CANDIDATE: &str = "CandidateForUpdate";
 const SELECTED: &str = "SelectedForUpdate";
 const SUCCESSFUL: &str = "UpdateSuccessful";
 const FAILED: &str = "UpdateFailed";
+
+/// The condition goes after the label, in a write of its own.
+fn is_announced(node: &Node) -> bool {
+    node.has_label(names::CANDIDATE_FOR_UPDATE)
+        || matches!(node.reason_of(names::IN_PLACE_UPDATE), Some(CANDIDATE | SELECTED))
+}
 
 fn read(node: &Node) -> Update {
     let why = || node.annotation(names::UPDATE_FAILED_REASON).unwrap_or("the node's agent gave no reason");
     Update {
         closed: node.reason_of(names::IN_PLACE_UPDATE) == Some(SELECTED),
-        announced: node.has_label(names::CANDIDATE_FOR_UPDATE),
+        announced: is_announced(node),
         selected: node.has_label(names::SELECTED_FOR_UPDATE),
         result: match node.label(names::UPDATE_RESULT) {
             Some(names::UPDATE_SUCCESSFUL) => Some(Ok(())),
@@ -48,7 +55,7 @@ fn condition(reason: &'static str, message: &str) -> Condition {
 impl Pass<'_, Machine> {
     pub(super) async fn follow_update(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
         let (role, stage) = (self.role(), self.progress().stage);
-        let announced = self.node().is_some_and(|(_, node)| node.has_label(names::CANDIDATE_FOR_UPDATE));
+        let announced = self.node().is_some_and(|(_, node)| is_announced(&node));
         if !role.candidate && !announced && matches!(stage, Stage::Creating | Stage::Joining | Stage::Running) {
             return Ok(Flow::Common);
         }
@@ -89,9 +96,7 @@ impl Pass<'_, Machine> {
             Stage::Updating => condition(names::READY_FOR_UPDATE, "Node is ready for in-place update"),
             Stage::Updated => condition(SUCCESSFUL, "Node in-place update successful"),
             Stage::UpdateFailed => condition(FAILED, &format!("Node is unhealthy: {}", update.failure())),
-            Stage::Running if update.candidate => {
-                condition("CandidateForUpdate", "Node is a candidate for in-place update")
-            }
+            Stage::Running if update.candidate => condition(CANDIDATE, "Node is a candidate for in-place update"),
             _ => return Ok(()),
         };
         self.set_condition(condition).await

@@ -101,14 +101,17 @@ impl Gardener {
 
         let class = self.context.classes.cache.get(&own.set.key().sibling(template.spec.class_name()));
         let renewal = match &deployment {
-            Some(deployment) if class_edits::may_renew(deployment, &own, &others) => {
+            Some(deployment)
+                if class_edits::may_renew(deployment, &own, &others) && !self.has_lost_replicas(deployment) =>
+            {
                 self.renewal(deployment, &own).await
             }
             _ => None,
         };
         let parts: Vec<&Survey> = renewal.as_ref().map_or(vec![&own], |split| vec![&split.stale, &split.fresh]);
         let family: Vec<SetView> = parts.iter().map(|part| part.view).chain(others).collect();
-        let bounds = deployment.as_ref().and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
+        let bounds = deployment.as_ref().filter(|deployment| !self.has_lost_replicas(deployment));
+        let bounds = bounds.and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
         let (mut doomed, mut create, mut wait) = (Vec::new(), 0, None);
         for part in parts {
             let (plan, chosen) = part.plan::<MachineDeployment>(bounds, &family);

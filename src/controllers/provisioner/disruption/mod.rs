@@ -16,11 +16,10 @@ use self::moves::{CONSOLIDATION, EMPTINESS, Underway};
 use super::Provisioning;
 use super::launch::Occasion;
 use super::machine::stage;
-use super::planner::think;
-use super::snapshot::Snapshot;
 use crate::api::karpenter::{Machine, Move, Provisioner, budget, names};
-use crate::cluster::kinds::{Pod, Verdict};
+use crate::cluster::kinds::{self, Pod, Verdict};
 use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
+use crate::controllers::scheduling::{Snapshot, think};
 use crate::engine::disrupt::progress::Step;
 use crate::engine::disrupt::{Budget, Thrift};
 use crate::engine::rollout::Portion;
@@ -92,7 +91,7 @@ impl Provisioning {
         });
         let this = self.clone();
         self.target.budgets.subscribe(move |change| {
-            if change.affects(|budget| budget.has_room) {
+            if change.affects(kinds::Budget::has_room) {
                 this.disruptor.wake_later();
             }
         });
@@ -232,7 +231,7 @@ impl Provisioning {
 
     /// Tries the moves again on the cluster as it is now, and launches or commits those that still hold.
     async fn review(self: &Arc<Self>, moves: Vec<Underway>, due: Vec<usize>) -> Result<Option<Timestamp>, Error> {
-        let _alone = self.launching.lock().await;
+        let _alone = self.scheduling.launching.lock().await;
         let sources = match self.sources() {
             Ok((sources, _)) => sources,
             Err(until) => return Ok(Some(until)),

@@ -14,9 +14,9 @@ use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Lookup, Stored};
 use crate::controllers::machine::{MachineKind, budgets_of};
 use crate::controllers::provisioner::Provisioning;
-use crate::controllers::provisioner::catalogue::Lack;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::setbacks::OfferingId;
+use crate::controllers::scheduling::catalogue::Lack;
 use crate::engine::disrupt::{Facts, Motive, Policy};
 use crate::engine::lifecycle::Stage;
 use crate::engine::time::after;
@@ -199,12 +199,13 @@ impl Provisioning {
                 _ if pod.protected => {
                     Some(("ProtectedPod", format!("Pod {key} is annotated do-not-evict or do-not-disrupt")))
                 }
-                [only] if only.never_has_room || (strict && !only.has_room) => Some((
+                [only] if only.never_has_room || (strict && !only.has_room()) => Some((
                     "PodDisruptionBudget",
                     format!("PodDisruptionBudget {} allows no eviction of pod {key}", only.id.key),
                 )),
                 [_, _, ..] => Some(("PodDisruptionBudget", format!("Pod {key} is under several PodDisruptionBudgets"))),
                 _ => self
+                    .scheduling
                     .needs_of(pod, |_| true)
                     .err()
                     .map(|flaw| ("NoPlace", format!("No other place is known for pod {key}: {flaw}"))),

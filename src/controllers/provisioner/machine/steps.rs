@@ -54,7 +54,7 @@ impl Pass<'_, Machine> {
         let shared = &self.parent.safeguard;
         shared.setbacks.record(OfferingId::from(self.machine.launch().unwrap_or_default()), trouble.clone());
         if trouble.cause != Cause::OutOfCapacity {
-            shared.catalogues.outdate(&wishes.class);
+            shared.scheduling.catalogues.outdate(&wishes.class);
         }
         if was_planned {
             return self.go(setback_reason(&trouble), &trouble.message).await;

@@ -1,5 +1,5 @@
 //! The instance types of each class that is asked about. They are fetched in the background, so that a driver which
-//! hangs delays only its own Provisioners.
+//! hangs delays only those that use it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,31 +7,36 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::Provisioning;
+use super::Scheduling;
 use crate::api::karpenter::names::CAPACITY_TYPE;
 use crate::api::karpenter::{Quantities, resources};
 use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
 use crate::cloud::protocol::{self, ON_DEMAND};
 use crate::cluster::kinds::is_measured;
-use crate::cluster::{Error, Key, Next, Queue};
+use crate::cluster::{Key, Next, Queue};
+use crate::controllers::Context;
 use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::schedule::resources::PODS;
 use crate::engine::schedule::{InstanceType, Offering, Shared, estimate};
 use crate::engine::time::after;
 
 const LASTS: Duration = Duration::from_secs(300);
-/// How long a plan waits for a catalogue that has never been fetched, rather than pass its Provisioners over.
+/// How long a plan waits for a catalogue that has never been fetched, rather than pass its users over.
 const FIRST_WAIT: Duration = Duration::from_secs(3);
 /// A kubelet's own, in thousandths.
-const USUAL_PODS: i64 = 110_000;
+pub const USUAL_PODS: i64 = 110_000;
 
 pub struct Catalogue {
     pub class: Key,
     pub class_hash: String,
     /// With what a kubelet will find as `allocatable`, before it reserves anything.
     pub types: Vec<InstanceType>,
+    /// What the class makes where nothing else is asked for. Either may be empty.
+    pub default_type: String,
+    pub default_zone: String,
 }
 
 pub enum Lack {
@@ -44,20 +49,29 @@ struct Entry {
     first_asked: Timestamp,
     /// Since it was last fetched.
     asked: bool,
-    outcome: Option<Result<Arc<Catalogue>, Trouble>>,
+    outcome: Option<Fetched>,
 }
+
+/// The outer trouble is the class's. The inner one means only that its driver lists no instance types.
+type Fetched = Result<Result<Arc<Catalogue>, Trouble>, Trouble>;
 
 pub struct Catalogues {
     entries: Mutex<HashMap<Key, Entry>>,
-    pub queue: Queue,
+    context: Arc<Context>,
+    queue: Queue,
 }
 
 impl Catalogues {
-    pub fn new() -> Self {
-        Self { entries: Mutex::default(), queue: Queue::new("catalogue", Duration::from_secs(1)) }
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, entries: Mutex::default(), queue: Queue::new("catalogue", Duration::from_secs(1)) }
     }
 
     pub fn get(&self, class: &Key) -> Result<Arc<Catalogue>, Lack> {
+        self.of_working(class)?.map_err(Lack::Trouble)
+    }
+
+    /// For those that can do without one, as long as the class works.
+    pub fn of_working(&self, class: &Key) -> Result<Result<Arc<Catalogue>, Trouble>, Lack> {
         let mut entries = self.entries.lock();
         let entry = entries.entry(class.clone()).or_insert_with(|| {
             self.queue.add(class);
@@ -73,33 +87,36 @@ impl Catalogues {
             self.queue.add(class);
         }
     }
-}
 
-impl Provisioning {
-    pub(super) async fn fetch_catalogue(self: Arc<Self>, class: Key) -> Result<Next, Error> {
+    async fn fetch(&self, class: Key) -> Next {
         {
-            let mut entries = self.catalogues.entries.lock();
+            let mut entries = self.entries.lock();
             if !entries.get_mut(&class).is_some_and(|entry| std::mem::take(&mut entry.asked)) {
                 entries.remove(&class);
-                return Ok(Next::OnChange);
+                return Next::OnChange;
             }
         }
-        let outcome = self.describe(&class).await.map(Arc::new);
-        let next = if outcome.is_ok() { Next::At(after(Timestamp::now(), LASTS)) } else { Next::Backoff };
-        self.catalogues.entries.lock().entry(class).and_modify(|entry| entry.outcome = Some(outcome));
-        self.wake_provisioners();
-        Ok(next)
+        let outcome = match self.check(&class).await {
+            Ok(()) => Ok(self.describe(&class).await.map(Arc::new)),
+            Err(trouble) => Err(trouble),
+        };
+        let next = if matches!(outcome, Ok(Ok(_))) { Next::At(after(Timestamp::now(), LASTS)) } else { Next::Backoff };
+        self.entries.lock().entry(class).and_modify(|entry| entry.outcome = Some(outcome));
+        next
     }
 
-    async fn describe(&self, key: &Key) -> Result<Catalogue, Trouble> {
-        let classes = &self.context.classes;
+    async fn check(&self, key: &Key) -> Result<(), Trouble> {
         if !self.context.serves(&key.namespace) {
             let message =
                 format!("MachineClass {key} is in a namespace that is not served: add --namespace {}", key.namespace);
             return Err(Trouble::new(Cause::BadClass, message));
         }
-        classes.check(key).await?;
-        let offered = classes.provider(key).await?.instance_types().await?.instance_types;
+        self.context.classes.check(key).await
+    }
+
+    async fn describe(&self, key: &Key) -> Result<Catalogue, Trouble> {
+        let classes = &self.context.classes;
+        let offered = classes.provider(key).await?.instance_types().await?;
         let class = classes.cache.get(key);
         let spec = class.as_ref().filter(|class| !class.deleted).and_then(|class| class.spec.as_ref().ok());
         let spec =
@@ -116,8 +133,27 @@ impl Provisioning {
         Ok(Catalogue {
             class: key.clone(),
             class_hash: spec.hash(),
-            types: offered.into_iter().filter_map(read).collect(),
+            types: offered.instance_types.into_iter().filter_map(read).collect(),
+            default_type: offered.default_type,
+            default_zone: offered.default_zone,
         })
+    }
+}
+
+impl Scheduling {
+    /// `fetched` is called whenever a catalogue may have changed.
+    pub async fn fetch_catalogues(self: &Arc<Self>, stop: &CancellationToken, fetched: Arc<dyn Fn() + Send + Sync>) {
+        let this = self.clone();
+        self.catalogues.context.classes.subscribe(move |class| this.catalogues.outdate(class));
+        let fetch = |class| {
+            let (this, fetched) = (self.clone(), fetched.clone());
+            async move {
+                let next = this.catalogues.fetch(class).await;
+                fetched();
+                Ok(next)
+            }
+        };
+        self.catalogues.queue.run(stop, fetch).await;
     }
 }
 

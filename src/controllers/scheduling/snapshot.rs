@@ -4,89 +4,73 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use jiff::Timestamp;
 
-use super::Provisioning;
-use super::machine::{is_starting, launch_failure};
+use super::Scheduling;
 use super::promises::Promises;
 use super::volumes::ATTACHMENTS;
-use crate::api::karpenter::{Machine, Taint, names, resources};
-use crate::api::labels::{Labels, UNINITIALIZED};
+use crate::api::autoscaler::names::TO_BE_DELETED;
+use crate::api::karpenter::{Machine, names};
+use crate::api::labels::Labels;
 use crate::cluster::kinds::{Namespace, Node, Pod, Verdict};
 use crate::cluster::{Key, Stored};
-use crate::engine::lifecycle::node;
+use crate::engine::lifecycle::node::Taint;
 use crate::engine::schedule::selection::HOSTNAME;
 use crate::engine::schedule::{self, Needs, Place, Pool, Problem, Readiness, Resources, Shared};
 
 /// They say only what the Node's conditions say, and lag behind them.
 const HEALTH_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
-/// A Node, a Machine that has none yet, or both.
+/// A Node, a machine that has none yet, or both.
 pub struct Host {
     pub node: Option<Arc<Node>>,
+    /// If it is a Provisioner's.
     pub machine: Option<Arc<Stored<Machine>>>,
+    /// For as long as it has no Node.
+    name: String,
     /// Those that it will have, while it is starting.
     labels: Option<Labels>,
-    taints: Vec<node::Taint>,
-    allocatable: Resources,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
     pub readiness: Readiness,
+    /// Its pods are being evicted, and need another place.
+    pub emptying: bool,
 }
 
 impl Host {
-    fn new(node: Option<Arc<Node>>, machine: Option<Arc<Stored<Machine>>>, now: Timestamp) -> Self {
+    pub fn new(node: Option<Arc<Node>>, name: &str) -> Self {
         let mut taints = node.iter().flat_map(|node| node.settings.taints.clone()).collect_vec();
         taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()) && taint.key != names::DISRUPTED);
         let allocatable = node.as_ref().map(|node| Resources::clone(&node.allocatable)).unwrap_or_default();
-        let mut host = Self { labels: None, taints, allocatable, readiness: Readiness::Closed, node, machine };
-        // One that was planned is deleted instead, once its offering has been set aside.
-        let is_stuck = |machine: &Stored<Machine>| {
-            machine.planned_pods().next().is_none() && launch_failure(machine, now).is_some()
-        };
-        let is_spoken_for = |machine: &Stored<Machine>| {
-            machine.annotation(names::MOVE).is_some()
-                || machine.replacing().is_some_and(|replacement| !replacement.open)
-        };
-        let is_going = host.node.as_ref().is_some_and(|node| node.deleted || node.settings.unschedulable)
-            || host
-                .machine
-                .as_ref()
-                .is_some_and(|machine| machine.deleted || is_stuck(machine) || is_spoken_for(machine));
-        match host.machine.clone() {
-            _ if is_going => {}
-            Some(machine) if is_starting(&machine, host.node.as_deref()) => host.expect(&machine),
-            _ if host.node.as_ref().is_some_and(|node| node.is("Ready")) => host.readiness = Readiness::Up,
-            _ => {}
+        let (name, readiness) = (name.into(), Readiness::Closed);
+        let mut host =
+            Self { node, machine: None, name, labels: None, taints, allocatable, readiness, emptying: false };
+        if !host.is_shut() && host.node.as_ref().is_some_and(|node| node.is("Ready")) {
+            host.readiness = Readiness::Up;
         }
         host
     }
 
-    /// Makes it what it will be once it is up.
-    fn expect(&mut self, machine: &Stored<Machine>) {
-        let (Ok(spec), Some(launch)) = (&machine.spec, machine.launch()) else { return };
-        let mut labels = Labels::from([(HOSTNAME.into(), self.name().into())]);
-        labels.extend(self.node.iter().flat_map(|node| node.settings.labels.clone()).chain(machine.labels.clone()));
-        labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
-        let passes = |taint: &node::Taint| {
-            [UNINITIALIZED, names::RESERVED, names::UNREGISTERED].contains(&taint.key.as_str())
-                || taint.key.starts_with("node.kubernetes.io/")
-                || spec.startup_taints.iter().any(|own| own.read().same_slot(taint))
-        };
-        self.taints.retain(|taint| !passes(taint));
-        self.taints.extend(spec.taints.iter().map(Taint::read));
-        for (name, estimate) in resources(&launch.allocatable).iter() {
+    /// Whether its Node says that it is no room, whichever loop is removing it.
+    pub fn is_shut(&self) -> bool {
+        self.node
+            .as_ref()
+            .is_some_and(|node| node.deleted || node.settings.unschedulable || node.has_taint(TO_BE_DELETED))
+    }
+
+    /// Makes it what it will be once it is up. What its Node has allocatable goes before the `estimate`.
+    pub fn expect(&mut self, labels: Labels, estimate: &Resources) {
+        let mut all = Labels::from([(HOSTNAME.into(), self.name().into())]);
+        all.extend(self.node.iter().flat_map(|node| node.settings.labels.clone()).chain(labels));
+        for (name, amount) in estimate.iter() {
             if self.allocatable.get(name) == 0 {
-                self.allocatable.set(name, estimate);
+                self.allocatable.set(name, amount);
             }
         }
-        (self.labels, self.readiness) = (Some(labels), Readiness::Starting);
+        (self.labels, self.readiness) = (Some(all), Readiness::Starting);
     }
 
     pub fn name(&self) -> &str {
-        self.node
-            .as_ref()
-            .map(|node| node.name())
-            .or(self.machine.as_ref().map(|machine| machine.name()))
-            .unwrap_or_default()
+        self.node.as_ref().map_or(&self.name, |node| node.name())
     }
 
     fn labels(&self) -> &Labels {
@@ -95,13 +79,25 @@ impl Host {
     }
 }
 
+/// What a snapshot is for.
+pub struct Scope<'a> {
+    /// Those that the caller knows more of than their Nodes say. Every other Node is added.
+    pub hosts: Vec<Host>,
+    pub pools: Vec<Pool>,
+    /// Whether a pod counts at all, given whether it seeks a place.
+    pub minds: &'a dyn Fn(&Pod, bool) -> bool,
+    /// For trials: whether they may evict the pod.
+    #[expect(clippy::type_complexity, reason = "it is named only here")]
+    pub movable: Option<&'a dyn Fn(&Pod, &Host) -> bool>,
+}
+
 pub struct Snapshot {
     pub hosts: Vec<Host>,
     /// The problem's pods, but for the daemons that come last.
     pub cast: Vec<Arc<Pod>>,
     /// Pending pods that nothing is to be launched for, and why.
     pub unserved: Vec<(Arc<Pod>, String)>,
-    pods: Vec<schedule::Pod>,
+    pub pods: Vec<schedule::Pod>,
     pools: Vec<Pool>,
     namespaces: Vec<Arc<Namespace>>,
 }
@@ -109,6 +105,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn hosts_by_machine(&self) -> HashMap<&str, usize> {
         self.hosts.iter().enumerate().filter_map(|(index, host)| Some((host.machine.as_ref()?.name(), index))).collect()
+    }
+
+    pub fn hosts_by_name(&self) -> HashMap<&str, usize> {
+        self.hosts.iter().enumerate().map(|(index, host)| (host.name(), index)).collect()
     }
 
     pub fn problem(&self) -> Problem<'_> {
@@ -134,38 +134,23 @@ pub fn would_return(pod: &Pod) -> bool {
     pod.controller.is_some() && pod.is_workload()
 }
 
-impl Provisioning {
-    fn hosts(&self) -> Vec<Host> {
-        let (now, mut hosts, mut taken) = (Timestamp::now(), Vec::new(), HashSet::new());
-        let is_ours = |machine: &Arc<Stored<Machine>>| {
-            machine.launch().is_some_and(|launch| self.context.serves(&launch.class_namespace))
-        };
-        for machine in self.machines.all().into_iter().filter(is_ours) {
-            let node = self.node_of(&machine);
-            if node.as_ref().is_none_or(|node| taken.insert(node.id.uid.clone())) {
-                hosts.push(Host::new(node, Some(machine), now));
-            }
-        }
+impl Scheduling {
+    pub fn snapshot(&self, Scope { mut hosts, mut pools, minds, movable }: Scope) -> Snapshot {
+        let (trials, mut taken) = (movable.is_some(), HashSet::new());
+        hosts.retain(|host| host.node.as_ref().is_none_or(|node| taken.insert(node.id.uid.clone())));
         let others = self.target.nodes.all().into_iter().filter(|node| !taken.contains(&node.id.uid));
-        hosts.extend(others.map(|node| Host::new(Some(node), None, now)));
+        hosts.extend(others.map(|node| Host::new(Some(node), "")));
         hosts.sort_by(|one, other| one.name().cmp(other.name()));
-        hosts
-    }
-
-    /// With `trials`, the pods on our machines are movable.
-    pub(super) fn snapshot(&self, mut pools: Vec<Pool>, trials: bool) -> Snapshot {
-        let mut hosts = self.hosts();
         let index: HashMap<&str, usize> =
             hosts.iter().enumerate().filter_map(|(index, host)| Some((host.node.as_ref()?.name(), index))).collect();
         let (all, mut seeking, mut settled) = (self.target.pods.all(), Vec::new(), Vec::new());
-        let is_deleted = |host: usize| hosts[host].machine.as_ref().is_some_and(|machine| machine.deleted);
         for pod in all.iter().filter(|pod| !pod.finished) {
             let nominated = pod
                 .verdict()
                 .and_then(|verdict| if let Verdict::Nominated(node) = verdict { Some(node) } else { None });
             match pod.node.as_ref().or(nominated).and_then(|node| index.get(&**node).copied()) {
                 None if pod.is_unschedulable() => seeking.push(pod),
-                Some(host) if would_return(pod) && !pod.protected && is_deleted(host) => seeking.push(pod),
+                Some(host) if would_return(pod) && !pod.protected && hosts[host].emptying => seeking.push(pod),
                 // The scheduler expects them by their DaemonSets.
                 Some(host)
                     if pod.belongs_to_node
@@ -175,6 +160,8 @@ impl Provisioning {
                 None => {}
             }
         }
+        seeking.retain(|pod| minds(pod, true));
+        settled.retain(|(pod, _)| minds(pod, false));
         seeking.sort_by_key(|pod| (pod.created, &pod.id.key));
         if trials {
             settled.sort_unstable_by_key(|(pod, _)| &pod.id.uid);
@@ -197,9 +184,13 @@ impl Provisioning {
                 counts_volumes.then(|| self.needs_of(pod, |claim| attached.insert((host, claim))).ok()).flatten();
             let place = match promises.replacement(pod) {
                 _ if pod.ends_at.is_some() => Place::Leaving(host),
-                _ if !trials || !pod.is_workload() || hosts[host].machine.is_none() => Place::Bound(host),
-                Some(replacement) => Place::Bound(replacement),
-                None => Place::Movable(host),
+                Some(replacement) if trials && pod.is_workload() && hosts[host].machine.is_some() => {
+                    Place::Bound(replacement)
+                }
+                _ if pod.is_workload() && movable.is_some_and(|movable| movable(pod, &hosts[host])) => {
+                    Place::Movable(host)
+                }
+                _ => Place::Bound(host),
             };
             pods.push(schedule::Pod {
                 needs: needs.unwrap_or_else(|| pod.needs.clone()),
@@ -228,7 +219,7 @@ impl Provisioning {
         Snapshot { hosts, cast, unserved, pods, pools, namespaces: self.namespaces.all() }
     }
 
-    pub(super) fn needs_of(&self, pod: &Pod, takes_place: impl FnMut(Key) -> bool) -> Result<Shared<Needs>, String> {
+    pub fn needs_of(&self, pod: &Pod, takes_place: impl FnMut(Key) -> bool) -> Result<Shared<Needs>, String> {
         match &pod.flaw {
             Some(flaw) => Err(flaw.to_string()),
             None if pod.claims.is_empty() => Ok(pod.needs.clone()),

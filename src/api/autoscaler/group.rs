@@ -1,0 +1,197 @@
+//! The annotations of a node group.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
+use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
+use crate::api::gardener::EFFECTS;
+use crate::api::labels::{self, Labels};
+use crate::api::{GoDuration, Invalid, Quantity};
+use crate::engine::autoscale::Rules;
+use crate::engine::lifecycle::node::Taint;
+use crate::engine::schedule::Resources;
+use crate::engine::schedule::resources::{CPU, GPU, MEMORY, PODS, STORAGE};
+
+type Annotations = BTreeMap<String, String>;
+
+fn invalid(key: &str, problem: impl Into<String>) -> Invalid {
+    Invalid::new(format!("metadata.annotations[{key}]"), problem)
+}
+
+/// An empty one counts as absent, which is how Gardener writes that.
+fn read<T>(all: &Annotations, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Invalid> {
+    let text = all.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
+    text.map(|text| parse(text).map_err(|problem| invalid(key, problem))).transpose()
+}
+
+fn count(text: &str) -> Result<u32, String> {
+    text.parse::<i32>().ok().and_then(|count| count.try_into().ok()).ok_or_else(|| format!("{text:?} is not a count"))
+}
+
+/// In millionths.
+pub fn fraction(text: &str) -> Result<u64, String> {
+    let thousandths = text.parse::<Quantity>().ok().and_then(|amount| u64::try_from(amount.millis()).ok());
+    let millionths = thousandths.filter(|amount| *amount <= 1000).map(|amount| amount * 1000);
+    millionths.ok_or_else(|| format!("{text:?} is not a number from 0 to 1"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl Sizes {
+    /// `None` unless it is autoscaled.
+    pub fn annotated(annotations: &Annotations) -> Result<Option<Self>, Invalid> {
+        let (min, max) = (read(annotations, MIN_SIZE, count)?, read(annotations, MAX_SIZE, count)?);
+        match (min.unwrap_or(0), max) {
+            (_, Some(0)) | (0, None) => Ok(None),
+            (min, Some(max)) if min <= max => Ok(Some(Self { min, max })),
+            (min, _) => Err(invalid(MAX_SIZE, format!("must be at least the minimum, {min}"))),
+        }
+    }
+
+    pub fn clamp(self, replicas: u32) -> u32 {
+        replicas.clamp(self.min, self.max)
+    }
+}
+
+/// The `rules` with a group's own settings in either API's spelling, and those that cannot be read and are ignored.
+pub fn overridden(mut rules: Rules, annotations: &Annotations) -> (Rules, Vec<Invalid>) {
+    fn set<T>(rule: &mut T, all: &Annotations, flag: &str, parse: fn(&str) -> Result<T, String>) -> Vec<Invalid> {
+        let keys = [format!("{CLUSTER_API_OPTION}{}", flag.replace('-', "")), format!("{GARDENER_OPTION}{flag}")];
+        let mut apply = |key: String| read(all, &key, parse).map(|value| value.map(|value| *rule = value)).err();
+        keys.into_iter().filter_map(&mut apply).collect()
+    }
+    let time: fn(&str) -> Result<Duration, String> = |text| text.parse().map(|given: GoDuration| given.get());
+    let timeout: fn(&str) -> Result<Duration, String> = GoDuration::above_zero;
+    let problems = [
+        set(&mut rules.utilisation, annotations, "scale-down-utilization-threshold", fraction),
+        set(&mut rules.gpu_utilisation, annotations, "scale-down-gpu-utilization-threshold", fraction),
+        set(&mut rules.unneeded_time, annotations, "scale-down-unneeded-time", time),
+        set(&mut rules.unready_time, annotations, "scale-down-unready-time", time),
+        set(&mut rules.provision_time, annotations, "max-node-provision-time", timeout),
+        set(&mut rules.startup_time, annotations, "max-node-startup-time", time),
+    ];
+    (rules, problems.concat())
+}
+
+/// What is said of a Node before there is one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Promise {
+    pub capacity: Resources,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+impl Promise {
+    pub fn annotated(annotations: &Annotations) -> Result<Self, Invalid> {
+        let (mut promise, key) = (Self::default(), |name: &str| format!("{CAPACITY}{name}"));
+        let amount = |text: &str| match text.parse::<Quantity>()?.saturated_millis() {
+            ..0 => Err(format!("{text:?} is negative")),
+            amount => Ok(amount),
+        };
+        let gpu = read(annotations, &key("gpu-type"), |text| Ok(text.to_owned()))?.unwrap_or(GPU.into());
+        let named =
+            [("cpu", CPU), ("memory", MEMORY), ("ephemeral-disk", STORAGE), ("maxPods", PODS), ("gpu-count", &gpu)];
+        for (name, resource) in named {
+            read(annotations, &key(name), amount)?.inspect(|&amount| promise.capacity.set(resource, amount));
+        }
+        promise.labels = read(annotations, &key("labels"), |text| list(text, label))?.unwrap_or_default();
+        promise.taints = read(annotations, &key("taints"), |text| list(text, taint))?.unwrap_or_default();
+        Ok(promise)
+    }
+
+    /// With the `other` laid over it.
+    pub fn extend(&mut self, other: Self) {
+        other.capacity.iter().for_each(|(name, amount)| self.capacity.set(name, amount));
+        self.labels.extend(other.labels);
+        self.taints.retain(|taint| !other.taints.iter().any(|new| new.same_slot(taint)));
+        self.taints.extend(other.taints);
+    }
+}
+
+fn list<T, All: FromIterator<T>>(text: &str, item: fn(&str) -> Result<T, String>) -> Result<All, String> {
+    text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(item).collect()
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').map_or((text, ""), |(key, value)| (key.trim(), value.trim()));
+    labels::validate("", key, value).map(|()| (key.into(), value.into())).map_err(|invalid| invalid.problem)
+}
+
+fn taint(text: &str) -> Result<Taint, String> {
+    let split = text.rsplit_once(':').filter(|(_, effect)| EFFECTS.contains(&effect.trim()));
+    let (pair, effect) = split.ok_or_else(|| format!("{text:?} must end in :{}", EFFECTS.join(" or :")))?;
+    label(pair.trim()).map(|(key, value)| Taint { key, value, effect: effect.trim().into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::autoscale::RULES;
+
+    fn annotations(prefix: &str, pairs: &[(&str, &str)]) -> Annotations {
+        pairs.iter().map(|(key, value)| (format!("{prefix}{key}"), (*value).into())).collect()
+    }
+
+    #[test]
+    fn sizes_are_read_or_refused_by_name() {
+        for (min, max, expected) in [
+            ("", "", Ok(None)),
+            ("2", "0", Ok(None)),
+            ("", " 3\n", Ok(Some(Sizes { min: 0, max: 3 }))),
+            ("3", "3", Ok(Some(Sizes { min: 3, max: 3 }))),
+            ("4", "3", Err(MAX_SIZE)),
+            ("1", "", Err(MAX_SIZE)),
+            ("-1", "3", Err(MIN_SIZE)),
+            ("1", "three", Err(MAX_SIZE)),
+        ] {
+            let sizes = Sizes::annotated(&annotations("", &[(MIN_SIZE, min), (MAX_SIZE, max)]));
+            assert_eq!(sizes.map_err(|invalid| invalid.field), expected.map_err(|key| invalid(key, "").field));
+        }
+    }
+
+    #[test]
+    fn a_bad_override_costs_only_itself() {
+        let mut given = annotations(
+            CLUSTER_API_OPTION,
+            &[("scaledownutilizationthreshold", "0.65"), ("maxnodeprovisiontime", "0s")],
+        );
+        given.extend(annotations(
+            GARDENER_OPTION,
+            &[
+                ("scale-down-unneeded-time", "1m30s"),
+                ("scale-down-unready-time", ""),
+                ("scale-down-gpu-utilization-threshold", "50%"),
+            ],
+        ));
+        let (rules, problems) = overridden(RULES, &given);
+        assert_eq!(rules, Rules { utilisation: 650_000, unneeded_time: Duration::from_secs(90), ..RULES });
+        assert_eq!(
+            problems.iter().map(|each| &*each.problem).collect::<Vec<_>>(),
+            ["\"50%\" is not a number from 0 to 1", "it must be above 0"]
+        );
+    }
+
+    #[test]
+    fn capacity_labels_and_taints_are_read() {
+        let given = [
+            ("cpu", "2"),
+            ("memory", "8G"),
+            ("gpu-count", "1"),
+            ("labels", "a=b, c=,"),
+            ("taints", "k=v:NoSchedule, j:NoExecute"),
+        ];
+        let promise = Promise::annotated(&annotations(CAPACITY, &given)).unwrap();
+        assert_eq!(promise.capacity.to_string(), "cpu=2, memory=7812500Ki, nvidia.com/gpu=1");
+        assert_eq!(promise.labels, annotations("", &[("a", "b"), ("c", "")]));
+        assert_eq!(promise.taints, [Taint::new("k", "v", "NoSchedule"), Taint::new("j", "", "NoExecute")]);
+        for bad in [("memory", "8GB"), ("cpu", "-1"), ("labels", "a b=c"), ("taints", "k=v")] {
+            let refusal = Promise::annotated(&annotations(CAPACITY, &[bad])).unwrap_err();
+            assert_eq!(refusal.field, format!("metadata.annotations[{CAPACITY}{}]", bad.0));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The status ConfigMap's YAML. It is written as releases 1.30 to 1.34 do, and read as later ones write it too.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_saphyr::DoubleQuoted;
+use serde_with::skip_serializing_none;
+
+use crate::api::is_default;
+use crate::engine::autoscale::health::Counts;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub time: String,
+    pub autoscaler_status: State,
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster_wide: Parts,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_groups: Vec<Parts>,
+}
+
+/// All that any `status` can be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum State {
+    Running,
+    Healthy,
+    Unhealthy,
+    InProgress,
+    Backoff,
+    NoActivity,
+    CandidatesPresent,
+    NoCandidates,
+    #[default]
+    #[serde(other)]
+    Initializing,
+}
+
+/// Of a group, or without a name, of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Parts {
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+    pub health: Part,
+    pub scale_up: Part,
+    pub scale_down: Part,
+}
+
+/// Each of the three has only some of these fields.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Part {
+    pub status: State,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_counts: NodeCounts,
+    pub cloud_provider_target: Option<u32>,
+    pub min_size: Option<u32>,
+    pub max_size: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backoff_info: BackoffInfo,
+    #[serde(skip_serializing_if = "is_default")]
+    pub candidates: u32,
+    #[serde(serialize_with = "quoted")]
+    pub last_probe_time: Option<Timestamp>,
+    #[serde(serialize_with = "quoted")]
+    pub last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeCounts {
+    #[serde(skip_serializing_if = "is_default")]
+    registered: Registered,
+    long_unregistered: u32,
+    unregistered: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Registered {
+    total: u32,
+    ready: u32,
+    not_started: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    being_deleted: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    unready: Unready,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Unready {
+    total: u32,
+    resource_unready: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackoffInfo {
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_code: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_message: String,
+}
+
+/// Bare, a YAML 1.1 reader would take it for a date.
+#[expect(clippy::ref_option, reason = "as serde passes it")]
+fn quoted<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| DoubleQuoted(time.to_string())).serialize(to)
+}
+
+impl From<Counts> for NodeCounts {
+    fn from(counts: Counts) -> Self {
+        let Counts { ready, not_started, being_deleted, resource_unready, unregistered, long_unregistered, .. } =
+            counts;
+        let unready = Unready { total: counts.unready, resource_unready };
+        let registered = Registered { total: counts.registered(), ready, not_started, being_deleted, unready };
+        Self { registered, long_unregistered, unregistered }
+    }
+}
+
+/// In Go's layout.
+pub fn time(moment: Timestamp) -> String {
+    moment.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
+}
+
+impl Status {
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_saphyr::from_str(text).ok()
+    }
+
+    pub fn yaml(&self) -> String {
+        // Readers that go by lines expect each value on one.
+        let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+        serde_saphyr::to_string_with_options(self, options).unwrap_or_default()
+    }
+
+    fn parts(&mut self) -> impl Iterator<Item = (&str, [&mut Part; 3])> {
+        let all = std::iter::once(&mut self.cluster_wide).chain(&mut self.node_groups);
+        all.map(|Parts { name, health, scale_up, scale_down }| (name.as_str(), [health, scale_up, scale_down]))
+    }
+
+    /// Dates each part's transition from its probe, unless it had the same status `before`. Returns whether anything
+    /// but times has changed.
+    pub fn follow(&mut self, mut before: Self) -> bool {
+        let mut known: std::collections::HashMap<_, _> = before.parts().collect();
+        for (name, parts) in self.parts() {
+            for (index, part) in parts.into_iter().enumerate() {
+                let old = known.get_mut(name).map(|parts| &mut *parts[index]).filter(|old| old.status == part.status);
+                let since = old.and_then(|old| {
+                    old.last_probe_time = part.last_probe_time;
+                    old.last_transition_time
+                });
+                part.last_transition_time = since.or(part.last_probe_time);
+            }
+        }
+        *self != Self { time: self.time.clone(), ..before }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    fn status(probed: i64, ready: u32, state: State) -> Status {
+        let part = |status| Part { status, last_probe_time: Some(at(probed)), ..Part::default() };
+        let health = Part { node_counts: Counts { ready, ..Counts::default() }.into(), ..part(State::Healthy) };
+        let cluster_wide =
+            Parts { name: String::new(), health, scale_up: part(state), scale_down: part(State::NoCandidates) };
+        Status { time: time(at(probed)), autoscaler_status: State::Running, cluster_wide, ..Status::default() }
+    }
+
+    #[test]
+    fn a_transition_time_moves_only_with_the_status_and_what_is_zero_is_left_out() {
+        let mut last = Status::default();
+        for (mut next, changed) in [
+            (status(0, 0, State::NoActivity), true),
+            (status(1, 0, State::NoActivity), false),
+            (status(2, 0, State::InProgress), true),
+            (status(3, 1, State::InProgress), true),
+        ] {
+            assert_eq!(next.follow(last), changed);
+            last = Status::parse(&next.yaml()).unwrap();
+        }
+        let expected = r#"time: 1970-01-01 00:00:03 +0000 UTC
+autoscalerStatus: Running
+clusterWide:
+  health:
+    status: Healthy
+    nodeCounts:
+      registered:
+        total: 1
+        ready: 1
+        notStarted: 0
+      longUnregistered: 0
+      unregistered: 0
+    lastProbeTime: "1970-01-01T00:00:03Z"
+    lastTransitionTime: "1970-01-01T00:00:00Z"
+  scaleUp:
+    status: InProgress
+    lastProbeTime: "1970-01-01T00:00:03Z"
+    lastTransitionTime: "1970-01-01T00:00:02Z"
+  scaleDown:
+    status: NoCandidates
+    lastProbeTime: "1970-01-01T00:00:03Z"
+    lastTransitionTime: "1970-01-01T00:00:00Z"
+"#;
+        assert_eq!(last.yaml(), expected);
+        assert_eq!(time(Timestamp::new(1, 546_750_000).unwrap()), "1970-01-01 00:00:01.54675 +0000 UTC");
+    }
+}

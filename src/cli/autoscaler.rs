@@ -1,0 +1,281 @@
+//! The autoscaler's flags, by the Cluster Autoscaler's names and with its defaults.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::flags::{Switch, namespace, object_name, percentage};
+use crate::api::GoDuration;
+use crate::api::autoscaler::{Sizes, fraction};
+use crate::cluster::Key;
+use crate::controllers::{AutoscalerSettings, ScaleDownSettings};
+use crate::engine::autoscale::health::Tolerance;
+use crate::engine::autoscale::up::Totals;
+use crate::engine::autoscale::{BackoffPolicy, Expander, Likeness, Rules, pods, up};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Autoscaler")]
+pub struct Autoscaling {
+    /// A MachineDeployment to scale although it has no size annotations; may be repeated
+    #[arg(long, value_name = "MIN:MAX:NAMESPACE.NAME", value_parser = named_group)]
+    nodes: Vec<(Key, Sizes)>,
+    /// Where in the target cluster the status is, and the priority expander's ConfigMap
+    #[arg(long, value_name = "NS", default_value = "kube-system", value_parser = namespace)]
+    status_namespace: String,
+    /// The name of the status ConfigMap
+    #[arg(long, value_name = "NAME", default_value = "cluster-autoscaler-status", value_parser = object_name)]
+    status_config_map_name: String,
+    /// Write the status, and the events about it
+    #[arg(long, switch = true)]
+    write_status_configmap: bool,
+    /// Export the node_group_* metrics
+    #[arg(long, switch = false)]
+    emit_per_nodegroup_metrics: bool,
+    /// The most Nodes in the cluster, or 0 for no limit
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    max_nodes_total: u32,
+    /// The least and the most cores in the cluster
+    #[arg(long, value_name = "MIN:MAX", default_value = "0:320000", value_parser = range)]
+    cores_total: Sizes,
+    /// The least and the most GiB of memory in the cluster
+    #[arg(long, value_name = "MIN:MAX", default_value = "0:6400000", value_parser = range)]
+    memory_total: Sizes,
+    /// So many Nodes may be unready, whatever their share
+    #[arg(long, value_name = "COUNT", default_value = "3")]
+    ok_total_unready_count: u32,
+    /// With a larger share unready, a group does not grow, and the cluster does not shrink
+    #[arg(long, value_name = "PERCENT", default_value = "45", value_parser = percentage)]
+    max_total_unready_percentage: u64,
+    /// How long a new Node that is not ready counts as starting
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    max_node_startup_time: GoDuration,
+    /// Pods of a lower priority bring no node, and keep none
+    #[arg(long, value_name = "PRIORITY", default_value = "-10", allow_negative_numbers = true)]
+    expendable_pods_priority_cutoff: i32,
+    /// A taint that a Node has until it is ready; may be repeated
+    #[arg(long, value_name = "KEY", alias = "ignore-taint")]
+    startup_taint: Vec<String>,
+    /// A taint that a new Node will not have; may be repeated
+    #[arg(long, value_name = "KEY")]
+    status_taint: Vec<String>,
+    #[command(flatten)]
+    up: ScaleUp,
+    #[command(flatten)]
+    down: ScaleDown,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Autoscaler: scaling up")]
+struct ScaleUp {
+    /// How a group is chosen: least-waste, most-pods, least-nodes, random, priority or price; each breaks the ties of
+    /// the one before
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "least-waste", value_parser = expander)]
+    expander: Vec<Expander>,
+    /// Share an increase among groups that are alike
+    #[arg(long, switch = false)]
+    balance_similar_node_groups: bool,
+    /// A label in which such groups may differ; may be repeated
+    #[arg(long, value_name = "KEY")]
+    balancing_ignore_label: Vec<String>,
+    /// Compare groups by this label alone; may be repeated
+    #[arg(long, value_name = "KEY", conflicts_with = "balancing_ignore_label")]
+    balancing_label: Vec<String>,
+    /// By how much the memory of such groups may differ
+    #[arg(long, value_name = "SHARE", default_value = "0.015", value_parser = fraction)]
+    memory_difference_ratio: u64,
+    /// And what they have allocatable
+    #[arg(long, value_name = "SHARE", default_value = "0.05", value_parser = fraction)]
+    max_allocatable_difference_ratio: u64,
+    /// The most nodes that a group gains in one round
+    #[arg(long, value_name = "COUNT", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..))]
+    max_nodes_per_scaleup: u32,
+    /// How old a pod must be to bring a node
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    new_pod_scale_up_delay: GoDuration,
+    /// An increase whose Nodes have not come by then is taken back
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = GoDuration::above_zero)]
+    max_node_provision_time: Duration,
+    /// How long a group is left alone after its first failure; it doubles with each
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    initial_node_group_backoff_duration: GoDuration,
+    /// The longest that it is
+    #[arg(long, value_name = "DURATION", default_value = "30m")]
+    max_node_group_backoff_duration: GoDuration,
+    /// After this long a failure is forgotten
+    #[arg(long, value_name = "DURATION", default_value = "3h")]
+    node_group_backoff_reset_timeout: GoDuration,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Autoscaler: scaling down")]
+#[expect(clippy::struct_field_names, reason = "they name the flags")]
+struct ScaleDown {
+    /// Remove nodes that are unneeded
+    #[arg(long, switch = true)]
+    scale_down_enabled: bool,
+    /// Also those that are unready
+    #[arg(long, switch = true)]
+    scale_down_unready_enabled: bool,
+    /// A node whose pods ask for more of its CPU or memory stays
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = fraction)]
+    scale_down_utilization_threshold: u64,
+    /// The same for a node with GPUs, of those alone
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = fraction)]
+    scale_down_gpu_utilization_threshold: u64,
+    /// Leave DaemonSets' pods out of that
+    #[arg(long, switch = false)]
+    ignore_daemonsets_utilization: bool,
+    /// Leave static pods out of that
+    #[arg(long, switch = false)]
+    ignore_mirror_pods_utilization: bool,
+    /// How long a node must have been unneeded
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    scale_down_unneeded_time: GoDuration,
+    /// The same for one that is unready
+    #[arg(long, value_name = "DURATION", default_value = "20m")]
+    scale_down_unready_time: GoDuration,
+    /// Nothing is removed for this long after an increase
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    scale_down_delay_after_add: GoDuration,
+    /// Or after a removal
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    scale_down_delay_after_delete: GoDuration,
+    /// Or after one that was refused
+    #[arg(long, value_name = "DURATION", default_value = "3m")]
+    scale_down_delay_after_failure: GoDuration,
+    /// Those three hold up only the group that they are about
+    #[arg(long, switch = false)]
+    scale_down_delay_type_local: bool,
+    /// A pod in kube-system without a PodDisruptionBudget keeps its node
+    #[arg(long, switch = true)]
+    skip_nodes_with_system_pods: bool,
+    /// Until it is this old
+    #[arg(long, value_name = "DURATION", default_value = "1h")]
+    blocking_system_pod_distruption_timeout: GoDuration,
+    /// So does a pod with a hostPath, or an emptyDir on disk
+    #[arg(long, switch = true)]
+    skip_nodes_with_local_storage: bool,
+    /// So does one whose controller is not one of Kubernetes' own
+    #[arg(long, switch = true)]
+    skip_nodes_with_custom_controller_pods: bool,
+    /// So does one whose ReplicaSet has fewer pods than this
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    min_replica_count: u32,
+    /// The most nodes that are being removed at once
+    #[arg(long, value_name = "COUNT", default_value = "10")]
+    max_scale_down_parallelism: u32,
+    /// The most of those that have pods
+    #[arg(long, value_name = "COUNT", default_value = "1")]
+    max_drain_parallelism: u32,
+    /// How long a Node is tainted before it is looked at again and removed
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    node_delete_delay_after_taint: GoDuration,
+    /// The longest that a delay-deletion annotation makes that
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    node_deletion_delay_timeout: GoDuration,
+    /// The most Nodes that gain or lose the PreferNoSchedule taint in one round, or 0 for no such taint
+    #[arg(long, value_name = "COUNT", default_value = "10")]
+    max_bulk_soft_taint_count: usize,
+}
+
+fn range(text: &str) -> Result<Sizes, &'static str> {
+    let bounds = text.split(':').map(|bound| bound.trim().parse().ok()).collect_tuple();
+    match bounds {
+        Some((Some(min), Some(max))) if min <= max => Ok(Sizes { min, max }),
+        _ => Err("expected MIN:MAX, two whole numbers of which the second is not the smaller"),
+    }
+}
+
+fn named_group(text: &str) -> Result<(Key, Sizes), &'static str> {
+    const EXPECTED: &str = "expected MIN:MAX:NAMESPACE.NAME, such as 1:10:default.workers";
+    let (sizes, group) = text.rsplit_once(':').ok_or(EXPECTED)?;
+    let (within, name) = group.trim().split_once('.').ok_or(EXPECTED)?;
+    Ok((Key::new(&namespace(within)?, &object_name(name)?), range(sizes)?))
+}
+
+fn expander(text: &str) -> Result<Expander, String> {
+    let found = Expander::ALL.iter().find(|(name, _)| *name == text.trim()).map(|(_, expander)| *expander);
+    found.ok_or_else(|| format!("there are {}", Expander::ALL.iter().map(|(name, _)| name).join(", ")))
+}
+
+impl Autoscaling {
+    pub fn names_groups(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
+    pub fn settings(self) -> AutoscalerSettings {
+        let Self { up, down, cores_total: cores, memory_total: memory, .. } = self;
+        let totals = |nodes, cores: u32, gib: u32| Totals {
+            nodes,
+            cpu: i64::from(cores) * 1000,
+            memory: i64::from(gib).saturating_mul(1000 << 30),
+        };
+        let most_nodes = if self.max_nodes_total == 0 { i64::MAX } else { self.max_nodes_total.into() };
+        let likeness = Likeness {
+            memory: up.memory_difference_ratio,
+            allocatable: up.max_allocatable_difference_ratio,
+            ignored_labels: up.balancing_ignore_label,
+            only_labels: up.balancing_label,
+        };
+        AutoscalerSettings {
+            named: self.nodes,
+            status: Key::new(&self.status_namespace, &self.status_config_map_name),
+            writes_status: self.write_status_configmap,
+            group_metrics: self.emit_per_nodegroup_metrics,
+            rules: Rules {
+                utilisation: down.scale_down_utilization_threshold,
+                gpu_utilisation: down.scale_down_gpu_utilization_threshold,
+                unneeded_time: down.scale_down_unneeded_time.get(),
+                unready_time: down.scale_down_unready_time.get(),
+                provision_time: up.max_node_provision_time,
+                startup_time: self.max_node_startup_time.get(),
+            },
+            tolerance: Tolerance { count: self.ok_total_unready_count, share: self.max_total_unready_percentage },
+            least: totals(0, cores.min, memory.min),
+            most: totals(most_nodes, cores.max, memory.max),
+            priority_cutoff: self.expendable_pods_priority_cutoff,
+            startup_taints: self.startup_taint,
+            status_taints: self.status_taint,
+            up: up::Policy {
+                expanders: up.expander,
+                balance: up.balance_similar_node_groups.then_some(likeness),
+                most_at_once: up.max_nodes_per_scaleup,
+            },
+            new_pod_delay: up.new_pod_scale_up_delay.get(),
+            backoff: BackoffPolicy {
+                initial: up.initial_node_group_backoff_duration.get(),
+                longest: up.max_node_group_backoff_duration.get(),
+                reset_after: up.node_group_backoff_reset_timeout.get(),
+            },
+            down: down.settings(),
+        }
+    }
+}
+
+impl ScaleDown {
+    fn settings(&self) -> ScaleDownSettings {
+        ScaleDownSettings {
+            enabled: self.scale_down_enabled,
+            removes_unready: self.scale_down_unready_enabled,
+            pods: pods::Policy {
+                min_replicas: self.min_replica_count,
+                custom_controllers_block: self.skip_nodes_with_custom_controller_pods,
+                system_blocks: self
+                    .skip_nodes_with_system_pods
+                    .then(|| self.blocking_system_pod_distruption_timeout.get()),
+                local_storage_blocks: self.skip_nodes_with_local_storage,
+                ignores_daemons: self.ignore_daemonsets_utilization,
+                ignores_mirrors: self.ignore_mirror_pods_utilization,
+            },
+            after_add: self.scale_down_delay_after_add.get(),
+            after_delete: self.scale_down_delay_after_delete.get(),
+            after_failure: self.scale_down_delay_after_failure.get(),
+            delays_are_local: self.scale_down_delay_type_local,
+            removals: self.max_scale_down_parallelism,
+            drains: self.max_drain_parallelism,
+            after_taint: self.node_delete_delay_after_taint.get(),
+            longest_hold: self.node_deletion_delay_timeout.get(),
+            soft_taints_at_once: self.max_bulk_soft_taint_count,
+        }
+    }
+}

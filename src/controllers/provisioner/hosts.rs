@@ -1,0 +1,57 @@
+//! Provisioners' Machines as the scheduler is told of them.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Provisioning;
+use super::machine::{is_starting, launch_failure};
+use crate::api::karpenter::{Machine, Taint, names, resources};
+use crate::api::labels::UNINITIALIZED;
+use crate::cluster::Stored;
+use crate::cluster::kinds::Pod;
+use crate::controllers::scheduling::{Host, Scope, Snapshot};
+use crate::engine::lifecycle::node;
+use crate::engine::schedule::{Pool, Readiness};
+
+impl Provisioning {
+    pub(super) fn hosts(&self) -> Vec<Host> {
+        let (now, machines) = (Timestamp::now(), self.machines.all());
+        machines.into_iter().filter_map(|machine| self.host(machine, now)).collect()
+    }
+
+    fn host(&self, machine: Arc<Stored<Machine>>, now: Timestamp) -> Option<Host> {
+        let launch = machine.launch().filter(|launch| self.context.serves(&launch.class_namespace))?;
+        let mut host = Host::new(self.node_of(&machine), machine.name());
+        // One that was planned is deleted instead, once its offering has been set aside.
+        let is_stuck = machine.planned_pods().next().is_none() && launch_failure(&machine, now).is_some();
+        let is_spoken_for = machine.annotation(names::MOVE).is_some()
+            || machine.replacing().is_some_and(|replacement| !replacement.open);
+        if host.is_shut() || machine.deleted || is_stuck || is_spoken_for {
+            host.readiness = Readiness::Closed;
+        } else if let (true, Ok(spec)) = (is_starting(&machine, host.node.as_deref()), &machine.spec) {
+            let passes = |taint: &node::Taint| {
+                [UNINITIALIZED, names::RESERVED, names::UNREGISTERED].contains(&taint.key.as_str())
+                    || taint.key.starts_with("node.kubernetes.io/")
+                    || spec.startup_taints.iter().any(|own| own.read().same_slot(taint))
+            };
+            host.taints.retain(|taint| !passes(taint));
+            host.taints.extend(spec.taints.iter().map(Taint::read));
+            let mut labels = machine.labels.clone();
+            labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
+            host.expect(labels, &resources(&launch.allocatable));
+        }
+        (host.emptying, host.machine) = (machine.deleted, Some(machine));
+        Some(host)
+    }
+
+    /// With `trials`, the pods on our machines are movable.
+    pub(super) fn snapshot(&self, pools: Vec<Pool>, trials: bool) -> Snapshot {
+        self.scheduling.snapshot(Scope {
+            hosts: self.hosts(),
+            pools,
+            minds: &|pod, seeks| trials || !seeks || self.scheduling.is_passed_on(pod),
+            movable: trials.then_some(&|_: &Pod, host: &Host| host.machine.is_some()),
+        })
+    }
+}

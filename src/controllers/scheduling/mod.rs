@@ -1,0 +1,74 @@
+//! What Provisioners and the autoscaler share: the cluster as the scheduler sees it, and whose turn a pending pod is.
+
+pub mod catalogue;
+mod pending;
+pub mod promises;
+mod snapshot;
+mod volumes;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::catalogue::Catalogues;
+pub use self::pending::{Arrivals, Notices};
+pub use self::snapshot::{Host, Scope, Snapshot, would_return};
+pub use self::volumes::ATTACHMENTS;
+use self::volumes::Storage;
+use super::{Context, Target};
+use crate::cluster::events::Recorder;
+use crate::cluster::kinds::{DaemonSet, Namespace, Pod};
+use crate::cluster::{Cache, Error};
+
+pub struct Scheduling {
+    pub target: Arc<Target>,
+    pub namespaces: Arc<Cache<Namespace>>,
+    daemon_sets: Arc<Cache<DaemonSet>>,
+    storage: Storage,
+    pub catalogues: Catalogues,
+    /// For what is in the target cluster.
+    pub events: Recorder,
+    /// Held from counting what there is until more has been asked for. It keeps limits exact, and a pod from being
+    /// served twice.
+    pub launching: tokio::sync::Mutex<()>,
+    /// The uids of the pods that the autoscaler has left to Provisioners, if it runs.
+    passed_on: Mutex<Option<HashSet<Arc<str>>>>,
+}
+
+impl Scheduling {
+    pub async fn start(context: Arc<Context>, target: Arc<Target>) -> Result<Arc<Self>, Error> {
+        let (daemon_sets, namespaces, storage) = tokio::try_join!(
+            Cache::start(&target.cluster, &[]),
+            Cache::start(&target.cluster, &[]),
+            Storage::start(&target.cluster),
+        )?;
+        Ok(Arc::new(Self {
+            events: Recorder::start(&target.cluster),
+            launching: tokio::sync::Mutex::default(),
+            passed_on: Mutex::new(context.autoscales.then(HashSet::new)),
+            catalogues: Catalogues::new(context),
+            target,
+            namespaces,
+            daemon_sets,
+            storage,
+        }))
+    }
+
+    /// Returns whether that is news.
+    pub fn pass_on(&self, pods: HashSet<Arc<str>>) -> bool {
+        let mut passed_on = self.passed_on.lock();
+        let is_news = passed_on.as_ref().is_some_and(|before| !pods.is_subset(before));
+        *passed_on = Some(pods);
+        is_news
+    }
+
+    pub fn is_passed_on(&self, pod: &Pod) -> bool {
+        self.passed_on.lock().as_ref().is_none_or(|pods| pods.contains(&pod.id.uid))
+    }
+}
+
+/// Off the threads that serve requests.
+pub async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::refused("plan".into(), error.to_string()))
+}

@@ -1,0 +1,256 @@
+//! Which nodes are unneeded, and which of those go now.
+//!
+//! A node is tainted first, and removed by a later plan that has read it anew and still finds it unneeded.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::Rules;
+use super::up::Totals;
+use crate::engine::schedule::{Departure, Problem, Refusal, Resources, Trials};
+use crate::engine::time::after;
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// How far it is above its minimum.
+    pub spare: u32,
+    /// The nodes that a rollout is about to remove, whose pods need room too.
+    pub surplus: Vec<usize>,
+    /// None goes before then.
+    pub rests_until: Timestamp,
+    pub rules: Rules,
+}
+
+/// A node that is used little, and that no pod's rule keeps.
+#[derive(Clone, Debug)]
+pub struct Candidate<'a> {
+    pub node: usize,
+    pub group: usize,
+    pub utilisation: u64,
+    pub ready: bool,
+    pub capacity: &'a Resources,
+    /// For each of its pods that is under one, an index into [`Limits::budgets`].
+    pub budgets: Vec<usize>,
+    pub unneeded_since: Option<Timestamp>,
+    pub mark: Mark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    /// It was read anew after its taint had had time to work.
+    Checked,
+    Tainted,
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// How many evictions each PodDisruptionBudget allows.
+    pub budgets: Vec<u32>,
+    /// How far the cluster is above its minimums.
+    pub spare: Totals,
+    /// How many more removals may begin, and how many of them with pods to evict.
+    pub removals: u32,
+    pub drains: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stay {
+    /// A pending pod, or one of a node that goes first, is to use it.
+    Needed,
+    Rollout,
+    Budget(usize),
+    /// For this pod.
+    NoPlace(Option<usize>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Unneeded(Timestamp),
+    Resting(Timestamp),
+    GroupMinimum,
+    ClusterMinimum,
+    Turn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Stays(Stay),
+    Waits(Wait),
+    Taint,
+    Remove { is_empty: bool },
+}
+
+impl Fate {
+    pub fn changes_at(self) -> Option<Timestamp> {
+        if let Self::Waits(Wait::Unneeded(until) | Wait::Resting(until)) = self { Some(until) } else { None }
+    }
+}
+
+/// The fate of each candidate. The pods of all that do not stay have room together.
+pub fn plan(
+    problem: &Problem,
+    candidates: &[Candidate],
+    groups: &[Group],
+    mut limits: Limits,
+    now: Timestamp,
+) -> Vec<Fate> {
+    // Those that were unneeded stay so if they can, or no wait would ever end.
+    let order = (0..candidates.len()).sorted_by_key(|&index| {
+        let Candidate { mark, unneeded_since, utilisation, .. } = candidates[index];
+        (mark, utilisation > 0, unneeded_since.unwrap_or(now), utilisation)
+    });
+    let surplus = groups.iter().flat_map(|group| group.surplus.iter().copied());
+    let spared = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
+    let mut trials = Trials::sparing(problem, &spared);
+    let mut vacate = |node| {
+        if trials.is_needed(node) {
+            return Err(Stay::Needed);
+        }
+        match trials.settle(&Departure { nodes: &[node], most: u64::MAX, wary: true }) {
+            Ok(_) => Ok(trials.pods_on(node) == 0),
+            Err(Refusal::NoPlace(leftover)) => Err(Stay::NoPlace(leftover.pods.first().copied())),
+            Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
+        }
+    };
+    let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(node).is_ok())).collect_vec();
+
+    let (mut fates, mut groups) = (vec![Fate::Stays(Stay::Rollout); candidates.len()], groups.to_vec());
+    for index in order {
+        let (candidate, group) = (&candidates[index], &mut groups[candidates[index].group]);
+        if !have_room[candidate.group] || group.surplus.contains(&candidate.node) {
+            continue;
+        }
+        let spent = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
+        fates[index] = match spent.map_or_else(|| vacate(candidate.node), |&budget| Err(Stay::Budget(budget))) {
+            Ok(is_empty) => limits.admit(candidate, group, is_empty, now),
+            Err(stay) => Fate::Stays(stay),
+        };
+    }
+    fates
+}
+
+impl Limits {
+    /// Of a node that is unneeded.
+    fn admit(&mut self, candidate: &Candidate, group: &mut Group, is_empty: bool, now: Timestamp) -> Fate {
+        for &budget in &candidate.budgets {
+            self.budgets[budget] = self.budgets[budget].saturating_sub(1);
+        }
+        let wait: Duration = if candidate.ready { group.rules.unneeded_time } else { group.rules.unready_time };
+        let (due, drains) = (after(candidate.unneeded_since.unwrap_or(now), wait), u32::from(!is_empty));
+        Fate::Waits(match () {
+            () if now < due => Wait::Unneeded(due),
+            () if now < group.rests_until => Wait::Resting(group.rests_until),
+            () if group.spare == 0 => Wait::GroupMinimum,
+            () if self.spare.holds(candidate.capacity).iter().any(|(nodes, _)| *nodes < 1) => Wait::ClusterMinimum,
+            () if self.removals == 0 || self.drains < drains => Wait::Turn,
+            () => {
+                self.spare.add(candidate.capacity, -1);
+                (group.spare, self.removals, self.drains) = (group.spare - 1, self.removals - 1, self.drains - drains);
+                return if candidate.mark == Mark::Checked { Fate::Remove { is_empty } } else { Fate::Taint };
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::RULES;
+    use super::*;
+    use crate::engine::schedule::tests::{amounts, labels, node, placed, pods};
+    use crate::engine::schedule::{Place, Readiness};
+    use crate::engine::time::at;
+
+    struct Case {
+        /// How many pods of one core each node of four has. All are candidates.
+        loads: Vec<usize>,
+        pending: usize,
+        group: Group,
+        limits: Limits,
+        edit: fn(&mut [Candidate]),
+    }
+
+    fn case(loads: &[usize]) -> Case {
+        let spare = Totals { nodes: 99, cpu: i64::MAX, memory: i64::MAX };
+        Case {
+            loads: loads.into(),
+            pending: 0,
+            group: Group { spare: 99, surplus: Vec::new(), rests_until: at(0), rules: RULES },
+            limits: Limits { budgets: vec![1], spare, removals: 10, drains: 10 },
+            edit: |_| {},
+        }
+    }
+
+    fn fates(Case { loads, pending, group, limits, edit }: Case) -> Vec<Fate> {
+        let (none, capacity) = (labels(&[]), amounts(4, 100, 20));
+        let bound = loads
+            .iter()
+            .enumerate()
+            .flat_map(|(host, &load)| placed(Place::Movable(host), pods(load, "web", 1, |_| {})));
+        let problem = Problem {
+            pods: bound.chain(pods(pending, "web", 1, |_| {})).collect(),
+            nodes: vec![node(&none, 4, Readiness::Up); loads.len()],
+            ..Problem::default()
+        };
+        let candidate = |(node, &load): (usize, &usize)| Candidate {
+            node,
+            group: 0,
+            utilisation: load as u64,
+            ready: true,
+            capacity: &capacity,
+            budgets: Vec::new(),
+            unneeded_since: Some(at(0)),
+            mark: Mark::None,
+        };
+        let mut candidates = loads.iter().enumerate().map(candidate).collect_vec();
+        edit(&mut candidates);
+        plan(&problem, &candidates, &[group], limits, at(600))
+    }
+
+    #[test]
+    fn as_many_nodes_are_unneeded_as_the_pods_leave_over() {
+        let unneeded = |loads| fates(case(loads)).iter().filter(|fate| !matches!(fate, Fate::Stays(_))).count();
+        assert_eq!([&[1; 40][..], &[2; 9]].map(unneeded), [30, 4]);
+        assert_eq!(fates(case(&[2, 3])), [Fate::Stays(Stay::NoPlace(Some(0))), Fate::Stays(Stay::NoPlace(Some(2)))]);
+    }
+
+    #[test]
+    fn each_limit_keeps_a_node() {
+        use Fate::{Remove, Stays, Taint, Waits};
+        let with = |loads: &[usize], change: fn(&mut Case)| {
+            let mut case = case(loads);
+            change(&mut case);
+            fates(case)
+        };
+        for (found, expected) in [
+            (with(&[0, 0], |case| case.pending = 1), vec![Taint, Stays(Stay::Needed)]),
+            (with(&[0, 0], |case| case.group.spare = 1), vec![Taint, Waits(Wait::GroupMinimum)]),
+            (with(&[0, 0], |case| case.limits.spare.cpu = 7000), vec![Taint, Waits(Wait::ClusterMinimum)]),
+            (with(&[0, 0], |case| case.limits.removals = 1), vec![Taint, Waits(Wait::Turn)]),
+            (
+                with(&[1, 1, 0, 2], |case| case.limits.drains = 1),
+                vec![Taint, Waits(Wait::Turn), Taint, Stays(Stay::Needed)],
+            ),
+            (with(&[0], |case| case.group.rests_until = at(601)), vec![Waits(Wait::Resting(at(601)))]),
+            (with(&[0], |case| case.edit = |all| all[0].unneeded_since = None), vec![Waits(Wait::Unneeded(at(1200)))]),
+            (with(&[0], |case| case.edit = |all| all[0].ready = false), vec![Waits(Wait::Unneeded(at(1200)))]),
+            (
+                with(&[1, 1, 2], |case| case.edit = |all| all[..2].iter_mut().for_each(|each| each.budgets = vec![0])),
+                vec![Taint, Stays(Stay::Budget(0)), Stays(Stay::Needed)],
+            ),
+            (
+                with(&[1, 2], |case| case.edit = |all| all[1].mark = Mark::Checked),
+                vec![Stays(Stay::Needed), Remove { is_empty: false }],
+            ),
+            // The empty node is a rollout's surge.
+            (
+                with(&[2, 3, 0], |case| case.group.surplus = vec![1]),
+                vec![Stays(Stay::Needed), Stays(Stay::Rollout), Stays(Stay::Needed)],
+            ),
+        ] {
+            assert_eq!(found, expected);
+        }
+    }
+}

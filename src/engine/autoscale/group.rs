@@ -1,0 +1,297 @@
+//! One group: what it has, what it has coming, and the increase that it has to give up.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+
+use super::health::{Counts, NodeState, Tolerance};
+use super::{BackoffPolicy, Fault, Ledger, count};
+use crate::engine::time::{after, deadline};
+
+/// Machines are dated by the API server's clock, and requests by ours.
+const SKEW: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub created: Timestamp,
+    pub going: bool,
+    /// Its own loop has done all that a new machine needs.
+    pub set_up: bool,
+    pub node: Option<NodeState>,
+    /// Why the cloud will not make its VM.
+    pub fault: Option<Fault>,
+    /// Its driver is down, or its class is wrong.
+    pub held: bool,
+}
+
+impl Member {
+    pub fn has_joined(&self) -> bool {
+        !self.going && self.set_up && self.node.is_some_and(|node| !matches!(node, NodeState::NotStarted(_)))
+    }
+
+    fn is_unregistered(&self) -> bool {
+        !self.going && self.node.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Group<'a> {
+    pub name: &'a str,
+    pub target: u32,
+    pub min: u32,
+    pub members: &'a [Member],
+    pub ledger: &'a Ledger,
+    pub provision_time: Duration,
+    /// Since when it has had fewer machines than its target.
+    pub short_since: Option<Timestamp>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    InProgress,
+    Unhealthy,
+    Backoff,
+    None,
+}
+
+/// The nodes that pods may wait for.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Upcoming {
+    /// Indexes into the members.
+    pub members: Vec<usize>,
+    /// Those that have no Machine yet.
+    pub unmade: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Resize {
+    pub target: u32,
+    /// The members that go with it.
+    pub dismissed: Vec<usize>,
+    pub ledger: Ledger,
+}
+
+impl Group<'_> {
+    pub fn joined(&self) -> u32 {
+        count(self.members.iter().filter(|member| member.has_joined()))
+    }
+
+    fn unmade(&self) -> u32 {
+        self.target.saturating_sub(count(self.members.iter().filter(|member| !member.going)))
+    }
+
+    /// Of the machines that we asked for.
+    fn outstanding(&self) -> u32 {
+        self.ledger.request.map_or(0, |request| {
+            let goal = request.joined_before.saturating_add(request.machines).min(self.target);
+            goal.saturating_sub(self.joined()).min(request.machines)
+        })
+    }
+
+    fn due(&self, member: &Member) -> Timestamp {
+        deadline(member.created, self.provision_time)
+    }
+
+    fn request_due(&self) -> Option<Timestamp> {
+        Some(after(self.ledger.last_increase.unwrap_or(self.ledger.request?.since), self.provision_time))
+            .filter(|_| self.ledger.request.is_some())
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.members.iter().filter_map(|member| member.node).for_each(|node| counts.add(node));
+        for member in self.members.iter().filter(|member| member.is_unregistered() && member.fault.is_none()) {
+            *if self.now < self.due(member) { &mut counts.unregistered } else { &mut counts.long_unregistered } += 1;
+        }
+        let waiting = self.members.iter().filter(|member| !member.going && !member.has_joined());
+        let own = [
+            self.request_due(),
+            self.ledger.backoff.as_ref().map(super::Backoff::until),
+            self.short_since.map(|since| after(since, self.provision_time)),
+        ];
+        let moments = waiting.map(|member| self.due(member)).chain(own.into_iter().flatten());
+        moments.filter(|moment| self.now < *moment).for_each(|moment| counts.expect_change(moment));
+        counts
+    }
+
+    pub fn is_healthy(&self, tolerance: Tolerance) -> bool {
+        let counts = self.counts();
+        let floor = self.target.saturating_sub(counts.long_unregistered).saturating_sub(self.outstanding());
+        if self.members.is_empty() { floor == 0 } else { tolerance.admits_group(counts, floor) }
+    }
+
+    pub fn activity(&self, tolerance: Tolerance) -> Activity {
+        let Upcoming { members, unmade } = self.upcoming();
+        match self.ledger.backing_off(self.now) {
+            _ if self.outstanding() > 0 && (unmade > 0 || !members.is_empty()) => Activity::InProgress,
+            _ if !self.is_healthy(tolerance) => Activity::Unhealthy,
+            Some(_) => Activity::Backoff,
+            None => Activity::None,
+        }
+    }
+
+    /// A rollout's surge is not among them: its room is for the pods of an old machine.
+    pub fn upcoming(&self) -> Upcoming {
+        let is_coming = |member: &Member| {
+            !member.going && !member.has_joined() && member.fault.is_none() && self.now < self.due(member)
+        };
+        let most = self.target.saturating_sub(self.joined()) as usize;
+        let is_patient = self.short_since.is_none_or(|since| self.now < after(since, self.provision_time));
+        let expects = self.ledger.backing_off(self.now).is_none() && (is_patient || self.ledger.request.is_some());
+        Upcoming {
+            members: self.members.iter().positions(is_coming).take(most).collect(),
+            unmade: if expects { self.unmade() } else { 0 },
+        }
+    }
+
+    pub fn increased(&self, machines: u32) -> Resize {
+        let mut ledger = self.ledger.clone();
+        ledger.increase(machines, self.joined(), self.now);
+        Resize { target: self.target.saturating_add(machines), dismissed: Vec::new(), ledger }
+    }
+
+    /// What it needs whatever the pods do: its minimum, or the end of its request.
+    ///
+    /// Only what we asked for is ever taken back. A failing rollout would otherwise shrink the group to nothing.
+    pub fn correction(&self, policy: BackoffPolicy) -> Option<Resize> {
+        if self.target < self.min {
+            return Some(self.increased(self.min - self.target));
+        }
+        let (mut request, outstanding) = (self.ledger.request?, self.outstanding());
+        let mut resize = Resize { target: self.target, dismissed: Vec::new(), ledger: self.ledger.clone() };
+        resize.ledger.request = None;
+        if outstanding == 0 {
+            return Some(resize);
+        }
+        let is_overdue = self.request_due().is_some_and(|due| due <= self.now);
+        let has_failed = |member: &Member| {
+            member.is_unregistered()
+                && after(member.created, SKEW) >= request.since
+                && (member.fault.is_some() || is_overdue || self.due(member) <= self.now)
+        };
+        let failed = self.members.iter().positions(has_failed).collect_vec();
+        let fault = failed.iter().find_map(|&index| self.members[index].fault.clone());
+        let fault = fault.or_else(|| (is_overdue || !failed.is_empty()).then(|| self.timeout()))?;
+        resize.ledger.fail(fault, policy, self.now);
+
+        let removable = failed.into_iter().filter(|&index| !self.members[index].held);
+        let taken = outstanding.min(self.target - self.min).min(count(removable.clone()).saturating_add(self.unmade()));
+        (resize.target, resize.dismissed) = (self.target - taken, removable.take(taken as usize).collect());
+        request.machines -= taken;
+        resize.ledger.request = (!is_overdue && taken < outstanding).then_some(request);
+        (resize.ledger != *self.ledger).then_some(resize)
+    }
+
+    fn timeout(&self) -> Fault {
+        let waited = SignedDuration::try_from(self.provision_time).unwrap_or(SignedDuration::MAX);
+        Fault::new(Fault::TIMEOUT, &format!("Scale-up timed out for node group {} after {waited:#}", self.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ledger::POLICY;
+    use super::*;
+    use crate::engine::time::at;
+
+    const TOLERANCE: Tolerance = Tolerance { count: 3, share: 450_000 };
+
+    /// Ready, unready, booting, registered, full (out of capacity), held, going, or an Old one that is full.
+    fn members(letters: &str) -> Vec<Member> {
+        let member = |letter| Member {
+            created: at(if "ruO".contains(letter) { 0 } else { 1000 }),
+            going: letter == 'g',
+            set_up: "rug".contains(letter),
+            node: match letter {
+                'r' => Some(NodeState::Ready),
+                'u' => Some(NodeState::Unready { lacks_resource: false }),
+                'n' => Some(NodeState::NotStarted(at(5000))),
+                'g' => Some(NodeState::BeingDeleted),
+                _ => None,
+            },
+            fault: "fO".contains(letter).then(|| Fault::new("ResourceExhausted", "")),
+            held: letter == 'h',
+        };
+        letters.chars().map(member).collect()
+    }
+
+    fn group<'a>(target: u32, members: &'a [Member], ledger: &'a Ledger, now: i64) -> Group<'a> {
+        let provision_time = super::super::RULES.provision_time;
+        Group { name: "pool", target, min: 1, members, ledger, provision_time, short_since: None, now: at(now) }
+    }
+
+    fn asked(machines: u32, joined: u32) -> Ledger {
+        let mut ledger = Ledger::default();
+        if machines > 0 {
+            ledger.increase(machines, joined, at(1000));
+        }
+        ledger
+    }
+
+    #[test]
+    fn f18_only_what_was_asked_for_and_has_failed_is_taken_back() {
+        const FULL: Option<&str> = Some("ResourceExhausted");
+        for (letters, target, machines, now, expected) in [
+            ("rbb", 3, 2, 1001, None),
+            ("rbf", 3, 2, 1001, Some((2, vec![2], FULL, true))),
+            ("rf", 5, 4, 1001, Some((1, vec![1], FULL, false))),
+            ("rrr", 3, 2, 1001, Some((3, vec![], None, false))),
+            ("rbn", 3, 2, 1900, Some((2, vec![1], Some("timeout"), false))),
+            ("rh", 2, 1, 1900, Some((2, vec![], Some("timeout"), false))),
+            ("r", 3, 2, 1900, Some((1, vec![], Some("timeout"), false))),
+            ("rOb", 3, 1, 1001, None),
+            // A rollout whose machines fail, without and with an increase.
+            ("rff", 2, 0, 1001, None),
+            ("rfff", 3, 1, 1001, Some((2, vec![1], FULL, false))),
+            // The minimum.
+            ("", 0, 0, 1001, Some((1, vec![], None, true))),
+            ("f", 1, 1, 1001, Some((1, vec![], FULL, true))),
+        ] {
+            let (members, ledger) = (members(letters), asked(machines, letters.starts_with('r').into()));
+            let resize = group(target, &members, &ledger, now).correction(POLICY);
+            let outcome = resize.as_ref().map(|Resize { target, dismissed, ledger }| {
+                let code = ledger.backoff.as_ref().map(|backoff| backoff.fault.code.as_str());
+                (*target, dismissed.clone(), code, ledger.request.is_some())
+            });
+            assert_eq!(outcome, expected, "{letters}");
+            if let Some(Resize { target, dismissed, ledger }) = resize {
+                let mut members = members.clone();
+                for index in dismissed {
+                    members[index].going = true;
+                }
+                assert_eq!(group(target, &members, &ledger, now).correction(POLICY), None, "{letters} again");
+            }
+        }
+    }
+
+    #[test]
+    fn pods_wait_only_for_machines_that_may_still_come() {
+        for (letters, target, now, coming, unmade) in
+            [("rbnfg", 5, 1001, vec![1, 2], 1), ("rub", 2, 1001, vec![], 0), ("rbn", 4, 1902, vec![], 0)]
+        {
+            let (members, ledger) = (members(letters), Ledger::default());
+            let group = Group { short_since: Some(at(1000)), ..group(target, &members, &ledger, now) };
+            assert_eq!(group.upcoming(), Upcoming { members: coming, unmade }, "{letters}");
+        }
+    }
+
+    #[test]
+    fn the_activity_is_the_first_that_fits() {
+        for (letters, target, machines, failed, expected) in [
+            ("bbbbb", 5, 5, true, Activity::InProgress),
+            ("", 1, 1, false, Activity::InProgress),
+            ("", 1, 0, false, Activity::Unhealthy),
+            ("uuuur", 5, 0, true, Activity::Unhealthy),
+            ("f", 1, 1, true, Activity::Backoff),
+            ("uuur", 4, 0, false, Activity::None),
+        ] {
+            let (members, mut ledger) = (members(letters), asked(machines, 0));
+            if failed {
+                ledger.fail(Fault::new("", ""), POLICY, at(1000));
+            }
+            assert_eq!(group(target, &members, &ledger, 1001).activity(TOLERANCE), expected, "{letters}");
+        }
+    }
+}

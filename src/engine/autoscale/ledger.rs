@@ -1,0 +1,133 @@
+//! What has to be remembered of a group. It is stored with the group's size, in the same write.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::engine::time::after;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    pub request: Option<Request>,
+    /// It stays once it is over, for the next one to double.
+    pub backoff: Option<Backoff>,
+    pub last_increase: Option<Timestamp>,
+    pub last_removal: Option<Timestamp>,
+}
+
+/// Increases whose machines have not all joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub since: Timestamp,
+    pub joined_before: u32,
+    pub machines: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Backoff {
+    pub since: Timestamp,
+    pub seconds: u64,
+    #[serde(flatten)]
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Fault {
+    pub code: String,
+    pub message: String,
+}
+
+impl Fault {
+    pub const TIMEOUT: &str = "timeout";
+
+    pub fn new(code: &str, message: &str) -> Self {
+        const LONGEST: usize = 500;
+        const MARK: &str = "<truncated>";
+        let cut = || [&message[..message.floor_char_boundary(LONGEST - MARK.len())], MARK].concat();
+        Self { code: code.into(), message: if message.len() > LONGEST { cut() } else { message.into() } }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BackoffPolicy {
+    pub initial: Duration,
+    pub longest: Duration,
+    pub reset_after: Duration,
+}
+
+impl Backoff {
+    pub fn until(&self) -> Timestamp {
+        after(self.since, Duration::from_secs(self.seconds))
+    }
+}
+
+impl Ledger {
+    pub fn backing_off(&self, now: Timestamp) -> Option<&Backoff> {
+        self.backoff.as_ref().filter(|backoff| now < backoff.until())
+    }
+
+    /// A backoff that is running stays as it is.
+    pub fn fail(&mut self, fault: Fault, policy: BackoffPolicy, now: Timestamp) {
+        if self.backing_off(now).is_none() {
+            let recent = self.backoff.as_ref().filter(|last| now < after(last.since, policy.reset_after));
+            let seconds = recent.map_or(policy.initial.as_secs(), |last| last.seconds.saturating_mul(2));
+            self.backoff = Some(Backoff { since: now, seconds: seconds.min(policy.longest.as_secs()).max(1), fault });
+        }
+    }
+
+    /// So many machines have `joined` by now.
+    pub fn increase(&mut self, machines: u32, joined: u32, now: Timestamp) {
+        let request = self.request.get_or_insert(Request { since: now, joined_before: joined, machines: 0 });
+        request.machines = request.machines.saturating_add(machines);
+        self.last_increase = Some(now);
+    }
+}
+
+#[cfg(test)]
+pub(super) const POLICY: BackoffPolicy = BackoffPolicy {
+    initial: Duration::from_mins(5),
+    longest: Duration::from_mins(30),
+    reset_after: Duration::from_hours(3),
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::time::at;
+
+    #[test]
+    fn a_backoff_doubles_once_it_is_over_and_is_forgotten_in_the_end() {
+        let mut ledger = Ledger::default();
+        for (minute, since, minutes) in [(0, 0, 5), (4, 0, 5), (5, 5, 10), (20, 20, 20), (40, 40, 30), (220, 220, 5)] {
+            ledger.fail(Fault::new("code", ""), POLICY, at(minute * 60));
+            let backoff = ledger.backing_off(at(minute * 60)).unwrap();
+            assert_eq!((backoff.since, backoff.seconds), (at(since * 60), minutes * 60));
+        }
+    }
+
+    #[test]
+    fn a_long_message_is_cut() {
+        let message = Fault::new("", &"é".repeat(300)).message;
+        assert!(message.len() == 499 && message.ends_with("é<truncated>"));
+    }
+
+    #[test]
+    fn it_is_stored_like_this() {
+        let mut ledger = Ledger { last_removal: Some(at(0)), ..Ledger::default() };
+        ledger.increase(2, 1, at(1));
+        ledger.fail(Fault::new("timeout", "late"), POLICY, at(2));
+        let stored = serde_json::json!({
+            "request": {"since": "1970-01-01T00:00:01Z", "joinedBefore": 1, "machines": 2},
+            "backoff": {"since": "1970-01-01T00:00:02Z", "seconds": 300, "code": "timeout", "message": "late"},
+            "lastIncrease": "1970-01-01T00:00:01Z",
+            "lastRemoval": "1970-01-01T00:00:00Z",
+        });
+        assert_eq!(serde_json::json!(ledger), stored);
+        assert_eq!(serde_json::from_value::<Ledger>(stored).unwrap(), ledger);
+    }
+}

@@ -1,0 +1,203 @@
+//! What a node's pods say to its removal: how much of it they use, and whether one of them forbids it.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Rules, share};
+use crate::engine::schedule::Resources;
+use crate::engine::schedule::resources::{CPU, MEMORY};
+use crate::engine::time::after;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Owner {
+    #[default]
+    None,
+    /// A ReplicaSet or a ReplicationController.
+    Replicator,
+    /// A Job or a StatefulSet.
+    Usual,
+    Custom,
+    DaemonSet,
+    Kubelet,
+}
+
+/// What a pod's own manifest says about moving it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mobility {
+    pub owner: Owner,
+    pub safe_to_evict: Option<bool>,
+    pub has_local_storage: bool,
+}
+
+impl Mobility {
+    pub fn needs_place(self) -> bool {
+        !matches!(self.owner, Owner::DaemonSet | Owner::Kubelet)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodFacts {
+    pub mobility: Mobility,
+    /// When it was created, if it is in kube-system.
+    pub system_since: Option<Timestamp>,
+    /// How many pods its controller has.
+    pub replicas: u32,
+    pub budgets: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    FewReplicas,
+    NotReplicated,
+    System,
+    NotSafeToEvict,
+    LocalStorage,
+    SeveralBudgets,
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::FewReplicas => "has fewer replicas than --min-replica-count",
+            Self::NotReplicated => "has no controller that is known to bring it back",
+            Self::System => "is in kube-system, and has no PodDisruptionBudget",
+            Self::NotSafeToEvict => "is annotated safe-to-evict: \"false\"",
+            Self::LocalStorage => "has local storage",
+            Self::SeveralBudgets => "is under several PodDisruptionBudgets",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub min_replicas: u32,
+    pub custom_controllers_block: bool,
+    /// For how long a pod in kube-system does.
+    pub system_blocks: Option<Duration>,
+    pub local_storage_blocks: bool,
+    pub ignores_daemons: bool,
+    pub ignores_mirrors: bool,
+}
+
+impl Policy {
+    pub fn blocker(self, pod: PodFacts, now: Timestamp) -> Option<Blocker> {
+        let Mobility { owner, safe_to_evict, has_local_storage } = pod.mobility;
+        let system = pod.system_since.zip(self.system_blocks).filter(|_| pod.budgets == 0);
+        match owner {
+            Owner::Kubelet | Owner::DaemonSet => None,
+            Owner::Replicator if pod.replicas < self.min_replicas => Some(Blocker::FewReplicas),
+            // The API server evicts no such pod.
+            _ if pod.budgets > 1 => Some(Blocker::SeveralBudgets),
+            _ if safe_to_evict == Some(true) => None,
+            Owner::None => Some(Blocker::NotReplicated),
+            Owner::Custom if self.custom_controllers_block => Some(Blocker::NotReplicated),
+            _ if safe_to_evict == Some(false) => Some(Blocker::NotSafeToEvict),
+            _ if system.is_some_and(|(since, time)| now < after(since, time)) => Some(Blocker::System),
+            _ => (has_local_storage && self.local_storage_blocks).then_some(Blocker::LocalStorage),
+        }
+    }
+
+    /// With the most that the `rules` allow for a removal. On a node with GPUs only those count.
+    pub fn utilisation<'a>(
+        self,
+        rules: &Rules,
+        allocatable: &Resources,
+        pods: &(impl Iterator<Item = (Owner, &'a Resources)> + Clone),
+    ) -> (u64, u64) {
+        let is_ignored = |owner| match owner {
+            Owner::DaemonSet => self.ignores_daemons,
+            Owner::Kubelet => self.ignores_mirrors,
+            _ => false,
+        };
+        let of = |name: &str| {
+            let (mut used, mut whole) = (0i64, allocatable.get(name));
+            for (owner, requests) in pods.clone() {
+                if is_ignored(owner) {
+                    whole = whole.saturating_sub(requests.get(name));
+                } else {
+                    used = used.saturating_add(requests.get(name));
+                }
+            }
+            share(used, whole)
+        };
+        match gpu(allocatable) {
+            Some(gpu) => (of(gpu), rules.gpu_utilisation),
+            None => (of(CPU).max(of(MEMORY)), rules.utilisation),
+        }
+    }
+}
+
+/// The name of the resource, if there is one.
+pub fn gpu(allocatable: &Resources) -> Option<&str> {
+    allocatable.iter().find(|(name, amount)| name.ends_with("/gpu") && *amount > 0).map(|(name, _)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::RULES;
+    use super::*;
+    use crate::engine::schedule::tests::amounts;
+    use crate::engine::time::at;
+
+    const STRICT: Policy = Policy {
+        min_replicas: 2,
+        custom_controllers_block: true,
+        system_blocks: Some(Duration::from_secs(3600)),
+        local_storage_blocks: true,
+        ignores_daemons: false,
+        ignores_mirrors: false,
+    };
+    const LAX: Policy = Policy {
+        min_replicas: 0,
+        custom_controllers_block: false,
+        system_blocks: None,
+        local_storage_blocks: false,
+        ignores_daemons: true,
+        ignores_mirrors: true,
+    };
+
+    #[test]
+    fn the_first_rule_that_fits_a_pod_decides() {
+        let pod = |owner, safe_to_evict, has_local_storage| PodFacts {
+            mobility: Mobility { owner, safe_to_evict, has_local_storage },
+            system_since: None,
+            replicas: 2,
+            budgets: 0,
+        };
+        let plain = pod(Owner::Replicator, None, false);
+        let (unsafe_to_evict, several) = (Some(Blocker::NotSafeToEvict), Some(Blocker::SeveralBudgets));
+        for (pod, strict, lax) in [
+            (plain, None, None),
+            (pod(Owner::Kubelet, Some(false), true), None, None),
+            (pod(Owner::DaemonSet, Some(false), true), None, None),
+            (PodFacts { replicas: 1, ..plain }, Some(Blocker::FewReplicas), None),
+            (pod(Owner::None, Some(true), true), None, None),
+            (pod(Owner::None, None, false), Some(Blocker::NotReplicated), Some(Blocker::NotReplicated)),
+            (pod(Owner::Custom, None, false), Some(Blocker::NotReplicated), None),
+            (PodFacts { system_since: Some(at(1)), ..plain }, Some(Blocker::System), None),
+            (PodFacts { system_since: Some(at(1)), budgets: 1, ..plain }, None, None),
+            (PodFacts { system_since: Some(at(0)), ..plain }, None, None),
+            (
+                PodFacts { system_since: Some(at(0)), ..pod(Owner::Usual, Some(false), false) },
+                unsafe_to_evict,
+                unsafe_to_evict,
+            ),
+            (pod(Owner::Usual, None, true), Some(Blocker::LocalStorage), None),
+            (PodFacts { budgets: 2, ..pod(Owner::Usual, Some(true), false) }, several, several),
+        ] {
+            assert_eq!([STRICT, LAX].map(|policy| policy.blocker(pod, at(3600))), [strict, lax], "{pod:?}");
+        }
+    }
+
+    #[test]
+    fn utilisation_is_of_the_fullest_resource_or_the_gpu() {
+        let requests = [(Owner::DaemonSet, amounts(2, 1, 1)), (Owner::Usual, amounts(2, 3, 1))];
+        let (pods, mut allocatable) = (requests.iter().map(|(owner, requests)| (*owner, requests)), amounts(8, 11, 9));
+        assert_eq!(STRICT.utilisation(&RULES, &allocatable, &pods), (500_000, 500_000));
+        assert_eq!(LAX.utilisation(&RULES, &allocatable, &pods), (333_333, 500_000));
+        allocatable.set("amd.com/gpu", 1000);
+        assert_eq!(STRICT.utilisation(&RULES, &allocatable, &pods), (0, 250_000));
+    }
+}

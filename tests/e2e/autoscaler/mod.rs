@@ -1,0 +1,4 @@
+mod down;
+mod failures;
+mod life;
+mod up;
