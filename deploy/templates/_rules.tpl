@@ -4,6 +4,11 @@
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
 {{- end }}
 
+{{/* For `machinist plan`, which has no way to the cloud. The manager does without. */}}
+{{- define "machinist.rules.instance-types" }}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch]}
+{{- end }}
+
 {{- define "machinist.rules.gardener" }}
 - apiGroups: [machine.sapcloud.io]
   resources: [machineclasses, machinedeployments]

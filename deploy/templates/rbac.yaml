@@ -11,6 +11,7 @@ kind: ServiceAccount
     {{- range include "machinist.apis" $ | fromJsonArray }}
       {{- $grants = append $grants (list . $namespace) }}
     {{- end }}
+    {{- $grants = append $grants (list "instance-types" $namespace) }}
   {{- end }}
   {{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
     {{- $grants = append $grants (list "events" "default") }}

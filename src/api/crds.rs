@@ -9,7 +9,7 @@ use super::{cluster_api, extensions, gardener, karpenter};
 /// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
 pub const LABEL: &str = "machinist/api";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Api {
     Gardener,
     ClusterApi,
@@ -32,6 +32,15 @@ impl Api {
             Self::ClusterApi => "cluster-api",
             Self::OpenStack => "openstack",
             Self::Provisioner => "provisioner",
+        }
+    }
+
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::Gardener => gardener::names::GROUP,
+            Self::ClusterApi => cluster_api::names::GROUP,
+            Self::OpenStack => extensions::names::GROUP,
+            Self::Provisioner => karpenter::names::GROUP,
         }
     }
 

@@ -17,6 +17,8 @@ pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const OS: &str = "kubernetes.io/os";
+/// In a template, as `kubectl rollout restart` writes it.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// Older keys, and those that they stand for.
 pub const ALIASES: [(&str, &str); 5] = [
     ("failure-domain.beta.kubernetes.io/zone", ZONE),

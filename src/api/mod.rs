@@ -9,6 +9,7 @@ pub mod extensions;
 pub mod gardener;
 pub mod karpenter;
 pub mod labels;
+pub mod manifest;
 pub mod openstack;
 mod portion;
 mod quantity;

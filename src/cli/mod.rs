@@ -5,21 +5,23 @@ mod crds;
 mod demo;
 mod endpoints;
 mod flags;
+mod inspect;
 mod run;
 mod sim;
 mod take_over;
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind as ClapError;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Creates, rolls, heals and retires the machines under a Kubernetes cluster.
 #[derive(Parser)]
-#[command(version, max_term_width = 100)]
+#[command(name = "machinist", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +33,14 @@ enum Command {
     // machine-controller-manager's two lists of arguments may be joined, and both have some flags.
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
+    /// Show the deployments, Provisioners and their machines, problems first
+    Status(inspect::status::Args),
+    /// Show what applying manifests would do to the machines, and write nothing
+    Plan(inspect::plan::Args),
+    /// Say why a pod has no machine, why a node stays, or what a drain or a rollout waits for
+    Explain(inspect::explain::Args),
+    /// Follow or steer a rollout
+    Rollout(inspect::rollout::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
     /// Watch a rollout on a local control plane and a simulated cloud
@@ -38,28 +48,38 @@ enum Command {
     /// Run the simulated cloud, or look into it
     #[command(subcommand)]
     Sim(Box<sim::Command>),
+    /// Print the script that completes these commands in a shell
+    Completion { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
+    let arguments = command_first(std::env::args_os().collect());
+    let parsed = Cli::command().try_get_matches_from(&arguments).and_then(|given| {
+        Ok((
+            Cli::from_arg_matches(&given)?.command,
+            given.subcommand_matches("run").map(run::Args::deciding).unwrap_or_default(),
+        ))
+    });
+    let (command, flags) = match parsed {
+        Ok(parsed) => parsed,
         Err(error) if error.use_stderr() && error.kind() != ClapError::DisplayHelpOnMissingArgumentOrSubcommand => {
             // One line, which is all that a pod's status or a log search shows.
             let text = error.to_string();
             let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
             eprintln!("{} (see --help)", lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
-            return ExitCode::from(2);
+            // There, 2 means that there are changes.
+            return ExitCode::from(if arguments.iter().any(|flag| flag == "--detailed-exitcode") { 1 } else { 2 });
         }
         Err(help) => help.exit(),
     };
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run());
+        let outcome = runtime.block_on(command.run(flags));
         // Watches never end, and need no farewell.
         runtime.shutdown_background();
         outcome
     });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -67,14 +87,39 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// kubectl takes its own flags anywhere.
+fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut index = 1;
+    while let Some(flag) = arguments.get(index).and_then(|flag| flag.to_str()).filter(|flag| flag.starts_with('-')) {
+        index +=
+            if ["-n", "--namespace", "--kubeconfig", "--context", "-o", "--output"].contains(&flag) { 2 } else { 1 };
+    }
+    if arguments.get(index).is_some_and(|word| ["status", "plan", "explain", "rollout"].iter().any(|name| word == name))
+    {
+        arguments[1..=index].rotate_right(1);
+    }
+    arguments
+}
+
 impl Command {
-    async fn run(self) -> Result<()> {
+    /// The `flags` are those that a manager publishes.
+    async fn run(self, flags: Vec<String>) -> Result<ExitCode> {
         match self {
-            Self::Run(args) => run::run(*args).await,
+            Self::Plan(args) => return inspect::plan::run(args).await,
+            Self::Run(args) => run::run(*args, flags).await,
+            Self::Status(args) => inspect::status::run(args).await,
+            Self::Explain(args) => inspect::explain::run(args).await,
+            Self::Rollout(args) => inspect::rollout::run(args).await,
             Self::Crds(args) => crds::run(&args),
             Self::Demo(args) => demo::run(args).await,
             Self::Sim(command) => sim::run(*command).await,
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "machinist", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
         }
+        .map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -99,8 +144,31 @@ fn print(text: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_flags_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn only_the_flags_that_decide_are_published_and_they_can_be_read_again() {
+        let line = "machinist run -n a,b --kubeconfig=secret --never-force-drain --reserve-nodes --scale-down-enabled false \
+                    --controllers *,autoscaler --expendable-pods-priority-cutoff -5 --driver=a=127.0.0.1:1 --v=3";
+        let flags =
+            run::Args::deciding(Cli::command().get_matches_from(line.split(' ')).subcommand_matches("run").unwrap());
+        let expected = "--namespace=a --namespace=b --controllers=* --controllers=autoscaler --never-force-drain \
+                        --reserve-nodes=true --expendable-pods-priority-cutoff=-5 --scale-down-enabled=false";
+        assert_eq!(flags.join(" "), expected);
+        assert!(run::Args::of(&flags).is_ok());
+    }
+
+    #[test]
+    fn kubectls_flags_may_come_before_the_command() {
+        for (given, expected) in
+            [("m -n status -A plan -f x", "m plan -n status -A -f x"), ("m --help", "m --help"), ("m -n", "m -n")]
+        {
+            assert_eq!(command_first(given.split(' ').map(Into::into).collect()).join(" ".as_ref()), expected);
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::ValueEnum;
 use clap::builder::NonEmptyStringValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, FromArgMatches, ValueEnum};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -19,7 +20,7 @@ use crate::api::{GoDuration, IntOrPercent, labels};
 use crate::cloud::Drivers;
 use crate::cloud::openstack::OpenStack;
 use crate::cloud::remote::Address;
-use crate::cluster::Key;
+use crate::cluster::{Cluster, Key};
 use crate::controllers::{
     DisruptionSettings, GardenerSettings, LoopSettings, MachineDefaults, Manager, Options, ProvisionerSettings,
     SweepSettings,
@@ -274,7 +275,7 @@ fn token_groups(text: &str) -> Result<String, String> {
     }
 }
 
-pub async fn run(mut args: Args) -> Result<()> {
+pub async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
     args.namespace = distinct(args.namespace);
     ensure!(!args.take_over.wanted || args.namespace.len() == 1, "--take-over needs exactly one --namespace");
     ensure!(
@@ -295,7 +296,10 @@ pub async fn run(mut args: Args) -> Result<()> {
         super::endpoints::serve(&address, ready.clone()).await?;
     }
 
-    let start = async { anyhow::Ok(Manager::start(args.options().await?).await?) };
+    let start = async {
+        let (control, target) = args.take_over.connect(&args.clusters).await?;
+        anyhow::Ok(Manager::start(args.options(control, target, flags)?).await?)
+    };
     let Some(manager) = stop.run_until_cancelled(Box::pin(start)).await.transpose()? else { return Ok(()) };
     ready.store(true, Ordering::Relaxed);
     Ok(Box::pin(manager.run(&stop)).await?)
@@ -309,14 +313,47 @@ fn distinct(mut names: Vec<String>) -> Vec<String> {
 }
 
 impl Args {
-    async fn options(self) -> Result<Options> {
+    /// As if a manager had been started with these.
+    pub fn of(flags: &[String]) -> Result<Self, clap::Error> {
+        Self::from_arg_matches(&Self::command().no_binary_name(true).try_get_matches_from(flags)?)
+    }
+
+    fn command() -> clap::Command {
+        <Self as clap::Args>::augment_args(clap::Command::new("run")).args_override_self(true)
+    }
+
+    /// Those that were `given` of the flags that decide what becomes of machines. None of them holds a secret.
+    pub fn deciding(given: &ArgMatches) -> Vec<String> {
+        const HEADINGS: [&str; 4] = ["Machines", "Rollouts", "Provisioners", "Autoscaler"];
+        const OTHERS: [&str; 5] =
+            ["namespace", "controllers", "watch-filter", "installation", "ignore-min-ready-seconds"];
+        let (command, mut flags) = (Self::command(), Vec::new());
+        for (flag, name) in command.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?))) {
+            let (id, heading) = (flag.get_id().as_str(), flag.get_help_heading().unwrap_or_default());
+            let decides = OTHERS.contains(&name) || HEADINGS.iter().any(|own| heading.starts_with(own));
+            for value in given
+                .get_raw(id)
+                .into_iter()
+                .flatten()
+                .filter(|_| decides && given.value_source(id) == Some(ValueSource::CommandLine))
+            {
+                flags.push(if flag.get_action().takes_values() {
+                    format!("--{name}={}", value.display())
+                } else {
+                    format!("--{name}")
+                });
+            }
+        }
+        flags
+    }
+
+    pub fn options(self, control: Cluster, target: Option<Cluster>, flags: Vec<String>) -> Result<Options> {
         let drivers = Drivers::new(
             self.driver.into_iter().collect(),
             self.tls.read()?,
             OpenStack::new(self.openstack.openstack_qps),
         )
         .map_err(|problem| anyhow!(problem))?;
-        let (control, target) = self.take_over.connect(&self.clusters).await?;
         let (take_over, first) = (self.take_over.wanted, self.namespace.first().cloned());
         let is_named = |api| self.controllers.contains(&Controller::Named(api)) || (take_over && api == Api::Gardener);
         let Orphans { period, min_age, limit, report_only } = self.orphans;
@@ -325,6 +362,7 @@ impl Args {
             control,
             target,
             namespaces: self.namespace,
+            home: None,
             secret_namespaces: distinct(self.secret_namespace),
             apis: Api::ALL.into_iter().filter(|&api| is_named(api)).collect(),
             discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
@@ -339,6 +377,7 @@ impl Args {
                 mcm_metrics: self.take_over.mcm_metrics,
             },
             loops: LoopSettings {
+                flags,
                 watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
                 openstack_resync: self.openstack.openstack_resync_period,
                 provisioner: self.provisioning.settings(),

@@ -69,7 +69,7 @@ impl TakeOver {
 }
 
 /// The last are the Cluster Autoscaler's.
-const WITH_A_VALUE: [&str; 28] = [
+const WITH_A_VALUE: [&str; 30] = [
     "cloud-provider",
     "concurrent-syncs",
     "controller-start-interval",
@@ -95,21 +95,25 @@ const WITH_A_VALUE: [&str; 28] = [
     "kube-client-burst",
     "kube-client-qps",
     "max-free-difference-ratio",
+    "max-graceful-termination-sec",
+    "max-pod-eviction-time",
     "scale-down-simulation-timeout",
     "scan-interval",
     "unremovable-node-recheck-timeout",
 ];
 const VERBOSITY: [&str; 3] = ["v", "vmodule", "stderrthreshold"];
-const SWITCHES: [&str; 11] = [
+const SWITCHES: [&str; 13] = [
     "add-dir-header",
     "alsologtostderr",
     "contention-profiling",
+    "cordon-node-before-terminating",
     "delete-migrated-machine-class",
     "enforce-node-group-min-size",
     "logtostderr",
     "one-output",
     "parallel-scale-up",
     "profiling",
+    "scale-up-from-zero",
     "skip-headers",
     "skip-log-headers",
 ];

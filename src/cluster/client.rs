@@ -48,6 +48,20 @@ pub async fn build(kubeconfig: Option<&Path>, role: &'static str) -> Result<(Cli
     Ok((Client::new(service, namespace), server))
 }
 
+pub async fn chosen(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config, ConfigError> {
+    let bad = |cause: String| ConfigError::Bad { path: kubeconfig.map(Into::into), cause };
+    let file = match (kubeconfig, context) {
+        (None, None) => return Config::infer().await.map_err(|_| ConfigError::Missing),
+        (None, _) => Kubeconfig::read(),
+        (Some(path), _) => Kubeconfig::read_from(path),
+    };
+    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(file.map_err(first_line).map_err(bad)?, &options)
+        .await
+        .map_err(first_line)
+        .map_err(bad)
+}
+
 /// For a configuration that has no file to follow.
 pub fn fixed(config: Config, role: &'static str) -> Result<(Client, http::Uri), ConfigError> {
     let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use kube::api::GetParams;
+use kube::client::Body;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::{self, ConfigError};
-use super::{Error, Fence};
+use super::{Error, Fence, Key};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
@@ -22,8 +25,17 @@ pub struct Cluster {
     permits: Arc<Semaphore>,
     timeout: Duration,
     fence: Fence,
+    stance: Stance,
     /// Ends its watches.
     pub(super) closed: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stance {
+    Acting,
+    Onlooker,
+    /// There is no such cluster, and its caches hold only what they are given.
+    Imaginary,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +57,33 @@ impl Cluster {
         Self::open(client::build(kubeconfig, role).await?).await
     }
 
+    /// For a person's command, with kubectl's flags. It has no file followed.
+    pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, ConnectError> {
+        Self::open(client::fixed(client::chosen(kubeconfig, context).await?, "control")?).await
+    }
+
+    pub fn imaginary() -> Self {
+        let absent =
+            tower::service_fn(async |_| Err::<http::Response<Body>, _>(std::io::Error::other("there is no cluster")));
+        Self { stance: Stance::Imaginary, ..Self::new(Client::new(absent, "default")).onlooker() }
+    }
+
+    /// It can write nothing, here or in a cloud, and a kind without a CRD is merely empty.
+    #[must_use]
+    pub fn onlooker(self) -> Self {
+        let fence = Fence::default();
+        fence.close();
+        Self { stance: if self.is_imaginary() { self.stance } else { Stance::Onlooker }, ..self.behind(&fence) }
+    }
+
+    pub fn is_onlooker(&self) -> bool {
+        self.stance != Stance::Acting
+    }
+
+    pub fn is_imaginary(&self) -> bool {
+        self.stance == Stance::Imaginary
+    }
+
     pub async fn in_pod(role: &'static str) -> Result<Self, ConnectError> {
         Self::open(client::fixed(kube::Config::incluster().map_err(|_| ConfigError::NoPod)?, role)?).await
     }
@@ -61,15 +100,13 @@ impl Cluster {
         self.closed.clone().drop_guard()
     }
 
+    fn new(client: Client) -> Self {
+        let (permits, closed) = (Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)), CancellationToken::new());
+        Self { client, permits, timeout: REQUEST_TIMEOUT, fence: Fence::default(), stance: Stance::Acting, closed }
+    }
+
     async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
-        let permits = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
-        let cluster = Self {
-            client,
-            permits,
-            timeout: REQUEST_TIMEOUT,
-            fence: Fence::default(),
-            closed: CancellationToken::new(),
-        };
+        let cluster = Self::new(client);
         let (probe, action) =
             (cluster.side_lane(FIRST_REQUEST_TIMEOUT), || format!("reach the API server at {server}"));
         probe.read(action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
@@ -110,6 +147,23 @@ impl Cluster {
                 Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
                 Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
             }
+        }
+    }
+
+    /// The object as it is stored, if it is.
+    pub async fn raw<K: kube::Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Option<Value>, Error> {
+        if self.is_imaginary() {
+            return Ok(None);
+        }
+        let request = async {
+            let collection = kube::core::Request::new(K::url_path(&(), key.scope()));
+            self.client
+                .request(collection.get(&key.name, &GetParams::default()).map_err(kube::Error::BuildRequest)?)
+                .await
+        };
+        match self.read(|| format!("get {} {key}", K::kind(&())), request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            answer => answer.map(Some),
         }
     }
 

@@ -80,9 +80,10 @@ impl Classes {
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
+        let vault = if cluster.is_onlooker() { Cluster::imaginary() } else { cluster.clone() };
         let (cache, secrets, machines) = tokio::try_join!(
             Cache::start_as(cluster, namespaces, optional),
-            Cache::start(cluster, &with_secrets),
+            Cache::start(&vault, &with_secrets),
             Cache::start_as(cluster, namespaces, optional)
         )?;
         let (checks, finalizers) = Default::default();
@@ -120,6 +121,14 @@ impl Classes {
     /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
     pub fn hash(&self, key: &Key) -> Option<String> {
         Some(self.cache.get(key)?.spec.as_ref().ok()?.hash())
+    }
+
+    /// What is wrong with the class that takes neither its Secrets nor its driver to see.
+    pub fn flaw(&self, key: &Key) -> Option<String> {
+        match self.cache.get(key) {
+            None => Some(format!("MachineClass {} does not exist", key.name)),
+            Some(class) => class.spec.as_ref().err().map(|invalid| bad_class(key, invalid).message),
+        }
     }
 
     pub fn may_use(&self, class: &Key, secret: &Key) -> bool {

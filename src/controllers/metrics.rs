@@ -33,11 +33,11 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn machines<K: MachineKind>(&mut self, machines: &MachineLoop<K>, phase: impl Fn(&K::Status) -> String) {
+    pub fn machines<K: MachineKind>(&mut self, machines: &MachineLoop<K>) {
         for machine in machines.machines.all() {
             // Anyone may have written these.
             let phase =
-                Some(phase(&machine.status)).filter(|phase| labels::is_value(phase)).unwrap_or("Unknown".into());
+                Some(K::phase(&machine.status)).filter(|phase| labels::is_value(phase)).unwrap_or("Unknown".into());
             self.add(("machines", "Machines by phase."), machine.key(), &[("phase", &phase)], 1);
             if let Some(reason) = K::record(&machine).held_for.filter(|reason| labels::is_value(reason)) {
                 self.add(

@@ -6,12 +6,15 @@ mod cluster_api;
 mod family;
 mod gardener;
 mod in_use;
+pub mod inspect;
+mod loops;
 mod machine;
 mod manager;
 mod metrics;
 mod numbering;
 mod openstack;
 mod provisioner;
+mod published;
 pub mod rights;
 mod scheduling;
 mod sweep;
@@ -25,6 +28,7 @@ use classes::Classes;
 pub(crate) use machine::MachineKind;
 pub use manager::{LoopSettings, Manager, ManagerError, Options};
 pub use provisioner::{DisruptionSettings, ProvisionerSettings};
+pub use published::Published;
 pub use sweep::SweepSettings;
 use target::{Reach, Target};
 
@@ -73,6 +77,8 @@ pub struct Context {
     control: Cluster,
     /// The namespaces that are served, or none for all.
     namespaces: Vec<String>,
+    /// Where a class is that a Provisioner gives by its name alone.
+    home: String,
     classes: Classes,
     /// Gardener's, which Workers are made of.
     deployments: Arc<Cache<Stored<MachineDeployment>>>,

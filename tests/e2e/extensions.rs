@@ -114,7 +114,9 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
         .writes(false)
         .split_off(before)
         .into_iter()
-        .filter(|write| !["workers", "leases", "events"].contains(&write["objectRef"]["resource"].as_str().unwrap()))
+        .filter(|write| {
+            !["workers", "leases", "events", "configmaps"].contains(&write["objectRef"]["resource"].as_str().unwrap())
+        })
         .collect();
     assert_eq!(
         (others, &world.get("MachineDeployment", "default-general-z2").await["spec"]),

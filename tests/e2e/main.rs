@@ -15,6 +15,7 @@ mod gitops;
 mod harness;
 mod health;
 mod in_place;
+mod inspect;
 mod leadership;
 mod machines;
 mod monitoring;

@@ -176,8 +176,10 @@ async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
     assert!(says(&json!(tenant.list("servers").await), &server));
     world.delete("PodDisruptionBudget", "keep").await;
     world.until_gone("Machine", &machine).await;
-    // Only its kubelet can have removed it: the drain used no force.
-    assert!(world.get("Pod", "guest").await.is_null() && !says(&json!(world.list("Event").await), "DrainForced"));
+    // Only its kubelet can have ended it: the drain used no force. It removes the object a moment later.
+    let guest = world.get("Pod", "guest").await;
+    assert!(guest.is_null() || matches!(guest["status"]["phase"].as_str(), Some("Failed" | "Succeeded")), "{guest}");
+    assert!(!says(&json!(world.list("Event").await), "DrainForced"));
     assert!(world.get("Node", &machine).await.is_null() && !says(&json!(tenant.list("servers").await), &server));
 }
 

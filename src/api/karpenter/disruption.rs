@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::names::{BUDGET, WINDOWS};
+use super::names::{BUDGET, PAUSED, WINDOWS};
 use crate::api::{IntOrPercent, Invalid};
 use crate::engine::disrupt::{Budget, Window};
 use crate::engine::rollout::Portion;
@@ -40,6 +40,7 @@ pub struct Replacement {
 pub fn budget(annotations: &BTreeMap<String, String>) -> Result<Budget, Invalid> {
     let invalid = |key: &str, problem: String| Invalid::new(format!("annotation {key}"), problem);
     let nodes = match annotations.get(BUDGET) {
+        _ if annotations.contains_key(PAUSED) => Portion::Count(0),
         Some(text) => text.parse::<IntOrPercent>().map_err(|problem| invalid(BUDGET, problem))?.0,
         None => Portion::Percent(10),
     };

@@ -35,6 +35,8 @@ pub const REPLACES: &str = "machinist/replaces";
 /// On a Provisioner, the user's: how many of its Nodes may be leaving at once, and when.
 pub const BUDGET: &str = "machinist/disruption-budget";
 pub const WINDOWS: &str = "machinist/disruption-windows";
+/// On a Provisioner: while it is there, its budget is none.
+pub const PAUSED: &str = "machinist/paused";
 /// The taint that a kubelet registers with, until its Node has all of its labels.
 pub const UNREGISTERED: &str = "machinist/unregistered";
 /// On a Machine: what the driver said of its VM.

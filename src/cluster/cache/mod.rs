@@ -96,10 +96,10 @@ impl<T: Cached> Cache<T> {
             store: RwLock::new(Store::new(&scopes)),
             subscribers: RwLock::default(),
             in_doubt: Mutex::default(),
-            optional,
+            optional: optional || cluster.is_onlooker(),
         });
         let mut listings = Vec::new();
-        for (watch, namespace) in scopes.into_iter().enumerate() {
+        for (watch, namespace) in scopes.into_iter().enumerate().filter(|_| !cluster.is_imaginary()) {
             let (listed, listing) = oneshot::channel();
             tokio::spawn(
                 cluster.closed.clone().run_until_cancelled_owned(cache.clone().watch(watch, namespace, listed)),
@@ -132,6 +132,18 @@ impl<T: Cached> Cache<T> {
 
     pub fn all(&self) -> Vec<Arc<T>> {
         self.store.read().all().collect()
+    }
+
+    /// For a preview: holds the object as if it were stored, whatever the watch says later.
+    pub fn assume(&self, wire: T::Wire) {
+        let mut id = Identity { version: u64::MAX, ..Identity::of(wire.meta()) };
+        id.uid =
+            self.get(&id.key).map_or_else(|| uuid::Uuid::new_v4().to_string().into(), |known| known.id().uid.clone());
+        self.store.write().assume(Arc::new(T::from_wire(id, wire)));
+    }
+
+    pub fn assume_gone(&self, object: &T) {
+        self.store.write().replied_gone(object.id());
     }
 
     /// Calls `subscriber` for each object there is, and from then on after each change. It must not block.

@@ -140,6 +140,10 @@ impl<T: Cached> Store<T> {
         self.remove(&id.key)
     }
 
+    pub fn assume(&mut self, object: Arc<T>) {
+        self.put(object, u64::MAX);
+    }
+
     fn watch_of(&mut self, key: &Key) -> Option<&mut Watch> {
         self.watches.iter_mut().find(|watch| watch.covers(key))
     }

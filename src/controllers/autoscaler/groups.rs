@@ -28,6 +28,8 @@ pub struct Memory {
     short_since: HashMap<Arc<str>, Timestamp>,
     /// Those that could not be stored.
     pub backoffs: HashMap<Arc<str>, Backoff>,
+    /// Until when a group is not written to, since the last write failed.
+    pub unwritable: HashMap<Arc<str>, Timestamp>,
 }
 
 pub struct Group {
@@ -125,16 +127,21 @@ impl Autoscaler {
         let mut memory = self.groups.lock();
         let before = std::mem::take(&mut memory.short_since);
         memory.backoffs.retain(|_, backoff| now < backoff.until());
+        memory.unwritable.retain(|_, until| now < *until);
         for group in &mut groups {
+            if memory.unwritable.contains_key(group.uid()) {
+                group.deployment.replicas = Err("the last write to it failed".into());
+            }
             if count(group.members.iter().filter(|member| !member.going)) < group.target {
                 let since = *group.short_since.insert(before.get(group.uid()).copied().unwrap_or(now));
                 memory.short_since.insert(group.uid().clone(), since);
             }
             group.ledger.backoff = memory.backoffs.get(group.uid()).cloned().or(group.ledger.backoff.take());
         }
+        let (mut counts, mut totals) = (Counts::default(), Totals::default());
+        memory.unwritable.values().for_each(|&until| counts.expect_change(until));
         drop(memory);
 
-        let (mut counts, mut totals) = (Counts::default(), Totals::default());
         let states = groups
             .iter()
             .flat_map(Group::nodes)
@@ -153,11 +160,16 @@ impl Autoscaler {
         Fleet { groups, complaints, counts, totals, now }
     }
 
+    fn named(&self, key: &Key) -> Option<Sizes> {
+        self.settings.named.iter().rfind(|(name, _)| name == key).map(|(_, sizes)| *sizes)
+    }
+
+    pub(super) fn may_be_group(&self, key: &Key, annotations: &Annotations) -> bool {
+        self.named(key).is_some() || [MIN_SIZE, MAX_SIZE].iter().any(|size| annotations.contains_key(*size))
+    }
+
     fn discover(&self, complaints: &mut Vec<Complaint>, now: Timestamp) -> Vec<Group> {
-        let named = |key: &Key| self.settings.named.iter().rfind(|(name, _)| name == key).map(|(_, sizes)| *sizes);
-        let wanted = |key: &Key, annotations: &Annotations| {
-            named(key).is_some() || [MIN_SIZE, MAX_SIZE].iter().any(|size| annotations.contains_key(*size))
-        };
+        let wanted = |key: &Key, annotations: &Annotations| self.may_be_group(key, annotations);
         let of_api = |api: &Arc<dyn Scalable>| {
             api.deployments(&self.scheduling, &wanted)
                 .into_iter()
@@ -181,7 +193,7 @@ impl Autoscaler {
         let mut groups = Vec::new();
         for (api, deployment) in found {
             let key = &deployment.id.key;
-            let sizes = match named(key).filter(|_| by_key[key] == 1) {
+            let sizes = match self.named(key).filter(|_| by_key[key] == 1) {
                 Some(sizes) => Ok(Some(sizes).filter(|sizes| sizes.max > 0)),
                 None => Sizes::annotated(&deployment.annotations),
             };
@@ -239,17 +251,14 @@ impl Autoscaler {
     }
 
     fn state(&self, node: &Node, going: bool, rules: &Rules, now: Timestamp) -> NodeState {
+        // Their taints only follow these conditions.
         let ails = ["DiskPressure", "NetworkUnavailable"].iter().any(|condition| node.is(condition));
-        let keeps_pods_off = |key: &str| {
-            let health = key.strip_prefix("node.kubernetes.io/");
-            matches!(health, Some("not-ready" | "disk-pressure" | "network-unavailable")) || self.is_startup_taint(key)
-        };
         let has_accelerator = names::ACCELERATOR_LABELS.iter().any(|label| node.has_label(label));
         let facts = NodeFacts {
             going: going || node.has_taint(names::TO_BE_DELETED),
             usable: matches!(node.view(), NodeView::Usable { .. })
                 && !ails
-                && !node.settings.taints.iter().any(|taint| keeps_pods_off(&taint.key)),
+                && !node.settings.taints.iter().any(|taint| self.is_startup_taint(&taint.key)),
             lacks_resource: has_accelerator && pods::gpu(&node.allocatable).is_none(),
             created: node.created,
         };

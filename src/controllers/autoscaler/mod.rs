@@ -1,7 +1,9 @@
 //! The loops that size MachineDeployments to their pods: one grows them, one shrinks them, one says how they stand.
 
+mod decision;
 mod groups;
 mod grow;
+mod inspect;
 mod metrics;
 mod removal;
 mod scalable;
@@ -70,6 +72,7 @@ pub struct ScaleDownSettings {
 
 /// How often each loop looks although nothing has changed.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
+const CONNECT_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct Autoscaler {
     context: Arc<Context>,
@@ -131,6 +134,14 @@ impl Autoscaler {
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        // A group that is not seen at first would have its pods served again, and its Nodes' waits forgotten.
+        let connected = async {
+            while self.apis.iter().any(|api| api.is_connecting(&|key, annotations| self.may_be_group(key, annotations)))
+            {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        stop.run_until_cancelled(tokio::time::timeout(CONNECT_WITHIN, connected)).await;
         self.subscribe();
         self.wake();
         tokio::join!(

@@ -21,7 +21,9 @@ use crate::engine::lifecycle::node::Taint;
 use crate::engine::time::{after, deadline};
 
 /// How long a group keeps its nodes after its driver was found down.
-const HOLD: Duration = Duration::from_secs(10);
+const HOLD: Duration = Duration::from_secs(30);
+/// Other groups wait meanwhile.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Autoscaler {
     /// Reads live the tainted Nodes whose wait is over, with their pods. Returns their uids, and when the next is due.
@@ -75,7 +77,7 @@ impl Autoscaler {
     async fn has_driver(&self, group: &Group, due: &[&Finding]) -> bool {
         let classes = due.iter().filter_map(|finding| group.deployment.machines[finding.member].class.clone());
         for class in classes.unique().collect_vec() {
-            if self.context.classes.check(&class).await.is_err() {
+            if !matches!(tokio::time::timeout(PATIENCE, self.context.classes.check(&class)).await, Ok(Ok(()))) {
                 let held = &mut self.shrinkage.lock().held_until;
                 held.retain(|_, until| Timestamp::now() < *until);
                 held.insert(group.uid().clone(), after(Timestamp::now(), HOLD));
@@ -95,7 +97,7 @@ impl Autoscaler {
         let evicted =
             chosen.iter().flat_map(|finding| pods(&finding.node)).filter(|pod| pod.is_workload()).collect_vec();
         match group.resize(&resize).await {
-            Err(error) if error.is_lasting() => {
+            Err(error) if !error.is_stale() => {
                 self.shrinkage.lock().failed_at.insert(group.uid().clone(), Timestamp::now());
                 let message = format!("failed to delete node: {error}");
                 for Finding { node, .. } in chosen {

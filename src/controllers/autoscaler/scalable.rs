@@ -60,6 +60,11 @@ pub trait Scalable: Send + Sync {
     /// Those of the `wanted` whose Nodes join the target cluster.
     fn deployments(&self, scheduling: &Scheduling, wanted: &dyn Fn(&Key, &Annotations) -> bool) -> Vec<Deployment>;
 
+    /// Whether it is yet to find out, of one of the `wanted`, which cluster its Nodes join.
+    fn is_connecting(&self, _wanted: &dyn Fn(&Key, &Annotations) -> bool) -> bool {
+        false
+    }
+
     /// What a provider's template says of its Nodes. It takes a request.
     async fn promise(&self, _deployment: &Key) -> Result<Promise, Error> {
         Ok(Promise::default())

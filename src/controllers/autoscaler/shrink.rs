@@ -14,6 +14,7 @@ use crate::api::autoscaler::names;
 use crate::api::gardener::names::SCALE_DOWN_DISABLED;
 use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Error, Key, Lookup, Next};
+use crate::controllers::inspect::Why;
 use crate::controllers::machine::budgets_of;
 use crate::controllers::scheduling::{Host, Scope, think};
 use crate::engine::autoscale::down::{self, Candidate, Fate, Limits, Mark, Stay, Wait};
@@ -38,15 +39,13 @@ pub struct Memory {
     pub probed: Option<Timestamp>,
 }
 
-/// Why a node stays: upstream's word for it, and ours.
-pub type Why = (&'static str, String);
-
 pub struct Finding {
     pub group: usize,
     pub member: usize,
     pub node: Arc<Node>,
     pub utilisation: u64,
     pub since: Option<Timestamp>,
+    /// Or else why it stays, by upstream's word for that where it has one.
     pub fate: Result<Fate, Why>,
 }
 
@@ -305,7 +304,7 @@ impl Autoscaler {
             [
                 (group.ledger.last_increase, down.after_add),
                 (group.ledger.last_removal, down.after_delete),
-                (failed_at, down.after_failure),
+                (failed_at, down.after_failure.max(Duration::from_secs(1))),
             ]
         });
         let ends = delays.filter_map(|(start, delay)| Some(after(start?, delay)));

@@ -1,17 +1,18 @@
 //! What a group's next Node will be like.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::Autoscaler;
-use super::groups::{Complaint, Group};
+use super::groups::{Complaint, Fleet, Group};
+use super::scalable::Machine;
 use crate::api::autoscaler::{Promise, names};
-use crate::api::karpenter::names::CAPACITY_TYPE;
 use crate::api::karpenter::resources;
 use crate::api::labels::{ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, UNINITIALIZED, ZONE};
 use crate::api::{cluster_api, gardener};
-use crate::cloud::protocol::ON_DEMAND;
 use crate::cluster::Lookup;
 use crate::cluster::kinds::{Node, is_measured};
 use crate::controllers::scheduling::catalogue::{Catalogue, Lack, USUAL_PODS};
@@ -23,6 +24,11 @@ use crate::engine::schedule::selection::HOSTNAME;
 use crate::engine::schedule::{InstanceType, Offering, Pool, Resources, Shared};
 use crate::engine::time::after;
 
+/// By then a Node has the labels and devices, and has lost the taints, that agents see to.
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
+/// For a provider's template, which no pod should wait long for.
+const PATIENCE: Duration = Duration::from_secs(2);
+const ASK_AGAIN: Duration = Duration::from_secs(10);
 /// A new Node will not keep these.
 const PASSING_TAINTS: [&str; 7] = [
     names::CANDIDATE,
@@ -59,13 +65,17 @@ impl Template {
     }
 }
 
-/// What a Node was like, for when the group has none again. It holds while its set and its description do.
-pub struct Seen {
+/// What is remembered of a group.
+#[derive(Default)]
+pub struct Known {
+    /// By its provider's template, and when that was last asked for.
+    provided: (Promise, Timestamp),
+    /// What was said of its next Node, and since when.
     set: Option<Arc<str>>,
     described: Template,
-    /// It is part of that, and is not asked for again while the group has a Node.
-    provided: Promise,
-    template: Template,
+    since: Timestamp,
+    /// What such a Node was like. It serves again once the group has none.
+    seen: Option<Template>,
 }
 
 #[derive(Default)]
@@ -84,15 +94,14 @@ impl Prospect {
     /// A Node is Ready before its device plugins are.
     pub fn awaits_devices(&self, group: &Group, node: &Node, now: Timestamp) -> bool {
         let lacks = |(name, amount)| !is_measured(name) && amount > 0 && node.allocatable.get(name) == 0;
-        now < after(node.created, group.rules.provision_time) && self.described.node.capacity.iter().any(lacks)
+        now < after(node.created, group.rules.provision_time)
+            && self.template.as_ref().unwrap_or(&self.described).node.capacity.iter().any(lacks)
     }
 
     fn offer(&mut self, catalogue: &Catalogue, zone: Option<&String>) {
         let Some(kind) = catalogue.types.iter().find(|kind| kind.name == catalogue.default_type) else { return };
         let zone = zone.or(Some(&catalogue.default_zone)).filter(|zone| !zone.is_empty());
-        let is_there = |offering: &&Offering| zone.is_none() || offering.labels.get(ZONE) == zone;
-        let is_usual = |offering: &&Offering| offering.labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == ON_DEMAND);
-        self.price = kind.offerings.iter().filter(is_there).min_by_key(|each| !is_usual(each)).map(|each| each.price);
+        self.price = catalogue.price(&kind.name, zone.map_or("", |zone| zone));
         let mut labels = kind.labels.clone();
         labels.extend(zone.map(|zone| (ZONE.into(), zone.clone())));
         self.described.lay(Promise { capacity: kind.capacity.clone(), labels, taints: Vec::new() });
@@ -101,14 +110,35 @@ impl Prospect {
 }
 
 impl Autoscaler {
+    pub(super) async fn prospects(&self, fleet: &Fleet) -> Vec<Prospect> {
+        let ask = async |group: &Group| {
+            let asked = self.growth.lock().known.get(group.uid()).map(|known| known.provided.1);
+            // A real Node would be laid over it.
+            if asked.is_some_and(|asked| group.view().joined() > 0 || fleet.now < after(asked, ASK_AGAIN)) {
+                return;
+            }
+            let answer = tokio::time::timeout(PATIENCE, group.api.promise(&group.deployment.id.key)).await;
+            let mut memory = self.growth.lock();
+            let (promise, asked) = &mut memory.known.entry(group.uid().clone()).or_default().provided;
+            *asked = fleet.now;
+            match answer {
+                Ok(Ok(answer)) => *promise = answer,
+                Ok(Err(error)) => tracing::warn!("{error}"),
+                Err(_) => tracing::warn!(group = group.name, "its provider's template was not read in time"),
+            }
+        };
+        join_all(fleet.groups.iter().map(ask)).await;
+        let known = &mut self.growth.lock().known;
+        known.retain(|uid, _| fleet.groups.iter().any(|group| group.uid() == uid));
+        fleet
+            .groups
+            .iter()
+            .map(|group| self.prospect(group, known.entry(group.uid().clone()).or_default(), fleet.now))
+            .collect()
+    }
+
     /// Each source is laid over the one before: the driver, the class, the deployment, its annotations, a real Node.
-    pub(super) fn prospect(
-        &self,
-        group: &Group,
-        provided: Option<Promise>,
-        seen: &mut Option<Seen>,
-        now: Timestamp,
-    ) -> Prospect {
+    fn prospect(&self, group: &Group, known: &mut Known, now: Timestamp) -> Prospect {
         let (deployment, mut prospect) = (&group.deployment, Prospect::default());
         let labels =
             Labels::from([(ARCHITECTURE, "amd64"), (OS, "linux")].map(|(key, value)| (key.into(), value.into())));
@@ -131,20 +161,20 @@ impl Autoscaler {
             let promised = class.as_ref().and_then(|class| class.spec.as_ref().ok()?.node_template.as_ref());
             prospect.described.lay(promised.map(of_class).unwrap_or_default());
         }
-        let provided = provided.or(seen.as_ref().map(|seen| seen.provided.clone())).unwrap_or_default();
-        prospect.described.lay(provided.clone());
+        prospect.described.lay(known.provided.0.clone());
         prospect.described.lay(deployment.sketch.promise.clone());
         let annotated = Promise::annotated(&deployment.annotations).map(|promise| prospect.described.lay(promise));
         prospect.described.node.taints.retain(|taint| !self.is_passing(taint));
 
-        let (set, described) = (deployment.newest_set.clone(), prospect.described.clone());
         // A class that cannot be asked about says nothing new.
-        seen.take_if(|seen| seen.set != set || (seen.described != described && !prospect.is_broken));
-        if let Some(template) = self.sample(group, &prospect, now) {
-            *seen = Some(Seen { set, described: described.clone(), provided, template });
+        if known.set != deployment.newest_set || (known.described != prospect.described && !prospect.is_broken) {
+            (known.set, known.described) = (deployment.newest_set.clone(), prospect.described.clone());
+            (known.since, known.seen) = (now, None);
         }
-        let usable = Some(described).filter(|described| annotated.is_ok() && described.is_whole());
-        prospect.template = seen.as_ref().map(|seen| seen.template.clone()).or(usable);
+        prospect.template.clone_from(&known.seen);
+        known.seen = self.sample(group, &prospect, known.since, now).or(known.seen.take());
+        let usable = Some(&prospect.described).filter(|described| annotated.is_ok() && described.is_whole());
+        prospect.template = known.seen.as_ref().or(usable).cloned();
         if let Err(invalid) = annotated {
             prospect.complaint = Some(Complaint::of(deployment, "InvalidAnnotation", invalid));
         } else if prospect.template.is_none() && prospect.fetching.is_none() && prospect.complaint.is_none() {
@@ -155,33 +185,43 @@ impl Autoscaler {
         prospect
     }
 
-    /// From the newest Node that is like the next. A taint counts only if all such Nodes have it.
-    fn sample(&self, group: &Group, prospect: &Prospect, now: Timestamp) -> Option<Template> {
+    /// From the newest Node that is like the next, which has been described as it is `since` then.
+    fn sample(&self, group: &Group, prospect: &Prospect, since: Timestamp, now: Timestamp) -> Option<Template> {
+        let described = &prospect.described;
         // An edit of a class replaces no machine.
-        let agrees = |node: &Node, key| {
-            node.label(key)
-                .zip(prospect.described.node.labels.get(key))
-                .is_none_or(|(real, described)| real == described)
+        let is_current = |machine: &Machine, node: &Node| {
+            let types = node.label(INSTANCE_TYPE).zip(described.node.labels.get(INSTANCE_TYPE));
+            !machine.outdated
+                && (types.is_none_or(|(real, said)| real == said) || machine.created.as_second() >= since.as_second())
         };
         let alike = group.nodes().filter(|(machine, member, node)| {
             member.has_joined()
                 && member.node == Some(NodeState::Ready)
-                && !machine.outdated
-                && agrees(node, INSTANCE_TYPE)
+                && node.capacity.get(PODS) > 0
+                && (is_current(machine, node) || !described.is_whole())
                 && !prospect.awaits_devices(group, node, now)
         });
+        let is_settled = |node: &Node| after(node.created, SETTLED_AFTER) <= now;
         let (_, _, node) =
-            alike.clone().filter(|(.., node)| node.capacity.get(PODS) > 0).max_by_key(|(.., node)| node.created)?;
+            alike.clone().max_by_key(|(machine, _, node)| (!machine.outdated, is_settled(node), node.created))?;
         let (mut labels, mut taints) = (node.settings.labels.clone(), node.settings.taints.clone());
         labels.retain(|key, _| key != HOSTNAME && key != gardener::names::MACHINE_NAME);
-        taints.retain(|taint| {
-            !self.is_passing(taint) && alike.clone().all(|(.., other)| other.settings.taints.contains(taint))
-        });
-        let mut allocatable = Resources::clone(&node.allocatable);
+        // Someone may have tainted this one Node, or an agent may be yet to untaint it.
+        let is_shared =
+            |taint: &Taint| is_settled(node) && alike.clone().all(|(.., other)| other.settings.taints.contains(taint));
+        taints.retain(|taint| !self.is_passing(taint) && is_shared(taint));
+        let mut template = described.clone();
+        template.node.extend(Promise { capacity: Resources::clone(&node.capacity), labels, taints });
+        if is_settled(node) {
+            template.allocatable = Resources::default();
+        } else if prospect.template.is_some() {
+            return None;
+        }
+        node.allocatable.iter().for_each(|(name, amount)| template.allocatable.set(name, amount));
         let pods = self.scheduling.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
         let statics = pods.iter().filter(|pod| pod.mobility.owner == Owner::Kubelet);
-        statics.for_each(|pod| allocatable.spend(&pod.needs.requests, 1));
-        Some(Template { node: Promise { capacity: Resources::clone(&node.capacity), labels, taints }, allocatable })
+        statics.for_each(|pod| template.allocatable.spend(&pod.needs.requests, 1));
+        Some(template)
     }
 
     fn is_passing(&self, Taint { key, .. }: &Taint) -> bool {

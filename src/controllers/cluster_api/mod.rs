@@ -4,6 +4,7 @@ mod capacity;
 mod deployment;
 mod family;
 mod health_check;
+mod inspect;
 mod kit;
 mod machine;
 mod metadata;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::health_check::Checks;
 use self::workloads::Workloads;
 use super::family::{Families, revisions};
-use super::machine::MachineLoop;
+use super::machine::{MachineKind, MachineLoop};
 use super::metrics::{Gauges, Reporter};
 use super::sweep::Roster;
 use super::{Context, Reach, Target};
@@ -61,7 +62,18 @@ impl Management {
     }
 
     fn reach_of(&self, cluster: &Key, joins_target: bool) -> Reach {
-        if joins_target { self.context.reach() } else { self.workloads.reach(cluster) }
+        match self.context.control.is_onlooker() {
+            false if !joins_target => self.workloads.reach(cluster),
+            true if !joins_target && !self.has_node_in_target(cluster) => Reach::Nowhere,
+            _ => self.context.reach(),
+        }
+    }
+
+    /// For an onlooker, which reads no Secret and so connects to no workload cluster.
+    fn has_node_in_target(&self, cluster: &Key) -> bool {
+        let joined = |machine: Arc<Stored<Machine>>| machine.status.node_ref.is_some().then_some(machine);
+        let machine = self.families.machines.find_map(&Lookup::InCluster(cluster.clone()), joined);
+        machine.is_some_and(|machine| self.context.reach().node(&Machine::record(&machine)).is_some())
     }
 }
 
@@ -245,7 +257,7 @@ impl ClusterApi {
 
 impl Reporter for ClusterApi {
     fn report(&self, gauges: &mut Gauges) {
-        gauges.machines(&self.machine_loop, |status| status.phase.clone().unwrap_or("Pending".into()));
+        gauges.machines(&self.machine_loop);
         for stored in self.management.families.deployments.all() {
             let (desired, status) = (stored.spec.as_ref().ok().and_then(|spec| spec.replicas), &stored.status);
             let counted = [status.replicas, status.updated_replicas, status.ready_replicas, status.available_replicas];

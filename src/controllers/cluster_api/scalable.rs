@@ -14,6 +14,7 @@ use crate::api::karpenter::resources;
 use crate::api::labels::{ARCHITECTURE, OS, ZONE};
 use crate::cluster::kinds::Node;
 use crate::cluster::{Error, Key, Stored};
+use crate::controllers::Reach;
 use crate::controllers::autoscaler::{Annotations, Deployment, Scalable, Sketch, Wake, extended};
 use crate::controllers::scheduling::Scheduling;
 use crate::engine::autoscale::Fault;
@@ -38,6 +39,7 @@ impl Management {
             |uid: String| scheduling.namespaces.get(&Key::global("kube-system")).is_some_and(|own| *own.id.uid == uid);
         (spec.template.spec.infrastructure_ref.is_ours() && self.clusters.get(cluster).is_none())
             || self.workloads.identity(cluster).is_some_and(is_target)
+            || (self.context.control.is_onlooker() && self.has_node_in_target(cluster))
     }
 
     fn sketch(&self, key: &Key, spec: &DeploymentSpec) -> Sketch {
@@ -70,13 +72,27 @@ impl Scalable for ClusterApi {
                     machine.fault = fault(own);
                 });
             deployment.sketch = management.sketch(key, spec);
-            if management.is_paused(&stored, Some(&spec.cluster_name)) {
-                deployment.replicas = Err("it is paused".into());
+            let sets = management.families.sets.find(&stored.children());
+            if management.is_paused(&stored, Some(&spec.cluster_name))
+                || sets.iter().any(|set| management.is_paused(set, None))
+            {
+                deployment.replicas = Err("it, or a set of it, is paused".into());
             }
             Some(deployment)
         };
         let served = management.families.deployments.all().into_iter().filter(|stored| management.serves(stored));
         served.filter(|stored| wanted(stored.key(), &stored.annotations)).filter_map(read).collect()
+    }
+
+    fn is_connecting(&self, wanted: &dyn Fn(&Key, &Annotations) -> bool) -> bool {
+        let management = &self.management;
+        let served = management.families.deployments.all().into_iter().filter(|stored| management.serves(stored));
+        let clusters = served
+            .filter(|stored| wanted(stored.key(), &stored.annotations))
+            .filter_map(|stored| Some(stored.key().sibling(&stored.spec.as_ref().ok()?.cluster_name)));
+        clusters
+            .filter(|cluster| management.clusters.get(cluster).is_some())
+            .any(|cluster| matches!(management.workloads.reach(&cluster), Reach::Connecting))
     }
 
     async fn promise(&self, deployment: &Key) -> Result<Promise, Error> {

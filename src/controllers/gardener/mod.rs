@@ -3,6 +3,7 @@
 mod class_edits;
 mod deployment;
 mod family;
+mod inspect;
 mod machine;
 mod mcm_metrics;
 mod safeguard;
@@ -19,7 +20,7 @@ use super::family::Families;
 use super::machine::MachineLoop;
 use super::metrics::{Gauges, Reporter};
 use super::sweep::Roster;
-use crate::api::gardener::{Machine, MachineDeployment, MachineSet, Phase, names};
+use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Cache, Error, Key, Lookup, Stored};
@@ -155,11 +156,7 @@ impl Gardener {
 
 impl Reporter for Gardener {
     fn report(&self, gauges: &mut Gauges) {
-        gauges.machines(&self.machine_loop, |status| match status.phase() {
-            Phase::Empty => "Creating".into(),
-            Phase::Other(phase) => phase.clone(),
-            phase => format!("{phase:?}"),
-        });
+        gauges.machines(&self.machine_loop);
         for stored in self.deployments.all() {
             let (desired, status) = (stored.spec.as_ref().ok().map(|spec| spec.replicas.unwrap_or(0)), &stored.status);
             let counted = [status.replicas, status.updated_replicas, status.ready_replicas, status.available_replicas];

@@ -135,7 +135,7 @@ impl<K: MachineKind> Pass<'_, K> {
             deletes: true,
             unattended: false,
             awaits: Awaits::Both,
-            treat: |_| Treatment::Evict,
+            treat: K::treat,
         }
     }
 
@@ -210,7 +210,9 @@ impl<K: MachineKind> Pass<'_, K> {
         let mut drains = self.parent.drains.0.lock();
         let Memory { attempts, outlook } = drains.entry(self.machine.key().clone()).or_default();
         attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
-        let pods: Vec<PodView> = pods.iter().map(|pod| view(terms, target, pod, attempts.get(&pod.id.uid))).collect();
+        let treat = |pod| if terms.awaits == Awaits::Volumes { Treatment::Leave } else { (terms.treat)(pod) };
+        let pods: Vec<PodView> =
+            pods.iter().map(|pod| view(treat(pod), target, pod, attempts.get(&pod.id.uid))).collect();
         let now = Timestamp::now();
         let drain = Drain { policy, started, force_requested, vm_is_down, unattended, pods: &pods, volumes };
         let plan = drain::plan(&drain, now);
@@ -225,7 +227,12 @@ pub fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {
     budgets
 }
 
-fn view(terms: &Terms, target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
+/// What a drain would wait for if it came to this pod now.
+pub fn foresee(target: &Target, pod: &Pod, treatment: Treatment) -> Option<Wait> {
+    view(treatment, target, pod, None).foreseen(Timestamp::now())
+}
+
+fn view(treatment: Treatment, target: &Target, pod: &Pod, attempt: Option<&Attempt>) -> PodView {
     let budgets = budgets_of(target, pod);
     let accepted = attempt.filter(|attempt| attempt.refusal.is_none());
     let refusal = attempt.and_then(|attempt| {
@@ -239,8 +246,8 @@ fn view(terms: &Terms, target: &Target, pod: &Pod, attempt: Option<&Attempt>) ->
     };
     PodView {
         name: pod.id.key.to_string(),
-        stays: pod.belongs_to_node || (terms.treat)(pod) == Treatment::Leave || terms.awaits == Awaits::Volumes,
-        spared: (terms.treat)(pod) == Treatment::Spare,
+        stays: pod.belongs_to_node || treatment == Treatment::Leave,
+        spared: treatment == Treatment::Spare,
         created: pod.created,
         tolerates_cordon: pod.tolerates_cordon,
         ready: pod.ready,

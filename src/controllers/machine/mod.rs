@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::drain::Drains;
-pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of};
+pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of, foresee};
 use self::heal::Healer;
 pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass};
@@ -27,7 +27,7 @@ use super::{Context, Reach, Target};
 use crate::api::Invalid;
 use crate::api::karpenter::KubeletConfiguration;
 use crate::cloud::protocol::{Placement, Vm};
-use crate::cluster::kinds::Node;
+use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
 use crate::engine::drain::Outlook;
 use crate::engine::lifecycle::node::NodeSettings;
@@ -103,6 +103,12 @@ pub trait MachineKind: Indexed {
 
     fn record(machine: &Stored<Self>) -> Record<'_>;
 
+    /// In the API's own word.
+    fn phase(status: &Self::Status) -> String;
+
+    /// What the status says is going on.
+    fn account(status: &Self::Status) -> Option<&str>;
+
     /// The patch that ties the Machine to its VM.
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value;
 
@@ -137,6 +143,15 @@ pub trait MachineKind: Indexed {
     /// Whether a Node that pods could use still lacks something that this API waits for.
     fn is_unfinished(_machine: &Stored<Self>, _node: &Node) -> bool {
         false
+    }
+
+    fn treat(_pod: &Pod) -> Treatment {
+        Treatment::Evict
+    }
+
+    /// After how long its drain uses force, if ever.
+    fn drain_limit(machine: &Stored<Self>, usual: Duration) -> Option<Duration> {
+        Some(Self::wishes(machine).ok()?.drain_timeout.unwrap_or(usual))
     }
 
     /// How the drain of this Node differs from the `usual` one.
@@ -176,7 +191,7 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 }
 
 pub struct MachineLoop<K: MachineKind> {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     pub machines: Arc<Cache<Stored<K>>>,
     queue: Queue,
     drains: Drains,

@@ -35,7 +35,7 @@ pub struct VerifiedVm {
 
 impl<K: MachineKind> MachineLoop<K> {
     /// `None` for a Machine that was restored, copied or edited since it was last verified, or never was.
-    pub(super) fn verified_vm(&self, machine: &Stored<K>) -> Option<VerifiedVm> {
+    pub fn verified_vm(&self, machine: &Stored<K>) -> Option<VerifiedVm> {
         let verified: VerifiedVm = machine.json_annotation(VERIFIED_VM)?;
         let same_vm = K::record(machine).provider_id == Some(&verified.provider_id);
         (same_vm && verified.installation == self.context.installation).then_some(verified)

@@ -50,7 +50,7 @@ impl Provisioning {
         self.scheduling.snapshot(Scope {
             hosts: self.hosts(),
             pools,
-            minds: &|pod, seeks| trials || !seeks || self.scheduling.is_passed_on(pod),
+            minds: &|pod, seeks| trials || !seeks || pod.node.is_some() || self.scheduling.is_passed_on(pod),
             movable: trials.then_some(&|_: &Pod, host: &Host| host.machine.is_some()),
         })
     }

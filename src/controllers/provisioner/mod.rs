@@ -2,6 +2,7 @@
 
 mod disruption;
 mod hosts;
+mod inspect;
 mod launch;
 mod machine;
 mod planner;
@@ -55,7 +56,7 @@ pub struct Provisioning {
 impl Provisioning {
     /// Where a class is that is given by its name alone.
     fn home(&self) -> &str {
-        self.context.namespaces.first().map_or("default", String::as_str)
+        &self.context.home
     }
 
     /// These kinds have no namespace, so several managers may see one object. It goes with its class.
@@ -212,7 +213,7 @@ impl Karpenter {
 
 impl Reporter for Karpenter {
     fn report(&self, gauges: &mut Gauges) {
-        gauges.machines(&self.machine_loop, |status| format!("{:?}", machine::stage(status)));
+        gauges.machines(&self.machine_loop);
         for provisioner in self.shared.served() {
             let mut limits =
                 provisioner.spec.iter().flat_map(|spec| &spec.limits).map(|limits| resources(&limits.resources));

@@ -21,7 +21,7 @@ use crate::engine::lifecycle::Trouble;
 use crate::engine::time::after;
 
 const ACTIVE: &str = "Active";
-const LAUNCHES_FAILING: &str = "LaunchesFailing";
+pub const LAUNCHES_FAILING: &str = "LaunchesFailing";
 const BUDGET_INVALID: &str = "DisruptionBudgetInvalid";
 const CLASS_FIELDS: [&str; 5] = ["provider", "providerSpec", "secretRef", "credentialsSecretRef", "nodeTemplate"];
 
@@ -112,7 +112,7 @@ impl Provisioning {
 }
 
 /// As the fields of a MachineClass. Of its metadata, our annotations are taken.
-fn read_inline(inline: &Map<String, Value>) -> Result<Value, Invalid> {
+pub fn read_inline(inline: &Map<String, Value>) -> Result<Value, Invalid> {
     const FIELD: &str = "spec.provider";
     let is_known = |key: &str| CLASS_FIELDS.contains(&key) || ["apiVersion", "kind", "metadata"].contains(&key);
     if let Some(unknown) = inline.keys().find(|key| !is_known(key)) {

@@ -14,7 +14,7 @@ use super::Scheduling;
 use crate::api::karpenter::names::CAPACITY_TYPE;
 use crate::api::karpenter::{Quantities, resources};
 use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
-use crate::cloud::protocol::{self, ON_DEMAND};
+use crate::cloud::protocol::{self, InstanceTypesResponse, ON_DEMAND};
 use crate::cluster::kinds::is_measured;
 use crate::cluster::{Key, Next, Queue};
 use crate::controllers::Context;
@@ -73,6 +73,12 @@ impl Catalogues {
     /// For those that can do without one, as long as the class works.
     pub fn of_working(&self, class: &Key) -> Result<Result<Arc<Catalogue>, Trouble>, Lack> {
         let mut entries = self.entries.lock();
+        if self.context.control.is_onlooker() && !entries.contains_key(class) {
+            return Err(Lack::Trouble(Trouble::new(
+                Cause::BadClass,
+                format!("MachineClass {} does not exist", class.name),
+            )));
+        }
         let entry = entries.entry(class.clone()).or_insert_with(|| {
             self.queue.add(class);
             Entry { first_asked: Timestamp::now(), asked: true, outcome: None }
@@ -115,9 +121,17 @@ impl Catalogues {
     }
 
     async fn describe(&self, key: &Key) -> Result<Catalogue, Trouble> {
-        let classes = &self.context.classes;
-        let offered = classes.provider(key).await?.instance_types().await?;
-        let class = classes.cache.get(key);
+        self.read(key, self.context.classes.provider(key).await?.instance_types().await?)
+    }
+
+    /// For an onlooker, which asks no driver.
+    pub fn assume(&self, class: &Key, offered: Result<InstanceTypesResponse, Trouble>) {
+        let outcome = Some(Ok(offered.and_then(|offered| self.read(class, offered)).map(Arc::new)));
+        self.entries.lock().insert(class.clone(), Entry { first_asked: Timestamp::MIN, asked: true, outcome });
+    }
+
+    fn read(&self, key: &Key, offered: InstanceTypesResponse) -> Result<Catalogue, Trouble> {
+        let class = self.context.classes.cache.get(key);
         let spec = class.as_ref().filter(|class| !class.deleted).and_then(|class| class.spec.as_ref().ok());
         let spec =
             spec.ok_or_else(|| Trouble::new(Cause::BadClass, format!("MachineClass {} is being deleted", key.name)))?;
@@ -137,6 +151,16 @@ impl Catalogues {
             default_type: offered.default_type,
             default_zone: offered.default_zone,
         })
+    }
+}
+
+impl Catalogue {
+    /// On demand, if it is offered so. An empty `zone` is any.
+    pub fn price(&self, instance_type: &str, zone: &str) -> Option<u64> {
+        let kind = self.types.iter().find(|kind| kind.name == instance_type)?;
+        let is = |offering: &Offering, key, value: &str| offering.labels.get(key).is_some_and(|own| own == value);
+        let there = kind.offerings.iter().filter(|offering| zone.is_empty() || is(offering, ZONE, zone));
+        there.min_by_key(|offering| !is(offering, CAPACITY_TYPE, ON_DEMAND)).map(|offering| offering.price)
     }
 }
 

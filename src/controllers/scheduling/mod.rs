@@ -24,7 +24,7 @@ use crate::cluster::{Cache, Error};
 pub struct Scheduling {
     pub target: Arc<Target>,
     pub namespaces: Arc<Cache<Namespace>>,
-    daemon_sets: Arc<Cache<DaemonSet>>,
+    pub daemon_sets: Arc<Cache<DaemonSet>>,
     storage: Storage,
     pub catalogues: Catalogues,
     /// For what is in the target cluster.

@@ -213,9 +213,24 @@ impl PodView {
 
     fn refused(&self) -> Option<Wait> {
         let refusal = self.refusal.as_ref().filter(|_| self.ends_at.is_none() && !self.spared)?;
+        self.by_budget().or_else(|| Some(Wait::Refused { pod: self.name.clone(), message: refusal.message.clone() }))
+    }
+
+    /// What a drain would wait for if it came to this pod now.
+    pub fn foreseen(&self, now: Timestamp) -> Option<Wait> {
+        let pod = self.name.clone();
+        match self.ends_at {
+            _ if self.stays || self.finished => None,
+            Some(ends_at) => (after(ends_at, LINGERING) <= now).then_some(Wait::Lingering { pod }),
+            None if self.spared => Some(Wait::Running { pod }),
+            None => self.by_budget().filter(|_| !matches!(self.budgets[..], [Budget { has_room: true, .. }])),
+        }
+    }
+
+    fn by_budget(&self) -> Option<Wait> {
         let pod = self.name.clone();
         Some(match &self.budgets[..] {
-            [] => Wait::Refused { pod, message: refusal.message.clone() },
+            [] => return None,
             [only] if only.never_has_room => Wait::ImpossibleBudget { pod, budget: only.name.clone() },
             [only] => Wait::Budget { pod, budget: only.name.clone() },
             all => Wait::SeveralBudgets { pod, budgets: all.iter().map(|budget| budget.name.clone()).collect() },

@@ -6,6 +6,7 @@
 
 mod bounds;
 mod census;
+pub mod forecast;
 pub mod history;
 pub mod naming;
 pub mod overshoot;

@@ -29,6 +29,21 @@ pub enum Obstacle {
     Company,
 }
 
+impl Obstacle {
+    /// One word for it.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoOffer => "NoOffer",
+            Self::Taint(_) => "Taint",
+            Self::Requirement(_) | Self::Requirements => "Requirement",
+            Self::TooLarge(_) => "TooLarge",
+            Self::OutOfCapacity => "OutOfCapacity",
+            Self::Limit(_) => "Limit",
+            Self::Daemons | Self::Topology(_) | Self::Company => "Topology",
+        }
+    }
+}
+
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

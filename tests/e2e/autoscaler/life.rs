@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{WatchEvent, WatchParams};
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
@@ -42,11 +42,13 @@ async fn a_group_grows_from_zero_and_returns_to_its_minimum(api: Api) {
     world.offer([class("slow", json!({"initializeTime": "1h"}))]).await;
     world.create(world.group("pool", "slow", [0, 0, 3])).await;
     let maps = kube::Api::<ConfigMap>::namespaced(world.cluster.client(), "kube-system");
-    let versions = WatchParams::default().fields("metadata.name=cluster-autoscaler-status");
-    let mut versions = maps.watch(&versions, "0").await.unwrap().boxed();
+    let versions = WatchParams::default().fields("metadata.name=cluster-autoscaler-status").disable_bookmarks();
+    let now = maps.list(&ListParams::default()).await.unwrap().metadata.resource_version.unwrap();
+    let mut versions = maps.watch(&versions, &now).await.unwrap().boxed();
     world.start_manager(&[HASTY[1], HASTY[2], "--emit-per-nodegroup-metrics"]).await;
     world.sandbox.start_controllers().await.unwrap();
-    let Some(WatchEvent::Added(first)) = versions.try_next().await.unwrap() else { panic!("the status was not made") };
+    let event = versions.try_next().await.unwrap();
+    let Some(WatchEvent::Added(first)) = event else { panic!("the status was not made: {event:?}") };
     let (first, updated) = (read_status(&json!(first)), first.metadata.annotations.unwrap().into_values().next());
     assert_eq!(first, json!({"time": updated, "autoscalerStatus": "Initializing"}));
 

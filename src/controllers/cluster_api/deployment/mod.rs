@@ -67,12 +67,20 @@ impl Management {
             .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
         self.remove_chosen(deployment).await?;
         let report = self.roll(deployment, &spec, outage).await?;
-        *deployment = deployments.annotate(deployment, names::DISMISSED, None).await?;
+        // Those of a paused set are still to go.
+        let stays = |name: &&str| {
+            machines
+                .iter()
+                .any(|own| own.name() == *name && self.families.machines.get(own.key()).is_some_and(|now| !now.deleted))
+        };
+        let left = dismissed(deployment).filter(stays).collect::<Vec<_>>().join(",");
+        *deployment =
+            deployments.annotate(deployment, names::DISMISSED, Some(&*left).filter(|left| !left.is_empty())).await?;
         Ok(Some(report))
     }
 
     /// With what upstream's webhook would have filled in, as far as others read it.
-    fn complete_deployment(&self, deployment: &Deployment) -> Result<(DeploymentSpec, Marks), Invalid> {
+    pub(super) fn complete_deployment(&self, deployment: &Deployment) -> Result<(DeploymentSpec, Marks), Invalid> {
         let (mut spec, mut marks) = (deployment.spec.clone()?, Marks::of(deployment));
         let cluster = deployment.key().sibling(&spec.cluster_name);
         if spec.replicas.is_none() {
@@ -164,7 +172,7 @@ impl Management {
         Ok(())
     }
 
-    fn family(&self, deployment: &Deployment) -> Family {
+    pub(super) fn family(&self, deployment: &Deployment) -> Family {
         let (now, spec) = (Timestamp::now(), deployment.spec.as_ref().ok());
         let sets = self.families.sets.find(&deployment.children());
         let (wanted, not_before) =

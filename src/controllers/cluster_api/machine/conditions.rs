@@ -15,6 +15,9 @@ pub const NODE_HEALTHY: &str = "NodeHealthy";
 pub const HEALTH_CHECK: &str = "HealthCheckSucceeded";
 pub const OWNER_REMEDIATED: &str = "OwnerRemediated";
 pub const DRAINED: &str = "DrainingSucceeded";
+pub const PRE_DRAIN: &str = "PreDrainDeleteHookSucceeded";
+pub const PRE_TERMINATE: &str = "PreTerminateDeleteHookSucceeded";
+pub const VOLUMES_DETACHED: &str = "VolumeDetachSucceeded";
 pub const HELD: &str = "Held";
 
 pub const RUNNING: &str = "Running";
@@ -36,6 +39,25 @@ pub fn failure(status: &MachineStatus) -> Option<(&str, &str)> {
         [INFRASTRUCTURE_READY, BOOTSTRAP_READY, DRAINED].into_iter().filter_map(|kind| status.conditions.get(kind));
     let stuck = status.conditions.get(HELD).or_else(|| bad.find(|condition| condition.is_bad()));
     status.has_failed().then_some(reported).or(stuck.map(Condition::words))
+}
+
+/// Its failure, or else what it waits for.
+pub fn account(status: &MachineStatus) -> Option<&str> {
+    let kinds = [
+        PRE_TERMINATE,
+        VOLUMES_DETACHED,
+        DRAINED,
+        PRE_DRAIN,
+        BOOTSTRAP_READY,
+        INFRASTRUCTURE_READY,
+        HEALTH_CHECK,
+        NODE_HEALTHY,
+    ];
+    let open =
+        kinds.into_iter().filter_map(|kind| status.conditions.get(kind)).find(|condition| condition.status != "True");
+    failure(status)
+        .or(open.map(Condition::words))
+        .map(|(reason, message)| if message.is_empty() { reason } else { message })
 }
 
 /// Fills in all that follows from the rest of the status, and from the Node.

@@ -3,30 +3,17 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::conditions::{DRAINED, HELD};
+use super::conditions::{DRAINED, HELD, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
 use super::{blueprint, is_external};
 use crate::api::GoDuration;
 use crate::api::cluster_api::{Condition, Machine, Severity, names};
-use crate::cluster::kinds::Pod;
 use crate::cluster::{Error, Next};
 use crate::controllers::cluster_api::workloads;
-use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Treatment, Wishes};
+use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Wishes};
 use crate::engine::drain::Policy;
 use crate::engine::lifecycle::{self, Note, Stage, Step, Trouble};
 use crate::engine::time::deadline;
-
-const PRE_DRAIN: &str = "PreDrainDeleteHookSucceeded";
-const PRE_TERMINATE: &str = "PreTerminateDeleteHookSucceeded";
-const VOLUMES_DETACHED: &str = "VolumeDetachSucceeded";
-
-fn treat(pod: &Pod) -> Treatment {
-    match pod.labels.get(names::DRAIN).map(String::as_str) {
-        Some("skip") => Treatment::Leave,
-        Some("wait-completed") => Treatment::Spare,
-        _ => Treatment::Evict,
-    }
-}
 
 impl Pass<'_, Machine> {
     pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
@@ -100,7 +87,7 @@ impl Pass<'_, Machine> {
         let usual = self.terms(wishes, false, vm_is_down && !node.is("Ready"));
         let terms = |awaits, timeout: Option<&GoDuration>, started| {
             let policy = Policy { timeout: GoDuration::unless_zero(timeout), patience: None };
-            Terms { policy, started, deletes: false, unattended, awaits, treat, ..usual }
+            Terms { policy, started, deletes: false, unattended, awaits, ..usual }
         };
 
         if !self.status.conditions.is(DRAINED, "True") {

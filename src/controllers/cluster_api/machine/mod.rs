@@ -7,6 +7,7 @@ mod node;
 mod prepare;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -17,11 +18,11 @@ use super::Management;
 use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
 use crate::api::{GoDuration, Invalid, gardener};
 use crate::cloud::protocol::{Placement, Vm};
-use crate::cluster::kinds::Node;
+use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Error, Stored};
 use crate::controllers::Reach;
 use crate::controllers::family::revisions;
-use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Wishes};
+use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Treatment, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
 use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
 
@@ -87,6 +88,26 @@ impl MachineKind for Machine {
             driver_state: machine.annotation(names::DRIVER_STATE),
             ..Record::default()
         }
+    }
+
+    fn phase(status: &MachineStatus) -> String {
+        status.phase.clone().unwrap_or("Pending".into())
+    }
+
+    fn account(status: &MachineStatus) -> Option<&str> {
+        conditions::account(status)
+    }
+
+    fn treat(pod: &Pod) -> Treatment {
+        match pod.labels.get(names::DRAIN).map(String::as_str) {
+            Some("skip") => Treatment::Leave,
+            Some("wait-completed") => Treatment::Spare,
+            _ => Treatment::Evict,
+        }
+    }
+
+    fn drain_limit(machine: &Stored<Self>, _: Duration) -> Option<Duration> {
+        GoDuration::unless_zero(machine.spec.as_ref().ok()?.node_drain_timeout.as_ref())
     }
 
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {

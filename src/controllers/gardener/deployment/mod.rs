@@ -142,7 +142,7 @@ impl Gardener {
         class_edits::may_renew(deployment, current, &family.old_views()).then(|| self.split(current))?
     }
 
-    fn family(&self, deployment: &Deployment) -> Family {
+    pub(super) fn family(&self, deployment: &Deployment) -> Family {
         let now = Timestamp::now();
         let sets = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(&set, now));
         let wanted = deployment.spec.as_ref().ok().map(|spec| spec.template.identity());

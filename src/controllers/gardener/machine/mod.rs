@@ -91,6 +91,20 @@ impl MachineKind for Machine {
         }
     }
 
+    fn phase(status: &MachineStatus) -> String {
+        match status.phase() {
+            Phase::Empty => "Creating".into(),
+            Phase::Other(phase) => phase.clone(),
+            phase => format!("{phase:?}"),
+        }
+    }
+
+    fn account(status: &MachineStatus) -> Option<&str> {
+        let text = status.last_operation.as_ref()?.description.as_deref()?;
+        let mut markers = DRAINED_MARKERS.into_iter().chain([DRAIN_MARKER]);
+        Some(markers.find_map(|marker| text.strip_suffix(marker)).unwrap_or(text).trim_end_matches(['.', ' ']))
+    }
+
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {
         let mut patch = json!({"spec": {"providerID": Self::record(machine).provider_id.unwrap_or(&vm.provider_id)}});
         if !vm.node_name.is_empty() && labels::is_value(&vm.node_name) {

@@ -12,6 +12,7 @@ use crate::api::condition::Condition;
 use crate::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
 use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Lookup, Stored};
+use crate::controllers::inspect::Why;
 use crate::controllers::machine::{MachineKind, budgets_of};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
@@ -26,9 +27,6 @@ const EMPTY: &str = "MachineEmpty";
 const EXPIRED: &str = "MachineExpired";
 const DRIFTED: &str = "MachineDrifted";
 
-/// A reason and a message.
-pub type Why = (&'static str, String);
-
 pub struct Standing {
     pub machine: Arc<Stored<Machine>>,
     /// Its index among the sources.
@@ -36,6 +34,8 @@ pub struct Standing {
     pub price: u64,
     /// Only if nothing keeps it.
     pub motive: Option<Motive>,
+    /// What does.
+    pub why: Option<Why>,
     pub look_again: Option<Timestamp>,
     pub status: MachineStatus,
 }
@@ -44,6 +44,7 @@ impl Standing {
     pub fn stay(&mut self, (reason, message): Why) {
         self.motive = None;
         self.status.conditions.set(Condition::new(STAYS, "True", reason, &message));
+        self.why = Some((reason, message));
     }
 }
 
@@ -79,6 +80,14 @@ impl Provisioning {
         }
     }
 
+    /// What differs, if the machine is to be replaced for that.
+    pub fn drift(&self, provisioner: &Stored<Provisioner>, machine: &Stored<Machine>) -> Option<String> {
+        let (wanted, spec) =
+            (provisioner.spec.as_ref().ok()?, machine.spec.as_ref().ok().filter(|_| self.settings.disruption.drift)?);
+        let class_hash = self.context.classes.hash(&self.class_of(provisioner).ok()?)?;
+        drift::of(wanted, &class_hash, spec, &machine.labels, &machine.launch()?).map(|(_, differs)| differs)
+    }
+
     /// The edit that started a move may have been taken back.
     pub(super) fn still_calls_for(
         &self,
@@ -86,21 +95,15 @@ impl Provisioning {
         machine: &Stored<Machine>,
         reason: &str,
     ) -> bool {
-        let (Ok(wanted), Ok(spec), Some(launch)) = (&provisioner.spec, &machine.spec, machine.launch()) else {
-            return false;
-        };
-        let supply = match self.supply(provisioner) {
-            Ok(supply) => supply,
+        let Ok(wanted) = &provisioner.spec else { return false };
+        if let Err(lack) = self.supply(provisioner) {
             // A new manager is asked again once it knows.
-            Err(lack) => return matches!(lack, Lack::Fetching(until) if Timestamp::now() < until),
-        };
+            return matches!(lack, Lack::Fetching(until) if Timestamp::now() < until);
+        }
         let policy = self.policy(wanted);
         match reason {
             EXPIRATION => policy.expire_after.is_some_and(|ttl| after(machine.created, ttl) <= Timestamp::now()),
-            DRIFT => {
-                self.settings.disruption.drift
-                    && drift::of(wanted, &supply.catalogue.class_hash, spec, &machine.labels, &launch).is_some()
-            }
+            DRIFT => self.drift(provisioner, machine).is_some(),
             EMPTINESS => policy.empty_after.is_some(),
             _ => policy.consolidate_after.is_some(),
         }
@@ -167,6 +170,7 @@ impl Provisioning {
             machine,
             source: index,
             motive: judged.motive,
+            why: None,
             look_again,
             status,
         };

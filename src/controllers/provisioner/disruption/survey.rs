@@ -9,11 +9,13 @@ use jiff::Timestamp;
 
 use super::moves::{CONSOLIDATION, DRIFT, EMPTINESS, EXPIRATION};
 use super::retry;
-use super::standing::{STAYS, Standing, Why};
+use super::standing::{STAYS, Standing};
 use crate::api::condition::Condition;
 use crate::api::karpenter::{Machine, Move, budget, names};
 use crate::cluster::{Error, Stored};
+use crate::controllers::inspect::{Kind, Launch, Outlook, Why};
 use crate::controllers::provisioner::Provisioning;
+use crate::controllers::provisioner::inspect::{shape, subject};
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::machine::stage;
 use crate::controllers::provisioner::planner::obstacles;
@@ -26,6 +28,13 @@ use crate::engine::time::after;
 /// In one pass, so that the moves under way do not wait for thousands.
 const MOST_REPORTS: usize = 100;
 
+struct Chosen {
+    /// Indexes into the standings.
+    members: Vec<usize>,
+    reason: &'static str,
+    plan: disrupt::Move,
+}
+
 fn is_leaving(machine: &Stored<Machine>) -> bool {
     machine.deleted
         || machine.annotation(names::MOVE).is_some()
@@ -37,6 +46,9 @@ fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]
     match (stay, budget(&source.provisioner.annotations)) {
         (Stay::Needed, _) => ("Needed", "A pod that is pending or being moved is about to use it".into()),
         (Stay::PoolBudget, Err(invalid)) => ("Budget", format!("Provisioner {name}: {invalid}")),
+        (Stay::PoolBudget, _) if source.provisioner.annotation(names::PAUSED).is_some() => {
+            ("Budget", format!("Provisioner {name} is paused"))
+        }
         (Stay::PoolBudget, Ok(budget)) if !budget.is_open(Timestamp::now()) => {
             ("Budget", format!("Provisioner {name} is outside its {}", names::WINDOWS))
         }
@@ -59,9 +71,19 @@ impl Provisioning {
         };
         let has_setbacks = sources.iter().any(|source| self.setbacks.of(&source.supply.catalogue).latest.is_some());
         let this = self.clone();
-        let (standings, moves) = think(move || this.deliberate(&sources, now)).await?;
-        for (members, record) in &moves {
-            self.record(members, record).await?;
+        let (standings, moves) = think(move || this.deliberate(&sources, this.allowance(&sources, now), now)).await?;
+        for Chosen { members, reason, plan } in moves {
+            let members = members.iter().map(|&index| standings[index].machine.clone()).collect_vec();
+            let record = Move {
+                id: uuid::Uuid::new_v4().to_string(),
+                reason: reason.into(),
+                machines: members.iter().map(|machine| machine.name().into()).collect(),
+                since: now,
+                most_micros: Some(plan.most).filter(|most| *most < u64::MAX),
+                replacements: None,
+                draining: false,
+            };
+            self.record(&members, &record).await?;
         }
         let outdated = standings.iter().filter(|standing| standing.status != standing.machine.status).collect_vec();
         for Standing { machine, status, .. } in outdated.iter().take(MOST_REPORTS) {
@@ -92,12 +114,48 @@ impl Provisioning {
         Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min())
     }
 
-    #[expect(clippy::type_complexity, reason = "each move with its members")]
-    fn deliberate(
-        &self,
-        sources: &[Source],
-        now: Timestamp,
-    ) -> (Vec<Standing>, Vec<(Vec<Arc<Stored<Machine>>>, Move)>) {
+    pub fn preview_moves(&self, sources: &[Source], unhurried: bool, outlook: &mut Outlook) {
+        let (now, machine) = (Timestamp::now(), |standing: &Standing| subject(Kind::Machine, standing.machine.key()));
+        let mut allowance = self.allowance(sources, now);
+        if unhurried {
+            let is_open = |source: &Source| {
+                budget(&source.provisioner.annotations).is_ok_and(|budget| budget.allows(1, 0, now) > 0)
+            };
+            allowance = Allowance {
+                pools: sources.iter().map(|source| if is_open(source) { usize::MAX } else { 0 }).collect(),
+                fleet: usize::MAX,
+            };
+        }
+        let (standings, chosen) = self.deliberate(sources, allowance, now);
+        for standing in &standings {
+            let stored = standing.machine.status.conditions.get(STAYS);
+            let since = |why: &Why| stored.filter(|stored| stored.words().0 == why.0).and_then(Condition::since);
+            outlook.stays.extend(standing.why.clone().map(|why| (machine(standing), (why.clone(), since(&why)))));
+        }
+        for Chosen { members, reason, plan } in chosen {
+            let members = members.iter().map(|&index| &standings[index]);
+            let drift = |first: &Standing| {
+                self.drift(&sources[first.source].provisioner, &first.machine).filter(|_| reason == DRIFT)
+            };
+            let cause =
+                members.clone().next().and_then(drift).map_or(reason.into(), |differs| format!("drift: {differs}"));
+            outlook.stays.extend(
+                members.clone().map(|standing| {
+                    (machine(standing), ((Outlook::GOES, format!("It is due to go, for {cause}")), None))
+                }),
+            );
+            let old = members.map(|standing| {
+                (subject(Kind::Provisioner, sources[standing.source].provisioner.key()), machine(standing))
+            });
+            outlook.launches.push(Launch {
+                cause,
+                old: old.collect(),
+                new: plan.launches.iter().map(|launch| shape(sources, launch)).collect(),
+            });
+        }
+    }
+
+    fn deliberate(&self, sources: &[Source], allowance: Allowance, now: Timestamp) -> (Vec<Standing>, Vec<Chosen>) {
         let of_source = |index: usize| {
             let machines = self.machines_of(sources[index].provisioner.key()).into_iter();
             machines.filter_map(move |machine| self.standing(machine, sources, index, now))
@@ -116,8 +174,7 @@ impl Provisioning {
             Some((index, Candidate { node, pool: standing.source, price: standing.price, motive: standing.motive? }))
         };
         let (indexes, candidates): (Vec<_>, Vec<_>) = standings.iter().enumerate().filter_map(candidate).unzip();
-        let choice =
-            disrupt::choose(&mut trials, &candidates, self.allowance(sources, now), self.settings.disruption.thrift);
+        let choice = disrupt::choose(&mut trials, &candidates, allowance, self.settings.disruption.thrift);
         for (&index, stay) in indexes.iter().zip(&choice.stays) {
             let standing = &mut standings[index];
             match stay {
@@ -125,27 +182,17 @@ impl Provisioning {
                 None => standing.status.conditions.remove(STAYS),
             }
         }
-        let record = |chosen: &disrupt::Move| {
-            let members = chosen.candidates.iter().map(|&each| standings[indexes[each]].machine.clone()).collect_vec();
-            let reason = match candidates[chosen.candidates[0]].motive {
+        let chosen = |plan: disrupt::Move| Chosen {
+            members: plan.candidates.iter().map(|&each| indexes[each]).collect(),
+            reason: match candidates[plan.candidates[0]].motive {
                 Motive::Expired => EXPIRATION,
                 Motive::Drifted => DRIFT,
                 Motive::Empty => EMPTINESS,
                 Motive::Cheaper => CONSOLIDATION,
-            };
-            let record = Move {
-                id: uuid::Uuid::new_v4().to_string(),
-                reason: reason.into(),
-                machines: members.iter().map(|machine| machine.name().into()).collect(),
-                since: now,
-                most_micros: Some(chosen.most).filter(|most| *most < u64::MAX),
-                replacements: None,
-                draining: false,
-            };
-            (members, record)
+            },
+            plan,
         };
-        let moves = choice.moves.iter().map(record).collect();
-        (standings, moves)
+        (standings, choice.moves.into_iter().map(chosen).collect())
     }
 
     /// Nodes that are leaving for any reason count. Replacements that are not yet in use do not add to a pool's size.

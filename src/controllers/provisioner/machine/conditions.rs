@@ -37,6 +37,15 @@ pub fn stage(status: &MachineStatus) -> Stage {
     STAGES.iter().find(|(_, name)| Some(*name) == stored).map(|(stage, _)| *stage).unwrap_or_default()
 }
 
+/// While it joins, what its Node lacks says more than its stage does.
+pub fn account(status: &MachineStatus) -> Option<&str> {
+    let lack = status
+        .conditions
+        .get(INITIALIZED)
+        .filter(|_| stage(status) == Stage::Joining && status.conditions.get(HELD).is_none());
+    lack.or(status.conditions.get(STAGE)).map(|condition| condition.words().1)
+}
+
 /// What keeps it from getting a VM, once its pods had better look elsewhere.
 pub fn launch_failure(machine: &Stored<Machine>, now: Timestamp) -> Option<Trouble> {
     let is_launching = machine.provider_id().is_none() && stage(&machine.status) == Stage::Creating;

@@ -4,6 +4,7 @@ mod conditions;
 mod steps;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -85,6 +86,22 @@ impl MachineKind for Machine {
         }
     }
 
+    fn phase(status: &MachineStatus) -> String {
+        format!("{:?}", stage(status))
+    }
+
+    fn account(status: &MachineStatus) -> Option<&str> {
+        conditions::account(status)
+    }
+
+    fn treat(pod: &Pod) -> Treatment {
+        if pod.protected { Treatment::Spare } else { Treatment::Evict }
+    }
+
+    fn drain_limit(_: &Stored<Self>, _: Duration) -> Option<Duration> {
+        None
+    }
+
     /// A backup restores annotations, and no status.
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {
         let (provider_id, node_name) =
@@ -115,10 +132,10 @@ impl MachineKind for Machine {
     fn drain_terms(usual: Terms, node: &Node) -> Terms {
         let usual = Terms { policy: Policy::NEVER_FORCE, ..usual };
         if node.is("Ready") {
-            Terms { treat: |pod| if pod.protected { Treatment::Spare } else { Treatment::Evict }, ..usual }
+            usual
         } else {
             // No kubelet ends its pods or unmounts their volumes. Budgets still hold.
-            Terms { unattended: true, awaits: Awaits::Pods, ..usual }
+            Terms { unattended: true, awaits: Awaits::Pods, treat: |_| Treatment::Evict, ..usual }
         }
     }
 

@@ -1,0 +1,175 @@
+//! The commands that look at a cluster, and kubectl's habits, which they share.
+
+pub mod explain;
+pub mod plan;
+pub mod rollout;
+pub mod status;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::flags::namespace;
+use super::run;
+use crate::api::crds::Api;
+use crate::cloud::protocol::InstanceTypesResponse;
+use crate::cluster::Cluster;
+use crate::controllers::Published;
+use crate::controllers::inspect::{Inspector, Kind, Subject};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "As in kubectl")]
+struct Habits {
+    /// The cluster that holds the Machines [default: as kubectl finds it]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace [default: the context's]
+    #[arg(long, short, global = true, value_name = "NS", value_parser = namespace)]
+    namespace: Option<String>,
+    /// Look in all namespaces
+    #[arg(long, short = 'A', global = true)]
+    all_namespaces: bool,
+    /// Print for programs
+    #[arg(long, short, global = true, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "The manager")]
+struct ManagerFlags {
+    /// The cluster that the machines join, or `none` to read no Node or pod [default: the same cluster]
+    #[arg(long, value_name = "FILE|none")]
+    target_kubeconfig: Option<PathBuf>,
+    /// Flags of `machinist run`, in place of those that the manager has published
+    #[arg(last = true, value_name = "FLAGS")]
+    flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+struct Session {
+    inspector: Inspector,
+    /// For the one command that writes.
+    cluster: Cluster,
+    /// For what names none.
+    namespace: String,
+    all_namespaces: bool,
+}
+
+impl Session {
+    fn scope(&self) -> Option<&str> {
+        (!self.all_namespaces).then_some(&self.namespace)
+    }
+
+    /// By `KIND/NAME`, `KIND NAME`, or a name alone, among the kinds that are `allowed`.
+    fn find(&self, words: &[String], allowed: &[Kind]) -> Result<Subject> {
+        let (kind, name) = match words {
+            [kind, name] => (Some(&**kind), &**name),
+            [both] => both.split_once('/').map_or((None, &**both), |(kind, name)| (Some(kind), name)),
+            _ => bail!("name one object, as KIND/NAME"),
+        };
+        let kinds = match kind.map(|word| (word, read_kind(word).filter(|(kind, _)| allowed.contains(kind)))) {
+            None if read_kind(name).is_some() && allowed.len() > 2 => bail!("which {name}? Add its name"),
+            None => allowed.iter().map(|&kind| (kind, None)).collect(),
+            Some((_, Some(kind))) => vec![kind],
+            Some((word, None)) => {
+                let kinds: Vec<_> = allowed.iter().map(|kind| kind.word()).collect();
+                bail!("{word:?} is no kind that this command takes: those are {}", kinds.join(", "))
+            }
+        };
+        Ok(self.inspector.find(&kinds, self.scope(), name)?)
+    }
+}
+
+/// With kubectl's plurals, short names and groups.
+fn read_kind(word: &str) -> Option<(Kind, Option<Api>)> {
+    let word = word.to_lowercase();
+    let (name, group) = word.split_once('.').map_or((&*word, None), |(name, group)| (name, Some(group)));
+    let (kind, api) = match name.strip_suffix('s').unwrap_or(name) {
+        "pod" | "po" => (Kind::Pod, None),
+        "node" | "no" => (Kind::Node, None),
+        "machine" => (Kind::Machine, None),
+        "mc" => (Kind::Machine, Some(Api::Gardener)),
+        "ma" => (Kind::Machine, Some(Api::ClusterApi)),
+        "deployment" | "deploy" | "machinedeployment" => (Kind::Deployment, None),
+        "mcd" => (Kind::Deployment, Some(Api::Gardener)),
+        "md" => (Kind::Deployment, Some(Api::ClusterApi)),
+        "provisioner" => (Kind::Provisioner, None),
+        _ => return None,
+    };
+    match group {
+        None => Some((kind, api)),
+        Some(group) => Api::ALL
+            .into_iter()
+            .find(|api| api.group().starts_with(group) || group.ends_with(api.group()))
+            .map(|api| (kind, Some(api))),
+    }
+}
+
+impl Habits {
+    async fn connect(&self) -> Result<Cluster> {
+        Ok(Cluster::connect_to(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+    }
+
+    /// It reads what the manager serves, as far as the user may, since a pod may be served from any of those namespaces.
+    async fn open(
+        &self,
+        cluster: Cluster,
+        manager: &ManagerFlags,
+        catalogue: Option<InstanceTypesResponse>,
+    ) -> Result<Session> {
+        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.client().default_namespace().into());
+        let (published, is_confined) = match Published::list(&cluster, None).await {
+            _ if cluster.is_imaginary() => (Vec::new(), false),
+            Err(error) if error.is_forbidden() => {
+                (Published::list(&cluster, Some(&namespace)).await.unwrap_or_default(), true)
+            }
+            listed => (listed?, false),
+        };
+        let nearest = published.iter().min_by_key(|each| *each.class.namespace != *namespace);
+        let args = match (&manager.flags[..], nearest) {
+            ([], Some(nearest)) => run::Args::of(&nearest.flags)
+                .map_err(first_line)
+                .context("the manager's flags are newer than this program; give some after --")?,
+            (flags, _) => run::Args::of(flags).map_err(first_line)?,
+        };
+        let target = match manager.target_kubeconfig.as_deref() {
+            None => Some(cluster.clone()),
+            Some(path) if path == Path::new("none") => None,
+            path => Some(Cluster::connect_to(path, None).await.context("--target-kubeconfig")?),
+        };
+        let mut options = args.options(cluster.clone(), target, Vec::new())?;
+        options.home = options.namespaces.first().cloned().or(Some("default".into()));
+        if self.all_namespaces || cluster.is_imaginary() {
+            options.namespaces.clear();
+        } else if is_confined {
+            options.namespaces = vec![namespace.clone()];
+        } else if !options.namespaces.is_empty() && !options.namespaces.contains(&namespace) {
+            options.namespaces.push(namespace.clone());
+        }
+        let inspector = Box::pin(Inspector::start(options, published, catalogue)).await?;
+        Ok(Session { inspector, cluster, namespace, all_namespaces: self.all_namespaces })
+    }
+
+    fn render(&self, report: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<String> {
+        Ok(match self.output {
+            None => for_people(),
+            Some(Format::Json) => serde_json::to_string_pretty(report)? + "\n",
+            Some(Format::Yaml) => serde_saphyr::to_string(report)?,
+        })
+    }
+}
+
+fn first_line(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+}

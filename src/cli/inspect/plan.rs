@@ -1,0 +1,177 @@
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use console::{Color, style};
+use itertools::Itertools;
+
+use super::text::{Page, counted, some};
+use super::{Habits, ManagerFlags};
+use crate::api::manifest::{self, Manifest};
+use crate::cli::print;
+use crate::cloud::protocol::{InstanceTypesResponse, Placement};
+use crate::cluster::Cluster;
+use crate::controllers::inspect::{Change, Plan};
+use crate::sandbox::sim::Catalogue;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifests to lay over the cluster; may be repeated [default: none, for what the manager would do now]
+    #[arg(long, short, value_name = "FILE|DIR|-")]
+    filename: Vec<PathBuf>,
+    /// Read the folders within a folder too
+    #[arg(long, short = 'R')]
+    recursive: bool,
+    /// Plan for an empty cluster, and connect to none
+    #[arg(long, requires = "filename", conflicts_with = "target_kubeconfig")]
+    offline: bool,
+    /// Instance types and prices for every class, in place of those that the manager has published
+    #[arg(long, value_name = "FILE")]
+    catalogue: Option<PathBuf>,
+    /// Exit with 2 if a machine would change, 0 if none would, and 1 on an error
+    #[arg(long)]
+    detailed_exitcode: bool,
+    #[command(flatten)]
+    habits: Habits,
+    #[command(flatten)]
+    manager: ManagerFlags,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut manifests = Vec::new();
+    for path in &args.filename {
+        let found = read(path, args.recursive)?;
+        ensure!(!found.is_empty(), "{}: it holds no object", path.display());
+        manifests.extend(found);
+    }
+    let catalogue = args.catalogue.as_deref().map(offered).transpose()?;
+    let cluster = if args.offline { Cluster::imaginary() } else { args.habits.connect().await? };
+    let session = args.habits.open(cluster, &args.manager, catalogue).await?;
+    let plan = Box::pin(session.inspector.plan(&manifests, &session.namespace)).await?;
+    print(&args.habits.render(&plan, || page(&plan, &session.namespace))?)?;
+    Ok(ExitCode::from(if args.detailed_exitcode && !plan.changes.is_empty() { 2 } else { 0 }))
+}
+
+fn offered(file: &Path) -> Result<InstanceTypesResponse> {
+    let catalogue = Catalogue::read(file)?;
+    let default_type = catalogue.choose(&Placement::default())?.0.name.clone();
+    Ok(InstanceTypesResponse { instance_types: catalogue.describe(), default_type, default_zone: String::new() })
+}
+
+fn read(path: &Path, recursive: bool) -> Result<Vec<Manifest>> {
+    let unreadable = || format!("cannot read {}", path.display());
+    if path == Path::new("-") {
+        return Ok(manifest::read("standard input", std::io::stdin())?);
+    } else if !path.is_dir() {
+        return Ok(manifest::read(&path.display().to_string(), File::open(path).with_context(unreadable)?)?);
+    }
+    let mut manifests = Vec::new();
+    for entry in path
+        .read_dir()
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .with_context(unreadable)?
+        .iter()
+        .sorted_by_key(|entry| entry.path())
+    {
+        let is_manifest = entry
+            .path()
+            .extension()
+            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
+        // A link to a folder is not followed, since it may lead back.
+        if if entry.path().is_dir() { recursive && entry.file_type()?.is_dir() } else { is_manifest } {
+            manifests.extend(read(&entry.path(), recursive)?);
+        }
+    }
+    Ok(manifests)
+}
+
+fn page(plan: &Plan, namespace: &str) -> String {
+    let is_elsewhere = |change: &Change| ![namespace, ""].contains(&&*change.object.key.namespace);
+    let mut page = Page::new(plan.changes.iter().any(is_elsewhere));
+    for change in &plan.changes {
+        describe(&mut page, change);
+        page.gap();
+    }
+    for unplaced in &plan.unplaced {
+        page.hang(
+            &format!("{} ", style("!").red().bold()),
+            &format!("{} would get no machine: {}", counted(unplaced.pods.len(), "pod"), some(&unplaced.pods)),
+        );
+        unplaced.reasons.iter().for_each(|reason| page.hang("  - ", reason));
+        page.gap();
+    }
+    for warning in &plan.warnings {
+        page.hang(&format!("{} ", style("Warning:").yellow().bold()), warning);
+    }
+    page.gap();
+    let sum = |count: fn(&Change) -> usize| plan.changes.iter().map(count).sum::<usize>();
+    if plan.changes.is_empty() {
+        page.line(format!("No machine would change. The price stays at {} an hour.", plan.price_before));
+    } else {
+        let (created, replaced) = (sum(|change| change.created as usize), sum(|change| change.replaced.len()));
+        let (updated, removed) = (sum(|change| change.updated_in_place.len()), sum(|change| change.removed.len()));
+        page.line(format!(
+            "{} {created} to create, {replaced} to replace, {updated} to update in place, {removed} to remove.",
+            style("Plan:").bold()
+        ));
+        page.line(format!("{} {} → {} an hour.", style("Price:").bold(), plan.price_before, plan.price_after));
+    }
+    page.finish()
+}
+
+fn describe(page: &mut Page, change: &Change) {
+    page.line(style(page.name(&change.object)).bold().to_string());
+    let mut entry = |mark: &str, label: &str, colour: Color, text: &str| {
+        page.hang(&format!("  {} ", style(format!("{mark:<1} {label:<8}")).fg(colour)), text);
+    };
+    for (index, cause) in change.causes.iter().enumerate() {
+        entry("", if index == 0 { "because" } else { "" }, Color::Cyan, cause);
+    }
+    if change.created > 0 {
+        entry("+", "create", Color::Green, &change.created.to_string());
+    }
+    for (mark, label, colour, names) in [
+        ("±", "replace", Color::Yellow, &change.replaced),
+        ("~", "update", Color::Yellow, &change.updated_in_place),
+        ("-", "remove", Color::Red, &change.removed),
+    ] {
+        if !names.is_empty() {
+            entry(mark, label, colour, &format!("{}: {}", names.len(), some(names)));
+        }
+    }
+    if !change.new_machines.is_empty() {
+        entry(
+            "",
+            "new VMs",
+            Color::Cyan,
+            &change.new_machines.iter().map(|new| format!("{} × {}", new.count, new.shape)).join(", "),
+        );
+    }
+    if !change.replaced.is_empty() || change.waves > 1 || !change.pods_moved.is_empty() {
+        let waves = counted(change.waves.max(1) as usize, "wave");
+        entry(
+            "",
+            "rollout",
+            Color::Cyan,
+            &format!(
+                "{waves}, at most {}, at least {} available",
+                counted(change.peak_machines as usize, "VM"),
+                change.lowest_available
+            ),
+        );
+    }
+    if !change.pods_moved.is_empty() {
+        entry(
+            "",
+            "moves",
+            Color::Cyan,
+            &format!("{}: {}", counted(change.pods_moved.len(), "pod"), some(&change.pods_moved)),
+        );
+    }
+    change.blockers.iter().for_each(|blocker| entry("!", "blocked", Color::Red, blocker));
+    change.then_waits.iter().for_each(|wait| entry("!", "stops", Color::Red, wait));
+    if change.price_before != change.price_after {
+        entry("", "price", Color::Cyan, &format!("{} → {} an hour", change.price_before, change.price_after));
+    }
+}

@@ -1,0 +1,146 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use super::text::{Page, age, plain};
+use super::{Habits, ManagerFlags, Session};
+use crate::api::{GoDuration, labels};
+use crate::cli::flags::Switch;
+use crate::cli::print;
+use crate::controllers::inspect::{Edit, Kind, Revision, RolloutState, Subject};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    habits: Habits,
+}
+
+#[derive(clap::Args)]
+struct Object {
+    /// A deployment or a Provisioner, as NAME, KIND NAME or KIND/NAME
+    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
+    words: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Wait until a rollout is done, and fail if it misses its progress deadline
+    Status {
+        #[command(flatten)]
+        object: Object,
+        /// With false, say how it stands and do not wait
+        #[arg(long, short, switch = true, require_equals = true)]
+        watch: bool,
+        /// Fail after this long; 0 for never
+        #[arg(long, value_name = "DURATION", default_value = "0")]
+        timeout: GoDuration,
+    },
+    /// List a deployment's revisions
+    History {
+        #[command(flatten)]
+        object: Object,
+        /// Show this one, with its template
+        #[arg(long, value_name = "NUMBER")]
+        revision: Option<u64>,
+    },
+    /// Replace no more machines until it is resumed
+    Pause(Object),
+    /// Go on after a pause
+    Resume(Object),
+    /// Replace every machine
+    Restart(Object),
+    /// Go back to an earlier revision
+    Undo {
+        #[command(flatten)]
+        object: Object,
+        /// 0 is the one before the newest
+        #[arg(long, value_name = "NUMBER", default_value = "0")]
+        to_revision: u64,
+        /// To record on the deployment, such as kubernetes.io/change-cause=WHY; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = annotation)]
+        annotation: Vec<(String, String)>,
+    },
+}
+
+fn annotation(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    labels::validate("", key, "").map(|()| (key.into(), value.into())).map_err(|invalid| invalid.problem)
+}
+
+pub async fn run(Args { verb, habits }: Args) -> Result<()> {
+    let (Verb::Status { object, .. }
+    | Verb::History { object, .. }
+    | Verb::Undo { object, .. }
+    | Verb::Pause(object)
+    | Verb::Resume(object)
+    | Verb::Restart(object)) = &verb;
+    let without_pods = ManagerFlags { target_kubeconfig: Some("none".into()), flags: Vec::new() };
+    let session = habits.open(habits.connect().await?, &without_pods, None).await?;
+    let object = session.find(&object.words, &[Kind::Deployment, Kind::Provisioner])?;
+    let edit = match verb {
+        Verb::Status { watch, timeout, .. } => {
+            let limit = GoDuration::unless_zero(Some(&timeout)).unwrap_or(Duration::MAX);
+            let followed = tokio::time::timeout(limit, follow(&session, &habits, &object, watch)).await;
+            return followed.ok().with_context(|| format!("{object} has not rolled out within {timeout}"))?;
+        }
+        Verb::History { revision, .. } => return print(&history(&session, &habits, &object, revision)?),
+        Verb::Pause(_) => Edit::Pause(true),
+        Verb::Resume(_) => Edit::Pause(false),
+        Verb::Restart(_) => Edit::Restart,
+        Verb::Undo { to_revision, annotation, .. } => {
+            Edit::Undo { revision: to_revision, annotations: annotation.into_iter().collect() }
+        }
+    };
+    let done = session.inspector.edit(&session.cluster, &object, edit).await?;
+    print(&habits.render(&json!({"object": object, "result": done}), || format!("{object} {done}\n"))?)
+}
+
+async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: bool) -> Result<()> {
+    let mut last = None;
+    loop {
+        let state = session.inspector.rollout_state(object)?;
+        let message = match &state {
+            RolloutState::Overdue(why) => bail!("{}", plain(why)),
+            RolloutState::Waiting(message) | RolloutState::Complete(message) => plain(message),
+        };
+        let is_last = !waits || matches!(state, RolloutState::Complete(_));
+        // A program gets one document.
+        if last.as_ref() != Some(&state) && (is_last || habits.output.is_none()) {
+            print(&habits.render(&state, || message + "\n")?)?;
+        }
+        if is_last {
+            return Ok(());
+        }
+        last = Some(state);
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn history(session: &Session, habits: &Habits, object: &Subject, wanted: Option<u64>) -> Result<String> {
+    let revisions = session.inspector.history(object)?;
+    if let Some(wanted) = wanted {
+        let found = revisions
+            .iter()
+            .find(|each| each.revision == wanted)
+            .with_context(|| format!("{object} has no revision {wanted}"))?;
+        let yaml = serde_saphyr::to_string(found)?;
+        return habits.render(found, || yaml);
+    }
+    let row = |each: &Revision| {
+        let [class, cause] = [&each.class, &each.change_cause].map(|text| plain(text.as_deref().unwrap_or("-")));
+        let number = format!("{}{}", each.revision, if each.is_current { " (current)" } else { "" });
+        vec![number, each.set.clone(), class, each.machines.to_string(), age(each.created), cause]
+    };
+    habits.render(&revisions, || {
+        let mut page = Page::default();
+        page.table(
+            &["REVISION", "SET", "CLASS", "MACHINES", "AGE", "CHANGE-CAUSE"],
+            revisions.iter().map(row).collect(),
+            3..5,
+        );
+        page.finish()
+    })
+}

@@ -1,0 +1,145 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use console::{Term, style};
+
+use super::text::{Page, age, counted, plain};
+use super::{Format, Habits, ManagerFlags};
+use crate::cli::{interrupted, print};
+use crate::controllers::inspect::{Kind, Reason, Row, Status};
+
+/// Of a pool's machines that have no problem, and of the problems.
+const MOST_SHOWN: usize = 10;
+const BAR: u32 = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this deployment or Provisioner
+    #[arg(value_name = "KIND/NAME", num_args = 0..=2)]
+    object: Vec<String>,
+    /// Keep it up to date
+    #[arg(long, short)]
+    watch: bool,
+    /// Leave no machine or problem out
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    habits: Habits,
+    #[command(flatten)]
+    manager: ManagerFlags,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let session = args.habits.open(args.habits.connect().await?, &args.manager, None).await?;
+    let only = (!args.object.is_empty())
+        .then(|| session.find(&args.object, &[Kind::Deployment, Kind::Provisioner]))
+        .transpose()?;
+    let look = || -> Result<_> {
+        let status = session.inspector.status(session.scope(), only.as_ref());
+        Ok((args.habits.render(&status, || page(&status, session.scope(), args.all))?, serde_json::to_string(&status)?))
+    };
+    if !args.watch {
+        return print(&look()?.0);
+    }
+    let (terminal, mut last, mut interrupted) = (Term::stdout(), None, Box::pin(interrupted()?));
+    loop {
+        let (text, content) = look()?;
+        if terminal.is_term() && args.habits.output.is_none() {
+            let lines = text.lines().take(usize::from(terminal.size().0).saturating_sub(1));
+            // To the top, and each line over the last, which does not flicker.
+            terminal.write_str(&lines.fold("\x1b[H".to_owned(), |all, line| all + line + "\x1b[K\n"))?;
+            terminal.clear_to_end_of_screen()?;
+        } else if last.as_ref() != Some(&content) {
+            let between = if matches!(args.habits.output, Some(Format::Yaml)) { "---\n" } else { "\n" };
+            // A reader that has had enough ends it.
+            if terminal.write_str(&format!("{}{text}", if last.is_some() { between } else { "" })).is_err() {
+                return Ok(());
+            }
+        }
+        last = Some(content);
+        if tokio::time::timeout(Duration::from_millis(500), &mut interrupted).await.is_ok() {
+            return Ok(());
+        }
+    }
+}
+
+fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
+    let (mut page, most) = (Page::new(namespace.is_none()), if all { usize::MAX } else { MOST_SHOWN });
+    if status.items.is_empty() && status.problems.is_empty() {
+        return match namespace {
+            Some(namespace) => format!("There are no machines in the namespace {namespace}. -A looks in all.\n"),
+            None => "There are no machines.\n".into(),
+        };
+    }
+    for problem in status.problems.iter().take(most) {
+        page.reason(&style("!").red().bold().to_string(), &Reason { remedy: None, ..problem.clone() });
+    }
+    if status.problems.len() > most {
+        page.line(format!("  and {} (--all)", counted(status.problems.len() - most, "more problem")));
+    }
+    page.gap();
+    let mut rows = Vec::new();
+    for item in &status.items {
+        rows.push(cells(&style(page.name(&item.object)).bold().to_string(), item));
+        branch(&mut rows, "", item, most);
+    }
+    page.table(&["NAME", "STATE", "CPU", "MEM", "PRICE", "AGE"], rows, 2..6);
+    page.gap();
+    let pending = if status.pending_pods > 0 {
+        format!(", {} pending", counted(status.pending_pods, "pod"))
+    } else {
+        String::new()
+    };
+    page.line(format!("{}, {} an hour{pending}", counted(status.machines, "machine"), status.price));
+    page.finish()
+}
+
+fn branch(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, most: usize) {
+    let shown = parent.children.len().min(most.max(parent.children.iter().filter(|child| child.has_problem).count()));
+    let left_out = parent.children.len() - shown;
+    for (index, child) in parent.children[..shown].iter().enumerate() {
+        let (fork, stem) = if index + 1 == shown && left_out == 0 { ("└─", "  ") } else { ("├─", "│ ") };
+        rows.push(cells(&format!("{}{}", style(format!("{indent}{fork}")).dim(), child.object.key.name), child));
+        branch(rows, &format!("{indent}{stem}"), child, most);
+    }
+    if left_out > 0 {
+        rows.push(vec![style(format!("{indent}└─{left_out} more (--all)")).dim().to_string()]);
+    }
+}
+
+fn cells(name: &str, row: &Row) -> Vec<String> {
+    let state = match (row.progress, &row.phase) {
+        (Some(progress), _) => {
+            let filled = (u64::from(progress.done) * u64::from(BAR))
+                .checked_div(progress.wanted.into())
+                .map_or(BAR, |cells| cells.try_into().unwrap_or(BAR).min(BAR));
+            format!(
+                "{}{} {}/{}",
+                "█".repeat(filled as usize),
+                "░".repeat((BAR - filled) as usize),
+                progress.done,
+                progress.wanted
+            )
+        }
+        (None, phase) => plain(phase.as_deref().unwrap_or_default()),
+    };
+    let is_done =
+        row.progress.map_or(matches!(&*state, "Running" | "Available"), |progress| progress.done == progress.wanted);
+    let state = if row.has_problem {
+        style(state).red()
+    } else if is_done {
+        style(state).green()
+    } else {
+        style(state).yellow()
+    };
+    let percent = |share: Option<i64>| share.map_or("-".into(), |share| format!("{share}%"));
+    let name = format!("{name} {}", style(plain(&row.notes.join(", "))).dim());
+    vec![
+        name,
+        state.to_string(),
+        percent(row.cpu_percent),
+        percent(row.memory_percent),
+        row.price.to_string(),
+        age(row.created),
+    ]
+}

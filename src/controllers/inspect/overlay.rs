@@ -1,0 +1,155 @@
+//! Laying manifests over the caches.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::Resource;
+use serde_json::Value;
+
+use super::{Error, Inspector};
+use crate::api::crds::Api;
+use crate::api::gardener::standalone::MachineTemplate;
+use crate::api::manifest::Manifest;
+use crate::api::{cluster_api, gardener, karpenter};
+use crate::cluster::{Cache, Cluster, Indexed, Key, Stored};
+
+#[derive(Default)]
+pub struct Overlaid {
+    /// The classes that exist, and would make other VMs.
+    pub edited_classes: BTreeSet<Key>,
+    pub warnings: Vec<String>,
+}
+
+impl Manifest {
+    pub(super) fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
+        self.group == K::group(&()) && self.kind == K::kind(&())
+    }
+
+    /// Its key, what is stored, and what would be. A kind without namespaces has an empty `namespace`.
+    pub(super) async fn apply<K: Resource<DynamicType = ()>>(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> Result<(Key, Option<Value>, Value), Error> {
+        if self.version != K::version(&()) {
+            return Err(self.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
+        }
+        let name = self.name().ok_or_else(|| self.flaw("metadata.name: it must have one"))?;
+        let key = Key::new(self.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
+        let stored = cluster.raw::<K>(&key).await?;
+        let mut applied = self.over(stored.clone());
+        applied["metadata"]["namespace"] = (*key.namespace).into();
+        Ok((key, stored, applied))
+    }
+}
+
+impl Inspector {
+    /// Those without a namespace go to this one.
+    pub(super) async fn overlay(&self, manifests: &[Manifest], namespace: &str) -> Result<Overlaid, Error> {
+        let mut overlaid = Overlaid::default();
+        for manifest in manifests {
+            match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
+                Some(api) => self.overlay_ours(api, manifest, namespace, &mut overlaid).await?,
+                None if manifest.is_controlled() => {}
+                None if manifest.is::<apps::Deployment>() => {
+                    self.overlay_workload::<apps::Deployment>(manifest, namespace).await?;
+                }
+                None if manifest.is::<apps::StatefulSet>() => {
+                    self.overlay_workload::<apps::StatefulSet>(manifest, namespace).await?;
+                }
+                None if manifest.is::<apps::ReplicaSet>() => {
+                    self.overlay_workload::<apps::ReplicaSet>(manifest, namespace).await?;
+                }
+                None if manifest.is::<Job>() => self.overlay_workload::<Job>(manifest, namespace).await?,
+                None if manifest.is::<Pod>() => self.overlay_workload::<Pod>(manifest, namespace).await?,
+                None if manifest.is::<apps::DaemonSet>() => {
+                    let (.., applied) =
+                        manifest.apply::<apps::DaemonSet>(&self.scheduling.target.cluster, namespace).await?;
+                    self.scheduling.daemon_sets.assume(manifest.typed(&applied)?);
+                }
+                None => {}
+            }
+        }
+        // They count the pods.
+        for manifest in manifests.iter().filter(|manifest| manifest.is::<PodDisruptionBudget>()) {
+            self.overlay_budget(manifest, namespace).await?;
+        }
+        self.assume_catalogues();
+        Ok(overlaid)
+    }
+
+    async fn overlay_ours(
+        &self,
+        api: Api,
+        manifest: &Manifest,
+        namespace: &str,
+        overlaid: &mut Overlaid,
+    ) -> Result<(), Error> {
+        let (context, Some(cluster_api), Some(provisioning)) =
+            (&self.loops.context, &self.loops.cluster_api, &self.loops.karpenter)
+        else {
+            return Ok(());
+        };
+        if manifest.is::<gardener::MachineClass>() {
+            let before = manifest
+                .name()
+                .and_then(|name| context.classes.hash(&Key::new(manifest.namespace().unwrap_or(namespace), name)));
+            let key = self.assume(manifest, namespace, &context.classes.cache).await?;
+            overlaid.edited_classes.extend((before.is_some() && before != context.classes.hash(&key)).then_some(key));
+        } else if manifest.is::<gardener::MachineDeployment>() {
+            self.assume(manifest, namespace, &context.deployments).await?;
+        } else if manifest.is::<cluster_api::MachineDeployment>() {
+            self.assume(manifest, namespace, cluster_api.deployment_cache()).await?;
+        } else if manifest.is::<MachineTemplate>() {
+            let class = |key: &Key| {
+                Some(cluster_api.template_cache().get(key)?.spec.as_ref().ok()?.template.spec.class_name().to_owned())
+            };
+            let before =
+                manifest.name().and_then(|name| class(&Key::new(manifest.namespace().unwrap_or(namespace), name)));
+            let key = self.assume(manifest, namespace, cluster_api.template_cache()).await?;
+            if before.is_some() && before != class(&key) {
+                overlaid.warnings.push(format!("MachineTemplate {} names another class, which will not roll its machines. Point their deployments at a new template.", key.name));
+            }
+        } else if manifest.is::<karpenter::Provisioner>() {
+            let key = self.assume(manifest, "", provisioning.provisioner_cache()).await?;
+            provisioning.assume_class(&key).map_err(|invalid| manifest.flaw(invalid))?;
+        } else if ["Machine", "MachineSet", "Worker", "NodePool"].contains(&manifest.kind.as_str()) {
+            let name = manifest.name().unwrap_or_default();
+            overlaid
+                .warnings
+                .extend((!manifest.is_controlled()).then(|| format!("{} {name} is not previewed.", manifest.kind)));
+        } else if manifest.kind.starts_with("Machine") || manifest.kind.starts_with("Provision") || api == Api::Gardener
+        {
+            let known = ["MachineHealthCheck", "MachinePool", "MachineDrainRule"];
+            known
+                .contains(&manifest.kind.as_str())
+                .then_some(())
+                .ok_or_else(|| manifest.flaw(format!("kind: {} has no such kind", manifest.group)))?;
+        }
+        Ok(())
+    }
+
+    async fn assume<K: Indexed>(
+        &self,
+        manifest: &Manifest,
+        namespace: &str,
+        cache: &Cache<Stored<K>>,
+    ) -> Result<Key, Error> {
+        let context = &self.loops.context;
+        let (key, _, applied) = manifest.apply::<K>(&context.control, namespace).await?;
+        manifest.check::<K>(&applied)?;
+        if !key.namespace.is_empty() && !context.serves(&key.namespace) {
+            return Err(manifest
+                .flaw(format!(
+                    "metadata.namespace: the manager does not serve {}; -A previews it all the same",
+                    key.namespace
+                ))
+                .into());
+        }
+        cache.assume(crate::api::read("", &applied).map_err(|invalid| manifest.flaw(invalid))?);
+        Ok(key)
+    }
+}

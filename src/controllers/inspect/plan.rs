@@ -1,0 +1,436 @@
+//! What would follow from manifests, or from the cluster as it is.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::model::{Deployment, Machine, Outlook, Placing, Price, Provisioner, Set, Shape, Subject};
+use super::overlay::Overlaid;
+use super::{Error, Inspector};
+use crate::api::crds::Api;
+use crate::api::gardener::names::ROLL_ON_CLASS_EDIT;
+use crate::api::manifest::Manifest;
+use crate::cluster::{Lookup, patch};
+use crate::controllers::machine::foresee;
+use crate::engine::autoscale::count;
+use crate::engine::drain::Wait;
+use crate::engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
+use crate::engine::rollout::{Standing, sizes};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    /// Pending pods that would get no machine.
+    pub unplaced: Vec<Unplaced>,
+    pub warnings: Vec<String>,
+    pub price_before: Price,
+    pub price_after: Price,
+}
+
+/// Of one deployment or Provisioner. Machines are given by their names.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub object: Subject,
+    pub causes: Vec<String>,
+    /// Beyond those that replace one.
+    pub created: u32,
+    pub replaced: Vec<String>,
+    pub updated_in_place: Vec<String>,
+    pub removed: Vec<String>,
+    /// All the VMs that it would make.
+    pub new_machines: Vec<NewMachines>,
+    pub waves: u32,
+    pub peak_machines: u32,
+    pub lowest_available: u32,
+    pub pods_moved: Vec<String>,
+    pub blockers: Vec<String>,
+    /// What it would be left waiting for.
+    pub then_waits: Option<String>,
+    pub price_before: Price,
+    pub price_after: Price,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NewMachines {
+    pub count: usize,
+    #[serde(flatten)]
+    pub shape: Shape,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unplaced {
+    pub pods: Vec<String>,
+    pub reasons: Vec<String>,
+}
+
+/// What becomes of a pool's machines.
+#[derive(Default)]
+struct Fates<'a> {
+    all: Vec<&'a Machine>,
+    new: Vec<Shape>,
+    /// Those that are only removed come first.
+    gone: Vec<&'a Machine>,
+    replaced: usize,
+    /// They are drained for it.
+    updated: Vec<&'a Machine>,
+    /// They only get new settings.
+    amended: Vec<&'a Machine>,
+}
+
+impl Inspector {
+    /// Those of the `manifests` that have no namespace go to this one.
+    pub async fn plan(&self, manifests: &[Manifest], namespace: &str) -> Result<Plan, Error> {
+        let price_before: HashMap<_, _> =
+            self.machines().iter().map(|machine| (machine.subject.clone(), self.price(machine))).collect();
+        let Overlaid { edited_classes, mut warnings } = self.overlay(manifests, namespace).await?;
+        let (outlook, mut changes) = (self.outlook(true).await, Vec::new());
+        for mut deployment in self.deployments(&|_| true) {
+            let subject = deployment.subject.clone();
+            let cause = outlook.increases.get(&subject).map(|(replicas, cause)| {
+                deployment.replicas = *replicas;
+                format!("the autoscaler, for {cause}")
+            });
+            if deployment.replicas > MOST_REPLICAS {
+                return Err(Error::Refused(format!(
+                    "{subject}: spec.replicas: a preview takes at most {MOST_REPLICAS}"
+                )));
+            }
+            warnings.extend(deployment.halt.as_ref().map(|why| format!("{subject} is left as it is: {why}")));
+            if deployment.halt.is_none() {
+                let change = self.roll(&deployment, cause, &outlook);
+                warnings.extend(kept_back(&deployment, change.as_ref(), &edited_classes));
+                changes.extend(change);
+            }
+        }
+        for provisioner in self.provisioners() {
+            warnings
+                .extend(provisioner.problems.iter().map(|(problem, _)| format!("{}: {problem}", provisioner.subject)));
+            let drifted = provisioner.machines.iter().filter(|(_, drift)| drift.is_some());
+            let stays = drifted
+                .filter_map(|(machine, _)| outlook.stays.get(&machine.subject))
+                .map(|(why, _)| why)
+                .filter(|why| why.0 != Outlook::GOES);
+            let stays = stays.map(|(_, message)| message).sorted().dedup_with_count();
+            warnings.extend(stays.map(|(machines, why)| {
+                format!("{}: {machines} of its drifted machines would stay for now. {why}", provisioner.subject)
+            }));
+            changes.extend(self.provision(&provisioner, &outlook));
+        }
+        warnings.extend(self.loops.autoscaler.iter().flat_map(|autoscaler| autoscaler.standings().1));
+
+        let price_before: Price = price_before.into_values().collect();
+        let mut price_after = price_before;
+        for Change { price_before: old, price_after: new, .. } in &changes {
+            price_after.micros = price_after.micros.saturating_add(new.micros).saturating_sub(old.micros);
+            price_after.unpriced_machines =
+                (price_after.unpriced_machines + new.unpriced_machines).saturating_sub(old.unpriced_machines);
+        }
+        Ok(Plan { changes, unplaced: self.unplaced(&outlook), warnings, price_before, price_after })
+    }
+
+    /// Groups come first, as in the manager.
+    pub(super) async fn outlook(&self, unhurried: bool) -> Outlook {
+        let mut outlook = Outlook::default();
+        if let Some(autoscaler) = &self.loops.autoscaler {
+            autoscaler.preview(&mut outlook).await;
+        }
+        self.loops.karpenter.as_ref().inspect(|karpenter| karpenter.preview(&mut outlook, unhurried));
+        outlook
+    }
+
+    fn roll(&self, deployment: &Deployment, scaled_by: Option<String>, outlook: &Outlook) -> Option<Change> {
+        let mut pool = deployment.pool();
+        let is_unneeded =
+            |machine: &Machine| outlook.stays.get(&machine.subject).is_some_and(|(why, _)| why.0 == Outlook::GOES);
+        let members = pool.sets.iter_mut().flat_map(|set| &mut set.members).zip(deployment.machines());
+        let unneeded = count(
+            members
+                .filter(|(_, (machine, _))| is_unneeded(machine))
+                .map(|(member, _)| member.standing = Standing::Dismissed),
+        );
+        pool.replicas = pool.replicas.saturating_sub(unneeded);
+        let Forecast { made, removed, updated, waves, peak, lowest, wait } = pool.forecast();
+
+        let machine = |&(set, member): &Origin| &deployment.sets[set].machines[member].0;
+        let templates = deployment.sets.iter().map(|set| &set.template).chain([&deployment.template]);
+        let new = templates
+            .zip(made)
+            .flat_map(|(template, made)| vec![self.next_shape(deployment, template); made as usize])
+            .collect_vec();
+        let current = deployment
+            .current()
+            .map(|set| (set, differences(deployment, set).1))
+            .filter(|(_, fields)| !fields.is_empty());
+        let gone = removed.iter().map(machine).collect_vec();
+        let going: HashSet<&Subject> = gone.iter().map(|machine| &machine.subject).collect();
+        let staying = current.iter().flat_map(|(set, _)| &set.machines).map(|(machine, _)| machine);
+        let amended = staying.filter(|machine| !machine.deleted && !going.contains(&machine.subject)).collect_vec();
+
+        let before = count(deployment.machines().filter(|(_, member)| !member.standing.is_going()));
+        let resized =
+            (before != deployment.replicas).then(|| format!("spec.replicas: {before} → {}", deployment.replicas));
+        let mut causes =
+            Vec::from_iter(scaled_by.map(|by| format!("{by}: {before} → {}", deployment.replicas)).or(resized));
+        causes.extend((unneeded > 0).then(|| "the autoscaler, for nodes that are unneeded".into()));
+        let old = deployment.sets.iter().take(deployment.sets.len() - usize::from(deployment.has_current));
+        causes
+            .extend(old.filter(|set| !set.machines.is_empty()).flat_map(|set| differences(deployment, set).0).unique());
+        causes.extend(
+            current
+                .iter()
+                .filter(|_| !amended.is_empty())
+                .flat_map(|(_, fields)| fields.iter().map(|field| format!("{field} (in place)"))),
+        );
+        causes.extend(
+            deployment
+                .machines()
+                .any(|(_, member)| member.standing == Standing::Failed)
+                .then(|| "machines that have failed".into()),
+        );
+
+        let all = deployment.machines().map(|(machine, _)| machine).collect();
+        let fates = Fates {
+            all,
+            replaced: new.len().min(gone.len()),
+            new,
+            gone,
+            updated: updated.iter().map(machine).collect(),
+            amended,
+        };
+        let then_waits = wait.filter(|wait| !matches!(wait, sizes::Wait::NewMachines(_))).map(|wait| wait.to_string());
+        let change = self.change(&deployment.subject, causes, &fates)?;
+        Some(Change { waves, peak_machines: peak, lowest_available: lowest, then_waits, ..change })
+    }
+
+    fn next_shape(&self, deployment: &Deployment, template: &Value) -> Shape {
+        let (class, zone) = (deployment.source)(template);
+        let Some(catalogue) = self.catalogue(class.as_ref()) else { return Shape::default() };
+        let (instance_type, zone) = (catalogue.default_type.clone(), zone.unwrap_or(catalogue.default_zone.clone()));
+        Shape { price: catalogue.price(&instance_type, &zone), instance_type, zone }
+    }
+
+    fn provision(&self, provisioner: &Provisioner, outlook: &Outlook) -> Option<Change> {
+        let (subject, all) =
+            (&provisioner.subject, provisioner.machines.iter().map(|(machine, _)| machine).collect_vec());
+        let by_name: HashMap<_, _> = all.iter().map(|machine| (&machine.subject, *machine)).collect();
+        let (mut fates, mut causes, mut replaced, mut surges) = (Fates::default(), Vec::new(), Vec::new(), Vec::new());
+        for launch in &outlook.launches {
+            let new =
+                launch.new.iter().filter(|(owner, _)| owner == subject).map(|(_, shape)| shape.clone()).collect_vec();
+            let old = launch.old.iter().filter_map(|(_, machine)| by_name.get(machine).copied()).collect_vec();
+            causes.extend((!new.is_empty() || !old.is_empty()).then(|| launch.cause.clone()));
+            surges.extend((!old.is_empty()).then_some(new.len()));
+            if launch.new.is_empty() { &mut fates.gone } else { &mut replaced }.extend(old);
+            fates.new.extend(new);
+        }
+        let (staying, at_once) =
+            (all.iter().filter(|machine| machine.is_in_service()).count(), provisioner.budget.max(1));
+        let (removed, waves) = (fates.gone.len(), (fates.gone.len() + replaced.len()).div_ceil(at_once).max(1));
+        // Replacements come before their nodes go.
+        let during = all.len() + fates.new.len() - surges.iter().sum::<usize>()
+            + surges.iter().sorted().rev().take(at_once).sum::<usize>();
+        let after = (all.len() + fates.new.len()).saturating_sub(removed + replaced.len());
+        (fates.all, fates.replaced) = (all, replaced.len());
+        fates.gone.extend(replaced);
+        let [waves, peak_machines, lowest_available] =
+            [waves, during.max(after), staying.saturating_sub(removed).min(after)].map(|number| count(0..number));
+        Some(Change {
+            waves,
+            peak_machines,
+            lowest_available,
+            ..self.change(subject, causes.into_iter().unique().collect(), &fates)?
+        })
+    }
+
+    /// `None` if nothing would change. The figures of its rollout are left to the caller.
+    fn change(&self, object: &Subject, causes: Vec<String>, fates: &Fates) -> Option<Change> {
+        let Fates { all, new, gone, replaced, updated, amended } = fates;
+        if new.is_empty() && gone.is_empty() && updated.is_empty() && amended.is_empty() {
+            return None;
+        }
+        let names = |machines: &[&Machine]| {
+            machines.iter().map(|machine| machine.subject.key.name.to_string()).sorted().collect_vec()
+        };
+        let (target, mut pods_moved, mut waits) = (&self.scheduling.target, Vec::new(), Vec::new());
+        for (machine, node) in gone.iter().chain(updated).filter_map(|machine| Some((machine, machine.node.as_ref()?)))
+        {
+            for pod in
+                target.pods.find(&Lookup::OnNode(node.id.key.name.clone())).iter().filter(|pod| pod.is_workload())
+            {
+                pods_moved.push(pod.id.key.to_string());
+                waits.extend(foresee(target, pod, (machine.treat)(pod)));
+            }
+        }
+        let going: HashSet<&Subject> = gone.iter().map(|machine| &machine.subject).collect();
+        let staying = all.iter().filter(|machine| !machine.deleted && !going.contains(&machine.subject));
+        let (removed, replaced) = gone.split_at(gone.len() - replaced);
+        Some(Change {
+            object: object.clone(),
+            causes,
+            created: count(replaced.len()..new.len()),
+            replaced: names(replaced),
+            updated_in_place: names(&[&updated[..], amended].concat()),
+            removed: names(removed),
+            new_machines: new
+                .iter()
+                .sorted()
+                .dedup_with_count()
+                .map(|(count, shape)| NewMachines { count, shape: shape.clone() })
+                .collect(),
+            waves: 0,
+            peak_machines: 0,
+            lowest_available: 0,
+            pods_moved: pods_moved.into_iter().sorted().collect(),
+            blockers: blockers(&waits),
+            then_waits: None,
+            price_before: all.iter().map(|machine| self.price(machine)).collect(),
+            price_after: staying
+                .map(|machine| self.price(machine))
+                .chain(new.iter().map(|shape| shape.price))
+                .collect(),
+        })
+    }
+
+    fn unplaced(&self, outlook: &Outlook) -> Vec<Unplaced> {
+        let mut by_reasons = BTreeMap::<Vec<String>, Vec<String>>::new();
+        for pod in self.scheduling.target.pods.find(&Lookup::Unbound) {
+            if let Some(Placing::Refused(objections)) = outlook.placings.get(&pod.id.uid) {
+                let reasons = objections
+                    .iter()
+                    .map(|(by, (_, why))| by.as_ref().map_or(why.clone(), |by| format!("{by}: {why}")));
+                by_reasons.entry(reasons.collect()).or_default().push(pod.id.key.to_string());
+            }
+        }
+        by_reasons.into_iter().map(|(reasons, pods)| Unplaced { pods, reasons }).collect()
+    }
+}
+
+/// One for each budget, however many pods it has.
+fn blockers(waits: &[Wait]) -> Vec<String> {
+    let cause = |wait: &Wait| match wait {
+        Wait::Budget { budget, .. } | Wait::ImpossibleBudget { budget, .. } => budget.clone(),
+        Wait::SeveralBudgets { budgets, .. } => budgets.concat(),
+        other => other.to_string(),
+    };
+    let waits = waits
+        .iter()
+        .map(|wait| (cause(wait), wait.to_string()))
+        .sorted()
+        .dedup_by_with_count(|one, other| one.0 == other.0);
+    waits.map(|(pods, (_, first))| if pods > 1 { format!("{first} ({pods} pods in all)") } else { first }).collect()
+}
+
+/// A warning of what one might expect to be rolled, and is not.
+fn kept_back(
+    deployment: &Deployment,
+    change: Option<&Change>,
+    edited: &BTreeSet<crate::cluster::Key>,
+) -> Option<String> {
+    let subject = &deployment.subject;
+    let going: HashSet<&str> =
+        change.iter().flat_map(|change| change.replaced.iter().chain(&change.removed)).map(String::as_str).collect();
+    let staying = deployment
+        .machines()
+        .map(|(machine, _)| machine)
+        .filter(|machine| !machine.deleted && !going.contains(&*machine.subject.key.name));
+    let classes = staying
+        .clone()
+        .filter_map(|machine| machine.class.as_ref())
+        .filter(|class| edited.contains(class))
+        .map(|class| &class.name)
+        .collect_vec();
+    let remedy = match subject.api {
+        Some(Api::Gardener) => format!("Annotate it {ROLL_ON_CLASS_EDIT}=true, or run `machinist rollout restart`"),
+        _ => "Run `machinist rollout restart` afterwards".into(),
+    };
+    let ailing = staying.filter(|machine| machine.stage.is_ailing()).count();
+    match (classes.first(), change, deployment.pool().sizes().wait) {
+        (Some(class), ..) => Some(format!(
+            "The edit of MachineClass {class} will not roll the {} machines of {subject}. {remedy}.",
+            classes.len()
+        )),
+        _ if deployment.outdated_by_class > 0 && going.is_empty() => Some(format!(
+            "{} machines of {subject} predate an edit of their class, and stay. {remedy}.",
+            deployment.outdated_by_class
+        )),
+        (
+            _,
+            None,
+            Some(
+                wait @ (sizes::Wait::Paused
+                | sizes::Wait::Deletions(_)
+                | sizes::Wait::Updates { .. }
+                | sizes::Wait::Obstacle(_)),
+            ),
+        ) if deployment.current().is_none_or(|current| current.machines.len() < deployment.machines().count()) => {
+            Some(format!("{subject} has old machines, but {wait}."))
+        }
+        _ => {
+            (ailing > 0).then(|| format!("{ailing} machines of {subject} are unhealthy, and healing may replace them."))
+        }
+    }
+}
+
+/// The fields in which the deployment differs from the set: those that take new machines, and the others.
+fn differences(deployment: &Deployment, set: &Set) -> (Vec<String>, Vec<String>) {
+    let (mut leaves, identity) = (Vec::new(), (deployment.identity)(&set.template));
+    flatten(
+        Vec::new(),
+        patch::between(&set.template, &deployment.template).unwrap_or(serde_json::json!({})),
+        &mut leaves,
+    );
+    let (mut replacing, others): (Vec<_>, Vec<_>) = leaves.into_iter().partition_map(|(path, new)| {
+        let old = path.iter().fold(&set.template, |value, field| &value[field]);
+        let mut edited = set.template.clone();
+        json_patch::merge(
+            &mut edited,
+            &path.iter().rfold(new.clone(), |inner, field| serde_json::json!({field: inner})),
+        );
+        let field = path
+            .iter()
+            .map(|field| if field.contains(['.', '/']) { format!("[{field}]") } else { format!(".{field}") })
+            .join("");
+        let text = match [old, &new].map(spell) {
+            [Some(old), Some(new)] => format!("spec.template{field}: {old} → {new}"),
+            _ => format!("spec.template{field}"),
+        };
+        if (deployment.identity)(&edited) == identity {
+            itertools::Either::Right(text)
+        } else {
+            itertools::Either::Left(text)
+        }
+    });
+    if let Some(class) = &set.predates {
+        replacing.push(format!("an edit of MachineClass {class}"));
+    } else if replacing.is_empty() {
+        replacing.push(if deployment.subject.api == Some(Api::ClusterApi) {
+            "spec.rolloutAfter".into()
+        } else {
+            format!("the surplus {}", set.subject)
+        });
+    }
+    (replacing, others)
+}
+
+fn flatten(path: Vec<String>, value: Value, leaves: &mut Vec<(Vec<String>, Value)>) {
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().for_each(|(field, inner)| flatten([&path[..], &[field]].concat(), inner, leaves));
+        }
+        leaf => leaves.push((path, leaf)),
+    }
+}
+
+/// `None` for what is too large to show.
+fn spell(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => Some("(none)".into()),
+        Value::String(text) => Some(text.clone()).filter(|text| text.len() <= 80),
+        Value::Array(_) | Value::Object(_) => None,
+        other => Some(other.to_string()),
+    }
+}

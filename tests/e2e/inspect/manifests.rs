@@ -1,0 +1,61 @@
+//! `plan --offline`, which needs no cluster.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use super::steady;
+use crate::harness::MACHINIST;
+
+/// The exit code, and all that it printed.
+fn plan(flags: &str, input: &[u8]) -> (i32, String) {
+    let mut command = Command::new(MACHINIST);
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "/dev/null");
+    command
+        .args(["plan", "--offline", "--catalogue=tests/packing/catalogue.yaml", "--detailed-exitcode"])
+        .args(flags.split(' '));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // It may refuse before it has read all.
+    drop(child.stdin.take().unwrap().write_all(input));
+    let output = child.wait_with_output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn the_examples_are_planned_without_a_cluster() {
+    let (code, printed) = plan("-f examples -f examples/cluster-api -f examples/provisioner", b"");
+    insta::assert_snapshot!("offline", steady(&printed));
+    assert_eq!(code, 2);
+    assert_eq!(plan("-f examples/classes.yaml", b"").0, 0);
+}
+
+#[test]
+fn a_mistake_is_named_and_too_much_is_refused() {
+    let workload = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  selector: {}\n  template: {spec: {containers: [{name: a}]}}\n";
+    let deployment = include_str!("../../../examples/deployment.yaml");
+    for (flags, input, said) in [
+        (
+            "-f -",
+            workload.replace("name: a", "name: a, resorces: {}"),
+            "standard input, document 1 (Deployment web): spec.template.spec.containers[0].resorces",
+        ),
+        ("-f -", format!("{workload}  replicas: 2000000000"), "at most 200000 pods"),
+        (
+            "-f -",
+            deployment.replace("replicas: 10", "replicas: 2000000000"),
+            "spec.replicas: a preview takes at most 10000",
+        ),
+        (
+            "-f -",
+            deployment.replace("kind: MachineDeployment", "kind: MachineDeploymnet"),
+            "machine.sapcloud.io has no such kind",
+        ),
+        ("-f -", deployment.replace("v1alpha1", "v2"), "only machine.sapcloud.io/v1alpha1 is served"),
+        ("-f -", "# nothing\n".into(), "holds no object"),
+        ("-f -", format!("a: {}", "b".repeat(17 << 20)), "limit"),
+        ("-f absent.yaml", String::new(), "cannot read absent.yaml"),
+        ("-f examples --output=xml", String::new(), "xml"),
+    ] {
+        let (code, printed) = plan(flags, input.as_bytes());
+        assert!(code == 1 && printed.contains(said), "{code}: {printed}");
+    }
+}

@@ -1,0 +1,168 @@
+//! A plan, and then the real thing.
+
+use machinist::api::crds::Api;
+use serde_json::{Value, json};
+
+use super::steady;
+use crate::harness::autoscaler::replica;
+use crate::harness::cluster_api::for_both_apis;
+use crate::harness::objects::{Merge, budget, class, says};
+use crate::harness::provisioner::{provisioner, workload};
+use crate::harness::{World, until};
+
+for_both_apis!(a_rollout_goes_as_it_was_planned);
+
+/// The instance types of the VMs that the plan would make, and the names of those that it would delete.
+fn foretold(plan: &Value) -> (Vec<String>, Vec<String>) {
+    let all = |field: &'static str| {
+        plan["changes"].as_array().unwrap().iter().flat_map(move |change| change[field].as_array().unwrap())
+    };
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let mut made: Vec<_> = all("newMachines")
+        .flat_map(|new| (0..new["count"].as_u64().unwrap()).map(|_| text(&new["instanceType"])))
+        .collect();
+    let mut gone: Vec<_> = all("replaced").chain(all("removed")).map(text).collect();
+    made.sort();
+    gone.sort();
+    (made, gone)
+}
+
+/// The same of what has happened since the cloud had made `before` VMs, and none had gone.
+async fn assert_as_foretold(world: &World, plan: &Value, before: usize) {
+    let vms = world.vms().await;
+    let mut made: Vec<_> = vms[before..].iter().map(|vm| vm.instance_type.clone()).collect();
+    let mut gone: Vec<_> = vms.iter().filter(|vm| vm.deleted).map(|vm| vm.name.clone()).collect();
+    made.sort();
+    gone.sort();
+    assert_eq!((made, gone), foretold(plan), "{plan}");
+    let price: u64 = vms.iter().filter(|vm| !vm.deleted).map(|vm| vm.price_micros).sum();
+    assert_eq!(format!("{:.0}", plan["priceAfter"]["perHour"].as_f64().unwrap() * 1e6), price.to_string());
+}
+
+async fn a_rollout_goes_as_it_was_planned(api: Api) {
+    let mut world = World::of(api).await;
+    world.apply(&world.pool(5, 2, 1)).await;
+    world.until_rolled_out().await;
+    world.admit_viewer(&["a"]).await;
+    let nodes = world.names("Node").await;
+    world.pin_pod(&nodes[0]).await;
+    (world.manager, world.cloud) = (None, None);
+
+    assert!(
+        world
+            .ask("plan --detailed-exitcode")
+            .await
+            .unwrap()
+            .starts_with("No machine would change. The price stays at 0.960")
+    );
+    let dump = world
+        .kubectl(&format!(
+            "get {} --all-namespaces --output=yaml",
+            if api == Api::Gardener { "mcd,mcs,mc,mcc,pods" } else { "md,ms,ma,mcc,pods" }
+        ))
+        .await;
+    world.sandbox.write("dump.yaml", &dump).unwrap();
+    assert_eq!(world.ask_json("plan -f dump.yaml").await["changes"], json!([]));
+    world.propose(&[class("a", json!({"instanceType": "m-8"}))]);
+    let kept = world.ask_json("plan -f edit.yaml").await;
+    assert!(
+        kept["changes"] == json!([])
+            && says(&kept["warnings"], "MachineClass a will not roll the 5 machines of deployment/pool"),
+        "{kept}"
+    );
+
+    let large = class("large", json!({"instanceType": "c-8", "zone": "zone-b"}));
+    let mut edit =
+        vec![large, world.pool(4, 2, 1).with(json!({"spec": world.of_class("large")})), budget("keep", "guest", 1)];
+    edit.extend((api == Api::ClusterApi).then(|| crate::harness::cluster_api::template("large")));
+    world.propose(&edit);
+    let plan = world.ask_json("plan -f edit.yaml").await;
+    insta::assert_snapshot!(
+        format!("rollout-{}", api.name()),
+        steady(&world.ask("plan -f edit.yaml --detailed-exitcode").await.unwrap_err())
+    );
+    world.assert_viewer_only_read();
+
+    world.delete("PodDisruptionBudget", "keep").await;
+    for object in edit.iter().filter(|object| object["kind"] != "PodDisruptionBudget") {
+        world.apply(object).await;
+    }
+    assert_eq!(foretold(&world.ask_json("plan").await), foretold(&plan));
+    world.start_cloud(&[]).await;
+    world.start_manager(&[]).await;
+    world.until_rolled_out().await;
+    assert_as_foretold(&world, &plan, 5).await;
+}
+
+#[tokio::test]
+async fn a_burst_brings_the_machines_that_were_planned() {
+    let mut world = World::for_groups(Api::Gardener, &Api::Provisioner.manifests()).await;
+    world.create(world.group("pool", "a", [1, 1, 3])).await;
+    world.start_manager(&["--batch-idle-duration=3s", "--batch-max-duration=1m"]).await;
+    world.until_rolled_out().await;
+    world.api = Api::Provisioner;
+    world.create(provisioner("rest", json!({}))).await;
+    world.admit_viewer(&["a"]).await;
+    let replicas = |workload: Value, replicas: u32| workload.with(json!({"spec": {"replicas": replicas}}));
+    let edit = [
+        replicas(workload("Deployment", "web", "1900m", json!({})), 9),
+        replicas(workload("Deployment", "huge", "999", json!({})), 2),
+    ];
+    world.propose(&edit);
+    let plan = world.ask_json("plan -f edit.yaml").await;
+    insta::assert_snapshot!("burst", steady(&world.ask("plan -f edit.yaml").await.unwrap()));
+
+    // All at once, as a plan takes them.
+    world.manager = None;
+    world.sandbox.start_controllers().await.unwrap();
+    world.create_all(edit).await;
+    until("kube-scheduler has tried every pod", async || {
+        world.list("Pod").await.iter().filter(|pod| says(&pod["status"], "PodScheduled")).count() == 11
+    })
+    .await;
+    world.start_manager(&[]).await;
+    world.until_all_run("web", 9).await;
+    assert_as_foretold(&world, &plan, 1).await;
+    assert_eq!(world.ask_json("plan -f edit.yaml").await["changes"], json!([]));
+    world.assert_viewer_only_read();
+}
+
+#[tokio::test]
+async fn a_provisioners_edit_replaces_the_machines_that_were_planned() {
+    let world = World::provisioning(json!({}), &[]).await;
+    let sized = |size: &str| {
+        provisioner(
+            "general",
+            json!({"requirements": [{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": [size]}]}),
+        )
+    };
+    world.apply(&sized("c-4")).await;
+    world.create(workload("Deployment", "web", "3", json!({})).with(json!({"spec": {"replicas": 2}}))).await;
+    world.until_all_run("web", 2).await;
+    world.admit_viewer(&["a"]).await;
+    for machine in world.names("Machine").await {
+        world.until_condition("Machine", &machine, "Ready", "True").await;
+        world.until_object("Node", &machine, |node| !says(&node["spec"], "reserved")).await;
+    }
+    let rollout = async |verb: &str| {
+        world.machinist(&["rollout", verb, "provisioner/general", "--kubeconfig=admin.kubeconfig"]).await
+    };
+
+    world.propose(&[sized("m-4"), replica("ignored", "1", json!({}))]);
+    let plan = world.ask_json("plan -f edit.yaml").await;
+    insta::assert_snapshot!("drift", steady(&world.ask("plan -f edit.yaml").await.unwrap()));
+    assert_eq!(rollout("pause").await.unwrap(), "provisioner/general paused\n");
+    world.apply(&sized("m-4")).await;
+    assert!(says(
+        &world.ask_json("plan").await["warnings"],
+        "2 of its drifted machines would stay for now. Provisioner general is paused"
+    ));
+    assert!(says(&world.ask_json("explain provisioner general").await["reasons"], "is paused"));
+    assert!(rollout("history").await.unwrap_err().contains("has no revisions"));
+    rollout("resume").await.unwrap();
+    assert!(rollout("status").await.unwrap().ends_with("provisioner/general successfully rolled out\n"));
+    assert_as_foretold(&world, &plan, 2).await;
+
+    rollout("restart").await.unwrap();
+    assert!(world.ask("rollout status general --watch=false").await.unwrap().contains("of its machines are drifted"));
+}
