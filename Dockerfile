@@ -6,13 +6,14 @@ WORKDIR /src
 # Linked statically, so that the image needs no libraries. Naming the target keeps the flag from build scripts.
 ENV RUSTFLAGS="-C target-feature=+crt-static" CARGO_BUILD_TARGET=host-tuple
 
-# The tests set 0, which builds in half the time.
+# The tests set 0 and 16, which build in a fraction of the time.
 ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
+ARG CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1
 
 # The dependencies alone, in a layer that only a change to them rebuilds.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir -p src benches/schedule \
- && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet.rs benches/provision.rs benches/schedule/main.rs \
+RUN mkdir -p src benches/fleet benches/schedule \
+ && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet/main.rs benches/provision.rs benches/schedule/main.rs \
  && cargo build --release --locked
 
 COPY . .

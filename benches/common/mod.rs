@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite};
 
+pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
+
 pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
     let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
     let sandbox =
@@ -15,7 +17,7 @@ pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
 
 /// Starts `machinist`, and waits until its log says `ready`.
 pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
-    let mut command = sandbox.command(Path::new(env!("CARGO_BIN_EXE_machinist")));
+    let mut command = sandbox.command(Path::new(MACHINIST));
     let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
     until_it_says(&mut process, ready).await.map(|()| process)
 }

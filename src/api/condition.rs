@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub const READY: &str = "Ready";
+/// On a Machine of any API: something stops it that would stop its replacement too.
+pub const HELD: &str = "Held";
 /// Upstream's CRDs take no more.
 const LONGEST_REASON: usize = 256;
 const LONGEST_MESSAGE: usize = 10_240;

@@ -1,5 +1,6 @@
 //! Reading manifests, and laying them over what is stored as `kubectl apply` would.
 
+use std::error::Error;
 use std::io::Read;
 
 use kube::api::ObjectMeta;
@@ -63,7 +64,7 @@ pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, Flaw> {
         let place = format!("{file}, document {}", index + 1);
         match document {
             Ok(document) => unpack(place, document, &mut manifests)?,
-            Err(error) => return Err(Flaw { place, problem: error.to_string() }),
+            Err(error) => return Err(Flaw { place, problem: error.source().unwrap_or(&error).to_string() }),
         }
     }
     Ok(manifests)

@@ -1,17 +1,19 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
 pub mod autoscaler;
-pub mod cluster_api;
-pub mod condition;
+pub(crate) mod cluster_api;
+pub(crate) mod condition;
 pub mod crds;
 mod duration;
-pub mod extensions;
+pub(crate) mod extensions;
 pub mod gardener;
 pub mod karpenter;
-pub mod labels;
-pub mod manifest;
+pub(crate) mod labels;
+pub(crate) mod manifest;
 pub mod openstack;
 mod portion;
+#[cfg(test)]
+mod properties;
 mod quantity;
 
 use std::fmt::Debug;
@@ -25,6 +27,9 @@ use serde_json::Value;
 
 /// The annotation that says which object, as `Kind/name` in the same namespace, another was made for.
 pub const MADE_FOR: &str = "machinist/made-for";
+
+/// Far beyond any cluster, so that more is a slip.
+const MOST_REPLICAS: u32 = 100_000;
 
 /// A custom resource that we serve.
 pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
@@ -60,6 +65,15 @@ pub fn read<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invali
         let problem = error.inner().to_string().replace("expected u32", "expected a whole number, 0 or more");
         Invalid::new(path.trim_matches('.'), problem)
     })
+}
+
+fn check_replicas(replicas: Option<u32>) -> Result<(), Invalid> {
+    match replicas {
+        Some(count) if count > MOST_REPLICAS => {
+            Err(Invalid::new("spec.replicas", format!("must be at most {MOST_REPLICAS}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// To Go, which wrote most of what we read, a null field is an absent one.

@@ -12,12 +12,15 @@ mod take_over;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind as ClapError;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+
+const PLUGIN: &str = "kubectl-machinist";
 
 /// Creates, rolls, heals and retires the machines under a Kubernetes cluster.
 #[derive(Parser)]
@@ -72,12 +75,14 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(flags));
-        // Watches never end, and need no farewell.
-        runtime.shutdown_background();
-        outcome
-    });
+    // The work is waiting, but for planning, which has threads of its own. Each further one would keep a heap of its own.
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(command.run(flags));
+            // Watches never end, and need no farewell.
+            runtime.shutdown_background();
+            outcome
+        });
     match outcome {
         Ok(code) => code,
         Err(error) => {
@@ -115,7 +120,13 @@ impl Command {
             Self::Sim(command) => sim::run(*command).await,
             Self::Completion { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "machinist", &mut script);
+                let linked = std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with(PLUGIN));
+                clap_complete::generate(
+                    shell,
+                    &mut Cli::command(),
+                    if linked { PLUGIN } else { "machinist" },
+                    &mut script,
+                );
                 print(&String::from_utf8_lossy(&script))
             }
         }
@@ -154,11 +165,11 @@ mod tests {
     #[test]
     fn only_the_flags_that_decide_are_published_and_they_can_be_read_again() {
         let line = "machinist run -n a,b --kubeconfig=secret --never-force-drain --reserve-nodes --scale-down-enabled false \
-                    --controllers *,autoscaler --expendable-pods-priority-cutoff -5 --driver=a=127.0.0.1:1 --v=3";
+                    --controllers *,autoscaler --expendable-pods-priority-cutoff -5 --driver=a=127.0.0.1:1 --v=3 --target-kubeconfig=secret";
         let flags =
             run::Args::deciding(Cli::command().get_matches_from(line.split(' ')).subcommand_matches("run").unwrap());
         let expected = "--namespace=a --namespace=b --controllers=* --controllers=autoscaler --never-force-drain \
-                        --reserve-nodes=true --expendable-pods-priority-cutoff=-5 --scale-down-enabled=false";
+                        --reserve-nodes=true --expendable-pods-priority-cutoff=-5 --scale-down-enabled=false --target-kubeconfig=another";
         assert_eq!(flags.join(" "), expected);
         assert!(run::Args::of(&flags).is_ok());
     }

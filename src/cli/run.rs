@@ -344,7 +344,16 @@ impl Args {
                 });
             }
         }
+        // Its path means nothing to anyone else.
+        let target = given.get_one::<std::path::PathBuf>("target_kubeconfig");
+        flags.extend(
+            target.map(|path| format!("--target-kubeconfig={}", if path == "none" { "none" } else { "another" })),
+        );
         flags
+    }
+
+    pub fn target_kubeconfig(&self) -> Option<&std::path::Path> {
+        self.clusters.target_kubeconfig.as_deref()
     }
 
     pub fn options(self, control: Cluster, target: Option<Cluster>, flags: Vec<String>) -> Result<Options> {

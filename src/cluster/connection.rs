@@ -1,5 +1,6 @@
 //! The way to one API server.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::GetParams;
 use kube::client::Body;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -17,15 +19,20 @@ use super::{Error, Fence, Key};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// Each request in flight has a connection of its own.
-const REQUESTS_IN_FLIGHT: usize = 16;
+const WRITES_IN_FLIGHT: usize = 16;
+/// The API server holds a list for up to 0.1 s until its cache is known to be current, and works on others meanwhile.
+const READS_IN_FLIGHT: usize = 48;
 
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
-    permits: Arc<Semaphore>,
+    reads: Arc<Semaphore>,
+    writes: Arc<Semaphore>,
     timeout: Duration,
     fence: Fence,
     stance: Stance,
+    /// The API groups that an onlooker may not list.
+    withheld: Arc<Mutex<BTreeSet<String>>>,
     /// Ends its watches.
     pub(super) closed: CancellationToken,
 }
@@ -80,6 +87,17 @@ impl Cluster {
         self.stance != Stance::Acting
     }
 
+    /// Whether an onlooker does without the group, of which it was refused a list. It needs Kubernetes' own.
+    pub(super) fn forgoes(&self, group: &str) -> bool {
+        let forgoes = self.is_onlooker() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
+        self.withheld.lock().extend(forgoes.then(|| group.into()));
+        forgoes
+    }
+
+    pub fn withheld(&self) -> Vec<String> {
+        self.withheld.lock().iter().cloned().collect()
+    }
+
     pub fn is_imaginary(&self) -> bool {
         self.stance == Stance::Imaginary
     }
@@ -101,8 +119,16 @@ impl Cluster {
     }
 
     fn new(client: Client) -> Self {
-        let (permits, closed) = (Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)), CancellationToken::new());
-        Self { client, permits, timeout: REQUEST_TIMEOUT, fence: Fence::default(), stance: Stance::Acting, closed }
+        Self {
+            client,
+            reads: Semaphore::new(READS_IN_FLIGHT).into(),
+            writes: Semaphore::new(WRITES_IN_FLIGHT).into(),
+            timeout: REQUEST_TIMEOUT,
+            fence: Fence::default(),
+            stance: Stance::Acting,
+            withheld: Arc::default(),
+            closed: CancellationToken::new(),
+        }
     }
 
     async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
@@ -125,7 +151,8 @@ impl Cluster {
     /// For requests that must neither queue behind others nor be stopped by the fence.
     #[must_use]
     pub fn side_lane(&self, timeout: Duration) -> Self {
-        Self { permits: Arc::new(Semaphore::new(1)), timeout, fence: Fence::default(), ..self.clone() }
+        let [reads, writes] = [1, 1].map(|permits| Semaphore::new(permits).into());
+        Self { reads, writes, timeout, fence: Fence::default(), ..self.clone() }
     }
 
     /// For building requests. Send them through [`Self::read`] or [`Self::write`].
@@ -139,10 +166,19 @@ impl Cluster {
         action: impl FnOnce() -> String,
         request: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = Result<T, Error>> {
+        self.send(&self.reads, action, request)
+    }
+
+    fn send<T>(
+        &self,
+        permits: &Semaphore,
+        action: impl FnOnce() -> String,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> impl Future<Output = Result<T, Error>> {
         // A request is kilobytes large, and every pass that could make one would otherwise carry that much.
         let request = Box::pin(request);
         async move {
-            let _permit = self.permits.acquire().await;
+            let _permit = permits.acquire().await;
             match tokio::time::timeout(self.timeout, request).await {
                 Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
                 Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
@@ -173,7 +209,7 @@ impl Cluster {
         action: impl FnOnce() -> String,
         request: impl Future<Output = kube::Result<T>>,
     ) -> impl Future<Output = Result<T, Error>> {
-        self.read(action, async {
+        self.send(&self.writes, action, async {
             self.fence.pass(request).await.unwrap_or_else(|fenced| Err(kube::Error::Service(fenced.into())))
         })
     }

@@ -21,6 +21,11 @@ impl Key {
         Self::new("", name)
     }
 
+    /// For a queue whose loop looks at everything in each pass.
+    pub fn all() -> Self {
+        Self::global("all")
+    }
+
     pub fn of(metadata: &ObjectMeta) -> Self {
         Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
     }

@@ -6,7 +6,7 @@ mod cluster_api;
 mod family;
 mod gardener;
 mod in_use;
-pub mod inspect;
+pub(crate) mod inspect;
 mod loops;
 mod machine;
 mod manager;

@@ -22,7 +22,7 @@ use tracing::warn;
 use super::Context;
 use crate::cloud::protocol::InstanceTypesResponse;
 use crate::cluster::{Cluster, Error, Key, Next, Queue};
-use crate::engine::lifecycle::Cause;
+use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::time::after;
 
 const LABEL: &str = "machinist/instance-types";
@@ -111,22 +111,21 @@ async fn publish_class(context: &Context, key: Key, flags: Vec<String>) -> Resul
     else {
         return Ok(Next::OnChange);
     };
-    let offered = match async {
-        Ok::<_, crate::engine::lifecycle::Trouble>(classes.provider(&key).await?.instance_types().await?)
-    }
-    .await
-    {
-        Ok(offered) => offered,
-        // Credentials that are refused must not be tried again and again.
+    let offered = async { Ok::<_, Trouble>(classes.provider(&key).await?.instance_types().await?) }.await;
+    let later = match &offered {
         Err(trouble) if trouble.cause == Cause::DriverUnavailable => {
-            return Ok(Next::At(after(Timestamp::now(), Duration::from_mins(1))));
+            Next::At(after(Timestamp::now(), Duration::from_mins(1)))
         }
-        Err(_) => return Ok(later),
+        // Credentials that are refused must not be tried again and again.
+        _ => later,
     };
     let (maps, name) =
         (Api::<ConfigMap>::namespaced(cluster.client(), &key.namespace), format!("{PREFIX}{}", key.name));
     let action = |verb: &str| format!("{verb} ConfigMap {}", key.sibling(&name));
     let stored = cluster.read(|| action("get"), maps.get_opt(&name)).await?;
+    // The flags are due all the same.
+    let known = || stored.as_ref().and_then(Published::read).map(|known| (known.class_hash, known.offered));
+    let (class_hash, offered) = offered.ok().map(|offered| (class_hash, offered)).or_else(known).unwrap_or_default();
     let wanted = Published { class: key.clone(), class_hash, offered, flags };
     let map = wanted.spell(&name, class.as_controller());
     match stored {

@@ -118,7 +118,7 @@ impl Sweep {
         if self.rosters.is_empty() || self.settings.period.is_zero() {
             return;
         }
-        let (this, all) = (self.clone(), Key::global("all"));
+        let (this, all) = (self.clone(), Key::all());
         self.queue.add(&all);
         self.context.classes.cache.subscribe(move |change| {
             let allows = change.new.as_ref().is_some_and(|class| class.annotation(names::ALLOW_SWEEP).is_some());

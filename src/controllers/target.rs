@@ -26,6 +26,19 @@ impl Target {
         Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments }))
     }
 
+    pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
+        self.pods.find(&Lookup::OnNode(node.id.key.name.clone()))
+    }
+
+    /// By the API server's own word.
+    pub async fn live_pods_on(&self, node: &Node) -> Result<Vec<Arc<Pod>>, Error> {
+        self.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await
+    }
+
+    pub fn workload_of(&self, node: &Node) -> Vec<Arc<Pod>> {
+        self.pods_on(node).into_iter().filter(|pod| pod.is_workload()).collect()
+    }
+
     /// For a Node whose VM is gone.
     pub async fn remove_node(&self, node: &Node, finalizer: &str) -> Result<(), Error> {
         for attachment in self.attachments.find(&Lookup::OnNode(node.id.key.name.clone())) {

@@ -31,6 +31,11 @@ impl<Scope: Eq + Hash> Tally<Scope> {
     }
 }
 
+/// How many more of the `total` may turn unhealthy short of a halt.
+pub fn room(unhealthy: u32, total: u32, percent: u32) -> u32 {
+    (total.saturating_mul(percent).div_ceil(100).max(FEWEST_FOR_A_HALT) - 1).saturating_sub(unhealthy)
+}
+
 /// A machine of a pool, with how long it has been so.
 #[derive(Clone, Copy, Debug)]
 pub enum Member {
@@ -39,13 +44,13 @@ pub enum Member {
     Leaving(Duration),
 }
 
-/// Whether a pool that wants `replicas` may lose another machine.
-pub fn has_turn(replicas: u32, members: &[Member], patience: Duration) -> bool {
-    gaps(replicas, members, patience) == 0
+/// Whether a pool that wants `replicas` may lose another machine, with so many replaced `at_once`.
+pub fn has_turn(replicas: u32, at_once: u32, members: &[Member], patience: Duration) -> bool {
+    gaps(replicas, members, patience) < at_once as usize
 }
 
 /// The replacements that are under way. One that has been stuck for longer than the `patience` is not waited for.
-pub fn gaps(replicas: u32, members: &[Member], patience: Duration) -> usize {
+fn gaps(replicas: u32, members: &[Member], patience: Duration) -> usize {
     let count = |counts: &dyn Fn(&Member) -> bool| members.iter().filter(|member| counts(member)).count();
     let is_stuck = |age: &Duration| *age > patience.max(LEAST_PATIENCE);
     let present = count(&|member| !matches!(member, Member::Leaving(_)));
@@ -60,6 +65,15 @@ mod tests {
     use Member::{Joined, Leaving, Starting};
 
     use super::*;
+
+    #[test]
+    fn the_room_ends_just_short_of_a_halt() {
+        for (total, percent) in itertools::iproduct!(2..12, [1, 34, 50, 100]) {
+            let halts = |ailing| (0..total).map(|index| ((), index < ailing)).collect::<Tally<_>>().halts(&(), percent);
+            let most = room(0, total, percent);
+            assert!(!halts(most) && halts(most + 1), "{percent}% of {total}");
+        }
+    }
 
     #[test]
     fn healing_halts_at_a_share_of_at_least_two() {
@@ -91,7 +105,7 @@ mod tests {
             (&[Joined, Leaving(new), Leaving(old)], false),
             (&[Joined, Joined, Leaving(old), Starting(new)], false),
         ] {
-            assert_eq!(has_turn(3, members, Duration::from_secs(600)), allowed, "{members:?}");
+            assert_eq!(has_turn(3, 1, members, Duration::from_secs(600)), allowed, "{members:?}");
         }
     }
 }

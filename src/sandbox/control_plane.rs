@@ -16,6 +16,7 @@ use super::processes::Group;
 use super::{Authority, Process, Programs};
 use crate::cluster::Cluster;
 
+const API_SERVER: &str = "kube-apiserver";
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A loopback port that is free. It is below the range that the kernel hands out, so it stays free across a restart.
@@ -45,6 +46,7 @@ pub struct Sandbox {
     group: Group,
     programs: Programs,
     server: String,
+    api_server_flags: String,
 }
 
 impl Sandbox {
@@ -52,7 +54,8 @@ impl Sandbox {
     pub async fn start(programs: Programs, purpose: Purpose) -> Result<Self> {
         let port = free_port();
         let server = format!("https://127.0.0.1:{port}");
-        let mut sandbox = Self { purpose, processes: Vec::new(), group: Group::new()?, programs, server };
+        let (processes, api_server_flags) = Default::default();
+        let mut sandbox = Self { purpose, processes, group: Group::new()?, programs, server, api_server_flags };
         sandbox.write_credentials()?;
 
         let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
@@ -77,19 +80,16 @@ impl Sandbox {
             _ => "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096",
         };
         // No Node has an ExternalDNS address, so `kubectl logs` fails without dialling a made-up one.
-        sandbox.launch(
-            "kube-apiserver",
-            &format!(
-                "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
-                 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
-                 --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=ca.crt \
-                 --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
-                 --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
-                 --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
-                 --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit} {lean}"
-            ),
-        )?;
-        sandbox.await_path("/readyz").await?;
+        sandbox.api_server_flags = format!(
+            "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
+             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
+             --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=ca.crt \
+             --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
+             --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
+             --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
+             --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit} {lean}"
+        );
+        sandbox.restart_api_server().await?;
         sandbox.await_path("/api/v1/namespaces/default").await?;
         Ok(sandbox)
     }
@@ -107,6 +107,13 @@ impl Sandbox {
         )?;
         self.launch("kube-scheduler", common)?;
         self.await_path("/api/v1/namespaces/default/serviceaccounts/default").await
+    }
+
+    /// Kills it, and returns once it serves again.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.processes.retain(|process| process.name() != API_SERVER);
+        self.launch(API_SERVER, &self.api_server_flags.clone())?;
+        self.await_path("/readyz").await
     }
 
     /// Returns once the API server serves them.
@@ -165,6 +172,10 @@ impl Sandbox {
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
         self.group.spawn(name, command)
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
     }
 
     pub fn ensure_alive(&mut self) -> Result<()> {

@@ -49,7 +49,7 @@ async fn unfinished_calls_are_repeated_with_the_drivers_state() {
 }
 
 #[tokio::test]
-async fn secrets_that_a_cloud_echoes_go_nowhere() {
+async fn secrets_that_a_cloud_echoes_go_nowhere_and_answers_that_are_too_large_are_refused() {
     let mut world = World::unmanaged().await;
     world.start_manager(&["--log-level=trace"]).await;
     let tap = Tap::start(&world).await;
@@ -70,6 +70,12 @@ async fn secrets_that_a_cloud_echoes_go_nowhere() {
     assert_eq!(sent, [("password".to_owned(), b"hunter\"two\n".to_vec())].into());
 
     tap.script().echo = false;
+    for (bytes, said) in [(33 << 20, "too large"), (17 << 10, "its state is over 16384 bytes")] {
+        tap.script().bloat = bytes;
+        world.annotate("Machine", "one", "again", bytes.to_string()).await;
+        world.until_it_says("one", said).await;
+    }
+    tap.script().bloat = 0;
     world.until_phase("one", "Running").await;
     let token = tap.user_data_of("one").unwrap().rsplit('.').next().unwrap().to_owned();
     let files = ["manager.log", "cloud.log", "vms.jsonl"]

@@ -10,6 +10,7 @@ mod cluster_api;
 mod drain;
 mod drivers;
 mod extensions;
+mod faults;
 mod field_failures;
 mod gitops;
 mod harness;

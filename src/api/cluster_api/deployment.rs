@@ -174,6 +174,7 @@ impl Kind for MachineDeployment {
     type Status = DeploymentStatus;
 
     fn validate(spec: &DeploymentSpec) -> Result<(), Invalid> {
+        crate::api::check_replicas(spec.replicas)?;
         spec.template.validate(&spec.cluster_name, spec.machine_naming_strategy.as_ref())
     }
 }

@@ -83,6 +83,7 @@ impl Kind for MachineSet {
     type Status = SetStatus;
 
     fn validate(spec: &SetSpec) -> Result<(), Invalid> {
+        crate::api::check_replicas(spec.replicas)?;
         spec.template.validate(&spec.cluster_name, spec.machine_naming_strategy.as_ref())
     }
 }

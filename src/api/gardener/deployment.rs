@@ -195,6 +195,7 @@ impl Kind for MachineDeployment {
     type Status = DeploymentStatus;
 
     fn validate(spec: &DeploymentSpec) -> Result<(), Invalid> {
+        crate::api::check_replicas(spec.replicas)?;
         spec.template.validate(&spec.selector, &RESERVED_LABELS)
     }
 }

@@ -8,6 +8,8 @@ pub const NODE_FINALIZER: &str = "node.machine.sapcloud.io/machine-controller";
 
 // On Machines.
 pub const NODE: &str = "node";
+/// The error code of a cloud that is out of capacity or quota.
+pub const EXHAUSTED: &str = "ResourceExhausted";
 pub const FORCE_DELETION: &str = "force-deletion";
 pub const PRIORITY: &str = "machinepriority.machine.sapcloud.io";
 pub const DEFAULT_PRIORITY: i64 = 3;
@@ -84,4 +86,9 @@ pub fn is_inherited(annotation: &str) -> bool {
         TRIGGER_DELETION,
     ];
     !own.contains(&annotation) && !annotation.starts_with("machinist/")
+}
+
+/// By what Go takes for true.
+pub fn forces_deletion(labels: &crate::api::labels::Labels) -> bool {
+    labels.get(FORCE_DELETION).is_some_and(|value| ["1", "t", "T", "true", "TRUE", "True"].contains(&value.as_str()))
 }

@@ -89,6 +89,7 @@ impl Kind for MachineSet {
     type Status = SetStatus;
 
     fn validate(spec: &SetSpec) -> Result<(), Invalid> {
+        crate::api::check_replicas(spec.replicas)?;
         spec.effective_template().validate(&spec.selector, &RESERVED_LABELS)
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{BUDGET, PAUSED, WINDOWS};
 use crate::api::{IntOrPercent, Invalid};
-use crate::engine::disrupt::{Budget, Window};
+use crate::engine::disrupt::{Budget, Motive, Window};
 use crate::engine::rollout::Portion;
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
@@ -27,6 +27,22 @@ pub struct Move {
     pub draining: bool,
 }
 
+impl Move {
+    pub fn reason_for(motive: Motive) -> &'static str {
+        match motive {
+            Motive::Expired => "expiration",
+            Motive::Drifted => "drift",
+            Motive::Empty => "emptiness",
+            Motive::Cheaper => "consolidation",
+        }
+    }
+
+    pub fn motive_of(reason: &str) -> Motive {
+        let mut others = [Motive::Expired, Motive::Drifted, Motive::Empty].into_iter();
+        others.find(|&motive| Self::reason_for(motive) == reason).unwrap_or(Motive::Cheaper)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Replacement {
     /// The move's.
@@ -40,7 +56,7 @@ pub struct Replacement {
 pub fn budget(annotations: &BTreeMap<String, String>) -> Result<Budget, Invalid> {
     let invalid = |key: &str, problem: String| Invalid::new(format!("annotation {key}"), problem);
     let nodes = match annotations.get(BUDGET) {
-        _ if annotations.contains_key(PAUSED) => Portion::Count(0),
+        _ if annotations.get(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false")) => Portion::Count(0),
         Some(text) => text.parse::<IntOrPercent>().map_err(|problem| invalid(BUDGET, problem))?.0,
         None => Portion::Percent(10),
     };

@@ -33,8 +33,10 @@ impl FromStr for Pattern {
             other => regex_lite::escape(&other.to_string()),
         };
         let source = positive.strip_prefix('~').map_or_else(|| positive.chars().map(wildcard).collect(), String::from);
-        let regex =
-            Regex::new(&format!("^(?:{source})$")).map_err(|error| format!("{text:?} is no pattern: {error}"))?;
+        // First alone, or `a)|(b` would get out of the anchors.
+        let regex = Regex::new(&source)
+            .and_then(|_| Regex::new(&format!("^(?:{source})$")))
+            .map_err(|error| format!("{text:?} is no pattern: {error}"))?;
         Ok(Self { regex, negated: text.starts_with('!') })
     }
 }

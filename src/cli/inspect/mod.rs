@@ -138,15 +138,17 @@ impl Habits {
         };
         let nearest = published.iter().min_by_key(|each| *each.class.namespace != *namespace);
         let args = match (&manager.flags[..], nearest) {
-            ([], Some(nearest)) => run::Args::of(&nearest.flags)
-                .map_err(first_line)
-                .context("the manager's flags are newer than this program; give some after --")?,
+            ([], Some(nearest)) => run::Args::of(&understood(nearest))?,
             (flags, _) => run::Args::of(flags).map_err(first_line)?,
         };
-        let target = match manager.target_kubeconfig.as_deref() {
-            None => Some(cluster.clone()),
-            Some(path) if path == Path::new("none") => None,
-            path => Some(Cluster::connect_to(path, None).await.context("--target-kubeconfig")?),
+        let target = match (manager.target_kubeconfig.as_deref(), args.target_kubeconfig()) {
+            (None, None) => Some(cluster.clone()),
+            (Some(path), _) | (None, Some(path)) if path == Path::new("none") => None,
+            (None, Some(_)) => {
+                warn("the Nodes and pods are in another cluster, and are left out: name it with --target-kubeconfig");
+                None
+            }
+            (path, _) => Some(Cluster::connect_to(path, None).await.context("--target-kubeconfig")?),
         };
         let mut options = args.options(cluster.clone(), target, Vec::new())?;
         options.home = options.namespaces.first().cloned().or(Some("default".into()));
@@ -158,6 +160,9 @@ impl Habits {
             options.namespaces.push(namespace.clone());
         }
         let inspector = Box::pin(Inspector::start(options, published, catalogue)).await?;
+        if let groups @ [_, ..] = &cluster.withheld()[..] {
+            warn(&format!("what you may not list of {} is left out", groups.join(", ")));
+        }
         Ok(Session { inspector, cluster, namespace, all_namespaces: self.all_namespaces })
     }
 
@@ -168,6 +173,24 @@ impl Habits {
             Some(Format::Yaml) => serde_saphyr::to_string(report)?,
         })
     }
+}
+
+/// A newer manager may have flags that we lack.
+fn understood(published: &Published) -> Vec<String> {
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        published.flags.iter().cloned().partition(|flag| run::Args::of(std::slice::from_ref(flag)).is_ok());
+    if !unknown.is_empty() {
+        warn(&format!(
+            "these flags of the manager of MachineClass {} are not known: {}",
+            published.class,
+            unknown.join(" ")
+        ));
+    }
+    known
+}
+
+fn warn(message: &str) {
+    eprintln!("Warning: {}", text::plain(message));
 }
 
 fn first_line(error: impl std::fmt::Display) -> anyhow::Error {

@@ -18,7 +18,7 @@ use crate::sandbox::sim::Catalogue;
 #[derive(clap::Args)]
 pub struct Args {
     /// Manifests to lay over the cluster; may be repeated [default: none, for what the manager would do now]
-    #[arg(long, short, value_name = "FILE|DIR|-")]
+    #[arg(long, short, value_name = "FILE|DIR|-", value_delimiter = ',')]
     filename: Vec<PathBuf>,
     /// Read the folders within a folder too
     #[arg(long, short = 'R')]
@@ -48,7 +48,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let catalogue = args.catalogue.as_deref().map(offered).transpose()?;
     let cluster = if args.offline { Cluster::imaginary() } else { args.habits.connect().await? };
     let session = args.habits.open(cluster, &args.manager, catalogue).await?;
-    let plan = Box::pin(session.inspector.plan(&manifests, &session.namespace)).await?;
+    let confined = args.habits.namespace.is_some() && !args.habits.all_namespaces;
+    let plan = Box::pin(session.inspector.plan(&manifests, &session.namespace, confined)).await?;
     print(&args.habits.render(&plan, || page(&plan, &session.namespace))?)?;
     Ok(ExitCode::from(if args.detailed_exitcode && !plan.changes.is_empty() { 2 } else { 0 }))
 }
@@ -90,6 +91,12 @@ fn page(plan: &Plan, namespace: &str) -> String {
     let is_elsewhere = |change: &Change| ![namespace, ""].contains(&&*change.object.key.namespace);
     let mut page = Page::new(plan.changes.iter().any(is_elsewhere));
     for change in &plan.changes {
+        let is_namesake =
+            |other: &&Change| (other.object.kind, &other.object.key) == (change.object.kind, &change.object.key);
+        let is_shared = plan.changes.iter().filter(is_namesake).count() > 1;
+        page.line(
+            style(if is_shared { change.object.in_full() } else { page.name(&change.object) }).bold().to_string(),
+        );
         describe(&mut page, change);
         page.gap();
     }
@@ -121,7 +128,6 @@ fn page(plan: &Plan, namespace: &str) -> String {
 }
 
 fn describe(page: &mut Page, change: &Change) {
-    page.line(style(page.name(&change.object)).bold().to_string());
     let mut entry = |mark: &str, label: &str, colour: Color, text: &str| {
         page.hang(&format!("  {} ", style(format!("{mark:<1} {label:<8}")).fg(colour)), text);
     };

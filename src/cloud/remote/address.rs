@@ -61,6 +61,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn whatever_is_accepted_prints_as_the_same_address() {
+        let pieces = ["", "unix:", "https://", "/", "localhost", "127.0.0.1", "[::1]", "a", ":", ":1", "@", "é", " "];
+        let texts = itertools::iproduct!(pieces, pieces, pieces, pieces).map(|(a, b, c, d)| [a, b, c, d].concat());
+        let accepted: Vec<Address> = texts.filter_map(|text| text.parse().ok()).collect();
+        assert!(accepted.iter().any(Address::needs_tls));
+        for address in accepted {
+            assert_eq!(address.to_string().parse(), Ok(address));
+        }
+    }
+
+    #[test]
     fn addresses_read_and_print_back() {
         for (text, printed) in [
             ("localhost:7070", "127.0.0.1:7070"),

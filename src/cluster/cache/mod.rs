@@ -9,6 +9,7 @@ mod store;
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -24,6 +25,11 @@ use tracing::{debug, warn};
 pub use self::store::Change;
 use self::store::Store;
 use super::{Cluster, Error, Identity, Key, Lookup};
+
+/// A page is held whole, and an object as it arrives is some fifty times the size of what is kept of it.
+const PAGE: u32 = 100;
+/// Between two looks for a CRD that is absent. The watcher's own backoff starts anew with each.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What is kept of an object.
 pub trait Cached: Send + Sync + Sized + 'static {
@@ -180,9 +186,10 @@ impl<T: Cached> Cache<T> {
     ) {
         let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let action = format!("list and watch {} in {place}", T::Wire::plural(&()));
-        let mut events =
-            watcher::watcher(self.api(namespace.as_deref()), watcher::Config::default()).default_backoff().boxed();
-        let mut listed = Some(listed);
+        let mut events = watcher::watcher(self.api(namespace.as_deref()), watcher::Config::default().page_size(PAGE))
+            .default_backoff()
+            .boxed();
+        let (mut listed, mut pause) = (Some(listed), Duration::ZERO);
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => self.store.write().begin_listing(watch),
@@ -207,7 +214,13 @@ impl<T: Cached> Cache<T> {
                     let error = Error::new(action.clone(), &error);
                     if self.optional && error.is_not_found() {
                         listed.take().map(|listed| listed.send(Ok(())));
+                        tokio::time::sleep(pause).await;
+                        pause = LONGEST_PAUSE.min(pause + Duration::from_secs(1));
                         continue;
+                    }
+                    if error.is_forbidden() && self.cluster.forgoes(&T::Wire::group(&())) {
+                        listed.take().map(|listed| listed.send(Ok(())));
+                        return;
                     }
                     // At start-up, waiting cures neither a missing right nor a missing CRD.
                     if let Some(listed) = listed.take_if(|_| error.is_forbidden() || error.is_not_found()) {

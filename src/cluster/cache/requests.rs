@@ -61,7 +61,7 @@ impl<T: Cached> Cache<T> {
         let cached =
             self.all().into_iter().filter(|object| namespace.is_none() || object.id().key.scope() == namespace);
         let mut unlisted: HashMap<_, _> = cached.map(|object| (object.id().uid.clone(), object)).collect();
-        let (api, mut params) = (self.api(namespace), ListParams::default().limit(500));
+        let (api, mut params) = (self.api(namespace), ListParams::default().limit(super::PAGE));
         loop {
             let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
             for wire in page.items {

@@ -1,23 +1,20 @@
 //! Asking the engine which groups are to grow, and what follows from its answer for each pod.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::Autoscaler;
 use super::groups::{Fleet, Group};
 use super::template::Prospect;
+use super::{Autoscaler, Uid};
 use crate::cluster::Lookup;
 use crate::cluster::kinds::Pod;
 use crate::controllers::scheduling::{Host, Scope, Snapshot};
-use crate::engine::autoscale::count;
 use crate::engine::autoscale::up::{self, Bar, Outcome};
+use crate::engine::count;
 use crate::engine::schedule::{Place, Readiness, Seat};
 use crate::engine::time::after;
-
-type Uid = Arc<str>;
 
 /// A group that is known well enough to plan with.
 struct Source<'a> {

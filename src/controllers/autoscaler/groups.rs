@@ -18,7 +18,8 @@ use crate::controllers::scheduling::Host;
 use crate::engine::autoscale::group::{self, Member, Resize};
 use crate::engine::autoscale::health::{Counts, NodeFacts, NodeState};
 use crate::engine::autoscale::up::Totals;
-use crate::engine::autoscale::{Backoff, Ledger, Rules, count, pods};
+use crate::engine::autoscale::{Backoff, Ledger, Rules, pods};
+use crate::engine::count;
 use crate::engine::lifecycle::NodeView;
 use crate::engine::schedule::Readiness;
 

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use super::decision::Decision;
 use super::groups::{Complaint, Fleet, Group};
 use super::template::{Known, Prospect};
-use super::{Autoscaler, PROBE_EVERY, all};
+use super::{Autoscaler, PROBE_EVERY, Uid};
 use crate::api::autoscaler::{Priorities, names};
-use crate::cluster::{Cached, Error, Lookup, Next};
+use crate::cluster::{Cached, Error, Key, Lookup, Next};
 use crate::controllers::scheduling::think;
 use crate::engine::autoscale::group::Resize;
 use crate::engine::autoscale::{Expander, Fault};
@@ -31,8 +31,6 @@ const MOST_POD_EVENTS: usize = 200;
 const REST: Duration = Duration::from_secs(15);
 /// The code of a backoff for a write that the API server refused.
 const REFUSED: &str = "cloudProviderError";
-
-type Uid = Arc<str>;
 
 /// Losing it costs an estimate where a real Node was known, or a node that tight packing would have saved.
 #[derive(Default)]
@@ -70,7 +68,7 @@ impl Autoscaler {
         moments.retain(|&moment| now < moment);
         moments.push(after(now, if waiting.is_empty() { PROBE_EVERY } else { LOOK_AGAIN }));
         if !std::mem::replace(&mut self.growth.lock().has_run, true) {
-            self.status_queue.add(&all());
+            self.status_queue.add(&Key::all());
         }
         if waiting.is_empty() {
             self.scheduling.pass_on(HashSet::new());
@@ -179,7 +177,7 @@ impl Autoscaler {
             }));
         }
         if std::mem::replace(&mut self.growth.lock().complaints, complaints.clone()) != complaints {
-            self.status_queue.add(&all());
+            self.status_queue.add(&Key::all());
         }
         priorities
     }

@@ -14,8 +14,8 @@ use super::groups::Fleet;
 use crate::api::autoscaler::status::{State, Status};
 use crate::api::labels;
 use crate::cluster::metrics::{By, METRICS, add, calls};
-use crate::engine::autoscale::count;
 use crate::engine::autoscale::up::Totals;
+use crate::engine::count;
 
 pub struct Metrics {
     pub scaled_up: Counter,

@@ -74,6 +74,8 @@ pub struct ScaleDownSettings {
 const PROBE_EVERY: Duration = Duration::from_secs(60);
 const CONNECT_WITHIN: Duration = Duration::from_secs(60);
 
+type Uid = Arc<str>;
+
 pub struct Autoscaler {
     context: Arc<Context>,
     settings: AutoscalerSettings,
@@ -92,10 +94,6 @@ pub struct Autoscaler {
     grow_queue: Queue,
     shrink_queue: Queue,
     status_queue: Queue,
-}
-
-fn all() -> Key {
-    Key::global("all")
 }
 
 impl Autoscaler {
@@ -154,7 +152,7 @@ impl Autoscaler {
     /// Changes come in crowds.
     pub fn wake(&self) {
         for queue in [&self.grow_queue, &self.shrink_queue, &self.status_queue] {
-            queue.add_after(&all(), Duration::from_millis(200));
+            queue.add_after(&Key::all(), Duration::from_millis(200));
         }
     }
 
@@ -176,20 +174,20 @@ impl Autoscaler {
                 [&change.old, &change.new].map(|pod| pod.as_deref().is_some_and(Pod::is_unschedulable));
             if waits && !waited {
                 this.arrivals.count();
-                this.grow_queue.add_after(&all(), Duration::from_millis(20));
+                this.grow_queue.add_after(&Key::all(), Duration::from_millis(20));
             } else if waited {
-                this.grow_queue.add_after(&all(), Duration::from_secs(1));
+                this.grow_queue.add_after(&Key::all(), Duration::from_secs(1));
             }
             if change.affects(|pod| {
                 (&pod.node, pod.verdict(), pod.ends_at, pod.finished, pod.mobility, &pod.needs, &pod.labels)
             }) {
-                this.shrink_queue.add_after(&all(), Duration::from_millis(200));
+                this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
             }
         });
         let this = self.clone();
         target.budgets.subscribe(move |change| {
             if change.affects(|budget| budget.room) {
-                this.shrink_queue.add_after(&all(), Duration::from_millis(200));
+                this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
             }
         });
         let this = self.clone();

@@ -13,10 +13,11 @@ use super::groups::{Fleet, Group};
 use super::shrink::{Finding, tainted_at};
 use crate::api::autoscaler::names::{CANDIDATE, DELAY_DELETION, TO_BE_DELETED};
 use crate::cluster::kinds::Node;
-use crate::cluster::{Cached, Error, Lookup};
+use crate::cluster::{Cached, Error};
+use crate::engine::autoscale::Ledger;
 use crate::engine::autoscale::down::Fate;
 use crate::engine::autoscale::group::Resize;
-use crate::engine::autoscale::{Ledger, count};
+use crate::engine::count;
 use crate::engine::lifecycle::node::Taint;
 use crate::engine::time::{after, deadline};
 
@@ -43,7 +44,7 @@ impl Autoscaler {
                 Some(due) if Timestamp::now() < due => waits.push(due),
                 Some(_) => {
                     let live = target.nodes.refresh(&node.id.key).await?;
-                    target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
+                    target.live_pods_on(node).await?;
                     checked.extend(
                         live.filter(|live| due(live).is_some_and(|due| due <= Timestamp::now()))
                             .map(|live| live.id.uid.clone()),
@@ -93,9 +94,7 @@ impl Autoscaler {
             dismissed: chosen.iter().map(|finding| finding.member).collect(),
             ledger: Ledger { last_removal: Some(Timestamp::now()), ..group.ledger.clone() },
         };
-        let pods = |node: &Node| self.scheduling.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
-        let evicted =
-            chosen.iter().flat_map(|finding| pods(&finding.node)).filter(|pod| pod.is_workload()).collect_vec();
+        let evicted = chosen.iter().flat_map(|finding| self.scheduling.target.workload_of(&finding.node)).collect_vec();
         match group.resize(&resize).await {
             Err(error) if !error.is_stale() => {
                 self.shrinkage.lock().failed_at.insert(group.uid().clone(), Timestamp::now());

@@ -9,24 +9,24 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::groups::{Fleet, Group};
-use super::{Autoscaler, PROBE_EVERY, all};
+use super::{Autoscaler, PROBE_EVERY, Uid};
 use crate::api::autoscaler::names;
 use crate::api::gardener::names::SCALE_DOWN_DISABLED;
 use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Key, Lookup, Next};
-use crate::controllers::inspect::Why;
+use crate::cluster::{Error, Key, Next};
 use crate::controllers::machine::budgets_of;
+use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::{Host, Scope, think};
+use crate::engine::autoscale::WHOLE;
 use crate::engine::autoscale::down::{self, Candidate, Fate, Limits, Mark, Stay, Wait};
 use crate::engine::autoscale::health::NodeState;
 use crate::engine::autoscale::pods::PodFacts;
-use crate::engine::autoscale::{WHOLE, count};
+use crate::engine::autoscale::screen::{self, Kept};
+use crate::engine::count;
 use crate::engine::time::after;
 
 /// After its grace period, until a pod that has not gone counts for nothing.
 const LINGERING: Duration = Duration::from_secs(30);
-
-type Uid = Arc<str>;
 
 #[derive(Default)]
 pub struct Memory {
@@ -87,7 +87,7 @@ impl Autoscaler {
             let by_group = unneeded.into_grouping_map_by(|(finding, _)| fleet.groups[finding.group].uid().clone());
             let candidates = by_group.fold(0, |count, _, _| count + 1);
             if memory.probed.replace(fleet.now).is_none() || memory.candidates != candidates {
-                self.status_queue.add(&all());
+                self.status_queue.add(&Key::all());
             }
             memory.candidates = candidates;
         }
@@ -153,38 +153,27 @@ impl Autoscaler {
     ) -> Result<Vec<usize>, Why> {
         let (group, node, down) = (&fleet.groups[finding.group], &finding.node, self.settings.down);
         let member = &group.members[finding.member];
-        let mut pods = self.scheduling.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+        let mut pods = self.scheduling.target.pods_on(node);
         pods.retain(|pod| self.counts(pod) && pod.ends_at.is_none_or(|end| fleet.now < after(end, LINGERING)));
         let requests = pods.iter().map(|pod| (pod.mobility.owner, &pod.needs.requests));
         let (utilisation, most) = down.pods.utilisation(&group.rules, &node.allocatable, &requests);
         finding.utilisation = utilisation;
 
-        let percent = |share: u64| share.div_ceil(WHOLE / 100);
-        let keep = |reason, message: &str| Err((reason, message.to_owned()));
-        match &group.deployment.replicas {
-            _ if !down.enabled => keep("ScaleDownDisabled", "--scale-down-enabled is false"),
-            _ if !self.settings.tolerance.admits_cluster(fleet.counts) => {
-                keep("ClusterUnhealthy", "Too many of the cluster's Nodes are unready")
-            }
-            Err(why) => keep("NotAutoscaled", &format!("Its group cannot be scaled: {why}")),
-            _ if group.target <= group.sizes.min => keep("NodeGroupMinSizeReached", "Its group is at its minimum size"),
-            _ if node.annotation(SCALE_DOWN_DISABLED) == Some("true") => {
-                keep("ScaleDownDisabledAnnotation", &format!("It is annotated {SCALE_DOWN_DISABLED}"))
-            }
-            _ if matches!(member.node, Some(NodeState::Unready { .. })) && !down.removes_unready => {
-                keep("ScaleDownUnreadyDisabled", "It is unready, and --scale-down-unready-enabled is false")
-            }
-            _ if matches!(member.node, Some(NodeState::NotStarted(_)))
-                || (member.node == Some(NodeState::Ready) && !member.set_up) =>
-            {
-                keep("NotStarted", "It is still starting")
-            }
-            _ if utilisation > most => keep(
-                "NotUnderutilized",
-                &format!("Its pods ask for {}% of it, which is above {}%", percent(utilisation), percent(most)),
-            ),
-            _ => Ok(()),
-        }?;
+        let facts = screen::Facts {
+            enabled: down.enabled,
+            cluster_is_healthy: self.settings.tolerance.admits_cluster(fleet.counts),
+            group_is_scalable: group.deployment.replicas.is_ok(),
+            group_has_spare: group.target > group.sizes.min,
+            pinned: node.annotation(SCALE_DOWN_DISABLED) == Some("true"),
+            state: member.node,
+            set_up: member.set_up,
+            removes_unready: down.removes_unready,
+            utilisation,
+            threshold: most,
+        };
+        if let Some(kept) = screen::keeps(facts) {
+            return Err(explain(kept, facts, group));
+        }
 
         let mut covered = Vec::new();
         for pod in pods.iter().filter(|pod| pod.ends_at.is_none() && pod.mobility.needs_place()) {
@@ -281,12 +270,7 @@ impl Autoscaler {
             .flat_map(Group::nodes)
             .filter(|(machine, _, node)| machine.going && node.has_taint(names::TO_BE_DELETED));
         let has_pods = |node: &Node| {
-            self.scheduling
-                .target
-                .pods
-                .find(&Lookup::OnNode(node.id.key.name.clone()))
-                .iter()
-                .any(|pod| pod.mobility.needs_place() && !pod.finished)
+            self.scheduling.target.pods_on(node).iter().any(|pod| pod.mobility.needs_place() && !pod.finished)
         };
         Limits {
             budgets: budgets.values().copied().collect(),
@@ -309,6 +293,25 @@ impl Autoscaler {
         });
         let ends = delays.filter_map(|(start, delay)| Some(after(start?, delay)));
         ends.chain(memory.held_until.get(own.uid()).copied()).max().unwrap_or(Timestamp::MIN)
+    }
+}
+
+fn explain(kept: Kept, facts: screen::Facts, group: &Group) -> Why {
+    let [asked, most] = [facts.utilisation, facts.threshold].map(|share| share.div_ceil(WHOLE / 100));
+    match kept {
+        Kept::Disabled => ("ScaleDownDisabled", "--scale-down-enabled is false".into()),
+        Kept::ClusterUnhealthy => ("ClusterUnhealthy", "Too many of the cluster's Nodes are unready".into()),
+        Kept::NotScalable => {
+            let why = group.deployment.replicas.clone().err().unwrap_or_default();
+            ("NotAutoscaled", format!("Its group cannot be scaled: {why}"))
+        }
+        Kept::Minimum => ("NodeGroupMinSizeReached", "Its group is at its minimum size".into()),
+        Kept::Pinned => ("ScaleDownDisabledAnnotation", format!("It is annotated {SCALE_DOWN_DISABLED}")),
+        Kept::Unready => {
+            ("ScaleDownUnreadyDisabled", "It is unready, and --scale-down-unready-enabled is false".into())
+        }
+        Kept::Starting => ("NotStarted", "It is still starting".into()),
+        Kept::Utilised => ("NotUnderutilized", format!("Its pods ask for {asked}% of it, which is above {most}%")),
     }
 }
 

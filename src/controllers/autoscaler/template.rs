@@ -13,7 +13,6 @@ use crate::api::autoscaler::{Promise, names};
 use crate::api::karpenter::resources;
 use crate::api::labels::{ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, UNINITIALIZED, ZONE};
 use crate::api::{cluster_api, gardener};
-use crate::cluster::Lookup;
 use crate::cluster::kinds::{Node, is_measured};
 use crate::controllers::scheduling::catalogue::{Catalogue, Lack, USUAL_PODS};
 use crate::engine::autoscale::health::NodeState;
@@ -218,7 +217,7 @@ impl Autoscaler {
             return None;
         }
         node.allocatable.iter().for_each(|(name, amount)| template.allocatable.set(name, amount));
-        let pods = self.scheduling.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+        let pods = self.scheduling.target.pods_on(node);
         let statics = pods.iter().filter(|pod| pod.mobility.owner == Owner::Kubelet);
         statics.for_each(|pod| template.allocatable.spend(&pod.needs.requests, 1));
         Some(template)

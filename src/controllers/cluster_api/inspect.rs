@@ -111,6 +111,7 @@ impl ClusterApi {
             sets: family.old.iter().chain(&family.current).map(set).collect(),
             has_current: family.current.is_some(),
             outdated_by_class: 0,
+            released: 0,
             restart: json!({"rolloutAfter": format!("{restart:.0}")}),
             awaits_restart: spec
                 .rollout_after

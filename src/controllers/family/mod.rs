@@ -107,6 +107,15 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         Ok(())
     }
 
+    /// Adopts and releases Machines. The set's status has `observed` a generation, and `counted` so many.
+    pub async fn claim_machines(&self, set: &Stored<S>, observed: Option<i64>, counted: u32) -> Result<(), Error> {
+        ownership::claim(&self.sets, set, &self.machines).await?;
+        if set.controller().is_none() && observed != set.generation {
+            self.shrinkage_of(set, Some(counted)).await?;
+        }
+        Ok(())
+    }
+
     /// What the deployment's replicas were before a manifest without any took them away, if it has had any.
     pub fn former_replicas(&self, deployment: &Stored<D>) -> Option<u32> {
         let sets = self.sets.find(&deployment.children());
@@ -128,7 +137,7 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
 
     /// If the `parent` wants fewer than `before`, its Machines are read anew: the mark that chooses one comes by another
     /// watch than the lower count, and may lag behind it.
-    pub async fn shrinkage_of<P: Parent>(&self, parent: &Stored<P>, before: Option<u32>) -> Result<u32, Error> {
+    async fn shrinkage_of<P: Parent>(&self, parent: &Stored<P>, before: Option<u32>) -> Result<u32, Error> {
         let Ok(spec) = &parent.spec else { return Ok(0) };
         let (replicas, selector) = (P::replicas(spec).unwrap_or(0), P::selector(spec));
         let shrinkage = before.unwrap_or(0).saturating_sub(replicas);

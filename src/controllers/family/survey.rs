@@ -9,8 +9,10 @@ use super::revisions;
 use crate::api::labels::Labels;
 use crate::api::{Invalid, Kind};
 use crate::cluster::Stored;
+use crate::engine::count;
 use crate::engine::rollout::set::{self, Member, Plan};
-use crate::engine::rollout::{Allowance, Bounds, SetView};
+use crate::engine::rollout::sizes::{self, Rollout, Sizes};
+use crate::engine::rollout::{Allowance, Bounds, SetView, Strategy};
 
 pub struct Survey<S: Kind, M: Kind> {
     pub set: Arc<Stored<S>>,
@@ -57,7 +59,7 @@ impl<S: Parent, M: Kind> Survey<S, M> {
     /// How many machines have all of these.
     pub fn labelled(&self, labels: &Labels) -> u32 {
         let has_all = |machine: &Stored<M>| labels.iter().all(|(key, value)| machine.labels.get(key) == Some(value));
-        self.machines.iter().filter(|(machine, _)| has_all(machine)).count().try_into().unwrap_or(u32::MAX)
+        count(self.machines.iter().filter(|(machine, _)| has_all(machine)))
     }
 }
 
@@ -91,6 +93,11 @@ impl<S: Parent, M: Kind> Family<S, M> {
 
     pub fn sum(&self, count: impl Fn(&SetView) -> u32) -> u32 {
         self.all().map(|survey| count(&survey.view)).fold(0, u32::saturating_add)
+    }
+
+    pub fn sizes(&self, replicas: u32, strategy: Strategy, paused: bool, obstacle: Option<&str>) -> Sizes {
+        let (current, old) = (self.current.as_ref().map(|current| current.view), &self.old_views());
+        sizes::plan(&Rollout { replicas, strategy, paused, obstacle, current, old })
     }
 
     /// An unreadable set with machines may be the current one, so anything done without it could double them.

@@ -41,9 +41,16 @@ impl Gardener {
     }
 
     fn inspect(&self, stored: &Arc<Stored<MachineDeployment>>) -> Deployment {
-        let (spec, key, status): (DeploymentSpec, _, _) =
+        let (mut spec, key, status): (DeploymentSpec, _, _) =
             (stored.spec.clone().unwrap_or_default(), stored.key().clone(), &stored.status);
-        let family = self.family(stored);
+        let rollback = spec.rollback_to.filter(|_| !spec.is_paused());
+        if let Some((_, template)) = rollback.and_then(|to| self.revision(stored, to.revision.unwrap_or(0))) {
+            spec.template = template;
+        }
+        let mut family = self.family_for(stored, stored.spec.is_ok().then_some(&spec.template));
+        let unselected =
+            family.old.extract_if(.., |old| stored.spec.is_ok() && !spec.selector.matches(&old.set.labels));
+        let released = unselected.map(|old| old.machines.len()).sum();
         let replicas = match spec.replicas {
             _ if stored.deleted && !safeguard::is_protected(stored) => Ok(0),
             None if self.has_lost_replicas(stored) => {
@@ -89,6 +96,7 @@ impl Gardener {
             sets,
             has_current: family.current.is_some(),
             outdated_by_class,
+            released,
             restart: json!({"template": {"metadata": {"annotations": {RESTARTED_AT: Timestamp::now()}}}}),
             awaits_restart: false,
             is_observed: status.observed_generation == stored.generation,

@@ -15,8 +15,6 @@ use crate::controllers::autoscaler::{Annotations, Deployment, Scalable, Sketch, 
 use crate::controllers::scheduling::Scheduling;
 use crate::engine::autoscale::Fault;
 
-const EXHAUSTED: &str = "ResourceExhausted";
-
 impl Gardener {
     /// Whether a manifest has taken the replicas from a group that may not be empty. Elsewhere, none means zero.
     pub(super) fn has_lost_replicas(&self, deployment: &Stored<MachineDeployment>) -> bool {
@@ -35,10 +33,11 @@ impl Scalable for Gardener {
                 self.families.for_autoscaler(Api::Gardener, &stored, &scheduling.target, |stored, machine| {
                     machine.going |= listed.split([',', '~']).any(|part| part.trim() == stored.name());
                     let last = stored.status.last_operation.as_ref();
-                    let refusal =
-                        last.filter(|last| last.is(Outcome::Failed) && last.error_code.as_deref() == Some(EXHAUSTED));
-                    machine.fault =
-                        refusal.map(|last| Fault::new(EXHAUSTED, last.description.as_deref().unwrap_or_default()));
+                    let refusal = last.filter(|last| {
+                        last.is(Outcome::Failed) && last.error_code.as_deref() == Some(names::EXHAUSTED)
+                    });
+                    machine.fault = refusal
+                        .map(|last| Fault::new(names::EXHAUSTED, last.description.as_deref().unwrap_or_default()));
                 });
             if let (Ok(spec), false) = (&stored.spec, stored.deleted) {
                 let node = spec.template.spec.node_template.as_ref().map(NodeTemplate::settings).unwrap_or_default();

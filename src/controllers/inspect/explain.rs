@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::model::{Deployment, Kind, Machine, Placing, Subject, Why};
+use super::model::{Deployment, Kind, Machine, Placing, Subject};
 use super::{Error, Inspector};
-use crate::cluster::Lookup;
 use crate::cluster::kinds::Verdict;
 use crate::controllers::machine::foresee;
-use crate::engine::autoscale::count;
+use crate::controllers::scheduling::Why;
+use crate::engine::count;
 use crate::engine::drain;
 use crate::engine::lifecycle::{NodeView, Stage};
 use crate::engine::rollout::progress::State;
@@ -17,6 +17,7 @@ use crate::engine::rollout::{Standing, sizes};
 use crate::engine::time::after;
 
 /// Of a deployment's machines, or a node's pods.
+pub(super) const NO_SOURCE: &str = "It fits no node, and there is no Provisioner or node group";
 const MOST_LISTED: usize = 5;
 
 /// What would unblock each reason, where anything but waiting can.
@@ -67,6 +68,7 @@ pub struct Explanation {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize)]
+#[expect(clippy::struct_field_names, reason = "they are the names on the wire")]
 pub struct Reason {
     /// The object that it is about, if that is another.
     pub object: Option<Subject>,
@@ -153,7 +155,7 @@ impl Inspector {
                     ..Reason::new(reason, message, None)
                 };
                 let pending = if objections.is_empty() {
-                    Reason::new("NoSource", "It fits no node, and there is no Provisioner or node group", Some(since))
+                    Reason::new("NoSource", NO_SOURCE, Some(since))
                 } else {
                     Reason::new("Pending", "It fits no node", Some(since))
                 };
@@ -215,11 +217,7 @@ impl Inspector {
     pub(super) fn waits(&self, machine: &Machine) -> Vec<Reason> {
         let (target, is_draining) =
             (&self.scheduling.target, matches!(machine.stage, Stage::Draining | Stage::Vacating));
-        let pods = machine
-            .node
-            .iter()
-            .filter(|_| is_draining)
-            .flat_map(|node| target.pods.find(&Lookup::OnNode(node.id.key.name.clone())));
+        let pods = machine.node.iter().filter(|_| is_draining).flat_map(|node| target.pods_on(node));
         let blocked = |wait: drain::Wait| {
             let reason = match wait {
                 drain::Wait::SeveralBudgets { .. } => "SeveralBudgets",
@@ -284,9 +282,9 @@ impl Inspector {
         let available = count(deployment.machines().filter(|(_, member)| member.standing == Standing::Available));
         let updated = deployment.current().map_or(0, |set| set.machines.len());
         let summary = format!(
-            "wants {} machines, and has {}: {updated} up to date, {available} available",
-            deployment.replicas,
-            deployment.machines().count()
+            "has {} of {} machines: {updated} up to date, {available} available",
+            deployment.machines().count(),
+            deployment.replicas
         );
         let mut reasons = Vec::from_iter(
             (!deployment.is_observed).then(|| Reason::new("Unobserved", "No manager has seen its last edit", None)),

@@ -1,8 +1,11 @@
 //! Answering a person's questions. The manager's loops are started behind a closed fence and never run, so every answer
 //! comes from the caches, the views and the engine that the manager has.
 
+mod causes;
+mod edit;
 mod explain;
 mod model;
+mod nodes;
 mod overlay;
 mod plan;
 mod rollout;
@@ -11,11 +14,12 @@ mod workloads;
 
 use std::sync::Arc;
 
+pub use self::edit::Edit;
 pub use self::explain::{Explanation, Reason};
-pub(super) use self::model::{Deployment, Inspected, Launch, Machine, Outlook, Placing, Provisioner, Set, Shape, Why};
-pub use self::model::{Kind, Price, Subject};
+pub(super) use self::model::{Deployment, Inspected, Launch, Machine, Outlook, Placing, Provisioner, Set, Shape};
+pub use self::model::{Kind, Subject};
 pub use self::plan::{Change, Plan};
-pub use self::rollout::{Edit, Revision, RolloutState};
+pub use self::rollout::{Revision, RolloutState};
 pub use self::status::{Row, Status};
 use super::loops::Loops;
 use super::scheduling::Scheduling;
@@ -43,6 +47,8 @@ pub enum Error {
 
 pub struct Inspector {
     loops: Loops,
+    /// The APIs whose objects the manager acts on.
+    served: Vec<Api>,
     scheduling: Arc<Scheduling>,
     published: Vec<Published>,
     /// It stands for every class.
@@ -55,13 +61,15 @@ impl Inspector {
         published: Vec<Published>,
         catalogue: Option<InstanceTypesResponse>,
     ) -> Result<Self, Error> {
-        options.apis = vec![Api::Gardener, Api::ClusterApi, Api::Provisioner];
+        let all = vec![Api::Gardener, Api::ClusterApi, Api::Provisioner];
+        let named = std::mem::replace(&mut options.apis, all.clone());
+        let served = if options.discover_apis { all } else { named };
         (options.control, options.target) =
             (options.control.onlooker(), options.target.map(cluster::Cluster::onlooker));
         let loops = Loops::start(options).await?;
         let scheduling =
             loops.scheduling.clone().ok_or_else(|| Error::Refused("the scheduler did not start".into()))?;
-        let this = Self { loops, scheduling, published, catalogue };
+        let this = Self { loops, served, scheduling, published, catalogue };
         this.assume_catalogues();
         Ok(this)
     }
@@ -83,8 +91,12 @@ impl Inspector {
             let other = classes.get(&other.class).filter(|other| other.key().namespace == key.namespace);
             other.is_some_and(|other| other.spec.as_ref().is_ok_and(|other| other.provider == spec.provider))
         };
-        let known =
-            self.published.iter().filter(is_kin).min_by_key(|other| (other.class_hash != hash, other.class != *key));
+        let known = self
+            .published
+            .iter()
+            .filter(|other| !other.offered.instance_types.is_empty())
+            .filter(is_kin)
+            .min_by_key(|other| (other.class_hash != hash, other.class != *key));
         if let (None, Some(exact)) = (&self.catalogue, known.filter(|known| known.class_hash == hash)) {
             return Ok(exact.offered.clone());
         }

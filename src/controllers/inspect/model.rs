@@ -16,6 +16,7 @@ use crate::cluster::{Key, Stored};
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::{Survey, revisions};
 use crate::controllers::machine::{MachineKind, MachineLoop, Safeguard, Treatment};
+use crate::controllers::scheduling::Why;
 use crate::engine::lifecycle::{NodeView, Stage};
 use crate::engine::rollout::progress::Progress;
 use crate::engine::rollout::set::Member;
@@ -151,9 +152,6 @@ impl fmt::Display for Shape {
     }
 }
 
-/// A word for programs, and a sentence for people.
-pub type Why = (&'static str, String);
-
 #[derive(Clone)]
 pub struct Machine {
     pub subject: Subject,
@@ -283,6 +281,8 @@ pub struct Deployment {
     pub has_current: bool,
     /// How many machines predate an edit of their class, and stay.
     pub outdated_by_class: usize,
+    /// How many are in sets that its selector no longer matches. They stay, without it.
+    pub released: usize,
     /// The patch of its spec that replaces every machine.
     pub restart: Value,
     /// One that it asks for is due within a moment.

@@ -1,6 +1,7 @@
 //! Laying manifests over the caches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::batch::v1::Job;
@@ -14,14 +15,22 @@ use crate::api::crds::Api;
 use crate::api::gardener::standalone::MachineTemplate;
 use crate::api::manifest::Manifest;
 use crate::api::{cluster_api, gardener, karpenter};
-use crate::cluster::{Cache, Cluster, Indexed, Key, Stored};
+use crate::cluster::{Cache, Cluster, Indexed, Key, Stored, kinds};
 
 #[derive(Default)]
 pub struct Overlaid {
     /// The classes that exist, and would make other VMs.
     pub edited_classes: BTreeSet<Key>,
     pub warnings: Vec<String>,
+    /// Those that objects of ours are in.
+    pub namespaces: BTreeSet<Arc<str>>,
+    /// The pods that new ones would take the place of, by their Node. They run until then, and have to be drained.
+    pub succeeded: HashMap<Arc<str>, Vec<Arc<kinds::Pod>>>,
 }
+
+/// Another group that has one of these may be a slip.
+const PREVIEWED: [&str; 7] =
+    ["MachineDeployment", "MachineClass", "MachineTemplate", "Provisioner", "Deployment", "StatefulSet", "DaemonSet"];
 
 impl Manifest {
     pub(super) fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
@@ -37,10 +46,12 @@ impl Manifest {
         if self.version != K::version(&()) {
             return Err(self.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
         }
-        let name = self.name().ok_or_else(|| self.flaw("metadata.name: it must have one"))?;
+        let generated = self.object["metadata"]["generateName"].as_str().map(|start| format!("{start}generated"));
+        let name = self.name().or(generated.as_deref()).ok_or_else(|| self.flaw("metadata.name: it must have one"))?;
         let key = Key::new(self.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
         let stored = cluster.raw::<K>(&key).await?;
         let mut applied = self.over(stored.clone());
+        applied["metadata"]["name"] = name.into();
         applied["metadata"]["namespace"] = (*key.namespace).into();
         Ok((key, stored, applied))
     }
@@ -52,23 +63,40 @@ impl Inspector {
         let mut overlaid = Overlaid::default();
         for manifest in manifests {
             match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
-                Some(api) => self.overlay_ours(api, manifest, namespace, &mut overlaid).await?,
+                Some(api) if api != Api::Gardener && !self.served.contains(&api) => {
+                    let kind = &manifest.kind;
+                    overlaid
+                        .warnings
+                        .push(format!("A {kind} is left out: --controllers does not name {}.", api.name()));
+                }
+                Some(api) => {
+                    overlaid.namespaces.insert(manifest.namespace().unwrap_or(namespace).into());
+                    self.overlay_ours(api, manifest, namespace, &mut overlaid).await?;
+                }
                 None if manifest.is_controlled() => {}
                 None if manifest.is::<apps::Deployment>() => {
-                    self.overlay_workload::<apps::Deployment>(manifest, namespace).await?;
+                    self.overlay_workload::<apps::Deployment>(manifest, namespace, &mut overlaid).await?;
                 }
                 None if manifest.is::<apps::StatefulSet>() => {
-                    self.overlay_workload::<apps::StatefulSet>(manifest, namespace).await?;
+                    self.overlay_workload::<apps::StatefulSet>(manifest, namespace, &mut overlaid).await?;
                 }
                 None if manifest.is::<apps::ReplicaSet>() => {
-                    self.overlay_workload::<apps::ReplicaSet>(manifest, namespace).await?;
+                    self.overlay_workload::<apps::ReplicaSet>(manifest, namespace, &mut overlaid).await?;
                 }
-                None if manifest.is::<Job>() => self.overlay_workload::<Job>(manifest, namespace).await?,
-                None if manifest.is::<Pod>() => self.overlay_workload::<Pod>(manifest, namespace).await?,
+                None if manifest.is::<Job>() => {
+                    self.overlay_workload::<Job>(manifest, namespace, &mut overlaid).await?;
+                }
+                None if manifest.is::<Pod>() => {
+                    self.overlay_workload::<Pod>(manifest, namespace, &mut overlaid).await?;
+                }
                 None if manifest.is::<apps::DaemonSet>() => {
                     let (.., applied) =
                         manifest.apply::<apps::DaemonSet>(&self.scheduling.target.cluster, namespace).await?;
                     self.scheduling.daemon_sets.assume(manifest.typed(&applied)?);
+                }
+                None if PREVIEWED.contains(&manifest.kind.as_str()) => {
+                    let problem = format!("it is left out, since its group {:?} is not known", manifest.group);
+                    overlaid.warnings.push(manifest.flaw(problem).to_string());
                 }
                 None => {}
             }

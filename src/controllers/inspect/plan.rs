@@ -1,20 +1,21 @@
 //! What would follow from manifests, or from the cluster as it is.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::model::{Deployment, Machine, Outlook, Placing, Price, Provisioner, Set, Shape, Subject};
+use super::causes::{differences, kept_back, unknown_types};
+use super::explain::NO_SOURCE;
+use super::model::{Deployment, Machine, Outlook, Placing, Price, Provisioner, Shape, Subject};
 use super::overlay::Overlaid;
 use super::{Error, Inspector};
 use crate::api::crds::Api;
-use crate::api::gardener::names::ROLL_ON_CLASS_EDIT;
 use crate::api::manifest::Manifest;
-use crate::cluster::{Lookup, patch};
+use crate::cluster::Lookup;
 use crate::controllers::machine::foresee;
-use crate::engine::autoscale::count;
+use crate::engine::count;
 use crate::engine::drain::Wait;
 use crate::engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
 use crate::engine::rollout::{Standing, sizes};
@@ -82,31 +83,49 @@ struct Fates<'a> {
 }
 
 impl Inspector {
-    /// Those of the `manifests` that have no namespace go to this one.
-    pub async fn plan(&self, manifests: &[Manifest], namespace: &str) -> Result<Plan, Error> {
+    /// Those of the `manifests` that have no namespace go to this one. If it is `confined`, the deployments of
+    /// namespaces that they do not touch are left out.
+    pub async fn plan(&self, manifests: &[Manifest], namespace: &str, confined: bool) -> Result<Plan, Error> {
         let price_before: HashMap<_, _> =
             self.machines().iter().map(|machine| (machine.subject.clone(), self.price(machine))).collect();
-        let Overlaid { edited_classes, mut warnings } = self.overlay(manifests, namespace).await?;
+        let mut overlaid = self.overlay(manifests, namespace).await?;
+        let is_served = |subject: &Subject| subject.api.is_some_and(|api| self.served.contains(&api));
+        let (mut deployments, mut warnings) = (self.deployments(&|_| true), std::mem::take(&mut overlaid.warnings));
+        deployments.retain(|deployment| is_served(&deployment.subject));
+        if let Some(Deployment { subject, .. }) = deployments.iter().find(|each| each.replicas > MOST_REPLICAS) {
+            return Err(Error::Refused(format!("{subject}: spec.replicas: a preview takes at most {MOST_REPLICAS}")));
+        }
+        if self.scheduling.target.pods.any(&Lookup::Unbound) {
+            self.assume_nodes(&deployments);
+        }
         let (outlook, mut changes) = (self.outlook(true).await, Vec::new());
-        for mut deployment in self.deployments(&|_| true) {
+        overlaid.namespaces.insert(namespace.into());
+        deployments.retain(|Deployment { subject, .. }| {
+            !confined
+                || overlaid.namespaces.contains(&subject.key.namespace)
+                || (!manifests.is_empty() && outlook.increases.contains_key(subject))
+        });
+        for mut deployment in deployments {
             let subject = deployment.subject.clone();
             let cause = outlook.increases.get(&subject).map(|(replicas, cause)| {
                 deployment.replicas = *replicas;
                 format!("the autoscaler, for {cause}")
             });
-            if deployment.replicas > MOST_REPLICAS {
-                return Err(Error::Refused(format!(
-                    "{subject}: spec.replicas: a preview takes at most {MOST_REPLICAS}"
-                )));
-            }
+            warnings.extend((deployment.released > 0).then(|| {
+                format!(
+                    "The selector of {subject} no longer matches {} of its machines, which would stay without it.",
+                    deployment.released
+                )
+            }));
             warnings.extend(deployment.halt.as_ref().map(|why| format!("{subject} is left as it is: {why}")));
             if deployment.halt.is_none() {
-                let change = self.roll(&deployment, cause, &outlook);
-                warnings.extend(kept_back(&deployment, change.as_ref(), &edited_classes));
+                let change = self.roll(&deployment, cause, &outlook, &overlaid);
+                warnings.extend(kept_back(&deployment, change.as_ref(), &overlaid.edited_classes));
+                warnings.extend(change.iter().flat_map(unknown_types));
                 changes.extend(change);
             }
         }
-        for provisioner in self.provisioners() {
+        for provisioner in self.provisioners().into_iter().filter(|provisioner| is_served(&provisioner.subject)) {
             warnings
                 .extend(provisioner.problems.iter().map(|(problem, _)| format!("{}: {problem}", provisioner.subject)));
             let drifted = provisioner.machines.iter().filter(|(_, drift)| drift.is_some());
@@ -118,7 +137,7 @@ impl Inspector {
             warnings.extend(stays.map(|(machines, why)| {
                 format!("{}: {machines} of its drifted machines would stay for now. {why}", provisioner.subject)
             }));
-            changes.extend(self.provision(&provisioner, &outlook));
+            changes.extend(self.provision(&provisioner, &outlook, &overlaid));
         }
         warnings.extend(self.loops.autoscaler.iter().flat_map(|autoscaler| autoscaler.standings().1));
 
@@ -138,11 +157,18 @@ impl Inspector {
         if let Some(autoscaler) = &self.loops.autoscaler {
             autoscaler.preview(&mut outlook).await;
         }
-        self.loops.karpenter.as_ref().inspect(|karpenter| karpenter.preview(&mut outlook, unhurried));
+        let karpenter = self.loops.karpenter.as_ref().filter(|_| self.served.contains(&Api::Provisioner));
+        karpenter.inspect(|karpenter| karpenter.preview(&mut outlook, unhurried));
         outlook
     }
 
-    fn roll(&self, deployment: &Deployment, scaled_by: Option<String>, outlook: &Outlook) -> Option<Change> {
+    fn roll(
+        &self,
+        deployment: &Deployment,
+        scaled_by: Option<String>,
+        outlook: &Outlook,
+        overlaid: &Overlaid,
+    ) -> Option<Change> {
         let mut pool = deployment.pool();
         let is_unneeded =
             |machine: &Machine| outlook.stays.get(&machine.subject).is_some_and(|(why, _)| why.0 == Outlook::GOES);
@@ -202,7 +228,7 @@ impl Inspector {
             amended,
         };
         let then_waits = wait.filter(|wait| !matches!(wait, sizes::Wait::NewMachines(_))).map(|wait| wait.to_string());
-        let change = self.change(&deployment.subject, causes, &fates)?;
+        let change = self.change(&deployment.subject, causes, &fates, overlaid)?;
         Some(Change { waves, peak_machines: peak, lowest_available: lowest, then_waits, ..change })
     }
 
@@ -213,7 +239,7 @@ impl Inspector {
         Shape { price: catalogue.price(&instance_type, &zone), instance_type, zone }
     }
 
-    fn provision(&self, provisioner: &Provisioner, outlook: &Outlook) -> Option<Change> {
+    fn provision(&self, provisioner: &Provisioner, outlook: &Outlook, overlaid: &Overlaid) -> Option<Change> {
         let (subject, all) =
             (&provisioner.subject, provisioner.machines.iter().map(|(machine, _)| machine).collect_vec());
         let by_name: HashMap<_, _> = all.iter().map(|machine| (&machine.subject, *machine)).collect();
@@ -242,12 +268,12 @@ impl Inspector {
             waves,
             peak_machines,
             lowest_available,
-            ..self.change(subject, causes.into_iter().unique().collect(), &fates)?
+            ..self.change(subject, causes.into_iter().unique().collect(), &fates, overlaid)?
         })
     }
 
     /// `None` if nothing would change. The figures of its rollout are left to the caller.
-    fn change(&self, object: &Subject, causes: Vec<String>, fates: &Fates) -> Option<Change> {
+    fn change(&self, object: &Subject, causes: Vec<String>, fates: &Fates, overlaid: &Overlaid) -> Option<Change> {
         let Fates { all, new, gone, replaced, updated, amended } = fates;
         if new.is_empty() && gone.is_empty() && updated.is_empty() && amended.is_empty() {
             return None;
@@ -258,9 +284,9 @@ impl Inspector {
         let (target, mut pods_moved, mut waits) = (&self.scheduling.target, Vec::new(), Vec::new());
         for (machine, node) in gone.iter().chain(updated).filter_map(|machine| Some((machine, machine.node.as_ref()?)))
         {
-            for pod in
-                target.pods.find(&Lookup::OnNode(node.id.key.name.clone())).iter().filter(|pod| pod.is_workload())
-            {
+            let (name, succeeded) = (&node.id.key.name, &overlaid.succeeded);
+            let pods = target.pods_on(node);
+            for pod in pods.iter().chain(succeeded.get(name).into_iter().flatten()).filter(|pod| pod.is_workload()) {
                 pods_moved.push(pod.id.key.to_string());
                 waits.extend(foresee(target, pod, (machine.treat)(pod)));
             }
@@ -302,10 +328,16 @@ impl Inspector {
                 let reasons = objections
                     .iter()
                     .map(|(by, (_, why))| by.as_ref().map_or(why.clone(), |by| format!("{by}: {why}")));
-                by_reasons.entry(reasons.collect()).or_default().push(pod.id.key.to_string());
+                by_reasons
+                    .entry(reasons.chain(objections.is_empty().then(|| NO_SOURCE.into())).collect())
+                    .or_default()
+                    .push(pod.id.key.to_string());
             }
         }
-        by_reasons.into_iter().map(|(reasons, pods)| Unplaced { pods, reasons }).collect()
+        by_reasons
+            .into_iter()
+            .map(|(reasons, pods)| Unplaced { pods: pods.into_iter().sorted().collect(), reasons })
+            .collect()
     }
 }
 
@@ -322,115 +354,4 @@ fn blockers(waits: &[Wait]) -> Vec<String> {
         .sorted()
         .dedup_by_with_count(|one, other| one.0 == other.0);
     waits.map(|(pods, (_, first))| if pods > 1 { format!("{first} ({pods} pods in all)") } else { first }).collect()
-}
-
-/// A warning of what one might expect to be rolled, and is not.
-fn kept_back(
-    deployment: &Deployment,
-    change: Option<&Change>,
-    edited: &BTreeSet<crate::cluster::Key>,
-) -> Option<String> {
-    let subject = &deployment.subject;
-    let going: HashSet<&str> =
-        change.iter().flat_map(|change| change.replaced.iter().chain(&change.removed)).map(String::as_str).collect();
-    let staying = deployment
-        .machines()
-        .map(|(machine, _)| machine)
-        .filter(|machine| !machine.deleted && !going.contains(&*machine.subject.key.name));
-    let classes = staying
-        .clone()
-        .filter_map(|machine| machine.class.as_ref())
-        .filter(|class| edited.contains(class))
-        .map(|class| &class.name)
-        .collect_vec();
-    let remedy = match subject.api {
-        Some(Api::Gardener) => format!("Annotate it {ROLL_ON_CLASS_EDIT}=true, or run `machinist rollout restart`"),
-        _ => "Run `machinist rollout restart` afterwards".into(),
-    };
-    let ailing = staying.filter(|machine| machine.stage.is_ailing()).count();
-    match (classes.first(), change, deployment.pool().sizes().wait) {
-        (Some(class), ..) => Some(format!(
-            "The edit of MachineClass {class} will not roll the {} machines of {subject}. {remedy}.",
-            classes.len()
-        )),
-        _ if deployment.outdated_by_class > 0 && going.is_empty() => Some(format!(
-            "{} machines of {subject} predate an edit of their class, and stay. {remedy}.",
-            deployment.outdated_by_class
-        )),
-        (
-            _,
-            None,
-            Some(
-                wait @ (sizes::Wait::Paused
-                | sizes::Wait::Deletions(_)
-                | sizes::Wait::Updates { .. }
-                | sizes::Wait::Obstacle(_)),
-            ),
-        ) if deployment.current().is_none_or(|current| current.machines.len() < deployment.machines().count()) => {
-            Some(format!("{subject} has old machines, but {wait}."))
-        }
-        _ => {
-            (ailing > 0).then(|| format!("{ailing} machines of {subject} are unhealthy, and healing may replace them."))
-        }
-    }
-}
-
-/// The fields in which the deployment differs from the set: those that take new machines, and the others.
-fn differences(deployment: &Deployment, set: &Set) -> (Vec<String>, Vec<String>) {
-    let (mut leaves, identity) = (Vec::new(), (deployment.identity)(&set.template));
-    flatten(
-        Vec::new(),
-        patch::between(&set.template, &deployment.template).unwrap_or(serde_json::json!({})),
-        &mut leaves,
-    );
-    let (mut replacing, others): (Vec<_>, Vec<_>) = leaves.into_iter().partition_map(|(path, new)| {
-        let old = path.iter().fold(&set.template, |value, field| &value[field]);
-        let mut edited = set.template.clone();
-        json_patch::merge(
-            &mut edited,
-            &path.iter().rfold(new.clone(), |inner, field| serde_json::json!({field: inner})),
-        );
-        let field = path
-            .iter()
-            .map(|field| if field.contains(['.', '/']) { format!("[{field}]") } else { format!(".{field}") })
-            .join("");
-        let text = match [old, &new].map(spell) {
-            [Some(old), Some(new)] => format!("spec.template{field}: {old} → {new}"),
-            _ => format!("spec.template{field}"),
-        };
-        if (deployment.identity)(&edited) == identity {
-            itertools::Either::Right(text)
-        } else {
-            itertools::Either::Left(text)
-        }
-    });
-    if let Some(class) = &set.predates {
-        replacing.push(format!("an edit of MachineClass {class}"));
-    } else if replacing.is_empty() {
-        replacing.push(if deployment.subject.api == Some(Api::ClusterApi) {
-            "spec.rolloutAfter".into()
-        } else {
-            format!("the surplus {}", set.subject)
-        });
-    }
-    (replacing, others)
-}
-
-fn flatten(path: Vec<String>, value: Value, leaves: &mut Vec<(Vec<String>, Value)>) {
-    match value {
-        Value::Object(fields) => {
-            fields.into_iter().for_each(|(field, inner)| flatten([&path[..], &[field]].concat(), inner, leaves));
-        }
-        leaf => leaves.push((path, leaf)),
-    }
-}
-
-/// `None` for what is too large to show.
-fn spell(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => Some("(none)".into()),
-        Value::String(text) => Some(text.clone()).filter(|text| text.len() <= 80),
-        Value::Array(_) | Value::Object(_) => None,
-        other => Some(other.to_string()),
-    }
 }

@@ -11,7 +11,7 @@ use super::Inspector;
 use super::explain::Reason;
 use super::model::{Deployment, Machine, Price, Provisioner, Set, Subject};
 use crate::cluster::Lookup;
-use crate::engine::autoscale::count;
+use crate::engine::count;
 use crate::engine::rollout::Standing;
 use crate::engine::schedule::resources::{CPU, MEMORY, spell};
 
@@ -216,7 +216,7 @@ impl Inspector {
         let has_problem = problem.is_some();
         problems.extend(problem.map(|problem| problem.about(&machine.subject)));
         let amounts = machine.node.as_ref().map_or([[0; 2]; 2], |node| {
-            let pods = self.scheduling.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+            let pods = self.scheduling.target.pods_on(node);
             let asked = |name| {
                 pods.iter().filter(|pod| !pod.finished).map(|pod| i128::from(pod.needs.requests.get(name))).sum()
             };

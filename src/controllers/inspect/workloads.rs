@@ -7,13 +7,14 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::overlay::Overlaid;
 use super::{Error, Inspector};
 use crate::api::labels::Selector;
 use crate::api::manifest::Manifest;
 use crate::api::{self, IntOrPercent};
 use crate::cluster::kinds::Pod;
 use crate::cluster::{Cached, Identity, Key};
-use crate::engine::autoscale::count;
+use crate::engine::count;
 
 const MOST_PODS: u64 = 200_000;
 
@@ -31,7 +32,12 @@ fn pending(key: &Key, workload: &Value) -> Result<core::Pod, api::Invalid> {
 
 impl Inspector {
     /// One whose pods would ask for something else is taken to have replaced them all.
-    pub(super) async fn overlay_workload<K>(&self, manifest: &Manifest, namespace: &str) -> Result<(), Error>
+    pub(super) async fn overlay_workload<K>(
+        &self,
+        manifest: &Manifest,
+        namespace: &str,
+        overlaid: &mut Overlaid,
+    ) -> Result<(), Error>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
@@ -62,7 +68,11 @@ impl Inspector {
                 && selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
         });
         own.sort_by_key(|pod| (pod.node.is_none(), pod.created));
-        let kept = if is_alike { own.len().min(usize::try_from(wanted).unwrap_or(usize::MAX)) } else { 0 };
+        let lasting = own.len().min(usize::try_from(wanted).unwrap_or(usize::MAX));
+        let kept = if is_alike { lasting } else { 0 };
+        for (node, pod) in own[kept..lasting].iter().filter_map(|pod| Some((pod.node.clone()?, pod))) {
+            overlaid.succeeded.entry(node).or_default().push(pod.clone());
+        }
         own[kept..].iter().for_each(|pod| target.pods.assume_gone(pod));
         for index in kept as u64..wanted {
             let mut pod = pod.clone();

@@ -143,12 +143,12 @@ impl<K: MachineKind> Pass<'_, K> {
     pub async fn drain(&self, terms: &Terms) -> Result<Emptying, Error> {
         let Some((target, mut node)) = self.node() else { return Ok(Emptying::Acted) };
         let target = &*target;
-        let mut pods = target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
+        let mut pods = target.pods_on(&node);
         let mut volumes = attached_volumes(terms, target, &node, &pods).await?;
         let mut plan = self.plan_drain(terms, target, &pods, &volumes);
         if !matches!(plan, Plan::Continue { .. }) {
             // The VM is next, and a cache may not show the last pod to arrive.
-            pods = target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
+            pods = target.live_pods_on(&node).await?;
             node = target.nodes.get(&node.id.key).unwrap_or(node);
             volumes = attached_volumes(terms, target, &node, &pods).await?;
             plan = self.plan_drain(terms, target, &pods, &volumes);

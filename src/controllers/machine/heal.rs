@@ -193,6 +193,6 @@ impl<K: MachineKind> Pass<'_, K> {
         // One that never joins must count as stuck for a while before its successor starts afresh.
         let creation_timeout = wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout);
         let patience = self.health_timeout(wishes).min(creation_timeout / 2);
-        heal::has_turn(replicas, &machines.iter().map(member).collect::<Vec<_>>(), patience)
+        heal::has_turn(replicas, 1, &machines.iter().map(member).collect::<Vec<_>>(), patience)
     }
 }

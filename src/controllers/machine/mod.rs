@@ -22,7 +22,7 @@ use self::drain::Drains;
 pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of, foresee};
 use self::heal::Healer;
 pub use self::node::{Condition, remember_template};
-pub use self::pass::{Flow, Pass};
+pub use self::pass::{Flow, Pass, report_hold};
 use super::{Context, Reach, Target};
 use crate::api::Invalid;
 use crate::api::karpenter::KubeletConfiguration;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes, token};
+use crate::api::condition::{Condition, Conditions, HELD};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
 use crate::cluster::metrics::METRICS;
@@ -26,6 +28,12 @@ pub enum Flow {
     /// From the top: something has changed.
     Again,
     Until(Next),
+}
+
+/// For the APIs with Kubernetes' usual conditions.
+pub fn report_hold(conditions: &mut Conditions, progress: Progress, note: &Note) {
+    let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
+    conditions.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
 }
 
 pub struct Pass<'a, K: MachineKind> {

@@ -1,5 +1,9 @@
 //! Filling the placeholders in a class's user data, which need not be text.
 
+use crate::engine::lifecycle::{Cause, Trouble};
+
+/// Once it is filled in. A Secret holds half of that, and a gRPC server takes twice as much by default.
+const MOST_BYTES: usize = 2 << 20;
 const TOKEN: &str = "<<BOOTSTRAP_TOKEN>>";
 const NAME: &str = "<<MACHINE_NAME>>";
 
@@ -18,7 +22,7 @@ pub fn render(
     name: &str,
     token: Option<&str>,
     more: impl IntoIterator<Item = (&'static str, String)>,
-) -> Vec<u8> {
+) -> Result<Vec<u8>, Trouble> {
     let values = token.map(|token| (TOKEN, token.into())).into_iter().chain([(NAME, name.into())]).chain(more);
     let known: Vec<(String, String)> =
         values.flat_map(|(key, value)| spellings(key).into_iter().zip(spellings(&value))).collect();
@@ -29,8 +33,11 @@ pub fn render(
             found.map_or((1, &rest[..1]), |(placeholder, value)| (placeholder.len(), value.as_bytes()));
         rendered.extend(text);
         rest = &rest[length..];
+        if rendered.len() > MOST_BYTES {
+            return Err(Trouble::new(Cause::BadClass, "userData: it is over 2 MiB with its placeholders filled in"));
+        }
     }
-    rendered
+    Ok(rendered)
 }
 
 #[cfg(test)]
@@ -41,10 +48,17 @@ mod tests {
     fn every_placeholder_is_filled_in_either_spelling() {
         let template = b"\xff<<<MACHINE_NAME>> <<MACHINE_NAME>>?t=%3C%3CBOOTSTRAP_TOKEN%3E%3E <<OTHER>>";
         assert!(wants_token(template));
-        assert_eq!(render(template, "m-1", Some("a.b"), []), b"\xff<m-1 m-1?t=a.b <<OTHER>>");
+        assert_eq!(render(template, "m-1", Some("a.b"), []).unwrap(), b"\xff<m-1 m-1?t=a.b <<OTHER>>");
         let more = [("<<X>>", "a=<<X>>".to_owned())];
-        assert_eq!(render(b"<<X>> %3C%3CX%3E%3E", "m-1", None, more), b"a=<<X>> a%3D%3C%3CX%3E%3E");
-        assert_eq!(render(b"<<BOOTSTRAP_TOKEN>>", "m-1", None, []), b"<<BOOTSTRAP_TOKEN>>");
+        assert_eq!(render(b"<<X>> %3C%3CX%3E%3E", "m-1", None, more).unwrap(), b"a=<<X>> a%3D%3C%3CX%3E%3E");
+        assert_eq!(render(b"<<BOOTSTRAP_TOKEN>>", "m-1", None, []).unwrap(), b"<<BOOTSTRAP_TOKEN>>");
         assert!(!wants_token(b"<<MACHINE_NAME>>"));
+    }
+
+    #[test]
+    fn user_data_that_grows_too_large_is_refused() {
+        let filled = |times| render(&b"<<X>>".repeat(times), "m", None, [("<<X>>", "x".repeat(1 << 10))]);
+        assert_eq!(filled(2 << 10).unwrap().len(), MOST_BYTES);
+        assert!(filled(200_000).unwrap_err().message.contains("over 2 MiB"));
     }
 }

@@ -127,6 +127,7 @@ impl<K: MachineKind> Pass<'_, K> {
             text.as_deref(),
             node_setup::placeholders(wishes),
         );
+        let Ok(user_data) = user_data.map_err(|trouble| self.answer = VmView::Trouble(trouble)) else { return Ok(()) };
         let secret = token.as_ref().map_or("", token::Token::secret);
         let (placement, node) = (wishes.placement.clone(), node_setup::for_driver(wishes));
         match provider.create(self.vm_ref(), &user_data, secret.as_bytes(), placement, node).await {

@@ -90,8 +90,8 @@ impl Karpenter {
             subject: subject(Kind::Provisioner, stored.key()),
             created: stored.created,
             problems,
-            paused: stored.annotation(names::PAUSED).is_some(),
-            budget: budget.map_or(0, |budget| budget.allows(machines.len(), 0, Timestamp::now())),
+            paused: stored.is_marked(names::PAUSED),
+            budget: budget.map_or(0, |budget| budget.allows(shared.budgeted(stored.key()).len(), 0, Timestamp::now())),
             limits: limits.map(|limits| resources(&limits.resources)).unwrap_or_default(),
             usage: usage(&machines),
             machines: machines

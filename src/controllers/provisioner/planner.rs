@@ -28,10 +28,6 @@ pub struct Planner {
     events: Recorder,
 }
 
-fn all() -> Key {
-    Key::global("all")
-}
-
 impl Planner {
     pub fn new(Scheduling { events, .. }: &Scheduling) -> Self {
         let notices = Notices::new(events.clone(), ["Warning", "FailedScheduling"]);
@@ -44,12 +40,12 @@ impl Planner {
     }
 
     pub fn wake(&self) {
-        self.queue.add_after(&all(), Duration::from_millis(20));
+        self.queue.add_after(&Key::all(), Duration::from_millis(20));
     }
 
     /// For changes that come in crowds, and seldom call for a launch.
     pub fn wake_later(&self) {
-        self.queue.add_after(&all(), Duration::from_secs(1));
+        self.queue.add_after(&Key::all(), Duration::from_secs(1));
     }
 
     pub fn count_arrival(&self) {
@@ -158,9 +154,7 @@ impl Provisioning {
             .into_iter()
             .filter(|machine| machine.deleted)
             .filter_map(|machine| self.node_of(&machine));
-        leaving
-            .flat_map(|node| self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone())))
-            .any(|pod| would_return(&pod))
+        leaving.flat_map(|node| self.target.pods_on(&node)).any(|pod| would_return(&pod))
     }
 }
 

@@ -21,6 +21,9 @@ use crate::cluster::events::Recorder;
 use crate::cluster::kinds::{DaemonSet, Namespace, Pod};
 use crate::cluster::{Cache, Error};
 
+/// A word for programs, and a sentence for people.
+pub type Why = (&'static str, String);
+
 pub struct Scheduling {
     pub target: Arc<Target>,
     pub namespaces: Arc<Cache<Namespace>>,

@@ -47,7 +47,7 @@ impl Expander {
         let millicores = || i128::from(bid.requests.get(CPU)) + i128::from(bid.requests.get(MEMORY) / CORE);
         match self {
             Self::LeastWaste => -(i128::from(used(CPU)) + i128::from(used(MEMORY))),
-            Self::MostPods => -i128::from(super::count(bid.pods.iter())),
+            Self::MostPods => -i128::from(crate::engine::count(bid.pods.iter())),
             Self::LeastNodes => bid.nodes.into(),
             Self::Random => bid.group.lot.into(),
             Self::Priority => bid.group.priority.map_or(i128::MAX, |priority| -i128::from(priority)),

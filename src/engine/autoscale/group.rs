@@ -6,7 +6,8 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use super::health::{Counts, NodeState, Tolerance};
-use super::{BackoffPolicy, Fault, Ledger, count};
+use super::{BackoffPolicy, Fault, Ledger};
+use crate::engine::count;
 use crate::engine::time::{after, deadline};
 
 /// Machines are dated by the API server's clock, and requests by ours.

@@ -10,6 +10,7 @@ pub mod health;
 mod ledger;
 mod likeness;
 pub mod pods;
+pub mod screen;
 pub mod up;
 
 use std::time::Duration;
@@ -33,10 +34,6 @@ pub struct Rules {
 
 fn share(part: i64, whole: i64) -> u64 {
     (i128::from(part.max(0)) * i128::from(WHOLE) / i128::from(whole.max(1))).try_into().unwrap_or(u64::MAX)
-}
-
-pub fn count(items: impl Iterator) -> u32 {
-    items.count().try_into().unwrap_or(u32::MAX)
 }
 
 #[cfg(test)]

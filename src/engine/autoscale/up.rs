@@ -6,7 +6,8 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::expander::{self, Bid};
-use super::{Expander, Likeness, count};
+use super::{Expander, Likeness};
+use crate::engine::count;
 use crate::engine::schedule::resources::{CPU, MEMORY};
 use crate::engine::schedule::{Growth, InstanceType, Plan, Problem, Resources};
 

@@ -40,6 +40,16 @@ pub struct Standing {
 }
 
 impl Policy {
+    /// Whether a move that has begun is still wanted. It need not wait for quiet again.
+    pub fn still_calls_for(self, motive: Motive, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
+        match motive {
+            Motive::Expired => self.expire_after.is_some_and(|ttl| deadline(created, ttl) <= now),
+            Motive::Drifted => drifted,
+            Motive::Empty => self.empty_after.is_some(),
+            Motive::Cheaper => self.consolidate_after.is_some(),
+        }
+    }
+
     pub fn judge(self, facts: Facts, now: Timestamp) -> Standing {
         let emptied = facts
             .empty_since

@@ -11,7 +11,7 @@ use crate::engine::time::{after, deadline};
 mod tests;
 
 /// How often a refused eviction is repeated, and so what one retry is worth as patience.
-pub const RETRY_INTERVAL: Duration = Duration::from_secs(20);
+const RETRY_INTERVAL: Duration = Duration::from_secs(20);
 /// The pause before the next try once the pod's budget has made room.
 const EAGER_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long past its grace period a pod may take before the drain names it.

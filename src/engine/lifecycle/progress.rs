@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::engine::time::{after, between, deadline};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(PartialOrd, Ord, Hash))]
 pub enum Stage {
     #[default]
     Creating,

@@ -83,15 +83,15 @@ async fn f18_the_same_pods_go_to_the_next_group(api: Api) {
             &format!("label {} third probe=1", if api == Api::Gardener { "mcd" } else { "md" }),
         )
         .await;
-    world.strand(replica("four", "3", json!({}))).await;
-    world.strand(replica("five", "3", json!({}))).await;
+    world.strand(replica("waiting-1", "3", json!({}))).await;
+    world.strand(replica("waiting-2", "3", json!({}))).await;
     world
         .until_group(
             "third",
             json!({"scaleUp": {"status": "Backoff", "backoffInfo": {"errorCode": "cloudProviderError"}}}),
         )
         .await;
-    world.until_event("five", "NotTriggerScaleUp", "3 in backoff after failed scale-up").await;
+    world.until_event("waiting-2", "NotTriggerScaleUp", "3 in backoff after failed scale-up").await;
 }
 
 async fn until_only(world: &World, names: &[String]) {

@@ -55,6 +55,11 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
+/// For the tests that draw lots.
+pub fn seed() -> u64 {
+    std::env::var("MACHINIST_SEED").map_or(1, |seed| seed.parse().expect("MACHINIST_SEED is a number"))
+}
+
 fn bin_dir() -> Option<PathBuf> {
     std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from)
 }
@@ -175,6 +180,11 @@ impl World {
         let arguments =
             ["sim", "serve", "--kubeconfig=cloud.kubeconfig", "--state=vms.jsonl", "--listen", &self.cloud_address];
         self.cloud = Some(self.start("cloud", &[&arguments, flags].concat(), "is listening").await);
+    }
+
+    pub async fn restart_api_server(&mut self) {
+        self.sandbox.restart_api_server().await.unwrap();
+        self.cluster = Cluster::connect(Some(&self.sandbox.kubeconfig("admin"))).await.unwrap();
     }
 
     pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {

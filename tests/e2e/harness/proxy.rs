@@ -1,6 +1,7 @@
 //! A proxy in front of the real API server, which makes watches lag and loses answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -9,10 +10,25 @@ use futures::StreamExt;
 use http::{Method, StatusCode};
 use machinist::cluster::Cluster;
 use parking_lot::Mutex;
-use serde_json::json;
-use tokio::sync::watch;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::World;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    /// Of every event of a watch.
+    pub lag: Duration,
+    /// The share of requests that get 409, 429 or 500, and the same of writes that are made and get no answer.
+    pub errors: f64,
+    /// Each watch is dropped or expires within this time.
+    pub watches_last: Option<Duration>,
+}
 
 #[derive(Clone)]
 pub struct Proxy {
@@ -26,6 +42,9 @@ pub struct Proxy {
     lossy: Arc<Mutex<Vec<&'static str>>>,
     /// How many more writes to paths with one of these words are let through.
     writes_left: Arc<Mutex<(&'static [&'static str], usize)>>,
+    weather: Arc<Mutex<(Weather, StdRng)>>,
+    /// Ends the open watches.
+    turn: watch::Sender<()>,
 }
 
 impl Proxy {
@@ -46,6 +65,8 @@ impl Proxy {
             down: watch::Sender::default(),
             lossy: Arc::default(),
             writes_left: Arc::default(),
+            weather: Arc::new(Mutex::new((Weather::default(), StdRng::seed_from_u64(super::seed())))),
+            turn: watch::Sender::default(),
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
@@ -87,6 +108,64 @@ impl Proxy {
         self.set_down(false);
     }
 
+    pub fn writes_left(&self) -> usize {
+        self.writes_left.lock().1
+    }
+
+    pub fn set_weather(&self, weather: Weather) {
+        self.weather.lock().0 = weather;
+        self.turn.send_replace(());
+    }
+
+    /// Makes the call, and gives its answer, unless either fails on the way. A write has its `path`.
+    pub async fn carry<T>(&self, path: Option<&str>, call: impl Future<Output = T>) -> Result<T, StatusCode> {
+        let (refusal, is_lost) = {
+            let (Weather { errors, .. }, random) = &mut *self.weather.lock();
+            let codes = [StatusCode::CONFLICT, StatusCode::TOO_MANY_REQUESTS, StatusCode::INTERNAL_SERVER_ERROR];
+            let code = codes[usize::from(path.is_none())..].choose(random).copied();
+            (code.filter(|_| random.random_bool(*errors)), path.is_some() && random.random_bool(*errors))
+        };
+        refusal.or(self.is_down().then_some(StatusCode::SERVICE_UNAVAILABLE)).map_or(Ok(()), Err)?;
+        let left = {
+            let (paths, left) = &mut *self.writes_left.lock();
+            let counts = path.is_some_and(|path| paths.iter().any(|word| path.contains(word)));
+            counts.then(|| std::mem::replace(left, left.saturating_sub(1)))
+        };
+        if left == Some(0) {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
+        let answer = call.await;
+        if left == Some(1) {
+            self.set_down(true);
+        }
+        if is_lost { Err(StatusCode::GATEWAY_TIMEOUT) } else { Ok(answer) }
+    }
+
+    /// A watch's events as the weather lets them through.
+    fn relay(&self, events: Body) -> Body {
+        let (Weather { lag, watches_last, .. }, random) = &mut *self.weather.lock();
+        let end = watches_last.map(|most| (most.mul_f64(random.random()), random.random_bool(0.5)));
+        let (lag, mut turn, (sender, receiver)) = (*lag, self.turn.subscribe(), mpsc::unbounded_channel());
+        let sunset = tokio::time::sleep(end.map_or(Duration::from_hours(24), |(after, _)| after));
+        let expiry = end
+            .filter(|(_, expires)| *expires)
+            .map(|_| Ok(format!("{}\n", json!({"type": "ERROR", "object": status(StatusCode::GONE)})).into()));
+        let events = events.into_data_stream().take_until(sunset).chain(futures::stream::iter(expiry));
+        tokio::spawn(async move {
+            let mut events = events.boxed();
+            while let Some(chunk) = events.next().await
+                && sender.send((Instant::now() + lag, chunk)).is_ok()
+            {}
+        });
+        let late = UnboundedReceiverStream::new(receiver).then(async |(due, chunk)| {
+            if Instant::now() < due {
+                tokio::time::sleep_until(due).await;
+            }
+            chunk
+        });
+        Body::from_stream(late.take_until(async move { turn.changed().await }))
+    }
+
     pub fn is_down(&self) -> bool {
         *self.down.borrow()
     }
@@ -94,6 +173,11 @@ impl Proxy {
     pub fn has_lost_all(&self) -> bool {
         self.lossy.lock().is_empty()
     }
+}
+
+fn status(code: StatusCode) -> Value {
+    let reason = code.canonical_reason().unwrap().replace(' ', "");
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": code.to_string()})
 }
 
 async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
@@ -107,19 +191,13 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     }
     drop(proxy.held.subscribe().wait_for(|held| !held.contains(&resource.as_str())).await);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
-    let left = {
-        let (paths, left) = &mut *proxy.writes_left.lock();
-        let counts = parts.method != Method::GET && paths.iter().any(|path| parts.uri.path().contains(path));
-        counts.then(|| std::mem::replace(left, left.saturating_sub(1)))
-    };
-    if left == Some(0) {
-        return StatusCode::SERVICE_UNAVAILABLE.into_response();
-    }
-    let answer = proxy.upstream.send(Request::from_parts(parts, body.into())).await;
-    if left == Some(1) {
-        proxy.set_down(true);
-    }
-    let Ok(response) = answer else { return StatusCode::BAD_GATEWAY.into_response() };
+    let path = (parts.method != Method::GET).then(|| parts.uri.path().to_owned());
+    let response =
+        match proxy.carry(path.as_deref(), proxy.upstream.send(Request::from_parts(parts, body.into()))).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(_)) => return StatusCode::BAD_GATEWAY.into_response(),
+            Err(code) => return (code, status(code).to_string()).into_response(),
+        };
 
     let mut lossy = proxy.lossy.lock();
     if let Some(index) = lossy.iter().position(|lossy| creates && *lossy == resource) {
@@ -129,7 +207,8 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (frozen, mut down) = (proxy.frozen.clone(), proxy.down.subscribe());
     let gone = async move { drop(down.wait_for(|down| *down).await) };
     response.map(|body| {
-        Body::from_stream(Body::new(body).into_data_stream().take_until(gone).then(move |chunk| {
+        let body = if watches { proxy.relay(Body::new(body)) } else { Body::new(body) };
+        Body::from_stream(body.into_data_stream().take_until(gone).then(move |chunk| {
             let (mut frozen, resource) = (frozen.subscribe(), resource.clone());
             async move {
                 drop(frozen.wait_for(|frozen| !watches || !frozen.contains(&resource.as_str())).await);

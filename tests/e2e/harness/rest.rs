@@ -84,6 +84,11 @@ impl World {
         self.list_in("default", kind).await
     }
 
+    pub async fn list_of(&self, api: Api, kind: &str) -> Vec<Value> {
+        let list = self.send(Method::GET, &path(api, kind, ""), &Value::Null).await.unwrap();
+        list["items"].as_array().unwrap().clone()
+    }
+
     pub async fn list_in(&self, namespace: &str, kind: &str) -> Vec<Value> {
         self.get(kind, &format!("{namespace}/")).await["items"].as_array().unwrap().clone()
     }

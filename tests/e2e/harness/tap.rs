@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::World;
 use super::objects::{Merge, class};
+use super::proxy::Proxy;
 
 #[derive(Default)]
 pub struct Script {
@@ -25,6 +26,12 @@ pub struct Script {
     pub echo: bool,
     /// Gets find nothing, as in the wrong project.
     pub blind: bool,
+    /// Lists leave out some of the VMs, or all.
+    pub forgetful: bool,
+    /// Creates answer with a state of so many bytes.
+    pub bloat: usize,
+    /// Creates and deletes share its fate: they are counted, cut off, refused and lost with the cluster's writes.
+    pub behind: Option<Proxy>,
 }
 
 pub struct Tap {
@@ -50,6 +57,12 @@ impl Tap {
         self.script.lock()
     }
 
+    async fn write<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let Some(proxy) = self.script().behind.clone() else { return call.await };
+        let answer = proxy.carry(Some("cloud"), call).await;
+        answer.unwrap_or_else(|status| Err(ErrorKind::Passing.because(status.to_string())))
+    }
+
     pub fn user_data_of(&self, machine: &str) -> Option<String> {
         let creates = &self.script().creates;
         let create = creates.iter().find(|create| create.owner.as_ref().unwrap().name == machine)?;
@@ -72,11 +85,14 @@ impl Driver for Tap {
                 let secrets: Vec<_> = secrets.map(|secret| String::from_utf8(secret).unwrap()).collect();
                 return Err(ErrorKind::NotAuthorised.because(format!("we refuse {secrets:?}")));
             }
+            if script.bloat > 0 {
+                return Ok(CreateResponse { done: false, vm: None, state: "x".repeat(script.bloat) });
+            }
             if script.slow {
                 return Ok(CreateResponse { done: false, vm: None, state: format!("create {}", script.creates.len()) });
             }
         }
-        self.cloud.create(request).await
+        self.write(self.cloud.create(request)).await
     }
 
     async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
@@ -87,7 +103,11 @@ impl Driver for Tap {
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
-        self.cloud.list(request).await
+        let mut listed = self.cloud.list(request).await?;
+        if self.script().forgetful {
+            listed.vms.truncate(rand::random_range(0..listed.vms.len().max(1)));
+        }
+        Ok(listed)
     }
 
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
@@ -98,7 +118,7 @@ impl Driver for Tap {
                 return Ok(DeleteResponse { done: false, state: format!("delete {}", script.deletes.len()) });
             }
         }
-        self.cloud.delete(request).await
+        self.write(self.cloud.delete(request)).await
     }
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use itertools::Itertools;
+
 use super::steady;
 use crate::harness::MACHINIST;
 
@@ -29,6 +31,21 @@ fn the_examples_are_planned_without_a_cluster() {
 }
 
 #[test]
+fn what_is_left_out_or_not_on_offer_is_a_warning() {
+    let pool = [include_str!("../../../examples/classes.yaml"), include_str!("../../../examples/deployment.yaml")]
+        .join("---\n");
+    let hook = "{apiVersion: batch/v1, kind: Job, metadata: {generateName: hook-}, spec: {template: {spec: {containers: []}}}}";
+    for (input, said) in [
+        (pool.replace("sapcloud", "sapclod"), r#"its group "machine.sapclod.io" is not known"#),
+        (pool.replace("m-4", "m-44"), "asks for m-44"),
+        (hook.into(), "there is no Provisioner or node group"),
+    ] {
+        let (code, printed) = plan("-f -", input.as_bytes());
+        assert!(code != 1 && printed.split_whitespace().join(" ").contains(said), "{code}: {printed}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_and_too_much_is_refused() {
     let workload = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  selector: {}\n  template: {spec: {containers: [{name: a}]}}\n";
     let deployment = include_str!("../../../examples/deployment.yaml");
@@ -39,11 +56,8 @@ fn a_mistake_is_named_and_too_much_is_refused() {
             "standard input, document 1 (Deployment web): spec.template.spec.containers[0].resorces",
         ),
         ("-f -", format!("{workload}  replicas: 2000000000"), "at most 200000 pods"),
-        (
-            "-f -",
-            deployment.replace("replicas: 10", "replicas: 2000000000"),
-            "spec.replicas: a preview takes at most 10000",
-        ),
+        ("-f -", deployment.replace("replicas: 10", "replicas: 20000"), "spec.replicas: a preview takes at most 10000"),
+        ("-f -", deployment.replace("replicas: 10", "replicas: 2000000000"), "spec.replicas: must be at most 100000"),
         (
             "-f -",
             deployment.replace("kind: MachineDeployment", "kind: MachineDeploymnet"),

@@ -83,6 +83,9 @@ async fn a_rollout_goes_as_it_was_planned(api: Api) {
     );
     world.assert_viewer_only_read();
 
+    let elsewhere = world.ask_json("plan -f edit.yaml -n default -- --controllers=openstack").await;
+    assert_eq!(elsewhere["changes"], json!([]));
+
     world.delete("PodDisruptionBudget", "keep").await;
     for object in edit.iter().filter(|object| object["kind"] != "PodDisruptionBudget") {
         world.apply(object).await;
@@ -92,6 +95,51 @@ async fn a_rollout_goes_as_it_was_planned(api: Api) {
     world.start_manager(&[]).await;
     world.until_rolled_out().await;
     assert_as_foretold(&world, &plan, 5).await;
+}
+
+#[tokio::test]
+async fn what_is_easily_overlooked_is_in_the_plan() {
+    let mut world = World::full().await;
+    world.create(world.pool(1, 1, 0)).await;
+    world.until_rolled_out().await;
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+    world.create(workload("Deployment", "web", "1", json!({}))).await;
+    world.until_all_run("web", 1).await;
+    world.admit_viewer(&["a", "b"]).await;
+    let pool = world.pool(1, 1, 0).with(json!({"spec": world.of_class("b")}));
+    let plan = async |objects: &[Value]| {
+        world.propose(objects);
+        world.ask_json("plan -f edit.yaml").await
+    };
+
+    let rollback = pool.clone().with(json!({"spec": {"rollbackTo": {"revision": 1}}}));
+    assert!(says(&plan(&[rollback]).await["changes"][0]["causes"], "class.name: b → a"));
+
+    let labels = json!({"name": "other"});
+    let selector = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}});
+    let doubled = plan(&[pool.clone().with(selector)]).await;
+    assert!(doubled["changes"][0]["created"] == 1 && says(&doubled["warnings"], "no longer matches 1 of"), "{doubled}");
+
+    // The new pod fits only the new machine, and the old one is drained all the same.
+    let large = class("large", json!({"instanceType": "m-32"}));
+    let rolled = pool.with(json!({"spec": world.of_class("large")}));
+    let both = plan(&[large, rolled, workload("Deployment", "web", "9", json!({})), budget("keep", "web", 1)]).await;
+    assert!(both["unplaced"] == json!([]) && says(&both["changes"][0]["blockers"], "default/keep"), "{both}");
+
+    world.start_manager(&["--target-kubeconfig=manager.kubeconfig"]).await;
+    world.until_object("ConfigMap", "machinist-class-a", |map| says(map, "--target-kubeconfig=another")).await;
+    world.manager = None;
+    world.edit(json!({"replicas": 2})).await;
+    assert_eq!(world.ask_json("plan -n kube-public").await["changes"], json!([]));
+    world.kubectl("delete clusterrolebinding viewer").await;
+    world.kubectl("create rolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer").await;
+    let asks = ["auth", "can-i", "list", "nodes", "--as", super::VIEWER];
+    until("the viewer has one namespace", async || world.sandbox.kubectl(&asks, "").await.is_err()).await;
+    let confined = world.ask("plan --detailed-exitcode").await.unwrap_err();
+    for said in ["are in another cluster", "may not list of karpenter.sh", "1 to create"] {
+        assert!(confined.contains(said), "{confined}");
+    }
 }
 
 #[tokio::test]
@@ -112,8 +160,9 @@ async fn a_burst_brings_the_machines_that_were_planned() {
     let plan = world.ask_json("plan -f edit.yaml").await;
     insta::assert_snapshot!("burst", steady(&world.ask("plan -f edit.yaml").await.unwrap()));
 
-    // All at once, as a plan takes them.
+    // All at once, as a plan takes them, and with no Node up before the last machine is asked for.
     world.manager = None;
+    world.patch("MachineClass", "a", json!({"providerSpec": {"bootTime": "10s"}})).await;
     world.sandbox.start_controllers().await.unwrap();
     world.create_all(edit).await;
     until("kube-scheduler has tried every pod", async || {

@@ -105,7 +105,7 @@ fn apps(seed: u64) -> (Vec<Value>, Vec<(String, usize)>) {
 
 #[tokio::test]
 async fn all_that_we_said_would_fit_is_placed_and_nothing_is_launched_for_the_rest() {
-    let seed = std::env::var("MACHINIST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = crate::harness::seed();
     let mut world = World::provisioning(json!({"bootTime": "1s", "bootJitter": "3s"}), &["--reserve-for=30s"]).await;
     let agent = json!({"tolerations": [{"operator": "Exists"}], "containers": [containers("100m", "100Mi")[0].clone().with(json!({"ports": [{"containerPort": 9100, "hostPort": 9100}]}))]});
     let special =

@@ -20,7 +20,6 @@ use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
 use crate::controllers::family::ownership;
 use crate::engine::lifecycle::Trouble;
-use crate::engine::rollout::sizes::{self, Rollout};
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 
@@ -137,14 +136,8 @@ impl Management {
         if let Err(invalid) = family.ensure_readable() {
             return Ok(Failure::from(invalid).into());
         }
-        let sizes = sizes::plan(&Rollout {
-            replicas,
-            strategy: spec.strategy(),
-            paused: spec.is_paused(),
-            obstacle: lack.as_ref().or(outage.as_ref()).map(|trouble| trouble.message.as_str()),
-            current: family.current.as_ref().map(|current| current.view),
-            old: &family.old_views(),
-        });
+        let obstacle = lack.as_ref().or(outage.as_ref()).map(|trouble| trouble.message.as_str());
+        let sizes = family.sizes(replicas, spec.strategy(), spec.is_paused(), obstacle);
 
         let new_size = sizes.current.filter(|_| family.current.is_none() && lack.is_none());
         if let Some(size) = new_size {

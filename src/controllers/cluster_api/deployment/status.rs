@@ -60,18 +60,8 @@ impl Management {
                 complete: sizes.wait.is_none(),
                 set_created: report.set_created,
                 revision_changed: new_revision.is_some(),
-                before: Tally::of(
-                    before.replicas,
-                    before.updated_replicas,
-                    before.ready_replicas,
-                    before.available_replicas,
-                ),
-                now: Tally::of(
-                    status.replicas,
-                    status.updated_replicas,
-                    status.ready_replicas,
-                    status.available_replicas,
-                ),
+                before: tally(before),
+                now: tally(&status),
                 timeout: Some(Duration::from_secs(seconds.into())),
             };
             // The user takes as long as they like, and the clock starts when they have deleted a machine.
@@ -133,6 +123,10 @@ fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
         unavailable_replicas: family.sum(|set| set.replicas).saturating_sub(available),
         ..deployment.status.clone()
     }
+}
+
+fn tally(status: &DeploymentStatus) -> Tally {
+    Tally::of(status.replicas, status.updated_replicas, status.ready_replicas, status.available_replicas)
 }
 
 fn phase(status: &DeploymentStatus, replicas: u32, unreachable: bool) -> &'static str {

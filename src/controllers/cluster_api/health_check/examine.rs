@@ -7,16 +7,18 @@ use k8s_openapi::api::core::v1::NodeCondition;
 
 use super::{ALLOWED, Check, Checks, TOO_MANY};
 use crate::api::cluster_api::{CheckSpec, Condition, Machine, Severity, names};
+use crate::api::condition::HELD;
 use crate::api::labels;
 use crate::cluster::kinds::Node;
 use crate::cluster::{Lookup, Stored};
 use crate::controllers::cluster_api::machine::conditions::{
-    HEALTH_CHECK, HELD, INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED,
+    HEALTH_CHECK, INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED,
 };
 use crate::controllers::machine::MachineKind;
 use crate::controllers::{Reach, Target};
 use crate::engine::heal::Tally;
 use crate::engine::health_check::{self, Finding, Patient, Rule, Sight, Symptom};
+use crate::engine::{count, heal};
 
 pub struct Case {
     pub machine: Arc<Stored<Machine>>,
@@ -55,11 +57,11 @@ pub struct Round {
 
 impl Round {
     pub fn total(&self) -> u32 {
-        self.cases.len().try_into().unwrap_or(u32::MAX)
+        count(self.cases.iter())
     }
 
     pub fn healthy(&self) -> u32 {
-        self.cases.iter().filter(|case| case.is_healthy()).count().try_into().unwrap_or(u32::MAX)
+        count(self.cases.iter().filter(|case| case.is_healthy()))
     }
 
     pub fn has_new_verdicts(&self) -> bool {
@@ -167,7 +169,7 @@ impl Checks {
                 .room(unhealthy, total)
                 .ok_or(format!("{unhealthy} of {total} machines are not healthy, which is beyond the check's limit")),
             (None, Some(scope)) => Err(halt(scope, percent)),
-            (None, None) => Ok((total.saturating_mul(percent).div_ceil(100).max(2) - 1).saturating_sub(unhealthy)),
+            (None, None) => Ok(heal::room(unhealthy, total, percent)),
         };
         match (round.cases.iter().find_map(|case| case.reach.trouble()), room) {
             (Some(outage), _) => {

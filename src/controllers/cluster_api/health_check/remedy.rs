@@ -149,7 +149,7 @@ impl Checks {
         let patience =
             spec.startup_timeout().map_or(self.management.context.defaults.health_timeout, |timeout| timeout / 2);
         let members: Vec<Member> = peers.iter().map(member).collect();
-        wanted.is_some_and(|wanted| heal::gaps(wanted, &members, patience) < at_once.of(wanted, u64::div_ceil) as usize)
+        wanted.is_some_and(|wanted| heal::has_turn(wanted, at_once.of(wanted, u64::div_ceil), &members, patience))
     }
 
     /// No machine is given up while its driver is down.

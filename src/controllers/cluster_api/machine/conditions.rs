@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use crate::api::cluster_api::{Condition, Machine, MachineStatus, Reference, Severity};
+use crate::api::condition::HELD;
 use crate::cluster::Stored;
 use crate::cluster::kinds::Node;
 use crate::engine::lifecycle::NodeView;
@@ -18,7 +19,6 @@ pub const DRAINED: &str = "DrainingSucceeded";
 pub const PRE_DRAIN: &str = "PreDrainDeleteHookSucceeded";
 pub const PRE_TERMINATE: &str = "PreTerminateDeleteHookSucceeded";
 pub const VOLUMES_DETACHED: &str = "VolumeDetachSucceeded";
-pub const HELD: &str = "Held";
 
 pub const RUNNING: &str = "Running";
 /// The phase, and the reason of `INFRASTRUCTURE_READY` once the VM may be going by our hand.

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::conditions::{DRAINED, HELD, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
+use super::conditions::{DRAINED, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
 use super::{blueprint, is_external};
 use crate::api::GoDuration;
 use crate::api::cluster_api::{Condition, Machine, Severity, names};
+use crate::api::condition::HELD;
 use crate::cluster::{Error, Next};
 use crate::controllers::cluster_api::workloads;
 use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Wishes};

@@ -13,15 +13,17 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use self::conditions::{DELETED, DELETING, DRAINED, HELD, INFRASTRUCTURE_READY, RUNNING};
+use self::conditions::{DELETED, DELETING, DRAINED, INFRASTRUCTURE_READY, RUNNING};
 use super::Management;
 use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
+use crate::api::condition::HELD;
 use crate::api::{GoDuration, Invalid, gardener};
 use crate::cloud::protocol::{Placement, Vm};
 use crate::cluster::kinds::{Node, Pod};
 use crate::cluster::{Error, Stored};
 use crate::controllers::Reach;
 use crate::controllers::family::revisions;
+use crate::controllers::machine::report_hold;
 use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Treatment, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
 use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
@@ -131,10 +133,7 @@ impl MachineKind for Machine {
     ) {
         let severity = if note.is_failure() { Severity::Warning } else { Severity::Info };
         let fails = |kind, reason| Condition::fails(kind, severity, reason, &note.to_string());
-        let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
-        status
-            .conditions
-            .put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
+        report_hold(&mut status.conditions, progress, note);
         status.infrastructure_ready |= matches!(progress.stage, Stage::Joining | Stage::Running);
         if progress.stage == Stage::Running {
             status.phase = Some(RUNNING.into());

@@ -84,10 +84,7 @@ impl Management {
         };
         let before = Marks::of(set).beside(&set.spec.as_ref().ok());
         *set = sets.amend(set, patch::between(&before, &marks.beside(&spec))).await?;
-        ownership::claim(sets, set, machines).await?;
-        if set.controller().is_none() && set.status.observed_generation != set.generation {
-            self.families.shrinkage_of(set, Some(set.status.replicas)).await?;
-        }
+        self.families.claim_machines(set, set.status.observed_generation, set.status.replicas).await?;
         let outcome = self.resize(set, &spec).await?;
         self.propagate(set, &spec).await.map(|()| outcome)
     }

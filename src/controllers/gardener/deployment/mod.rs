@@ -15,11 +15,10 @@ use self::status::Report;
 pub use self::status::recorded_progress;
 use super::{Gardener, class_edits, safeguard, set};
 use crate::api::cluster_api::default_replicas;
-use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, names};
+use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, MachineTemplate, names};
 use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::family::{self, ownership};
 use crate::engine::rollout::SetView;
-use crate::engine::rollout::sizes::{self, Rollout};
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 type Family = family::Family<MachineSet, Machine>;
@@ -106,14 +105,7 @@ impl Gardener {
             let problem = "spec.strategy.type: InPlaceUpdate needs Nodes, and the manager has no target cluster";
             return Ok(Report::failure("InvalidSpec", problem.into()));
         }
-        let mut sizes = sizes::plan(&Rollout {
-            replicas,
-            strategy: spec.strategy(),
-            paused: spec.is_paused(),
-            obstacle: obstacle.as_deref(),
-            current: family.current.as_ref().map(|current| current.view),
-            old: &family.old_views(),
-        });
+        let mut sizes = family.sizes(replicas, spec.strategy(), spec.is_paused(), obstacle.as_deref());
 
         let mut report = Report::default();
         if let (None, Some(replicas)) = (&family.current, sizes.current) {
@@ -143,9 +135,13 @@ impl Gardener {
     }
 
     pub(super) fn family(&self, deployment: &Deployment) -> Family {
+        self.family_for(deployment, deployment.spec.as_ref().ok().map(|spec| &spec.template))
+    }
+
+    pub(super) fn family_for(&self, deployment: &Deployment, template: Option<&MachineTemplate>) -> Family {
         let now = Timestamp::now();
         let sets = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(&set, now));
-        let wanted = deployment.spec.as_ref().ok().map(|spec| spec.template.identity());
+        let wanted = template.map(MachineTemplate::identity);
         Family::of(sets.collect(), |_, spec| (Some(spec.effective_template().identity()) == wanted).then_some(()))
     }
 }

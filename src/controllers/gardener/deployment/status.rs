@@ -169,7 +169,7 @@ fn failure_of_a_set(family: &Family) -> Option<Condition> {
 /// No check of the class can foresee that the cloud is out of capacity or quota.
 fn shortage(status: &DeploymentStatus) -> Option<Condition> {
     let mut operations = status.failed_machines.iter().filter_map(|machine| machine.last_operation.as_ref());
-    let refused = operations.find(|operation| operation.error_code.as_deref() == Some("ResourceExhausted"))?;
+    let refused = operations.find(|operation| operation.error_code.as_deref() == Some(names::EXHAUSTED))?;
     Some(Condition::replica_failure("FailedCreate", refused.description.clone()?))
 }
 

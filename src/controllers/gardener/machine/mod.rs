@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
+use crate::api::condition::HELD;
 use crate::api::gardener::{
     CurrentStatus, LastOperation, Machine, MachineCondition, MachineStatus, NodeTemplate, Operation, Outcome, Phase,
     names,
@@ -19,8 +20,6 @@ use crate::cluster::{Error, Stored};
 use crate::controllers::machine::{Condition, Flow, MachineKind, Pass, Record, Role, Wishes};
 use crate::engine::lifecycle::node::NodeSettings;
 use crate::engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
-
-const HELD: &str = "Held";
 
 /// machine-controller-manager keeps the step of a deletion at the end of its description. We read and write the same
 /// words, so that either can finish what the other began.
@@ -39,7 +38,6 @@ impl MachineKind for Machine {
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
         let spec = machine.spec.as_ref()?;
-        let force = machine.labels.get(names::FORCE_DELETION).map(String::as_str);
         let overriding = machine.parsed_annotation(names::CREATION_TIMEOUT);
         Ok(Wishes {
             class: machine.key().sibling(spec.class_name()),
@@ -50,7 +48,7 @@ impl MachineKind for Machine {
             health_timeout: GoDuration::unless_zero(spec.health_timeout.as_ref()),
             health_times_out: spec.disable_health_timeout != Some(true),
             node_conditions: spec.node_conditions.clone(),
-            force_deletion: matches!(force, Some("1" | "t" | "T" | "true" | "TRUE" | "True")),
+            force_deletion: names::forces_deletion(&machine.labels),
             node: spec.node_template.as_ref().map(NodeTemplate::settings).unwrap_or_default(),
             ..Wishes::default()
         })
@@ -266,7 +264,7 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
             }
             Cause::NotAuthorised => "Unauthenticated",
             Cause::DriverUnavailable | Cause::ClusterUnreachable => "Unavailable",
-            Cause::OutOfCapacity => "ResourceExhausted",
+            Cause::OutOfCapacity => names::EXHAUSTED,
             Cause::VmMissing => "NotFound",
             Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected | Cause::HealingHalted => {
                 "FailedPrecondition"

@@ -2,6 +2,7 @@
 
 mod create;
 pub mod freeze;
+mod status;
 
 use std::sync::Arc;
 
@@ -9,36 +10,16 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::family::{Survey, failed_machines};
+use self::status::Report;
+use super::family::Survey;
 use super::{Gardener, class_edits};
 use crate::api::gardener::{
-    Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome,
-    SetStatus, names,
+    Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome, names,
 };
 use crate::cluster::{Error, Key, Next, Stored, patch};
-use crate::controllers::family::{Batch, ownership};
-use crate::engine::lifecycle::preserve::Wish;
+use crate::controllers::family::ownership;
+use crate::engine::rollout::SetView;
 use crate::engine::rollout::set::{self, Wait};
-use crate::engine::rollout::{SetView, Standing};
-
-/// What a pass has to say, beside the counts.
-#[derive(Default)]
-struct Report {
-    operation: Option<LastOperation>,
-    failure: Option<Condition>,
-}
-
-impl Report {
-    fn note(&mut self, operation: Operation, Batch { done, refusal }: Batch) {
-        if let Some(message) = done {
-            self.operation = Some(LastOperation::new(operation, Outcome::Successful, message));
-        }
-        if let Some(error) = refusal {
-            self.operation = Some(LastOperation::new(operation, Outcome::Failed, error.to_string()));
-            self.failure = Some(Condition::replica_failure(&format!("Failed{operation:?}"), error.to_string()));
-        }
-    }
-}
 
 impl Gardener {
     pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {
@@ -75,10 +56,7 @@ impl Gardener {
         report: &mut Report,
     ) -> Result<Next, Error> {
         let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
-        ownership::claim(&self.sets, &set, &self.machines).await?;
-        if set.controller().is_none() && set.status.observed_generation != set.generation {
-            self.families.shrinkage_of(&set, Some(set.status.replicas)).await?;
-        }
+        self.families.claim_machines(&set, set.status.observed_generation, set.status.replicas).await?;
         let ripens = self.resize(set.clone(), template, report).await?;
         self.propagate(&set, template).await?;
         Ok(if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) })
@@ -172,57 +150,5 @@ impl Gardener {
             Some(self.machines.patch(machine, json!({"spec": patch})))
         });
         try_join_all(patches).await.map(drop)
-    }
-
-    async fn report_set(&self, set: Arc<Stored<MachineSet>>, report: Report) -> Result<(), Error> {
-        let now = Timestamp::now();
-        let mut survey = self.survey(&set, now);
-        let frozen =
-            self.follow_overshoot(&mut survey).await?.map(|frozen| frozen.dated(freeze::condition(&survey.set), now));
-        let (set, before, census) = (&survey.set, &survey.set.status, survey.view.census);
-        let by_the_set =
-            |(_, member): &&(_, set::Member)| (member.standing, member.preserve) == (Standing::Preserved, Wish::Auto);
-        let auto_preserved = u32::try_from(survey.machines.iter().filter(by_the_set).count()).unwrap_or(u32::MAX);
-
-        let is_failure = |condition: &&Condition| condition.r#type == Condition::REPLICA_FAILURE;
-        let old_failure = before.conditions.iter().find(is_failure);
-        let failure = report.failure.map(|failure| failure.dated(old_failure, now));
-        let old_operation = before.last_operation.as_ref();
-        let operation = report.operation.or_else(|| {
-            // What it was waiting for or failing at has come about, or is no longer needed.
-            let unfinished = old_operation.filter(|last| last.is(Outcome::Processing) || last.is(Outcome::Failed))?;
-            let settled =
-                LastOperation::new(Operation::Create, Outcome::Successful, "Nothing to create or delete".into());
-            Some(LastOperation { r#type: unfinished.r#type.clone(), ..settled })
-        });
-        let status = SetStatus {
-            observed_generation: set.generation,
-            replicas: census.total,
-            fully_labeled_replicas: set
-                .spec
-                .as_ref()
-                .map_or(census.total, |spec| survey.labelled(&spec.template.metadata.labels)),
-            ready_replicas: census.ready,
-            available_replicas: census.available,
-            conditions: before
-                .conditions
-                .iter()
-                .filter(|other| !is_failure(other) && other.r#type != Condition::FROZEN)
-                .chain(&failure)
-                .chain(&frozen)
-                .cloned()
-                .collect(),
-            preserved_failed_replicas: Some(census.preserved).filter(|&count| count > 0),
-            auto_preserve_failed_machine_count: Some(auto_preserved).filter(|&count| count > 0),
-            last_operation: operation.map(|operation| operation.dated(old_operation, now)).or(old_operation.cloned()),
-            failed_machines: failed_machines([&survey]),
-        };
-        self.sets.set_status(set, &status).await?;
-        self.families.warn_if_new(
-            set,
-            old_failure.and_then(Condition::words),
-            failure.as_ref().and_then(Condition::words),
-        );
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::api::gardener::names::EXHAUSTED;
 use crate::api::gardener::{Condition, MachineDeployment};
 use crate::cloud::ErrorKind;
 use crate::cluster::Stored;
@@ -50,7 +51,7 @@ fn failure_of_a_machine(deployment: &Deployment) -> Option<Problem> {
     deployment.status.failed_machines.iter().find_map(|machine| {
         let operation = machine.last_operation.as_ref()?;
         let kind = match operation.error_code.as_deref() {
-            Some("ResourceExhausted") => ErrorKind::Exhausted,
+            Some(EXHAUSTED) => ErrorKind::Exhausted,
             Some("InvalidArgument") => ErrorKind::BadClass,
             Some("Unauthenticated" | "PermissionDenied") => ErrorKind::NotAuthorised,
             _ => ErrorKind::Passing,

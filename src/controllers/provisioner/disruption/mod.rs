@@ -2,6 +2,7 @@
 
 mod drift;
 mod moves;
+mod preview;
 mod standing;
 mod survey;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use self::moves::{CONSOLIDATION, EMPTINESS, Underway};
+use self::moves::{Underway, takes_part};
 use super::Provisioning;
 use super::launch::Occasion;
 use super::machine::stage;
@@ -20,6 +21,7 @@ use crate::api::karpenter::{Machine, Move, Provisioner, budget, names};
 use crate::cluster::kinds::{self, Pod, Verdict};
 use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use crate::controllers::scheduling::{Snapshot, think};
+use crate::engine::disrupt::Motive;
 use crate::engine::disrupt::progress::Step;
 use crate::engine::disrupt::{Budget, Thrift};
 use crate::engine::rollout::Portion;
@@ -61,11 +63,11 @@ impl Disruptor {
     }
 
     pub fn wake(&self) {
-        self.queue.add(&Key::global("all"));
+        self.queue.add(&Key::all());
     }
 
     fn wake_later(&self) {
-        self.queue.add_after(&Key::global("all"), Duration::from_secs(2));
+        self.queue.add_after(&Key::all(), Duration::from_secs(2));
     }
 
     fn last_pod_event(&self, node: &str) -> Timestamp {
@@ -100,10 +102,7 @@ impl Provisioning {
             if let (Some(gone), None) = (&change.old, &change.new) {
                 this.disruptor.memory.lock().undone.remove(gone.name());
             }
-            if change
-                .versions()
-                .any(|machine| [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some()))
-            {
+            if change.versions().any(takes_part) {
                 this.disruptor.wake();
             } else if change.affects(|machine| (machine.intent(), stage(&machine.status))) {
                 this.disruptor.wake_later();
@@ -195,7 +194,7 @@ impl Provisioning {
         for machine in &underway.members {
             let Some(cached) = self.node_of(machine) else { return Ok(Some("its Node is gone".into())) };
             let node = self.target.nodes.refresh(&cached.id.key).await?.unwrap_or(cached);
-            self.target.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await?;
+            self.target.live_pods_on(&node).await?;
             let provisioner =
                 self.provisioners.refresh(&Key::global(machine.provisioner().unwrap_or_default())).await?;
             // A window says only when a move may start.
@@ -203,8 +202,9 @@ impl Provisioning {
                 let windows = if is_first { budget.windows } else { Vec::new() };
                 Budget { windows, ..budget }.allows(1, 0, Timestamp::now()) > 0
             };
+            let motive = Move::motive_of(reason);
             let is_newcomer = |pod: &Arc<Pod>| {
-                reason == EMPTINESS || (reason == CONSOLIDATION && pod.created > underway.record.since)
+                motive == Motive::Empty || (motive == Motive::Cheaper && pod.created > underway.record.since)
             };
             let wants = |provisioner: Arc<Stored<Provisioner>>| {
                 budget(&provisioner.annotations).is_ok_and(allows)
@@ -213,10 +213,10 @@ impl Provisioning {
             if !provisioner.is_some_and(wants) {
                 return Ok(Some(CALLED_OFF.into()));
             }
-            if let Some(pod) = self.workload_of(&node).into_iter().find(is_newcomer) {
+            if let Some(pod) = self.target.workload_of(&node).into_iter().find(is_newcomer) {
                 return Ok(Some(format!("pod {} has come", pod.id.key)));
             }
-            if let Some((_, why)) = self.protection(machine, &node, reason == CONSOLIDATION, is_first) {
+            if let Some((_, why)) = self.protection(machine, &node, motive == Motive::Cheaper, is_first) {
                 return Ok(Some(why));
             }
             if let Some(launch) = machine.launch()

@@ -17,12 +17,12 @@ use crate::engine::lifecycle::Stage;
 use crate::engine::schedule::resources::price;
 use crate::engine::time::deadline;
 
-pub const CONSOLIDATION: &str = "consolidation";
-pub const DRIFT: &str = "drift";
-pub const EXPIRATION: &str = "expiration";
-pub const EMPTINESS: &str = "emptiness";
-
 type Machines = Vec<Arc<Stored<Machine>>>;
+
+/// Whether it goes in a move, or is a replacement in one.
+pub fn takes_part(machine: &Stored<Machine>) -> bool {
+    [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some())
+}
 
 pub struct Underway {
     /// The furthest that any of its members records.
@@ -61,7 +61,7 @@ impl Provisioning {
     /// And the replacements whose moves have ended.
     pub(super) fn moves(&self) -> (Vec<Underway>, Machines) {
         let mut machines = self.machines.all();
-        machines.retain(|machine| [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some()));
+        machines.retain(|machine| takes_part(machine));
         machines.retain(|machine| machine.launch().is_some_and(|launch| self.context.serves(&launch.class_namespace)));
         machines.sort_by_key(|machine| machine.key().clone());
         let (mut moves, mut ended) = (BTreeMap::<String, Underway>::new(), Vec::new());
@@ -125,7 +125,7 @@ impl Provisioning {
     /// A replacement that has been given pods meanwhile stays.
     pub(super) async fn undo(&self, underway: &Underway, why: &str) -> Result<(), Error> {
         for machine in &underway.replacements {
-            if self.node_of(machine).is_some_and(|node| !self.workload_of(&node).is_empty()) {
+            if self.node_of(machine).is_some_and(|node| !self.target.workload_of(&node).is_empty()) {
                 self.release(machine).await?;
             } else {
                 self.machines.delete(machine).await?;

@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::drift;
-use super::moves::{DRIFT, EMPTINESS, EXPIRATION};
+use super::moves::takes_part;
 use crate::api::condition::Condition;
+use crate::api::karpenter::Move;
 use crate::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Lookup, Stored};
-use crate::controllers::inspect::Why;
+use crate::cluster::Stored;
+use crate::cluster::kinds::Node;
 use crate::controllers::machine::{MachineKind, budgets_of};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::setbacks::OfferingId;
+use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::catalogue::Lack;
 use crate::engine::disrupt::{Facts, Motive, Policy};
 use crate::engine::lifecycle::Stage;
@@ -65,12 +66,6 @@ impl Source {
 }
 
 impl Provisioning {
-    pub(super) fn workload_of(&self, node: &Node) -> Vec<Arc<Pod>> {
-        let mut pods = self.target.pods.find(&Lookup::OnNode(node.id.key.name.clone()));
-        pods.retain(|pod| pod.is_workload());
-        pods
-    }
-
     fn policy(&self, spec: &ProvisionerSpec) -> Policy {
         let consolidates = spec.consolidation.as_ref().is_some_and(|consolidation| consolidation.enabled == Some(true));
         Policy {
@@ -100,13 +95,8 @@ impl Provisioning {
             // A new manager is asked again once it knows.
             return matches!(lack, Lack::Fetching(until) if Timestamp::now() < until);
         }
-        let policy = self.policy(wanted);
-        match reason {
-            EXPIRATION => policy.expire_after.is_some_and(|ttl| after(machine.created, ttl) <= Timestamp::now()),
-            DRIFT => self.drift(provisioner, machine).is_some(),
-            EMPTINESS => policy.empty_after.is_some(),
-            _ => policy.consolidate_after.is_some(),
-        }
+        let drifted = self.drift(provisioner, machine).is_some();
+        self.policy(wanted).still_calls_for(Move::motive_of(reason), machine.created, drifted, Timestamp::now())
     }
 
     /// `None` for one that is not simply in service.
@@ -119,8 +109,7 @@ impl Provisioning {
     ) -> Option<Standing> {
         let (source, settings, progress) =
             (&sources[index], self.settings.disruption, Machine::record(&machine).progress);
-        let is_busy =
-            machine.deleted || [names::MOVE, names::REPLACES].iter().any(|key| machine.annotation(key).is_some());
+        let is_busy = machine.deleted || takes_part(&machine);
         let node =
             self.node_of(&machine).filter(|node| !is_busy && progress.stage == Stage::Running && node.is("Ready"))?;
         let (wanted, spec, launch) =
@@ -129,7 +118,7 @@ impl Provisioning {
         let consolidates = policy.consolidate_after.is_some();
         let drift = drift::of(wanted, &source.supply.catalogue.class_hash, spec, &machine.labels, &launch);
         let quiet_since = progress.clock_start(now).max(self.disruptor.last_pod_event(node.name()));
-        let is_empty = policy.empty_after.is_some() && self.workload_of(&node).is_empty();
+        let is_empty = policy.empty_after.is_some() && self.target.workload_of(&node).is_empty();
         let stored = machine.status.conditions.get(EMPTY).and_then(Condition::since);
         let empty_since =
             is_empty.then(|| stored.filter(|since| since.as_second() >= quiet_since.as_second()).unwrap_or(now));
@@ -197,7 +186,7 @@ impl Provisioning {
         if consolidating && marked(names::DO_NOT_CONSOLIDATE) == Some("true") {
             return Some(("Protected", format!("It is annotated {}", names::DO_NOT_CONSOLIDATE)));
         }
-        self.workload_of(node).iter().find_map(|pod| {
+        self.target.workload_of(node).iter().find_map(|pod| {
             let key = &pod.id.key;
             match &budgets_of(&self.target, pod)[..] {
                 _ if pod.protected => {

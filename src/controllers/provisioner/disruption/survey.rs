@@ -7,20 +7,18 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::moves::{CONSOLIDATION, DRIFT, EMPTINESS, EXPIRATION};
 use super::retry;
 use super::standing::{STAYS, Standing};
 use crate::api::condition::Condition;
 use crate::api::karpenter::{Machine, Move, budget, names};
-use crate::cluster::{Error, Stored};
-use crate::controllers::inspect::{Kind, Launch, Outlook, Why};
+use crate::cluster::{Error, Key, Stored};
 use crate::controllers::provisioner::Provisioning;
-use crate::controllers::provisioner::inspect::{shape, subject};
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::machine::stage;
 use crate::controllers::provisioner::planner::obstacles;
+use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::{Snapshot, think};
-use crate::engine::disrupt::{self, Allowance, Budget, Candidate, Motive, Stay};
+use crate::engine::disrupt::{self, Allowance, Budget, Candidate, Stay};
 use crate::engine::lifecycle::Stage;
 use crate::engine::schedule::Trials;
 use crate::engine::time::after;
@@ -28,11 +26,11 @@ use crate::engine::time::after;
 /// In one pass, so that the moves under way do not wait for thousands.
 const MOST_REPORTS: usize = 100;
 
-struct Chosen {
+pub struct Chosen {
     /// Indexes into the standings.
-    members: Vec<usize>,
-    reason: &'static str,
-    plan: disrupt::Move,
+    pub members: Vec<usize>,
+    pub reason: &'static str,
+    pub plan: disrupt::Move,
 }
 
 fn is_leaving(machine: &Stored<Machine>) -> bool {
@@ -46,7 +44,7 @@ fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]
     match (stay, budget(&source.provisioner.annotations)) {
         (Stay::Needed, _) => ("Needed", "A pod that is pending or being moved is about to use it".into()),
         (Stay::PoolBudget, Err(invalid)) => ("Budget", format!("Provisioner {name}: {invalid}")),
-        (Stay::PoolBudget, _) if source.provisioner.annotation(names::PAUSED).is_some() => {
+        (Stay::PoolBudget, _) if source.provisioner.is_marked(names::PAUSED) => {
             ("Budget", format!("Provisioner {name} is paused"))
         }
         (Stay::PoolBudget, Ok(budget)) if !budget.is_open(Timestamp::now()) => {
@@ -114,48 +112,12 @@ impl Provisioning {
         Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min())
     }
 
-    pub fn preview_moves(&self, sources: &[Source], unhurried: bool, outlook: &mut Outlook) {
-        let (now, machine) = (Timestamp::now(), |standing: &Standing| subject(Kind::Machine, standing.machine.key()));
-        let mut allowance = self.allowance(sources, now);
-        if unhurried {
-            let is_open = |source: &Source| {
-                budget(&source.provisioner.annotations).is_ok_and(|budget| budget.allows(1, 0, now) > 0)
-            };
-            allowance = Allowance {
-                pools: sources.iter().map(|source| if is_open(source) { usize::MAX } else { 0 }).collect(),
-                fleet: usize::MAX,
-            };
-        }
-        let (standings, chosen) = self.deliberate(sources, allowance, now);
-        for standing in &standings {
-            let stored = standing.machine.status.conditions.get(STAYS);
-            let since = |why: &Why| stored.filter(|stored| stored.words().0 == why.0).and_then(Condition::since);
-            outlook.stays.extend(standing.why.clone().map(|why| (machine(standing), (why.clone(), since(&why)))));
-        }
-        for Chosen { members, reason, plan } in chosen {
-            let members = members.iter().map(|&index| &standings[index]);
-            let drift = |first: &Standing| {
-                self.drift(&sources[first.source].provisioner, &first.machine).filter(|_| reason == DRIFT)
-            };
-            let cause =
-                members.clone().next().and_then(drift).map_or(reason.into(), |differs| format!("drift: {differs}"));
-            outlook.stays.extend(
-                members.clone().map(|standing| {
-                    (machine(standing), ((Outlook::GOES, format!("It is due to go, for {cause}")), None))
-                }),
-            );
-            let old = members.map(|standing| {
-                (subject(Kind::Provisioner, sources[standing.source].provisioner.key()), machine(standing))
-            });
-            outlook.launches.push(Launch {
-                cause,
-                old: old.collect(),
-                new: plan.launches.iter().map(|launch| shape(sources, launch)).collect(),
-            });
-        }
-    }
-
-    fn deliberate(&self, sources: &[Source], allowance: Allowance, now: Timestamp) -> (Vec<Standing>, Vec<Chosen>) {
+    pub(super) fn deliberate(
+        &self,
+        sources: &[Source],
+        allowance: Allowance,
+        now: Timestamp,
+    ) -> (Vec<Standing>, Vec<Chosen>) {
         let of_source = |index: usize| {
             let machines = self.machines_of(sources[index].provisioner.key()).into_iter();
             machines.filter_map(move |machine| self.standing(machine, sources, index, now))
@@ -184,23 +146,23 @@ impl Provisioning {
         }
         let chosen = |plan: disrupt::Move| Chosen {
             members: plan.candidates.iter().map(|&each| indexes[each]).collect(),
-            reason: match candidates[plan.candidates[0]].motive {
-                Motive::Expired => EXPIRATION,
-                Motive::Drifted => DRIFT,
-                Motive::Empty => EMPTINESS,
-                Motive::Cheaper => CONSOLIDATION,
-            },
+            reason: Move::reason_for(candidates[plan.candidates[0]].motive),
             plan,
         };
         (standings, choice.moves.into_iter().map(chosen).collect())
     }
 
-    /// Nodes that are leaving for any reason count. Replacements that are not yet in use do not add to a pool's size.
-    fn allowance(&self, sources: &[Source], now: Timestamp) -> Allowance {
+    /// Those that a budget is a share of. Replacements that are not yet in use do not add to a pool's size.
+    pub fn budgeted(&self, provisioner: &Key) -> Vec<Arc<Stored<Machine>>> {
+        let mut machines = self.machines_of(provisioner);
+        machines.retain(|machine| machine.status.node_name.is_some() && machine.annotation(names::REPLACES).is_none());
+        machines
+    }
+
+    /// Nodes that are leaving for any reason count.
+    pub(super) fn allowance(&self, sources: &[Source], now: Timestamp) -> Allowance {
         let of_pool = |source: &Source| {
-            let mut machines = self.machines_of(source.provisioner.key());
-            machines
-                .retain(|machine| machine.status.node_name.is_some() && machine.annotation(names::REPLACES).is_none());
+            let machines = self.budgeted(source.provisioner.key());
             let leaving = machines.iter().filter(|machine| is_leaving(machine)).count();
             budget(&source.provisioner.annotations).map_or(0, |budget| budget.allows(machines.len(), leaving, now))
         };

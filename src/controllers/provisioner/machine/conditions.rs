@@ -5,16 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use crate::api::condition::HELD;
 use crate::api::condition::{Condition, READY, clipped};
 use crate::api::karpenter::{Machine, MachineStatus, Taint, names, quantities};
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::Stored;
 use crate::cluster::kinds::Node;
+use crate::controllers::machine::report_hold;
 use crate::engine::lifecycle::{Cause, Note, Progress, Stage, Trouble};
 use crate::engine::time::deadline;
 
 pub const STAGE: &str = "Stage";
-pub const HELD: &str = "Held";
 const LAUNCHED: &str = "MachineLaunched";
 const REGISTERED: &str = "MachineRegistered";
 const INITIALIZED: &str = "MachineInitialized";
@@ -70,10 +71,7 @@ pub fn advance(status: &mut MachineStatus, progress: Progress, note: &Note) {
         last_transition_time: progress.since.map(Time),
         ..Condition::new(STAGE, "True", name, &note.to_string())
     });
-    let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
-    status
-        .conditions
-        .put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
+    report_hold(&mut status.conditions, progress, note);
 }
 
 /// The reason and the message for what its Node still lacks.

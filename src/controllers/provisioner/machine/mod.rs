@@ -9,10 +9,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::conditions::{HELD, STAGE};
+use self::conditions::STAGE;
 pub use self::conditions::{launch_failure, report_unchosen, stage};
 use super::Provisioning;
 use crate::api::condition::Condition;
+use crate::api::condition::HELD;
 use crate::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
 use crate::api::{Invalid, gardener};
 use crate::cloud::protocol::{Placement, Vm};
@@ -62,10 +63,7 @@ impl MachineKind for Machine {
                 capacity_type: launch.capacity_type,
             }),
             health_times_out: true,
-            force_deletion: machine
-                .labels
-                .get(gardener::names::FORCE_DELETION)
-                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            force_deletion: gardener::names::forces_deletion(&machine.labels),
             node: NodeSettings { labels: machine.labels.clone(), annotations, taints, unschedulable: false },
             kubelet: Some(spec.kubelet.as_ref().unwrap_or(&KubeletConfiguration::default()).completed()),
             ..Wishes::default()

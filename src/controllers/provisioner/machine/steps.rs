@@ -8,7 +8,7 @@ use super::{conditions, reservation, setback_reason};
 use crate::api::cluster_api::names::DRIVER_STATE;
 use crate::api::karpenter::{Machine, names};
 use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Lookup, Next, patch};
+use crate::cluster::{Error, Next, patch};
 use crate::controllers::machine::{Flow, Pass, Wishes};
 use crate::controllers::provisioner::setbacks::OfferingId;
 use crate::engine::lifecycle::node::{NodeSettings, Taint};
@@ -79,14 +79,11 @@ impl Pass<'_, Machine> {
 
     /// Timing it out would drain pods that are doing well, past the limits on healing.
     fn is_past_waiting(&self, node: &Node) -> bool {
-        let (now, pods) = (Timestamp::now(), &self.parent.safeguard.target.pods);
+        let (now, target) = (Timestamp::now(), &self.parent.safeguard.target);
         self.progress().stage == Stage::Joining
             && self.progress().deadline(self.context.defaults.creation_timeout, now) <= now
             && matches!(node.view(), NodeView::Usable { .. })
-            && pods
-                .find(&Lookup::OnNode(node.id.key.name.clone()))
-                .iter()
-                .any(|pod| !pod.belongs_to_node && !pod.finished)
+            && target.pods_on(node).iter().any(|pod| !pod.belongs_to_node && !pod.finished)
     }
 
     async fn attend(&self, node: &Node, wishes: &Wishes) -> Result<(), Error> {

@@ -1,0 +1,200 @@
+//! The fleet with 30 pods on each node and every loop running: idle, autoscaling, a preview, and a lost watch.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use machinist::sandbox::free_port;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{Bench, common, deployment, meter};
+
+const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+const PODS_PER_NODE: usize = 30;
+/// Each app has one pod on each of so many nodes.
+const REPLICAS: usize = 20;
+const TRIALS: usize = 5;
+
+/// It shuns the hosts of its app's other pods.
+fn pod(name: &str, app: &str, cpu: &str, node: Option<&str>) -> Result<Pod> {
+    let labels = json!({"app": app, "pod-template-hash": "5d8f7c9b64"});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
+    let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}});
+    let spec = json!({
+        "nodeName": node,
+        "containers": [{"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu, "memory": "100Mi"}}}],
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+    });
+    let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
+    Ok(serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?)
+}
+
+fn median_and_worst(mut seconds: Vec<f64>) -> String {
+    seconds.sort_by(f64::total_cmp);
+    format!("{:.0} | {:.0}", seconds[seconds.len() / 2] * 1e3, seconds[seconds.len() - 1] * 1e3)
+}
+
+/// The seconds that the autoscaler has spent in a function, and how often it was called.
+async fn spent(endpoint: &str, function: &str) -> Result<[f64; 2]> {
+    let metrics = reqwest::Client::builder().no_proxy().build()?.get(format!("http://{endpoint}/metrics"));
+    let metrics = metrics.send().await?.text().await?;
+    let read = |part| {
+        let name = format!(r#"cluster_autoscaler_function_duration_seconds_{part}{{function="{function}"}} "#);
+        metrics.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).with_context(|| format!("no {name}"))
+    };
+    Ok([read("sum")?, read("count")?])
+}
+
+impl Bench {
+    pub async fn with_pods(&mut self) -> Result<()> {
+        self.bring_about(self.machines, "a").await?;
+        self.manager.signal(Signal::TERM)?;
+        self.load().await?;
+
+        meter::head(&format!("{} nodes, {} pods", self.machines, self.machines as usize * PODS_PER_NODE));
+        let endpoint = format!("127.0.0.1:{}", free_port());
+        // No Lease outlasts the API server's restart, and no node may go meanwhile.
+        let flags = "--controllers=*,autoscaler --leader-elect=false --scale-down-unneeded-time=24h";
+        let (arguments, start) = (format!("{} {flags} --listen={endpoint}", self.arguments), self.reading()?);
+        self.manager = common::start(&self.sandbox, "all", &arguments, "leading").await?;
+        self.report("start", meter::Reading { cpu: 0.0, ..start })?;
+        self.until_quiet(start.mark).await?;
+        self.measure("idle", async {
+            sleep(Duration::from_mins(1)).await;
+            Ok(())
+        })
+        .await?;
+        let mut rows = Vec::new();
+        self.measure("scale up", self.scale_up(&endpoint, &mut rows)).await?;
+        rows.push(format!("`plan` of a roll, from its last list to its exit | {}", self.preview()?));
+
+        let mark = self.audit_mark()?;
+        self.sandbox.restart_api_server().await?;
+        self.measure("list again", async {
+            let is_it = |request: &Value| request["verb"] == "list" && request["objectRef"]["resource"] == "pods";
+            while !self.requests("manager", mark)?.iter().any(is_it) {
+                sleep(Duration::from_secs(1)).await;
+            }
+            self.until_quiet(mark).await
+        })
+        .await?;
+        println!("\n| | median ms | worst ms |\n| --- | --: | --: |\n| {} |", rows.join(" |\n| "));
+        Ok(())
+    }
+
+    fn pods(&self) -> kube::Api<Pod> {
+        kube::Api::namespaced(self.client.clone(), "default")
+    }
+
+    /// A fifth of the nodes are used so little that the autoscaler tries to do without them.
+    async fn load(&self) -> Result<()> {
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
+        let spec = json!({"providerRef": {"name": "a"}, "consolidation": {"enabled": true}});
+        let provisioner = json!({"apiVersion": "karpenter.sh/v1alpha5", "kind": "Provisioner", "metadata": {"name": "rest"}, "spec": spec});
+        self.sandbox.kubectl(&["create", "--filename=-"], &format!("{account}{provisioner}")).await?;
+        let sizes = json!({"metadata": {"annotations": {MIN_SIZE: "0", MAX_SIZE: "100000"}}});
+        self.deployments().patch("pool", &PatchParams::default(), &Patch::Merge(sizes)).await?;
+
+        let nodes = kube::Api::<Node>::all(self.client.clone()).list_metadata(&ListParams::default()).await?;
+        let (pods, params) = (self.pods(), PostParams::default());
+        let create = async |((index, node), slot): ((usize, String), usize)| {
+            let (app, cpu) = (
+                format!("app-{}-{slot}", index / REPLICAS),
+                if (index / REPLICAS).is_multiple_of(5) { "40m" } else { "100m" },
+            );
+            pods.create(&params, &pod(&format!("{app}-5d8f7c9b64-{index:05}"), &app, cpu, Some(&node))?).await?;
+            anyhow::Ok(())
+        };
+        let places = nodes.iter().map(ResourceExt::name_any).enumerate().cartesian_product(0..PODS_PER_NODE);
+        stream::iter(places).map(create).buffer_unordered(8).try_collect::<()>().await?;
+        while !pods.list_metadata(&ListParams::default().fields("status.phase=Pending")).await?.items.is_empty() {
+            sleep(Duration::from_secs(2)).await;
+        }
+        Ok(())
+    }
+
+    /// Until the manager has asked for nothing in a few seconds, but for a CRD that is absent.
+    async fn until_quiet(&self, mut mark: u64) -> Result<()> {
+        while self.requests("manager", mark)?.iter().any(|request| request["responseStatus"]["code"] != 404) {
+            mark = self.audit_mark()?;
+            sleep(Duration::from_secs(5)).await;
+        }
+        Ok(())
+    }
+
+    /// Marks a pod that no node has room for as kube-scheduler would, and gives the time before it did.
+    async fn strand(&self, name: &str) -> Result<Instant> {
+        self.pods().create(&PostParams::default(), &pod(name, "lone", "3", None)?).await?;
+        sleep(Duration::from_secs(2)).await;
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let (mark, started) = (Patch::Merge(json!({"status": {"conditions": [condition]}})), Instant::now());
+        self.pods().patch_status(name, &PatchParams::default(), &mark).await?;
+        Ok(started)
+    }
+
+    async fn until_raised(&self, name: &str, from: u32) -> Result<Instant> {
+        self.until(name, |stored| stored.spec.replicas > Some(from)).await.map(|()| Instant::now())
+    }
+
+    async fn scale_up(&self, endpoint: &str, rows: &mut Vec<String>) -> Result<()> {
+        let (mut latencies, mut fallbacks, mut ups, mut downs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut replicas = self.machines;
+        for trial in 0..TRIALS {
+            let (up, down) = (spent(endpoint, "scaleUp").await?, spent(endpoint, "findUnneeded").await?);
+            let name = format!("lone-{trial}");
+            let (stranded, raised) = tokio::try_join!(self.strand(&name), self.until_raised("pool", replicas))?;
+            latencies.push((raised - stranded).as_secs_f64());
+            let now = spent(endpoint, "scaleUp").await?;
+            ups.push((now[0] - up[0]) / (now[1] - up[1]).max(1.0));
+            sleep(Duration::from_secs(3)).await;
+            let now = spent(endpoint, "findUnneeded").await?;
+            ensure!(now[1] > down[1], "no scale-down was considered");
+            downs.push((now[0] - down[0]) / (now[1] - down[1]));
+            replicas += 1;
+        }
+        // A group with smaller machines is preferred, and has no capacity.
+        for trial in 0..TRIALS {
+            let name = format!("full-{trial}");
+            let mut group = deployment(&name, 0, "full");
+            group["metadata"]["annotations"] = json!({MIN_SIZE: "0", MAX_SIZE: "1"});
+            self.sandbox.kubectl(&["create", "--filename=-"], &group.to_string()).await?;
+            let (_, tried, raised) =
+                tokio::try_join!(self.strand(&name), self.until_raised(&name, 0), self.until_raised("pool", replicas))?;
+            fallbacks.push((raised - tried).as_secs_f64());
+            replicas += 1;
+        }
+        let figures = [
+            ("pod unschedulable → replicas raised", latencies),
+            ("a group without capacity raised → the next group raised", fallbacks),
+            ("a decision to scale up", ups),
+            ("a decision to scale down", downs),
+        ];
+        rows.extend(figures.map(|(what, seconds)| format!("{what} | {}", median_and_worst(seconds))));
+        Ok(())
+    }
+
+    fn preview(&self) -> Result<String> {
+        self.sandbox.write("roll.json", &deployment("pool", self.machines, "b").to_string())?;
+        let mut times = Vec::new();
+        for _ in 0..3 {
+            let (mut command, mark) = (self.sandbox.command(Path::new(common::MACHINIST)), self.audit_mark()?);
+            command.args(["plan", "--kubeconfig=system.kubeconfig", "--filename=roll.json"]);
+            let (output, ended) = (command.stdout(std::process::Stdio::piped()).output()?, Timestamp::now());
+            let printed = String::from_utf8(output.stdout)?;
+            ensure!(printed.contains("to replace") && !printed.contains(" 0 to replace"), "plan printed {printed:?}");
+            let lists = self.requests("system", mark)?.into_iter().filter(|request| request["verb"] == "list");
+            let read = lists.filter_map(|request| request["stageTimestamp"].as_str()?.parse::<Timestamp>().ok()).max();
+            times.push(ended.duration_since(read.context("it listed nothing")?).as_secs_f64());
+        }
+        Ok(median_and_worst(times))
+    }
+}

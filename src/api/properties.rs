@@ -1,0 +1,121 @@
+//! The parsers that are our own: no text makes one panic, and what is well-formed reads as its meaning.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use super::autoscaler::{self, Priorities, Promise, Sizes};
+use super::labels::Labels;
+use super::openstack::{Pattern, flavors, rules};
+use super::{GoDuration, IntOrPercent, Quantity, cluster_api, karpenter, labels, manifest};
+use crate::engine::rollout::Portion;
+
+/// What the grammars are made of, and what trips arithmetic and slicing.
+const PIECES: &str = "0|1|9|24|59|4294967296|9223372036854775807|99999999999999999999999|.|-|+|e|E|Ki|Ei|m|n|ns|µs|h|s|%|:|\
+                      ,|;|=|/|~|!|*|?|(|)|[|]|{|}|{{ .random }}|&a |*a|: |- |---|\"|\\| |\n|\r\n|\t|\0|\u{feff}|é|İ|𝟙|\
+                      mon|Sun|a|NoSchedule|kind|null";
+
+fn rubble() -> impl Strategy<Value = String> {
+    let piece = prop::sample::select(PIECES.split('|').collect_vec());
+    prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat())
+}
+
+fn annotated(key: &str, text: &str) -> Labels {
+    BTreeMap::from([(key.into(), text.into())])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_is_read_or_refused_with_a_reason(text in rubble()) {
+        let capacity = |name| Promise::annotated(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
+        let budget = |key| karpenter::budget(&annotated(key, &text));
+        let invalids = ["cpu", "labels", "taints"].map(|name| capacity(name).err()).into_iter().chain([
+            budget(karpenter::names::BUDGET).err(),
+            budget(karpenter::names::WINDOWS).err(),
+            Sizes::annotated(&annotated(cluster_api::names::MAX_SIZE, &text)).err(),
+            Priorities::parse(Some(&text)).err(),
+            flavors::FlavorSettings::read(|_| Some(&text)).err(),
+            rules::Rule::all(&text).err(),
+            labels::validate("field", &text, &text).err(),
+        ]);
+        for invalid in invalids.flatten() {
+            prop_assert!(!invalid.field.is_empty() && !invalid.problem.is_empty(), "{invalid}");
+        }
+        let quoted = [text.parse::<Quantity>().err(), text.parse::<GoDuration>().err(), text.parse::<Pattern>().err(), autoscaler::fraction(&text).err()];
+        for refusal in quoted.into_iter().flatten() {
+            prop_assert!(refusal.contains(&format!("{text:?}")), "{refusal}");
+        }
+        if let Err(flaw) = manifest::read("f.yaml", text.as_bytes()) {
+            prop_assert!(flaw.to_string().starts_with("f.yaml, document "), "{flaw}");
+        }
+    }
+
+    #[test]
+    fn a_quantity_has_its_value_however_it_is_spelt(amount in 0..1_000_000_000i128, power in 0..4u32) {
+        let read = |text: String| text.parse::<Quantity>().unwrap().millis();
+        let index = power as usize;
+        prop_assert_eq!(read(Quantity::from_millis(amount).to_string()), amount);
+        prop_assert_eq!(read(format!("-{}.{:03}", amount / 1000, amount % 1000)), -amount);
+        prop_assert_eq!(read(format!("{amount}{}", ["", "Ki", "Mi", "Gi"][index])), (amount << (10 * power)) * 1000);
+        prop_assert_eq!(read(format!("{amount}{}", ["", "k", "M", "G"][index])), read(format!("{amount}e{}", 3 * power)));
+        prop_assert_eq!(read(format!("{amount}u")), (amount + 999) / 1000);
+    }
+
+    #[test]
+    fn a_duration_is_the_sum_of_its_parts(hours in 0..9000u64, minutes in 0..99u64, millis in 0..99_000u64) {
+        let read: GoDuration = format!("{hours}h{minutes}m{millis}ms").parse().unwrap();
+        prop_assert_eq!(read.get(), Duration::from_millis((hours * 60 + minutes) * 60_000 + millis));
+        prop_assert_eq!(read.normalised().parse::<GoDuration>().unwrap().get(), read.get());
+    }
+
+    #[test]
+    fn a_portion_comes_back_as_it_was_written(number: u32, is_share: bool) {
+        let portion = IntOrPercent(if is_share { Portion::Percent(number) } else { Portion::Count(number) });
+        prop_assert_eq!(json!(portion).to_string().trim_matches('"').parse(), Ok(portion));
+    }
+
+    #[test]
+    fn a_window_is_open_for_just_its_minutes(day in 0..7i64, from in 0..1440i64, length in 1..=1440i64, minute in 0..10_080i64) {
+        let (name, to) = (["Mon", "tue", "WED", "Thu", "Fri", "Sat", "Sun"][usize::try_from(day).unwrap()], (from + length) % 1440);
+        let text = format!("{name} {}:{:02} - {:02}:{:02}", from / 60, from % 60, to / 60, to % 60);
+        let budget = karpenter::budget(&annotated(karpenter::names::WINDOWS, &text)).unwrap();
+        let monday: Timestamp = "2024-01-01T00:00:00Z".parse().unwrap();
+        let now = Timestamp::from_second(monday.as_second() + 60 * (day * 1440 + from + minute)).unwrap();
+        prop_assert_eq!(budget.is_open(now), minute < length);
+    }
+
+    #[test]
+    fn a_pattern_matches_whole_names_and_its_text_stays_text(text in rubble()) {
+        let name = format!("x{}", text.replace(['*', '?'], ""));
+        let matches = |pattern: &str, name: &str| pattern.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(name));
+        let (longer, starred, escaping) = (name.clone() + "y", name.clone() + "*", format!("~x)|({text}"));
+        prop_assert!(matches(&name, &name) && !matches(&name, &longer) && matches(&starred, &longer));
+        prop_assert!(!matches(&escaping, "x!"));
+    }
+
+    #[test]
+    fn a_capacity_annotation_gives_its_labels(labels in prop::collection::btree_map("[a-z]{1,5}(\\.io/[a-z])?", "[a-z0-9]{0,5}", 1..4)) {
+        let (key, text) = (format!("{}labels", autoscaler::names::CAPACITY), labels.iter().map(|(key, value)| format!("{key}={value}")).join(", "));
+        prop_assert_eq!(Promise::annotated(&annotated(&key, &text)).unwrap().labels, labels);
+    }
+
+    #[test]
+    fn a_manifests_text_is_kept_in_yaml_and_in_json(text in rubble()) {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": text}});
+        for file in [object.to_string(), serde_saphyr::to_string(&object).unwrap()] {
+            prop_assert_eq!(&manifest::read("f", file.as_bytes()).unwrap()[0].object, &object);
+        }
+    }
+}

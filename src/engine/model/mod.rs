@@ -1,0 +1,120 @@
+//! Model checking: every interleaving of a small fleet's events, decided by the real engine.
+
+mod fleet;
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+
+use parking_lot::Mutex;
+use stateright::{Checker, Model, Property};
+
+use self::fleet::{Breach, Event, Fleet, Rules};
+use super::lifecycle::{self, Step};
+use super::rollout::{Allowance, Portion, Strategy};
+
+struct Deployment {
+    rules: Rules,
+    start: Fleet,
+    /// The hashes of the states that are known to come to rest.
+    settling: (RandomState, Mutex<HashSet<u64>>),
+}
+
+impl Deployment {
+    fn new(rules: Rules, replicas: u32, edits: u8) -> Self {
+        Self { rules, start: Fleet::at_rest(replicas, edits), settling: Default::default() }
+    }
+
+    /// Whether it reaches what the user asked for once nothing more goes wrong, and then has nothing left to do.
+    fn settles(&self, fleet: &Fleet) -> bool {
+        let ((hasher, known), mut fleet, mut passed) = (&self.settling, fleet.clone(), HashSet::new());
+        while !known.lock().contains(&hasher.hash_one(&fleet)) {
+            if !passed.insert(hasher.hash_one(&fleet)) {
+                return false;
+            }
+            let next = fleet.ordinary_events().find_map(|event| fleet.after(event, &self.rules));
+            match next {
+                Some(next) => fleet = next,
+                None if fleet.is_as_wanted() => break,
+                None => return false,
+            }
+        }
+        known.lock().extend(passed);
+        true
+    }
+
+    /// The property that does not hold, if any, with the events that show it.
+    fn check(self) -> Option<(&'static str, Vec<Event>)> {
+        let checker = self.checker().finish_when(stateright::HasDiscoveries::AnyFailures).spawn_bfs().join();
+        println!("{} states", checker.unique_state_count());
+        checker.discoveries().into_iter().next().map(|(property, path)| (property, path.into_actions()))
+    }
+}
+
+impl Model for Deployment {
+    type State = Fleet;
+    type Action = Event;
+
+    fn init_states(&self) -> Vec<Fleet> {
+        vec![self.start.clone()]
+    }
+
+    fn actions(&self, fleet: &Fleet, events: &mut Vec<Event>) {
+        events.extend(fleet.ordinary_events().chain(fleet.upsets()));
+    }
+
+    fn next_state(&self, fleet: &Fleet, event: Event) -> Option<Fleet> {
+        fleet.after(event, &self.rules)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        vec![
+            Property::always("the ceiling holds", |_, fleet: &Fleet| fleet.breach != Some(Breach::Ceiling)),
+            Property::always("the floor holds", |_, fleet: &Fleet| fleet.breach != Some(Breach::Floor)),
+            Property::always("no VM is leaked", |_, fleet: &Fleet| fleet.breach != Some(Breach::Leak)),
+            Property::always("no VM is doubled", |_, fleet: &Fleet| fleet.breach != Some(Breach::Twin)),
+            Property::always("it converges and stays", Self::settles),
+        ]
+    }
+}
+
+fn rolling(surge: u32, unavailable: u32) -> Rules {
+    let strategy = Strategy::Rolling { surge: Portion::Count(surge), unavailable: Portion::Count(unavailable) };
+    Rules { strategy, allowance: Allowance::within, step: lifecycle::next }
+}
+
+#[test]
+fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
+    let recreate = Rules { strategy: Strategy::Recreate, ..rolling(0, 0) };
+    for (rules, replicas, edits) in
+        [(rolling(1, 0), 1, 2), (rolling(1, 0), 2, 1), (rolling(0, 1), 2, 2), (recreate, 2, 1)]
+    {
+        assert_eq!(Deployment::new(rules, replicas, edits).check(), None, "{:?} of {replicas}", rules.strategy);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn so_it_is_with_larger_fleets() {
+    for (rules, replicas, edits) in [(rolling(1, 0), 2, 2), (rolling(1, 1), 3, 1)] {
+        assert_eq!(Deployment::new(rules, replicas, edits).check(), None, "{:?} of {replicas}", rules.strategy);
+    }
+}
+
+#[test]
+fn it_catches_a_rule_that_is_broken_on_purpose() {
+    let hasty = |machine: &_, now| match lifecycle::next(machine, now) {
+        Step::Ask if machine.deleted && !machine.has_provider_id => Step::Release,
+        step => step,
+    };
+    let idle = |machine: &_, now| match lifecycle::next(machine, now) {
+        Step::Enter(lifecycle::Stage::Failed, _) => Step::Rest,
+        step => step,
+    };
+    for (rules, property) in [
+        (Rules { allowance: |_, _, _| Allowance::UNBOUNDED, ..rolling(1, 0) }, "the ceiling holds"),
+        (Rules { step: hasty, ..rolling(1, 0) }, "no VM is leaked"),
+        (Rules { step: idle, ..rolling(1, 0) }, "it converges and stays"),
+    ] {
+        assert_eq!(Deployment::new(rules, 1, 2).check().map(|(broken, _)| broken), Some(property));
+    }
+}
