@@ -167,6 +167,9 @@ impl Manifest {
         body.retain(|field, _| field != "apiVersion" && field != "kind");
         let check = || {
             strictly::<Option<ObjectMeta>>("metadata", &metadata)?;
+            if self.name().is_some_and(|name| !super::labels::is_domain(name)) {
+                return Err(Invalid::new("metadata.name", "must be made of a-z, 0-9, '-' and '.'"));
+            }
             let Some(field) = K::SPEC_FIELD else {
                 strictly::<K::Spec>("", &body.into())?;
                 return K::validate(&super::read("", applied)?);
@@ -264,6 +267,7 @@ spec:
                 CLEAN.replace("{name: pool}\nspec", "{name: pool, lables: {}}\nspec"),
                 "metadata.lables: there is no such field",
             ),
+            (CLEAN.replace("{name: pool}\nspec", "{name: Pööl}\nspec"), "metadata.name: must be made of"),
             (format!("{CLEAN}replicas: 3"), "replicas: there is no such field"),
             (format!("{CLEAN}  replicas: three"), "spec.replicas: invalid type"),
             (CLEAN.replace("{labels: {name: pool}}", "{}"), "spec.selector: must match"),

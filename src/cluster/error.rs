@@ -13,7 +13,10 @@ pub struct Error {
 impl Error {
     pub(super) fn new(action: String, source: &kube::Error) -> Self {
         if let kube::Error::Api(status) = source {
-            return Self { action, code: Some(status.code), cause: status.message.clone() };
+            // A proxy's answer may have no body.
+            let cause =
+                if status.message.is_empty() { format!("HTTP {}", status.code) } else { status.message.clone() };
+            return Self { action, code: Some(status.code), cause };
         }
         Self { action, code: None, cause: innermost(source) }
     }

@@ -182,7 +182,7 @@ impl Fleet {
 
     pub fn upsets(&self) -> impl Iterator<Item = Event> {
         let Spec { replicas, template } = self.spec;
-        let edits = [(replicas, 1 - template), (replicas.saturating_sub(1), template), (replicas.max(2), template)];
+        let edits = [(replicas, 1 - template), (replicas.saturating_sub(1), template), (3.min(replicas + 1), template)];
         let edits = edits.map(|(replicas, template)| Event::Edit(Spec { replicas, template }));
         let failures = (0..self.machines.len()).flat_map(|index| [Event::FailBoot(index), Event::LoseReply(index)]);
         failures.chain(edits).chain([Event::Restart])

@@ -48,6 +48,20 @@ pub struct Rig {
     pub tap: Arc<Tap>,
 }
 
+/// Waits until the `probe` finds nothing, and shows what it finds meanwhile.
+pub async fn until_none(what: &str, mut probe: impl AsyncFnMut() -> Vec<String>) {
+    let mut last = Vec::new();
+    until(what, async || {
+        let found = probe().await;
+        if found != last && !found.is_empty() {
+            eprintln!("  {}", found.join("; "));
+        }
+        last = found;
+        last.is_empty()
+    })
+    .await;
+}
+
 impl Rig {
     /// With the classes `a` and `b`, whose VMs get a token.
     pub async fn start(api: Api) -> Self {
@@ -117,7 +131,7 @@ impl Rig {
     pub async fn loose_ends(&self, apis: &[Api]) -> Vec<String> {
         let (world, mut ends, mut machines) = (&self.world, Vec::new(), Vec::new());
         let mut note = |is_loose: bool, object: &Value, what: &str| {
-            ends.extend(is_loose.then(|| format!("{} {} {what}", object["kind"], name(object))));
+            ends.extend(is_loose.then(|| format!("{} {what}", name(object))));
         };
         let (nodes, mut objects) = (world.list("Node").await, Vec::new());
         for &api in apis {
@@ -171,23 +185,25 @@ impl Rig {
     /// Deletes all that makes machines, and waits until nothing of them is left.
     pub async fn clear(&mut self, apis: &[Api]) {
         let own = self.world.api;
+        // First, or their pods would bring machines while the others are drained.
+        if apis.contains(&Api::Provisioner) {
+            self.world.delete("Deployment", "").await;
+            until_none("the pods are gone", async || self.world.names("Pod").await).await;
+        }
+        // Its watches are up to date.
+        self.start_manager(usize::MAX).await;
         for &api in apis {
             self.world.api = api;
-            let kinds: &[_] =
-                if api == Api::Provisioner { &["Provisioner", "Deployment"] } else { &["MachineDeployment"] };
-            for kind in kinds {
-                self.world.delete(kind, "").await;
-            }
+            self.world.delete(if api == Api::Provisioner { "Provisioner" } else { "MachineDeployment" }, "").await;
         }
         self.world.api = own;
-        let mut last = Vec::new();
-        until("nothing is left", async || {
-            let ends = self.loose_ends(apis).await;
-            if ends != last && ends.len() < 3 {
-                eprintln!("  clearing: {ends:?}");
+        until_none("nothing is left", async || {
+            let mut ends = self.loose_ends(apis).await;
+            for kind in ["Provisioner", "Machine", "ReplicaSet"] {
+                ends.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
             }
-            last = ends;
-            last.is_empty() && self.world.live_vms().await == 0
+            ends.extend(self.world.names("Node").await);
+            ends
         })
         .await;
     }

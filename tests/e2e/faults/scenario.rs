@@ -1,13 +1,13 @@
 //! The kinds of work, and how each has to end.
 
 use machinist::api::crds::Api;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::rig::Rig;
+use super::rig::{Rig, until_none};
+use crate::harness::World;
 use crate::harness::autoscaler::{MIN, replica};
 use crate::harness::objects::{Merge, class_of};
 use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
-use crate::harness::{World, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
@@ -41,7 +41,7 @@ impl Scenario {
         }
     }
 
-    /// The VMs that are made and deleted, and the classes or instance types of the machines that are left.
+    /// The VMs that are made and deleted, and of each machine that is left, its set's class or its instance type.
     fn end(self) -> ([usize; 2], &'static [&'static str]) {
         match self {
             Self::Creation => ([2, 0], &["a", "a"]),
@@ -95,7 +95,7 @@ impl Rig {
     /// It is set off while no manager runs. The one that takes it up is cut off after so many `writes`.
     pub async fn begin(&mut self, scenario: Scenario, writes: usize) -> Run {
         scenario.prepare(&self.world).await;
-        until("it is at rest", async || self.loose_ends(&[self.world.api]).await.is_empty()).await;
+        until_none("it is at rest", async || self.loose_ends(&[self.world.api]).await).await;
         self.world.manager = None;
         let run = Run { scenario, before: tally(&self.world).await };
         scenario.set_off(&self.world).await;
@@ -114,25 +114,21 @@ impl Run {
         if done != vms {
             return vec![format!("{done:?} VMs have been made and deleted")];
         }
-        let kind = |machine: &Value| {
-            if world.api == Api::Provisioner { label(machine, TYPE) } else { class_of(&machine["spec"]) }.to_owned()
-        };
-        let found: Vec<String> = world.list("Machine").await.iter().map(kind).collect();
+        let mut found = Vec::new();
+        for machine in world.list("Machine").await {
+            found.push(match machine["metadata"]["ownerReferences"][0]["name"].as_str() {
+                Some(set) if world.api != Api::Provisioner => {
+                    let set = world.get("MachineSet", set).await;
+                    if set.is_null() { "gone" } else { class_of(&set["spec"]["template"]["spec"]) }.to_owned()
+                }
+                _ => label(&machine, TYPE).to_owned(),
+            });
+        }
         if found == kinds { rig.loose_ends(&[world.api]).await } else { vec![format!("the machines are {found:?}")] }
     }
 
     pub async fn finish(self, rig: &mut Rig) {
-        let mut last = Vec::new();
-        until("it has ended as a clean run does", async || {
-            let ends = self.unfinished(rig).await;
-            if ends != last {
-                eprintln!("  {ends:?}");
-            }
-            last = ends;
-            last.is_empty()
-        })
-        .await;
-        rig.calm();
+        until_none("it has ended as a clean run does", async || self.unfinished(rig).await).await;
         rig.clear(&[rig.world.api]).await;
         assert_eq!(tally(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
         let log = rig.world.manager.as_ref().unwrap().log();

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::rig::{APIS, PASSWORD, Rig, Storm};
+use super::rig::{APIS, PASSWORD, Rig, Storm, until_none};
 use crate::harness::objects::{Merge, is_deleted, name, says};
 use crate::harness::provisioner::{provisioner, workload};
 use crate::harness::{seed, until};
@@ -44,7 +44,7 @@ pub async fn run(span: Duration) {
         }
         memory.extend((started.elapsed() > span / 2).then(|| rig.resident_kib()));
     }
-    until("it is at rest", async || rig.loose_ends(&APIS).await.is_empty()).await;
+    until_none("it is at rest", async || rig.loose_ends(&APIS).await).await;
     rig.world.delete("PodDisruptionBudget", "web").await;
     rig.clear(&APIS).await;
 

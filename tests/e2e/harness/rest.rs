@@ -22,7 +22,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         _ if kind.starts_with("Box") => "apis/infrastructure.cluster.x-k8s.io/v1",
         "Cluster" | "Infrastructure" | "ControlPlane" | "Worker" => "apis/extensions.gardener.cloud/v1alpha1",
         "PodDisruptionBudget" => "apis/policy/v1",
-        "Deployment" | "DaemonSet" => "apis/apps/v1",
+        "Deployment" | "ReplicaSet" | "DaemonSet" => "apis/apps/v1",
         "VolumeAttachment" | "StorageClass" | "CSINode" => "apis/storage.k8s.io/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
         "Lease" => "apis/coordination.k8s.io/v1",

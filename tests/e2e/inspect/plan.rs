@@ -134,7 +134,7 @@ async fn what_is_easily_overlooked_is_in_the_plan() {
     assert_eq!(world.ask_json("plan -n kube-public").await["changes"], json!([]));
     world.kubectl("delete clusterrolebinding viewer").await;
     world.kubectl("create rolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer").await;
-    let asks = ["auth", "can-i", "list", "nodes", "--as", super::VIEWER];
+    let asks = ["auth", "can-i", "list", "pods", "--all-namespaces", "--as", super::VIEWER];
     until("the viewer has one namespace", async || world.sandbox.kubectl(&asks, "").await.is_err()).await;
     let confined = world.ask("plan --detailed-exitcode").await.unwrap_err();
     for said in ["are in another cluster", "may not list of karpenter.sh", "1 to create"] {
