@@ -15,6 +15,7 @@ pub(crate) mod pool;
 pub(crate) mod reservation;
 pub mod rollout;
 pub mod schedule;
+pub(crate) mod setback;
 pub(crate) mod sweep;
 pub(crate) mod time;
 

@@ -64,6 +64,11 @@ impl Survey {
     }
 }
 
+/// Whether an autoscaler's list of `NAME` or `NAME~TIME` has the machine.
+pub fn lists(list: &str, machine: &str) -> bool {
+    list.split([',', '~']).any(|part| part.trim() == machine)
+}
+
 /// An autoscaler's choice of a Machine counts once this has caught up with its mark.
 pub fn is_dismissed(machine: &Stored<Machine>, scaler_time: Option<Timestamp>) -> bool {
     let marked = || machine.parsed_annotation::<Timestamp>(names::MARKED_FOR_DELETION);
@@ -85,7 +90,7 @@ impl Gardener {
         let deployment = set.parent::<MachineDeployment>().and_then(|key| self.deployments.get(&key));
         // Its loop has yet to take the marks off any other.
         let listed = deployment.as_ref().and_then(|deployment| deployment.annotation(names::TRIGGER_DELETION));
-        let is_listed = |name: &str| listed.is_none_or(|list| list.split([',', '~']).any(|part| part.trim() == name));
+        let is_listed = |name: &str| listed.is_none_or(|list| lists(list, name));
         let scaler_time = deployment.as_ref().and_then(|deployment| deployment.parsed_annotation(names::SCALER_TIME));
         let scaler_time = scaler_time.max(set.parsed_annotation(names::SCALER_TIME));
         let closed = set.labels.contains_key(names::SCALE_UP_DISABLED);

@@ -31,7 +31,7 @@ impl Scalable for Gardener {
             let listed = stored.annotation(names::TRIGGER_DELETION).unwrap_or_default();
             let mut deployment =
                 self.families.for_autoscaler(Api::Gardener, &stored, &scheduling.target, |stored, machine| {
-                    machine.going |= listed.split([',', '~']).any(|part| part.trim() == stored.name());
+                    machine.going |= super::family::lists(listed, stored.name());
                     let last = stored.status.last_operation.as_ref();
                     let refusal = last.filter(|last| {
                         last.is(Outcome::Failed) && last.error_code.as_deref() == Some(names::EXHAUSTED)

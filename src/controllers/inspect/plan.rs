@@ -16,6 +16,7 @@ use crate::api::manifest::Manifest;
 use crate::cluster::Lookup;
 use crate::controllers::machine::foresee;
 use crate::engine::count;
+use crate::engine::disrupt::forecast::{Exchange, forecast};
 use crate::engine::drain::Wait;
 use crate::engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
 use crate::engine::rollout::{Standing, sizes};
@@ -243,27 +244,23 @@ impl Inspector {
         let (subject, all) =
             (&provisioner.subject, provisioner.machines.iter().map(|(machine, _)| machine).collect_vec());
         let by_name: HashMap<_, _> = all.iter().map(|machine| (&machine.subject, *machine)).collect();
-        let (mut fates, mut causes, mut replaced, mut surges) = (Fates::default(), Vec::new(), Vec::new(), Vec::new());
+        let (mut fates, mut causes, mut replaced, mut exchanges) =
+            (Fates::default(), Vec::new(), Vec::new(), Vec::new());
         for launch in &outlook.launches {
             let new =
                 launch.new.iter().filter(|(owner, _)| owner == subject).map(|(_, shape)| shape.clone()).collect_vec();
             let old = launch.old.iter().filter_map(|(_, machine)| by_name.get(machine).copied()).collect_vec();
             causes.extend((!new.is_empty() || !old.is_empty()).then(|| launch.cause.clone()));
-            surges.extend((!old.is_empty()).then_some(new.len()));
+            exchanges.push(Exchange { new: new.len(), old: old.len(), replaces: !launch.new.is_empty() });
             if launch.new.is_empty() { &mut fates.gone } else { &mut replaced }.extend(old);
             fates.new.extend(new);
         }
-        let (staying, at_once) =
-            (all.iter().filter(|machine| machine.is_in_service()).count(), provisioner.budget.max(1));
-        let (removed, waves) = (fates.gone.len(), (fates.gone.len() + replaced.len()).div_ceil(at_once).max(1));
-        // Replacements come before their nodes go.
-        let during = all.len() + fates.new.len() - surges.iter().sum::<usize>()
-            + surges.iter().sorted().rev().take(at_once).sum::<usize>();
-        let after = (all.len() + fates.new.len()).saturating_sub(removed + replaced.len());
+        let in_service = all.iter().filter(|machine| machine.is_in_service()).count();
+        let figures = forecast(all.len(), in_service, provisioner.budget, &exchanges);
         (fates.all, fates.replaced) = (all, replaced.len());
         fates.gone.extend(replaced);
         let [waves, peak_machines, lowest_available] =
-            [waves, during.max(after), staying.saturating_sub(removed).min(after)].map(|number| count(0..number));
+            [figures.waves, figures.peak, figures.lowest].map(|number| count(0..number));
         Some(Change {
             waves,
             peak_machines,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::json;
 
+use super::inline::{new_class, read_inline};
 use super::launch::Source;
 use super::status::LAUNCHES_FAILING;
 use super::supply::usage;
@@ -51,14 +51,7 @@ impl Karpenter {
         let Some(inline) = provisioner.spec.as_ref().ok().and_then(|spec| spec.provider.as_ref()) else {
             return Ok(());
         };
-        let (mut class, key) = (super::status::read_inline(inline)?, self.shared.class_of(&provisioner)?);
-        for (field, value) in [
-            ("name", json!(key.name)),
-            ("namespace", json!(key.namespace)),
-            ("ownerReferences", json!([provisioner.as_controller()])),
-        ] {
-            class["metadata"][field] = value;
-        }
+        let class = new_class(read_inline(inline)?, &provisioner, &self.shared.class_of(&provisioner)?);
         crate::api::read("spec.provider", &class).map(|class| self.shared.context.classes.cache.assume(class))
     }
 

@@ -2,6 +2,7 @@
 
 mod disruption;
 mod hosts;
+mod inline;
 mod inspect;
 mod launch;
 mod machine;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -10,12 +10,7 @@ use crate::api::karpenter::Launch;
 use crate::cluster::Key;
 use crate::controllers::scheduling::catalogue::Catalogue;
 use crate::engine::lifecycle::{Cause, Trouble};
-
-const SET_ASIDE_FOR: Duration = Duration::from_secs(180);
-/// The fault may then be the class's. A pause after each further one keeps its whole catalogue from being tried at
-/// once, and is too short to shut out the pods of the offerings that work.
-const FAULTS_FOR_A_PAUSE: usize = 3;
-const PAUSE: Duration = Duration::from_secs(9);
+use crate::engine::setback::{SET_ASIDE_FOR, pauses};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct OfferingId {
@@ -68,11 +63,10 @@ impl Setbacks {
                 offering.class == catalogue.class && offering.class_hash == catalogue.class_hash
             })
         };
-        let faults =
-            || own().map(|(_, setback)| setback).filter(|setback| setback.trouble.cause != Cause::OutOfCapacity);
+        let faults = own().map(|(_, setback)| setback).filter(|setback| setback.trouble.cause != Cause::OutOfCapacity);
         Shunned {
             offerings: own().map(|(offering, _)| offering.clone()).collect(),
-            all: faults().count() >= FAULTS_FOR_A_PAUSE && faults().any(|setback| setback.at.elapsed() < PAUSE),
+            all: pauses(&faults.map(|setback| setback.at.elapsed()).collect::<Vec<_>>()),
             latest: own().max_by_key(|(_, setback)| setback.at).map(|(_, setback)| setback.trouble.clone()),
         }
     }

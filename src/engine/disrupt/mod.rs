@@ -3,6 +3,7 @@
 
 mod budget;
 mod choice;
+pub mod forecast;
 mod motive;
 pub mod progress;
 

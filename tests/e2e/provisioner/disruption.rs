@@ -226,14 +226,7 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     let (proxy, mut kills) = (Proxy::start(&world).await, 0);
     let is_done = async |world: &World| !world.names("Machine").await.contains(&large) && is_at_rest(world).await;
     while !is_done(&world).await {
-        // A launch that is cut short is undone, so in the end one has to be let through.
-        let record = world.get("Machine", &large).await["metadata"]["annotations"]["machinist/move"].take();
-        let is_second_launch = record.as_str().is_some_and(|record| record.contains(r#""replacements":null"#))
-            && world
-                .writes(false)
-                .iter()
-                .any(|write| write["verb"] == "delete" && write["objectRef"]["resource"] == "machines");
-        proxy.cut_after(if is_second_launch { 8 } else { 1 });
+        proxy.cut_after(1);
         world
             .start_manager(&[
                 "--kubeconfig=proxy.kubeconfig",
@@ -249,4 +242,5 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     world.until_all_run("web", 1).await;
     assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"]);
     assert!(kills > 12, "{kills}");
+    assert_eq!(world.vms().await.len(), 2);
 }

@@ -145,6 +145,7 @@ impl Provisioning {
                 Step::Wait if self.is_called_off(underway) => self.undo(underway, CALLED_OFF).await,
                 Step::Wait => Ok(()),
                 Step::Undo(why) => self.undo(underway, why).await,
+                Step::Resume => self.count_launched(underway, underway.replacements.len()).await,
                 Step::Drain => self.drain(underway).await,
                 step @ (Step::Launch | Step::Commit) => match self.look_again(underway, step == Step::Launch).await {
                     Ok(Some(why)) => self.undo(underway, &why).await,
@@ -249,13 +250,7 @@ impl Provisioning {
                 Some(launches) => {
                     let occasion = Occasion::Move(&underway.record.id);
                     match self.launch_all(launches, &snapshot.cast, &sources, occasion).await {
-                        Ok(()) => {
-                            self.record(
-                                &underway.members,
-                                &Move { replacements: Some(launches.len()), ..underway.record.clone() },
-                            )
-                            .await?;
-                        }
+                        Ok(()) => self.count_launched(underway, launches.len()).await?,
                         Err(error) if error.is_lasting() => self.undo(underway, &error.to_string()).await?,
                         Err(error) => return Err(error),
                     }

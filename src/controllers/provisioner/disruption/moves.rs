@@ -122,6 +122,10 @@ impl Provisioning {
         Ok(())
     }
 
+    pub(super) async fn count_launched(&self, underway: &Underway, count: usize) -> Result<(), Error> {
+        self.record(&underway.members, &Move { replacements: Some(count), ..underway.record.clone() }).await
+    }
+
     /// A replacement that has been given pods meanwhile stays.
     pub(super) async fn undo(&self, underway: &Underway, why: &str) -> Result<(), Error> {
         for machine in &underway.replacements {
