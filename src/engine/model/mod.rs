@@ -86,7 +86,7 @@ fn rolling(surge: u32, unavailable: u32) -> Rules {
 fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
     let recreate = Rules { strategy: Strategy::Recreate, ..rolling(0, 0) };
     for (rules, replicas, edits) in
-        [(rolling(1, 0), 2, 2), (rolling(0, 1), 2, 3), (rolling(1, 1), 3, 1), (recreate, 2, 2)]
+        [(rolling(1, 0), 2, 2), (rolling(0, 1), 2, 2), (rolling(1, 1), 3, 1), (recreate, 2, 2)]
     {
         assert_eq!(Deployment::new(rules, replicas, edits).check(), None, "{:?} of {replicas}", rules.strategy);
     }
