@@ -40,7 +40,9 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
 
     let notes = world.helm(&format!("install one CHART --namespace=fleet {everything}")).await.unwrap();
     until("the API server has admitted the pods", async || world.list_in("fleet", "Pod").await.len() == 3).await;
-    world.sandbox.kubectl(&["apply", "--namespace=fleet", "--filename=-"], try_out(&notes)).await.unwrap();
+    // Helm does not wait until the CRDs among its templates are served.
+    let apply = ["apply", "--namespace=fleet", "--filename=-"];
+    until("the try-out applies", async || world.sandbox.kubectl(&apply, try_out(&notes)).await.is_ok()).await;
 
     let rendered = async || world.helm("get manifest one --namespace=fleet").await.unwrap();
     let before = rendered().await;

@@ -18,7 +18,10 @@ use crate::harness::{seed, until};
 impl Rig {
     /// Gives how many writes the first manager made. With a `cut`, it is killed after so many, and another goes on.
     async fn crash(&mut self, scenario: Scenario, cut: usize) -> usize {
-        eprintln!("{scenario:?}, killed after write {cut}");
+        eprintln!(
+            "{scenario:?}, {}",
+            if cut == usize::MAX { "clean".into() } else { format!("killed after write {cut}") }
+        );
         let run = self.begin(scenario, cut).await;
         until("it is cut off, or done", async || self.proxy.is_down() || run.unfinished(self).await.is_empty()).await;
         let made = cut - self.proxy.writes_left();
@@ -91,7 +94,7 @@ macro_rules! for_each_api {
 for_each_api!(a_sample, sample);
 
 mod exhaustive {
-    for_each_api!(crashes, every_crash, #[ignore = "takes a quarter of an hour"]);
+    for_each_api!(crashes, every_crash, #[ignore = "takes half an hour"]);
     for_each_api!(storms, every_storm, #[ignore = "takes a quarter of an hour"]);
 
     #[tokio::test]
