@@ -2,7 +2,7 @@
 
 mod fleet;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use parking_lot::Mutex;
@@ -42,11 +42,11 @@ impl Deployment {
         true
     }
 
-    /// The property that does not hold, if any, with the events that show it.
-    fn check(self) -> Option<(&'static str, Vec<Event>)> {
+    /// The properties that do not hold, each with the events that show it.
+    fn check(self) -> BTreeMap<&'static str, Vec<Event>> {
         let checker = self.checker().finish_when(stateright::HasDiscoveries::AnyFailures).spawn_bfs().join();
         println!("{} states", checker.unique_state_count());
-        checker.discoveries().into_iter().next().map(|(property, path)| (property, path.into_actions()))
+        checker.discoveries().into_iter().map(|(property, path)| (property, path.into_actions())).collect()
     }
 }
 
@@ -88,7 +88,8 @@ fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
     for (rules, replicas, edits) in
         [(rolling(1, 0), 2, 2), (rolling(0, 1), 2, 2), (rolling(1, 1), 3, 1), (recreate, 2, 2)]
     {
-        assert_eq!(Deployment::new(rules, replicas, edits).check(), None, "{:?} of {replicas}", rules.strategy);
+        let broken = Deployment::new(rules, replicas, edits).check();
+        assert!(broken.is_empty(), "{:?} of {replicas}: {broken:?}", rules.strategy);
     }
 }
 
@@ -107,6 +108,7 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
         (Rules { step: hasty, ..rolling(1, 0) }, "no VM is leaked"),
         (Rules { step: idle, ..rolling(1, 0) }, "it converges and stays"),
     ] {
-        assert_eq!(Deployment::new(rules, 1, 2).check().map(|(broken, _)| broken), Some(property));
+        let broken = Deployment::new(rules, 1, 2).check();
+        assert!(broken.contains_key(property), "not {property:?} but {broken:?}");
     }
 }
