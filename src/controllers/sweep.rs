@@ -59,7 +59,7 @@ struct Orphan {
     class: Key,
     owner: Owner,
     provider_id: Option<String>,
-    /// That listing has failed since.
+    /// That listing has failed since, or left it out.
     unlisted: bool,
     /// For people.
     what: String,
@@ -79,6 +79,14 @@ impl Orphan {
         self.roster.claims(&self.machine(), self.provider_id.as_deref())
     }
 
+    fn vm_ref(&self) -> VmRef {
+        VmRef {
+            owner: self.owner.clone(),
+            provider_id: self.provider_id.clone().unwrap_or_default(),
+            state: String::new(),
+        }
+    }
+
     /// The same, whichever class lists it.
     fn id(&self) -> String {
         let id = self.provider_id.as_deref().map(vm_id).unwrap_or_default();
@@ -89,7 +97,7 @@ impl Orphan {
 #[derive(Default)]
 struct Memory {
     next_listing: Timestamp,
-    /// Since when each has been an orphan in every listing.
+    /// Since when each has been an orphan without a break.
     seen: HashMap<String, (Instant, Orphan)>,
     /// Their deletion has begun.
     doomed: Vec<Orphan>,
@@ -210,7 +218,7 @@ impl Sweep {
         self.disown_nodes().await
     }
 
-    /// What a class that fails has listed before still counts, or the rest might seem few enough to delete.
+    /// What a class has listed before counts until it is known to be gone, or the rest might seem few enough to delete.
     async fn list(&self) -> Vec<Orphan> {
         let mut orphans = BTreeMap::<String, Orphan>::new();
         // In order, so that an orphan is reported on the same class each time.
@@ -219,16 +227,9 @@ impl Sweep {
         for class in classes {
             let listing = async { Ok(self.provider(class.key()).await?.list(&self.context.installation).await?) };
             let listing: Result<ListResponse, Trouble> = listing.await;
-            let Ok(ListResponse { vms, leftovers }) =
-                listing.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}"))
-            else {
-                for (id, (_, known)) in
-                    self.memory.lock().seen.iter().filter(|(_, (_, known))| known.class == *class.key())
-                {
-                    orphans.entry(id.clone()).or_insert(Orphan { unlisted: true, ..known.clone() });
-                }
-                continue;
-            };
+            let has_failed =
+                listing.as_ref().inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).is_err();
+            let ListResponse { vms, leftovers } = listing.unwrap_or_default();
             let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
             let leftovers =
                 leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None));
@@ -247,8 +248,31 @@ impl Sweep {
                     orphans.insert(orphan.id(), orphan);
                 }
             }
+            for known in self.seen_through(class.key()) {
+                if !orphans.contains_key(&known.id()) && (has_failed || self.may_exist(&known).await) {
+                    orphans.insert(known.id(), Orphan { unlisted: true, ..known });
+                }
+            }
         }
         orphans.into_values().collect()
+    }
+
+    fn seen_through(&self, class: &Key) -> Vec<Orphan> {
+        self.memory
+            .lock()
+            .seen
+            .values()
+            .map(|(_, known)| known)
+            .filter(|known| known.class == *class)
+            .cloned()
+            .collect()
+    }
+
+    /// A listing may come back short. Only a VM can be asked for.
+    async fn may_exist(&self, orphan: &Orphan) -> bool {
+        let found = async { Ok::<_, Trouble>(self.provider(&orphan.class).await?.get(orphan.vm_ref()).await?) };
+        let is_own = |(vm, _): (Vm, _)| vm.owner.as_ref() == Some(&orphan.owner);
+        orphan.provider_id.is_some() && found.await.map_or(true, |found| found.is_some_and(is_own))
     }
 
     /// `None` for what another manager serves, whose Machines we cannot see.
@@ -300,11 +324,9 @@ impl Sweep {
     /// Whether there is nothing more to do. Each step has a live look at the Machine and at the VM first.
     async fn delete(&self, orphan: &Orphan) -> Result<bool, Trouble> {
         let provider = self.provider(&orphan.class).await?;
-        let provider_id = orphan.provider_id.clone().unwrap_or_default();
-        let target = VmRef { owner: orphan.owner.clone(), provider_id, state: String::new() };
         // A listing may have left out the VM that leftovers belong to, and it would go with them.
         let is_other = |vm: &Vm| orphan.provider_id.is_none() || vm.owner.as_ref() != Some(&orphan.owner);
-        if provider.get(target.clone()).await?.is_some_and(|(vm, _)| is_other(&vm)) {
+        if provider.get(orphan.vm_ref()).await?.is_some_and(|(vm, _)| is_other(&vm)) {
             return Ok(true);
         }
         orphan.roster.refresh(&orphan.machine()).await?;
@@ -312,7 +334,7 @@ impl Sweep {
         if !claims.is_orphan() {
             return Ok(true);
         }
-        if !provider.delete(target, claims.owner_exists).await?.done {
+        if !provider.delete(orphan.vm_ref(), claims.owner_exists).await?.done {
             return Ok(false);
         }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::harness::objects::{Merge, class, machine, says};
 use crate::harness::proxy::Proxy;
+use crate::harness::tap::Tap;
 use crate::harness::{World, until};
 
 const EAGER: [&str; 2] = ["--machine-safety-orphan-vms-period=300ms", "--orphan-min-age=0"];
@@ -74,6 +75,26 @@ async fn many_orphans_are_deleted_only_with_leave_which_is_then_used_up() {
     world.until_metric("machinist_orphans_deleted_total 4").await;
     assert_eq!(live(&world).await, ["kept"]);
     assert!(!says(&world.get("MachineClass", "a").await["metadata"]["annotations"], "allow-sweep"));
+}
+
+#[tokio::test]
+async fn a_short_listing_does_not_make_many_orphans_seem_few() {
+    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
+    let tap = Tap::start(&world).await;
+    for class in ["a", "b"] {
+        world.patch("MachineClass", class, tap.class(class, json!({}))).await;
+    }
+    world.start_manager(&EAGER).await;
+    world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
+    tap.script().forgetful = true;
+    for _ in 0..5 {
+        let_it_sweep(&world).await;
+    }
+    assert_eq!(world.live_vms().await, 5);
+
+    world.meddle("delete", "four").await;
+    tap.script().forgetful = false;
+    until("the other three are deleted", async || live(&world).await == ["kept"]).await;
 }
 
 #[tokio::test]

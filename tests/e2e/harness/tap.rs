@@ -1,6 +1,7 @@
 //! A driver in front of the simulated cloud, which shows what the manager sends and can answer in the cloud's place.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use machinist::cloud::protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
@@ -38,12 +39,14 @@ pub struct Tap {
     address: String,
     cloud: Remote,
     script: Mutex<Script>,
+    listings: AtomicUsize,
 }
 
 impl Tap {
     pub async fn start(world: &World) -> Arc<Self> {
         let cloud = Remote::new(&world.cloud_address.parse().unwrap(), None).unwrap();
-        let tap = Arc::new(Self { address: format!("127.0.0.1:{}", free_port()), cloud, script: Mutex::default() });
+        let (script, listings) = Default::default();
+        let tap = Arc::new(Self { address: format!("127.0.0.1:{}", free_port()), cloud, script, listings });
         let listener = Listener::bind(&tap.address.parse().unwrap(), None).await.unwrap();
         tokio::spawn(listener.serve(remote::routes(tap.clone())));
         tap
@@ -105,7 +108,8 @@ impl Driver for Tap {
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
         let mut listed = self.cloud.list(request).await?;
         if self.script().forgetful {
-            listed.vms.truncate(rand::random_range(0..listed.vms.len().max(1)));
+            let turn = self.listings.fetch_add(1, Ordering::Relaxed);
+            listed.vms.truncate(turn % listed.vms.len().max(1));
         }
         Ok(listed)
     }
