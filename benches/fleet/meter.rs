@@ -79,7 +79,7 @@ impl Bench {
         Ok(entries.filter(|entry| entry["objectRef"]["resource"] != "leases").collect())
     }
 
-    fn peak_kib(&self) -> Result<u64> {
+    pub fn peak_kib(&self) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.manager.id()))?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
         Ok(peak.trim_end_matches("kB").trim().parse()?)

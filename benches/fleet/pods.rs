@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use machinist::api::Quantity;
 use machinist::sandbox::free_port;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -79,15 +80,20 @@ impl Bench {
 
         let mark = self.audit_mark()?;
         self.sandbox.restart_api_server().await?;
+        let restarted = Instant::now();
         self.measure("list again", async {
             let is_it = |request: &Value| request["verb"] == "list" && request["objectRef"]["resource"] == "pods";
             while !self.requests("manager", mark)?.iter().any(is_it) {
+                ensure!(restarted.elapsed() < Duration::from_mins(10), "the manager has not listed the pods again");
                 sleep(Duration::from_secs(1)).await;
             }
             self.until_quiet(mark).await
         })
         .await?;
         println!("\n| | median ms | worst ms |\n| --- | --: | --: |\n| {} |", rows.join(" |\n| "));
+        let chart: Value = serde_saphyr::from_str(include_str!("../../deploy/values.yaml"))?;
+        let limit: Quantity = serde_json::from_value(chart["resources"]["limits"]["memory"].clone())?;
+        ensure!(i128::from(self.peak_kib()?) * 1024 < limit.millis() / 1000, "the peak is over the chart's {limit}");
         Ok(())
     }
 

@@ -13,7 +13,7 @@ pub(crate) mod manifest;
 pub mod openstack;
 mod portion;
 #[cfg(test)]
-mod properties;
+pub(crate) mod properties;
 mod quantity;
 
 use std::fmt::Debug;

@@ -12,7 +12,8 @@ use serde_json::json;
 use super::autoscaler::{self, Priorities, Promise, Sizes};
 use super::labels::Labels;
 use super::openstack::{Pattern, flavors, rules};
-use super::{GoDuration, IntOrPercent, Quantity, cluster_api, karpenter, labels, manifest};
+use super::{GoDuration, IntOrPercent, Invalid, Quantity, cluster_api, karpenter, labels, manifest};
+use crate::engine::health_check::Limit;
 use crate::engine::rollout::Portion;
 
 /// What the grammars are made of, and what trips arithmetic and slicing.
@@ -20,33 +21,46 @@ const PIECES: &str = "0|1|9|24|59|4294967296|9223372036854775807|999999999999999
                       ,|;|=|/|~|!|*|?|(|)|[|]|{|}|{{ .random }}|&a |*a|: |- |---|\"|\\| |\n|\r\n|\t|\0|\u{feff}|é|İ|𝟙|\
                       mon|Sun|a|NoSchedule|kind|null";
 
-fn rubble() -> impl Strategy<Value = String> {
+pub fn rubble() -> impl Strategy<Value = String> {
     let piece = prop::sample::select(PIECES.split('|').collect_vec());
     prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat())
+}
+
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 fn annotated(key: &str, text: &str) -> Labels {
     BTreeMap::from([(key.into(), text.into())])
 }
 
+fn unhealthy(range: &str) -> Result<Option<Limit>, Invalid> {
+    super::read::<cluster_api::CheckSpec>(
+        "spec",
+        &json!({"clusterName": "a", "selector": {}, "unhealthyRange": range}),
+    )?
+    .limit()
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn any_text_is_read_or_refused_with_a_reason(text in rubble()) {
         let capacity = |name| Promise::annotated(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
         let budget = |key| karpenter::budget(&annotated(key, &text));
-        let invalids = ["cpu", "labels", "taints"].map(|name| capacity(name).err()).into_iter().chain([
+        let flavor = |name| flavors::FlavorSettings::read(|key| key.ends_with(name).then_some(&*text)).err();
+        let rule = |rule| rules::Rule::all(&json!([rule]).to_string()).err();
+        let invalids = ["cpu", "labels", "taints"].map(|name| capacity(name).err()).into_iter();
+        let invalids = invalids.chain(["flavors", "gpu-resource", "per-vcpu", "overrides"].map(flavor)).chain([
+            rule(json!({"from": format!("10.0.0.{text}")})),
+            rule(json!({"from": "::/0", "protocol": text})),
+            rule(json!({"from": "::/0", "protocol": "tcp", "ports": text})),
+            unhealthy(&format!("[{text}]")).err(),
             budget(karpenter::names::BUDGET).err(),
             budget(karpenter::names::WINDOWS).err(),
             Sizes::annotated(&annotated(cluster_api::names::MAX_SIZE, &text)).err(),
             Priorities::parse(Some(&text)).err(),
-            flavors::FlavorSettings::read(|_| Some(&text)).err(),
             rules::Rule::all(&text).err(),
             labels::validate("field", &text, &text).err(),
         ]);
@@ -84,6 +98,14 @@ proptest! {
     fn a_portion_comes_back_as_it_was_written(number: u32, is_share: bool) {
         let portion = IntOrPercent(if is_share { Portion::Percent(number) } else { Portion::Count(number) });
         prop_assert_eq!(json!(portion).to_string().trim_matches('"').parse(), Ok(portion));
+    }
+
+    #[test]
+    fn a_range_is_read_only_with_its_lowest_first(low in 0..40u16, high in 0..40u16) {
+        let read = unhealthy(&format!("[{low}-{high}]")).ok().flatten();
+        prop_assert_eq!(read, (low <= high).then_some(Limit::Range(low.into()..=high.into())));
+        let read = rules::Rule::all(&format!("[{{from: 10.0.0.0/8, protocol: tcp, ports: {low}-{high}}}]")).ok();
+        prop_assert_eq!(read.and_then(|rules| rules.last()?.ports), (1..=high).contains(&low).then_some((low, high)));
     }
 
     #[test]

@@ -279,3 +279,24 @@ impl ScaleDown {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::api::properties::{rubble, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_named_group_has_two_sizes_in_order_and_a_name(min in 0..9u32, max in 0..9u32, text in rubble()) {
+            let expected = (min <= max).then(|| (Key::new("ns", "a.b"), Sizes { min, max }));
+            prop_assert_eq!(named_group(&format!("{min}:{max}:ns.a.b")).ok(), expected);
+            for (key, _) in [format!("{text}:ns.a"), format!("1:2:{text}")].iter().flat_map(|text| named_group(text)) {
+                prop_assert!([&*key.namespace, &*key.name].into_iter().all(crate::api::labels::is_domain), "{key}");
+            }
+        }
+    }
+}

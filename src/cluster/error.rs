@@ -76,10 +76,6 @@ impl Error {
         self.code.is_none_or(|code| (502..=504).contains(&code))
     }
 
-    pub fn was_answered(&self) -> bool {
-        self.code.is_some()
-    }
-
     fn is(&self, code: StatusCode) -> bool {
         self.code == Some(code.as_u16())
     }

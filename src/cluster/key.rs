@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 
+use crate::engine::schedule::Shared;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     /// Empty for a kind without namespaces.
-    pub namespace: Arc<str>,
+    pub namespace: Shared<str>,
     pub name: Arc<str>,
 }
 
@@ -72,12 +74,12 @@ impl Identity {
 /// A question that a cache can answer without a scan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Lookup {
-    InNamespace(Arc<str>),
+    InNamespace(Shared<str>),
     /// By the uid of its controller.
     OwnedBy(Arc<str>),
-    OwnerlessIn(Arc<str>),
-    UnreadableIn(Arc<str>),
-    OnNode(Arc<str>),
+    OwnerlessIn(Shared<str>),
+    UnreadableIn(Shared<str>),
+    OnNode(Shared<str>),
     /// By the id that a provider ID ends in.
     OnVm(Arc<str>),
     /// The pods that have no node.

@@ -87,6 +87,18 @@ impl Queue {
     where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
     {
+        self.run_weighted(stop, |_| 1, reconcile).await;
+    }
+
+    /// The time between two passes over an object is the pace times its `weight`.
+    pub async fn run_weighted<F>(
+        &self,
+        stop: &CancellationToken,
+        weight: impl Fn(&Key) -> u32,
+        reconcile: impl Fn(Key) -> F,
+    ) where
+        F: Future<Output = Result<Next, Error>> + Send + 'static,
+    {
         let mut passes = JoinSet::new();
         let label = [("controller", self.name.to_owned())];
         let depth = METRICS.queue_depth.get_or_create_owned(&label);
@@ -99,7 +111,7 @@ impl Queue {
                 && let Some(key) = self.take_due()
             {
                 let span = error_span!("reconcile", controller = self.name, object = %key);
-                let (began, pace, durations) = (Instant::now(), self.pace, durations.clone());
+                let (began, pace, durations) = (Instant::now(), self.pace * weight(&key), durations.clone());
                 let pass = AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(judge);
                 passes.spawn(pass.instrument(span).then(async move |verdict| {
                     durations.observe(began.elapsed().as_secs_f64());
@@ -221,6 +233,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn changes_during_a_pass_cause_one_more() {
         assert_eq!(passes(&[0, 100, 200, 300], || Next::OnChange).await, [Duration::ZERO, Duration::from_secs(1)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_heavy_object_is_looked_at_less_often() {
+        let (queue, stop) = (Queue::new("test", Duration::from_secs(1)), CancellationToken::new());
+        let seen = Mutex::new(String::new());
+        for weight in ["1", "5"] {
+            queue.add(&Key::global(weight));
+        }
+        let again = |key: Key| {
+            seen.lock().push_str(&key.name);
+            async { Ok(Next::NOW) }
+        };
+        let run = queue.run_weighted(&stop, |key| key.name.parse().unwrap(), again);
+        tokio::time::timeout(Duration::from_millis(9500), run).await.unwrap_err();
+        assert_eq!(['1', '5'].map(|name| seen.lock().matches(name).count()), [10, 2]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -27,7 +27,7 @@ impl Target {
     }
 
     pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
-        self.pods.find(&Lookup::OnNode(node.id.key.name.clone()))
+        self.pods.find(&Lookup::OnNode(node.name().into()))
     }
 
     /// By the API server's own word.
@@ -41,7 +41,7 @@ impl Target {
 
     /// For a Node whose VM is gone.
     pub async fn remove_node(&self, node: &Node, finalizer: &str) -> Result<(), Error> {
-        for attachment in self.attachments.find(&Lookup::OnNode(node.id.key.name.clone())) {
+        for attachment in self.attachments.find(&Lookup::OnNode(node.name().into())) {
             self.attachments.delete_now(&attachment).await?;
         }
         if let Some(patch) = patch::finalizer(&node.finalizers, finalizer, false) {

@@ -1,6 +1,9 @@
 //! Merging two sources of news about objects: watches, which are in order but late, and replies, which are neither.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Cached;
@@ -22,11 +25,46 @@ impl<T> Change<T> {
     }
 }
 
-struct Entry<T> {
-    object: Arc<T>,
-    /// The listing during or after which we last heard of it.
-    listing: u64,
+/// An object that stands for its key, which is four times the size of a pointer.
+struct Keyed<T>(Arc<T>);
+
+impl<T: Cached> Keyed<T> {
+    fn key(&self) -> &Key {
+        &self.0.id().key
+    }
 }
+
+impl<T: Cached> Borrow<Key> for Keyed<T> {
+    fn borrow(&self) -> &Key {
+        self.key()
+    }
+}
+
+impl<T: Cached> Hash for Keyed<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl<T: Cached> Ord for Keyed<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key().cmp(other.key())
+    }
+}
+
+impl<T: Cached> PartialOrd for Keyed<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T: Cached> PartialEq for Keyed<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl<T: Cached> Eq for Keyed<T> {}
 
 struct Watch {
     /// `None` for all namespaces.
@@ -41,8 +79,9 @@ struct Watch {
 }
 
 pub struct Store<T> {
-    entries: HashMap<Key, Entry<T>>,
-    index: HashMap<Lookup, BTreeSet<Key>>,
+    /// Each with the listing during or after which we last heard of it.
+    entries: HashMap<Keyed<T>, u64>,
+    index: HashMap<Lookup, BTreeSet<Keyed<T>>>,
     watches: Vec<Watch>,
 }
 
@@ -67,15 +106,15 @@ impl<T: Cached> Store<T> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        self.entries.get(key).map(|entry| entry.object.clone())
+        self.entries.get_key_value(key).map(|(object, _)| object.0.clone())
     }
 
     pub fn find(&self, lookup: &Lookup) -> impl Iterator<Item = Arc<T>> {
-        self.index.get(lookup).into_iter().flatten().filter_map(|key| self.get(key))
+        self.index.get(lookup).into_iter().flatten().map(|object| object.0.clone())
     }
 
     pub fn all(&self) -> impl Iterator<Item = Arc<T>> {
-        self.entries.values().map(|entry| entry.object.clone())
+        self.entries.keys().map(|object| object.0.clone())
     }
 
     /// Objects are then replaced one by one, so that a listing never holds two copies of the cache.
@@ -93,13 +132,13 @@ impl<T: Cached> Store<T> {
         if watch.buried.get(&id.uid) == Some(&listing) {
             return None;
         }
-        match self.entries.get_mut(&id.key) {
-            Some(entry) if entry.object.id() == id => {
-                entry.listing = listing;
+        match self.entries.get_key_value(&id.key) {
+            Some((known, _)) if known.0.id() == id => {
+                *self.entries.get_mut(&id.key)? = listing;
                 None
             }
             // A listing overrules all that is older than itself, even a higher version: etcd may have been restored.
-            Some(entry) if entry.listing == listing && entry.object.id().version > id.version => None,
+            Some((known, heard)) if *heard == listing && known.0.id().version > id.version => None,
             _ => Some(self.put(object, listing)),
         }
     }
@@ -109,8 +148,8 @@ impl<T: Cached> Store<T> {
         let listing = watch.listing;
         watch.version = watch.newest_listed;
         watch.buried.retain(|_, buried| *buried == listing);
-        let unlisted = self.entries.iter().filter(|(key, entry)| watch.covers(key) && entry.listing < listing);
-        let unlisted: Vec<Key> = unlisted.map(|(key, _)| key.clone()).collect();
+        let unlisted = self.entries.iter().filter(|(object, heard)| watch.covers(object.key()) && **heard < listing);
+        let unlisted: Vec<Key> = unlisted.map(|(object, _)| object.key().clone()).collect();
         unlisted.iter().filter_map(|key| self.remove(key)).collect()
     }
 
@@ -123,7 +162,7 @@ impl<T: Cached> Store<T> {
         let watch = self.watch_of(&id.key)?;
         watch.version = id.version;
         watch.buried.remove(&id.uid);
-        self.entries.get(&id.key).filter(|entry| entry.object.id().uid == id.uid)?;
+        self.get(&id.key).filter(|known| known.id().uid == id.uid)?;
         self.remove(&id.key)
     }
 
@@ -134,7 +173,7 @@ impl<T: Cached> Store<T> {
     }
 
     pub fn replied_gone(&mut self, id: &Identity) -> Option<Change<T>> {
-        self.entries.get(&id.key).filter(|entry| entry.object.id().uid == id.uid)?;
+        self.get(&id.key).filter(|known| known.id().uid == id.uid)?;
         let watch = self.watch_of(&id.key)?;
         watch.buried.insert(id.uid.clone(), watch.listing);
         self.remove(&id.key)
@@ -151,22 +190,21 @@ impl<T: Cached> Store<T> {
     fn put_if_newer(&mut self, object: Arc<T>) -> Option<Change<T>> {
         let id = object.id();
         let listing = self.watch_of(&id.key).filter(|watch| !watch.buried.contains_key(&id.uid))?.listing;
-        let newer = self.entries.get(&id.key).is_none_or(|entry| entry.object.id().version < id.version);
+        let newer = self.get(&id.key).is_none_or(|known| known.id().version < id.version);
         newer.then(|| self.put(object, listing))
     }
 
     fn put(&mut self, object: Arc<T>, listing: u64) -> Change<T> {
-        let key = object.id().key.clone();
-        let old = self.remove(&key).and_then(|change| change.old);
+        let old = self.remove(&object.id().key).and_then(|change| change.old);
         for lookup in object.lookups() {
-            self.index.entry(lookup).or_default().insert(key.clone());
+            self.index.entry(lookup).or_default().insert(Keyed(object.clone()));
         }
-        self.entries.insert(key, Entry { object: object.clone(), listing });
+        self.entries.insert(Keyed(object.clone()), listing);
         Change { old, new: Some(object) }
     }
 
     fn remove(&mut self, key: &Key) -> Option<Change<T>> {
-        let old = self.entries.remove(key)?.object;
+        let (Keyed(old), _) = self.entries.remove_entry(key)?;
         for lookup in old.lookups() {
             if self.index.get_mut(&lookup).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.index.remove(&lookup);

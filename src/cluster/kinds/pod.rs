@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -21,7 +20,7 @@ use crate::engine::schedule::{Needs, Shared};
 #[derive(Debug)]
 pub struct Pod {
     pub id: Identity,
-    pub node: Option<Arc<str>>,
+    pub node: Option<Shared<str>>,
     pub labels: Shared<Labels>,
     pub needs: Shared<Needs>,
     /// What cannot be read of them.
@@ -60,7 +59,7 @@ pub enum Verdict {
     None,
     Unschedulable,
     /// Others are making room for it there.
-    Nominated(Arc<str>),
+    Nominated(Shared<str>),
     /// It is gated, or waits for another scheduler.
     Deferred,
 }
@@ -135,7 +134,7 @@ impl Cached for Pod {
         };
         Self {
             mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
-            node: spec.node_name.map(Arc::from),
+            node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::new(needs),
             flaw: flaw.map(Into::into),

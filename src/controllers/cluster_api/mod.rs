@@ -135,8 +135,11 @@ impl ClusterApi {
         tokio::join!(
             self.machine_loop.run(stop),
             self.checks.run(stop),
-            management.families.set_queue.run(stop, |key| management.clone().reconcile_set(key)),
-            management.families.deployment_queue.run(stop, |key| management.clone().reconcile_deployment(key)),
+            management.families.run(
+                stop,
+                |key| management.clone().reconcile_deployment(key),
+                |key| management.clone().reconcile_set(key),
+            ),
             self.template_queue.run(stop, |key| management.clone().reconcile_template(key)),
         );
     }

@@ -11,16 +11,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
 
 pub use self::batches::Batch;
 use self::ownership::Parent;
 pub use self::survey::{Family, Survey};
 use super::Context;
 use crate::cluster::events::Recorder;
-use crate::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Queue, Stored};
+use crate::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Next, Queue, Stored};
+use crate::engine::count;
 
 /// A set or a deployment counts all of its machines on each pass, and writes what it counted.
 const PACE: Duration = Duration::from_millis(100);
+/// A larger family is counted less often, or the cost of a rollout would grow with the square of its size.
+const MACHINES_PER_PACE: u32 = 500;
 
 /// An object, and the right to act on its family.
 type Turn<K> = Option<(Arc<Stored<K>>, OwnedMutexGuard<()>)>;
@@ -48,6 +52,22 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         let [deployment_queue, set_queue] = names.map(|name| Queue::new(name, PACE));
         let (turns, events) = (Locks::default(), context.events.clone());
         Arc::new(Self { deployments, sets, machines, deployment_queue, set_queue, turns, events })
+    }
+
+    pub async fn run<F, G>(&self, stop: &CancellationToken, deployment: impl Fn(Key) -> F, set: impl Fn(Key) -> G)
+    where
+        F: Future<Output = Result<Next, Error>> + Send + 'static,
+        G: Future<Output = Result<Next, Error>> + Send + 'static,
+    {
+        let weight = |head: Option<Arc<Stored<D>>>| {
+            let machines = head.map_or(0, |head| count(self.machines_of(&head.children()).iter()));
+            (machines / MACHINES_PER_PACE).max(1)
+        };
+        let head_of = |set: &Key| self.deployment_of(&*self.sets.get(set)?);
+        tokio::join!(
+            self.set_queue.run_weighted(stop, |key| weight(head_of(key)), set),
+            self.deployment_queue.run_weighted(stop, |key| weight(self.deployments.get(key)), deployment),
+        );
     }
 
     pub async fn turn_of_deployment(&self, key: &Key) -> Result<Turn<D>, Error> {

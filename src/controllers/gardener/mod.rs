@@ -68,8 +68,11 @@ impl Gardener {
         }
         tokio::join!(
             self.machine_loop.run(stop),
-            self.families.set_queue.run(stop, |key| self.clone().reconcile_set(key)),
-            self.families.deployment_queue.run(stop, |key| self.clone().reconcile_deployment(key)),
+            self.families.run(
+                stop,
+                |key| self.clone().reconcile_deployment(key),
+                |key| self.clone().reconcile_set(key)
+            ),
         );
     }
 

@@ -103,7 +103,7 @@ impl Inspector {
         overlaid.namespaces.insert(namespace.into());
         deployments.retain(|Deployment { subject, .. }| {
             !confined
-                || overlaid.namespaces.contains(&subject.key.namespace)
+                || overlaid.namespaces.contains(&*subject.key.namespace)
                 || (!manifests.is_empty() && outlook.increases.contains_key(subject))
         });
         for mut deployment in deployments {

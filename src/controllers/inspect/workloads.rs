@@ -70,8 +70,8 @@ impl Inspector {
         own.sort_by_key(|pod| (pod.node.is_none(), pod.created));
         let lasting = own.len().min(usize::try_from(wanted).unwrap_or(usize::MAX));
         let kept = if is_alike { lasting } else { 0 };
-        for (node, pod) in own[kept..lasting].iter().filter_map(|pod| Some((pod.node.clone()?, pod))) {
-            overlaid.succeeded.entry(node).or_default().push(pod.clone());
+        for (node, pod) in own[kept..lasting].iter().filter_map(|pod| Some((pod.node.as_deref()?, pod))) {
+            overlaid.succeeded.entry(node.into()).or_default().push(pod.clone());
         }
         own[kept..].iter().for_each(|pod| target.pods.assume_gone(pod));
         for index in kept as u64..wanted {

@@ -16,6 +16,7 @@ use crate::cluster::{Error, Identity, Key, Lookup, Next};
 use crate::controllers::Target;
 use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal, Wait};
 use crate::engine::lifecycle::Note;
+use crate::engine::schedule::Shared;
 use crate::engine::time::after;
 
 /// Stands in for a pod's own grace period until the watch shows its eviction.
@@ -60,7 +61,7 @@ pub struct Terms {
 #[derive(Clone)]
 struct Attempt {
     at: Timestamp,
-    namespace: Arc<str>,
+    namespace: Shared<str>,
     /// The pod's budgets as we knew them then.
     budgets: Vec<Identity>,
     refusal: Option<String>,
@@ -268,7 +269,7 @@ async fn try_to_evict<'p>(target: &Target, pod: &'p Pod) -> Result<(&'p Pod, Att
     let refusal = match pod.evict(&target.cluster).await {
         Ok(()) => None,
         Err(error) if error.is_not_found() => None,
-        Err(error) if error.was_answered() => Some(error.cause().to_owned()),
+        Err(error) if !error.is_outage() => Some(error.cause().to_owned()),
         Err(error) => return Err(error),
     };
     Ok((pod, Attempt { refusal, ..attempt }))
@@ -284,7 +285,7 @@ async fn attached_volumes(
     if terms.awaits == Awaits::Pods {
         return Ok(Vec::new());
     }
-    let attachments = target.attachments.find(&Lookup::OnNode(node.id.key.name.clone()));
+    let attachments = target.attachments.find(&Lookup::OnNode(node.name().into()));
     let mut volumes: Vec<String> = attachments.iter().map(|attachment| attachment.volume.clone()).collect();
     volumes.extend(node.attached_volumes.iter().cloned());
     for pod in

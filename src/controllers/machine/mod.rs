@@ -216,7 +216,8 @@ impl<K: MachineKind> MachineLoop<K> {
         self.subscribe();
         let reconcile = |key| {
             let this = self.clone();
-            async move { Pass::reconcile(&this, &key).await }
+            // A pass is large, and most end at once. So it takes no room before it starts.
+            async move { Box::pin(Pass::reconcile(&this, &key)).await }
         };
         self.queue.run(stop, reconcile).await;
     }
@@ -241,7 +242,7 @@ impl<K: MachineKind> MachineLoop<K> {
     /// The machines that the Node may belong to.
     pub fn near(&self, node: &Node) -> Vec<Arc<Stored<K>>> {
         let by_vm = node.provider_id.as_deref().and_then(Lookup::vm);
-        self.machines.find(&by_vm.unwrap_or_else(|| Lookup::OnNode(node.id.key.name.clone())))
+        self.machines.find(&by_vm.unwrap_or_else(|| Lookup::OnNode(node.name().into())))
     }
 
     pub fn node_of(&self, machine: &Stored<K>) -> Option<Arc<Node>> {

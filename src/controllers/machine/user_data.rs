@@ -42,7 +42,10 @@ pub fn render(
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::api::properties::{rubble, seeded};
 
     #[test]
     fn every_placeholder_is_filled_in_either_spelling() {
@@ -60,5 +63,16 @@ mod tests {
         let filled = |times| render(&b"<<X>>".repeat(times), "m", None, [("<<X>>", "x".repeat(1 << 10))]);
         assert_eq!(filled(2 << 10).unwrap().len(), MOST_BYTES);
         assert!(filled(200_000).unwrap_err().message.contains("over 2 MiB"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_placeholders_change_and_a_value_stays_text(before: Vec<u8>, value in rubble(), after in rubble()) {
+            let (value, around) = (value + NAME, |middle: &str| [&before, middle.as_bytes(), after.as_bytes()].concat());
+            let rendered = render(&around("<<X>>"), "m", None, [("<<X>>", value.clone())]);
+            prop_assert_eq!(rendered.unwrap(), around(&value));
+        }
     }
 }

@@ -117,7 +117,9 @@ impl Extensions {
         });
         let this = self.clone();
         self.clusters.subscribe(move |change| {
-            change.versions().for_each(|cluster| K::of(&this).wake(&Lookup::InNamespace(cluster.id.key.name.clone())));
+            change
+                .versions()
+                .for_each(|cluster| K::of(&this).wake(&Lookup::InNamespace(cluster.id.key.name.clone().into())));
         });
         let this = self.clone();
         self.context.classes.secrets.subscribe(move |change| {

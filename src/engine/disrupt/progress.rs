@@ -24,10 +24,8 @@ pub struct MoveView {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
-    /// Look again with live reads, and create the replacements.
+    /// Look again with live reads, and create the replacements that are missing.
     Launch,
-    /// The launch was cut short: take the replacements that there are. If they are too few, the last look finds that.
-    Resume,
     /// Look again once more, and pass the point of no return.
     Commit,
     Drain,
@@ -39,7 +37,6 @@ pub fn next(view: MoveView) -> Step {
         Phase::Draining(count) if view.whole && view.ready < count => Step::Undo("a replacement has failed"),
         Phase::Draining(_) => Step::Drain,
         _ if !view.whole => Step::Undo("one of its nodes has left it"),
-        Phase::Tainting if view.replacements > 0 => Step::Resume,
         Phase::Launched(count) if view.replacements < count => Step::Undo("a replacement has failed"),
         Phase::Launched(count) if view.ready >= count && view.tainted => Step::Commit,
         _ if view.overdue => Step::Undo("it has taken too long"),
@@ -60,7 +57,7 @@ mod tests {
         for (view, expected) in [
             (MoveView { tainted: false, ..begun }, Step::Wait),
             (begun, Step::Launch),
-            (MoveView { replacements: 1, ..begun }, Step::Resume),
+            (MoveView { replacements: 1, ..begun }, Step::Launch),
             (launched, Step::Wait),
             (MoveView { ready: 2, ..launched }, Step::Commit),
             (MoveView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),

@@ -22,6 +22,8 @@ const NOW: i64 = 100;
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub strategy: Strategy,
+    /// By how many machines the user has let it be over its replicas, and under them.
+    pub leeway: (usize, usize),
     pub allowance: fn(Option<Bounds>, u32, &[SetView]) -> Allowance,
     pub step: fn(&MachineView, Timestamp) -> Step,
 }
@@ -191,6 +193,7 @@ impl Fleet {
     /// `None` if the event cannot happen, or changes nothing.
     pub fn after(&self, event: Event, rules: &Rules) -> Option<Self> {
         let (mut next, bounds) = (self.clone(), rules.strategy.bounds(self.seen.replicas));
+        let (replicas, (surge, unavailable)) = (self.seen.replicas as usize, rules.leeway);
         let is_deleting = self.machines.iter().any(|machine| machine.doomed);
         let is_idle = !is_deleting && self.resizes == [None; 2] && self.creates == [0; 2];
         let is_booting = |index: usize| self.machines[index].vm == Vm::Booting;
@@ -208,12 +211,15 @@ impl Fleet {
                 next.machines[index] =
                     Machine { doomed: false, deleted: true, answer: Answer::None, ..self.machines[index] };
                 let available = next.machines.iter().filter(|machine| machine.is_available()).count();
-                next.note(Breach::Floor, self.machines[index].is_available() && available < bounds.floor as usize);
+                next.note(
+                    Breach::Floor,
+                    self.machines[index].is_available() && available < replicas.saturating_sub(unavailable),
+                );
             }
             Event::Create(set) if !is_deleting => {
                 next.creates[set] = self.creates[set].checked_sub(1)?;
                 next.machines.push(Machine { set, ..Machine::default() });
-                next.note(Breach::Ceiling, next.machines.len() > bounds.ceiling as usize);
+                next.note(Breach::Ceiling, next.machines.len() > replicas + surge);
             }
             Event::Edit(spec) if spec != self.spec => {
                 (next.spec, next.edits_left) = (spec, self.edits_left.checked_sub(1)?);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use parking_lot::Mutex;
-use stateright::{Checker, Model, Property};
+use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use self::fleet::{Breach, Event, Fleet, Rules};
 use super::lifecycle::{self, Step};
@@ -25,6 +25,7 @@ impl Deployment {
     }
 
     /// Whether it reaches what the user asked for once nothing more goes wrong, and then has nothing left to do.
+    /// It tries one fair order of events, and is asked of every state.
     fn settles(&self, fleet: &Fleet) -> bool {
         let ((hasher, known), mut fleet, mut passed) = (&self.settling, fleet.clone(), HashSet::new());
         while !known.lock().contains(&hasher.hash_one(&fleet)) {
@@ -43,8 +44,8 @@ impl Deployment {
     }
 
     /// The properties that do not hold, each with the events that show it.
-    fn check(self) -> BTreeMap<&'static str, Vec<Event>> {
-        let checker = self.checker().finish_when(stateright::HasDiscoveries::AnyFailures).spawn_bfs().join();
+    fn check(self, until: HasDiscoveries) -> BTreeMap<&'static str, Vec<Event>> {
+        let checker = self.checker().finish_when(until).spawn_bfs().join();
         println!("{} states", checker.unique_state_count());
         checker.discoveries().into_iter().map(|(property, path)| (property, path.into_actions())).collect()
     }
@@ -79,16 +80,21 @@ impl Model for Deployment {
 
 fn rolling(surge: u32, unavailable: u32) -> Rules {
     let strategy = Strategy::Rolling { surge: Portion::Count(surge), unavailable: Portion::Count(unavailable) };
-    Rules { strategy, allowance: Allowance::within, step: lifecycle::next }
+    Rules {
+        strategy,
+        leeway: (surge as usize, unavailable as usize),
+        allowance: Allowance::within,
+        step: lifecycle::next,
+    }
 }
 
 #[test]
 fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
-    let recreate = Rules { strategy: Strategy::Recreate, ..rolling(0, 0) };
+    let recreate = Rules { strategy: Strategy::Recreate, leeway: (0, usize::MAX), ..rolling(0, 0) };
     for (rules, replicas, edits) in
         [(rolling(1, 0), 2, 2), (rolling(0, 1), 2, 2), (rolling(1, 1), 3, 1), (recreate, 2, 2)]
     {
-        let broken = Deployment::new(rules, replicas, edits).check();
+        let broken = Deployment::new(rules, replicas, edits).check(HasDiscoveries::AnyFailures);
         assert!(broken.is_empty(), "{:?} of {replicas}: {broken:?}", rules.strategy);
     }
 }
@@ -103,12 +109,21 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
         Step::Enter(lifecycle::Stage::Failed, _) => Step::Rest,
         step => step,
     };
+    let twice = |machine: &_, now| match lifecycle::next(machine, now) {
+        Step::Enter(lifecycle::Stage::Failed, _) => Step::Create,
+        step => step,
+    };
+    let greedy = |bounds, size, sets: &_| Allowance { create: u32::MAX, ..Allowance::within(bounds, size, sets) };
+    let rash =
+        |bounds, size, sets: &_| Allowance { remove_available: u32::MAX, ..Allowance::within(bounds, size, sets) };
     for (rules, property) in [
-        (Rules { allowance: |_, _, _| Allowance::UNBOUNDED, ..rolling(1, 0) }, "the ceiling holds"),
+        (Rules { allowance: greedy, ..rolling(1, 0) }, "the ceiling holds"),
+        (Rules { allowance: rash, ..rolling(1, 0) }, "the floor holds"),
+        (Rules { step: twice, ..rolling(1, 0) }, "no VM is doubled"),
         (Rules { step: hasty, ..rolling(1, 0) }, "no VM is leaked"),
         (Rules { step: idle, ..rolling(1, 0) }, "it converges and stays"),
     ] {
-        let broken = Deployment::new(rules, 1, 2).check();
+        let broken = Deployment::new(rules, 1, 2).check(HasDiscoveries::AnyOf([property].into()));
         assert!(broken.contains_key(property), "not {property:?} but {broken:?}");
     }
 }

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::fleet::Fleet;
 use super::vm::{Power, Vm};
 use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Next, Queue};
+use crate::engine::schedule::Shared;
 
 enum Task {
     /// With the name and the image of each container.
@@ -25,7 +26,7 @@ enum Task {
 struct Pod {
     id: Identity,
     /// What the kubelet of which Node has to do about it.
-    work: Option<(Arc<str>, Task)>,
+    work: Option<(Shared<str>, Task)>,
 }
 
 impl Cached for Pod {
@@ -41,7 +42,7 @@ impl Cached for Pod {
                 spec.containers.into_iter().map(|it| (it.name, it.image.unwrap_or_default())).collect(),
             )),
         };
-        Self { id, work: spec.node_name.map(Arc::from).zip(task) }
+        Self { id, work: spec.node_name.map(Shared::from).zip(task) }
     }
 
     fn id(&self) -> &Identity {

@@ -113,9 +113,11 @@ impl From<Failure> for cloud::Error {
 mod tests {
     use ErrorKind::{BadClass, Exhausted, NotAuthorised, Passing};
     use Service::{Cinder, Glance, Keystone, Neutron, Nova};
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::api::properties::{rubble, seeded};
 
     fn reply(service: Service, status: u16, body: &str) -> Failure {
         Failure::from_reply(service, status.try_into().unwrap(), body.as_bytes())
@@ -157,5 +159,18 @@ mod tests {
         }
         assert_eq!(reply(Nova, 404, "<p>Wrong\n path</p>").message, "Nova answered 404 Not Found: Wrong path");
         assert_eq!([reply(Nova, 404, "").kind, reply(Glance, 404, "").kind], [Passing, BadClass]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_body_gives_its_words(text in rubble(), noise: Vec<u8>) {
+            let wrapped = json!({"badRequest": {"message": text}}).to_string();
+            prop_assert_eq!(read_body(wrapped.as_bytes()), ("badRequest".into(), text.clone()));
+            let (_, page) = read_body(format!("<p>{text}</p>").as_bytes());
+            prop_assert!(page.split_whitespace().eq(text.split_whitespace()));
+            prop_assert!(!read_body(&noise).1.contains('\n'));
+        }
     }
 }

@@ -127,7 +127,7 @@ impl Provisioning {
                 .map(|pod| pod.as_ref().filter(|pod| pod.is_workload()).and_then(|pod| pod.node.clone()));
             if old != new {
                 let nodes = old.iter().chain(&new).filter(|node| this.target.nodes.get(&Key::global(node)).is_some());
-                let events: Vec<_> = nodes.map(|node| (node.clone(), Timestamp::now())).collect();
+                let events: Vec<_> = nodes.map(|node| (Arc::from(&**node), Timestamp::now())).collect();
                 this.disruptor.memory.lock().last_pod_event.extend(events);
             }
             if old != new || change.affects(|pod| pod.protected) {
@@ -145,9 +145,8 @@ impl Provisioning {
                 Step::Wait if self.is_called_off(underway) => self.undo(underway, CALLED_OFF).await,
                 Step::Wait => Ok(()),
                 Step::Undo(why) => self.undo(underway, why).await,
-                Step::Resume => self.count_launched(underway, underway.replacements.len()).await,
                 Step::Drain => self.drain(underway).await,
-                step @ (Step::Launch | Step::Commit) => match self.look_again(underway, step == Step::Launch).await {
+                Step::Launch | Step::Commit => match self.look_again(underway).await {
                     Ok(Some(why)) => self.undo(underway, &why).await,
                     outcome => outcome.map(|_| reviews.push(index)),
                 },
@@ -190,8 +189,9 @@ impl Provisioning {
     }
 
     /// Reads the tainted Nodes, their pods and their Provisioners live. Returns why the move is off, if it is.
-    async fn look_again(&self, underway: &Underway, is_first: bool) -> Result<Option<String>, Error> {
+    async fn look_again(&self, underway: &Underway) -> Result<Option<String>, Error> {
         let reason = underway.record.reason.as_str();
+        let is_first = underway.record.replacements.is_none() && underway.replacements.is_empty();
         for machine in &underway.members {
             let Some(cached) = self.node_of(machine) else { return Ok(Some("its Node is gone".into())) };
             let node = self.target.nodes.refresh(&cached.id.key).await?.unwrap_or(cached);
@@ -250,7 +250,7 @@ impl Provisioning {
                 Some(launches) => {
                     let occasion = Occasion::Move(&underway.record.id);
                     match self.launch_all(launches, &snapshot.cast, &sources, occasion).await {
-                        Ok(()) => self.count_launched(underway, launches.len()).await?,
+                        Ok(()) => self.count_launched(underway, underway.replacements.len() + launches.len()).await?,
                         Err(error) if error.is_lasting() => self.undo(underway, &error.to_string()).await?,
                         Err(error) => return Err(error),
                     }
@@ -272,7 +272,7 @@ fn retry(trials: &mut Trials, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Op
         let Underway { record, members, .. } = &moves[index];
         let nodes: Vec<usize> = members.iter().filter_map(|machine| hosts.get(machine.name()).copied()).collect();
         let wary = record.replacements.is_none();
-        let most = if wary { record.most_micros.unwrap_or(u64::MAX) } else { 0 };
+        let most = if wary { moves[index].left_to_spend() } else { 0 };
         outcomes[index] = trials.settle(&Departure { nodes: &nodes, most, wary }).ok();
         // Other pods may have got there before the reservation.
         let mut replacements = moves[index].replacements.iter().filter_map(|machine| hosts.get(machine.name()));

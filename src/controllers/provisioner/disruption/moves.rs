@@ -39,6 +39,11 @@ fn total(machines: &Machines) -> u64 {
 }
 
 impl Underway {
+    /// A launch that was cut short has spent some already.
+    pub fn left_to_spend(&self) -> u64 {
+        self.record.most_micros.map_or(u64::MAX, |most| most.saturating_sub(total(&self.replacements)))
+    }
+
     fn describe(&self) -> String {
         let (old, new, reason) = (total(&self.members), total(&self.replacements), &self.record.reason);
         let names = |machines: &Machines| machines.iter().map(|machine| machine.name()).join(", ");
