@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use crate::harness::World;
 use crate::harness::objects::{Merge, budget, condition, is_deleted, machine, pod, says};
+use crate::harness::proxy::Proxy;
 
 /// A Running machine with a pod of the same name, whose budget of the same name allows no eviction.
 pub async fn guarded_machine(world: &World, name: &str, spec: Value) {
@@ -60,6 +61,20 @@ async fn force_comes_by_label_by_timeout_or_by_spent_retries() {
         assert!(world.get("Pod", name).await.is_null());
         world.until_warning(name, why).await;
     }
+}
+
+#[tokio::test]
+async fn a_gateways_error_is_no_refusal_and_justifies_no_force() {
+    let mut world = World::unmanaged().await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    world.create(machine("one", "a").with(json!({"spec": {"maxEvictRetries": 0}}))).await;
+    world.until_phase("one", "Running").await;
+    world.pin_pod("one").await;
+    proxy.lose_answers_to_creating(&["eviction"]);
+    world.delete("Machine", "one").await;
+    world.until_gone("Machine", "one").await;
+    let writes = world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "pods");
+    assert_eq!(writes.map(|write| write["verb"].clone()).take(3).collect::<Vec<_>>(), ["create", "create", "delete"]);
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ for_both_apis!(
     a_driver_that_goes_down_stops_the_rollout_and_loses_nothing,
     a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back,
     a_paused_deployment_scales_but_does_not_roll,
+    too_many_replicas_are_refused_and_cost_nothing,
     a_ready_machine_is_available_only_after_min_ready_seconds,
 );
 
@@ -337,4 +338,13 @@ async fn a_taken_name_raises_the_collision_count() {
     let mut sets: Vec<_> = world.list("MachineSet").await.iter().map(owned).collect();
     sets.sort_unstable();
     assert_eq!(sets, [(false, false), (true, true)]);
+}
+
+async fn too_many_replicas_are_refused_and_cost_nothing(api: Api) {
+    let world = World::of(api).await;
+    world.create(world.pool(1, 1, 0)).await;
+    world.until_rolled_out().await;
+    world.edit(json!({"replicas": 100_001})).await;
+    world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "spec.replicas: must be at most 100000").await;
+    assert_eq!((sets(&world).await, world.live_vms().await), (vec![("a".into(), 1)], 1));
 }

@@ -16,12 +16,9 @@ use self::scenario::Scenario;
 use crate::harness::{seed, until};
 
 impl Rig {
-    /// Gives how many writes the first manager made. With a `cut`, it is killed after so many, and another goes on.
+    /// Gives how many writes the first manager made. If it gets to the `cut` it is killed, and another goes on.
     async fn crash(&mut self, scenario: Scenario, cut: usize) -> usize {
-        eprintln!(
-            "{scenario:?}, {}",
-            if cut == usize::MAX { "clean".into() } else { format!("killed after write {cut}") }
-        );
+        eprintln!("{scenario:?}, killed after write {cut}");
         let run = self.begin(scenario, cut).await;
         until("it is cut off, or done", async || self.proxy.is_down() || run.unfinished(self).await.is_empty()).await;
         let made = cut - self.proxy.writes_left();
@@ -34,23 +31,34 @@ impl Rig {
 
     /// The storm comes after so many `writes`.
     async fn weather(&mut self, scenario: Scenario, storm: Storm, writes: usize) {
-        eprintln!("{scenario:?}, with {storm:?} after write {writes}");
-        let run = self.begin(scenario, writes).await;
-        until("it is cut off, or done", async || self.proxy.is_down() || run.unfinished(self).await.is_empty()).await;
-        self.unleash(storm, Duration::from_secs(30)).await;
-        run.finish(self).await;
+        let failures = self.proxy.failures();
+        loop {
+            eprintln!("{scenario:?}, with {storm:?} after write {writes}");
+            let mut run = self.begin(scenario, writes).await;
+            until("it is cut off", async || self.proxy.is_down()).await;
+            // Its watches would not outlast the API server.
+            run.monitor.take_if(|_| storm == Storm::Restarts);
+            self.unleash(storm, Duration::from_secs(30)).await;
+            run.finish(self).await;
+            // A short run may be lucky with every request.
+            if storm != Storm::Errors || self.proxy.failures() > failures {
+                return;
+            }
+        }
     }
 }
 
-/// For each scenario, a clean run, one crash and one storm.
+/// For each scenario, one crash and one storm.
 async fn sample(api: Api) {
     let (mut rig, mut random) = (Rig::start(api).await, StdRng::seed_from_u64(seed() * 4 + api as u64));
     let mut storms = Storm::ALL;
     storms.shuffle(&mut random);
     for (&scenario, storm) in Scenario::of(api).iter().zip(storms) {
-        let writes = rig.crash(scenario, usize::MAX).await;
-        rig.crash(scenario, random.random_range(1..writes)).await;
-        rig.weather(scenario, storm, random.random_range(1..writes)).await;
+        let mut cut = random.random_range(1..=scenario.writes());
+        while rig.crash(scenario, cut).await < cut {
+            cut = cut * 3 / 4;
+        }
+        rig.weather(scenario, storm, random.random_range(1..=scenario.writes() / 4)).await;
     }
 }
 
@@ -58,9 +66,8 @@ async fn every_crash(api: Api) {
     let mut rig = Rig::start(api).await;
     for &scenario in Scenario::of(api) {
         let mut cut = 1;
-        // Runs differ by a few writes of status.
-        let clean = rig.crash(scenario, usize::MAX).await;
-        while rig.crash(scenario, cut).await == cut || cut < clean {
+        // The last run ends before its cut, and so is a clean one.
+        while rig.crash(scenario, cut).await == cut {
             cut += 1;
         }
         eprintln!("{scenario:?} of {}: {} crashes", api.name(), cut - 1);

@@ -14,9 +14,11 @@ use crate::harness::tap::Tap;
 use crate::harness::{World, be_patient, until};
 
 pub const APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
+/// A pool whose VMs vanish, and its taint. No pod may run there, since it would go without a drain.
+pub const MORTAL: &str = "mortal";
 pub const PASSWORD: &str = "hunter-two";
 /// All but events, Leases, and the ConfigMaps that only report.
-const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
+pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
 /// Marks of work that is under way.
 const PASSING: [&str; 7] = [
     "machinist/move",
@@ -160,8 +162,10 @@ impl Rig {
         for node in &nodes {
             // The autoscaler's opinion of a node stays for as long as it holds.
             let taints = node["spec"]["taints"].as_array().into_iter().flatten();
-            let is_tainted =
-                taints.filter(|taint| !says(taint, "DeletionCandidate") && !says(taint, "not-ready")).count() > 0;
+            let is_tainted = taints
+                .filter(|taint| !["DeletionCandidate", "not-ready", MORTAL].iter().any(|key| says(taint, key)))
+                .count()
+                > 0;
             note(is_tainted || node["spec"]["unschedulable"] == true, node, &format!("has {}", node["spec"]));
         }
         for object in objects.iter().chain(&machines).chain(&nodes) {
@@ -173,6 +177,7 @@ impl Rig {
         }
         for pod in world.list("Pod").await {
             note(pod["status"]["phase"] != "Running" || is_deleted(&pod), &pod, "does not run");
+            note(!nodes.iter().any(|node| pod["spec"]["nodeName"] == name(node)), &pod, "has no Node");
         }
         for token in world.list_in("kube-system", "Secret").await {
             note(true, &token, "is left");

@@ -1,11 +1,12 @@
 //! The kinds of work, and how each has to end.
 
 use machinist::api::crds::Api;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rig::{Rig, until_none};
 use crate::harness::World;
 use crate::harness::autoscaler::{MIN, replica};
+use crate::harness::monitor::Monitor;
 use crate::harness::objects::{Merge, class_of};
 use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
 
@@ -25,6 +26,12 @@ pub struct Run {
     scenario: Scenario,
     /// How many VMs had been made, and deleted.
     before: [usize; 2],
+    /// For a scenario with bounds.
+    pub monitor: Option<Monitor>,
+}
+
+fn web() -> Value {
+    workload("Deployment", "web", "3", json!({})).with(json!({"spec": {"replicas": 2}}))
 }
 
 async fn tally(world: &World) -> [usize; 2] {
@@ -50,7 +57,24 @@ impl Scenario {
             Self::Deletion => ([0, 2], &[]),
             Self::ScaleDown => ([0, 1], &["a"]),
             Self::Provisioning => ([2, 0], &["c-4", "c-4"]),
-            Self::Consolidation => ([1, 1], &["c-4"]),
+            Self::Consolidation => ([2, 1], &["c-4", "c-4"]),
+        }
+    }
+
+    /// The most machines, and the fewest available.
+    fn bounds(self) -> Option<(usize, usize)> {
+        match self {
+            Self::Rollout => Some((3, 2)),
+            Self::InPlace => Some((2, 1)),
+            _ => None,
+        }
+    }
+
+    /// About how many a clean run makes. Runs differ by a few writes of status.
+    pub fn writes(self) -> usize {
+        match self {
+            Self::Creation | Self::Provisioning | Self::Deletion | Self::ScaleDown => 24,
+            Self::Rollout | Self::InPlace | Self::Consolidation => 50,
         }
     }
 
@@ -61,8 +85,8 @@ impl Scenario {
             Self::Creation => return,
             Self::Provisioning => return world.create_all([of_type("c-4")]).await,
             Self::Consolidation => {
-                world.create_all([of_type("c-16"), workload("Deployment", "web", "3", json!({}))]).await;
-                return world.until_all_run("web", 1).await;
+                world.create_all([of_type("c-16"), web()]).await;
+                return world.until_all_run("web", 2).await;
             }
             Self::Rollout | Self::Deletion => world.pool(2, 1, 0),
             Self::InPlace => world.pool(2, 0, 1).with(json!({"spec": {"strategy": in_place}})),
@@ -76,16 +100,14 @@ impl Scenario {
     }
 
     async fn set_off(self, world: &World) {
-        let loosened = json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}});
+        let loosened =
+            json!({"spec": {"requirements": [one_of(TYPE, &["c-4", "c-16"])], "consolidation": {"enabled": true}}});
         match self {
             Self::Creation => world.create_all([world.pool(2, 1, 0)]).await,
             Self::Rollout | Self::InPlace => world.roll_to("b").await,
             Self::Deletion => world.delete("MachineDeployment", "pool").await,
             Self::ScaleDown => world.annotate("MachineDeployment", "pool", MIN, "1").await,
-            Self::Provisioning => {
-                let web = workload("Deployment", "web", "3", json!({})).with(json!({"spec": {"replicas": 2}}));
-                world.create(web).await;
-            }
+            Self::Provisioning => world.create_all([web()]).await,
             Self::Consolidation => drop(world.patch("Provisioner", "own", loosened).await),
         }
     }
@@ -97,7 +119,8 @@ impl Rig {
         scenario.prepare(&self.world).await;
         until_none("it is at rest", async || self.loose_ends(&[self.world.api]).await).await;
         self.world.manager = None;
-        let run = Run { scenario, before: tally(&self.world).await };
+        let monitor = if scenario.bounds().is_some() { Some(Monitor::start(&self.world).await) } else { None };
+        let run = Run { scenario, before: tally(&self.world).await, monitor };
         scenario.set_off(&self.world).await;
         self.start_manager(writes).await;
         run
@@ -129,6 +152,11 @@ impl Run {
 
     pub async fn finish(self, rig: &mut Rig) {
         until_none("it has ended as a clean run does", async || self.unfinished(rig).await).await;
+        rig.proxy.deliver().await;
+        until_none("old news has changed nothing", async || self.unfinished(rig).await).await;
+        if let Some((monitor, (ceiling, floor))) = self.monitor.as_ref().zip(self.scenario.bounds()) {
+            monitor.assert_bounds(&rig.world, ceiling, floor).await;
+        }
         rig.clear(&[rig.world.api]).await;
         assert_eq!(tally(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
         let log = rig.world.manager.as_ref().unwrap().log();

@@ -1,6 +1,7 @@
 //! A proxy in front of the real API server, which makes watches lag and loses answers.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -45,6 +46,8 @@ pub struct Proxy {
     weather: Arc<Mutex<(Weather, StdRng)>>,
     /// Ends the open watches.
     turn: watch::Sender<()>,
+    /// How many requests the weather has failed.
+    failures: Arc<AtomicUsize>,
 }
 
 impl Proxy {
@@ -67,6 +70,7 @@ impl Proxy {
             writes_left: Arc::default(),
             weather: Arc::new(Mutex::new((Weather::default(), StdRng::seed_from_u64(super::seed())))),
             turn: watch::Sender::default(),
+            failures: Arc::default(),
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({
@@ -117,6 +121,16 @@ impl Proxy {
         self.turn.send_replace(());
     }
 
+    pub fn failures(&self) -> usize {
+        self.failures.load(Ordering::Relaxed)
+    }
+
+    /// Returns once the watches have passed on all that has happened so far.
+    pub async fn deliver(&self) {
+        let lag = self.weather.lock().0.lag;
+        tokio::time::sleep(lag).await;
+    }
+
     /// Makes the call, and gives its answer, unless either fails on the way. A write has its `path`.
     pub async fn carry<T>(&self, path: Option<&str>, call: impl Future<Output = T>) -> Result<T, StatusCode> {
         let (refusal, is_lost) = {
@@ -125,6 +139,7 @@ impl Proxy {
             let code = codes[usize::from(path.is_none())..].choose(random).copied();
             (code.filter(|_| random.random_bool(*errors)), path.is_some() && random.random_bool(*errors))
         };
+        self.failures.fetch_add((refusal.is_some() || is_lost).into(), Ordering::Relaxed);
         refusal.or(self.is_down().then_some(StatusCode::SERVICE_UNAVAILABLE)).map_or(Ok(()), Err)?;
         let left = {
             let (paths, left) = &mut *self.writes_left.lock();
