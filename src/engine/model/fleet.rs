@@ -111,6 +111,12 @@ pub enum Event {
     Restart,
 }
 
+impl Event {
+    pub fn is_upset(self) -> bool {
+        matches!(self, Self::Edit(_) | Self::FailBoot(_) | Self::LoseReply(_) | Self::Restart)
+    }
+}
+
 impl Machine {
     fn has_vm(self) -> bool {
         !matches!(self.vm, Vm::None | Vm::Destroyed)
@@ -173,6 +179,12 @@ impl Fleet {
     pub fn is_as_wanted(&self) -> bool {
         self.machines.len() == self.spec.replicas as usize
             && self.machines.iter().all(|machine| machine.set == self.spec.template && machine.is_available())
+    }
+
+    /// What the API server and the cloud hold.
+    pub fn stored(&self) -> impl PartialEq {
+        let machines = self.machines.iter().map(|each| (each.set, each.stage, each.deleted, each.recorded, each.vm));
+        (self.spec, self.sizes, machines.collect::<Vec<_>>())
     }
 
     pub fn ordinary_events(&self) -> impl Iterator<Item = Event> {

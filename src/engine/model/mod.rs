@@ -2,32 +2,39 @@
 
 mod fleet;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use parking_lot::Mutex;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graphmap::DiGraphMap;
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use self::fleet::{Breach, Event, Fleet, Rules};
-use super::lifecycle::{self, Step};
+use super::lifecycle::{self, MachineView, Note, Stage, Step};
 use super::rollout::{Allowance, Portion, Strategy};
+
+const WRITES_END: &str = "its writes come to an end";
 
 struct Deployment {
     rules: Rules,
     start: Fleet,
+    hasher: RandomState,
     /// The hashes of the states that are known to come to rest.
-    settling: (RandomState, Mutex<HashSet<u64>>),
+    settling: Mutex<HashSet<u64>>,
+    /// The ordinary events between the states' hashes, each of which is named if it writes.
+    ways: Mutex<DiGraphMap<u64, Option<Event>>>,
 }
 
 impl Deployment {
     fn new(rules: Rules, replicas: u32, edits: u8) -> Self {
-        Self { rules, start: Fleet::at_rest(replicas, edits), settling: Default::default() }
+        let (hasher, settling, ways) = Default::default();
+        Self { rules, start: Fleet::at_rest(replicas, edits), hasher, settling, ways }
     }
 
-    /// Whether it reaches what the user asked for once nothing more goes wrong, and then has nothing left to do.
-    /// It tries one fair order of events, and is asked of every state.
+    /// Whether some order of events brings it to what the user asked for, with nothing left to do.
     fn settles(&self, fleet: &Fleet) -> bool {
-        let ((hasher, known), mut fleet, mut passed) = (&self.settling, fleet.clone(), HashSet::new());
+        let (hasher, known, mut fleet, mut passed) = (&self.hasher, &self.settling, fleet.clone(), HashSet::new());
         while !known.lock().contains(&hasher.hash_one(&fleet)) {
             if !passed.insert(hasher.hash_one(&fleet)) {
                 return false;
@@ -43,11 +50,30 @@ impl Deployment {
         true
     }
 
+    /// The writes that some order of events repeats for ever, although nothing goes wrong. If there are none and every
+    /// state settles, then every fair order converges. stateright's own `eventually` does not see cycles.
+    fn endless_writes(&self) -> Vec<Event> {
+        let ways = self.ways.lock();
+        let cycles = kosaraju_scc(&*ways).into_iter().enumerate();
+        let cycle_of: HashMap<_, _> =
+            cycles.flat_map(|(cycle, states)| states.into_iter().map(move |state| (state, cycle))).collect();
+        ways.all_edges()
+            .filter(|(from, to, _)| cycle_of[from] == cycle_of[to])
+            .filter_map(|(.., write)| *write)
+            .collect()
+    }
+
     /// The properties that do not hold, each with the events that show it.
     fn check(self, until: HasDiscoveries) -> BTreeMap<&'static str, Vec<Event>> {
         let checker = self.checker().finish_when(until).spawn_bfs().join();
         println!("{} states", checker.unique_state_count());
-        checker.discoveries().into_iter().map(|(property, path)| (property, path.into_actions())).collect()
+        let endless = Some((WRITES_END, checker.model().endless_writes())).filter(|(_, writes)| !writes.is_empty());
+        checker
+            .discoveries()
+            .into_iter()
+            .map(|(property, path)| (property, path.into_actions()))
+            .chain(endless)
+            .collect()
     }
 }
 
@@ -64,7 +90,12 @@ impl Model for Deployment {
     }
 
     fn next_state(&self, fleet: &Fleet, event: Event) -> Option<Fleet> {
-        fleet.after(event, &self.rules)
+        let next = fleet.after(event, &self.rules)?;
+        if !event.is_upset() {
+            let [from, to] = [fleet, &next].map(|state| self.hasher.hash_one(state));
+            self.ways.lock().add_edge(from, to, (fleet.stored() != next.stored()).then_some(event));
+        }
+        Some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -106,11 +137,11 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
         step => step,
     };
     let idle = |machine: &_, now| match lifecycle::next(machine, now) {
-        Step::Enter(lifecycle::Stage::Failed, _) => Step::Rest,
+        Step::Enter(Stage::Failed, _) => Step::Rest,
         step => step,
     };
     let twice = |machine: &_, now| match lifecycle::next(machine, now) {
-        Step::Enter(lifecycle::Stage::Failed, _) => Step::Create,
+        Step::Enter(Stage::Failed, _) => Step::Create,
         step => step,
     };
     let greedy = |bounds, size, sets: &_| Allowance { create: u32::MAX, ..Allowance::within(bounds, size, sets) };
@@ -126,4 +157,14 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
         let broken = Deployment::new(rules, 1, 2).check(HasDiscoveries::AnyOf([property].into()));
         assert!(broken.contains_key(property), "not {property:?} but {broken:?}");
     }
+}
+
+#[test]
+fn it_catches_a_flap_that_only_some_orders_of_events_show() {
+    let restless = |machine: &MachineView, now| match lifecycle::next(machine, now) {
+        Step::Tend(Some(_)) => Step::Enter(Stage::Creating, Note::Creating),
+        step => step,
+    };
+    let broken = Deployment::new(Rules { step: restless, ..rolling(1, 0) }, 1, 1).check(HasDiscoveries::AnyFailures);
+    assert_eq!(Vec::from_iter(broken.into_keys()), [WRITES_END]);
 }

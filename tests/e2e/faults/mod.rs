@@ -105,7 +105,7 @@ mod exhaustive {
     for_each_api!(storms, every_storm, #[ignore = "takes a quarter of an hour"]);
 
     #[tokio::test]
-    #[ignore = "takes over 20 minutes"]
+    #[ignore = "takes over 20 minutes, and needs the OpenStack rig"]
     async fn soak() {
         Box::pin(super::soak::run(std::time::Duration::from_mins(20))).await;
     }

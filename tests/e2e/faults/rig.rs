@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use crate::harness::autoscaler::HASTY;
 use crate::harness::cluster_api::template;
 use crate::harness::objects::{Merge, condition, is_deleted, name, says, secret};
+use crate::harness::openstack::gateway::Gateway;
+use crate::harness::openstack::rig::Tenant;
 use crate::harness::proxy::{Proxy, Weather};
 use crate::harness::tap::Tap;
-use crate::harness::{World, be_patient, until};
+use crate::harness::{World, be_patient, seed, until};
 
 pub const APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
 /// A pool whose VMs vanish, and its taint. No pod may run there, since it would go without a drain.
@@ -19,6 +21,7 @@ pub const MORTAL: &str = "mortal";
 pub const PASSWORD: &str = "hunter-two";
 /// All but events, Leases, and the ConfigMaps that only report.
 pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
+const JOIN: &str = "--join=openstack://";
 /// Marks of work that is under way.
 const PASSING: [&str; 7] = [
     "machinist/move",
@@ -48,6 +51,8 @@ pub struct Rig {
     pub world: World,
     pub proxy: Proxy,
     pub tap: Arc<Tap>,
+    /// A real one, beside the simulated cloud.
+    pub openstack: Option<(Tenant, Gateway)>,
 }
 
 /// Waits until the `probe` finds nothing, and shows what it finds meanwhile.
@@ -67,11 +72,16 @@ pub async fn until_none(what: &str, mut probe: impl AsyncFnMut() -> Vec<String>)
 impl Rig {
     /// With the classes `a` and `b`, whose VMs get a token.
     pub async fn start(api: Api) -> Self {
+        Self::with(api, None).await
+    }
+
+    pub async fn with(api: Api, openstack: Option<(Tenant, Gateway)>) -> Self {
         be_patient();
-        let mut world = World::plain(&APIS.map(Api::manifests).concat()).await;
+        let apis = APIS.into_iter().chain(openstack.is_some().then_some(Api::OpenStack));
+        let mut world = World::plain(&apis.map(Api::manifests).collect::<String>()).await;
         world.api = api;
         world.configure("controllers={*,autoscaler}").await;
-        world.start_cloud(&[]).await;
+        world.start_cloud(&[JOIN]).await;
         let (proxy, tap) = (Proxy::start(&world).await, Tap::start(&world).await);
         tap.script().behind = Some(proxy.clone());
         world.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
@@ -83,7 +93,7 @@ impl Rig {
         if api == Api::Provisioner {
             world.sandbox.start_controllers().await.unwrap();
         }
-        let mut this = Self { world, proxy, tap };
+        let mut this = Self { world, proxy, tap, openstack };
         this.start_manager(usize::MAX).await;
         this
     }
@@ -113,12 +123,15 @@ impl Rig {
             Storm::BrokenWatches => {
                 self.proxy.set_weather(Weather { watches_last: Some(Duration::from_secs(2)), ..calm });
             }
-            Storm::Errors => self.proxy.set_weather(Weather { errors: 0.1, ..calm }),
+            Storm::Errors => {
+                self.proxy.set_weather(Weather { errors: 0.1, ..calm });
+                self.openstack.iter().for_each(|(_, gateway)| gateway.storm(seed() + gateway.log("").len() as u64));
+            }
             Storm::ShortLists => self.tap.script().forgetful = true,
             Storm::Restarts => {
                 self.world.cloud = None;
                 self.world.restart_api_server().await;
-                self.world.start_cloud(&[]).await;
+                self.world.start_cloud(&[JOIN]).await;
             }
         }
         self.proxy.cut_after_writes_to(WRITES, usize::MAX);
@@ -127,6 +140,7 @@ impl Rig {
     pub fn calm(&self) {
         self.proxy.set_weather(Weather::default());
         self.tap.script().forgetful = false;
+        self.openstack.iter().for_each(|(_, gateway)| gateway.calm());
     }
 
     /// What keeps the fleet of these APIs from being at rest, with one Node and one VM for each Machine.
@@ -182,9 +196,19 @@ impl Rig {
         for token in world.list_in("kube-system", "Secret").await {
             note(true, &token, "is left");
         }
-        let counts = [machines.len(), nodes.len(), world.live_vms().await];
+        let servers = match &self.openstack {
+            Some((tenant, _)) => tenant.list("servers").await.len(),
+            None => 0,
+        };
+        let counts = [machines.len(), nodes.len(), world.live_vms().await + servers];
         ends.extend((counts != [counts[0]; 3]).then(|| format!("Machines, Nodes and VMs are {counts:?}")));
         ends
+    }
+
+    /// The objects of this kind that have a finalizer.
+    pub async fn finalized(&self, kind: &str) -> Vec<String> {
+        let held = self.world.list(kind).await.into_iter().filter(|object| object["metadata"]["finalizers"].is_array());
+        held.map(|object| format!("{kind} {} has a finalizer", name(&object))).collect()
     }
 
     /// Deletes all that makes machines, and waits until nothing of them is left.
@@ -208,6 +232,7 @@ impl Rig {
                 ends.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
             }
             ends.extend(self.world.names("Node").await);
+            ends.extend(self.finalized("MachineClass").await);
             ends
         })
         .await;

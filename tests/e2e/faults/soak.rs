@@ -15,79 +15,89 @@ use tokio::time::Instant;
 use super::rig::{APIS, MORTAL, PASSWORD, Rig, Storm, WRITES, until_none};
 use crate::harness::chart::ACCOUNT;
 use crate::harness::objects::{Merge, deployment, is_deleted, name, says};
+use crate::harness::openstack::gateway::Gateway;
+use crate::harness::openstack::objects::{example, infrastructure, worker};
+use crate::harness::openstack::rig::Tenant;
 use crate::harness::provisioner::{provisioner, workload};
 use crate::harness::{seed, until};
 
-/// Each has these replicas, a surge of 1, and may have none unavailable.
-const POOLS: [(Api, &str); 2] = [(Api::Gardener, "gardeners"), (Api::ClusterApi, "clusters")];
 const REPLICAS: u32 = 3;
 const MOVES_AT_ONCE: usize = 2;
+const IN_PLACE: &str = "in-place";
+/// The Worker's deployment.
+const SERVERS: &str = "default-general-z1";
+/// Each with its surge, and how many may be unavailable.
+const POOLS: [(Api, &str, u32, u32); 4] = [
+    (Api::Gardener, "gardeners", 1, 0),
+    (Api::ClusterApi, "clusters", 1, 0),
+    (Api::Gardener, IN_PLACE, 0, 1),
+    (Api::Gardener, SERVERS, 1, 0),
+];
+
+fn servers(version: &str) -> Value {
+    let image = json!({"version": version});
+    worker(&[
+        json!({"machineImage": image, "zones": ["zone-a"], "minimum": REPLICAS, "maximum": REPLICAS, "maxSurge": 1}),
+    ])
+}
 
 pub async fn run(span: Duration) {
-    let (mut rig, mut random, started) =
-        (Rig::start(Api::Provisioner).await, StdRng::seed_from_u64(seed()), Instant::now());
+    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
+    let mut rig = Rig::with(Api::Provisioner, Some((tenant.clone(), gateway.clone()))).await;
+    rig.world.admit_to(&tenant, &gateway).await;
     rig.populate().await;
-    let (mut memory, mut statuses) = (Vec::new(), HashSet::new());
-    while started.elapsed() < span {
-        let storm = *Storm::ALL.choose(&mut random).unwrap();
-        eprintln!("{:.0?}: {storm:?}, {} VMs so far", started.elapsed(), rig.world.vms().await.len());
-        rig.edit(&mut random).await;
-        // The last manager has to live long enough for a leak to show.
-        if started.elapsed() < span * 2 / 5 && random.random_bool(0.7) {
-            rig.proxy.cut_after_writes_to(WRITES, random.random_range(1..15));
-            let end = Instant::now() + Duration::from_secs(10);
-            until("it is cut off, or has too little to do", async || rig.proxy.is_down() || Instant::now() > end).await;
-            rig.start_manager(usize::MAX).await;
-        }
-        rig.unleash(storm, Duration::from_secs(30)).await;
-        for seconds in [if storm == Storm::Lag { 40 } else { 15 }, 10] {
-            let end = Instant::now() + Duration::from_secs(seconds);
-            while Instant::now() < end {
-                rig.check_budgets(&mut statuses).await;
-                memory.extend((started.elapsed() > span / 2).then(|| rig.resident_kib()));
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            rig.calm();
-        }
-    }
+    let (memory, statuses) = rig.endure(span).await;
+
     until_none("it is at rest", async || rig.loose_ends(&APIS).await).await;
-    // By us, or because their Node went without a drain.
-    let audit = std::fs::read_to_string(rig.world.sandbox.path("audit.log")).unwrap();
-    let is_forced = |line: &&str| {
-        [r#""verb":"delete""#, r#""resource":"pods""#].iter().all(|words| line.contains(words))
-            && [ACCOUNT, "pod-garbage-collector"].iter().any(|user| line.contains(user))
-    };
-    assert_eq!(audit.lines().find(is_forced), None);
-    rig.world.delete("PodDisruptionBudget", "web").await;
-    rig.clear(&APIS).await;
+    let ports = tenant.list("ports").await;
+    assert_eq!(ports.iter().filter(|port| name_of(port).starts_with(SERVERS)).count(), REPLICAS as usize, "{ports:?}");
+    rig.check_evictions();
+    rig.dismantle().await;
+    assert_eq!(tenant.inventory().await, [""; 0]);
 
     let (third, fourth) = memory.split_at(memory.len() / 2);
     let [first, last] = [third, fourth].map(|quarter| *quarter.iter().sorted().nth(quarter.len() / 2).unwrap());
     let vms = rig.world.vms().await;
-    eprintln!("{} VMs in all. The heap's median was {first} KiB in the third quarter, and then {last}", vms.len());
+    let built = gateway.log("POST /nova/v2.1/servers").iter().filter(|exchange| exchange.status == 202).count();
+    eprintln!("{} simulated VMs and {built} servers in all", vms.len());
+    eprintln!("The heap's median was {first} KiB in the third quarter, and then {last}");
     assert!(last <= first + first / 10);
+
+    let made = |prefix| vms.iter().filter(|vm| vm.name.starts_with(prefix)).count();
     for (prefix, at_first) in [("gardeners", 3), ("clusters", 3), (MORTAL, 3), ("scaled-", 0), ("own", 1)] {
-        let made = vms.iter().filter(|vm| vm.name.starts_with(prefix)).count();
-        assert!(made > at_first, "the loop for {prefix} had no work");
+        assert!(made(prefix) > at_first, "the loop for {prefix} had no work");
     }
+    assert!(built > REPLICAS as usize && made(IN_PLACE) == REPLICAS as usize);
     let (events, log) = (json!(rig.world.list("Event").await).to_string(), rig.world.manager.as_ref().unwrap().log());
-    assert!(events.contains("DeprovisioningTerminating"), "there was no move");
     let told: String = statuses.into_iter().chain([events, log]).collect();
+    for work in ["DeprovisioningTerminating", "InPlaceUpdating"] {
+        assert!(told.contains(work), "there was no {work}");
+    }
     let token = |create: &CreateRequest| String::from_utf8(create.user_data[7..].into()).unwrap();
     let tokens: Vec<_> = rig.tap.script().creates.iter().map(token).collect();
-    for secret in tokens.iter().map(String::as_str).chain([PASSWORD, "panicked"]) {
+    let passwords = [PASSWORD, tenant.password.rsplit('#').next().unwrap()];
+    for secret in tokens.iter().map(String::as_str).chain(passwords).chain(["panicked"]) {
         assert!(!told.contains(secret), "{secret} is in a log, an event or a status");
     }
 }
 
+fn name_of(resource: &Value) -> &str {
+    resource["name"].as_str().unwrap()
+}
+
 impl Rig {
     async fn populate(&mut self) {
-        for (api, name) in POOLS {
+        self.world.create_all([servers("1.0.0"), example("control-plane"), infrastructure()]).await;
+        for (api, name, surge, unavailable) in POOLS.into_iter().filter(|(_, name, ..)| *name != SERVERS) {
             self.world.api = api;
-            let bounds = json!({"spec": {"strategy": self.world.pool(0, 1, 0)["spec"]["strategy"]}});
-            let fixed = json!({"metadata": {"annotations": null}});
-            self.world.create(self.world.group(name, "a", [REPLICAS; 3]).with(bounds).with(fixed)).await;
-            self.world.create(self.world.group(&format!("scaled-{name}"), "a", [0, 0, 2])).await;
+            let mut strategy = self.world.pool(0, surge, unavailable)["spec"]["strategy"].take();
+            if name == IN_PLACE {
+                strategy = json!({"type": "InPlaceUpdate", "inPlaceUpdate": strategy["rollingUpdate"]});
+            } else {
+                self.world.create(self.world.group(&format!("scaled-{name}"), "a", [0, 0, 2])).await;
+            }
+            let fixed = json!({"metadata": {"annotations": null}, "spec": {"strategy": strategy}});
+            self.world.create(self.world.group(name, "a", [REPLICAS; 3]).with(fixed)).await;
         }
         let node = json!({"spec": {"taints": [{"key": MORTAL, "effect": "NoExecute"}]}});
         self.world
@@ -98,7 +108,7 @@ impl Rig {
         let spec = json!({"maxUnavailable": 2, "selector": {"matchLabels": {"app": "web"}}});
         let all = (POOLS.len() + 1) * REPLICAS as usize;
         until("the pools are up", async || {
-            self.world.live_vms().await >= all && self.loose_ends(&APIS).await.is_empty()
+            self.world.names("Node").await.len() >= all && self.loose_ends(&APIS).await.is_empty()
         })
         .await;
         self.world
@@ -110,12 +120,46 @@ impl Rig {
             .await;
     }
 
+    /// Gives the manager's heap throughout the second half, and every status that was seen.
+    async fn endure(&mut self, span: Duration) -> (Vec<u64>, HashSet<String>) {
+        let (mut random, started) = (StdRng::seed_from_u64(seed()), Instant::now());
+        let (mut memory, mut statuses) = (Vec::new(), HashSet::new());
+        while started.elapsed() < span {
+            let storm = *Storm::ALL.choose(&mut random).unwrap();
+            eprintln!("{:.0?}: {storm:?}, {} VMs so far", started.elapsed(), self.world.vms().await.len());
+            self.edit(&mut random).await;
+            // The last manager has to live long enough for a leak to show.
+            if started.elapsed() < span * 2 / 5 && random.random_bool(0.7) {
+                self.proxy.cut_after_writes_to(WRITES, random.random_range(1..15));
+                let end = Instant::now() + Duration::from_secs(10);
+                until("it is cut off, or has too little to do", async || self.proxy.is_down() || Instant::now() > end)
+                    .await;
+                self.start_manager(usize::MAX).await;
+            }
+            self.unleash(storm, Duration::from_secs(30)).await;
+            for seconds in [if storm == Storm::Lag { 40 } else { 15 }, 10] {
+                let end = Instant::now() + Duration::from_secs(seconds);
+                while Instant::now() < end {
+                    self.check_budgets(&mut statuses).await;
+                    memory.extend((started.elapsed() > span / 2).then(|| self.resident_kib()));
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+                self.calm();
+            }
+        }
+        (memory, statuses)
+    }
+
     async fn edit(&mut self, random: &mut StdRng) {
-        let (api, name) = *POOLS.choose(random).unwrap();
-        self.world.api = api;
-        let class = self.world.of_class(["a", "b"].choose(random).unwrap());
-        self.world.patch("MachineDeployment", name, json!({"spec": class})).await;
-        self.world.patch("Deployment", "web", json!({"spec": {"replicas": random.random_range(3..40)}})).await;
+        for &(api, name, ..) in POOLS.sample(random, 2) {
+            self.world.api = api;
+            let (class, image) = *[("a", "1.0.0"), ("b", "2.0.0")].choose(random).unwrap();
+            match name {
+                SERVERS => self.world.patch("Worker", "pools", servers(image)).await,
+                _ => self.world.patch("MachineDeployment", name, json!({"spec": self.world.of_class(class)})).await,
+            };
+        }
+        self.world.patch("Deployment", "web", json!({"spec": {"replicas": random.random_range(3..50)}})).await;
         let mut mortals = self.world.vms().await;
         mortals.retain(|vm| vm.name.starts_with(MORTAL) && !vm.deleted);
         if random.random_bool(0.3) && mortals.len() == REPLICAS as usize {
@@ -126,37 +170,62 @@ impl Rig {
 
     /// Adds the statuses to those `seen`.
     async fn check_budgets(&self, seen: &mut HashSet<String>) {
-        let mut keep = |machines: &[Value]| {
-            seen.extend(machines.iter().map(|machine| machine["status"].to_string()));
+        let mut list = async |api, kind| {
+            let objects = self.world.list_of(api, kind).await;
+            seen.extend(objects.iter().map(|object| object["status"].to_string()));
+            objects
         };
-        for (api, pool) in POOLS {
-            let mut machines = self.world.list_of(api, "Machine").await;
-            keep(&machines);
+        for api in [Api::Gardener, Api::ClusterApi] {
             for kind in ["MachineDeployment", "MachineSet"] {
-                keep(&self.world.list_of(api, kind).await);
+                list(api, kind).await;
             }
-            machines.retain(|machine| name(machine).starts_with(pool));
-            let is_up = |machine: &&Value| !is_deleted(machine) && says(&machine["status"], r#""phase":"Running""#);
-            let (all, up) = (machines.len(), machines.iter().filter(is_up).count());
-            assert!(all <= REPLICAS as usize + 1 && up >= REPLICAS as usize, "{pool} has {all} machines, {up} running");
+            let machines = list(api, "Machine").await;
+            for (_, pool, surge, unavailable) in POOLS.into_iter().filter(|pool| pool.0 == api) {
+                let own = || machines.iter().filter(|machine| name(machine).starts_with(pool));
+                let is_up = |machine: &&Value| !is_deleted(machine) && says(&machine["status"], r#""phase":"Running""#);
+                let (all, up) = (own().count(), own().filter(is_up).count());
+                let is_within = all <= (REPLICAS + surge) as usize && up >= (REPLICAS - unavailable) as usize;
+                assert!(is_within, "{pool} has {all} machines, {up} running");
+            }
         }
-        keep(&self.world.list("Provisioner").await);
-        let machines = self.world.list_of(Api::Provisioner, "Machine").await;
-        keep(&machines);
+        for kind in ["Provisioner", "Worker", "Infrastructure", "ControlPlane"] {
+            list(Api::Provisioner, kind).await;
+        }
+        let machines = list(Api::Provisioner, "Machine").await;
         let moving = machines.iter().filter(|machine| !machine["metadata"]["annotations"]["machinist/move"].is_null());
         assert!(moving.count() <= MOVES_AT_ONCE, "{machines:?}");
+    }
+
+    /// No pod was deleted by us, or because its Node went without a drain.
+    fn check_evictions(&self) {
+        let audit = std::fs::read_to_string(self.world.sandbox.path("audit.log")).unwrap();
+        let is_forced = |line: &&str| {
+            [r#""verb":"delete""#, r#""resource":"pods""#].iter().all(|words| line.contains(words))
+                && [ACCOUNT, "pod-garbage-collector"].iter().any(|user| line.contains(user))
+        };
+        assert_eq!(audit.lines().find(is_forced), None);
+    }
+
+    /// Deletes everything, and waits until no finalizer is left.
+    async fn dismantle(&mut self) {
+        let extensions = ["Worker", "ControlPlane", "Infrastructure"];
+        for kind in ["PodDisruptionBudget"].iter().chain(&extensions) {
+            self.world.delete(kind, "").await;
+        }
+        for kind in extensions {
+            until_none("OpenStack's objects are gone", async || self.world.names(kind).await).await;
+        }
+        self.clear(&APIS).await;
+        self.world.delete("MachineClass", "").await;
+        for kind in ["MachineClass", "Secret", "Cluster"] {
+            until_none("no finalizer is left", async || self.finalized(kind).await).await;
+        }
     }
 
     fn resident_kib(&self) -> u64 {
         let status =
             std::fs::read_to_string(format!("/proc/{}/status", self.world.manager.as_ref().unwrap().id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))
-            .unwrap()
-            .trim_end_matches("kB")
-            .trim()
-            .parse()
-            .unwrap()
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
     }
 }

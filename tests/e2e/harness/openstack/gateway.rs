@@ -86,6 +86,10 @@ impl Gateway {
         self.script.lock().storm = Some(StdRng::seed_from_u64(seed));
     }
 
+    pub fn calm(&self) {
+        self.script.lock().storm = None;
+    }
+
     /// The exchanges whose requests have these words in them.
     pub fn log(&self, words: &str) -> Vec<Exchange> {
         self.script.lock().log.iter().filter(|exchange| exchange.request.contains(words)).cloned().collect()

@@ -49,14 +49,7 @@ impl Stack {
         let (mut world, gateway) = (World::bare(crds).await, Gateway::start(None).await);
         world.start_cloud(&["--join=openstack://"]).await;
         world.start_manager(flags).await;
-        let user_data = secret("user-data", json!({"userData": objects::example_text("user-data/kubeadm")}));
-        world
-            .create_all([
-                secret("cloudprovider", tenant.credentials()),
-                user_data,
-                objects::cluster(&gateway.keystone()),
-            ])
-            .await;
+        world.admit_to(&tenant, &gateway).await;
         Self { world, tenant, gateway }
     }
 
@@ -69,6 +62,13 @@ impl Stack {
 }
 
 impl World {
+    /// Creates the Secrets `cloudprovider` and `user-data`, and the Cluster.
+    pub async fn admit_to(&self, tenant: &Tenant, gateway: &Gateway) {
+        let user_data = secret("user-data", json!({"userData": objects::example_text("user-data/kubeadm")}));
+        let login = secret("cloudprovider", tenant.credentials());
+        self.create_all([login, user_data, objects::cluster(&gateway.keystone())]).await;
+    }
+
     /// Waits until the last operation is about the present spec, is in this `state`, and has the `words` in it.
     pub async fn until_operation(&self, kind: &str, name: &str, state: &str, words: &str) -> Value {
         self.until_object(kind, name, |object| {
