@@ -132,3 +132,11 @@ async fn a_machine_whose_update_has_failed_is_replaced_after_its_health_timeout(
     world.until_rolled_out().await;
     assert!(world.names("Machine").await.contains(&names[1]));
 }
+
+#[tokio::test]
+async fn the_last_mark_of_an_update_that_was_cut_short_is_removed() {
+    const GOAL: &str = "machinist/updating-to";
+    let (world, names) = at_rest(1, json!({})).await;
+    world.annotate("Machine", &names[0], GOAL, "pool-old").await;
+    world.until_object("Machine", &names[0], |machine| machine["metadata"]["annotations"][GOAL].is_null()).await;
+}

@@ -55,6 +55,9 @@ fn condition(reason: &'static str, message: &str) -> Condition {
 impl Pass<'_, Machine> {
     pub(super) async fn follow_update(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
         let (role, stage) = (self.role(), self.progress().stage);
+        if stage == Stage::Running && !self.node().is_some_and(|(_, node)| node.has_label(names::SELECTED_FOR_UPDATE)) {
+            self.annotate(names::UPDATING_TO, None).await?;
+        }
         let announced = self.node().is_some_and(|(_, node)| is_announced(&node));
         if !role.candidate && !announced && matches!(stage, Stage::Creating | Stage::Joining | Stage::Running) {
             return Ok(Flow::Common);
@@ -145,6 +148,6 @@ impl Pass<'_, Machine> {
         if stage != Stage::Running {
             self.enter(wishes, Stage::Running, &Note::Rejoined).await?;
         }
-        self.annotate(names::UPDATING_TO, None).await
+        Ok(())
     }
 }
