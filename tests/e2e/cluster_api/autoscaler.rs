@@ -6,6 +6,7 @@ use super::{DELETE_MACHINE, world_with};
 use crate::harness::cluster_api::deployment;
 use crate::harness::objects::{Merge, name};
 use crate::harness::proxy::Proxy;
+use crate::harness::until;
 
 const SCALE: &str = "/apis/cluster.x-k8s.io/v1beta1/namespaces/default/machinedeployments/pool/scale";
 
@@ -69,4 +70,19 @@ async fn the_machine_that_it_names_goes_even_if_that_watch_lags() {
     proxy.freeze_watches(&[]);
     world.until_rolled_out().await;
     assert_eq!((world.names("Machine").await, world.vms().await.len()), (machines, 3));
+}
+
+#[tokio::test]
+async fn a_scale_down_that_is_cut_short_takes_no_second_marked_machine() {
+    let mut world = world_with(deployment("pool", 3)).await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    for machine in &world.names("Machine").await[..2] {
+        world.annotate("Machine", machine, DELETE_MACHINE, "now").await;
+    }
+    proxy.cut_after_writes_to(&["/machines/"], 1);
+    world.edit(json!({"replicas": 2})).await;
+    until("it is cut off", async || proxy.is_down()).await;
+    world.start_manager(&[]).await;
+    world.until_rolled_out().await;
+    assert_eq!((world.live_vms().await, world.vms().await.len()), (2, 3));
 }

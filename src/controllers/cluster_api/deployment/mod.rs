@@ -19,7 +19,9 @@ use crate::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, Ma
 use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
 use crate::controllers::family::ownership;
+use crate::engine::count;
 use crate::engine::lifecycle::Trouble;
+use crate::engine::rollout::set::marked_to_take;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 
@@ -64,7 +66,7 @@ impl Management {
             .trouble()
             .cloned()
             .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
-        self.remove_chosen(deployment).await?;
+        self.remove_chosen(deployment, spec.replicas.unwrap_or(0)).await?;
         let report = self.roll(deployment, &spec, outage).await?;
         // Those of a paused set are still to go.
         let stays = |name: &&str| {
@@ -96,9 +98,14 @@ impl Management {
     }
 
     /// A scale-down takes the machines that are named or marked for it, whichever sets they are in. The sizes then follow.
-    async fn remove_chosen(&self, deployment: &Deployment) -> Result<(), Error> {
+    async fn remove_chosen(&self, deployment: &Deployment, replicas: u32) -> Result<(), Error> {
         let named: Vec<&str> = dismissed(deployment).collect();
-        let mut wanted = (self.families.shrinkage(deployment).await? as usize).saturating_sub(named.len());
+        let shrinkage = self.families.shrinkage(deployment).await?;
+        let mut all = self.families.machines_of(&deployment.children());
+        all.retain(|machine| !machine.deleted);
+        let named_left = count(all.iter().filter(|machine| named.contains(&machine.name())));
+        let mut wanted =
+            marked_to_take(shrinkage, count(named.iter()), named_left, count(all.iter()), replicas) as usize;
         for set in self.families.sets.find(&deployment.children()) {
             if (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none() {
                 let machines = self.families.machines.find(&set.children());
