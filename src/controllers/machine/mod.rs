@@ -23,6 +23,7 @@ pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of, foresee};
 use self::heal::Healer;
 pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass, report_hold};
+use self::token::Tokens;
 use super::{Context, Reach, Target};
 use crate::api::Invalid;
 use crate::api::karpenter::KubeletConfiguration;
@@ -196,6 +197,7 @@ pub struct MachineLoop<K: MachineKind> {
     queue: Queue,
     drains: Drains,
     healer: Healer,
+    tokens: Tokens,
     pub safeguard: K::Safeguard,
 }
 
@@ -207,8 +209,8 @@ impl<K: MachineKind> MachineLoop<K> {
         safeguard: K::Safeguard,
     ) -> Arc<Self> {
         let queue = Queue::new(name, Duration::ZERO);
-        let (drains, healer) = Default::default();
-        Arc::new(Self { context, machines, queue, drains, healer, safeguard })
+        let (drains, healer, tokens) = Default::default();
+        Arc::new(Self { context, machines, queue, drains, healer, tokens, safeguard })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes, token};
+use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes};
 use crate::api::condition::{Condition, Conditions, HELD};
 use crate::cloud::protocol::Vm;
 use crate::cluster::kinds::Node;
@@ -57,6 +57,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         let Some(machine) = parent.machines.get(key) else {
             parent.drains.forget(key);
             parent.healer.forget(key);
+            parent.tokens.forget(key);
             return Ok(Next::OnChange);
         };
         let reach = parent.safeguard.serves(&machine).then(|| parent.safeguard.reach(&machine));
@@ -260,7 +261,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             && !K::record(&self.machine).external
             && let Some(target) = self.reach.target()
         {
-            token::revoke(&target.cluster, &self.machine.id).await?;
+            self.parent.tokens.revoke(&target.cluster, &self.machine.id).await?;
         }
         K::report_progress(
             &self.machine,

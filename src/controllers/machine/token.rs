@@ -1,16 +1,20 @@
 //! A machine's own bootstrap token. It needs no rights but to get, create and delete Secrets.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use secrecy::{ExposeSecret, SecretString};
+use sha2::digest::Output;
 use sha2::{Digest, Sha256};
 
-use crate::cluster::{Cluster, Error, Identity};
+use crate::cluster::{Cluster, Error, Identity, Key};
 use crate::engine::time::after;
 
 const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
@@ -33,27 +37,87 @@ impl Token {
     }
 }
 
-/// The machine's token, good for at least `lifetime`. It is the same each time, since a VM may already have it.
-pub async fn issue(cluster: &Cluster, machine: &Identity, groups: &str, lifetime: Duration) -> Result<Token, Error> {
-    let (now, lifetime) = (Timestamp::now(), lifetime.max(SHORTEST_LIFETIME));
-    let (id, stored) = find(cluster, machine).await?;
-    let field = |key: &str| String::from_utf8(stored.as_ref()?.data.as_ref()?.get(key)?.0.clone()).ok();
-    let (secret, expires) = (field("token-secret"), field("expiration").and_then(|text| text.parse().ok()));
-    let good = secret.is_some() && expires >= Some(after(now, lifetime));
-    let token = Token { id, secret: secret.unwrap_or_else(random_secret).into() };
-    if good {
-        return Ok(token);
+/// Where a machine's token is stored.
+struct Place {
+    machine: Arc<str>,
+    id: String,
+    uid: Option<String>,
+}
+
+/// The tokens that this manager has issued. Losing them costs a request for each.
+#[derive(Default)]
+pub struct Tokens(Mutex<HashMap<Key, Place>>);
+
+impl Tokens {
+    /// The machine's token, good for at least `lifetime`. It is the same each time, since a VM may already have it.
+    pub async fn issue(
+        &self,
+        cluster: &Cluster,
+        machine: &Identity,
+        groups: &str,
+        lifetime: Duration,
+    ) -> Result<Token, Error> {
+        let (now, lifetime) = (Timestamp::now(), lifetime.max(SHORTEST_LIFETIME));
+        let expires = after(now, lifetime.saturating_mul(2));
+        if !self.0.lock().contains_key(&machine.key) {
+            let token = Token { id: id_of(&first_digest(machine)), secret: random_secret().into() };
+            match create(cluster, machine, &token, groups, expires).await {
+                Err(error) if error.is_conflict() => {}
+                created => return Ok(self.note(machine, token, &created?)),
+            }
+        }
+        let (id, stored) = find(cluster, machine).await?;
+        let field = |key: &str| String::from_utf8(stored.as_ref()?.data.as_ref()?.get(key)?.0.clone()).ok();
+        let (secret, lasts) = (field("token-secret"), field("expiration").and_then(|text| text.parse().ok()));
+        let is_good = secret.is_some() && lasts >= Some(after(now, lifetime));
+        let token = Token { id, secret: secret.unwrap_or_else(random_secret).into() };
+        match stored {
+            Some(stored) if is_good => return Ok(self.note(machine, token, &stored)),
+            // The VM has been long in coming, and still needs time to join.
+            Some(stored) => delete(cluster, &token.id, stored.uid()).await?,
+            None => {}
+        }
+        let created = create(cluster, machine, &token, groups, expires).await?;
+        Ok(self.note(machine, token, &created))
     }
 
-    // The VM has been long in coming, and still needs time to join.
-    if let Some(stored) = &stored {
-        delete(cluster, stored).await?;
+    pub async fn revoke(&self, cluster: &Cluster, machine: &Identity) -> Result<(), Error> {
+        let known = self.0.lock().remove(&machine.key).filter(|place| place.machine == machine.uid);
+        if let Some(Place { id, uid, .. }) = known {
+            match delete(cluster, &id, uid).await {
+                Err(error) if error.is_stale() => {}
+                outcome => return outcome,
+            }
+        }
+        match find(cluster, machine).await? {
+            (id, Some(stored)) => delete(cluster, &id, stored.uid()).await,
+            (_, None) => Ok(()),
+        }
     }
+
+    pub fn forget(&self, machine: &Key) {
+        self.0.lock().remove(machine);
+    }
+
+    fn note(&self, machine: &Identity, token: Token, stored: &Secret) -> Token {
+        let place = Place { machine: machine.uid.clone(), id: token.id.clone(), uid: stored.uid() };
+        self.0.lock().insert(machine.key.clone(), place);
+        token
+    }
+}
+
+async fn create(
+    cluster: &Cluster,
+    machine: &Identity,
+    token: &Token,
+    groups: &str,
+    expires: Timestamp,
+) -> Result<Secret, Error> {
     let fields = [
         ("token-id", token.id.as_str()),
         ("token-secret", token.secret()),
         ("description", &format!("Lets the Machine {} join.", machine.key)),
-        ("expiration", &format!("{:.0}", after(now, lifetime.saturating_mul(2)))),
+        ("expiration", &format!("{expires:.0}")),
         ("usage-bootstrap-authentication", "true"),
         ("usage-bootstrap-signing", "true"),
         ("auth-extra-groups", groups),
@@ -69,25 +133,22 @@ pub async fn issue(cluster: &Cluster, machine: &Identity, groups: &str, lifetime
         string_data: Some(fields.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
         ..Secret::default()
     };
-    cluster
-        .write(|| "create a bootstrap token".into(), secrets(cluster).create(&PostParams::default(), &secret))
-        .await?;
-    Ok(token)
+    cluster.write(|| "create a bootstrap token".into(), secrets(cluster).create(&PostParams::default(), &secret)).await
 }
 
-pub async fn revoke(cluster: &Cluster, machine: &Identity) -> Result<(), Error> {
-    match find(cluster, machine).await? {
-        (_, Some(stored)) => delete(cluster, &stored).await,
-        (_, None) => Ok(()),
-    }
+fn first_digest(machine: &Identity) -> Output<Sha256> {
+    Sha256::digest(machine.uid.as_bytes())
+}
+
+fn id_of(digest: &[u8]) -> String {
+    digest[..6].iter().map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect()
 }
 
 /// The first of the machine's token ids that no one else has, and its Secret if there is one.
 async fn find(cluster: &Cluster, machine: &Identity) -> Result<(String, Option<Secret>), Error> {
-    let mut digest = Sha256::digest(machine.uid.as_bytes());
+    let mut digest = first_digest(machine);
     loop {
-        let id: String =
-            digest[..6].iter().map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect();
+        let id = id_of(&digest);
         let stored =
             cluster.read(|| "get a bootstrap token".into(), secrets(cluster).get_opt(&secret_name(&id))).await?;
         if stored
@@ -100,10 +161,10 @@ async fn find(cluster: &Cluster, machine: &Identity) -> Result<(String, Option<S
     }
 }
 
-async fn delete(cluster: &Cluster, secret: &Secret) -> Result<(), Error> {
-    let params = DeleteParams::default().preconditions(Preconditions { uid: secret.uid(), resource_version: None });
+async fn delete(cluster: &Cluster, id: &str, uid: Option<String>) -> Result<(), Error> {
+    let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
     cluster
-        .write(|| "delete a bootstrap token".into(), secrets(cluster).delete(&secret.name_any(), &params))
+        .write(|| "delete a bootstrap token".into(), secrets(cluster).delete(&secret_name(id), &params))
         .await
         .map(drop)
 }

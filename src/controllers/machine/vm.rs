@@ -116,7 +116,12 @@ impl<K: MachineKind> Pass<'_, K> {
         let token = match self.reach.target() {
             Some(target) if user_data::wants_token(provider.user_data()) => {
                 let lifetime = wishes.creation_timeout.unwrap_or(defaults.creation_timeout);
-                Some(token::issue(&target.cluster, &self.machine.id, &defaults.token_groups, lifetime).await?)
+                Some(
+                    self.parent
+                        .tokens
+                        .issue(&target.cluster, &self.machine.id, &defaults.token_groups, lifetime)
+                        .await?,
+                )
             }
             _ => None,
         };
