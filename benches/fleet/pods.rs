@@ -161,9 +161,14 @@ impl Bench {
             latencies.push((raised - stranded).as_secs_f64());
             let now = spent(endpoint, "scaleUp").await?;
             ups.push((now[0] - up[0]) / (now[1] - up[1]).max(1.0));
-            sleep(Duration::from_secs(3)).await;
-            let now = spent(endpoint, "findUnneeded").await?;
-            ensure!(now[1] > down[1], "no scale-down was considered");
+            let now = loop {
+                sleep(Duration::from_secs(3)).await;
+                let now = spent(endpoint, "findUnneeded").await?;
+                if now[1] > down[1] {
+                    break now;
+                }
+                ensure!(raised.elapsed() < Duration::from_mins(2), "no scale-down was considered");
+            };
             downs.push((now[0] - down[0]) / (now[1] - down[1]));
             replicas += 1;
         }

@@ -39,7 +39,7 @@ impl Vm {
 
 impl AddressType {
     /// As a Node's status spells it.
-    pub fn kubernetes_name(self) -> Option<&'static str> {
+    fn kubernetes_name(self) -> Option<&'static str> {
         match self {
             Self::Unspecified => None,
             Self::InternalIp => Some("InternalIP"),

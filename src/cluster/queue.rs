@@ -19,6 +19,8 @@ use crate::engine::time::between;
 
 /// High, so that passes which hang on one driver leave room for all others. Requests have a limit of their own.
 const PASSES_AT_ONCE: usize = 2048;
+/// A pass over more machines comes less often, or its cost would grow with the square of their number.
+const MACHINES_PER_PACE: usize = 500;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const FIRST_BACKOFF_WHEN_STALE: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -87,14 +89,14 @@ impl Queue {
     where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
     {
-        self.run_weighted(stop, |_| 1, reconcile).await;
+        self.run_sized(stop, |_| 1, reconcile).await;
     }
 
-    /// The time between two passes over an object is the pace times its `weight`.
-    pub async fn run_weighted<F>(
+    /// For passes that look at so many `machines`.
+    pub async fn run_sized<F>(
         &self,
         stop: &CancellationToken,
-        weight: impl Fn(&Key) -> u32,
+        machines: impl Fn(&Key) -> usize,
         reconcile: impl Fn(Key) -> F,
     ) where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
@@ -111,7 +113,8 @@ impl Queue {
                 && let Some(key) = self.take_due()
             {
                 let span = error_span!("reconcile", controller = self.name, object = %key);
-                let (began, pace, durations) = (Instant::now(), self.pace * weight(&key), durations.clone());
+                let weight = (machines(&key) / MACHINES_PER_PACE).try_into().unwrap_or(u32::MAX).max(1);
+                let (began, pace, durations) = (Instant::now(), self.pace * weight, durations.clone());
                 let pass = AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(judge);
                 passes.spawn(pass.instrument(span).then(async move |verdict| {
                     durations.observe(began.elapsed().as_secs_f64());
@@ -246,7 +249,7 @@ mod tests {
             seen.lock().push_str(&key.name);
             async { Ok(Next::NOW) }
         };
-        let run = queue.run_weighted(&stop, |key| key.name.parse().unwrap(), again);
+        let run = queue.run_sized(&stop, |key| key.name.parse::<usize>().unwrap() * MACHINES_PER_PACE, again);
         tokio::time::timeout(Duration::from_millis(9500), run).await.unwrap_err();
         assert_eq!(['1', '5'].map(|name| seen.lock().matches(name).count()), [10, 2]);
     }

@@ -23,13 +23,13 @@ mod target;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use autoscaler::{AutoscalerSettings, ScaleDownSettings};
+pub(crate) use autoscaler::{AutoscalerSettings, ScaleDownSettings};
 use classes::Classes;
 pub(crate) use machine::MachineKind;
-pub use manager::{LoopSettings, Manager, ManagerError, Options};
-pub use provisioner::{DisruptionSettings, ProvisionerSettings};
-pub use published::Published;
-pub use sweep::SweepSettings;
+pub(crate) use manager::{LoopSettings, Manager, Options};
+pub(crate) use provisioner::{DisruptionSettings, ProvisionerSettings};
+pub(crate) use published::Published;
+pub(crate) use sweep::SweepSettings;
 use target::{Reach, Target};
 
 use crate::api::gardener::MachineDeployment;

@@ -1,6 +1,7 @@
 //! The limits that keep healing from making an outage worse.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -29,6 +30,16 @@ impl<Scope: Eq + Hash> Tally<Scope> {
         let (joined, ailing) = self.0.get(scope).copied().unwrap_or_default();
         ailing >= FEWEST_FOR_A_HALT && u64::from(ailing) * 100 >= u64::from(joined) * u64::from(percent)
     }
+}
+
+/// It gives no counts, or each change of one would rewrite every held Machine.
+pub fn halt(machines: impl Display, percent: u32) -> String {
+    format!("healing has stopped: {percent}% or more of {machines} are unhealthy together")
+}
+
+/// One that never joins must count as stuck for a while before its successor starts afresh.
+pub fn patience(time_to_join: Duration) -> Duration {
+    time_to_join / 2
 }
 
 /// How many more of the `total` may turn unhealthy short of a halt.

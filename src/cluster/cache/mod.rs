@@ -136,6 +136,10 @@ impl<T: Cached> Cache<T> {
         self.store.read().find(lookup).next().is_some()
     }
 
+    pub fn count(&self) -> usize {
+        self.store.read().count()
+    }
+
     pub fn all(&self) -> Vec<Arc<T>> {
         self.store.read().all().collect()
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{Cache, Cached};
+use super::{Cache, Cached, PAGE};
 use crate::api::labels::Labels;
 use crate::cluster::{Error, Identity, Key};
 
@@ -28,19 +28,31 @@ impl<T: Cached> Cache<T> {
 
     /// Lists the objects that a field selector picks from the API server itself.
     pub async fn refresh_where(&self, fields: &str) -> Result<Vec<Arc<T>>, Error> {
-        self.refresh_list(None, ListParams::default().fields(fields)).await
+        let mut found = Vec::new();
+        self.relist(None, ListParams::default().fields(fields), |object| found.push(object)).await.map(|()| found)
     }
 
     /// Lists the objects that have all of these labels from the API server itself.
-    pub async fn refresh_labelled(&self, namespace: &str, labels: &Labels) -> Result<Vec<Arc<T>>, Error> {
+    pub async fn refresh_labelled(&self, namespace: &str, labels: &Labels) -> Result<(), Error> {
         let selector: kube::core::Selector = labels.clone().into_iter().collect();
-        self.refresh_list(Some(namespace), ListParams::default().labels_from(&selector)).await
+        self.relist(Some(namespace), ListParams::default().labels_from(&selector).limit(PAGE), drop).await
     }
 
-    async fn refresh_list(&self, namespace: Option<&str>, params: ListParams) -> Result<Vec<Arc<T>>, Error> {
+    async fn relist(
+        &self,
+        namespace: Option<&str>,
+        mut params: ListParams,
+        mut each: impl FnMut(Arc<T>),
+    ) -> Result<(), Error> {
         let api = self.api(namespace);
-        let list = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
-        Ok(list.items.into_iter().map(|wire| self.accept(wire)).collect())
+        loop {
+            let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
+            page.items.into_iter().for_each(|wire| each(self.accept(wire)));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// Brings the whole cache up to the present, however far its watches lag.
@@ -61,17 +73,8 @@ impl<T: Cached> Cache<T> {
         let cached =
             self.all().into_iter().filter(|object| namespace.is_none() || object.id().key.scope() == namespace);
         let mut unlisted: HashMap<_, _> = cached.map(|object| (object.id().uid.clone(), object)).collect();
-        let (api, mut params) = (self.api(namespace), ListParams::default().limit(super::PAGE));
-        loop {
-            let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
-            for wire in page.items {
-                unlisted.remove(&self.accept(wire).id().uid);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                break;
-            }
-        }
+        self.relist(namespace, ListParams::default().limit(PAGE), |object| drop(unlisted.remove(&object.id().uid)))
+            .await?;
         for object in unlisted.values() {
             self.update(|store| store.replied_gone(object.id()));
         }

@@ -113,6 +113,10 @@ impl<T: Cached> Store<T> {
         self.index.get(lookup).into_iter().flatten().map(|object| object.0.clone())
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn all(&self) -> impl Iterator<Item = Arc<T>> {
         self.entries.keys().map(|object| object.0.clone())
     }

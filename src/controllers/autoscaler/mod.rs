@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::metrics::Metrics;
-pub(super) use self::scalable::{Annotations, Deployment, Scalable, Sketch, Wake, extended};
+pub(super) use self::scalable::{Annotations, Deployment, Machine, Scalable, Sketch, Wake, extended};
 use super::Context;
 use super::provisioner::Karpenter;
 use super::scheduling::{Arrivals, Notices, Scheduling};
@@ -142,10 +142,11 @@ impl Autoscaler {
         stop.run_until_cancelled(tokio::time::timeout(CONNECT_WITHIN, connected)).await;
         self.subscribe();
         self.wake();
+        let nodes = |_: &Key| self.scheduling.target.nodes.count();
         tokio::join!(
             self.grow_queue.run(stop, |_| self.clone().grow()),
-            self.shrink_queue.run(stop, |_| self.clone().shrink()),
-            self.status_queue.run(stop, |_| self.clone().publish()),
+            self.shrink_queue.run_sized(stop, nodes, |_| self.clone().shrink()),
+            self.status_queue.run_sized(stop, nodes, |_| self.clone().publish()),
         );
     }
 

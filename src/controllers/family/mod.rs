@@ -5,6 +5,7 @@ mod batches;
 pub mod ownership;
 pub mod progress;
 pub mod revisions;
+mod scaling;
 mod survey;
 
 use std::sync::Arc;
@@ -19,12 +20,9 @@ pub use self::survey::{Family, Survey};
 use super::Context;
 use crate::cluster::events::Recorder;
 use crate::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Next, Queue, Stored};
-use crate::engine::count;
 
 /// A set or a deployment counts all of its machines on each pass, and writes what it counted.
 const PACE: Duration = Duration::from_millis(100);
-/// A larger family is counted less often, or the cost of a rollout would grow with the square of its size.
-const MACHINES_PER_PACE: u32 = 500;
 
 /// An object, and the right to act on its family.
 type Turn<K> = Option<(Arc<Stored<K>>, OwnedMutexGuard<()>)>;
@@ -59,14 +57,11 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         F: Future<Output = Result<Next, Error>> + Send + 'static,
         G: Future<Output = Result<Next, Error>> + Send + 'static,
     {
-        let weight = |head: Option<Arc<Stored<D>>>| {
-            let machines = head.map_or(0, |head| count(self.machines_of(&head.children()).iter()));
-            (machines / MACHINES_PER_PACE).max(1)
-        };
+        let size = |head: Option<Arc<Stored<D>>>| head.map_or(0, |head| self.machines_of(&head.children()).len());
         let head_of = |set: &Key| self.deployment_of(&*self.sets.get(set)?);
         tokio::join!(
-            self.set_queue.run_weighted(stop, |key| weight(head_of(key)), set),
-            self.deployment_queue.run_weighted(stop, |key| weight(self.deployments.get(key)), deployment),
+            self.set_queue.run_sized(stop, |key| size(head_of(key)), set),
+            self.deployment_queue.run_sized(stop, |key| size(self.deployments.get(key)), deployment),
         );
     }
 
@@ -146,7 +141,8 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
     /// As they were when its sets were last sized.
     fn noted_replicas(&self, deployment: &Stored<D>) -> Option<u32> {
         let sets = self.sets.find(&deployment.children());
-        let active = sets.iter().filter(|set| set.spec.as_ref().is_ok_and(|spec| S::replicas(spec) > Some(0)));
+        let active =
+            sets.iter().filter(|set| !set.deleted && set.spec.as_ref().is_ok_and(|spec| S::replicas(spec) > Some(0)));
         active.filter_map(|set| set.parsed_annotation(S::KEYS.desired)).max()
     }
 

@@ -121,13 +121,12 @@ impl<K: MachineKind> MachineLoop<K> {
         last.get_or_insert_with(|| (Instant::now(), Arc::new(self.count()))).1.clone()
     }
 
-    /// It gives no counts, or each change of one would rewrite every held Machine.
     fn halt(&self, machine: &Stored<K>, tally: &Tally<Scope>) -> Option<String> {
         let percent = self.context.defaults.unhealthy_percent;
         let scope = self.scopes(machine).find(|scope| tally.halts(scope, percent))?;
         // Its kubelet may yet register again, as the others do.
         self.healer.forget(machine.key());
-        Some(format!("healing has stopped: {percent}% or more of {scope} are unhealthy together"))
+        Some(heal::halt(scope, percent))
     }
 }
 
@@ -190,9 +189,8 @@ impl<K: MachineKind> Pass<'_, K> {
                 _ => Member::Joined,
             }
         };
-        // One that never joins must count as stuck for a while before its successor starts afresh.
         let creation_timeout = wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout);
-        let patience = self.health_timeout(wishes).min(creation_timeout / 2);
+        let patience = self.health_timeout(wishes).min(heal::patience(creation_timeout));
         heal::has_turn(replicas, 1, &machines.iter().map(member).collect::<Vec<_>>(), patience)
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Provisioning;
 use super::machine::report_unchosen;
 use super::setbacks::OfferingId;
-use super::supply::Supply;
+use super::supply::{Supply, Usages};
 use crate::api::gardener::names::ORDINAL;
 use crate::api::karpenter::{
     ClassRef, Inherited, Launch, Machine, MachineSpec, Provisioner, Replacement, Requests, Requirement, names,
@@ -188,14 +188,21 @@ impl Provisioning {
         let mut machines = self.machines.all();
         machines.retain(|machine| !machine.deleted && machine.launch().is_none());
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
-        let mut some_left = false;
+        let (mut some_left, mut usages) = (false, Usages::new());
         for machine in machines {
-            let written = match self.choose(&machine) {
+            // Thousands may be stuck as they were, with nothing to write.
+            tokio::task::yield_now().await;
+            let written = match self.choose(&machine, &mut usages) {
                 Ok((launch, labels)) => {
                     let added = labels.keys().filter(|key| !machine.labels.contains_key(*key)).collect_vec();
                     let annotations = json!({names::LAUNCH: json!(launch).to_string(), names::CHOSEN_LABELS: json!(added).to_string()});
                     let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
-                    self.machines.patch(&machine, patch).await
+                    let written = self.machines.patch(&machine, patch).await;
+                    if let (Ok(_), Some(used)) = (&written, machine.provisioner().and_then(|name| usages.get_mut(name)))
+                    {
+                        used.add(&resources(&launch.capacity));
+                    }
+                    written
                 }
                 Err(lack) => {
                     some_left = true;
@@ -214,8 +221,8 @@ impl Provisioning {
         Ok(some_left)
     }
 
-    fn choose(&self, machine: &Stored<Machine>) -> Result<(Launch, Labels), Lack> {
-        let supply = self.supply_for(machine)?;
+    fn choose(&self, machine: &Stored<Machine>, usages: &mut Usages) -> Result<(Launch, Labels), Lack> {
+        let supply = self.supply_for(machine, usages)?;
         let asked =
             machine.spec.iter().flat_map(|spec| &spec.resources).map(|asked| resources(&asked.requests)).next_back();
         let needs = Needs { requests: asked.unwrap_or_default(), ..Needs::default() };

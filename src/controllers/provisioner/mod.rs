@@ -150,9 +150,13 @@ impl Karpenter {
         shared.subscribe_to_disruption();
         tokio::join!(
             self.machine_loop.run(stop),
-            shared.status_queue.run(stop, |key| shared.clone().reconcile_provisioner(key)),
+            shared.status_queue.run_sized(
+                stop,
+                |key| shared.machines_of(key).len(),
+                |key| shared.clone().reconcile_provisioner(key)
+            ),
             shared.planner.queue.run(stop, |_| shared.clone().provision()),
-            shared.disruptor.queue.run(stop, |_| shared.clone().disrupt()),
+            shared.disruptor.queue.run_sized(stop, |_| shared.machines.count(), |_| shared.clone().disrupt()),
         );
     }
 

@@ -1,5 +1,6 @@
 //! From a Provisioner, or a Machine that was written by hand, to the pool that the scheduler buys from.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -22,6 +23,9 @@ use crate::engine::lifecycle::{Cause, Trouble};
 use crate::engine::schedule::{Pool, Resources, estimate, selection};
 
 const DEFAULTS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
+
+/// By the Provisioner's name, for those that have been counted.
+pub type Usages = HashMap<String, Resources>;
 
 /// A pool, with what a Machine from it has to record.
 pub struct Supply {
@@ -98,10 +102,10 @@ pub fn usage(machines: &[Arc<Stored<Machine>>]) -> Resources {
     total
 }
 
-fn headroom(spec: &ProvisionerSpec, machines: &[Arc<Stored<Machine>>]) -> Resources {
+fn headroom(spec: &ProvisionerSpec, used: impl FnOnce() -> Resources) -> Resources {
     let Some(limits) = &spec.limits else { return Resources::default() };
     let mut left = resources(&limits.resources);
-    left.spend(&usage(machines), 1);
+    left.spend(&used(), 1);
     left
 }
 
@@ -115,7 +119,8 @@ impl Provisioning {
         }
     }
 
-    pub(super) fn supply(&self, provisioner: &Stored<Provisioner>) -> Result<Supply, Lack> {
+    /// As its spec and its class give it, before anything is learnt from its machines.
+    pub(super) fn bare_supply(&self, provisioner: &Stored<Provisioner>) -> Result<Supply, Lack> {
         let (spec, class) = (provisioner.spec.as_ref().map_err(Clone::clone)?, self.class_of(provisioner)?);
         let is_another = |class: Arc<Stored<_>>| !class.owners.iter().any(|owner| *owner.uid == *provisioner.id.uid);
         if spec.provider.is_some() && self.context.classes.cache.get(&class).is_some_and(is_another) {
@@ -125,7 +130,7 @@ impl Provisioning {
             )
             .into());
         }
-        let mut supply = Supply::new(
+        let supply = Supply::new(
             self.scheduling.catalogues.get(&class)?,
             &spec.labels,
             &spec.requirements,
@@ -137,6 +142,11 @@ impl Provisioning {
                 format!("spec.requirements: {contradiction}"),
             )));
         }
+        Ok(supply)
+    }
+
+    pub(super) fn supply(&self, provisioner: &Stored<Provisioner>) -> Result<Supply, Lack> {
+        let (mut supply, spec) = (self.bare_supply(provisioner)?, provisioner.spec.as_ref().map_err(Clone::clone)?);
         let machines = self.machines_of(provisioner.key());
         let observed = self.observed(provisioner, &supply.setup, &machines);
         estimate::correct(&mut supply.pool.types, |name| observed.allocatable.get(name).map(resources));
@@ -146,12 +156,13 @@ impl Provisioning {
         // A pod may ask for these two, which every Node gets in the end.
         pool.labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
         (pool.name, pool.weight) = (provisioner.name().into(), spec.weight.unwrap_or(0));
-        (pool.taints, pool.headroom) = (spec.taints.iter().map(Taint::read).collect(), headroom(spec, &machines));
+        (pool.taints, pool.headroom) =
+            (spec.taints.iter().map(Taint::read).collect(), headroom(spec, || usage(&machines)));
         Ok(supply)
     }
 
     /// For a Machine that has no launch yet. One that names a Provisioner is held to its limits.
-    pub(super) fn supply_for(&self, machine: &Stored<Machine>) -> Result<Supply, Lack> {
+    pub(super) fn supply_for(&self, machine: &Stored<Machine>, usages: &mut Usages) -> Result<Supply, Lack> {
         const FIELD: &str = "spec.machineTemplateRef";
         let spec = machine.spec.as_ref().map_err(Clone::clone)?;
         let class =
@@ -169,7 +180,9 @@ impl Provisioning {
             if let Some(provisioner) = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)))
                 && let Ok(limited) = &provisioner.spec
             {
-                supply.pool.headroom = headroom(limited, &self.machines_of(provisioner.key()));
+                let used = usages.entry(provisioner.name().into());
+                supply.pool.headroom =
+                    headroom(limited, || used.or_insert_with(|| usage(&self.machines_of(provisioner.key()))).clone());
             }
         }
         Ok(supply)

@@ -59,12 +59,15 @@ impl<'a> Promises<'a> {
                 replacement.filter(|_| readiness != Readiness::Closed).map(|replacement| (host, replacement.seats)),
             );
         }
+        let replacements: HashSet<usize> = seats.iter().map(|(host, _)| *host).collect();
+        let arrived = settled.iter().filter(|(_, host)| replacements.contains(host));
+        let arrived = arrived.map(|(pod, host)| (*host, pod)).into_group_map();
         for (host, mut free) in seats {
             let mut take = |pod: &Pod| {
                 free.get_mut(&seat(pod)).is_some_and(|left| left.checked_sub(1).map(|less| *left = less).is_some())
             };
             let promised = seeking.iter().filter(|pod| this.place(pod) == Place::Promised(host));
-            for pod in settled.iter().filter(|(_, at)| *at == host).map(|(pod, _)| pod).chain(promised) {
+            for pod in arrived.get(&host).into_iter().flatten().copied().chain(promised) {
                 take(pod);
             }
             for pod in seeking.iter().filter(|pod| pod.node.is_none()) {

@@ -2,27 +2,30 @@
 //!
 //! It runs only in the leader, whose caches are synced, and what it remembers can only make it wait longer.
 
-use std::collections::{BTreeMap, HashMap};
+mod listing;
+mod orphan;
+mod strangers;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::orphan::Orphan;
+pub use self::orphan::Roster;
 use super::Context;
 use crate::api::gardener::names;
-use crate::api::{karpenter, labels};
-use crate::cloud::protocol::{ListResponse, Owner, Vm};
-use crate::cloud::{Provider, VmRef};
-use crate::cluster::kinds::Node;
+use crate::cloud::Provider;
+use crate::cloud::protocol::Vm;
 use crate::cluster::metrics::METRICS;
-use crate::cluster::{Error, Key, Next, Queue, patch, vm_id};
+use crate::cluster::{Error, Key, Next, Queue};
 use crate::engine::lifecycle::Trouble;
-use crate::engine::sweep::{self, Claims, Policy, Verdict};
-use crate::engine::time::{after, between};
+use crate::engine::sweep::{self, Policy, Verdict};
+use crate::engine::time::after;
 
 /// How soon a driver is asked again whether it has finished deleting.
 const POLL: Duration = Duration::from_secs(2);
@@ -32,66 +35,6 @@ pub struct SweepSettings {
     /// Zero for no sweep.
     pub period: Duration,
     pub policy: Policy,
-}
-
-/// One API's Machines.
-#[async_trait::async_trait]
-pub trait Roster: Send + Sync {
-    fn group(&self) -> String;
-
-    fn node_finalizer(&self) -> &'static str;
-
-    /// For the VM with this provider ID, or else for leftovers, that has the `owner`'s marks.
-    fn claims(&self, owner: &Key, provider_id: Option<&str>) -> Claims;
-
-    fn may_own(&self, node: &Node) -> bool;
-
-    async fn catch_up(&self) -> Result<(), Error>;
-
-    async fn refresh(&self, owner: &Key) -> Result<(), Error>;
-}
-
-/// A VM, or all that is left of one.
-#[derive(Clone)]
-struct Orphan {
-    roster: Arc<dyn Roster>,
-    /// The class whose driver listed it.
-    class: Key,
-    owner: Owner,
-    provider_id: Option<String>,
-    /// That listing has failed since, or left it out.
-    unlisted: bool,
-    /// For people.
-    what: String,
-}
-
-impl Orphan {
-    fn machine(&self) -> Key {
-        Key::new(&self.owner.namespace, &self.owner.name)
-    }
-
-    /// The namespace whose classes may allow its deletion.
-    fn home(&self) -> &str {
-        if self.owner.namespace.is_empty() { &self.class.namespace } else { &self.owner.namespace }
-    }
-
-    fn claims(&self) -> Claims {
-        self.roster.claims(&self.machine(), self.provider_id.as_deref())
-    }
-
-    fn vm_ref(&self) -> VmRef {
-        VmRef {
-            owner: self.owner.clone(),
-            provider_id: self.provider_id.clone().unwrap_or_default(),
-            state: String::new(),
-        }
-    }
-
-    /// The same, whichever class lists it.
-    fn id(&self) -> String {
-        let id = self.provider_id.as_deref().map(vm_id).unwrap_or_default();
-        format!("{}/{}/{id}", self.owner.api_group, self.machine())
-    }
 }
 
 #[derive(Default)]
@@ -218,74 +161,6 @@ impl Sweep {
         self.disown_nodes().await
     }
 
-    /// What a class has listed before counts until it is known to be gone, or the rest might seem few enough to delete.
-    async fn list(&self) -> Vec<Orphan> {
-        let mut orphans = BTreeMap::<String, Orphan>::new();
-        // In order, so that an orphan is reported on the same class each time.
-        let mut classes = self.context.classes.cache.all();
-        classes.sort_by_key(|class| class.key().clone());
-        for class in classes {
-            let listing = async { Ok(self.provider(class.key()).await?.list(&self.context.installation).await?) };
-            let listing: Result<ListResponse, Trouble> = listing.await;
-            let has_failed =
-                listing.as_ref().inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).is_err();
-            let ListResponse { vms, leftovers } = listing.unwrap_or_default();
-            let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
-            let leftovers =
-                leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None));
-            for (owner, what, provider_id) in vms.chain(leftovers) {
-                let Some((roster, owner)) = owner.and_then(|owner| Some((self.roster_of(&owner)?, owner))) else {
-                    continue;
-                };
-                let what = format!("{what} of the Machine {}", Key::new(&owner.namespace, &owner.name));
-                let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, unlisted: false, what };
-                // It is reported where its owner would look.
-                let at_home = *class.key().namespace == *orphan.owner.namespace;
-                let is_new = orphans
-                    .get(&orphan.id())
-                    .is_none_or(|known| known.unlisted || (at_home && known.class.namespace != class.key().namespace));
-                if is_new && orphan.claims().is_orphan() {
-                    orphans.insert(orphan.id(), orphan);
-                }
-            }
-            for known in self.seen_through(class.key()) {
-                if !orphans.contains_key(&known.id()) && (has_failed || self.may_exist(&known).await) {
-                    orphans.insert(known.id(), Orphan { unlisted: true, ..known });
-                }
-            }
-        }
-        orphans.into_values().collect()
-    }
-
-    fn seen_through(&self, class: &Key) -> Vec<Orphan> {
-        self.memory
-            .lock()
-            .seen
-            .values()
-            .map(|(_, known)| known)
-            .filter(|known| known.class == *class)
-            .cloned()
-            .collect()
-    }
-
-    /// A listing may come back short. Only a VM can be asked for.
-    async fn may_exist(&self, orphan: &Orphan) -> bool {
-        let found = async { Ok::<_, Trouble>(self.provider(&orphan.class).await?.get(orphan.vm_ref()).await?) };
-        let is_own = |(vm, _): (Vm, _)| vm.owner.as_ref() == Some(&orphan.owner);
-        orphan.provider_id.is_some() && found.await.map_or(true, |found| found.is_some_and(is_own))
-    }
-
-    /// `None` for what another manager serves, whose Machines we cannot see.
-    fn roster_of(&self, owner: &Owner) -> Option<Arc<dyn Roster>> {
-        let served = owner.installation == self.context.installation
-            && labels::is_domain(&owner.name)
-            && match owner.api_group.as_str() {
-                karpenter::names::GROUP => owner.namespace.is_empty(),
-                _ => self.context.serves(&owner.namespace) && labels::is_domain(&owner.namespace),
-            };
-        self.rosters.iter().find(|roster| served && roster.group() == owner.api_group).cloned()
-    }
-
     async fn provider(&self, class: &Key) -> Result<Provider, Trouble> {
         self.context.classes.provider(class).await
     }
@@ -346,24 +221,6 @@ impl Sweep {
             target.remove_node(&node, orphan.roster.node_finalizer()).await?;
         }
         Ok(true)
-    }
-
-    /// Gardener's health checks go by this mark, and machine-controller-manager's finalizer would hold such a Node.
-    async fn disown_nodes(&self) -> Result<(), Error> {
-        let Some(target) = self.context.target.as_ref().filter(|_| self.context.gardener.take_over) else {
-            return Ok(());
-        };
-        for node in target.nodes.all() {
-            let settled = between(node.created, Timestamp::now()) > self.context.defaults.creation_timeout;
-            let release = patch::finalizer(&node.finalizers, names::NODE_FINALIZER, false);
-            let is_due = release.is_some() || node.annotation(names::NOT_MANAGED).is_none();
-            if settled && is_due && !self.rosters.iter().any(|roster| roster.may_own(&node)) {
-                let mut patch = release.unwrap_or_default();
-                patch["metadata"]["annotations"] = json!({names::NOT_MANAGED: "1"});
-                target.nodes.patch(&node, patch).await?;
-            }
-        }
-        Ok(())
     }
 }
 

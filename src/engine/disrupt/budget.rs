@@ -39,6 +39,11 @@ impl Budget {
         self.windows.is_empty() || self.windows.iter().any(|window| window.contains(now))
     }
 
+    /// A window says only when a move may start, which it does with its first launch.
+    pub fn lets_a_move_go_on(&self, has_launched: bool, now: Timestamp) -> bool {
+        self.nodes.of(1, u64::div_ceil) > 0 && (has_launched || self.is_open(now))
+    }
+
     /// How many more may go.
     pub fn allows(&self, nodes: usize, leaving: usize, now: Timestamp) -> usize {
         let most = self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize;
@@ -62,5 +67,11 @@ mod tests {
         ] {
             assert_eq!(sunday_night.allows(nodes, leaving, now.parse().unwrap()), expected, "{now}");
         }
+        let closed = "2024-01-08T02:00:00Z".parse().unwrap();
+        assert_eq!(
+            [false, true].map(|has_launched| sunday_night.lets_a_move_go_on(has_launched, closed)),
+            [false, true]
+        );
+        assert!(!Budget { nodes: Portion::Count(0), windows: Vec::new() }.lets_a_move_go_on(true, closed));
     }
 }

@@ -3,9 +3,9 @@
 
 mod budget;
 mod choice;
-pub mod forecast;
+pub(crate) mod forecast;
 mod motive;
-pub mod progress;
+pub(crate) mod progress;
 
 pub use budget::{Budget, Window};
 pub use choice::{Allowance, Candidate, Choice, Move, Stay, Thrift, choose};

@@ -15,6 +15,13 @@ pub enum Motive {
     Cheaper,
 }
 
+impl Motive {
+    /// Whether a pod on its node spoils a move that began at `since`.
+    pub fn is_spoilt_by(self, pod_created: Timestamp, since: Timestamp) -> bool {
+        self == Self::Empty || (self == Self::Cheaper && pod_created > since)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub empty_after: Option<Duration>,

@@ -1,5 +1,7 @@
 //! The next step of a move, from what the cluster has stored of it. It can be undone until its drain starts.
 
+pub const CALLED_OFF: &str = "its Provisioner no longer calls for it, or allows it";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Tainting,
@@ -14,6 +16,8 @@ pub struct MoveView {
     pub phase: Phase,
     /// All of its nodes record it, and none has been deleted or fallen ill.
     pub whole: bool,
+    /// The edit that started it has been taken back.
+    pub called_off: bool,
     pub tainted: bool,
     /// Those that exist and have not been deleted, and those of them that are initialized.
     pub replacements: usize,
@@ -38,6 +42,7 @@ pub fn next(view: MoveView) -> Step {
         Phase::Draining(_) => Step::Drain,
         _ if !view.whole => Step::Undo("one of its nodes has left it"),
         Phase::Launched(count) if view.replacements < count => Step::Undo("a replacement has failed"),
+        _ if view.called_off => Step::Undo(CALLED_OFF),
         Phase::Launched(count) if view.ready >= count && view.tainted => Step::Commit,
         _ if view.overdue => Step::Undo("it has taken too long"),
         Phase::Tainting if view.tainted => Step::Launch,
@@ -51,8 +56,15 @@ mod tests {
 
     #[test]
     fn nothing_is_drained_before_every_replacement_is_ready() {
-        let begun =
-            MoveView { phase: Phase::Tainting, whole: true, tainted: true, replacements: 0, ready: 0, overdue: false };
+        let begun = MoveView {
+            phase: Phase::Tainting,
+            whole: true,
+            called_off: false,
+            tainted: true,
+            replacements: 0,
+            ready: 0,
+            overdue: false,
+        };
         let launched = MoveView { phase: Phase::Launched(2), replacements: 2, ready: 1, ..begun };
         for (view, expected) in [
             (MoveView { tainted: false, ..begun }, Step::Wait),
@@ -61,6 +73,8 @@ mod tests {
             (launched, Step::Wait),
             (MoveView { ready: 2, ..launched }, Step::Commit),
             (MoveView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
+            (MoveView { called_off: true, ready: 2, ..launched }, Step::Undo(CALLED_OFF)),
+            (MoveView { called_off: true, phase: Phase::Draining(1), ..launched }, Step::Drain),
             (MoveView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
             (MoveView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
             (MoveView { phase: Phase::Draining(2), ..launched }, Step::Undo("a replacement has failed")),

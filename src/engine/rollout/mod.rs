@@ -6,15 +6,16 @@
 
 mod bounds;
 mod census;
-pub mod forecast;
-pub mod history;
-pub mod naming;
-pub mod overshoot;
-pub mod progress;
+pub(crate) mod forecast;
+pub(crate) mod history;
+pub(crate) mod naming;
+pub(crate) mod overshoot;
+pub(crate) mod progress;
 #[cfg(test)]
 mod properties;
-pub mod set;
-pub mod sizes;
+pub(crate) mod set;
+pub(crate) mod sizes;
 
-pub use bounds::{Allowance, Bounds, Portion, Strategy};
-pub use census::{Census, SetView, Standing};
+pub use bounds::Portion;
+pub(crate) use bounds::{Allowance, Bounds, Strategy};
+pub(crate) use census::{Census, SetView, Standing};

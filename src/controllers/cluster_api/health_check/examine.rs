@@ -11,9 +11,7 @@ use crate::api::condition::HELD;
 use crate::api::labels;
 use crate::cluster::kinds::Node;
 use crate::cluster::{Lookup, Stored};
-use crate::controllers::cluster_api::machine::conditions::{
-    HEALTH_CHECK, INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED,
-};
+use crate::controllers::cluster_api::machine::conditions::{INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED};
 use crate::controllers::machine::MachineKind;
 use crate::controllers::{Reach, Target};
 use crate::engine::heal::Tally;
@@ -53,6 +51,8 @@ pub struct Round {
     /// Why nothing is remediated.
     pub stop: Option<Condition>,
     pub room: u32,
+    /// The Nodes have just been read live. No machine is given up otherwise.
+    pub confirmed: bool,
 }
 
 impl Round {
@@ -62,11 +62,6 @@ impl Round {
 
     pub fn healthy(&self) -> u32 {
         count(self.cases.iter().filter(|case| case.is_healthy()))
-    }
-
-    pub fn has_new_verdicts(&self) -> bool {
-        let is_new = |case: &Case| case.is_open() || !case.machine.status.conditions.is(HEALTH_CHECK, "False");
-        self.stop.is_none() && self.cases.iter().any(|case| case.fatal(self.now).is_some() && is_new(case))
     }
 
     pub fn targets(&self) -> Vec<Arc<Target>> {
@@ -160,7 +155,7 @@ impl Checks {
             cases.extend(is_target.then(|| Case { machine, reach, finding }));
         }
 
-        let mut round = Round { now, cases, stop: None, room: 0 };
+        let mut round = Round { now, cases, stop: None, room: 0, confirmed: false };
         let (total, unhealthy, percent) =
             (round.total(), round.total() - round.healthy(), management.context.defaults.unhealthy_percent);
         let tally: Tally<Scope> = ailments.into_iter().collect();
@@ -199,7 +194,5 @@ fn halt(scope: &Scope, percent: u32) -> String {
         Scope::Zone(zone) => format!("the machines in zone {zone}"),
         Scope::Cluster => "the cluster's machines".into(),
     };
-    format!(
-        "healing has stopped: {percent}% or more of {machines} are unhealthy together; maxUnhealthy sets another limit"
-    )
+    heal::halt(machines, percent) + "; maxUnhealthy sets another limit"
 }

@@ -2,6 +2,7 @@
 
 mod examine;
 mod remedy;
+mod turns;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::examine::Round;
+use self::turns::Turns;
 use super::Management;
 use super::metadata::Marks;
 use crate::api::cluster_api::{CheckSpec, CheckStatus, Condition, Machine, MachineHealthCheck, Severity};
@@ -53,7 +55,13 @@ impl Checks {
             .families
             .machines
             .subscribe(move |change| change.versions().for_each(|machine| this.wake_for(machine)));
-        self.queue.run(stop, |key| self.clone().reconcile(key)).await;
+        self.queue
+            .run_sized(
+                stop,
+                |key| self.cache.get(key).map_or(0, |check| check.status.targets.len()),
+                |key| self.clone().reconcile(key),
+            )
+            .await;
     }
 
     pub fn wake(&self, cluster: &Lookup) {
@@ -106,19 +114,21 @@ impl Checks {
     /// A watch that lags may show the first of many failures as the only one. `None` while a cluster is connecting.
     async fn look_twice(&self, check: &Check, spec: &CheckSpec) -> Result<Option<Round>, Error> {
         let restart = || _ = self.restarted.lock().insert(check.key().clone(), Timestamp::now());
-        let Some(round) = self.examine(check, spec) else { return Ok(None) };
+        let Some(mut round) = self.examine(check, spec) else { return Ok(None) };
         if round.stop.is_none() && spec.limit() == Ok(None) && check.status.conditions.reason(ALLOWED) == Some(TOO_MANY)
         {
             restart();
-        } else if round.has_new_verdicts() {
-            for target in round.targets() {
-                target.nodes.catch_up().await.inspect_err(|_| restart())?;
-            }
-            self.cache.confirm(check).await?;
-        } else {
+            let Some(anew) = self.examine(check, spec) else { return Ok(None) };
+            round = anew;
+        }
+        if !Turns::new(&self.management, spec, &round).are_due() {
             return Ok(Some(round));
         }
-        Ok(self.examine(check, spec))
+        for target in round.targets() {
+            target.nodes.catch_up().await.inspect_err(|_| restart())?;
+        }
+        self.cache.confirm(check).await?;
+        Ok(self.examine(check, spec).map(|round| Round { confirmed: true, ..round }))
     }
 
     async fn report(&self, check: &Check, mut status: CheckStatus, stop: Option<Condition>) -> Result<(), Error> {

@@ -1,24 +1,22 @@
 //! Acting on a check's findings.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::examine::{Case, Round};
+use super::turns::Turns;
 use super::{Check, Checks};
 use crate::api::Invalid;
-use crate::api::cluster_api::{CheckSpec, Condition, DeploymentSpec, Machine, Reference, Severity, names};
+use crate::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity, names};
 use crate::cluster::{Error, Next, Stored};
 use crate::controllers::cluster_api::machine::blueprint;
 use crate::controllers::cluster_api::machine::conditions::{self, HEALTH_CHECK, OWNER_REMEDIATED};
 use crate::controllers::cluster_api::metadata::Marks;
-use crate::engine::heal::{self, Member};
 use crate::engine::health_check::Symptom;
 use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::rollout::Portion;
-use crate::engine::time::{after, between};
+use crate::engine::time::after;
 
 /// How soon a machine that waits for its turn, or for its driver, is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
@@ -47,109 +45,77 @@ impl Checks {
         cases.sort_by_key(|case| {
             (case.fatal(round.now) != Some(&Symptom::Requested), std::cmp::Reverse(case.machine.created))
         });
-        let signature = format!("MachineHealthCheck {}: ", check.name());
         let mut moments: Vec<Timestamp> =
             cases.iter().filter_map(|case| Some(case.finding.as_ref()?.1)).filter(|&due| due > round.now).collect();
-
+        let (mut turns, mut refusal) = (Turns::new(&self.management, spec, round), None);
         for case in cases {
-            let (machine, mut status) = (&case.machine, case.machine.status.clone());
-            let verdict = status.conditions.get(HEALTH_CHECK).filter(|verdict| verdict.status == "False");
-            let (was_unhealthy, is_anothers) =
-                (verdict.is_some(), verdict.is_some_and(|verdict| self.is_anothers(check, verdict)));
-            match case.fatal(round.now) {
-                Some(symptom) => {
-                    if !is_anothers {
-                        let message = format!("{signature}{symptom}");
-                        status.conditions.set(Condition::fails(
-                            HEALTH_CHECK,
-                            Severity::Warning,
-                            reason(symptom),
-                            &message,
-                        ));
-                    }
-                    match (&spec.remediation_template, round.stop.is_none() && case.is_open()) {
-                        (_, false) => {}
-                        (Some(template), true) => {
-                            // The verdict comes first: only where one is stored is a request withdrawn again.
-                            conditions::summarise(&mut status);
-                            self.management.families.machines.set_status(machine, &status).await.map_err(setback)?;
-                            self.request_remediation(spec, template, machine).await?;
-                            continue;
-                        }
-                        (None, true) if self.has_turn(spec, round, machine) && self.can_be_replaced(machine).await => {
-                            status.conditions.set(Condition::fails(
-                                OWNER_REMEDIATED,
-                                Severity::Warning,
-                                "WaitingForRemediation",
-                                "",
-                            ));
-                            self.management.context.events.warning(
-                                machine,
-                                "MachineMarkedUnhealthy",
-                                &format!("{signature}{symptom}"),
-                            );
-                        }
-                        (None, true) => moments.push(after(round.now, LOOK_AGAIN)),
-                    }
-                }
-                None if case.is_healthy() && !is_anothers => {
-                    if let (Some(template), true) = (&spec.remediation_template, was_unhealthy) {
-                        self.withdraw_remediation(template, machine).await.map_err(setback)?;
-                    }
-                    status.conditions.set(Condition::holds(HEALTH_CHECK));
-                    status.conditions.remove(OWNER_REMEDIATED);
-                }
-                None => continue,
+            match self.treat(check, spec, round, case, &mut turns).await {
+                Ok(waits) => moments.extend(waits.then(|| after(round.now, LOOK_AGAIN))),
+                // One machine that may not be written must not stop the others.
+                Err(Ok(trouble)) => refusal = refusal.or(Some(trouble)),
+                Err(passing) => return Err(passing),
             }
-            conditions::summarise(&mut status);
-            self.management.families.machines.set_status(machine, &status).await.map_err(setback)?;
         }
-        Ok(Next::earliest(moments))
+        refusal.map_or(Ok(Next::earliest(moments)), |trouble| Err(Ok(trouble)))
+    }
+
+    /// Whether it waits for its turn, or for its driver.
+    async fn treat(
+        &self,
+        check: &Check,
+        spec: &CheckSpec,
+        round: &Round,
+        case: &Case,
+        turns: &mut Turns<'_>,
+    ) -> Result<bool, Setback> {
+        let (machine, mut status) = (&case.machine, case.machine.status.clone());
+        let verdict = status.conditions.get(HEALTH_CHECK).filter(|verdict| verdict.status == "False");
+        let (was_unhealthy, is_anothers) =
+            (verdict.is_some(), verdict.is_some_and(|verdict| self.is_anothers(check, verdict)));
+        let (mut waits, mut to_request) = (false, None);
+        match case.fatal(round.now) {
+            Some(symptom) => {
+                let message = format!("MachineHealthCheck {}: {symptom}", check.name());
+                if !is_anothers {
+                    status.conditions.set(Condition::fails(HEALTH_CHECK, Severity::Warning, reason(symptom), &message));
+                }
+                match &spec.remediation_template {
+                    _ if round.stop.is_some() || !case.is_open() => {}
+                    Some(template) => to_request = Some(template),
+                    None if round.confirmed && turns.allow(machine) && self.can_be_replaced(machine).await => {
+                        status.conditions.set(Condition::fails(
+                            OWNER_REMEDIATED,
+                            Severity::Warning,
+                            "WaitingForRemediation",
+                            "",
+                        ));
+                        self.management.context.events.warning(machine, "MachineMarkedUnhealthy", &message);
+                    }
+                    None => waits = true,
+                }
+            }
+            None if case.is_healthy() && !is_anothers => {
+                if let (Some(template), true) = (&spec.remediation_template, was_unhealthy) {
+                    self.withdraw_remediation(template, machine).await.map_err(setback)?;
+                }
+                status.conditions.set(Condition::holds(HEALTH_CHECK));
+                status.conditions.remove(OWNER_REMEDIATED);
+            }
+            None => return Ok(false),
+        }
+        conditions::summarise(&mut status);
+        self.management.families.machines.set_status(machine, &status).await.map_err(setback)?;
+        // The verdict comes first: only where one is stored is a request withdrawn again.
+        if let Some(template) = to_request {
+            self.request_remediation(spec, template, machine).await?;
+        }
+        Ok(waits)
     }
 
     /// Two checks may watch one machine, and must not undo each other's verdicts.
     fn is_anothers(&self, check: &Check, verdict: &Condition) -> bool {
         let author = verdict.words().1.strip_prefix("MachineHealthCheck ").and_then(|rest| rest.split_once(':'));
         author.is_some_and(|(name, _)| name != check.name() && self.cache.get(&check.key().sibling(name)).is_some())
-    }
-
-    fn has_turn(&self, spec: &CheckSpec, round: &Round, machine: &Stored<Machine>) -> bool {
-        let families = &self.management.families;
-        // A control plane's provider paces itself.
-        let Some(set) = families.set_of(machine) else { return true };
-        let (wanted, at_once, peers) = match families.deployment_of(&set) {
-            Some(head) => {
-                let spec = head.spec.as_ref().ok();
-                let at_once = spec.map_or(Portion::Count(0), DeploymentSpec::max_in_flight);
-                (spec.and_then(|spec| spec.replicas), at_once, families.machines_of(&head.children()))
-            }
-            None => (
-                set.spec.as_ref().ok().and_then(|spec| spec.replicas),
-                Portion::Count(1),
-                families.machines.find(&set.children()),
-            ),
-        };
-        let is_lost = |peer: &Stored<Machine>| {
-            round.cases.iter().any(|case| case.machine.key() == peer.key() && case.fatal(round.now).is_some())
-        };
-        let member = |peer: &Arc<Stored<Machine>>| match &peer.status {
-            status if peer.deleted => Member::Leaving(between(
-                status
-                    .last_updated
-                    .as_ref()
-                    .filter(|_| status.phase.as_deref() == Some(conditions::DELETING))
-                    .map_or(round.now, |time| time.0),
-                round.now,
-            )),
-            status if status.conditions.is(OWNER_REMEDIATED, "False") => Member::Leaving(Duration::ZERO),
-            status if status.phase.as_deref() == Some(conditions::RUNNING) || is_lost(peer) => Member::Joined,
-            _ => Member::Starting(between(peer.created, round.now)),
-        };
-        // One that never joins must count as stuck for a while before its successor starts afresh.
-        let patience =
-            spec.startup_timeout().map_or(self.management.context.defaults.health_timeout, |timeout| timeout / 2);
-        let members: Vec<Member> = peers.iter().map(member).collect();
-        wanted.is_some_and(|wanted| heal::has_turn(wanted, at_once.of(wanted, u64::div_ceil), &members, patience))
     }
 
     /// No machine is given up while its driver is down.

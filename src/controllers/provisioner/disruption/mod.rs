@@ -10,6 +10,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
+use itertools::Itertools;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -17,18 +19,16 @@ use self::moves::{Underway, takes_part};
 use super::Provisioning;
 use super::launch::Occasion;
 use super::machine::stage;
-use crate::api::karpenter::{Machine, Move, Provisioner, budget, names};
+use crate::api::karpenter::{Machine, Move, budget, names};
 use crate::cluster::kinds::{self, Pod, Verdict};
 use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use crate::controllers::scheduling::{Snapshot, think};
-use crate::engine::disrupt::Motive;
-use crate::engine::disrupt::progress::Step;
-use crate::engine::disrupt::{Budget, Thrift};
+use crate::engine::disrupt::progress::{CALLED_OFF, Step};
+use crate::engine::disrupt::{Motive, Thrift};
 use crate::engine::rollout::Portion;
 use crate::engine::schedule::{Departure, Launch, Trials};
 use crate::engine::time::{after, between};
 
-const CALLED_OFF: &str = "its Provisioner no longer calls for it, or allows it";
 /// For the last evicted pods to come back, before their replacements are open to all.
 const AFTERMATH: Duration = Duration::from_secs(5);
 const AFTERMATH_AT_MOST: Duration = Duration::from_secs(20);
@@ -139,20 +139,14 @@ impl Provisioning {
     pub(super) async fn disrupt(self: Arc<Self>) -> Result<Next, Error> {
         self.machines.settle("").await?;
         let ((moves, ended), now) = (self.moves(), Timestamp::now());
-        let (mut reviews, mut failure) = (Vec::new(), None);
-        for (index, underway) in moves.iter().enumerate() {
-            let outcome = match self.next_step(underway, now) {
-                Step::Wait if self.is_called_off(underway) => self.undo(underway, CALLED_OFF).await,
-                Step::Wait => Ok(()),
-                Step::Undo(why) => self.undo(underway, why).await,
-                Step::Drain => self.drain(underway).await,
-                Step::Launch | Step::Commit => match self.look_again(underway).await {
-                    Ok(Some(why)) => self.undo(underway, &why).await,
-                    outcome => outcome.map(|_| reviews.push(index)),
-                },
-            };
-            failure = failure.or(outcome.err());
+        let mut steps = self.next_steps(&moves, now);
+        if steps.iter().any(|step| matches!(step, Step::Launch | Step::Commit)) {
+            self.provisioners.catch_up().await?;
+            steps = self.next_steps(&moves, now);
         }
+        let outcomes = join_all(moves.iter().zip(steps).map(|(underway, step)| self.take(underway, step))).await;
+        let reviews = outcomes.iter().positions(|outcome| matches!(outcome, Ok(true))).collect_vec();
+        let failure = outcomes.into_iter().find_map(Result::err);
         let releasing = self.release_ended(&ended, now).await?;
         let is_underway = !moves.is_empty();
         let next = if reviews.is_empty() { self.survey().await? } else { self.review(moves, reviews).await? };
@@ -160,11 +154,18 @@ impl Provisioning {
         failure.map_or(Ok(Next::earliest(own.into_iter().flatten().map(|wait| after(now, wait)).chain(next))), Err)
     }
 
-    fn is_called_off(&self, underway: &Underway) -> bool {
-        underway.members.iter().any(|machine| {
-            let provisioner = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)));
-            !provisioner.is_some_and(|provisioner| self.still_calls_for(&provisioner, machine, &underway.record.reason))
-        })
+    /// Whether the move is due for its review.
+    async fn take(&self, underway: &Underway, step: Step) -> Result<bool, Error> {
+        match step {
+            Step::Wait => {}
+            Step::Undo(why) => self.undo(underway, why).await?,
+            Step::Drain => self.drain(underway).await?,
+            Step::Launch | Step::Commit => match self.look_again(underway).await? {
+                Some(why) => self.undo(underway, &why).await?,
+                None => return Ok(true),
+            },
+        }
+        Ok(false)
     }
 
     /// Whether some are left.
@@ -188,33 +189,21 @@ impl Provisioning {
         Ok(!ended.is_empty())
     }
 
-    /// Reads the tainted Nodes, their pods and their Provisioners live. Returns why the move is off, if it is.
+    /// Reads the tainted Nodes and their pods live. Returns why the move is off, if it is.
     async fn look_again(&self, underway: &Underway) -> Result<Option<String>, Error> {
-        let reason = underway.record.reason.as_str();
+        let (motive, since) = (Move::motive_of(&underway.record.reason), underway.record.since);
         let is_first = underway.record.replacements.is_none() && underway.replacements.is_empty();
         for machine in &underway.members {
             let Some(cached) = self.node_of(machine) else { return Ok(Some("its Node is gone".into())) };
             let node = self.target.nodes.refresh(&cached.id.key).await?.unwrap_or(cached);
             self.target.live_pods_on(&node).await?;
-            let provisioner =
-                self.provisioners.refresh(&Key::global(machine.provisioner().unwrap_or_default())).await?;
-            // A window says only when a move may start.
-            let allows = |budget: Budget| {
-                let windows = if is_first { budget.windows } else { Vec::new() };
-                Budget { windows, ..budget }.allows(1, 0, Timestamp::now()) > 0
-            };
-            let motive = Move::motive_of(reason);
-            let is_newcomer = |pod: &Arc<Pod>| {
-                motive == Motive::Empty || (motive == Motive::Cheaper && pod.created > underway.record.since)
-            };
-            let wants = |provisioner: Arc<Stored<Provisioner>>| {
-                budget(&provisioner.annotations).is_ok_and(allows)
-                    && self.still_calls_for(&provisioner, machine, reason)
-            };
-            if !provisioner.is_some_and(wants) {
+            let provisioner = machine.provisioner().and_then(|name| self.provisioners.get(&Key::global(name)));
+            let budget = provisioner.and_then(|provisioner| budget(&provisioner.annotations).ok());
+            if !budget.is_some_and(|budget| budget.lets_a_move_go_on(!is_first, Timestamp::now())) {
                 return Ok(Some(CALLED_OFF.into()));
             }
-            if let Some(pod) = self.target.workload_of(&node).into_iter().find(is_newcomer) {
+            if let Some(pod) = self.target.workload_of(&node).iter().find(|pod| motive.is_spoilt_by(pod.created, since))
+            {
                 return Ok(Some(format!("pod {} has come", pod.id.key)));
             }
             if let Some((_, why)) = self.protection(machine, &node, motive == Motive::Cheaper, is_first) {

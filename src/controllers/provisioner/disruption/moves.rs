@@ -7,6 +7,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::standing::Callers;
 use crate::api::karpenter::{Machine, Move, Replacement, names};
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Stored};
@@ -91,7 +92,12 @@ impl Provisioning {
         (moves.into_values().collect(), ended)
     }
 
-    pub(super) fn next_step(&self, underway: &Underway, now: Timestamp) -> Step {
+    pub(super) fn next_steps(&self, moves: &[Underway], now: Timestamp) -> Vec<Step> {
+        let callers = if moves.is_empty() { Callers::new() } else { self.callers() };
+        moves.iter().map(|underway| self.next_step(underway, &callers, now)).collect()
+    }
+
+    fn next_step(&self, underway: &Underway, callers: &Callers, now: Timestamp) -> Step {
         let Underway { record, members, replacements } = underway;
         let runs = |machine: &&Arc<Stored<Machine>>| !machine.deleted && stage(&machine.status) == Stage::Running;
         progress::next(MoveView {
@@ -101,6 +107,9 @@ impl Provisioning {
                 None => Phase::Tainting,
             },
             whole: members.iter().filter(runs).count() == record.machines.len(),
+            called_off: !members
+                .iter()
+                .all(|machine| self.still_calls_for(callers, machine, Move::motive_of(&record.reason))),
             tainted: members
                 .iter()
                 .all(|machine| self.node_of(machine).is_some_and(|node| node.has_taint(names::DISRUPTED))),

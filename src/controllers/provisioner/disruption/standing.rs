@@ -1,5 +1,6 @@
 //! Each Machine's standing: whether it has a reason to go, and what keeps it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::drift;
 use super::moves::takes_part;
 use crate::api::condition::Condition;
-use crate::api::karpenter::Move;
 use crate::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
 use crate::cluster::Stored;
 use crate::cluster::kinds::Node;
@@ -27,6 +27,9 @@ pub const STAYS: &str = "Stays";
 const EMPTY: &str = "MachineEmpty";
 const EXPIRED: &str = "MachineExpired";
 const DRIFTED: &str = "MachineDrifted";
+
+/// Each Provisioner by its name, with what keeps it from launching.
+pub type Callers = HashMap<String, (Arc<Stored<Provisioner>>, Option<Lack>)>;
 
 pub struct Standing {
     pub machine: Arc<Stored<Machine>>,
@@ -83,20 +86,26 @@ impl Provisioning {
         drift::of(wanted, &class_hash, spec, &machine.labels, &machine.launch()?).map(|(_, differs)| differs)
     }
 
+    pub(super) fn callers(&self) -> Callers {
+        let judged = self.provisioners.all().into_iter().map(|provisioner| {
+            let lack = self.bare_supply(&provisioner).err();
+            (provisioner.name().into(), (provisioner, lack))
+        });
+        judged.collect()
+    }
+
     /// The edit that started a move may have been taken back.
-    pub(super) fn still_calls_for(
-        &self,
-        provisioner: &Stored<Provisioner>,
-        machine: &Stored<Machine>,
-        reason: &str,
-    ) -> bool {
-        let Ok(wanted) = &provisioner.spec else { return false };
-        if let Err(lack) = self.supply(provisioner) {
+    pub(super) fn still_calls_for(&self, callers: &Callers, machine: &Stored<Machine>, motive: Motive) -> bool {
+        let now = Timestamp::now();
+        match machine.provisioner().and_then(|name| callers.get(name)) {
+            None => false,
             // A new manager is asked again once it knows.
-            return matches!(lack, Lack::Fetching(until) if Timestamp::now() < until);
+            Some((_, Some(lack))) => matches!(lack, Lack::Fetching(until) if now < *until),
+            Some((provisioner, None)) => provisioner.spec.as_ref().is_ok_and(|wanted| {
+                let drifted = self.drift(provisioner, machine).is_some();
+                self.policy(wanted).still_calls_for(motive, machine.created, drifted, now)
+            }),
         }
-        let drifted = self.drift(provisioner, machine).is_some();
-        self.policy(wanted).still_calls_for(Move::motive_of(reason), machine.created, drifted, Timestamp::now())
     }
 
     /// `None` for one that is not simply in service.

@@ -70,6 +70,8 @@ impl Provisioning {
         let has_setbacks = sources.iter().any(|source| self.setbacks.of(&source.supply.catalogue).latest.is_some());
         let this = self.clone();
         let (standings, moves) = think(move || this.deliberate(&sources, this.allowance(&sources, now), now)).await?;
+        // One Machine that may not be written must not stop the others.
+        let mut refusal = None;
         for Chosen { members, reason, plan } in moves {
             let members = members.iter().map(|&index| standings[index].machine.clone()).collect_vec();
             let record = Move {
@@ -81,7 +83,10 @@ impl Provisioning {
                 replacements: None,
                 draining: false,
             };
-            self.record(&members, &record).await?;
+            match self.record(&members, &record).await {
+                Err(error) if error.is_lasting() => refusal = Some(error),
+                outcome => outcome?,
+            }
         }
         let outdated = standings.iter().filter(|standing| standing.status != standing.machine.status).collect_vec();
         for Standing { machine, status, .. } in outdated.iter().take(MOST_REPORTS) {
@@ -91,6 +96,7 @@ impl Provisioning {
             };
             match self.machines.set_status(&current, status).await {
                 Err(error) if error.is_stale() => self.disruptor.wake_later(),
+                Err(error) if error.is_lasting() => refusal = Some(error),
                 outcome => drop(outcome?),
             }
             let [before, words] =
@@ -109,7 +115,7 @@ impl Provisioning {
             (has_setbacks || standings.iter().any(is_held_back))
                 .then(|| after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()))),
         ];
-        Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min())
+        refusal.map_or(Ok(standings.iter().map(|standing| standing.look_again).chain(own).flatten().min()), Err)
     }
 
     pub(super) fn deliberate(
