@@ -89,7 +89,7 @@ impl Fleet {
         static NONE: Labels = Labels::new();
         let mut problem = super::cases::problem(Vec::new(), self.types.clone());
         for (index, machine) in self.machines.iter().enumerate() {
-            let allocatable = self.types[machine.kind].allocatable.clone();
+            let allocatable = self.types[machine.kind].allocatable.clone().into();
             problem.nodes.push(Node {
                 name: "",
                 labels: &NONE,

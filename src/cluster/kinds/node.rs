@@ -26,7 +26,7 @@ pub struct Node {
     /// The resources that its kubelet does not measure, and whether each is allocatable as it stands.
     pub extended_capacity: BTreeMap<String, (String, bool)>,
     /// Without their heartbeats.
-    pub conditions: Vec<core::NodeCondition>,
+    pub conditions: Box<[core::NodeCondition]>,
     pub capacity: Shared<Resources>,
     pub allocatable: Shared<Resources>,
     pub attached_volumes: Vec<String>,

@@ -24,7 +24,7 @@ pub struct Pod {
     pub labels: Shared<Labels>,
     pub needs: Shared<Needs>,
     /// What cannot be read of them.
-    pub flaw: Option<Box<str>>,
+    pub flaw: Option<Shared<String>>,
     /// Only until it has a node.
     pub pending: Option<Box<Pending>>,
     /// The uid of what would replace it.
@@ -40,7 +40,7 @@ pub struct Pod {
     pub finished: bool,
     /// When its grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
-    pub claims: Vec<String>,
+    pub claims: Box<[String]>,
 }
 
 #[derive(Debug)]
@@ -136,8 +136,8 @@ impl Cached for Pod {
             mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
-            needs: Shared::new(needs),
-            flaw: flaw.map(Into::into),
+            needs: Shared::from_ref(&needs),
+            flaw: flaw.map(Shared::new),
             pending,
             controller: controller.map(|owner| Shared::new(owner.uid.clone())),
             protected: [DO_NOT_EVICT, DO_NOT_DISRUPT]

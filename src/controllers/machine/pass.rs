@@ -100,7 +100,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                     return self.retry(self.progress().stage, trouble).await.map(|_| Next::OnChange);
                 }
             };
-            let flow = match K::own_steps(self, &wishes).await? {
+            let flow = match Box::pin(K::own_steps(self, &wishes)).await? {
                 Flow::Common => self.take(lifecycle::next(&self.view(&wishes), Timestamp::now()), &wishes).await?,
                 own => own,
             };
@@ -113,19 +113,20 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         Ok(Next::Backoff)
     }
 
+    /// A whole fleet may be waiting to write its Nodes, so the rarer and larger steps take room only when they run.
     pub async fn take(&mut self, step: Step, wishes: &Wishes) -> Result<Flow, Error> {
         match step {
             Step::Rest => return Ok(Flow::Until(Next::OnChange)),
-            Step::Protect { if_class_works } => self.protect(wishes, if_class_works).await?,
-            Step::Ask => self.ask(wishes).await?,
-            Step::Create => self.create(wishes).await?,
+            Step::Protect { if_class_works } => Box::pin(self.protect(wishes, if_class_works)).await?,
+            Step::Ask => Box::pin(self.ask(wishes)).await?,
+            Step::Create => Box::pin(self.create(wishes)).await?,
             Step::RecordVm => self.record_vm(wishes).await?,
             Step::Enter(stage, note) => self.enter(wishes, stage, &note).await?,
             Step::RestartClock(note) => {
                 let anew = Progress { since: None, held_since: None, ..self.progress() };
                 self.record(anew, anew.stage, &note).await?;
             }
-            Step::Condemn { why, retire } => return self.condemn(wishes, why, retire).await.map(Flow::Until),
+            Step::Condemn { why, retire } => return Box::pin(self.condemn(wishes, why, retire)).await.map(Flow::Until),
             Step::Tend(until) => {
                 self.tend_node(wishes).await?;
                 return self.save().await.map(|_| Flow::Until(Next::earliest(until)));
@@ -141,14 +142,14 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 self.cordon(K::farewell).await?;
                 let Some((_, node)) = self.node() else { return Ok(Flow::Again) };
                 let terms = K::drain_terms(self.terms(wishes, wishes.force_deletion, vm_is_down), &node);
-                let emptying = self.drain(&terms).await?;
+                let emptying = Box::pin(self.drain(&terms)).await?;
                 if let Some(next) = self.report_drain(emptying).await? {
                     return Ok(Flow::Until(next));
                 }
                 self.enter(wishes, Stage::Deleting, &Note::DeletingVm).await?;
             }
-            Step::Delete => match self.delete_vm(wishes).await? {
-                Flow::Common => return self.finish(wishes).await.map(Flow::Until),
+            Step::Delete => match Box::pin(self.delete_vm(wishes)).await? {
+                Flow::Common => return Box::pin(self.finish(wishes)).await.map(Flow::Until),
                 unfinished => return Ok(unfinished),
             },
             Step::Release => return self.release().await.map(Flow::Until),
@@ -261,7 +262,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             && !K::record(&self.machine).external
             && let Some(target) = self.reach.target()
         {
-            self.parent.tokens.revoke(&target.cluster, &self.machine.id).await?;
+            Box::pin(self.parent.tokens.revoke(&target.cluster, &self.machine.id)).await?;
         }
         K::report_progress(
             &self.machine,

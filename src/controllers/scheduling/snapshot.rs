@@ -30,7 +30,7 @@ pub struct Host {
     /// Those that it will have, while it is starting.
     labels: Option<Labels>,
     pub taints: Vec<Taint>,
-    pub allocatable: Resources,
+    pub allocatable: Shared<Resources>,
     pub readiness: Readiness,
     /// Its pods are being evicted, and need another place.
     pub emptying: bool,
@@ -40,7 +40,7 @@ impl Host {
     pub fn new(node: Option<Arc<Node>>, name: &str) -> Self {
         let mut taints = node.iter().flat_map(|node| node.settings.taints.clone()).collect_vec();
         taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()) && taint.key != names::DISRUPTED);
-        let allocatable = node.as_ref().map(|node| Resources::clone(&node.allocatable)).unwrap_or_default();
+        let allocatable = node.as_ref().map(|node| node.allocatable.clone()).unwrap_or_default();
         let (name, readiness) = (name.into(), Readiness::Closed);
         let mut host =
             Self { node, machine: None, name, labels: None, taints, allocatable, readiness, emptying: false };
@@ -61,11 +61,8 @@ impl Host {
     pub fn expect(&mut self, labels: Labels, estimate: &Resources) {
         let mut all = Labels::from([(HOSTNAME.into(), self.name().into())]);
         all.extend(self.node.iter().flat_map(|node| node.settings.labels.clone()).chain(labels));
-        for (name, amount) in estimate.iter() {
-            if self.allocatable.get(name) == 0 {
-                self.allocatable.set(name, amount);
-            }
-        }
+        let known = self.allocatable.iter().filter(|(_, amount)| *amount != 0);
+        self.allocatable = Shared::new(estimate.iter().chain(known).collect());
         (self.labels, self.readiness) = (Some(all), Readiness::Starting);
     }
 
@@ -113,7 +110,7 @@ impl Snapshot {
 
     pub fn problem(&self) -> Problem<'_> {
         let (pods, pools) = (self.pods.clone(), self.pools.clone());
-        let mut nodes = Vec::new();
+        let mut nodes = Vec::with_capacity(self.hosts.len());
         for host @ Host { taints, allocatable, readiness, .. } in &self.hosts {
             let (taints, allocatable) = (taints.clone(), allocatable.clone());
             nodes.push(schedule::Node {
@@ -143,7 +140,9 @@ impl Scheduling {
         hosts.sort_by(|one, other| one.name().cmp(other.name()));
         let index: HashMap<&str, usize> =
             hosts.iter().enumerate().filter_map(|(index, host)| Some((host.node.as_ref()?.name(), index))).collect();
-        let (all, mut seeking, mut settled) = (self.target.pods.all(), Vec::new(), Vec::new());
+        // Lists that grew by doubling would leave the allocator with as much again.
+        let all = self.target.pods.all();
+        let (mut seeking, mut settled) = (Vec::new(), Vec::with_capacity(all.len()));
         for pod in all.iter().filter(|pod| !pod.finished) {
             let nominated = pod
                 .verdict()
@@ -168,7 +167,9 @@ impl Scheduling {
         }
 
         let promises = Promises::new(&hosts, &settled, &seeking);
-        let (mut pods, mut cast, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
+        let (daemons, count) = (self.daemons(&all), seeking.len() + settled.len());
+        let (mut pods, mut cast) = (Vec::with_capacity(count + daemons.len()), Vec::with_capacity(count));
+        let mut unserved = Vec::new();
         for pod in seeking {
             match promises.objection(pod).map_or_else(|| self.needs_of(pod, |_| true), Err) {
                 Ok(needs) => {
@@ -178,7 +179,8 @@ impl Scheduling {
                 Err(why) => unserved.push((pod.clone(), why)),
             }
         }
-        let (mut attached, counts_volumes) = (HashSet::new(), trials || cast.iter().any(|pod| !pod.claims.is_empty()));
+        let (mut attached, counts_volumes) =
+            (HashSet::new(), trials || cast.iter().any(|pod: &Arc<Pod>| !pod.claims.is_empty()));
         for (pod, host) in settled {
             let needs =
                 counts_volumes.then(|| self.needs_of(pod, |claim| attached.insert((host, claim))).ok()).flatten();
@@ -204,13 +206,13 @@ impl Scheduling {
             .flat_map(|(pod, _)| pod.needs.requests.iter())
             .filter_map(|(name, _)| name.strip_prefix(ATTACHMENTS));
         let drivers: BTreeSet<String> = drivers.map(Into::into).collect();
-        pods.extend(self.daemons(&all));
+        pods.extend(daemons);
 
         let limits = self.storage.attach_limits(drivers.iter().map(String::as_str), &self.target.nodes);
-        for host in &mut hosts {
-            let mut allocatable = std::mem::take(&mut host.allocatable);
+        for host in hosts.iter_mut().filter(|_| !drivers.is_empty()) {
+            let mut allocatable = Resources::clone(&host.allocatable);
             limits.grant(&mut allocatable, Some(host.name()), host.labels());
-            host.allocatable = allocatable;
+            host.allocatable = Shared::new(allocatable);
         }
         pools
             .iter_mut()

@@ -166,5 +166,5 @@ fn it_catches_a_flap_that_only_some_orders_of_events_show() {
         step => step,
     };
     let broken = Deployment::new(Rules { step: restless, ..rolling(1, 0) }, 1, 1).check(HasDiscoveries::AnyFailures);
-    assert_eq!(Vec::from_iter(broken.into_keys()), [WRITES_END]);
+    assert_eq!(broken.into_keys().collect::<Vec<_>>(), [WRITES_END]);
 }

@@ -29,6 +29,13 @@ pub struct Needs {
     pub ports: Vec<HostPort>,
 }
 
+/// For [`Shared::from_ref`], which copies only what is new to it. A copy has no spare capacity.
+impl From<&Self> for Needs {
+    fn from(needs: &Self) -> Self {
+        needs.clone()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Affinity {
     pub required: Vec<PodTerm>,
@@ -104,7 +111,7 @@ pub struct Node<'a> {
     pub name: &'a str,
     pub labels: &'a Labels,
     pub taints: Vec<Taint>,
-    pub allocatable: Resources,
+    pub allocatable: Shared<Resources>,
     pub readiness: Readiness,
 }
 

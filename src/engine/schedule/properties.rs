@@ -116,7 +116,7 @@ impl Dice {
                 name: "",
                 labels,
                 taints: self.taints(),
-                allocatable: amounts(self.pick(&[2, 8]), 32, 10),
+                allocatable: amounts(self.pick(&[2, 8]), 32, 10).into(),
                 readiness,
             });
             if readiness != Readiness::Starting {

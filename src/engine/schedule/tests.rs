@@ -59,7 +59,7 @@ pub fn placed(place: Place, pods: Vec<Pod>) -> Vec<Pod> {
 }
 
 pub fn node(labels: &Labels, cpu: i64, readiness: Readiness) -> Node<'_> {
-    Node { name: "node", labels, taints: Vec::new(), allocatable: amounts(cpu, 100, 20), readiness }
+    Node { name: "node", labels, taints: Vec::new(), allocatable: amounts(cpu, 100, 20).into(), readiness }
 }
 
 /// Each launch as pool, type, zone and pods, and then why others are left over.
