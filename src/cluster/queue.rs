@@ -116,9 +116,10 @@ impl Queue {
                 let weight = (machines(&key) / MACHINES_PER_PACE).try_into().unwrap_or(u32::MAX).max(1);
                 let (began, pace, durations) = (Instant::now(), self.pace * weight, durations.clone());
                 let pass = AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(judge);
+                let rest = stop.clone().run_until_cancelled_owned(tokio::time::sleep_until(began + pace));
                 passes.spawn(pass.instrument(span).then(async move |verdict| {
                     durations.observe(began.elapsed().as_secs_f64());
-                    tokio::time::sleep_until(began + pace).await;
+                    rest.await;
                     (key, verdict)
                 }));
             }

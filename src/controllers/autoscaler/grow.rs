@@ -45,15 +45,15 @@ pub struct Memory {
 
 impl Autoscaler {
     pub(super) async fn grow(self: Arc<Self>) -> Result<Next, Error> {
-        if let Some(until) = self.arrivals.wait(BATCH, &self.scheduling.target.pods.find(&Lookup::Unbound)) {
-            return Ok(Next::At(until));
-        }
         let (_timer, fleet) = (self.metrics.time("scaleUp"), self.fleet());
         let corrected = join_all(fleet.groups.iter().map(|group| self.correct(group))).await;
         if corrected.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&true) {
             return Ok(Next::NOW);
         }
         let unbound = self.scheduling.target.pods.find(&Lookup::Unbound);
+        if let Some(until) = self.arrivals.wait(BATCH, &unbound) {
+            return Ok(Next::At(until));
+        }
         let (prospects, now) = (self.prospects(&fleet).await, fleet.now);
         let priorities = self.priorities(&fleet, &prospects);
         if let Some(until) =

@@ -114,7 +114,7 @@ impl Autoscaler {
             growth: Mutex::default(),
             shrinkage: Mutex::default(),
             published: Mutex::default(),
-            grow_queue: Queue::new("scale-up", Duration::ZERO),
+            grow_queue: Queue::new("scale-up", Duration::from_millis(20)),
             shrink_queue: Queue::new("scale-down", Duration::from_millis(500)),
             status_queue: Queue::new("autoscaler-status", Duration::from_millis(500)),
             context,
@@ -144,7 +144,7 @@ impl Autoscaler {
         self.wake();
         let nodes = |_: &Key| self.scheduling.target.nodes.count();
         tokio::join!(
-            self.grow_queue.run(stop, |_| self.clone().grow()),
+            self.grow_queue.run_sized(stop, nodes, |_| self.clone().grow()),
             self.shrink_queue.run_sized(stop, nodes, |_| self.clone().shrink()),
             self.status_queue.run_sized(stop, nodes, |_| self.clone().publish()),
         );

@@ -88,12 +88,6 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     plan
 }
 
-/// How many marked machines a `shrinkage` takes beside those that are `named` for it, of which `named_left` are among
-/// the `staying`. Those that an earlier try has taken do not stay, so a second try takes no others in their place.
-pub fn marked_to_take(shrinkage: u32, named: u32, named_left: u32, staying: u32, replicas: u32) -> u32 {
-    shrinkage.saturating_sub(named).min(staying.saturating_sub(named_left).saturating_sub(replicas))
-}
-
 fn fills_a_replica(standing: Standing) -> bool {
     !standing.is_going() && standing != Standing::Failed
 }
@@ -153,20 +147,6 @@ mod tests {
     use super::Standing::*;
     use super::*;
     use crate::engine::time::at;
-
-    #[test]
-    fn a_shrinkage_takes_its_marked_machines_once() {
-        for ([shrinkage, named, named_left, staying], taken) in [
-            ([2, 0, 0, 5], 2),
-            ([2, 0, 0, 4], 1),
-            ([2, 0, 0, 3], 0),
-            ([2, 1, 1, 5], 1),
-            ([2, 1, 1, 4], 0),
-            ([0, 0, 0, 5], 0),
-        ] {
-            assert_eq!(marked_to_take(shrinkage, named, named_left, staying, 3), taken, "{shrinkage} of {staying}");
-        }
-    }
 
     #[test]
     fn removal_goes_by_preservation_then_priority_then_mark_then_standing_then_age() {

@@ -86,3 +86,18 @@ async fn a_node_that_no_cloud_controller_names_is_healthy_all_the_same() {
     until_healthy(&world, 1).await;
     assert_eq!(world.get("Machine", &machine).await["status"]["nodeRef"]["name"], machine);
 }
+
+#[tokio::test]
+async fn a_machine_that_may_not_be_written_keeps_no_other_from_being_replaced() {
+    let world = world_with(deployment("pool", 2)).await;
+    let [locked, sick] = world.names("Machine").await.try_into().unwrap();
+    // That puts it first in line.
+    world.annotate("Machine", &locked, "cluster.x-k8s.io/remediate-machine", "").await;
+    let probe =
+        format!(r#"patch ma {locked} --subresource=status --type=merge --patch={{"status":{{"phase":"Failed"}}}}"#);
+    world.forbid("UPDATE", &format!("machines/status {locked}"), &probe).await;
+    world.set_condition(&sick, "Smoke", "True").await;
+    world.create(check(json!({"maxUnhealthy": "100%"}))).await;
+    world.until_gone("Machine", &sick).await;
+    world.until_condition("MachineHealthCheck", "check", "RemediationAllowed", &locked).await;
+}

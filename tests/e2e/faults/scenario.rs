@@ -160,6 +160,7 @@ impl Run {
         rig.clear(&[rig.world.api]).await;
         assert_eq!(tally(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
         let log = rig.world.manager.as_ref().unwrap().log();
-        assert!(!log.contains("panicked"), "{log}");
+        // The sweep would hide a leak.
+        assert!(!log.contains("panicked") && !log.contains("OrphanDeleted"), "{log}");
     }
 }

@@ -16,7 +16,7 @@ use super::rig::{APIS, MORTAL, PASSWORD, Rig, Storm, WRITES, until_none};
 use crate::harness::chart::ACCOUNT;
 use crate::harness::objects::{Merge, deployment, is_deleted, name, says};
 use crate::harness::openstack::gateway::Gateway;
-use crate::harness::openstack::objects::{example, infrastructure, worker};
+use crate::harness::openstack::objects::{example, infrastructure, text_of, worker};
 use crate::harness::openstack::rig::Tenant;
 use crate::harness::provisioner::{provisioner, workload};
 use crate::harness::{seed, until};
@@ -34,6 +34,12 @@ const POOLS: [(Api, &str, u32, u32); 4] = [
     (Api::Gardener, SERVERS, 1, 0),
 ];
 
+#[derive(Default)]
+struct Seen {
+    statuses: HashSet<String>,
+    tokens: HashSet<String>,
+}
+
 fn servers(version: &str) -> Value {
     let image = json!({"version": version});
     worker(&[
@@ -46,7 +52,7 @@ pub async fn run(span: Duration) {
     let mut rig = Rig::with(Api::Provisioner, Some((tenant.clone(), gateway.clone()))).await;
     rig.world.admit_to(&tenant, &gateway).await;
     rig.populate().await;
-    let (memory, statuses) = rig.endure(span).await;
+    let (memory, Seen { statuses, mut tokens }) = rig.endure(span).await;
 
     until_none("it is at rest", async || rig.loose_ends(&APIS).await).await;
     let ports = tenant.list("ports").await;
@@ -73,10 +79,14 @@ pub async fn run(span: Duration) {
     for work in ["DeprovisioningTerminating", "InPlaceUpdating"] {
         assert!(told.contains(work), "there was no {work}");
     }
+    // The sweep would hide a leak.
+    for mishap in ["OrphanDeleted", "panicked"] {
+        assert_eq!(told.lines().find(|line| line.contains(mishap)), None);
+    }
     let token = |create: &CreateRequest| String::from_utf8(create.user_data[7..].into()).unwrap();
-    let tokens: Vec<_> = rig.tap.script().creates.iter().map(token).collect();
+    tokens.extend(rig.tap.script().creates.iter().map(token));
     let passwords = [PASSWORD, tenant.password.rsplit('#').next().unwrap()];
-    for secret in tokens.iter().map(String::as_str).chain(passwords).chain(["panicked"]) {
+    for secret in tokens.iter().map(String::as_str).chain(passwords) {
         assert!(!told.contains(secret), "{secret} is in a log, an event or a status");
     }
 }
@@ -120,10 +130,10 @@ impl Rig {
             .await;
     }
 
-    /// Gives the manager's heap throughout the second half, and every status that was seen.
-    async fn endure(&mut self, span: Duration) -> (Vec<u64>, HashSet<String>) {
+    /// Gives the manager's heap throughout the second half.
+    async fn endure(&mut self, span: Duration) -> (Vec<u64>, Seen) {
         let (mut random, started) = (StdRng::seed_from_u64(seed()), Instant::now());
-        let (mut memory, mut statuses) = (Vec::new(), HashSet::new());
+        let (mut memory, mut seen) = (Vec::new(), Seen::default());
         while started.elapsed() < span {
             let storm = *Storm::ALL.choose(&mut random).unwrap();
             eprintln!("{:.0?}: {storm:?}, {} VMs so far", started.elapsed(), self.world.vms().await.len());
@@ -140,14 +150,14 @@ impl Rig {
             for seconds in [if storm == Storm::Lag { 40 } else { 15 }, 10] {
                 let end = Instant::now() + Duration::from_secs(seconds);
                 while Instant::now() < end {
-                    self.check_budgets(&mut statuses).await;
+                    self.check_budgets(&mut seen).await;
                     memory.extend((started.elapsed() > span / 2).then(|| self.resident_kib()));
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
                 self.calm();
             }
         }
-        (memory, statuses)
+        (memory, seen)
     }
 
     async fn edit(&mut self, random: &mut StdRng) {
@@ -168,11 +178,12 @@ impl Rig {
         self.world.api = Api::Provisioner;
     }
 
-    /// Adds the statuses to those `seen`.
-    async fn check_budgets(&self, seen: &mut HashSet<String>) {
+    async fn check_budgets(&self, seen: &mut Seen) {
+        let tokens = self.world.list_in("kube-system", "Secret").await;
+        seen.tokens.extend(tokens.iter().map(|token| text_of(token, "token-secret")));
         let mut list = async |api, kind| {
             let objects = self.world.list_of(api, kind).await;
-            seen.extend(objects.iter().map(|object| object["status"].to_string()));
+            seen.statuses.extend(objects.iter().map(|object| object["status"].to_string()));
             objects
         };
         for api in [Api::Gardener, Api::ClusterApi] {
@@ -215,9 +226,11 @@ impl Rig {
         for kind in extensions {
             until_none("OpenStack's objects are gone", async || self.world.names(kind).await).await;
         }
+        let login = async || self.world.get("Secret", "cloudprovider").await["metadata"]["finalizers"].is_null();
+        until("the credentials are free", login).await;
         self.clear(&APIS).await;
         self.world.delete("MachineClass", "").await;
-        for kind in ["MachineClass", "Secret", "Cluster"] {
+        for kind in ["MachineClass", "Secret"] {
             until_none("no finalizer is left", async || self.finalized(kind).await).await;
         }
     }

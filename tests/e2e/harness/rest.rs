@@ -136,11 +136,11 @@ impl World {
     }
 
     /// Installs an admission policy whose refusals carry the message of the `expression`, and waits until it refuses
-    /// the kubectl command `probe`.
+    /// the kubectl command `probe`. The `resource` may be followed by a space and one object's name.
     pub async fn refuse_with(&self, operation: &str, resource: &str, expression: &str, probe: &str) {
         let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no"}, "spec": spec});
-        let rule =
-            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let words: Vec<&str> = resource.split(' ').collect();
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [words[0]], "resourceNames": words[1..]});
         let validation = json!({"expression": "false", "messageExpression": expression});
         let policy = object(
             "ValidatingAdmissionPolicy",

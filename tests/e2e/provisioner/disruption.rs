@@ -244,3 +244,22 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     assert!(kills > 12, "{kills}");
     assert_eq!(world.vms().await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_machine_that_may_not_be_written_does_not_use_up_the_budget() {
+    let world = World::provisioning(json!({}), &[]).await;
+    let own = provisioner("own", json!({"requirements": [one_of(TYPE, &["c-4"])]}));
+    world.create_all([own, workload("Deployment", "web", "3", json!({})).with(replicas(2))]).await;
+    world.until_all_run("web", 2).await;
+    until("the machines are at rest", async || is_at_rest(&world).await).await;
+    let [locked, other] = world.names("Machine").await.try_into().unwrap();
+    world.annotate("Machine", &other, "karpenter.sh/do-not-disrupt", "true").await;
+    world
+        .forbid("UPDATE", &format!("machines {locked}"), &format!("annotate machines.karpenter.sh {locked} a=b"))
+        .await;
+    world.patch("Deployment", "web", replicas(0)).await;
+    world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsAfterEmpty": 0}})).await;
+    stays(&world, &locked, "forbidden").await;
+    world.annotate("Machine", &other, "karpenter.sh/do-not-disrupt", Value::Null).await;
+    world.until_gone("Machine", &other).await;
+}

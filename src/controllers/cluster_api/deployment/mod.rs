@@ -18,10 +18,8 @@ use crate::api::Invalid;
 use crate::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
 use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
-use crate::controllers::family::ownership;
-use crate::engine::count;
+use crate::controllers::family::{Families, ownership};
 use crate::engine::lifecycle::Trouble;
-use crate::engine::rollout::set::marked_to_take;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 
@@ -66,7 +64,7 @@ impl Management {
             .trouble()
             .cloned()
             .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
-        self.remove_chosen(deployment, spec.replicas.unwrap_or(0)).await?;
+        self.remove_chosen(deployment).await?;
         let report = self.roll(deployment, &spec, outage).await?;
         // Those of a paused set are still to go.
         let stays = |name: &&str| {
@@ -98,28 +96,27 @@ impl Management {
     }
 
     /// A scale-down takes the machines that are named or marked for it, whichever sets they are in. The sizes then follow.
-    async fn remove_chosen(&self, deployment: &Deployment, replicas: u32) -> Result<(), Error> {
-        let named: Vec<&str> = dismissed(deployment).collect();
-        let shrinkage = self.families.shrinkage(deployment).await?;
-        let mut all = self.families.machines_of(&deployment.children());
-        all.retain(|machine| !machine.deleted);
-        let named_left = count(all.iter().filter(|machine| named.contains(&machine.name())));
-        let mut wanted =
-            marked_to_take(shrinkage, count(named.iter()), named_left, count(all.iter()), replicas) as usize;
-        for set in self.families.sets.find(&deployment.children()) {
-            if (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none() {
-                let machines = self.families.machines.find(&set.children());
-                let staying = machines.iter().map(Arc::as_ref).filter(|machine| !machine.deleted);
-                let (mut chosen, mut marked): (Vec<_>, Vec<_>) =
-                    staying.partition(|machine| named.contains(&machine.name()));
-                marked.retain(|machine| is_chosen(machine));
-                marked.truncate(wanted);
-                wanted -= marked.len();
-                chosen.extend(marked);
-                if !chosen.is_empty() {
-                    self.families.deployments.confirm(deployment).await?;
-                    self.families.delete_machines(&set, &chosen).await?.refusal.map_or(Ok(()), Err)?;
-                }
+    async fn remove_chosen(&self, deployment: &mut Deployment) -> Result<(), Error> {
+        let Families { deployments, sets, machines, .. } = &*self.families;
+        let mut named: Vec<String> = dismissed(deployment).map(Into::into).collect();
+        let wanted = (self.families.shrinkage(deployment).await? as usize).saturating_sub(named.len());
+        let mut sets = sets.find(&deployment.children());
+        sets.retain(|set| (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none());
+        let mut marked: Vec<_> = sets.iter().flat_map(|set| machines.find(&set.children())).collect();
+        marked.retain(|machine| is_chosen(machine) && !named.iter().any(|name| name == machine.name()));
+        marked.truncate(wanted);
+        // Named before they go, or a second try would take others in their place.
+        if !marked.is_empty() {
+            named.extend(marked.iter().map(|machine| machine.name().into()));
+            *deployment = deployments.annotate(deployment, names::DISMISSED, Some(&named.join(","))).await?;
+        }
+        for set in &sets {
+            let own = machines.find(&set.children());
+            let is_due = |machine: &&Stored<_>| !machine.deleted && named.iter().any(|name| name == machine.name());
+            let chosen: Vec<_> = own.iter().map(Arc::as_ref).filter(is_due).collect();
+            if !chosen.is_empty() {
+                deployments.confirm(deployment).await?;
+                self.families.delete_machines(set, &chosen).await?.refusal.map_or(Ok(()), Err)?;
             }
         }
         Ok(())

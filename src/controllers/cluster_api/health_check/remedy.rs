@@ -82,7 +82,7 @@ impl Checks {
                 match &spec.remediation_template {
                     _ if round.stop.is_some() || !case.is_open() => {}
                     Some(template) => to_request = Some(template),
-                    None if round.confirmed && turns.allow(machine) && self.can_be_replaced(machine).await => {
+                    None if round.confirmed && self.can_be_replaced(machine).await && turns.allow(machine) => {
                         status.conditions.set(Condition::fails(
                             OWNER_REMEDIATED,
                             Severity::Warning,

@@ -140,13 +140,15 @@ impl Provisioning {
         self.machines.settle("").await?;
         let ((moves, ended), now) = (self.moves(), Timestamp::now());
         let mut steps = self.next_steps(&moves, now);
-        if steps.iter().any(|step| matches!(step, Step::Launch | Step::Commit)) {
-            self.provisioners.catch_up().await?;
+        let (is_due, mut unread) = (|step: &Step| matches!(step, Step::Launch | Step::Commit), None);
+        if steps.iter().any(is_due) {
+            unread = self.provisioners.catch_up().await.err();
             steps = self.next_steps(&moves, now);
+            steps.iter_mut().filter(|step| unread.is_some() && is_due(step)).for_each(|step| *step = Step::Wait);
         }
         let outcomes = join_all(moves.iter().zip(steps).map(|(underway, step)| self.take(underway, step))).await;
         let reviews = outcomes.iter().positions(|outcome| matches!(outcome, Ok(true))).collect_vec();
-        let failure = outcomes.into_iter().find_map(Result::err);
+        let failure = unread.or(outcomes.into_iter().find_map(Result::err));
         let releasing = self.release_ended(&ended, now).await?;
         let is_underway = !moves.is_empty();
         let next = if reviews.is_empty() { self.survey().await? } else { self.review(moves, reviews).await? };

@@ -84,7 +84,12 @@ impl Provisioning {
                 draining: false,
             };
             match self.record(&members, &record).await {
-                Err(error) if error.is_lasting() => refusal = Some(error),
+                Err(error) if error.is_lasting() => {
+                    for machine in &members {
+                        self.disruptor.note_undone(machine.name(), &error.to_string());
+                    }
+                    refusal = Some(error);
+                }
                 outcome => outcome?,
             }
         }
@@ -96,7 +101,10 @@ impl Provisioning {
             };
             match self.machines.set_status(&current, status).await {
                 Err(error) if error.is_stale() => self.disruptor.wake_later(),
-                Err(error) if error.is_lasting() => refusal = Some(error),
+                Err(error) if error.is_lasting() => {
+                    refusal = Some(error);
+                    continue;
+                }
                 outcome => drop(outcome?),
             }
             let [before, words] =
