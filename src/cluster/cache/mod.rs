@@ -3,6 +3,7 @@
 //! It is fed by a watch, and by the answers to our own requests, so a loop sees its own writes even while the watch
 //! lags. kube's reflector offers neither that nor indexes.
 
+mod paging;
 mod requests;
 mod store;
 
@@ -22,18 +23,20 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tracing::{debug, warn};
 
+use self::paging::PAGE;
 pub use self::store::Change;
 use self::store::Store;
 use super::{Cluster, Error, Identity, Key, Lookup};
 
-/// A page is held whole, and an object as it arrives is some fifty times the size of what is kept of it.
-const PAGE: u32 = 100;
 /// Between two looks for a CRD that is absent. The watcher's own backoff starts anew with each.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What is kept of an object.
 pub trait Cached: Send + Sync + Sized + 'static {
     type Wire: Resource<DynamicType = (), Scope: Scope> + DeserializeOwned + Clone + Debug + Send + Sync;
+
+    /// There may be so many that they are counted before they are listed.
+    const IS_NUMEROUS: bool = false;
 
     fn from_wire(id: Identity, wire: Self::Wire) -> Self;
 
@@ -190,13 +193,18 @@ impl<T: Cached> Cache<T> {
     ) {
         let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let action = format!("list and watch {} in {place}", T::Wire::plural(&()));
-        let mut events = watcher::watcher(self.api(namespace.as_deref()), watcher::Config::default().page_size(PAGE))
-            .default_backoff()
-            .boxed();
+        let paged_by = |page| {
+            let config = watcher::Config::default().page_size(page);
+            (page, watcher::watcher(self.api(namespace.as_deref()), config).default_backoff().boxed())
+        };
+        let (mut page, mut events) = paged_by(PAGE);
         let (mut listed, mut pause) = (Some(listed), Duration::ZERO);
         while let Some(event) = events.next().await {
             match event {
-                Ok(Event::Init) => self.store.write().begin_listing(watch),
+                Ok(Event::Init) => match self.fitting_page(namespace.as_deref()).await {
+                    Some(fitting) if fitting != page => (page, events) = paged_by(fitting),
+                    _ => self.store.write().begin_listing(watch),
+                },
                 Ok(Event::InitApply(wire)) => {
                     let object = Self::compact(wire);
                     self.update(|store| store.listed(object));

@@ -9,7 +9,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{Cache, Cached, PAGE};
+use super::paging::PAGE;
+use super::{Cache, Cached};
 use crate::api::labels::Labels;
 use crate::cluster::{Error, Identity, Key};
 

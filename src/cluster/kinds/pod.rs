@@ -101,6 +101,8 @@ impl Pod {
 impl Cached for Pod {
     type Wire = core::Pod;
 
+    const IS_NUMEROUS: bool = true;
+
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
         let tolerates_cordon = |toleration: &core::Toleration| {
