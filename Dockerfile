@@ -24,5 +24,7 @@ RUN touch build.rs src/main.rs \
 
 FROM scratch
 COPY --from=build /image/ /
+# Otherwise each thread that has ever planned keeps a heap as large as its largest plan.
+ENV MALLOC_ARENA_MAX=1
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/machinist"]

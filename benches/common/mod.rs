@@ -18,6 +18,8 @@ pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
 /// Starts `machinist`, and waits until its log says `ready`.
 pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
     let mut command = sandbox.command(Path::new(MACHINIST));
+    // As the image does.
+    command.env("MALLOC_ARENA_MAX", "1");
     let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
     until_it_says(&mut process, ready).await.map(|()| process)
 }

@@ -132,7 +132,7 @@ impl Bench {
     async fn until_quiet(&self, mut mark: u64) -> Result<()> {
         while self.requests("manager", mark)?.iter().any(|request| request["responseStatus"]["code"] != 404) {
             mark = self.audit_mark()?;
-            sleep(Duration::from_secs(5)).await;
+            sleep(Duration::from_secs(10)).await;
         }
         Ok(())
     }
