@@ -25,11 +25,8 @@ impl Provisioning {
         let mut host = Host::new(self.node_of(&machine), machine.name());
         // One that was planned is deleted instead, once its offering has been set aside.
         let is_stuck = machine.planned_pods().next().is_none() && launch_failure(&machine, now).is_some();
-        let is_spoken_for = machine.annotation(names::MOVE).is_some()
-            || machine.replacing().is_some_and(|replacement| !replacement.open);
-        if host.is_shut() || machine.deleted || is_stuck || is_spoken_for {
-            host.readiness = Readiness::Closed;
-        } else if let (true, Ok(spec)) = (is_starting(&machine, host.node.as_deref()), &machine.spec) {
+        let is_lost = host.is_shut() || machine.deleted || is_stuck;
+        if let (false, true, Ok(spec)) = (is_lost, is_starting(&machine, host.node.as_deref()), &machine.spec) {
             let passes = |taint: &node::Taint| {
                 [UNINITIALIZED, names::RESERVED, names::UNREGISTERED].contains(&taint.key.as_str())
                     || taint.key.starts_with("node.kubernetes.io/")
@@ -40,6 +37,12 @@ impl Provisioning {
             let mut labels = machine.labels.clone();
             labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
             host.expect(labels, &resources(&launch.allocatable));
+        }
+        // A replacement is closed to others, but has its size and its zone for the pods of its move.
+        let is_spoken_for = machine.annotation(names::MOVE).is_some()
+            || machine.replacing().is_some_and(|replacement| !replacement.open);
+        if is_lost || is_spoken_for {
+            host.readiness = Readiness::Closed;
         }
         (host.emptying, host.machine) = (machine.deleted, Some(machine));
         Some(host)

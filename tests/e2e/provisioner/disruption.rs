@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
 use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending, provisioner, workload};
 use crate::harness::proxy::Proxy;
-use crate::harness::{World, until};
+use crate::harness::tap::Tap;
+use crate::harness::{World, until, until_some};
 
 const BUDGET: &str = "machinist/disruption-budget";
+const MOVE: &str = "machinist/move";
 
 fn replicas(count: u32) -> Value {
     json!({"spec": {"replicas": count}})
@@ -20,7 +22,7 @@ async fn stays(world: &World, machine: &str, words: &str) {
 async fn is_at_rest(world: &World) -> bool {
     let (machines, nodes) = (world.list("Machine").await, world.list("Node").await);
     let is_plain = |machine: &Value| {
-        let is_busy = ["machinist/move", "machinist/replaces", "deletionTimestamp"]
+        let is_busy = [MOVE, "machinist/replaces", "deletionTimestamp"]
             .iter()
             .any(|mark| says(&machine["metadata"], &format!("\"{mark}\"")));
         !is_busy && condition(machine, "Ready")["status"] == "True"
@@ -243,6 +245,38 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"]);
     assert!(kills > 12, "{kills}");
     assert_eq!(world.vms().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_launch_that_was_cut_short_goes_on_with_replacements_that_have_no_node_yet() {
+    let mut world = World::provisioning(json!({}), &["--consolidate-after=0s"]).await;
+    let tap = Tap::start(&world).await;
+    let spec = json!({"providerRef": {"name": "tap"}, "requirements": [one_of(TYPE, &["c-16"])]});
+    let web = workload("Deployment", "web", "3", json!({})).with(replicas(2));
+    world.create_all([tap.class("tap", json!({})), provisioner("own", spec), web]).await;
+    world.until_all_run("web", 2).await;
+    let large = world.first_machine_of("own").await;
+    tap.script().slow = true;
+    let spec = json!({"requirements": [one_of(TYPE, &["c-4", "c-16"])], "consolidation": {"enabled": true}});
+    world.patch("Provisioner", "own", json!({"spec": spec})).await;
+    let launched = async |world: &World| {
+        until_some("the launch is counted", async || {
+            let machine = world.get("Machine", &large).await;
+            let record: Value = serde_json::from_str(machine["metadata"]["annotations"][MOVE].as_str()?).unwrap();
+            (record["replacements"] == 2).then_some(record)
+        })
+        .await
+    };
+    let record = launched(&world).await;
+
+    // As a manager leaves it that dies between creating them and counting them.
+    world.manager = None;
+    world.annotate("Machine", &large, MOVE, record.clone().with(json!({"replacements": null})).to_string()).await;
+    world.start_manager(&["--consolidate-after=0s", "--disruption-retry-after=0s"]).await;
+    assert_eq!(launched(&world).await, record);
+    tap.script().slow = false;
+    world.until_gone("Machine", &large).await;
+    assert_eq!(world.vms().await.len(), 3);
 }
 
 #[tokio::test]
