@@ -13,6 +13,8 @@ use tracing::{info, warn};
 
 use super::metrics::METRICS;
 
+/// The API server names a writer in `managedFields` by what comes before the slash.
+const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const REREAD_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +93,7 @@ fn connect(mut config: Config) -> Result<Client, String> {
     // The client would repeat a refused eviction for minutes. Our queues do the retrying.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
+    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(AGENT)));
     Client::try_from(config).map_err(first_line)
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
 use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
@@ -28,6 +28,8 @@ pub struct Stored<K: Kind> {
     pub generation: Option<i64>,
     pub created: Timestamp,
     pub deleted: bool,
+    /// Its `managedFields` name us, and no one else.
+    pub only_we_wrote: bool,
     pub spec: Result<K::Spec, Invalid>,
     pub status: K::Status,
 }
@@ -117,6 +119,9 @@ impl<K: Indexed> Cached for Stored<K> {
         };
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let is_ours = |entry: &ManagedFieldsEntry| {
+            (entry.manager.as_deref(), entry.operation.as_deref()) == (Some(env!("CARGO_PKG_NAME")), Some("Update"))
+        };
         Self {
             id,
             labels: metadata.labels.unwrap_or_default(),
@@ -126,6 +131,7 @@ impl<K: Indexed> Cached for Stored<K> {
             generation: metadata.generation,
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             deleted: metadata.deletion_timestamp.is_some(),
+            only_we_wrote: metadata.managed_fields.is_some_and(|entries| entries.iter().all(is_ours)),
             spec,
             status,
         }

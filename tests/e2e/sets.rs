@@ -35,6 +35,33 @@ async fn a_set_adopts_and_releases_machines() {
 }
 
 #[tokio::test]
+async fn managed_fields_are_dropped_only_from_machines_that_no_one_else_has_written() {
+    let world = World::new().await;
+    let apply = async |machine: Value| {
+        let apply = ["apply", "--server-side", "--field-manager=theirs", "--filename=-"];
+        world.sandbox.kubectl(&apply, &machine.to_string()).await.unwrap();
+    };
+    let writers = async |name: &str| {
+        let get = format!("get machine {name} --output=jsonpath={{.metadata.managedFields[*].manager}}");
+        world.kubectl(&get).await.split_whitespace().map(str::to_owned).collect::<BTreeSet<_>>()
+    };
+    world.create(set("lone", 1)).await;
+    until_ready(&world, 1).await;
+    let own = world.names("Machine").await.remove(0);
+    apply(machine("applied", "a")).await;
+    world.until_phase("applied", "Running").await;
+    assert_eq!(writers(&own).await, [].into());
+    assert_eq!(writers("applied").await, ["machinist", "theirs"].map(str::to_owned).into());
+
+    // An apply still owns what it sets.
+    let labelled = |labels| machine(&own, "a").with(json!({"metadata": {"labels": labels}, "spec": null}));
+    for (labels, value) in [(json!({"team": "red"}), json!("red")), (json!({}), Value::Null)] {
+        apply(labelled(labels)).await;
+        assert_eq!(world.get("Machine", &own).await["metadata"]["labels"]["team"], value);
+    }
+}
+
+#[tokio::test]
 async fn a_set_deletes_in_upstreams_order_and_never_reuses_a_name() {
     let mut world = World::new().await;
     world.create(set("lone", 4)).await;

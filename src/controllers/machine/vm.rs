@@ -174,6 +174,10 @@ impl<K: MachineKind> Pass<'_, K> {
         if let (Some(key), Some(state)) = (K::STATE_ANNOTATION, self.driver_state.take()) {
             patch["metadata"]["annotations"][key] = state.into();
         }
+        // They are a third of a Machine, and the API server keeps none from here on unless someone applies to it.
+        if self.machine.only_we_wrote {
+            patch["metadata"]["managedFields"] = json!([{}]);
+        }
         self.machine = self.parent.machines.patch(&self.machine, patch).await?;
         info!(provider_id = vm.provider_id, "recorded the VM");
         Ok(())
