@@ -233,6 +233,22 @@ async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediat
         main.set_condition(&machine, "Smoke", "True").await;
         world.until_object("BoxRemediation", &machine, |request| request["spec"]["tries"] == 1).await;
         world.until_condition("Machine", &machine, "HealthCheckSucceeded", "UnhealthyNode").await;
+        // While the request stands, a pass has nothing to confirm.
+        let lists = || {
+            let log = std::fs::read_to_string(main.sandbox.path("audit.log")).unwrap();
+            let marks =
+                [r#""requestURI":"/api/v1/nodes?"#, r#""verb":"list""#, r#""userAgent":"machinist/"#, "limit=100"];
+            log.lines().filter(|line| marks.iter().all(|mark| line.contains(mark))).count()
+        };
+        let (before, name) = (lists(), world.names("MachineHealthCheck").await.remove(0));
+        let edited = world.patch("MachineHealthCheck", &name, json!({"spec": {"nodeStartupTimeout": "11m"}})).await;
+        let is_seen = |check: &Value| check["status"]["observedGeneration"] == edited["metadata"]["generation"];
+        world.until_object("MachineHealthCheck", &name, is_seen).await;
+        assert_eq!(lists(), before);
+        world.delete("BoxRemediation", &machine).await;
+        world.patch("MachineHealthCheck", &name, json!({"spec": {"nodeStartupTimeout": "12m"}})).await;
+        world.until_object("BoxRemediation", &machine, |request| !request.is_null()).await;
+        assert!(lists() > before);
         main.set_condition(&machine, "Smoke", "False").await;
         world.until_gone("BoxRemediation", &machine).await;
         assert_eq!(world.vms().await.len(), 1);

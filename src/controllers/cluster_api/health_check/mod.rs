@@ -121,7 +121,7 @@ impl Checks {
             let Some(anew) = self.examine(check, spec) else { return Ok(None) };
             round = anew;
         }
-        if !Turns::new(&self.management, spec, &round).are_due() {
+        if !Turns::new(&self.management, spec, &round).are_due() && !self.lacks_a_request(spec, &round).await {
             return Ok(Some(round));
         }
         for target in round.targets() {

@@ -10,7 +10,7 @@ use super::turns::Turns;
 use super::{Check, Checks};
 use crate::api::Invalid;
 use crate::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity, names};
-use crate::cluster::{Error, Next, Stored};
+use crate::cluster::{Error, External, Next, Stored};
 use crate::controllers::cluster_api::machine::blueprint;
 use crate::controllers::cluster_api::machine::conditions::{self, HEALTH_CHECK, OWNER_REMEDIATED};
 use crate::controllers::cluster_api::metadata::Marks;
@@ -81,7 +81,7 @@ impl Checks {
                 }
                 match &spec.remediation_template {
                     _ if round.stop.is_some() || !case.is_open() => {}
-                    Some(template) => to_request = Some(template),
+                    Some(template) => to_request = round.confirmed.then_some(template),
                     None if round.confirmed && self.can_be_replaced(machine).await && turns.allow(machine) => {
                         status.conditions.set(Condition::fails(
                             OWNER_REMEDIATED,
@@ -124,6 +124,23 @@ impl Checks {
         self.management.context.classes.check(&machine.key().sibling(&blueprint.class)).await.is_ok()
     }
 
+    /// Whether the round would ask for an external remediation.
+    pub(super) async fn lacks_a_request(&self, spec: &CheckSpec, round: &Round) -> bool {
+        let (Some(template), None) = (&spec.remediation_template, &round.stop) else { return false };
+        for case in round.cases.iter().filter(|case| case.fatal(round.now).is_some() && case.is_open()) {
+            if !matches!(self.request_for(template, &case.machine).await, Ok(Some(_))) {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn request_for(&self, template: &Reference, machine: &Stored<Machine>) -> Result<Option<External>, Error> {
+        let request =
+            Reference { kind: template.cloned_kind().into(), name: machine.name().into(), ..template.clone() };
+        self.management.externals.get(&machine.key().namespace, &request).await
+    }
+
     async fn request_remediation(
         &self,
         spec: &CheckSpec,
@@ -150,17 +167,14 @@ impl Checks {
     }
 
     async fn withdraw_remediation(&self, template: &Reference, machine: &Stored<Machine>) -> Result<(), Error> {
-        let request =
-            Reference { kind: template.cloned_kind().into(), name: machine.name().into(), ..template.clone() };
-        let externals = &self.management.externals;
-        match externals.get(&machine.key().namespace, &request).await? {
+        match self.request_for(template, machine).await? {
             Some(request)
                 if Marks::of_external(&request.object.metadata)
                     .owners
                     .iter()
                     .any(|owner| *owner.uid == *machine.id.uid) =>
             {
-                externals.delete(&request).await
+                self.management.externals.delete(&request).await
             }
             _ => Ok(()),
         }

@@ -28,14 +28,14 @@ impl<'a> Turns<'a> {
         Self { management, spec, round, lost: lost.collect(), waiting: HashSet::new() }
     }
 
-    /// Whether the round would store a verdict, or act on one.
+    /// Whether the round would store a verdict, or give a machine up.
     pub fn are_due(mut self) -> bool {
         let round = self.round;
         let mut lost = round.cases.iter().filter(|case| case.fatal(round.now).is_some());
         round.stop.is_none()
             && lost.any(|case| {
                 !case.machine.status.conditions.is(HEALTH_CHECK, "False")
-                    || (case.is_open() && (self.spec.remediation_template.is_some() || self.allow(&case.machine)))
+                    || (case.is_open() && self.spec.remediation_template.is_none() && self.allow(&case.machine))
             })
     }
 
