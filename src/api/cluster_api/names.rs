@@ -25,6 +25,8 @@ pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m
 pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
 /// The Machines, separated by commas, that go with the lower count that was written along with this.
 pub const DISMISSED: &str = "machinist/dismissed";
+/// The marked Machines, separated by commas, that a scale-down takes, until the sets have their new sizes.
+pub const TAKEN: &str = "machinist/taken";
 pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 
 // On Machines.

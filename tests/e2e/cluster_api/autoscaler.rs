@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{DELETE_MACHINE, world_with};
 use crate::harness::cluster_api::deployment;
-use crate::harness::objects::{Merge, name};
+use crate::harness::objects::{Merge, name, says};
 use crate::harness::proxy::Proxy;
 use crate::harness::until;
 
@@ -85,4 +85,19 @@ async fn a_scale_down_that_is_cut_short_takes_no_second_marked_machine() {
     world.start_manager(&[]).await;
     world.until_rolled_out().await;
     assert_eq!((world.live_vms().await, world.vms().await.len()), (2, 3));
+}
+
+#[tokio::test]
+async fn a_mark_can_be_withdrawn_until_its_machine_is_deleted() {
+    let world = world_with(deployment("pool", 2)).await;
+    let machines = world.names("Machine").await;
+    let kept = &machines[0];
+    world.forbid("DELETE", &format!("machines {kept}"), &format!("delete ma {kept}")).await;
+    world.annotate("Machine", kept, DELETE_MACHINE, "now").await;
+    world.edit(json!({"replicas": 1})).await;
+    world.until_pool(|pool| says(&pool["status"], "forbidden")).await;
+    world.annotate("Machine", kept, DELETE_MACHINE, Value::Null).await;
+    world.edit(json!({"replicas": 3})).await;
+    world.until_rolled_out().await;
+    assert_eq!((world.live_vms().await, world.vms().await.len()), (3, 3));
 }

@@ -23,11 +23,12 @@ pub const PASSWORD: &str = "hunter-two";
 pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
 const JOIN: &str = "--join=openstack://";
 /// Marks of work that is under way.
-const PASSING: [&str; 7] = [
+const PASSING: [&str; 8] = [
     "machinist/move",
     "machinist/replaces",
     "machinist/updating-to",
     "machinist/dismissed",
+    "machinist/taken",
     "trigger-deletion",
     "scale-down-disabled",
     "-for-update",

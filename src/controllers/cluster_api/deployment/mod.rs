@@ -5,6 +5,7 @@ mod status;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use self::status::Report;
@@ -73,6 +74,7 @@ impl Management {
                 .any(|own| own.name() == *name && self.families.machines.get(own.key()).is_some_and(|now| !now.deleted))
         };
         let left = dismissed(deployment).filter(stays).collect::<Vec<_>>().join(",");
+        *deployment = deployments.annotate(deployment, names::TAKEN, None).await?;
         *deployment =
             deployments.annotate(deployment, names::DISMISSED, Some(&*left).filter(|left| !left.is_empty())).await?;
         Ok(Some(report))
@@ -104,12 +106,18 @@ impl Management {
         sets.retain(|set| (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none());
         let mut marked: Vec<_> = sets.iter().flat_map(|set| machines.find(&set.children())).collect();
         marked.retain(|machine| is_chosen(machine) && !named.iter().any(|name| name == machine.name()));
-        marked.truncate(wanted);
-        // Named before they go, or a second try would take others in their place.
-        if !marked.is_empty() {
-            named.extend(marked.iter().map(|machine| machine.name().into()));
-            *deployment = deployments.annotate(deployment, names::DISMISSED, Some(&named.join(","))).await?;
-        }
+
+        // Named before they go, or a second try would take others in their place. Until then a mark can be withdrawn.
+        let before = deployment.annotation(names::TAKEN).into_iter().flat_map(|list| list.split(',')).collect_vec();
+        let is_gone = |name: &&str| machines.get(&deployment.key().sibling(name)).is_none_or(|machine| machine.deleted);
+        let mut taken = before.iter().copied().filter(is_gone).map(String::from).collect_vec();
+        marked.sort_by_key(|machine| !before.contains(&machine.name()));
+        let more = marked.iter().take(wanted.saturating_sub(taken.len())).map(|machine| machine.name().to_owned());
+        taken.extend(more);
+        taken.sort();
+        let list = Some(taken.join(",")).filter(|list| !list.is_empty());
+        *deployment = deployments.annotate(deployment, names::TAKEN, list.as_deref()).await?;
+        named.extend(taken);
         for set in &sets {
             let own = machines.find(&set.children());
             let is_due = |machine: &&Stored<_>| !machine.deleted && named.iter().any(|name| name == machine.name());
