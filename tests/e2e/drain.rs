@@ -1,8 +1,9 @@
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::harness::World;
 use crate::harness::objects::{Merge, budget, condition, is_deleted, machine, pod, says};
 use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
 
 /// A Running machine with a pod of the same name, whose budget of the same name allows no eviction.
 pub async fn guarded_machine(world: &World, name: &str, spec: Value) {
@@ -44,6 +45,40 @@ async fn a_drain_waits_for_room_in_the_budget_and_spares_daemons() {
     world.until_gone("Machine", "one").await;
     assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
     assert!(!world.writes(false).iter().any(|write| says(&write["objectRef"]["name"], "daemon")));
+}
+
+#[tokio::test]
+async fn a_drain_is_skipped_only_if_the_api_server_says_that_the_node_is_vacant() {
+    let mut world = World::unmanaged().await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    for name in ["vacant", "used"] {
+        world.create(machine(name, "a")).await;
+        world.until_phase(name, "Running").await;
+    }
+    proxy.freeze_watches(&["pods"]);
+    world.pin_pod("used").await;
+    let before = world.writes(false).len();
+    world.delete("Machine", "").await;
+    world.until_gone("Machine", "vacant").await;
+    world.until_it_says("used", "pod default/guest").await;
+    assert_untouched(&world, "guest").await;
+    assert_eq!(world.live_vms().await, 1);
+
+    let steps = || {
+        let writes = world.writes(false).split_off(before).into_iter();
+        let own =
+            writes.filter(|write| write["objectRef"]["name"] == "vacant" && write["responseStatus"]["code"] == 200);
+        let step = |write: Value| {
+            [&write["verb"], &write["objectRef"]["resource"], &write["objectRef"]["subresource"]]
+                .map(Value::as_str)
+                .iter()
+                .flatten()
+                .join(" ")
+        };
+        own.map(step).join(", ")
+    };
+    until("its last write is logged", async || steps().ends_with("patch machines")).await;
+    assert_eq!(steps(), "patch nodes, patch nodes status, patch machines status, delete nodes, patch machines");
 }
 
 #[tokio::test]

@@ -133,6 +133,7 @@ pub async fn a_fleet_at_rest_stays_as_it_is(crds: &str) {
     world.create(class("a", json!({}))).await;
     world.let_the_manager_work().await;
     world.until_metric("mcm_machine_join_duration_seconds{namespace=\"default\"").await;
+    world.until_metric("mcm_machine_drain_duration_seconds{").await;
     let (vms, sets, machines) = fleet().await;
     assert_eq!((vms[..4].to_vec(), sets, machines), before);
 }

@@ -225,6 +225,8 @@ impl History {
             (Stage::Creating, Some(Stage::Joining)) => ("create", old.created),
             (Stage::Joining, Some(Stage::Running)) => ("join", old.created),
             (Stage::Draining, Some(Stage::Deleting)) => ("drain", in_stage),
+            // Its Node was vacant.
+            (Stage::Running, Some(Stage::Deleting)) => ("drain", Timestamp::now()),
             (Stage::Deleting, None) => ("delete", in_stage),
             (Stage::Joining, Some(Stage::Failed)) => {
                 return *self.counters.at("machine_num_failed_join", pool(loops, old)) += 1.0;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::cluster::metrics::METRICS;
 use crate::cluster::{Error, Identity, Key, Lookup, Next};
 use crate::controllers::Target;
 use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal, Wait};
-use crate::engine::lifecycle::Note;
+use crate::engine::lifecycle::{Note, Stage};
 use crate::engine::schedule::Shared;
 use crate::engine::time::after;
 
@@ -120,6 +120,24 @@ impl<K: MachineKind> Pass<'_, K> {
         }
     }
 
+    /// After a failure the drain begins, and then meets and reports that failure itself.
+    pub(super) async fn skip_or_begin_drain(&mut self, wishes: &Wishes) -> Result<(), Error> {
+        let started = Instant::now();
+        if !matches!(self.confirm_vacant().await, Ok(true)) {
+            return self.enter(wishes, Stage::Draining, &Note::Draining(None)).await;
+        }
+        self.enter(wishes, Stage::Deleting, &Note::DeletingVm).await?;
+        METRICS.drain_duration.observe(started.elapsed().as_secs_f64());
+        Ok(())
+    }
+
+    async fn confirm_vacant(&self) -> Result<bool, Error> {
+        self.cordon(K::farewell).await?;
+        let Some((target, node)) = self.node() else { return Ok(false) };
+        let pods = target.live_pods_on(&node).await?;
+        Ok(self.node().is_some_and(|(_, node)| is_vacant(&target, &node, &pods)))
+    }
+
     pub fn abandon_drain(&self) {
         self.parent.drains.forget(self.machine.key());
     }
@@ -220,6 +238,12 @@ impl<K: MachineKind> Pass<'_, K> {
         *outlook = drain.outlook(&plan);
         plan
     }
+}
+
+pub(super) fn is_vacant(target: &Target, node: &Node, pods: &[Arc<Pod>]) -> bool {
+    pods.iter().all(|pod| pod.belongs_to_node)
+        && node.attached_volumes.is_empty()
+        && target.attachments.find(&Lookup::OnNode(node.name().into())).is_empty()
 }
 
 pub fn budgets_of(target: &Target, pod: &Pod) -> Vec<Arc<kinds::Budget>> {

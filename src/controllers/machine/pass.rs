@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::drain::is_vacant;
 use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes};
 use crate::api::condition::{Condition, Conditions, HELD};
 use crate::cloud::protocol::Vm;
@@ -148,6 +149,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 }
                 self.enter(wishes, Stage::Deleting, &Note::DeletingVm).await?;
             }
+            Step::ConfirmVacant => Box::pin(self.skip_or_begin_drain(wishes)).await?,
             Step::Delete => match Box::pin(self.delete_vm(wishes)).await? {
                 Flow::Common => return Box::pin(self.finish(wishes)).await.map(Flow::Until),
                 unfinished => return Ok(unfinished),
@@ -186,6 +188,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 Duration::MAX
             },
             node: self.node_view(node.as_ref().map(|(_, node)| &**node)),
+            vacant: self.machine.deleted
+                && node.is_some_and(|(target, node)| is_vacant(&target, &node, &target.pods_on(&node))),
             health: if K::HEALS { self.health(wishes) } else { Health::default() },
             vm: self.answer.clone(),
         }

@@ -75,6 +75,8 @@ pub struct MachineView {
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
+    /// It is deleted, and as far as the caches show, a drain would find nothing on its Node to wait for.
+    pub vacant: bool,
     pub health: Health,
     pub vm: VmView,
 }
@@ -111,6 +113,8 @@ pub enum Step {
     Drain {
         vm_is_down: bool,
     },
+    /// Cordon the Node and read its pods live. If it is still vacant, no drain has to be recorded.
+    ConfirmVacant,
     /// Delete the VM, then the Node, then the finalizer.
     Delete,
     /// Remove the finalizer: there never was a VM.
@@ -183,6 +187,10 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
 fn retire(machine: &MachineView) -> Step {
     let stage = if machine.progress.stage == Stage::Deleting { Stage::Deleting } else { Stage::Draining };
     let has_node = !matches!(machine.node, NodeView::NotExpected | NodeView::Absent);
+    let is_untroubled = machine.progress.stage == Stage::Running
+        && machine.progress.held_since.is_none()
+        && machine.node.is_ready()
+        && !machine.force_deletion;
     if let Some(objection) = objection(machine).filter(|_| stage != Stage::Deleting) {
         return Step::Retry(stage, Trouble::new(Cause::Protected, objection));
     }
@@ -198,6 +206,7 @@ fn retire(machine: &MachineView) -> Step {
             Step::Retry(stage, missing_vm(machine.node))
         }
         _ if !has_node => Step::Enter(Stage::Deleting, Note::DeletingVm),
+        VmView::Present { stopped: false } if machine.vacant && is_untroubled => Step::ConfirmVacant,
         _ if machine.progress.stage != stage || machine.progress.held_since.is_some() => {
             Step::Enter(stage, Note::Draining(None))
         }
@@ -254,6 +263,7 @@ pub(super) mod tests {
             progress: Progress { stage, since: Some(at(0)), held_since: None },
             creation_timeout: TIMEOUT,
             node,
+            vacant: false,
             health: Health::default(),
             vm,
         }
@@ -325,6 +335,19 @@ pub(super) mod tests {
         let held = deleted(Stage::Running, USABLE, VmView::Trouble(down.clone()));
         check(&held, EARLY, &Step::Retry(Stage::Draining, down));
         check(&deleted(Stage::Running, USABLE, RUNNING), EARLY, &Step::Enter(Stage::Draining, Note::Draining(None)));
+    }
+
+    #[test]
+    fn only_a_sound_machine_with_a_vacant_node_may_skip_the_drain() {
+        let vacant = |stage, node, vm| MachineView { vacant: true, ..deleted(stage, node, vm) };
+        let (sound, begin) =
+            (vacant(Stage::Running, USABLE, RUNNING), Step::Enter(Stage::Draining, Note::Draining(None)));
+        check(&sound, EARLY, &Step::ConfirmVacant);
+        check(&MachineView { force_deletion: true, ..sound.clone() }, EARLY, &begin);
+        check(&MachineView { verified: false, ..sound }, EARLY, &Step::RecordVm);
+        check(&vacant(Stage::Running, NodeView::NotReady, RUNNING), EARLY, &begin);
+        check(&vacant(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::Ask);
+        check(&vacant(Stage::Draining, USABLE, RUNNING), EARLY, &Step::Drain { vm_is_down: false });
     }
 
     #[test]

@@ -142,6 +142,7 @@ impl Machine {
             progress: Progress { stage: self.stage, since: Some(since), held_since: None },
             creation_timeout: TIMEOUT,
             node: if self.node_seen { NodeView::Usable { since: None } } else { NodeView::Absent },
+            vacant: false,
             health: Health::default(),
             vm: match self.answer {
                 Answer::None => VmView::Unasked,

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, budget, condition, name, says};
 use crate::harness::provisioner::{OWNER, TYPE, ZONE, label, one_of, pending, provisioner, workload};
+use crate::harness::tap::Tap;
 use crate::harness::{World, until};
+
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 #[tokio::test]
 async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
@@ -57,10 +60,7 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     world.delete("Node", &first).await;
     world.until_condition("Machine", &first, "Stage", "PodDisruptionBudget default/keep").await;
     until("there is a second Node", async || world.names("Node").await.len() == 2).await;
-    assert_eq!(
-        label(&world.get("Node", &first).await, "node.kubernetes.io/exclude-from-external-load-balancers"),
-        "karpenter"
-    );
+    assert_eq!(label(&world.get("Node", &first).await, NO_LOAD_BALANCERS), "karpenter");
     let pod = name(&world.list("Pod").await.into_iter().find(|pod| label(pod, "app") == "web").unwrap());
     world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", "true").await;
     world.let_the_planner_work().await;
@@ -75,6 +75,22 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     world.until_gone("MachineClass", "provisioner-own").await;
     assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
     assert!(!says(&json!(world.list("Event").await), "DrainForced"));
+}
+
+#[tokio::test]
+async fn a_vacant_node_leaves_the_load_balancers_before_its_vm_goes() {
+    let world = World::provisioning(json!({}), &[]).await;
+    let tap = Tap::start(&world).await;
+    let own = provisioner("own", json!({"providerRef": {"name": "tap"}}));
+    world.create_all([tap.class("tap", json!({})), own, pending("first", "1", json!({}))]).await;
+    let node = name(&world.until_placed("first").await);
+    world.until_condition("Machine", &node, "Ready", "True").await;
+    world.delete("Pod", "first").await;
+    world.until_gone("Pod", "first").await;
+    tap.script().slow = true;
+    world.delete("Machine", &node).await;
+    until("its VM is being deleted", async || !tap.script().deletes.is_empty()).await;
+    assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "karpenter");
 }
 
 #[tokio::test]

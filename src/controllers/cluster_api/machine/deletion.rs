@@ -13,12 +13,13 @@ use crate::cluster::{Error, Next};
 use crate::controllers::cluster_api::workloads;
 use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Wishes};
 use crate::engine::drain::Policy;
-use crate::engine::lifecycle::{self, Note, Stage, Step, Trouble};
+use crate::engine::lifecycle::{self, MachineView, Note, Stage, Step, Trouble};
 use crate::engine::time::deadline;
 
 impl Pass<'_, Machine> {
     pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
-        let step = lifecycle::next(&self.view(wishes), Timestamp::now());
+        // Its hooks and conditions belong to the drain of a vacant Node too.
+        let step = lifecycle::next(&MachineView { vacant: false, ..self.view(wishes) }, Timestamp::now());
         match step {
             Step::Delete => return self.delete_all(wishes).await,
             Step::Enter(Stage::Deleting, _) => return self.terminate(wishes).await,
@@ -50,7 +51,7 @@ impl Pass<'_, Machine> {
                 self.stall(Trouble::new(cause, format!("{message}; {remedy}"))).await
             }
             (None, Step::Drain { vm_is_down }) => self.empty(wishes, vm_is_down, excluded).await,
-            _ => Ok(Flow::Common),
+            (None, begin) => self.take(begin, wishes).await,
         }
     }
 

@@ -101,7 +101,9 @@ impl Pass<'_, Machine> {
             } else {
                 settings.taints.retain(|taint| taint.key != names::DISRUPTED);
             }
-            if self.progress().stage == Stage::Draining && self.progress().held_since.is_none() {
+            if matches!(self.progress().stage, Stage::Draining | Stage::Deleting)
+                && self.progress().held_since.is_none()
+            {
                 settings.labels.insert(names::NO_LOAD_BALANCERS.into(), "karpenter".into());
             }
             settings
