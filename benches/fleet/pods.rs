@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::runtime::wait::await_condition;
 use machinist::api::Quantity;
 use machinist::sandbox::free_port;
 use rustix::process::Signal;
@@ -65,7 +66,9 @@ impl Bench {
         let endpoint = format!("127.0.0.1:{}", free_port());
         // No Lease outlasts the API server's restart, and no node may go meanwhile.
         let flags = "--controllers=*,autoscaler --leader-elect=false --scale-down-unneeded-time=24h";
-        let (arguments, start) = (format!("{} {flags} --listen={endpoint}", self.arguments), self.reading()?);
+        // At ten nodes a pass, marking the unneeded ones would take minutes.
+        let arguments = format!("{} {flags} --max-bulk-soft-taint-count=100 --listen={endpoint}", self.arguments);
+        let start = self.reading()?;
         self.manager = common::start(&self.sandbox, "all", &arguments, "leading").await?;
         self.report("start", meter::Reading { cpu: 0.0, ..start })?;
         self.until_quiet(start.mark).await?;
@@ -147,6 +150,16 @@ impl Bench {
         Ok(started)
     }
 
+    async fn until_it_is_a_group(&self, name: &str) -> Result<()> {
+        let lists = |status: Option<&ConfigMap>| {
+            status.iter().flat_map(|status| status.data.iter().flatten()).any(|(_, text)| text.contains(name))
+        };
+        let maps = kube::Api::namespaced(self.client.clone(), "kube-system");
+        let listed = Box::pin(await_condition(maps, "cluster-autoscaler-status", lists));
+        tokio::time::timeout(Duration::from_mins(2), listed).await.context("the autoscaler lists no such group")??;
+        Ok(())
+    }
+
     async fn until_raised(&self, name: &str, from: u32) -> Result<Instant> {
         self.until(name, |stored| stored.spec.replicas > Some(from)).await.map(|()| Instant::now())
     }
@@ -178,6 +191,7 @@ impl Bench {
             let mut group = deployment(&name, 0, "full");
             group["metadata"]["annotations"] = json!({MIN_SIZE: "0", MAX_SIZE: "1"});
             self.sandbox.kubectl(&["create", "--filename=-"], &group.to_string()).await?;
+            self.until_it_is_a_group(&name).await?;
             let (_, tried, raised) =
                 tokio::try_join!(self.strand(&name), self.until_raised(&name, 0), self.until_raised("pool", replicas))?;
             fallbacks.push((raised - tried).as_secs_f64());

@@ -32,6 +32,8 @@ struct Pod {
 impl Cached for Pod {
     type Wire = core::Pod;
 
+    const IS_NUMEROUS: bool = true;
+
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
         let spec = spec.unwrap_or_default();
         let task = match metadata.deletion_grace_period_seconds {
