@@ -1,9 +1,11 @@
 //! The Helm chart, from which every test's manager gets its rights and its arguments.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use http::Method;
 use machinist::sandbox::{Programs, Suite};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{World, bin_dir, until};
@@ -30,8 +32,14 @@ impl World {
 
     /// The release `machinist` in `default`, with these values for `--set`.
     pub async fn render(&self, values: &str) -> Vec<Value> {
+        // Most tests ask for the same.
+        static RENDERED: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
+        if let Some(objects) = RENDERED.lock().get(values) {
+            return objects.clone();
+        }
         let command = format!("template machinist CHART --kube-version=1.34.0 --set=crds.install=false,{values}");
-        serde_saphyr::from_multiple(&self.helm(&command).await.unwrap()).unwrap()
+        let objects = serde_saphyr::from_multiple(&self.helm(&command).await.unwrap()).unwrap();
+        RENDERED.lock().entry(values.into()).or_insert(objects).clone()
     }
 
     /// Gives the manager the chart's rights and no others, and its arguments.

@@ -41,13 +41,14 @@ pub fn be_patient() {
 
 /// Waits until `probe` gives something.
 pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE.get();
+    let started = Instant::now();
     loop {
         if let Some(found) = probe().await {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        assert!(started.elapsed() < PATIENCE.get(), "gave up waiting until {what}");
+        // Probes take the cores from what they wait for, so a long wait has fewer.
+        tokio::time::sleep((started.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
     }
 }
 
