@@ -95,6 +95,12 @@ impl<K: Kind> Stored<K> {
         (&self.id.uid, self.generation, self.deleted, &self.labels, &self.annotations, &self.finalizers, &self.owners)
     }
 
+    /// The same, for a kind that keeps a part of its status in this annotation.
+    pub fn intent_but(&self, annotation: Option<&'static str>) -> impl PartialEq {
+        let others: Vec<_> = self.annotations.iter().filter(|(key, _)| Some(key.as_str()) != annotation).collect();
+        (&self.id.uid, self.generation, self.deleted, &self.labels, others, &self.finalizers, &self.owners)
+    }
+
     pub fn as_controller(&self) -> OwnerReference {
         OwnerReference {
             api_version: K::api_version(&()).into(),

@@ -254,7 +254,7 @@ impl<K: MachineKind> MachineLoop<K> {
     fn subscribe(self: &Arc<Self>) {
         let this = self.clone();
         self.machines.subscribe(move |change| {
-            if change.affects(Stored::intent) {
+            if change.affects(|machine| machine.intent_but(K::STATE_ANNOTATION)) {
                 change.versions().for_each(|machine| this.queue.add(machine.key()));
             }
         });

@@ -1,5 +1,7 @@
 //! From a pending pod to a Node, and back.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, budget, condition, name, says};
@@ -78,7 +80,7 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
 }
 
 #[tokio::test]
-async fn a_vacant_node_leaves_the_load_balancers_before_its_vm_goes() {
+async fn a_vacant_node_leaves_the_load_balancers_and_its_slow_driver_is_asked_at_a_pace() {
     let world = World::provisioning(json!({}), &[]).await;
     let tap = Tap::start(&world).await;
     let own = provisioner("own", json!({"providerRef": {"name": "tap"}}));
@@ -88,9 +90,14 @@ async fn a_vacant_node_leaves_the_load_balancers_before_its_vm_goes() {
     world.delete("Pod", "first").await;
     world.until_gone("Pod", "first").await;
     tap.script().slow = true;
+    let deleted = Instant::now();
     world.delete("Machine", &node).await;
     until("its VM is being deleted", async || !tap.script().deletes.is_empty()).await;
     assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "karpenter");
+
+    // Each answer has a new state. Polls are at least 250 ms apart, and the Node's changes add a few.
+    until("the driver has been asked often", async || tap.script().deletes.len() >= 14).await;
+    assert!(deleted.elapsed() > Duration::from_secs(2), "storing the driver's state makes it ask again");
 }
 
 #[tokio::test]
