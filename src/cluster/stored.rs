@@ -56,6 +56,11 @@ impl<K: Kind> Stored<K> {
         self.annotation(key)?.parse().ok()
     }
 
+    /// The entries of one that is a list, separated by commas.
+    pub fn listed_annotation(&self, key: &str) -> impl Iterator<Item = &str> + use<'_, K> {
+        self.annotation(key).into_iter().flat_map(|list| list.split(',')).map(str::trim)
+    }
+
     pub fn json_annotation<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         serde_json::from_str(self.annotation(key)?).ok()
     }
@@ -92,7 +97,7 @@ impl<K: Kind> Stored<K> {
 
     /// Everything but the status. A loop that woke for its own status would never back off.
     pub fn intent(&self) -> impl PartialEq {
-        (&self.id.uid, self.generation, self.deleted, &self.labels, &self.annotations, &self.finalizers, &self.owners)
+        self.intent_but(None)
     }
 
     /// The same, for a kind that keeps a part of its status in this annotation.

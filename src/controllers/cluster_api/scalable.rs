@@ -22,7 +22,7 @@ use crate::engine::lifecycle::Cause;
 
 /// The names of the Machines that the autoscaler has chosen.
 pub fn dismissed(deployment: &Stored<MachineDeployment>) -> impl Iterator<Item = &str> {
-    deployment.annotation(names::DISMISSED).into_iter().flat_map(|list| list.split(',')).map(str::trim)
+    deployment.listed_annotation(names::DISMISSED)
 }
 
 fn fault(machine: &Stored<Machine>) -> Option<Fault> {

@@ -108,7 +108,7 @@ impl Management {
         marked.retain(|machine| is_chosen(machine) && !named.iter().any(|name| name == machine.name()));
 
         // Named before they go, or a second try would take others in their place. Until then a mark can be withdrawn.
-        let before = deployment.annotation(names::TAKEN).into_iter().flat_map(|list| list.split(',')).collect_vec();
+        let before = deployment.listed_annotation(names::TAKEN).collect_vec();
         let is_gone = |name: &&str| machines.get(&deployment.key().sibling(name)).is_none_or(|machine| machine.deleted);
         let mut taken = before.iter().copied().filter(is_gone).map(String::from).collect_vec();
         marked.sort_by_key(|machine| !before.contains(&machine.name()));
