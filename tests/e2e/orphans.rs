@@ -1,5 +1,7 @@
 //! The sweep for VMs that have no Machine.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use crate::harness::objects::{Merge, class, machine, says};
@@ -21,6 +23,14 @@ async fn with_lost(names: &[&str]) -> World {
         world.lose(name).await;
     }
     world
+}
+
+async fn tapped(world: &World) -> Arc<Tap> {
+    let tap = Tap::start(world).await;
+    for class in ["a", "b"] {
+        world.patch("MachineClass", class, tap.class(class, json!({}))).await;
+    }
+    tap
 }
 
 async fn live(world: &World) -> Vec<String> {
@@ -80,10 +90,7 @@ async fn many_orphans_are_deleted_only_with_leave_which_is_then_used_up() {
 #[tokio::test]
 async fn a_short_listing_does_not_make_many_orphans_seem_few() {
     let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
-    let tap = Tap::start(&world).await;
-    for class in ["a", "b"] {
-        world.patch("MachineClass", class, tap.class(class, json!({}))).await;
-    }
+    let tap = tapped(&world).await;
     world.start_manager(&EAGER).await;
     world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
     tap.script().forgetful = true;
@@ -95,6 +102,32 @@ async fn a_short_listing_does_not_make_many_orphans_seem_few() {
     world.meddle("delete", "four").await;
     tap.script().forgetful = false;
     until("the other three are deleted", async || live(&world).await == ["kept"]).await;
+}
+
+#[tokio::test]
+async fn a_listing_or_a_deletion_that_fails_is_tried_again_long_before_the_next_sweep() {
+    let mut world = with_lost(&["kept", "lost"]).await;
+    let tap = tapped(&world).await;
+    tap.script().failing_lists = 2;
+    tap.script().failing_deletes = 1;
+    world.start_manager(&[EAGER[1]]).await;
+    world.until_warning("a", "FailedSweep").await;
+    world.until_metric("machinist_orphans_deleted_total 1").await;
+    assert_eq!(live(&world).await, ["kept"]);
+}
+
+#[tokio::test]
+async fn a_deletion_that_has_begun_is_finished_though_no_listing_has_the_vm_any_more() {
+    let mut world = with_lost(&["kept", "lost"]).await;
+    let tap = tapped(&world).await;
+    tap.script().slow = true;
+    world.start_manager(&EAGER).await;
+    until("the deletion has begun", async || !tap.script().deletes.is_empty()).await;
+    world.meddle("delete", "lost").await;
+    let_it_sweep(&world).await;
+    tap.script().slow = false;
+    world.until_metric("machinist_orphans_deleted_total 1").await;
+    world.until_gone("Node", "lost").await;
 }
 
 #[tokio::test]

@@ -22,8 +22,11 @@ impl Sweep {
         for class in classes {
             let listing = async { Ok(self.provider(class.key()).await?.list(&self.context.installation).await?) };
             let listing: Result<ListResponse, Trouble> = listing.await;
-            let has_failed =
-                listing.as_ref().inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).is_err();
+            if let Err(trouble) = &listing {
+                warn!("cannot look for orphans: {trouble}");
+                self.memory.lock().note_failure();
+            }
+            let has_failed = listing.is_err();
             let ListResponse { vms, leftovers } = listing.unwrap_or_default();
             let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
             let leftovers =

@@ -6,7 +6,7 @@ mod listing;
 mod orphan;
 mod strangers;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,8 @@ use crate::engine::time::after;
 
 /// How soon a driver is asked again whether it has finished deleting.
 const POLL: Duration = Duration::from_secs(2);
+/// How soon the sweep looks again after a failure. It doubles while failures go on.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct SweepSettings {
@@ -42,8 +44,33 @@ struct Memory {
     next_listing: Timestamp,
     /// Since when each has been an orphan without a break.
     seen: HashMap<String, (Instant, Orphan)>,
-    /// Their deletion has begun.
-    doomed: Vec<Orphan>,
+    /// Their deletion has begun. It goes on when no listing has them any more, since their Nodes go last.
+    doomed: BTreeMap<String, Orphan>,
+    /// Whether anything has failed since the last listing began.
+    has_failed: bool,
+    retry: Duration,
+}
+
+impl Memory {
+    /// Whether one is due.
+    fn begin_listing(&mut self, period: Duration) -> bool {
+        let now = Timestamp::now();
+        let is_due = self.next_listing <= now;
+        if is_due {
+            self.next_listing = after(now, period);
+            self.retry = if std::mem::take(&mut self.has_failed) { self.retry.saturating_mul(2) } else { FIRST_RETRY };
+        }
+        is_due
+    }
+
+    fn list_again_in(&mut self, delay: Duration) {
+        self.next_listing = after(Timestamp::now(), delay).min(self.next_listing);
+    }
+
+    fn note_failure(&mut self) {
+        self.has_failed = true;
+        self.list_again_in(self.retry);
+    }
 }
 
 pub struct Sweep {
@@ -82,27 +109,21 @@ impl Sweep {
     }
 
     async fn pass(self: Arc<Self>) -> Result<Next, Error> {
-        let now = Timestamp::now();
-        if self.memory.lock().next_listing <= now {
-            self.memory.lock().next_listing = after(now, self.settings.period);
-            self.survey().await.inspect_err(|_| self.list_again_in(Duration::from_secs(30)))?;
+        if self.memory.lock().begin_listing(self.settings.period) {
+            self.survey().await.inspect_err(|_| self.memory.lock().note_failure())?;
         }
-        let doomed = std::mem::take(&mut self.memory.lock().doomed);
-        for orphan in doomed {
+        let (doomed, mut poll) = (self.memory.lock().doomed.clone(), None);
+        for (id, orphan) in doomed {
             match self.delete(&orphan).await {
-                Ok(true) => {}
-                Ok(false) => self.memory.lock().doomed.push(orphan),
-                Err(trouble) => self.warn(&orphan, "FailedSweep", &format!("cannot delete {}: {trouble}", orphan.what)),
+                Ok(true) => drop(self.memory.lock().doomed.remove(&id)),
+                Ok(false) => poll = Some(after(Timestamp::now(), POLL)),
+                Err(trouble) => {
+                    self.memory.lock().note_failure();
+                    self.warn(&orphan, "FailedSweep", &format!("cannot delete {}: {trouble}", orphan.what));
+                }
             }
         }
-        let memory = self.memory.lock();
-        let poll = (!memory.doomed.is_empty()).then(|| after(Timestamp::now(), POLL));
-        Ok(Next::earliest(poll.into_iter().chain([memory.next_listing])))
-    }
-
-    fn list_again_in(&self, delay: Duration) {
-        let next = &mut self.memory.lock().next_listing;
-        *next = after(Timestamp::now(), delay).min(*next);
+        Ok(Next::earliest(poll.into_iter().chain([self.memory.lock().next_listing])))
     }
 
     /// Decides what is doomed, and says what else there is.
@@ -136,12 +157,18 @@ impl Sweep {
         let verdicts = sweep::plan(&views, self.settings.policy);
         let judged = || orphans.iter().zip(verdicts.iter().copied());
         judged().for_each(|(orphan, verdict)| self.report(orphan, verdict));
-        let doomed = judged()
-            .filter(|(orphan, verdict)| *verdict == Verdict::Delete && !orphan.unlisted)
-            .map(|(orphan, _)| orphan.clone());
+        let mut doomed = std::mem::take(&mut self.memory.lock().doomed);
+        doomed.retain(|_, orphan| orphan.claims().is_orphan() && classes.get(&orphan.class).is_some());
+        for (orphan, verdict) in judged() {
+            if verdict != Verdict::Delete {
+                doomed.remove(&orphan.id());
+            } else if !orphan.unlisted {
+                doomed.insert(orphan.id(), orphan.clone());
+            }
+        }
         {
             let mut memory = self.memory.lock();
-            (memory.seen, memory.doomed) = (seen, doomed.collect());
+            (memory.seen, memory.doomed) = (seen, doomed);
         }
         for state in ["young", "reported", "refused"] {
             let count = verdicts.iter().filter(|verdict| state_of(**verdict) == state).count();
@@ -170,7 +197,7 @@ impl Sweep {
         match verdict {
             Verdict::Delete => {}
             Verdict::Young { due_in } => {
-                self.list_again_in(due_in);
+                self.memory.lock().list_again_in(due_in);
                 self.warn(orphan, "OrphanFound", &format!("{what} is in no Machine's use"));
             }
             Verdict::Report => {

@@ -29,6 +29,9 @@ pub struct Script {
     pub blind: bool,
     /// Lists leave out some of the VMs, or all.
     pub forgetful: bool,
+    /// So many of the next lists fail.
+    pub failing_lists: usize,
+    pub failing_deletes: usize,
     /// Creates answer with a state of so many bytes.
     pub bloat: usize,
     /// Creates and deletes share its fate: they are counted, cut off, refused and lost with the cluster's writes.
@@ -73,6 +76,12 @@ impl Tap {
     }
 }
 
+fn fail_if_due(failures: &mut usize) -> Result<(), Error> {
+    let Some(left) = failures.checked_sub(1) else { return Ok(()) };
+    *failures = left;
+    Err(ErrorKind::Passing.because("not now"))
+}
+
 #[async_trait::async_trait]
 impl Driver for Tap {
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
@@ -106,6 +115,7 @@ impl Driver for Tap {
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
+        fail_if_due(&mut self.script().failing_lists)?;
         let mut listed = self.cloud.list(request).await?;
         if self.script().forgetful {
             let turn = self.listings.fetch_add(1, Ordering::Relaxed);
@@ -118,6 +128,7 @@ impl Driver for Tap {
         {
             let mut script = self.script();
             script.deletes.push(request.clone());
+            fail_if_due(&mut script.failing_deletes)?;
             if script.slow {
                 return Ok(DeleteResponse { done: false, state: format!("delete {}", script.deletes.len()) });
             }

@@ -92,7 +92,9 @@ impl Estate<'_> {
                 // Last, since from then on it is found by the tags alone.
                 project.act::<Server>(Method::POST, &server.id, "metadata", metadata.clone()).await
             };
-            marking.await.or_else(|failure| if failure.is_conflict() { Ok(()) } else { Err(failure) })?;
+            // It is busy, or its deletion has ended since it was listed.
+            let is_moot = |failure: &Failure| failure.is_conflict() || failure.is_not_found();
+            marking.await.or_else(|failure| if is_moot(&failure) { Ok(()) } else { Err(failure) })?;
         }
         Ok(())
     }
