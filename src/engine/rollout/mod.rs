@@ -8,6 +8,7 @@ mod bounds;
 mod census;
 pub(crate) mod forecast;
 pub(crate) mod history;
+pub(crate) mod marked;
 pub(crate) mod naming;
 pub(crate) mod overshoot;
 pub(crate) mod progress;

@@ -21,6 +21,7 @@ use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
 use crate::controllers::family::{Families, ownership};
 use crate::engine::lifecycle::Trouble;
+use crate::engine::rollout::marked;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 
@@ -107,17 +108,13 @@ impl Management {
         let mut marked: Vec<_> = sets.iter().flat_map(|set| machines.find(&set.children())).collect();
         marked.retain(|machine| is_chosen(machine) && !named.iter().any(|name| name == machine.name()));
 
-        // Named before they go, or a second try would take others in their place. Until then a mark can be withdrawn.
+        let marked = marked.iter().map(|machine| machine.name()).collect_vec();
         let before = deployment.listed_annotation(names::TAKEN).collect_vec();
-        let is_gone = |name: &&str| machines.get(&deployment.key().sibling(name)).is_none_or(|machine| machine.deleted);
-        let mut taken = before.iter().copied().filter(is_gone).map(String::from).collect_vec();
-        marked.sort_by_key(|machine| !before.contains(&machine.name()));
-        let more = marked.iter().take(wanted.saturating_sub(taken.len())).map(|machine| machine.name().to_owned());
-        taken.extend(more);
-        taken.sort();
+        let is_gone = |name: &str| machines.get(&deployment.key().sibling(name)).is_none_or(|machine| machine.deleted);
+        let taken = marked::take(wanted, &marked, &before, is_gone);
         let list = Some(taken.join(",")).filter(|list| !list.is_empty());
+        named.extend(taken.into_iter().map(String::from));
         *deployment = deployments.annotate(deployment, names::TAKEN, list.as_deref()).await?;
-        named.extend(taken);
         for set in &sets {
             let own = machines.find(&set.children());
             let is_due = |machine: &&Stored<_>| !machine.deleted && named.iter().any(|name| name == machine.name());
