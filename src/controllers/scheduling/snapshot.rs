@@ -163,7 +163,8 @@ impl Scheduling {
         settled.retain(|(pod, _)| minds(pod, false));
         seeking.sort_by_key(|pod| (pod.created, &pod.id.key));
         if trials {
-            settled.sort_unstable_by_key(|(pod, _)| &pod.id.uid);
+            // Any order that is always the same would do, and by host few comparisons have to read a pod.
+            settled.sort_unstable_by_key(|&(pod, host)| (host, &pod.id.uid));
         }
 
         let promises = Promises::new(&hosts, &settled, &seeking);

@@ -5,11 +5,13 @@
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank hosts, and rule out what is far too dear")]
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::board::Host;
 use super::classes::{ClassId, StanceId};
 use super::draft::Line;
 use super::problem::{Place, Problem, Readiness};
@@ -45,6 +47,9 @@ struct Evictee {
     given_up: usize,
 }
 
+/// A node's room, in billionths, and the node.
+type Rank = (Reverse<i64>, usize);
+
 pub struct Trials<'a> {
     round: Round<'a>,
     /// Of each node: the pods that would have to go elsewhere, and those that would end with it.
@@ -56,7 +61,9 @@ pub struct Trials<'a> {
     /// What is taken off each node's room, so that those which had better go are the last to get pods.
     handicaps: Vec<f64>,
     /// The nodes that are up, the emptiest first, with what they have free between trials.
-    rooms: Vec<(Amounts, usize)>,
+    rooms: BTreeMap<Rank, Amounts>,
+    /// Each node's latest key in that.
+    ranks: Vec<Option<Rank>>,
     /// The first of those that suit a stance, and whether they are all.
     likely: HashMap<StanceId, (Vec<usize>, bool)>,
     /// For each rate, the lowest price of a unit of room.
@@ -105,10 +112,9 @@ impl<'a> Trials<'a> {
         };
         let (scales, unit_prices) = (problem.nodes.iter().map(scale).collect(), RATES.map(unit_price).collect());
         let [up, _] = std::mem::take(&mut round.open);
-        let rooms = up.into_iter().map(|host| (round.board.hosts[host].free.clone(), host)).collect();
-        let mut trials =
-            Self { round, movable, fixed, needed, scales, handicaps, rooms, likely: HashMap::new(), unit_prices };
-        trials.rank();
+        let (ranks, (rooms, likely)) = (vec![None; nodes], Default::default());
+        let mut trials = Self { round, movable, fixed, needed, scales, handicaps, rooms, ranks, likely, unit_prices };
+        trials.rank(up);
         trials
     }
 
@@ -159,10 +165,12 @@ impl<'a> Trials<'a> {
         let outcome = self.rehouse(departure, &pods);
         self.round.open[1].clear();
         if keep && outcome.is_ok() {
-            for seat in self.round.seats[seats..].iter().filter(|seat| seat.host < self.fixed.len()) {
-                self.needed[seat.host] = true;
+            let used = self.round.seats[seats..].iter().map(|seat| seat.host).filter(|&host| host < self.fixed.len());
+            let used = used.unique().collect_vec();
+            for &node in &used {
+                self.needed[node] = true;
             }
-            self.rank();
+            self.rank(used.into_iter().chain(departure.nodes.iter().copied()));
         } else {
             self.round.rewind(seats, hosts);
             for (&node, readiness) in departure.nodes.iter().zip(before) {
@@ -268,10 +276,10 @@ impl<'a> Trials<'a> {
                 .sum::<f64>()
                 - handicaps[host]
         };
+        let roomy = || self.rooms.iter().filter(|(_, free)| requests.fits_in(free)).map(|((_, host), _)| *host);
         let (likely, are_all) = self.likely.entry(stance).or_insert_with(|| {
-            let likely = self.rooms.iter().filter(|(free, _)| requests.fits_in(free)).map(|(_, host)| *host);
             let filter = &classes.groups.filters[classes.stances[stance].filter];
-            let likely = likely.filter(|&host| filter.admits(&board.hosts[host].site)).take(LIKELY).collect_vec();
+            let likely = roomy().filter(|&host| filter.admits(&board.hosts[host].site)).take(LIKELY).collect_vec();
             let are_all = likely.len() < LIKELY;
             (likely, are_all)
         });
@@ -281,21 +289,24 @@ impl<'a> Trials<'a> {
                 best = Some((room, host));
             }
         }
-        let further =
-            || self.rooms.iter().filter(|(free, _)| requests.fits_in(free)).map(|(_, host)| *host).find(admits);
-        best.map(|(_, host)| host).or_else(|| if *are_all { None } else { further() })
+        best.map(|(_, host)| host).or_else(|| if *are_all { None } else { roomy().find(admits) })
     }
 
-    fn rank(&mut self) {
-        let hosts = &self.round.board.hosts;
-        self.rooms.retain(|(_, host)| hosts[*host].readiness == Readiness::Up);
-        for (free, host) in &mut self.rooms {
-            free.clone_from(&hosts[*host].free);
+    /// Only the nodes that have changed, or a trial of every node would cost the square of their number.
+    fn rank(&mut self, changed: impl IntoIterator<Item = usize>) {
+        for node in changed {
+            let Host { free, readiness, .. } = &self.round.board.hosts[node];
+            let shares = [0, 1].map(|axis| free.0[axis] as f64 * self.scales[node][axis]);
+            #[expect(clippy::cast_possible_truncation, reason = "a billionth of a node makes no difference")]
+            let room = ((shares[0] + shares[1] - self.handicaps[node]) * 1e9) as i64;
+            let rank = (Reverse(room), node);
+            if let Some(old) = self.ranks[node].replace(rank) {
+                self.rooms.remove(&old);
+            }
+            if *readiness == Readiness::Up {
+                self.rooms.insert(rank, free.clone());
+            }
         }
-        let room = |(free, host): &(Amounts, usize)| {
-            free.0[0] as f64 * self.scales[*host][0] + free.0[1] as f64 * self.scales[*host][1] - self.handicaps[*host]
-        };
-        self.rooms.sort_by(|one, other| room(other).total_cmp(&room(one)));
         // Room only shrinks, so a list that is complete stays so.
         self.likely.retain(|_, (_, are_all)| *are_all);
     }
