@@ -46,6 +46,7 @@ pub struct Sandbox {
     group: Group,
     programs: Programs,
     server: String,
+    etcd: String,
     api_server_flags: String,
 }
 
@@ -54,11 +55,12 @@ impl Sandbox {
     pub async fn start(programs: Programs, purpose: Purpose) -> Result<Self> {
         let port = free_port();
         let server = format!("https://127.0.0.1:{port}");
+        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let (processes, api_server_flags) = Default::default();
-        let mut sandbox = Self { purpose, processes, group: Group::new()?, programs, server, api_server_flags };
+        let mut sandbox =
+            Self { purpose, processes, group: Group::new()?, programs, server, etcd: client.clone(), api_server_flags };
         sandbox.write_credentials()?;
 
-        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         sandbox.launch(
             "etcd",
             &format!(
@@ -107,6 +109,10 @@ impl Sandbox {
         )?;
         self.launch("kube-scheduler", common)?;
         self.await_path("/api/v1/namespaces/default/serviceaccounts/default").await
+    }
+
+    pub fn stop_controllers(&mut self) {
+        self.processes.retain(|process| ["etcd", API_SERVER].contains(&process.name()));
     }
 
     /// Kills it, and returns once it serves again.
@@ -159,6 +165,11 @@ impl Sandbox {
     /// `admin`, `system`, `manager` and `cloud` all have every right, and differ so that the audit log tells them apart.
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
         self.path(&format!("{user}.kubeconfig"))
+    }
+
+    /// Its URL.
+    pub fn etcd(&self) -> &str {
+        &self.etcd
     }
 
     pub fn programs(&self) -> &Programs {

@@ -10,6 +10,7 @@ pub mod provider;
 pub mod provisioner;
 pub mod proxy;
 mod rest;
+mod spares;
 pub mod tap;
 
 use std::cell::Cell;
@@ -22,10 +23,12 @@ use machinist::cloud::remote;
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
-use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
+use machinist::sandbox::{Process, Programs, Suite, free_port};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
+
+use self::spares::Loan;
 
 pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
 
@@ -69,6 +72,11 @@ pub async fn programs() -> Programs {
     Programs::find(Suite::ControlPlane, bin_dir().as_deref(), &|_| ()).await.unwrap()
 }
 
+pub fn http_client() -> reqwest::Client {
+    machinist::cluster::choose_cryptography();
+    reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+}
+
 /// The status and the body, or `None` if nothing listens there.
 pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
     let (mut stream, mut answer) = (tokio::net::TcpStream::connect(address).await.ok()?, String::new());
@@ -82,7 +90,7 @@ pub struct World {
     pub api: Api,
     pub manager: Option<Process>,
     pub cloud: Option<Process>,
-    pub sandbox: Sandbox,
+    pub sandbox: Loan,
     pub cluster: Cluster,
     pub cloud_address: String,
     /// Where the manager serves its metrics.
@@ -94,10 +102,7 @@ pub struct World {
 impl World {
     /// The API server alone, with these CRDs.
     pub async fn plain(crds: &str) -> Self {
-        let sandbox = Sandbox::start(programs().await, Purpose::Test).await.unwrap();
-        if !crds.is_empty() {
-            sandbox.install_crds(crds).await.unwrap();
-        }
+        let sandbox = Loan::with(crds).await;
         let cluster = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await.unwrap();
         let [cloud_address, endpoint] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
         Self {
@@ -213,7 +218,8 @@ impl World {
 
     /// Every VM ever made.
     pub async fn vms(&self) -> Vec<Entry> {
-        vms_at(&self.cloud_address).await.expect("the cloud is down")
+        let mut console = ConsoleClient::new(remote::channel(&self.cloud_address.parse().unwrap(), None).unwrap());
+        console.history(HistoryRequest {}).await.expect("the cloud is down").into_inner().entries
     }
 
     pub async fn live_vms(&self) -> usize {
@@ -246,11 +252,6 @@ impl World {
         self.delete("Machine", &name).await;
         self.until_gone("Machine", &name).await;
     }
-}
-
-pub async fn vms_at(address: &str) -> Option<Vec<Entry>> {
-    let mut console = ConsoleClient::new(remote::channel(&address.parse().unwrap(), None).unwrap());
-    Some(console.history(HistoryRequest {}).await.ok()?.into_inner().entries)
 }
 
 impl Drop for World {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
@@ -11,7 +10,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::objects::{class_of, condition, is_deleted, name, says};
-use super::{World, rest, until, vms_at};
+use super::{World, rest, until};
 
 const KINDS: [&str; 2] = ["Machine", "Node"];
 
@@ -22,7 +21,8 @@ type State = BTreeMap<(&'static str, String), Value>;
 pub struct Monitor {
     start: State,
     history: Arc<Mutex<History>>,
-    most_vms: Arc<Mutex<usize>>,
+    /// How many changes the cloud had made at the start.
+    cloud_changes: usize,
     _tasks: JoinSet<()>,
 }
 
@@ -37,7 +37,7 @@ pub struct Extremes {
 
 impl Monitor {
     pub async fn start(world: &World) -> Self {
-        let (history, most_vms) = (Arc::<Mutex<History>>::default(), Arc::<Mutex<usize>>::default());
+        let history = Arc::<Mutex<History>>::default();
         let (mut start, mut tasks) = (State::new(), JoinSet::new());
         for kind in KINDS {
             let list = world.get(kind, "").await;
@@ -57,16 +57,7 @@ impl Monitor {
                 }
             });
         }
-        let (address, most) = (world.cloud_address.clone(), most_vms.clone());
-        tasks.spawn(async move {
-            loop {
-                let live = vms_at(&address).await.unwrap_or_default().iter().filter(|vm| !vm.deleted).count();
-                let seen = *most.lock();
-                *most.lock() = seen.max(live);
-                tokio::time::sleep(Duration::from_millis(30)).await;
-            }
-        });
-        Self { start, history, most_vms, _tasks: tasks }
+        Self { start, history, cloud_changes: vm_counts(world).len() - 1, _tasks: tasks }
     }
 
     /// Since the start, at every change of a Machine or a Node.
@@ -80,7 +71,8 @@ impl Monitor {
             live == seen.values().map(version).collect()
         })
         .await;
-        let mut extremes = Extremes { most: *self.most_vms.lock(), fewest_available: usize::MAX, classes_at_once: 0 };
+        let most = vm_counts(world).into_iter().skip(self.cloud_changes).max().unwrap();
+        let mut extremes = Extremes { most, fewest_available: usize::MAX, classes_at_once: 0 };
         self.replay(|state| {
             let machines: Vec<&Value> =
                 state.iter().filter(|((kind, _), _)| *kind == "Machine").map(|(_, machine)| machine).collect();
@@ -114,6 +106,22 @@ impl Monitor {
         }
         state
     }
+}
+
+/// How many VMs there were at first, and after each change in the cloud's state file.
+fn vm_counts(world: &World) -> Vec<usize> {
+    let journal = std::fs::read_to_string(world.sandbox.path("vms.jsonl")).unwrap();
+    let (mut live, mut counts) = (BTreeSet::new(), vec![0]);
+    for line in journal.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        let vm: Value = serde_json::from_str(line).unwrap();
+        let id = vm["providerID"].as_str().unwrap().to_owned();
+        match vm["power"].as_str().unwrap() {
+            "on" | "stopped" => live.insert(id),
+            _ => live.remove(&id),
+        };
+        counts.push(live.len());
+    }
+    counts
 }
 
 fn version(object: &Value) -> u64 {

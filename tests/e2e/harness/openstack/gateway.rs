@@ -17,7 +17,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use super::rig::{RIG, http_client};
+use super::rig::RIG;
+use crate::harness::http_client;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

@@ -11,6 +11,8 @@ use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::harness::http_client;
+
 /// Short, so that tokens run out and lists have several pages.
 pub const TOKEN_LASTS: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "6";
@@ -44,11 +46,6 @@ pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let password = settings["password"].as_str().unwrap().to_owned();
     Rig { ports: serde_json::from_value(settings["ports"].clone()).unwrap(), password, _holder: holder }
 });
-
-pub fn http_client() -> reqwest::Client {
-    machinist::cluster::choose_cryptography();
-    reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
-}
 
 pub fn id(resource: &Value) -> String {
     resource["id"].as_str().unwrap().to_owned()
