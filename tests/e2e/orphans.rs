@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, class, machine, says};
 use crate::harness::proxy::Proxy;
@@ -128,6 +128,40 @@ async fn a_deletion_that_has_begun_is_finished_though_no_listing_has_the_vm_any_
     tap.script().slow = false;
     world.until_metric("machinist_orphans_deleted_total 1").await;
     world.until_gone("Node", "lost").await;
+}
+
+#[tokio::test]
+async fn deletions_that_began_with_leave_are_finished_when_it_is_used_up() {
+    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
+    let tap = tapped(&world).await;
+    tap.script().slow = true;
+    world.annotate("MachineClass", "a", "machinist/allow-sweep", "4").await;
+    world.start_manager(&EAGER).await;
+    world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
+    tap.script().slow = false;
+    world.until_metric("machinist_orphans_deleted_total 4").await;
+    assert_eq!(world.names("Node").await, ["kept"]);
+}
+
+#[tokio::test]
+async fn a_deletion_that_drags_on_does_not_take_a_younger_orphan_of_the_same_name() {
+    let mut world = with_lost(&["kept", "lost"]).await;
+    let tap = tapped(&world).await;
+    tap.script().slow = true;
+    world.start_manager(&[EAGER[0], EAGER[1], "--orphan-limit=1"]).await;
+    until("the deletion has begun", async || !tap.script().deletes.is_empty()).await;
+    // A copy of its VM appears, which is one too many.
+    let journal = std::fs::read_to_string(world.sandbox.path("vms.jsonl")).unwrap();
+    let lost = journal.lines().rfind(|line| line.contains(r#""name":"lost""#)).unwrap();
+    let twin = serde_json::from_str::<Value>(lost).unwrap().with(json!({"providerID": "sim:///twin"}));
+    world.cloud = None;
+    world.sandbox.write("vms.jsonl", &format!("{journal}{twin}\n")).unwrap();
+    world.start_cloud(&[]).await;
+    world.until_metric("machinist_orphans{state=\"refused\"} 2").await;
+    let_it_sweep(&world).await;
+    tap.script().slow = false;
+    let_it_sweep(&world).await;
+    assert_eq!(live(&world).await, ["kept", "lost", "lost"]);
 }
 
 #[tokio::test]

@@ -1,12 +1,13 @@
 //! Deleting what a cloud holds for this installation and for no Machine, whichever API that was in.
 //!
-//! It runs only in the leader, whose caches are synced, and what it remembers can only make it wait longer.
+//! It runs only in the leader, whose caches are synced. A new leader judges every orphan anew.
 
 mod listing;
+mod memory;
 mod orphan;
 mod strangers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::memory::Memory;
 use self::orphan::Orphan;
 pub use self::orphan::Roster;
 use super::Context;
@@ -29,48 +31,12 @@ use crate::engine::time::after;
 
 /// How soon a driver is asked again whether it has finished deleting.
 const POLL: Duration = Duration::from_secs(2);
-/// How soon the sweep looks again after a failure. It doubles while failures go on.
-const FIRST_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct SweepSettings {
     /// Zero for no sweep.
     pub period: Duration,
     pub policy: Policy,
-}
-
-#[derive(Default)]
-struct Memory {
-    next_listing: Timestamp,
-    /// Since when each has been an orphan without a break.
-    seen: HashMap<String, (Instant, Orphan)>,
-    /// Their deletion has begun. It goes on when no listing has them any more, since their Nodes go last.
-    doomed: BTreeMap<String, Orphan>,
-    /// Whether anything has failed since the last listing began.
-    has_failed: bool,
-    retry: Duration,
-}
-
-impl Memory {
-    /// Whether one is due.
-    fn begin_listing(&mut self, period: Duration) -> bool {
-        let now = Timestamp::now();
-        let is_due = self.next_listing <= now;
-        if is_due {
-            self.next_listing = after(now, period);
-            self.retry = if std::mem::take(&mut self.has_failed) { self.retry.saturating_mul(2) } else { FIRST_RETRY };
-        }
-        is_due
-    }
-
-    fn list_again_in(&mut self, delay: Duration) {
-        self.next_listing = after(Timestamp::now(), delay).min(self.next_listing);
-    }
-
-    fn note_failure(&mut self) {
-        self.has_failed = true;
-        self.list_again_in(self.retry);
-    }
 }
 
 pub struct Sweep {
@@ -110,13 +76,20 @@ impl Sweep {
 
     async fn pass(self: Arc<Self>) -> Result<Next, Error> {
         if self.memory.lock().begin_listing(self.settings.period) {
-            self.survey().await.inspect_err(|_| self.memory.lock().note_failure())?;
+            self.survey().await.inspect_err(|_| self.memory.lock().list_again_in(Duration::from_secs(30)))?;
         }
         let (doomed, mut poll) = (self.memory.lock().doomed.clone(), None);
         for (id, orphan) in doomed {
             match self.delete(&orphan).await {
-                Ok(true) => drop(self.memory.lock().doomed.remove(&id)),
-                Ok(false) => poll = Some(after(Timestamp::now(), POLL)),
+                Ok(true) => {
+                    let mut memory = self.memory.lock();
+                    memory.doomed.remove(&id);
+                    memory.begun.remove(&id);
+                }
+                Ok(false) => {
+                    self.memory.lock().begun.insert(id);
+                    poll = Some(after(Timestamp::now(), POLL));
+                }
                 Err(trouble) => {
                     self.memory.lock().note_failure();
                     self.warn(&orphan, "FailedSweep", &format!("cannot delete {}: {trouble}", orphan.what));
@@ -159,16 +132,10 @@ impl Sweep {
         judged().for_each(|(orphan, verdict)| self.report(orphan, verdict));
         let mut doomed = std::mem::take(&mut self.memory.lock().doomed);
         doomed.retain(|_, orphan| orphan.claims().is_orphan() && classes.get(&orphan.class).is_some());
-        for (orphan, verdict) in judged() {
-            if verdict != Verdict::Delete {
-                doomed.remove(&orphan.id());
-            } else if !orphan.unlisted {
-                doomed.insert(orphan.id(), orphan.clone());
-            }
-        }
         {
             let mut memory = self.memory.lock();
             (memory.seen, memory.doomed) = (seen, doomed);
+            memory.doom(judged());
         }
         for state in ["young", "reported", "refused"] {
             let count = verdicts.iter().filter(|verdict| state_of(**verdict) == state).count();
@@ -240,13 +207,13 @@ impl Sweep {
             return Ok(false);
         }
 
-        METRICS.orphans_deleted.inc();
-        self.warn(orphan, "OrphanDeleted", &format!("Deleted {}", orphan.what));
         if let Some(target) = &self.context.target
             && let Some(node) = target.nodes.of_vm(orphan.provider_id.as_deref(), None)
         {
             target.remove_node(&node, orphan.roster.node_finalizer()).await?;
         }
+        METRICS.orphans_deleted.inc();
+        self.warn(orphan, "OrphanDeleted", &format!("Deleted {}", orphan.what));
         Ok(true)
     }
 }
