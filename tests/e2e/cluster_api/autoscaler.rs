@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{DELETE_MACHINE, world_with};
-use crate::harness::cluster_api::deployment;
-use crate::harness::objects::{Merge, name, says};
+use crate::harness::cluster_api::{deployment, template};
+use crate::harness::objects::{Merge, class, name, says};
 use crate::harness::proxy::Proxy;
 use crate::harness::until;
 
@@ -100,4 +100,23 @@ async fn a_mark_can_be_withdrawn_until_its_machine_is_deleted() {
     world.edit(json!({"replicas": 3})).await;
     world.until_rolled_out().await;
     assert_eq!((world.live_vms().await, world.vms().await.len()), (3, 3));
+}
+
+#[tokio::test]
+async fn a_scale_down_that_an_unreadable_set_holds_up_takes_no_second_marked_machine() {
+    let world = world_with(deployment("pool", 3)).await;
+    let (old_sets, machines) = (world.names("MachineSet").await, world.names("Machine").await);
+    world.create_all([class("never", json!({"fault": "NeverJoins"})), template("never")]).await;
+    world.roll_to("never").await;
+    until("the rollout has begun", async || world.live_vms().await == 4).await;
+    let set = world.names("MachineSet").await.into_iter().find(|set| !old_sets.contains(set)).unwrap();
+    world.patch("MachineSet", &set, json!({"spec": {"replicas": i32::MAX}})).await;
+    world.until_pool(|pool| says(&pool["status"], &format!("MachineSet {set}"))).await;
+    for machine in &machines[..2] {
+        world.annotate("Machine", machine, DELETE_MACHINE, "now").await;
+    }
+    world.edit(json!({"replicas": 2})).await;
+    until("one has gone", async || world.live_vms().await < 4).await;
+    world.let_the_manager_work().await;
+    assert_eq!(world.live_vms().await, 3);
 }

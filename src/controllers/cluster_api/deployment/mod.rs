@@ -68,6 +68,10 @@ impl Management {
             .or_else(|| machines.iter().find_map(|machine| self.reach_of_machine(machine).trouble().cloned()));
         self.remove_chosen(deployment).await?;
         let report = self.roll(deployment, &spec, outage).await?;
+        // Until the sizes have followed, the next pass would take others in the place of those that went.
+        if report.sizes.is_none() {
+            return Ok(Some(report));
+        }
         // Those of a paused set are still to go.
         let stays = |name: &&str| {
             machines
