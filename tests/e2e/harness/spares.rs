@@ -16,9 +16,12 @@ use serde_json::{Value, json};
 use super::{http_client, programs, until};
 
 const MOST_SPARES: usize = 4;
+const MOST_TRIES: usize = 3;
 const OPERATIONS_PER_TRANSACTION: usize = 128;
 /// The API server forgets these only some time after they are deleted.
 const LINGERING: [&str; 3] = ["apiextensions.k8s.io", "validatingadmissionpolicies", "apiregistration.k8s.io"];
+/// The API server keeps renewing it.
+const OWN_LEASE: &str = "leases/kube-system/apiserver-";
 /// The API server makes these some time after it is ready.
 const LATE: [&str; 2] = ["namespaces/kube-node-lease", "services/specs/default/kubernetes"];
 
@@ -72,25 +75,36 @@ impl Plane {
         Self { sandbox, crds: crds.into(), entries, files }
     }
 
-    /// `None` if it cannot be made as new.
-    async fn reset(self) -> Option<Self> {
+    /// What would put etcd back, by key.
+    async fn repairs(&self) -> BTreeMap<String, Value> {
         let now = stored(&self.sandbox).await;
         let added = now.iter().filter(|(key, _)| !self.entries.contains_key(*key));
-        let added = added.map(|(key, entry)| (key, json!({"request_delete_range": {"key": entry["key"]}})));
-        let changed =
-            self.entries.iter().filter(|(key, was)| now.get(*key).is_none_or(|is| is["value"] != was["value"]));
-        let changed =
-            changed.map(|(key, was)| (key, json!({"request_put": {"key": was["key"], "value": was["value"]}})));
-        let (keys, operations): (Vec<_>, Vec<_>) = added.chain(changed).unzip();
-        if keys.iter().any(|key| LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
-            return None;
+        let added = added.map(|(key, entry)| (key.clone(), json!({"request_delete_range": {"key": entry["key"]}})));
+        let is_changed = |(key, was): &(&String, &Value)| now.get(*key).is_none_or(|is| is["value"] != was["value"]);
+        let put = |was: &Value| json!({"request_put": {"key": was["key"], "value": was["value"]}});
+        let changed = self.entries.iter().filter(is_changed).map(|(key, was)| (key.clone(), put(was)));
+        added.chain(changed).filter(|(key, _)| !key.starts_with(OWN_LEASE)).collect()
+    }
+
+    /// `None` if it cannot be made as new.
+    async fn reset(self) -> Option<Self> {
+        let mut repairs = self.repairs().await;
+        // The last request of a process that was killed may still be under way.
+        for tries in 1.. {
+            if tries > MOST_TRIES || repairs.keys().any(|key| LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
+                return None;
+            }
+            for operations in repairs.values().collect::<Vec<_>>().chunks(OPERATIONS_PER_TRANSACTION) {
+                etcd(&self.sandbox, "txn", json!({"success": operations})).await;
+            }
+            // A consistent list returns once the API server's cache has caught up with etcd.
+            let guards = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,namespaces";
+            self.sandbox.kubectl(&["get", guards, "--all-namespaces", "--output=name"], "").await.ok()?;
+            repairs = self.repairs().await;
+            if repairs.is_empty() {
+                break;
+            }
         }
-        for operations in operations.chunks(OPERATIONS_PER_TRANSACTION) {
-            etcd(&self.sandbox, "txn", json!({"success": operations})).await;
-        }
-        // A consistent list returns once the API server's cache has caught up with etcd.
-        let guards = "serviceaccounts,roles,rolebindings,clusterrolebindings,namespaces";
-        self.sandbox.kubectl(&["get", guards, "--all-namespaces", "--output=name"], "").await.ok()?;
 
         for path in files(&self.sandbox) {
             match self.files.get(&path) {
