@@ -7,6 +7,7 @@ use base64::Engine;
 use machinist::api::karpenter::{KubeletConfiguration, resources};
 use machinist::sandbox::Process;
 use serde_json::{Value, json};
+use tokio::sync::RwLock;
 
 use crate::chart::{restricted_namespace, try_out};
 use crate::harness::World;
@@ -19,6 +20,9 @@ use crate::harness::until_some;
 
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
 const TOKEN: [&str; 2] = ["rigged", "0123456789abcdef"];
+
+/// A guest that gets too little of the host never catches up with its own timers. Small ones share it, a large one not.
+static HOST: RwLock<()> = RwLock::const_new(());
 
 /// `tests/rigs/node`, told where its programs and its disk image are.
 fn node_rig(world: &World, mut command: Command) -> Command {
@@ -68,7 +72,8 @@ async fn boot_node(world: &World, image: &Path) -> Process {
         "--discovery-token-unsafe-skip-ca-verification"
     ]);
     world.sandbox.write("user-data", &format!("#cloud-config\nruncmd: [{join}]\n")).unwrap();
-    world.sandbox.spawn("vm", sandboxed_rig(world).args(["boot", ".", "real", "user-data"]).arg(image)).unwrap()
+    let mut boot = sandboxed_rig(world);
+    world.sandbox.spawn("vm", boot.env("NODE_CORES", "2").args(["boot", ".", "real", "user-data"]).arg(image)).unwrap()
 }
 
 #[tokio::test]
@@ -84,6 +89,7 @@ async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
             .unwrap()
             .success()
     );
+    let _host = HOST.write().await;
     let mut world = World::plain("").await;
     make_joinable(&mut world).await;
     let _vm = boot_node(&world, &image).await;
@@ -146,7 +152,8 @@ async fn boot_server(world: &World, server: &str) -> Process {
 
 #[tokio::test]
 #[ignore = "needs root, the OpenStack rig and five minutes"]
-async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
+async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
+    let _host = HOST.read().await;
     let Stack { mut world, tenant, .. } = Stack::new().await;
     world.cloud = None;
     make_joinable(&mut world).await;
@@ -186,6 +193,7 @@ async fn the_kubeadm_example_joins_a_real_node_from_a_servers_user_data() {
 #[tokio::test]
 #[ignore = "needs root, the OpenStack rig and five minutes"]
 async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() {
+    let _host = HOST.read().await;
     let settings = json!({
         "clusterDNS": ["10.96.0.53"],
         "maxPods": 30,
