@@ -15,12 +15,11 @@ fn annotated(group: Value, annotations: Value) -> Value {
     group.with(json!({"metadata": {"annotations": annotations}}))
 }
 
-async fn targets<const N: usize>(world: &World, groups: [&str; N]) -> [u64; N] {
-    let mut targets = [0; N];
-    for (target, group) in targets.iter_mut().zip(groups) {
-        *target = world.get("MachineDeployment", group).await["spec"]["replicas"].as_u64().unwrap();
+/// Events do not wait for them: a raise that meets another write is made in the next round.
+async fn until_targets<const N: usize>(world: &World, groups: [&str; N], targets: [u32; N]) {
+    for (group, target) in groups.into_iter().zip(targets) {
+        world.until_replicas(group, target).await;
     }
-    targets
 }
 
 #[tokio::test]
@@ -78,7 +77,7 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
     world.strand(replica("patient", "3", json!({})).with(later)).await;
     world.start_manager(&["--nodes=0:9:default.west", "--balance-similar-node-groups", "--max-nodes-total=9"]).await;
     world.until_event("large", "Nominated", "machine/rest-").await;
-    assert_eq!(targets(&world, ["east", "west", "gpu", "batch"]).await, [2, 2, 1, 2]);
+    until_targets(&world, ["east", "west", "gpu", "batch"], [2, 2, 1, 2]).await;
 
     // With the Provisioner's machine, there is room for one more.
     for pod in ["more-1", "more-2"] {
@@ -87,7 +86,7 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
     world.until_event("more-2", "Nominated", "machine/rest-").await;
     world.until_event("more-2", "NotTriggerScaleUp", "4 max total nodes in cluster reached").await;
     world.until_event("cluster-autoscaler-status", "MaxNodesTotalReached", "9").await;
-    assert_eq!(targets(&world, ["east", "west", "gpu", "batch"]).await, [2, 3, 1, 2]);
+    until_targets(&world, ["east", "west", "gpu", "batch"], [2, 3, 1, 2]).await;
     world.api = Api::Provisioner;
     assert_eq!(world.machines_of("rest").await.len(), 2);
 }
@@ -124,7 +123,7 @@ async fn bad_input_costs_only_its_own_group_or_expander() {
         world.until_event(object, reason, words).await;
         world.until_status(|status| says(&status["message"], words)).await;
     }
-    assert_eq!(targets(&world, ["sizes", "capacity", "option", "classless"]).await, [0, 0, 1, 0]);
+    until_targets(&world, ["sizes", "capacity", "option", "classless"], [0, 0, 1, 0]).await;
 
     // A group whose minimum cannot be read is not emptied by a manifest without replicas.
     world
