@@ -3,11 +3,11 @@
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use crate::harness::World;
 use crate::harness::autoscaler::{MAX, MIN, part, replica};
 use crate::harness::cluster_api::{object, open_crd};
 use crate::harness::objects::{Merge, class, deployment, says};
 use crate::harness::provisioner::{TYPE, ZONE, provisioner};
+use crate::harness::{World, until};
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 
@@ -15,11 +15,12 @@ fn annotated(group: Value, annotations: Value) -> Value {
     group.with(json!({"metadata": {"annotations": annotations}}))
 }
 
-/// Events do not wait for them: a raise that meets another write is made in the next round.
-async fn until_targets<const N: usize>(world: &World, groups: [&str; N], targets: [u32; N]) {
-    for (group, target) in groups.into_iter().zip(targets) {
-        world.until_replicas(group, target).await;
+async fn targets<const N: usize>(world: &World, groups: [&str; N]) -> [u64; N] {
+    let mut targets = [0; N];
+    for (target, group) in targets.iter_mut().zip(groups) {
+        *target = world.get("MachineDeployment", group).await["spec"]["replicas"].as_u64().unwrap();
     }
+    targets
 }
 
 #[tokio::test]
@@ -77,7 +78,10 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
     world.strand(replica("patient", "3", json!({})).with(later)).await;
     world.start_manager(&["--nodes=0:9:default.west", "--balance-similar-node-groups", "--max-nodes-total=9"]).await;
     world.until_event("large", "Nominated", "machine/rest-").await;
-    until_targets(&world, ["east", "west", "gpu", "batch"], [2, 2, 1, 2]).await;
+    // Events do not wait for the groups: a raise that meets another write is made in the next round.
+    let groups = ["east", "west", "gpu", "batch"];
+    until("the groups are raised", async || targets(&world, groups).await.iter().sum::<u64>() >= 7).await;
+    assert_eq!(targets(&world, groups).await, [2, 2, 1, 2]);
 
     // With the Provisioner's machine, there is room for one more.
     for pod in ["more-1", "more-2"] {
@@ -86,7 +90,8 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
     world.until_event("more-2", "Nominated", "machine/rest-").await;
     world.until_event("more-2", "NotTriggerScaleUp", "4 max total nodes in cluster reached").await;
     world.until_event("cluster-autoscaler-status", "MaxNodesTotalReached", "9").await;
-    until_targets(&world, ["east", "west", "gpu", "batch"], [2, 3, 1, 2]).await;
+    until("one more is asked for", async || targets(&world, groups).await.iter().sum::<u64>() >= 8).await;
+    assert_eq!(targets(&world, groups).await, [2, 3, 1, 2]);
     world.api = Api::Provisioner;
     assert_eq!(world.machines_of("rest").await.len(), 2);
 }
@@ -123,7 +128,7 @@ async fn bad_input_costs_only_its_own_group_or_expander() {
         world.until_event(object, reason, words).await;
         world.until_status(|status| says(&status["message"], words)).await;
     }
-    until_targets(&world, ["sizes", "capacity", "option", "classless"], [0, 0, 1, 0]).await;
+    assert_eq!(targets(&world, ["sizes", "capacity", "option", "classless"]).await, [0, 0, 1, 0]);
 
     // A group whose minimum cannot be read is not emptied by a manifest without replicas.
     world
