@@ -1,12 +1,11 @@
-//! The inside of machinist, for its own binary, tests and benchmarks. It is no API, and changes without notice.
+//! What the binary, the end-to-end tests and the benchmarks share. It is no API, and changes without notice.
 //!
-//! Imports point down this list, never up: `cli`, `sandbox`, `controllers`, `cloud`, `cluster`, `api`, `engine`.
+//! Imports point down this list, never up: `sandbox`, `cloud`, `cluster`, `api`, and the crate `engine`.
 #![doc(hidden)]
 
 pub mod api;
-pub mod cli;
 pub mod cloud;
 pub mod cluster;
-pub mod controllers;
-pub mod engine;
 pub mod sandbox;
+#[cfg(test)]
+mod test_support;

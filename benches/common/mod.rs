@@ -1,12 +1,16 @@
 //! A sandbox with a simulated cloud and a manager, for the benchmarks that run the real binary.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite};
 
-pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
+/// This build's, unless `MACHINIST_BINARY` names another to compare it with.
+pub fn binary() -> Result<PathBuf> {
+    let named = std::env::var_os("MACHINIST_BINARY");
+    Ok(std::path::absolute(named.unwrap_or(env!("CARGO_BIN_EXE_machinist").into()))?)
+}
 
 pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
     let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
@@ -17,7 +21,7 @@ pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
 
 /// Starts `machinist`, and waits until its log says `ready`.
 pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
-    let mut command = sandbox.command(Path::new(MACHINIST));
+    let mut command = sandbox.command(&binary()?);
     // As the image does.
     command.env("MALLOC_ARENA_MAX", "1");
     let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;

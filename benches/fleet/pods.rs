@@ -1,6 +1,5 @@
 //! The fleet with 30 pods on each node and every loop running: idle, autoscaling, a preview, and a lost watch.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -211,7 +210,7 @@ impl Bench {
         self.sandbox.write("roll.json", &deployment("pool", self.machines, "b").to_string())?;
         let mut times = Vec::new();
         for _ in 0..3 {
-            let (mut command, mark) = (self.sandbox.command(Path::new(common::MACHINIST)), self.audit_mark()?);
+            let (mut command, mark) = (self.sandbox.command(&common::binary()?), self.audit_mark()?);
             command.args(["plan", "--kubeconfig=system.kubeconfig", "--filename=roll.json"]);
             let (output, ended) = (command.stdout(std::process::Stdio::piped()).output()?, Timestamp::now());
             let printed = String::from_utf8(output.stdout)?;

@@ -3,11 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use engine::schedule::selection::{HOSTNAME, Labels, PodSelector, Requirement};
+use engine::schedule::{InstanceType, Needs, Offering, Place, Pod, PodTerm, Pool, Problem, Resources, Shared, Spread};
 use machinist::api::Quantity;
-use machinist::engine::schedule::selection::{HOSTNAME, Labels, PodSelector, Requirement};
-use machinist::engine::schedule::{
-    InstanceType, Needs, Offering, Place, Pod, PodTerm, Pool, Problem, Resources, Shared, Spread,
-};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

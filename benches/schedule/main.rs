@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use engine::schedule::{self, InstanceType, Place, Plan, Pod, Problem};
 use itertools::Itertools;
-use machinist::engine::schedule::{self, InstanceType, Place, Plan, Pod, Problem};
 use rand::seq::IndexedRandom;
 
 use self::model::{Fleet, Machine};

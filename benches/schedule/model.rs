@@ -2,12 +2,10 @@
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank nodes")]
 
-use machinist::engine::disrupt::{self, Allowance, Budget, Candidate, Choice, Motive, Thrift};
-use machinist::engine::rollout::Portion;
-use machinist::engine::schedule::selection::Labels;
-use machinist::engine::schedule::{
-    self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Trials,
-};
+use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, Motive, Thrift};
+use engine::rollout::Portion;
+use engine::schedule::selection::Labels;
+use engine::schedule::{self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Trials};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};

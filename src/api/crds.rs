@@ -35,6 +35,10 @@ impl Api {
         }
     }
 
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|api| api.name() == name)
+    }
+
     pub fn group(self) -> &'static str {
         match self {
             Self::Gardener => gardener::names::GROUP,

@@ -7,6 +7,7 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::reader::read_strictly;
 use super::{Invalid, Kind, without_nulls};
 
 const MOST_BYTES: usize = 16 << 20;
@@ -94,30 +95,16 @@ fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Re
     Ok(())
 }
 
-/// Like [`super::read`], but a field that `T` lacks is an error.
+/// In a manifest, null removes a field.
 fn strictly<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
-    let (value, mut unknown) = (without_nulls(value.clone()), None);
-    let mut note = |path: serde_ignored::Path| _ = unknown.get_or_insert_with(|| spell(field, &path));
-    let read = serde_ignored::deserialize(&value, &mut note);
-    match (unknown, read) {
-        // That a field is missing may be because it is misspelt.
-        (Some(unknown), _) => Err(Invalid::new(unknown.trim_start_matches('.'), "there is no such field")),
-        (None, Ok(read)) => Ok(read),
-        (None, Err(_)) => super::read(field, &value),
-    }
-}
-
-fn spell(root: &str, path: &serde_ignored::Path) -> String {
-    use serde_ignored::Path;
-    match path {
-        Path::Root => root.into(),
-        Path::Seq { parent, index } => format!("{}[{index}]", spell(root, parent)),
-        Path::Map { parent, key } => format!("{}.{key}", spell(root, parent)),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(root, parent),
-    }
+    read_strictly(field, &without_nulls(value.clone()))
 }
 
 impl Manifest {
+    pub fn is<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
+        self.group == K::group(&()) && self.kind == K::kind(&())
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.object["metadata"]["name"].as_str().filter(|name| !name.is_empty())
     }

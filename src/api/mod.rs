@@ -1,26 +1,28 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
 pub mod autoscaler;
-pub(crate) mod cluster_api;
-pub(crate) mod condition;
+pub mod cluster_api;
+pub mod condition;
 pub mod crds;
 mod duration;
-pub(crate) mod extensions;
+pub mod extensions;
 pub mod gardener;
 pub mod karpenter;
-pub(crate) mod labels;
-pub(crate) mod manifest;
+pub mod labels;
+pub mod manifest;
 pub mod openstack;
 mod portion;
 #[cfg(test)]
-pub(crate) mod properties;
+mod properties;
 mod quantity;
+mod reader;
 
 use std::fmt::Debug;
 
 pub use duration::GoDuration;
 pub use portion::IntOrPercent;
 pub use quantity::Quantity;
+pub use reader::read;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -56,15 +58,6 @@ impl Invalid {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
     }
-}
-
-/// Reads the value of `field`, naming the innermost field that is wrong.
-pub fn read<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = format!("{field}.{}", error.path()).replace(".[", "[");
-        let problem = error.inner().to_string().replace("expected u32", "expected a whole number, 0 or more");
-        Invalid::new(path.trim_matches('.'), problem)
-    })
 }
 
 fn check_replicas(replicas: Option<u32>) -> Result<(), Invalid> {

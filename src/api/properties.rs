@@ -3,32 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use engine::health_check::Limit;
+use engine::rollout::Portion;
 use itertools::Itertools;
 use jiff::Timestamp;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::autoscaler::{self, Priorities, Promise, Sizes};
 use super::labels::Labels;
 use super::openstack::{Pattern, flavors, rules};
 use super::{GoDuration, IntOrPercent, Invalid, Quantity, cluster_api, karpenter, labels, manifest};
-use crate::engine::health_check::Limit;
-use crate::engine::rollout::Portion;
-
-/// What the grammars are made of, and what trips arithmetic and slicing.
-const PIECES: &str = "0|1|9|24|59|4294967296|9223372036854775807|99999999999999999999999|.|-|+|e|E|Ki|Ei|m|n|ns|µs|h|s|%|:|\
-                      ,|;|=|/|~|!|*|?|(|)|[|]|{|}|{{ .random }}|&a |*a|: |- |---|\"|\\| |\n|\r\n|\t|\0|\u{feff}|é|İ|𝟙|\
-                      mon|Sun|a|NoSchedule|kind|null";
-
-pub fn rubble() -> impl Strategy<Value = String> {
-    let piece = prop::sample::select(PIECES.split('|').collect_vec());
-    prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat())
-}
-
-pub fn seeded() -> ProptestConfig {
-    ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
-}
+use crate::test_support::{rubble, seeded};
 
 fn annotated(key: &str, text: &str) -> Labels {
     BTreeMap::from([(key.into(), text.into())])

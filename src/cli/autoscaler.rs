@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use engine::autoscale::health::Tolerance;
+use engine::autoscale::up::Totals;
+use engine::autoscale::{BackoffPolicy, Expander, Likeness, Rules, pods, up};
 use itertools::Itertools;
+use machinist::api::GoDuration;
+use machinist::api::autoscaler::{Sizes, fraction};
+use machinist::cluster::Key;
 
 use super::flags::{Switch, namespace, object_name, percentage};
-use crate::api::GoDuration;
-use crate::api::autoscaler::{Sizes, fraction};
-use crate::cluster::Key;
 use crate::controllers::{AutoscalerSettings, ScaleDownSettings};
-use crate::engine::autoscale::health::Tolerance;
-use crate::engine::autoscale::up::Totals;
-use crate::engine::autoscale::{BackoffPolicy, Expander, Likeness, Rules, pods, up};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Autoscaler")]
@@ -285,7 +285,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::api::properties::{rubble, seeded};
+    use crate::test_support::{rubble, seeded};
 
     proptest! {
         #![proptest_config(seeded())]
@@ -295,7 +295,7 @@ mod tests {
             let expected = (min <= max).then(|| (Key::new("ns", "a.b"), Sizes { min, max }));
             prop_assert_eq!(named_group(&format!("{min}:{max}:ns.a.b")).ok(), expected);
             for (key, _) in [format!("{text}:ns.a"), format!("1:2:{text}")].iter().flat_map(|text| named_group(text)) {
-                prop_assert!([&*key.namespace, &*key.name].into_iter().all(crate::api::labels::is_domain), "{key}");
+                prop_assert!([&*key.namespace, &*key.name].into_iter().all(machinist::api::labels::is_domain), "{key}");
             }
         }
     }

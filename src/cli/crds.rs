@@ -1,24 +1,16 @@
 use anyhow::Result;
-use clap::ValueEnum;
-use clap::builder::PossibleValue;
-
-use crate::api::crds::Api;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use machinist::api::crds::Api;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The APIs whose CRDs to print [default: all]
-    #[arg(value_name = "API")]
+    #[arg(value_name = "API", value_parser = PossibleValuesParser::new(Api::ALL.map(Api::name)).try_map(named))]
     apis: Vec<Api>,
 }
 
-impl ValueEnum for Api {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(self.name().into())
-    }
+fn named(name: String) -> Result<Api, String> {
+    Api::named(&name).ok_or(name)
 }
 
 pub fn run(Args { apis }: &Args) -> Result<()> {

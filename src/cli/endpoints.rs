@@ -9,9 +9,8 @@ use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use machinist::cluster::metrics::METRICS;
 use tokio::net::TcpListener;
-
-use crate::cluster::metrics::METRICS;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use clap::{ArgAction, ValueEnum};
+use machinist::api::{Quantity, labels};
+use machinist::cloud::remote::Tls;
+use machinist::cluster::Cluster;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::api::{Quantity, labels};
-use crate::cloud::remote::Tls;
-use crate::cluster::Cluster;
 
 #[derive(clap::Args)]
 pub struct Clusters {

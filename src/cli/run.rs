@@ -7,28 +7,28 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, FromArgMatches, ValueEnum};
+use clap::{ArgMatches, FromArgMatches};
+use engine::batch;
+use engine::disrupt::Thrift;
+use engine::rollout::overshoot::Margins;
+use engine::sweep::Policy;
+use machinist::api::crds::Api;
+use machinist::api::gardener::names::LEASES;
+use machinist::api::{GoDuration, IntOrPercent, labels};
+use machinist::cloud::Drivers;
+use machinist::cloud::openstack::OpenStack;
+use machinist::cloud::remote::Address;
+use machinist::cluster::{Cluster, Key};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::autoscaler::Autoscaling;
 use super::flags::{Clusters, DriverTls, Logging, Switch, namespace, object_name, percentage};
 use super::take_over::TakeOver;
-use crate::api::crds::Api;
-use crate::api::gardener::names::LEASES;
-use crate::api::{GoDuration, IntOrPercent, labels};
-use crate::cloud::Drivers;
-use crate::cloud::openstack::OpenStack;
-use crate::cloud::remote::Address;
-use crate::cluster::{Cluster, Key};
 use crate::controllers::{
     DisruptionSettings, GardenerSettings, LoopSettings, MachineDefaults, Manager, Options, ProvisionerSettings,
     SweepSettings,
 };
-use crate::engine::batch;
-use crate::engine::disrupt::Thrift;
-use crate::engine::rollout::overshoot::Margins;
-use crate::engine::sweep::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -246,9 +246,9 @@ fn controller(text: &str) -> Result<Controller, String> {
     match text.trim() {
         "*" => Ok(Controller::WithOurCrds),
         "autoscaler" => Ok(Controller::Autoscaler),
-        name => Api::from_str(name, false)
+        name => Api::named(name)
             .map(Controller::Named)
-            .map_err(|_| format!("this release has {}, autoscaler and *", Api::ALL.map(Api::name).join(", "))),
+            .ok_or_else(|| format!("this release has {}, autoscaler and *", Api::ALL.map(Api::name).join(", "))),
     }
 }
 
@@ -298,7 +298,7 @@ pub async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
 
     let start = async {
         let (control, target) = args.take_over.connect(&args.clusters).await?;
-        anyhow::Ok(Manager::start(args.options(control, target, flags)?).await?)
+        anyhow::Ok(Box::pin(Manager::start(args.options(control, target, flags)?)).await?)
     };
     let Some(manager) = stop.run_until_cancelled(Box::pin(start)).await.transpose()? else { return Ok(()) };
     ready.store(true, Ordering::Relaxed);

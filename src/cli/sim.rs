@@ -3,18 +3,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Subcommand, ValueEnum};
+use machinist::api::GoDuration;
+use machinist::cloud;
+use machinist::cloud::remote::{self, Address, LARGEST_REPLY, Listener};
+use machinist::cluster::{ConfigError, ConnectError};
+use machinist::sandbox::sim::console::console_client::ConsoleClient;
+use machinist::sandbox::sim::console::{Entry, HistoryRequest, OperateRequest, Operation};
+use machinist::sandbox::sim::{Catalogue, Sim};
 use serde::Serialize;
 use tonic::transport::Channel;
 use tracing::{info, warn};
 
 use super::flags::{Clusters, DriverTls, Logging, read_tls};
-use crate::api::GoDuration;
-use crate::cloud;
-use crate::cloud::remote::{self, Address, LARGEST_REPLY, Listener};
-use crate::cluster::{ConfigError, ConnectError};
-use crate::sandbox::sim::console::console_client::ConsoleClient;
-use crate::sandbox::sim::console::{Entry, HistoryRequest, OperateRequest, Operation};
-use crate::sandbox::sim::{Catalogue, Sim};
 
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(30);
 

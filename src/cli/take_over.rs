@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Command};
+use machinist::cluster::Cluster;
 use tracing::info;
 
 use super::flags::Clusters;
-use crate::cluster::Cluster;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Taking over from machine-controller-manager")]

@@ -10,6 +10,7 @@ pub mod remote;
 use std::time::Duration;
 
 pub use drivers::Drivers;
+use engine::lifecycle::{Cause, Trouble};
 use protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
     InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
@@ -52,6 +53,19 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+}
+
+impl From<Error> for Trouble {
+    fn from(Error { kind, message }: Error) -> Self {
+        let cause = match kind {
+            ErrorKind::Exhausted => Cause::OutOfCapacity,
+            // Where no VM was asked about, what was not found is something that the class names.
+            ErrorKind::BadClass | ErrorKind::NotFound => Cause::BadClass,
+            ErrorKind::NotAuthorised => Cause::NotAuthorised,
+            ErrorKind::Passing => Cause::DriverUnavailable,
+        };
+        Self { cause, message }
+    }
 }
 
 impl ErrorKind {

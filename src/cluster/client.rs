@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::metrics::METRICS;
 
 /// The API server names a writer in `managedFields` by what comes before the slash.
-const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const REREAD_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -81,19 +81,18 @@ async fn send(client: Client, role: &'static str, request: http::Request<Body>) 
     response
 }
 
-/// `openstack_sdk` brings a second provider into rustls, which then picks none by itself.
-pub fn choose_cryptography() {
+/// reqwest builds no client until rustls has a default provider, unless it may bring its own, which is aws-lc.
+pub fn install_crypto_provider() {
     // It fails only if a provider is installed already.
     #[allow(deprecated, reason = "it is the provider that kube and tonic use")]
     drop(rustls::crypto::ring::default_provider().install_default());
 }
 
 fn connect(mut config: Config) -> Result<Client, String> {
-    choose_cryptography();
     // The client would repeat a refused eviction for minutes. Our queues do the retrying.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
-    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(AGENT)));
+    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT)));
     Client::try_from(config).map_err(first_line)
 }
 

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use kube::Client;
 use kube::api::GetParams;
 use kube::client::Body;
@@ -161,29 +163,29 @@ impl Cluster {
     }
 
     /// Sends a request that changes nothing. `action` completes "cannot ..." if it fails.
-    pub fn read<T>(
-        &self,
-        action: impl FnOnce() -> String,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> impl Future<Output = Result<T, Error>> {
-        self.send(&self.reads, action, request)
+    pub fn read<'a, T: 'a>(
+        &'a self,
+        action: impl FnOnce() -> String + Send + 'a,
+        request: impl Future<Output = kube::Result<T>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, Error>> {
+        self.send(&self.reads, Box::new(action), request.boxed())
     }
 
-    fn send<T>(
-        &self,
-        permits: &Semaphore,
-        action: impl FnOnce() -> String,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> impl Future<Output = Result<T, Error>> {
-        // A request is kilobytes large, and every pass that could make one would otherwise carry that much.
-        let request = Box::pin(request);
-        async move {
+    /// All is boxed: a request is kilobytes large, and every pass that could make one would otherwise carry that much,
+    /// and its type.
+    fn send<'a, T: 'a>(
+        &'a self,
+        permits: &'a Semaphore,
+        action: Box<dyn FnOnce() -> String + Send + 'a>,
+        request: BoxFuture<'a, kube::Result<T>>,
+    ) -> BoxFuture<'a, Result<T, Error>> {
+        Box::pin(async move {
             let _permit = permits.acquire().await;
             match tokio::time::timeout(self.timeout, request).await {
                 Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
                 Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
             }
-        }
+        })
     }
 
     /// The object as it is stored, if it is.
@@ -204,12 +206,16 @@ impl Cluster {
     }
 
     /// Sends a request that changes something, if this manager may.
-    pub fn write<T>(
-        &self,
-        action: impl FnOnce() -> String,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> impl Future<Output = Result<T, Error>> {
-        self.send(&self.writes, action, async {
+    pub fn write<'a, T: 'a>(
+        &'a self,
+        action: impl FnOnce() -> String + Send + 'a,
+        request: impl Future<Output = kube::Result<T>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, Error>> {
+        self.send(&self.writes, Box::new(action), self.fenced(request.boxed()))
+    }
+
+    fn fenced<'a, T: 'a>(&'a self, request: BoxFuture<'a, kube::Result<T>>) -> BoxFuture<'a, kube::Result<T>> {
+        Box::pin(async {
             self.fence.pass(request).await.unwrap_or_else(|fenced| Err(kube::Error::Service(fenced.into())))
         })
     }

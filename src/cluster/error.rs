@@ -1,3 +1,4 @@
+use engine::lifecycle::{Cause, Trouble};
 use http::StatusCode;
 
 /// A request to an API server that did not succeed.
@@ -78,6 +79,12 @@ impl Error {
 
     fn is(&self, code: StatusCode) -> bool {
         self.code == Some(code.as_u16())
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::new(Cause::ClusterRefused, error.to_string())
     }
 }
 

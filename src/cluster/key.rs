@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use engine::schedule::Shared;
 use kube::api::ObjectMeta;
-
-use crate::engine::schedule::Shared;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {

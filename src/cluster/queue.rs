@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use engine::time::between;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,7 +17,6 @@ use tracing::{Instrument, debug, error, error_span, warn};
 
 use super::metrics::METRICS;
 use super::{Error, Key};
-use crate::engine::time::between;
 
 /// High, so that passes which hang on one driver leave room for all others. Requests have a limit of their own.
 const PASSES_AT_ONCE: usize = 2048;
@@ -43,6 +44,9 @@ impl Next {
         moments.into_iter().min().map_or(Self::OnChange, Self::At)
     }
 }
+
+type Weigh<'a> = Box<dyn Fn(&Key) -> usize + Send + 'a>;
+type Reconcile<'a> = Box<dyn Fn(Key) -> BoxFuture<'static, Result<Next, Error>> + Send + 'a>;
 
 #[derive(Default)]
 struct Slot {
@@ -85,22 +89,32 @@ impl Queue {
     }
 
     /// Runs passes until `stop`, and then lets those that have begun finish.
-    pub async fn run<F>(&self, stop: &CancellationToken, reconcile: impl Fn(Key) -> F)
+    pub fn run<'a, F>(
+        &'a self,
+        stop: &'a CancellationToken,
+        reconcile: impl Fn(Key) -> F + Send + 'a,
+    ) -> BoxFuture<'a, ()>
     where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
     {
-        self.run_sized(stop, |_| 1, reconcile).await;
+        self.run_sized(stop, |_| 1, reconcile)
     }
 
     /// For passes that look at so many `machines`.
-    pub async fn run_sized<F>(
-        &self,
-        stop: &CancellationToken,
-        machines: impl Fn(&Key) -> usize,
-        reconcile: impl Fn(Key) -> F,
-    ) where
+    pub fn run_sized<'a, F>(
+        &'a self,
+        stop: &'a CancellationToken,
+        machines: impl Fn(&Key) -> usize + Send + 'a,
+        reconcile: impl Fn(Key) -> F + Send + 'a,
+    ) -> BoxFuture<'a, ()>
+    where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
     {
+        self.dispatch(stop, Box::new(machines), Box::new(move |key| reconcile(key).boxed())).boxed()
+    }
+
+    /// It is not generic, so that it and tokio's task are compiled once for all loops.
+    async fn dispatch(&self, stop: &CancellationToken, machines: Weigh<'_>, reconcile: Reconcile<'_>) {
         let mut passes = JoinSet::new();
         let label = [("controller", self.name.to_owned())];
         let depth = METRICS.queue_depth.get_or_create_owned(&label);

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Cache, Cached, Error, Identity, Key, Lookup, patch};
 use crate::api::{self, Invalid, Kind};
@@ -121,7 +120,7 @@ impl<K: Kind> Stored<K> {
 impl<K: Indexed> Cached for Stored<K> {
     type Wire = Unread<K>;
 
-    fn from_wire(id: Identity, Unread { metadata, body, .. }: Unread<K>) -> Self {
+    fn from_wire(id: Identity, Unread { parts: Parts { metadata, body }, .. }: Unread<K>) -> Self {
         let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), K::SPEC_FIELD.map_or(&body, |field| &body[field]));
         let spec = spec.and_then(|spec| K::validate(&spec).map(|()| spec));
         let (spec, status) = match api::read::<Option<K::Status>>("status", &body["status"]) {
@@ -220,24 +219,27 @@ impl<K: Indexed> Cache<Stored<K>> {
 
 /// A `K` of which only the metadata has been read, so that one bad object cannot fail a whole list.
 #[derive(Deserialize)]
-#[serde(bound = "")]
+#[serde(bound = "", transparent)]
 pub struct Unread<K> {
-    metadata: ObjectMeta,
-    #[serde(flatten)]
-    body: Value,
+    parts: Parts,
     #[serde(skip)]
     kind: PhantomData<K>,
 }
 
-impl<K> Clone for Unread<K> {
-    fn clone(&self) -> Self {
-        Self { metadata: self.metadata.clone(), body: self.body.clone(), kind: PhantomData }
-    }
+#[derive(Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+struct Parts {
+    metadata: ObjectMeta,
+    body: Value,
 }
 
-impl<K> fmt::Debug for Unread<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Key::of(&self.metadata).fmt(f)
+/// `#[serde(flatten)]` would do the same, and copy the body twice.
+impl TryFrom<Map<String, Value>> for Parts {
+    type Error = Invalid;
+
+    fn try_from(mut object: Map<String, Value>) -> Result<Self, Invalid> {
+        let metadata = api::read("metadata", &object.remove("metadata").unwrap_or_default())?;
+        Ok(Self { metadata, body: object.into() })
     }
 }
 
@@ -263,10 +265,10 @@ impl<K: Kind> Resource for Unread<K> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        &self.metadata
+        &self.parts.metadata
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        &mut self.parts.metadata
     }
 }

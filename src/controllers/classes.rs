@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, Trouble};
+use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use machinist::api::gardener::{Machine, MachineClass};
+use machinist::cloud::protocol::Class;
+use machinist::cloud::{Drivers, Provider};
+use machinist::cluster::kinds::{Secret, Secrets};
+use machinist::cluster::{self, Cache, Cluster, Key, Lookup, Stored};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::Instant;
-
-use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
-use crate::api::gardener::{Machine, MachineClass};
-use crate::cloud::protocol::Class;
-use crate::cloud::{self, Drivers, ErrorKind, Provider};
-use crate::cluster::kinds::{Secret, Secrets};
-use crate::cluster::{self, Cache, Cluster, Key, Lookup, Stored};
-use crate::engine::lifecycle::{Cause, Trouble};
 
 /// How long one check of a driver answers for all who ask.
 const CHECK_LASTS: Duration = Duration::from_secs(1);
@@ -42,25 +41,6 @@ pub struct Classes {
     take_over: bool,
     checks: Arc<Mutex<HashMap<Key, LastCheck>>>,
     finalizers: AsyncMutex<()>,
-}
-
-impl From<cloud::Error> for Trouble {
-    fn from(cloud::Error { kind, message }: cloud::Error) -> Self {
-        let cause = match kind {
-            ErrorKind::Exhausted => Cause::OutOfCapacity,
-            // Where no VM was asked about, what was not found is something that the class names.
-            ErrorKind::BadClass | ErrorKind::NotFound => Cause::BadClass,
-            ErrorKind::NotAuthorised => Cause::NotAuthorised,
-            ErrorKind::Passing => Cause::DriverUnavailable,
-        };
-        Self { cause, message }
-    }
-}
-
-impl From<cluster::Error> for Trouble {
-    fn from(error: cluster::Error) -> Self {
-        Self::new(Cause::ClusterRefused, error.to_string())
-    }
 }
 
 fn bad_class(class: &Key, problem: impl std::fmt::Display) -> Trouble {
@@ -118,7 +98,7 @@ impl Classes {
         });
     }
 
-    /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
+    /// See [`ClassSpec::hash`](machinist::api::gardener::ClassSpec::hash).
     pub fn hash(&self, key: &Key) -> Option<String> {
         Some(self.cache.get(key)?.spec.as_ref().ok()?.hash())
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use machinist::api::{cluster_api, karpenter};
+use machinist::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored};
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
-use crate::api::{cluster_api, karpenter};
-use crate::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored};
 
 pub struct InUse {
     context: Arc<Context>,

@@ -4,6 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
+use machinist::api::crds::Api;
+use machinist::cluster::events::Recorder;
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{self, Cache, Cluster};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -17,10 +21,6 @@ use super::provisioner::Karpenter;
 use super::scheduling::Scheduling;
 use super::sweep::Sweep;
 use super::{Classes, Context, Options, Target, published};
-use crate::api::crds::Api;
-use crate::cluster::events::Recorder;
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{self, Cache, Cluster};
 
 /// How long passes get to finish after a stop. Cutting one short is safe, and a standby is waiting.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);

@@ -5,16 +5,16 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
+use machinist::api::crds::{self, Api};
+use machinist::cloud::Drivers;
+use machinist::cluster::kinds::namespace;
+use machinist::cluster::rights::{Rule, missing, needed};
+use machinist::cluster::{self, Cluster, Deposed, Election, Fence, Key};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::loops::Loops;
-use super::{AutoscalerSettings, GardenerSettings, MachineDefaults, ProvisionerSettings, SweepSettings, rights};
-use crate::api::crds::{self, Api};
-use crate::cloud::Drivers;
-use crate::cluster::kinds::namespace;
-use crate::cluster::rights::{Rule, missing};
-use crate::cluster::{self, Cluster, Deposed, Election, Fence, Key};
+use super::{AutoscalerSettings, GardenerSettings, MachineDefaults, ProvisionerSettings, SweepSettings};
 
 pub struct Options {
     pub control: Cluster,
@@ -101,16 +101,16 @@ impl Manager {
         let (control, namespaces, apis) = (&options.control, &options.namespaces, &mut options.apis);
         let (secret_namespaces, leases) = (&options.secret_namespaces, &options.leases);
         let needed = if options.discover_apis { [&apis[..], &[Api::Gardener]].concat() } else { apis.clone() };
-        require("control", control, &rights::control(&needed, namespaces, secret_namespaces, leases)).await?;
+        require("control", control, &needed::control(&needed, namespaces, secret_namespaces, leases)).await?;
         // Only machines have anything to do there.
         let target = options.target.filter(|_| needed.iter().any(|api| *api != Api::OpenStack));
         options.target = target.map(|target| target.behind(&fence));
         let target = options.target.as_ref();
         if let Some(target) = target {
-            require("target", target, &rights::TARGET).await?;
+            require("target", target, &needed::TARGET).await?;
         }
         if apis.contains(&Api::Provisioner) {
-            require("target", target.ok_or(ManagerError::NoTarget("provisioner"))?, &rights::SCHEDULING).await?;
+            require("target", target.ok_or(ManagerError::NoTarget("provisioner"))?, &needed::SCHEDULING).await?;
         }
         if options.discover_apis {
             discover(control, target, namespaces, apis).await?;
@@ -123,7 +123,7 @@ impl Manager {
                 .find(|api| matches!(api, Api::Gardener | Api::ClusterApi))
                 .ok_or(ManagerError::NothingToScale)?;
             let target = target.ok_or(ManagerError::NoTarget("autoscaler"))?;
-            require("target", target, &rights::autoscaler(&settings.status)).await?;
+            require("target", target, &needed::autoscaler(&settings.status)).await?;
         }
         if options.installation.is_none() {
             options.installation = namespace(control, "kube-system").await.map_err(ManagerError::NoInstallation)?.uid;
@@ -172,10 +172,10 @@ async fn discover(
         // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
         let rights = match (api, target) {
             (Api::Provisioner, None) => continue,
-            (Api::Provisioner, Some(target)) => require("target", target, &rights::SCHEDULING).await,
+            (Api::Provisioner, Some(target)) => require("target", target, &needed::SCHEDULING).await,
             _ => Ok(()),
         };
-        match require("control", cluster, &rights::control(&[api], namespaces, &[], &[])).await.and(rights) {
+        match require("control", cluster, &needed::control(&[api], namespaces, &[], &[])).await.and(rights) {
             Ok(()) => apis.push(api),
             Err(error @ ManagerError::MissingRight { .. }) => warn!("not serving {}: {error}", api.name()),
             Err(error) => return Err(error),
@@ -192,7 +192,7 @@ async fn without_lost(cluster: &Cluster, namespaces: Vec<String>) -> Vec<String>
             Ok(stored) => stored.deletion_timestamp.is_some(),
             Err(error) => error.is_not_found(),
         };
-        let rules = rights::control(&[], std::slice::from_ref(name), &[], &[]);
+        let rules = needed::control(&[], std::slice::from_ref(name), &[], &[]);
         if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
             warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
         } else {

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use engine::rollout::progress::{Progress, State};
+use engine::schedule::Resources;
+use machinist::api::crds::Api;
+use machinist::api::labels;
+use machinist::cluster::Key;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use super::machine::{MachineKind, MachineLoop};
-use crate::api::crds::Api;
-use crate::api::labels;
-use crate::cluster::Key;
-use crate::engine::rollout::progress::{Progress, State};
-use crate::engine::schedule::Resources;
 
 /// It is counted in millionths.
 const PRICE: &str = "price_per_hour";

@@ -6,7 +6,7 @@ mod cluster_api;
 mod family;
 mod gardener;
 mod in_use;
-pub(crate) mod inspect;
+pub mod inspect;
 mod loops;
 mod machine;
 mod manager;
@@ -15,7 +15,6 @@ mod numbering;
 mod openstack;
 mod provisioner;
 mod published;
-pub mod rights;
 mod scheduling;
 mod sweep;
 mod target;
@@ -23,20 +22,19 @@ mod target;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use autoscaler::{AutoscalerSettings, ScaleDownSettings};
+pub use autoscaler::{AutoscalerSettings, ScaleDownSettings};
 use classes::Classes;
-pub(crate) use machine::MachineKind;
-pub(crate) use manager::{LoopSettings, Manager, Options};
-pub(crate) use provisioner::{DisruptionSettings, ProvisionerSettings};
-pub(crate) use published::Published;
-pub(crate) use sweep::SweepSettings;
+use engine::rollout::overshoot::Margins;
+use machine::MachineKind;
+use machinist::api::gardener::MachineDeployment;
+use machinist::cloud::openstack::OpenStack;
+use machinist::cluster::events::Recorder;
+use machinist::cluster::{Cache, Cluster, Stored};
+pub use manager::{LoopSettings, Manager, Options};
+pub use provisioner::{DisruptionSettings, ProvisionerSettings};
+pub use published::Published;
+pub use sweep::SweepSettings;
 use target::{Reach, Target};
-
-use crate::api::gardener::MachineDeployment;
-use crate::cloud::openstack::OpenStack;
-use crate::cluster::events::Recorder;
-use crate::cluster::{Cache, Cluster, Stored};
-use crate::engine::rollout::overshoot::Margins;
 
 /// What applies where a machine says nothing.
 #[derive(Clone, Debug)]

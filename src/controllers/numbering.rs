@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use engine::rollout::naming;
 use futures::future::join_all;
+use machinist::api::gardener::names::{NEXT_ORDINAL, ORDINAL};
+use machinist::cluster::{Cache, Error, Indexed, Stored};
 use serde_json::json;
-
-use crate::api::gardener::names::{NEXT_ORDINAL, ORDINAL};
-use crate::cluster::{Cache, Error, Indexed, Stored};
-use crate::engine::rollout::naming;
 
 pub struct Numbering<'a, P: Indexed, M: Indexed, Name> {
     pub parents: &'a Cache<Stored<P>>,

@@ -6,6 +6,8 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, Trouble};
+use engine::time::after;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -15,15 +17,13 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use machinist::cloud::protocol::InstanceTypesResponse;
+use machinist::cluster::{Cluster, Error, Key, Next, Queue};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::Context;
-use crate::cloud::protocol::InstanceTypesResponse;
-use crate::cluster::{Cluster, Error, Key, Next, Queue};
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::time::after;
 
 const LABEL: &str = "machinist/instance-types";
 const PREFIX: &str = "machinist-class-";

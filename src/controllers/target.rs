@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::{NodeView, Trouble};
+use machinist::cluster::kinds::{Attachment, Budget, Node, Pod};
+use machinist::cluster::{Cache, Cluster, Error, Lookup, patch};
+
 use super::machine::Record;
-use crate::cluster::kinds::{Attachment, Budget, Node, Pod};
-use crate::cluster::{Cache, Cluster, Error, Lookup, patch};
-use crate::engine::lifecycle::{NodeView, Trouble};
 
 pub struct Target {
     pub cluster: Cluster,

@@ -129,7 +129,7 @@ impl Limit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_symptom_is_fatal_only_after_a_whole_timeout_that_was_watched() {

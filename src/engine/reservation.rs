@@ -26,7 +26,7 @@ pub fn holds_until(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn it_ends_with_the_last_pod_or_soon_after_the_node_is_ready() {

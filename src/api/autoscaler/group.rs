@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use engine::autoscale::Rules;
+use engine::lifecycle::node::Taint;
+use engine::schedule::Resources;
+use engine::schedule::resources::{CPU, GPU, MEMORY, PODS, STORAGE};
+
 use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
 use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
 use crate::api::labels::{self, Labels};
 use crate::api::{GoDuration, Invalid, Quantity};
-use crate::engine::autoscale::Rules;
-use crate::engine::lifecycle::node::Taint;
-use crate::engine::schedule::Resources;
-use crate::engine::schedule::resources::{CPU, GPU, MEMORY, PODS, STORAGE};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -131,7 +132,15 @@ fn taint(text: &str) -> Result<Taint, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::autoscale::RULES;
+
+    const RULES: Rules = Rules {
+        utilisation: 1,
+        gpu_utilisation: 2,
+        unneeded_time: Duration::from_secs(3),
+        unready_time: Duration::from_secs(4),
+        provision_time: Duration::from_secs(5),
+        startup_time: Duration::from_secs(6),
+    };
 
     fn annotations(prefix: &str, pairs: &[(&str, &str)]) -> Annotations {
         pairs.iter().map(|(key, value)| (format!("{prefix}{key}"), (*value).into())).collect()

@@ -1,12 +1,12 @@
 //! The status ConfigMap's YAML. It is written as releases 1.30 to 1.34 do, and read as later ones write it too.
 
+use engine::autoscale::health::Counts;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_saphyr::DoubleQuoted;
 use serde_with::skip_serializing_none;
 
 use crate::api::is_default;
-use crate::engine::autoscale::health::Counts;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -164,7 +164,7 @@ impl Status {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::test_support::at;
 
     fn status(probed: i64, ready: u32, state: State) -> Status {
         let part = |status| Part { status, last_probe_time: Some(at(probed)), ..Part::default() };

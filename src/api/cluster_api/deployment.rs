@@ -1,3 +1,4 @@
+use engine::rollout::{Bounds, Portion, Strategy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -8,7 +9,6 @@ use serde_with::skip_serializing_none;
 use super::{Conditions, DeletePolicy, Naming, Successor, Template, same_cluster};
 use crate::api::labels::Selector;
 use crate::api::{IntOrPercent, Invalid, Kind};
-use crate::engine::rollout::{Bounds, Portion, Strategy};
 
 /// How many machines are wanted, of what kind, and how to get there.
 #[skip_serializing_none]

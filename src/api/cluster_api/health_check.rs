@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use engine::health_check::Limit;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,6 @@ use serde_with::skip_serializing_none;
 use super::{Conditions, Reference, Successor, same_cluster, validate_cluster_name};
 use crate::api::labels::Selector;
 use crate::api::{GoDuration, IntOrPercent, Invalid, Kind};
-use crate::engine::health_check::Limit;
 
 /// Which machines are watched, and when one is given up.
 #[skip_serializing_none]

@@ -11,7 +11,6 @@ mod reference;
 mod set;
 mod template;
 
-pub use super::condition::*;
 pub use cluster::Cluster;
 pub use deployment::*;
 pub use health_check::*;
@@ -19,6 +18,8 @@ pub use machine::*;
 pub use reference::*;
 pub use set::*;
 pub use template::*;
+
+pub use super::condition::*;
 
 /// Upstream's successor to the conditions and counts. It is kept as it is found.
 type Successor = serde_json::Map<String, serde_json::Value>;

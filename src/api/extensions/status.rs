@@ -11,7 +11,6 @@ use super::Embedded;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "they are the names on the wire")]
 pub struct Status<Details> {
     /// The generation of the spec that this status is about.
     pub observed_generation: Option<i64>,

@@ -202,7 +202,6 @@ type WorkerProgress = Status<Deployments>;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "they are the names on the wire")]
 pub struct Deployments {
     /// The deployment of each pool and zone.
     pub machine_deployments: Option<Vec<DeploymentRange>>,

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use engine::schedule::resources::GPU;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,6 @@ use serde_with::skip_serializing_none;
 use sha2::{Digest, Sha256};
 
 use crate::api::{Invalid, Kind, Quantity};
-use crate::engine::schedule::resources::GPU;
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -1,3 +1,4 @@
+use engine::rollout::{Bounds, Strategy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -9,7 +10,6 @@ use super::{Condition, FailedMachine, MachineTemplate, names};
 use crate::api::is_default;
 use crate::api::labels::Selector;
 use crate::api::{IntOrPercent, Invalid, Kind};
-use crate::engine::rollout::{Bounds, Strategy};
 
 const RESERVED_LABELS: [&str; 2] = [names::NODE, names::TEMPLATE_HASH];
 

@@ -1,3 +1,4 @@
+use engine::lifecycle::node::{self, NodeSettings};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -5,7 +6,6 @@ use serde_with::skip_serializing_none;
 
 use super::TemplateMeta;
 use crate::api::{Invalid, labels};
-use crate::engine::lifecycle::node::{self, NodeSettings};
 
 pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 

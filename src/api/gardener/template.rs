@@ -128,8 +128,9 @@ pub(super) const TEMPLATE_HAS_CLASS: &str = "has(self.template) && has(self.temp
 
 #[cfg(test)]
 mod tests {
+    use engine::rollout::naming;
+
     use super::*;
-    use crate::engine::rollout::naming;
 
     fn identity(template: Value) -> String {
         serde_json::from_value::<MachineTemplate>(template).unwrap().identity()

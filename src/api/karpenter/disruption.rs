@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use engine::disrupt::{Budget, Motive, Window};
+use engine::rollout::Portion;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::names::{BUDGET, PAUSED, WINDOWS};
 use crate::api::{IntOrPercent, Invalid};
-use crate::engine::disrupt::{Budget, Motive, Window};
-use crate::engine::rollout::Portion;
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 

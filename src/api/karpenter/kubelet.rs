@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use engine::schedule::Resources;
+use engine::schedule::resources::{CPU, MEMORY, PODS, STORAGE};
 use regex_lite::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +14,6 @@ use serde_with::skip_serializing_none;
 
 use super::{Quantities, resources};
 use crate::api::{GoDuration, Invalid, Quantity};
-use crate::engine::schedule::Resources;
-use crate::engine::schedule::resources::{CPU, MEMORY, PODS, STORAGE};
 
 const RESERVABLE: [&str; 4] = [CPU, MEMORY, STORAGE, "pid"];
 const SIGNALS: [&str; 6] = [

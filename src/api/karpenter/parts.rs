@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use engine::lifecycle::node;
+use engine::schedule::resources::spell;
+use engine::schedule::selection::Test;
+use engine::schedule::{Resources, selection};
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -10,10 +14,6 @@ use serde_with::skip_serializing_none;
 
 use crate::api::gardener::names::GROUP;
 use crate::api::{Invalid, Quantity, labels};
-use crate::engine::lifecycle::node;
-use crate::engine::schedule::resources::spell;
-use crate::engine::schedule::selection::Test;
-use crate::engine::schedule::{Resources, selection};
 
 pub(super) const KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 pub(super) const VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";

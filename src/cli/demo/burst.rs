@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use console::{Color, style};
+use engine::schedule::resources::price;
+use machinist::api::condition::READY;
+use machinist::api::karpenter::{Launch, Machine, names};
+use machinist::cluster::Stored;
+use machinist::cluster::kinds::Pod;
 
 use super::scene::is_up;
 use super::screen::Picture;
-use crate::api::condition::READY;
-use crate::api::karpenter::{Launch, Machine, names};
-use crate::cluster::Stored;
-use crate::cluster::kinds::Pod;
-use crate::engine::schedule::resources::price;
 
 /// As in `examples/provisioner/burst.yaml`.
 const PODS: usize = 30;

@@ -8,15 +8,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use machinist::api::crds::Api;
+use machinist::cluster::Cluster;
+use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 use serde_json::json;
 use tokio::time::Instant;
 
 use self::burst::Burst;
 use self::scene::{Camera, Scene};
 use self::screen::{Picture, Screen};
-use crate::api::crds::Api;
-use crate::cluster::Cluster;
-use crate::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use console::{Color, style};
+use machinist::api::gardener::{Machine, MachineDeployment, Phase};
+use machinist::api::karpenter;
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Cache, Cluster, Key, Stored};
 
 use super::burst::Burst;
 use super::screen::Picture;
-use crate::api::gardener::{Machine, MachineDeployment, Phase};
-use crate::api::karpenter;
-use crate::cluster::kinds::Pod;
-use crate::cluster::{Cache, Cluster, Key, Stored};
 
 pub fn is_up(pod: &Pod) -> bool {
     pod.ready && pod.ends_at.is_none()

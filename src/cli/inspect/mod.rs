@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use machinist::api::crds::Api;
+use machinist::cloud::protocol::InstanceTypesResponse;
+use machinist::cluster::Cluster;
 use serde::Serialize;
 
 use super::flags::namespace;
 use super::run;
-use crate::api::crds::Api;
-use crate::cloud::protocol::InstanceTypesResponse;
-use crate::cluster::Cluster;
 use crate::controllers::Published;
 use crate::controllers::inspect::{Inspector, Kind, Subject};
 

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use console::{Color, style};
 use itertools::Itertools;
+use machinist::api::manifest::{self, Manifest};
+use machinist::cloud::protocol::{InstanceTypesResponse, Placement};
+use machinist::cluster::Cluster;
+use machinist::sandbox::sim::Catalogue;
 
 use super::text::{Page, counted, some};
 use super::{Habits, ManagerFlags};
-use crate::api::manifest::{self, Manifest};
 use crate::cli::print;
-use crate::cloud::protocol::{InstanceTypesResponse, Placement};
-use crate::cluster::Cluster;
 use crate::controllers::inspect::{Change, Plan};
-use crate::sandbox::sim::Catalogue;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use machinist::api::{GoDuration, labels};
 use serde_json::json;
 
 use super::text::{Page, age, plain};
 use super::{Habits, ManagerFlags, Session};
-use crate::api::{GoDuration, labels};
 use crate::cli::flags::Switch;
 use crate::cli::print;
 use crate::controllers::inspect::{Edit, Kind, Revision, RolloutState, Subject};

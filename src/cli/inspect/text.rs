@@ -1,11 +1,11 @@
 //! Laying text out for a terminal.
 
 use console::{Alignment, Term, measure_text_width, pad_str, style};
+use engine::time::between;
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::controllers::inspect::{Reason, Subject};
-use crate::engine::time::between;
 
 #[derive(Default)]
 pub struct Page {

@@ -5,15 +5,15 @@
 mod api;
 mod driver;
 mod marks;
-pub(crate) mod network;
-pub(crate) mod server_groups;
+pub mod network;
+pub mod server_groups;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use api::{Credentials, Failure, Project};
+pub use api::{Credentials, Failure, Project};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

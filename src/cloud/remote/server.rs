@@ -2,6 +2,7 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::service::Routes;
@@ -57,7 +58,12 @@ impl Listener {
         Ok(Self { socket, server })
     }
 
-    pub async fn serve(mut self, routes: Routes) -> io::Result<()> {
+    /// The future is boxed so that the HTTP/2 server is compiled here, and not again in each crate that awaits it.
+    pub fn serve(self, routes: Routes) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(self.accept(routes))
+    }
+
+    async fn accept(mut self, routes: Routes) -> io::Result<()> {
         let server = self.server.add_routes(routes);
         match self.socket {
             Socket::Tcp(socket) => server.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true))).await,

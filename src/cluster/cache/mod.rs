@@ -2,38 +2,34 @@
 //!
 //! It is fed by a watch, and by the answers to our own requests, so a loop sees its own writes even while the watch
 //! lags. kube's reflector offers neither that nor indexes.
+//!
+//! [`Cache`] only adds the type. Keep its methods short, since each is compiled for every kind.
 
+mod json;
 mod paging;
 mod requests;
 mod store;
+mod untyped;
 
-use std::collections::HashSet;
-use std::fmt::Debug;
+use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
-use parking_lot::{Mutex, RwLock};
+use kube::Resource;
+use kube::api::{DeleteParams, ListParams, Patch};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
-use tracing::{debug, warn};
+use serde_json::Value;
 
 use self::paging::PAGE;
-pub use self::store::Change;
-use self::store::Store;
+use self::untyped::{Kind, Subscriber, UntypedCache};
 use super::{Cluster, Error, Identity, Key, Lookup};
-
-/// Between two looks for a CRD that is absent. The watcher's own backoff starts anew with each.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+use crate::api::labels::Labels;
 
 /// What is kept of an object.
 pub trait Cached: Send + Sync + Sized + 'static {
-    type Wire: Resource<DynamicType = (), Scope: Scope> + DeserializeOwned + Clone + Debug + Send + Sync;
+    type Wire: Resource<DynamicType = ()> + DeserializeOwned;
 
     /// There may be so many that they are counted before they are listed.
     const IS_NUMEROUS: bool = false;
@@ -59,35 +55,29 @@ pub trait Cached: Send + Sync + Sized + 'static {
     }
 }
 
-pub trait Scope: Sized {
-    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, namespace: Option<&str>) -> Api<K>;
+pub struct Change<T: ?Sized> {
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
 }
 
-impl Scope for ClusterResourceScope {
-    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, _: Option<&str>) -> Api<K> {
-        Api::all(client)
+impl<T> Change<T> {
+    pub fn versions(&self) -> impl Iterator<Item = &T> {
+        self.old.iter().chain(&self.new).map(Arc::as_ref)
+    }
+
+    /// Whether the object came, went, or changed in the given `part`.
+    pub fn affects<'a, P: PartialEq>(&'a self, part: impl Fn(&'a T) -> P) -> bool {
+        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
     }
 }
-
-impl Scope for NamespaceResourceScope {
-    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, namespace: Option<&str>) -> Api<K> {
-        match namespace {
-            Some(namespace) => Api::namespaced(client, namespace),
-            None => Api::all(client),
-        }
-    }
-}
-
-type Subscriber<T> = Box<dyn Fn(&Change<T>) + Send + Sync>;
 
 pub struct Cache<T> {
-    cluster: Cluster,
-    store: RwLock<Store<T>>,
-    subscribers: RwLock<Vec<Subscriber<T>>>,
-    /// Objects that we may or may not have changed.
-    in_doubt: Mutex<HashSet<Key>>,
-    /// Its CRD need not exist.
-    optional: bool,
+    untyped: Arc<UntypedCache>,
+    kind: PhantomData<fn() -> T>,
+}
+
+fn downcast<T: Cached>(object: Arc<dyn untyped::Object>) -> Arc<T> {
+    (object as Arc<dyn Any + Send + Sync>).downcast().expect("a cache holds only what its own kind has decoded")
 }
 
 impl<T: Cached> Cache<T> {
@@ -98,53 +88,34 @@ impl<T: Cached> Cache<T> {
 
     /// One that is `optional` is empty for as long as its CRD does not exist.
     pub async fn start_as(cluster: &Cluster, namespaces: &[String], optional: bool) -> Result<Arc<Self>, Error> {
-        let scopes: Vec<Option<String>> =
-            if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        let cache = Arc::new(Self {
-            cluster: cluster.clone(),
-            store: RwLock::new(Store::new(&scopes)),
-            subscribers: RwLock::default(),
-            in_doubt: Mutex::default(),
-            optional: optional || cluster.is_onlooker(),
-        });
-        let mut listings = Vec::new();
-        for (watch, namespace) in scopes.into_iter().enumerate().filter(|_| !cluster.is_imaginary()) {
-            let (listed, listing) = oneshot::channel();
-            tokio::spawn(
-                cluster.closed.clone().run_until_cancelled_owned(cache.clone().watch(watch, namespace, listed)),
-            );
-            listings.push(listing);
-        }
-        for listing in listings {
-            listing.await.unwrap_or_else(|_| Err(Error::stale("start a watch".into(), "the connection was closed")))?;
-        }
-        Ok(cache)
+        let untyped = UntypedCache::start(Kind::of::<T>(), cluster, namespaces, optional).await?;
+        Ok(Arc::new(Self { untyped, kind: PhantomData }))
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        self.store.read().get(key)
+        self.untyped.get(key).map(downcast)
     }
 
     /// In the order of their keys.
     pub fn find(&self, lookup: &Lookup) -> Vec<Arc<T>> {
-        self.store.read().find(lookup).collect()
+        self.untyped.store.read().find(lookup).map(downcast).collect()
     }
 
     /// It must not read this cache.
     pub fn find_map<U>(&self, lookup: &Lookup, pick: impl FnMut(Arc<T>) -> Option<U>) -> Option<U> {
-        self.store.read().find(lookup).find_map(pick)
+        self.untyped.store.read().find(lookup).map(downcast).find_map(pick)
     }
 
     pub fn any(&self, lookup: &Lookup) -> bool {
-        self.store.read().find(lookup).next().is_some()
+        self.untyped.store.read().find(lookup).next().is_some()
     }
 
     pub fn count(&self) -> usize {
-        self.store.read().count()
+        self.untyped.store.read().count()
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.store.read().all().collect()
+        self.untyped.store.read().all().map(downcast).collect()
     }
 
     /// For a preview: holds the object as if it were stored, whatever the watch says later.
@@ -152,102 +123,92 @@ impl<T: Cached> Cache<T> {
         let mut id = Identity { version: u64::MAX, ..Identity::of(wire.meta()) };
         id.uid =
             self.get(&id.key).map_or_else(|| uuid::Uuid::new_v4().to_string().into(), |known| known.id().uid.clone());
-        self.store.write().assume(Arc::new(T::from_wire(id, wire)));
+        self.untyped.store.write().assume(Arc::new(T::from_wire(id, wire)));
     }
 
     pub fn assume_gone(&self, object: &T) {
-        self.store.write().replied_gone(object.id());
+        self.untyped.store.write().replied_gone(object.id());
     }
 
     /// Calls `subscriber` for each object there is, and from then on after each change. It must not block.
     pub fn subscribe(&self, subscriber: impl Fn(&Change<T>) + Send + Sync + 'static) {
-        let subscriber = Arc::new(subscriber);
-        let later = subscriber.clone();
-        self.subscribers.write().push(Box::new(move |change| later(change)));
-        for object in self.all() {
-            subscriber(&Change { old: None, new: Some(object) });
-        }
+        let subscriber: Subscriber = Arc::new(move |change| subscriber(&Self::typed(change)));
+        self.untyped.subscribe(&subscriber);
     }
 
-    fn api(&self, namespace: Option<&str>) -> Api<T::Wire> {
-        Scope::api(self.cluster.client(), namespace)
+    fn typed(change: &Change<dyn untyped::Object>) -> Change<T> {
+        Change { old: change.old.clone().map(downcast), new: change.new.clone().map(downcast) }
     }
 
-    fn compact(wire: T::Wire) -> Arc<T> {
-        Arc::new(T::from_wire(Identity::of(wire.meta()), wire))
+    /// Reads the object from the API server itself.
+    pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<T>>, Error> {
+        Ok(self.untyped.refresh(key).await?.map(downcast))
     }
 
-    fn update<C: IntoIterator<Item = Change<T>>>(&self, update: impl FnOnce(&mut Store<T>) -> C) {
-        // The lock is given up first, since subscribers read caches.
-        let changes = update(&mut self.store.write());
-        for change in changes {
-            self.subscribers.read().iter().for_each(|subscriber| subscriber(&change));
-        }
+    /// Lists the objects that a field selector picks from the API server itself.
+    pub async fn refresh_where(&self, fields: &str) -> Result<Vec<Arc<T>>, Error> {
+        let mut found = Vec::new();
+        self.untyped
+            .relist(None, ListParams::default().fields(fields), &mut |object| found.push(downcast(object)))
+            .await?;
+        Ok(found)
     }
 
-    async fn watch(
-        self: Arc<Self>,
-        watch: usize,
-        namespace: Option<String>,
-        listed: oneshot::Sender<Result<(), Error>>,
-    ) {
-        let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
-        let action = format!("list and watch {} in {place}", T::Wire::plural(&()));
-        let paged_by = |page| {
-            let config = watcher::Config::default().page_size(page);
-            (page, watcher::watcher(self.api(namespace.as_deref()), config).default_backoff().boxed())
-        };
-        let (mut page, mut events) = paged_by(PAGE);
-        let (mut listed, mut pause) = (Some(listed), Duration::ZERO);
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => match self.fitting_page(namespace.as_deref()).await {
-                    Some(fitting) if fitting != page => (page, events) = paged_by(fitting),
-                    _ => self.store.write().begin_listing(watch),
-                },
-                Ok(Event::InitApply(wire)) => {
-                    let object = Self::compact(wire);
-                    self.update(|store| store.listed(object));
-                }
-                Ok(Event::InitDone) => {
-                    self.update(|store| store.end_listing(watch));
-                    listed.take().map(|listed| listed.send(Ok(())));
-                }
-                Ok(Event::Apply(wire)) => {
-                    let object = Self::compact(wire);
-                    self.update(|store| store.watched(object));
-                }
-                Ok(Event::Delete(wire)) => self.update(|store| store.watched_deletion(&Identity::of(wire.meta()))),
-                Err(
-                    watcher::Error::InitialListFailed(error)
-                    | watcher::Error::WatchStartFailed(error)
-                    | watcher::Error::WatchFailed(error),
-                ) => {
-                    let error = Error::new(action.clone(), &error);
-                    if self.optional && error.is_not_found() {
-                        listed.take().map(|listed| listed.send(Ok(())));
-                        tokio::time::sleep(pause).await;
-                        pause = LONGEST_PAUSE.min(pause + Duration::from_secs(1));
-                        continue;
-                    }
-                    if error.is_forbidden() && self.cluster.forgoes(&T::Wire::group(&())) {
-                        listed.take().map(|listed| listed.send(Ok(())));
-                        return;
-                    }
-                    // At start-up, waiting cures neither a missing right nor a missing CRD.
-                    if let Some(listed) = listed.take_if(|_| error.is_forbidden() || error.is_not_found()) {
-                        drop(listed.send(Err(error)));
-                        return;
-                    }
-                    // An API server says so too while it warms its own cache.
-                    if error.is_throttled() {
-                        debug!("{error}");
-                    } else {
-                        warn!("{error}");
-                    }
-                }
-                Err(error) => debug!(%error, "starting over to {action}"),
-            }
-        }
+    /// Lists the objects that have all of these labels from the API server itself.
+    pub async fn refresh_labelled(&self, namespace: &str, labels: &Labels) -> Result<(), Error> {
+        let selector: kube::core::Selector = labels.clone().into_iter().collect();
+        self.untyped.relist(Some(namespace), ListParams::default().labels_from(&selector).limit(PAGE), &mut drop).await
+    }
+
+    /// Brings the whole cache up to the present, however far its watches lag.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.untyped.catch_up().await
+    }
+
+    /// Fails unless the API server still has this very version.
+    pub async fn confirm(&self, object: &T) -> Result<(), Error> {
+        self.untyped.confirm(object.id()).await
+    }
+
+    /// Finds out what became of the writes that got no answer, so that counting a namespace gives a true count.
+    pub async fn settle(&self, namespace: &str) -> Result<(), Error> {
+        self.untyped.settle(namespace).await
+    }
+
+    pub async fn create(&self, object: &(impl Resource + Serialize + Sync)) -> Result<Arc<T>, Error> {
+        self.create_json(&Key::of(object.meta()), object).await
+    }
+
+    pub async fn create_json(&self, key: &Key, object: &(impl Serialize + Sync)) -> Result<Arc<T>, Error> {
+        self.untyped.create(key, serde_json::to_vec(object)).await.map(downcast)
+    }
+
+    /// A merge patch that applies only to this very version.
+    pub async fn patch(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
+        self.untyped.merge_patch(object.id(), requests::guarded(object.id(), patch)).await.map(downcast)
+    }
+
+    /// A merge patch for what others do not write, which spares a conflict with those who write the rest.
+    pub async fn patch_any_version(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
+        self.untyped.merge_patch(object.id(), patch).await.map(downcast)
+    }
+
+    /// A JSON patch, which can add to a list without knowing the rest of it.
+    pub async fn add_to(&self, object: &T, pointer: &str, value: Value) -> Result<Arc<T>, Error> {
+        self.untyped.add_to(object.id(), pointer, value).await.map(downcast)
+    }
+
+    pub async fn patch_status(&self, object: &T, patch: Patch<Value>) -> Result<Arc<T>, Error> {
+        self.untyped.patch_status(object.id(), patch).await.map(downcast)
+    }
+
+    /// Deletes this very version. An object that is already gone is no error.
+    pub async fn delete(&self, object: &T) -> Result<(), Error> {
+        self.untyped.delete(object.id(), Some(object.id().version.to_string()), DeleteParams::default()).await
+    }
+
+    /// Deletes this object, however it has changed, with no grace period.
+    pub async fn delete_now(&self, object: &T) -> Result<(), Error> {
+        self.untyped.delete(object.id(), None, DeleteParams::default().grace_period(0)).await
     }
 }

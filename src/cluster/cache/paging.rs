@@ -1,11 +1,10 @@
 //! How many objects a page of a list holds.
 
-use kube::Resource;
 use kube::api::ListParams;
 
-use super::{Cache, Cached};
+use super::untyped::UntypedCache;
 
-/// A page is held whole, and an object as it arrives is some fifty times the size of what is kept of it.
+/// A page is held whole, and an object as it arrives is many times the size of what is kept of it.
 pub const PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1000;
 /// For each page the API server walks all that is left of the list, so pages of one size would take quadratic time.
@@ -17,14 +16,13 @@ fn page_for(objects: i64) -> u32 {
     (objects / PAGES / PAGE * PAGE).clamp(PAGE, LARGEST_PAGE)
 }
 
-impl<T: Cached> Cache<T> {
+impl UntypedCache {
     /// None if there is no telling. A failure here is left for the list itself to report.
     pub(super) async fn fitting_page(&self, namespace: Option<&str>) -> Option<u32> {
-        if !T::IS_NUMEROUS {
+        if !self.kind.is_numerous {
             return None;
         }
-        let (api, first) = (self.api(namespace), ListParams::default().limit(1));
-        let listed = self.cluster.read(|| format!("count {}", T::Wire::plural(&())), api.list(&first)).await.ok()?;
+        let listed = self.list_page(namespace, &ListParams::default().limit(1)).await.ok()?;
         Some(page_for(listed.metadata.remaining_item_count.unwrap_or_default().saturating_add(1)))
     }
 }

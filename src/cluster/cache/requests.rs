@@ -4,51 +4,63 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
-use serde::Serialize;
+use kube::api::{
+    DeleteParams, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams, Preconditions,
+};
+use kube::core::{Request, request};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::warn;
 
 use super::paging::PAGE;
-use super::{Cache, Cached};
-use crate::api::labels::Labels;
+use super::untyped::{Decoded, Deletion, Object, UntypedCache};
 use crate::cluster::{Error, Identity, Key};
 
-impl<T: Cached> Cache<T> {
-    /// Reads the object from the API server itself.
-    pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<T>>, Error> {
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
+
+impl UntypedCache {
+    pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<dyn Object>>, Error> {
         let cached = self.get(key);
-        let api = self.api(key.scope());
-        let live = self.cluster.read(|| Self::action("get", key), api.get_opt(&key.name)).await?;
+        let get = if self.kind.metadata_only { Request::get_metadata } else { Request::get };
+        let request = async {
+            match self.send(get(&self.collection(key.scope()), &key.name, &GetParams::default())).await {
+                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                answer => self.kind.decode(&answer?).map(Some),
+            }
+        };
+        let live = self.cluster.read(|| self.action("get", key), request).await?;
         self.in_doubt.lock().remove(key);
         if let (None, Some(cached)) = (&live, cached) {
             self.update(|store| store.replied_gone(cached.id()));
         }
-        Ok(live.map(|wire| self.accept(wire)))
+        Ok(live.map(|decoded| self.accept(decoded)))
     }
 
-    /// Lists the objects that a field selector picks from the API server itself.
-    pub async fn refresh_where(&self, fields: &str) -> Result<Vec<Arc<T>>, Error> {
-        let mut found = Vec::new();
-        self.relist(None, ListParams::default().fields(fields), |object| found.push(object)).await.map(|()| found)
+    pub async fn list_page(
+        &self,
+        namespace: Option<&str>,
+        params: &ListParams,
+    ) -> Result<ObjectList<Box<RawValue>>, Error> {
+        let list = if self.kind.metadata_only { Request::list_metadata } else { Request::list };
+        let request = async {
+            let page = self.send(list(&self.collection(namespace), params)).await?;
+            serde_json::from_str(&page).map_err(kube::Error::SerdeError)
+        };
+        self.cluster.read(|| self.listing(), request).await
     }
 
-    /// Lists the objects that have all of these labels from the API server itself.
-    pub async fn refresh_labelled(&self, namespace: &str, labels: &Labels) -> Result<(), Error> {
-        let selector: kube::core::Selector = labels.clone().into_iter().collect();
-        self.relist(Some(namespace), ListParams::default().labels_from(&selector).limit(PAGE), drop).await
-    }
-
-    async fn relist(
+    pub async fn relist(
         &self,
         namespace: Option<&str>,
         mut params: ListParams,
-        mut each: impl FnMut(Arc<T>),
+        each: &mut (dyn FnMut(Arc<dyn Object>) + Send),
     ) -> Result<(), Error> {
-        let api = self.api(namespace);
         loop {
-            let page = self.cluster.read(|| format!("list {}", T::Wire::plural(&())), api.list(&params)).await?;
-            page.items.into_iter().for_each(|wire| each(self.accept(wire)));
+            let page = self.list_page(namespace, &params).await?;
+            for text in page.items {
+                each(self.accept(self.kind.decode(text.get()).map_err(|error| Error::new(self.listing(), &error))?));
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());
@@ -56,7 +68,6 @@ impl<T: Cached> Cache<T> {
         }
     }
 
-    /// Brings the whole cache up to the present, however far its watches lag.
     pub async fn catch_up(&self) -> Result<(), Error> {
         let scopes = self.store.read().namespaces();
         for namespace in scopes {
@@ -74,24 +85,21 @@ impl<T: Cached> Cache<T> {
         let cached =
             self.all().into_iter().filter(|object| namespace.is_none() || object.id().key.scope() == namespace);
         let mut unlisted: HashMap<_, _> = cached.map(|object| (object.id().uid.clone(), object)).collect();
-        self.relist(namespace, ListParams::default().limit(PAGE), |object| drop(unlisted.remove(&object.id().uid)))
-            .await?;
+        let mut tick_off = |object: Arc<dyn Object>| drop(unlisted.remove(&object.id().uid));
+        self.relist(namespace, ListParams::default().limit(PAGE), &mut tick_off).await?;
         for object in unlisted.values() {
             self.update(|store| store.replied_gone(object.id()));
         }
         Ok(())
     }
 
-    /// Fails unless the API server still has this very version.
-    pub async fn confirm(&self, object: &T) -> Result<(), Error> {
-        let id = object.id();
+    pub async fn confirm(&self, id: &Identity) -> Result<(), Error> {
         if self.refresh(&id.key).await?.is_some_and(|live| live.id() == id) {
             return Ok(());
         }
-        Err(Error::stale(Self::action("act on", &id.key), "it has changed"))
+        Err(Error::stale(self.action("act on", &id.key), "it has changed"))
     }
 
-    /// Finds out what became of the writes that got no answer, so that counting a namespace gives a true count.
     pub async fn settle(&self, namespace: &str) -> Result<(), Error> {
         let in_doubt: Vec<Key> =
             self.in_doubt.lock().iter().filter(|key| &*key.namespace == namespace).cloned().collect();
@@ -101,81 +109,65 @@ impl<T: Cached> Cache<T> {
         Ok(())
     }
 
-    pub async fn create(&self, object: &(impl Resource + Serialize + Sync)) -> Result<Arc<T>, Error> {
-        self.create_json(&Key::of(object.meta()), object).await
+    pub async fn create(&self, key: &Key, body: serde_json::Result<Vec<u8>>) -> Result<Arc<dyn Object>, Error> {
+        let body = body.map_err(request::Error::SerializeBody);
+        let request = body.and_then(|body| self.collection(key.scope()).create(&PostParams::default(), body));
+        self.write_object("create", key, request).await
     }
 
-    pub async fn create_json(&self, key: &Key, object: &(impl Serialize + Sync)) -> Result<Arc<T>, Error> {
-        let request = async {
-            let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
-            let collection = kube::core::Request::new(T::Wire::url_path(&(), key.scope()));
-            let request = collection.create(&PostParams::default(), body).map_err(kube::Error::BuildRequest)?;
-            self.cluster.client().request::<T::Wire>(request).await
-        };
-        self.write("create", key, request).await.map(|wire| self.accept(wire))
+    pub async fn merge_patch(&self, id: &Identity, mut patch: Value) -> Result<Arc<dyn Object>, Error> {
+        patch["metadata"]["uid"] = (*id.uid).into();
+        self.write_object("patch", &id.key, self.patch_request(&id.key, &Patch::Merge(patch))).await
     }
 
-    /// A merge patch that applies only to this very version.
-    pub async fn patch(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
-        self.patch_any_version(object, guarded(object.id(), patch)).await
+    pub async fn add_to(&self, id: &Identity, pointer: &str, value: Value) -> Result<Arc<dyn Object>, Error> {
+        let steps = json!([
+            {"op": "test", "path": "/metadata/uid", "value": id.uid},
+            {"op": "add", "path": pointer, "value": value},
+        ]);
+        let steps = serde_json::from_value(steps).map_err(request::Error::SerializeBody);
+        let request = steps.and_then(|steps| self.patch_request(&id.key, &Patch::Json(steps)));
+        self.write_object("patch", &id.key, request).await
     }
 
-    /// A merge patch for what others do not write, which spares a conflict with those who write the rest.
-    pub async fn patch_any_version(&self, object: &T, mut patch: Value) -> Result<Arc<T>, Error> {
-        let Identity { key, uid, .. } = object.id();
-        patch["metadata"]["uid"] = (**uid).into();
-        let (api, params, patch) = (self.api(key.scope()), PatchParams::default(), Patch::Merge(patch));
-        self.write("patch", key, api.patch(&key.name, &params, &patch)).await.map(|wire| self.accept(wire))
-    }
-
-    /// A JSON patch, which can add to a list without knowing the rest of it.
-    pub async fn add_to(&self, object: &T, pointer: &str, value: Value) -> Result<Arc<T>, Error> {
-        let Identity { key, uid, .. } = object.id();
-        let steps = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": pointer, "value": value}]);
-        let request = async {
-            let patch = Patch::<()>::Json(serde_json::from_value(steps).map_err(kube::Error::SerdeError)?);
-            self.api(key.scope()).patch(&key.name, &PatchParams::default(), &patch).await
-        };
-        self.write("patch", key, request).await.map(|wire| self.accept(wire))
-    }
-
-    pub async fn patch_status(&self, object: &T, patch: Patch<Value>) -> Result<Arc<T>, Error> {
-        let key = &object.id().key;
+    pub async fn patch_status(&self, id: &Identity, patch: Patch<Value>) -> Result<Arc<dyn Object>, Error> {
         let patch = match patch {
-            Patch::Merge(patch) => Patch::Merge(guarded(object.id(), patch)),
+            Patch::Merge(patch) => Patch::Merge(guarded(id, patch)),
             other => other,
         };
-        let (api, params) = (self.api(key.scope()), PatchParams::default());
-        let written = self.write("patch the status of", key, api.patch_status(&key.name, &params, &patch)).await;
-        written.map(|wire| self.accept(wire))
+        let collection = self.collection(id.key.scope());
+        let request = collection.patch_subresource("status", &id.key.name, &PatchParams::default(), &patch);
+        self.write_object("patch the status of", &id.key, request).await
     }
 
-    /// Deletes this very version. An object that is already gone is no error.
-    pub async fn delete(&self, object: &T) -> Result<(), Error> {
-        let version = Some(object.id().version.to_string());
-        self.delete_with(object.id(), version, DeleteParams::default()).await
-    }
-
-    /// Deletes this object, however it has changed, with no grace period.
-    pub async fn delete_now(&self, object: &T) -> Result<(), Error> {
-        self.delete_with(object.id(), None, DeleteParams::default().grace_period(0)).await
-    }
-
-    async fn delete_with(
+    pub async fn delete(
         &self,
         id: &Identity,
         resource_version: Option<String>,
         params: DeleteParams,
     ) -> Result<(), Error> {
+        /// The answer is either the object or a Status.
+        #[derive(Deserialize)]
+        struct Answer {
+            kind: Option<String>,
+        }
         let params = params.preconditions(Preconditions { uid: Some(id.uid.to_string()), resource_version });
-        let api = self.api(id.key.scope());
-        let request = async { Ok(api.delete(&id.key.name, &params).await?.left()) };
+        let request = async {
+            let text = self.send(self.collection(id.key.scope()).delete(&id.key.name, &params)).await?;
+            let Answer { kind } = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
+            if kind.as_deref() == Some("Status") { Ok(None) } else { self.kind.decode(&text).map(Some) }
+        };
         match self.write("delete", &id.key, request).await {
-            Ok(Some(wire)) if wire.meta().deletion_timestamp.is_some() => drop(self.accept(wire)),
+            Ok(Some(decoded)) if decoded.deletion != Deletion::NotRequested => drop(self.accept(decoded)),
             Err(error) if !error.is_not_found() => return Err(error),
             _ => self.update(|store| store.replied_gone(id)),
         }
         Ok(())
+    }
+
+    async fn write_object(&self, verb: &str, key: &Key, request: Built) -> Result<Arc<dyn Object>, Error> {
+        let request = async { self.kind.decode(&self.send(request).await?) };
+        self.write(verb, key, request).await.map(|decoded| self.accept(decoded))
     }
 
     /// After a conflict the cache is behind, and after a lost answer it may be. Either way it is brought up to date.
@@ -183,9 +175,9 @@ impl<T: Cached> Cache<T> {
         &self,
         verb: &str,
         key: &Key,
-        request: impl Future<Output = kube::Result<A>>,
+        request: impl Future<Output = kube::Result<A>> + Send,
     ) -> Result<A, Error> {
-        let answer = self.cluster.write(|| Self::action(verb, key), request).await;
+        let answer = self.cluster.write(|| self.action(verb, key), request).await;
         if answer.as_ref().is_err_and(|error| error.is_stale() || !error.is_refusal()) {
             self.in_doubt.lock().insert(key.clone());
             // If this fails too, the doubt stays until it is settled.
@@ -194,22 +186,38 @@ impl<T: Cached> Cache<T> {
         answer
     }
 
-    fn accept(&self, wire: T::Wire) -> Arc<T> {
-        let metadata = wire.meta();
-        let gone = metadata.deletion_timestamp.is_some()
-            && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0
-            && metadata.finalizers.as_ref().is_none_or(Vec::is_empty);
-        let object = Self::compact(wire);
-        self.update(|store| if gone { store.replied_gone(object.id()) } else { store.replied(object.clone()) });
+    async fn send(&self, request: Built) -> kube::Result<String> {
+        self.cluster.client().request_text(request.map_err(kube::Error::BuildRequest)?).await
+    }
+
+    fn collection(&self, namespace: Option<&str>) -> Request {
+        Request::new(DynamicObject::url_path(&self.kind.resource, namespace))
+    }
+
+    fn patch_request(&self, key: &Key, patch: &Patch<Value>) -> Built {
+        let build = if self.kind.metadata_only { Request::patch_metadata } else { Request::patch };
+        build(&self.collection(key.scope()), &key.name, &PatchParams::default(), patch)
+    }
+
+    fn accept(&self, Decoded { object, deletion }: Decoded) -> Arc<dyn Object> {
+        self.update(|store| match deletion {
+            Deletion::Done => store.replied_gone(object.id()),
+            Deletion::NotRequested | Deletion::Pending => store.replied(object.clone()),
+        });
         object
     }
 
-    fn action(verb: &str, key: &Key) -> String {
-        format!("{verb} {} {key}", T::Wire::kind(&()))
+    fn action(&self, verb: &str, key: &Key) -> String {
+        format!("{verb} {} {key}", self.kind.resource.kind)
+    }
+
+    fn listing(&self) -> String {
+        format!("list {}", self.kind.resource.plural)
     }
 }
 
-fn guarded(id: &Identity, mut patch: Value) -> Value {
+/// Makes the merge patch apply only to this very version.
+pub fn guarded(id: &Identity, mut patch: Value) -> Value {
     patch["metadata"]["resourceVersion"] = id.version.to_string().into();
     patch
 }

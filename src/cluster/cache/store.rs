@@ -6,65 +6,51 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::Cached;
+use super::untyped::Object;
 use crate::cluster::{Identity, Key, Lookup};
 
-pub struct Change<T> {
-    pub old: Option<Arc<T>>,
-    pub new: Option<Arc<T>>,
-}
+type Change = super::Change<dyn Object>;
 
-impl<T> Change<T> {
-    pub fn versions(&self) -> impl Iterator<Item = &T> {
-        self.old.iter().chain(&self.new).map(Arc::as_ref)
-    }
+/// An object that stands for its key, which would take more room.
+struct Keyed(Arc<dyn Object>);
 
-    /// Whether the object came, went, or changed in the given `part`.
-    pub fn affects<'a, P: PartialEq>(&'a self, part: impl Fn(&'a T) -> P) -> bool {
-        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
-    }
-}
-
-/// An object that stands for its key, which is four times the size of a pointer.
-struct Keyed<T>(Arc<T>);
-
-impl<T: Cached> Keyed<T> {
+impl Keyed {
     fn key(&self) -> &Key {
         &self.0.id().key
     }
 }
 
-impl<T: Cached> Borrow<Key> for Keyed<T> {
+impl Borrow<Key> for Keyed {
     fn borrow(&self) -> &Key {
         self.key()
     }
 }
 
-impl<T: Cached> Hash for Keyed<T> {
+impl Hash for Keyed {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.key().hash(state);
     }
 }
 
-impl<T: Cached> Ord for Keyed<T> {
+impl Ord for Keyed {
     fn cmp(&self, other: &Self) -> Ordering {
         self.key().cmp(other.key())
     }
 }
 
-impl<T: Cached> PartialOrd for Keyed<T> {
+impl PartialOrd for Keyed {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl<T: Cached> PartialEq for Keyed<T> {
+impl PartialEq for Keyed {
     fn eq(&self, other: &Self) -> bool {
         self.key() == other.key()
     }
 }
 
-impl<T: Cached> Eq for Keyed<T> {}
+impl Eq for Keyed {}
 
 struct Watch {
     /// `None` for all namespaces.
@@ -78,10 +64,10 @@ struct Watch {
     buried: HashMap<Arc<str>, u64>,
 }
 
-pub struct Store<T> {
+pub struct Store {
     /// Each with the listing during or after which we last heard of it.
-    entries: HashMap<Keyed<T>, u64>,
-    index: HashMap<Lookup, BTreeSet<Keyed<T>>>,
+    entries: HashMap<Keyed, u64>,
+    index: HashMap<Lookup, BTreeSet<Keyed>>,
     watches: Vec<Watch>,
 }
 
@@ -91,7 +77,7 @@ impl Watch {
     }
 }
 
-impl<T: Cached> Store<T> {
+impl Store {
     pub fn new(namespaces: &[Option<String>]) -> Self {
         let watch = |namespace| Watch { namespace, version: 0, listing: 0, newest_listed: 0, buried: HashMap::new() };
         Self {
@@ -105,11 +91,11 @@ impl<T: Cached> Store<T> {
         self.watches.iter().map(|watch| watch.namespace.clone()).collect()
     }
 
-    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+    pub fn get(&self, key: &Key) -> Option<Arc<dyn Object>> {
         self.entries.get_key_value(key).map(|(object, _)| object.0.clone())
     }
 
-    pub fn find(&self, lookup: &Lookup) -> impl Iterator<Item = Arc<T>> {
+    pub fn find(&self, lookup: &Lookup) -> impl Iterator<Item = Arc<dyn Object>> {
         self.index.get(lookup).into_iter().flatten().map(|object| object.0.clone())
     }
 
@@ -117,7 +103,7 @@ impl<T: Cached> Store<T> {
         self.entries.len()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Arc<T>> {
+    pub fn all(&self) -> impl Iterator<Item = Arc<dyn Object>> {
         self.entries.keys().map(|object| object.0.clone())
     }
 
@@ -128,7 +114,7 @@ impl<T: Cached> Store<T> {
         (watch.version, watch.newest_listed) = (0, 0);
     }
 
-    pub fn listed(&mut self, object: Arc<T>) -> Option<Change<T>> {
+    pub fn listed(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         let id = object.id();
         let watch = self.watch_of(&id.key)?;
         watch.newest_listed = watch.newest_listed.max(id.version);
@@ -147,7 +133,7 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    pub fn end_listing(&mut self, watch: usize) -> Vec<Change<T>> {
+    pub fn end_listing(&mut self, watch: usize) -> Vec<Change> {
         let watch = &mut self.watches[watch];
         let listing = watch.listing;
         watch.version = watch.newest_listed;
@@ -157,12 +143,21 @@ impl<T: Cached> Store<T> {
         unlisted.iter().filter_map(|key| self.remove(key)).collect()
     }
 
-    pub fn watched(&mut self, object: Arc<T>) -> Option<Change<T>> {
+    pub fn watched(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         self.watch_of(&object.id().key)?.version = object.id().version;
         self.put_if_newer(object)
     }
 
-    pub fn watched_deletion(&mut self, id: &Identity) -> Option<Change<T>> {
+    /// Takes note of a watch's event if we hold that version or a newer one, and says whether we do.
+    pub fn watched_known(&mut self, id: &Identity) -> bool {
+        let is_known = self.get(&id.key).is_some_and(|known| known.id().version >= id.version);
+        if is_known && let Some(watch) = self.watch_of(&id.key) {
+            watch.version = id.version;
+        }
+        is_known
+    }
+
+    pub fn watched_deletion(&mut self, id: &Identity) -> Option<Change> {
         let watch = self.watch_of(&id.key)?;
         watch.version = id.version;
         watch.buried.remove(&id.uid);
@@ -170,20 +165,20 @@ impl<T: Cached> Store<T> {
         self.remove(&id.key)
     }
 
-    pub fn replied(&mut self, object: Arc<T>) -> Option<Change<T>> {
+    pub fn replied(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         // A reply that the watch has overtaken could bring a deleted object back.
         self.watch_of(&object.id().key).filter(|watch| watch.version < object.id().version)?;
         self.put_if_newer(object)
     }
 
-    pub fn replied_gone(&mut self, id: &Identity) -> Option<Change<T>> {
+    pub fn replied_gone(&mut self, id: &Identity) -> Option<Change> {
         self.get(&id.key).filter(|known| known.id().uid == id.uid)?;
         let watch = self.watch_of(&id.key)?;
         watch.buried.insert(id.uid.clone(), watch.listing);
         self.remove(&id.key)
     }
 
-    pub fn assume(&mut self, object: Arc<T>) {
+    pub fn assume(&mut self, object: Arc<dyn Object>) {
         self.put(object, u64::MAX);
     }
 
@@ -191,14 +186,14 @@ impl<T: Cached> Store<T> {
         self.watches.iter_mut().find(|watch| watch.covers(key))
     }
 
-    fn put_if_newer(&mut self, object: Arc<T>) -> Option<Change<T>> {
+    fn put_if_newer(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         let id = object.id();
         let listing = self.watch_of(&id.key).filter(|watch| !watch.buried.contains_key(&id.uid))?.listing;
         let newer = self.get(&id.key).is_none_or(|known| known.id().version < id.version);
         newer.then(|| self.put(object, listing))
     }
 
-    fn put(&mut self, object: Arc<T>, listing: u64) -> Change<T> {
+    fn put(&mut self, object: Arc<dyn Object>, listing: u64) -> Change {
         let old = self.remove(&object.id().key).and_then(|change| change.old);
         for lookup in object.lookups() {
             self.index.entry(lookup).or_default().insert(Keyed(object.clone()));
@@ -207,7 +202,7 @@ impl<T: Cached> Store<T> {
         Change { old, new: Some(object) }
     }
 
-    fn remove(&mut self, key: &Key) -> Option<Change<T>> {
+    fn remove(&mut self, key: &Key) -> Option<Change> {
         let (Keyed(old), _) = self.entries.remove_entry(key)?;
         for lookup in old.lookups() {
             if self.index.get_mut(&lookup).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
@@ -220,19 +215,11 @@ impl<T: Cached> Store<T> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::ConfigMap;
-
     use super::*;
 
     struct Thing(Identity);
 
-    impl Cached for Thing {
-        type Wire = ConfigMap;
-
-        fn from_wire(id: Identity, _: ConfigMap) -> Self {
-            Self(id)
-        }
-
+    impl Object for Thing {
         fn id(&self) -> &Identity {
             &self.0
         }
@@ -247,10 +234,10 @@ mod tests {
         Arc::new(Thing(Identity { key: Key::new("ns", &uid[..1]), uid: uid.into(), version }))
     }
 
-    fn contents(store: &Store<Thing>) -> Vec<String> {
+    fn contents(store: &Store) -> Vec<String> {
         let indexed: Vec<_> = store.find(&Lookup::InNamespace("ns".into())).collect();
         assert_eq!(indexed.len(), store.all().count());
-        indexed.iter().map(|thing| format!("{}@{}", thing.0.uid, thing.0.version)).collect()
+        indexed.iter().map(|thing| format!("{}@{}", thing.id().uid, thing.id().version)).collect()
     }
 
     #[test]
@@ -264,6 +251,15 @@ mod tests {
         store.watched_deletion(thing("a1", 3).id());
         assert_eq!(contents(&store), ["a2@4"]);
         assert!(store.watches[0].buried.is_empty());
+    }
+
+    #[test]
+    fn an_event_that_repeats_a_reply_moves_the_watch_on() {
+        let mut store = Store::new(&[None]);
+        store.replied(thing("a1", 5));
+        assert!(store.watched_known(thing("a1", 5).id()));
+        assert!(!store.watched_known(thing("a1", 6).id()) && !store.watched_known(thing("b1", 1).id()));
+        assert_eq!(store.watches[0].version, 5);
     }
 
     #[test]

@@ -1,9 +1,9 @@
+use engine::schedule::{Needs, Shared};
 use k8s_openapi::api::apps::v1 as apps;
 
 use super::needs;
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Identity};
-use crate::engine::schedule::{Needs, Shared};
 
 pub struct DaemonSet {
     pub id: Identity,

@@ -3,6 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use engine::schedule::resources::{CPU, PODS};
+use engine::schedule::selection::{NODE_NAME, PodSelector, Requirement, Term, Test, Toleration};
+use engine::schedule::{Affinity, HostPort, Needs, PodTerm, Resources, Spread};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource;
@@ -11,9 +14,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use crate::api::Quantity;
 use crate::api::karpenter::names::RESERVED;
 use crate::api::labels::{self, Labels};
-use crate::engine::schedule::resources::{CPU, PODS};
-use crate::engine::schedule::selection::{NODE_NAME, PodSelector, Requirement, Term, Test, Toleration};
-use crate::engine::schedule::{Affinity, HostPort, Needs, PodTerm, Resources, Spread};
 
 pub struct Reading {
     /// Its requests and ports are right in any case.

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::lifecycle::NodeView;
+use engine::lifecycle::node::{NodeSettings, Taint};
+use engine::schedule::{Resources, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
@@ -9,9 +12,6 @@ use super::needs;
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::{Cache, Cached, Error, Identity, Key, Lookup, patch};
-use crate::engine::lifecycle::NodeView;
-use crate::engine::lifecycle::node::{NodeSettings, Taint};
-use crate::engine::schedule::{Resources, Shared};
 
 #[derive(Debug)]
 pub struct Node {

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use engine::autoscale::pods::{Mobility, Owner};
+use engine::schedule::{Needs, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -14,8 +16,6 @@ use crate::api::autoscaler::names as autoscaler;
 use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT, RESERVED};
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Cluster, Error, Identity, Lookup};
-use crate::engine::autoscale::pods::{Mobility, Owner};
-use crate::engine::schedule::{Needs, Shared};
 
 #[derive(Debug)]
 pub struct Pod {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use engine::schedule::selection::{Requirement, Term, Test};
 use k8s_openapi::api::core::v1::{
     PersistentVolume, PersistentVolumeClaim, TopologySelectorLabelRequirement, TopologySelectorTerm,
 };
@@ -10,7 +11,6 @@ use k8s_openapi::api::storage::v1 as storage;
 use super::needs;
 use crate::api::labels::{self, ZONE};
 use crate::cluster::{Cached, Identity};
-use crate::engine::schedule::selection::{Requirement, Term, Test};
 
 /// A PersistentVolumeClaim.
 pub struct Claim {

@@ -1,9 +1,9 @@
+use engine::schedule::Shared;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::Api;
 
 use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
-use crate::engine::schedule::Shared;
 
 /// A VolumeAttachment. It outlasts the entry in the Node's status, which goes when detaching starts.
 #[derive(Debug)]

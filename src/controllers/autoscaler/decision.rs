@@ -2,19 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
+use engine::autoscale::up::{self, Bar, Outcome};
+use engine::count;
+use engine::schedule::{Place, Readiness, Seat};
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::cluster::Lookup;
+use machinist::cluster::kinds::Pod;
 
 use super::groups::{Fleet, Group};
 use super::template::Prospect;
 use super::{Autoscaler, Uid};
-use crate::cluster::Lookup;
-use crate::cluster::kinds::Pod;
 use crate::controllers::scheduling::{Host, Scope, Snapshot};
-use crate::engine::autoscale::up::{self, Bar, Outcome};
-use crate::engine::count;
-use crate::engine::schedule::{Place, Readiness, Seat};
-use crate::engine::time::after;
 
 /// A group that is known well enough to plan with.
 struct Source<'a> {
@@ -60,7 +60,7 @@ impl Autoscaler {
         }
         for launch in hosts.iter().filter(|host| host.node.is_none()).filter_map(|host| host.machine.as_ref()?.launch())
         {
-            totals.add(&crate::api::karpenter::resources(&launch.capacity), 1);
+            totals.add(&machinist::api::karpenter::resources(&launch.capacity), 1);
         }
         // A pod that is being drained brings a node only once its successor has proved to need one.
         let minds = |pod: &Pod, seeks: bool| {

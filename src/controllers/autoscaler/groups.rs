@@ -3,25 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use engine::autoscale::group::{self, Member, Resize};
+use engine::autoscale::health::{Counts, NodeFacts, NodeState};
+use engine::autoscale::up::Totals;
+use engine::autoscale::{Backoff, Ledger, Rules, pods};
+use engine::count;
+use engine::lifecycle::NodeView;
+use engine::schedule::Readiness;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::{self as api, Sizes, names};
+use machinist::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
+use machinist::api::crds::Api;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key};
 use serde_json::json;
 
 use super::Autoscaler;
 use super::scalable::{Annotations, Deployment, Machine, Scalable};
-use crate::api::autoscaler::{self as api, Sizes, names};
-use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
-use crate::api::crds::Api;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key};
 use crate::controllers::scheduling::Host;
-use crate::engine::autoscale::group::{self, Member, Resize};
-use crate::engine::autoscale::health::{Counts, NodeFacts, NodeState};
-use crate::engine::autoscale::up::Totals;
-use crate::engine::autoscale::{Backoff, Ledger, Rules, pods};
-use crate::engine::count;
-use crate::engine::lifecycle::NodeView;
-use crate::engine::schedule::Readiness;
 
 /// By the deployments' uids. Losing it starts a wait anew, or costs one more try.
 #[derive(Default)]

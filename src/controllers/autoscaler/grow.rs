@@ -4,21 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::autoscale::group::Resize;
+use engine::autoscale::{Expander, Fault};
+use engine::batch::Limits;
+use engine::time::after;
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::{Priorities, names};
+use machinist::cluster::{Cached, Error, Key, Lookup, Next};
 
 use super::decision::Decision;
 use super::groups::{Complaint, Fleet, Group};
 use super::template::{Known, Prospect};
 use super::{Autoscaler, PROBE_EVERY, Uid};
-use crate::api::autoscaler::{Priorities, names};
-use crate::cluster::{Cached, Error, Key, Lookup, Next};
 use crate::controllers::scheduling::think;
-use crate::engine::autoscale::group::Resize;
-use crate::engine::autoscale::{Expander, Fault};
-use crate::engine::batch::Limits;
-use crate::engine::time::after;
 
 /// Long enough for an expander to see a burst whole.
 const BATCH: Limits = Limits { idle: Duration::from_millis(200), most: Duration::from_secs(2) };

@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use engine::autoscale::down::{Fate, Wait};
+use engine::autoscale::up::Bar;
+use engine::schedule::Seat;
 use jiff::Timestamp;
+use machinist::api::autoscaler::Sizes;
+use machinist::cluster::Lookup;
 
 use super::Autoscaler;
 use super::decision::Decision;
 use super::groups::Group;
-use crate::api::autoscaler::Sizes;
-use crate::cluster::Lookup;
 use crate::controllers::inspect::{Kind, Outlook, Placing, Subject};
-use crate::engine::autoscale::down::{Fate, Wait};
-use crate::engine::autoscale::up::Bar;
-use crate::engine::schedule::Seat;
 
 impl Group {
     fn subject(&self) -> Subject {

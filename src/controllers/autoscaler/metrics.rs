@@ -2,8 +2,13 @@
 
 use std::time::Instant;
 
+use engine::autoscale::up::Totals;
+use engine::count;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::status::{State, Status};
+use machinist::api::labels;
+use machinist::cluster::metrics::{By, METRICS, add, calls};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -11,11 +16,6 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use super::AutoscalerSettings;
 use super::groups::Fleet;
-use crate::api::autoscaler::status::{State, Status};
-use crate::api::labels;
-use crate::cluster::metrics::{By, METRICS, add, calls};
-use crate::engine::autoscale::up::Totals;
-use crate::engine::count;
 
 pub struct Metrics {
     pub scaled_up: Counter,

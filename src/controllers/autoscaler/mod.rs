@@ -14,6 +14,13 @@ mod template;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::autoscale::health::Tolerance;
+use engine::autoscale::up::Totals;
+use engine::autoscale::{BackoffPolicy, Rules, pods, up};
+use machinist::api::autoscaler::{Sizes, names};
+use machinist::cluster::events::Recorder;
+use machinist::cluster::kinds::{ConfigMap, Pod};
+use machinist::cluster::{Cache, Cached, Error, Key, Queue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -22,13 +29,6 @@ pub(super) use self::scalable::{Annotations, Deployment, Machine, Scalable, Sket
 use super::Context;
 use super::provisioner::Karpenter;
 use super::scheduling::{Arrivals, Notices, Scheduling};
-use crate::api::autoscaler::{Sizes, names};
-use crate::cluster::events::Recorder;
-use crate::cluster::kinds::{ConfigMap, Pod};
-use crate::cluster::{Cache, Cached, Error, Key, Queue};
-use crate::engine::autoscale::health::Tolerance;
-use crate::engine::autoscale::up::Totals;
-use crate::engine::autoscale::{BackoffPolicy, Rules, pods, up};
 
 #[derive(Clone, Debug)]
 pub struct AutoscalerSettings {

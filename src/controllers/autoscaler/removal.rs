@@ -5,21 +5,21 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::autoscale::Ledger;
+use engine::autoscale::down::Fate;
+use engine::autoscale::group::Resize;
+use engine::count;
+use engine::lifecycle::node::Taint;
+use engine::time::{after, deadline};
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::names::{CANDIDATE, DELAY_DELETION, TO_BE_DELETED};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Cached, Error};
 
 use super::Autoscaler;
 use super::groups::{Fleet, Group};
 use super::shrink::{Finding, tainted_at};
-use crate::api::autoscaler::names::{CANDIDATE, DELAY_DELETION, TO_BE_DELETED};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Cached, Error};
-use crate::engine::autoscale::Ledger;
-use crate::engine::autoscale::down::Fate;
-use crate::engine::autoscale::group::Resize;
-use crate::engine::count;
-use crate::engine::lifecycle::node::Taint;
-use crate::engine::time::{after, deadline};
 
 /// How long a group keeps its nodes after its driver was found down.
 const HOLD: Duration = Duration::from_secs(30);

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::autoscale::Fault;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use machinist::api::autoscaler::Promise;
+use machinist::api::crds::Api;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Identity, Key};
 use serde_json::Value;
 
-use crate::api::autoscaler::Promise;
-use crate::api::crds::Api;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Identity, Key};
 use crate::controllers::scheduling::Scheduling;
-use crate::engine::autoscale::Fault;
 
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
 pub type Annotations = BTreeMap<String, String>;

@@ -4,26 +4,26 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::autoscale::WHOLE;
+use engine::autoscale::down::{self, Candidate, Fate, Limits, Mark, Stay, Wait};
+use engine::autoscale::health::NodeState;
+use engine::autoscale::pods::PodFacts;
+use engine::autoscale::screen::{self, Kept};
+use engine::count;
+use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::names;
+use machinist::api::gardener::names::SCALE_DOWN_DISABLED;
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Error, Key, Next};
 
 use super::groups::{Fleet, Group};
 use super::{Autoscaler, PROBE_EVERY, Uid};
-use crate::api::autoscaler::names;
-use crate::api::gardener::names::SCALE_DOWN_DISABLED;
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Key, Next};
 use crate::controllers::machine::budgets_of;
 use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::{Host, Scope, think};
-use crate::engine::autoscale::WHOLE;
-use crate::engine::autoscale::down::{self, Candidate, Fate, Limits, Mark, Stay, Wait};
-use crate::engine::autoscale::health::NodeState;
-use crate::engine::autoscale::pods::PodFacts;
-use crate::engine::autoscale::screen::{self, Kept};
-use crate::engine::count;
-use crate::engine::time::after;
 
 /// After its grace period, until a pod that has not gone counts for nothing.
 const LINGERING: Duration = Duration::from_secs(30);

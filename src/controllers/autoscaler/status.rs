@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use engine::autoscale::group::Activity;
+use engine::autoscale::health::Counts;
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::names;
+use machinist::api::autoscaler::status::{self, BackoffInfo, Part, Parts, State, Status};
+use machinist::api::condition::clipped;
+use machinist::cluster::{Error, Next};
 use serde_json::json;
 
 use super::groups::{Complaint, Fleet, Group};
 use super::{Autoscaler, PROBE_EVERY};
-use crate::api::autoscaler::names;
-use crate::api::autoscaler::status::{self, BackoffInfo, Part, Parts, State, Status};
-use crate::api::condition::clipped;
-use crate::cluster::{Error, Next};
-use crate::engine::autoscale::group::Activity;
-use crate::engine::autoscale::health::Counts;
-use crate::engine::time::after;
 
 const LONGEST_MESSAGE: usize = 4096;
 

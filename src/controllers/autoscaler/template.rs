@@ -3,25 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::autoscale::health::NodeState;
+use engine::autoscale::pods::Owner;
+use engine::lifecycle::node::Taint;
+use engine::schedule::resources::{CPU, MEMORY, PODS};
+use engine::schedule::selection::HOSTNAME;
+use engine::schedule::{InstanceType, Offering, Pool, Resources, Shared};
+use engine::time::after;
 use futures::future::join_all;
 use jiff::Timestamp;
+use machinist::api::autoscaler::{Promise, names};
+use machinist::api::karpenter::resources;
+use machinist::api::labels::{ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, UNINITIALIZED, ZONE};
+use machinist::api::{cluster_api, gardener};
+use machinist::cluster::kinds::{Node, is_measured};
 
 use super::Autoscaler;
 use super::groups::{Complaint, Fleet, Group};
 use super::scalable::Machine;
-use crate::api::autoscaler::{Promise, names};
-use crate::api::karpenter::resources;
-use crate::api::labels::{ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, UNINITIALIZED, ZONE};
-use crate::api::{cluster_api, gardener};
-use crate::cluster::kinds::{Node, is_measured};
 use crate::controllers::scheduling::catalogue::{Catalogue, Lack, USUAL_PODS};
-use crate::engine::autoscale::health::NodeState;
-use crate::engine::autoscale::pods::Owner;
-use crate::engine::lifecycle::node::Taint;
-use crate::engine::schedule::resources::{CPU, MEMORY, PODS};
-use crate::engine::schedule::selection::HOSTNAME;
-use crate::engine::schedule::{InstanceType, Offering, Pool, Resources, Shared};
-use crate::engine::time::after;
 
 /// By then a Node has the labels and devices, and has lost the taints, that agents see to.
 const SETTLED_AFTER: Duration = Duration::from_secs(60);

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::lifecycle::Trouble;
+use machinist::api::Quantity;
+use machinist::api::gardener::standalone::{Platform, TemplateStatus};
+use machinist::cluster::{Error, Key, Next};
+
 use super::Management;
-use crate::api::Quantity;
-use crate::api::gardener::standalone::{Platform, TemplateStatus};
-use crate::cluster::{Error, Key, Next};
-use crate::engine::lifecycle::Trouble;
 
 impl Management {
     pub(super) async fn reconcile_template(self: Arc<Self>, key: Key) -> Result<Next, Error> {

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::rollout::Standing;
+use engine::rollout::set::Member;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{DeletePolicy, Machine, MachineDeployment, MachineSet, names};
+use machinist::api::labels::Selector;
+use machinist::cluster::Stored;
 
 use super::Management;
 use super::machine::conditions::OWNER_REMEDIATED;
-use crate::api::cluster_api::{DeletePolicy, Machine, MachineDeployment, MachineSet, names};
-use crate::api::labels::Selector;
-use crate::cluster::Stored;
 use crate::controllers::family;
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::revisions::Keys;
 use crate::controllers::machine::MachineKind;
-use crate::engine::rollout::Standing;
-use crate::engine::rollout::set::Member;
 
 pub type Survey = family::Survey<MachineSet, Machine>;
 pub type Family = family::Family<MachineSet, Machine>;

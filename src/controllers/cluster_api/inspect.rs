@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{DeploymentSpec, MachineDeployment, MachineSpec, Template, names};
+use machinist::api::crds::Api;
+use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::cluster::{Cache, Key, Stored};
 use serde_json::{Value, json};
 
 use super::deployment::recorded_progress;
 use super::family::Survey;
 use super::{ClusterApi, Management};
-use crate::api::cluster_api::{DeploymentSpec, MachineDeployment, MachineSpec, Template, names};
-use crate::api::crds::Api;
-use crate::api::gardener::standalone::MachineTemplate;
-use crate::cluster::{Cache, Key, Stored};
 use crate::controllers::family::progress::PROGRESSING;
 use crate::controllers::inspect::{Deployment, Inspected, Kind, Machine, Set, Subject};
-use crate::engine::time::after;
 
 fn read(template: &Value) -> Option<MachineSpec> {
-    serde_json::from_value::<Template>(template.clone()).ok().map(|template| template.spec)
+    machinist::api::read::<Template>("", template).ok().map(|template| template.spec)
 }
 
 impl Management {

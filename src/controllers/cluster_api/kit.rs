@@ -1,14 +1,14 @@
 //! All that it takes to make a Machine of a template, and cloning providers' templates.
 
+use engine::lifecycle::{Cause, Trouble};
 use kube::ResourceExt;
 use kube::api::{DynamicObject, TypeMeta};
+use machinist::api::cluster_api::{Blueprint, MachineSpec, Metadata, Reference, names};
+use machinist::cluster::{Error, External, Key, patch};
 use serde_json::json;
 
 use super::Management;
 use super::metadata::Marks;
-use crate::api::cluster_api::{Blueprint, MachineSpec, Metadata, Reference, names};
-use crate::cluster::{Error, External, Key, patch};
-use crate::engine::lifecycle::{Cause, Trouble};
 
 /// A provider's template, ready to be cloned.
 pub struct Mould {

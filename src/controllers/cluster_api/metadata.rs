@@ -2,11 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
+use machinist::api::Kind;
+use machinist::api::cluster_api::{Metadata, names};
+use machinist::cluster::Stored;
 use serde_json::{Value, json};
-
-use crate::api::Kind;
-use crate::api::cluster_api::{Metadata, names};
-use crate::cluster::Stored;
 
 /// The keys of the labels and of the annotations that were last passed on to an object.
 type Record = [Vec<String>; 2];

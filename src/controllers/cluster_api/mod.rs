@@ -16,6 +16,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use machinist::api::Kind;
+use machinist::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineSet, names};
+use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::cluster::{Cache, Error, Externals, Key, Lookup, Queue, Stored};
 use tokio_util::sync::CancellationToken;
 
 use self::health_check::Checks;
@@ -25,10 +29,6 @@ use super::machine::{MachineKind, MachineLoop};
 use super::metrics::{Gauges, Reporter};
 use super::sweep::Roster;
 use super::{Context, Reach, Target};
-use crate::api::Kind;
-use crate::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineSet, names};
-use crate::api::gardener::standalone::MachineTemplate;
-use crate::cluster::{Cache, Error, Externals, Key, Lookup, Queue, Stored};
 
 /// What the loops share.
 pub struct Management {

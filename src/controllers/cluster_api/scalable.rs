@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
+use engine::autoscale::Fault;
+use engine::lifecycle::Cause;
+use machinist::api::autoscaler::Promise;
+use machinist::api::cluster_api::{Condition, DeploymentSpec, Machine, MachineDeployment, names};
+use machinist::api::crds::Api;
+use machinist::api::gardener::NodeTemplate;
+use machinist::api::karpenter::resources;
+use machinist::api::labels::{ARCHITECTURE, OS, ZONE};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key, Stored};
 use serde_json::Value;
 
 use super::machine::conditions::INFRASTRUCTURE_READY;
 use super::{ClusterApi, Management};
-use crate::api::autoscaler::Promise;
-use crate::api::cluster_api::{Condition, DeploymentSpec, Machine, MachineDeployment, names};
-use crate::api::crds::Api;
-use crate::api::gardener::NodeTemplate;
-use crate::api::karpenter::resources;
-use crate::api::labels::{ARCHITECTURE, OS, ZONE};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, Stored};
 use crate::controllers::Reach;
 use crate::controllers::autoscaler::{Annotations, Deployment, Scalable, Sketch, Wake, extended};
 use crate::controllers::scheduling::Scheduling;
-use crate::engine::autoscale::Fault;
-use crate::engine::lifecycle::Cause;
 
 /// The names of the Machines that the autoscaler has chosen.
 pub fn dismissed(deployment: &Stored<MachineDeployment>) -> impl Iterator<Item = &str> {

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, Trouble};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
+use machinist::cluster::kinds::namespace;
+use machinist::cluster::{Cluster, Key, Lookup};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 use tracing::{info, warn};
 
-use crate::cluster::kinds::namespace;
-use crate::cluster::{Cluster, Key, Lookup};
 use crate::controllers::{Context, Reach, Target};
-use crate::engine::lifecycle::{Cause, Trouble};
 
 const PROBE_EVERY: Duration = Duration::from_secs(5);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,10 +1,10 @@
 //! Creating and deleting a set's Machines.
 
 use futures::future::join_all;
+use machinist::cluster::{Error, Indexed, Stored};
 
 use super::ownership::Parent;
 use super::{Families, Survey};
-use crate::cluster::{Error, Indexed, Stored};
 use crate::controllers::numbering::Numbering;
 
 /// What became of a batch.

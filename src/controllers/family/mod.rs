@@ -11,6 +11,8 @@ mod survey;
 use std::sync::Arc;
 use std::time::Duration;
 
+use machinist::cluster::events::Recorder;
+use machinist::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Next, Queue, Stored};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
@@ -18,8 +20,6 @@ pub use self::batches::Batch;
 use self::ownership::Parent;
 pub use self::survey::{Family, Survey};
 use super::Context;
-use crate::cluster::events::Recorder;
-use crate::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Next, Queue, Stored};
 
 /// A set or a deployment counts all of its machines on each pass, and writes what it counted.
 const PACE: Duration = Duration::from_millis(100);
@@ -52,8 +52,12 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         Arc::new(Self { deployments, sets, machines, deployment_queue, set_queue, turns, events })
     }
 
-    pub async fn run<F, G>(&self, stop: &CancellationToken, deployment: impl Fn(Key) -> F, set: impl Fn(Key) -> G)
-    where
+    pub async fn run<F, G>(
+        &self,
+        stop: &CancellationToken,
+        deployment: impl Fn(Key) -> F + Send,
+        set: impl Fn(Key) -> G + Send,
+    ) where
         F: Future<Output = Result<Next, Error>> + Send + 'static,
         G: Future<Output = Result<Next, Error>> + Send + 'static,
     {

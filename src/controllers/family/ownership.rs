@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use machinist::api::labels::Selector;
+use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Stored};
 use serde_json::json;
 use tracing::info;
 
 use super::revisions::Keys;
-use crate::api::labels::Selector;
-use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Stored};
 
 /// How an API spells a set or a deployment.
 pub trait Parent: Indexed {

@@ -1,7 +1,7 @@
 //! The Progressing condition, which every API's deployment has.
 
-use crate::engine::rollout::progress::State;
-use crate::engine::rollout::sizes::Wait;
+use engine::rollout::progress::State;
+use engine::rollout::sizes::Wait;
 
 pub const PROGRESSING: &str = "Progressing";
 

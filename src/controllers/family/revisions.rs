@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use engine::rollout::sizes::{Sizes, Wait};
+use engine::rollout::{Bounds, history};
+use machinist::cluster::{Error, Indexed, Stored};
+
 use super::ownership::Parent;
 use super::{Families, Family, Survey};
-use crate::cluster::{Error, Indexed, Stored};
-use crate::engine::rollout::sizes::{Sizes, Wait};
-use crate::engine::rollout::{Bounds, history};
 
 /// How many of its former numbers a set remembers.
 const FORMER_REVISIONS: usize = 100;

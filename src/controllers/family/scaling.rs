@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use machinist::api::crds::Api;
+use machinist::cluster::{Cached, Error, Key, Stored};
 use serde_json::Value;
 
 use super::ownership::Parent;
 use super::{Families, revisions};
-use crate::api::crds::Api;
-use crate::cluster::{Cached, Error, Key, Stored};
 use crate::controllers::autoscaler::{Deployment, Machine, Sketch, Wake};
 use crate::controllers::{MachineKind, Target};
 

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use engine::count;
+use engine::rollout::set::{self, Member, Plan};
+use engine::rollout::sizes::{self, Rollout, Sizes};
+use engine::rollout::{Allowance, Bounds, SetView, Strategy};
 use jiff::Timestamp;
+use machinist::api::labels::Labels;
+use machinist::api::{Invalid, Kind};
+use machinist::cluster::Stored;
 
 use super::ownership::Parent;
 use super::revisions;
-use crate::api::labels::Labels;
-use crate::api::{Invalid, Kind};
-use crate::cluster::Stored;
-use crate::engine::count;
-use crate::engine::rollout::set::{self, Member, Plan};
-use crate::engine::rollout::sizes::{self, Rollout, Sizes};
-use crate::engine::rollout::{Allowance, Bounds, SetView, Strategy};
 
 pub struct Survey<S: Kind, M: Kind> {
     pub set: Arc<Stored<S>>,

@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use engine::rollout::sizes::{self, Rollout, Sizes};
+use engine::rollout::{Census, SetView};
+use machinist::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSpec, names};
+use machinist::cluster::Stored;
+
 use super::Gardener;
 use super::family::Survey;
-use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSpec, names};
-use crate::cluster::Stored;
-use crate::engine::rollout::sizes::{self, Rollout, Sizes};
-use crate::engine::rollout::{Census, SetView};
 
 const RENEWING: &str = "Replacing";
 

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::rollout::Standing;
+use engine::rollout::set::Member;
 use jiff::Timestamp;
+use machinist::api::gardener::{FailedMachine, Machine, MachineDeployment, MachineSet, Outcome, Phase, names};
+use machinist::api::labels::Selector;
+use machinist::cluster::Stored;
 
 use super::Gardener;
 use super::machine::preserve;
-use crate::api::gardener::{FailedMachine, Machine, MachineDeployment, MachineSet, Outcome, Phase, names};
-use crate::api::labels::Selector;
-use crate::cluster::Stored;
 use crate::controllers::family;
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::revisions::Keys;
 use crate::controllers::machine::MachineKind;
-use crate::engine::rollout::Standing;
-use crate::engine::rollout::set::Member;
 
 /// A status that listed every machine of a broken fleet would not fit into an object.
 const MOST_FAILED_MACHINES: usize = 50;

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use machinist::api::cluster_api::default_replicas;
+use machinist::api::crds::Api;
+use machinist::api::gardener::{Condition, DeploymentSpec, MachineDeployment, MachineTemplate, names};
+use machinist::api::labels::RESTARTED_AT;
+use machinist::cluster::{Key, Stored};
 use serde_json::{Value, json};
 
 use super::deployment::recorded_progress;
 use super::family::Survey;
 use super::{Gardener, class_edits, safeguard};
-use crate::api::cluster_api::default_replicas;
-use crate::api::crds::Api;
-use crate::api::gardener::{Condition, DeploymentSpec, MachineDeployment, MachineTemplate, names};
-use crate::api::labels::RESTARTED_AT;
-use crate::cluster::{Key, Stored};
 use crate::controllers::family::progress::PROGRESSING;
 use crate::controllers::inspect::{Deployment, Inspected, Kind, Machine, Set, Subject};
 
 fn read(template: &Value) -> Option<MachineTemplate> {
-    serde_json::from_value(template.clone()).ok()
+    machinist::api::read("", template).ok()
 }
 
 impl Inspected for Gardener {

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use engine::lifecycle::{Cause, Stage};
+use engine::rollout::Portion;
+use engine::time::between;
 use jiff::Timestamp;
+use machinist::api::gardener::{ClassRef, FailedMachine, Machine, Phase, StrategyType, names};
+use machinist::api::{IntOrPercent, Kind};
+use machinist::cluster::Stored;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use super::Gardener;
-use crate::api::gardener::{ClassRef, FailedMachine, Machine, Phase, StrategyType, names};
-use crate::api::{IntOrPercent, Kind};
-use crate::cluster::Stored;
 use crate::controllers::machine::MachineKind;
-use crate::engine::lifecycle::{Cause, Stage};
-use crate::engine::rollout::Portion;
-use crate::engine::time::between;
 
 type Labels = Vec<(&'static str, String)>;
 

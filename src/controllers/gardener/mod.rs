@@ -13,6 +13,10 @@ mod set;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use machinist::api::gardener::{Machine, MachineDeployment, MachineSet, names};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{Cache, Error, Key, Lookup, Stored};
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
@@ -20,10 +24,6 @@ use super::family::Families;
 use super::machine::MachineLoop;
 use super::metrics::{Gauges, Reporter};
 use super::sweep::Roster;
-use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
-use crate::cluster::kinds::Node;
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{Cache, Error, Key, Lookup, Stored};
 
 pub struct Gardener {
     context: Arc<Context>,

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::Guardian;
+use machinist::api::gardener::{Machine, MachineDeployment, MachineSet, names};
+use machinist::cluster::kinds::namespace;
+use machinist::cluster::{Cache, Error, Key, Stored};
+
 use super::class_edits;
-use crate::api::gardener::{Machine, MachineDeployment, MachineSet, names};
-use crate::cluster::kinds::namespace;
-use crate::cluster::{Cache, Error, Key, Stored};
 use crate::controllers::machine::{Role, Safeguard};
 use crate::controllers::{Context, Reach};
-use crate::engine::lifecycle::Guardian;
 
 pub fn is_protected(deployment: &Stored<MachineDeployment>) -> bool {
     deployment.is_marked(names::PROTECT)

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use engine::autoscale::Fault;
 use jiff::Timestamp;
+use machinist::api::autoscaler::{Promise, Sizes};
+use machinist::api::crds::Api;
+use machinist::api::gardener::{MachineDeployment, NodeTemplate, Outcome, names};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key, Stored};
 use serde_json::Value;
 
 use super::Gardener;
-use crate::api::autoscaler::{Promise, Sizes};
-use crate::api::crds::Api;
-use crate::api::gardener::{MachineDeployment, NodeTemplate, Outcome, names};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, Stored};
 use crate::controllers::autoscaler::{Annotations, Deployment, Scalable, Sketch, Wake, extended};
 use crate::controllers::scheduling::Scheduling;
-use crate::engine::autoscale::Fault;
 
 impl Gardener {
     /// Whether a manifest has taken the replicas from a group that may not be empty. Elsewhere, none means zero.

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use engine::rollout::sizes;
 use itertools::Itertools;
+use machinist::api::crds::Api;
+use machinist::api::gardener::names::ROLL_ON_CLASS_EDIT;
+use machinist::cluster::{Key, patch};
 use serde_json::Value;
 
 use super::Change;
 use super::model::{Deployment, Set};
-use crate::api::crds::Api;
-use crate::api::gardener::names::ROLL_ON_CLASS_EDIT;
-use crate::cluster::{Key, patch};
-use crate::engine::rollout::sizes;
 
 pub fn unknown_types(change: &Change) -> impl Iterator<Item = String> {
     let unknown =

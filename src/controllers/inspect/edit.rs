@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use engine::rollout::history;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use machinist::api::crds::Api;
+use machinist::api::labels::RESTARTED_AT;
+use machinist::api::{MADE_FOR, cluster_api, gardener, karpenter};
+use machinist::cluster::{Cluster, patch};
 use serde_json::json;
 
 use super::model::{CHANGE_CAUSE, Kind, Subject};
 use super::rollout::{Pool, refused};
 use super::{Error, Inspector};
-use crate::api::crds::Api;
-use crate::api::labels::RESTARTED_AT;
-use crate::api::{MADE_FOR, cluster_api, gardener, karpenter};
-use crate::cluster::{Cluster, patch};
-use crate::engine::rollout::history;
 
 pub enum Edit {
     Pause(bool),

@@ -1,20 +1,20 @@
 //! Why an object is as it is, and what would change that.
 
+use engine::count;
+use engine::drain;
+use engine::lifecycle::{NodeView, Stage};
+use engine::rollout::progress::State;
+use engine::rollout::{Standing, sizes};
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::cluster::kinds::Verdict;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::model::{Deployment, Kind, Machine, Placing, Subject};
 use super::{Error, Inspector};
-use crate::cluster::kinds::Verdict;
 use crate::controllers::machine::foresee;
 use crate::controllers::scheduling::Why;
-use crate::engine::count;
-use crate::engine::drain;
-use crate::engine::lifecycle::{NodeView, Stage};
-use crate::engine::rollout::progress::State;
-use crate::engine::rollout::{Standing, sizes};
-use crate::engine::time::after;
 
 /// Of a deployment's machines, or a node's pods.
 pub(super) const NO_SOURCE: &str = "It fits no node, and there is no Provisioner or node group";
@@ -196,7 +196,7 @@ impl Inspector {
                 None if machine
                     .node
                     .as_ref()
-                    .is_some_and(|node| node.has_taint(crate::api::karpenter::names::DISRUPTED)) =>
+                    .is_some_and(|node| node.has_taint(machinist::api::karpenter::names::DISRUPTED)) =>
                 {
                     Reason::new("Moving", "It goes once its replacements are ready", None)
                 }

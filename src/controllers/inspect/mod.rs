@@ -14,6 +14,12 @@ mod workloads;
 
 use std::sync::Arc;
 
+use engine::lifecycle::{Cause, Trouble};
+use machinist::api::crds::Api;
+use machinist::api::gardener::ClassSpec;
+use machinist::cloud::protocol::InstanceTypesResponse;
+use machinist::cluster::{self, Key};
+
 pub use self::edit::Edit;
 pub use self::explain::{Explanation, Reason};
 pub(super) use self::model::{Deployment, Inspected, Launch, Machine, Outlook, Placing, Provisioner, Set, Shape};
@@ -25,11 +31,6 @@ use super::loops::Loops;
 use super::scheduling::Scheduling;
 use super::scheduling::catalogue::Catalogue;
 use super::{Options, Published};
-use crate::api::crds::Api;
-use crate::api::gardener::ClassSpec;
-use crate::cloud::protocol::InstanceTypesResponse;
-use crate::cluster::{self, Key};
-use crate::engine::lifecycle::{Cause, Trouble};
 
 /// Where the drivers that we know of have the instance type and the zone in a providerSpec.
 const TYPE_FIELDS: [&str; 2] = ["/instanceType", "/spec/flavorName"];
@@ -40,7 +41,7 @@ pub enum Error {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
-    Manifest(#[from] crate::api::manifest::Flaw),
+    Manifest(#[from] machinist::api::manifest::Flaw),
     #[error("{0}")]
     Refused(String),
 }

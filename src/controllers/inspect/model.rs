@@ -5,23 +5,23 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::{NodeView, Stage};
+use engine::rollout::progress::Progress;
+use engine::rollout::set::Member;
+use engine::rollout::{Strategy, forecast};
+use engine::schedule::{Resources, resources};
 use jiff::Timestamp;
+use machinist::api::crds::Api;
+use machinist::api::labels::{INSTANCE_TYPE, ZONE};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Key, Stored};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::api::crds::Api;
-use crate::api::labels::{INSTANCE_TYPE, ZONE};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Key, Stored};
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::{Survey, revisions};
 use crate::controllers::machine::{MachineKind, MachineLoop, Safeguard, Treatment};
 use crate::controllers::scheduling::Why;
-use crate::engine::lifecycle::{NodeView, Stage};
-use crate::engine::rollout::progress::Progress;
-use crate::engine::rollout::set::Member;
-use crate::engine::rollout::{Strategy, forecast};
-use crate::engine::schedule::{Resources, resources};
 
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 

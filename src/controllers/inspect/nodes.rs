@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use engine::rollout::forecast::Forecast;
+use engine::schedule::selection::HOSTNAME;
 use itertools::{EitherOrBoth, Itertools};
+use machinist::api;
+use machinist::api::karpenter::quantities;
+use machinist::api::labels::ZONE;
 use serde_json::{Value, json};
 
 use super::Inspector;
 use super::model::{Deployment, Kind, Subject};
-use crate::api;
-use crate::api::karpenter::quantities;
-use crate::api::labels::ZONE;
 use crate::controllers::autoscaler::{Scalable, Sketch};
-use crate::engine::rollout::forecast::Forecast;
-use crate::engine::schedule::selection::HOSTNAME;
 
 impl Inspector {
     /// A replacement takes over the name and the pods of the Node that it replaces.

@@ -8,14 +8,14 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
+use machinist::api::crds::Api;
+use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::api::manifest::Manifest;
+use machinist::api::{cluster_api, gardener, karpenter};
+use machinist::cluster::{Cache, Cluster, Indexed, Key, Stored, kinds};
 use serde_json::Value;
 
 use super::{Error, Inspector};
-use crate::api::crds::Api;
-use crate::api::gardener::standalone::MachineTemplate;
-use crate::api::manifest::Manifest;
-use crate::api::{cluster_api, gardener, karpenter};
-use crate::cluster::{Cache, Cluster, Indexed, Key, Stored, kinds};
 
 #[derive(Default)]
 pub struct Overlaid {
@@ -32,29 +32,24 @@ pub struct Overlaid {
 const PREVIEWED: [&str; 7] =
     ["MachineDeployment", "MachineClass", "MachineTemplate", "Provisioner", "Deployment", "StatefulSet", "DaemonSet"];
 
-impl Manifest {
-    pub(super) fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
-        self.group == K::group(&()) && self.kind == K::kind(&())
+/// The manifest's key, what is stored, and what would be. A kind without namespaces has an empty `namespace`.
+pub(super) async fn apply_to_stored<K: Resource<DynamicType = ()>>(
+    manifest: &Manifest,
+    cluster: &Cluster,
+    namespace: &str,
+) -> Result<(Key, Option<Value>, Value), Error> {
+    if manifest.version != K::version(&()) {
+        return Err(manifest.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
     }
-
-    /// Its key, what is stored, and what would be. A kind without namespaces has an empty `namespace`.
-    pub(super) async fn apply<K: Resource<DynamicType = ()>>(
-        &self,
-        cluster: &Cluster,
-        namespace: &str,
-    ) -> Result<(Key, Option<Value>, Value), Error> {
-        if self.version != K::version(&()) {
-            return Err(self.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
-        }
-        let generated = self.object["metadata"]["generateName"].as_str().map(|start| format!("{start}generated"));
-        let name = self.name().or(generated.as_deref()).ok_or_else(|| self.flaw("metadata.name: it must have one"))?;
-        let key = Key::new(self.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
-        let stored = cluster.raw::<K>(&key).await?;
-        let mut applied = self.over(stored.clone());
-        applied["metadata"]["name"] = name.into();
-        applied["metadata"]["namespace"] = (*key.namespace).into();
-        Ok((key, stored, applied))
-    }
+    let generated = manifest.object["metadata"]["generateName"].as_str().map(|start| format!("{start}generated"));
+    let name =
+        manifest.name().or(generated.as_deref()).ok_or_else(|| manifest.flaw("metadata.name: it must have one"))?;
+    let key = Key::new(manifest.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
+    let stored = cluster.raw::<K>(&key).await?;
+    let mut applied = manifest.over(stored.clone());
+    applied["metadata"]["name"] = name.into();
+    applied["metadata"]["namespace"] = (*key.namespace).into();
+    Ok((key, stored, applied))
 }
 
 impl Inspector {
@@ -91,7 +86,8 @@ impl Inspector {
                 }
                 None if manifest.is::<apps::DaemonSet>() => {
                     let (.., applied) =
-                        manifest.apply::<apps::DaemonSet>(&self.scheduling.target.cluster, namespace).await?;
+                        apply_to_stored::<apps::DaemonSet>(manifest, &self.scheduling.target.cluster, namespace)
+                            .await?;
                     self.scheduling.daemon_sets.assume(manifest.typed(&applied)?);
                 }
                 None if PREVIEWED.contains(&manifest.kind.as_str()) => {
@@ -167,7 +163,7 @@ impl Inspector {
         cache: &Cache<Stored<K>>,
     ) -> Result<Key, Error> {
         let context = &self.loops.context;
-        let (key, _, applied) = manifest.apply::<K>(&context.control, namespace).await?;
+        let (key, _, applied) = apply_to_stored::<K>(manifest, &context.control, namespace).await?;
         manifest.check::<K>(&applied)?;
         if !key.namespace.is_empty() && !context.serves(&key.namespace) {
             return Err(manifest
@@ -177,7 +173,7 @@ impl Inspector {
                 ))
                 .into());
         }
-        cache.assume(crate::api::read("", &applied).map_err(|invalid| manifest.flaw(invalid))?);
+        cache.assume(machinist::api::read("", &applied).map_err(|invalid| manifest.flaw(invalid))?);
         Ok(key)
     }
 }

@@ -2,7 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use engine::count;
+use engine::disrupt::forecast::{Exchange, forecast};
+use engine::drain::Wait;
+use engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
+use engine::rollout::{Standing, sizes};
 use itertools::Itertools;
+use machinist::api::crds::Api;
+use machinist::api::manifest::Manifest;
+use machinist::cluster::Lookup;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,15 +19,7 @@ use super::explain::NO_SOURCE;
 use super::model::{Deployment, Machine, Outlook, Placing, Price, Provisioner, Shape, Subject};
 use super::overlay::Overlaid;
 use super::{Error, Inspector};
-use crate::api::crds::Api;
-use crate::api::manifest::Manifest;
-use crate::cluster::Lookup;
 use crate::controllers::machine::foresee;
-use crate::engine::count;
-use crate::engine::disrupt::forecast::{Exchange, forecast};
-use crate::engine::drain::Wait;
-use crate::engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
-use crate::engine::rollout::{Standing, sizes};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

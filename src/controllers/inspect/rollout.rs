@@ -1,5 +1,6 @@
 //! Following a rollout, and its history.
 
+use engine::rollout::progress::State;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -7,7 +8,6 @@ use serde_json::Value;
 
 use super::model::{Deployment, Kind, Provisioner, Subject};
 use super::{Error, Inspector};
-use crate::engine::rollout::progress::State;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", content = "message")]

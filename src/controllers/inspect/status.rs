@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
+use engine::count;
+use engine::rollout::Standing;
+use engine::schedule::resources::{CPU, MEMORY, spell};
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::cluster::Lookup;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::Inspector;
 use super::explain::Reason;
 use super::model::{Deployment, Machine, Price, Provisioner, Set, Subject};
-use crate::cluster::Lookup;
-use crate::engine::count;
-use crate::engine::rollout::Standing;
-use crate::engine::schedule::resources::{CPU, MEMORY, spell};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -224,10 +224,8 @@ impl Inspector {
         });
         let notes = Vec::from_iter(Some(machine.shape.instance_type.clone()).filter(|name| !name.is_empty()));
         // One without a VM costs nothing yet.
-        let price = (machine.stage != crate::engine::lifecycle::Stage::Creating)
-            .then(|| self.price(machine))
-            .into_iter()
-            .collect();
+        let price =
+            (machine.stage != engine::lifecycle::Stage::Creating).then(|| self.price(machine)).into_iter().collect();
         Row {
             phase: Some(machine.phase.clone()),
             has_problem,

@@ -1,20 +1,21 @@
 //! The pods that a workload's manifest would add or take away, and the room that a budget's would leave.
 
+use engine::count;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
+use machinist::api::labels::Selector;
+use machinist::api::manifest::Manifest;
+use machinist::api::{self, IntOrPercent};
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Cached, Identity, Key};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::overlay::Overlaid;
+use super::overlay::apply_to_stored;
 use super::{Error, Inspector};
-use crate::api::labels::Selector;
-use crate::api::manifest::Manifest;
-use crate::api::{self, IntOrPercent};
-use crate::cluster::kinds::Pod;
-use crate::cluster::{Cached, Identity, Key};
-use crate::engine::count;
 
 const MOST_PODS: u64 = 200_000;
 
@@ -42,7 +43,7 @@ impl Inspector {
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
         let target = &self.scheduling.target;
-        let (key, stored, applied) = manifest.apply::<K>(&target.cluster, namespace).await?;
+        let (key, stored, applied) = apply_to_stored::<K>(manifest, &target.cluster, namespace).await?;
         manifest.typed::<K>(&applied)?;
         let (spec, pod) = (&applied["spec"], pending(&key, &applied).map_err(|invalid| manifest.flaw(invalid))?);
         let number = |field: &str| spec[field].as_u64();
@@ -87,7 +88,7 @@ impl Inspector {
     /// With the status that Kubernetes would give it once all of its pods run.
     pub(super) async fn overlay_budget(&self, manifest: &Manifest, namespace: &str) -> Result<(), Error> {
         let target = &self.scheduling.target;
-        let (key, _, applied) = manifest.apply::<PodDisruptionBudget>(&target.cluster, namespace).await?;
+        let (key, _, applied) = apply_to_stored::<PodDisruptionBudget>(manifest, &target.cluster, namespace).await?;
         let mut budget: PodDisruptionBudget = manifest.typed(&applied)?;
         target.budgets.assume(budget.clone());
         let (known, spec) = (target.budgets.get(&key), budget.spec.clone().unwrap_or_default());

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use engine::lifecycle::node::NodeSettings;
 use kube::api::Patch;
+use machinist::api::Quantity;
+use machinist::api::gardener::names::LAST_VIRTUAL_CAPACITY;
+use machinist::cluster::Error;
+use machinist::cluster::kinds::is_measured;
 use serde_json::{Map, Value, json};
 
 use super::{MachineKind, Pass, Wishes};
-use crate::api::Quantity;
-use crate::api::gardener::names::LAST_VIRTUAL_CAPACITY;
-use crate::cluster::Error;
-use crate::cluster::kinds::is_measured;
-use crate::engine::lifecycle::node::NodeSettings;
 
 type Resources = BTreeMap<String, Quantity>;
 

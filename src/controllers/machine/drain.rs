@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal, Wait};
+use engine::lifecycle::{Note, Stage};
+use engine::schedule::Shared;
+use engine::time::after;
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use machinist::cluster::kinds::{self, Node, Pod, volume_names};
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{Error, Identity, Key, Lookup, Next};
 use parking_lot::Mutex;
 
 use super::pass::Pass;
 use super::{MachineKind, Wishes};
-use crate::cluster::kinds::{self, Node, Pod, volume_names};
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{Error, Identity, Key, Lookup, Next};
 use crate::controllers::Target;
-use crate::engine::drain::{self, Budget, Drain, Outlook, Plan, PodView, Policy, Refusal, Wait};
-use crate::engine::lifecycle::{Note, Stage};
-use crate::engine::schedule::Shared;
-use crate::engine::time::after;
 
 /// Stands in for a pod's own grace period until the watch shows its eviction.
 const USUAL_GRACE: Duration = Duration::from_secs(30);

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use engine::heal::{self, Member, Tally};
+use engine::lifecycle::{self, Ailment, Cause, Health, Note, Stage, Step, Trouble};
+use engine::time::between;
 use jiff::Timestamp;
+use machinist::api::labels;
+use machinist::cluster::{Error, Key, Next, Stored};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 
 use super::pass::Pass;
 use super::{MachineKind, MachineLoop, Record, Safeguard, Wishes};
-use crate::api::labels;
-use crate::cluster::{Error, Key, Next, Stored};
-use crate::engine::heal::{self, Member, Tally};
-use crate::engine::lifecycle::{self, Ailment, Cause, Health, Note, Stage, Step, Trouble};
-use crate::engine::time::between;
 
 /// How long one count answers for all who ask. No machine is failed on such a count.
 const TALLY_LASTS: Duration = Duration::from_millis(500);

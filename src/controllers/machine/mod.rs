@@ -14,7 +14,15 @@ mod vm;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::drain::Outlook;
+use engine::lifecycle::node::NodeSettings;
+use engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
 use jiff::Timestamp;
+use machinist::api::Invalid;
+use machinist::api::karpenter::KubeletConfiguration;
+use machinist::cloud::protocol::{Placement, Vm};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -25,14 +33,6 @@ pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass, report_hold};
 use self::token::Tokens;
 use super::{Context, Reach, Target};
-use crate::api::Invalid;
-use crate::api::karpenter::KubeletConfiguration;
-use crate::cloud::protocol::{Placement, Vm};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
-use crate::engine::drain::Outlook;
-use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
 
 /// Lets the pods of a draining node change in a burst before it is looked at again.
 const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);

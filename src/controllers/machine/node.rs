@@ -1,19 +1,19 @@
 //! The steps that write a machine's Node.
 
+use engine::lifecycle::node::NodeSettings;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::Patch;
+use machinist::api::gardener::NodeTemplate;
+use machinist::api::gardener::names::LAST_APPLIED;
+use machinist::api::labels::UNINITIALIZED;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key};
 use serde_json::json;
 
 use super::pass::Pass;
 use super::{MachineKind, Wishes};
-use crate::api::gardener::NodeTemplate;
-use crate::api::gardener::names::LAST_APPLIED;
-use crate::api::labels::UNINITIALIZED;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key};
-use crate::engine::lifecycle::node::NodeSettings;
 
 /// One of ours on a Node.
 pub struct Condition {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use engine::lifecycle::node::Taint;
 use itertools::Itertools;
+use machinist::api::karpenter::{KubeletConfiguration, Quantities};
+use machinist::api::labels;
+use machinist::cloud::protocol::{self, Kubelet, NodeSetup};
 use serde_json::json;
 
 use super::Wishes;
-use crate::api::karpenter::{KubeletConfiguration, Quantities};
-use crate::api::labels;
-use crate::cloud::protocol::{self, Kubelet, NodeSetup};
-use crate::engine::lifecycle::node::Taint;
 
 /// Each value is one line, and has been validated to hold nothing that a shell or a template would act on, but for the
 /// double quotes of the JSON.
@@ -65,8 +65,9 @@ fn kubelet(given: KubeletConfiguration) -> Kubelet {
 
 #[cfg(test)]
 mod tests {
+    use engine::lifecycle::node::NodeSettings;
+
     use super::*;
-    use crate::engine::lifecycle::node::NodeSettings;
 
     #[test]
     fn a_kubelet_is_given_only_the_labels_that_it_may_set() {

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::{
+    self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
+};
+use engine::time::between;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::condition::{Condition, Conditions, HELD};
+use machinist::cloud::protocol::Vm;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{Error, Key, Next, Stored};
 
 use super::drain::is_vacant;
 use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes};
-use crate::api::condition::{Condition, Conditions, HELD};
-use crate::cloud::protocol::Vm;
-use crate::cluster::kinds::Node;
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::{Context, Reach, Target};
-use crate::engine::lifecycle::{
-    self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
-};
-use crate::engine::time::between;
 
 /// Far more than any pass needs. Something that undoes our writes, such as a CRD that drops a field, would need no end.
 const MOST_STEPS: u32 = 64;

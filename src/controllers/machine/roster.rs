@@ -1,11 +1,12 @@
 //! What an API's Machines have to say to the sweep.
 
+use engine::sweep::Claims;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key, Lookup};
+
 use super::{MachineKind, MachineLoop, Safeguard};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, Lookup};
 use crate::controllers::Reach;
 use crate::controllers::sweep::Roster;
-use crate::engine::sweep::Claims;
 
 #[async_trait::async_trait]
 impl<K: MachineKind> Roster for MachineLoop<K> {

@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use machinist::cluster::{Cluster, Error, Identity, Key};
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::digest::Output;
 use sha2::{Digest, Sha256};
-
-use crate::cluster::{Cluster, Error, Identity, Key};
-use crate::engine::time::after;
 
 const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 /// The annotation that says whose token a Secret is.

@@ -1,6 +1,6 @@
 //! Filling the placeholders in a class's user data, which need not be text.
 
-use crate::engine::lifecycle::{Cause, Trouble};
+use engine::lifecycle::{Cause, Trouble};
 
 /// Once it is filled in. A Secret holds half of that, and a gRPC server takes twice as much by default.
 const MOST_BYTES: usize = 2 << 20;
@@ -45,7 +45,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::api::properties::{rubble, seeded};
+    use crate::test_support::{rubble, seeded};
 
     #[test]
     fn every_placeholder_is_filled_in_either_spelling() {

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
 use jiff::Timestamp;
+use machinist::api::labels;
+use machinist::cloud::protocol::{Owner, Vm, VmStatus};
+use machinist::cloud::{Provider, VmRef};
+use machinist::cluster::{Error, Key, Lookup, Next, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::info;
 
 use super::pass::{Flow, Pass};
 use super::{MachineKind, MachineLoop, Wishes, node_setup, token, user_data};
-use crate::api::labels;
-use crate::cloud::protocol::{Owner, Vm, VmStatus};
-use crate::cloud::{Provider, VmRef};
-use crate::cluster::{Error, Key, Lookup, Next, Stored};
-use crate::engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
 
 /// The annotation that holds a [`VerifiedVm`].
 const VERIFIED_VM: &str = "machinist/vm";

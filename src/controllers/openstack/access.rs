@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use machinist::api::Invalid;
+use machinist::api::extensions::{Embedded, Surroundings};
+use machinist::api::openstack::infrastructure::{InfrastructureState, InfrastructureStatus};
+use machinist::api::openstack::profile::{self, CloudProfileConfig};
+use machinist::api::openstack::{Typed, unsupported};
+use machinist::cloud::openstack::{Credentials, Project};
+use machinist::cloud::protocol::Owner;
+use machinist::cluster::kinds::SecretData;
+use machinist::cluster::{Key, Lookup, Stored};
 use serde_json::json;
 
 use super::pass::{Extension, Pass};
 use super::problem::Problem;
-use crate::api::Invalid;
-use crate::api::extensions::{Embedded, Surroundings};
-use crate::api::openstack::infrastructure::{InfrastructureState, InfrastructureStatus};
-use crate::api::openstack::profile::{self, CloudProfileConfig};
-use crate::api::openstack::{Typed, unsupported};
-use crate::cloud::openstack::{Credentials, Project};
-use crate::cloud::protocol::Owner;
-use crate::cluster::kinds::SecretData;
-use crate::cluster::{Key, Lookup, Stored};
 
 /// The keys of the state that say where things were made. The Keystone settings are there for a deletion that comes
 /// after the Cluster's.
@@ -183,6 +183,6 @@ impl<K: Extension> Pass<K> {
 
     /// The annotation that says that something was made for this object.
     pub fn signature(&self) -> serde_json::Value {
-        json!({crate::api::MADE_FOR: self.object.made_for_it().name})
+        json!({machinist::api::MADE_FOR: self.object.made_for_it().name})
     }
 }

@@ -1,15 +1,16 @@
 //! Infrastructure: from the spec and the profile to a blueprint, and from what was built to the status.
 
+use machinist::api::Invalid;
+use machinist::api::extensions::names::SECURITY_GROUP_RULES;
+use machinist::api::extensions::{Bytes, Infrastructure, InfrastructureSpec, Networking, Ranges};
+use machinist::api::openstack::infrastructure::{InfrastructureConfig, field};
+use machinist::api::openstack::rules::Rule;
+use machinist::api::openstack::{Typed, given};
+use machinist::cloud::openstack::network::{self, Blueprint, Site};
+
 use super::pass::{Extension, Outcome, Pass};
 use super::problem::Problem;
 use super::{Extensions, Loop};
-use crate::api::Invalid;
-use crate::api::extensions::names::SECURITY_GROUP_RULES;
-use crate::api::extensions::{Bytes, Infrastructure, InfrastructureSpec, Networking, Ranges};
-use crate::api::openstack::infrastructure::{InfrastructureConfig, field};
-use crate::api::openstack::rules::Rule;
-use crate::api::openstack::{Typed, given};
-use crate::cloud::openstack::network::{self, Blueprint, Site};
 
 impl Extension for Infrastructure {
     type Details = Ranges;

@@ -12,14 +12,14 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
+use machinist::api::extensions::names::SECRET_FINALIZER;
+use machinist::api::extensions::{ControlPlane, Infrastructure, Worker};
+use machinist::cluster::kinds::Description;
+use machinist::cluster::{Cache, Cached, Change, Error, Key, Lookup, Queue, Stored};
 use tokio_util::sync::CancellationToken;
 
 use self::pass::{Extension, Pass};
 use super::Context;
-use crate::api::extensions::names::SECRET_FINALIZER;
-use crate::api::extensions::{ControlPlane, Infrastructure, Worker};
-use crate::cluster::kinds::Description;
-use crate::cluster::{Cache, Cached, Change, Error, Key, Lookup, Queue, Stored};
 
 /// A Worker is woken by every status that one of its deployments writes.
 const PACE: Duration = Duration::from_millis(250);

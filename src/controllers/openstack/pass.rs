@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::extensions::names::OPERATION;
+use machinist::api::extensions::{Envelope, Status};
+use machinist::api::openstack::unsupported;
+use machinist::cluster::{Error, Indexed, Key, Next, Stored};
 use serde_json::json;
 
 use super::problem::Problem;
 use super::report::Report;
 use super::{Extensions, Loop};
-use crate::api::extensions::names::OPERATION;
-use crate::api::extensions::{Envelope, Status};
-use crate::api::openstack::unsupported;
-use crate::cluster::{Error, Indexed, Key, Next, Stored};
-use crate::engine::time::after;
 
 pub trait Extension: Indexed<Spec = Envelope, Status = Status<<Self as Extension>::Details>> {
     type Details: Clone + Send + Sync;

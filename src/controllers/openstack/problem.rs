@@ -1,9 +1,9 @@
 //! Why a pass could not finish, with Gardener's code for that.
 
-use crate::api::Invalid;
-use crate::cloud::ErrorKind;
-use crate::cloud::openstack::Failure;
-use crate::cluster;
+use machinist::api::Invalid;
+use machinist::cloud::ErrorKind;
+use machinist::cloud::openstack::Failure;
+use machinist::cluster;
 
 #[derive(Debug)]
 pub enum Problem {

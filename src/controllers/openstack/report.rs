@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-use crate::api::extensions::{LastError, Operation, Status};
+use machinist::api::extensions::{LastError, Operation, Status};
 
 pub enum Report<'a> {
     Begun,
@@ -56,7 +55,7 @@ impl Report<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::test_support::at;
 
     #[test]
     fn an_operation_keeps_its_type_until_it_has_succeeded() {

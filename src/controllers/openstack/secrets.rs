@@ -5,16 +5,16 @@ use std::sync::Arc;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ObjectMeta;
+use machinist::api::MADE_FOR;
+use machinist::api::extensions::names::{FOR_CLASS, PURPOSE, SECRET_FINALIZER};
+use machinist::cluster::kinds::{Secret, SecretData};
+use machinist::cluster::{Error, Key, Lookup, Next, patch};
 use serde_json::json;
 
 use super::Extensions;
 use super::access::credentials_secret;
 use super::pass::{Extension, Pass};
 use super::problem::Problem;
-use crate::api::MADE_FOR;
-use crate::api::extensions::names::{FOR_CLASS, PURPOSE, SECRET_FINALIZER};
-use crate::cluster::kinds::{Secret, SecretData};
-use crate::cluster::{Error, Key, Lookup, Next, patch};
 
 impl Extensions {
     pub(super) async fn release_secret(self: Arc<Self>, key: Key) -> Result<Next, Error> {

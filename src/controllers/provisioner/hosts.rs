@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::node;
+use engine::schedule::{Pool, Readiness};
 use jiff::Timestamp;
+use machinist::api::karpenter::{Machine, Taint, names, resources};
+use machinist::api::labels::UNINITIALIZED;
+use machinist::cluster::Stored;
+use machinist::cluster::kinds::Pod;
 
 use super::Provisioning;
 use super::machine::{is_starting, launch_failure};
-use crate::api::karpenter::{Machine, Taint, names, resources};
-use crate::api::labels::UNINITIALIZED;
-use crate::cluster::Stored;
-use crate::cluster::kinds::Pod;
 use crate::controllers::scheduling::{Host, Scope, Snapshot};
-use crate::engine::lifecycle::node;
-use crate::engine::schedule::{Pool, Readiness};
 
 impl Provisioning {
     pub(super) fn hosts(&self) -> Vec<Host> {

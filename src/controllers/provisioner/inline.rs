@@ -1,13 +1,13 @@
 //! An inline provider becomes a MachineClass, so that its Secrets are protected and its VMs swept like any other's.
 
 use kube::Resource;
+use machinist::api::gardener::{ClassSpec, MachineClass};
+use machinist::api::karpenter::Provisioner;
+use machinist::api::{self, Invalid, Kind};
+use machinist::cluster::{Error, Key, Stored, patch};
 use serde_json::{Map, Value, json};
 
 use super::Provisioning;
-use crate::api::gardener::{ClassSpec, MachineClass};
-use crate::api::karpenter::Provisioner;
-use crate::api::{self, Invalid, Kind};
-use crate::cluster::{Error, Key, Stored, patch};
 
 const CLASS_FIELDS: [&str; 5] = ["provider", "providerSpec", "secretRef", "credentialsSecretRef", "nodeTemplate"];
 

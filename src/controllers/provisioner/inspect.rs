@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
+use engine::schedule::{self, Seat};
 use jiff::Timestamp;
+use machinist::api::condition::READY;
+use machinist::api::crds::Api;
+use machinist::api::karpenter::{self, budget, names, resources};
+use machinist::cluster::{Cache, Key, Stored};
 
 use super::inline::{new_class, read_inline};
 use super::launch::Source;
 use super::status::LAUNCHES_FAILING;
 use super::supply::usage;
 use super::{Karpenter, Provisioning};
-use crate::api::condition::READY;
-use crate::api::crds::Api;
-use crate::api::karpenter::{self, budget, names, resources};
-use crate::cluster::{Cache, Key, Stored};
 use crate::controllers::inspect::{Inspected, Kind, Launch, Machine, Outlook, Placing, Provisioner, Shape, Subject};
 use crate::controllers::scheduling::catalogue::Lack;
-use crate::engine::schedule::{self, Seat};
 
 pub(super) fn subject(kind: Kind, key: &Key) -> Subject {
     Subject::new(kind, Api::Provisioner, key)
@@ -46,13 +46,13 @@ impl Karpenter {
     }
 
     /// Holds the class that an inline provider would become.
-    pub fn assume_class(&self, provisioner: &Key) -> Result<(), crate::api::Invalid> {
+    pub fn assume_class(&self, provisioner: &Key) -> Result<(), machinist::api::Invalid> {
         let Some(provisioner) = self.shared.provisioners.get(provisioner) else { return Ok(()) };
         let Some(inline) = provisioner.spec.as_ref().ok().and_then(|spec| spec.provider.as_ref()) else {
             return Ok(());
         };
         let class = new_class(read_inline(inline)?, &provisioner, &self.shared.class_of(&provisioner)?);
-        crate::api::read("spec.provider", &class).map(|class| self.shared.context.classes.cache.assume(class))
+        machinist::api::read("spec.provider", &class).map(|class| self.shared.context.classes.cache.assume(class))
     }
 
     fn inspect_machine(&self, stored: &Stored<karpenter::Machine>) -> Machine {

@@ -2,30 +2,30 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::{Cause, Trouble};
+use engine::rollout::naming;
+use engine::schedule::{self, Needs, Place, Problem, Shared};
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use machinist::api::gardener::names::ORDINAL;
+use machinist::api::karpenter::{
+    ClassRef, Inherited, Launch, Machine, MachineSpec, Provisioner, Replacement, Requests, Requirement, names,
+    quantities, resources,
+};
+use machinist::api::labels::{ALIASES, INSTANCE_TYPE, Labels, ZONE};
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Error, Stored};
 use serde_json::json;
 
 use super::Provisioning;
 use super::machine::report_unchosen;
 use super::setbacks::OfferingId;
 use super::supply::{Supply, Usages};
-use crate::api::gardener::names::ORDINAL;
-use crate::api::karpenter::{
-    ClassRef, Inherited, Launch, Machine, MachineSpec, Provisioner, Replacement, Requests, Requirement, names,
-    quantities, resources,
-};
-use crate::api::labels::{ALIASES, INSTANCE_TYPE, Labels, ZONE};
-use crate::cluster::kinds::Pod;
-use crate::cluster::{Error, Stored};
 use crate::controllers::numbering::Numbering;
 use crate::controllers::scheduling::catalogue::Lack;
 use crate::controllers::scheduling::{ATTACHMENTS, promises};
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::rollout::naming;
-use crate::engine::schedule::{self, Needs, Place, Problem, Shared};
 
 pub struct Source {
     pub provisioner: Arc<Stored<Provisioner>>,

@@ -14,7 +14,12 @@ mod supply;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::batch;
+use engine::lifecycle::Stage;
 use jiff::Timestamp;
+use machinist::api::karpenter::{Machine, Provisioner, names, resources};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
 use tokio_util::sync::CancellationToken;
 
 pub use self::disruption::DisruptionSettings;
@@ -26,11 +31,6 @@ use super::metrics::{Gauges, Reporter};
 use super::scheduling::{Host, Scheduling};
 use super::sweep::Roster;
 use super::{Context, Target};
-use crate::api::karpenter::{Machine, Provisioner, names, resources};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
-use crate::engine::batch;
-use crate::engine::lifecycle::Stage;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProvisionerSettings {
@@ -196,7 +196,8 @@ impl Karpenter {
     fn subscribe_to_demand(self: &Arc<Self>) {
         let this = self.clone();
         self.shared.target.pods.subscribe(move |change| {
-            let waits = |pod: &Option<Arc<_>>| pod.as_deref().is_some_and(crate::cluster::kinds::Pod::is_unschedulable);
+            let waits =
+                |pod: &Option<Arc<_>>| pod.as_deref().is_some_and(machinist::cluster::kinds::Pod::is_unschedulable);
             match (waits(&change.old), waits(&change.new)) {
                 (false, true) => this.shared.planner.count_arrival(),
                 (true, false) => {

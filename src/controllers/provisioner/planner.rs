@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::schedule::{self, Leftover, Plan, Readiness, Seat};
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::karpenter::names;
+use machinist::cluster::events::Recorder;
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Cached, Error, Key, Lookup, Next, Queue};
 
 use super::Provisioning;
 use super::launch::{Occasion, Source};
-use crate::api::karpenter::names;
-use crate::cluster::events::Recorder;
-use crate::cluster::kinds::Pod;
-use crate::cluster::{Cached, Error, Key, Lookup, Next, Queue};
 use crate::controllers::scheduling::{Arrivals, Notices, Scheduling, Snapshot, think, would_return};
-use crate::engine::schedule::{self, Leftover, Plan, Readiness, Seat};
-use crate::engine::time::after;
 
 /// While pods wait, for what no watch tells: volumes, DaemonSets, capacity that has come back.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Instant;
 
+use engine::lifecycle::{Cause, Trouble};
+use engine::setback::{SET_ASIDE_FOR, pauses};
+use machinist::api::karpenter::Launch;
+use machinist::cluster::Key;
 use parking_lot::Mutex;
 
-use crate::api::karpenter::Launch;
-use crate::cluster::Key;
 use crate::controllers::scheduling::catalogue::Catalogue;
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::setback::{SET_ASIDE_FOR, pauses};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct OfferingId {

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::Trouble;
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::condition::{Condition, READY};
+use machinist::api::karpenter::{budget, names, quantities};
+use machinist::cluster::{Error, Key, Next};
 use serde_json::json;
 use tracing::info;
 
 use super::machine::setback_reason;
 use super::{Provisioning, supply};
-use crate::api::condition::{Condition, READY};
-use crate::api::karpenter::{budget, names, quantities};
-use crate::cluster::{Error, Key, Next};
 use crate::controllers::scheduling::catalogue::Lack;
-use crate::engine::lifecycle::Trouble;
-use crate::engine::time::after;
 
 const ACTIVE: &str = "Active";
 pub const LAUNCHES_FAILING: &str = "LaunchesFailing";

@@ -3,24 +3,24 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use engine::lifecycle::{Cause, Trouble};
+use engine::schedule::{Pool, Resources, estimate, selection};
 use itertools::Itertools;
+use machinist::api::Invalid;
+use machinist::api::karpenter::names::{self, CAPACITY_TYPE};
+use machinist::api::karpenter::{
+    KubeletConfiguration, Machine, Observed, Provisioner, ProvisionerSpec, Requirement, Taint, quantities, resources,
+};
+use machinist::api::labels::{ARCHITECTURE, Labels, OS, ZONE};
+use machinist::cloud::protocol::ON_DEMAND;
+use machinist::cluster::kinds::is_measured;
+use machinist::cluster::{Key, Stored};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Provisioning;
 use super::setbacks::{OfferingId, Shunned};
-use crate::api::Invalid;
-use crate::api::karpenter::names::{self, CAPACITY_TYPE};
-use crate::api::karpenter::{
-    KubeletConfiguration, Machine, Observed, Provisioner, ProvisionerSpec, Requirement, Taint, quantities, resources,
-};
-use crate::api::labels::{ARCHITECTURE, Labels, OS, ZONE};
-use crate::cloud::protocol::ON_DEMAND;
-use crate::cluster::kinds::is_measured;
-use crate::cluster::{Key, Stored};
 use crate::controllers::scheduling::catalogue::{Catalogue, Lack};
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::schedule::{Pool, Resources, estimate, selection};
 
 const DEFAULTS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
 
@@ -31,7 +31,7 @@ pub type Usages = HashMap<String, Resources>;
 pub struct Supply {
     pub pool: Pool,
     pub catalogue: Arc<Catalogue>,
-    /// See [`Launch::setup`](crate::api::karpenter::Launch::setup).
+    /// See [`Launch::setup`](machinist::api::karpenter::Launch::setup).
     pub setup: String,
 }
 

@@ -5,23 +5,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, Trouble};
+use engine::schedule::resources::PODS;
+use engine::schedule::{InstanceType, Offering, Shared, estimate};
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::karpenter::names::CAPACITY_TYPE;
+use machinist::api::karpenter::{Quantities, resources};
+use machinist::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
+use machinist::cloud::protocol::{self, InstanceTypesResponse, ON_DEMAND};
+use machinist::cluster::kinds::is_measured;
+use machinist::cluster::{Key, Next, Queue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::Scheduling;
-use crate::api::karpenter::names::CAPACITY_TYPE;
-use crate::api::karpenter::{Quantities, resources};
-use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
-use crate::cloud::protocol::{self, InstanceTypesResponse, ON_DEMAND};
-use crate::cluster::kinds::is_measured;
-use crate::cluster::{Key, Next, Queue};
 use crate::controllers::Context;
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::schedule::resources::PODS;
-use crate::engine::schedule::{InstanceType, Offering, Shared, estimate};
-use crate::engine::time::after;
 
 const LASTS: Duration = Duration::from_secs(300);
 /// How long a plan waits for a catalogue that has never been fetched, rather than pass its users over.

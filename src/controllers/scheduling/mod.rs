@@ -9,6 +9,9 @@ mod volumes;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use machinist::cluster::events::Recorder;
+use machinist::cluster::kinds::{DaemonSet, Namespace, Pod};
+use machinist::cluster::{Cache, Error};
 use parking_lot::Mutex;
 
 use self::catalogue::Catalogues;
@@ -17,9 +20,6 @@ pub use self::snapshot::{Host, Scope, Snapshot, would_return};
 pub use self::volumes::ATTACHMENTS;
 use self::volumes::Storage;
 use super::{Context, Target};
-use crate::cluster::events::Recorder;
-use crate::cluster::kinds::{DaemonSet, Namespace, Pod};
-use crate::cluster::{Cache, Error};
 
 /// A word for programs, and a sentence for people.
 pub type Why = (&'static str, String);

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use engine::batch::{Batch, Limits};
+use engine::time::between;
 use jiff::Timestamp;
+use machinist::cluster::Cached;
+use machinist::cluster::events::Recorder;
+use machinist::cluster::kinds::{Pod, Verdict};
 use parking_lot::Mutex;
-
-use crate::cluster::Cached;
-use crate::cluster::events::Recorder;
-use crate::cluster::kinds::{Pod, Verdict};
-use crate::engine::batch::{Batch, Limits};
-use crate::engine::time::between;
 
 /// A pod that kube-scheduler has not tried in this time is no sign of a burst.
 const FRESH: Duration = Duration::from_secs(3);

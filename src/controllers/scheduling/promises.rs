@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use engine::schedule::{Place, Readiness};
 use itertools::Itertools;
+use machinist::cluster::kinds::Pod;
 
 use super::snapshot::Host;
-use crate::cluster::kinds::Pod;
-use crate::engine::schedule::{Place, Readiness};
 
 /// After this many machines for one pod stand empty, another would fare no better.
 const MOST_IN_VAIN: usize = 3;

@@ -3,19 +3,19 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use engine::lifecycle::node::Taint;
+use engine::schedule::selection::HOSTNAME;
+use engine::schedule::{self, Needs, Place, Pool, Problem, Readiness, Resources, Shared};
 use itertools::Itertools;
+use machinist::api::autoscaler::names::TO_BE_DELETED;
+use machinist::api::karpenter::{Machine, names};
+use machinist::api::labels::Labels;
+use machinist::cluster::kinds::{Namespace, Node, Pod, Verdict};
+use machinist::cluster::{Key, Stored};
 
 use super::Scheduling;
 use super::promises::Promises;
 use super::volumes::ATTACHMENTS;
-use crate::api::autoscaler::names::TO_BE_DELETED;
-use crate::api::karpenter::{Machine, names};
-use crate::api::labels::Labels;
-use crate::cluster::kinds::{Namespace, Node, Pod, Verdict};
-use crate::cluster::{Key, Stored};
-use crate::engine::lifecycle::node::Taint;
-use crate::engine::schedule::selection::HOSTNAME;
-use crate::engine::schedule::{self, Needs, Place, Pool, Problem, Readiness, Resources, Shared};
 
 /// They say only what the Node's conditions say, and lag behind them.
 const HEALTH_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::api::labels::{INSTANCE_TYPE, Labels};
-use crate::cluster::kinds::{AttachLimits, Claim, Node, Pod, StorageClass, Volume};
-use crate::cluster::{Cache, Cluster, Error, Key};
-use crate::engine::schedule::selection::{NODE_NAME, Requirement, Term};
-use crate::engine::schedule::{Needs, Resources};
+use engine::schedule::selection::{NODE_NAME, Requirement, Term};
+use engine::schedule::{Needs, Resources};
+use machinist::api::labels::{INSTANCE_TYPE, Labels};
+use machinist::cluster::kinds::{AttachLimits, Claim, Node, Pod, StorageClass, Volume};
+use machinist::cluster::{Cache, Cluster, Error, Key};
 
 /// With a driver's name, the resource that stands for its attachments. No pod can ask for such a name itself.
 pub const ATTACHMENTS: &str = "volumes of ";

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::lifecycle::Trouble;
+use machinist::api::{karpenter, labels};
+use machinist::cloud::protocol::{ListResponse, Owner, Vm};
+use machinist::cluster::Key;
 use tracing::warn;
 
 use super::Sweep;
 use super::orphan::{Orphan, Roster};
-use crate::api::{karpenter, labels};
-use crate::cloud::protocol::{ListResponse, Owner, Vm};
-use crate::cluster::Key;
-use crate::engine::lifecycle::Trouble;
 
 impl Sweep {
     /// What a class has listed before counts until it is known to be gone, or the rest might seem few enough to delete.

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use engine::sweep::Verdict;
+use engine::time::after;
 use jiff::Timestamp;
 
 use super::orphan::Orphan;
-use crate::engine::sweep::Verdict;
-use crate::engine::time::after;
 
 /// How soon the sweep looks again after a driver's failure. It doubles while failures go on.
 const FIRST_RETRY: Duration = Duration::from_secs(5);

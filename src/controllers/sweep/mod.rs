@@ -11,7 +11,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use engine::lifecycle::Trouble;
+use engine::sweep::{self, Policy, Verdict};
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::gardener::names;
+use machinist::cloud::Provider;
+use machinist::cloud::protocol::Vm;
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{Error, Key, Next, Queue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -20,14 +28,6 @@ use self::memory::Memory;
 use self::orphan::Orphan;
 pub use self::orphan::Roster;
 use super::Context;
-use crate::api::gardener::names;
-use crate::cloud::Provider;
-use crate::cloud::protocol::Vm;
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{Error, Key, Next, Queue};
-use crate::engine::lifecycle::Trouble;
-use crate::engine::sweep::{self, Policy, Verdict};
-use crate::engine::time::after;
 
 /// How soon a driver is asked again whether it has finished deleting.
 const POLL: Duration = Duration::from_secs(2);

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::cloud::VmRef;
-use crate::cloud::protocol::Owner;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Key, vm_id};
-use crate::engine::sweep::Claims;
+use engine::sweep::Claims;
+use machinist::cloud::VmRef;
+use machinist::cloud::protocol::Owner;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Key, vm_id};
 
 /// One API's Machines.
 #[async_trait::async_trait]

@@ -1,12 +1,12 @@
 //! Marking the Nodes that belong to no Machine, which machine-controller-manager does in the same loop.
 
+use engine::time::between;
 use jiff::Timestamp;
+use machinist::api::gardener::names;
+use machinist::cluster::{Error, patch};
 use serde_json::json;
 
 use super::Sweep;
-use crate::api::gardener::names;
-use crate::cluster::{Error, patch};
-use crate::engine::time::between;
 
 impl Sweep {
     /// Gardener's health checks go by this mark, and machine-controller-manager's finalizer would hold such a Node.

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use super::Rules;
 use super::up::Totals;
-use crate::engine::schedule::{Departure, Problem, Refusal, Resources, Trials};
-use crate::engine::time::after;
+use crate::schedule::{Departure, Problem, Refusal, Resources, Trials};
+use crate::time::after;
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -159,9 +159,9 @@ impl Limits {
 mod tests {
     use super::super::RULES;
     use super::*;
-    use crate::engine::schedule::tests::{amounts, labels, node, placed, pods};
-    use crate::engine::schedule::{Place, Readiness};
-    use crate::engine::time::at;
+    use crate::schedule::tests::{amounts, labels, node, placed, pods};
+    use crate::schedule::{Place, Readiness};
+    use crate::time::at;
 
     struct Case {
         /// How many pods of one core each node of four has. All are candidates.

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::share;
 use super::up::Group;
-use crate::engine::schedule::Resources;
-use crate::engine::schedule::resources::{CPU, MEMORY};
+use crate::schedule::Resources;
+use crate::schedule::resources::{CPU, MEMORY};
 
 /// Bytes of memory that count as much as a core.
 const CORE: i64 = 4 << 30;
@@ -47,7 +47,7 @@ impl Expander {
         let millicores = || i128::from(bid.requests.get(CPU)) + i128::from(bid.requests.get(MEMORY) / CORE);
         match self {
             Self::LeastWaste => -(i128::from(used(CPU)) + i128::from(used(MEMORY))),
-            Self::MostPods => -i128::from(crate::engine::count(bid.pods.iter())),
+            Self::MostPods => -i128::from(crate::count(bid.pods.iter())),
             Self::LeastNodes => bid.nodes.into(),
             Self::Random => bid.group.lot.into(),
             Self::Priority => bid.group.priority.map_or(i128::MAX, |priority| -i128::from(priority)),

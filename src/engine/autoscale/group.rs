@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::health::{Counts, NodeState, Tolerance};
 use super::{BackoffPolicy, Fault, Ledger};
-use crate::engine::count;
-use crate::engine::time::{after, deadline};
+use crate::count;
+use crate::time::{after, deadline};
 
 /// Machines are dated by the API server's clock, and requests by ours.
 const SKEW: Duration = Duration::from_secs(5);
@@ -195,7 +195,7 @@ impl Group<'_> {
 mod tests {
     use super::super::ledger::POLICY;
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     const TOLERANCE: Tolerance = Tolerance { count: 3, share: 450_000 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::WHOLE;
-use crate::engine::time::after;
+use crate::time::after;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeState {
@@ -101,7 +101,7 @@ impl Tolerance {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_node_is_in_the_first_state_that_fits() {

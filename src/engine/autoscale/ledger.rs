@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::engine::time::after;
+use crate::time::after;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -98,7 +98,7 @@ pub(super) const POLICY: BackoffPolicy = BackoffPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_backoff_doubles_once_it_is_over_and_is_forgotten_in_the_end() {

@@ -1,9 +1,9 @@
 //! Which groups are alike enough to share an increase.
 
 use super::share;
-use crate::engine::schedule::resources::MEMORY;
-use crate::engine::schedule::selection::Labels;
-use crate::engine::schedule::{InstanceType, Resources};
+use crate::schedule::resources::MEMORY;
+use crate::schedule::selection::Labels;
+use crate::schedule::{InstanceType, Resources};
 
 #[derive(Clone, Debug, Default)]
 pub struct Likeness {

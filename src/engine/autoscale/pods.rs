@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Rules, share};
-use crate::engine::schedule::Resources;
-use crate::engine::schedule::resources::{CPU, MEMORY};
-use crate::engine::time::after;
+use crate::schedule::Resources;
+use crate::schedule::resources::{CPU, MEMORY};
+use crate::time::after;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Owner {
@@ -138,8 +138,8 @@ pub fn gpu(allocatable: &Resources) -> Option<&str> {
 mod tests {
     use super::super::RULES;
     use super::*;
-    use crate::engine::schedule::tests::amounts;
-    use crate::engine::time::at;
+    use crate::schedule::tests::amounts;
+    use crate::time::at;
 
     const STRICT: Policy = Policy {
         min_replicas: 2,

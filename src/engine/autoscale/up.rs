@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::expander::{self, Bid};
 use super::{Expander, Likeness};
-use crate::engine::count;
-use crate::engine::schedule::resources::{CPU, MEMORY};
-use crate::engine::schedule::{Growth, InstanceType, Plan, Problem, Resources};
+use crate::count;
+use crate::schedule::resources::{CPU, MEMORY};
+use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
 
 /// It goes with the pool of the same index, which has one instance type.
 #[derive(Clone, Debug, Default)]
@@ -184,9 +184,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::engine::schedule::selection::{HOSTNAME, Requirement};
-    use crate::engine::schedule::tests::{ZONE, amounts, labels, node, pods, spread, term};
-    use crate::engine::schedule::{Obstacle, Offering, Pod, Pool, Readiness, Shared};
+    use crate::schedule::selection::{HOSTNAME, Requirement};
+    use crate::schedule::tests::{ZONE, amounts, labels, node, pods, spread, term};
+    use crate::schedule::{Obstacle, Offering, Pod, Pool, Readiness, Shared};
 
     const AMPLE: Totals = Totals { nodes: i64::MAX, cpu: i64::MAX, memory: i64::MAX };
 

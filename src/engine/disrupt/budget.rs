@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::engine::rollout::Portion;
+use crate::rollout::Portion;
 
 const DAY: i64 = 24 * 60;
 const WEEK: i64 = 7 * DAY;

@@ -5,7 +5,7 @@
 use itertools::Itertools;
 
 use super::Motive;
-use crate::engine::schedule::{Departure, Launch, Leftover, Refusal, Trials};
+use crate::schedule::{Departure, Launch, Leftover, Refusal, Trials};
 
 /// The most nodes in one move.
 const LARGEST: usize = 8;

@@ -3,9 +3,9 @@
 
 mod budget;
 mod choice;
-pub(crate) mod forecast;
+pub mod forecast;
 mod motive;
-pub(crate) mod progress;
+pub mod progress;
 
 pub use budget::{Budget, Window};
 pub use choice::{Allowance, Candidate, Choice, Move, Stay, Thrift, choose};

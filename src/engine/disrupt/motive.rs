@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::time::{after, deadline};
+use crate::time::{after, deadline};
 
 /// In the order in which they get the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,7 +79,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_motive_comes_when_its_wait_is_over() {

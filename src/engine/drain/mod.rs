@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::time::{after, deadline};
+use crate::time::{after, deadline};
 
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::engine::time::at;
+use crate::time::at;
 
 fn drain(pods: &[PodView]) -> Drain<'_> {
     let policy = Policy::new(Duration::from_secs(600), None);

@@ -104,9 +104,9 @@ fn ailing(machine: &MachineView, ailment: &Ailment, now: Timestamp) -> Step {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::lifecycle::step::tests::machine;
-    use crate::engine::lifecycle::{NodeView, Progress};
-    use crate::engine::time::at;
+    use crate::lifecycle::step::tests::machine;
+    use crate::lifecycle::{NodeView, Progress};
+    use crate::time::at;
 
     const PRESENT: VmView = VmView::Present { stopped: false };
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::Ailment;
-use crate::engine::drain;
+use crate::drain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {

@@ -67,7 +67,7 @@ mod tests {
     use Wish::{Auto, Never, Now, Unclear, Unset, WhenFailed};
 
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_machine_is_kept_while_that_is_wished_and_not_for_ever() {

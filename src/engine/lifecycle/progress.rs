@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::time::{after, between, deadline};
+use crate::time::{after, between, deadline};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(test, derive(PartialOrd, Ord, Hash))]
@@ -87,7 +87,7 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn f5_the_drain_clock_starts_with_the_drain() {
@@ -95,6 +95,14 @@ mod tests {
         let draining = running.advance(Stage::Draining, false, at(9000));
         assert_eq!(draining.deadline(Duration::from_secs(60), at(9001)), at(9061));
         assert_eq!(draining.advance(Stage::Draining, false, at(9030)), draining);
+    }
+
+    #[test]
+    fn a_driver_is_polled_at_a_quarter_of_the_stages_age_within_limits() {
+        let deleting = Progress { stage: Stage::Deleting, since: Some(at(0)), held_since: None };
+        for (age, pause_millis) in [(0, 250), (1, 250), (8, 2000), (40, 10_000), (9000, 10_000)] {
+            assert_eq!(between(at(age), deleting.next_poll(at(age))).as_millis(), pause_millis, "after {age} s");
+        }
     }
 
     #[test]

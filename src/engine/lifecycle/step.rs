@@ -240,7 +240,7 @@ pub(super) fn missing_vm(node: NodeView) -> Trouble {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     const USABLE: NodeView = NodeView::Usable { since: None };
     const RUNNING: VmView = VmView::Present { stopped: false };

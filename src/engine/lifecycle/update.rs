@@ -81,9 +81,9 @@ mod tests {
     use Stage::{Running, UpdateFailed, Updated, Updating, Vacating};
 
     use super::*;
-    use crate::engine::lifecycle::step::tests::machine;
-    use crate::engine::lifecycle::{self, Cause, NodeView, Trouble};
-    use crate::engine::time::at;
+    use crate::lifecycle::step::tests::machine;
+    use crate::lifecycle::{self, Cause, NodeView, Trouble};
+    use crate::time::at;
 
     #[test]
     fn an_update_goes_on_only_while_it_is_wanted_and_the_driver_works() {

@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::lifecycle::{
-    Cause, Guardian, Health, MachineView, NodeView, Progress, Stage, Step, Trouble, VmView,
-};
-use crate::engine::rollout::set::{self, Member};
-use crate::engine::rollout::sizes::{self, Rollout};
-use crate::engine::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
-use crate::engine::time::at;
+use crate::lifecycle::{Cause, Guardian, Health, MachineView, NodeView, Progress, Stage, Step, Trouble, VmView};
+use crate::rollout::set::{self, Member};
+use crate::rollout::sizes::{self, Rollout};
+use crate::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
+use crate::time::at;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NOW: i64 = 100;

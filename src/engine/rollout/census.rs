@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::lifecycle::{NodeView, Progress, Stage};
-use crate::engine::time::deadline;
+use crate::lifecycle::{NodeView, Progress, Stage};
+use crate::time::deadline;
 
 /// What a machine is worth to its set, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +148,7 @@ impl SetView {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn a_running_machine_is_available_once_its_node_was_usable_for_long_enough() {

@@ -166,7 +166,7 @@ impl Play<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::rollout::Portion::{Count, Percent};
+    use crate::rollout::Portion::{Count, Percent};
 
     fn pool(replicas: u32, strategy: Strategy, old: u32) -> Pool<'static> {
         let sets = vec![Set { replicas: old, members: vec![Member::of(Standing::Available); old as usize] }];

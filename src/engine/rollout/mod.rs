@@ -6,17 +6,17 @@
 
 mod bounds;
 mod census;
-pub(crate) mod forecast;
-pub(crate) mod history;
-pub(crate) mod marked;
-pub(crate) mod naming;
-pub(crate) mod overshoot;
-pub(crate) mod progress;
+pub mod forecast;
+pub mod history;
+pub mod marked;
+pub mod naming;
+pub mod overshoot;
+pub mod progress;
 #[cfg(test)]
 mod properties;
-pub(crate) mod set;
-pub(crate) mod sizes;
+pub mod set;
+pub mod sizes;
 
 pub use bounds::Portion;
-pub(crate) use bounds::{Allowance, Bounds, Strategy};
-pub(crate) use census::{Census, SetView, Standing};
+pub use bounds::{Allowance, Bounds, Strategy};
+pub use census::{Census, SetView, Standing};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::engine::time::deadline;
+use crate::time::deadline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -82,7 +82,7 @@ impl Progress {
 mod tests {
     use super::State::*;
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn the_deadline_counts_from_the_last_progress() {

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{Allowance, Standing};
-use crate::engine::lifecycle::preserve::Wish;
+use crate::lifecycle::preserve::Wish;
 
 /// The most machines created, or removed, before the set looks again.
 const BURST: u32 = 100;
@@ -146,7 +146,7 @@ impl Member {
 mod tests {
     use super::Standing::*;
     use super::*;
-    use crate::engine::time::at;
+    use crate::time::at;
 
     #[test]
     fn removal_goes_by_preservation_then_priority_then_mark_then_standing_then_age() {

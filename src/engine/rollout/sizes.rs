@@ -229,7 +229,7 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::rollout::Portion::Count;
+    use crate::rollout::Portion::Count;
 
     type Set = (u32, &'static str);
 

@@ -35,7 +35,7 @@ pub fn correct(types: &mut [super::InstanceType], seen: impl Fn(&str) -> Option<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::schedule::InstanceType;
+    use crate::schedule::InstanceType;
 
     fn memory(mebibytes: i64) -> Resources {
         [(MEMORY, mebibytes * MI)].into_iter().collect()

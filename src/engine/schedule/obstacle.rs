@@ -10,7 +10,7 @@ use super::problem::Pool;
 use super::resources::Resources;
 use super::selection::{Requirement, Site, solutions};
 use super::topology::Topology;
-use crate::engine::lifecycle::node::Taint;
+use crate::lifecycle::node::Taint;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::resources::Resources;
 use super::selection::{Labels, PodSelector, Term, Toleration};
-use crate::engine::lifecycle::node::Taint;
+use crate::lifecycle::node::Taint;
 
 /// Equal values share one allocation, and are compared and hashed by its address.
 pub type Shared<T> = internment::ArcIntern<T>;

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use super::selection::{HOSTNAME, Requirement, Term, Test, Toleration, holds};
 use super::tests::{ZONE, amounts, labels, pool, term};
 use super::*;
-use crate::engine::lifecycle::node::Taint;
+use crate::lifecycle::node::Taint;
 
 struct Dice(StdRng);
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::problem::{InstanceType, Offering, Pool};
-use crate::engine::lifecycle::node::Taint;
+use crate::lifecycle::node::Taint;
 
 pub type Labels = BTreeMap<String, String>;
 

@@ -2,7 +2,7 @@
 
 use super::selection::{HOSTNAME, PodSelector, Requirement, Test, Toleration};
 use super::*;
-use crate::engine::lifecycle::node::Taint;
+use crate::lifecycle::node::Taint;
 
 pub const ZONE: &str = "zone";
 

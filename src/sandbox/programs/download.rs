@@ -39,7 +39,7 @@ impl Releases {
     }
 
     fn at([kubernetes, etcd, helm]: [String; 3], architecture: &'static str) -> Result<Self> {
-        crate::cluster::choose_cryptography();
+        crate::cluster::install_crypto_provider();
         let patience = Duration::from_secs(30);
         let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience).build()?;
         Ok(Self { kubernetes, etcd, helm, architecture, client })

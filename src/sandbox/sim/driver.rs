@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use engine::time::after;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
@@ -15,7 +16,6 @@ use crate::cloud::protocol::{
 };
 use crate::cloud::{Driver, Error, ErrorKind};
 use crate::cluster::vm_id;
-use crate::engine::time::after;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]

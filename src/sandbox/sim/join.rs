@@ -6,8 +6,45 @@ use super::Sim;
 use super::vm::{Power, Vm};
 use crate::api::{cluster_api, gardener, karpenter, labels};
 use crate::cloud::{self, protocol::Placement};
-use crate::cluster::{Cache, Cluster, Error, Stored, vm_id};
-use crate::controllers::MachineKind;
+use crate::cluster::{Cache, Cluster, Error, Indexed, Stored, vm_id};
+
+/// Where an API's Machine names its VM and its Node.
+trait Guest: Indexed {
+    fn provider_id(machine: &Stored<Self>) -> Option<&str>;
+
+    fn node_name(machine: &Stored<Self>) -> Option<&str>;
+}
+
+impl Guest for gardener::Machine {
+    fn provider_id(machine: &Stored<Self>) -> Option<&str> {
+        machine.spec.as_ref().ok()?.provider_id()
+    }
+
+    fn node_name(machine: &Stored<Self>) -> Option<&str> {
+        machine.status.node_name()
+    }
+}
+
+impl Guest for cluster_api::Machine {
+    fn provider_id(machine: &Stored<Self>) -> Option<&str> {
+        machine.spec.as_ref().ok()?.provider_id()
+    }
+
+    fn node_name(machine: &Stored<Self>) -> Option<&str> {
+        // Only a driver's host name is the Node's name, and a Machine has a blueprint only if it has a driver.
+        machine.annotation(cluster_api::names::BLUEPRINT).and(machine.status.hostname())
+    }
+}
+
+impl Guest for karpenter::Machine {
+    fn provider_id(machine: &Stored<Self>) -> Option<&str> {
+        machine.provider_id()
+    }
+
+    fn node_name(machine: &Stored<Self>) -> Option<&str> {
+        machine.annotation(karpenter::names::NODE_NAME)
+    }
+}
 
 pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     watch::<gardener::Machine>(sim.clone(), cluster, prefix.clone()).await?;
@@ -21,10 +58,10 @@ pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Er
     Ok(())
 }
 
-async fn watch<K: MachineKind>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
+async fn watch<K: Guest>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     Cache::<Stored<K>>::start_as(cluster, &[], true).await?.subscribe(move |change| {
         let Some(machine) = change.versions().last() else { return };
-        if let Some(provider_id) = K::record(machine).provider_id.filter(|id| id.starts_with(&prefix))
+        if let Some(provider_id) = K::provider_id(machine).filter(|id| id.starts_with(&prefix))
             && let Err(error) = follow(&sim, machine, vm_id(provider_id), change.new.is_some())
         {
             warn!(machine = %machine.key(), "{error}");
@@ -33,13 +70,13 @@ async fn watch<K: MachineKind>(sim: Sim, cluster: &Cluster, prefix: String) -> R
     Ok(())
 }
 
-fn follow<K: MachineKind>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
+fn follow<K: Guest>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
     let mut inventory = sim.fleet.lock();
     match (inventory.get(id), exists) {
         (Some(vm), false) if vm.guest => inventory.change(id, |vm| vm.power = Power::Deleted).map(drop),
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
-            let mut vm = Vm::new(K::record(machine).node_name.unwrap_or(machine.name()), kind, offering);
+            let mut vm = Vm::new(K::node_name(machine).unwrap_or(machine.name()), kind, offering);
             if let Some(launch) = machine.json_annotation::<karpenter::Launch>(karpenter::names::LAUNCH) {
                 (vm.capacity, vm.allocatable) = (launch.capacity, launch.allocatable);
             }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
@@ -22,7 +23,6 @@ use super::{agent, node};
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
 use crate::cluster::{Cache, Cluster, Error, Key, Next, vm_id};
-use crate::engine::time::after;
 
 pub struct Kubelets {
     fleet: Arc<Fleet>,
@@ -99,8 +99,7 @@ impl Kubelets {
     /// Whether the VM now has a Node. It has none while another VM's holds its name.
     async fn register(&self, vm: &Vm, now: Timestamp) -> Result<bool, Error> {
         if self.nodes.get(&Key::global(&vm.name)).is_none() {
-            let node: core::Node = serde_json::from_value(node::registration(vm, now)).expect("it is a Node");
-            self.nodes.create(&node).await?;
+            self.nodes.create_json(&Key::global(&vm.name), &node::registration(vm, now)).await?;
         }
         let registered = self.node_of(vm).is_some();
         if registered && let Err(error) = self.fleet.lock().change(vm.id(), |vm| vm.registered = true) {

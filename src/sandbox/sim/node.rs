@@ -51,6 +51,8 @@ pub fn registration(vm: &Vm, now: Timestamp) -> Value {
     let taints: Vec<Value> =
         vm.taints.iter().map(|taint| json!(taint)).chain((!initialized).then_some(uninitialized)).collect();
     json!({
+        "apiVersion": "v1",
+        "kind": "Node",
         "metadata": {"name": vm.name, "labels": vm.labels},
         "spec": {"providerID": initialized.then_some(&vm.provider_id), "taints": taints},
         "status": {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::schedule::Shared;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -15,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 use super::fleet::Fleet;
 use super::vm::{Power, Vm};
 use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Next, Queue};
-use crate::engine::schedule::Shared;
 
 enum Task {
     /// With the name and the image of each container.

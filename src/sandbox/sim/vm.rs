@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use engine::time::between;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use crate::api::Quantity;
 use crate::api::labels::{self, Labels};
 use crate::cloud::protocol::{self, Address, AddressType, Placement, VmStatus};
 use crate::cluster::vm_id;
-use crate::engine::time::between;
 
 const REGION: &str = "region-1";
 /// Pods that must really run keep away by the second.

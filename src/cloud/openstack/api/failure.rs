@@ -117,7 +117,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::api::properties::{rubble, seeded};
+    use crate::test_support::{rubble, seeded};
 
     fn reply(service: Service, status: u16, body: &str) -> Failure {
         Failure::from_reply(service, status.try_into().unwrap(), body.as_bytes())

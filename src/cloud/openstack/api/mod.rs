@@ -1,13 +1,12 @@
 //! Requests to OpenStack.
-//!
-//! `openstack_sdk` carries them and holds the token and the catalog. Their bodies are ours, since its typed requests take
-//! minutes to compile for the dozen that we send.
 
 mod credentials;
 mod failure;
 mod project;
 pub mod resources;
 mod session;
+mod token;
+mod transport;
 
 pub use credentials::Credentials;
 pub use failure::Failure;

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::resources::{Resource, Zone};
-use super::session::{Login, Request};
+use super::session::Login;
+use super::transport::Request;
 use super::{Failure, Service, Session};
 use crate::cloud::ErrorKind;
 
@@ -47,7 +48,7 @@ pub struct Project {
 
 impl Project {
     pub(in crate::cloud::openstack) async fn open(session: Arc<Session>, region: &str) -> Result<Self, Failure> {
-        let id = session.login(None).await?.project.clone();
+        let id = session.login(None).await?.token.project.clone();
         Ok(Self { session, id, region: region.into(), may_be_stale: false })
     }
 
@@ -68,11 +69,11 @@ impl Project {
 
     /// Fails if the cloud has no such region.
     pub async fn check_region(&self) -> Result<(), Failure> {
-        self.session.login(None).await?.endpoint(Service::Nova, &self.region).map(drop)
+        self.session.login(None).await?.token.endpoint(Service::Nova, &self.region).map(drop)
     }
 
     pub(in crate::cloud::openstack) async fn offers(&self, service: Service) -> Result<bool, Failure> {
-        Ok(self.session.login(None).await?.endpoint(service, &self.region).is_ok())
+        Ok(self.session.login(None).await?.token.endpoint(service, &self.region).is_ok())
     }
 
     pub async fn check_zone(&self, zone: &str) -> Result<(), Failure> {
@@ -218,12 +219,12 @@ impl Project {
     }
 
     fn url(&self, login: &Login, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Url, Failure> {
-        same_project(&login.project, &self.id)?;
+        same_project(&login.token.project, &self.id)?;
         // All else is escaped, but these would name another path.
         if let Some(odd) = path.iter().find(|segment| ["", ".", ".."].contains(segment) || segment.contains('/')) {
             return Err(Failure::new(ErrorKind::BadClass, format!("{odd:?} could not be found.")));
         }
-        let mut url = login.endpoint(service, &self.region)?;
+        let mut url = login.token.endpoint(service, &self.region)?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.extend(path);
         }
@@ -246,8 +247,9 @@ fn cannot<T: Resource>(verb: &str) -> impl Fn(Failure) -> Failure {
 
 /// The reply is not quoted: that to a new server holds its password.
 fn decode<T: DeserializeOwned>(service: Service, value: &Value) -> Result<T, Failure> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        Failure::new(ErrorKind::Passing, format!("{service:?}'s reply is not as expected, at {}", error.path()))
+    crate::api::read("", value).map_err(|invalid| {
+        let place = if invalid.field.is_empty() { "its top level" } else { &invalid.field };
+        Failure::new(ErrorKind::Passing, format!("{service:?}'s reply is not as expected, at {place}"))
     })
 }
 

@@ -203,6 +203,6 @@ impl Moment {
     /// Zero if it is unknown, so that nothing is thought old by mistake.
     pub fn age_seconds(&self) -> u64 {
         let then = self.0.parse::<Timestamp>().or_else(|_| format!("{}Z", self.0).parse());
-        then.map_or(0, |then| crate::engine::time::between(then, Timestamp::now()).as_secs())
+        then.map_or(0, |then| engine::time::between(then, Timestamp::now()).as_secs())
     }
 }

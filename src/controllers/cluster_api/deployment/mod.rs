@@ -5,8 +5,13 @@ mod status;
 
 use std::sync::Arc;
 
+use engine::lifecycle::Trouble;
+use engine::rollout::marked;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::Invalid;
+use machinist::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
+use machinist::cluster::{Error, Key, Next, Stored, patch};
 
 use self::status::Report;
 pub use self::status::recorded_progress;
@@ -15,13 +20,8 @@ use super::family::{Family, is_chosen};
 use super::metadata::Marks;
 use super::scalable::dismissed;
 use super::set::Failure;
-use crate::api::Invalid;
-use crate::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
-use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
 use crate::controllers::family::{Families, ownership};
-use crate::engine::lifecycle::Trouble;
-use crate::engine::rollout::marked;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 

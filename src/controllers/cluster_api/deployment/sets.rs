@@ -1,16 +1,16 @@
 //! Writing a deployment's sets.
 
+use engine::rollout::naming;
+use engine::rollout::sizes::Sizes;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{DeploymentSpec, MachineSet, Metadata, SetSpec, names};
+use machinist::cluster::{Error, patch};
 
 use super::{Deployment, restart};
-use crate::api::cluster_api::{DeploymentSpec, MachineSet, Metadata, SetSpec, names};
-use crate::cluster::{Error, patch};
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::family::{Family, Survey};
 use crate::controllers::cluster_api::metadata::Marks;
 use crate::controllers::family::revisions;
-use crate::engine::rollout::naming;
-use crate::engine::rollout::sizes::Sizes;
 
 impl Management {
     pub(super) async fn create_set(

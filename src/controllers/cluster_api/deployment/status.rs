@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use engine::rollout::progress::{Observed, Progress, State, Tally};
+use engine::rollout::sizes::{Sizes, Wait};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::cluster_api::{Condition, DeploymentSpec, DeploymentStatus, READY, Severity, names};
+use machinist::cluster::{Error, Next};
 
 use super::Deployment;
-use crate::api::cluster_api::{Condition, DeploymentSpec, DeploymentStatus, READY, Severity, names};
-use crate::cluster::{Error, Next};
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::family::Family;
 use crate::controllers::cluster_api::machine::conditions;
 use crate::controllers::cluster_api::set::{Failure, MACHINES_CREATED};
 use crate::controllers::family::progress::{self, PROGRESSING};
-use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
-use crate::engine::rollout::sizes::{Sizes, Wait};
 
 const AVAILABLE: &str = "Available";
 const SET_READY: &str = "MachineSetReady";

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
+use engine::heal::Tally;
+use engine::health_check::{self, Finding, Patient, Rule, Sight, Symptom};
+use engine::{count, heal};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeCondition;
+use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Severity, names};
+use machinist::api::condition::HELD;
+use machinist::api::labels;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Lookup, Stored};
 
 use super::{ALLOWED, Check, Checks, TOO_MANY};
-use crate::api::cluster_api::{CheckSpec, Condition, Machine, Severity, names};
-use crate::api::condition::HELD;
-use crate::api::labels;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Lookup, Stored};
 use crate::controllers::cluster_api::machine::conditions::{INFRASTRUCTURE_READY, NODE_HEALTHY, OWNER_REMEDIATED};
 use crate::controllers::machine::MachineKind;
 use crate::controllers::{Reach, Target};
-use crate::engine::heal::Tally;
-use crate::engine::health_check::{self, Finding, Patient, Rule, Sight, Symptom};
-use crate::engine::{count, heal};
 
 pub struct Case {
     pub machine: Arc<Stored<Machine>>,

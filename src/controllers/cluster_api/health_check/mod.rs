@@ -8,7 +8,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::Trouble;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{CheckSpec, CheckStatus, Condition, Machine, MachineHealthCheck, Severity};
+use machinist::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored, patch};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -16,9 +19,6 @@ use self::examine::Round;
 use self::turns::Turns;
 use super::Management;
 use super::metadata::Marks;
-use crate::api::cluster_api::{CheckSpec, CheckStatus, Condition, Machine, MachineHealthCheck, Severity};
-use crate::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored, patch};
-use crate::engine::lifecycle::Trouble;
 
 const ALLOWED: &str = "RemediationAllowed";
 const TOO_MANY: &str = "TooManyUnhealthy";

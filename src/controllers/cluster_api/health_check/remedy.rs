@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
+use engine::health_check::Symptom;
+use engine::lifecycle::{Cause, Trouble};
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use machinist::api::Invalid;
+use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity, names};
+use machinist::cluster::{Error, External, Next, Stored};
 
 use super::examine::{Case, Round};
 use super::turns::Turns;
 use super::{Check, Checks};
-use crate::api::Invalid;
-use crate::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity, names};
-use crate::cluster::{Error, External, Next, Stored};
 use crate::controllers::cluster_api::machine::blueprint;
 use crate::controllers::cluster_api::machine::conditions::{self, HEALTH_CHECK, OWNER_REMEDIATED};
 use crate::controllers::cluster_api::metadata::Marks;
-use crate::engine::health_check::Symptom;
-use crate::engine::lifecycle::{Cause, Trouble};
-use crate::engine::time::after;
 
 /// How soon a machine that waits for its turn, or for its driver, is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::heal::{self, Member};
+use engine::rollout::Portion;
+use engine::time::between;
+use machinist::api::cluster_api::{CheckSpec, DeploymentSpec, Machine, MachineSet};
+use machinist::cluster::{Key, Stored};
+
 use super::examine::Round;
-use crate::api::cluster_api::{CheckSpec, DeploymentSpec, Machine, MachineSet};
-use crate::cluster::{Key, Stored};
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::machine::conditions::{self, HEALTH_CHECK, OWNER_REMEDIATED};
-use crate::engine::heal::{self, Member};
-use crate::engine::rollout::Portion;
-use crate::engine::time::between;
 
 pub struct Turns<'a> {
     management: &'a Management,

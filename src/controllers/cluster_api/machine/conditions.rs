@@ -1,14 +1,13 @@
 //! A Machine's conditions and phase.
 
+use engine::lifecycle::NodeView;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::cluster_api::{Condition, Machine, MachineStatus, Reference, Severity};
+use machinist::api::condition::HELD;
+use machinist::cluster::Stored;
+use machinist::cluster::kinds::Node;
 use serde_json::json;
-
-use crate::api::cluster_api::{Condition, Machine, MachineStatus, Reference, Severity};
-use crate::api::condition::HELD;
-use crate::cluster::Stored;
-use crate::cluster::kinds::Node;
-use crate::engine::lifecycle::NodeView;
 
 pub const BOOTSTRAP_READY: &str = "BootstrapReady";
 pub const INFRASTRUCTURE_READY: &str = "InfrastructureReady";

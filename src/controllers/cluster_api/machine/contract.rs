@@ -1,16 +1,16 @@
 //! The contract with bootstrap and infrastructure providers, in its v1beta1 and v1beta2 spellings.
 
+use engine::lifecycle::{Stage, VmView};
 use kube::ResourceExt;
+use machinist::api::cluster_api::{Condition, Machine, READY, Reference, Severity, clipped, names};
+use machinist::api::gardener::Address;
+use machinist::cluster::{Error, External, Externals, patch};
 use serde_json::{Value, json};
 
 use super::conditions::{BOOTSTRAP_READY, DELETED, DELETING, INFRASTRUCTURE_READY};
 use super::is_external;
-use crate::api::cluster_api::{Condition, Machine, READY, Reference, Severity, clipped, names};
-use crate::api::gardener::Address;
-use crate::cluster::{Error, External, Externals, patch};
 use crate::controllers::cluster_api::metadata::Marks;
 use crate::controllers::machine::Pass;
-use crate::engine::lifecycle::{Stage, VmView};
 
 /// Upstream's CRD takes no more.
 const LONGEST_FAILURE: usize = 10_240;

@@ -1,20 +1,20 @@
 //! Cluster API's order of deletion: a hook, the drain, the volumes, another hook, the VM, the bootstrap object, the Node.
 
+use engine::drain::Policy;
+use engine::lifecycle::{self, MachineView, Note, Stage, Step, Trouble};
+use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::GoDuration;
+use machinist::api::cluster_api::{Condition, Machine, Severity, names};
+use machinist::api::condition::HELD;
+use machinist::cluster::{Error, Next};
 
 use super::conditions::{DRAINED, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
 use super::{blueprint, is_external};
-use crate::api::GoDuration;
-use crate::api::cluster_api::{Condition, Machine, Severity, names};
-use crate::api::condition::HELD;
-use crate::cluster::{Error, Next};
 use crate::controllers::cluster_api::workloads;
 use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Wishes};
-use crate::engine::drain::Policy;
-use crate::engine::lifecycle::{self, MachineView, Note, Stage, Step, Trouble};
-use crate::engine::time::deadline;
 
 impl Pass<'_, Machine> {
     pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {

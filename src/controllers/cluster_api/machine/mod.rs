@@ -9,24 +9,24 @@ mod prepare;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::node::NodeSettings;
+use engine::lifecycle::{NodeView, Note, Progress, Stage};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
+use machinist::api::condition::HELD;
+use machinist::api::{GoDuration, Invalid, gardener};
+use machinist::cloud::protocol::{Placement, Vm};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
 
 use self::conditions::{DELETED, DELETING, DRAINED, INFRASTRUCTURE_READY, RUNNING};
 use super::Management;
-use crate::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, MachineStatus, Severity, names};
-use crate::api::condition::HELD;
-use crate::api::{GoDuration, Invalid, gardener};
-use crate::cloud::protocol::{Placement, Vm};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Stored};
 use crate::controllers::Reach;
 use crate::controllers::family::revisions;
 use crate::controllers::machine::report_hold;
 use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Treatment, Wishes};
-use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{NodeView, Note, Progress, Stage};
 
 /// Whether a provider makes its VM.
 fn is_external(machine: &Stored<Machine>) -> bool {

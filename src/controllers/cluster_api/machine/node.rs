@@ -1,10 +1,11 @@
 //! The labels, annotations and taints that Cluster API puts on a Node.
 
+use engine::lifecycle::node::{Entries, NodeSettings, Taint};
+use machinist::api::cluster_api::{Machine, names};
+use machinist::cluster::Stored;
+
 use super::blueprint;
-use crate::api::cluster_api::{Machine, names};
-use crate::cluster::Stored;
 use crate::controllers::machine::{Role, remember_template};
-use crate::engine::lifecycle::node::{Entries, NodeSettings, Taint};
 
 /// Adds to what is `wanted` on the `node`, and returns what is ours to remove.
 pub fn mark(machine: &Stored<Machine>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {

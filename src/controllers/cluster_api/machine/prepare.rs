@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, NodeView, Note, Stage, Step, Trouble, VmView};
+use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{Blueprint, Machine, MachineSpec, names};
+use machinist::cluster::{Error, Key, Next, patch};
 
 use super::{blueprint, is_external};
-use crate::api::cluster_api::{Blueprint, Machine, MachineSpec, names};
-use crate::cluster::{Error, Key, Next, patch};
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::metadata::Marks;
 use crate::controllers::machine::{Flow, Pass, Wishes};
-use crate::engine::lifecycle::{Cause, NodeView, Note, Stage, Step, Trouble, VmView};
-use crate::engine::time::after;
 
 /// How often to look at a provider's object for which a watch should wake us, in case it may not.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);

@@ -1,17 +1,17 @@
 //! Making a set's new Machines, and their providers' objects.
 
+use engine::rollout::naming;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
+use machinist::api::cluster_api::{Machine, MachineSpec, Naming, SetSpec, names};
+use machinist::api::gardener::names::ORDINAL;
+use machinist::cluster::{Error, External};
 
 use super::{Failure, Set, flowing};
-use crate::api::cluster_api::{Machine, MachineSpec, Naming, SetSpec, names};
-use crate::api::gardener::names::ORDINAL;
-use crate::cluster::{Error, External};
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::family::Survey;
 use crate::controllers::cluster_api::kit::{Kit, Mould};
 use crate::controllers::cluster_api::metadata::Marks;
-use crate::engine::rollout::naming;
 
 impl Management {
     pub(super) async fn create_machines(

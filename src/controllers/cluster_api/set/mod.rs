@@ -5,19 +5,19 @@ mod status;
 
 use std::sync::Arc;
 
+use engine::rollout::SetView;
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use machinist::api::Invalid;
+use machinist::api::cluster_api::{self as api, MachineDeployment, MachineSet, Metadata, SetSpec, names};
+use machinist::cluster::{Error, Key, Next, Stored, patch};
 
 pub use self::status::MACHINES_CREATED;
 use super::Management;
 use super::family::Survey;
 use super::metadata::Marks;
-use crate::api::Invalid;
-use crate::api::cluster_api::{self as api, MachineDeployment, MachineSet, Metadata, SetSpec, names};
-use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::Reach;
 use crate::controllers::family::ownership;
-use crate::engine::rollout::SetView;
 
 type Set = Arc<Stored<MachineSet>>;
 

@@ -1,13 +1,13 @@
 //! A set's counts and conditions.
 
+use engine::rollout::SetView;
 use jiff::Timestamp;
+use machinist::api::cluster_api::{Condition, READY, SetStatus, Severity};
+use machinist::cluster::Error;
 
 use super::{Failure, Set};
-use crate::api::cluster_api::{Condition, READY, SetStatus, Severity};
-use crate::cluster::Error;
 use crate::controllers::cluster_api::Management;
 use crate::controllers::cluster_api::family::Survey;
-use crate::engine::rollout::SetView;
 
 pub const MACHINES_CREATED: &str = "MachinesCreated";
 const RESIZED: &str = "Resized";

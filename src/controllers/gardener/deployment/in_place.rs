@@ -1,13 +1,13 @@
 //! A deployment's part in an update in place: selecting Nodes, and moving the updated machines to their new set.
 
+use engine::rollout::Standing;
+use machinist::api::gardener::{Machine, MachineSet, Phase, names};
+use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
 
 use super::{Deployment, Family};
-use crate::api::gardener::{Machine, MachineSet, Phase, names};
-use crate::cluster::{Error, Stored};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::engine::rollout::Standing;
 
 impl Gardener {
     /// A machine moves with a label that keeps its new set from deleting it, until that set's size includes it.

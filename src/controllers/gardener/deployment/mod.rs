@@ -8,17 +8,19 @@ mod status;
 
 use std::sync::Arc;
 
+use engine::rollout::SetView;
 use jiff::Timestamp;
+use machinist::api::cluster_api::default_replicas;
+use machinist::api::gardener::{
+    Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, MachineTemplate, names,
+};
+use machinist::cluster::{Error, Key, Next, Stored};
 use serde_json::json;
 
 use self::status::Report;
 pub use self::status::recorded_progress;
 use super::{Gardener, class_edits, safeguard, set};
-use crate::api::cluster_api::default_replicas;
-use crate::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, MachineTemplate, names};
-use crate::cluster::{Error, Key, Next, Stored};
 use crate::controllers::family::{self, ownership};
-use crate::engine::rollout::SetView;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 type Family = family::Family<MachineSet, Machine>;

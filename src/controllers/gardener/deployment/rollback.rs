@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::rollout::history;
+use machinist::api::gardener::{DeploymentSpec, MachineSet, MachineTemplate, names};
+use machinist::cluster::{Error, Stored, patch};
 use serde_json::json;
 
 use super::Deployment;
-use crate::api::gardener::{DeploymentSpec, MachineSet, MachineTemplate, names};
-use crate::cluster::{Error, Stored, patch};
 use crate::controllers::family::revisions::of;
 use crate::controllers::gardener::Gardener;
-use crate::engine::rollout::history;
 
 pub fn inherited(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
     annotations.iter().filter(|(key, _)| names::is_inherited(key)).map(|(key, value)| (key.clone(), value.clone()))

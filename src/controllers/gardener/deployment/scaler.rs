@@ -1,12 +1,12 @@
 //! The ways in which Gardener's autoscaler names the machine to remove.
 
 use jiff::Timestamp;
+use machinist::api::gardener::{MachineSet, names};
+use machinist::api::labels;
+use machinist::cluster::Error;
 use serde_json::json;
 
 use super::Deployment;
-use crate::api::gardener::{MachineSet, names};
-use crate::api::labels;
-use crate::cluster::Error;
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::is_dismissed;
 
@@ -73,8 +73,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::api::properties::{rubble, seeded};
-    use crate::engine::time::at;
+    use crate::test_support::at;
+    use crate::test_support::{rubble, seeded};
 
     proptest! {
         #![proptest_config(seeded())]

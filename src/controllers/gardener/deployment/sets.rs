@@ -1,17 +1,17 @@
 //! Writing a deployment's sets.
 
+use engine::rollout::sizes::Sizes;
+use engine::rollout::{Strategy, naming};
 use kube::api::ObjectMeta;
+use machinist::api::gardener::{DeploymentSpec, DeploymentStatus, MachineSet, SetSpec, names};
+use machinist::api::labels::Labels;
+use machinist::cluster::{Error, patch};
 use serde_json::json;
 
 use super::{Deployment, Family, rollback};
-use crate::api::gardener::{DeploymentSpec, DeploymentStatus, MachineSet, SetSpec, names};
-use crate::api::labels::Labels;
-use crate::cluster::{Error, patch};
 use crate::controllers::family::revisions::{self, Annotations};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::engine::rollout::sizes::Sizes;
-use crate::engine::rollout::{Strategy, naming};
 
 impl Gardener {
     pub(super) async fn create_set(

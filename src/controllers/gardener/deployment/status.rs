@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use engine::rollout::progress::{Observed, Progress, State, Tally};
+use engine::rollout::sizes::Sizes;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, DeploymentStatus, names};
+use machinist::cluster::{Error, Next};
 use serde_json::json;
 
 use super::{Deployment, Family};
-use crate::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, DeploymentStatus, names};
-use crate::cluster::{Error, Next};
 use crate::controllers::family::progress::{self, PROGRESSING};
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::failed_machines;
 use crate::controllers::gardener::set::freeze;
-use crate::engine::rollout::progress::{Observed, Progress, State, Tally};
-use crate::engine::rollout::sizes::Sizes;
 
 const AVAILABLE: &str = "Available";
 const PROTECTED: &str = "Protected";

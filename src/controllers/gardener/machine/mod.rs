@@ -4,22 +4,22 @@ mod node;
 pub mod preserve;
 mod update;
 
+use engine::lifecycle::node::NodeSettings;
+use engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::{Value, json};
-
-use crate::api::condition::HELD;
-use crate::api::gardener::{
+use machinist::api::condition::HELD;
+use machinist::api::gardener::{
     CurrentStatus, LastOperation, Machine, MachineCondition, MachineStatus, NodeTemplate, Operation, Outcome, Phase,
     names,
 };
-use crate::api::{GoDuration, Invalid, labels};
-use crate::cloud::protocol::Vm;
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Stored};
+use machinist::api::{GoDuration, Invalid, labels};
+use machinist::cloud::protocol::Vm;
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Stored};
+use serde_json::{Value, json};
+
 use crate::controllers::machine::{Condition, Flow, MachineKind, Pass, Record, Role, Wishes};
-use crate::engine::lifecycle::node::NodeSettings;
-use crate::engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
 
 /// machine-controller-manager keeps the step of a deletion at the end of its description. We read and write the same
 /// words, so that either can finish what the other began.

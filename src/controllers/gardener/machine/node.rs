@@ -1,10 +1,11 @@
 //! The labels, annotations and taints that Gardener's API puts on a Node.
 
-use crate::api::gardener::{Machine, Phase, names};
-use crate::api::labels;
-use crate::cluster::Stored;
+use engine::lifecycle::node::{NodeSettings, Taint};
+use machinist::api::gardener::{Machine, Phase, names};
+use machinist::api::labels;
+use machinist::cluster::Stored;
+
 use crate::controllers::machine::{Role, remember_template};
-use crate::engine::lifecycle::node::{NodeSettings, Taint};
 
 /// Adds to what is `wanted` on the `node`, and returns what is ours to remove.
 pub fn mark(machine: &Stored<Machine>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {

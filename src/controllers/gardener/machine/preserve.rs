@@ -1,16 +1,16 @@
 //! Preserving a machine for debugging.
 
+use engine::lifecycle::preserve::{Change, Preservation, Wish};
+use engine::lifecycle::{self, Step, VmView};
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::GoDuration;
+use machinist::api::gardener::{Machine, Phase, names};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Next, Stored};
 
-use crate::api::GoDuration;
-use crate::api::gardener::{Machine, Phase, names};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Next, Stored};
 use crate::controllers::machine::{Condition, Emptying, Flow, Pass, Wishes};
-use crate::engine::lifecycle::preserve::{Change, Preservation, Wish};
-use crate::engine::lifecycle::{self, Step, VmView};
-use crate::engine::time::after;
 
 const CONDITION: &str = "Preserved";
 /// machine-controller-manager reads this back from the condition's message, and so do we.

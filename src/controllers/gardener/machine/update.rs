@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::node::Taint;
+use engine::lifecycle::update::{self, Step, Update};
+use engine::lifecycle::{self, Ailment, Note, Stage};
 use jiff::Timestamp;
+use machinist::api::GoDuration;
+use machinist::api::gardener::{Machine, MachineSet, Phase, names};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Stored};
 
-use crate::api::GoDuration;
-use crate::api::gardener::{Machine, MachineSet, Phase, names};
-use crate::cluster::kinds::Node;
-use crate::cluster::{Error, Stored};
 use crate::controllers::machine::{Condition, Flow, Pass, Wishes};
-use crate::engine::lifecycle::node::Taint;
-use crate::engine::lifecycle::update::{self, Step, Update};
-use crate::engine::lifecycle::{self, Ailment, Note, Stage};
 
 const CANDIDATE: &str = "CandidateForUpdate";
 const SELECTED: &str = "SelectedForUpdate";

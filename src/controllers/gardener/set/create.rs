@@ -1,14 +1,14 @@
 //! Making a set's new Machines.
 
+use engine::rollout::naming;
 use kube::api::ObjectMeta;
+use machinist::api::GoDuration;
+use machinist::api::gardener::{Machine, MachineSet, MachineSpec, MachineTemplate, names};
+use machinist::cluster::{Error, Stored};
 
-use crate::api::GoDuration;
-use crate::api::gardener::{Machine, MachineSet, MachineSpec, MachineTemplate, names};
-use crate::cluster::{Error, Stored};
 use crate::controllers::family::Batch;
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::engine::rollout::naming;
 
 impl Gardener {
     pub(super) async fn create_machines(

@@ -1,10 +1,11 @@
 //! The label and the condition of a set that has far too many machines.
 
-use crate::api::gardener::{Condition, MachineSet, names};
-use crate::cluster::{Error, Stored};
+use engine::rollout::overshoot::Count;
+use machinist::api::gardener::{Condition, MachineSet, names};
+use machinist::cluster::{Error, Stored};
+
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::Survey;
-use crate::engine::rollout::overshoot::Count;
 
 pub fn is_frozen(set: &Stored<MachineSet>) -> bool {
     set.labels.contains_key(names::FREEZE) && set.annotation(names::UNFREEZE).is_none()

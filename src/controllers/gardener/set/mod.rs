@@ -6,20 +6,20 @@ mod status;
 
 use std::sync::Arc;
 
+use engine::rollout::SetView;
+use engine::rollout::set::{self, Wait};
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use machinist::api::gardener::{
+    Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome, names,
+};
+use machinist::cluster::{Error, Key, Next, Stored, patch};
 use serde_json::json;
 
 use self::status::Report;
 use super::family::Survey;
 use super::{Gardener, class_edits};
-use crate::api::gardener::{
-    Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome, names,
-};
-use crate::cluster::{Error, Key, Next, Stored, patch};
 use crate::controllers::family::ownership;
-use crate::engine::rollout::SetView;
-use crate::engine::rollout::set::{self, Wait};
 
 impl Gardener {
     pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {

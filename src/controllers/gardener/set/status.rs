@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use engine::count;
+use engine::lifecycle::preserve::Wish;
+use engine::rollout::Standing;
+use engine::rollout::set::{self};
 use jiff::Timestamp;
+use machinist::api::gardener::{Condition, LastOperation, MachineSet, Operation, Outcome, SetStatus};
+use machinist::cluster::{Error, Stored};
 
 use super::freeze;
-use crate::api::gardener::{Condition, LastOperation, MachineSet, Operation, Outcome, SetStatus};
-use crate::cluster::{Error, Stored};
 use crate::controllers::family::Batch;
 use crate::controllers::gardener::Gardener;
 use crate::controllers::gardener::family::failed_machines;
-use crate::engine::count;
-use crate::engine::lifecycle::preserve::Wish;
-use crate::engine::rollout::Standing;
-use crate::engine::rollout::set::{self};
 
 /// What a pass has to say, beside the counts.
 #[derive(Default)]

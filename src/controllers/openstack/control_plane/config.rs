@@ -1,12 +1,12 @@
 //! The cloud provider's config files. Where the settings are the same, so are the bytes that Gardener's extension
 //! writes: a change restarts the pods that read them.
 
-use crate::api::Invalid;
-use crate::api::openstack::control_plane::LoadBalancerClass;
-use crate::api::openstack::given;
-use crate::api::openstack::infrastructure::InfrastructureStatus;
-use crate::api::openstack::profile::CloudProfileConfig;
-use crate::cloud::openstack::Credentials;
+use machinist::api::Invalid;
+use machinist::api::openstack::control_plane::LoadBalancerClass;
+use machinist::api::openstack::given;
+use machinist::api::openstack::infrastructure::InfrastructureStatus;
+use machinist::api::openstack::profile::CloudProfileConfig;
+use machinist::cloud::openstack::Credentials;
 
 pub const MAIN: &str = "cloud-provider-config";
 pub const AUTHORITY_KEY: &str = "keystone-ca.crt";
@@ -141,8 +141,9 @@ impl CloudConfig<'_> {
 
 #[cfg(test)]
 mod tests {
+    use machinist::api::openstack::Typed;
+
     use super::*;
-    use crate::api::openstack::Typed;
 
     fn files(secret: &[(&str, &str)], profile: &str, provider: &str, classes: &str) -> Result<[String; 3], Invalid> {
         let standard = [("authURL", "https://keystone.invalid"), ("domainName", "d"), ("tenantName", "t")];

@@ -2,17 +2,18 @@
 
 mod config;
 
+use machinist::api::Invalid;
+use machinist::api::extensions::{ControlPlane, ControlPlaneSpec, NoDetails};
+use machinist::api::openstack::control_plane::ControlPlaneConfig;
+use machinist::api::openstack::infrastructure::field;
+use machinist::api::openstack::{Typed, given};
+use machinist::cloud::ErrorKind;
+use machinist::cluster::kinds::SecretData;
+
 use self::config::CloudConfig;
 use super::pass::{Extension, Outcome, Pass};
 use super::problem::Problem;
 use super::{Extensions, Loop};
-use crate::api::Invalid;
-use crate::api::extensions::{ControlPlane, ControlPlaneSpec, NoDetails};
-use crate::api::openstack::control_plane::ControlPlaneConfig;
-use crate::api::openstack::infrastructure::field;
-use crate::api::openstack::{Typed, given};
-use crate::cloud::ErrorKind;
-use crate::cluster::kinds::SecretData;
 
 impl Extension for ControlPlane {
     type Details = NoDetails;

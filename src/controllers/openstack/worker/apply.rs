@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::api::ObjectMeta;
+use machinist::api::MADE_FOR;
+use machinist::api::extensions::{Worker, names};
+use machinist::api::gardener::names::FORCE_DELETION;
+use machinist::api::gardener::{Machine, MachineDeployment};
+use machinist::cluster::{Cache, Indexed, Lookup, Stored, patch};
 use serde_json::{Value, json};
 
 use super::zone::{Marks, ZonePlan};
-use crate::api::MADE_FOR;
-use crate::api::extensions::{Worker, names};
-use crate::api::gardener::names::FORCE_DELETION;
-use crate::api::gardener::{Machine, MachineDeployment};
-use crate::cluster::{Cache, Indexed, Lookup, Stored, patch};
 use crate::controllers::openstack::access::{KEYSTONE, credentials_secret};
 use crate::controllers::openstack::pass::Pass;
 use crate::controllers::openstack::problem::Problem;

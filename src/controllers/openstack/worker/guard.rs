@@ -1,10 +1,11 @@
 //! The edits that a Worker refuses, because its machines could not follow them.
 
+use machinist::api::extensions::{Worker, names};
+use machinist::api::gardener::{MachineClass, NodeTemplate};
+use machinist::api::{Invalid, MADE_FOR};
+use machinist::cluster::Stored;
+
 use super::zone::{Shared, ZonePlan};
-use crate::api::extensions::{Worker, names};
-use crate::api::gardener::{MachineClass, NodeTemplate};
-use crate::api::{Invalid, MADE_FOR};
-use crate::cluster::Stored;
 use crate::controllers::openstack::pass::Pass;
 use crate::controllers::openstack::problem::Problem;
 

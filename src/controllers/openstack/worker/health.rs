@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::api::gardener::names::EXHAUSTED;
-use crate::api::gardener::{Condition, MachineDeployment};
-use crate::cloud::ErrorKind;
-use crate::cluster::Stored;
+use engine::lifecycle::Cause;
+use machinist::api::gardener::names::EXHAUSTED;
+use machinist::api::gardener::{Condition, MachineDeployment};
+use machinist::cloud::ErrorKind;
+use machinist::cluster::Stored;
+
 use crate::controllers::Classes;
 use crate::controllers::openstack::problem::Problem;
-use crate::engine::lifecycle::Cause;
 
 type Deployment = Arc<Stored<MachineDeployment>>;
 

@@ -10,6 +10,11 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::Invalid;
+use machinist::api::extensions::{self, Deployments, Operation, Worker, WorkerSpec};
+use machinist::api::openstack::worker::{ImageInUse, ServerGroupInUse, WorkerStatus};
+use machinist::api::openstack::{Typed, given, unsupported};
+use machinist::cloud::openstack::{Project, server_groups};
 
 use self::pool::Pool;
 use self::zone::{Shared, ZonePlan};
@@ -17,11 +22,6 @@ use super::access::Setting;
 use super::pass::{Extension, Outcome, Pass};
 use super::problem::Problem;
 use super::{Extensions, Loop};
-use crate::api::Invalid;
-use crate::api::extensions::{self, Deployments, Operation, Worker, WorkerSpec};
-use crate::api::openstack::worker::{ImageInUse, ServerGroupInUse, WorkerStatus};
-use crate::api::openstack::{Typed, given, unsupported};
-use crate::cloud::openstack::{Project, server_groups};
 
 impl Extension for Worker {
     type Details = Deployments;

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use engine::pool::Limits;
+use machinist::api::extensions::{self, Capacities, MachineType};
+use machinist::api::openstack::profile::DEFAULT_ARCHITECTURE;
+use machinist::api::openstack::worker::{ImageInUse, WorkerConfig};
+use machinist::api::openstack::{Typed, given, unsupported};
+use machinist::api::{Invalid, Quantity, labels};
 use sha2::{Digest, Sha256};
 
-use crate::api::extensions::{self, Capacities, MachineType};
-use crate::api::openstack::profile::DEFAULT_ARCHITECTURE;
-use crate::api::openstack::worker::{ImageInUse, WorkerConfig};
-use crate::api::openstack::{Typed, given, unsupported};
-use crate::api::{Invalid, Quantity, labels};
 use crate::controllers::openstack::access::Setting;
-use crate::engine::pool::Limits;
 
 pub struct Pool<'a> {
     /// Its path in the Worker.
@@ -203,10 +203,10 @@ impl<'a> Pool<'a> {
 mod tests {
     use std::sync::Arc;
 
+    use machinist::api::openstack::profile::CloudProfileConfig;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::openstack::profile::CloudProfileConfig;
 
     fn with_pool<T>(change: &Value, user_data: &str, look: impl Fn(Pool) -> T) -> Result<T, Invalid> {
         let mut pool = json!({

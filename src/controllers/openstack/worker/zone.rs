@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::pool::Pool;
-use crate::api::extensions::{CommonSpec, DeploymentRange, names};
-use crate::api::gardener::{
+use engine::pool::{Limits, Zone};
+use machinist::api::extensions::{CommonSpec, DeploymentRange, names};
+use machinist::api::gardener::{
     ClassNodeTemplate, ClassRef, ClassSpec, DeploymentSpec, DeploymentStrategy, MachineSpec, NodeSpec, NodeTemplate,
     RollingUpdate, SecretRef, StrategyType, TemplateMeta,
 };
-use crate::api::labels::{self, Labels, Selector};
-use crate::api::openstack::class::{self, MachineProviderConfig, OWNERSHIP_TAGS, ServerSpec};
-use crate::api::openstack::infrastructure::InfrastructureStatus;
-use crate::api::openstack::{Typed, given};
-use crate::api::{IntOrPercent, Invalid};
-use crate::cluster::kinds::SecretData;
-use crate::engine::pool::{Limits, Zone};
+use machinist::api::labels::{self, Labels, Selector};
+use machinist::api::openstack::class::{self, MachineProviderConfig, OWNERSHIP_TAGS, ServerSpec};
+use machinist::api::openstack::infrastructure::InfrastructureStatus;
+use machinist::api::openstack::{Typed, given};
+use machinist::api::{IntOrPercent, Invalid};
+use machinist::cluster::kinds::SecretData;
+
+use super::pool::Pool;
 
 /// What all of a Worker's pools have in common.
 pub struct Shared<'a> {

@@ -5,14 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use engine::schedule::selection::holds;
 use itertools::Itertools;
-use serde_json::{Value, json};
-
-use crate::api::karpenter::{
+use machinist::api::karpenter::{
     KubeletConfiguration, Launch, MachineSpec, ProvisionerSpec, Requirement, Taint, resources,
 };
-use crate::api::labels::Labels;
-use crate::engine::schedule::selection::holds;
+use machinist::api::labels::Labels;
+use serde_json::{Value, json};
 
 fn differing<'a, T: PartialEq>(one: &'a BTreeMap<String, T>, other: &'a BTreeMap<String, T>) -> String {
     one.keys().chain(other.keys()).filter(|key| one.get(*key) != other.get(*key)).unique().join(", ")

@@ -10,24 +10,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::disrupt::progress::{CALLED_OFF, Step};
+use engine::disrupt::{Motive, Thrift};
+use engine::rollout::Portion;
+use engine::schedule::{Departure, Launch, Trials};
+use engine::time::{after, between};
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::karpenter::{Machine, Move, budget, names};
+use machinist::cluster::kinds::{self, Pod, Verdict};
+use machinist::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use parking_lot::Mutex;
 
 use self::moves::{Underway, takes_part};
 use super::Provisioning;
 use super::launch::Occasion;
 use super::machine::stage;
-use crate::api::karpenter::{Machine, Move, budget, names};
-use crate::cluster::kinds::{self, Pod, Verdict};
-use crate::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use crate::controllers::scheduling::{Snapshot, think};
-use crate::engine::disrupt::progress::{CALLED_OFF, Step};
-use crate::engine::disrupt::{Motive, Thrift};
-use crate::engine::rollout::Portion;
-use crate::engine::schedule::{Departure, Launch, Trials};
-use crate::engine::time::{after, between};
 
 /// For the last evicted pods to come back, before their replacements are open to all.
 const AFTERMATH: Duration = Duration::from_secs(5);

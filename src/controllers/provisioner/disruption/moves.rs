@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::disrupt::progress::{self, MoveView, Phase, Step};
+use engine::lifecycle::Stage;
+use engine::schedule::resources::price;
+use engine::time::deadline;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::karpenter::{Machine, Move, Replacement, names};
+use machinist::cluster::metrics::METRICS;
+use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
 
 use super::standing::Callers;
-use crate::api::karpenter::{Machine, Move, Replacement, names};
-use crate::cluster::metrics::METRICS;
-use crate::cluster::{Error, Stored};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::machine::stage;
-use crate::engine::disrupt::progress::{self, MoveView, Phase, Step};
-use crate::engine::lifecycle::Stage;
-use crate::engine::schedule::resources::price;
-use crate::engine::time::deadline;
 
 type Machines = Vec<Arc<Stored<Machine>>>;
 

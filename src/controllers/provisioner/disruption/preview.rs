@@ -1,17 +1,17 @@
 //! The moves that would start now, for a person's command.
 
+use engine::disrupt::{Allowance, Motive};
 use jiff::Timestamp;
+use machinist::api::condition::Condition;
+use machinist::api::karpenter::{Move, budget};
 
 use super::standing::{STAYS, Standing};
 use super::survey::Chosen;
-use crate::api::condition::Condition;
-use crate::api::karpenter::{Move, budget};
 use crate::controllers::inspect::{Kind, Launch, Outlook};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::inspect::{shape, subject};
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::scheduling::Why;
-use crate::engine::disrupt::{Allowance, Motive};
 
 impl Provisioning {
     pub fn preview_moves(&self, sources: &[Source], unhurried: bool, outlook: &mut Outlook) {

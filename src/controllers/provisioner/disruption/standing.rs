@@ -4,24 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::disrupt::{Facts, Motive, Policy};
+use engine::lifecycle::Stage;
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::condition::Condition;
+use machinist::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
+use machinist::cluster::Stored;
+use machinist::cluster::kinds::Node;
 
 use super::drift;
 use super::moves::takes_part;
-use crate::api::condition::Condition;
-use crate::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
-use crate::cluster::Stored;
-use crate::cluster::kinds::Node;
 use crate::controllers::machine::{MachineKind, budgets_of};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::setbacks::OfferingId;
 use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::catalogue::Lack;
-use crate::engine::disrupt::{Facts, Motive, Policy};
-use crate::engine::lifecycle::Stage;
-use crate::engine::time::after;
 
 pub const STAYS: &str = "Stays";
 const EMPTY: &str = "MachineEmpty";

@@ -4,24 +4,24 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::disrupt::{self, Allowance, Budget, Candidate, Stay};
+use engine::lifecycle::Stage;
+use engine::schedule::Trials;
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::condition::Condition;
+use machinist::api::karpenter::{Machine, Move, budget, names};
+use machinist::cluster::{Error, Key, Stored};
 
 use super::retry;
 use super::standing::{STAYS, Standing};
-use crate::api::condition::Condition;
-use crate::api::karpenter::{Machine, Move, budget, names};
-use crate::cluster::{Error, Key, Stored};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::machine::stage;
 use crate::controllers::provisioner::planner::obstacles;
 use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::{Snapshot, think};
-use crate::engine::disrupt::{self, Allowance, Budget, Candidate, Stay};
-use crate::engine::lifecycle::Stage;
-use crate::engine::schedule::Trials;
-use crate::engine::time::after;
 
 /// In one pass, so that the moves under way do not wait for thousands.
 const MOST_REPORTS: usize = 100;

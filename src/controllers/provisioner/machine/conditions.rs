@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use engine::lifecycle::{Cause, Note, Progress, Stage, Trouble};
+use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use machinist::api::condition::HELD;
+use machinist::api::condition::{Condition, READY, clipped};
+use machinist::api::karpenter::{Machine, MachineStatus, Taint, names, quantities};
+use machinist::api::labels::UNINITIALIZED;
+use machinist::cluster::Stored;
+use machinist::cluster::kinds::Node;
 
-use crate::api::condition::HELD;
-use crate::api::condition::{Condition, READY, clipped};
-use crate::api::karpenter::{Machine, MachineStatus, Taint, names, quantities};
-use crate::api::labels::UNINITIALIZED;
-use crate::cluster::Stored;
-use crate::cluster::kinds::Node;
 use crate::controllers::machine::report_hold;
-use crate::engine::lifecycle::{Cause, Note, Progress, Stage, Trouble};
-use crate::engine::time::deadline;
 
 pub const STAGE: &str = "Stage";
 const LAUNCHED: &str = "MachineLaunched";

@@ -6,24 +6,24 @@ mod steps;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::drain::Policy;
+use engine::lifecycle::node::{self, NodeSettings};
+use engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
 use jiff::Timestamp;
+use machinist::api::condition::Condition;
+use machinist::api::condition::HELD;
+use machinist::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
+use machinist::api::{Invalid, gardener};
+use machinist::cloud::protocol::{Placement, Vm};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Error, Key, Lookup, Stored};
 use serde_json::{Value, json};
 
 use self::conditions::STAGE;
 pub use self::conditions::{launch_failure, report_unchosen, stage};
 use super::Provisioning;
-use crate::api::condition::Condition;
-use crate::api::condition::HELD;
-use crate::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
-use crate::api::{Invalid, gardener};
-use crate::cloud::protocol::{Placement, Vm};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Key, Lookup, Stored};
 use crate::controllers::Reach;
 use crate::controllers::machine::{Awaits, Flow, MachineKind, Pass, Record, Role, Safeguard, Terms, Treatment, Wishes};
-use crate::engine::drain::Policy;
-use crate::engine::lifecycle::node::{self, NodeSettings};
-use crate::engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
 
 /// Whether it is still to become room for any pod.
 pub fn is_starting(machine: &Stored<Machine>, node: Option<&Node>) -> bool {
@@ -43,7 +43,7 @@ impl MachineKind for Machine {
     const FINALIZER: &'static str = names::FINALIZER;
     const NODE_FINALIZER: &'static str = names::FINALIZER;
     const HEALS: bool = true;
-    const STATE_ANNOTATION: Option<&'static str> = Some(crate::api::cluster_api::names::DRIVER_STATE);
+    const STATE_ANNOTATION: Option<&'static str> = Some(machinist::api::cluster_api::names::DRIVER_STATE);
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
         let (spec, launch) = (machine.spec.as_ref()?, machine.launch().unwrap_or_default());

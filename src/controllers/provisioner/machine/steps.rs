@@ -1,19 +1,19 @@
 //! The steps that only this API has: registering the Node, reserving it, and going when that is all that is left.
 
+use engine::lifecycle::node::{NodeSettings, Taint};
+use engine::lifecycle::{Cause, NodeView, Stage, Trouble, VmView};
+use engine::reservation;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use machinist::api::cluster_api::names::DRIVER_STATE;
+use machinist::api::karpenter::{Machine, names};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Error, Next, patch};
 use serde_json::json;
 
 use super::{conditions, reservation, setback_reason};
-use crate::api::cluster_api::names::DRIVER_STATE;
-use crate::api::karpenter::{Machine, names};
-use crate::cluster::kinds::{Node, Pod};
-use crate::cluster::{Error, Next, patch};
 use crate::controllers::machine::{Flow, Pass, Wishes};
 use crate::controllers::provisioner::setbacks::OfferingId;
-use crate::engine::lifecycle::node::{NodeSettings, Taint};
-use crate::engine::lifecycle::{Cause, NodeView, Stage, Trouble, VmView};
-use crate::engine::reservation;
 
 /// For each machine, so that one with many pods does not keep the others waiting.
 const PATCHES_AT_ONCE: usize = 4;

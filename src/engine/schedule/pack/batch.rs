@@ -4,9 +4,9 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::Demand;
-use crate::engine::schedule::market::SetId;
-use crate::engine::schedule::resources::Amounts;
-use crate::engine::schedule::tally::Tally;
+use crate::schedule::market::SetId;
+use crate::schedule::resources::Amounts;
+use crate::schedule::tally::Tally;
 
 /// How many kinds are tried for each machine of a greedy plan.
 const TRIED: usize = 12;

@@ -1,5 +1,7 @@
 //! Asking an API server whether we may do what we will need to.
 
+pub mod needed;
+
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::Api;

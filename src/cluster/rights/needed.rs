@@ -1,12 +1,12 @@
 //! The rights that the manager needs. The chart grants these, and a test holds the two together.
 
+use super::Rule;
 use crate::api::cluster_api::names::GROUP as CLUSTER;
 use crate::api::crds::Api;
 use crate::api::extensions::names::GROUP as EXTENSIONS;
 use crate::api::gardener::names::GROUP;
 use crate::api::karpenter::names::GROUP as KARPENTER;
 use crate::cluster::Key;
-use crate::cluster::rights::Rule;
 
 const SECRETS: Rule = Rule::new("", "secrets", "get list watch patch");
 

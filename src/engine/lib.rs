@@ -1,23 +1,25 @@
 //! Every decision, as pure functions: small views in, a plan with its reasons out.
 //!
 //! Nothing here does I/O, reads a clock or knows which API asked.
+#![forbid(clippy::disallowed_methods, clippy::disallowed_types)]
+#![cfg_attr(not(test), forbid(clippy::print_stdout, clippy::print_stderr))]
 
-pub(crate) mod autoscale;
-pub(crate) mod batch;
+pub mod autoscale;
+pub mod batch;
 pub mod disrupt;
-pub(crate) mod drain;
-pub(crate) mod heal;
-pub(crate) mod health_check;
-pub(crate) mod lifecycle;
+pub mod drain;
+pub mod heal;
+pub mod health_check;
+pub mod lifecycle;
 #[cfg(test)]
 mod model;
-pub(crate) mod pool;
-pub(crate) mod reservation;
+pub mod pool;
+pub mod reservation;
 pub mod rollout;
 pub mod schedule;
-pub(crate) mod setback;
-pub(crate) mod sweep;
-pub(crate) mod time;
+pub mod setback;
+pub mod sweep;
+pub mod time;
 
 pub fn count(items: impl Iterator) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
