@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use machinist::api::crds::Api;
 use machinist::cluster::Key;
-use machinist::controllers::rights;
+use machinist::cluster::rights::needed as rights;
 use serde_json::{Value, json};
 
 use crate::api::lax_crds;

@@ -95,23 +95,24 @@ async fn f6_a_hopeless_budget_is_named_and_floods_nothing() {
         evictions.map(|write| write["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap()).collect()
     };
     world.let_the_manager_work().await;
-    until("it has tried again", async || {
-        world
-            .patch(
-                "Machine",
-                "strict",
-                json!({"metadata": {"annotations": {"poke": rand::random::<u32>().to_string()}}}),
-            )
-            .await;
-        evictions().len() >= 2
-    })
-    .await;
-    assert!(evictions()[1].duration_since(evictions()[0]).as_secs() >= 19);
+    for poke in 0..10 {
+        let before = world.reconciles("machine").await;
+        world.annotate("Machine", "strict", "poke", poke.to_string()).await;
+        until("it has been woken", async || world.reconciles("machine").await > before).await;
+    }
+    let tries = evictions();
+    let is_patient = |pair: &[jiff::Timestamp]| pair[1].duration_since(pair[0]).as_secs() >= 19;
+    assert!(!tries.is_empty() && tries.windows(2).all(is_patient), "{tries:?}");
     let audit = std::fs::read_to_string(world.sandbox.path("audit.log")).unwrap();
     assert!(
         !audit.contains("spec.nodeName%3Dstrict") && audit.contains("spec.nodeName%3Dcanary"),
         "pods are listed only at a drain's end"
     );
+
+    // It has not given up. The engine's table has the next try for a budget that stays as it is.
+    world.patch("PodDisruptionBudget", "strict", json!({"spec": {"minAvailable": 0}})).await;
+    world.until_gone("Machine", "strict").await;
+    assert!(evictions().len() > tries.len());
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ async fn a_leader_that_stops_hands_over_and_one_that_is_replaced_exits() {
     leader.signal(Signal::TERM).unwrap();
     assert!(until_some("it has exited", async || leader.exit_status()).await.success());
     assert_ne!(holder(&world).await, first, "it kept the Lease");
-    world.let_the_manager_work().await;
+    world.run_canary().await;
 
     world.patch("Lease", "machinist", json!({"spec": {"holderIdentity": "another"}})).await;
     assert!(!until_some("it has exited", async || standby.exit_status()).await.success());

@@ -84,7 +84,8 @@ async fn a_group_grows_from_zero_and_returns_to_its_minimum(api: Api) {
     world
         .until_event("cluster-autoscaler-status", "ScaledUpGroup", &format!("Scale-up: group {id} size set to 3"))
         .await;
-    assert!(says(&json!(world.list("Event").await), &format!("pod triggered scale-up: [{{{id} 0->")));
+    let triggered = format!("pod triggered scale-up: [{{{id} 0->");
+    world.until_event_about_one_of(&world.names("Pod").await, "TriggeredScaleUp", &triggered).await;
 
     // A manifest without replicas is applied.
     world.annotate("MachineDeployment", "pool", MIN, "1").await;

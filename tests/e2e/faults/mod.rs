@@ -21,8 +21,9 @@ impl Rig {
         eprintln!("{scenario:?}, killed after write {cut}");
         let run = self.begin(scenario, cut).await;
         until("it is cut off, or done", async || self.proxy.is_down() || run.unfinished(self).await.is_empty()).await;
-        let made = cut - self.proxy.writes_left();
-        if self.proxy.is_down() {
+        let made = cut - self.proxy.call_off_cut();
+        if made == cut {
+            until("its last write is through", async || self.proxy.is_down()).await;
             self.start_manager(usize::MAX).await;
         }
         run.finish(self).await;

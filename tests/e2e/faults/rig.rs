@@ -4,35 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use machinist::api::crds::Api;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::autoscaler::HASTY;
 use crate::harness::cluster_api::template;
-use crate::harness::objects::{Merge, condition, is_deleted, name, says, secret};
+use crate::harness::leftovers::until_none;
+use crate::harness::objects::{Merge, name, secret};
 use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::rig::Tenant;
 use crate::harness::proxy::{Proxy, Weather};
 use crate::harness::tap::Tap;
-use crate::harness::{World, be_patient, seed, until};
+use crate::harness::{World, be_patient, seed};
 
 pub const APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
-/// A pool whose VMs vanish, and its taint. No pod may run there, since it would go without a drain.
-pub const MORTAL: &str = "mortal";
 pub const PASSWORD: &str = "hunter-two";
 /// All but events, Leases, and the ConfigMaps that only report.
 pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
 const JOIN: &str = "--join=openstack://";
-/// Marks of work that is under way.
-const PASSING: [&str; 8] = [
-    "machinist/move",
-    "machinist/replaces",
-    "machinist/updating-to",
-    "machinist/dismissed",
-    "machinist/taken",
-    "trigger-deletion",
-    "scale-down-disabled",
-    "-for-update",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storm {
@@ -54,20 +42,6 @@ pub struct Rig {
     pub tap: Arc<Tap>,
     /// A real one, beside the simulated cloud.
     pub openstack: Option<(Tenant, Gateway)>,
-}
-
-/// Waits until the `probe` finds nothing, and shows what it finds meanwhile.
-pub async fn until_none(what: &str, mut probe: impl AsyncFnMut() -> Vec<String>) {
-    let mut last = Vec::new();
-    until(what, async || {
-        let found = probe().await;
-        if found != last && !found.is_empty() {
-            eprintln!("  {}", found.join("; "));
-        }
-        last = found;
-        last.is_empty()
-    })
-    .await;
 }
 
 impl Rig {
@@ -144,72 +118,12 @@ impl Rig {
         self.openstack.iter().for_each(|(_, gateway)| gateway.calm());
     }
 
-    /// What keeps the fleet of these APIs from being at rest, with one Node and one VM for each Machine.
     pub async fn loose_ends(&self, apis: &[Api]) -> Vec<String> {
-        let (world, mut ends, mut machines) = (&self.world, Vec::new(), Vec::new());
-        let mut note = |is_loose: bool, object: &Value, what: &str| {
-            ends.extend(is_loose.then(|| format!("{} {what}", name(object))));
-        };
-        let (nodes, mut objects) = (world.list("Node").await, Vec::new());
-        for &api in apis {
-            machines.extend(world.list_of(api, "Machine").await);
-            for kind in ["MachineDeployment", "MachineSet"].into_iter().filter(|_| api != Api::Provisioner) {
-                objects.extend(world.list_of(api, kind).await);
-            }
-        }
-        for parent in &objects {
-            let counts =
-                [&parent["spec"]["replicas"], &parent["status"]["replicas"], &parent["status"]["availableReplicas"]];
-            let is_observed = parent["status"]["observedGeneration"] == parent["metadata"]["generation"];
-            let is_whole = counts.iter().all(|count| count.as_u64().unwrap_or(0) == counts[0].as_u64().unwrap_or(0));
-            note(!is_observed || !is_whole, parent, "is not at its size");
-        }
-        for machine in &machines {
-            let phases = [&machine["status"]["currentStatus"]["phase"], &machine["status"]["phase"]];
-            let is_up = phases.contains(&&json!("Running")) || condition(machine, "Ready")["status"] == "True";
-            note(!is_up, machine, "is not up");
-            note(
-                machine["metadata"]["finalizers"].as_array().map(Vec::len) != Some(1),
-                machine,
-                "lacks its one finalizer",
-            );
-        }
-        for node in &nodes {
-            // The autoscaler's opinion of a node stays for as long as it holds.
-            let taints = node["spec"]["taints"].as_array().into_iter().flatten();
-            let is_tainted = taints
-                .filter(|taint| !["DeletionCandidate", "not-ready", MORTAL].iter().any(|key| says(taint, key)))
-                .count()
-                > 0;
-            note(is_tainted || node["spec"]["unschedulable"] == true, node, &format!("has {}", node["spec"]));
-        }
-        for object in objects.iter().chain(&machines).chain(&nodes) {
-            note(is_deleted(object), object, "is being deleted");
-            let marks = json!([object["metadata"]["annotations"], object["metadata"]["labels"]]);
-            for mark in PASSING {
-                note(says(&marks, mark), object, mark);
-            }
-        }
-        for pod in world.list("Pod").await {
-            note(pod["status"]["phase"] != "Running" || is_deleted(&pod), &pod, "does not run");
-            note(!nodes.iter().any(|node| pod["spec"]["nodeName"] == name(node)), &pod, "has no Node");
-        }
-        for token in world.list_in("kube-system", "Secret").await {
-            note(true, &token, "is left");
-        }
         let servers = match &self.openstack {
             Some((tenant, _)) => tenant.list("servers").await.len(),
             None => 0,
         };
-        let counts = [machines.len(), nodes.len(), world.live_vms().await + servers];
-        ends.extend((counts != [counts[0]; 3]).then(|| format!("Machines, Nodes and VMs are {counts:?}")));
-        ends
-    }
-
-    /// The objects of this kind that have a finalizer.
-    pub async fn finalized(&self, kind: &str) -> Vec<String> {
-        let held = self.world.list(kind).await.into_iter().filter(|object| object["metadata"]["finalizers"].is_array());
-        held.map(|object| format!("{kind} {} has a finalizer", name(&object))).collect()
+        self.world.loose_ends(apis, servers).await
     }
 
     /// Deletes all that makes machines, and waits until nothing of them is left.
@@ -233,7 +147,7 @@ impl Rig {
                 ends.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
             }
             ends.extend(self.world.names("Node").await);
-            ends.extend(self.finalized("MachineClass").await);
+            ends.extend(self.world.finalized("MachineClass").await);
             ends
         })
         .await;

@@ -3,12 +3,13 @@
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, until_none};
+use super::rig::Rig;
 use crate::harness::World;
 use crate::harness::autoscaler::{MIN, replica};
+use crate::harness::leftovers::until_none;
 use crate::harness::monitor::Monitor;
-use crate::harness::objects::{Merge, class_of};
-use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
+use crate::harness::objects::Merge;
+use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
@@ -137,22 +138,13 @@ impl Run {
         if done != vms {
             return vec![format!("{done:?} VMs have been made and deleted")];
         }
-        let mut found = Vec::new();
-        for machine in world.list("Machine").await {
-            found.push(match machine["metadata"]["ownerReferences"][0]["name"].as_str() {
-                Some(set) if world.api != Api::Provisioner => {
-                    let set = world.get("MachineSet", set).await;
-                    if set.is_null() { "gone" } else { class_of(&set["spec"]["template"]["spec"]) }.to_owned()
-                }
-                _ => label(&machine, TYPE).to_owned(),
-            });
-        }
+        let found: Vec<String> = world.machine_classes(world.api).await.into_iter().map(|(_, class)| class).collect();
         if found == kinds { rig.loose_ends(&[world.api]).await } else { vec![format!("the machines are {found:?}")] }
     }
 
     pub async fn finish(self, rig: &mut Rig) {
         until_none("it has ended as a clean run does", async || self.unfinished(rig).await).await;
-        rig.proxy.deliver().await;
+        rig.proxy.catch_up(&rig.world).await;
         until_none("old news has changed nothing", async || self.unfinished(rig).await).await;
         if let Some((monitor, (ceiling, floor))) = self.monitor.as_ref().zip(self.scenario.bounds()) {
             monitor.assert_bounds(&rig.world, ceiling, floor).await;

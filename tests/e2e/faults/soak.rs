@@ -12,8 +12,9 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::rig::{APIS, MORTAL, PASSWORD, Rig, Storm, WRITES, until_none};
+use super::rig::{APIS, PASSWORD, Rig, Storm, WRITES};
 use crate::harness::chart::ACCOUNT;
+use crate::harness::leftovers::{MORTAL, until_none};
 use crate::harness::objects::{Merge, deployment, is_deleted, name, says};
 use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::objects::{example, infrastructure, text_of, worker};
@@ -231,7 +232,7 @@ impl Rig {
         self.clear(&APIS).await;
         self.world.delete("MachineClass", "").await;
         for kind in ["MachineClass", "Secret"] {
-            until_none("no finalizer is left", async || self.finalized(kind).await).await;
+            until_none("no finalizer is left", async || self.world.finalized(kind).await).await;
         }
     }
 

@@ -3,10 +3,10 @@
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
+use super::World;
 use super::cluster_api::{self, crds};
-use super::objects::{self, Merge, says};
+use super::objects::{self, Merge};
 use super::provisioner::pending;
-use super::{World, until};
 
 pub const STATUS: &str = "kube-system/cluster-autoscaler-status";
 pub const MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
@@ -71,17 +71,5 @@ impl World {
         let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
         let name = objects::name(&self.create(pod).await);
         self.patch("Pod", &name, json!({"status": {"conditions": [condition]}})).await;
-    }
-
-    /// Of any type, and in any namespace.
-    pub async fn until_event(&self, object: &str, reason: &str, words: &str) {
-        until(&format!("{object} has an event {reason} that says {words:?}"), async || {
-            let events = self.send(http::Method::GET, "/api/v1/events", &Value::Null).await.unwrap();
-            let is_it = |event: &Value| {
-                event["involvedObject"]["name"] == object && event["reason"] == reason && says(&event["message"], words)
-            };
-            events["items"].as_array().unwrap().iter().any(is_it)
-        })
-        .await;
     }
 }

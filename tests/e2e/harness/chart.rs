@@ -13,7 +13,7 @@ use super::{World, bin_dir, until};
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 pub const ACCOUNT: &str = "system:serviceaccount:default:machinist";
 
-async fn helm() -> PathBuf {
+pub async fn helm() -> PathBuf {
     let folder = bin_dir().filter(|folder| folder.join("helm").exists());
     Programs::find(Suite::Helm, folder.as_deref(), &|_| ()).await.unwrap().path("helm")
 }

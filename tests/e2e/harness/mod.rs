@@ -3,19 +3,23 @@
 pub mod autoscaler;
 pub mod chart;
 pub mod cluster_api;
+pub mod etcd;
+mod events;
+pub mod leftovers;
 pub mod monitor;
 pub mod objects;
 pub mod openstack;
 pub mod provider;
 pub mod provisioner;
 pub mod proxy;
-mod rest;
+pub mod rest;
 mod spares;
 pub mod tap;
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use machinist::api::crds::Api;
@@ -59,9 +63,14 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
-/// For the tests that draw lots.
+/// The seed of this run's random choices. It is printed, so that a test that fails shows how to repeat it.
 pub fn seed() -> u64 {
-    std::env::var("MACHINIST_SEED").map_or(1, |seed| seed.parse().expect("MACHINIST_SEED is a number"))
+    static SEED: LazyLock<u32> = LazyLock::new(|| match std::env::var("MACHINIST_SEED") {
+        Ok(seed) => seed.parse().expect("MACHINIST_SEED is a number below 2^32"),
+        Err(_) => rand::random(),
+    });
+    eprintln!("MACHINIST_SEED={}", *SEED);
+    (*SEED).into()
 }
 
 fn bin_dir() -> Option<PathBuf> {
@@ -73,7 +82,7 @@ pub async fn programs() -> Programs {
 }
 
 pub fn http_client() -> reqwest::Client {
-    machinist::cluster::choose_cryptography();
+    machinist::cluster::install_crypto_provider();
     reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
 }
 
@@ -88,6 +97,8 @@ pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
 pub struct World {
     /// Whose Machines, sets and deployments are meant.
     pub api: Api,
+    /// The `machinist` that is run, which is this build's unless a test names another release.
+    pub binary: PathBuf,
     pub manager: Option<Process>,
     pub cloud: Option<Process>,
     pub sandbox: Loan,
@@ -107,6 +118,7 @@ impl World {
         let [cloud_address, endpoint] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
         Self {
             api: Api::Gardener,
+            binary: MACHINIST.into(),
             manager: None,
             cloud: None,
             sandbox,
@@ -149,7 +161,7 @@ impl World {
     /// Starts `machinist` and waits until its log says `ready`.
     pub async fn start(&self, name: &str, arguments: &[&str], ready: &str) -> Process {
         let before = std::fs::read(self.sandbox.path(&format!("{name}.log"))).map_or(0, |log| log.len());
-        let mut process = self.sandbox.spawn(name, self.sandbox.command(Path::new(MACHINIST)).args(arguments)).unwrap();
+        let mut process = self.sandbox.spawn(name, self.sandbox.command(&self.binary).args(arguments)).unwrap();
         until(ready, async || {
             process.ensure_alive().unwrap();
             process.log()[before..].contains(ready)
@@ -194,7 +206,7 @@ impl World {
     }
 
     pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {
-        let mut command = self.sandbox.command(Path::new(MACHINIST));
+        let mut command = self.sandbox.command(&self.binary);
         tokio::time::timeout(PATIENCE.get(), self.run(command.args(arguments))).await.unwrap()
     }
 
@@ -231,6 +243,23 @@ impl World {
         until_some(&format!("the metrics have {line}"), scrape).await
     }
 
+    /// Returns once no loop of the manager has a reconcile that is due or running.
+    pub async fn until_idle(&self) {
+        until("every work queue is empty", async || {
+            let Some((_, metrics)) = http_get(&self.endpoint, "/metrics").await else { return false };
+            let depths: Vec<&str> = metrics.lines().filter(|line| line.starts_with("machinist_queue_depth{")).collect();
+            !depths.is_empty() && depths.iter().all(|line| line.ends_with(" 0"))
+        })
+        .await;
+    }
+
+    /// How many reconciles the `controller` has finished.
+    pub async fn reconciles(&self, controller: &str) -> u64 {
+        let series = format!(r#"machinist_reconciles_total{{controller="{controller}"}} "#);
+        let metrics = self.until_metric(&series).await;
+        metrics.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
+    }
+
     /// The requests that were not reads, and did not come from the tests or the control plane.
     pub fn writes(&self, by_cloud: bool) -> Vec<Value> {
         let log = std::fs::read_to_string(self.sandbox.path("audit.log")).unwrap();
@@ -243,8 +272,15 @@ impl World {
             .collect()
     }
 
-    /// Returns once the manager has caught up with all that happened before, and has taken a machine through its life.
+    /// Returns once every loop has acted on all that happened before. Call it before asserting that nothing happened.
     pub async fn let_the_manager_work(&self) {
+        self.run_canary().await;
+        // The canary passes through only the machine loop's queue. The other loops have been woken meanwhile.
+        self.until_idle().await;
+    }
+
+    /// Takes a machine through its life.
+    pub async fn run_canary(&self) {
         let name = format!("canary-{}", rand::random::<u32>());
         let machine = if self.api == Api::ClusterApi { cluster_api::machine } else { objects::machine };
         self.create(machine(&name, "a")).await;

@@ -1,5 +1,6 @@
 //! A proxy in front of the real API server, which makes watches lag and loses answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use http::{Method, StatusCode};
 use machinist::cluster::Cluster;
 use parking_lot::Mutex;
@@ -15,11 +16,11 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{RwLock, RwLockWriteGuard, mpsc, watch};
 use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::World;
+use super::{World, until};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
@@ -46,6 +47,12 @@ pub struct Proxy {
     weather: Arc<Mutex<(Weather, StdRng)>>,
     /// Ends the open watches.
     turn: watch::Sender<()>,
+    /// Has the open watches pass on at once what they hold back, and then end. It counts how often.
+    flushes: watch::Sender<usize>,
+    /// For each path that is watched, how many flushes came before its latest watch.
+    watched: Arc<Mutex<BTreeMap<String, usize>>>,
+    /// Each write holds it for reading.
+    write_gate: Arc<RwLock<()>>,
     /// How many requests the weather has failed.
     failures: Arc<AtomicUsize>,
 }
@@ -70,6 +77,9 @@ impl Proxy {
             writes_left: Arc::default(),
             weather: Arc::new(Mutex::new((Weather::default(), StdRng::seed_from_u64(super::seed())))),
             turn: watch::Sender::default(),
+            flushes: watch::Sender::default(),
+            watched: Arc::default(),
+            write_gate: Arc::default(),
             failures: Arc::default(),
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -112,8 +122,10 @@ impl Proxy {
         self.set_down(false);
     }
 
-    pub fn writes_left(&self) -> usize {
-        self.writes_left.lock().1
+    /// Returns how many writes were left. A cut that has none left takes place all the same.
+    pub fn call_off_cut(&self) -> usize {
+        let (_, left) = &mut *self.writes_left.lock();
+        if *left == 0 { 0 } else { std::mem::replace(left, usize::MAX) }
     }
 
     pub fn set_weather(&self, weather: Weather) {
@@ -125,10 +137,19 @@ impl Proxy {
         self.failures.load(Ordering::Relaxed)
     }
 
-    /// Returns once the watches have passed on all that has happened so far.
-    pub async fn deliver(&self) {
-        let lag = self.weather.lock().0.lag;
-        tokio::time::sleep(lag).await;
+    /// Calms the weather, and returns once the manager has acted on every event that has reached the proxy.
+    pub async fn catch_up(&self, world: &World) {
+        self.weather.lock().0 = Weather::default();
+        self.flushes.send_modify(|flushes| *flushes += 1);
+        let flushes = *self.flushes.borrow();
+        // A client opens a watch anew only after it has handled the last event of the one before.
+        until("every watch has been opened anew", async || self.watched.lock().values().all(|at| *at == flushes)).await;
+        world.until_idle().await;
+    }
+
+    /// Lets the writes that have been asked for finish, and holds all others until the guard is dropped.
+    pub async fn hold_writes(&self) -> RwLockWriteGuard<'_, ()> {
+        self.write_gate.write().await
     }
 
     /// Makes the call, and gives its answer, unless either fails on the way. A write has its `path`.
@@ -149,6 +170,7 @@ impl Proxy {
         if left == Some(0) {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
+        let _gate = if path.is_some() { Some(self.write_gate.read().await) } else { None };
         let answer = call.await;
         if left == Some(1) {
             self.set_down(true);
@@ -157,7 +179,12 @@ impl Proxy {
     }
 
     /// A watch's events as the weather lets them through.
-    fn relay(&self, events: Body) -> Body {
+    fn relay(&self, path: &str, events: Body) -> Body {
+        let flushes = *self.flushes.borrow();
+        self.watched.lock().insert(path.into(), flushes);
+        let mut signal = self.flushes.subscribe();
+        let release = async move { drop(signal.wait_for(|now| *now > flushes).await) }.boxed().shared();
+
         let (Weather { lag, watches_last, .. }, random) = &mut *self.weather.lock();
         let end = watches_last.map(|most| (most.mul_f64(random.random()), random.random_bool(0.5)));
         let (lag, mut turn, (sender, receiver)) = (*lag, self.turn.subscribe(), mpsc::unbounded_channel());
@@ -166,17 +193,21 @@ impl Proxy {
             .filter(|(_, expires)| *expires)
             .map(|_| Ok(format!("{}\n", json!({"type": "ERROR", "object": status(StatusCode::GONE)})).into()));
         let events = events.into_data_stream().take_until(sunset).chain(futures::stream::iter(expiry));
+        let events = events.take_until(release.clone());
         tokio::spawn(async move {
             let mut events = events.boxed();
             while let Some(chunk) = events.next().await
                 && sender.send((Instant::now() + lag, chunk)).is_ok()
             {}
         });
-        let late = UnboundedReceiverStream::new(receiver).then(async |(due, chunk)| {
-            if Instant::now() < due {
-                tokio::time::sleep_until(due).await;
+        let late = UnboundedReceiverStream::new(receiver).then(move |(due, chunk)| {
+            let release = release.clone();
+            async move {
+                if Instant::now() < due {
+                    drop(tokio::time::timeout_at(due, release).await);
+                }
+                chunk
             }
-            chunk
         });
         Body::from_stream(late.take_until(async move { turn.changed().await }))
     }
@@ -206,13 +237,13 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     }
     drop(proxy.held.subscribe().wait_for(|held| !held.contains(&resource.as_str())).await);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
-    let path = (parts.method != Method::GET).then(|| parts.uri.path().to_owned());
-    let response =
-        match proxy.carry(path.as_deref(), proxy.upstream.send(Request::from_parts(parts, body.into()))).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(_)) => return StatusCode::BAD_GATEWAY.into_response(),
-            Err(code) => return (code, status(code).to_string()).into_response(),
-        };
+    let path = parts.uri.path().to_owned();
+    let written = (parts.method != Method::GET).then_some(path.as_str());
+    let response = match proxy.carry(written, proxy.upstream.send(Request::from_parts(parts, body.into()))).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(_)) => return StatusCode::BAD_GATEWAY.into_response(),
+        Err(code) => return (code, status(code).to_string()).into_response(),
+    };
 
     let mut lossy = proxy.lossy.lock();
     if let Some(index) = lossy.iter().position(|lossy| creates && *lossy == resource) {
@@ -222,7 +253,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (frozen, mut down) = (proxy.frozen.clone(), proxy.down.subscribe());
     let gone = async move { drop(down.wait_for(|down| *down).await) };
     response.map(|body| {
-        let body = if watches { proxy.relay(Body::new(body)) } else { Body::new(body) };
+        let body = if watches { proxy.relay(&path, Body::new(body)) } else { Body::new(body) };
         Body::from_stream(body.into_data_stream().take_until(gone).then(move |chunk| {
             let (mut frozen, resource) = (frozen.subscribe(), resource.clone());
             async move {

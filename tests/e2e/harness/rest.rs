@@ -5,7 +5,7 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use super::objects::{budget, condition, name, pod, says};
-use super::{World, until, until_some};
+use super::{World, until};
 
 /// Where two APIs have a kind of one name, it is that of `api`.
 pub fn path(api: Api, kind: &str, name: &str) -> String {
@@ -39,7 +39,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
 }
 
 impl World {
-    pub(super) async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
         let media = match method {
             Method::PATCH if path.contains("fieldManager") => "application/apply-patch+yaml",
             Method::PATCH => "application/merge-patch+json",
@@ -220,19 +220,6 @@ impl World {
                 .map(|count| pool["status"][count].as_u64().unwrap_or(0));
             condition(pool, "Progressing")["reason"] == "NewMachineSetAvailable"
                 && counts == [pool["spec"]["replicas"].as_u64().unwrap_or(0); 3]
-        })
-        .await
-    }
-
-    /// The message of a Warning event about the object that has these words in it.
-    pub async fn until_warning(&self, object: &str, words: &str) -> String {
-        until_some(&format!("a warning about {object} says {words:?}"), async || {
-            let events = self.list("Event").await.into_iter();
-            let warnings =
-                events.filter(|event| event["type"] == "Warning" && event["involvedObject"]["name"] == object);
-            warnings
-                .map(|event| format!("{} {}", event["reason"], event["message"]))
-                .find(|message| message.contains(words))
         })
         .await
     }

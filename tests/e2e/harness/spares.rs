@@ -7,17 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use machinist::sandbox::{Purpose, Sandbox};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{http_client, programs, until};
+use super::{etcd, programs, until};
 
 const MOST_SPARES: usize = 4;
 const MOST_TRIES: usize = 3;
-const OPERATIONS_PER_TRANSACTION: usize = 128;
 /// The API server forgets these only some time after they are deleted.
 const LINGERING: [&str; 3] = ["apiextensions.k8s.io", "validatingadmissionpolicies", "apiregistration.k8s.io"];
 /// The API server keeps renewing it.
@@ -66,7 +63,7 @@ impl Plane {
         }
         let mut entries = BTreeMap::new();
         until("the API server has made its own objects", async || {
-            entries = stored(&sandbox).await;
+            entries = etcd::entries(&sandbox).await;
             LATE.iter().all(|key| entries.contains_key(*key))
         })
         .await;
@@ -77,7 +74,7 @@ impl Plane {
 
     /// What would put etcd back, by key.
     async fn repairs(&self) -> BTreeMap<String, Value> {
-        let now = stored(&self.sandbox).await;
+        let now = etcd::entries(&self.sandbox).await;
         let added = now.iter().filter(|(key, _)| !self.entries.contains_key(*key));
         let added = added.map(|(key, entry)| (key.clone(), json!({"request_delete_range": {"key": entry["key"]}})));
         let is_changed = |(key, was): &(&String, &Value)| now.get(*key).is_none_or(|is| is["value"] != was["value"]);
@@ -94,9 +91,7 @@ impl Plane {
             if tries > MOST_TRIES || repairs.keys().any(|key| LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
                 return None;
             }
-            for operations in repairs.values().collect::<Vec<_>>().chunks(OPERATIONS_PER_TRANSACTION) {
-                etcd(&self.sandbox, "txn", json!({"success": operations})).await;
-            }
+            etcd::apply(&self.sandbox, &repairs.into_values().collect::<Vec<_>>()).await;
             // A consistent list returns once the API server's cache has caught up with etcd.
             let guards = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,namespaces";
             self.sandbox.kubectl(&["get", guards, "--all-namespaces", "--output=name"], "").await.ok()?;
@@ -121,20 +116,6 @@ impl Plane {
 
 fn files(sandbox: &Sandbox) -> impl Iterator<Item = PathBuf> + use<> {
     std::fs::read_dir(sandbox.path("")).unwrap().map(|entry| entry.unwrap().path())
-}
-
-async fn etcd(sandbox: &Sandbox, call: &str, request: Value) -> Value {
-    let reply = http_client().post(format!("{}/v3/kv/{call}", sandbox.etcd())).json(&request).send().await;
-    reply.unwrap().error_for_status().unwrap().json().await.unwrap()
-}
-
-/// etcd's entries, by their keys below `/registry/`.
-async fn stored(sandbox: &Sandbox) -> BTreeMap<String, Value> {
-    let [start, end] = ["/registry/", "/registry0"];
-    let range = json!({"key": BASE64_STANDARD.encode(start), "range_end": BASE64_STANDARD.encode(end)});
-    let entries: Vec<Value> = serde_json::from_value(etcd(sandbox, "range", range).await["kvs"].take()).unwrap();
-    let key = |entry: &Value| BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap().split_off(start.len());
-    entries.into_iter().map(|entry| (String::from_utf8(key(&entry)).unwrap(), entry)).collect()
 }
 
 /// A sandbox that is as new, and is one test's alone until that ends.

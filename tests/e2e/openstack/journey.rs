@@ -12,7 +12,7 @@ use crate::harness::openstack::Stack;
 use crate::harness::openstack::gateway::{Fault, Gateway};
 use crate::harness::openstack::objects::{example, infrastructure, server_id, text_of, worker};
 use crate::harness::openstack::rig::{TOKEN_LASTS, Tenant, id};
-use crate::harness::{World, until};
+use crate::harness::{World, seed, until};
 
 /// Ten machines, two of which have a root volume and a server group.
 fn pools(version: &str) -> Value {
@@ -125,12 +125,12 @@ async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
     assert!(!gateway.log("marker=").is_empty(), "no list had a second page");
     let told = world.manager.as_ref().unwrap().log() + &json!(world.list("Event").await).to_string();
     assert!(!told.contains(tenant.password.rsplit('#').next().unwrap()));
-    assert!(std::fs::read_dir(world.sandbox.path(".osc")).into_iter().flatten().next().is_none(), "a token is on disk");
+    assert!(!world.sandbox.path(".osc").exists(), "a token cache is on disk");
 }
 
 /// Kills the manager after a random number of its requests to the cloud, for ever.
 async fn kill_now_and_then(world: &World, gateway: &Gateway, kills: &mut u32) {
-    let mut random = StdRng::seed_from_u64(4);
+    let mut random = StdRng::seed_from_u64(seed());
     loop {
         let manager = world.start_another_manager("manager", &["--leader-elect=false"], "leading").await;
         let due = gateway.log("").len() + random.random_range(20..160);
@@ -147,7 +147,7 @@ async fn kill_now_and_then(world: &World, gateway: &Gateway, kills: &mut u32) {
 async fn it_ends_clean_in_spite_of_kills_lost_replies_and_refusals() {
     let Stack { mut world, tenant, gateway } = Stack::new().await;
     world.manager = None;
-    gateway.storm(4);
+    gateway.storm(seed());
     let creations =
         ["POST /nova/v2.1/servers", "POST /nova/v2.1/os-keypairs", "POST /nova/v2.1/os-server-groups", "POST /cinder"];
     let in_neutron = [

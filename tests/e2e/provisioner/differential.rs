@@ -132,10 +132,9 @@ async fn all_that_we_said_would_fit_is_placed_and_nothing_is_launched_for_the_re
             .into_iter()
             .filter(|pod| pod["spec"]["nodeName"].is_null() && label(pod, "app") != "agent")
             .collect();
-        let ours =
-            world.list("Event").await.into_iter().filter(|event| says(&event["message"], "No machine is launched"));
-        let refused: BTreeSet<String> =
-            ours.map(|event| event["involvedObject"]["name"].as_str().unwrap().into()).collect();
+        let events = world.events_with_reason("FailedScheduling").await.into_iter();
+        let ours = events.filter(|event| event.message.starts_with("No machine is launched"));
+        let refused: BTreeSet<String> = ours.map(|event| event.involved_object.name).collect();
         waiting.iter().all(|pod| refused.contains(&name(pod))).then_some((waiting, refused))
     })
     .await;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
+use crate::harness::objects::{Merge, budget, condition, is_deleted, name, pod, says, secret};
 use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending, provisioner, workload};
 use crate::harness::proxy::Proxy;
 use crate::harness::tap::Tap;
@@ -30,6 +30,19 @@ async fn is_at_rest(world: &World) -> bool {
     machines.iter().all(is_plain)
         && nodes.iter().all(|node| node["spec"]["taints"].is_null())
         && [nodes.len(), world.live_vms().await] == [machines.len(); 2]
+}
+
+/// How far the move that removes this Machine has come.
+fn stage_of_move(machine: &Value) -> &'static str {
+    let record = machine["metadata"]["annotations"][MOVE].as_str().map(serde_json::from_str::<Value>);
+    match record.map(Result::unwrap) {
+        _ if machine.is_null() => "gone",
+        _ if is_deleted(machine) => "deleting",
+        None => "not begun",
+        Some(record) if record["draining"] == true => "draining",
+        Some(record) if record["replacements"].is_null() => "launching",
+        Some(_) => "awaiting the replacements",
+    }
 }
 
 /// The most of the app's pods that had been evicted, and whose successors had not started.
@@ -105,10 +118,7 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
         stays(&world, machine, "NoCheaperOption").await;
     }
     assert_eq!((most_missing(&world), world.vms().await.len(), small.len()), (1, 3, 2));
-    until("the saving is reported", async || {
-        says(&json!(world.list("Event").await), "for consolidation, which saves 0.425 an hour")
-    })
-    .await;
+    world.until_event(&large, "DeprovisioningTerminating", "for consolidation, which saves 0.425 an hour").await;
     world.until_metric(r#"machinist_price_per_hour{api="provisioner",namespace="",provisioner="own"} 0.255"#).await;
     world.until_metric(r#"machinist_moves_total{reason="consolidation",outcome="drained"} 1"#).await;
 
@@ -135,10 +145,7 @@ async fn f14_a_node_that_gets_a_pod_at_the_last_moment_stays() {
     world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsAfterEmpty": 1}})).await;
     stays(&world, &node, "NotEmpty").await;
     until("the taint is off", async || is_at_rest(&world).await).await;
-    until("the newcomer is reported", async || {
-        says(&json!(world.list("Event").await), "It stays after all: pod default/late has come")
-    })
-    .await;
+    world.until_event(&node, "DeprovisioningUndone", "It stays after all: pod default/late has come").await;
 
     proxy.freeze_watches(&[]);
     world.delete("Pod", "late").await;
@@ -201,10 +208,17 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
     until("the move is taken back with the edit", async || world.live_vms().await == 2).await;
     world.start_manager(&["--replace-drifted=false", "--machine-creation-timeout=4s"]).await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
-    until("the class is seen", async || says(&json!(world.list("Machine").await), "MachineClassDrifted")).await;
+    for machine in &second {
+        world.until_condition("Machine", &name(machine), "MachineDrifted", "MachineClassDrifted").await;
+    }
     world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsUntilExpired": 1}})).await;
-    until("a move is undone", async || says(&json!(world.list("Machine").await), "a replacement has failed")).await;
-    assert!(says(&json!(world.list("Machine").await), "MachineExpired"));
+    let kept = until_some("a move is undone", async || {
+        let is_kept = |machine: &Value| says(&condition(machine, "Stays"), "a replacement has failed");
+        world.list("Machine").await.into_iter().find(is_kept)
+    })
+    .await;
+    assert!(second.iter().any(|machine| name(machine) == name(&kept)), "{kept}");
+    assert_eq!(condition(&kept, "MachineExpired")["status"], "True");
     assert_eq!(world.writes(false).iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count(), 2);
 }
 
@@ -225,7 +239,8 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
         .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
         .await;
 
-    let (proxy, mut kills) = (Proxy::start(&world).await, 0);
+    let proxy = Proxy::start(&world).await;
+    let mut killed_in = Vec::new();
     let is_done = async |world: &World| !world.names("Machine").await.contains(&large) && is_at_rest(world).await;
     while !is_done(&world).await {
         proxy.cut_after(1);
@@ -238,12 +253,15 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
             ])
             .await;
         until("it has written", async || proxy.is_down() || is_done(&world).await).await;
-        (world.manager, kills) = (None, kills + 1);
-        assert!(kills < 80, "the move does not end");
+        world.manager = None;
+        killed_in.push(stage_of_move(&world.get("Machine", &large).await));
+        assert!(killed_in.len() < 80, "the move does not end");
     }
     world.until_all_run("web", 1).await;
     assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"]);
-    assert!(kills > 12, "{kills}");
+    for stage in ["launching", "awaiting the replacements", "draining", "deleting", "gone"] {
+        assert!(killed_in.contains(&stage), "no manager was killed while {stage}: {killed_in:?}");
+    }
     assert_eq!(world.vms().await.len(), 2);
 }
 

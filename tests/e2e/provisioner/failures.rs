@@ -12,8 +12,12 @@ async fn pods_go_to_the_next_offering_and_a_machine_that_cannot_launch_holds_up_
     world.create_all([provisioner("own", json!({})), pending("first", "2", json!({}))]).await;
     let node = world.until_placed("first").await;
     assert_eq!([TYPE, ZONE].map(|key| label(&node, key)), ["m-2", "zone-b"]);
-    until("the shortage is reported", async || says(&json!(world.list("Event").await), "InsufficientCapacityError"))
-        .await;
+    let machines = world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "machines");
+    let given_up: Vec<String> = machines
+        .filter(|write| write["verb"] == "delete")
+        .map(|write| write["objectRef"]["name"].as_str().unwrap().to_owned())
+        .collect();
+    world.until_event_about_one_of(&given_up, "InsufficientCapacityError", "zone-a").await;
 
     world
         .create_all([
@@ -70,10 +74,10 @@ async fn f10_machines_that_never_join_count_against_the_limit_and_are_removed() 
         world.create_all((0..4).map(|index| pending(&format!("job-{round}{index}"), "2", json!({})))).await;
         world.let_the_planner_work().await;
         world.until_metric(r#"machinist_unplaced_pods{api="provisioner",namespace=""} 1"#).await;
+        let pods = world.names("Pod").await;
+        world.until_event_about_one_of(&pods, "FailedScheduling", "would exceed its limit of cpu").await;
         world.kubectl("delete pods --all").await;
     }
-    until("the limit is reported", async || says(&json!(world.list("Event").await), "would exceed its limit of cpu"))
-        .await;
     world.until_object("Provisioner", "own", |own| own["status"]["resources"]["cpu"] == "6").await;
     let made = world.names("Machine").await.len();
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, budget, condition, name, says};
 use crate::harness::provisioner::{OWNER, TYPE, ZONE, label, one_of, pending, provisioner, workload};
+use crate::harness::proxy::Proxy;
 use crate::harness::tap::Tap;
 use crate::harness::{World, until};
 
@@ -76,7 +77,8 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     world.delete("Provisioner", "own").await;
     world.until_gone("MachineClass", "provisioner-own").await;
     assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
-    assert!(!says(&json!(world.list("Event").await), "DrainForced"));
+    let forced = world.events_with_reason("DrainForced").await;
+    assert!(forced.is_empty(), "{forced:?}");
 }
 
 #[tokio::test]
@@ -95,9 +97,36 @@ async fn a_vacant_node_leaves_the_load_balancers_and_its_slow_driver_is_asked_at
     until("its VM is being deleted", async || !tap.script().deletes.is_empty()).await;
     assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "karpenter");
 
-    // Each answer has a new state. Polls are at least 250 ms apart, and the Node's changes add a few.
+    // Polls are at least 250 ms apart, and the Node's changes add a few. A busy host could hide a fault here, so the
+    // engine's table has the pace, and the next test has what could break it.
     until("the driver has been asked often", async || tap.script().deletes.len() >= 14).await;
-    assert!(deleted.elapsed() > Duration::from_secs(2), "storing the driver's state makes it ask again");
+    assert!(deleted.elapsed() > Duration::from_secs(2), "it does not keep its pace");
+    tap.script().slow = false;
+    world.until_gone("Machine", &node).await;
+}
+
+/// Each answer of a slow driver may have a new state. If storing that woke the loop, it would ask without a pause.
+#[tokio::test]
+async fn storing_the_drivers_state_does_not_wake_the_machine_loop() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world.create_all([provisioner("own", json!({})), pending("first", "1", json!({}))]).await;
+    let machine = name(&world.until_placed("first").await);
+    world.until_condition("Machine", &machine, "Ready", "True").await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    proxy.catch_up(&world).await;
+    let reconciles = async || world.reconciles("provisioner-machine").await;
+
+    let before = reconciles().await;
+    for state in 0..8 {
+        world.annotate("Machine", &machine, "machinist/driver-state", state.to_string()).await;
+        proxy.catch_up(&world).await;
+    }
+    // The Node of a new machine may still change once or twice.
+    let after = reconciles().await;
+    assert!(after - before <= 2, "it was woken {} times", after - before);
+
+    world.annotate("Machine", &machine, "any-other", "edit").await;
+    until("another annotation has woken it", async || reconciles().await > after).await;
 }
 
 #[tokio::test]

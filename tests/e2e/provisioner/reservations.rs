@@ -99,9 +99,12 @@ async fn a_reservation_ends_whatever_happens() {
 
     world.start_manager(&[]).await;
     world.forbid("UPDATE", "pods", "label pod late-1 a=b").await;
+    let earlier = world.names("Machine").await;
     pair(&world, "barred").await;
     until_only_waiting(&world, 6).await;
     world.until_all_run("barred", 2).await;
-    until("the refusal is reported", async || says(&json!(world.list("Event").await), "NotReserved")).await;
+    let mut barred = world.names("Machine").await;
+    barred.retain(|machine| !earlier.contains(machine));
+    world.until_event_about_one_of(&barred, "NotReserved", "forbidden").await;
     assert_eq!(world.vms().await.len(), 6);
 }

@@ -14,6 +14,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -38,7 +39,11 @@ pub enum Fault {
 pub struct Exchange {
     /// Such as `GET /nova/v2.1/servers?status=BUILD`.
     pub request: String,
+    /// The JSON that was sent, or null.
+    pub body: Value,
     pub status: u16,
+    /// The ID of what a POST made.
+    pub created: Option<String>,
     pub fault: Option<Fault>,
     pub at: Instant,
 }
@@ -124,7 +129,13 @@ impl Gateway {
         }
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::TRANSFER_ENCODING);
-        (status, headers, text).into_response()
+        let reply: Value = serde_json::from_str(&text).unwrap_or_default();
+        (status, headers, axum::Extension(reply), text).into_response()
+    }
+
+    /// The ID in a reply that wraps one resource.
+    pub fn created_by(reply: &Value) -> Option<String> {
+        reply.as_object()?.values().find_map(|resource| resource["id"].as_str()).map(String::from)
     }
 }
 
@@ -158,7 +169,9 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
             }
             None => forward().await,
         };
-        gateway.script.lock().log.push(Exchange { request, status: reply.status().as_u16(), fault, at });
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        let created = reply.extensions().get().filter(|_| parts.method == Method::POST).and_then(Gateway::created_by);
+        gateway.script.lock().log.push(Exchange { request, body, status: reply.status().as_u16(), created, fault, at });
         reply
     });
     exchange.await.unwrap()

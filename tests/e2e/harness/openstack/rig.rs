@@ -111,6 +111,13 @@ impl Tenant {
         format!("http://127.0.0.1:{}/{root}/{path}", RIG.ports[service])
     }
 
+    /// A whole path, such as `nova/v2.1/servers`, as [`Self::call`] takes it.
+    pub fn shorten(path: &str) -> String {
+        let segments: Vec<&str> = path.split('/').collect();
+        let root = if segments[0] == "cinder" { 3 } else { 2 };
+        format!("{}/{}", segments[0], segments[root..].join("/"))
+    }
+
     async fn token(&self) -> String {
         if let Some((_, token)) = self.token.lock().clone().filter(|(issued, _)| issued.elapsed() < TOKEN_LASTS / 3) {
             return token;
@@ -147,10 +154,11 @@ impl Tenant {
         self.call(Method::POST, path, json!({kind: fields})).await[kind].take()
     }
 
-    /// All of the project's `servers`, `volumes`, `keypairs`, `server_groups`, or of one of Neutron's kinds.
+    /// All of the project's `servers`, `flavors`, `volumes`, `keypairs`, `server_groups`, or of one of Neutron's kinds.
     pub async fn list(&self, kind: &str) -> Vec<Value> {
         let path = match kind {
             "servers" => "nova/servers/detail?".to_owned(),
+            "flavors" => "nova/flavors?".into(),
             "volumes" => "cinder/volumes/detail?".into(),
             "keypairs" | "server_groups" => format!("nova/os-{}?", kind.replace('_', "-")),
             _ => format!("neutron/{}?project_id={}", kind.replace('_', "-"), self.project),
