@@ -12,6 +12,7 @@ mod drivers;
 mod extensions;
 mod faults;
 mod field_failures;
+mod formats;
 mod gitops;
 mod harness;
 mod health;
