@@ -1,24 +1,23 @@
 # Any image with Rust 1.95, a C compiler, a static libc and CA roots will do.
-ARG BUILDER=rust:1.95-bookworm
+ARG BUILDER=docker.io/library/rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src
 # Linked statically, so that the image needs no libraries. Naming the target keeps the flag from build scripts.
 ENV RUSTFLAGS="-C target-feature=+crt-static" CARGO_BUILD_TARGET=host-tuple
 
-# The tests set 0 and 16, which build in a fraction of the time.
-ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
-ARG CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1
-
-# The dependencies alone, in a layer that only a change to them rebuilds.
+# The dependencies alone, in a layer that only a change to them rebuilds. Our empty crates are cleaned away, or Cargo
+# would take them for newer than the sources. `cargo clean` does not read the target from the environment.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir -p src benches/fleet benches/schedule \
+COPY src/engine/Cargo.toml src/engine/
+RUN mkdir -p benches/fleet benches/schedule \
  && echo 'fn main() {}' | tee build.rs src/main.rs benches/fleet/main.rs benches/provision.rs benches/schedule/main.rs \
- && cargo build --release --locked
+ && touch src/lib.rs src/engine/lib.rs \
+ && cargo build --release --locked \
+ && cargo clean --release --locked --workspace --target host-tuple
 
 COPY . .
-RUN touch build.rs src/main.rs \
- && cargo build --release --locked \
+RUN cargo build --release --locked \
  && install -D target/*/release/machinist /image/usr/local/bin/machinist \
  && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
 

@@ -1,4 +1,5 @@
 image:
+  # No public registry holds the image. docs/install.md says how to build it.
   repository: machinist
   # Empty for the chart's appVersion.
   tag: ""

@@ -1,39 +1,36 @@
-# Publishes the image and the chart for a tag such as v0.1.0. The repository needs the variable REGISTRY, which is a
-# host and a path, and the secrets REGISTRY_USER and REGISTRY_PASSWORD.
+# Makes the release for a tag such as v0.1.0, and attaches its files to a GitHub release. If the repository has the
+# variable REGISTRY, which is a host and a path, and the secrets REGISTRY_USER and REGISTRY_PASSWORD, it also pushes the
+# image and the chart there.
 name: Release
 on:
   push:
     tags: ["v*"]
 permissions:
-  contents: read
+  contents: write
 
 jobs:
-  publish:
+  release:
     runs-on: ubuntu-latest
+    timeout-minutes: 45
     env:
       REGISTRY: ${{ vars.REGISTRY }}
+      TAG: ${{ github.ref_name }}
     steps:
       - uses: actions/checkout@v4
-      - name: Check that the tag is the version
-        run: |
-          version=${GITHUB_REF_NAME#v}
-          grep -qxF "version = \"$version\"" Cargo.toml
-          grep -qxF "version: $version" deploy/Chart.yaml
-          grep -qxF "appVersion: $version" deploy/Chart.yaml
-          echo "VERSION=$version" >>"$GITHUB_ENV"
-      - name: Log in
+      - run: .ci/release dist
+      - name: Push the image and the chart
+        if: vars.REGISTRY != ''
         env:
           USER_NAME: ${{ secrets.REGISTRY_USER }}
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
         run: |
-          docker login "${REGISTRY%%/*}" --username "$USER_NAME" --password-stdin <<<"$PASSWORD"
+          buildah login --username "$USER_NAME" --password-stdin "${REGISTRY%%/*}" <<<"$PASSWORD"
           helm registry login "${REGISTRY%%/*}" --username "$USER_NAME" --password-stdin <<<"$PASSWORD"
-      - name: Publish the image
+          buildah push "${REGISTRY%/}/machinist:${TAG#v}"
+          helm push "dist/machinist-${TAG#v}.tgz" "oci://${REGISTRY%/}/charts"
+      - name: Publish the files
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
-          docker build --tag "$REGISTRY/machinist:$VERSION" .
-          docker push "$REGISTRY/machinist:$VERSION"
-      - name: Publish the chart
-        run: |
-          sed -i "s|^  repository: .*|  repository: $REGISTRY/machinist|" deploy/values.yaml
-          helm package deploy
-          helm push "machinist-$VERSION.tgz" "oci://$REGISTRY/charts"
+          awk -v section="## ${TAG#v}" '/^## / { inside = $0 == section; next } inside' CHANGELOG.md >notes.md
+          gh release create "$TAG" --verify-tag --title "machinist ${TAG#v}" --notes-file notes.md dist/*

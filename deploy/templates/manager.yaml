@@ -147,7 +147,7 @@ spec:
             - {name: driver-tls, mountPath: /etc/machinist/drivers, readOnly: true}
             {{- end }}
       volumes:
-        # What must be a file, such as a cloud's private CA, never reaches a disk.
+        # What a driver must have as a file, such as a cloud's private CA, never reaches a disk.
         - {name: memory, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
         {{- if $sidecars }}
         - {name: sockets, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

@@ -26,6 +26,7 @@ mod orphans;
 mod preserve;
 mod provisioner;
 mod real_node;
+mod release;
 mod rollouts;
 mod scaler;
 mod sets;

@@ -17,6 +17,7 @@ use crate::harness::openstack::objects::{example_text, infrastructure, server_id
 use crate::harness::openstack::rig::Tenant;
 use crate::harness::provisioner::{ZONE, label, pending};
 use crate::harness::until_some;
+use crate::release::Release;
 
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
 const TOKEN: [&str; 2] = ["rigged", "0123456789abcdef"];
@@ -78,28 +79,19 @@ async fn boot_node(world: &World, image: &Path) -> Process {
 
 #[tokio::test]
 #[ignore = "needs root, buildah and a quarter of an hour"]
-async fn the_image_installed_by_helm_rolls_a_deployment_on_a_real_kubelet() {
-    let scratch = tempfile::tempdir().unwrap();
-    let image = scratch.path().join("image.tar");
-    assert!(
-        Command::new(Path::new(RIGS).join("image"))
-            .arg("localhost/machinist:test")
-            .arg(&image)
-            .status()
-            .unwrap()
-            .success()
-    );
+async fn the_releases_chart_and_image_roll_a_deployment_on_a_real_kubelet() {
     let _host = HOST.write().await;
+    let release = Release::build().await;
     let mut world = World::plain("").await;
     make_joinable(&mut world).await;
-    let _vm = boot_node(&world, &image).await;
+    let _vm = boot_node(&world, &release.file(".image.tar")).await;
     let wait = async |what: &str| wait(&world, "real", &format!("--namespace=fleet {what}")).await;
     wait("--for=create node/real").await;
     wait("--for=condition=Ready node/real").await;
 
     restricted_namespace(&world).await;
-    let release = "machinist CHART --namespace=fleet --wait --timeout=9m \
-                   --set=sim.enabled=true,image.repository=localhost/machinist,image.tag=test";
+    let chart = release.file(".tgz");
+    let release = format!("machinist {} --namespace=fleet --wait --timeout=9m --set=sim.enabled=true", chart.display());
     let printed = world.helm(&format!("install {release}")).await.unwrap();
     // This node has neither DNS nor Services, so the managers are told where the simulated cloud's pod is.
     let pods = world.list_in("fleet", "Pod").await;
@@ -186,7 +178,8 @@ async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
     // Only its kubelet can have ended it: the drain used no force. It removes the object a moment later.
     let guest = world.get("Pod", "guest").await;
     assert!(guest.is_null() || matches!(guest["status"]["phase"].as_str(), Some("Failed" | "Succeeded")), "{guest}");
-    assert!(!says(&json!(world.list("Event").await), "DrainForced"));
+    let forced = world.events_with_reason("DrainForced").await;
+    assert!(forced.is_empty(), "{forced:?}");
     assert!(world.get("Node", &machine).await.is_null() && !says(&json!(tenant.list("servers").await), &server));
 }
 
