@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves in the background. `address` is `HOST:PORT`, or `:PORT` for every interface.
-pub async fn serve(address: &str, ready: Arc<AtomicBool>) -> Result<()> {
+pub(crate) async fn serve(address: &str, ready: Arc<AtomicBool>) -> Result<()> {
     let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => {
             let everywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];

@@ -275,7 +275,7 @@ fn token_groups(text: &str) -> Result<String, String> {
     }
 }
 
-pub async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
+pub(crate) async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
     args.namespace = distinct(args.namespace);
     ensure!(!args.take_over.wanted || args.namespace.len() == 1, "--take-over needs exactly one --namespace");
     ensure!(

@@ -81,7 +81,7 @@ pub struct Console {
     tls: DriverTls,
 }
 
-pub async fn run(command: Command) -> Result<()> {
+pub(crate) async fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(args) => {
             args.logging.start();

@@ -85,7 +85,7 @@ impl Published {
     }
 }
 
-pub async fn publish(context: &Arc<Context>, flags: &[String], stop: &CancellationToken) {
+pub(crate) async fn publish(context: &Arc<Context>, flags: &[String], stop: &CancellationToken) {
     let queue = Arc::new(Queue::new("publish", Duration::from_secs(1)));
     let wake = queue.clone();
     context.classes.subscribe(move |class| wake.add(class));

@@ -38,7 +38,7 @@ pub struct Args {
     bin_dir: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let (screen, interrupted) = (Screen::new(), super::interrupted()?);
     let mut demo = tokio::select! {
         played = Demo::play(&args, &screen) => played?,

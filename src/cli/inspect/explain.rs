@@ -17,7 +17,7 @@ pub struct Args {
     manager: ManagerFlags,
 }
 
-pub async fn run(Args { object, habits, manager }: Args) -> Result<()> {
+pub(crate) async fn run(Args { object, habits, manager }: Args) -> Result<()> {
     let session = habits.open(habits.connect().await?, &manager, None).await?;
     let object = session.find(&object, &[Kind::Pod, Kind::Node, Kind::Machine, Kind::Deployment, Kind::Provisioner])?;
     let explanation = session.inspector.explain(&object).await?;

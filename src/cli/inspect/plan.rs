@@ -38,7 +38,7 @@ pub struct Args {
     manager: ManagerFlags,
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let mut manifests = Vec::new();
     for path in &args.filename {
         let found = read(path, args.recursive)?;

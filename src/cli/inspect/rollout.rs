@@ -70,7 +70,7 @@ fn annotation(text: &str) -> Result<(String, String), String> {
     labels::validate("", key, "").map(|()| (key.into(), value.into())).map_err(|invalid| invalid.problem)
 }
 
-pub async fn run(Args { verb, habits }: Args) -> Result<()> {
+pub(crate) async fn run(Args { verb, habits }: Args) -> Result<()> {
     let (Verb::Status { object, .. }
     | Verb::History { object, .. }
     | Verb::Undo { object, .. }

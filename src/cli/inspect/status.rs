@@ -29,7 +29,7 @@ pub struct Args {
     manager: ManagerFlags,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let session = args.habits.open(args.habits.connect().await?, &args.manager, None).await?;
     let only = (!args.object.is_empty())
         .then(|| session.find(&args.object, &[Kind::Deployment, Kind::Provisioner]))

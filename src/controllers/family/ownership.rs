@@ -34,7 +34,7 @@ pub fn suitors<C: Indexed, P: Parent>(child: &Stored<C>, parents: &Cache<Stored<
 }
 
 /// Adopts the ownerless children that the parent selects, and releases its own that it no longer does.
-pub async fn claim<P: Parent, C: Indexed>(
+pub(crate) async fn claim<P: Parent, C: Indexed>(
     parents: &Cache<Stored<P>>,
     parent: &Stored<P>,
     children: &Cache<Stored<C>>,
@@ -62,7 +62,7 @@ pub async fn claim<P: Parent, C: Indexed>(
 }
 
 /// Deletes a deleted parent's children, and lets it go once they are gone. Returns whether it has been let go.
-pub async fn dismantle<P: Parent, C: Indexed>(
+pub(crate) async fn dismantle<P: Parent, C: Indexed>(
     parents: &Cache<Stored<P>>,
     parent: &Arc<Stored<P>>,
     children: &Cache<Stored<C>>,

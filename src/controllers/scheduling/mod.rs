@@ -72,6 +72,6 @@ impl Scheduling {
 }
 
 /// Off the threads that serve requests.
-pub async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+pub(crate) async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::refused("plan".into(), error.to_string()))
 }

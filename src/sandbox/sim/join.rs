@@ -46,7 +46,7 @@ impl Guest for karpenter::Machine {
     }
 }
 
-pub async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
+pub(crate) async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     watch::<gardener::Machine>(sim.clone(), cluster, prefix.clone()).await?;
     let cluster_api = watch::<cluster_api::Machine>(sim.clone(), cluster, prefix.clone()).await;
     for outcome in [cluster_api, watch::<karpenter::Machine>(sim, cluster, prefix).await] {

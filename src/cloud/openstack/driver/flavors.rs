@@ -12,7 +12,11 @@ use crate::cloud::protocol::{Class, InstanceType, ON_DEMAND, Offering};
 /// A kubelet's default.
 const PODS: &str = "110";
 
-pub async fn instance_types(project: &Project, recipe: &Recipe, class: &Class) -> Result<Vec<InstanceType>, Failure> {
+pub(crate) async fn instance_types(
+    project: &Project,
+    recipe: &Recipe,
+    class: &Class,
+) -> Result<Vec<InstanceType>, Failure> {
     let mut settings = FlavorSettings::read(|key| class.annotations.get(key).map(String::as_str))?;
     for zone in &settings.zones {
         project.check_zone(zone).await.map_err(|failure| failure.context("annotation machinist/zones"))?;

@@ -8,7 +8,7 @@ use crate::cloud::openstack::api::resources::{Port, Server, Volume};
 use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::{Class, Leftover, ListResponse, Owner, Vm};
 
-pub async fn all(project: &Project, class: &Class, installation: &str) -> Result<ListResponse, Failure> {
+pub(crate) async fn all(project: &Project, class: &Class, installation: &str) -> Result<ListResponse, Failure> {
     let heritage = Heritage::of(class);
     let owner = |marked: Option<Owner>, inherited: &dyn Fn(&Heritage) -> bool, name: &str| {
         let heir =

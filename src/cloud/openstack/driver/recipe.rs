@@ -118,7 +118,7 @@ async fn image(project: &Project, spec: &ServerSpec) -> Result<Image, Failure> {
 }
 
 /// Each one's ID, and whether pods send from it.
-pub async fn networks(project: &Project, spec: &ServerSpec) -> Result<Vec<(String, bool)>, Failure> {
+pub(crate) async fn networks(project: &Project, spec: &ServerSpec) -> Result<Vec<(String, bool)>, Failure> {
     let sole = given(&spec.network_id).map(|id| NetworkRef { id: id.into(), name: String::new(), pod_network: true });
     let mut networks = Vec::new();
     for wanted in sole.iter().chain(&spec.networks) {

@@ -32,7 +32,7 @@ pub fn awaited(deployments: &[Deployment], steady: bool) -> Option<String> {
 }
 
 /// Fails with the first failure of a Machine or a deployment.
-pub async fn ensure_sound(deployments: &[Deployment], classes: &Classes) -> Result<(), Problem> {
+pub(crate) async fn ensure_sound(deployments: &[Deployment], classes: &Classes) -> Result<(), Problem> {
     // A status about an earlier spec may show what has since been put right.
     for deployment in deployments.iter().filter(|each| each.status.observed_generation == each.generation) {
         if let Some(problem) = failure_of_a_machine(deployment) {
