@@ -170,11 +170,9 @@ impl Proxy {
         if left == Some(0) {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
+        let _cut = (left == Some(1)).then(|| DownOnDrop(self));
         let _gate = if path.is_some() { Some(self.write_gate.read().await) } else { None };
         let answer = call.await;
-        if left == Some(1) {
-            self.set_down(true);
-        }
         if is_lost { Err(StatusCode::GATEWAY_TIMEOUT) } else { Ok(answer) }
     }
 
@@ -221,6 +219,15 @@ impl Proxy {
     }
 }
 
+/// A client that hangs up on its last write has that request's future dropped, and the cut must come all the same.
+struct DownOnDrop<'a>(&'a Proxy);
+
+impl Drop for DownOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set_down(true);
+    }
+}
+
 fn status(code: StatusCode) -> Value {
     let reason = code.canonical_reason().unwrap().replace(' ', "");
     json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": code.to_string()})
@@ -262,4 +269,18 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
             }
         }))
     })
+}
+
+#[tokio::test]
+async fn the_cut_comes_even_if_the_last_write_is_abandoned() {
+    let world = World::plain("").await;
+    let proxy = Proxy::start(&world).await;
+    proxy.cut_after(1);
+
+    let mut last = proxy.carry(Some("/nodes"), std::future::pending::<()>()).boxed();
+    assert_eq!((&mut last).now_or_never(), None);
+    assert_eq!(proxy.carry(Some("/nodes"), async {}).await, Err(StatusCode::SERVICE_UNAVAILABLE));
+    assert!(!proxy.is_down(), "the last write is still under way");
+    drop(last);
+    assert!(proxy.is_down());
 }
