@@ -161,7 +161,10 @@ impl World {
     /// Starts `machinist` and waits until its log says `ready`.
     pub async fn start(&self, name: &str, arguments: &[&str], ready: &str) -> Process {
         let before = std::fs::read(self.sandbox.path(&format!("{name}.log"))).map_or(0, |log| log.len());
-        let mut process = self.sandbox.spawn(name, self.sandbox.command(&self.binary).args(arguments)).unwrap();
+        let mut command = self.sandbox.command(&self.binary);
+        // The image sets this too. Without it, the soak would take the heap of a second thread that plans for a leak.
+        command.env("MALLOC_ARENA_MAX", "1");
+        let mut process = self.sandbox.spawn(name, command.args(arguments)).unwrap();
         until(ready, async || {
             process.ensure_alive().unwrap();
             process.log()[before..].contains(ready)
