@@ -162,7 +162,7 @@ impl World {
     pub async fn start(&self, name: &str, arguments: &[&str], ready: &str) -> Process {
         let before = std::fs::read(self.sandbox.path(&format!("{name}.log"))).map_or(0, |log| log.len());
         let mut command = self.sandbox.command(&self.binary);
-        // The image sets this too. Without it, the soak would take the heap of a second thread that plans for a leak.
+        // The image sets this too. Otherwise each thread gets its own heap, which can look like a leak in the soak.
         command.env("MALLOC_ARENA_MAX", "1");
         let mut process = self.sandbox.spawn(name, command.args(arguments)).unwrap();
         until(ready, async || {

@@ -219,7 +219,7 @@ impl Proxy {
     }
 }
 
-/// A client that hangs up on its last write has that request's future dropped, and the cut must come all the same.
+/// Takes the proxy down when the last write ends, even if its client hangs up before the answer.
 struct DownOnDrop<'a>(&'a Proxy);
 
 impl Drop for DownOnDrop<'_> {
