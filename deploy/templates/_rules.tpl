@@ -122,13 +122,14 @@
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
 {{- $provisions := include "machinist.apis" . | fromJsonArray | has "provisioner" }}
 {{- if or $provisions (has "autoscaler" .Values.controllers) }}
 # To plan for pending pods, and tell them why they get no machine.
-- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}

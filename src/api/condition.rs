@@ -7,6 +7,8 @@ use serde_with::skip_serializing_none;
 pub const READY: &str = "Ready";
 /// On a Machine of any API: something stops it that would stop its replacement too.
 pub const HELD: &str = "Held";
+/// On a Machine of any API: its drain waits for something that does not go.
+pub const DRAIN_BLOCKED: &str = "DrainBlocked";
 /// Upstream's CRDs take no more.
 const LONGEST_REASON: usize = 256;
 const LONGEST_MESSAGE: usize = 10_240;

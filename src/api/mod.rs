@@ -16,6 +16,7 @@ mod portion;
 mod properties;
 mod quantity;
 mod reader;
+pub mod removal;
 
 use std::fmt::Debug;
 
@@ -31,7 +32,7 @@ use serde_json::Value;
 pub const MADE_FOR: &str = "machinist/made-for";
 
 /// Far beyond any cluster, so that more is a slip.
-const MOST_REPLICAS: u32 = 100_000;
+pub const MOST_REPLICAS: u32 = 100_000;
 
 /// A custom resource that we serve.
 pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {

@@ -7,6 +7,7 @@ use engine::autoscale::up::Totals;
 use engine::autoscale::{BackoffPolicy, Expander, Likeness, Rules, pods, up};
 use itertools::Itertools;
 use machinist::api::GoDuration;
+use machinist::api::MOST_REPLICAS;
 use machinist::api::autoscaler::{Sizes, fraction};
 use machinist::cluster::Key;
 
@@ -186,11 +187,15 @@ fn range(text: &str) -> Result<Sizes, &'static str> {
     }
 }
 
-fn named_group(text: &str) -> Result<(Key, Sizes), &'static str> {
+fn named_group(text: &str) -> Result<(Key, Sizes), String> {
     const EXPECTED: &str = "expected MIN:MAX:NAMESPACE.NAME, such as 1:10:default.workers";
     let (sizes, group) = text.rsplit_once(':').ok_or(EXPECTED)?;
     let (within, name) = group.trim().split_once('.').ok_or(EXPECTED)?;
-    Ok((Key::new(&namespace(within)?, &object_name(name)?), range(sizes)?))
+    let sizes = range(sizes)?;
+    if sizes.max > MOST_REPLICAS {
+        return Err(format!("a group has at most {MOST_REPLICAS} nodes"));
+    }
+    Ok((Key::new(&namespace(within)?, &object_name(name)?), sizes))
 }
 
 fn expander(text: &str) -> Result<Expander, String> {

@@ -99,13 +99,13 @@ struct Machines {
     /// For a Machine without creationTimeout
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = GoDuration::above_zero)]
     machine_creation_timeout: Duration,
-    /// For a Machine without drainTimeout
-    #[arg(long, value_name = "DURATION", default_value = "2h")]
-    machine_drain_timeout: GoDuration,
-    /// For a Machine without maxEvictRetries [default: only the drain timeout applies]
+    /// For a Gardener Machine without drainTimeout: after this a drain breaks budgets and protections [default: never]
+    #[arg(long, value_name = "DURATION")]
+    machine_drain_timeout: Option<GoDuration>,
+    /// For a Gardener Machine without maxEvictRetries [default: no limit]
     #[arg(long, value_name = "COUNT")]
     machine_max_evict_retries: Option<u32>,
-    /// For a Machine without healthTimeout
+    /// For a Machine without healthTimeout: a Node that has not been Ready for this long is dead
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = GoDuration::above_zero)]
     machine_health_timeout: Duration,
     /// For a Machine without inPlaceUpdateTimeout
@@ -124,7 +124,7 @@ struct Machines {
     /// Stop healing while this percentage of a deployment, a zone or the fleet is unhealthy, and at least two machines
     #[arg(long, value_name = "PERCENT", default_value = "40", value_parser = clap::value_parser!(u32).range(1..=100))]
     healing_halt_percent: u32,
-    /// Let no drainTimeout or maxEvictRetries override a PodDisruptionBudget: such a drain waits for ever
+    /// Ignore the Machines' own drainTimeout, nodeDrainTimeout and maxEvictRetries, so that none breaks a budget
     #[arg(long)]
     never_force_drain: bool,
     /// The groups that bootstrap tokens are in, separated by commas [default: kubeadm's, or with --take-over none]
@@ -422,7 +422,7 @@ impl Machines {
         let usual_groups = if take_over { "" } else { "system:bootstrappers:kubeadm:default-node-token" };
         MachineDefaults {
             creation_timeout: self.machine_creation_timeout,
-            drain_timeout: self.machine_drain_timeout.get(),
+            drain_timeout: self.machine_drain_timeout.as_ref().map(GoDuration::get),
             max_evict_retries: self.machine_max_evict_retries,
             health_timeout: self.machine_health_timeout,
             update_timeout: self.machine_inplace_update_timeout,

@@ -61,6 +61,13 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The version of an object that a preview holds as if it were stored.
+    pub(super) const ASSUMED: u64 = u64::MAX;
+
+    pub fn is_assumed(&self) -> bool {
+        self.version == Self::ASSUMED
+    }
+
     pub fn of(metadata: &ObjectMeta) -> Self {
         Self {
             key: Key::of(metadata),
@@ -81,6 +88,10 @@ pub enum Lookup {
     OnNode(Shared<str>),
     /// By the id that a provider ID ends in.
     OnVm(Arc<str>),
+    /// The Bound volumes that live on some node.
+    LocalVolume,
+    /// Those of them that live where a Node has this label, given as `key=value`.
+    PinnedTo(Arc<str>),
     /// The pods that have no node.
     Unbound,
     /// One of those, by the last group of its uid.
@@ -96,6 +107,10 @@ pub enum Lookup {
 }
 
 impl Lookup {
+    pub fn pinned_to(key: &str, value: &str) -> Self {
+        Self::PinnedTo(format!("{key}={value}").into())
+    }
+
     pub fn vm(provider_id: &str) -> Option<Self> {
         Some(vm_id(provider_id)).filter(|id| !id.is_empty()).map(|id| Self::OnVm(id.into()))
     }

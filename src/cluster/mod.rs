@@ -16,6 +16,7 @@ pub mod patch;
 mod queue;
 pub mod rights;
 mod stored;
+mod writers;
 
 pub use cache::{Cache, Cached, Change};
 pub use client::install_crypto_provider;

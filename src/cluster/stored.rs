@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::writers::{LAST_APPLIED, Writers};
 use super::{Cache, Cached, Error, Identity, Key, Lookup, patch};
 use crate::api::{self, Invalid, Kind};
 
@@ -27,8 +28,7 @@ pub struct Stored<K: Kind> {
     pub generation: Option<i64>,
     pub created: Timestamp,
     pub deleted: bool,
-    /// Its `managedFields` name us, and no one else.
-    pub only_we_wrote: bool,
+    pub writers: Writers,
     pub spec: Result<K::Spec, Invalid>,
     pub status: K::Status,
 }
@@ -36,6 +36,21 @@ pub struct Stored<K: Kind> {
 /// What a kind is looked up by, beside its owner.
 pub trait Indexed: Kind + Sized {
     fn lookups(stored: &Stored<Self>) -> Vec<Lookup>;
+
+    /// Checks the annotations in which we record what cannot be found out again. A damaged one is not an absent one.
+    fn check_records(_annotations: &BTreeMap<String, String>) -> Result<(), Invalid> {
+        Ok(())
+    }
+}
+
+/// For [`Indexed::check_records`].
+pub(super) fn check_record<T: DeserializeOwned>(
+    annotations: &BTreeMap<String, String>,
+    key: &str,
+) -> Result<(), Invalid> {
+    let Some(Err(error)) = annotations.get(key).map(|text| serde_json::from_str::<T>(text)) else { return Ok(()) };
+    let problem = format!("it cannot be read ({error}); put it back, or remove it to have it worked out anew");
+    Err(Invalid::new(format!("metadata.annotations[{key}]"), problem))
 }
 
 impl<K: Kind> Stored<K> {
@@ -79,8 +94,11 @@ impl<K: Kind> Stored<K> {
 
     /// The key of its controller, if that is a `P`.
     pub fn parent<P: Kind>(&self) -> Option<Key> {
-        let owner =
-            self.controller().filter(|owner| owner.kind == P::kind(&()) && owner.api_version == P::api_version(&()))?;
+        // An owner may be named in any version of its API.
+        let is_of_kind = |owner: &&OwnerReference| {
+            owner.kind == P::kind(&()) && owner.api_version.split('/').next() == Some(&P::group(&()))
+        };
+        let owner = self.controller().filter(is_of_kind)?;
         Some(self.key().sibling(&owner.name))
     }
 
@@ -127,11 +145,10 @@ impl<K: Indexed> Cached for Stored<K> {
             Ok(status) => (spec, status.unwrap_or_default()),
             Err(invalid) => (Err(invalid), K::Status::default()),
         };
+        let writers = Writers::of(&metadata);
         let mut annotations = metadata.annotations.unwrap_or_default();
-        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        let is_ours = |entry: &ManagedFieldsEntry| {
-            (entry.manager.as_deref(), entry.operation.as_deref()) == (Some(env!("CARGO_PKG_NAME")), Some("Update"))
-        };
+        annotations.remove(LAST_APPLIED);
+        let spec = spec.and_then(|spec| K::check_records(&annotations).map(|()| spec));
         Self {
             id,
             labels: metadata.labels.unwrap_or_default(),
@@ -141,7 +158,7 @@ impl<K: Indexed> Cached for Stored<K> {
             generation: metadata.generation,
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             deleted: metadata.deletion_timestamp.is_some(),
-            only_we_wrote: metadata.managed_fields.is_some_and(|entries| entries.iter().all(is_ours)),
+            writers,
             spec,
             status,
         }

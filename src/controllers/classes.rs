@@ -7,6 +7,7 @@ use std::time::Duration;
 use engine::lifecycle::{Cause, Trouble};
 use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
 use machinist::api::gardener::{Machine, MachineClass};
+use machinist::api::openstack::class::{PROVIDER, ServerSpec};
 use machinist::cloud::protocol::Class;
 use machinist::cloud::{Drivers, Provider};
 use machinist::cluster::kinds::{Secret, Secrets};
@@ -105,10 +106,15 @@ impl Classes {
 
     /// What is wrong with the class that takes neither its Secrets nor its driver to see.
     pub fn flaw(&self, key: &Key) -> Option<String> {
-        match self.cache.get(key) {
-            None => Some(format!("MachineClass {} does not exist", key.name)),
-            Some(class) => class.spec.as_ref().err().map(|invalid| bad_class(key, invalid).message),
-        }
+        let Some(class) = self.cache.get(key) else { return Some(format!("MachineClass {} does not exist", key.name)) };
+        let invalid = match &class.spec {
+            Err(invalid) => Some(invalid.clone()),
+            Ok(spec) if spec.provider.as_deref() == Some(PROVIDER) => {
+                ServerSpec::parse(&Value::from(spec.provider_spec.clone().unwrap_or_default()).to_string()).err()
+            }
+            Ok(_) => None,
+        };
+        invalid.map(|invalid| bad_class(key, invalid).message)
     }
 
     pub fn may_use(&self, class: &Key, secret: &Key) -> bool {

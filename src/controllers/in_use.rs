@@ -1,11 +1,16 @@
 //! The finalizers that keep a class while a Machine uses it, and a Secret while a class does.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
+use itertools::Itertools;
+use machinist::api::crds::Api;
+use machinist::api::gardener::MachineClass;
+use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER, USED_BY};
 use machinist::api::{cluster_api, karpenter};
-use machinist::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored};
+use machinist::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored, patch};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
@@ -17,6 +22,26 @@ pub struct InUse {
     karpenter: Option<Arc<Cache<Stored<karpenter::Machine>>>>,
     class_queue: Queue,
     secret_queue: Queue,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    None,
+    /// A Machine cannot be read, and may name the class.
+    Possible,
+    Certain,
+}
+
+fn use_of<K: Indexed>(machines: &Cache<Stored<K>>, class: &Key) -> Use {
+    // Karpenter's Machines have no namespace.
+    let unreadable = [class.namespace.clone(), "".into()].map(Lookup::UnreadableIn);
+    if machines.any(&Lookup::UsesClass(class.clone())) {
+        Use::Certain
+    } else if unreadable.iter().any(|lookup| machines.any(lookup)) {
+        Use::Possible
+    } else {
+        Use::None
+    }
 }
 
 impl InUse {
@@ -37,21 +62,43 @@ impl InUse {
         );
     }
 
-    fn any_machine(&self, lookup: &Lookup) -> bool {
-        self.context.classes.machines.any(lookup)
-            || self.cluster_api.as_ref().is_some_and(|machines| machines.any(lookup))
-            || self.karpenter.as_ref().is_some_and(|machines| machines.any(lookup))
+    /// The APIs beside Gardener's whose Machines use the class.
+    ///
+    /// Another manager may serve an API whose Machines we cannot see, so each speaks only for its own.
+    fn other_users<'a>(&self, class: &'a Stored<MachineClass>) -> BTreeSet<&'a str> {
+        let mut users: BTreeSet<&str> = class.listed_annotation(USED_BY).filter(|name| !name.is_empty()).collect();
+        let served = [
+            (Api::ClusterApi, self.cluster_api.as_ref().map(|machines| use_of(machines, class.key()))),
+            (Api::Provisioner, self.karpenter.as_ref().map(|machines| use_of(machines, class.key()))),
+        ];
+        for (api, found) in served {
+            match found {
+                Some(Use::Certain) => _ = users.insert(api.name()),
+                Some(Use::None) => _ = users.remove(api.name()),
+                Some(Use::Possible) | None => {}
+            }
+        }
+        users
     }
 
     async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Next, Error> {
         let classes = &self.context.classes;
         let exclusive = classes.lock_finalizers().await;
         let Some(class) = classes.cache.get(&key) else { return Ok(Next::OnChange) };
-        if self.any_machine(&Lookup::UsesClass(key.clone())) {
-            classes.cache.set_finalizer(&class, FINALIZER, !class.deleted || class.has_finalizer(FINALIZER)).await?;
-        } else if !self.any_machine(&Lookup::UnreadableIn(key.namespace.clone())) {
-            classes.cache.set_finalizer(&class, FINALIZER, false).await?;
+        let others = self.other_users(&class);
+        let own = use_of(&classes.machines, &key);
+        let is_held = if own == Use::Certain || !others.is_empty() {
+            // An object that is being deleted takes no new finalizer.
+            !class.deleted || class.has_finalizer(FINALIZER)
+        } else {
+            own == Use::Possible && class.has_finalizer(FINALIZER)
+        };
+        let mut patch = patch::finalizer(&class.finalizers, FINALIZER, is_held);
+        let listed = Some(others.iter().join(",")).filter(|listed| !listed.is_empty());
+        if listed.as_deref() != class.annotation(USED_BY) {
+            patch.get_or_insert_default()["metadata"]["annotations"][USED_BY] = json!(listed);
         }
+        classes.cache.amend(&class, patch).await?;
         drop(exclusive);
 
         // A class has no status to say this in.

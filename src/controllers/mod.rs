@@ -12,6 +12,7 @@ mod machine;
 mod manager;
 mod metrics;
 mod numbering;
+mod occupancy;
 mod openstack;
 mod provisioner;
 mod published;
@@ -31,6 +32,7 @@ use machinist::cloud::openstack::OpenStack;
 use machinist::cluster::events::Recorder;
 use machinist::cluster::{Cache, Cluster, Stored};
 pub use manager::{LoopSettings, Manager, Options};
+use occupancy::Occupancy;
 pub use provisioner::{DisruptionSettings, ProvisionerSettings};
 pub use published::Published;
 pub use sweep::SweepSettings;
@@ -40,7 +42,7 @@ use target::{Reach, Target};
 #[derive(Clone, Debug)]
 pub struct MachineDefaults {
     pub creation_timeout: Duration,
-    pub drain_timeout: Duration,
+    pub drain_timeout: Option<Duration>,
     pub max_evict_retries: Option<u32>,
     pub health_timeout: Duration,
     pub update_timeout: Duration,

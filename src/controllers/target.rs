@@ -1,10 +1,13 @@
 //! A cluster that machines join.
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use engine::keep;
 use engine::lifecycle::{NodeView, Trouble};
-use machinist::cluster::kinds::{Attachment, Budget, Node, Pod};
-use machinist::cluster::{Cache, Cluster, Error, Lookup, patch};
+use machinist::cluster::kinds::{Attachment, Budget, Node, Pod, Volume};
+use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, patch};
+use tokio::sync::Mutex;
 
 use super::machine::Record;
 
@@ -14,17 +17,21 @@ pub struct Target {
     pub pods: Arc<Cache<Pod>>,
     pub budgets: Arc<Cache<Budget>>,
     pub attachments: Arc<Cache<Attachment>>,
+    pub volumes: Arc<Cache<Volume>>,
+    /// When the last live listing of the volumes began.
+    volumes_listed: Mutex<Option<Instant>>,
 }
 
 impl Target {
     pub async fn start(cluster: Cluster) -> Result<Arc<Self>, Error> {
-        let (nodes, pods, budgets, attachments) = tokio::try_join!(
+        let (nodes, pods, budgets, attachments, volumes) = tokio::try_join!(
+            Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
         )?;
-        Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments }))
+        Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments, volumes, volumes_listed: Mutex::default() }))
     }
 
     pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
@@ -40,8 +47,69 @@ impl Target {
         self.pods_on(node).into_iter().filter(|pod| pod.is_workload()).collect()
     }
 
-    /// For a Node whose VM is gone.
+    pub fn budgets_of(&self, pod: &Pod) -> Vec<Arc<Budget>> {
+        let mut budgets = self.budgets.find(&Lookup::InNamespace(pod.id.key.namespace.clone()));
+        budgets.retain(|budget| budget.covers(pod));
+        budgets
+    }
+
+    /// The pod as the engine needs it to say whether it keeps its node.
+    pub fn weigh(&self, pod: &Pod) -> keep::Pod {
+        keep::Pod {
+            name: pod.id.key.to_string(),
+            controller: pod.controller_kind,
+            wish: pod.wish,
+            phase: pod.phase,
+            terminating: pod.ends_at.is_some(),
+            ready: pod.ready,
+            budgets: self.budgets_of(pod).iter().map(|budget| budget.state.clone()).collect(),
+        }
+    }
+
+    pub fn has_local_volumes(&self) -> bool {
+        self.volumes.any(&Lookup::LocalVolume)
+    }
+
+    /// Lists the volumes live. All who ask during one listing share the next.
+    pub async fn catch_up_on_volumes(&self) -> Result<(), Error> {
+        let asked = Instant::now();
+        let mut listed = self.volumes_listed.lock().await;
+        if listed.is_none_or(|began| began < asked) {
+            let began = Instant::now();
+            self.volumes.catch_up().await?;
+            *listed = Some(began);
+        }
+        Ok(())
+    }
+
+    /// Calls `subscriber` with each Node on which a local volume comes or goes.
+    pub fn subscribe_to_local_volumes(&self, subscriber: impl Fn(&Node) + Send + Sync + 'static) {
+        let nodes = self.nodes.clone();
+        self.volumes.subscribe(move |change| {
+            let pins = change.versions().filter(|volume| volume.bound_to.is_some()).flat_map(|volume| &volume.pins);
+            for (key, value) in pins.filter(|_| change.affects(|volume| (&volume.bound_to, &volume.pins))) {
+                // Most pins give the Node's name, which spares a scan.
+                match nodes.get(&Key::global(value)) {
+                    Some(node) => subscriber(&node),
+                    None => nodes
+                        .all()
+                        .iter()
+                        .filter(|node| node.label(key) == Some(value))
+                        .for_each(|node| subscriber(node)),
+                }
+            }
+        });
+    }
+
+    /// For a Node whose VM is gone. Only now may a pod that never ended be started elsewhere.
     pub async fn remove_node(&self, node: &Node, finalizer: &str) -> Result<(), Error> {
+        for pod in self.pods_on(node).iter().filter(|pod| !pod.belongs_to_node()) {
+            match self.pods.delete_now(pod).await {
+                // Kubernetes collects it a minute after the Node.
+                Err(error) if error.is_refusal() => {}
+                outcome => outcome?,
+            }
+        }
         for attachment in self.attachments.find(&Lookup::OnNode(node.name().into())) {
             self.attachments.delete_now(&attachment).await?;
         }

@@ -10,6 +10,7 @@ pub mod disrupt;
 pub mod drain;
 pub mod heal;
 pub mod health_check;
+pub mod keep;
 pub mod lifecycle;
 #[cfg(test)]
 mod model;

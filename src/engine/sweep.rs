@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::keep::Keeper;
+
 /// What the Machines say of something with an owner's marks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Claims {
@@ -29,6 +31,17 @@ pub struct Policy {
     pub limit: usize,
 }
 
+/// What a cluster says of an orphaned VM.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Use {
+    ReadyNode(String),
+    /// Its Node has not been Ready for this long.
+    UnreadyNode(Duration),
+    Kept(Keeper),
+    /// A cluster in which it may have a Node cannot be reached.
+    Unknown(String),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Orphan<'a> {
     pub namespace: &'a str,
@@ -36,6 +49,18 @@ pub struct Orphan<'a> {
     pub age: Duration,
     /// How many the user has allowed to be deleted in its namespace.
     pub allowed: usize,
+    pub in_use: Option<&'a Use>,
+}
+
+impl Policy {
+    /// How long the sweep has to wait in any case, or `None` if the VM must stay. A blip must not cost a VM.
+    pub fn wait_for(self, in_use: Option<&Use>) -> Option<Duration> {
+        match in_use {
+            None => Some(Duration::ZERO),
+            Some(Use::UnreadyNode(unready_for)) => Some(self.min_age.saturating_sub(*unready_for)),
+            Some(Use::ReadyNode(_) | Use::Kept(_) | Use::Unknown(_)) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +69,8 @@ pub enum Verdict {
         due_in: Duration,
     },
     Report,
+    /// The sweep does not drain, so it leaves a VM that a cluster still uses.
+    InUse,
     /// It is one of `of`, which are too many. Its namespace has `here` of them.
     Refuse {
         of: usize,
@@ -60,11 +87,14 @@ pub fn plan(orphans: &[Orphan], policy: Policy) -> Vec<Verdict> {
     }
     let is_allowed = |orphan: &Orphan| counts[orphan.namespace] <= orphan.allowed;
     let of = orphans.iter().filter(|orphan| !is_allowed(orphan)).count();
-    let verdict = |orphan: &Orphan| match policy.min_age.saturating_sub(orphan.age) {
-        due_in if !due_in.is_zero() => Verdict::Young { due_in },
-        _ if policy.report_only => Verdict::Report,
-        _ if of <= policy.limit || is_allowed(orphan) => Verdict::Delete,
-        _ => Verdict::Refuse { of, here: counts[orphan.namespace] },
+    let verdict = |orphan: &Orphan| {
+        let Some(wait) = policy.wait_for(orphan.in_use) else { return Verdict::InUse };
+        match policy.min_age.saturating_sub(orphan.age).max(wait) {
+            due_in if !due_in.is_zero() => Verdict::Young { due_in },
+            _ if policy.report_only => Verdict::Report,
+            _ if of <= policy.limit || is_allowed(orphan) => Verdict::Delete,
+            _ => Verdict::Refuse { of, here: counts[orphan.namespace] },
+        }
     };
     orphans.iter().map(verdict).collect()
 }
@@ -91,9 +121,24 @@ mod tests {
     }
 
     #[test]
+    fn a_vm_that_a_cluster_may_use_is_never_swept() {
+        let policy = Policy { report_only: false, min_age: Duration::from_secs(10), limit: 2 };
+        for (in_use, verdict) in [
+            (Use::ReadyNode("one".into()), Verdict::InUse),
+            (Use::Unknown("prod".into()), Verdict::InUse),
+            (Use::UnreadyNode(Duration::from_secs(3)), Young { due_in: Duration::from_secs(7) }),
+            (Use::UnreadyNode(Duration::from_secs(10)), Delete),
+        ] {
+            let orphan = Orphan { namespace: "a", age: Duration::MAX, allowed: 9, in_use: Some(&in_use) };
+            assert_eq!(plan(&[orphan], policy), [verdict]);
+        }
+    }
+
+    #[test]
     fn few_and_old_orphans_are_deleted_and_many_only_with_leave() {
         let policy = Policy { report_only: false, min_age: Duration::from_secs(10), limit: 2 };
-        let orphan = |namespace, age, allowed| Orphan { namespace, age: Duration::from_secs(age), allowed };
+        let orphan =
+            |namespace, age, allowed| Orphan { namespace, age: Duration::from_secs(age), allowed, in_use: None };
         let (old, young, waits) = (orphan("a", 10, 0), orphan("a", 4, 0), Young { due_in: Duration::from_secs(6) });
         let refused = |of, here| Refuse { of, here };
         assert_eq!(plan(&[old, young], policy), [Delete, waits]);

@@ -12,7 +12,7 @@ use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
 use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
 use crate::api::labels::{self, Labels};
-use crate::api::{GoDuration, Invalid, Quantity};
+use crate::api::{GoDuration, Invalid, MOST_REPLICAS, Quantity};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -27,7 +27,8 @@ fn read<T>(all: &Annotations, key: &str, parse: impl Fn(&str) -> Result<T, Strin
 }
 
 fn count(text: &str) -> Result<u32, String> {
-    text.parse::<i32>().ok().and_then(|count| count.try_into().ok()).ok_or_else(|| format!("{text:?} is not a count"))
+    let count = text.parse().ok().filter(|count| *count <= MOST_REPLICAS);
+    count.ok_or_else(|| format!("{text:?} is not a count from 0 to {MOST_REPLICAS}"))
 }
 
 /// In millionths.
@@ -52,10 +53,6 @@ impl Sizes {
             (min, Some(max)) if min <= max => Ok(Some(Self { min, max })),
             (min, _) => Err(invalid(MAX_SIZE, format!("must be at least the minimum, {min}"))),
         }
-    }
-
-    pub fn clamp(self, replicas: u32) -> u32 {
-        replicas.clamp(self.min, self.max)
     }
 }
 
@@ -156,6 +153,8 @@ mod tests {
             ("4", "3", Err(MAX_SIZE)),
             ("1", "", Err(MAX_SIZE)),
             ("-1", "3", Err(MIN_SIZE)),
+            ("0", "100000", Ok(Some(Sizes { min: 0, max: 100_000 }))),
+            ("100001", "100001", Err(MIN_SIZE)),
             ("1", "three", Err(MAX_SIZE)),
         ] {
             let sizes = Sizes::annotated(&annotations("", &[(MIN_SIZE, min), (MAX_SIZE, max)]));

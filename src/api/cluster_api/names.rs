@@ -13,6 +13,8 @@ pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
 pub const TEMPLATE_HASH: &str = "machine-template-hash";
 pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// While it is there, the manager leaves the object to the controller that it has seen acting on it.
+pub const OTHER_CONTROLLER: &str = "machinist/other-controller";
 pub const PROPAGATED: &str = "machinist/propagated";
 
 // On deployments and sets.
@@ -30,6 +32,7 @@ pub const TAKEN: &str = "machinist/taken";
 pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 
 // On Machines.
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";

@@ -118,7 +118,11 @@ impl Template {
 pub fn default_replicas(annotations: &BTreeMap<String, String>, before: Option<u32>) -> Result<u32, Invalid> {
     // A pool that was put to sleep by its sizes stays so.
     let usual = u32::from(annotations.get(names::MAX_SIZE).is_none_or(|max| max.trim() != "0"));
-    Ok(Sizes::annotated(annotations)?.map_or(usual, |sizes| sizes.clamp(before.unwrap_or(0))))
+    Ok(match Sizes::annotated(annotations)? {
+        // One above its maximum shrinks only as its nodes are unneeded.
+        Some(sizes) => before.unwrap_or(0).max(sizes.min),
+        None => before.unwrap_or(usual),
+    })
 }
 
 #[cfg(test)]

@@ -31,6 +31,8 @@ pub const UPDATE_FAILED: &str = "failed";
 
 // On classes.
 pub const ALLOW_SWEEP: &str = "machinist/allow-sweep";
+/// The APIs beside this one, separated by commas, whose Machines use the class.
+pub const USED_BY: &str = "machinist/used-by";
 
 // On deployments.
 pub const PROTECT: &str = "machinist/protect";

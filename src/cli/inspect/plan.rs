@@ -10,10 +10,10 @@ use machinist::cloud::protocol::{InstanceTypesResponse, Placement};
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::Catalogue;
 
-use super::text::{Page, counted, some};
+use super::text::{Page, counted, plain, some};
 use super::{Habits, ManagerFlags};
 use crate::cli::print;
-use crate::controllers::inspect::{Change, Plan};
+use crate::controllers::inspect::{Change, LocalVolume, Plan};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub struct Args {
     /// Instance types and prices for every class, in place of those that the manager has published
     #[arg(long, value_name = "FILE")]
     catalogue: Option<PathBuf>,
-    /// Exit with 2 if a machine would change, 0 if none would, and 1 on an error
+    /// Exit with 2 if a machine would change, 0 if none would, and 1 on an error or if something cannot be previewed
     #[arg(long)]
     detailed_exitcode: bool,
     #[command(flatten)]
@@ -51,6 +51,11 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let confined = args.habits.namespace.is_some() && !args.habits.all_namespaces;
     let plan = Box::pin(session.inspector.plan(&manifests, &session.namespace, confined)).await?;
     print(&args.habits.render(&plan, || page(&plan, &session.namespace))?)?;
+    ensure!(
+        plan.not_previewed.is_empty(),
+        "the plan is incomplete:\n  {}",
+        plan.not_previewed.iter().map(|what| plain(what)).join("\n  ")
+    );
     Ok(ExitCode::from(if args.detailed_exitcode && !plan.changes.is_empty() { 2 } else { 0 }))
 }
 
@@ -113,7 +118,9 @@ fn page(plan: &Plan, namespace: &str) -> String {
     }
     page.gap();
     let sum = |count: fn(&Change) -> usize| plan.changes.iter().map(count).sum::<usize>();
-    if plan.changes.is_empty() {
+    if !plan.not_previewed.is_empty() {
+        return page.finish();
+    } else if plan.changes.is_empty() {
         page.line(format!("No machine would change. The price stays at {} an hour.", plan.price_before));
     } else {
         let (created, replaced) = (sum(|change| change.created as usize), sum(|change| change.replaced.len()));
@@ -174,6 +181,10 @@ fn describe(page: &mut Page, change: &Change) {
             Color::Cyan,
             &format!("{}: {}", counted(change.pods_moved.len(), "pod"), some(&change.pods_moved)),
         );
+    }
+    for LocalVolume { machine, volume, claim, discarded } in &change.local_volumes {
+        let label = if *discarded { "discards" } else { "keeps" };
+        entry("!", label, Color::Red, &format!("the local volume {volume} of the claim {claim}, on {machine}"));
     }
     change.blockers.iter().for_each(|blocker| entry("!", "blocked", Color::Red, blocker));
     change.then_waits.iter().for_each(|wait| entry("!", "stops", Color::Red, wait));

@@ -6,7 +6,7 @@ use console::{Term, style};
 use super::text::{Page, age, counted, plain};
 use super::{Format, Habits, ManagerFlags};
 use crate::cli::{interrupted, print};
-use crate::controllers::inspect::{Kind, Reason, Row, Status};
+use crate::controllers::inspect::{Kind, Row, Status};
 
 /// Of a pool's machines that have no problem, and of the problems.
 const MOST_SHOWN: usize = 10;
@@ -72,7 +72,7 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
         };
     }
     for problem in status.problems.iter().take(most) {
-        page.reason(&style("!").red().bold().to_string(), &Reason { remedy: None, ..problem.clone() });
+        page.reason(&style("!").red().bold().to_string(), problem);
     }
     if status.problems.len() > most {
         page.line(format!("  and {} (--all)", counted(status.problems.len() - most, "more problem")));
@@ -84,6 +84,14 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
         branch(&mut rows, "", item, most);
     }
     page.table(&["NAME", "STATE", "CPU", "MEM", "PRICE", "AGE"], rows, 2..6);
+    page.gap();
+    if !status.kept.is_empty() {
+        page.line(style("Kept:").bold().to_string());
+    }
+    status.kept.iter().take(most).for_each(|kept| page.reason(&style("•").dim().to_string(), kept));
+    if status.kept.len() > most {
+        page.line(format!("  and {} (--all)", counted(status.kept.len() - most, "more machine")));
+    }
     page.gap();
     let pending = if status.pending_pods > 0 {
         format!(", {} pending", counted(status.pending_pods, "pod"))

@@ -120,7 +120,7 @@ impl<T: Cached> Cache<T> {
 
     /// For a preview: holds the object as if it were stored, whatever the watch says later.
     pub fn assume(&self, wire: T::Wire) {
-        let mut id = Identity { version: u64::MAX, ..Identity::of(wire.meta()) };
+        let mut id = Identity { version: Identity::ASSUMED, ..Identity::of(wire.meta()) };
         id.uid =
             self.get(&id.key).map_or_else(|| uuid::Uuid::new_v4().to_string().into(), |known| known.id().uid.clone());
         self.untyped.store.write().assume(Arc::new(T::from_wire(id, wire)));
@@ -205,6 +205,11 @@ impl<T: Cached> Cache<T> {
     /// Deletes this very version. An object that is already gone is no error.
     pub async fn delete(&self, object: &T) -> Result<(), Error> {
         self.untyped.delete(object.id(), Some(object.id().version.to_string()), DeleteParams::default()).await
+    }
+
+    /// Deletes this object, however it has changed.
+    pub async fn delete_any_version(&self, object: &T) -> Result<(), Error> {
+        self.untyped.delete(object.id(), None, DeleteParams::default()).await
     }
 
     /// Deletes this object, however it has changed, with no grace period.

@@ -1,5 +1,8 @@
+use crate::api::Invalid;
 use crate::api::cluster_api::{Blueprint, Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, names};
 use crate::api::gardener::standalone::MachineTemplate;
+use crate::api::labels::Labels;
+use crate::cluster::stored::check_record;
 use crate::cluster::{Indexed, Key, Lookup, Stored};
 
 fn placed(key: &Key, cluster: Option<&String>) -> Vec<Lookup> {
@@ -8,6 +11,10 @@ fn placed(key: &Key, cluster: Option<&String>) -> Vec<Lookup> {
 }
 
 impl Indexed for Machine {
+    fn check_records(annotations: &Labels) -> Result<(), Invalid> {
+        check_record::<Blueprint>(annotations, names::BLUEPRINT)
+    }
+
     fn lookups(machine: &Stored<Self>) -> Vec<Lookup> {
         let (key, Ok(spec)) = (machine.key(), &machine.spec) else { return Vec::new() };
         let blueprint = machine.parsed_annotation::<Blueprint>(names::BLUEPRINT);

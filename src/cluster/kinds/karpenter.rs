@@ -1,4 +1,7 @@
+use crate::api::Invalid;
 use crate::api::karpenter::{Launch, Machine, Move, Provisioner, Replacement, names};
+use crate::api::labels::Labels;
+use crate::cluster::stored::check_record;
 use crate::cluster::{Indexed, Key, Lookup, Stored};
 
 impl Stored<Machine> {
@@ -29,6 +32,10 @@ impl Stored<Machine> {
 }
 
 impl Indexed for Machine {
+    fn check_records(annotations: &Labels) -> Result<(), Invalid> {
+        check_record::<Launch>(annotations, names::LAUNCH)
+    }
+
     fn lookups(machine: &Stored<Self>) -> Vec<Lookup> {
         let lookups = [
             machine.launch().map(|launch| Lookup::UsesClass(Key::new(&launch.class_namespace, &launch.class))),

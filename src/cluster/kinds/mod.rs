@@ -1,5 +1,6 @@
 //! What is kept of each kind, and what it is looked up by.
 
+mod budget;
 mod cluster_api;
 mod config_map;
 mod daemon_set;
@@ -14,12 +15,13 @@ mod secret;
 mod storage;
 mod volume;
 
+pub use budget::Budget;
 pub use config_map::ConfigMap;
 pub use daemon_set::DaemonSet;
 pub use extensions::Description;
-pub use namespace::{Namespace, namespace};
+pub use namespace::{Namespace, is_namespace_deleted, namespace};
 pub use node::{Node, is_measured};
-pub use pod::{Budget, Pod, Verdict};
+pub use pod::{Pod, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
 pub use storage::{AttachLimits, Claim, StorageClass, Volume};
 pub use volume::{Attachment, volume_names};

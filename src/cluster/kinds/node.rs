@@ -98,10 +98,13 @@ impl Node {
         } else if self.has_taint(UNINITIALIZED) || self.has_taint(CRITICAL_COMPONENTS_NOT_READY) {
             NodeView::Uninitialized
         } else {
-            NodeView::Usable {
-                since: self.condition("Ready").and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
-            }
+            NodeView::Usable { since: self.ready_changed() }
         }
+    }
+
+    /// When its `Ready` condition came to have its status.
+    pub fn ready_changed(&self) -> Option<Timestamp> {
+        Some(self.condition("Ready")?.last_transition_time.as_ref()?.0)
     }
 }
 

@@ -1,21 +1,21 @@
 use std::time::Duration;
 
 use engine::autoscale::pods::{Mobility, Owner};
+use engine::keep::{Controller, Phase, Wish};
 use engine::schedule::{Needs, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Api;
 use kube::api::PostParams;
-use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::needs;
 use crate::api::GoDuration;
 use crate::api::autoscaler::names as autoscaler;
+use crate::api::cluster_api::names::DRAIN;
 use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT, RESERVED};
 use crate::api::labels::Labels;
-use crate::cluster::{Cached, Cluster, Error, Identity, Lookup};
+use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
 
 #[derive(Debug)]
 pub struct Pod {
@@ -29,18 +29,23 @@ pub struct Pod {
     pub pending: Option<Box<Pending>>,
     /// The uid of what would replace it.
     pub controller: Option<Shared<String>>,
-    /// An annotation says that it is not to be evicted.
-    pub protected: bool,
-    /// A DaemonSet's or a static pod.
-    pub belongs_to_node: bool,
+    pub controller_kind: Controller,
+    pub wish: Wish,
     pub mobility: Mobility,
     pub created: Timestamp,
     pub tolerates_cordon: bool,
     pub ready: bool,
-    pub finished: bool,
+    pub phase: Phase,
     /// When its grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
-    pub claims: Box<[String]>,
+    pub claims: Box<[PodClaim]>,
+}
+
+#[derive(Debug)]
+pub struct PodClaim {
+    pub name: String,
+    /// It is deleted with the pod.
+    ephemeral: bool,
 }
 
 #[derive(Debug)]
@@ -70,9 +75,32 @@ impl Pod {
         self.id.uid.rsplit('-').next().unwrap_or_default()
     }
 
-    /// Whether a drain would evict it.
+    /// Whether it is a DaemonSet's or a static pod.
+    pub fn belongs_to_node(&self) -> bool {
+        matches!(self.controller_kind, Controller::DaemonSet | Controller::Kubelet)
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.controller_kind == Controller::Kubelet
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Finished
+    }
+
+    /// Whether it would need another node if its own went.
     pub fn is_workload(&self) -> bool {
-        !self.belongs_to_node && !self.finished && self.ends_at.is_none()
+        !self.belongs_to_node() && !self.is_finished() && self.ends_at.is_none()
+    }
+
+    pub fn owns_claim(&self, claim: &Key) -> bool {
+        self.id.key.namespace == claim.namespace
+            && self.claims.iter().any(|own| own.ephemeral && own.name == *claim.name)
+    }
+
+    /// All that decides whether it keeps its node, beside its budgets.
+    pub fn standing(&self) -> impl PartialEq + use<> {
+        (self.node.clone(), self.labels.clone(), self.controller_kind, self.wish, self.phase, self.ready, self.ends_at)
     }
 
     pub fn verdict(&self) -> Option<&Verdict> {
@@ -81,7 +109,7 @@ impl Pod {
 
     /// Whether only a new machine could help it.
     pub fn is_unschedulable(&self) -> bool {
-        self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node
+        self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node()
     }
 
     pub async fn evict(&self, cluster: &Cluster) -> Result<(), Error> {
@@ -118,7 +146,12 @@ impl Cached for Pod {
             // Each names its own node, which would keep them from sharing their needs.
             needs.terms.clear();
         }
-        let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let phase = match status.phase.as_deref() {
+            Some("Succeeded" | "Failed") => Phase::Finished,
+            Some("Pending") => Phase::Pending,
+            _ => Phase::Running,
+        };
+        let finished = phase == Phase::Finished;
         let pending = (spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished).then(|| {
             let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
             Box::new(Pending {
@@ -131,21 +164,27 @@ impl Cached for Pod {
             })
         });
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
-            Some(claim) => Some(claim.claim_name),
-            None => volume.ephemeral.map(|_| format!("{}-{}", id.key.name, volume.name)),
+            Some(claim) => Some(PodClaim { name: claim.claim_name, ephemeral: false }),
+            None => {
+                volume.ephemeral.map(|_| PodClaim { name: format!("{}-{}", id.key.name, volume.name), ephemeral: true })
+            }
         };
         Self {
             mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
+            wish: wish(&labels, &annotations),
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::from_ref(&needs),
             flaw: flaw.map(Shared::new),
             pending,
             controller: controller.map(|owner| Shared::new(owner.uid.clone())),
-            protected: [DO_NOT_EVICT, DO_NOT_DISRUPT]
-                .iter()
-                .any(|key| annotations.get(*key).is_some_and(|value| value == "true")),
-            belongs_to_node: is_daemon || is_static,
+            controller_kind: match controller.map(|owner| &*owner.kind) {
+                _ if is_static => Controller::Kubelet,
+                Some("DaemonSet") => Controller::DaemonSet,
+                Some("Job") => Controller::Job,
+                Some(_) => Controller::Other,
+                None => Controller::None,
+            },
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             tolerates_cordon: spec.tolerations.iter().flatten().any(tolerates_cordon),
             ready: status
@@ -153,7 +192,7 @@ impl Cached for Pod {
                 .iter()
                 .flatten()
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-            finished,
+            phase,
             ends_at: metadata.deletion_timestamp.map(|time| time.0),
             claims: spec.volumes.into_iter().flatten().filter_map(claim).collect(),
             id,
@@ -173,8 +212,26 @@ impl Cached for Pod {
     }
 }
 
+fn flag(annotations: &Labels, key: &str) -> Option<bool> {
+    annotations.get(key)?.trim().to_ascii_lowercase().parse().ok()
+}
+
+/// Each API's way of saying it holds on the nodes of every API. A protection wins over a permission.
+fn wish(labels: &Labels, annotations: &Labels) -> Wish {
+    let says = |key| flag(annotations, key);
+    match labels.get(DRAIN).map(String::as_str) {
+        _ if says(DO_NOT_DISRUPT) == Some(true) => Wish::Protected(DO_NOT_DISRUPT),
+        _ if says(DO_NOT_EVICT) == Some(true) => Wish::Protected(DO_NOT_EVICT),
+        _ if says(autoscaler::SAFE_TO_EVICT) == Some(false) => Wish::Protected(autoscaler::SAFE_TO_EVICT),
+        Some("wait-completed") => Wish::Protected(DRAIN),
+        Some("skip") => Wish::Skip,
+        _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(says).contains(&Some(true)) => Wish::SafeToEvict,
+        _ => Wish::Unsaid,
+    }
+}
+
 fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spec: &core::PodSpec) -> Mobility {
-    let says = |key| annotations.get(key).and_then(|text| text.parse::<bool>().ok());
+    let says = |key| flag(annotations, key);
     let is_safe = |name: &str| {
         annotations
             .get(autoscaler::SAFE_LOCAL_VOLUMES)
@@ -194,7 +251,7 @@ fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spe
             Some(_) => Owner::Custom,
             None => Owner::None,
         },
-        safe_to_evict: says(autoscaler::SAFE_TO_EVICT),
+        safe_to_evict: says(autoscaler::SAFE_TO_EVICT) == Some(true),
         has_local_storage: spec.volumes.iter().flatten().any(|volume| is_local(volume) && !is_safe(&volume.name)),
     }
 }
@@ -206,51 +263,5 @@ fn verdict(spec: &core::PodSpec, status: &core::PodStatus) -> Verdict {
         (_, Some(condition)) if condition.reason.as_deref() == Some("Unschedulable") => Verdict::Unschedulable,
         (_, None) if spec.scheduler_name.as_deref() == Some("default-scheduler") => Verdict::None,
         _ => Verdict::Deferred,
-    }
-}
-
-/// A PodDisruptionBudget.
-#[derive(Debug)]
-pub struct Budget {
-    pub id: Identity,
-    selector: Option<Selector>,
-    /// How many evictions it allows.
-    pub room: u32,
-    /// It allows no disruption although all of its pods are healthy.
-    pub never_has_room: bool,
-}
-
-impl Budget {
-    pub fn has_room(&self) -> bool {
-        self.room > 0
-    }
-
-    pub fn covers(&self, pod: &Pod) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-    }
-}
-
-impl Cached for Budget {
-    type Wire = PodDisruptionBudget;
-
-    fn from_wire(id: Identity, budget: PodDisruptionBudget) -> Self {
-        let status = budget.status.unwrap_or_default();
-        let observed = status.observed_generation >= budget.metadata.generation;
-        let undisturbed = status.disrupted_pods.is_none_or(|pods| pods.is_empty());
-        let all_healthy = status.expected_pods > 0 && status.current_healthy >= status.expected_pods;
-        Self {
-            id,
-            selector: budget.spec.and_then(|spec| spec.selector?.try_into().ok()),
-            room: if observed { status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 },
-            never_has_room: observed && undisturbed && all_healthy && status.disruptions_allowed == 0,
-        }
-    }
-
-    fn id(&self) -> &Identity {
-        &self.id
-    }
-
-    fn lookups(&self) -> Vec<Lookup> {
-        vec![Lookup::InNamespace(self.id.key.namespace.clone())]
     }
 }

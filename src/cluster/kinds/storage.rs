@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use engine::schedule::selection::{Requirement, Term, Test};
+use engine::schedule::selection::{NODE_NAME, Requirement, Term, Test};
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{
     PersistentVolume, PersistentVolumeClaim, TopologySelectorLabelRequirement, TopologySelectorTerm,
 };
@@ -10,7 +11,7 @@ use k8s_openapi::api::storage::v1 as storage;
 
 use super::needs;
 use crate::api::labels::{self, ZONE};
-use crate::cluster::{Cached, Identity};
+use crate::cluster::{Cached, Identity, Key, Lookup};
 
 /// A PersistentVolumeClaim.
 pub struct Claim {
@@ -28,6 +29,10 @@ pub struct Volume {
     /// Where it can be reached: anywhere if there are none.
     pub terms: Result<Vec<Term>, String>,
     pub driver: Option<String>,
+    /// Its claim, while it is Bound.
+    pub bound_to: Option<Key>,
+    /// The keys and values of the labels that mark the nodes on whose own disks it lives.
+    pub pins: Vec<(String, String)>,
 }
 
 pub struct StorageClass {
@@ -49,6 +54,26 @@ fn by_usual_zone(mut terms: Vec<Term>) -> Vec<Term> {
         terms.iter_mut().flatten().filter(|each| each.key.starts_with("topology.") && each.key.ends_with("/zone"));
     own.for_each(|requirement| requirement.key = ZONE.into());
     terms
+}
+
+/// Drivers of local storage each have a label of their own, such as `topology.topolvm.io/node` or `openebs.io/nodeid`.
+fn names_a_node(key: &str) -> bool {
+    let word = key.rsplit(['/', '.']).next().unwrap_or_default().replace(['-', '_'], "").to_ascii_lowercase();
+    key == NODE_NAME || ["hostname", "host", "node", "nodename", "nodeid"].iter().any(|end| word.ends_with(end))
+}
+
+/// A volume that `is_a_path` on a disk is local, whichever label it finds its node by.
+fn pins(terms: &[Term], is_a_path: bool) -> Vec<(String, String)> {
+    let mut pins = Vec::new();
+    for term in terms {
+        let by_any_label = is_a_path && !term.iter().any(|requirement| names_a_node(&requirement.key));
+        for Requirement { key, test } in term {
+            if let (Test::In(values), true) = (test, by_any_label || names_a_node(key)) {
+                pins.extend(values.iter().map(|value| (key.clone(), value.clone())));
+            }
+        }
+    }
+    pins
 }
 
 impl Cached for Claim {
@@ -76,12 +101,29 @@ impl Cached for Volume {
     fn from_wire(id: Identity, volume: PersistentVolume) -> Self {
         let spec = volume.spec.unwrap_or_default();
         let required = spec.node_affinity.and_then(|affinity| affinity.required);
-        let terms = needs::node_terms(required.as_ref()).map(by_usual_zone);
-        Self { id, terms, driver: spec.csi.map(|csi| csi.driver) }
+        let terms = needs::node_terms(required.as_ref());
+        let is_bound = volume.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Bound");
+        let claim = spec.claim_ref.unwrap_or_default();
+        Self {
+            id,
+            pins: pins(terms.as_deref().unwrap_or_default(), spec.local.is_some() || spec.host_path.is_some()),
+            terms: terms.map(by_usual_zone),
+            driver: spec.csi.map(|csi| csi.driver),
+            bound_to: is_bound.then(|| Key::new(&claim.namespace.unwrap_or_default(), &claim.name.unwrap_or_default())),
+        }
     }
 
     fn id(&self) -> &Identity {
         &self.id
+    }
+
+    /// A pin's value is most often the Node's name, which is all that is left to go by once the Node is deleted.
+    fn lookups(&self) -> Vec<Lookup> {
+        let pins = self.pins.iter().filter(|_| self.bound_to.is_some());
+        let each = |(key, value): &(String, String)| {
+            [Lookup::LocalVolume, Lookup::pinned_to(key, value), Lookup::OnNode(value.as_str().into())]
+        };
+        pins.flat_map(each).unique().collect()
     }
 }
 
@@ -118,5 +160,35 @@ impl Cached for AttachLimits {
 
     fn id(&self) -> &Identity {
         &self.id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bound_volume_is_local_if_its_affinity_names_a_node() {
+        let (csi, path) = (json!({"csi": {"driver": "d", "volumeHandle": "1"}}), json!({"local": {"path": "/disk"}}));
+        for (source, key, phase, is_local) in [
+            (&path, "kubernetes.io/hostname", "Bound", true),
+            (&path, "kubernetes.io/hostname", "Released", false),
+            (&path, "kubernetes.io/hostname", "Available", false),
+            (&path, "example.com/disk", "Bound", true),
+            (&csi, "kubernetes.io/hostname", "Bound", true),
+            (&csi, "topology.topolvm.io/node", "Bound", true),
+            (&csi, "openebs.io/nodeid", "Bound", true),
+            (&csi, "topology.kubernetes.io/zone", "Bound", false),
+            (&csi, "topology.cinder.csi.openstack.org/zone", "Bound", false),
+        ] {
+            let (mut spec, term) = (source.clone(), json!([{"key": key, "operator": "In", "values": ["one"]}]));
+            spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": term}]}});
+            let wire: PersistentVolume =
+                serde_json::from_value(json!({"spec": spec, "status": {"phase": phase}})).unwrap();
+            let lookups = Volume::from_wire(Identity::of(&wire.metadata), wire).lookups();
+            assert_eq!(lookups.contains(&Lookup::pinned_to(key, "one")), is_local, "{key} {phase}");
+        }
     }
 }

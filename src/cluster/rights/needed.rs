@@ -66,12 +66,11 @@ const PROVISIONER_GLOBAL: [Rule; 5] = [
 ];
 
 /// In the target cluster, to plan for its pods.
-pub const SCHEDULING: [Rule; 8] = [
+pub const SCHEDULING: [Rule; 7] = [
     Rule::new("", "pods", "patch"),
     Rule::new("", "events", "create"),
     Rule::new("", "namespaces", "list watch"),
     Rule::new("", "persistentvolumeclaims", "list watch"),
-    Rule::new("", "persistentvolumes", "list watch"),
     Rule::new("apps", "daemonsets", "list watch"),
     Rule::new("storage.k8s.io", "storageclasses", "list watch"),
     Rule::new("storage.k8s.io", "csinodes", "list watch"),
@@ -90,7 +89,7 @@ pub const TARGET: [Rule; 9] = [
     Rule::new("", "pods", "get list watch delete"),
     Rule::new("", "pods/eviction", "create"),
     Rule::new("", "persistentvolumeclaims", "get"),
-    Rule::new("", "persistentvolumes", "get"),
+    Rule::new("", "persistentvolumes", "get list watch"),
     Rule::new("policy", "poddisruptionbudgets", "list watch"),
     Rule::new("storage.k8s.io", "volumeattachments", "get list watch delete"),
     Rule::new("", "secrets", "get create delete").within(Some("kube-system")),

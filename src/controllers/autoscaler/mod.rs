@@ -179,18 +179,19 @@ impl Autoscaler {
             } else if waited {
                 this.grow_queue.add_after(&Key::all(), Duration::from_secs(1));
             }
-            if change.affects(|pod| {
-                (&pod.node, pod.verdict(), pod.ends_at, pod.finished, pod.mobility, &pod.needs, &pod.labels)
-            }) {
+            if change.affects(|pod| (pod.standing(), pod.verdict(), pod.mobility, &pod.needs)) {
                 this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
             }
         });
         let this = self.clone();
         target.budgets.subscribe(move |change| {
-            if change.affects(|budget| budget.room) {
+            if change.affects(|budget| &budget.state) {
                 this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
             }
         });
+        let this = self.clone();
+        target
+            .subscribe_to_local_volumes(move |_| this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200)));
         let this = self.clone();
         self.config_maps.subscribe(move |change| {
             let is_ours =

@@ -53,6 +53,9 @@ impl Autoscaler {
                 None => {}
             }
         }
+        if !checked.is_empty() {
+            target.catch_up_on_volumes().await?;
+        }
         Ok((checked, waits.into_iter().min()))
     }
 

@@ -12,6 +12,7 @@ use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Identity, Key};
 use serde_json::Value;
 
+use crate::controllers::Occupancy;
 use crate::controllers::scheduling::Scheduling;
 
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -41,6 +42,7 @@ pub struct Machine {
     pub key: Key,
     pub created: Timestamp,
     pub node: Option<Arc<Node>>,
+    pub occupancy: Option<Occupancy>,
     pub class: Option<Key>,
     pub outdated: bool,
     pub going: bool,

@@ -10,6 +10,7 @@ use engine::autoscale::health::NodeState;
 use engine::autoscale::pods::PodFacts;
 use engine::autoscale::screen::{self, Kept};
 use engine::count;
+use engine::keep::Removal;
 use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -21,7 +22,6 @@ use machinist::cluster::{Error, Key, Next};
 
 use super::groups::{Fleet, Group};
 use super::{Autoscaler, PROBE_EVERY, Uid};
-use crate::controllers::machine::budgets_of;
 use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::{Host, Scope, think};
 
@@ -143,13 +143,13 @@ impl Autoscaler {
         memory.probed.map(|_| memory.unneeded_since.clone())
     }
 
-    /// All that takes no trial. Returns, for each pod that is under one, its index among the `budgets`.
+    /// All that takes no trial. Returns, for each pod whose eviction would be charged to one, its index among the `budgets`.
     fn screen(
         &self,
         fleet: &Fleet,
         finding: &mut Finding,
         replicas: &impl Fn(&Pod) -> u32,
-        budgets: &mut IndexMap<Key, u32>,
+        budgets: &mut IndexMap<String, u32>,
     ) -> Result<Vec<usize>, Why> {
         let (group, node, down) = (&fleet.groups[finding.group], &finding.node, self.settings.down);
         let member = &group.members[finding.member];
@@ -159,12 +159,16 @@ impl Autoscaler {
         let (utilisation, most) = down.pods.utilisation(&group.rules, &node.allocatable, &requests);
         finding.utilisation = utilisation;
 
+        // Most nodes are in use, and their pods need no closer look.
+        let occupancy = group.deployment.machines[finding.member].occupancy.as_ref().filter(|_| utilisation <= most);
+        let keepers = occupancy.map(|occupancy| occupancy.keepers(Removal::Consolidation)).unwrap_or_default();
         let facts = screen::Facts {
             enabled: down.enabled,
             cluster_is_healthy: self.settings.tolerance.admits_cluster(fleet.counts),
             group_is_scalable: group.deployment.replicas.is_ok(),
             group_has_spare: group.target > group.sizes.min,
             pinned: node.annotation(SCALE_DOWN_DISABLED) == Some("true"),
+            keepers: &keepers,
             state: member.node,
             set_up: member.set_up,
             removes_unready: down.removes_unready,
@@ -177,22 +181,23 @@ impl Autoscaler {
 
         let mut covered = Vec::new();
         for pod in pods.iter().filter(|pod| pod.ends_at.is_none() && pod.mobility.needs_place()) {
-            let (own, key) = (budgets_of(&self.scheduling.target, pod), &pod.id.key);
+            let (own, key) = (self.scheduling.target.weigh(pod), &pod.id.key);
             let system_since = (&*key.namespace == "kube-system").then_some(pod.created);
-            let facts = PodFacts { mobility: pod.mobility, system_since, replicas: replicas(pod), budgets: own.len() };
+            let facts =
+                PodFacts { mobility: pod.mobility, system_since, replicas: replicas(pod), budgets: own.budgets.len() };
             down.pods
                 .blocker(facts, fleet.now)
                 .map_or(Ok(()), |blocker| Err(("BlockedByPod", format!("Pod {key} {blocker}"))))?;
             self.scheduling
                 .needs_of(pod, |_| true)
                 .map_err(|flaw| ("NoPlaceToMovePods", format!("No other place is known for pod {key}: {flaw}")))?;
-            covered.extend(own.first().map(|budget| budgets.insert_full(budget.id.key.clone(), budget.room).0));
+            covered.extend(own.charged_budget().map(|budget| budgets.insert_full(budget.name.clone(), budget.room).0));
         }
         Ok(covered)
     }
 
     fn counts(&self, pod: &Pod) -> bool {
-        !pod.finished && pod.needs.priority >= self.settings.priority_cutoff
+        !pod.is_finished() && pod.needs.priority >= self.settings.priority_cutoff
     }
 
     /// Gives a fate to the findings that have passed the screen.
@@ -201,7 +206,7 @@ impl Autoscaler {
         fleet: &Fleet,
         findings: &mut [Finding],
         covered: Vec<(usize, Vec<usize>)>,
-        budgets: &IndexMap<Key, u32>,
+        budgets: &IndexMap<String, u32>,
         checked: &HashSet<Uid>,
     ) {
         let surplus =
@@ -263,14 +268,14 @@ impl Autoscaler {
         }
     }
 
-    fn limits(&self, fleet: &Fleet, budgets: &IndexMap<Key, u32>) -> Limits {
+    fn limits(&self, fleet: &Fleet, budgets: &IndexMap<String, u32>) -> Limits {
         let going = fleet
             .groups
             .iter()
             .flat_map(Group::nodes)
             .filter(|(machine, _, node)| machine.going && node.has_taint(names::TO_BE_DELETED));
         let has_pods = |node: &Node| {
-            self.scheduling.target.pods_on(node).iter().any(|pod| pod.mobility.needs_place() && !pod.finished)
+            self.scheduling.target.pods_on(node).iter().any(|pod| pod.mobility.needs_place() && !pod.is_finished())
         };
         Limits {
             budgets: budgets.values().copied().collect(),
@@ -310,6 +315,7 @@ fn explain(kept: Kept, facts: screen::Facts, group: &Group) -> Why {
         Kept::Unready => {
             ("ScaleDownUnreadyDisabled", "It is unready, and --scale-down-unready-enabled is false".into())
         }
+        Kept::By(keeper) => (keeper.reason(), keeper.advice()),
         Kept::Starting => ("NotStarted", "It is still starting".into()),
         Kept::Utilised => ("NotUnderutilized", format!("Its pods ask for {asked}% of it, which is above {most}%")),
     }

@@ -12,10 +12,10 @@ use machinist::cluster::Stored;
 
 use super::Management;
 use super::machine::conditions::OWNER_REMEDIATED;
-use crate::controllers::family;
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::revisions::Keys;
 use crate::controllers::machine::MachineKind;
+use crate::controllers::{Occupancy, family};
 
 pub type Survey = family::Survey<MachineSet, Machine>;
 pub type Family = family::Family<MachineSet, Machine>;
@@ -60,6 +60,10 @@ pub fn is_chosen(machine: &Stored<Machine>) -> bool {
 }
 
 impl Management {
+    pub(super) fn occupancy(&self, machine: &Stored<Machine>) -> Option<Occupancy> {
+        Occupancy::of(machine, &self.reach_of_machine(machine), self.families.consent(machine))
+    }
+
     pub(super) fn survey(&self, set: &Arc<Stored<MachineSet>>, now: Timestamp) -> Survey {
         let spec = set.spec.as_ref().ok();
         let min_ready = Duration::from_secs(spec.and_then(|spec| spec.min_ready_seconds).unwrap_or(0).into());
@@ -85,9 +89,11 @@ impl Management {
                 DeletePolicy::Newest => -machine.created.as_second(),
                 DeletePolicy::Oldest => machine.created.as_second(),
             };
-            (Member { priority: (!is_chosen(machine)).into(), order, ..Member::of(standing) }, changes_at)
+            let (priority, chosen) = ((!is_chosen(machine)).into(), is_chosen(machine).into());
+            (Member { priority, chosen, order, ..Member::of(standing) }, changes_at)
         };
-        let mut survey = Survey::of(set.clone(), self.families.machines.find(&set.children()), judge);
+        let machines = self.families.machines.find(&set.children());
+        let mut survey = Survey::of(set.clone(), machines, judge, &|machine| self.occupancy(machine));
         // Its own loop has yet to fill them in, and none is not zero.
         if spec.is_some_and(|spec| spec.replicas.is_none()) && !set.deleted {
             survey.view.replicas = survey.view.census.staying();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use engine::time::after;
 use jiff::Timestamp;
-use machinist::api::cluster_api::{DeploymentSpec, MachineDeployment, MachineSpec, Template, names};
+use machinist::api::cluster_api::{DeploymentSpec, MachineDeployment, MachineSpec, Reference, Template, names};
 use machinist::api::crds::Api;
 use machinist::api::gardener::standalone::MachineTemplate;
 use machinist::cluster::{Cache, Key, Stored};
@@ -51,6 +51,12 @@ impl ClusterApi {
         &self.management.templates
     }
 
+    /// Whether a provider's object can be read in the namespace of the `user`.
+    pub async fn has_external(&self, user: &Key, reference: &Reference) -> bool {
+        !self.management.context.control.is_imaginary()
+            && matches!(self.management.externals.get(&user.namespace, reference).await, Ok(Some(_)))
+    }
+
     fn inspect(&self, stored: &Arc<Stored<MachineDeployment>>) -> Deployment {
         let (management, key, status) = (self.management.clone(), stored.key().clone(), &stored.status);
         let (complete, family) = (management.complete_deployment(stored), management.family(stored));
@@ -58,6 +64,7 @@ impl ClusterApi {
             match complete.as_ref().map_err(Clone::clone).and_then(|(spec, _)| family.ensure_readable().map(|()| spec))
             {
                 Err(invalid) => Some(invalid.to_string()),
+                Ok(_) if let Some(notice) = stored.annotation(names::OTHER_CONTROLLER) => Some(notice.into()),
                 Ok(_) if !management.serves(stored) => Some("its watch-filter label is another manager's".into()),
                 Ok(spec) => management
                     .is_paused(stored, Some(&spec.cluster_name))

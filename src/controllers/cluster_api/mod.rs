@@ -8,6 +8,7 @@ mod inspect;
 mod kit;
 mod machine;
 mod metadata;
+mod other_controller;
 mod scalable;
 mod set;
 mod workloads;
@@ -17,8 +18,9 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::Kind;
-use machinist::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineSet, names};
+use machinist::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, names};
 use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::api::removal;
 use machinist::cluster::{Cache, Error, Externals, Key, Lookup, Queue, Stored};
 use tokio_util::sync::CancellationToken;
 
@@ -33,18 +35,22 @@ use super::{Context, Reach, Target};
 /// What the loops share.
 pub struct Management {
     context: Arc<Context>,
-    /// Every object is watched and counted all the same, so that a hand-over may relabel them in any order.
+    /// Every object is watched and counted all the same, so that they may be relabelled in any order.
     watch_filter: Option<String>,
     families: Arc<Families<MachineDeployment, MachineSet, Machine>>,
     clusters: Arc<Cache<Stored<Cluster>>>,
+    health_checks: Arc<Cache<Stored<MachineHealthCheck>>>,
     templates: Arc<Cache<Stored<MachineTemplate>>>,
     externals: Externals,
     workloads: Arc<Workloads>,
+    /// The objects on which another controller has just been seen.
+    contested: Queue,
 }
 
 impl Management {
     fn serves<K: Kind>(&self, object: &Stored<K>) -> bool {
-        self.watch_filter.as_ref().is_none_or(|wanted| object.labels.get(names::WATCH_FILTER) == Some(wanted))
+        let is_chosen = |wanted| object.labels.get(names::WATCH_FILTER) == Some(wanted);
+        self.watch_filter.as_ref().is_none_or(is_chosen) && object.annotation(names::OTHER_CONTROLLER).is_none()
     }
 
     fn is_paused<K: Kind>(&self, object: &Stored<K>, cluster: Option<&String>) -> bool {
@@ -87,7 +93,7 @@ pub struct ClusterApi {
 impl ClusterApi {
     pub async fn start(context: Arc<Context>, watch_filter: Option<String>) -> Result<Arc<Self>, Error> {
         let (control, namespaces) = (&context.control, &context.namespaces);
-        let (deployments, sets, machines, checks, clusters, templates) = tokio::try_join!(
+        let (deployments, sets, machines, health_checks, clusters, templates) = tokio::try_join!(
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
@@ -101,13 +107,15 @@ impl ClusterApi {
             externals: Externals::new(control, namespaces),
             workloads: Workloads::new(context.clone()),
             context: context.clone(),
+            contested: Queue::new("other-controller", Duration::ZERO),
             watch_filter,
             clusters,
+            health_checks,
             templates,
         });
         Ok(Arc::new(Self {
             machine_loop: MachineLoop::new("cluster-api-machine", context, machines, management.clone()),
-            checks: Checks::new(management.clone(), checks),
+            checks: Checks::new(management.clone()),
             template_queue: Queue::new("machinetemplate", Duration::ZERO),
             management,
         }))
@@ -135,6 +143,7 @@ impl ClusterApi {
         tokio::join!(
             self.machine_loop.run(stop),
             self.checks.run(stop),
+            management.watch_for_other_controller(stop),
             management.families.run(
                 stop,
                 |key| management.clone().reconcile_deployment(key),
@@ -148,7 +157,7 @@ impl ClusterApi {
         let (families, this) = (&self.management.families, self.clone());
         families.subscribe();
         families.deployments.subscribe(move |change| {
-            if change.affects(revisions::of) {
+            if change.affects(|deployment| (revisions::of(deployment), removal::consent(&deployment.annotations))) {
                 let machines =
                     change.versions().take(1).flat_map(|head| this.management.families.machines_of(&head.children()));
                 machines.for_each(|machine| this.machine_loop.wake(machine.key()));
@@ -215,8 +224,13 @@ impl ClusterApi {
 
     fn watch(self: &Arc<Self>, target: &Target) {
         let this = self.clone();
+        target.subscribe_to_local_volumes(move |node| {
+            this.machine_loop.near(node).iter().for_each(|machine| this.management.families.wake_above(machine));
+        });
+        let this = self.clone();
         target.nodes.subscribe(move |change| {
-            let counts = change.affects(|node| (node.view(), &node.provider_id));
+            let counts =
+                change.affects(|node| (node.view(), &node.provider_id, removal::consent(&node.settings.annotations)));
             if counts || change.affects(|node| (&node.conditions, &node.info)) {
                 for machine in change.versions().flat_map(|node| this.machine_loop.near(node)) {
                     this.checks.wake_for(&machine);

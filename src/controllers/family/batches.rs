@@ -1,11 +1,16 @@
 //! Creating and deleting a set's Machines.
 
+use std::sync::Arc;
+
+use engine::keep::Removal;
 use futures::future::join_all;
-use machinist::cluster::{Error, Indexed, Stored};
+use machinist::api::removal::{BY_MANAGER, DELETED_BY};
+use machinist::cluster::{Error, Stored};
 
 use super::ownership::Parent;
 use super::{Families, Survey};
 use crate::controllers::numbering::Numbering;
+use crate::controllers::{MachineKind, Occupancy, machine};
 
 /// What became of a batch.
 #[derive(Default)]
@@ -15,16 +20,33 @@ pub struct Batch {
     pub refusal: Option<Error>,
 }
 
-impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
-    pub async fn delete_machines(&self, set: &Stored<S>, doomed: &[&Stored<M>]) -> Result<Batch, Error> {
+impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
+    pub async fn delete_machines(&self, set: &Stored<S>, doomed: &[Arc<Stored<M>>]) -> Result<Batch, Error> {
         if !doomed.is_empty() {
             self.sets.confirm(set).await?;
         }
+        // A deletion that was cut short must not leave its mark, or the user's own would not count as theirs.
+        for machine in self.machines.find(&set.children()) {
+            let is_marked = !machine.deleted && machine.annotation(DELETED_BY) == Some(BY_MANAGER);
+            if is_marked && doomed.iter().all(|doomed| doomed.key() != machine.key()) {
+                self.machines.annotate(&machine, DELETED_BY, None).await?;
+            }
+        }
         let mut deletes = Vec::new();
         for machine in doomed {
-            deletes.push(async { self.machines.delete(machine).await.map(|()| machine.name().to_owned()) });
+            deletes.push(async {
+                machine::delete(&self.machines, machine, BY_MANAGER).await.map(|()| machine.name().to_owned())
+            });
         }
         self.account(set, "Delete", join_all(deletes).await)
+    }
+
+    /// Says on a Machine that its set would delete why it stays.
+    pub fn announce_kept(&self, machine: &Stored<M>, occupancy: Option<Occupancy>) {
+        let volume = occupancy.and_then(|occupancy| occupancy.kept_volume(Removal::Replacement));
+        if let Some(volume) = volume.filter(|_| !machine.deleted) {
+            self.events.warning(machine, volume.reason(), &format!("The machine is kept: {}", volume.advice()));
+        }
     }
 
     /// `create` is given a Machine's name and its ordinal, with which it has to annotate it.

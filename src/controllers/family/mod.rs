@@ -96,6 +96,11 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         self.sets.get(&machine.parent::<S>()?)
     }
 
+    /// Whether the machine's set or deployment lets local volumes go.
+    pub fn consent(&self, machine: &Stored<M>) -> Option<bool> {
+        ownership::consent(machine, &self.sets, &self.deployments)
+    }
+
     pub fn siblings(&self, set: &Stored<S>) -> Vec<Arc<Stored<S>>> {
         let mut siblings = self.deployment_of(set).map(|head| self.sets.find(&head.children())).unwrap_or_default();
         siblings.retain(|sibling| sibling.key() != set.key());

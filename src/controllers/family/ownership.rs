@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use machinist::api::labels::Selector;
+use machinist::api::removal;
 use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Stored};
 use serde_json::json;
 use tracing::info;
@@ -31,6 +32,32 @@ pub fn suitors<C: Indexed, P: Parent>(child: &Stored<C>, parents: &Cache<Stored<
     let selects =
         |parent: &Arc<Stored<P>>| parent.spec.as_ref().is_ok_and(|spec| P::selector(spec).matches(&child.labels));
     nearby.into_iter().filter(selects).map(|parent| parent.key().clone()).chain(child.parent::<P>())
+}
+
+/// Whether the child's `P` is being deleted, or gone.
+pub fn has_lost_parent<C: Indexed, P: Parent>(child: &Stored<C>, parents: &Cache<Stored<P>>) -> bool {
+    let Some((key, owner)) = child.parent::<P>().zip(child.controller()) else { return false };
+    parents.get(&key).is_none_or(|parent| parent.deleted || *parent.id.uid != *owner.uid)
+}
+
+pub(crate) async fn refresh_parent<C: Indexed, P: Parent>(
+    child: &Stored<C>,
+    parents: &Cache<Stored<P>>,
+) -> Result<(), Error> {
+    match child.parent::<P>() {
+        Some(key) => parents.refresh(&key).await.map(drop),
+        None => Ok(()),
+    }
+}
+
+/// Whether the machine's set, or else its deployment, lets local volumes go.
+pub fn consent<M: Indexed, S: Parent, D: Parent>(
+    machine: &Stored<M>,
+    sets: &Cache<Stored<S>>,
+    deployments: &Cache<Stored<D>>,
+) -> Option<bool> {
+    let set = sets.get(&machine.parent::<S>()?)?;
+    removal::consent(&set.annotations).or_else(|| removal::consent(&deployments.get(&set.parent::<D>()?)?.annotations))
 }
 
 /// Adopts the ownerless children that the parent selects, and releases its own that it no longer does.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::ownership::Parent;
 use super::{Families, revisions};
 use crate::controllers::autoscaler::{Deployment, Machine, Sketch, Wake};
-use crate::controllers::{MachineKind, Target};
+use crate::controllers::{MachineKind, Occupancy, Reach, Target};
 
 /// How often a write is made again that met only a newer status.
 const TRIES: usize = 5;
@@ -20,17 +20,19 @@ impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
         &self,
         api: Api,
         stored: &Stored<D>,
-        target: &Target,
+        target: &Arc<Target>,
         amend: impl Fn(&Stored<M>, &mut Machine),
     ) -> Deployment {
         let sets = self.sets.find(&stored.children());
         let newest_set = sets.iter().max_by_key(|set| revisions::of(set)).map(|set| set.id.uid.clone());
+        let reach = Reach::Up(target.clone());
         let read = |stored: Arc<Stored<M>>| {
             let record = M::record(&stored);
             let mut machine = Machine {
                 key: stored.key().clone(),
                 created: stored.created,
                 node: target.nodes.of_vm(record.provider_id, record.node_name),
+                occupancy: Occupancy::of(&stored, &reach, self.consent(&stored)),
                 class: M::wishes(&stored).ok().map(|wishes| wishes.class).filter(|class| !class.name.is_empty()),
                 outdated: stored.controller().map(|set| &*set.uid) != newest_set.as_deref(),
                 going: stored.deleted,

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use engine::count;
-use engine::rollout::set::{self, Member, Plan};
+use engine::keep::Removal;
+use engine::lifecycle::Cause;
+use engine::rollout::set::{self, Kept, Member, Plan};
 use engine::rollout::sizes::{self, Rollout, Sizes};
-use engine::rollout::{Allowance, Bounds, SetView, Strategy};
+use engine::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::{Invalid, Kind};
@@ -13,6 +15,10 @@ use machinist::cluster::Stored;
 
 use super::ownership::Parent;
 use super::revisions;
+use crate::controllers::{MachineKind, Occupancy};
+
+/// Finds what is on a machine's node.
+pub type Occupancies<'a, M> = &'a dyn Fn(&Stored<M>) -> Option<Occupancy>;
 
 pub struct Survey<S: Kind, M: Kind> {
     pub set: Arc<Stored<S>>,
@@ -22,38 +28,62 @@ pub struct Survey<S: Kind, M: Kind> {
     pub ripens: Option<Timestamp>,
 }
 
-impl<S: Parent, M: Kind> Survey<S, M> {
+impl<S: Parent, M: MachineKind> Survey<S, M> {
     /// `judge` gives what a machine is worth, and when time alone will change that.
+    ///
+    /// Of what keeps a node, only local volumes are looked at. Its pods matter only to a set that shrinks.
     pub fn of(
         set: Arc<Stored<S>>,
         machines: Vec<Arc<Stored<M>>>,
         judge: impl Fn(&Stored<M>) -> (Member, Option<Timestamp>),
+        occupancy: Occupancies<M>,
     ) -> Self {
         let mut ripens = None;
         let judged = machines.into_iter().map(|machine| {
-            let (member, changes_at) = judge(&machine);
+            let (mut member, changes_at) = judge(&machine);
             ripens = ripens.into_iter().chain(changes_at).min();
-            (machine, member)
+            if machine.deleted && M::record(&machine).held_for == Some(Cause::LocalVolume.reason()) {
+                member.standing = Standing::SetAside;
+            }
+            let volume = occupancy(&machine).and_then(|occupancy| occupancy.kept_volume(Removal::Replacement));
+            (machine, member.kept(Kept::by(volume.as_slice())))
         });
         let machines: Vec<_> = judged.collect();
         let replicas = set.spec.as_ref().ok().filter(|_| !set.deleted).and_then(S::replicas).unwrap_or(0);
-        let view = SetView { replicas, census: machines.iter().map(|(_, member)| member.standing).collect() };
+        let view = SetView { replicas, census: machines.iter().map(|(_, member)| *member).collect() };
         Self { set, machines, view, ripens }
+    }
+}
+
+impl<S: Parent, M: Kind> Survey<S, M> {
+    /// Completes what keeps each machine from this `removal`, which takes a look at every pod.
+    pub fn weigh_pods(&mut self, occupancy: Occupancies<M>, removal: Removal) {
+        for (machine, member) in &mut self.machines {
+            let keepers = occupancy(machine).map(|occupancy| occupancy.keepers(removal)).unwrap_or_default();
+            member.kept = Kept::by(&keepers);
+        }
+        self.view.census = self.machines.iter().map(|(_, member)| *member).collect();
     }
 
     pub fn members(&self) -> Vec<Member> {
         self.machines.iter().map(|(_, member)| *member).collect()
     }
 
-    /// The plan within its deployment's `bounds`, for a `family` that includes it, and the machines that it dooms.
-    pub fn plan<D: Kind>(&self, bounds: Option<Bounds>, family: &[SetView]) -> (Plan, Vec<&Stored<M>>) {
+    /// The plan within its deployment's `bounds`, for a `family` that includes it.
+    pub fn plan<D: Kind>(&mut self, bounds: Option<Bounds>, family: &[SetView], occupancy: Occupancies<M>) -> Plan {
+        if self.view.census.staying() > self.view.replicas {
+            self.weigh_pods(occupancy, Removal::Replacement);
+        }
         let allowance = match self.set.parent::<D>() {
             Some(_) => Allowance::within(bounds, self.view.replicas, family),
             None => Allowance::UNBOUNDED,
         };
-        let plan = set::plan(self.view.replicas, &self.members(), allowance);
-        let doomed = plan.remove.iter().map(|&index| &*self.machines[index].0).collect();
-        (plan, doomed)
+        set::plan(self.view.replicas, &self.members(), allowance)
+    }
+
+    /// The machines that a plan names.
+    pub fn named(&self, indexes: &[usize]) -> impl Iterator<Item = Arc<Stored<M>>> {
+        indexes.iter().map(|&index| self.machines[index].0.clone())
     }
 
     /// How many machines have all of these.
@@ -81,6 +111,15 @@ impl<S: Parent, M: Kind> Family<S, M> {
         let current = ranked.min().map(|(_, index)| old.remove(index));
         old.sort_by_key(|survey| revisions::of(&survey.set));
         Self { current, old }
+    }
+
+    /// Where several old sets could shrink, their pods decide which does so first.
+    #[must_use]
+    pub fn weighed(mut self, occupancy: Occupancies<M>) -> Self {
+        if self.old.iter().filter(|old| old.view.census.available > 0).count() > 1 {
+            self.old.iter_mut().for_each(|old| old.weigh_pods(occupancy, Removal::Replacement));
+        }
+        self
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Survey<S, M>> {

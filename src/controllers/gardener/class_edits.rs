@@ -67,7 +67,7 @@ impl Gardener {
         let part = |machines| {
             let mut part =
                 Survey { set: survey.set.clone(), machines, view: SetView::default(), ripens: survey.ripens };
-            let census: Census = part.machines.iter().map(|(_, member)| member.standing).collect();
+            let census: Census = part.machines.iter().map(|(_, member)| *member).collect();
             part.view = SetView { replicas: census.staying(), census };
             part
         };

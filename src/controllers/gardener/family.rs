@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::rollout::Standing;
-use engine::rollout::set::Member;
+use engine::rollout::set::{Kept, Member};
 use jiff::Timestamp;
 use machinist::api::gardener::{FailedMachine, Machine, MachineDeployment, MachineSet, Outcome, Phase, names};
 use machinist::api::labels::Selector;
@@ -12,10 +12,10 @@ use machinist::cluster::Stored;
 
 use super::Gardener;
 use super::machine::preserve;
-use crate::controllers::family;
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::revisions::Keys;
 use crate::controllers::machine::MachineKind;
+use crate::controllers::{Occupancy, family};
 
 /// A status that listed every machine of a broken fleet would not fit into an object.
 const MOST_FAILED_MACHINES: usize = 50;
@@ -100,13 +100,13 @@ impl Gardener {
             let record = Machine::record(machine);
             let node = reach.node(&record);
             let preservation = preserve::read(machine, node.as_deref());
-            let kept_until = preservation.keeps(now).then(|| preservation.expiry.unwrap_or(Timestamp::MAX));
+            let preserved_until = preservation.keeps(now).then(|| preservation.expiry.unwrap_or(Timestamp::MAX));
             let selected = closed && node.as_ref().is_some_and(|node| node.has_label(names::SELECTED_FOR_UPDATE));
             let (standing, changes_at) = match machine.status.phase() {
                 _ if machine.deleted || set.deleted => (Standing::Going, None),
                 _ if machine.spec.is_err() => (Standing::Unreadable, None),
                 _ if is_dismissed(machine, scaler_time) && is_listed(machine.name()) => (Standing::Dismissed, None),
-                Phase::Failed if kept_until.is_some() => (Standing::Preserved, kept_until),
+                Phase::Failed if preserved_until.is_some() => (Standing::Preserved, preserved_until),
                 Phase::Running if selected => (Standing::Updating, None),
                 Phase::Other(_) => (Standing::Unhealthy, None),
                 phase => {
@@ -122,11 +122,16 @@ impl Gardener {
                 order: machine.created.as_second(),
                 arriving: machine.labels.contains_key(names::UPDATE_RESULT),
                 preserve: preservation.wish,
-                kept_until,
+                preserved_until,
+                kept: Kept::No,
             };
             (member, changes_at)
         };
-        Survey::of(set.clone(), self.machines.find(&set.children()), judge)
+        Survey::of(set.clone(), self.machines.find(&set.children()), judge, &|machine| self.occupancy(machine))
+    }
+
+    pub(super) fn occupancy(&self, machine: &Stored<Machine>) -> Option<Occupancy> {
+        Occupancy::of(machine, &self.context.reach(), self.families.consent(machine))
     }
 }
 

@@ -6,6 +6,7 @@ mod family;
 mod inspect;
 mod machine;
 mod mcm_metrics;
+mod replicas;
 mod safeguard;
 mod scalable;
 mod set;
@@ -14,6 +15,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use machinist::api::gardener::{Machine, MachineDeployment, MachineSet, names};
+use machinist::api::removal;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Cache, Error, Key, Lookup, Stored};
@@ -32,6 +34,7 @@ pub struct Gardener {
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     families: Arc<Families<MachineDeployment, MachineSet, Machine>>,
     machine_loop: Arc<MachineLoop<Machine>>,
+    omissions: Arc<replicas::Omissions>,
 }
 
 impl Gardener {
@@ -48,7 +51,7 @@ impl Gardener {
         let machine_loop = MachineLoop::new("machine", context.clone(), machines.clone(), safeguard);
         let queues = ["machinedeployment", "machineset"];
         let families = Families::new(&context, queues, deployments.clone(), sets.clone(), machines.clone());
-        Ok(Arc::new(Self { context, machines, sets, deployments, families, machine_loop }))
+        Ok(Arc::new(Self { context, machines, sets, deployments, families, machine_loop, omissions: Arc::default() }))
     }
 
     pub fn roster(&self) -> Arc<dyn Roster> {
@@ -60,6 +63,8 @@ impl Gardener {
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
+        self.omissions.follow(&self.deployments);
+        self.omissions.follow(&self.sets);
         // Not before now: a standby's queues would only fill.
         self.families.subscribe();
         self.subscribe();
@@ -99,8 +104,10 @@ impl Gardener {
 
         let this = self.clone();
         self.deployments.subscribe(move |change| {
-            if change.affects(|deployment| (safeguard::is_protected(deployment), class_edits::is_renewing(deployment)))
-            {
+            if change.affects(|deployment| {
+                let consent = removal::consent(&deployment.annotations);
+                (safeguard::is_protected(deployment), class_edits::is_renewing(deployment), consent)
+            }) {
                 change.versions().take(1).for_each(|deployment| this.wake_machines(&deployment.children()));
             }
         });
@@ -125,6 +132,10 @@ impl Gardener {
 
         let Some(target) = &self.context.target else { return };
         let this = self.clone();
+        target.subscribe_to_local_volumes(move |node| {
+            this.machine_loop.near(node).iter().for_each(|machine| this.families.wake_above(machine));
+        });
+        let this = self.clone();
         target.nodes.subscribe(move |change| {
             if change.affects(|node: &Node| {
                 (
@@ -132,6 +143,7 @@ impl Gardener {
                     &node.provider_id,
                     node.has_label(names::SELECTED_FOR_UPDATE),
                     node.annotation(names::PRESERVE),
+                    removal::consent(&node.settings.annotations),
                 )
             }) {
                 change

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use engine::lifecycle::Guardian;
 use machinist::api::gardener::{Machine, MachineDeployment, MachineSet, names};
-use machinist::cluster::kinds::namespace;
 use machinist::cluster::{Cache, Error, Key, Stored};
 
 use super::class_edits;
+use crate::controllers::family::ownership;
 use crate::controllers::machine::{Role, Safeguard};
 use crate::controllers::{Context, Reach};
 
@@ -44,6 +44,18 @@ impl Safeguard<Machine> for Protection {
     fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {
         let set = machine.parent::<MachineSet>()?;
         self.sets.get(&set).and_then(|set| set.parent::<MachineDeployment>()).or(Some(set))
+    }
+
+    fn pool_consent(&self, machine: &Stored<Machine>) -> Option<bool> {
+        ownership::consent(machine, &self.sets, &self.deployments)
+    }
+
+    fn is_removed_by_pool(&self, machine: &Stored<Machine>) -> bool {
+        ownership::has_lost_parent(machine, &self.sets)
+    }
+
+    async fn refresh_owner(&self, machine: &Stored<Machine>) -> Result<(), Error> {
+        ownership::refresh_parent(machine, &self.sets).await
     }
 
     fn role(&self, machine: &Stored<Machine>) -> Role {
@@ -82,17 +94,11 @@ impl Safeguard<Machine> for Protection {
     async fn guardian(&self, machine: &Stored<Machine>) -> Result<Guardian, Error> {
         let head = machine.parent::<MachineSet>().and_then(|set| self.sets.get(&set)?.parent::<MachineDeployment>());
         let Some(mut deployment) = head.and_then(|key| self.deployments.get(&key)) else { return Ok(Guardian::None) };
-        // The Machine's deletion may have reached us before that of its deployment, or of the whole namespace.
+        // The Machine's deletion may have reached us before that of its deployment.
         if is_protected(&deployment) && !deployment.deleted {
             deployment = self.deployments.refresh(deployment.key()).await?.unwrap_or(deployment);
         }
-        if !is_protected(&deployment) {
-            return Ok(Guardian::Consents);
-        }
-        // Gardener's role may not read a namespace.
-        let deleted = deployment.deleted
-            || (!self.context.gardener.take_over
-                && namespace(&self.context.control, &deployment.key().namespace).await?.deletion_timestamp.is_some());
-        Ok(if deleted { Guardian::Objects { name: deployment.name().to_owned() } } else { Guardian::Consents })
+        let objects = is_protected(&deployment) && deployment.deleted;
+        Ok(if objects { Guardian::Objects { name: deployment.name().to_owned() } } else { Guardian::Consents })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use engine::autoscale::Fault;
 use jiff::Timestamp;
-use machinist::api::autoscaler::{Promise, Sizes};
+use machinist::api::autoscaler::Promise;
 use machinist::api::crds::Api;
 use machinist::api::gardener::{MachineDeployment, NodeTemplate, Outcome, names};
 use machinist::cluster::kinds::Node;
@@ -14,15 +14,6 @@ use serde_json::Value;
 use super::Gardener;
 use crate::controllers::autoscaler::{Annotations, Deployment, Scalable, Sketch, Wake, extended};
 use crate::controllers::scheduling::Scheduling;
-
-impl Gardener {
-    /// Whether a manifest has taken the replicas from a group that may not be empty. Elsewhere, none means zero.
-    pub(super) fn has_lost_replicas(&self, deployment: &Stored<MachineDeployment>) -> bool {
-        self.context.autoscales
-            && deployment.spec.as_ref().is_ok_and(|spec| spec.replicas.is_none())
-            && Sizes::annotated(&deployment.annotations).map_or(true, |sizes| sizes.is_some_and(|sizes| sizes.min > 0))
-    }
-}
 
 #[async_trait::async_trait]
 impl Scalable for Gardener {

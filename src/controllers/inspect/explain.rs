@@ -1,7 +1,7 @@
 //! Why an object is as it is, and what would change that.
 
 use engine::count;
-use engine::drain;
+use engine::keep::{Keeper, Removal};
 use engine::lifecycle::{NodeView, Stage};
 use engine::rollout::progress::State;
 use engine::rollout::{Standing, sizes};
@@ -13,7 +13,6 @@ use serde_with::skip_serializing_none;
 
 use super::model::{Deployment, Kind, Machine, Placing, Subject};
 use super::{Error, Inspector};
-use crate::controllers::machine::foresee;
 use crate::controllers::scheduling::Why;
 
 /// Of a deployment's machines, or a node's pods.
@@ -21,7 +20,7 @@ pub(super) const NO_SOURCE: &str = "It fits no node, and there is no Provisioner
 const MOST_LISTED: usize = 5;
 
 /// What would unblock each reason, where anything but waiting can.
-const REMEDIES: [(&[&str], &str); 26] = [
+const REMEDIES: [(&[&str], &str); 25] = [
     (&["Taint"], "Give the pod that toleration, or add a pool without the taint."),
     (&["Requirement", "NoOffer"], "Loosen the pod's selector or affinity, or offer nodes with such labels."),
     (&["TooLarge"], "Lower the pod's requests, or offer a larger instance type."),
@@ -31,15 +30,14 @@ const REMEDIES: [(&[&str], &str); 26] = [
     (&["ClusterLimit"], "Change --max-nodes-total, --cores-total or --memory-total."),
     (&["OutOfCapacity", "Backoff"], "Raise the quota, or offer another instance type or zone."),
     (&["NoSource"], "Add a Provisioner, or turn the autoscaler on and give a deployment its sizes."),
-    (&["Protected", "ScaleDownDisabledAnnotation"], "Remove the annotation."),
-    (&["ProtectedPod", "PodRunsToItsEnd"], "Let the pod finish, or remove its annotation or label."),
+    (&["ScaleDownDisabledAnnotation"], "Remove the annotation."),
     (
         &["BlockedByPod"],
         "Annotate the pod cluster-autoscaler.kubernetes.io/safe-to-evict=true, or make room in its budget.",
     ),
-    (&["PodDisruptionBudget"], "Add replicas or make them ready, or loosen the budget."),
-    (&["SeveralBudgets"], "Narrow their selectors until only one covers the pod."),
-    (&["Lingering"], "Look at the pod's finalizers and its kubelet."),
+    (&["Protected"], "Remove the annotation."),
+    (&["NamespaceDeleted"], "Bring the namespace back with deploy/restore, or annotate the Machine as it says."),
+    (&["OtherController"], "Stop that controller, and then remove the annotation machinist/other-controller."),
     (&["NoPlace", "NoPlaceToMovePods"], "Make room elsewhere, or loosen the pod's constraints."),
     (&["NotUnderutilized"], "Lower its pods' requests, or raise the scale-down utilization threshold."),
     (&["NodeGroupMinSizeReached"], "Lower the group's minimum size."),
@@ -84,6 +82,10 @@ impl Reason {
         Self { object: None, reason: reason.into(), message: message.into(), since, remedy }
     }
 
+    pub(super) fn kept_by(keeper: &Keeper, since: Option<Timestamp>) -> Self {
+        Self { remedy: Some(keeper.way_out()), ..Self::new(keeper.reason(), keeper.to_string(), since) }
+    }
+
     pub(super) fn about(self, object: &Subject) -> Self {
         Self { object: Some(object.clone()), ..self }
     }
@@ -124,7 +126,7 @@ impl Inspector {
             }
             (None, Some(Verdict::Deferred)) => "has a scheduling gate, or waits for another scheduler".into(),
             (None, Some(Verdict::Nominated(node))) => format!("waits for other pods to make room on node/{node}"),
-            _ if pod.belongs_to_node => "is a DaemonSet's, and no new machine would help it".into(),
+            _ if pod.belongs_to_node() => "is a DaemonSet's, and no new machine would help it".into(),
             _ => {
                 return Some(self.explain_pending(self.outlook(false).await.placings.remove(&pod.id.uid), pod.created));
             }
@@ -143,7 +145,7 @@ impl Inspector {
                 match self.machines().into_iter().find(is_it).filter(|machine| !machine.is_in_service()) {
                     Some(machine) => (
                         format!("waits for {}", machine.subject),
-                        self.waits(&machine).into_iter().map(|wait| wait.about(&machine.subject)).collect(),
+                        machine.waits().into_iter().map(|wait| wait.about(&machine.subject)).collect(),
                     ),
                     None if host.contains(' ') => ("waits for a machine that is yet to be created".into(), Vec::new()),
                     None => (format!("has room on node/{host}, so it is for kube-scheduler to place"), Vec::new()),
@@ -166,7 +168,7 @@ impl Inspector {
 
     async fn explain_machine(&self, machine: &Machine, as_node: bool) -> (String, Vec<Reason>) {
         let is = if as_node { format!("belongs to {}, which is", machine.subject) } else { "is".into() };
-        let mut reasons = self.waits(machine);
+        let mut reasons = machine.waits();
         if machine.deleted || machine.node.is_none() || !machine.stage.is_in_service() {
             return (format!("{is} {}", machine.phase), reasons);
         }
@@ -209,57 +211,13 @@ impl Inspector {
                 Reason::new("Alone", "No deployment or Provisioner has it, so it stays until it is deleted", None)
             }
         };
-        reasons.push(stay);
+        // Its loop names only the first of these.
+        let keepers = machine.occupancy.iter().flat_map(|occupancy| occupancy.keepers(Removal::Consolidation));
+        let keepers: Vec<Keeper> = keepers.take(MOST_LISTED).collect();
+        let is_named = keepers.iter().any(|keeper| keeper.advice() == stay.message);
+        reasons.extend(keepers.iter().map(|keeper| Reason::kept_by(keeper, stay.since.filter(|_| is_named))));
+        reasons.extend((!is_named).then_some(stay));
         (format!("{is} {}", machine.phase), reasons)
-    }
-
-    /// What a machine that is not simply in service waits for.
-    pub(super) fn waits(&self, machine: &Machine) -> Vec<Reason> {
-        let (target, is_draining) =
-            (&self.scheduling.target, matches!(machine.stage, Stage::Draining | Stage::Vacating));
-        let pods = machine.node.iter().filter(|_| is_draining).flat_map(|node| target.pods_on(node));
-        let blocked = |wait: drain::Wait| {
-            let reason = match wait {
-                drain::Wait::SeveralBudgets { .. } => "SeveralBudgets",
-                drain::Wait::Lingering { .. } => "Lingering",
-                drain::Wait::Running { .. } => "PodRunsToItsEnd",
-                _ => "PodDisruptionBudget",
-            };
-            Reason::new(reason, wait.to_string(), machine.since)
-        };
-        let mut reasons: Vec<_> = pods
-            .filter_map(|pod| foresee(target, &pod, (machine.treat)(&pod)))
-            .take(MOST_LISTED)
-            .map(blocked)
-            .collect();
-        let stage = format!("{:?}", machine.stage);
-        let own = match machine.stage {
-            _ if machine.is_troubled() && machine.held_for.is_some() => {
-                Some((machine.held_for.as_deref().unwrap_or_default(), &*machine.account))
-            }
-            _ if !reasons.is_empty() || (machine.is_in_service() && !machine.is_troubled()) => None,
-            Stage::Running if !machine.deleted && !machine.failing => Some(match machine.node_view {
-                NodeView::Absent => ("NodeNotReady", "Its Node is gone"),
-                NodeView::Uninitialized => ("NodeUninitialized", "A startup taint keeps pods off its Node"),
-                _ => ("NodeNotReady", "Its Node is not Ready"),
-            }),
-            Stage::Joining if !machine.failing && machine.node.is_none() => {
-                Some((&*stage, "Its VM exists, and no Node has registered"))
-            }
-            _ if machine.account.is_empty() => Some(("Unobserved", "No manager has looked at it")),
-            _ => Some((&*stage, &*machine.account)),
-        };
-        reasons.extend(own.map(|(reason, message)| Reason::new(reason, message, machine.since)));
-        if let (true, Some(limit), Some(since), None) =
-            (is_draining, machine.drain_limit, machine.since, &machine.held_for)
-        {
-            reasons.push(Reason::new(
-                "DrainTimeout",
-                format!("The drain stops waiting at {:.0}", after(since, limit)),
-                None,
-            ));
-        }
-        reasons
     }
 
     /// What is wrong with the deployment itself.
@@ -307,19 +265,24 @@ impl Inspector {
         reasons.extend(
             group.and_then(|group| group.backoff).map(|(message, since)| Reason::new("Backoff", message, since)),
         );
-        reasons.extend(self.waits_of(deployment.machines().map(|(machine, _)| machine)));
+        let withheld = deployment.withheld().into_iter().filter(|machine| machine.is_in_service()).take(MOST_LISTED);
+        reasons.extend(
+            withheld
+                .filter_map(|machine| Some(Reason::kept_by(machine.keepers().first()?, None).about(&machine.subject))),
+        );
+        reasons.extend(Self::waits_of(deployment.machines().map(|(machine, _)| machine)));
         (summary, reasons)
     }
 
     /// Of a few, the troubled first.
-    fn waits_of<'a>(&self, machines: impl Iterator<Item = &'a Machine>) -> Vec<Reason> {
+    fn waits_of<'a>(machines: impl Iterator<Item = &'a Machine>) -> Vec<Reason> {
         let mut waiting: Vec<_> =
             machines.filter(|machine| !machine.is_in_service() || machine.is_troubled()).collect();
         waiting.sort_by_key(|machine| (!machine.is_troubled(), machine.since));
         waiting
             .into_iter()
             .take(MOST_LISTED)
-            .flat_map(|machine| self.waits(machine).into_iter().map(|wait| wait.about(&machine.subject)))
+            .flat_map(|machine| machine.waits().into_iter().map(|wait| wait.about(&machine.subject)))
             .collect()
     }
 
@@ -334,7 +297,48 @@ impl Inspector {
         reasons.extend(
             stays.map(|(machine, ((reason, message), since))| Reason::new(reason, message, since).about(&machine)),
         );
-        reasons.extend(self.waits_of(machines.iter().map(|(machine, _)| machine)));
+        reasons.extend(Self::waits_of(machines.iter().map(|(machine, _)| machine)));
         Some((summary, reasons))
+    }
+}
+
+impl Machine {
+    /// What a machine that is not simply in service waits for.
+    pub(super) fn waits(&self) -> Vec<Reason> {
+        let is_draining = self.is_draining();
+        let mut keepers = self.keepers();
+        // A machine that has failed waits for nothing else.
+        keepers.retain(|keeper| is_draining || (keeper.is_local_volume() && !self.is_in_service()));
+        let mut reasons: Vec<_> =
+            keepers.iter().take(MOST_LISTED).map(|keeper| Reason::kept_by(keeper, self.since)).collect();
+        let stage = format!("{:?}", self.stage);
+        let own = match self.stage {
+            _ if self.held_for.as_deref().is_some_and(|held| keepers.iter().any(|keeper| keeper.reason() == held)) => {
+                None
+            }
+            _ if self.is_troubled() && self.held_for.is_some() => {
+                Some((self.held_for.as_deref().unwrap_or_default(), &*self.account))
+            }
+            _ if (is_draining && !reasons.is_empty()) || (self.is_in_service() && !self.is_troubled()) => None,
+            Stage::Running if !self.deleted && !self.failing => Some(match self.node_view {
+                NodeView::Absent => ("NodeNotReady", "Its Node is gone"),
+                NodeView::Uninitialized => ("NodeUninitialized", "A startup taint keeps pods off its Node"),
+                _ => ("NodeNotReady", "Its Node is not Ready"),
+            }),
+            Stage::Joining if !self.failing && self.node.is_none() => {
+                Some((&*stage, "Its VM exists, and no Node has registered"))
+            }
+            _ if self.account.is_empty() => Some(("Unobserved", "No manager has looked at it")),
+            _ => Some((&*stage, &*self.account)),
+        };
+        reasons.extend(own.map(|(reason, message)| Reason::new(reason, message, self.since)));
+        if let (true, Some(limit), Some(since), None) = (is_draining, self.drain_limit, self.since, &self.held_for) {
+            reasons.push(Reason::new(
+                "DrainTimeout",
+                format!("The drain stops waiting at {:.0}", after(since, limit)),
+                None,
+            ));
+        }
+        reasons
     }
 }

@@ -24,7 +24,7 @@ pub use self::edit::Edit;
 pub use self::explain::{Explanation, Reason};
 pub(super) use self::model::{Deployment, Inspected, Launch, Machine, Outlook, Placing, Provisioner, Set, Shape};
 pub use self::model::{Kind, Subject};
-pub use self::plan::{Change, Plan};
+pub use self::plan::{Change, LocalVolume, Plan};
 pub use self::rollout::{Revision, RolloutState};
 pub use self::status::{Row, Status};
 use super::loops::Loops;
@@ -81,7 +81,8 @@ impl Inspector {
             let offered =
                 class.spec.as_ref().map_err(ToString::to_string).and_then(|spec| self.offered(class.key(), spec));
             let trouble = |problem| Trouble::new(Cause::BadClass, format!("MachineClass {}: {problem}", class.name()));
-            self.scheduling.catalogues.assume(class.key(), offered.map_err(trouble));
+            let flaw = self.loops.context.classes.flaw(class.key()).map(|flaw| Trouble::new(Cause::BadClass, flaw));
+            self.scheduling.catalogues.assume(class.key(), flaw.map_or(offered.map_err(trouble), Err));
         }
     }
 

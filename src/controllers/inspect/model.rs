@@ -5,12 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::keep::{Keeper, Removal};
 use engine::lifecycle::{NodeView, Stage};
 use engine::rollout::progress::Progress;
-use engine::rollout::set::Member;
-use engine::rollout::{Strategy, forecast};
+use engine::rollout::set::{self, Kept, Member};
+use engine::rollout::{Allowance, Strategy, forecast};
 use engine::schedule::{Resources, resources};
 use jiff::Timestamp;
+use machinist::api::cluster_api::names::OTHER_CONTROLLER;
 use machinist::api::crds::Api;
 use machinist::api::labels::{INSTANCE_TYPE, ZONE};
 use machinist::cluster::kinds::{Node, Pod};
@@ -18,9 +20,10 @@ use machinist::cluster::{Key, Stored};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::controllers::Occupancy;
 use crate::controllers::family::ownership::Parent;
 use crate::controllers::family::{Survey, revisions};
-use crate::controllers::machine::{MachineKind, MachineLoop, Safeguard, Treatment};
+use crate::controllers::machine::{MachineKind, MachineLoop, Safeguard};
 use crate::controllers::scheduling::Why;
 
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
@@ -168,7 +171,9 @@ pub struct Machine {
     pub node_view: NodeView,
     pub class: Option<Key>,
     pub shape: Shape,
-    pub treat: fn(&Pod) -> Treatment,
+    pub occupancy: Option<Occupancy>,
+    /// Why it is being drained, or would be.
+    pub removal: Removal,
     pub drain_limit: Option<Duration>,
 }
 
@@ -177,6 +182,15 @@ impl Machine {
         !self.deleted
             && self.stage == Stage::Running
             && matches!(self.node_view, NodeView::Usable { .. } | NodeView::NotExpected)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.stage, Stage::Draining | Stage::Vacating)
+    }
+
+    /// What its drain waits for, or would.
+    pub fn keepers(&self) -> Vec<Keeper> {
+        self.occupancy.as_ref().map(|occupancy| occupancy.keepers(self.removal)).unwrap_or_default()
     }
 
     /// Whether it may take a person.
@@ -203,17 +217,18 @@ impl<K: MachineKind> MachineLoop<K> {
             stage: record.progress.stage,
             since: record.progress.held_since.or(record.progress.since),
             phase: K::phase(&stored.status),
-            account: stored
-                .spec
-                .as_ref()
-                .map_or_else(ToString::to_string, |_| K::account(&stored.status).unwrap_or_default().into()),
+            account: match (&stored.spec, stored.annotation(OTHER_CONTROLLER)) {
+                (Err(invalid), _) => invalid.to_string(),
+                (Ok(_), notice) => notice.or(K::account(&stored.status)).unwrap_or_default().into(),
+            },
             failing: record.failing || stored.spec.is_err(),
             held_for: record.held_for.map(Into::into),
             node_view: reach.view(node.as_deref()),
             class: K::wishes(stored).ok().map(|wishes| wishes.class),
             shape: Shape { instance_type: label(INSTANCE_TYPE), zone: label(ZONE), price: None },
-            treat: K::treat,
-            drain_limit: K::drain_limit(stored, defaults.drain_timeout).filter(|_| !defaults.never_force_drain),
+            occupancy: Occupancy::of(stored, &reach, self.safeguard.pool_consent(stored)),
+            removal: self.removal_of(stored),
+            drain_limit: K::drain_policy(stored, defaults).timeout.filter(|_| !defaults.never_force_drain),
             node,
         }
     }
@@ -244,6 +259,11 @@ impl Set {
         machines: &MachineLoop<M>,
         template: Value,
     ) -> Self {
+        let weighed = |(stored, member): &(Arc<Stored<M>>, Member)| {
+            let machine = machines.inspect(api, stored);
+            let kept = Kept::by(&machine.keepers());
+            (machine, Member { kept, ..*member })
+        };
         Self {
             subject: Subject::new(Kind::Set, api, survey.set.key()),
             created: survey.set.created,
@@ -251,11 +271,7 @@ impl Set {
             change_cause: survey.set.annotation(CHANGE_CAUSE).map(Into::into),
             replicas: survey.view.replicas,
             template,
-            machines: survey
-                .machines
-                .iter()
-                .map(|(machine, member)| (machines.inspect(api, machine), *member))
-                .collect(),
+            machines: survey.machines.iter().map(weighed).collect(),
             predates: None,
         }
     }
@@ -305,6 +321,17 @@ impl Deployment {
         self.sets.last().filter(|_| self.has_current)
     }
 
+    /// The machines that their sets would delete now, but for their local volumes.
+    pub fn withheld(&self) -> Vec<&Machine> {
+        let mut withheld = Vec::new();
+        for own in &self.sets {
+            let members: Vec<Member> = own.machines.iter().map(|(_, member)| *member).collect();
+            let plan = set::plan(own.replicas, &members, Allowance::UNBOUNDED);
+            withheld.extend(plan.withheld.into_iter().map(|index| &own.machines[index].0));
+        }
+        withheld
+    }
+
     pub fn pool(&self) -> forecast::Pool<'_> {
         let set = |set: &Set| forecast::Set {
             replicas: set.replicas,
@@ -327,6 +354,8 @@ pub struct Provisioner {
     pub created: Timestamp,
     /// Why it launches nothing, or not all that it should.
     pub problems: Vec<(String, Option<Timestamp>)>,
+    /// Why nothing can be worked out for it, such as a class that is invalid or has no known instance types.
+    pub unusable: Option<String>,
     pub paused: bool,
     /// How many of its machines may go at once.
     pub budget: usize,

@@ -11,7 +11,7 @@ use kube::Resource;
 use machinist::api::crds::Api;
 use machinist::api::gardener::standalone::MachineTemplate;
 use machinist::api::manifest::Manifest;
-use machinist::api::{cluster_api, gardener, karpenter};
+use machinist::api::{cluster_api, extensions, gardener, karpenter};
 use machinist::cluster::{Cache, Cluster, Indexed, Key, Stored, kinds};
 use serde_json::Value;
 
@@ -22,11 +22,16 @@ pub struct Overlaid {
     /// The classes that exist, and would make other VMs.
     pub edited_classes: BTreeSet<Key>,
     pub warnings: Vec<String>,
+    /// What would change machines, and cannot be previewed.
+    pub not_previewed: Vec<String>,
     /// Those that objects of ours are in.
     pub namespaces: BTreeSet<Arc<str>>,
     /// The pods that new ones would take the place of, by their Node. They run until then, and have to be drained.
     pub succeeded: HashMap<Arc<str>, Vec<Arc<kinds::Pod>>>,
 }
+
+/// These change machines in ways that are not worked out here.
+const OPAQUE: [&str; 5] = ["Machine", "MachineSet", "Worker", "NodePool", "NodeClaim"];
 
 /// Another group that has one of these may be a slip.
 const PREVIEWED: [&str; 7] =
@@ -58,6 +63,11 @@ impl Inspector {
         let mut overlaid = Overlaid::default();
         for manifest in manifests {
             match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
+                Some(_) if OPAQUE.contains(&manifest.kind.as_str()) => {
+                    let changes = !manifest.is_controlled() && !self.is_unchanged(manifest, namespace).await?;
+                    let what = format!("{} {}", manifest.kind, manifest.name().unwrap_or_default());
+                    overlaid.not_previewed.extend(changes.then(|| format!("{what}: this kind cannot be previewed")));
+                }
                 Some(api) if api != Api::Gardener && !self.served.contains(&api) => {
                     let kind = &manifest.kind;
                     overlaid
@@ -97,12 +107,56 @@ impl Inspector {
                 None => {}
             }
         }
+        for manifest in manifests.iter().filter(|manifest| manifest.is::<cluster_api::MachineDeployment>()) {
+            let key = Key::new(manifest.namespace().unwrap_or(namespace), manifest.name().unwrap_or_default());
+            overlaid.warnings.extend(self.absent_template(&key, manifests).await);
+        }
         // They count the pods.
         for manifest in manifests.iter().filter(|manifest| manifest.is::<PodDisruptionBudget>()) {
             self.overlay_budget(manifest, namespace).await?;
         }
         self.assume_catalogues();
         Ok(overlaid)
+    }
+
+    /// A warning if the deployment refers to a provider's template that is neither stored nor among the `manifests`.
+    async fn absent_template(&self, deployment: &Key, manifests: &[Manifest]) -> Option<String> {
+        let cluster_api = self.loops.cluster_api.as_ref()?;
+        let stored = cluster_api.deployment_cache().get(deployment)?;
+        let reference = &stored.spec.as_ref().ok()?.template.spec.infrastructure_ref;
+        let is_given = |given: &Manifest| given.kind == reference.kind && given.name() == Some(&reference.name);
+        if reference.is_ours()
+            || manifests.iter().any(is_given)
+            || cluster_api.has_external(deployment, reference).await
+        {
+            return None;
+        }
+        let (kind, name) = (&reference.kind, &reference.name);
+        Some(format!(
+            "deployment/{} refers to {kind} {name}, which was not found. It gets no machine without it.",
+            deployment.name
+        ))
+    }
+
+    /// Whether applying one of the `OPAQUE` kinds would leave its spec as it is stored.
+    async fn is_unchanged(&self, manifest: &Manifest, namespace: &str) -> Result<bool, Error> {
+        let control = &self.loops.context.control;
+        let (_, stored, applied) = if manifest.is::<extensions::Worker>() {
+            apply_to_stored::<extensions::Worker>(manifest, control, namespace).await?
+        } else if manifest.is::<gardener::MachineSet>() {
+            apply_to_stored::<gardener::MachineSet>(manifest, control, namespace).await?
+        } else if manifest.is::<gardener::Machine>() {
+            apply_to_stored::<gardener::Machine>(manifest, control, namespace).await?
+        } else if manifest.is::<cluster_api::MachineSet>() {
+            apply_to_stored::<cluster_api::MachineSet>(manifest, control, namespace).await?
+        } else if manifest.is::<cluster_api::Machine>() {
+            apply_to_stored::<cluster_api::Machine>(manifest, control, namespace).await?
+        } else if manifest.is::<karpenter::Machine>() {
+            apply_to_stored::<karpenter::Machine>(manifest, control, "").await?
+        } else {
+            return Ok(false);
+        };
+        Ok(stored.is_some_and(|stored| stored["spec"] == applied["spec"]))
     }
 
     async fn overlay_ours(
@@ -122,6 +176,7 @@ impl Inspector {
                 .name()
                 .and_then(|name| context.classes.hash(&Key::new(manifest.namespace().unwrap_or(namespace), name)));
             let key = self.assume(manifest, namespace, &context.classes.cache).await?;
+            context.classes.flaw(&key).map_or(Ok(()), |flaw| Err(manifest.flaw(flaw)))?;
             overlaid.edited_classes.extend((before.is_some() && before != context.classes.hash(&key)).then_some(key));
         } else if manifest.is::<gardener::MachineDeployment>() {
             self.assume(manifest, namespace, &context.deployments).await?;
@@ -140,11 +195,6 @@ impl Inspector {
         } else if manifest.is::<karpenter::Provisioner>() {
             let key = self.assume(manifest, "", provisioning.provisioner_cache()).await?;
             provisioning.assume_class(&key).map_err(|invalid| manifest.flaw(invalid))?;
-        } else if ["Machine", "MachineSet", "Worker", "NodePool"].contains(&manifest.kind.as_str()) {
-            let name = manifest.name().unwrap_or_default();
-            overlaid
-                .warnings
-                .extend((!manifest.is_controlled()).then(|| format!("{} {name} is not previewed.", manifest.kind)));
         } else if manifest.kind.starts_with("Machine") || manifest.kind.starts_with("Provision") || api == Api::Gardener
         {
             let known = ["MachineHealthCheck", "MachinePool", "MachineDrainRule"];

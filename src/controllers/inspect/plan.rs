@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use engine::count;
 use engine::disrupt::forecast::{Exchange, forecast};
-use engine::drain::Wait;
+use engine::keep::{Keeper, Removal};
 use engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
 use engine::rollout::{Standing, sizes};
 use itertools::Itertools;
@@ -19,7 +19,7 @@ use super::explain::NO_SOURCE;
 use super::model::{Deployment, Machine, Outlook, Placing, Price, Provisioner, Shape, Subject};
 use super::overlay::Overlaid;
 use super::{Error, Inspector};
-use crate::controllers::machine::foresee;
+use crate::controllers::scheduling::catalogue::Lack;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +28,8 @@ pub struct Plan {
     /// Pending pods that would get no machine.
     pub unplaced: Vec<Unplaced>,
     pub warnings: Vec<String>,
+    /// What could change machines, and is missing from the rest. With any, the plan has failed.
+    pub not_previewed: Vec<String>,
     pub price_before: Price,
     pub price_after: Price,
 }
@@ -50,6 +52,8 @@ pub struct Change {
     pub lowest_available: u32,
     pub pods_moved: Vec<String>,
     pub blockers: Vec<String>,
+    /// Those of the machines that would go, or wait for consent to.
+    pub local_volumes: Vec<LocalVolume>,
     /// What it would be left waiting for.
     pub then_waits: Option<String>,
     pub price_before: Price,
@@ -61,6 +65,15 @@ pub struct NewMachines {
     pub count: usize,
     #[serde(flatten)]
     pub shape: Shape,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LocalVolume {
+    pub machine: String,
+    pub volume: String,
+    pub claim: String,
+    /// Its data would be lost. Otherwise it keeps its machine.
+    pub discarded: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -77,6 +90,8 @@ struct Fates<'a> {
     /// Those that are only removed come first.
     gone: Vec<&'a Machine>,
     replaced: usize,
+    /// They would go, but for their local volumes.
+    withheld: Vec<&'a Machine>,
     /// They are drained for it.
     updated: Vec<&'a Machine>,
     /// They only get new settings.
@@ -93,9 +108,11 @@ impl Inspector {
         let is_served = |subject: &Subject| subject.api.is_some_and(|api| self.served.contains(&api));
         let (mut deployments, mut warnings) = (self.deployments(&|_| true), std::mem::take(&mut overlaid.warnings));
         deployments.retain(|deployment| is_served(&deployment.subject));
-        if let Some(Deployment { subject, .. }) = deployments.iter().find(|each| each.replicas > MOST_REPLICAS) {
-            return Err(Error::Refused(format!("{subject}: spec.replicas: a preview takes at most {MOST_REPLICAS}")));
-        }
+        let mut not_previewed = std::mem::take(&mut overlaid.not_previewed);
+        deployments.iter().try_for_each(|each| ensure_playable(&each.subject, "spec.replicas", each.replicas))?;
+        let groups = self.loops.autoscaler.as_ref().map(|autoscaler| autoscaler.standings()).unwrap_or_default();
+        let (groups, complaints) = groups;
+        groups.iter().try_for_each(|(subject, group)| ensure_playable(subject, "its minimum size", group.sizes.min))?;
         if self.scheduling.target.pods.any(&Lookup::Unbound) {
             self.assume_nodes(&deployments);
         }
@@ -112,6 +129,8 @@ impl Inspector {
                 deployment.replicas = *replicas;
                 format!("the autoscaler, for {cause}")
             });
+            ensure_playable(&subject, "the size that it would grow to", deployment.replicas)?;
+            not_previewed.extend(self.blind_spot(&deployment, &outlook).map(|why| format!("{subject}: {why}")));
             warnings.extend((deployment.released > 0).then(|| {
                 format!(
                     "The selector of {subject} no longer matches {} of its machines, which would stay without it.",
@@ -127,8 +146,11 @@ impl Inspector {
             }
         }
         for provisioner in self.provisioners().into_iter().filter(|provisioner| is_served(&provisioner.subject)) {
-            warnings
-                .extend(provisioner.problems.iter().map(|(problem, _)| format!("{}: {problem}", provisioner.subject)));
+            let about = |text: &String| format!("{}: {text}", provisioner.subject);
+            match &provisioner.unusable {
+                Some(why) => not_previewed.push(about(why)),
+                None => warnings.extend(provisioner.problems.iter().map(|(problem, _)| about(problem))),
+            }
             let drifted = provisioner.machines.iter().filter(|(_, drift)| drift.is_some());
             let stays = drifted
                 .filter_map(|(machine, _)| outlook.stays.get(&machine.subject))
@@ -140,7 +162,7 @@ impl Inspector {
             }));
             changes.extend(self.provision(&provisioner, &outlook, &overlaid));
         }
-        warnings.extend(self.loops.autoscaler.iter().flat_map(|autoscaler| autoscaler.standings().1));
+        warnings.extend(complaints);
 
         let price_before: Price = price_before.into_values().collect();
         let mut price_after = price_before;
@@ -149,7 +171,23 @@ impl Inspector {
             price_after.unpriced_machines =
                 (price_after.unpriced_machines + new.unpriced_machines).saturating_sub(old.unpriced_machines);
         }
-        Ok(Plan { changes, unplaced: self.unplaced(&outlook), warnings, price_before, price_after })
+        Ok(Plan { changes, unplaced: self.unplaced(&outlook), warnings, not_previewed, price_before, price_after })
+    }
+
+    /// Why the plan cannot say what would become of the deployment's machines.
+    fn blind_spot(&self, deployment: &Deployment, outlook: &Outlook) -> Option<String> {
+        let (classes, class) = (&self.loops.context.classes, (deployment.source)(&deployment.template).0?);
+        // That it is absent is known for certain, and is reported as what the rollout waits for.
+        classes.cache.get(&class)?;
+        if let (None, Some(sizes::Wait::Obstacle(why))) = (&deployment.halt, deployment.pool().sizes().wait) {
+            return Some(why);
+        }
+        let Err(Lack::Trouble(lack)) = self.scheduling.catalogues.get(&class) else { return None };
+        let is_unready_for = |placing: &Placing| {
+            let Placing::Refused(objections) = placing else { return false };
+            objections.iter().any(|(by, why)| by.as_ref() == Some(&deployment.subject) && why.0 == "NotReady")
+        };
+        outlook.placings.values().any(is_unready_for).then_some(lack.message)
     }
 
     /// Groups come first, as in the manager.
@@ -180,7 +218,7 @@ impl Inspector {
                 .map(|(member, _)| member.standing = Standing::Dismissed),
         );
         pool.replicas = pool.replicas.saturating_sub(unneeded);
-        let Forecast { made, removed, updated, waves, peak, lowest, wait } = pool.forecast();
+        let Forecast { made, removed, withheld, updated, waves, peak, lowest, wait } = pool.forecast();
 
         let machine = |&(set, member): &Origin| &deployment.sets[set].machines[member].0;
         let templates = deployment.sets.iter().map(|set| &set.template).chain([&deployment.template]);
@@ -225,6 +263,7 @@ impl Inspector {
             replaced: new.len().min(gone.len()),
             new,
             gone,
+            withheld: withheld.iter().map(machine).filter(|machine| !machine.deleted).collect(),
             updated: updated.iter().map(machine).collect(),
             amended,
         };
@@ -259,6 +298,12 @@ impl Inspector {
         let figures = forecast(all.len(), in_service, provisioner.budget, &exchanges);
         (fates.all, fates.replaced) = (all, replaced.len());
         fates.gone.extend(replaced);
+        let is_withheld = |machine: &&Machine| {
+            let stay = outlook.stays.get(&machine.subject).map(|(why, _)| why.0);
+            stay == Some("LocalVolume")
+        };
+        let drifted = provisioner.machines.iter().filter(|(_, drift)| drift.is_some()).map(|(machine, _)| machine);
+        fates.withheld = drifted.filter(is_withheld).collect();
         let [waves, peak_machines, lowest_available] =
             [figures.waves, figures.peak, figures.lowest].map(|number| count(0..number));
         Some(Change {
@@ -271,22 +316,21 @@ impl Inspector {
 
     /// `None` if nothing would change. The figures of its rollout are left to the caller.
     fn change(&self, object: &Subject, causes: Vec<String>, fates: &Fates, overlaid: &Overlaid) -> Option<Change> {
-        let Fates { all, new, gone, replaced, updated, amended } = fates;
-        if new.is_empty() && gone.is_empty() && updated.is_empty() && amended.is_empty() {
+        let Fates { all, new, gone, replaced, withheld, updated, amended } = fates;
+        if new.is_empty() && [gone, withheld, updated, amended].iter().all(|machines| machines.is_empty()) {
             return None;
         }
         let names = |machines: &[&Machine]| {
             machines.iter().map(|machine| machine.subject.key.name.to_string()).sorted().collect_vec()
         };
-        let (target, mut pods_moved, mut waits) = (&self.scheduling.target, Vec::new(), Vec::new());
-        for (machine, node) in gone.iter().chain(updated).filter_map(|machine| Some((machine, machine.node.as_ref()?)))
-        {
-            let (name, succeeded) = (&node.id.key.name, &overlaid.succeeded);
-            let pods = target.pods_on(node);
-            for pod in pods.iter().chain(succeeded.get(name).into_iter().flatten()).filter(|pod| pod.is_workload()) {
-                pods_moved.push(pod.id.key.to_string());
-                waits.extend(foresee(target, pod, (machine.treat)(pod)));
-            }
+        let (mut pods_moved, mut keepers) = (Vec::new(), Vec::new());
+        let drained = gone.iter().map(|machine| (machine, Removal::Replacement));
+        for (machine, removal) in drained.chain(updated.iter().map(|machine| (machine, Removal::Maintenance))) {
+            let Some((occupancy, node)) = machine.occupancy.as_ref().zip(machine.node.as_ref()) else { continue };
+            let mut pods = occupancy.pods();
+            pods.extend(overlaid.succeeded.get(&node.id.key.name).into_iter().flatten().cloned());
+            pods_moved.extend(pods.iter().filter(|pod| pod.is_workload()).map(|pod| pod.id.key.to_string()));
+            keepers.extend(occupancy.keepers_among(&pods, removal));
         }
         let going: HashSet<&Subject> = gone.iter().map(|machine| &machine.subject).collect();
         let staying = all.iter().filter(|machine| !machine.deleted && !going.contains(&machine.subject));
@@ -308,7 +352,8 @@ impl Inspector {
             peak_machines: 0,
             lowest_available: 0,
             pods_moved: pods_moved.into_iter().sorted().collect(),
-            blockers: blockers(&waits),
+            blockers: blockers(&keepers),
+            local_volumes: gone.iter().chain(withheld).flat_map(|machine| local_volumes(machine)).collect(),
             then_waits: None,
             price_before: all.iter().map(|machine| self.price(machine)).collect(),
             price_after: staying
@@ -338,16 +383,34 @@ impl Inspector {
     }
 }
 
+fn ensure_playable(deployment: &Subject, what: &str, size: u32) -> Result<(), Error> {
+    if size > MOST_REPLICAS {
+        return Err(Error::Refused(format!("{deployment}: {what}: a preview takes at most {MOST_REPLICAS}")));
+    }
+    Ok(())
+}
+
+fn local_volumes(machine: &Machine) -> Vec<LocalVolume> {
+    let Some(occupancy) = &machine.occupancy else { return Vec::new() };
+    let describe = |volume: engine::keep::LocalVolume| LocalVolume {
+        machine: machine.subject.key.name.to_string(),
+        volume: volume.name,
+        claim: volume.claim,
+        discarded: occupancy.may_discard_volumes(),
+    };
+    occupancy.local_volumes().into_iter().map(describe).collect()
+}
+
 /// One for each budget, however many pods it has.
-fn blockers(waits: &[Wait]) -> Vec<String> {
-    let cause = |wait: &Wait| match wait {
-        Wait::Budget { budget, .. } | Wait::ImpossibleBudget { budget, .. } => budget.clone(),
-        Wait::SeveralBudgets { budgets, .. } => budgets.concat(),
+fn blockers(keepers: &[Keeper]) -> Vec<String> {
+    let cause = |keeper: &Keeper| match keeper {
+        Keeper::Budget { budget, .. } | Keeper::ImpossibleBudget { budget, .. } => budget.clone(),
+        Keeper::SeveralBudgets { budgets, .. } => budgets.concat(),
         other => other.to_string(),
     };
-    let waits = waits
+    let waits = keepers
         .iter()
-        .map(|wait| (cause(wait), wait.to_string()))
+        .map(|keeper| (cause(keeper), keeper.to_string()))
         .sorted()
         .dedup_by_with_count(|one, other| one.0 == other.0);
     waits.map(|(pods, (_, first))| if pods > 1 { format!("{first} ({pods} pods in all)") } else { first }).collect()

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 
 use engine::count;
+use engine::keep::Removal;
+use engine::lifecycle::Stage;
 use engine::rollout::Standing;
 use engine::schedule::resources::{CPU, MEMORY, spell};
 use itertools::Itertools;
@@ -19,6 +21,8 @@ use super::model::{Deployment, Machine, Price, Provisioner, Set, Subject};
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub problems: Vec<Reason>,
+    /// For each machine in service that no loop may remove, the first thing that keeps it.
+    pub kept: Vec<Reason>,
     /// Deployments, Provisioners, and the machines that have neither. Those with problems come first.
     pub items: Vec<Row>,
     pub machines: usize,
@@ -93,6 +97,11 @@ impl Row {
         Self { children, ..self }
     }
 
+    fn collect_objects<'a>(&'a self, objects: &mut HashSet<&'a Subject>) {
+        objects.insert(&self.object);
+        self.children.iter().for_each(|child| child.collect_objects(objects));
+    }
+
     fn machines(&self) -> usize {
         usize::from(self.phase.is_some()) + self.children.iter().map(Self::machines).sum::<usize>()
     }
@@ -158,7 +167,24 @@ impl Inspector {
         items.sort_by_key(|row| !row.has_problem);
         let pending_pods =
             self.scheduling.target.pods.find(&Lookup::Unbound).iter().filter(|pod| pod.is_unschedulable()).count();
-        Status { machines: items.iter().map(Row::machines).sum(), pending_pods, price: total(&items), problems, items }
+        let (machines, kept) = (items.iter().map(Row::machines).sum(), self.kept(&items));
+        Status { machines, pending_pods, price: total(&items), problems, kept, items }
+    }
+
+    fn kept(&self, items: &[Row]) -> Vec<Reason> {
+        let mut shown = HashSet::new();
+        for row in items {
+            row.collect_objects(&mut shown);
+        }
+        let machines =
+            self.machines().into_iter().filter(|machine| machine.is_in_service() && shown.contains(&machine.subject));
+        let first = |machine: Machine| {
+            let keeper = machine.occupancy?.keepers(Removal::Consolidation).into_iter().next()?;
+            Some((keeper, machine.subject))
+        };
+        let kept =
+            machines.filter_map(first).sorted_by_key(|(keeper, machine)| (keeper.ends_by_itself(), machine.clone()));
+        kept.map(|(keeper, machine)| Reason::kept_by(&keeper, None).about(&machine)).collect()
     }
 
     fn deployment_row(&self, deployment: &Deployment, sizes: Option<String>, problems: &mut Vec<Reason>) -> Row {
@@ -209,23 +235,20 @@ impl Inspector {
     }
 
     fn machine_row(&self, machine: &Machine, problems: &mut Vec<Reason>) -> Row {
-        let blocks = |wait: &Reason| {
-            machine.is_troubled() || wait.reason == "PodDisruptionBudget" || wait.reason == "SeveralBudgets"
-        };
-        let problem = self.waits(machine).into_iter().find(blocks);
+        let is_blocked = machine.is_draining() && !machine.keepers().is_empty();
+        let problem = machine.waits().into_iter().next().filter(|_| machine.is_troubled() || is_blocked);
         let has_problem = problem.is_some();
         problems.extend(problem.map(|problem| problem.about(&machine.subject)));
         let amounts = machine.node.as_ref().map_or([[0; 2]; 2], |node| {
             let pods = self.scheduling.target.pods_on(node);
             let asked = |name| {
-                pods.iter().filter(|pod| !pod.finished).map(|pod| i128::from(pod.needs.requests.get(name))).sum()
+                pods.iter().filter(|pod| !pod.is_finished()).map(|pod| i128::from(pod.needs.requests.get(name))).sum()
             };
             [CPU, MEMORY].map(|name| [asked(name), node.allocatable.get(name).into()])
         });
         let notes = Vec::from_iter(Some(machine.shape.instance_type.clone()).filter(|name| !name.is_empty()));
         // One without a VM costs nothing yet.
-        let price =
-            (machine.stage != engine::lifecycle::Stage::Creating).then(|| self.price(machine)).into_iter().collect();
+        let price = (machine.stage != Stage::Creating).then(|| self.price(machine)).into_iter().collect();
         Row {
             phase: Some(machine.phase.clone()),
             has_problem,

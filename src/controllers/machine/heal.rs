@@ -11,6 +11,7 @@ use engine::lifecycle::{self, Ailment, Cause, Health, Note, Stage, Step, Trouble
 use engine::time::between;
 use jiff::Timestamp;
 use machinist::api::labels;
+use machinist::api::removal::BY_NODE_DELETION;
 use machinist::cluster::{Error, Key, Next, Stored};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
@@ -144,7 +145,7 @@ impl<K: MachineKind> Pass<'_, K> {
         }
     }
 
-    fn health_timeout(&self, wishes: &Wishes) -> Duration {
+    pub(super) fn health_timeout(&self, wishes: &Wishes) -> Duration {
         wishes.health_timeout.unwrap_or(self.context.defaults.health_timeout)
     }
 
@@ -167,7 +168,7 @@ impl<K: MachineKind> Pass<'_, K> {
             return self.retry(self.progress().stage, Trouble::new(Cause::HealingHalted, halt)).await;
         }
         if retire {
-            parent.machines.delete(&self.machine).await?;
+            super::delete(&parent.machines, &self.machine, BY_NODE_DELETION).await?;
             self.context.events.warning(&self.machine, "NodeDeleted", &format!("Deleting the machine: {why}"));
         } else {
             self.report(Stage::Failed, &Note::Condemned(why)).await?;

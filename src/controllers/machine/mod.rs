@@ -1,7 +1,9 @@
 //! The loop that gives a Machine its VM and takes it away again, whichever API the Machine belongs to.
 
 mod capacity;
+mod consent;
 mod drain;
+mod drain_memory;
 mod heal;
 mod node;
 mod node_setup;
@@ -14,7 +16,7 @@ mod vm;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::drain::Outlook;
+use engine::drain::{Outlook, Policy};
 use engine::lifecycle::node::NodeSettings;
 use engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
 use jiff::Timestamp;
@@ -26,13 +28,14 @@ use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use self::drain::Drains;
-pub use self::drain::{Awaits, Emptying, Terms, Treatment, budgets_of, foresee};
+pub(crate) use self::consent::delete;
+pub use self::drain::{Emptying, Part, Terms};
+use self::drain_memory::Drains;
 use self::heal::Healer;
 pub use self::node::{Condition, remember_template};
-pub use self::pass::{Flow, Pass, report_hold};
+pub use self::pass::{Flow, Pass, report_obstacles};
 use self::token::Tokens;
-use super::{Context, Reach, Target};
+use super::{Context, MachineDefaults, Reach, Target};
 
 /// Lets the pods of a draining node change in a burst before it is looked at again.
 const DRAIN_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -47,8 +50,6 @@ pub struct Wishes {
     /// After this long, a Node that cannot be deleted is left behind.
     pub node_deletion_timeout: Option<Duration>,
     pub creation_timeout: Option<Duration>,
-    pub drain_timeout: Option<Duration>,
-    pub max_evict_retries: Option<u32>,
     pub health_timeout: Option<Duration>,
     pub health_times_out: bool,
     /// The types of the conditions that must be False, separated by commas.
@@ -97,6 +98,8 @@ pub trait MachineKind: Indexed {
     const NODE_FINALIZER: &'static str;
     /// Whether this loop gives a machine up for its health, or for not joining in time.
     const HEALS: bool;
+    /// Whether its `managedFields` are needed, to notice another controller.
+    const WATCHES_WRITERS: bool = false;
     /// The annotation that holds the driver's state, where the status has no field for it.
     const STATE_ANNOTATION: Option<&'static str> = None;
 
@@ -146,18 +149,12 @@ pub trait MachineKind: Indexed {
         false
     }
 
-    fn treat(_pod: &Pod) -> Treatment {
-        Treatment::Evict
-    }
+    /// The limits after which its drain uses force.
+    fn drain_policy(machine: &Stored<Self>, defaults: &MachineDefaults) -> Policy;
 
-    /// After how long its drain uses force, if ever.
-    fn drain_limit(machine: &Stored<Self>, usual: Duration) -> Option<Duration> {
-        Some(Self::wishes(machine).ok()?.drain_timeout.unwrap_or(usual))
-    }
-
-    /// How the drain of this Node differs from the `usual` one.
-    fn drain_terms(usual: Terms, _node: &Node) -> Terms {
-        usual
+    /// The name that its Node has or had.
+    fn last_node_name(machine: &Stored<Self>) -> Option<&str> {
+        Self::record(machine).node_name
     }
 
     /// Takes the steps that only this API knows. It is asked before each of the common ones.
@@ -178,6 +175,24 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 
     async fn guardian(&self, _machine: &Stored<K>) -> Result<Guardian, Error> {
         Ok(Guardian::None)
+    }
+
+    /// Whether its pool lets local volumes go, if it speaks of them.
+    fn pool_consent(&self, machine: &Stored<K>) -> Option<bool>;
+
+    /// Whether a deleted Machine goes with its set or pool, or by that pool's choice, as far as the caches show.
+    fn is_removed_by_pool(&self, machine: &Stored<K>) -> bool;
+
+    async fn refresh_owner(&self, machine: &Stored<K>) -> Result<(), Error>;
+
+    /// How long this Node may stay as it is before it is dead, where something else than the Machine says so.
+    fn health_timeout(&self, _machine: &Stored<K>, _node: &Node) -> Option<Duration> {
+        None
+    }
+
+    /// The clusters beside the target that this namespace's machines may join.
+    fn clusters_in(&self, _namespace: &str) -> Vec<Reach> {
+        Vec::new()
     }
 
     /// What would replace it, such as its deployment.
@@ -294,7 +309,7 @@ impl<K: MachineKind> MachineLoop<K> {
         });
         let (this, nodes) = (self.clone(), target.nodes.clone());
         target.pods.subscribe(move |change| {
-            if change.affects(|pod| (&pod.node, pod.ends_at, pod.ready, pod.finished, pod.protected)) {
+            if change.affects(Pod::standing) {
                 change
                     .versions()
                     .filter_map(|pod| pod.node.as_deref())
@@ -305,6 +320,10 @@ impl<K: MachineKind> MachineLoop<K> {
         target
             .attachments
             .subscribe(move |change| change.versions().for_each(|volume| this.wake_drain_of(&nodes, &volume.node)));
+        let this = self.clone();
+        target.subscribe_to_local_volumes(move |node| {
+            this.near(node).iter().for_each(|machine| this.wake(machine.key()));
+        });
         let this = self.clone();
         target.budgets.subscribe(move |change| {
             let blocked = change.versions().take(1).flat_map(|budget| this.drains.blocked_in(&budget.id.key.namespace));

@@ -8,6 +8,7 @@ use kube::api::Patch;
 use machinist::api::gardener::NodeTemplate;
 use machinist::api::gardener::names::LAST_APPLIED;
 use machinist::api::labels::UNINITIALIZED;
+use machinist::api::removal::NO_LOAD_BALANCERS;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Key};
 use serde_json::json;
@@ -47,6 +48,17 @@ impl<K: MachineKind> Pass<'_, K> {
             Some(condition) => self.set_condition(condition).await,
             None => Ok(()),
         }
+    }
+
+    /// For a Node that is going for good: it leaves its load balancers, and takes no new pods.
+    pub async fn take_out_of_service(&self) -> Result<(), Error> {
+        self.change_node(|settings| {
+            let mut settings = NodeSettings { unschedulable: true, ..settings.clone() };
+            settings.labels.insert(NO_LOAD_BALANCERS.into(), "true".into());
+            settings
+        })
+        .await?;
+        self.cordon(K::farewell).await
     }
 
     pub async fn set_condition(&self, Condition { kind, status, reason, message }: Condition) -> Result<(), Error> {

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::keep::Removal;
 use engine::lifecycle::{
     self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
 };
 use engine::time::between;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machinist::api::condition::{Condition, Conditions, HELD};
+use machinist::api::condition::{Condition, Conditions, DRAIN_BLOCKED, HELD};
 use machinist::cloud::protocol::Vm;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Key, Next, Stored};
 
-use super::drain::is_vacant;
 use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes};
 use crate::controllers::{Context, Reach, Target};
 
@@ -32,9 +32,11 @@ pub enum Flow {
 }
 
 /// For the APIs with Kubernetes' usual conditions.
-pub fn report_hold(conditions: &mut Conditions, progress: Progress, note: &Note) {
+pub fn report_obstacles(conditions: &mut Conditions, progress: Progress, note: &Note) {
     let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
     conditions.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
+    let blocked = note.drain_wait().map(|wait| Condition::new(DRAIN_BLOCKED, "True", wait.reason(), &wait.advice()));
+    conditions.put(DRAIN_BLOCKED, blocked);
 }
 
 pub struct Pass<'a, K: MachineKind> {
@@ -50,7 +52,9 @@ pub struct Pass<'a, K: MachineKind> {
     pub steps: u32,
     /// For the annotation that holds it, until that is written.
     pub(super) driver_state: Option<String>,
-    guardian: Guardian,
+    pub(super) guardian: Guardian,
+    /// Why it goes, or would.
+    pub(super) removal: Removal,
 }
 
 impl<'a, K: MachineKind> Pass<'a, K> {
@@ -78,6 +82,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             steps: 0,
             driver_state: None,
             guardian: Guardian::None,
+            removal: Removal::Replacement,
         };
         match pass.take_steps().await {
             Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
@@ -91,7 +96,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
 
     async fn take_steps(&mut self) -> Result<Next, Error> {
         if self.machine.deleted {
-            self.guardian = self.parent.safeguard.guardian(&self.machine).await?;
+            Box::pin(self.trace_deletion()).await?;
         }
         while self.steps < MOST_STEPS {
             let wishes = match K::wishes(&self.machine) {
@@ -106,7 +111,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 own => own,
             };
             if let Flow::Until(next) = flow {
-                return Ok(next);
+                return Box::pin(self.watch_for_lost_volumes(&wishes)).await.map(|()| next);
             }
             self.steps += 1;
         }
@@ -140,9 +145,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             }
             Step::Retry(stage, trouble) => return self.retry(stage, trouble).await.map(Flow::Until),
             Step::Drain { vm_is_down } => {
-                self.cordon(K::farewell).await?;
-                let Some((_, node)) = self.node() else { return Ok(Flow::Again) };
-                let terms = K::drain_terms(self.terms(wishes, wishes.force_deletion, vm_is_down), &node);
+                self.take_out_of_service().await?;
+                let terms = self.terms(wishes, wishes.force_deletion, vm_is_down);
                 let emptying = Box::pin(self.drain(&terms)).await?;
                 if let Some(next) = self.report_drain(emptying).await? {
                     return Ok(Flow::Until(next));
@@ -181,6 +185,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             force_deletion: wishes.force_deletion,
             guardian: self.guardian.clone(),
             was_kept: record.held_for == Some(Cause::Protected.reason()),
+            local_volume: self.machine.deleted.then(|| self.kept_volume()).flatten(),
             progress: record.progress,
             creation_timeout: if K::HEALS {
                 wishes.creation_timeout.unwrap_or(self.context.defaults.creation_timeout)
@@ -188,8 +193,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 Duration::MAX
             },
             node: self.node_view(node.as_ref().map(|(_, node)| &**node)),
-            vacant: self.machine.deleted
-                && node.is_some_and(|(target, node)| is_vacant(&target, &node, &target.pods_on(&node))),
+            vacant: self.machine.deleted && node.is_some_and(|(target, node)| self.is_vacant(&target.pods_on(&node))),
             health: if K::HEALS { self.health(wishes) } else { Health::default() },
             vm: self.answer.clone(),
         }
@@ -231,6 +235,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
     pub async fn enter(&mut self, wishes: &Wishes, stage: Stage, note: &Note) -> Result<(), Error> {
         if matches!(stage, Stage::Joining | Stage::Running) {
             self.tend_node(wishes).await?;
+        }
+        if stage == Stage::Deleting && Box::pin(self.finds_local_volume()).await? {
+            return Ok(());
         }
         let before = self.progress();
         self.report(stage, note).await?;
@@ -275,8 +282,12 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             note,
             now,
         );
-        if self.save().await? && note.is_failure() {
-            self.context.events.warning(&self.machine, note.reason(), &note.to_string());
+        let warning = match note.drain_wait() {
+            Some(wait) => wait.needs_force().then(|| format!("Draining the node: {}", wait.advice())),
+            None => note.is_failure().then(|| note.to_string()),
+        };
+        if let (true, Some(warning)) = (self.save().await?, warning) {
+            self.context.events.warning(&self.machine, note.reason(), &warning);
         }
         Ok(())
     }

@@ -33,6 +33,10 @@ impl<K: MachineKind> Roster for MachineLoop<K> {
         }
     }
 
+    fn clusters_in(&self, namespace: &str) -> Vec<Reach> {
+        self.safeguard.clusters_in(namespace)
+    }
+
     fn may_own(&self, node: &Node) -> bool {
         // A Machine that is being made, or cannot be read, has only its name to go by.
         let named = |namespace: &String| self.machines.get(&Key::new(namespace, node.name())).is_some();

@@ -175,7 +175,7 @@ impl<K: MachineKind> Pass<'_, K> {
             patch["metadata"]["annotations"][key] = state.into();
         }
         // They are a third of a Machine, and the API server keeps none from here on unless someone applies to it.
-        if self.machine.only_we_wrote {
+        if self.machine.writers.only_we && !K::WATCHES_WRITERS {
             patch["metadata"]["managedFields"] = json!([{}]);
         }
         self.machine = self.parent.machines.patch(&self.machine, patch).await?;

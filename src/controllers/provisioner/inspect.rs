@@ -74,8 +74,12 @@ impl Karpenter {
             [conditions.get(READY).filter(|ready| ready.status == "False"), conditions.get(LAUNCHES_FAILING)];
         let mut problems: Vec<_> =
             reported.into_iter().flatten().map(|found| (found.words().1.to_owned(), found.since())).collect();
-        if let (Err(Lack::Trouble(trouble)), true) = (shared.supply(stored), problems.is_empty()) {
-            problems.push((trouble.message, None));
+        let unusable = match shared.supply(stored) {
+            Err(Lack::Trouble(trouble)) => Some(trouble.message),
+            _ => None,
+        };
+        if problems.is_empty() {
+            problems.extend(unusable.clone().map(|why| (why, None)));
         }
         problems.extend(budget.as_ref().err().map(|invalid| (invalid.to_string(), None)));
         let limits = stored.spec.iter().flat_map(|spec| &spec.limits).next_back();
@@ -83,6 +87,7 @@ impl Karpenter {
             subject: subject(Kind::Provisioner, stored.key()),
             created: stored.created,
             problems,
+            unusable,
             paused: stored.is_marked(names::PAUSED),
             budget: budget.map_or(0, |budget| budget.allows(shared.budgeted(stored.key()).len(), 0, Timestamp::now())),
             limits: limits.map(|limits| resources(&limits.resources)).unwrap_or_default(),

@@ -186,7 +186,7 @@ impl Provisioning {
     /// Whether some are left without a choice.
     pub(super) async fn choose_for_handwritten(&self) -> Result<bool, Error> {
         let mut machines = self.machines.all();
-        machines.retain(|machine| !machine.deleted && machine.launch().is_none());
+        machines.retain(|machine| !machine.deleted && machine.annotation(names::LAUNCH).is_none());
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
         let (mut some_left, mut usages) = (false, Usages::new());
         for machine in machines {

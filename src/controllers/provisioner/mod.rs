@@ -18,6 +18,7 @@ use engine::batch;
 use engine::lifecycle::Stage;
 use jiff::Timestamp;
 use machinist::api::karpenter::{Machine, Provisioner, names, resources};
+use machinist::api::removal;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
 use tokio_util::sync::CancellationToken;
@@ -169,6 +170,14 @@ impl Karpenter {
             }
         });
         let this = self.clone();
+        self.shared.provisioners.subscribe(move |change| {
+            if change.affects(|provisioner| removal::consent(&provisioner.annotations)) {
+                let machines =
+                    change.versions().take(1).flat_map(|provisioner| this.shared.machines_of(provisioner.key()));
+                machines.for_each(|machine| this.machine_loop.wake(machine.key()));
+            }
+        });
+        let this = self.clone();
         self.shared.machines.subscribe(move |change| {
             let provisioners = change.versions().filter_map(Stored::provisioner);
             provisioners.for_each(|name| this.shared.status_queue.add(&Key::global(name)));
@@ -189,7 +198,9 @@ impl Karpenter {
                     && machine::launch_failure(machine, Timestamp::now()).is_some();
                 !machine.deleted && (is_unlaunched || machine::stage(&machine.status) == Stage::Failed)
             };
-            change.new.iter().filter(is_lost).for_each(|machine| this.machine_loop.wake(machine.key()));
+            let opens_or_closes = change.affects(|machine| machine.status.conditions.is(disruption::CLOSED, "True"));
+            let due = change.new.iter().filter(|machine| opens_or_closes || is_lost(machine));
+            due.for_each(|machine| this.machine_loop.wake(machine.key()));
         });
     }
 

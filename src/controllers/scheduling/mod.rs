@@ -44,7 +44,7 @@ impl Scheduling {
         let (daemon_sets, namespaces, storage) = tokio::try_join!(
             Cache::start(&target.cluster, &[]),
             Cache::start(&target.cluster, &[]),
-            Storage::start(&target.cluster),
+            Storage::start(&target),
         )?;
         Ok(Arc::new(Self {
             events: Recorder::start(&target.cluster),

@@ -35,7 +35,7 @@ pub struct Promises<'a> {
 impl<'a> Promises<'a> {
     pub fn new(hosts: &'a [Host], settled: &[(&Arc<Pod>, usize)], seeking: &[&'a Arc<Pod>]) -> Self {
         let used: HashSet<usize> =
-            settled.iter().filter(|(pod, _)| !pod.belongs_to_node).map(|(_, host)| *host).collect();
+            settled.iter().filter(|(pod, _)| !pod.belongs_to_node()).map(|(_, host)| *host).collect();
         let machines = hosts
             .iter()
             .enumerate()

@@ -143,16 +143,18 @@ impl Scheduling {
         // Lists that grew by doubling would leave the allocator with as much again.
         let all = self.target.pods.all();
         let (mut seeking, mut settled) = (Vec::new(), Vec::with_capacity(all.len()));
-        for pod in all.iter().filter(|pod| !pod.finished) {
+        for pod in all.iter().filter(|pod| !pod.is_finished()) {
             let nominated = pod
                 .verdict()
                 .and_then(|verdict| if let Verdict::Nominated(node) = verdict { Some(node) } else { None });
             match pod.node.as_ref().or(nominated).and_then(|node| index.get(&**node).copied()) {
                 None if pod.is_unschedulable() => seeking.push(pod),
-                Some(host) if would_return(pod) && !pod.protected && hosts[host].emptying => seeking.push(pod),
+                Some(host) if hosts[host].emptying && would_return(pod) && self.target.weigh(pod).is_evictable() => {
+                    seeking.push(pod);
+                }
                 // The scheduler expects them by their DaemonSets.
                 Some(host)
-                    if pod.belongs_to_node
+                    if pod.belongs_to_node()
                         && pod.controller.is_some()
                         && hosts[host].readiness == Readiness::Starting => {}
                 Some(host) => settled.push((pod, host)),
@@ -234,7 +236,7 @@ impl Scheduling {
     fn daemons(&self, pods: &[Arc<Pod>]) -> Vec<schedule::Pod> {
         let owned = pods
             .iter()
-            .filter(|pod| pod.belongs_to_node)
+            .filter(|pod| pod.belongs_to_node())
             .filter_map(|pod| Some((pod.controller.as_deref()?.as_str(), pod)));
         let newest = owned.into_grouping_map().max_by_key(|_, pod| (pod.created, pod.id.uid.clone()));
         let sets = self.daemon_sets.all().into_iter().sorted_by_key(|set| set.id.key.clone());

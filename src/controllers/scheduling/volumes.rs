@@ -7,7 +7,9 @@ use engine::schedule::selection::{NODE_NAME, Requirement, Term};
 use engine::schedule::{Needs, Resources};
 use machinist::api::labels::{INSTANCE_TYPE, Labels};
 use machinist::cluster::kinds::{AttachLimits, Claim, Node, Pod, StorageClass, Volume};
-use machinist::cluster::{Cache, Cluster, Error, Key};
+use machinist::cluster::{Cache, Error, Key};
+
+use crate::controllers::Target;
 
 /// With a driver's name, the resource that stands for its attachments. No pod can ask for such a name itself.
 pub const ATTACHMENTS: &str = "volumes of ";
@@ -20,20 +22,17 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub async fn start(cluster: &Cluster) -> Result<Self, Error> {
-        let (claims, volumes, classes, limits) = tokio::try_join!(
-            Cache::start(cluster, &[]),
-            Cache::start(cluster, &[]),
-            Cache::start(cluster, &[]),
-            Cache::start(cluster, &[])
-        )?;
+    pub async fn start(target: &Target) -> Result<Self, Error> {
+        let (cluster, volumes) = (&target.cluster, target.volumes.clone());
+        let (claims, classes, limits) =
+            tokio::try_join!(Cache::start(cluster, &[]), Cache::start(cluster, &[]), Cache::start(cluster, &[]))?;
         Ok(Self { claims, volumes, classes, limits })
     }
 
     /// `takes_place` is asked once for each claim whether it needs an attachment of its own.
     pub fn needs(&self, pod: &Pod, mut takes_place: impl FnMut(Key) -> bool) -> Result<Needs, String> {
         let mut needs = Needs::clone(&pod.needs);
-        for name in &pod.claims {
+        for name in pod.claims.iter().map(|claim| &claim.name) {
             let key = pod.id.key.sibling(name);
             let (terms, driver) =
                 self.resolve(&key).map_err(|problem| format!("its PersistentVolumeClaim {name} {problem}"))?;

@@ -28,15 +28,19 @@ impl Sweep {
             }
             let has_failed = listing.is_err();
             let ListResponse { vms, leftovers } = listing.unwrap_or_default();
-            let vms = vms.into_iter().map(|vm| (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id)));
+            let vms = vms.into_iter().map(|vm| {
+                let node_name = Some(vm.node_name).filter(|name| !name.is_empty());
+                (vm.owner, format!("the VM {}", vm.provider_id), Some(vm.provider_id), node_name)
+            });
             let leftovers =
-                leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None));
-            for (owner, what, provider_id) in vms.chain(leftovers) {
+                leftovers.into_iter().map(|left| (left.owner, format!("the {} {}", left.kind, left.id), None, None));
+            for (owner, what, provider_id, node_name) in vms.chain(leftovers) {
                 let Some((roster, owner)) = owner.and_then(|owner| Some((self.roster_of(&owner)?, owner))) else {
                     continue;
                 };
                 let what = format!("{what} of the Machine {}", Key::new(&owner.namespace, &owner.name));
-                let orphan = Orphan { roster, class: class.key().clone(), owner, provider_id, unlisted: false, what };
+                let orphan =
+                    Orphan { roster, class: class.key().clone(), owner, provider_id, node_name, unlisted: false, what };
                 // It is reported where its owner would look.
                 let at_home = *class.key().namespace == *orphan.owner.namespace;
                 let is_new = orphans

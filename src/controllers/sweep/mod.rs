@@ -2,6 +2,7 @@
 //!
 //! It runs only in the leader, whose caches are synced. A new leader judges every orphan anew.
 
+mod in_use;
 mod listing;
 mod memory;
 mod orphan;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::lifecycle::Trouble;
-use engine::sweep::{self, Policy, Verdict};
+use engine::sweep::{self, Policy, Use, Verdict};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::gardener::names;
@@ -27,7 +28,7 @@ use tracing::warn;
 use self::memory::Memory;
 use self::orphan::Orphan;
 pub use self::orphan::Roster;
-use super::Context;
+use super::{Context, Reach};
 
 /// How soon a driver is asked again whether it has finished deleting.
 const POLL: Duration = Duration::from_secs(2);
@@ -112,6 +113,8 @@ impl Sweep {
             }
             orphans.retain(|orphan| orphan.claims().is_orphan());
         }
+        self.catch_up_on_clusters(&orphans).await?;
+        let uses: Vec<Option<Use>> = orphans.iter().map(|orphan| self.use_of(orphan)).collect();
 
         let since =
             |orphan: &Orphan| self.memory.lock().seen.get(&orphan.id()).map_or_else(Instant::now, |(since, _)| *since);
@@ -122,14 +125,15 @@ impl Sweep {
         };
         let views: Vec<sweep::Orphan> = orphans
             .iter()
-            .map(|orphan| {
-                let namespace = orphan.home();
-                sweep::Orphan { namespace, age: seen[&orphan.id()].0.elapsed(), allowed: allowed(namespace) }
+            .zip(&uses)
+            .map(|(orphan, in_use)| {
+                let (namespace, age) = (orphan.home(), seen[&orphan.id()].0.elapsed());
+                sweep::Orphan { namespace, age, allowed: allowed(namespace), in_use: in_use.as_ref() }
             })
             .collect();
         let verdicts = sweep::plan(&views, self.settings.policy);
         let judged = || orphans.iter().zip(verdicts.iter().copied());
-        judged().for_each(|(orphan, verdict)| self.report(orphan, verdict));
+        judged().zip(&uses).for_each(|((orphan, verdict), in_use)| self.report(orphan, verdict, in_use.as_ref()));
         let mut doomed = std::mem::take(&mut self.memory.lock().doomed);
         doomed.retain(|_, orphan| orphan.claims().is_orphan() && classes.get(&orphan.class).is_some());
         {
@@ -137,7 +141,7 @@ impl Sweep {
             (memory.seen, memory.doomed) = (seen, doomed);
             memory.doom(judged());
         }
-        for state in ["young", "reported", "refused"] {
+        for state in ["young", "in-use", "reported", "refused"] {
             let count = verdicts.iter().filter(|verdict| state_of(**verdict) == state).count();
             METRICS.orphans.get_or_create(&[("state", state.into())]).set(count.try_into().unwrap_or(i64::MAX));
         }
@@ -159,13 +163,16 @@ impl Sweep {
         self.context.classes.provider(class).await
     }
 
-    fn report(&self, orphan: &Orphan, verdict: Verdict) {
+    fn report(&self, orphan: &Orphan, verdict: Verdict, in_use: Option<&Use>) {
         let Orphan { what, class, .. } = orphan;
         match verdict {
             Verdict::Delete => {}
             Verdict::Young { due_in } => {
                 self.memory.lock().list_again_in(due_in);
                 self.warn(orphan, "OrphanFound", &format!("{what} is in no Machine's use"));
+            }
+            Verdict::InUse => {
+                in_use.inspect(|in_use| self.warn(orphan, "OrphanInUse", &in_use::advice(orphan, in_use)));
             }
             Verdict::Report => {
                 self.warn(orphan, "OrphanKept", &format!("{what} would be deleted, but for --orphan-report-only"));
@@ -190,7 +197,7 @@ impl Sweep {
         }
     }
 
-    /// Whether there is nothing more to do. Each step has a live look at the Machine and at the VM first.
+    /// Whether there is nothing more to do. Each step has a live look at the VM, the Machine and the Node first.
     async fn delete(&self, orphan: &Orphan) -> Result<bool, Trouble> {
         let provider = self.provider(&orphan.class).await?;
         // A listing may have left out the VM that leftovers belong to, and it would go with them.
@@ -203,14 +210,20 @@ impl Sweep {
         if !claims.is_orphan() {
             return Ok(true);
         }
+        if !self.memory.lock().begun.contains(&orphan.id()) {
+            self.catch_up_on_clusters(std::slice::from_ref(orphan)).await?;
+            if self.settings.policy.wait_for(self.use_of(orphan).as_ref()) != Some(Duration::ZERO) {
+                return Ok(true);
+            }
+        }
         if !provider.delete(orphan.vm_ref(), claims.owner_exists).await?.done {
             return Ok(false);
         }
 
-        if let Some(target) = &self.context.target
-            && let Some(node) = target.nodes.of_vm(orphan.provider_id.as_deref(), None)
-        {
-            target.remove_node(&node, orphan.roster.node_finalizer()).await?;
+        for target in self.clusters_of(orphan).iter().filter_map(Reach::target) {
+            if let Some(node) = target.nodes.of_vm(orphan.provider_id.as_deref(), None) {
+                target.remove_node(&node, orphan.roster.node_finalizer()).await?;
+            }
         }
         METRICS.orphans_deleted.inc();
         self.warn(orphan, "OrphanDeleted", &format!("Deleted {}", orphan.what));
@@ -222,6 +235,7 @@ impl Sweep {
 fn state_of(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Young { .. } => "young",
+        Verdict::InUse => "in-use",
         Verdict::Report => "reported",
         Verdict::Refuse { .. } => "refused",
         Verdict::Delete => "deleting",

@@ -8,6 +8,8 @@ use machinist::cloud::protocol::Owner;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Key, vm_id};
 
+use crate::controllers::Reach;
+
 /// One API's Machines.
 #[async_trait::async_trait]
 pub trait Roster: Send + Sync {
@@ -17,6 +19,9 @@ pub trait Roster: Send + Sync {
 
     /// For the VM with this provider ID, or else for leftovers, that has the `owner`'s marks.
     fn claims(&self, owner: &Key, provider_id: Option<&str>) -> Claims;
+
+    /// The clusters beside the target that this namespace's machines may join.
+    fn clusters_in(&self, namespace: &str) -> Vec<Reach>;
 
     fn may_own(&self, node: &Node) -> bool;
 
@@ -33,6 +38,8 @@ pub struct Orphan {
     pub class: Key,
     pub owner: Owner,
     pub provider_id: Option<String>,
+    /// As the driver gives it.
+    pub node_name: Option<String>,
     /// That listing has failed since, or left it out.
     pub unlisted: bool,
     /// For people.

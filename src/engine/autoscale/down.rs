@@ -31,7 +31,7 @@ pub struct Candidate<'a> {
     pub utilisation: u64,
     pub ready: bool,
     pub capacity: &'a Resources,
-    /// For each of its pods that is under one, an index into [`Limits::budgets`].
+    /// For each of its pods whose eviction would be charged to one, an index into [`Limits::budgets`].
     pub budgets: Vec<usize>,
     pub unneeded_since: Option<Timestamp>,
     pub mark: Mark,

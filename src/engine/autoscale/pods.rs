@@ -1,4 +1,4 @@
-//! What a node's pods say to its removal: how much of it they use, and whether one of them forbids it.
+//! How much of a node its pods use, and the Cluster Autoscaler's own rules on them, which add to [`crate::keep`].
 
 use std::fmt;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub enum Owner {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mobility {
     pub owner: Owner,
-    pub safe_to_evict: Option<bool>,
+    pub safe_to_evict: bool,
     pub has_local_storage: bool,
 }
 
@@ -52,9 +52,7 @@ pub enum Blocker {
     FewReplicas,
     NotReplicated,
     System,
-    NotSafeToEvict,
     LocalStorage,
-    SeveralBudgets,
 }
 
 impl fmt::Display for Blocker {
@@ -63,9 +61,7 @@ impl fmt::Display for Blocker {
             Self::FewReplicas => "has fewer replicas than --min-replica-count",
             Self::NotReplicated => "has no controller that is known to bring it back",
             Self::System => "is in kube-system, and has no PodDisruptionBudget",
-            Self::NotSafeToEvict => "is annotated safe-to-evict: \"false\"",
             Self::LocalStorage => "has local storage",
-            Self::SeveralBudgets => "is under several PodDisruptionBudgets",
         })
     }
 }
@@ -88,12 +84,8 @@ impl Policy {
         match owner {
             Owner::Kubelet | Owner::DaemonSet => None,
             Owner::Replicator if pod.replicas < self.min_replicas => Some(Blocker::FewReplicas),
-            // The API server evicts no such pod.
-            _ if pod.budgets > 1 => Some(Blocker::SeveralBudgets),
-            _ if safe_to_evict == Some(true) => None,
-            Owner::None => Some(Blocker::NotReplicated),
+            _ if safe_to_evict => None,
             Owner::Custom if self.custom_controllers_block => Some(Blocker::NotReplicated),
-            _ if safe_to_evict == Some(false) => Some(Blocker::NotSafeToEvict),
             _ if system.is_some_and(|(since, time)| now < after(since, time)) => Some(Blocker::System),
             _ => (has_local_storage && self.local_storage_blocks).then_some(Blocker::LocalStorage),
         }
@@ -166,26 +158,18 @@ mod tests {
             replicas: 2,
             budgets: 0,
         };
-        let plain = pod(Owner::Replicator, None, false);
-        let (unsafe_to_evict, several) = (Some(Blocker::NotSafeToEvict), Some(Blocker::SeveralBudgets));
+        let plain = pod(Owner::Replicator, false, false);
         for (pod, strict, lax) in [
             (plain, None, None),
-            (pod(Owner::Kubelet, Some(false), true), None, None),
-            (pod(Owner::DaemonSet, Some(false), true), None, None),
+            (pod(Owner::Kubelet, false, true), None, None),
+            (pod(Owner::DaemonSet, false, true), None, None),
             (PodFacts { replicas: 1, ..plain }, Some(Blocker::FewReplicas), None),
-            (pod(Owner::None, Some(true), true), None, None),
-            (pod(Owner::None, None, false), Some(Blocker::NotReplicated), Some(Blocker::NotReplicated)),
-            (pod(Owner::Custom, None, false), Some(Blocker::NotReplicated), None),
+            (pod(Owner::Custom, true, true), None, None),
+            (pod(Owner::Custom, false, false), Some(Blocker::NotReplicated), None),
             (PodFacts { system_since: Some(at(1)), ..plain }, Some(Blocker::System), None),
             (PodFacts { system_since: Some(at(1)), budgets: 1, ..plain }, None, None),
             (PodFacts { system_since: Some(at(0)), ..plain }, None, None),
-            (
-                PodFacts { system_since: Some(at(0)), ..pod(Owner::Usual, Some(false), false) },
-                unsafe_to_evict,
-                unsafe_to_evict,
-            ),
-            (pod(Owner::Usual, None, true), Some(Blocker::LocalStorage), None),
-            (PodFacts { budgets: 2, ..pod(Owner::Usual, Some(true), false) }, several, several),
+            (pod(Owner::Usual, false, true), Some(Blocker::LocalStorage), None),
         ] {
             assert_eq!([STRICT, LAX].map(|policy| policy.blocker(pod, at(3600))), [strict, lax], "{pod:?}");
         }

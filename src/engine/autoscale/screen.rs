@@ -1,15 +1,18 @@
-//! What keeps a node before any of its pods is looked at. The first rule that applies is the reason given.
+//! Why a node stays before any place is sought for its pods. The first rule that applies is the reason given.
 
 use super::health::NodeState;
+use crate::keep::Keeper;
 
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
-pub struct Facts {
+pub struct Facts<'a> {
     pub enabled: bool,
     pub cluster_is_healthy: bool,
     pub group_is_scalable: bool,
     pub group_has_spare: bool,
+    /// It is annotated `scale-down-disabled`, by the user or by a rollout.
     pub pinned: bool,
+    pub keepers: &'a [Keeper],
     pub state: Option<NodeState>,
     pub set_up: bool,
     pub removes_unready: bool,
@@ -17,7 +20,7 @@ pub struct Facts {
     pub threshold: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kept {
     Disabled,
     ClusterUnhealthy,
@@ -27,6 +30,7 @@ pub enum Kept {
     Unready,
     Starting,
     Utilised,
+    By(Keeper),
 }
 
 pub fn keeps(node: Facts) -> Option<Kept> {
@@ -42,7 +46,8 @@ pub fn keeps(node: Facts) -> Option<Kept> {
         (is_starting, Kept::Starting),
         (node.utilisation > node.threshold, Kept::Utilised),
     ];
-    rules.into_iter().find_map(|(applies, kept)| applies.then_some(kept))
+    let by_rule = rules.into_iter().find_map(|(applies, kept)| applies.then_some(kept));
+    by_rule.or_else(|| node.keepers.first().cloned().map(Kept::By))
 }
 
 #[cfg(test)]
@@ -57,6 +62,7 @@ mod tests {
             group_is_scalable: true,
             group_has_spare: true,
             pinned: false,
+            keepers: &[],
             state: Some(NodeState::Ready),
             set_up: true,
             removes_unready: false,

@@ -9,4 +9,4 @@ pub mod progress;
 
 pub use budget::{Budget, Window};
 pub use choice::{Allowance, Candidate, Choice, Move, Stay, Thrift, choose};
-pub use motive::{Facts, Motive, Policy, Standing};
+pub use motive::{Facts, Motive, Policy, Standing, Verdict};

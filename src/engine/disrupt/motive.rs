@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::keep::{Keeper, Removal};
 use crate::time::{after, deadline};
 
 /// In the order in which they get the budget.
@@ -15,7 +16,34 @@ pub enum Motive {
     Cheaper,
 }
 
+/// What becomes of a node that has a motive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict<'a> {
+    /// While there is one, the node is in no move.
+    pub keeper: Option<&'a Keeper>,
+    /// The node takes no new pods, so that its Jobs are its last.
+    pub closed: bool,
+}
+
 impl Motive {
+    pub fn removal(self) -> Removal {
+        match self {
+            Self::Expired | Self::Drifted => Removal::Replacement,
+            Self::Empty => Removal::Emptiness,
+            Self::Cheaper => Removal::Consolidation,
+        }
+    }
+
+    /// A node that `was_closed` stays so while it waits for a budget, or the next Job would take it again.
+    pub fn verdict(self, keepers: &[Keeper], was_closed: bool) -> Verdict<'_> {
+        let closed = if was_closed {
+            keepers.iter().all(Keeper::ends_by_itself)
+        } else {
+            !keepers.is_empty() && keepers.iter().all(|keeper| matches!(keeper, Keeper::RunningJob { .. }))
+        };
+        Verdict { keeper: keepers.first(), closed: closed && self.removal() == Removal::Replacement }
+    }
+
     /// Whether a pod on its node spoils a move that began at `since`.
     pub fn is_spoilt_by(self, pod_created: Timestamp, since: Timestamp) -> bool {
         self == Self::Empty || (self == Self::Cheaper && pod_created > since)
@@ -80,6 +108,25 @@ impl Policy {
 mod tests {
     use super::*;
     use crate::time::at;
+
+    #[test]
+    fn a_drifted_or_expired_node_that_only_jobs_keep_is_closed() {
+        let job = || Keeper::RunningJob { pod: "job".into() };
+        let bare = Keeper::PodWithoutController { pod: "bare".into() };
+        let budget = || Keeper::Budget { pod: "web".into(), budget: "web".into() };
+        for (motive, keepers, was_closed, closed) in [
+            (Motive::Drifted, vec![job(), job()], false, true),
+            (Motive::Expired, vec![job()], false, true),
+            (Motive::Cheaper, vec![job()], true, false),
+            (Motive::Drifted, vec![], false, false),
+            (Motive::Drifted, vec![], true, true),
+            (Motive::Drifted, vec![job(), budget()], false, false),
+            (Motive::Drifted, vec![job(), budget()], true, true),
+            (Motive::Drifted, vec![bare, job()], true, false),
+        ] {
+            assert_eq!(motive.verdict(&keepers, was_closed).closed, closed, "{motive:?} {keepers:?} {was_closed}");
+        }
+    }
 
     #[test]
     fn a_motive_comes_when_its_wait_is_over() {

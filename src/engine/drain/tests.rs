@@ -1,24 +1,47 @@
+use std::sync::Arc;
+
 use super::*;
+use crate::keep::Budget;
 use crate::time::at;
 
+const TEN_MINUTES: Option<Duration> = Some(Duration::from_secs(600));
+
 fn drain(pods: &[PodView]) -> Drain<'_> {
-    let policy = Policy::new(Duration::from_secs(600), None);
-    Drain { policy, started: at(0), force_requested: false, vm_is_down: false, unattended: false, pods, volumes: &[] }
+    Drain {
+        removal: Removal::Replacement,
+        policy: Policy::default(),
+        started: at(0),
+        force_requested: false,
+        vm_is_down: false,
+        dead_at: None,
+        keeper: None,
+        pods,
+        volumes: &[],
+    }
 }
 
 fn pod() -> PodView {
-    PodView { name: "ns/web".into(), ..Default::default() }
+    PodView { pod: keep::Pod { name: "ns/web".into(), ready: true, ..Default::default() }, ..Default::default() }
+}
+
+fn with(change: impl FnOnce(&mut keep::Pod)) -> PodView {
+    let mut view = pod();
+    change(&mut view.pod);
+    view
+}
+
+fn daemon() -> PodView {
+    PodView { tolerates_cordon: true, ..with(|pod| pod.controller = Controller::DaemonSet) }
 }
 
 fn budget(name: &str) -> Budget {
-    Budget { name: name.into(), has_room: false, never_has_room: false }
+    Budget { name: name.into(), ..Budget::default() }
 }
 
 fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
     [PodView {
         refusal: Some(Refusal { at: at(second), message: "no".into(), outdated: true }),
-        budgets: budgets.to_vec(),
-        ..pod()
+        ..with(|pod| pod.budgets = budgets.iter().cloned().map(Arc::new).collect())
     }]
 }
 
@@ -26,7 +49,7 @@ fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
 #[track_caller]
 fn actions(drain: &Drain, now: i64) -> (Vec<usize>, Vec<usize>, i64) {
     match plan(drain, at(now)) {
-        Plan::Continue { evict, delete, look_again, .. } => (evict, delete, look_again.as_second()),
+        Plan::Continue(next) => (next.evict, next.delete, next.look_again.as_second()),
         other => panic!("the drain ended: {other:?}"),
     }
 }
@@ -34,18 +57,56 @@ fn actions(drain: &Drain, now: i64) -> (Vec<usize>, Vec<usize>, i64) {
 #[track_caller]
 fn wait(drain: &Drain, now: i64) -> String {
     match plan(drain, at(now)) {
-        Plan::Continue { wait: Some(wait), .. } => wait.to_string(),
+        Plan::Continue(Continuation { wait: Some(wait), .. }) => wait.to_string(),
         other => panic!("the drain waits for nothing: {other:?}"),
     }
 }
 
 #[test]
 fn everything_goes_but_the_pods_that_end_with_their_node() {
-    let pods = [PodView { stays: true, ..pod() }, pod(), PodView { ends_at: Some(at(3)), ..pod() }];
-    assert_eq!(actions(&drain(&pods), 1), (vec![1], vec![], 13));
-    assert_eq!(plan(&drain(&pods[..1]), at(1)), Plan::Done);
-    assert_eq!(plan(&drain(&[PodView { finished: true, ends_at: Some(at(0)), ..pod() }]), at(1)), Plan::Done);
-    assert_eq!(wait(&drain(&pods), 13), "pod ns/web has outlived its grace period");
+    let (fixed, skipped) = (with(|pod| pod.controller = Controller::Kubelet), with(|pod| pod.wish = Wish::Skip));
+    let pods = [fixed, skipped, pod(), PodView { ends_at: Some(at(3)), ..pod() }];
+    assert_eq!(actions(&drain(&pods), 1), (vec![2], vec![], 13));
+    assert_eq!(plan(&drain(&pods[..2]), at(1)), Plan::Done);
+    let finished = PodView { ends_at: Some(at(0)), ..with(|pod| pod.phase = Phase::Finished) };
+    assert_eq!(plan(&drain(&[finished]), at(1)), Plan::Done);
+}
+
+#[test]
+fn ordinary_pods_go_first_then_critical_ones_then_volumes_then_daemons() {
+    let critical = |view| PodView { critical: true, ..view };
+    let (pods, volumes) = ([critical(daemon()), daemon(), critical(pod()), pod()], ["data".to_owned()]);
+    for (pods, volumes, evicted) in [
+        (&pods[..], &volumes[..], vec![3]),
+        (&pods[..3], &volumes, vec![2]),
+        (&pods[..2], &volumes, vec![]),
+        (&pods[..2], &[], vec![1]),
+        (&pods[..1], &[], vec![0]),
+    ] {
+        assert_eq!(actions(&Drain { volumes, ..drain(pods) }, 1).0, evicted);
+    }
+    let stopping = [critical(pod()), PodView { ends_at: Some(at(30)), ..pod() }];
+    assert_eq!(actions(&drain(&stopping), 1).0, [0; 0]);
+}
+
+#[test]
+fn a_daemon_is_ended_once_and_only_if_its_vm_goes() {
+    let [turned_down] = refused(1, &[budget("a")]);
+    assert_eq!(actions(&drain(&[PodView { refusal: turned_down.refusal, ..daemon() }]), 1).1, [0]);
+    assert_eq!(actions(&drain(&[PodView { ends_at: Some(at(30)), ..daemon() }]), 1).0, [0; 0]);
+    for replacement in [PodView { created: at(1), ..daemon() }, PodView { replaces_daemon: true, ..daemon() }] {
+        assert_eq!(plan(&drain(&[replacement]), at(99)), Plan::Done);
+    }
+    assert_eq!(plan(&Drain { removal: Removal::Maintenance, ..drain(&[daemon()]) }, at(1)), Plan::Done);
+    assert_eq!(plan(&Drain { vm_is_down: true, ..drain(&[daemon()]) }, at(1)), Plan::Done);
+}
+
+#[test]
+fn a_pod_that_never_ends_is_named_and_then_left_to_end_with_its_vm() {
+    let pods = [PodView { ends_at: Some(at(30)), ..pod() }];
+    assert_eq!(wait(&drain(&pods), 40), "pod ns/web has outlived its grace period");
+    assert_eq!(actions(&drain(&pods), 89), (vec![], vec![], 90));
+    assert_eq!(plan(&drain(&pods), at(90)), Plan::Done);
 }
 
 #[test]
@@ -53,7 +114,7 @@ fn f6_a_refused_eviction_is_repeated_at_a_bounded_rate() {
     let blocked = refused(5, &[budget("a")]);
     assert_eq!(actions(&drain(&blocked), 6), (vec![], vec![], 25));
     assert_eq!(actions(&drain(&blocked), 25).0, [0]);
-    let unblocked = refused(5, &[Budget { has_room: true, ..budget("a") }]);
+    let unblocked = refused(5, &[Budget { room: 1, ..budget("a") }]);
     assert_eq!(actions(&drain(&unblocked), 5), (vec![], vec![], 6));
     assert_eq!(actions(&drain(&unblocked), 6).0, [0]);
     let mut refused_despite_room = unblocked;
@@ -66,7 +127,7 @@ fn f6_the_wait_names_the_pod_and_its_budgets() {
     let impossible = Budget { never_has_room: true, ..budget("ns/a") };
     for (budgets, expected) in [
         (vec![], "the eviction of pod ns/web was refused: no"),
-        (vec![budget("ns/a")], "pod ns/web waits for room in PodDisruptionBudget ns/a"),
+        (vec![budget("ns/a")], "PodDisruptionBudget ns/a allows no eviction of pod ns/web"),
         (vec![impossible], "PodDisruptionBudget ns/a is misconfigured and requires zero voluntary evictions"),
         (vec![budget("ns/a"), budget("ns/b")], "it has several PodDisruptionBudgets (ns/a, ns/b)"),
     ] {
@@ -77,7 +138,7 @@ fn f6_the_wait_names_the_pod_and_its_budgets() {
 
 #[test]
 fn each_retry_is_twenty_seconds_of_patience() {
-    let policy = Policy::new(Duration::from_secs(600), Some(2));
+    let policy = Policy::new(None, Some(2));
     let after_refusal = |second, now| actions(&Drain { policy, ..drain(&refused(second, &[budget("a")])) }, now);
     assert_eq!(after_refusal(30, 35), (vec![], vec![], 41));
     assert_eq!(after_refusal(30, 41).0, [0]);
@@ -87,21 +148,30 @@ fn each_retry_is_twenty_seconds_of_patience() {
 #[test]
 fn force_needs_a_reason() {
     let pods = refused(590, &[budget("a")]);
-    let force = |why| Plan::Force { pods: vec![0], why };
-    assert_eq!(actions(&drain(&pods), 600), (vec![], vec![], 601));
-    assert_eq!(plan(&drain(&pods), at(601)), force(Forced::Timeout));
+    let (usual, force) = (drain(&pods), |why| Plan::Force { pods: vec![0], why });
+    assert_eq!(actions(&usual, 99_999), (vec![0], vec![], 100_019));
+    assert_eq!(plan(&Drain { force_requested: true, ..usual }, at(1)), force(Forced::Requested));
+    assert_eq!(plan(&Drain { vm_is_down: true, ..usual }, at(1)), force(Forced::VmIsDown));
 
-    let never = Drain { policy: Policy::NEVER_FORCE, ..drain(&pods) };
-    assert_eq!(actions(&never, 99_999), (vec![0], vec![], 100_019));
-    assert_eq!(plan(&Drain { force_requested: true, ..never }, at(1)), force(Forced::Requested));
-    assert_eq!(plan(&Drain { vm_is_down: true, ..never }, at(1)), force(Forced::VmIsDown));
+    let timed = Drain { policy: Policy::new(TEN_MINUTES, None), ..usual };
+    assert_eq!(actions(&timed, 600), (vec![], vec![], 601));
+    assert_eq!(plan(&timed, at(601)), force(Forced::Timeout));
 }
 
 #[test]
-fn volumes_are_awaited_until_the_timeout() {
+fn a_node_that_is_not_ready_keeps_its_protections_until_it_is_dead() {
+    let pods = [with(|pod| pod.wish = Wish::Protected("do-not-disrupt"))];
+    let unready = Drain { dead_at: dead_at(at(100), TEN_MINUTES), ..drain(&pods) };
+    assert_eq!(actions(&unready, 700), (vec![], vec![], 701));
+    assert_eq!(plan(&unready, at(701)), Plan::Force { pods: vec![0], why: Forced::NodeIsDead });
+}
+
+#[test]
+fn volumes_are_awaited_until_a_timeout() {
     let attached = Drain { volumes: &["data".to_owned()], ..drain(&[]) };
-    assert_eq!(wait(&attached, 1), "waiting for volume data to detach");
-    assert_eq!(plan(&attached, at(601)), Plan::Force { pods: vec![], why: Forced::Timeout });
+    assert_eq!(wait(&attached, 99_999), "waiting for volume data to detach");
+    let timed = Drain { policy: Policy::new(TEN_MINUTES, None), ..attached };
+    assert_eq!(plan(&timed, at(601)), Plan::Force { pods: vec![], why: Forced::Timeout });
 }
 
 #[test]
@@ -110,7 +180,7 @@ fn the_outlook_says_when_force_will_come() {
         let drain = Drain { policy, ..drain(pods) };
         drain.outlook(&plan(&drain, at(1))).map(|outlook| (outlook.blocked, outlook.forced_at))
     };
-    let impatient = Policy::new(Duration::from_secs(600), Some(2));
+    let impatient = Policy::new(TEN_MINUTES, Some(2));
     assert_eq!(outlook(impatient, &[pod()]), Some((false, Some(at(600)))));
     assert_eq!(outlook(impatient, &refused(0, &[])), Some((true, Some(at(40)))));
     assert_eq!(outlook(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
@@ -119,26 +189,34 @@ fn the_outlook_says_when_force_will_come() {
 
 #[test]
 fn a_pod_that_comes_back_matters_only_to_a_budget_and_is_evicted_slowly() {
-    let back = PodView { tolerates_cordon: true, created: at(5), ready: true, budgets: vec![budget("a")], ..pod() };
-    let pods = [back.clone()];
+    let back = |change: fn(&mut keep::Pod)| {
+        let mut view = with(|pod| pod.budgets = vec![Arc::new(budget("a"))]);
+        change(&mut view.pod);
+        PodView { tolerates_cordon: true, created: at(5), ..view }
+    };
+    let pods = [back(|_| ())];
     assert_eq!(actions(&drain(&pods), 6), (vec![], vec![], 25));
     assert_eq!(wait(&drain(&pods), 6), "pod ns/web tolerates the cordon, and came after it");
     assert_eq!(actions(&drain(&pods), 25).0, [0]);
     assert_eq!(actions(&Drain { started: at(6), ..drain(&pods) }, 6).0, [0]);
     for harmless in [
-        PodView { budgets: vec![], ..back.clone() },
-        PodView { ready: false, ..back.clone() },
-        PodView { ends_at: Some(at(55)), ..back },
+        back(|pod| pod.budgets.clear()),
+        back(|pod| pod.ready = false),
+        PodView { ends_at: Some(at(55)), ..back(|_| ()) },
     ] {
         assert_eq!(plan(&drain(&[harmless]), at(25)), Plan::Done);
     }
 }
 
 #[test]
-fn a_spared_pod_is_awaited_and_an_unattended_one_is_not() {
-    assert_eq!(actions(&drain(&[PodView { spared: true, ..pod() }]), 0).0, [0; 0]);
-    assert_eq!(plan(&drain(&[PodView { spared: true, finished: true, ..pod() }]), at(0)), Plan::Done);
-    assert_eq!(actions(&Drain { unattended: true, ..drain(&[pod()]) }, 0).0, [0]);
-    let evicted = [PodView { ends_at: Some(at(30)), ..pod() }];
-    assert_eq!(plan(&Drain { unattended: true, ..drain(&evicted) }, at(0)), Plan::Done);
+fn what_keeps_a_node_is_awaited_while_the_other_pods_go() {
+    let pods = [with(|pod| pod.controller = Controller::Job), pod()];
+    assert_eq!(actions(&drain(&pods), 0).0, [1]);
+    assert_eq!(wait(&drain(&pods), 0), "pod ns/web belongs to a Job that is still running");
+    assert_eq!(actions(&Drain { removal: Removal::MachineDeletion, ..drain(&pods) }, 0).0, [0, 1]);
+
+    let keeper = Keeper::ProtectedNode { node: "one".into(), annotation: "do-not-disrupt" };
+    let protected = Drain { keeper: Some(&keeper), ..drain(&pods) };
+    assert_eq!(actions(&protected, 0).0, [0; 0]);
+    assert_eq!(wait(&protected, 0), "node one is protected by do-not-disrupt");
 }

@@ -21,4 +21,6 @@ pub mod update;
 pub use health::{Ailment, Health};
 pub use note::{Cause, Note, Trouble};
 pub use progress::{Progress, Stage};
+#[cfg(test)]
+pub(crate) use step::tests;
 pub use step::{Guardian, MachineView, NodeView, Step, VmView, next};

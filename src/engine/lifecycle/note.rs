@@ -30,6 +30,10 @@ pub enum Cause {
     ForeignVm,
     /// It was deleted along with something that is protected against that.
     Protected,
+    /// It was deleted along with its namespace.
+    NamespaceDeleted,
+    /// Its VM holds a local volume, and no one has agreed to lose that.
+    LocalVolume,
     /// Too many machines are unhealthy together.
     HealingHalted,
 }
@@ -50,6 +54,8 @@ impl Cause {
             Self::VmInDoubt => "VMInDoubt",
             Self::ForeignVm => "ForeignVM",
             Self::Protected => "Protected",
+            Self::NamespaceDeleted => "NamespaceDeleted",
+            Self::LocalVolume => "LocalVolume",
             Self::HealingHalted => "HealingHalted",
         }
     }
@@ -101,6 +107,10 @@ impl Note {
             Self::Trouble(trouble) if trouble.cause.holds() => Some(trouble),
             _ => None,
         }
+    }
+
+    pub fn drain_wait(&self) -> Option<&drain::Wait> {
+        if let Self::Draining(wait) = self { wait.as_ref() } else { None }
     }
 
     /// One word for it, for events and conditions.

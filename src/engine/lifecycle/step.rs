@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Ailment, Cause, Health, Note, Progress, Stage, Trouble};
+use crate::keep::Keeper;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeView {
@@ -42,16 +43,17 @@ pub enum VmView {
     },
 }
 
-/// What a deleted machine's deployment says to that.
+/// What a deleted machine's deployment and namespace say to that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Guardian {
     /// It has no deployment.
     None,
     Consents,
-    /// The deployment is protected, and it or its namespace was deleted.
+    /// The deployment is protected, and was deleted.
     Objects {
         name: String,
     },
+    NamespaceDeleted,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +74,8 @@ pub struct MachineView {
     pub guardian: Guardian,
     /// Its guardian objected when it was last asked.
     pub was_kept: bool,
+    /// It is deleted, and this local volume would be lost without consent.
+    pub local_volume: Option<Keeper>,
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
@@ -192,7 +196,7 @@ fn retire(machine: &MachineView) -> Step {
         && machine.node.is_ready()
         && !machine.force_deletion;
     if let Some(objection) = objection(machine).filter(|_| stage != Stage::Deleting) {
-        return Step::Retry(stage, Trouble::new(Cause::Protected, objection));
+        return Step::Retry(stage, objection);
     }
     match &machine.vm {
         // A class cannot go while a machine that used it exists.
@@ -202,6 +206,10 @@ fn retire(machine: &MachineView) -> Step {
         VmView::Unasked | VmView::Unfinished => Step::Ask,
         VmView::Present { .. } if !machine.verified => Step::RecordVm,
         _ if stage == Stage::Deleting => Step::Delete,
+        // Neither a timeout nor force is consent. A VM that is gone needs none.
+        VmView::Present { .. } if let Some(volume) = &machine.local_volume => {
+            Step::Retry(stage, Trouble::new(Cause::LocalVolume, format!("the VM is kept: {}", volume.advice())))
+        }
         VmView::Absent if machine.node.is_ready() && !machine.force_deletion => {
             Step::Retry(stage, missing_vm(machine.node))
         }
@@ -215,16 +223,22 @@ fn retire(machine: &MachineView) -> Step {
     }
 }
 
-fn objection(machine: &MachineView) -> Option<String> {
+fn objection(machine: &MachineView) -> Option<Trouble> {
     match &machine.guardian {
-        Guardian::Objects { name } => {
-            Some(format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"))
-        }
+        Guardian::Objects { name } => Some(Trouble::new(
+            Cause::Protected,
+            format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"),
+        )),
+        Guardian::NamespaceDeleted if machine.may_have_vm => Some(Trouble::new(
+            Cause::NamespaceDeleted,
+            "the namespace was deleted, so the VM is kept until the Machine is annotated machinist/protect=false",
+        )),
         // Losing its deployment is no consent.
-        Guardian::None if machine.was_kept && !machine.force_deletion => {
-            Some("the VM was protected, and is kept until the Machine is labelled force-deletion".into())
-        }
-        Guardian::None | Guardian::Consents => None,
+        Guardian::None if machine.was_kept && !machine.force_deletion => Some(Trouble::new(
+            Cause::Protected,
+            "the VM was protected, and is kept until the Machine is labelled force-deletion",
+        )),
+        Guardian::None | Guardian::Consents | Guardian::NamespaceDeleted => None,
     }
 }
 
@@ -238,7 +252,7 @@ pub(super) fn missing_vm(node: NodeView) -> Trouble {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use super::*;
     use crate::time::at;
 
@@ -260,6 +274,7 @@ pub(super) mod tests {
             force_deletion: false,
             guardian: Guardian::None,
             was_kept: false,
+            local_volume: None,
             progress: Progress { stage, since: Some(at(0)), held_since: None },
             creation_timeout: TIMEOUT,
             node,
@@ -384,6 +399,34 @@ pub(super) mod tests {
                 MachineView { force_deletion, guardian, was_kept, ..deleted(Stage::Draining, USABLE, RUNNING) };
             let step = next(&machine, at(LATE));
             assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::Protected, .. })), kept, "{machine:?}");
+        }
+    }
+
+    #[test]
+    fn a_deleted_namespace_keeps_a_vm_even_against_force() {
+        let in_namespace = |stage, vm| MachineView {
+            guardian: Guardian::NamespaceDeleted,
+            force_deletion: true,
+            ..deleted(stage, USABLE, vm)
+        };
+        let step = next(&in_namespace(Stage::Running, RUNNING), at(LATE));
+        assert!(matches!(step, Step::Retry(_, Trouble { cause: Cause::NamespaceDeleted, .. })), "{step:?}");
+        check(&in_namespace(Stage::Creating, VmView::Unasked), LATE, &Step::Ask);
+    }
+
+    #[test]
+    fn a_local_volume_keeps_a_vm_for_as_long_as_that_exists() {
+        let volume = crate::keep::LocalVolume { name: "disk".into(), claim: "db/data".into() };
+        for (stage, node, vm, kept) in [
+            (Stage::Running, USABLE, RUNNING, true),
+            (Stage::Draining, NodeView::NotReady, VmView::Present { stopped: true }, true),
+            (Stage::Failed, NodeView::Absent, RUNNING, true),
+            (Stage::Draining, NodeView::NotReady, VmView::Absent, false),
+        ] {
+            let local_volume = Some(Keeper::LocalVolume(volume.clone()));
+            let machine = MachineView { local_volume, force_deletion: true, ..deleted(stage, node, vm) };
+            let step = next(&machine, at(LATE));
+            assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::LocalVolume, .. })), kept, "{machine:?}");
         }
     }
 

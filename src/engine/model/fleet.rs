@@ -137,6 +137,7 @@ impl Machine {
             force_deletion: false,
             guardian: Guardian::Consents,
             was_kept: false,
+            local_volume: None,
             progress: Progress { stage: self.stage, since: Some(since), held_since: None },
             creation_timeout: TIMEOUT,
             node: if self.node_seen { NodeView::Usable { since: None } } else { NodeView::Absent },
@@ -262,7 +263,8 @@ impl Fleet {
     }
 
     fn views(&self) -> [SetView; 2] {
-        let census = |set| self.machines.iter().filter(|each| each.set == set).map(|each| each.standing()).collect();
+        let census =
+            |set| self.machines.iter().filter(|each| each.set == set).map(|each| Member::of(each.standing())).collect();
         [0, 1].map(|set| SetView { replicas: self.sizes[set], census: census(set) })
     }
 

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::set::{Kept, Member};
 use crate::lifecycle::{NodeView, Progress, Stage};
 use crate::time::deadline;
 
 /// What a machine is worth to its set, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
+    /// It would have gone, but for a local volume. It is outside every count, so that it is replaced beside.
+    SetAside,
     /// On its way out. It holds a place under the ceiling, and nothing else.
     Going,
     /// An autoscaler has chosen it. It goes, surplus or not.
@@ -67,8 +70,12 @@ impl Standing {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Census {
-    /// Every machine, those that are going included.
+    /// Every machine, those that are going included, and those that are set aside left out.
     pub total: u32,
+    pub set_aside: u32,
+    /// The available machines that something keeps, and those of them that a local volume keeps.
+    pub kept: u32,
+    pub kept_by_volumes: u32,
     pub going: u32,
     pub ready: u32,
     pub available: u32,
@@ -83,17 +90,23 @@ impl Census {
     }
 }
 
-impl FromIterator<Standing> for Census {
-    fn from_iter<I: IntoIterator<Item = Standing>>(standings: I) -> Self {
-        standings.into_iter().fold(Self::default(), |census, standing| Self {
-            total: census.total + 1,
-            going: census.going + u32::from(standing.is_going()),
-            ready: census.ready + u32::from(matches!(standing, Standing::Ready | Standing::Available)),
-            available: census.available + u32::from(standing == Standing::Available),
-            preserved: census.preserved + u32::from(standing == Standing::Preserved),
-            updating: census.updating + u32::from(standing == Standing::Updating),
-            update_failed: census.update_failed + u32::from(standing == Standing::UpdateFailed),
-        })
+impl FromIterator<Member> for Census {
+    fn from_iter<I: IntoIterator<Item = Member>>(members: I) -> Self {
+        let mut census = Self::default();
+        for Member { standing, kept, .. } in members {
+            let is_available = standing == Standing::Available;
+            census.total += u32::from(standing != Standing::SetAside);
+            census.set_aside += u32::from(standing == Standing::SetAside);
+            census.kept += u32::from(is_available && kept != Kept::No);
+            census.kept_by_volumes += u32::from(is_available && kept == Kept::ByLocalVolume);
+            census.going += u32::from(standing.is_going());
+            census.ready += u32::from(is_available || standing == Standing::Ready);
+            census.available += u32::from(is_available);
+            census.preserved += u32::from(standing == Standing::Preserved);
+            census.updating += u32::from(standing == Standing::Updating);
+            census.update_failed += u32::from(standing == Standing::UpdateFailed);
+        }
+        census
     }
 }
 
@@ -114,13 +127,23 @@ impl SetView {
     }
 
     /// The available machines that remain once the set has shrunk to the size already asked of it.
-    pub(super) fn kept_available(&self) -> u32 {
+    pub(super) fn staying_available(&self) -> u32 {
         self.census.available.min(self.replicas)
+    }
+
+    /// Those of them that nothing keeps.
+    pub(super) fn free_to_go(&self) -> u32 {
+        self.staying_available().saturating_sub(self.census.kept)
+    }
+
+    /// Those of them that a drain can take in the end.
+    pub(super) fn without_volumes(&self) -> u32 {
+        self.staying_available().saturating_sub(self.census.kept_by_volumes)
     }
 
     /// The replicas that no available machine fills.
     pub(super) fn unfilled(&self) -> u32 {
-        self.replicas - self.kept_available()
+        self.replicas - self.staying_available()
     }
 
     /// The most machines that the set can come to have without being resized.
@@ -131,17 +154,20 @@ impl SetView {
 
 #[cfg(test)]
 impl SetView {
-    /// One letter for each machine: `A` available, `j` joining, `g` going, `u` updating, `f` failed to update.
+    /// One letter for each machine: `A` available, `j` joining, `g` going, `u` updating, `f` failed to update, and
+    /// `P` and `V` available but kept by a pod or a volume.
     pub fn of(replicas: u32, machines: &str) -> Self {
-        let standing = |letter| match letter {
-            'A' => Standing::Available,
-            'j' => Standing::Joining,
-            'g' => Standing::Going,
-            'u' => Standing::Updating,
-            'f' => Standing::UpdateFailed,
+        let member = |letter| match letter {
+            'A' => Member::of(Standing::Available),
+            'P' => Member::of(Standing::Available).kept(Kept::ByPods),
+            'V' => Member::of(Standing::Available).kept(Kept::ByLocalVolume),
+            'j' => Member::of(Standing::Joining),
+            'g' => Member::of(Standing::Going),
+            'u' => Member::of(Standing::Updating),
+            'f' => Member::of(Standing::UpdateFailed),
             other => panic!("no standing is written {other}"),
         };
-        Self { replicas, census: machines.chars().map(standing).collect() }
+        Self { replicas, census: machines.chars().map(member).collect() }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Forecast {
     pub made: Vec<u32>,
     /// In the order in which they go.
     pub removed: Vec<Origin>,
+    /// Those that would go in the end, but for their local volumes.
+    pub withheld: Vec<Origin>,
     pub updated: Vec<Origin>,
     /// How often it waits for new or updated machines.
     pub waves: u32,
@@ -54,10 +56,7 @@ struct Play<'a> {
 
 impl Pool<'_> {
     fn views(&self) -> Vec<SetView> {
-        let view = |set: &Set| SetView {
-            replicas: set.replicas,
-            census: set.members.iter().map(|each| each.standing).collect(),
-        };
+        let view = |set: &Set| SetView { replicas: set.replicas, census: set.members.iter().copied().collect() };
         self.sets.iter().map(view).collect()
     }
 
@@ -108,10 +107,12 @@ impl Play<'_> {
         self.forecast.wait = sizes.wait;
 
         let (bounds, mut views) = (pool.strategy.bounds(pool.replicas), pool.views());
+        self.forecast.withheld.clear();
         for (index, (set, origins)) in pool.sets.iter_mut().zip(&mut self.origins).enumerate() {
             let plan = set::plan(set.replicas, &set.members, Allowance::within(Some(bounds), set.replicas, &views));
             let is_closed = index < old && pool.has_current && pool.strategy.closes_old_sets();
             let create = if is_closed { 0 } else { plan.create };
+            self.forecast.withheld.extend(plan.withheld.iter().filter_map(|&member| origins[member]));
             for &member in &plan.remove {
                 set.members[member].standing = Standing::Going;
                 match origins[member] {
@@ -124,7 +125,7 @@ impl Play<'_> {
             self.forecast.made[index] += create;
             if create > 0 || !plan.remove.is_empty() {
                 changed = true;
-                views[index].census = set.members.iter().map(|member| member.standing).collect();
+                views[index].census = set.members.iter().copied().collect();
             }
         }
         self.forecast.peak = self.forecast.peak.max(SetView::sum(&views, |set| set.census.total));
@@ -193,7 +194,7 @@ mod tests {
             (Pool { obstacle: Some("no"), ..pool(3, usual, 3) }, [1, 0, 0, 0, 4, 3], Some(Wait::Obstacle("no".into()))),
         ] {
             let strategy = pool.strategy;
-            let Forecast { made, removed, updated, waves, peak, lowest, wait: found } = pool.forecast();
+            let Forecast { made, removed, updated, waves, peak, lowest, wait: found, .. } = pool.forecast();
             let [removed, updated] = [removed, updated].map(|machines| u32::try_from(machines.len()).unwrap());
             assert_eq!(
                 ([made.iter().sum(), removed, updated, waves, peak, lowest], found),

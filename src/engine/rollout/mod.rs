@@ -10,6 +10,7 @@ pub mod forecast;
 pub mod history;
 pub mod marked;
 pub mod naming;
+pub mod omitted;
 pub mod overshoot;
 pub mod progress;
 #[cfg(test)]

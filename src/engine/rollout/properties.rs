@@ -55,7 +55,7 @@ impl World {
     }
 
     fn views(&self) -> [SetView; TEMPLATES] {
-        let census = |set: &Set| set.members.iter().map(|member| member.standing).collect();
+        let census = |set: &Set| set.members.iter().copied().collect();
         self.sets.each_ref().map(|set| SetView { replicas: set.replicas, census: census(set) })
     }
 

@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use super::{Allowance, Standing};
+use crate::keep::Keeper;
 use crate::lifecycle::preserve::Wish;
 
 /// The most machines created, or removed, before the set looks again.
@@ -18,7 +19,8 @@ pub struct Member {
     pub priority: i64,
     /// When someone chose this machine to go.
     pub marked: Option<Timestamp>,
-    /// Of those with one priority, the higher was given it later and goes first: the other choice was abandoned.
+    /// Above 0 if a user or an autoscaler has picked this very machine. Of those with one priority, the higher was
+    /// picked later and goes first: the other choice was abandoned.
     pub chosen: u64,
     /// Among equals, the lower goes first. It is the time of its creation, unless a policy says otherwise.
     pub order: i64,
@@ -26,7 +28,25 @@ pub struct Member {
     pub arriving: bool,
     pub preserve: Wish,
     /// When its preservation ends, if it is preserved.
-    pub kept_until: Option<Timestamp>,
+    pub preserved_until: Option<Timestamp>,
+    pub kept: Kept,
+}
+
+/// What keeps a machine's node, in the order in which a set takes such machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kept {
+    No,
+    /// The machine may be deleted: its drain then cordons the node, and waits.
+    ByPods,
+    /// The machine stays as it is. A cordon would only keep the volume's pod from running.
+    ByLocalVolume,
+}
+
+impl Kept {
+    pub fn by(keepers: &[Keeper]) -> Self {
+        let kind = |keeper: &Keeper| if keeper.is_local_volume() { Self::ByLocalVolume } else { Self::ByPods };
+        keepers.iter().map(kind).max().unwrap_or(Self::No)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +54,8 @@ pub struct Plan {
     pub create: u32,
     /// Indexes into the members.
     pub remove: Vec<usize>,
+    /// Those that would be removed too, but for their local volumes.
+    pub withheld: Vec<usize>,
     pub wait: Option<Wait>,
 }
 
@@ -41,6 +63,7 @@ pub struct Plan {
 pub enum Wait {
     Ceiling,
     Floor,
+    LocalVolumes,
 }
 
 impl fmt::Display for Wait {
@@ -48,6 +71,7 @@ impl fmt::Display for Wait {
         f.write_str(match self {
             Self::Ceiling => "Waiting to create machines: the deployment has as many as its surge allows",
             Self::Floor => "Waiting to delete machines: the deployment has no available machine to spare",
+            Self::LocalVolumes => "Waiting to delete machines: they hold local volumes",
         })
     }
 }
@@ -61,6 +85,7 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     let mut plan = Plan {
         create: missing.min(allowance.create).min(BURST),
         remove: with(|standing| matches!(standing, Standing::Failed | Standing::Dismissed)).collect(),
+        withheld: with(|standing| standing == Standing::SetAside).collect(),
         wait: (missing > allowance.create).then_some(Wait::Ceiling),
     };
 
@@ -74,6 +99,12 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
         match members[index].standing {
             _ if surplus == 0 => break,
             Standing::Unreadable => continue,
+            _ if members[index].kept == Kept::ByLocalVolume => {
+                plan.withheld.push(index);
+                plan.wait = Some(Wait::LocalVolumes);
+                surplus -= 1;
+                continue;
+            }
             Standing::Available if spare == 0 => continue,
             Standing::Available => spare -= 1,
             _ => {}
@@ -89,12 +120,16 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
 }
 
 fn fills_a_replica(standing: Standing) -> bool {
-    !standing.is_going() && standing != Standing::Failed
+    !standing.is_going() && !matches!(standing, Standing::Failed | Standing::SetAside)
 }
 
 fn removal_order(member: &Member) -> impl Ord + use<> {
-    let kept = member.kept_until.map(|until| (member.preserve != Wish::Auto, until));
+    // Taking another in the place of one that was chosen would remove a node that is needed.
+    let kept = if member.chosen > 0 { Kept::No } else { member.kept };
+    let preserved = member.preserved_until.map(|until| (member.preserve != Wish::Auto, until));
     (
+        kept == Kept::ByLocalVolume,
+        preserved,
         kept,
         member.priority,
         member.marked.unwrap_or(Timestamp::MAX),
@@ -137,8 +172,17 @@ impl Member {
             order: 50,
             arriving: false,
             preserve: Wish::Unset,
-            kept_until: None,
+            preserved_until: None,
+            kept: Kept::No,
         }
+    }
+
+    /// The member as it stands once that is known.
+    #[must_use]
+    pub fn kept(self, kept: Kept) -> Self {
+        let is_due = matches!(self.standing, Standing::Failed | Standing::Dismissed);
+        let standing = if is_due && kept == Kept::ByLocalVolume { Standing::SetAside } else { self.standing };
+        Self { standing, kept, ..self }
     }
 }
 
@@ -164,9 +208,10 @@ mod tests {
             Member::of(Available),
             Member::of(Updating),
             Member { priority: 4, ..Member::of(New) },
-            Member { preserve: Wish::Auto, kept_until: Some(at(9)), ..Member::of(Preserved) },
-            Member { preserve: Wish::Now, kept_until: Some(at(1)), ..Member::of(Available) },
-            Member { preserve: Wish::WhenFailed, kept_until: Some(at(2)), priority: 1, ..Member::of(Preserved) },
+            Member { priority: 2, ..Member::of(New) }.kept(Kept::ByPods),
+            Member { preserve: Wish::Auto, preserved_until: Some(at(9)), ..Member::of(Preserved) },
+            Member { preserve: Wish::Now, preserved_until: Some(at(1)), ..Member::of(Available) },
+            Member { preserve: Wish::WhenFailed, preserved_until: Some(at(2)), priority: 1, ..Member::of(Preserved) },
         ];
         let reversed: Vec<_> = in_order.into_iter().rev().collect();
         let removed = plan(0, &reversed, Allowance::UNBOUNDED).remove;
@@ -176,16 +221,35 @@ mod tests {
     #[test]
     fn failed_and_going_machines_are_replaced_within_the_allowance() {
         let members = [Member::of(Failed), Member::of(Going), Member::of(Available)];
-        assert_eq!(plan(3, &members, Allowance::UNBOUNDED), Plan { create: 2, remove: vec![0], wait: None });
+        assert_eq!(plan(3, &members, Allowance::UNBOUNDED), Plan { create: 2, remove: vec![0], ..Plan::default() });
         let tight = Allowance { create: 1, remove_available: 0 };
-        assert_eq!(plan(3, &members, tight), Plan { create: 1, remove: vec![0], wait: Some(Wait::Ceiling) });
+        assert_eq!(
+            plan(3, &members, tight),
+            Plan { create: 1, remove: vec![0], wait: Some(Wait::Ceiling), ..Plan::default() }
+        );
     }
 
     #[test]
     fn at_the_floor_even_a_preferred_available_machine_stays() {
         let members = [Member { priority: 1, ..Member::of(Available) }, Member::of(Joining), Member::of(Available)];
         let none = Allowance { create: 0, remove_available: 0 };
-        assert_eq!(plan(1, &members, none), Plan { create: 0, remove: vec![1], wait: Some(Wait::Floor) });
+        assert_eq!(plan(1, &members, none), Plan { remove: vec![1], wait: Some(Wait::Floor), ..Plan::default() });
+    }
+
+    #[test]
+    fn a_machine_with_a_local_volume_comes_last_and_then_waits() {
+        let volume = |standing| Member { order: 0, ..Member::of(standing) }.kept(Kept::ByLocalVolume);
+        let (plain, waits) = (Member::of(Available), Some(Wait::LocalVolumes));
+        let chosen = Member { priority: 1, chosen: 1, ..volume(Available) };
+        for (replicas, members, create, remove, withheld, wait) in [
+            (1, [volume(Available), plain], 0, vec![1], vec![], None),
+            (0, [volume(Available), plain], 0, vec![1], vec![0], waits),
+            (1, [chosen, plain], 0, vec![], vec![0], waits),
+            (2, [volume(Failed), plain], 1, vec![], vec![0], None),
+            (1, [volume(Dismissed), plain], 0, vec![], vec![0], None),
+        ] {
+            assert_eq!(plan(replicas, &members, Allowance::UNBOUNDED), Plan { create, remove, withheld, wait });
+        }
     }
 
     #[test]
@@ -197,8 +261,8 @@ mod tests {
     #[test]
     fn f17_only_the_dismissed_machine_goes() {
         let members = [Member { priority: 1, ..Member::of(Available) }, Member::of(Dismissed)];
-        assert_eq!(plan(1, &members, Allowance::UNBOUNDED), Plan { create: 0, remove: vec![1], wait: None });
-        assert_eq!(plan(2, &members, Allowance::UNBOUNDED), Plan { create: 1, remove: vec![1], wait: None });
+        assert_eq!(plan(1, &members, Allowance::UNBOUNDED), Plan { remove: vec![1], ..Plan::default() });
+        assert_eq!(plan(2, &members, Allowance::UNBOUNDED), Plan { create: 1, remove: vec![1], ..Plan::default() });
     }
 
     #[test]

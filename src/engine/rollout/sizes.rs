@@ -3,6 +3,11 @@
 use std::fmt;
 
 use super::{Bounds, SetView, Strategy};
+use crate::keep::DISCARD_LOCAL_VOLUMES;
+
+/// The order in which sets give up replicas, so that a kept machine in one set holds up no other set.
+const CUTS: [fn(&SetView) -> u32; 4] =
+    [SetView::unfilled, SetView::free_to_go, SetView::without_volumes, SetView::staying_available];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rollout<'a> {
@@ -34,6 +39,7 @@ pub enum Wait {
     Obstacle(String),
     NewMachines(u32),
     LeavingMachines(u32),
+    LocalVolumes(u32),
     Deletions(u32),
     Updates { left: u32, failed: u32, manual: bool },
 }
@@ -46,6 +52,11 @@ impl fmt::Display for Wait {
             Self::Obstacle(why) => write!(f, "no machine is replaced while none can be made: {why}"),
             Self::NewMachines(count) => write!(f, "waiting for {count} new {} to be available", machines(count)),
             Self::LeavingMachines(count) => write!(f, "waiting for {count} {} to go", machines(count)),
+            Self::LocalVolumes(count) => write!(
+                f,
+                "waiting for consent to lose the local volumes of {count} {} ({DISCARD_LOCAL_VOLUMES})",
+                machines(count)
+            ),
             Self::Deletions(count) => write!(f, "waiting for you to delete {count} old {}", machines(count)),
             Self::Updates { left, failed, manual } => {
                 let how = if *manual { "selected by hand and " } else { "" };
@@ -93,10 +104,10 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     // Old machines that are unavailable count here too: they may recover, and the new ones may never work.
     let still_needed = match rollout.obstacle {
         Some(_) => bounds.replicas,
-        None => bounds.floor.saturating_sub(current.kept_available()),
+        None => bounds.floor.saturating_sub(current.staying_available()),
     };
     let mut surplus = SetView::sum(old, |set| set.replicas).saturating_sub(still_needed);
-    for removable in [SetView::unfilled, SetView::kept_available] {
+    for removable in CUTS {
         for set in old.iter_mut() {
             let cut = removable(set).min(surplus);
             set.replicas -= cut;
@@ -142,7 +153,7 @@ fn follow_deletions(sets: &mut [SetView], bounds: Bounds) {
         set.replicas = set.census.staying();
     }
     let Some((current, old)) = sets.split_last_mut() else { return };
-    cut_to(old, bounds.replicas.saturating_sub(current.kept_available()));
+    cut_to(old, bounds.replicas.saturating_sub(current.staying_available()));
     let staying = current.replicas.min(bounds.replicas - SetView::sum(old, |set| set.replicas));
     current.replicas = staying.max(bounds.replicas.saturating_sub(SetView::sum(old, SetView::footprint)));
 }
@@ -153,8 +164,8 @@ fn select(rollout: &Rollout, sets: &[SetView], bounds: Bounds) -> u32 {
     let Some((current, old)) = sets.split_last().filter(|_| going_on) else { return 0 };
     let selected = SetView::sum(old, |set| set.census.updating + set.census.update_failed);
     let needed = bounds.replicas.saturating_sub(current.replicas).saturating_sub(selected);
-    let spare = SetView::sum(sets, SetView::kept_available).saturating_sub(bounds.floor);
-    needed.min(spare).min(SetView::sum(old, SetView::kept_available))
+    let spare = SetView::sum(sets, SetView::staying_available).saturating_sub(bounds.floor);
+    needed.min(spare).min(SetView::sum(old, SetView::staying_available))
 }
 
 /// Follows a change of replicas without moving machines from one set to another.
@@ -165,7 +176,7 @@ fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bound
         [] if strategy == Strategy::Recreate && !sets[..last].iter().all(SetView::is_empty) => return,
         [] => Some(last),
         [only] => Some(only),
-        _ => (has_current && sets[last].kept_available() >= bounds.replicas).then_some(last),
+        _ => (has_current && sets[last].staying_available() >= bounds.replicas).then_some(last),
     };
     if let Some(only) = only {
         for (index, set) in sets.iter_mut().enumerate() {
@@ -187,7 +198,7 @@ fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bound
 
 /// Shrinks the sets in proportion until they fit. Unfilled replicas go first, so the floor holds.
 fn cut_to(sets: &mut [SetView], ceiling: u32) {
-    for removable in [SetView::unfilled, SetView::kept_available] {
+    for removable in CUTS {
         let total = |count: fn(&SetView) -> u32| sets.iter().map(|set| u64::from(count(set))).sum::<u64>();
         let mut weight = total(removable);
         let mut excess = total(|set| set.replicas).saturating_sub(ceiling.into()).min(weight);
@@ -204,10 +215,12 @@ fn cut_to(sets: &mut [SetView], ceiling: u32) {
 
 fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     let leaving = |set: &SetView| set.census.total.saturating_sub(set.replicas).max(set.census.going);
+    let withheld = |set: &SetView| set.census.kept_by_volumes.saturating_sub(set.replicas);
+    let withheld = SetView::sum(old, withheld).saturating_add(withheld(&current));
     let to_update = SetView::sum(old, |set| set.replicas).min(rollout.replicas.saturating_sub(current.replicas));
     if rollout.paused {
         Some(Wait::Paused)
-    } else if let Some(why) = rollout.obstacle.filter(|_| current.kept_available() < rollout.replicas) {
+    } else if let Some(why) = rollout.obstacle.filter(|_| current.staying_available() < rollout.replicas) {
         Some(Wait::Obstacle(why.to_owned()))
     } else if let (Strategy::InPlace { manual, .. }, left @ 1..) = (rollout.strategy, to_update) {
         Some(Wait::Updates {
@@ -219,9 +232,11 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
         Some(Wait::NewMachines(current.unfilled()))
     } else if rollout.strategy == Strategy::OnDelete && to_update > 0 && SetView::sum(old, leaving) == 0 {
         Some(Wait::Deletions(to_update))
+    } else if withheld > 0 {
+        Some(Wait::LocalVolumes(withheld))
     } else {
         let leaving = SetView::sum(old, leaving).saturating_add(leaving(&current));
-        let missing = rollout.replicas - current.kept_available();
+        let missing = rollout.replicas - current.staying_available();
         (leaving > 0).then_some(Wait::LeavingMachines(leaving)).or((missing > 0).then_some(Wait::NewMachines(missing)))
     }
 }
@@ -269,6 +284,14 @@ mod tests {
     fn unavailable_old_machines_go_first_but_not_all_at_once() {
         check(rolling(4, 1, 1), &[(2, "AA"), (2, "Aj")], None, (&[2, 1], Some(1)));
         check(rolling(4, 1, 1), &[(4, "jjjj")], None, (&[3], Some(1)));
+    }
+
+    #[test]
+    fn a_set_with_a_kept_machine_shrinks_last() {
+        check(rolling(3, 1, 0), &[(1, "V"), (1, "P"), (1, "A")], Some((1, "A")), (&[1, 1, 0], Some(1)));
+        check(rolling(3, 1, 0), &[(1, "V"), (1, "P")], Some((2, "AA")), (&[1, 0], Some(2)));
+        check(rolling(3, 1, 0), &[(0, "V"), (3, "AAA")], None, (&[1, 2], Some(0)));
+        assert_eq!(sizes(rolling(2, 1, 0), &[(0, "V")], Some((2, "AA"))).wait, Some(Wait::LocalVolumes(1)));
     }
 
     #[test]

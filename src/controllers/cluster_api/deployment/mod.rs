@@ -5,6 +5,7 @@ mod status;
 
 use std::sync::Arc;
 
+use engine::keep::Removal;
 use engine::lifecycle::Trouble;
 use engine::rollout::marked;
 use itertools::Itertools;
@@ -111,6 +112,9 @@ impl Management {
         sets.retain(|set| (wanted > 0 || !named.is_empty()) && set.annotation(names::PAUSED).is_none());
         let mut marked: Vec<_> = sets.iter().flat_map(|set| machines.find(&set.children())).collect();
         marked.retain(|machine| is_chosen(machine) && !named.iter().any(|name| name == machine.name()));
+        // Its set waits for consent, and takes no other in its place.
+        marked
+            .retain(|machine| self.occupancy(machine).is_none_or(|on| on.kept_volume(Removal::Replacement).is_none()));
 
         let marked = marked.iter().map(|machine| machine.name()).collect_vec();
         let before = deployment.listed_annotation(names::TAKEN).collect_vec();
@@ -120,9 +124,8 @@ impl Management {
         named.extend(taken.into_iter().map(String::from));
         *deployment = deployments.annotate(deployment, names::TAKEN, list.as_deref()).await?;
         for set in &sets {
-            let own = machines.find(&set.children());
-            let is_due = |machine: &&Stored<_>| !machine.deleted && named.iter().any(|name| name == machine.name());
-            let chosen: Vec<_> = own.iter().map(Arc::as_ref).filter(is_due).collect();
+            let mut chosen = machines.find(&set.children());
+            chosen.retain(|machine| !machine.deleted && named.iter().any(|name| name == machine.name()));
             if !chosen.is_empty() {
                 deployments.confirm(deployment).await?;
                 self.families.delete_machines(set, &chosen).await?.refusal.map_or(Ok(()), Err)?;
@@ -194,7 +197,7 @@ impl Management {
         if family.old.iter().filter(|old| old.view.replicas > 0).count() > 1 {
             family.old.sort_by_key(|old| !old.machines.iter().any(|(machine, _)| is_chosen(machine)));
         }
-        family
+        family.weighed(&|machine| self.occupancy(machine))
     }
 }
 

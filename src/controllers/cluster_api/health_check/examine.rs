@@ -34,10 +34,14 @@ impl Case {
         self.finding.as_ref().filter(|(_, due)| *due <= now).map(|(symptom, _)| symptom)
     }
 
+    pub fn is_left_alone(&self) -> bool {
+        [names::PAUSED, names::OTHER_CONTROLLER].iter().any(|key| self.machine.annotation(key).is_some())
+    }
+
     /// Whether it may be remediated, and has not been given up already.
     pub fn is_open(&self) -> bool {
         let (machine, conditions) = (&self.machine, &self.machine.status.conditions);
-        let spared = [names::PAUSED, names::SKIP_REMEDIATION].iter().any(|key| machine.annotation(key).is_some());
+        let spared = self.is_left_alone() || machine.annotation(names::SKIP_REMEDIATION).is_some();
         !spared
             && conditions.get(HELD).is_none()
             && !conditions.is(OWNER_REMEDIATED, "False")

@@ -39,7 +39,8 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn new(management: Arc<Management>, cache: Arc<Cache<Stored<MachineHealthCheck>>>) -> Arc<Self> {
+    pub fn new(management: Arc<Management>) -> Arc<Self> {
+        let cache = management.health_checks.clone();
         let (turns, started, restarted) = Default::default();
         Arc::new(Self { management, cache, queue: Queue::new("machinehealthcheck", PACE), turns, started, restarted })
     }

@@ -8,7 +8,7 @@ use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::Invalid;
-use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity, names};
+use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity};
 use machinist::cluster::{Error, External, Next, Stored};
 
 use super::examine::{Case, Round};
@@ -40,8 +40,7 @@ fn reason(symptom: &Symptom) -> &'static str {
 
 impl Checks {
     pub(super) async fn remedy(&self, check: &Check, spec: &CheckSpec, round: &Round) -> Result<Next, Setback> {
-        let mut cases: Vec<&Case> =
-            round.cases.iter().filter(|case| case.machine.annotation(names::PAUSED).is_none()).collect();
+        let mut cases: Vec<&Case> = round.cases.iter().filter(|case| !case.is_left_alone()).collect();
         cases.sort_by_key(|case| {
             (case.fatal(round.now) != Some(&Symptom::Requested), std::cmp::Reverse(case.machine.created))
         });

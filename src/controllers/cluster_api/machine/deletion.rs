@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::GoDuration;
 use machinist::api::cluster_api::{Condition, Machine, Severity, names};
-use machinist::api::condition::HELD;
+use machinist::api::condition::{DRAIN_BLOCKED, HELD};
 use machinist::cluster::{Error, Next};
 
 use super::conditions::{DRAINED, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
 use super::{blueprint, is_external};
 use crate::controllers::cluster_api::workloads;
-use crate::controllers::machine::{Awaits, Emptying, Flow, Pass, Terms, Wishes};
+use crate::controllers::machine::{Emptying, Flow, Part, Pass, Terms, Wishes};
 
 impl Pass<'_, Machine> {
     pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
@@ -85,61 +85,52 @@ impl Pass<'_, Machine> {
     /// A timeout ends the wait, and deletes no pod.
     async fn empty(&mut self, wishes: &Wishes, vm_is_down: bool, excluded: bool) -> Result<Flow, Error> {
         let Some((_, node)) = self.node() else { return Ok(Flow::Again) };
-        let (spec, unattended) = (self.spec(), node.status_of("Ready") == Some("Unknown"));
-        let usual = self.terms(wishes, false, vm_is_down && !node.is("Ready"));
-        let terms = |awaits, timeout: Option<&GoDuration>, started| {
-            let policy = Policy { timeout: GoDuration::unless_zero(timeout), patience: None };
-            Terms { policy, started, deletes: false, unattended, awaits, ..usual }
-        };
+        let usual = Terms { deletes: false, ..self.terms(wishes, false, vm_is_down && !node.is("Ready")) };
 
         if !self.status.conditions.is(DRAINED, "True") {
             if !excluded {
-                self.cordon(|_| None).await?;
-                let emptying =
-                    self.drain(&terms(Awaits::Pods, spec.node_drain_timeout.as_ref(), usual.started)).await?;
+                self.take_out_of_service().await?;
+                let emptying = self.drain(&Terms { part: Part::Pods, ..usual }).await?;
                 if let Some(next) = self.report_drain(emptying).await? {
                     return Ok(Flow::Until(next));
                 }
-                self.context.events.normal(
-                    &self.machine,
-                    "SuccessfulDrainNode",
-                    &format!("Drained node {}", node.name()),
-                );
+                let message = format!("Drained node {}", node.name());
+                self.context.events.normal(&self.machine, "SuccessfulDrainNode", &message);
             }
             self.status.conditions.set(Condition::holds(DRAINED));
+            self.status.conditions.remove(DRAIN_BLOCKED);
         }
 
-        let awaited = !unattended && self.machine.annotation(names::EXCLUDE_VOLUMES).is_none();
-        if awaited && !self.status.conditions.is(VOLUMES_DETACHED, "True") {
-            let since =
-                self.status.conditions.get(VOLUMES_DETACHED).and_then(Condition::since).unwrap_or_else(Timestamp::now);
-            let started = self
-                .status
-                .deletion
-                .get_or_insert_default()
-                .wait_for_node_volume_detach_start_time
-                .get_or_insert(Time(since))
-                .0;
-            let next =
-                match self.drain(&terms(Awaits::Volumes, spec.node_volume_detach_timeout.as_ref(), started)).await? {
-                    Emptying::Done => None,
-                    Emptying::Acted => Some((Next::NOW, String::new())),
-                    Emptying::Waiting(wait, look_again) => {
-                        Some((Next::At(look_again), wait.map(|wait| wait.to_string()).unwrap_or_default()))
-                    }
-                };
-            if let Some((next, message)) = next {
-                self.status.conditions.set(Condition::fails(
-                    VOLUMES_DETACHED,
-                    Severity::Info,
-                    "WaitingForVolumeDetach",
-                    &message,
-                ));
+        if !self.status.conditions.is(VOLUMES_DETACHED, "True") {
+            let mut emptying = self.await_volumes(usual).await?;
+            if matches!(emptying, Emptying::Done) && !excluded {
+                emptying = self.drain(&Terms { part: Part::Daemons, ..usual }).await?;
+            }
+            let waiting = match emptying {
+                Emptying::Done => None,
+                Emptying::Acted => Some((Next::NOW, None)),
+                Emptying::Waiting(wait, look_again) => Some((Next::At(look_again), wait)),
+            };
+            if let Some((next, wait)) = waiting {
+                let message = wait.map_or("DaemonSets' pods are ending".into(), |wait| wait.to_string());
+                let condition = Condition::fails(VOLUMES_DETACHED, Severity::Info, "WaitingForVolumeDetach", &message);
+                self.status.conditions.set(condition);
                 return self.save().await.map(|_| Flow::Until(next));
             }
         }
         self.status.conditions.set(Condition::holds(VOLUMES_DETACHED));
         self.terminate(wishes).await
+    }
+
+    async fn await_volumes(&mut self, usual: Terms) -> Result<Emptying, Error> {
+        if self.machine.annotation(names::EXCLUDE_VOLUMES).is_some() {
+            return Ok(Emptying::Done);
+        }
+        let since = self.status.conditions.get(VOLUMES_DETACHED).and_then(Condition::since);
+        let recorded = &mut self.status.deletion.get_or_insert_default().wait_for_node_volume_detach_start_time;
+        let started = recorded.get_or_insert(Time(since.unwrap_or_else(Timestamp::now))).0;
+        let policy = Policy::new(GoDuration::unless_zero(self.spec().node_volume_detach_timeout.as_ref()), None);
+        self.drain(&Terms { part: Part::Volumes, policy, started, ..usual }).await
     }
 
     async fn terminate(&mut self, wishes: &Wishes) -> Result<Flow, Error> {

@@ -9,6 +9,7 @@ mod prepare;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::drain::Policy;
 use engine::lifecycle::node::NodeSettings;
 use engine::lifecycle::{NodeView, Note, Progress, Stage};
 use jiff::Timestamp;
@@ -17,16 +18,15 @@ use machinist::api::cluster_api::{Blueprint, Condition, Machine, MachineSpec, Ma
 use machinist::api::condition::HELD;
 use machinist::api::{GoDuration, Invalid, gardener};
 use machinist::cloud::protocol::{Placement, Vm};
-use machinist::cluster::kinds::{Node, Pod};
-use machinist::cluster::{Error, Stored};
+use machinist::cluster::kinds::Node;
+use machinist::cluster::{Error, Lookup, Stored};
 use serde_json::{Value, json};
 
 use self::conditions::{DELETED, DELETING, DRAINED, INFRASTRUCTURE_READY, RUNNING};
 use super::Management;
-use crate::controllers::Reach;
-use crate::controllers::family::revisions;
-use crate::controllers::machine::report_hold;
-use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Treatment, Wishes};
+use crate::controllers::family::{ownership, revisions};
+use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Wishes, report_obstacles};
+use crate::controllers::{MachineDefaults, Reach};
 
 /// Whether a provider makes its VM.
 fn is_external(machine: &Stored<Machine>) -> bool {
@@ -43,6 +43,7 @@ impl MachineKind for Machine {
     const FINALIZER: &'static str = names::MACHINE_FINALIZER;
     const NODE_FINALIZER: &'static str = gardener::names::NODE_FINALIZER;
     const HEALS: bool = false;
+    const WATCHES_WRITERS: bool = true;
     const STATE_ANNOTATION: Option<&'static str> = Some(names::DRIVER_STATE);
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
@@ -56,6 +57,7 @@ impl MachineKind for Machine {
                 .map_or(Some(MachineSpec::NODE_DELETION_TIMEOUT), |given| GoDuration::unless_zero(Some(given))),
             // That a provider's object is gone is no word of the cloud's, which a Ready Node could put in doubt.
             force_deletion: is_external(machine),
+            health_times_out: true,
             node: blueprint.map(|blueprint| blueprint.node_template.settings()).unwrap_or_default(),
             ..Wishes::default()
         })
@@ -80,11 +82,12 @@ impl MachineKind for Machine {
             }
             _ => (Stage::Joining, in_phase),
         };
+        let contested = machine.annotation(names::OTHER_CONTROLLER).map(|_| "OtherController");
         Record {
             external,
             progress: Progress { stage, since, held_since: held.and_then(Condition::since) },
             failing: !external && infrastructure.is_some_and(Condition::is_bad),
-            held_for: held.and_then(|held| held.reason.as_deref()),
+            held_for: contested.or(held.and_then(|held| held.reason.as_deref())),
             provider_id: machine.spec.as_ref().ok().and_then(|spec| spec.provider_id()),
             node_name: status.hostname().filter(|_| !external),
             driver_state: machine.annotation(names::DRIVER_STATE),
@@ -100,16 +103,13 @@ impl MachineKind for Machine {
         conditions::account(status)
     }
 
-    fn treat(pod: &Pod) -> Treatment {
-        match pod.labels.get(names::DRAIN).map(String::as_str) {
-            Some("skip") => Treatment::Leave,
-            Some("wait-completed") => Treatment::Spare,
-            _ => Treatment::Evict,
-        }
+    fn drain_policy(machine: &Stored<Self>, _: &MachineDefaults) -> Policy {
+        let timeout = machine.spec.as_ref().ok().and_then(|spec| spec.node_drain_timeout.as_ref());
+        Policy::new(GoDuration::unless_zero(timeout), None)
     }
 
-    fn drain_limit(machine: &Stored<Self>, _: Duration) -> Option<Duration> {
-        GoDuration::unless_zero(machine.spec.as_ref().ok()?.node_drain_timeout.as_ref())
+    fn last_node_name(machine: &Stored<Self>) -> Option<&str> {
+        machine.status.node_ref.as_ref().map(|node| node.name.as_str())
     }
 
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {
@@ -133,7 +133,7 @@ impl MachineKind for Machine {
     ) {
         let severity = if note.is_failure() { Severity::Warning } else { Severity::Info };
         let fails = |kind, reason| Condition::fails(kind, severity, reason, &note.to_string());
-        report_hold(&mut status.conditions, progress, note);
+        report_obstacles(&mut status.conditions, progress, note);
         status.infrastructure_ready |= matches!(progress.stage, Stage::Joining | Stage::Running);
         if progress.stage == Stage::Running {
             status.phase = Some(RUNNING.into());
@@ -191,6 +191,33 @@ impl Safeguard<Machine> for Arc<Management> {
 
     fn reach(&self, machine: &Stored<Machine>) -> Reach {
         self.reach_of_machine(machine)
+    }
+
+    fn pool_consent(&self, machine: &Stored<Machine>) -> Option<bool> {
+        self.families.consent(machine)
+    }
+
+    fn is_removed_by_pool(&self, machine: &Stored<Machine>) -> bool {
+        ownership::has_lost_parent(machine, &self.families.sets)
+    }
+
+    async fn refresh_owner(&self, machine: &Stored<Machine>) -> Result<(), Error> {
+        ownership::refresh_parent(machine, &self.families.sets).await
+    }
+
+    /// The shortest that a MachineHealthCheck of this Machine gives the Node's `Ready` condition as it is now.
+    fn health_timeout(&self, machine: &Stored<Machine>, node: &Node) -> Option<Duration> {
+        let cluster = machine.key().sibling(&machine.spec.as_ref().ok()?.cluster_name);
+        let checks = self.health_checks.find(&Lookup::InCluster(cluster));
+        let specs = checks.iter().flat_map(|check| &check.spec).filter(|spec| spec.selector.matches(&machine.labels));
+        let rules = specs.flat_map(|spec| &spec.unhealthy_conditions);
+        let fitting = rules.filter(|rule| rule.r#type == "Ready" && node.status_of("Ready") == Some(&rule.status));
+        fitting.map(|rule| rule.timeout.get()).min()
+    }
+
+    fn clusters_in(&self, namespace: &str) -> Vec<Reach> {
+        let clusters = self.clusters.all().into_iter().filter(|cluster| *cluster.key().namespace == *namespace);
+        clusters.map(|cluster| self.workloads.reach(cluster.key())).collect()
     }
 
     fn role(&self, machine: &Stored<Machine>) -> Role {

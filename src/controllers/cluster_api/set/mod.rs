@@ -108,13 +108,15 @@ impl Management {
 
     async fn resize(&self, set: &Set, spec: &SetSpec) -> Result<Result<Option<Timestamp>, Failure>, Error> {
         let now = Timestamp::now();
-        let own = self.survey(set, now);
+        let mut own = self.survey(set, now);
         let siblings: Vec<Survey> =
             self.families.siblings(set).iter().map(|sibling| self.survey(sibling, now)).collect();
         let family: Vec<SetView> = siblings.iter().chain([&own]).map(|survey| survey.view).collect();
         let bounds = self.families.deployment_of(set).and_then(|deployment| deployment.spec.as_ref().ok()?.bounds());
-        let (plan, doomed) = own.plan::<MachineDeployment>(bounds, &family);
+        let plan = own.plan::<MachineDeployment>(bounds, &family, &|machine| self.occupancy(machine));
+        own.named(&plan.withheld).for_each(|machine| self.families.announce_kept(&machine, self.occupancy(&machine)));
 
+        let doomed: Vec<_> = own.named(&plan.remove).collect();
         if let Some(refusal) = self.families.delete_machines(set, &doomed).await?.refusal {
             return Ok(Err(Failure::new("FailedDelete", &refusal)));
         }

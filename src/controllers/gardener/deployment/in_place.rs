@@ -1,5 +1,6 @@
 //! A deployment's part in an update in place: selecting Nodes, and moving the updated machines to their new set.
 
+use engine::keep::Removal;
 use engine::rollout::Standing;
 use machinist::api::gardener::{Machine, MachineSet, Phase, names};
 use machinist::cluster::{Error, Stored};
@@ -48,8 +49,11 @@ impl Gardener {
 
         let candidates = family.old.iter().filter(|old| old.is_closed()).flat_map(|old| &old.machines);
         let mut candidates: Vec<_> = candidates.filter(|(_, member)| member.standing == Standing::Available).collect();
-        // A drain is not what a preserved machine is kept for.
-        candidates.sort_by_key(|(_, member)| member.kept_until.is_some());
+        // A drain is not what a preserved machine is kept for, and that of a kept node would hold up the others.
+        let is_kept = |machine| self.occupancy(machine).is_some_and(|on| !on.keepers(Removal::Maintenance).is_empty());
+        if count > 0 {
+            candidates.sort_by_cached_key(|(machine, member)| (member.preserved_until.is_some(), is_kept(machine)));
+        }
         candidates.truncate(count as usize);
         let Some(target) = self.context.target.as_ref().filter(|_| !candidates.is_empty()) else { return Ok(()) };
         self.deployments.confirm(deployment).await?;

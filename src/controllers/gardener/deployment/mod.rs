@@ -145,5 +145,6 @@ impl Gardener {
         let sets = self.sets.find(&deployment.children()).into_iter().map(|set| self.survey(&set, now));
         let wanted = template.map(MachineTemplate::identity);
         Family::of(sets.collect(), |_, spec| (Some(spec.effective_template().identity()) == wanted).then_some(()))
+            .weighed(&|machine| self.occupancy(machine))
     }
 }

@@ -4,11 +4,12 @@ mod node;
 pub mod preserve;
 mod update;
 
+use engine::drain::Policy;
 use engine::lifecycle::node::NodeSettings;
 use engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machinist::api::condition::HELD;
+use machinist::api::condition::{DRAIN_BLOCKED, HELD};
 use machinist::api::gardener::{
     CurrentStatus, LastOperation, Machine, MachineCondition, MachineStatus, NodeTemplate, Operation, Outcome, Phase,
     names,
@@ -19,6 +20,7 @@ use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
 
+use crate::controllers::MachineDefaults;
 use crate::controllers::machine::{Condition, Flow, MachineKind, Pass, Record, Role, Wishes};
 
 /// machine-controller-manager keeps the step of a deletion at the end of its description. We read and write the same
@@ -43,8 +45,6 @@ impl MachineKind for Machine {
             class: machine.key().sibling(spec.class_name()),
             // With no time at all, every VM would be made only to be replaced, and every hiccup be fatal.
             creation_timeout: GoDuration::unless_zero(overriding.as_ref().or(spec.creation_timeout.as_ref())),
-            drain_timeout: spec.drain_timeout.as_ref().map(GoDuration::get),
-            max_evict_retries: spec.max_evict_retries,
             health_timeout: GoDuration::unless_zero(spec.health_timeout.as_ref()),
             health_times_out: spec.disable_health_timeout != Some(true),
             node_conditions: spec.node_conditions.clone(),
@@ -103,6 +103,13 @@ impl MachineKind for Machine {
         Some(markers.find_map(|marker| text.strip_suffix(marker)).unwrap_or(text).trim_end_matches(['.', ' ']))
     }
 
+    fn drain_policy(machine: &Stored<Self>, defaults: &MachineDefaults) -> Policy {
+        let spec = machine.spec.as_ref().ok();
+        let timeout = spec.and_then(|spec| spec.drain_timeout.as_ref()).map(GoDuration::get);
+        let retries = spec.and_then(|spec| spec.max_evict_retries);
+        Policy::new(timeout.or(defaults.drain_timeout), retries.or(defaults.max_evict_retries))
+    }
+
     fn claim_vm(machine: &Stored<Self>, vm: &Vm) -> Value {
         let mut patch = json!({"spec": {"providerID": Self::record(machine).provider_id.unwrap_or(&vm.provider_id)}});
         if !vm.node_name.is_empty() && labels::is_value(&vm.node_name) {
@@ -124,8 +131,8 @@ impl MachineKind for Machine {
 
     /// They are copied anew when a type, a status or the step of an update changes, and not for a new message.
     fn report_node(_: &Stored<Self>, status: &mut MachineStatus, node: Option<&Node>, _: NodeView) {
-        let given = || node.into_iter().flat_map(|node| &node.conditions).filter(|condition| condition.type_ != HELD);
-        let copied = status.conditions.iter().filter(|condition| condition.r#type != HELD);
+        let given = || node.into_iter().flat_map(|node| &node.conditions).filter(|condition| !is_own(&condition.type_));
+        let copied = status.conditions.iter().filter(|condition| !is_own(&condition.r#type));
         let step = |kind: &str, reason: &Option<String>| (kind == names::IN_PLACE_UPDATE).then(|| reason.clone());
         if copied
             .map(|copy| (&copy.r#type, &copy.status, step(&copy.r#type, &copy.reason)))
@@ -134,7 +141,7 @@ impl MachineKind for Machine {
         {
             return;
         }
-        status.conditions.retain(|condition| condition.r#type == HELD);
+        status.conditions.retain(|condition| is_own(&condition.r#type));
         let fresh = given().cloned().map(|condition| MachineCondition {
             r#type: condition.type_,
             status: condition.status,
@@ -175,15 +182,24 @@ impl MachineKind for Machine {
         }
         status.last_operation = Some(operation.dated(status.last_operation.as_ref(), now));
 
-        status.conditions.retain(|condition| condition.r#type != HELD);
-        status.conditions.extend(note.holds().map(|trouble| MachineCondition {
-            r#type: HELD.into(),
+        let own = |kind: &str, reason: &str, message, since| MachineCondition {
+            r#type: kind.into(),
             status: "True".into(),
-            reason: Some(note.reason().into()),
-            message: Some(trouble.message.clone()),
+            reason: Some(reason.into()),
+            message: Some(message),
             last_heartbeat_time: None,
-            last_transition_time: progress.held_since.map(Time),
-        }));
+            last_transition_time: since,
+        };
+        let blocked = status.conditions.iter().find(|condition| condition.r#type == DRAIN_BLOCKED);
+        let blocked_since = blocked.map_or(Some(Time(now)), |blocked| blocked.last_transition_time.clone());
+        status.conditions.retain(|condition| !is_own(&condition.r#type));
+        status.conditions.extend(
+            note.holds()
+                .map(|trouble| own(HELD, note.reason(), trouble.message.clone(), progress.held_since.map(Time))),
+        );
+        status
+            .conditions
+            .extend(note.drain_wait().map(|wait| own(DRAIN_BLOCKED, wait.reason(), wait.advice(), blocked_since)));
     }
 
     fn mark_node(machine: &Stored<Self>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
@@ -237,6 +253,11 @@ impl Pass<'_, Machine> {
     }
 }
 
+/// The other conditions are copies of the Node's.
+fn is_own(condition: &str) -> bool {
+    [HELD, DRAIN_BLOCKED].contains(&condition)
+}
+
 fn is_condemned(status: &MachineStatus) -> bool {
     status.last_operation.as_ref().is_some_and(|operation| operation.is_about(Operation::HealthCheck))
 }
@@ -266,9 +287,13 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
             Cause::DriverUnavailable | Cause::ClusterUnreachable => "Unavailable",
             Cause::OutOfCapacity => names::EXHAUSTED,
             Cause::VmMissing => "NotFound",
-            Cause::ClusterRefused | Cause::VmInDoubt | Cause::ForeignVm | Cause::Protected | Cause::HealingHalted => {
-                "FailedPrecondition"
-            }
+            Cause::ClusterRefused
+            | Cause::VmInDoubt
+            | Cause::ForeignVm
+            | Cause::Protected
+            | Cause::NamespaceDeleted
+            | Cause::LocalVolume
+            | Cause::HealingHalted => "FailedPrecondition",
         }),
         _ => None,
     };

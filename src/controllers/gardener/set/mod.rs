@@ -57,6 +57,7 @@ impl Gardener {
     ) -> Result<Next, Error> {
         let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
         self.families.claim_machines(&set, set.status.observed_generation, set.status.replicas).await?;
+        let set = self.restore_replicas(set).await?;
         let ripens = self.resize(set.clone(), template, report).await?;
         self.propagate(&set, template).await?;
         Ok(if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) })
@@ -70,7 +71,7 @@ impl Gardener {
         report: &mut Report,
     ) -> Result<Option<Timestamp>, Error> {
         let now = Timestamp::now();
-        let own = self.preserve_failed(self.survey(&set, now)).await?;
+        let mut own = self.preserve_failed(self.survey(&set, now)).await?;
         let deployment = self.families.deployment_of(&own.set);
         let siblings: Vec<Survey> =
             self.families.siblings(&own.set).iter().map(|sibling| self.survey(sibling, now)).collect();
@@ -78,7 +79,7 @@ impl Gardener {
         let others: Vec<SetView> = siblings.iter().map(|survey| survey.view).collect();
 
         let class = self.context.classes.cache.get(&own.set.key().sibling(template.spec.class_name()));
-        let renewal = match &deployment {
+        let mut renewal = match &deployment {
             Some(deployment)
                 if class_edits::may_renew(deployment, &own, &others) && !self.has_lost_replicas(deployment) =>
             {
@@ -86,14 +87,17 @@ impl Gardener {
             }
             _ => None,
         };
-        let parts: Vec<&Survey> = renewal.as_ref().map_or(vec![&own], |split| vec![&split.stale, &split.fresh]);
+        let is_renewing = renewal.is_some();
+        let parts = renewal.as_mut().map_or(vec![&mut own], |split| vec![&mut split.stale, &mut split.fresh]);
         let family: Vec<SetView> = parts.iter().map(|part| part.view).chain(others).collect();
         let bounds = deployment.as_ref().filter(|deployment| !self.has_lost_replicas(deployment));
         let bounds = bounds.and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds()));
         let (mut doomed, mut create, mut wait) = (Vec::new(), 0, None);
         for part in parts {
-            let (plan, chosen) = part.plan::<MachineDeployment>(bounds, &family);
-            doomed.extend(chosen);
+            let plan = part.plan::<MachineDeployment>(bounds, &family, &|machine| self.occupancy(machine));
+            doomed.extend(part.named(&plan.remove));
+            part.named(&plan.withheld)
+                .for_each(|machine| self.families.announce_kept(&machine, self.occupancy(&machine)));
             (create, wait) = (plan.create, plan.wait.or(wait));
         }
         if own.is_closed() || freeze::is_frozen(&own.set) {
@@ -104,7 +108,7 @@ impl Gardener {
             let operation = if wait == Wait::Ceiling { Operation::Create } else { Operation::Delete };
             LastOperation::new(operation, Outcome::Processing, wait.to_string())
         });
-        if let (Some(deployment), Some(class), true) = (&deployment, &class, renewal.is_some() && !doomed.is_empty()) {
+        if let (Some(deployment), Some(class), true) = (&deployment, &class, is_renewing && !doomed.is_empty()) {
             self.deployments.confirm(deployment).await?;
             self.context.classes.cache.confirm(class).await?;
         }

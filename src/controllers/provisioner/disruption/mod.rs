@@ -10,8 +10,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::disrupt::Thrift;
 use engine::disrupt::progress::{CALLED_OFF, Step};
-use engine::disrupt::{Motive, Thrift};
+use engine::keep::Keeper;
 use engine::rollout::Portion;
 use engine::schedule::{Departure, Launch, Trials};
 use engine::time::{after, between};
@@ -19,11 +20,12 @@ use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::karpenter::{Machine, Move, budget, names};
-use machinist::cluster::kinds::{self, Pod, Verdict};
+use machinist::cluster::kinds::{Pod, Verdict};
 use machinist::cluster::{Error, Key, Lookup, Next, Queue, Stored};
 use parking_lot::Mutex;
 
 use self::moves::{Underway, takes_part};
+pub use self::standing::CLOSED;
 use super::Provisioning;
 use super::launch::Occasion;
 use super::machine::stage;
@@ -93,10 +95,12 @@ impl Provisioning {
         });
         let this = self.clone();
         self.target.budgets.subscribe(move |change| {
-            if change.affects(kinds::Budget::has_room) {
+            if change.affects(|budget| (budget.state.room > 0, budget.state.lets_unready_pods_go)) {
                 this.disruptor.wake_later();
             }
         });
+        let this = self.clone();
+        self.target.subscribe_to_local_volumes(move |_| this.disruptor.wake_later());
         let this = self.clone();
         self.machines.subscribe(move |change| {
             if let (Some(gone), None) = (&change.old, &change.new) {
@@ -130,7 +134,7 @@ impl Provisioning {
                 let events: Vec<_> = nodes.map(|node| (Arc::from(&**node), Timestamp::now())).collect();
                 this.disruptor.memory.lock().last_pod_event.extend(events);
             }
-            if old != new || change.affects(|pod| pod.protected) {
+            if old != new || change.affects(Pod::standing) {
                 this.disruptor.wake_later();
             }
         });
@@ -138,6 +142,7 @@ impl Provisioning {
 
     pub(super) async fn disrupt(self: Arc<Self>) -> Result<Next, Error> {
         self.machines.settle("").await?;
+        self.drop_damaged_records().await?;
         let ((moves, ended), now) = (self.moves(), Timestamp::now());
         let mut steps = self.next_steps(&moves, now);
         let (is_due, mut unread) = (|step: &Step| matches!(step, Step::Launch | Step::Commit), None);
@@ -195,6 +200,7 @@ impl Provisioning {
     async fn look_again(&self, underway: &Underway) -> Result<Option<String>, Error> {
         let (motive, since) = (Move::motive_of(&underway.record.reason), underway.record.since);
         let is_first = underway.record.replacements.is_none() && underway.replacements.is_empty();
+        self.target.catch_up_on_volumes().await?;
         for machine in &underway.members {
             let Some(cached) = self.node_of(machine) else { return Ok(Some("its Node is gone".into())) };
             let node = self.target.nodes.refresh(&cached.id.key).await?.unwrap_or(cached);
@@ -208,7 +214,10 @@ impl Provisioning {
             {
                 return Ok(Some(format!("pod {} has come", pod.id.key)));
             }
-            if let Some((_, why)) = self.protection(machine, &node, motive == Motive::Cheaper, is_first) {
+            // Once replacements are paid for, a budget that other drains have used up stops no move: its drain waits.
+            let mut keepers = self.keepers(machine, motive);
+            keepers.retain(|keeper| is_first || !matches!(keeper, Keeper::Budget { .. }));
+            if let Some((_, why)) = self.obstacle(keepers.first(), &node) {
                 return Ok(Some(why));
             }
             if let Some(launch) = machine.launch()

@@ -10,11 +10,13 @@ use engine::time::deadline;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::karpenter::{Machine, Move, Replacement, names};
+use machinist::api::removal::BY_MANAGER;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
 
 use super::standing::Callers;
+use crate::controllers::machine;
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::machine::stage;
 
@@ -92,6 +94,34 @@ impl Provisioning {
         (moves.into_values().collect(), ended)
     }
 
+    /// A record that cannot be read would keep its Node closed for ever. Without it, the rest of its move is undone.
+    pub(super) async fn drop_damaged_records(&self) -> Result<(), Error> {
+        let is_ours = |machine: &Stored<Machine>| {
+            machine.launch().is_some_and(|launch| self.context.serves(&launch.class_namespace))
+        };
+        for machine in self.machines.all().iter().filter(|machine| takes_part(machine) && !machine.deleted) {
+            let (key, removal) = match () {
+                () if !is_ours(machine) => continue,
+                () if machine.annotation(names::MOVE).is_some() && machine.in_move().is_none() => {
+                    (names::MOVE, json!({names::MOVE: null}))
+                }
+                () if machine.annotation(names::REPLACES).is_some() && machine.replacing().is_none() => {
+                    (names::REPLACES, json!({names::REPLACES: null, names::RESERVED: null}))
+                }
+                () => continue,
+            };
+            let message = format!("metadata.annotations[{key}]: it cannot be read, so its move is undone");
+            self.context.events.warning(machine, "InvalidAnnotation", &message);
+            match self.mark(machine, removal).await {
+                Err(error) if error.is_lasting() => {
+                    self.context.events.warning(machine, "FailedUpdate", &error.to_string());
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn next_steps(&self, moves: &[Underway], now: Timestamp) -> Vec<Step> {
         let callers = if moves.is_empty() { Callers::new() } else { self.callers() };
         moves.iter().map(|underway| self.next_step(underway, &callers, now)).collect()
@@ -146,7 +176,7 @@ impl Provisioning {
             if self.node_of(machine).is_some_and(|node| !self.target.workload_of(&node).is_empty()) {
                 self.release(machine).await?;
             } else {
-                self.machines.delete(machine).await?;
+                machine::delete(&self.machines, machine, BY_MANAGER).await?;
             }
         }
         for machine in &underway.members {

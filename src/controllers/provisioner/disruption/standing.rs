@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::disrupt::{Facts, Motive, Policy};
+use engine::keep::Keeper;
 use engine::lifecycle::Stage;
 use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::condition::Condition;
-use machinist::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, names};
+use machinist::api::karpenter::{Launch, Machine, MachineStatus, Provisioner, ProvisionerSpec, budget};
 use machinist::cluster::Stored;
 use machinist::cluster::kinds::Node;
 
 use super::drift;
 use super::moves::takes_part;
-use crate::controllers::machine::{MachineKind, budgets_of};
+use crate::controllers::machine::MachineKind;
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::setbacks::OfferingId;
@@ -24,6 +25,8 @@ use crate::controllers::scheduling::Why;
 use crate::controllers::scheduling::catalogue::Lack;
 
 pub const STAYS: &str = "Stays";
+/// Its Node takes no new pods, so that it comes free of its Jobs.
+pub const CLOSED: &str = "Closed";
 const EMPTY: &str = "MachineEmpty";
 const EXPIRED: &str = "MachineExpired";
 const DRIFTED: &str = "MachineDrifted";
@@ -155,13 +158,21 @@ impl Provisioning {
             .filter(|(until, _)| now < *until);
         let look_again =
             judged.next.map(|(moment, _)| moment).into_iter().chain(resting.as_ref().map(|(until, _)| *until)).min();
+        let keepers = judged.motive.map(|motive| self.keepers(&machine, motive)).unwrap_or_default();
+        let was_closed = machine.status.conditions.is(CLOSED, "True");
+        let verdict = judged.motive.map(|motive| motive.verdict(&keepers, was_closed));
+        let may_move = budget(&source.provisioner.annotations).is_ok_and(|own| own.lets_a_move_go_on(was_closed, now));
+        let closed =
+            Condition::new(CLOSED, "True", "RunningJob", "Its Node takes no new pods, so that its Jobs are its last");
+        status.conditions.put(CLOSED, verdict.filter(|verdict| verdict.closed && may_move).map(|_| closed));
+
         let why = match (judged.motive, resting) {
             (None, _) if consolidates => Some(("Waiting", "Its pods have changed within --consolidate-after".into())),
             (None, _) if is_empty => Some(("Waiting", "It has been empty for less than ttlSecondsAfterEmpty".into())),
             (None, _) if policy.empty_after.is_some() => Some(("NotEmpty", "It has pods".into())),
             (None, _) => None,
             (Some(_), Some((_, why))) => Some(("MoveUndone", format!("Its last move was undone: {why}"))),
-            (Some(motive), None) => self.protection(&machine, &node, motive == Motive::Cheaper, true),
+            (Some(_), None) => self.obstacle(verdict.and_then(|verdict| verdict.keeper), &node),
         };
         let mut standing = Standing {
             price: source.price_of(&launch),
@@ -180,38 +191,18 @@ impl Provisioning {
         Some(standing)
     }
 
-    /// What forbids a move. Unless it is `strict`, a budget that other drains have used up does not: this one will wait.
-    pub(super) fn protection(
-        &self,
-        machine: &Stored<Machine>,
-        node: &Node,
-        consolidating: bool,
-        strict: bool,
-    ) -> Option<Why> {
-        let marked = |key| node.annotation(key).or(machine.annotation(key));
-        if marked(names::DO_NOT_DISRUPT).is_some() {
-            return Some(("Protected", format!("It is annotated {}", names::DO_NOT_DISRUPT)));
-        }
-        if consolidating && marked(names::DO_NOT_CONSOLIDATE) == Some("true") {
-            return Some(("Protected", format!("It is annotated {}", names::DO_NOT_CONSOLIDATE)));
+    pub(super) fn keepers(&self, machine: &Stored<Machine>, motive: Motive) -> Vec<Keeper> {
+        self.occupancy(machine).map(|occupancy| occupancy.keepers(motive.removal())).unwrap_or_default()
+    }
+
+    /// What forbids a move: the `keeper`, or else a pod whose needs are not understood.
+    pub(super) fn obstacle(&self, keeper: Option<&Keeper>, node: &Node) -> Option<Why> {
+        if let Some(keeper) = keeper {
+            return Some((keeper.reason(), keeper.advice()));
         }
         self.target.workload_of(node).iter().find_map(|pod| {
-            let key = &pod.id.key;
-            match &budgets_of(&self.target, pod)[..] {
-                _ if pod.protected => {
-                    Some(("ProtectedPod", format!("Pod {key} is annotated do-not-evict or do-not-disrupt")))
-                }
-                [only] if only.never_has_room || (strict && !only.has_room()) => Some((
-                    "PodDisruptionBudget",
-                    format!("PodDisruptionBudget {} allows no eviction of pod {key}", only.id.key),
-                )),
-                [_, _, ..] => Some(("PodDisruptionBudget", format!("Pod {key} is under several PodDisruptionBudgets"))),
-                _ => self
-                    .scheduling
-                    .needs_of(pod, |_| true)
-                    .err()
-                    .map(|flaw| ("NoPlace", format!("No other place is known for pod {key}: {flaw}"))),
-            }
+            let flaw = self.scheduling.needs_of(pod, |_| true).err()?;
+            Some(("NoPlace", format!("No other place is known for pod {}: {flaw}", pod.id.key)))
         })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::disrupt::{self, Allowance, Budget, Candidate, Stay};
+use engine::keep::Removal;
 use engine::lifecycle::Stage;
 use engine::schedule::Trials;
 use engine::time::after;
@@ -15,7 +16,7 @@ use machinist::api::karpenter::{Machine, Move, budget, names};
 use machinist::cluster::{Error, Key, Stored};
 
 use super::retry;
-use super::standing::{STAYS, Standing};
+use super::standing::{CLOSED, STAYS, Standing};
 use crate::controllers::provisioner::Provisioning;
 use crate::controllers::provisioner::launch::Source;
 use crate::controllers::provisioner::machine::stage;
@@ -31,12 +32,6 @@ pub struct Chosen {
     pub members: Vec<usize>,
     pub reason: &'static str,
     pub plan: disrupt::Move,
-}
-
-fn is_leaving(machine: &Stored<Machine>) -> bool {
-    machine.deleted
-        || machine.annotation(names::MOVE).is_some()
-        || matches!(stage(&machine.status), Stage::Unhealthy | Stage::Failed)
 }
 
 fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]) -> Why {
@@ -116,8 +111,9 @@ impl Provisioning {
             }
         }
         // No watch tells of a window that opens, which it does on the minute, or of capacity that comes back.
-        let is_held_back =
-            |standing: &Standing| matches!(standing.status.conditions.reason(STAYS), Some("Budget" | "NoPlace"));
+        let is_held_back = |standing: &Standing| {
+            matches!(standing.status.conditions.reason(STAYS), Some("Budget" | "NoPlace" | "RunningJob"))
+        };
         let own = [
             (outdated.len() > MOST_REPORTS).then_some(now),
             (has_setbacks || standings.iter().any(is_held_back))
@@ -153,6 +149,10 @@ impl Provisioning {
         let choice = disrupt::choose(&mut trials, &candidates, allowance, self.settings.disruption.thrift);
         for (&index, stay) in indexes.iter().zip(&choice.stays) {
             let standing = &mut standings[index];
+            // A node that cannot go for lack of room had better be used.
+            if matches!(stay, Some(Stay::NoPlace(_))) {
+                standing.status.conditions.remove(CLOSED);
+            }
             match stay {
                 Some(stay) => standing.stay(explain(stay, &sources[standing.source], &snapshot, sources)),
                 None => standing.status.conditions.remove(STAYS),
@@ -173,11 +173,19 @@ impl Provisioning {
         machines
     }
 
+    /// One that is kept for its local volume may stay for ever, and must not use up a budget meanwhile.
+    fn is_leaving(&self, machine: &Stored<Machine>) -> bool {
+        let is_due = machine.deleted
+            || machine.annotation(names::MOVE).is_some()
+            || matches!(stage(&machine.status), Stage::Unhealthy | Stage::Failed);
+        is_due && self.occupancy(machine).is_none_or(|on| on.kept_volume(Removal::Replacement).is_none())
+    }
+
     /// Nodes that are leaving for any reason count.
     pub(super) fn allowance(&self, sources: &[Source], now: Timestamp) -> Allowance {
         let of_pool = |source: &Source| {
             let machines = self.budgeted(source.provisioner.key());
-            let leaving = machines.iter().filter(|machine| is_leaving(machine)).count();
+            let leaving = machines.iter().filter(|machine| self.is_leaving(machine)).count();
             budget(&source.provisioner.annotations).map_or(0, |budget| budget.allows(machines.len(), leaving, now))
         };
         let nodes = self.target.nodes.all();
@@ -185,7 +193,7 @@ impl Provisioning {
             .machines
             .all()
             .into_iter()
-            .filter(|machine| is_leaving(machine))
+            .filter(|machine| self.is_leaving(machine))
             .filter_map(|machine| self.node_of(&machine));
         let others = nodes
             .iter()

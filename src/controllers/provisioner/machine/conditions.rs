@@ -13,7 +13,7 @@ use machinist::api::labels::UNINITIALIZED;
 use machinist::cluster::Stored;
 use machinist::cluster::kinds::Node;
 
-use crate::controllers::machine::report_hold;
+use crate::controllers::machine::report_obstacles;
 
 pub const STAGE: &str = "Stage";
 const LAUNCHED: &str = "MachineLaunched";
@@ -36,6 +36,11 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(30);
 pub fn stage(status: &MachineStatus) -> Stage {
     let stored = status.conditions.reason(STAGE);
     STAGES.iter().find(|(_, name)| Some(*name) == stored).map(|(stage, _)| *stage).unwrap_or_default()
+}
+
+/// Whether it has been in service, so that only its health can have failed it.
+pub fn was_initialized(status: &MachineStatus) -> bool {
+    status.conditions.is(INITIALIZED, "True")
 }
 
 /// While it joins, what its Node lacks says more than its stage does.
@@ -71,7 +76,7 @@ pub fn advance(status: &mut MachineStatus, progress: Progress, note: &Note) {
         last_transition_time: progress.since.map(Time),
         ..Condition::new(STAGE, "True", name, &note.to_string())
     });
-    report_hold(&mut status.conditions, progress, note);
+    report_obstacles(&mut status.conditions, progress, note);
 }
 
 /// The reason and the message for what its Node still lacks.

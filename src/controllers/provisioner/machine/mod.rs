@@ -4,16 +4,16 @@ mod conditions;
 mod steps;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use engine::drain::Policy;
 use engine::lifecycle::node::{self, NodeSettings};
 use engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::condition::Condition;
 use machinist::api::condition::HELD;
 use machinist::api::karpenter::{KubeletConfiguration, Machine, MachineStatus, Taint, names};
-use machinist::api::{Invalid, gardener};
+use machinist::api::{Invalid, gardener, removal};
 use machinist::cloud::protocol::{Placement, Vm};
 use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Error, Key, Lookup, Stored};
@@ -22,8 +22,8 @@ use serde_json::{Value, json};
 use self::conditions::STAGE;
 pub use self::conditions::{launch_failure, report_unchosen, stage};
 use super::Provisioning;
-use crate::controllers::Reach;
-use crate::controllers::machine::{Awaits, Flow, MachineKind, Pass, Record, Role, Safeguard, Terms, Treatment, Wishes};
+use crate::controllers::machine::{Flow, MachineKind, Pass, Record, Role, Safeguard, Wishes};
+use crate::controllers::{MachineDefaults, Occupancy, Reach};
 
 /// Whether it is still to become room for any pod.
 pub fn is_starting(machine: &Stored<Machine>, node: Option<&Node>) -> bool {
@@ -76,6 +76,7 @@ impl MachineKind for Machine {
         Record {
             progress: Progress { stage: stage(&machine.status), since, held_since },
             failing: current.is_some_and(|current| current.severity.is_some()),
+            condemned: conditions::was_initialized(&machine.status),
             held_for: held.and_then(|held| held.reason.as_deref()),
             provider_id: machine.provider_id(),
             node_name: machine.annotation(names::NODE_NAME),
@@ -92,12 +93,8 @@ impl MachineKind for Machine {
         conditions::account(status)
     }
 
-    fn treat(pod: &Pod) -> Treatment {
-        if pod.protected { Treatment::Spare } else { Treatment::Evict }
-    }
-
-    fn drain_limit(_: &Stored<Self>, _: Duration) -> Option<Duration> {
-        None
+    fn drain_policy(_: &Stored<Self>, _: &MachineDefaults) -> Policy {
+        Policy::NEVER_FORCE
     }
 
     /// A backup restores annotations, and no status.
@@ -127,16 +124,6 @@ impl MachineKind for Machine {
         conditions::awaited(machine, node).is_some()
     }
 
-    fn drain_terms(usual: Terms, node: &Node) -> Terms {
-        let usual = Terms { policy: Policy::NEVER_FORCE, ..usual };
-        if node.is("Ready") {
-            usual
-        } else {
-            // No kubelet ends its pods or unmounts their volumes. Budgets still hold.
-            Terms { unattended: true, awaits: Awaits::Pods, treat: |_| Treatment::Evict, ..usual }
-        }
-    }
-
     async fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> Result<Flow, Error> {
         pass.steer(wishes).await
     }
@@ -147,7 +134,23 @@ pub fn setback_reason(trouble: &Trouble) -> &'static str {
     if trouble.cause == Cause::OutOfCapacity { "InsufficientCapacityError" } else { conditions::LAUNCH_FAILED }
 }
 
+fn owner(machine: &Stored<Machine>) -> Option<&OwnerReference> {
+    machine.owners.iter().find(|owner| owner.kind == "Provisioner")
+}
+
 impl Provisioning {
+    /// Whether its Provisioner lets local volumes go, or did until it was deleted.
+    fn consent(&self, machine: &Stored<Machine>) -> Option<bool> {
+        match self.provisioners.get(&Key::global(machine.provisioner()?)) {
+            Some(provisioner) => removal::consent(&provisioner.annotations),
+            None => machine.annotation(removal::POOL_DISCARDS_LOCAL_VOLUMES).map(|_| true),
+        }
+    }
+
+    pub(super) fn occupancy(&self, machine: &Stored<Machine>) -> Option<Occupancy> {
+        Occupancy::of(machine, &Reach::Up(self.target.clone()), self.consent(machine))
+    }
+
     /// Those of the pods that it was planned for which still have no node.
     pub(super) fn awaited_by(&self, machine: &Stored<Machine>) -> Vec<Arc<Pod>> {
         machine.planned_pods().flat_map(|tag| self.target.pods.find(&Lookup::UnboundPod(tag.into()))).collect()
@@ -158,7 +161,8 @@ impl Provisioning {
 impl Safeguard<Machine> for Arc<Provisioning> {
     /// Until it has a launch, it is the planner's.
     fn serves(&self, machine: &Stored<Machine>) -> bool {
-        machine.launch().map_or(machine.deleted, |launch| self.context.serves(&launch.class_namespace))
+        let is_damaged = machine.annotation(names::LAUNCH).is_some();
+        machine.launch().map_or(machine.deleted || is_damaged, |launch| self.context.serves(&launch.class_namespace))
     }
 
     fn reach(&self, _: &Stored<Machine>) -> Reach {
@@ -167,6 +171,24 @@ impl Safeguard<Machine> for Arc<Provisioning> {
 
     fn role(&self, _: &Stored<Machine>) -> Role {
         Role::default()
+    }
+
+    fn pool_consent(&self, machine: &Stored<Machine>) -> Option<bool> {
+        self.consent(machine)
+    }
+
+    fn is_removed_by_pool(&self, machine: &Stored<Machine>) -> bool {
+        let has_gone = |owner: &OwnerReference| {
+            self.provisioners.get(&Key::global(&owner.name)).is_none_or(|own| own.deleted || *own.id.uid != *owner.uid)
+        };
+        machine.annotation(names::MOVE).is_some() || owner(machine).is_some_and(has_gone)
+    }
+
+    async fn refresh_owner(&self, machine: &Stored<Machine>) -> Result<(), Error> {
+        match owner(machine) {
+            Some(owner) => self.provisioners.refresh(&Key::global(&owner.name)).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     fn pool(&self, machine: &Stored<Machine>) -> Option<Key> {

@@ -7,12 +7,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use machinist::api::cluster_api::names::DRIVER_STATE;
 use machinist::api::karpenter::{Machine, names};
+use machinist::api::removal::{BY_MANAGER, BY_NODE_DELETION, POOL_DISCARDS_LOCAL_VOLUMES};
 use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Error, Next, patch};
 use serde_json::json;
 
 use super::{conditions, reservation, setback_reason};
-use crate::controllers::machine::{Flow, Pass, Wishes};
+use crate::controllers::machine::{self, Flow, Pass, Wishes};
+use crate::controllers::provisioner::disruption::CLOSED;
 use crate::controllers::provisioner::setbacks::OfferingId;
 
 /// For each machine, so that one with many pods does not keep the others waiting.
@@ -20,6 +22,8 @@ const PATCHES_AT_ONCE: usize = 4;
 
 impl Pass<'_, Machine> {
     pub(super) async fn steer(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
+        let consents = self.parent.safeguard.consent(&self.machine) == Some(true);
+        self.annotate(POOL_DISCARDS_LOCAL_VOLUMES, consents.then_some("true")).await?;
         let node = self.node().map(|(_, node)| node).filter(|_| self.verified_vm().is_some());
         if let Some(node) = &node {
             self.attend(node, wishes).await?;
@@ -33,9 +37,9 @@ impl Pass<'_, Machine> {
         match (self.progress().stage, setback) {
             _ if self.machine.deleted => Ok(Flow::Common),
             _ if node.is_some_and(|node| node.deleted) => {
-                self.go("NodeDeleted", "Deleting the machine: its Node was deleted").await
+                self.go(BY_NODE_DELETION, "NodeDeleted", "Deleting the machine: its Node was deleted").await
             }
-            (Stage::Failed, _) => self.parent.machines.delete(&self.machine).await.map(|()| Flow::Until(Next::NOW)),
+            (Stage::Failed, _) => self.give_up().await,
             _ if !is_launching => self.invite_pods().await,
             _ if self.machine.annotation(names::GIVING_WAY).is_some() => self.start_over(wishes).await,
             (_, Some(trouble)) => self.give_way(wishes, trouble, was_planned).await,
@@ -43,8 +47,18 @@ impl Pass<'_, Machine> {
         }
     }
 
-    async fn go(&self, reason: &str, message: &str) -> Result<Flow, Error> {
-        self.parent.machines.delete(&self.machine).await?;
+    /// One with a local volume stays, and comes back into service if its Node recovers.
+    async fn give_up(&self) -> Result<Flow, Error> {
+        if let Some(volume) = self.kept_volume() {
+            let message = format!("The machine is kept: {}", volume.advice());
+            self.context.events.warning(&self.machine, volume.reason(), &message);
+            return Ok(Flow::Common);
+        }
+        machine::delete(&self.parent.machines, &self.machine, BY_MANAGER).await.map(|()| Flow::Until(Next::NOW))
+    }
+
+    async fn go(&self, by: &str, reason: &str, message: &str) -> Result<Flow, Error> {
+        machine::delete(&self.parent.machines, &self.machine, by).await?;
         self.context.events.warning(&self.machine, reason, message);
         Ok(Flow::Until(Next::NOW))
     }
@@ -57,7 +71,7 @@ impl Pass<'_, Machine> {
             shared.scheduling.catalogues.outdate(&wishes.class);
         }
         if was_planned {
-            return self.go(setback_reason(&trouble), &trouble.message).await;
+            return self.go(BY_MANAGER, setback_reason(&trouble), &trouble.message).await;
         }
         self.context.events.warning(&self.machine, setback_reason(&trouble), &trouble.message);
         self.annotate(names::GIVING_WAY, Some("true")).await.map(|()| Flow::Again)
@@ -83,7 +97,7 @@ impl Pass<'_, Machine> {
         self.progress().stage == Stage::Joining
             && self.progress().deadline(self.context.defaults.creation_timeout, now) <= now
             && matches!(node.view(), NodeView::Usable { .. })
-            && target.pods_on(node).iter().any(|pod| !pod.belongs_to_node && !pod.finished)
+            && target.pods_on(node).iter().any(|pod| !pod.belongs_to_node() && !pod.is_finished())
     }
 
     async fn attend(&self, node: &Node, wishes: &Wishes) -> Result<(), Error> {
@@ -96,15 +110,10 @@ impl Pass<'_, Machine> {
                 .retain(|taint| taint.key != names::UNREGISTERED && (is_reserved || taint.key != names::RESERVED));
             let lacks = |taint: &Taint| !node.has_taint(&taint.key) && node.has_label(names::REGISTERED);
             settings.taints.extend(reservation(&self.machine).filter(|taint| is_reserved && lacks(taint)));
-            if self.machine.annotation(names::MOVE).is_some() {
+            if self.machine.annotation(names::MOVE).is_some() || self.machine.status.conditions.is(CLOSED, "True") {
                 settings.taints.extend(Some(Taint::new(names::DISRUPTED, "", "NoSchedule")).filter(lacks));
             } else {
                 settings.taints.retain(|taint| taint.key != names::DISRUPTED);
-            }
-            if matches!(self.progress().stage, Stage::Draining | Stage::Deleting)
-                && self.progress().held_since.is_none()
-            {
-                settings.labels.insert(names::NO_LOAD_BALANCERS.into(), "karpenter".into());
             }
             settings
         })
@@ -130,11 +139,7 @@ impl Pass<'_, Machine> {
         if !has_begun || !shared.settings.reserve || reservation(&self.machine).is_none() {
             return false;
         }
-        let ready_since = node.is("Ready").then(|| {
-            node.condition("Ready")
-                .and_then(|ready| ready.last_transition_time.as_ref())
-                .map_or(node.created, |time| time.0)
-        });
+        let ready_since = node.is("Ready").then(|| node.ready_changed().unwrap_or(node.created));
         let end = reservation::holds_until(
             shared.settings.reserve_for,
             !shared.awaited_by(&self.machine).is_empty(),
@@ -174,6 +179,7 @@ impl Pass<'_, Machine> {
         }
         match stream::iter(patches).buffer_unordered(PATCHES_AT_ONCE).try_collect().await {
             Ok(()) => Ok(Flow::Common),
+            Err(error) if !error.is_lasting() => Err(error),
             Err(error) => {
                 self.context.events.warning(
                     &self.machine,

@@ -1,0 +1,73 @@
+//! What a drain says of itself: what it waits for, and why it uses force.
+
+use std::fmt;
+
+use crate::keep::Keeper;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Kept(Keeper),
+    Refused { pod: String, message: String },
+    Lingering { pod: String },
+    Returning { pod: String },
+    Volume(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forced {
+    Requested,
+    VmIsDown,
+    NodeIsDead,
+    Timeout,
+}
+
+impl Wait {
+    /// One word for it, for conditions.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Kept(keeper) => keeper.reason(),
+            Self::Refused { .. } => "EvictionRefused",
+            Self::Lingering { .. } => "Lingering",
+            Self::Returning { .. } => "PodToleratesCordon",
+            Self::Volume(_) => "VolumeAttached",
+        }
+    }
+
+    /// Whether waiting alone will never help.
+    pub fn is_hopeless(&self) -> bool {
+        matches!(self, Self::Kept(Keeper::ImpossibleBudget { .. } | Keeper::SeveralBudgets { .. }))
+    }
+
+    /// Whether the drain would have to break something to go on.
+    pub fn needs_force(&self) -> bool {
+        matches!(self, Self::Kept(_) | Self::Refused { .. })
+    }
+
+    /// What the drain waits for, and the way out if there is one to take.
+    pub fn advice(&self) -> String {
+        if let Self::Kept(keeper) = self { keeper.advice() } else { self.to_string() }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kept(keeper) => keeper.fmt(f),
+            Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
+            Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
+            Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),
+            Self::Volume(volume) => write!(f, "waiting for volume {volume} to detach"),
+        }
+    }
+}
+
+impl fmt::Display for Forced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Requested => "forced deletion was asked for",
+            Self::VmIsDown => "the VM is stopped or gone",
+            Self::NodeIsDead => "the Node has not been Ready for its health timeout",
+            Self::Timeout => "the drain timeout has passed",
+        })
+    }
+}

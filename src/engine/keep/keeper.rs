@@ -1,0 +1,95 @@
+//! The things that keep a node, in the words that conditions, events and commands share.
+
+use std::fmt;
+
+use super::LocalVolume;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Keeper {
+    LocalVolume(LocalVolume),
+    ProtectedNode { node: String, annotation: &'static str },
+    ProtectedPod { pod: String, mark: &'static str },
+    PodWithoutController { pod: String },
+    RunningJob { pod: String },
+    Budget { pod: String, budget: String },
+    ImpossibleBudget { pod: String, budget: String },
+    SeveralBudgets { pod: String, budgets: Vec<String> },
+}
+
+impl Keeper {
+    /// One word for it, for events and conditions.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::LocalVolume(_) => "LocalVolume",
+            Self::ProtectedNode { .. } => "Protected",
+            Self::ProtectedPod { .. } => "ProtectedPod",
+            Self::PodWithoutController { .. } => "PodWithoutController",
+            Self::RunningJob { .. } => "RunningJob",
+            Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. } => "PodDisruptionBudget",
+        }
+    }
+
+    /// What lets the node go.
+    pub fn way_out(&self) -> &'static str {
+        match self {
+            Self::LocalVolume(_) => {
+                "Move the data and delete the claim, or annotate the Machine machinist/discard-local-volumes=true."
+            }
+            Self::ProtectedNode { .. } => "Remove the annotation from the Node and its Machine.",
+            Self::ProtectedPod { .. } => "Let the pod finish, or remove its annotation or label.",
+            Self::PodWithoutController { .. } => {
+                "Delete the pod, or annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true."
+            }
+            Self::RunningJob { .. } => {
+                "Let the Job finish, or annotate its pod cluster-autoscaler.kubernetes.io/safe-to-evict=true."
+            }
+            Self::Budget { .. } | Self::ImpossibleBudget { .. } => {
+                "Add replicas or make them ready, or loosen the budget."
+            }
+            Self::SeveralBudgets { .. } => "Narrow their selectors until only one covers the pod.",
+        }
+    }
+
+    /// What keeps the node, and the way out.
+    pub fn advice(&self) -> String {
+        format!("{self}. {}", self.way_out())
+    }
+
+    /// Whether the eviction API enforces it. Nothing but our own restraint protects the others.
+    pub fn is_budget(&self) -> bool {
+        matches!(self, Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. })
+    }
+
+    pub fn is_local_volume(&self) -> bool {
+        matches!(self, Self::LocalVolume(_))
+    }
+
+    /// Whether waiting is usually enough.
+    pub fn ends_by_itself(&self) -> bool {
+        matches!(self, Self::RunningJob { .. } | Self::Budget { .. })
+    }
+}
+
+impl fmt::Display for Keeper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LocalVolume(LocalVolume { name, claim }) => {
+                write!(f, "PersistentVolume {name} of the claim {claim} lives on the node")
+            }
+            Self::ProtectedNode { node, annotation } => write!(f, "node {node} is protected by {annotation}"),
+            Self::ProtectedPod { pod, mark } => write!(f, "pod {pod} is protected by {mark}"),
+            Self::PodWithoutController { pod } => write!(f, "pod {pod} has no controller that would bring it back"),
+            Self::RunningJob { pod } => write!(f, "pod {pod} belongs to a Job that is still running"),
+            Self::Budget { pod, budget } => write!(f, "PodDisruptionBudget {budget} allows no eviction of pod {pod}"),
+            // Gardener looks for this phrase.
+            Self::ImpossibleBudget { pod, budget } => write!(
+                f,
+                "pod {pod} cannot be evicted: PodDisruptionBudget {budget} is misconfigured and requires zero \
+                 voluntary evictions"
+            ),
+            Self::SeveralBudgets { pod, budgets } => {
+                write!(f, "pod {pod} cannot be evicted: it has several PodDisruptionBudgets ({})", budgets.join(", "))
+            }
+        }
+    }
+}

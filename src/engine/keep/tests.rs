@@ -1,0 +1,91 @@
+use super::*;
+
+const REMOVALS: [Removal; 6] = [
+    Removal::Consolidation,
+    Removal::Emptiness,
+    Removal::Replacement,
+    Removal::Maintenance,
+    Removal::NodeDeletion,
+    Removal::MachineDeletion,
+];
+
+fn pod() -> Pod {
+    Pod { name: "ns/web".into(), ready: true, ..Pod::default() }
+}
+
+fn spent() -> Budget {
+    Budget { name: "ns/web".into(), ..Budget::default() }
+}
+
+/// One letter for each of the `REMOVALS`: `k` if the node is kept.
+fn kept(node: &Node) -> String {
+    REMOVALS.iter().map(|&removal| if keepers(node, removal).is_empty() { '-' } else { 'k' }).collect()
+}
+
+#[test]
+fn each_kind_of_pod_keeps_its_node_from_the_removals_that_would_lose_it() {
+    let of = |controller, wish| Pod { controller, wish, ..pod() };
+    let (protected, budgets) = (Wish::Protected("do-not-disrupt"), vec![Arc::new(spent())]);
+    for (pod, expected) in [
+        (pod(), "------"),
+        (of(Controller::None, Wish::Unsaid), "kkkk--"),
+        (of(Controller::Job, Wish::Unsaid), "kkkk--"),
+        (of(Controller::None, Wish::SafeToEvict), "------"),
+        (of(Controller::Job, Wish::SafeToEvict), "------"),
+        (of(Controller::None, Wish::Skip), "------"),
+        (of(Controller::Other, protected), "kkkkkk"),
+        (of(Controller::DaemonSet, protected), "------"),
+        (of(Controller::Kubelet, protected), "------"),
+        (Pod { phase: Phase::Pending, ..of(Controller::None, Wish::Unsaid) }, "kkkk--"),
+        (Pod { phase: Phase::Finished, ..of(Controller::Job, protected) }, "------"),
+        (Pod { terminating: true, ..of(Controller::None, protected) }, "------"),
+        (Pod { budgets: budgets.clone(), ..of(Controller::Other, Wish::SafeToEvict) }, "kkkkkk"),
+        (Pod { budgets, ..of(Controller::None, Wish::Unsaid) }, "kkkkkk"),
+    ] {
+        assert_eq!(kept(&Node { pods: vec![pod.clone()], ..Node::default() }), expected, "{pod:?}");
+    }
+}
+
+#[test]
+fn volumes_and_annotations_keep_a_node_without_pods() {
+    let local_volumes = vec![LocalVolume { name: "disk".into(), claim: "db/data".into() }];
+    let marked = |forbids| Node { marks: vec![Mark { annotation: "mark", forbids }], ..Node::default() };
+    for (node, expected) in [
+        (Node { local_volumes: local_volumes.clone(), ..Node::default() }, "kkk-k-"),
+        (Node { local_volumes, may_discard_volumes: true, ..Node::default() }, "------"),
+        (marked(Forbids::Consolidation), "k-----"),
+        (marked(Forbids::ScaleDown), "kk----"),
+        (marked(Forbids::Disruption), "kkkk--"),
+    ] {
+        assert_eq!(kept(&node), expected, "{node:?}");
+    }
+}
+
+#[test]
+fn a_budget_keeps_a_node_exactly_when_the_eviction_api_would_refuse() {
+    let (roomy, lenient) = (Budget { room: 1, ..spent() }, Budget { lets_unready_pods_go: true, ..spent() });
+    let (unready, pending) = (Pod { ready: false, ..pod() }, Pod { ready: false, phase: Phase::Pending, ..pod() });
+    // Whether the eviction is refused, and whether it is charged to a budget.
+    for (pod, budgets, expected) in [
+        (pod(), vec![], (false, false)),
+        (pod(), vec![roomy.clone()], (false, true)),
+        (pod(), vec![spent()], (true, true)),
+        (pod(), vec![lenient.clone()], (true, true)),
+        (unready.clone(), vec![lenient.clone()], (false, false)),
+        (unready.clone(), vec![spent()], (true, true)),
+        (unready.clone(), vec![roomy.clone()], (false, true)),
+        (unready, vec![lenient, roomy.clone()], (true, false)),
+        (pending.clone(), vec![spent()], (false, false)),
+        (pending, vec![spent(), roomy], (false, false)),
+    ] {
+        let pod = Pod { budgets: budgets.into_iter().map(Arc::new).collect(), ..pod };
+        assert_eq!((pod.keeper(Removal::Replacement).is_some(), pod.charged_budget().is_some()), expected, "{pod:?}");
+    }
+}
+
+#[test]
+fn what_takes_a_person_is_named_first() {
+    let pods = [Controller::Job, Controller::None].map(|controller| Pod { controller, ..pod() }).into();
+    let found = keepers(&Node { pods, ..Node::default() }, Removal::Replacement);
+    assert_eq!(found.iter().map(Keeper::reason).collect::<Vec<_>>(), ["PodWithoutController", "RunningJob"]);
+}
