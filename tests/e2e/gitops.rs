@@ -157,3 +157,77 @@ async fn fluxs_health_check_turns_red_on_a_stuck_rollout() {
         assert!(refusal.as_ref().unwrap_err().to_string().ends_with(&expected), "{refusal:?}");
     }
 }
+
+/// CI picks the tests that need other programs by this name.
+mod with_tools {
+    use serde_json::{Value, json};
+
+    use crate::harness::chart::CHART;
+    use crate::harness::objects::{Merge, class, condition, is_deleted, name};
+    use crate::harness::{World, cluster_api, until};
+
+    async fn restore(world: &World) -> Result<String, String> {
+        let folder = world.sandbox.programs().path("kubectl").parent().unwrap().to_owned();
+        let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+        let mut restore = world.sandbox.command(format!("{CHART}/restore").as_ref());
+        world.run(restore.env("PATH", path).env("KUBECONFIG", "admin.kubeconfig").args(["fleet", "backup.json"])).await
+    }
+
+    #[tokio::test]
+    #[ignore = "needs jq"]
+    async fn the_restore_script_brings_back_cluster_apis_machines() {
+        let mut world = World::unmanaged_cluster_api(&cluster_api::crds()).await;
+        world.sandbox.start_controllers().await.unwrap();
+        world.kubectl("create namespace fleet").await;
+        world.configure("allNamespaces=true").await;
+        world.start_manager(&[]).await;
+        let place = json!({"metadata": {"namespace": "fleet"}});
+        let template = cluster_api::template("a").with(place.clone());
+        let pool = cluster_api::deployment("pool", 2).with(place.clone());
+        world.create_all([class("a", json!({})).with(place.clone()), template.clone(), pool]).await;
+        let until_available = async |world: &World| {
+            let is_available = |pool: &Value| pool["status"]["availableReplicas"] == 2;
+            world.until_object("MachineDeployment", "fleet/pool", is_available).await
+        };
+        until_available(&world).await;
+        let machines = world.names("Node").await;
+
+        world.manager = None;
+        let of_a_provider = json!({
+            "metadata": {"namespace": "fleet", "finalizers": ["machine.cluster.x-k8s.io"]},
+            "spec": {
+                "bootstrap": {"dataSecretName": "boot"},
+                "infrastructureRef": {"apiVersion": "infrastructure.cluster.x-k8s.io/v1", "kind": "Box"},
+            },
+        });
+        world.create(cluster_api::machine("boxed", "a").with(of_a_provider)).await;
+        world.kubectl("delete namespace fleet --wait=false").await;
+        let is_held = |fleet: &Value| condition(fleet, "NamespaceFinalizersRemaining")["status"] == "True";
+        world.until_object("Namespace", "fleet", is_held).await;
+
+        let complaint = restore(&world).await.unwrap_err();
+        assert!(complaint.contains("Machine.cluster.x-k8s.io/boxed"), "{complaint}");
+        world.patch("Machine", "fleet/boxed", json!({"metadata": {"finalizers": null}})).await;
+        // The second run stands for one after an interruption.
+        for _ in 0..2 {
+            restore(&world).await.unwrap();
+        }
+
+        // A MachineTemplate has no finalizer, so it went with the namespace. The Machines run without it.
+        world.start_manager(&[]).await;
+        for machine in &machines {
+            world.until_phase(&format!("fleet/{machine}"), "Running").await;
+        }
+        world.create(template).await;
+        let pool = until_available(&world).await;
+        assert!(!is_deleted(&pool) && pool["status"]["updatedReplicas"] == 2, "{pool}");
+        until("the set has adopted its Machines", async || {
+            let restored = world.list_in("fleet", "Machine").await;
+            restored.iter().all(|machine| machine["metadata"]["ownerReferences"][0]["kind"] == "MachineSet")
+        })
+        .await;
+        world.until_idle().await;
+        assert_eq!(world.list_in("fleet", "Machine").await.iter().map(name).collect::<Vec<_>>(), machines);
+        assert_eq!(world.vms().await.iter().map(|vm| vm.deleted).collect::<Vec<_>>(), [false; 2]);
+    }
+}
