@@ -34,6 +34,10 @@ crds:
   # this to false there if the CRDs are someone else's.
   install: true
 
+# Refuse a bad value in an annotation, and warn of a stray machinist/ key. See docs/gitops.md.
+admissionPolicies:
+  enabled: true
+
 # The mark on this installation's VMs. Empty for the uid of kube-system. Set it before the first Machine, and keep it.
 installation: ""
 

@@ -1,6 +1,7 @@
 //! The `machinist` binary against real control planes. Each test has one of its own.
 #![allow(clippy::needless_pass_by_value, reason = "callers write `json!(..)` in place")]
 
+mod admission;
 mod api;
 mod autoscaler;
 mod chart;
