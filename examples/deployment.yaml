@@ -22,7 +22,6 @@ spec:
       class:
         kind: MachineClass
         name: small
-      drainTimeout: 30m
       nodeTemplate:
         metadata:
           labels:

@@ -25,7 +25,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The drain of {{ $labels.namespace }}/{{ $labels.machine }} is blocked."
-          description: Its status.lastOperation names the pod and budget, or the volume.
+          description: Its DrainBlocked condition names what it waits for, and the way out.
       - alert: MachinistDrainAboutToBeForced
         expr: |
           max by (api, namespace, machine) (

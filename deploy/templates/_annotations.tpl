@@ -38,7 +38,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
 {{- $machines := "Gardener Machine, Cluster API Machine, karpenter.sh Machine" -}}
 {{- $deployments := "Gardener MachineDeployment, Cluster API MachineDeployment" -}}
 {{- $sets := "Gardener MachineSet, Cluster API MachineSet" -}}
-- kinds: [Gardener MachineDeployment, Gardener Machine, Cluster API Machine]
+- kinds: [Gardener MachineDeployment, {{ $machines }}]
   checked: {machinist/protect: mark}
 - kinds: [Node, {{ $machines }}, {{ $sets }}, {{ $deployments }}, Provisioner]
   checked: {machinist/discard-local-volumes: boolean}

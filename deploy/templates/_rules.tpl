@@ -112,6 +112,13 @@
 - {apiGroups: [karpenter.sh], resources: [provisioners/status, machines/status], verbs: [patch]}
 - {apiGroups: [karpenter.sh], resources: [provisioners/finalizers], verbs: [update]}
 {{- end }}
+# To see that Machines are being deleted only because a CRD is.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+    [machines.machine.sapcloud.io, machinesets.machine.sapcloud.io, machinedeployments.machine.sapcloud.io,
+     machines.karpenter.sh, provisioners.karpenter.sh]
+  verbs: [get]
 {{- if has "*" .Values.controllers }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
 {{- end }}

@@ -44,7 +44,8 @@ pub struct Args {
     /// and `autoscaler`, which `*` never includes
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
-    /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value
+    /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value. It does not
+    /// keep Cluster API's own controller off them
     #[arg(long, value_name = "VALUE", value_parser = label_value)]
     watch_filter: Option<String>,
     /// Where the driver for classes with `provider: NAME` listens; may be repeated

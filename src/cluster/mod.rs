@@ -15,6 +15,7 @@ pub mod metrics;
 pub mod patch;
 mod queue;
 pub mod rights;
+mod shared_read;
 mod stored;
 mod writers;
 
@@ -31,4 +32,5 @@ pub use key::Key;
 pub use key::{Identity, Lookup, vm_id};
 pub use locks::Locks;
 pub use queue::{Next, Queue};
+pub use shared_read::SharedRead;
 pub use stored::{Indexed, Stored};

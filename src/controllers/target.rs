@@ -1,13 +1,11 @@
 //! A cluster that machines join.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use engine::keep;
 use engine::lifecycle::{NodeView, Trouble};
 use machinist::cluster::kinds::{Attachment, Budget, Node, Pod, Volume};
-use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, patch};
-use tokio::sync::Mutex;
+use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, SharedRead, patch};
 
 use super::machine::Record;
 
@@ -18,8 +16,7 @@ pub struct Target {
     pub budgets: Arc<Cache<Budget>>,
     pub attachments: Arc<Cache<Attachment>>,
     pub volumes: Arc<Cache<Volume>>,
-    /// When the last live listing of the volumes began.
-    volumes_listed: Mutex<Option<Instant>>,
+    volume_listing: SharedRead<()>,
 }
 
 impl Target {
@@ -31,7 +28,15 @@ impl Target {
             Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
         )?;
-        Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments, volumes, volumes_listed: Mutex::default() }))
+        Ok(Arc::new(Self {
+            cluster,
+            nodes,
+            pods,
+            budgets,
+            attachments,
+            volumes,
+            volume_listing: SharedRead::default(),
+        }))
     }
 
     pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
@@ -70,16 +75,9 @@ impl Target {
         self.volumes.any(&Lookup::LocalVolume)
     }
 
-    /// Lists the volumes live. All who ask during one listing share the next.
+    /// Lists the volumes live.
     pub async fn catch_up_on_volumes(&self) -> Result<(), Error> {
-        let asked = Instant::now();
-        let mut listed = self.volumes_listed.lock().await;
-        if listed.is_none_or(|began| began < asked) {
-            let began = Instant::now();
-            self.volumes.catch_up().await?;
-            *listed = Some(began);
-        }
-        Ok(())
+        self.volume_listing.get(self.volumes.catch_up()).await
     }
 
     /// Calls `subscriber` with each Node on which a local volume comes or goes.

@@ -142,6 +142,11 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
         granted.difference(&needed).map(|(right, _)| right.trim_end()).collect::<BTreeSet<_>>(),
         [
             ": get customresourcedefinitions",
+            ": get customresourcedefinitions machinedeployments.machine.sapcloud.io",
+            ": get customresourcedefinitions machines.karpenter.sh",
+            ": get customresourcedefinitions machines.machine.sapcloud.io",
+            ": get customresourcedefinitions machinesets.machine.sapcloud.io",
+            ": get customresourcedefinitions provisioners.karpenter.sh",
             ": get namespaces default",
             ": get namespaces kube-system",
             ": get namespaces more",

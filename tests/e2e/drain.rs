@@ -19,7 +19,7 @@ pub async fn assert_untouched(world: &World, pod: &str) {
 }
 
 #[tokio::test]
-async fn a_drain_waits_for_room_in_the_budget_and_spares_daemons() {
+async fn a_drain_waits_for_room_in_the_budget_and_ends_daemons_last() {
     let world = World::full().await;
     guarded_machine(&world, "one", json!({})).await;
     let labels = json!({"app": "daemon"});
@@ -40,11 +40,14 @@ async fn a_drain_waits_for_room_in_the_budget_and_spares_daemons() {
         (&json!(true), &json!("ScaleDown"))
     );
     assert_untouched(&world, "one").await;
+    let daemons_ended =
+        || world.writes(false).iter().filter(|write| says(&write["objectRef"]["name"], "daemon")).count();
+    assert_eq!(daemons_ended(), 0);
 
     world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 0}})).await;
     world.until_gone("Machine", "one").await;
     assert_eq!((world.live_vms().await, world.names("Node").await.len()), (0, 0));
-    assert!(!world.writes(false).iter().any(|write| says(&write["objectRef"]["name"], "daemon")));
+    assert_eq!(daemons_ended(), 1);
 }
 
 #[tokio::test]
@@ -124,10 +127,10 @@ async fn a_flag_forbids_force() {
 }
 
 #[tokio::test]
-async fn only_a_vm_that_the_cloud_calls_stopped_ends_a_drain_early() {
+async fn an_unreachable_node_keeps_its_budgets_until_the_cloud_calls_its_vm_stopped() {
     let world = World::full().await;
     guarded_machine(&world, "one", json!({})).await;
-    let unreachable = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    let unreachable = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": jiff::Timestamp::now()});
     world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 2}})).await;
     world.patch("Node", "one", json!({"status": {"conditions": [unreachable]}})).await;
     world.delete("Machine", "one").await;

@@ -29,6 +29,7 @@ mod provisioner;
 mod real_node;
 mod release;
 mod rollouts;
+mod safety;
 mod scaler;
 mod sets;
 mod sim;

@@ -18,7 +18,7 @@ async fn eventful_metrics() -> String {
     world.until_rolled_out().await;
     world.edit(json!({"progressDeadlineSeconds": 0, "template": {"spec": {"class": {"name": "full"}}}})).await;
     world.let_the_manager_work().await;
-    guarded_machine(&world, "one", json!({})).await;
+    guarded_machine(&world, "one", json!({"drainTimeout": "1h"})).await;
     world.delete("Machine", "one").await;
 
     let pool = r#"{api="gardener",namespace="default",deployment="pool""#;

@@ -20,7 +20,7 @@ async fn with_lost(names: &[&str]) -> World {
     }
     world.manager = None;
     for name in &names[1..] {
-        world.lose(name).await;
+        world.abandon(name).await;
     }
     world
 }
@@ -189,7 +189,7 @@ async fn f2_machines_that_cannot_be_seen_are_no_reason_to_delete_their_vms() {
     // A real orphan stays too, while the second look fails.
     world.manager = None;
     proxy.freeze_watches(&[]);
-    world.lose("two").await;
+    world.abandon("two").await;
     world.start_manager(&[flags[0], "--orphan-min-age=3s", flags[2], flags[3]]).await;
     world.until_warning("a", "is in no Machine's use").await;
     proxy.set_down(true);

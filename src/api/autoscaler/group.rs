@@ -27,8 +27,10 @@ fn read<T>(all: &Annotations, key: &str, parse: impl Fn(&str) -> Result<T, Strin
 }
 
 fn count(text: &str) -> Result<u32, String> {
-    let count = text.parse().ok().filter(|count| *count <= MOST_REPLICAS);
-    count.ok_or_else(|| format!("{text:?} is not a count from 0 to {MOST_REPLICAS}"))
+    let count = text.parse::<i64>().ok().and_then(|count| count.try_into().ok());
+    count
+        .filter(|count| *count <= MOST_REPLICAS)
+        .ok_or_else(|| format!("{text:?} is not a count from 0 to {MOST_REPLICAS}"))
 }
 
 /// In millionths.

@@ -153,14 +153,17 @@ mod tests {
     }
 
     #[test]
-    fn an_autoscaled_pool_keeps_its_size() {
+    fn a_pool_without_replicas_keeps_its_size() {
         let sizes =
             |min: &str, max: &str| [(names::MIN_SIZE.into(), min.into()), (names::MAX_SIZE.into(), max.into())].into();
         assert_eq!(
             [None, Some(0), Some(4), Some(9)].map(|before| default_replicas(&sizes("2", "5"), before).unwrap()),
-            [2, 2, 4, 5]
+            [2, 2, 4, 9]
         );
-        assert_eq!(default_replicas(&BTreeMap::new(), Some(4)), Ok(1));
+        assert_eq!(
+            [None, Some(0), Some(4)].map(|before| default_replicas(&BTreeMap::new(), before).unwrap()),
+            [1, 0, 4]
+        );
         assert!(default_replicas(&sizes("two", "5"), Some(4)).is_err());
     }
 

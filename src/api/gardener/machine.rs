@@ -31,10 +31,11 @@ pub struct MachineSpec {
     /// How long making the VM may take, and then how long its Node may take to join, before the Machine is Failed. The
     /// default, also for 0s, is the manager's, 20m.
     pub creation_timeout: Option<GoDuration>,
-    /// How long a drain may take before the remaining pods are deleted by force. The default is the manager's, 2h.
+    /// How long a drain may take before the remaining pods are deleted in spite of their budgets and
+    /// protections. By default a drain waits for them.
     pub drain_timeout: Option<GoDuration>,
     /// How patient a drain is with a pod that cannot be evicted, in steps of 20s. After that the pod is deleted in
-    /// spite of its disruption budget. By default only drainTimeout applies.
+    /// spite of its disruption budget. By default there is no limit.
     pub max_evict_retries: Option<u32>,
     /// How long a Node may be unhealthy before its Machine is Failed. The default, also for 0s, is the manager's, 10m.
     pub health_timeout: Option<GoDuration>,

@@ -10,7 +10,7 @@ use engine::autoscale::health::NodeState;
 use engine::autoscale::pods::PodFacts;
 use engine::autoscale::screen::{self, Kept};
 use engine::count;
-use engine::keep::Removal;
+use engine::keep::{Keeper, Removal};
 use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -315,7 +315,10 @@ fn explain(kept: Kept, facts: screen::Facts, group: &Group) -> Why {
         Kept::Unready => {
             ("ScaleDownUnreadyDisabled", "It is unready, and --scale-down-unready-enabled is false".into())
         }
-        Kept::By(keeper) => (keeper.reason(), keeper.advice()),
+        Kept::By(keeper @ (Keeper::LocalVolume(_) | Keeper::ProtectedNode { .. })) => {
+            (keeper.reason(), keeper.advice())
+        }
+        Kept::By(keeper) => ("BlockedByPod", keeper.advice()),
         Kept::Starting => ("NotStarted", "It is still starting".into()),
         Kept::Utilised => ("NotUnderutilized", format!("Its pods ask for {asked}% of it, which is above {most}%")),
     }

@@ -36,7 +36,7 @@ const REMEDIES: [(&[&str], &str); 25] = [
         "Annotate the pod cluster-autoscaler.kubernetes.io/safe-to-evict=true, or make room in its budget.",
     ),
     (&["Protected"], "Remove the annotation."),
-    (&["NamespaceDeleted"], "Bring the namespace back with deploy/restore, or annotate the Machine as it says."),
+    (&["NamespaceDeleted", "CRDDeleted"], "If that was a mistake, docs/gitops.md has the way back."),
     (&["OtherController"], "Stop that controller, and then remove the annotation machinist/other-controller."),
     (&["NoPlace", "NoPlaceToMovePods"], "Make room elsewhere, or loosen the pod's constraints."),
     (&["NotUnderutilized"], "Lower its pods' requests, or raise the scale-down utilization threshold."),

@@ -8,8 +8,10 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
+use machinist::api::autoscaler::Sizes;
 use machinist::api::crds::Api;
 use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::api::labels::Labels;
 use machinist::api::manifest::Manifest;
 use machinist::api::{cluster_api, extensions, gardener, karpenter};
 use machinist::cluster::{Cache, Cluster, Indexed, Key, Stored, kinds};
@@ -215,6 +217,11 @@ impl Inspector {
         let context = &self.loops.context;
         let (key, _, applied) = apply_to_stored::<K>(manifest, &context.control, namespace).await?;
         manifest.check::<K>(&applied)?;
+        if self.loops.autoscaler.is_some() && manifest.kind == "MachineDeployment" {
+            let annotations: Option<Labels> =
+                machinist::api::read("", &applied["metadata"]["annotations"]).unwrap_or_default();
+            Sizes::annotated(&annotations.unwrap_or_default()).map_err(|invalid| manifest.flaw(invalid))?;
+        }
         if !key.namespace.is_empty() && !context.serves(&key.namespace) {
             return Err(manifest
                 .flaw(format!(

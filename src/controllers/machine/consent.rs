@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use engine::keep::{Keeper, Removal};
-use engine::lifecycle::{Guardian, Stage, VmView};
+use engine::lifecycle::{Cause, Container, Guardian, Stage, VmView};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::gardener::names::PROTECT;
 use machinist::api::removal::{BY_NODE_DELETION, DELETED_BY, VM_GONE};
-use machinist::cluster::kinds::is_namespace_deleted;
 use machinist::cluster::{Cache, Error, Stored};
 use serde_json::json;
 
@@ -57,21 +56,25 @@ impl<K: MachineKind> Pass<'_, K> {
             safeguard.refresh_owner(&self.machine).await?;
         }
         self.removal = self.parent.removal_of(&self.machine);
-        self.guardian = safeguard.guardian(&self.machine).await?;
-        if !is_under_way && !matches!(self.guardian, Guardian::Objects { .. }) && self.is_kept_by_namespace().await? {
-            self.guardian = Guardian::NamespaceDeleted;
-        }
-        Ok(())
-    }
 
-    async fn is_kept_by_namespace(&self) -> Result<bool, Error> {
-        let namespace = &self.machine.key().namespace;
         let is_released = self.machine.annotation(PROTECT).is_some() && !self.machine.is_marked(PROTECT);
-        if namespace.is_empty() || is_released || !self.machine.has_finalizer(K::FINALIZER) {
-            return Ok(false);
+        let was_held_for = |cause: Cause| K::record(&self.machine).held_for == Some(cause.reason());
+        let mut deleted_with = None;
+        if !is_under_way && !is_released && self.machine.has_finalizer(K::FINALIZER) {
+            let namespace = &self.machine.key().namespace;
+            deleted_with = self.parent.mass_deletions.find(self.context, namespace, K::DEFINITIONS).await?;
+            // Installing its owner's CRD again must not finish what the mistake began.
+            if was_held_for(Cause::DefinitionDeleted) {
+                deleted_with = deleted_with.or(K::DEFINITIONS.last().copied().map(Container::Definition));
+            }
         }
-        // Gardener's role may not read a namespace.
-        is_namespace_deleted(&self.context.control, namespace, !self.context.gardener.take_over).await
+        self.guardian = match (safeguard.guardian(&self.machine, deleted_with).await?, deleted_with) {
+            (objection @ Guardian::Objects { .. }, _) => objection,
+            // Someone has taken the deployment's protection off since, and so means it.
+            (Guardian::Consents, _) if was_held_for(Cause::Protected) => Guardian::Consents,
+            (guardian, deleted_with) => deleted_with.map_or(guardian, Guardian::DeletedWith),
+        };
+        Ok(())
     }
 
     pub fn occupancy(&self) -> Option<Occupancy> {

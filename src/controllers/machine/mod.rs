@@ -5,6 +5,7 @@ mod consent;
 mod drain;
 mod drain_memory;
 mod heal;
+mod mass_deletion;
 mod node;
 mod node_setup;
 mod pass;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use engine::drain::{Outlook, Policy};
 use engine::lifecycle::node::NodeSettings;
-use engine::lifecycle::{Ailment, Guardian, NodeView, Note, Progress};
+use engine::lifecycle::{Ailment, Container, Guardian, NodeView, Note, Progress};
 use jiff::Timestamp;
 use machinist::api::Invalid;
 use machinist::api::karpenter::KubeletConfiguration;
@@ -32,6 +33,7 @@ pub(crate) use self::consent::delete;
 pub use self::drain::{Emptying, Part, Terms};
 use self::drain_memory::Drains;
 use self::heal::Healer;
+use self::mass_deletion::MassDeletions;
 pub use self::node::{Condition, remember_template};
 pub use self::pass::{Flow, Pass, report_obstacles};
 use self::token::Tokens;
@@ -96,6 +98,8 @@ pub trait MachineKind: Indexed {
     const FINALIZER: &'static str;
     /// A finalizer that the API's own controller may have left on a Node.
     const NODE_FINALIZER: &'static str;
+    /// The CRDs whose deletion deletes every Machine of this kind: its own, and then its owners'.
+    const DEFINITIONS: &[&str];
     /// Whether this loop gives a machine up for its health, or for not joining in time.
     const HEALS: bool;
     /// Whether its `managedFields` are needed, to notice another controller.
@@ -173,7 +177,7 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 
     fn role(&self, machine: &Stored<K>) -> Role;
 
-    async fn guardian(&self, _machine: &Stored<K>) -> Result<Guardian, Error> {
+    async fn guardian(&self, _machine: &Stored<K>, _deleted_with: Option<Container>) -> Result<Guardian, Error> {
         Ok(Guardian::None)
     }
 
@@ -213,6 +217,7 @@ pub struct MachineLoop<K: MachineKind> {
     drains: Drains,
     healer: Healer,
     tokens: Tokens,
+    mass_deletions: MassDeletions,
     pub safeguard: K::Safeguard,
 }
 
@@ -224,8 +229,8 @@ impl<K: MachineKind> MachineLoop<K> {
         safeguard: K::Safeguard,
     ) -> Arc<Self> {
         let queue = Queue::new(name, Duration::ZERO);
-        let (drains, healer, tokens) = Default::default();
-        Arc::new(Self { context, machines, queue, drains, healer, tokens, safeguard })
+        let (drains, healer, tokens, mass_deletions) = Default::default();
+        Arc::new(Self { context, machines, queue, drains, healer, tokens, mass_deletions, safeguard })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {

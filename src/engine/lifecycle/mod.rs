@@ -23,4 +23,4 @@ pub use note::{Cause, Note, Trouble};
 pub use progress::{Progress, Stage};
 #[cfg(test)]
 pub(crate) use step::tests;
-pub use step::{Guardian, MachineView, NodeView, Step, VmView, next};
+pub use step::{Container, Guardian, MachineView, NodeView, Step, VmView, next};

@@ -30,8 +30,9 @@ pub enum Cause {
     ForeignVm,
     /// It was deleted along with something that is protected against that.
     Protected,
-    /// It was deleted along with its namespace.
+    /// It was deleted along with its namespace, or with a CRD.
     NamespaceDeleted,
+    DefinitionDeleted,
     /// Its VM holds a local volume, and no one has agreed to lose that.
     LocalVolume,
     /// Too many machines are unhealthy together.
@@ -55,6 +56,7 @@ impl Cause {
             Self::ForeignVm => "ForeignVM",
             Self::Protected => "Protected",
             Self::NamespaceDeleted => "NamespaceDeleted",
+            Self::DefinitionDeleted => "CRDDeleted",
             Self::LocalVolume => "LocalVolume",
             Self::HealingHalted => "HealingHalted",
         }

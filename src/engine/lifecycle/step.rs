@@ -43,17 +43,26 @@ pub enum VmView {
     },
 }
 
-/// What a deleted machine's deployment and namespace say to that.
+/// Who has a say in a deleted machine's fate, and what they say.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Guardian {
     /// It has no deployment.
     None,
     Consents,
-    /// The deployment is protected, and was deleted.
+    /// The deployment is protected, and it or its namespace was deleted.
     Objects {
         name: String,
     },
-    NamespaceDeleted,
+    /// It was deleted only because this was.
+    DeletedWith(Container),
+}
+
+/// Something whose deletion takes every Machine with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    Namespace,
+    /// The CRD of its kind, or of its owner's.
+    Definition(&'static str),
 }
 
 #[derive(Clone, Debug)]
@@ -229,16 +238,20 @@ fn objection(machine: &MachineView) -> Option<Trouble> {
             Cause::Protected,
             format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"),
         )),
-        Guardian::NamespaceDeleted if machine.may_have_vm => Some(Trouble::new(
-            Cause::NamespaceDeleted,
-            "the namespace was deleted, so the VM is kept until the Machine is annotated machinist/protect=false",
-        )),
+        Guardian::DeletedWith(container) if machine.may_have_vm => {
+            let (cause, what) = match container {
+                Container::Namespace => (Cause::NamespaceDeleted, "the namespace".into()),
+                Container::Definition(name) => (Cause::DefinitionDeleted, format!("the CRD {name}")),
+            };
+            let way_out = "the VM is kept until the Machine is annotated machinist/protect=false";
+            Some(Trouble::new(cause, format!("{what} was deleted, so {way_out}")))
+        }
         // Losing its deployment is no consent.
         Guardian::None if machine.was_kept && !machine.force_deletion => Some(Trouble::new(
             Cause::Protected,
             "the VM was protected, and is kept until the Machine is labelled force-deletion",
         )),
-        Guardian::None | Guardian::Consents | Guardian::NamespaceDeleted => None,
+        Guardian::None | Guardian::Consents | Guardian::DeletedWith(_) => None,
     }
 }
 
@@ -405,7 +418,7 @@ pub(crate) mod tests {
     #[test]
     fn a_deleted_namespace_keeps_a_vm_even_against_force() {
         let in_namespace = |stage, vm| MachineView {
-            guardian: Guardian::NamespaceDeleted,
+            guardian: Guardian::DeletedWith(Container::Namespace),
             force_deletion: true,
             ..deleted(stage, USABLE, vm)
         };

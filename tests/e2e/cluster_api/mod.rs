@@ -3,7 +3,7 @@
 mod autoscaler;
 mod deletion;
 mod deployments;
-mod health_checks;
+pub mod health_checks;
 mod manifests;
 pub mod providers;
 mod sharing;

@@ -99,7 +99,8 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
         let host = format!("host-{}", rolled[0]);
         main.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
         main.create(
-            crate::harness::objects::pod("guest", &host).with(json!({"spec": {"terminationGracePeriodSeconds": 0}})),
+            crate::harness::objects::evictable_pod("guest", &host)
+                .with(json!({"spec": {"terminationGracePeriodSeconds": 0}})),
         )
         .await;
         world.kubectl("delete md pool --timeout=120s").await;

@@ -130,7 +130,7 @@ async fn a_fleet_at_rest_stays_as_it_is_and_its_vms_are_known_by_their_marks() {
     for api in APIS {
         world.api = api;
         let machine = world.names("Machine").await.remove(0);
-        world.lose(&machine).await;
+        world.abandon(&machine).await;
         world.delete("Node", &machine).await;
         lost.push(machine);
     }

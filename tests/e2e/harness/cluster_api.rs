@@ -9,8 +9,8 @@ use super::objects::{self, Merge, name, secret};
 /// Runs each of these functions, which take an [`Api`], as a test of both.
 macro_rules! for_both_apis {
     ($($test:ident),* $(,)?) => {
-        for_both_apis!(@ gardener Gardener $($test)*);
-        for_both_apis!(@ cluster_api ClusterApi $($test)*);
+        $crate::harness::cluster_api::for_both_apis!(@ gardener Gardener $($test)*);
+        $crate::harness::cluster_api::for_both_apis!(@ cluster_api ClusterApi $($test)*);
     };
     (@ $module:ident $api:ident $($test:ident)*) => {
         mod $module {

@@ -69,6 +69,12 @@ pub fn pod(name: &str, node: &str) -> Value {
     })
 }
 
+/// The same, but it may be evicted although nothing would bring it back.
+pub fn evictable_pod(name: &str, node: &str) -> Value {
+    pod(name, node)
+        .with(json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}}))
+}
+
 pub fn budget(name: &str, app: &str, min_available: u32) -> Value {
     json!({
         "apiVersion": "policy/v1",

@@ -40,8 +40,8 @@ pub struct Proxy {
     /// The resources whose lists are not answered for now.
     held: watch::Sender<Vec<&'static str>>,
     down: watch::Sender<bool>,
-    /// For each of these, the next create is carried out and answered with an error.
-    lossy: Arc<Mutex<Vec<&'static str>>>,
+    /// For each of these, the next such write to the resource is carried out and answered with an error.
+    lossy: Arc<Mutex<Vec<(Method, &'static str)>>>,
     /// How many more writes to paths with one of these words are let through.
     writes_left: Arc<Mutex<(&'static [&'static str], usize)>>,
     weather: Arc<Mutex<(Weather, StdRng)>>,
@@ -109,7 +109,11 @@ impl Proxy {
     }
 
     pub fn lose_answers_to_creating(&self, resources: &[&'static str]) {
-        self.lossy.lock().extend(resources);
+        self.lossy.lock().extend(resources.iter().map(|resource| (Method::POST, *resource)));
+    }
+
+    pub fn lose_answer_to_patching(&self, object: &'static str) {
+        self.lossy.lock().push((Method::PATCH, object));
     }
 
     /// After the last of them it is down, as if its client had died.
@@ -237,8 +241,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     parts.headers.remove(http::header::HOST);
     let resource = parts.uri.path().rsplit('/').next().unwrap().to_owned();
-    let (creates, watches) =
-        (parts.method == Method::POST, parts.uri.query().is_some_and(|query| query.contains("watch=true")));
+    let (method, watches) = (parts.method.clone(), parts.uri.query().is_some_and(|query| query.contains("watch=true")));
     if *proxy.down.borrow() {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
@@ -253,7 +256,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     };
 
     let mut lossy = proxy.lossy.lock();
-    if let Some(index) = lossy.iter().position(|lossy| creates && *lossy == resource) {
+    if let Some(index) = lossy.iter().position(|(verb, name)| *verb == method && *name == resource) {
         lossy.remove(index);
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }

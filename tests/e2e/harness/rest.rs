@@ -4,7 +4,7 @@ use http::{Method, Request};
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::objects::{budget, condition, name, pod, says};
+use super::objects::{budget, condition, evictable_pod, name, says};
 use super::{World, until};
 
 /// Where two APIs have a kind of one name, it is that of `api`.
@@ -22,7 +22,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         _ if kind.starts_with("Box") => "apis/infrastructure.cluster.x-k8s.io/v1",
         "Cluster" | "Infrastructure" | "ControlPlane" | "Worker" => "apis/extensions.gardener.cloud/v1alpha1",
         "PodDisruptionBudget" => "apis/policy/v1",
-        "Deployment" | "ReplicaSet" | "DaemonSet" => "apis/apps/v1",
+        "Deployment" | "ReplicaSet" | "DaemonSet" | "StatefulSet" => "apis/apps/v1",
         "VolumeAttachment" | "StorageClass" | "CSINode" => "apis/storage.k8s.io/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
@@ -124,10 +124,16 @@ impl World {
         self.delete("Machine", machine).await;
     }
 
+    /// And its Node stops being Ready, so that the sweep may take its VM.
+    pub async fn abandon(&self, machine: &str) {
+        self.lose(machine).await;
+        self.set_condition(machine, "Ready", "False").await;
+    }
+
     /// Puts a pod on the node, under the budget `keep`, which allows no eviction.
     pub async fn pin_pod(&self, node: &str) {
         self.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
-        self.create_all([pod("guest", node), budget("keep", "guest", 1)]).await;
+        self.create_all([evictable_pod("guest", node), budget("keep", "guest", 1)]).await;
         self.until_object("Pod", "guest", |pod| pod["status"]["phase"] == "Running").await;
     }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::steady;
 use crate::harness::MACHINIST;
+use crate::harness::autoscaler::{MAX, MIN};
 
 /// The exit code, and all that it printed.
 fn plan(flags: &str, input: &[u8]) -> (i32, String) {
@@ -35,14 +36,48 @@ fn what_is_left_out_or_not_on_offer_is_a_warning() {
     let pool = [include_str!("../../../examples/classes.yaml"), include_str!("../../../examples/deployment.yaml")]
         .join("---\n");
     let hook = "{apiVersion: batch/v1, kind: Job, metadata: {generateName: hook-}, spec: {template: {spec: {containers: []}}}}";
+    let cluster_api = &crate::harness::cluster_api::deployment("pool", 1).to_string().replace(r#""a""#, r#""absent""#);
+    let cluster_api = &cluster_api.replace(r#""bootstrap":{}"#, r#""bootstrap":{"dataSecretName":"join"}"#);
     for (input, said) in [
         (pool.replace("sapcloud", "sapclod"), r#"its group "machine.sapclod.io" is not known"#),
         (pool.replace("m-4", "m-44"), "asks for m-44"),
+        (cluster_api.into(), "MachineTemplate absent does not exist"),
+        (cluster_api.replace("machine.sapcloud.io", "example.com"), "MachineTemplate absent, which was not found"),
         (hook.into(), "there is no Provisioner or node group"),
     ] {
         let (code, printed) = plan("-f -", input.as_bytes());
         assert!(code != 1 && printed.split_whitespace().join(" ").contains(said), "{code}: {printed}");
     }
+}
+
+#[test]
+fn what_would_change_machines_and_cannot_be_previewed_is_a_failure() {
+    let object =
+        |api: &str, kind: &str| format!("{{apiVersion: {api}, kind: {kind}, metadata: {{name: own}}, spec: {{}}}}");
+    let provisioner = include_str!("../../../examples/openstack/provisioner/provisioner.yaml");
+    let classless = include_str!("../../../examples/provisioner/provisioner.yaml");
+    let group = |size: &str| {
+        let sizes = format!("metadata:\n  annotations: {{{MIN}: '{size}', {MAX}: '{size}'}}\n");
+        let deployment = include_str!("../../../examples/deployment.yaml").replacen("metadata:\n", &sizes, 1);
+        format!("{}---\n{deployment}", include_str!("../../../examples/classes.yaml"))
+    };
+    for (input, said) in [
+        (object("karpenter.sh/v1", "NodePool"), "NodePool own: this kind cannot be previewed"),
+        (object("extensions.gardener.cloud/v1alpha1", "Worker"), "Worker own: this kind cannot be previewed"),
+        (object("cluster.x-k8s.io/v1beta1", "MachineSet"), "MachineSet own: this kind cannot be previewed"),
+        (provisioner.replace("imageName", "imagename"), "imagename"),
+        (classless.into(), "does not exist"),
+        (group("10001"), "deployment/workers: its minimum size: a preview takes at most 10000"),
+        (group("2000000000"), "is not a count from 0 to 100000"),
+    ] {
+        let (code, printed) = plan("-f - -- --controllers=*,autoscaler", input.as_bytes());
+        assert!(code == 1 && printed.contains(said) && !printed.contains("No machine would"), "{code}: {printed}");
+    }
+
+    let mut command = Command::new(MACHINIST);
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "/dev/null");
+    let uncatalogued = command.args(["plan", "--offline", "-f", "examples/openstack/provisioner"]).output().unwrap();
+    assert!(!uncatalogued.status.success() && String::from_utf8_lossy(&uncatalogued.stderr).contains("--catalogue"));
 }
 
 #[test]

@@ -139,7 +139,7 @@ async fn a_machine_written_by_hand_gets_the_cheapest_offering_that_has_capacity(
 
     // Its VM is an orphan like any other.
     world.manager = None;
-    world.lose("own").await;
+    world.abandon("own").await;
     world.delete("Machine", "vast").await;
     world.start_manager(&["--orphan-min-age=0s"]).await;
     world.until_gone("Node", "own").await;

@@ -84,7 +84,7 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
     world
         .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
         .await;
-    stays(&world, &large, "PodDisruptionBudget default/keep allows no eviction of pod default/web-").await;
+    stays(&world, &large, "PodDisruptionBudget default/keep is misconfigured").await;
 
     world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", "true").await;
     stays(&world, &large, "do-not-consolidate").await;
@@ -94,7 +94,7 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
     world.annotate("Provisioner", "own", BUDGET, "some").await;
     world.until_condition("Provisioner", "own", "DisruptionBudgetInvalid", "is not a count").await;
     world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", Value::Null).await;
-    stays(&world, &large, &format!("Pod default/{guarded} is annotated")).await;
+    stays(&world, &large, &format!("pod default/{guarded} is protected by")).await;
     world.annotate("Pod", &guarded, "karpenter.sh/do-not-disrupt", Value::Null).await;
     stays(&world, &large, "is not a count").await;
     let soon = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2)).strftime("%H:00-%H:30").to_string();

@@ -63,7 +63,7 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     world.delete("Node", &first).await;
     world.until_condition("Machine", &first, "Stage", "PodDisruptionBudget default/keep").await;
     until("there is a second Node", async || world.names("Node").await.len() == 2).await;
-    assert_eq!(label(&world.get("Node", &first).await, NO_LOAD_BALANCERS), "karpenter");
+    assert_eq!(label(&world.get("Node", &first).await, NO_LOAD_BALANCERS), "true");
     let pod = name(&world.list("Pod").await.into_iter().find(|pod| label(pod, "app") == "web").unwrap());
     world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", "true").await;
     world.let_the_planner_work().await;
@@ -95,7 +95,7 @@ async fn a_vacant_node_leaves_the_load_balancers_and_its_slow_driver_is_asked_at
     let deleted = Instant::now();
     world.delete("Machine", &node).await;
     until("its VM is being deleted", async || !tap.script().deletes.is_empty()).await;
-    assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "karpenter");
+    assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "true");
 
     // Polls are at least 250 ms apart, and the Node's changes add a few. A busy host could hide a fault here, so the
     // engine's table has the pace, and the next test has what could break it.

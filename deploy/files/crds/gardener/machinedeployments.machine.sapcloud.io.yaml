@@ -263,8 +263,8 @@ spec:
                         type: boolean
                       drainTimeout:
                         description: >-
-                          How long a drain may take before the remaining pods are deleted by force. The
-                          default is the manager's, 2h.
+                          How long a drain may take before the remaining pods are deleted in spite of
+                          their budgets and protections. By default a drain waits for them.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -304,8 +304,8 @@ spec:
                       maxEvictRetries:
                         description: >-
                           How patient a drain is with a pod that cannot be evicted, in steps of 20s.
-                          After that the pod is deleted in spite of its disruption budget. By default only
-                          drainTimeout applies.
+                          After that the pod is deleted in spite of its disruption budget. By default there is
+                          no limit.
                         format: int32
                         minimum: 0
                         type: integer

@@ -42,6 +42,8 @@ impl MachineKind for Machine {
 
     const FINALIZER: &'static str = names::MACHINE_FINALIZER;
     const NODE_FINALIZER: &'static str = gardener::names::NODE_FINALIZER;
+    const DEFINITIONS: &[&str] =
+        &["machines.cluster.x-k8s.io", "machinesets.cluster.x-k8s.io", "machinedeployments.cluster.x-k8s.io"];
     const HEALS: bool = false;
     const WATCHES_WRITERS: bool = true;
     const STATE_ANNOTATION: Option<&'static str> = Some(names::DRIVER_STATE);

@@ -36,6 +36,8 @@ impl MachineKind for Machine {
 
     const FINALIZER: &'static str = names::FINALIZER;
     const NODE_FINALIZER: &'static str = names::NODE_FINALIZER;
+    const DEFINITIONS: &[&str] =
+        &["machines.machine.sapcloud.io", "machinesets.machine.sapcloud.io", "machinedeployments.machine.sapcloud.io"];
     const HEALS: bool = true;
 
     fn wishes(machine: &Stored<Self>) -> Result<Wishes, &Invalid> {
@@ -292,6 +294,7 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
             | Cause::ForeignVm
             | Cause::Protected
             | Cause::NamespaceDeleted
+            | Cause::DefinitionDeleted
             | Cause::LocalVolume
             | Cause::HealingHalted => "FailedPrecondition",
         }),

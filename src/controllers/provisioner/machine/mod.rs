@@ -42,6 +42,7 @@ impl MachineKind for Machine {
 
     const FINALIZER: &'static str = names::FINALIZER;
     const NODE_FINALIZER: &'static str = names::FINALIZER;
+    const DEFINITIONS: &[&str] = &["machines.karpenter.sh", "provisioners.karpenter.sh"];
     const HEALS: bool = true;
     const STATE_ANNOTATION: Option<&'static str> = Some(machinist::api::cluster_api::names::DRIVER_STATE);
 

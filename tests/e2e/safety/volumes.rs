@@ -1,0 +1,162 @@
+//! A local volume's data goes only with consent.
+
+use machinist::api::crds::Api;
+use serde_json::json;
+
+use super::{for_every_api, world_with_pool};
+use crate::harness::autoscaler::HASTY;
+use crate::harness::cluster_api::for_both_apis;
+use crate::harness::objects::condition;
+use crate::harness::proxy::Proxy;
+use crate::harness::{World, until};
+
+const DISCARD: &str = "machinist/discard-local-volumes";
+
+for_every_api!(
+    a_replacement_takes_the_others_and_then_waits_for_consent,
+    healing_keeps_the_vm_and_replaces_it_beside_until_it_is_gone,
+    deleting_the_machine_is_consent_and_deleting_its_pool_or_node_is_not,
+);
+
+async fn a_replacement_takes_the_others_and_then_waits_for_consent(api: Api) {
+    let (world, machines) = world_with_pool(api, 2, &[]).await;
+    let kept = &machines[0];
+    world.bind_local_volume(kept).await;
+    world.replace_all().await;
+    world.until_gone("Machine", &machines[1]).await;
+    let reason = if api == Api::Provisioner { "DeprovisioningBlocked" } else { "LocalVolume" };
+    world.until_event(kept, reason, &format!("PersistentVolume disk-{kept} of the claim default/disk-{kept}")).await;
+    if api != Api::Provisioner {
+        world.until_condition("MachineDeployment", "pool", "Progressing", DISCARD).await;
+    }
+    world.settle().await;
+    assert!(world.is_untouched("Machine", kept).await && !world.is_cordoned(kept).await);
+    for (command, words) in [
+        ("plan".to_owned(), format!("keeps the local volume disk-{kept}")),
+        ("status".into(), format!("PersistentVolume disk-{kept}")),
+        (format!("explain node/{kept}"), format!("{DISCARD}=true")),
+    ] {
+        let said = world.say(&command).await;
+        assert!(said.contains(&words), "{command}: {said}");
+    }
+
+    // The Machine's own word wins over its pool's.
+    world.annotate("Machine", kept, DISCARD, "false").await;
+    world.annotate(world.pool_kind(), "pool", DISCARD, "true").await;
+    world.settle().await;
+    assert!(world.is_untouched("Machine", kept).await);
+    world.annotate("Machine", kept, DISCARD, json!(null)).await;
+    world.until_gone("Machine", kept).await;
+}
+
+async fn healing_keeps_the_vm_and_replaces_it_beside_until_it_is_gone(api: Api) {
+    let (world, machines) = world_with_pool(api, 1, &["--machine-health-timeout=1s"]).await;
+    let kept = &machines[0];
+    if api != Api::Provisioner {
+        world.edit(json!({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}})).await;
+    }
+    world.check_health().await;
+    world.bind_local_volume(kept).await;
+    world.meddle("stop", kept).await;
+    world.until_event(kept, "LocalVolume", "The machine is kept").await;
+    if api == Api::Provisioner {
+        // Kubernetes would evict it after five minutes.
+        world.kubectl("delete pods --all --force").await;
+    }
+    until("it has been replaced", async || world.names("Node").await.len() == 2).await;
+    world.settle().await;
+    assert!(world.is_untouched("Machine", kept).await && world.has_vm(kept).await);
+
+    world.meddle("delete", kept).await;
+    world.until_gone("Machine", kept).await;
+    assert_eq!(world.live_vms().await, 1);
+}
+
+async fn deleting_the_machine_is_consent_and_deleting_its_pool_or_node_is_not(api: Api) {
+    let (world, machines) = world_with_pool(api, 3, &[]).await;
+    for machine in &machines {
+        world.bind_local_volume(machine).await;
+    }
+    world.delete("Machine", &machines[0]).await;
+    world.until_gone("Machine", &machines[0]).await;
+
+    world.delete("Node", &machines[1]).await;
+    // In Cluster API, nothing follows from that alone.
+    if api != Api::ClusterApi {
+        world.until_condition("Machine", &machines[1], "Held", "LocalVolume").await;
+    }
+    world.delete(world.pool_kind(), "pool").await;
+    for machine in &machines[1..] {
+        world.until_condition("Machine", machine, "Held", &format!("PersistentVolume disk-{machine}")).await;
+    }
+    world.label("Machine", &machines[2], "force-deletion", "True").await;
+    world.settle().await;
+    assert!(world.has_vm(&machines[1]).await && world.has_vm(&machines[2]).await);
+    assert!(!world.is_cordoned(&machines[2]).await);
+
+    world.annotate("Node", &machines[2], DISCARD, "true").await;
+    world.delete("PersistentVolumeClaim", &format!("disk-{}", machines[1])).await;
+    until("all are gone", async || world.live_vms().await == 0).await;
+}
+
+#[tokio::test]
+async fn a_provisioner_takes_no_node_with_a_volume_for_empty_and_its_consent_outlasts_it() {
+    let (world, machines) = world_with_pool(Api::Provisioner, 2, &["--consolidate-after=0s"]).await;
+    let kept = &machines[0];
+    world.bind_local_volume(kept).await;
+    world.delete("Deployment", "anchor").await;
+    world.patch("Provisioner", "pool", json!({"spec": {"ttlSecondsAfterEmpty": 0}})).await;
+    world.until_gone("Machine", &machines[1]).await;
+    for (policy, due) in [
+        (json!({}), "MachineEmpty"),
+        (json!({"ttlSecondsAfterEmpty": null, "ttlSecondsUntilExpired": 1}), "MachineExpired"),
+    ] {
+        world.patch("Provisioner", "pool", json!({"spec": policy})).await;
+        let is_kept =
+            |machine: &_| !condition(machine, due).is_null() && condition(machine, "Stays")["reason"] == "LocalVolume";
+        world.until_object("Machine", kept, is_kept).await;
+    }
+    world.patch("Provisioner", "pool", json!({"spec": {"ttlSecondsUntilExpired": null}})).await;
+    world.until_object("Machine", kept, |machine| condition(machine, "Stays").is_null()).await;
+    world.patch("Provisioner", "pool", json!({"spec": {"consolidation": {"enabled": true}}})).await;
+    world.until_condition("Machine", kept, "Stays", "LocalVolume").await;
+
+    world.annotate("Provisioner", "pool", "machinist/paused", "true").await;
+    world.annotate("Provisioner", "pool", DISCARD, "true").await;
+    let copy = "machinist/pool-discards-local-volumes";
+    world.until_object("Machine", kept, |machine| machine["metadata"]["annotations"][copy] == "true").await;
+    world.delete("Provisioner", "pool").await;
+    world.until_gone("Machine", kept).await;
+}
+
+#[tokio::test]
+async fn a_volume_that_no_watch_has_shown_yet_keeps_its_vm() {
+    let (mut world, machines) = world_with_pool(Api::Gardener, 1, &[]).await;
+    let proxy = Proxy::before_manager(&mut world).await;
+    proxy.freeze_watches(&["persistentvolumes"]);
+    world.bind_local_volume(&machines[0]).await;
+    world.edit(json!({"replicas": 0})).await;
+    world.until_condition("Machine", &machines[0], "Held", "LocalVolume").await;
+    assert!(world.has_vm(&machines[0]).await);
+}
+
+mod autoscaled {
+    use super::*;
+
+    for_both_apis!(the_autoscaler_takes_no_node_with_a_volume_for_empty);
+
+    async fn the_autoscaler_takes_no_node_with_a_volume_for_empty(api: Api) {
+        let mut world = World::for_groups(api, "").await;
+        world.sandbox.start_controllers().await.unwrap();
+        world.start_manager(&[]).await;
+        world.create(world.group("pool", "a", [0, 2, 2])).await;
+        world.until_rolled_out().await;
+        let machines = world.names("Machine").await;
+        world.bind_local_volume(&machines[0]).await;
+        world.start_manager(&HASTY).await;
+        world.until_gone("Machine", &machines[1]).await;
+        world.until_metric("cluster_autoscaler_unremovable_nodes_count{reason=\"LocalVolume\"} 1\n").await;
+        world.annotate("MachineDeployment", "pool", DISCARD, "true").await;
+        world.until_gone("Machine", &machines[0]).await;
+    }
+}
