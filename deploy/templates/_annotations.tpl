@@ -102,7 +102,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   checked: {karpenter.sh/do-not-consolidate: lowerCaseTrue}
 
 - kinds: [{{ $machines }}]
-  known: [machinist/ordinal, machinist/vm, machinist/deleted-by, machinist/vm-gone]
+  known: [machinist/ordinal, machinist/vm, machinist/deleted-by, machinist/vm-gone, machinist/volume-pins]
 - kinds: [Cluster API Machine, karpenter.sh Machine]
   known: [machinist/driver-state]
 - kinds: [{{ $sets }}, Provisioner]

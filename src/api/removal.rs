@@ -10,6 +10,8 @@ pub const BY_MANAGER: &str = "manager";
 pub const BY_NODE_DELETION: &str = "node-deletion";
 /// On a Machine with local volumes, while the cloud says that its VM is gone, and the volumes with it.
 pub const VM_GONE: &str = "machinist/vm-gone";
+/// On a Machine with local volumes: the Node's labels that pin them, for when that Node is gone or cannot be seen.
+pub const VOLUME_PINS: &str = "machinist/volume-pins";
 /// On a Provisioner's Machine: a copy of that Provisioner's consent, which has to outlast its deletion.
 pub const POOL_DISCARDS_LOCAL_VOLUMES: &str = "machinist/pool-discards-local-volumes";
 /// On a Node that is being drained for good. A cordon alone does not stop traffic.

@@ -63,8 +63,13 @@ fn last_apply(metadata: &ObjectMeta) -> Option<Apply> {
         Some(entry) if is_server_side(entry) => Some(Apply::Dated(time(entry))),
         _ if record.is_some_and(has_replicas) => Some(Apply::WithReplicas),
         entry if record.is_some() => Some(Apply::Dated(entry.and_then(time))),
-        _ => entries()
-            .any(|entry| ["helm", "kubectl-create", "kubectl-replace"].contains(&manager(entry)))
-            .then_some(Apply::Untraceable),
+        _ => entries().any(writes_manifests).then_some(Apply::Untraceable),
     }
+}
+
+/// `kubectl replace` drops the record of an earlier apply, and leaves no entry if it only removes fields.
+fn writes_manifests(entry: &ManagedFieldsEntry) -> bool {
+    let kubectl = ["kubectl-client-side-apply", "kubectl-create", "kubectl-replace"];
+    let name = manager(entry).to_lowercase();
+    kubectl.contains(&&*name) || ["helm", "argocd", "terraform", "pulumi"].iter().any(|tool| name.contains(tool))
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use machinist::api::gardener::names::{SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
 use machinist::api::karpenter::names::{DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT};
 use machinist::api::labels::Labels;
-use machinist::api::removal::{self, VM_GONE};
+use machinist::api::removal::{self, VM_GONE, VOLUME_PINS};
 use machinist::cluster::kinds::{Node, Pod, Volume};
 use machinist::cluster::{Lookup, Stored};
 
@@ -20,6 +20,8 @@ pub struct Occupancy {
     /// Volumes name a Node that has been deleted all the same.
     node_name: Arc<str>,
     node: Option<Arc<Node>>,
+    /// They stand in for the labels of a Node that has been deleted.
+    recorded_pins: Labels,
     marks: Vec<Mark>,
     may_discard_volumes: bool,
 }
@@ -45,6 +47,8 @@ impl Occupancy {
         occupancy.marks.extend(marks(&machine.annotations));
         occupancy.marks.dedup();
         occupancy.may_discard_volumes |= machine.annotation(VM_GONE).is_some();
+        let pins = machine.annotation(VOLUME_PINS).unwrap_or_default().split(',').filter_map(|pin| pin.split_once('='));
+        occupancy.recorded_pins = pins.map(|(key, value)| (key.into(), value.into())).collect();
         Some(occupancy)
     }
 
@@ -59,6 +63,7 @@ impl Occupancy {
         Some(Self {
             target,
             node_name: node.as_ref().map(|node| node.id.key.name.clone()).or_else(|| name.map(Into::into))?,
+            recorded_pins: Labels::new(),
             marks: annotations.into_iter().flat_map(marks).collect(),
             may_discard_volumes: annotations.and_then(removal::consent).or(consent).unwrap_or(false),
             node,
@@ -93,21 +98,37 @@ impl Occupancy {
 
     /// All whose data would go with the VM, with consent or without.
     pub fn local_volumes(&self) -> Vec<LocalVolume> {
+        let describe = |volume: &Arc<Volume>| {
+            Some(LocalVolume { name: volume.id.key.name.to_string(), claim: volume.bound_to.as_ref()?.to_string() })
+        };
+        self.lasting_volumes().iter().filter_map(describe).collect()
+    }
+
+    /// The value for [`VOLUME_PINS`], if it has local volumes.
+    pub fn volume_pins(&self) -> Option<String> {
+        let volumes = Some(self.lasting_volumes()).filter(|volumes| !volumes.is_empty())?;
+        let labels = self.labels();
+        let pins = volumes.iter().flat_map(|volume| &volume.pins);
+        let own = pins.filter(|(key, value)| labels.get(key) == Some(value) || **value == *self.node_name);
+        Some(own.map(|(key, value)| format!("{key}={value}")).sorted().dedup().join(","))
+    }
+
+    fn labels(&self) -> Labels {
+        let mut labels = self.node.as_ref().map_or(&self.recorded_pins, |node| &node.settings.labels).clone();
+        labels.insert(NODE_NAME.into(), self.node_name.to_string());
+        labels.entry(HOSTNAME.into()).or_insert_with(|| self.node_name.to_string());
+        labels
+    }
+
+    fn lasting_volumes(&self) -> Vec<Arc<Volume>> {
         if !self.target.has_local_volumes() {
             return Vec::new();
         }
-        let mut labels = self.node.as_ref().map(|node| node.settings.labels.clone()).unwrap_or_default();
-        labels.insert(NODE_NAME.into(), self.node_name.to_string());
-        labels.entry(HOSTNAME.into()).or_insert_with(|| self.node_name.to_string());
-        let mut lookups = labels.iter().map(|(key, value)| Lookup::pinned_to(key, value)).collect_vec();
+        let mut lookups = self.labels().iter().map(|(key, value)| Lookup::pinned_to(key, value)).collect_vec();
         lookups.extend(self.node.is_none().then(|| Lookup::OnNode((*self.node_name).into())));
 
         let found = lookups.iter().flat_map(|lookup| self.target.volumes.find(lookup));
-        let lasting = found.unique_by(|volume| volume.id.uid.clone()).filter(|volume| !self.is_scratch(volume));
-        let describe = |volume: Arc<Volume>| {
-            Some(LocalVolume { name: volume.id.key.name.to_string(), claim: volume.bound_to.as_ref()?.to_string() })
-        };
-        lasting.filter_map(describe).collect()
+        found.unique_by(|volume| volume.id.uid.clone()).filter(|volume| !self.is_scratch(volume)).collect()
     }
 
     /// An ephemeral volume ends with its pod, wherever that goes.

@@ -10,6 +10,7 @@ use engine::rollout::sizes::{self, Rollout, Sizes};
 use engine::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
+use machinist::api::removal::VOLUME_PINS;
 use machinist::api::{Invalid, Kind};
 use machinist::cluster::Stored;
 
@@ -45,8 +46,13 @@ impl<S: Parent, M: MachineKind> Survey<S, M> {
             if machine.deleted && M::record(&machine).held_for == Some(Cause::LocalVolume.reason()) {
                 member.standing = Standing::SetAside;
             }
-            let volume = occupancy(&machine).and_then(|occupancy| occupancy.kept_volume(Removal::Replacement));
-            (machine, member.kept(Kept::by(volume.as_slice())))
+            let kept = match occupancy(&machine) {
+                Some(occupancy) => Kept::by(occupancy.kept_volume(Removal::Replacement).as_slice()),
+                // Its cluster cannot be seen, so what was last known of it stands.
+                None if machine.annotation(VOLUME_PINS).is_some() => Kept::ByLocalVolume,
+                None => Kept::No,
+            };
+            (machine, member.kept(kept))
         });
         let machines: Vec<_> = judged.collect();
         let replicas = set.spec.as_ref().ok().filter(|_| !set.deleted).and_then(S::replicas).unwrap_or(0);
@@ -59,8 +65,7 @@ impl<S: Parent, M: Kind> Survey<S, M> {
     /// Completes what keeps each machine from this `removal`, which takes a look at every pod.
     pub fn weigh_pods(&mut self, occupancy: Occupancies<M>, removal: Removal) {
         for (machine, member) in &mut self.machines {
-            let keepers = occupancy(machine).map(|occupancy| occupancy.keepers(removal)).unwrap_or_default();
-            member.kept = Kept::by(&keepers);
+            member.kept = occupancy(machine).map_or(member.kept, |occupancy| Kept::by(&occupancy.keepers(removal)));
         }
         self.view.census = self.machines.iter().map(|(_, member)| *member).collect();
     }

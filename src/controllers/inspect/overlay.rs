@@ -140,7 +140,7 @@ impl Inspector {
         ))
     }
 
-    /// Whether applying one of the `OPAQUE` kinds would leave its spec as it is stored.
+    /// Whether applying one of the `OPAQUE` kinds would leave its spec, labels and annotations as they are stored.
     async fn is_unchanged(&self, manifest: &Manifest, namespace: &str) -> Result<bool, Error> {
         let control = &self.loops.context.control;
         let (_, stored, applied) = if manifest.is::<extensions::Worker>() {
@@ -158,7 +158,8 @@ impl Inspector {
         } else {
             return Ok(false);
         };
-        Ok(stored.is_some_and(|stored| stored["spec"] == applied["spec"]))
+        let parts = ["/spec", "/metadata/labels", "/metadata/annotations"];
+        Ok(stored.is_some_and(|stored| parts.iter().all(|part| stored.pointer(part) == applied.pointer(part))))
     }
 
     async fn overlay_ours(

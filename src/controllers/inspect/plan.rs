@@ -235,7 +235,8 @@ impl Inspector {
         let staying = current.iter().flat_map(|(set, _)| &set.machines).map(|(machine, _)| machine);
         let amended = staying.filter(|machine| !machine.deleted && !going.contains(&machine.subject)).collect_vec();
 
-        let before = count(deployment.machines().filter(|(_, member)| !member.standing.is_going()));
+        let is_counted = |standing: Standing| !standing.is_going() && standing != Standing::SetAside;
+        let before = count(deployment.machines().filter(|(_, member)| is_counted(member.standing)));
         let resized =
             (before != deployment.replicas).then(|| format!("spec.replicas: {before} → {}", deployment.replicas));
         let mut causes =

@@ -7,7 +7,7 @@ use engine::lifecycle::{Cause, Container, Guardian, Stage, VmView};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::gardener::names::PROTECT;
-use machinist::api::removal::{BY_NODE_DELETION, DELETED_BY, VM_GONE};
+use machinist::api::removal::{self, BY_MANAGER, BY_NODE_DELETION, DELETED_BY, VM_GONE, VOLUME_PINS};
 use machinist::cluster::{Cache, Error, Stored};
 use serde_json::json;
 
@@ -74,7 +74,33 @@ impl<K: MachineKind> Pass<'_, K> {
             (Guardian::Consents, _) if was_held_for(Cause::Protected) => Guardian::Consents,
             (guardian, deleted_with) => deleted_with.map_or(guardian, Guardian::DeletedWith),
         };
+
+        // An owner that is deleted with `--cascade=orphan` later on takes the evidence with it.
+        let may_be_restored = matches!(self.guardian, Guardian::Objects { .. } | Guardian::DeletedWith(_));
+        let has_vm = K::record(&self.machine).provider_id.is_some() && progress.stage != Stage::Deleting;
+        if self.removal == Removal::Replacement
+            && has_vm
+            && !may_be_restored
+            && self.machine.has_finalizer(K::FINALIZER)
+        {
+            self.annotate(DELETED_BY, Some(BY_MANAGER)).await?;
+        }
         Ok(())
+    }
+
+    pub(super) async fn record_volume_pins(&mut self) -> Result<(), Error> {
+        match self.occupancy().filter(|_| self.progress().stage != Stage::Deleting) {
+            Some(occupancy) => self.annotate(VOLUME_PINS, occupancy.volume_pins().as_deref()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it had local volumes when its cluster was last seen, and no one has let them go.
+    pub fn had_kept_volumes(&self) -> bool {
+        let consent = removal::consent(&self.machine.annotations).or(self.parent.safeguard.pool_consent(&self.machine));
+        self.machine.annotation(VOLUME_PINS).is_some()
+            && consent != Some(true)
+            && self.removal != Removal::MachineDeletion
     }
 
     pub fn occupancy(&self) -> Option<Occupancy> {

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::drain::{self, Continuation, Drain, Forced, Plan, PodView, Policy, Refusal, Wait};
+use engine::heal::Tally;
 use engine::keep::{Keeper, Removal, Wish};
 use engine::lifecycle::{Note, Stage};
 use engine::time::after;
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use machinist::api::labels::ZONE;
+use machinist::api::removal::NO_LOAD_BALANCERS;
 use machinist::cluster::kinds::{Node, Pod, volume_names};
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Lookup, Next};
@@ -179,7 +182,12 @@ impl<K: MachineKind> Pass<'_, K> {
             memory.attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
             pods.retain(|pod| terms.part.includes(pod));
             let views: Vec<PodView> = pods.iter().map(|pod| view(target, pod, memory)).collect();
-            let unready_since = memory.unready_since(node, terms.started, now);
+            let unready_since = memory.unready_since(node, terms.started, now).and_then(|since| {
+                // As in healing, the timeout does not run in an outage. A Node that was down before was given up knowingly.
+                let is_halted = since >= terms.started && self.is_in_shared_outage(target, node);
+                memory.last_shared_outage = is_halted.then_some(now).or(memory.last_shared_outage);
+                (!is_halted).then(|| memory.last_shared_outage.map_or(since, |seen| seen.max(since)))
+            });
             let drain = Drain {
                 removal: self.drain_removal(),
                 policy: if is_patient { Policy::NEVER_FORCE } else { terms.policy },
@@ -196,6 +204,18 @@ impl<K: MachineKind> Pass<'_, K> {
             plan
         });
         Ok(Look { pods, volumes, plan })
+    }
+
+    /// Whether so many of the Nodes in service are down, in its zone or in all, that healing would stop.
+    fn is_in_shared_outage(&self, target: &Target, node: &Node) -> bool {
+        let nodes = target.nodes.all();
+        let in_service = nodes.iter().filter(|other| other.label(NO_LOAD_BALANCERS).is_none());
+        let judged = in_service.flat_map(|other| {
+            let zone = other.label(ZONE).map(Some);
+            zone.into_iter().chain([None]).map(|scope| (scope, !other.is("Ready")))
+        });
+        let tally: Tally<Option<&str>> = judged.collect();
+        [node.label(ZONE), None].iter().any(|scope| tally.halts(scope, self.context.defaults.unhealthy_percent))
     }
 
     async fn evict(&self, target: &Target, pod: &Pod) -> Result<(), Error> {

@@ -31,6 +31,8 @@ pub struct Memory {
     was_ready: bool,
     /// When this drain saw the Node stop being Ready.
     became_unready: Option<Timestamp>,
+    /// When this drain last saw many Nodes down together with its own.
+    pub last_shared_outage: Option<Timestamp>,
 }
 
 impl Memory {

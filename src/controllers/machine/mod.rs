@@ -35,7 +35,7 @@ use self::drain_memory::Drains;
 use self::heal::Healer;
 use self::mass_deletion::MassDeletions;
 pub use self::node::{Condition, remember_template};
-pub use self::pass::{Flow, Pass, report_obstacles};
+pub use self::pass::{Flow, Pass, drain_blocked, report_obstacles};
 use self::token::Tokens;
 use super::{Context, MachineDefaults, Reach, Target};
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::drain::Wait;
 use engine::keep::Removal;
 use engine::lifecycle::{
     self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
@@ -35,8 +36,11 @@ pub enum Flow {
 pub fn report_obstacles(conditions: &mut Conditions, progress: Progress, note: &Note) {
     let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
     conditions.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
-    let blocked = note.drain_wait().map(|wait| Condition::new(DRAIN_BLOCKED, "True", wait.reason(), &wait.advice()));
-    conditions.put(DRAIN_BLOCKED, blocked);
+    conditions.put(DRAIN_BLOCKED, note.drain_wait().map(drain_blocked));
+}
+
+pub fn drain_blocked(wait: &Wait) -> Condition {
+    Condition::new(DRAIN_BLOCKED, "True", wait.reason(), &wait.advice())
 }
 
 pub struct Pass<'a, K: MachineKind> {
@@ -98,6 +102,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         if self.machine.deleted {
             Box::pin(self.trace_deletion()).await?;
         }
+        Box::pin(self.record_volume_pins()).await?;
         while self.steps < MOST_STEPS {
             let wishes = match K::wishes(&self.machine) {
                 Ok(wishes) => wishes,
@@ -275,6 +280,9 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         {
             Box::pin(self.parent.tokens.revoke(&target.cluster, &self.machine.id)).await?;
         }
+        // A hold for another cause is a new hold, so that no timeout counts the time of the last one.
+        let is_held_anew = K::record(&self.machine).held_for.is_some_and(|reason| reason != note.reason());
+        let before = if is_held_anew { before.advance(before.stage, false, now) } else { before };
         K::report_progress(
             &self.machine,
             &mut self.status,

@@ -45,7 +45,11 @@ impl Wait {
 
     /// What the drain waits for, and the way out if there is one to take.
     pub fn advice(&self) -> String {
-        if let Self::Kept(keeper) = self { keeper.advice() } else { self.to_string() }
+        match self {
+            Self::Kept(keeper) => keeper.advice(),
+            Self::Volume(_) => format!("{self}. If its driver never detaches it, delete its VolumeAttachment."),
+            _ => self.to_string(),
+        }
     }
 }
 

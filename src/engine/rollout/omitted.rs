@@ -17,7 +17,7 @@ pub enum Apply {
     Dated(Option<Timestamp>),
     /// The record that `kubectl apply` keeps has `replicas`.
     WithReplicas,
-    /// A tool wrote the manifest that leaves no trace when it only removes a field, as Helm 3 does.
+    /// A tool wrote the manifest that leaves no trace when it only removes a field, as Helm 3 and `kubectl replace` do.
     Untraceable,
 }
 

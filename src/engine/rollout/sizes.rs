@@ -104,6 +104,7 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     // Old machines that are unavailable count here too: they may recover, and the new ones may never work.
     let still_needed = match rollout.obstacle {
         Some(_) => bounds.replicas,
+        None if volumes_that_bar_recreation(rollout) > 0 => bounds.replicas,
         None => bounds.floor.saturating_sub(current.staying_available()),
     };
     let mut surplus = SetView::sum(old, |set| set.replicas).saturating_sub(still_needed);
@@ -122,6 +123,11 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     };
     current.replicas = current.replicas.max(room.min(bounds.replicas));
     cut_to(sets, bounds.ceiling);
+}
+
+/// `Recreate` makes nothing until every old machine has gone, so taking only the others would be an outage with no end.
+fn volumes_that_bar_recreation(rollout: &Rollout) -> u32 {
+    if rollout.strategy == Strategy::Recreate { SetView::sum(rollout.old, |set| set.census.kept_by_volumes) } else { 0 }
 }
 
 /// Machines that are updated in place move between sets by themselves, so each size follows what its set has. Old sets
@@ -228,6 +234,8 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
             failed: SetView::sum(old, |set| set.census.update_failed + set.census.preserved).min(left),
             manual,
         })
+    } else if let barring @ 1.. = volumes_that_bar_recreation(rollout) {
+        Some(Wait::LocalVolumes(barring))
     } else if current.unfilled() > 0 && current.census.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
     } else if rollout.strategy == Strategy::OnDelete && to_update > 0 && SetView::sum(old, leaving) == 0 {
@@ -257,6 +265,14 @@ mod tests {
         let view = |(replicas, machines): Set| SetView::of(replicas, machines);
         let old: Vec<_> = old.iter().copied().map(view).collect();
         plan(&Rollout { old: &old, current: current.map(view), ..rollout })
+    }
+
+    #[test]
+    fn recreate_does_not_begin_while_a_local_volume_would_keep_it_from_ending() {
+        let recreate = Rollout { strategy: Strategy::Recreate, ..rolling(3, 0, 0) };
+        let barred = sizes(recreate, &[(3, "AAV")], None);
+        assert_eq!((barred.old, barred.current, barred.wait), (vec![3], Some(0), Some(Wait::LocalVolumes(1))));
+        assert_eq!(sizes(recreate, &[(3, "AAA")], None).old, [0]);
     }
 
     #[track_caller]

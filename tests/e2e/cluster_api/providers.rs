@@ -171,6 +171,50 @@ async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn an_outage_is_no_consent_to_lose_a_local_volume() {
+    let crds = our_crds();
+    let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
+    world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
+    let test = async {
+        let hasty = json!({"spec": {"template": {"spec": {"nodeDrainTimeout": "1ms"}}}});
+        world.create(provided("pool", "main", 1).with(hasty)).await;
+        world.until_rolled_out().await;
+        let (own, node) = (&world.names("Machine").await[0], &main.names("Node").await[0]);
+        let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+        let spec = json!({
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": "/disk"},
+            "claimRef": {"namespace": "default", "name": "data"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+        });
+        main.create(
+            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}),
+        )
+        .await;
+        main.patch("PersistentVolume", "disk", json!({"status": {"phase": "Bound"}})).await;
+        let is_pinned = |machine: &Value| machine["metadata"]["annotations"]["machinist/volume-pins"].is_string();
+        world.until_object("Machine", own, is_pinned).await;
+
+        world.delete("Secret", "main-kubeconfig").await;
+        world.until_object("MachineDeployment", "pool", |pool| pool["status"]["phase"] == "Unknown").await;
+        let given_up = json!({"type": "OwnerRemediated", "status": "False", "severity": "Warning", "lastTransitionTime": jiff::Timestamp::now()});
+        let mut conditions = world.get("Machine", own).await["status"]["conditions"].take();
+        conditions.as_array_mut().unwrap().push(given_up);
+        world.patch("Machine", own, json!({"status": {"conditions": conditions}})).await;
+        until("it is replaced beside", async || world.names("Machine").await.len() == 2).await;
+        assert!(world.get("Machine", own).await["metadata"]["deletionTimestamp"].is_null());
+
+        world.delete("MachineDeployment", "pool").await;
+        world.until_condition("Machine", own, "Held", "had local volumes when its cluster was last seen").await;
+        assert!(world.names("BoxMachine").await.contains(own));
+        world.annotate("Machine", own, "machinist/discard-local-volumes", "true").await;
+        until("its VM has gone", async || !world.names("BoxMachine").await.contains(own)).await;
+    };
+    Provider { contract: Contract::V1beta1, management: &world, workloads: &[("main", &main)] }.during(test).await;
+}
+
+#[tokio::test]
 async fn what_is_missing_is_named_and_leaves_no_clone() {
     let mut world = management(&our_crds(), Contract::V1beta1).await;
     let until_it_lacks = async |world: &World, said: &str| {

@@ -79,7 +79,7 @@ async fn the_node_leaves_its_load_balancers_and_then_pods_go_in_order(api: Api) 
     );
     assert_eq!(evicted(), "");
     world.delete("PodDisruptionBudget", "app").await;
-    world.until_object("Machine", node, |machine| machine["status"].to_string().contains("volume data")).await;
+    world.until_condition("Machine", node, "DrainBlocked", "volume data to detach. If its driver").await;
     assert_eq!(evicted(), "app mounter");
     world.delete("VolumeAttachment", "data").await;
     world.until_gone("Machine", node).await;
@@ -108,6 +108,32 @@ async fn a_blip_changes_nothing_and_a_dead_node_goes_before_its_pod_runs_again(a
     ready("Unknown", 11).await;
     until_database_has_moved(&world, node, &uid).await;
     world.until_event(node, "DrainForced", "has not been Ready for its health timeout").await;
+}
+
+#[tokio::test]
+async fn a_node_that_goes_down_with_all_the_others_is_not_dead() {
+    let (world, machines) = world_with_pool(Api::Gardener, 3, &["--machine-health-timeout=1s"]).await;
+    let node = &machines[0];
+    let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    world.run_controlled_pod("app", node, protected).await;
+    world.delete("Machine", node).await;
+    world.until_condition("Machine", node, "DrainBlocked", "pod default/app is protected").await;
+    until("it has been replaced", async || world.names("Node").await.len() == 4).await;
+    for machine in machines.iter().rev() {
+        world.set_condition(machine, "Ready", "False").await;
+    }
+    let long_dead = Timestamp::now() + SignedDuration::from_secs(3);
+    world.until_condition("Machine", &machines[1], "Held", "HealingHalted").await;
+    until("its timeout has passed", async || Timestamp::now() > long_dead).await;
+    world.annotate("Machine", node, "example.com/look-again", "now").await;
+    world.settle().await;
+    assert!(world.has_vm(node).await && world.is_untouched("Pod", "app").await);
+
+    for machine in &machines[1..] {
+        world.set_condition(machine, "Ready", "True").await;
+    }
+    world.annotate("Machine", node, "example.com/look-again", "once more").await;
+    world.until_gone("Machine", node).await;
 }
 
 /// The three wait side by side, since each takes a minute.

@@ -10,7 +10,7 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::objects::{Merge, is_deleted, name, pod};
-use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
+use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
 use crate::harness::{World, until};
 
 /// Runs each of these functions, which take an [`Api`], as a test of all three APIs that have machines.
@@ -111,7 +111,8 @@ impl World {
             let spec = spec.with(json!({"accessModes": ["ReadWriteOnce"], "storageClassName": ""}));
             json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": own}, "spec": spec})
         };
-        let here = json!({"nodeSelectorTerms": [{"matchExpressions": [one_of("kubernetes.io/hostname", &[node])]}]});
+        let host = label(&self.get("Node", node).await, "kubernetes.io/hostname").to_owned();
+        let here = json!({"nodeSelectorTerms": [{"matchExpressions": [one_of("kubernetes.io/hostname", &[&host])]}]});
         let volume = json!({"capacity": size, "local": {"path": "/disk"}, "nodeAffinity": {"required": here}});
         let claim = json!({"volumeName": own, "resources": {"requests": size}});
         self.create_all([object("PersistentVolume", volume), object("PersistentVolumeClaim", claim)]).await;

@@ -106,6 +106,21 @@ mod deployments {
         assert!(world.vms().await.iter().all(|vm| !vm.deleted));
     }
 
+    #[tokio::test]
+    async fn a_replace_that_leaves_replicas_out_keeps_the_size() {
+        for first in ["apply", "create --field-manager=helm-controller"] {
+            let world = World::of(Api::Gardener).await;
+            let manifest = world.pool(2, 1, 0);
+            world.sandbox.write("pool.yaml", &manifest.to_string()).unwrap();
+            world.kubectl(&format!("{first} --filename=pool.yaml")).await;
+            world.until_rolled_out().await;
+            world.sandbox.write("pool.yaml", &manifest.with(json!({"spec": {"replicas": null}})).to_string()).unwrap();
+            world.kubectl("replace --filename=pool.yaml").await;
+            world.until_object("MachineDeployment", "pool", |pool| pool["spec"]["replicas"] == 2).await;
+            assert!(world.vms().await.iter().all(|vm| !vm.deleted), "{first}");
+        }
+    }
+
     async fn apply_and_leave_replicas_out(world: &World, manifest: Value, side: &str) {
         let (kind, own) = (manifest["kind"].as_str().unwrap(), name(&manifest));
         let apply = async |manifest: &Value| {

@@ -1,12 +1,12 @@
 //! A local volume's data goes only with consent.
 
 use machinist::api::crds::Api;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{for_every_api, world_with_pool};
 use crate::harness::autoscaler::HASTY;
 use crate::harness::cluster_api::for_both_apis;
-use crate::harness::objects::condition;
+use crate::harness::objects::{condition, name};
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, until};
 
@@ -17,6 +17,11 @@ for_every_api!(
     healing_keeps_the_vm_and_replaces_it_beside_until_it_is_gone,
     deleting_the_machine_is_consent_and_deleting_its_pool_or_node_is_not,
 );
+
+async fn until_pinned(world: &World, machine: &str, pins: &str) {
+    let is_pinned = |machine: &Value| machine["metadata"]["annotations"]["machinist/volume-pins"] == pins;
+    world.until_object("Machine", machine, is_pinned).await;
+}
 
 async fn a_replacement_takes_the_others_and_then_waits_for_consent(api: Api) {
     let (world, machines) = world_with_pool(api, 2, &[]).await;
@@ -39,6 +44,12 @@ async fn a_replacement_takes_the_others_and_then_waits_for_consent(api: Api) {
         let said = world.say(&command).await;
         assert!(said.contains(&words), "{command}: {said}");
     }
+    let version = world.get("Machine", kept).await["apiVersion"].take();
+    let metadata = json!({"name": kept, "annotations": {DISCARD: "true"}});
+    let consent = json!({"apiVersion": version, "kind": "Machine", "metadata": metadata});
+    world.sandbox.write("consent.yaml", &consent.to_string()).unwrap();
+    let refusal = world.machinist(&["--kubeconfig=admin.kubeconfig", "plan", "-f", "consent.yaml"]).await.unwrap_err();
+    assert!(refusal.contains("cannot be previewed"), "{refusal}");
 
     // The Machine's own word wins over its pool's.
     world.annotate("Machine", kept, DISCARD, "false").await;
@@ -74,9 +85,11 @@ async fn healing_keeps_the_vm_and_replaces_it_beside_until_it_is_gone(api: Api) 
 
 async fn deleting_the_machine_is_consent_and_deleting_its_pool_or_node_is_not(api: Api) {
     let (world, machines) = world_with_pool(api, 3, &[]).await;
+    world.label("Node", &machines[1], "kubernetes.io/hostname", "short").await;
     for machine in &machines {
         world.bind_local_volume(machine).await;
     }
+    until_pinned(&world, &machines[1], "kubernetes.io/hostname=short").await;
     world.delete("Machine", &machines[0]).await;
     world.until_gone("Machine", &machines[0]).await;
 
@@ -88,6 +101,10 @@ async fn deleting_the_machine_is_consent_and_deleting_its_pool_or_node_is_not(ap
     world.delete(world.pool_kind(), "pool").await;
     for machine in &machines[1..] {
         world.until_condition("Machine", machine, "Held", &format!("PersistentVolume disk-{machine}")).await;
+    }
+    if api != Api::Provisioner {
+        // This is what deleting its set with `--cascade=orphan` does.
+        world.patch("Machine", &machines[2], json!({"metadata": {"ownerReferences": null}})).await;
     }
     world.label("Machine", &machines[2], "force-deletion", "True").await;
     world.settle().await;
@@ -127,6 +144,20 @@ async fn a_provisioner_takes_no_node_with_a_volume_for_empty_and_its_consent_out
     world.until_object("Machine", kept, |machine| machine["metadata"]["annotations"][copy] == "true").await;
     world.delete("Provisioner", "pool").await;
     world.until_gone("Machine", kept).await;
+}
+
+#[tokio::test]
+async fn a_machine_that_is_set_aside_does_not_use_up_max_unhealthy() {
+    let (world, machines) = world_with_pool(Api::ClusterApi, 2, &[]).await;
+    world.check_health().await;
+    let check = name(&world.list_in("default", "MachineHealthCheck").await[0]);
+    world.patch("MachineHealthCheck", &check, json!({"spec": {"maxUnhealthy": 1}})).await;
+    world.bind_local_volume(&machines[0]).await;
+    world.meddle("stop", &machines[0]).await;
+    until("it has been replaced", async || world.names("Node").await.len() == 3).await;
+    world.meddle("stop", &machines[1]).await;
+    world.until_gone("Machine", &machines[1]).await;
+    assert!(world.has_vm(&machines[0]).await);
 }
 
 #[tokio::test]

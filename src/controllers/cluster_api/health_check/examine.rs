@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::NodeCondition;
 use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Severity, names};
 use machinist::api::condition::HELD;
 use machinist::api::labels;
+use machinist::api::removal::VOLUME_PINS;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Lookup, Stored};
 
@@ -32,6 +33,11 @@ impl Case {
 
     pub fn fatal(&self, now: Timestamp) -> Option<&Symptom> {
         self.finding.as_ref().filter(|(_, due)| *due <= now).map(|(symptom, _)| symptom)
+    }
+
+    /// It was given up and replaced, and stays only for its local volumes.
+    fn is_set_aside(&self) -> bool {
+        self.machine.status.conditions.is(OWNER_REMEDIATED, "False") && self.machine.annotation(VOLUME_PINS).is_some()
     }
 
     pub fn is_left_alone(&self) -> bool {
@@ -160,8 +166,9 @@ impl Checks {
         }
 
         let mut round = Round { now, cases, stop: None, room: 0, confirmed: false };
-        let (total, unhealthy, percent) =
-            (round.total(), round.total() - round.healthy(), management.context.defaults.unhealthy_percent);
+        let counted = || round.cases.iter().filter(|case| !case.is_set_aside());
+        let (total, unhealthy) = (count(counted()), count(counted().filter(|case| !case.is_healthy())));
+        let percent = management.context.defaults.unhealthy_percent;
         let tally: Tally<Scope> = ailments.into_iter().collect();
         let room = match (spec.limit().ok()?, suspects.iter().find(|scope| tally.halts(scope, percent))) {
             (Some(limit), _) => limit

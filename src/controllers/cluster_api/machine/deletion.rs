@@ -1,20 +1,21 @@
 //! Cluster API's order of deletion: a hook, the drain, the volumes, another hook, the VM, the bootstrap object, the Node.
 
 use engine::drain::Policy;
-use engine::lifecycle::{self, MachineView, Note, Stage, Step, Trouble};
+use engine::lifecycle::{self, Cause, MachineView, Note, Stage, Step, Trouble};
 use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::GoDuration;
 use machinist::api::cluster_api::{Condition, Machine, Severity, names};
 use machinist::api::condition::{DRAIN_BLOCKED, HELD};
+use machinist::api::removal::DISCARD_LOCAL_VOLUMES;
 use machinist::cluster::{Error, Next};
 
 use super::conditions::{DRAINED, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
 use super::{blueprint, is_external};
 use crate::controllers::cluster_api::workloads;
-use crate::controllers::machine::{Emptying, Flow, Part, Pass, Terms, Wishes};
+use crate::controllers::machine::{Emptying, Flow, Part, Pass, Terms, Wishes, drain_blocked};
 
 impl Pass<'_, Machine> {
     pub(super) async fn retire(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
@@ -31,6 +32,13 @@ impl Pass<'_, Machine> {
         }
 
         let outage = self.reach.trouble().cloned();
+        if let Some(Trouble { message, .. }) = outage.as_ref().filter(|_| self.had_kept_volumes()) {
+            let why = format!(
+                "the VM is kept: it had local volumes when its cluster was last seen, and now {message}. \
+                 To let them go, annotate the Machine {DISCARD_LOCAL_VOLUMES}=true."
+            );
+            return self.stall(Trouble::new(Cause::LocalVolume, why)).await;
+        }
         let excluded = self.machine.annotation(names::EXCLUDE_DRAIN).is_some();
         if self.cluster_is_going().await? || (outage.is_some() && self.status.node_ref.is_none()) {
             return self.terminate(wishes).await;
@@ -39,7 +47,10 @@ impl Pass<'_, Machine> {
             return Ok(Flow::Until(Next::OnChange));
         }
         let timeout = GoDuration::unless_zero(self.spec().node_drain_timeout.as_ref());
-        let due = self.progress().held_since.zip(timeout).map(|(since, timeout)| deadline(since, timeout));
+        let held_for = self.status.conditions.reason(HELD);
+        let is_held_by_outage = outage.as_ref().is_some_and(|outage| held_for == Some(outage.cause.reason()));
+        let held_since = self.progress().held_since.filter(|_| is_held_by_outage);
+        let due = held_since.zip(timeout).map(|(since, timeout)| deadline(since, timeout));
         let is_over = excluded
             || self.status.conditions.is(VOLUMES_DETACHED, "True")
             || due.is_some_and(|due| due <= Timestamp::now());
@@ -112,6 +123,7 @@ impl Pass<'_, Machine> {
                 Emptying::Waiting(wait, look_again) => Some((Next::At(look_again), wait)),
             };
             if let Some((next, wait)) = waiting {
+                self.status.conditions.put(DRAIN_BLOCKED, wait.as_ref().map(drain_blocked));
                 let message = wait.map_or("DaemonSets' pods are ending".into(), |wait| wait.to_string());
                 let condition = Condition::fails(VOLUMES_DETACHED, Severity::Info, "WaitingForVolumeDetach", &message);
                 self.status.conditions.set(condition);
@@ -119,6 +131,7 @@ impl Pass<'_, Machine> {
             }
         }
         self.status.conditions.set(Condition::holds(VOLUMES_DETACHED));
+        self.status.conditions.remove(DRAIN_BLOCKED);
         self.terminate(wishes).await
     }
 
