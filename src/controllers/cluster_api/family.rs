@@ -93,7 +93,9 @@ impl Management {
             (Member { priority, chosen, order, ..Member::of(standing) }, changes_at)
         };
         let machines = self.families.machines.find(&set.children());
-        let mut survey = Survey::of(set.clone(), machines, judge, &|machine| self.occupancy(machine));
+        let occupancy = &|machine: &_| self.occupancy(machine);
+        let mut survey = Survey::of(set.clone(), machines, judge, occupancy)
+            .without_stuck_drains(self.families.deployment_of(set).as_deref(), occupancy);
         // Its own loop has yet to fill them in, and none is not zero.
         if spec.is_some_and(|spec| spec.replicas.is_none()) && !set.deleted {
             survey.view.replicas = survey.view.census.staying();

@@ -59,6 +59,26 @@ impl<S: Parent, M: MachineKind> Survey<S, M> {
         let view = SetView { replicas, census: machines.iter().map(|(_, member)| *member).collect() };
         Self { set, machines, view, ripens }
     }
+
+    /// A drain that waits for a person holds up its own rollout, and is set aside once the `deployment` begins another.
+    #[must_use]
+    pub fn without_stuck_drains<D: Parent>(
+        mut self,
+        deployment: Option<&Stored<D>>,
+        occupancy: Occupancies<M>,
+    ) -> Self {
+        if deployment.is_none_or(|deployment| revisions::of(deployment).saturating_sub(revisions::of(&self.set)) < 2) {
+            return self;
+        }
+        for (machine, member) in self.machines.iter_mut().filter(|(machine, _)| machine.deleted) {
+            let keepers = occupancy(machine).map(|occupancy| occupancy.keepers(Removal::Replacement));
+            if keepers.iter().flatten().any(|keeper| !keeper.ends_by_itself()) {
+                member.standing = Standing::SetAside;
+            }
+        }
+        self.view.census = self.members().into_iter().collect();
+        self
+    }
 }
 
 impl<S: Parent, M: Kind> Survey<S, M> {

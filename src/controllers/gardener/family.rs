@@ -127,7 +127,9 @@ impl Gardener {
             };
             (member, changes_at)
         };
-        Survey::of(set.clone(), self.machines.find(&set.children()), judge, &|machine| self.occupancy(machine))
+        let occupancy = &|machine: &_| self.occupancy(machine);
+        Survey::of(set.clone(), self.machines.find(&set.children()), judge, occupancy)
+            .without_stuck_drains(self.families.deployment_of(set).as_deref(), occupancy)
     }
 
     pub(super) fn occupancy(&self, machine: &Stored<Machine>) -> Option<Occupancy> {

@@ -11,7 +11,7 @@ use crate::time::deadline;
 /// What a machine is worth to its set, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// It would have gone, but for a local volume. It is outside every count, so that it is replaced beside.
+    /// It would have gone, but for a local volume or a stuck drain. It is outside every count, so that it is replaced beside.
     SetAside,
     /// On its way out. It holds a place under the ceiling, and nothing else.
     Going,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{for_every_api, world_with_pool};
 use crate::harness::autoscaler::{HASTY, replica};
 use crate::harness::cluster_api::for_both_apis;
-use crate::harness::objects::{Merge, budget, name, pod, says};
+use crate::harness::objects::{Merge, budget, class, name, pod, says};
 use crate::harness::provisioner::{containers, label};
 use crate::harness::{World, until, until_some};
 
@@ -142,5 +142,27 @@ mod scaling_down {
             world.until_condition("Machine", machine, "DrainBlocked", "True").await;
         }
         assert_eq!((world.live_vms().await, world.list("Pod").await.len()), (6, 5));
+    }
+}
+
+mod later_rollouts {
+    use super::*;
+
+    for_both_apis!(a_stuck_drain_holds_up_no_later_rollout);
+
+    async fn a_stuck_drain_holds_up_no_later_rollout(api: Api) {
+        let (world, machines) = world_with_pool(api, 2, &[]).await;
+        let kept = &machines[0];
+        world.run_pod(pod("bare", kept)).await;
+        world.replace_all().await;
+        world.until_condition("Machine", kept, "DrainBlocked", "default/bare").await;
+
+        let second = world.names("Machine").await;
+        world.offer([class("third", json!({}))]).await;
+        world.roll_to("third").await;
+        for machine in second.iter().filter(|machine| *machine != kept) {
+            world.until_gone("Machine", machine).await;
+        }
+        assert!(world.is_untouched("Pod", "bare").await && world.has_vm(kept).await);
     }
 }
