@@ -68,7 +68,7 @@ async fn every_field_reaches_the_node_and_deleting_drains_it_without_force() {
     world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", "true").await;
     world.let_the_planner_work().await;
     world.delete("PodDisruptionBudget", "keep").await;
-    world.until_condition("Machine", &first, "Stage", "left to run to its end").await;
+    world.until_condition("Machine", &first, "Stage", "is protected by karpenter.sh/do-not-evict").await;
     world.annotate("Pod", &pod, "karpenter.sh/do-not-evict", Value::Null).await;
     world.until_gone("Machine", &first).await;
     world.until_all_run("web", 1).await;
