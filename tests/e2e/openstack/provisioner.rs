@@ -30,6 +30,10 @@ async fn pending_pods_bring_up_servers_of_the_right_flavor_and_zone() {
     world.create(pending("more", "1500m", json!({"nodeSelector": {TYPE: "c2-m4", ZONE: "zone-b"}}))).await;
     world.until_warning("more", "out of capacity").await;
     world.delete("Provisioner", "general").await;
+    // They have no controller, and so keep their nodes.
+    for (name, ..) in wishes {
+        world.delete("Pod", name).await;
+    }
     until("the Machines are gone", async || world.names("Machine").await.is_empty()).await;
     assert_eq!(tenant.list("servers").await.len(), 0);
 }

@@ -74,7 +74,7 @@ async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
 
     // They keep our marks, so a manager that has not taken over sweeps them too.
     world.manager = None;
-    world.lose("begun").await;
+    world.abandon("begun").await;
     world.configure("installation=default").await;
     world.start_manager(&["--orphan-min-age=0"]).await;
     world.until_metric("machinist_orphans_deleted_total 1").await;
