@@ -208,14 +208,31 @@ impl Rig {
         assert!(moving.count() <= MOVES_AT_ONCE, "{machines:?}");
     }
 
-    /// No pod was deleted by us, or because its Node went without a drain.
+    /// No pod that ran was deleted by us, or because its Node went without a drain.
+    ///
+    /// After a restart of the API server, the scheduler's cache may be stale and bind a pod to a Node that is gone.
+    /// Such a pod never runs, and no drain could have seen it.
     fn check_evictions(&self) {
         let audit = std::fs::read_to_string(self.world.sandbox.path("audit.log")).unwrap();
-        let is_forced = |line: &&str| {
-            [r#""verb":"delete""#, r#""resource":"pods""#].iter().all(|words| line.contains(words))
-                && [ACCOUNT, "pod-garbage-collector"].iter().any(|user| line.contains(user))
+        let of_pods = audit.lines().filter(|line| line.contains(r#""resource":"pods""#));
+        let requests: Vec<Value> = of_pods.filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let is_forced = |request: &&Value| {
+            request["verb"] == "delete"
+                && (request["user"]["username"] == ACCOUNT || says(&request["userAgent"], "pod-garbage-collector"))
         };
-        assert_eq!(audit.lines().find(is_forced), None);
+        let is_kubelets_report = |request: &&Value| {
+            request["user"]["username"] == "cloud" && request["objectRef"]["subresource"] == "status"
+        };
+        let pod = |request: &Value| request["objectRef"]["name"].to_string();
+        let ran: HashSet<String> = requests.iter().filter(is_kubelets_report).map(pod).collect();
+        assert!(!ran.is_empty(), "the audit log shows no pod that ran");
+        for forced in requests.iter().filter(is_forced).map(pod) {
+            let history = requests.iter().filter(|request| pod(request) == forced);
+            let fields = ["requestReceivedTimestamp", "verb", "requestURI", "userAgent"];
+            let history = history.map(|request| fields.map(|field| &request[field]).iter().join(" ")).join("\n");
+            eprintln!("The pod {forced} went without an eviction:\n{history}");
+            assert!(!ran.contains(&forced), "the pod {forced} had run");
+        }
     }
 
     /// Deletes everything, and waits until no finalizer is left.
