@@ -129,11 +129,12 @@ impl<K: MachineKind> Pass<'_, K> {
         if self.machine.deleted || self.node().is_some_and(|(_, node)| node.is("Ready")) {
             return if was_gone && !self.machine.deleted { self.annotate(VM_GONE, None).await } else { Ok(()) };
         }
+        let has_driver = !K::record(&self.machine).external;
         // Of a VM that we have never seen, we cannot know that the right project was asked.
-        if (!was_gone && self.kept_volume().is_none()) || self.verified_vm().is_none() {
+        if (!was_gone && self.kept_volume().is_none()) || (has_driver && self.verified_vm().is_none()) {
             return Ok(());
         }
-        if self.answer == VmView::Unasked {
+        if has_driver && self.answer == VmView::Unasked {
             self.ask(wishes).await?;
         }
         self.parent.wake_at(self.machine.key(), after(Timestamp::now(), LOOK_AGAIN));

@@ -170,6 +170,47 @@ async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
         .await;
 }
 
+/// Waits until the Machine `own` has recorded the volume on its `node`.
+async fn bind_local_volume(world: &World, own: &str, main: &World, node: &str) {
+    let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    let spec = json!({
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": "/disk"},
+        "claimRef": {"namespace": "default", "name": "data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+    });
+    main.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}))
+        .await;
+    main.patch("PersistentVolume", "disk", json!({"status": {"phase": "Bound"}})).await;
+    let is_pinned = |machine: &Value| machine["metadata"]["annotations"]["machinist/volume-pins"].is_string();
+    world.until_object("Machine", own, is_pinned).await;
+}
+
+#[tokio::test]
+async fn a_vm_that_its_provider_has_deleted_needs_no_consent_once_its_node_is_down() {
+    let crds = our_crds();
+    let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
+    world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
+    let test = async {
+        world.create(provided("pool", "main", 1)).await;
+        world.until_rolled_out().await;
+        let (own, node) = (&world.names("Machine").await[0], &main.names("Node").await[0]);
+        bind_local_volume(&world, own, &main, node).await;
+        world.create(check(json!({"clusterName": "main", "maxUnhealthy": "100%"}))).await;
+
+        world.delete("BoxMachine", own).await;
+        until("it is replaced beside", async || main.names("Node").await.len() == 2).await;
+        let kept = world.get("Machine", own).await;
+        assert!(kept["metadata"]["name"] == *own && kept["metadata"]["deletionTimestamp"].is_null());
+
+        main.patch("Node", node, json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})).await;
+        world.until_gone("Machine", own).await;
+        assert!(!main.names("Node").await.contains(node));
+    };
+    Provider { contract: Contract::V1beta1, management: &world, workloads: &[("main", &main)] }.during(test).await;
+}
+
 #[tokio::test]
 async fn an_outage_is_no_consent_to_lose_a_local_volume() {
     let crds = our_crds();
@@ -180,21 +221,7 @@ async fn an_outage_is_no_consent_to_lose_a_local_volume() {
         world.create(provided("pool", "main", 1).with(hasty)).await;
         world.until_rolled_out().await;
         let (own, node) = (&world.names("Machine").await[0], &main.names("Node").await[0]);
-        let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
-        let spec = json!({
-            "capacity": {"storage": "1Gi"},
-            "accessModes": ["ReadWriteOnce"],
-            "local": {"path": "/disk"},
-            "claimRef": {"namespace": "default", "name": "data"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
-        });
-        main.create(
-            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}),
-        )
-        .await;
-        main.patch("PersistentVolume", "disk", json!({"status": {"phase": "Bound"}})).await;
-        let is_pinned = |machine: &Value| machine["metadata"]["annotations"]["machinist/volume-pins"].is_string();
-        world.until_object("Machine", own, is_pinned).await;
+        bind_local_volume(&world, own, &main, node).await;
 
         world.delete("Secret", "main-kubeconfig").await;
         world.until_object("MachineDeployment", "pool", |pool| pool["status"]["phase"] == "Unknown").await;

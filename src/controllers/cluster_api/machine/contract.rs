@@ -98,8 +98,12 @@ impl Pass<'_, Machine> {
         ));
         self.answer = if was_ready { VmView::Present { stopped: false } } else { VmView::Unfinished };
         let Some(infrastructure) = &found else {
+            if !was_ready {
+                return Ok(());
+            }
+            self.answer = VmView::Absent;
             let message = format!("{} {} has been deleted after it was ready", reference.kind, reference.name);
-            return if was_ready { self.fail("InvalidConfiguration", &message).await } else { Ok(()) };
+            return self.fail("InvalidConfiguration", &message).await;
         };
 
         match infrastructure.text(&["/spec/providerID"]).filter(|_| ready) {
