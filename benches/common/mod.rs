@@ -28,8 +28,8 @@ pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) 
     until_it_says(&mut process, ready).await.map(|()| process)
 }
 
-pub async fn until_it_says(process: &mut Process, words: &str) -> Result<()> {
-    while !process.log().contains(words) {
+pub async fn until_it_says(process: &mut Process, reason_and_message: &str) -> Result<()> {
+    while !process.log().contains(reason_and_message) {
         process.ensure_alive()?;
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -2,16 +2,16 @@
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank nodes")]
 
-use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, Motive, Thrift};
+use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, DisruptionReason, MinSavings};
 use engine::rollout::Portion;
 use engine::schedule::selection::Labels;
-use engine::schedule::{self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Trials};
+use engine::schedule::{self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Simulator};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 /// The manager's defaults.
-const THRIFT: Thrift = Thrift { least: 20_000, per_pod: 500 };
+const THRIFT: MinSavings = MinSavings { least: 20_000, per_pod: 500 };
 
 pub struct Machine {
     pub kind: usize,
@@ -105,11 +105,11 @@ impl Fleet {
             node,
             pool: 0,
             price: self.types[machine.kind].offerings[0].price,
-            motive: Motive::Cheaper,
+            motive: DisruptionReason::Cheaper,
         };
         let candidates: Vec<_> = self.machines.iter().enumerate().map(candidate).collect();
         disrupt::choose(
-            &mut Trials::new(problem),
+            &mut Simulator::new(problem),
             &candidates,
             Allowance { pools: vec![self.budget()], fleet: usize::MAX },
             THRIFT,

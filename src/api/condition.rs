@@ -66,7 +66,7 @@ impl Condition {
     }
 
     /// Its reason and its message.
-    pub fn words(&self) -> (&str, &str) {
+    pub fn reason_and_message(&self) -> (&str, &str) {
         (self.reason.as_deref().unwrap_or_default(), self.message.as_deref().unwrap_or_default())
     }
 

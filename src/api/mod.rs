@@ -21,6 +21,8 @@ pub mod removal;
 use std::fmt::Debug;
 
 pub use duration::GoDuration;
+use engine::Reason;
+use engine::lifecycle::Trouble;
 pub use portion::IntOrPercent;
 pub use quantity::Quantity;
 pub use reader::read;
@@ -58,6 +60,12 @@ pub struct Invalid {
 impl Invalid {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+impl From<Invalid> for Trouble {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(Reason::InvalidSpec, invalid.to_string())
     }
 }
 

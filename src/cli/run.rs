@@ -9,9 +9,9 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use engine::batch;
-use engine::disrupt::Thrift;
+use engine::disrupt::MinSavings;
+use engine::orphans::Policy;
 use engine::rollout::overshoot::Margins;
-use engine::sweep::Policy;
 use machinist::api::crds::Api;
 use machinist::api::gardener::names::LEASES;
 use machinist::api::{GoDuration, IntOrPercent, labels};
@@ -200,7 +200,10 @@ impl Provisioning {
             disruption: DisruptionSettings {
                 drift: self.replace_drifted,
                 consolidate_after: self.consolidate_after.get(),
-                thrift: Thrift { least: self.consolidation_min_saving, per_pod: self.consolidation_saving_per_pod },
+                min_savings: MinSavings {
+                    least: self.consolidation_min_saving,
+                    per_pod: self.consolidation_saving_per_pod,
+                },
                 retry_after: self.disruption_retry_after.get(),
                 fleet: self.max_disrupted_nodes.0,
             },

@@ -1,21 +1,22 @@
 //! Drivers, which make and delete VMs.
 
+mod class_driver;
 mod drivers;
 pub mod openstack;
 pub mod protocol;
-mod provider;
 mod redact;
 pub mod remote;
 
 use std::time::Duration;
 
+pub use class_driver::{ClassDriver, VmRef};
 pub use drivers::Drivers;
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
     InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
 };
-pub use provider::{Provider, VmRef};
 
 /// A driver, built in or remote. `proto/machinist/driver/v1/driver.proto` is its contract.
 #[async_trait::async_trait]
@@ -57,14 +58,14 @@ pub struct Error {
 
 impl From<Error> for Trouble {
     fn from(Error { kind, message }: Error) -> Self {
-        let cause = match kind {
-            ErrorKind::Exhausted => Cause::OutOfCapacity,
+        let reason = match kind {
+            ErrorKind::Exhausted => Reason::OutOfCapacity,
             // Where no VM was asked about, what was not found is something that the class names.
-            ErrorKind::BadClass | ErrorKind::NotFound => Cause::BadClass,
-            ErrorKind::NotAuthorised => Cause::NotAuthorised,
-            ErrorKind::Passing => Cause::DriverUnavailable,
+            ErrorKind::BadClass | ErrorKind::NotFound => Reason::BadClass,
+            ErrorKind::NotAuthorised => Reason::NotAuthorised,
+            ErrorKind::Passing => Reason::DriverUnavailable,
         };
-        Self { cause, message }
+        Self { reason, message }
     }
 }
 

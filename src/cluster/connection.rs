@@ -42,7 +42,7 @@ pub struct Cluster {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stance {
     Acting,
-    Onlooker,
+    ReadOnly,
     /// There is no such cluster, and its caches hold only what they are given.
     Imaginary,
 }
@@ -74,24 +74,24 @@ impl Cluster {
     pub fn imaginary() -> Self {
         let absent =
             tower::service_fn(async |_| Err::<http::Response<Body>, _>(std::io::Error::other("there is no cluster")));
-        Self { stance: Stance::Imaginary, ..Self::new(Client::new(absent, "default")).onlooker() }
+        Self { stance: Stance::Imaginary, ..Self::new(Client::new(absent, "default")).read_only() }
     }
 
     /// It can write nothing, here or in a cloud, and a kind without a CRD is merely empty.
     #[must_use]
-    pub fn onlooker(self) -> Self {
+    pub fn read_only(self) -> Self {
         let fence = Fence::default();
         fence.close();
-        Self { stance: if self.is_imaginary() { self.stance } else { Stance::Onlooker }, ..self.behind(&fence) }
+        Self { stance: if self.is_imaginary() { self.stance } else { Stance::ReadOnly }, ..self.behind(&fence) }
     }
 
-    pub fn is_onlooker(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.stance != Stance::Acting
     }
 
     /// Whether an onlooker does without the group, of which it was refused a list. It needs Kubernetes' own.
     pub(super) fn forgoes(&self, group: &str) -> bool {
-        let forgoes = self.is_onlooker() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
+        let forgoes = self.is_read_only() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
         self.withheld.lock().extend(forgoes.then(|| group.into()));
         forgoes
     }
@@ -182,8 +182,8 @@ impl Cluster {
         Box::pin(async move {
             let _permit = permits.acquire().await;
             match tokio::time::timeout(self.timeout, request).await {
-                Ok(answer) => answer.map_err(|error| Error::new(action(), &error)),
-                Err(_) => Err(Error { action: action(), code: None, cause: "the API server did not answer".into() }),
+                Ok(answer) => answer.map_err(|error| Error::of_request(&action(), &error)),
+                Err(_) => Err(Error::transient(&action(), "the API server did not answer")),
             }
         })
     }

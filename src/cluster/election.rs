@@ -171,7 +171,7 @@ impl Seat {
     /// Whether the Lease is still ours.
     async fn renew(&mut self) -> Result<bool, Error> {
         match self.claim(self.lease.clone()).await {
-            Err(error) if error.is_stale() => {}
+            Err(error) if error.is_conflict() => {}
             outcome => return outcome.map(|()| true),
         }
         // The answer to an earlier renewal was lost, or someone has edited, deleted or taken it.

@@ -58,8 +58,6 @@ pub struct Externals {
 }
 
 impl Externals {
-    pub const NOT_INSTALLED: &str = "its CRD is not installed";
-
     pub fn new(cluster: &Cluster, namespaces: &[String]) -> Self {
         let (resolved, watched, subscriber) = Default::default();
         Self { cluster: cluster.clone(), namespaces: namespaces.to_vec(), resolved, watched, subscriber }
@@ -122,23 +120,29 @@ impl Externals {
         Api::namespaced_with(self.cluster.client(), namespace, resource)
     }
 
+    /// Finds the API resource of the reference's kind, and fails if its CRD is not installed.
     pub async fn resolve(&self, reference: &Reference) -> Result<ApiResource, Error> {
+        let resource = self.resolve_if_installed(reference).await?;
+        resource.ok_or_else(|| Error::permanent(&finding(reference), "its CRD is not installed"))
+    }
+
+    pub async fn resolve_if_installed(&self, reference: &Reference) -> Result<Option<ApiResource>, Error> {
         let id = (reference.api_version.clone(), reference.kind.clone());
         if let Some((_, known)) = self.resolved.lock().get(&id).filter(|(at, _)| at.elapsed() < RESOLUTION_LASTS) {
-            return Ok(known.clone());
+            return Ok(Some(known.clone()));
         }
-        let resource = self.discover(reference).await?;
+        let Some(resource) = self.discover(reference).await? else { return Ok(None) };
         self.resolved.lock().insert(id, (Instant::now(), resource.clone()));
         if self.watched.lock().insert(resource.clone()) {
             self.watch(&resource);
         }
-        Ok(resource)
+        Ok(Some(resource))
     }
 
     /// In the version that its CRD names for the contract, or else in the reference's, or else in any that is served.
-    async fn discover(&self, reference: &Reference) -> Result<ApiResource, Error> {
+    async fn discover(&self, reference: &Reference) -> Result<Option<ApiResource>, Error> {
         let (client, group, kind) = (self.cluster.client(), reference.group(), &reference.kind);
-        let action = || format!("find the kind {kind} of {group}");
+        let action = || finding(reference);
         let groups = self.cluster.read(action, client.list_api_groups()).await?.groups;
         let mut served = Vec::new();
         for version in groups.into_iter().filter(|found| found.name == group).flat_map(|found| found.versions) {
@@ -149,7 +153,7 @@ impl Externals {
             let gvk = GroupVersionKind::gvk(group, &version.version, kind);
             served.extend(found.map(|found| ApiResource::from_gvk_with_plural(&gvk, &found.name)));
         }
-        let first = served.first().ok_or_else(|| Error::refused(action(), Self::NOT_INSTALLED))?;
+        let Some(first) = served.first() else { return Ok(None) };
 
         let (crds, name) =
             (Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client), format!("{}.{group}", first.plural));
@@ -160,10 +164,8 @@ impl Externals {
         let labelled = names::CONTRACTS.iter().filter_map(|contract| crd.as_ref()?.labels().get(*contract));
         let mut choices =
             labelled.flat_map(|versions| versions.rsplit('_')).chain(reference.api_version.rsplit('/').next());
-        Ok(choices
-            .find_map(|version| served.iter().find(|resource| resource.version == version))
-            .unwrap_or(first)
-            .clone())
+        let chosen = choices.find_map(|version| served.iter().find(|resource| resource.version == version));
+        Ok(Some(chosen.unwrap_or(first).clone()))
     }
 
     fn watch(&self, resource: &ApiResource) {
@@ -183,4 +185,8 @@ impl Externals {
             }));
         }
     }
+}
+
+fn finding(reference: &Reference) -> String {
+    format!("find the kind {} of {}", reference.kind, reference.group())
 }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
 use machinist::api::gardener::{Machine, MachineClass};
 use machinist::api::openstack::class::{PROVIDER, ServerSpec};
 use machinist::cloud::protocol::Class;
-use machinist::cloud::{Drivers, Provider};
+use machinist::cloud::{ClassDriver, Drivers};
 use machinist::cluster::kinds::{Secret, Secrets};
 use machinist::cluster::{self, Cache, Cluster, Key, Lookup, Stored};
 use parking_lot::Mutex;
@@ -45,7 +46,7 @@ pub struct Classes {
 }
 
 fn bad_class(class: &Key, problem: impl std::fmt::Display) -> Trouble {
-    Trouble::new(Cause::BadClass, format!("MachineClass {}: {problem}", class.name))
+    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}", class.name))
 }
 
 impl Classes {
@@ -61,7 +62,7 @@ impl Classes {
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
-        let vault = if cluster.is_onlooker() { Cluster::imaginary() } else { cluster.clone() };
+        let vault = if cluster.is_read_only() { Cluster::imaginary() } else { cluster.clone() };
         let (cache, secrets, machines) = tokio::try_join!(
             Cache::start_as(cluster, namespaces, optional),
             Cache::start(&vault, &with_secrets),
@@ -122,7 +123,7 @@ impl Classes {
             || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
     }
 
-    pub async fn provider(&self, key: &Key) -> Result<Provider, Trouble> {
+    pub async fn provider(&self, key: &Key) -> Result<ClassDriver, Trouble> {
         let (class, secrets) = self.parts(key)?;
         let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
         let found = self.drivers.find(spec.provider.as_deref().unwrap_or_default());
@@ -139,13 +140,13 @@ impl Classes {
         for secret in &secrets {
             class.secret_data.extend(secret.data(&self.cluster).await?.clone());
         }
-        Ok(Provider::new(driver, class, self.cluster.fence()))
+        Ok(ClassDriver::new(driver, class, self.cluster.fence()))
     }
 
     /// What a bootstrap Secret holds.
     pub async fn user_data(&self, key: &Key) -> Result<Vec<u8>, Trouble> {
         let missing =
-            |what| Trouble::new(Cause::MissingReference, format!("bootstrap.dataSecretName: Secret {key} {what}"));
+            |what| Trouble::new(Reason::ReferenceNotFound, format!("bootstrap.dataSecretName: Secret {key} {what}"));
         let secret = self.secrets.get(key).ok_or_else(|| missing("does not exist"))?;
         secret.data(&self.cluster).await?.get("value").cloned().ok_or_else(|| missing("has no key named value"))
     }
@@ -201,7 +202,7 @@ impl Classes {
     }
 
     fn parts(&self, key: &Key) -> Result<ClassWithSecrets, Trouble> {
-        let missing = || Trouble::new(Cause::BadClass, format!("MachineClass {} does not exist", key.name));
+        let missing = || Trouble::new(Reason::BadClass, format!("MachineClass {} does not exist", key.name));
         let class = self.cache.get(key).ok_or_else(missing)?;
         let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
         let secrets = spec.secrets(&key.namespace).map(|(field, namespace, name)| {

@@ -9,7 +9,7 @@ use machinist::api::crds::Api;
 use machinist::api::gardener::MachineClass;
 use machinist::api::gardener::names::{FINALIZER, SECRET_FINALIZER, USED_BY};
 use machinist::api::{cluster_api, karpenter};
-use machinist::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Next, Queue, Stored, patch};
+use machinist::cluster::{Cache, Cached, Error, Indexed, Key, Lookup, Reconciler, Requeue, Stored, patch};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -20,8 +20,8 @@ pub struct InUse {
     /// Beside Gardener's Machines.
     cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>,
     karpenter: Option<Arc<Cache<Stored<karpenter::Machine>>>>,
-    class_queue: Queue,
-    secret_queue: Queue,
+    class_queue: Reconciler,
+    secret_queue: Reconciler,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl InUse {
         cluster_api: Option<Arc<Cache<Stored<cluster_api::Machine>>>>,
         karpenter: Option<Arc<Cache<Stored<karpenter::Machine>>>>,
     ) -> Arc<Self> {
-        let [class_queue, secret_queue] = ["machineclass", "secret"].map(|name| Queue::new(name, Duration::ZERO));
+        let [class_queue, secret_queue] = ["machineclass", "secret"].map(|name| Reconciler::new(name, Duration::ZERO));
         Arc::new(Self { context, cluster_api, karpenter, class_queue, secret_queue })
     }
 
@@ -81,10 +81,10 @@ impl InUse {
         users
     }
 
-    async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    async fn reconcile_class(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let classes = &self.context.classes;
         let exclusive = classes.lock_finalizers().await;
-        let Some(class) = classes.cache.get(&key) else { return Ok(Next::OnChange) };
+        let Some(class) = classes.cache.get(&key) else { return Ok(Requeue::OnChange) };
         let others = self.other_users(&class);
         let own = use_of(&classes.machines, &key);
         let is_held = if own == Use::Certain || !others.is_empty() {
@@ -105,13 +105,13 @@ impl InUse {
         if let (Err(trouble), false) = (classes.provider(&key).await, class.deleted) {
             self.context.events.warning(&class, "BadClass", &trouble.message);
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
-    async fn reconcile_secret(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    async fn reconcile_secret(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let classes = &self.context.classes;
         let _exclusive = classes.lock_finalizers().await;
-        let Some(secret) = classes.secrets.get(&key) else { return Ok(Next::OnChange) };
+        let Some(secret) = classes.secrets.get(&key) else { return Ok(Requeue::OnChange) };
         let used =
             classes.cache.find(&Lookup::UsesSecret(key.clone())).iter().any(|class| classes.may_use(class.key(), &key));
         let may_be_used = classes.cache.any(&Lookup::UnreadableIn(key.namespace.clone()));
@@ -120,7 +120,7 @@ impl InUse {
         } else if !used && !may_be_used {
             classes.secrets.set_finalizer(&secret, SECRET_FINALIZER, false).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
     fn follow<K: Indexed>(self: &Arc<Self>, machines: &Cache<Stored<K>>) {
@@ -134,8 +134,10 @@ impl InUse {
         machines.subscribe(move |change| {
             if change.affects(Stored::intent) && change.affects(uses) {
                 change.versions().filter_map(uses).for_each(|lookup| match lookup {
-                    Lookup::UsesClass(class) => this.class_queue.add(&class),
-                    _ => this.context.classes.cache.all().iter().for_each(|class| this.class_queue.add(class.key())),
+                    Lookup::UsesClass(class) => this.class_queue.trigger(&class),
+                    _ => {
+                        this.context.classes.cache.all().iter().for_each(|class| this.class_queue.trigger(class.key()));
+                    }
                 });
             }
         });
@@ -144,7 +146,7 @@ impl InUse {
     fn subscribe(self: &Arc<Self>) {
         let classes = &self.context.classes;
         let this = self.clone();
-        classes.subscribe(move |class| this.class_queue.add(class));
+        classes.subscribe(move |class| this.class_queue.trigger(class));
         self.follow(&classes.machines);
         self.cluster_api.as_ref().inspect(|machines| self.follow(machines));
         self.karpenter.as_ref().inspect(|machines| self.follow(machines));
@@ -152,11 +154,11 @@ impl InUse {
         let this = self.clone();
         classes.cache.subscribe(move |change| {
             change.versions().flat_map(Cached::lookups).for_each(|lookup| match lookup {
-                Lookup::UsesSecret(secret) => this.secret_queue.add(&secret),
+                Lookup::UsesSecret(secret) => this.secret_queue.trigger(&secret),
                 Lookup::UnreadableIn(_) => {
                     let held =
                         this.context.classes.secrets.all().into_iter().filter(|secret| !secret.finalizers.is_empty());
-                    held.for_each(|secret| this.secret_queue.add(&secret.id.key));
+                    held.for_each(|secret| this.secret_queue.trigger(&secret.id.key));
                 }
                 _ => {}
             });
@@ -168,7 +170,7 @@ impl InUse {
             let used = this.context.classes.cache.any(&Lookup::UsesSecret(secret.id.key.clone()));
             // A finalizer that appears later is another manager's, and fighting over it would never end.
             if used || (!secret.finalizers.is_empty() && (change.old.is_none() || secret.deleted)) {
-                this.secret_queue.add(&secret.id.key);
+                this.secret_queue.trigger(&secret.id.key);
             }
         });
     }

@@ -71,7 +71,7 @@ impl Loops {
         });
         let serves = |api| apis.contains(&api).then(|| context.clone());
         // An onlooker may want Provisioners without their pods.
-        let blind = context.target.is_none() && context.control.is_onlooker();
+        let blind = context.target.is_none() && context.control.is_read_only();
         let scheduled =
             optionally(blind.then(|| Target::start(Cluster::imaginary()))).await?.or(context.target.clone());
         let scheduled = scheduled.filter(|_| apis.contains(&Api::Provisioner) || context.autoscales);

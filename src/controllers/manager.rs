@@ -8,7 +8,7 @@ use kube::core::PartialObjectMeta;
 use machinist::api::crds::{self, Api};
 use machinist::cloud::Drivers;
 use machinist::cluster::kinds::namespace;
-use machinist::cluster::rights::{Rule, missing, needed};
+use machinist::cluster::rbac::{Rule, missing, needed};
 use machinist::cluster::{self, Cluster, Deposed, Election, Fence, Key};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::keep::{self, Forbids, Keeper, LocalVolume, Mark, Removal};
+use engine::keep::{self, Blocker, Forbids, LocalVolume, Mark, Removal};
 use engine::schedule::selection::{HOSTNAME, NODE_NAME};
 use itertools::Itertools;
 use machinist::api::gardener::names::{SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
@@ -70,12 +70,12 @@ impl Occupancy {
         })
     }
 
-    pub fn keepers(&self, removal: Removal) -> Vec<Keeper> {
-        self.keepers_among(&self.pods(), removal)
+    pub fn blockers(&self, removal: Removal) -> Vec<Blocker> {
+        self.blockers_among(&self.pods(), removal)
     }
 
     /// As if these were its pods.
-    pub fn keepers_among(&self, pods: &[Arc<Pod>], removal: Removal) -> Vec<Keeper> {
+    pub fn blockers_among(&self, pods: &[Arc<Pod>], removal: Removal) -> Vec<Blocker> {
         let node = keep::Node {
             name: self.node_name.to_string(),
             marks: self.marks.clone(),
@@ -83,13 +83,13 @@ impl Occupancy {
             may_discard_volumes: self.may_discard_volumes,
             pods: pods.iter().map(|pod| self.target.weigh(pod)).collect(),
         };
-        keep::keepers(&node, removal)
+        keep::blockers(&node, removal)
     }
 
     /// The first of the keepers that are local volumes. It is cheap where the cluster has none.
-    pub fn kept_volume(&self, removal: Removal) -> Option<Keeper> {
-        let keepers = self.target.has_local_volumes().then(|| self.keepers_among(&[], removal))?;
-        keepers.into_iter().find(Keeper::is_local_volume)
+    pub fn kept_volume(&self, removal: Removal) -> Option<Blocker> {
+        let blockers = self.target.has_local_volumes().then(|| self.blockers_among(&[], removal))?;
+        blockers.into_iter().find(Blocker::is_local_volume)
     }
 
     pub fn may_discard_volumes(&self) -> bool {

@@ -6,7 +6,8 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use engine::time::after;
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -18,7 +19,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use machinist::cloud::protocol::InstanceTypesResponse;
-use machinist::cluster::{Cluster, Error, Key, Next, Queue};
+use machinist::cluster::{Cluster, Error, Key, Reconciler, Requeue};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -86,17 +87,17 @@ impl Published {
 }
 
 pub(crate) async fn publish(context: &Arc<Context>, flags: &[String], stop: &CancellationToken) {
-    let queue = Arc::new(Queue::new("publish", Duration::from_secs(1)));
+    let queue = Arc::new(Reconciler::new("publish", Duration::from_secs(1)));
     let wake = queue.clone();
-    context.classes.subscribe(move |class| wake.add(class));
+    context.classes.subscribe(move |class| wake.trigger(class));
     let pass = |class| {
         let (context, flags) = (context.clone(), flags.to_vec());
         async move {
             match publish_class(&context, class, flags).await {
                 // Nothing that the manager does depends on it.
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     warn!("{error}; `machinist plan` will lack this class's prices");
-                    Ok(Next::At(after(Timestamp::now(), REFRESH)))
+                    Ok(Requeue::At(after(Timestamp::now(), REFRESH)))
                 }
                 outcome => outcome,
             }
@@ -105,16 +106,16 @@ pub(crate) async fn publish(context: &Arc<Context>, flags: &[String], stop: &Can
     queue.run(stop, pass).await;
 }
 
-async fn publish_class(context: &Context, key: Key, flags: Vec<String>) -> Result<Next, Error> {
-    let (classes, cluster, later) = (&context.classes, &context.control, Next::At(after(Timestamp::now(), REFRESH)));
+async fn publish_class(context: &Context, key: Key, flags: Vec<String>) -> Result<Requeue, Error> {
+    let (classes, cluster, later) = (&context.classes, &context.control, Requeue::At(after(Timestamp::now(), REFRESH)));
     let Some((class, class_hash)) = classes.cache.get(&key).filter(|class| !class.deleted).zip(classes.hash(&key))
     else {
-        return Ok(Next::OnChange);
+        return Ok(Requeue::OnChange);
     };
     let offered = async { Ok::<_, Trouble>(classes.provider(&key).await?.instance_types().await?) }.await;
     let later = match &offered {
-        Err(trouble) if trouble.cause == Cause::DriverUnavailable => {
-            Next::At(after(Timestamp::now(), Duration::from_mins(1)))
+        Err(trouble) if trouble.reason == Reason::DriverUnavailable => {
+            Requeue::At(after(Timestamp::now(), Duration::from_mins(1)))
         }
         // Credentials that are refused must not be tried again and again.
         _ => later,
@@ -131,7 +132,7 @@ async fn publish_class(context: &Context, key: Key, flags: Vec<String>) -> Resul
     match stored {
         None => drop(cluster.write(|| action("create"), maps.create(&PostParams::default(), &map)).await?),
         Some(stored) if !stored.labels().contains_key(LABEL) => {
-            return Err(Error::refused(action("write"), "it is not ours"));
+            return Err(Error::permanent(&action("write"), "it is not ours"));
         }
         Some(stored)
             if Published::read(&stored) == Some(wanted) && stored.owner_references() == map.owner_references() => {}

@@ -63,7 +63,7 @@ impl Target {
         keep::Pod {
             name: pod.id.key.to_string(),
             controller: pod.controller_kind,
-            wish: pod.wish,
+            eviction_preference: pod.eviction_preference,
             phase: pod.phase,
             terminating: pod.ends_at.is_some(),
             ready: pod.ready,

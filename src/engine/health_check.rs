@@ -35,7 +35,7 @@ pub struct Check<'a> {
 
 /// Each with the time since when it has been so.
 #[derive(Clone, Debug)]
-pub enum Sight<'a> {
+pub enum NodeObservation<'a> {
     NoNodeYet(Timestamp),
     NodeLost(Timestamp),
     /// The type and the status of each of the Node's conditions.
@@ -43,10 +43,10 @@ pub enum Sight<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Patient<'a> {
+pub struct CheckedMachine<'a> {
     pub requested: bool,
     pub has_failed: bool,
-    pub sight: Sight<'a>,
+    pub sight: NodeObservation<'a>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,18 +63,18 @@ pub type Finding = (Symptom, Timestamp);
 
 impl Check<'_> {
     /// `None` if the machine is healthy.
-    pub fn examine(&self, patient: &Patient) -> Option<Finding> {
+    pub fn examine(&self, patient: &CheckedMachine) -> Option<Finding> {
         let due = |since: Timestamp, timeout: Duration| {
             deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(START_GRACE)))
         };
         match &patient.sight {
             _ if patient.requested => Some((Symptom::Requested, Timestamp::MIN)),
             _ if patient.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
-            Sight::NodeLost(since) => Some((Symptom::NodeLost, due(*since, LOSS_GRACE))),
-            Sight::NoNodeYet(since) => {
+            NodeObservation::NodeLost(since) => Some((Symptom::NodeLost, due(*since, LOSS_GRACE))),
+            NodeObservation::NoNodeYet(since) => {
                 Some((Symptom::NoNode, self.startup_timeout.map_or(Timestamp::MAX, |timeout| due(*since, timeout))))
             }
-            Sight::Node(conditions) => {
+            NodeObservation::Node(conditions) => {
                 let broken = self.rules.iter().filter_map(|rule| {
                     let (name, status, since) = conditions
                         .iter()
@@ -136,21 +136,25 @@ mod tests {
         let rule = |status, seconds| Rule { condition: "Ready", status, timeout: Duration::from_secs(seconds) };
         let (rules, startup_timeout) = (vec![rule("False", 300), rule("Unknown", 10)], Some(Duration::from_secs(600)));
         let check = Check { rules, startup_timeout, started: at(0), restarted: at(0) };
-        let node = |status| Sight::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
+        let node = |status| NodeObservation::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
         for (sight, check, due) in [
             (node("True"), &check, None),
             (node("False"), &check, Some(at(401))),
             (node("False"), &Check { restarted: at(1000), ..check.clone() }, Some(at(1301))),
             (node("False"), &Check { started: at(1000), ..check.clone() }, Some(at(1031))),
             (node("Unknown"), &Check { started: at(1000), ..check.clone() }, Some(at(1011))),
-            (Sight::NodeLost(at(100)), &check, Some(at(106))),
-            (Sight::NoNodeYet(at(100)), &check, Some(at(701))),
-            (Sight::NoNodeYet(at(100)), &Check { startup_timeout: None, ..check.clone() }, Some(Timestamp::MAX)),
+            (NodeObservation::NodeLost(at(100)), &check, Some(at(106))),
+            (NodeObservation::NoNodeYet(at(100)), &check, Some(at(701))),
+            (
+                NodeObservation::NoNodeYet(at(100)),
+                &Check { startup_timeout: None, ..check.clone() },
+                Some(Timestamp::MAX),
+            ),
         ] {
-            let patient = Patient { requested: false, has_failed: false, sight };
+            let patient = CheckedMachine { requested: false, has_failed: false, sight };
             assert_eq!(check.examine(&patient).map(|(_, due)| due), due, "{patient:?}");
             assert_eq!(
-                check.examine(&Patient { has_failed: true, ..patient }),
+                check.examine(&CheckedMachine { has_failed: true, ..patient }),
                 Some((Symptom::Failure, Timestamp::MIN))
             );
         }

@@ -14,13 +14,16 @@ pub mod keep;
 pub mod lifecycle;
 #[cfg(test)]
 mod model;
-pub mod pool;
+pub mod orphans;
+mod reason;
 pub mod reservation;
 pub mod rollout;
 pub mod schedule;
-pub mod setback;
-pub mod sweep;
 pub mod time;
+pub mod unavailable_offerings;
+pub mod worker_pool;
+
+pub use reason::{Explanation, Reason};
 
 pub fn count(items: impl Iterator) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use machinist::api::crds::Api;
 use machinist::cluster::Key;
-use machinist::cluster::rights::needed as rights;
+use machinist::cluster::rbac::needed as rbac;
 use serde_json::{Value, json};
 
 use crate::api::lax_crds;
@@ -120,11 +120,11 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
     let (served, secrets, lease) =
         (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
     let (mut needed, status) = (BTreeSet::new(), Key::new("kube-system", "cluster-autoscaler-status"));
-    for rule in rights::control(&Api::ALL, &served, &secrets, &[lease])
+    for rule in rbac::control(&Api::ALL, &served, &secrets, &[lease])
         .iter()
-        .chain(&rights::TARGET)
-        .chain(&rights::SCHEDULING)
-        .chain(&rights::autoscaler(&status))
+        .chain(&rbac::TARGET)
+        .chain(&rbac::SCHEDULING)
+        .chain(&rbac::autoscaler(&status))
     {
         for verb in rule.verbs.split(' ') {
             let right = format!(

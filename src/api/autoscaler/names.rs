@@ -26,5 +26,5 @@ pub const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 pub const GARDENER_OPTION: &str = "autoscaler.gardener.cloud/";
 pub const CLUSTER_API_OPTION: &str = "cluster.x-k8s.io/autoscaling-options-";
 
-/// On a deployment: its [`Ledger`](engine::autoscale::Ledger).
+/// On a deployment: its [`ScalingHistory`](engine::autoscale::ScalingHistory).
 pub const LEDGER: &str = "machinist/autoscaling";

@@ -104,7 +104,7 @@ impl Condition {
     }
 
     /// Its reason and its message.
-    pub fn words(&self) -> Option<(&str, &str)> {
+    pub fn reason_and_message(&self) -> Option<(&str, &str)> {
         self.reason.as_deref().zip(self.message.as_deref())
     }
 

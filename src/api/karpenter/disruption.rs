@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use engine::disrupt::{Budget, Motive, Window};
+use engine::disrupt::{Budget, DisruptionReason, Window};
 use engine::rollout::Portion;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Move {
+pub struct Command {
     pub id: String,
     /// expiration, drift, emptiness or consolidation.
     pub reason: String,
@@ -27,19 +27,19 @@ pub struct Move {
     pub draining: bool,
 }
 
-impl Move {
-    pub fn reason_for(motive: Motive) -> &'static str {
+impl Command {
+    pub fn reason_for(motive: DisruptionReason) -> &'static str {
         match motive {
-            Motive::Expired => "expiration",
-            Motive::Drifted => "drift",
-            Motive::Empty => "emptiness",
-            Motive::Cheaper => "consolidation",
+            DisruptionReason::Expired => "expiration",
+            DisruptionReason::Drifted => "drift",
+            DisruptionReason::Empty => "emptiness",
+            DisruptionReason::Cheaper => "consolidation",
         }
     }
 
-    pub fn motive_of(reason: &str) -> Motive {
-        let mut others = [Motive::Expired, Motive::Drifted, Motive::Empty].into_iter();
-        others.find(|&motive| Self::reason_for(motive) == reason).unwrap_or(Motive::Cheaper)
+    pub fn motive_of(reason: &str) -> DisruptionReason {
+        let mut others = [DisruptionReason::Expired, DisruptionReason::Drifted, DisruptionReason::Empty].into_iter();
+        others.find(|&motive| Self::reason_for(motive) == reason).unwrap_or(DisruptionReason::Cheaper)
     }
 }
 

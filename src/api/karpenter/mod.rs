@@ -7,7 +7,7 @@ pub mod names;
 mod parts;
 mod provisioner;
 
-pub use disruption::{Move, Replacement, budget};
+pub use disruption::{Command, Replacement, budget};
 pub use kubelet::KubeletConfiguration;
 pub use machine::{Inherited, Launch, Machine, MachineSpec, MachineStatus, Requests};
 pub use parts::{ClassRef, Operator, Quantities, Requirement, Taint, quantities, resources};

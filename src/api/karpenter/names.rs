@@ -27,7 +27,7 @@ pub const PLANNED_PODS: &str = "machinist/planned-pods";
 pub const RESERVED: &str = "machinist/reserved";
 /// It stays reserved until the move that it is a replacement in has ended.
 pub const HELD: &str = "held";
-/// On a Machine: the [`Move`](super::Move) that is removing it.
+/// On a Machine: the [`Command`](super::Command) that is removing it.
 pub const MOVE: &str = "machinist/move";
 /// On a Machine: its part as a [`Replacement`](super::Replacement).
 pub const REPLACES: &str = "machinist/replaces";

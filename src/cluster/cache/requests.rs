@@ -59,7 +59,11 @@ impl UntypedCache {
         loop {
             let page = self.list_page(namespace, &params).await?;
             for text in page.items {
-                each(self.accept(self.kind.decode(text.get()).map_err(|error| Error::new(self.listing(), &error))?));
+                each(
+                    self.accept(
+                        self.kind.decode(text.get()).map_err(|error| Error::of_request(&self.listing(), &error))?,
+                    ),
+                );
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -73,7 +77,7 @@ impl UntypedCache {
         for namespace in scopes {
             match self.catch_up_in(namespace.as_deref()).await {
                 // Deleting a namespace takes our rights there, and must not stop the others.
-                Err(error) if error.is_lasting() && namespace.is_some() => warn!("{error}"),
+                Err(error) if error.is_permanent() && namespace.is_some() => warn!("{error}"),
                 Err(error) if error.is_not_found() && self.optional => {}
                 outcome => outcome?,
             }
@@ -97,7 +101,7 @@ impl UntypedCache {
         if self.refresh(&id.key).await?.is_some_and(|live| live.id() == id) {
             return Ok(());
         }
-        Err(Error::stale(self.action("act on", &id.key), "it has changed"))
+        Err(Error::conflict(&self.action("act on", &id.key), "it has changed"))
     }
 
     pub async fn settle(&self, namespace: &str) -> Result<(), Error> {
@@ -178,7 +182,7 @@ impl UntypedCache {
         request: impl Future<Output = kube::Result<A>> + Send,
     ) -> Result<A, Error> {
         let answer = self.cluster.write(|| self.action(verb, key), request).await;
-        if answer.as_ref().is_err_and(|error| error.is_stale() || !error.is_refusal()) {
+        if answer.as_ref().is_err_and(|error| error.is_conflict() || !error.is_refusal()) {
             self.in_doubt.lock().insert(key.clone());
             // If this fails too, the doubt stays until it is settled.
             drop(self.refresh(key).await);

@@ -118,12 +118,12 @@ impl UntypedCache {
             store: RwLock::new(Store::new(&scopes)),
             subscribers: RwLock::default(),
             in_doubt: Mutex::default(),
-            optional: optional || cluster.is_onlooker(),
+            optional: optional || cluster.is_read_only(),
         });
         let scopes = scopes.into_iter().enumerate().filter(|_| !cluster.is_imaginary());
         let listings: Vec<_> = scopes.map(|(watch, namespace)| cache.spawn_watch(watch, namespace)).collect();
         for listing in listings {
-            listing.await.unwrap_or_else(|_| Err(Error::stale("start a watch".into(), "the connection was closed")))?;
+            listing.await.unwrap_or_else(|_| Err(Error::conflict("start a watch", "the connection was closed")))?;
         }
         Ok(cache)
     }
@@ -163,7 +163,7 @@ impl UntypedCache {
     /// The error names the object, which the watcher's own would not.
     fn decode_watched(&self, text: &RawValue) -> Result<Arc<dyn Object>, Error> {
         let action = || format!("read {} {}", self.kind.resource.kind, Key::of(&json::identity(text)));
-        self.kind.decode(text.get()).map(|decoded| decoded.object).map_err(|error| Error::new(action(), &error))
+        self.kind.decode(text.get()).map(|decoded| decoded.object).map_err(|error| Error::of_request(&action(), &error))
     }
 
     async fn watch(
@@ -215,7 +215,7 @@ impl UntypedCache {
                     | watcher::Error::WatchStartFailed(error)
                     | watcher::Error::WatchFailed(error),
                 ) => {
-                    let error = Error::new(action.clone(), &error);
+                    let error = Error::of_request(&action, &error);
                     if self.optional && error.is_not_found() {
                         listed.take().map(|listed| listed.send(Ok(())));
                         wait_longer(&mut pause).await;

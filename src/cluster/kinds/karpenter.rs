@@ -1,5 +1,5 @@
 use crate::api::Invalid;
-use crate::api::karpenter::{Launch, Machine, Move, Provisioner, Replacement, names};
+use crate::api::karpenter::{Command, Launch, Machine, Provisioner, Replacement, names};
 use crate::api::labels::Labels;
 use crate::cluster::stored::check_record;
 use crate::cluster::{Indexed, Key, Lookup, Stored};
@@ -9,7 +9,7 @@ impl Stored<Machine> {
         self.json_annotation(names::LAUNCH)
     }
 
-    pub fn in_move(&self) -> Option<Move> {
+    pub fn in_move(&self) -> Option<Command> {
         self.json_annotation(names::MOVE)
     }
 

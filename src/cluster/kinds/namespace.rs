@@ -28,7 +28,7 @@ pub async fn is_namespace_deleted(cluster: &Cluster, name: &str, may_read: bool)
         (Api::namespaced(cluster.client(), name), PostParams { dry_run: true, field_manager: None });
     let action = || format!("find out whether the namespace {name} is being deleted");
     match cluster.read(action, events.create(&dry_run, &event)).await {
-        Err(error) if error.cause().contains("is being terminated") => Ok(true),
+        Err(error) if error.has_cause("NamespaceTerminating") => Ok(true),
         outcome => outcome.map(|_| false),
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use engine::autoscale::pods::{Mobility, Owner};
-use engine::keep::{Controller, Phase, Wish};
+use engine::keep::{Controller, EvictionPreference, Phase};
 use engine::schedule::{Needs, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -30,7 +30,7 @@ pub struct Pod {
     /// The uid of what would replace it.
     pub controller: Option<Shared<String>>,
     pub controller_kind: Controller,
-    pub wish: Wish,
+    pub eviction_preference: EvictionPreference,
     pub mobility: Mobility,
     pub created: Timestamp,
     pub tolerates_cordon: bool,
@@ -99,8 +99,16 @@ impl Pod {
     }
 
     /// All that decides whether it keeps its node, beside its budgets.
-    pub fn standing(&self) -> impl PartialEq + use<> {
-        (self.node.clone(), self.labels.clone(), self.controller_kind, self.wish, self.phase, self.ready, self.ends_at)
+    pub fn eviction_inputs(&self) -> impl PartialEq + use<> {
+        (
+            self.node.clone(),
+            self.labels.clone(),
+            self.controller_kind,
+            self.eviction_preference,
+            self.phase,
+            self.ready,
+            self.ends_at,
+        )
     }
 
     pub fn verdict(&self) -> Option<&Verdict> {
@@ -171,7 +179,7 @@ impl Cached for Pod {
         };
         Self {
             mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
-            wish: wish(&labels, &annotations),
+            eviction_preference: eviction_preference(&labels, &annotations),
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::from_ref(&needs),
@@ -217,16 +225,18 @@ fn flag(annotations: &Labels, key: &str) -> Option<bool> {
 }
 
 /// Each API's way of saying it holds on the nodes of every API. A protection wins over a permission.
-fn wish(labels: &Labels, annotations: &Labels) -> Wish {
+fn eviction_preference(labels: &Labels, annotations: &Labels) -> EvictionPreference {
     let says = |key| flag(annotations, key);
     match labels.get(DRAIN).map(String::as_str) {
-        _ if says(DO_NOT_DISRUPT) == Some(true) => Wish::Protected(DO_NOT_DISRUPT),
-        _ if says(DO_NOT_EVICT) == Some(true) => Wish::Protected(DO_NOT_EVICT),
-        _ if says(autoscaler::SAFE_TO_EVICT) == Some(false) => Wish::Protected(autoscaler::SAFE_TO_EVICT),
-        Some("wait-completed") => Wish::Protected(DRAIN),
-        Some("skip") => Wish::Skip,
-        _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(says).contains(&Some(true)) => Wish::SafeToEvict,
-        _ => Wish::Unsaid,
+        _ if says(DO_NOT_DISRUPT) == Some(true) => EvictionPreference::Protected(DO_NOT_DISRUPT),
+        _ if says(DO_NOT_EVICT) == Some(true) => EvictionPreference::Protected(DO_NOT_EVICT),
+        _ if says(autoscaler::SAFE_TO_EVICT) == Some(false) => EvictionPreference::Protected(autoscaler::SAFE_TO_EVICT),
+        Some("wait-completed") => EvictionPreference::Protected(DRAIN),
+        Some("skip") => EvictionPreference::Skip,
+        _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(says).contains(&Some(true)) => {
+            EvictionPreference::SafeToEvict
+        }
+        _ => EvictionPreference::Unsaid,
     }
 }
 

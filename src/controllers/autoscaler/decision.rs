@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use engine::autoscale::up::{self, Bar, Outcome};
+use engine::autoscale::up::{self, Outcome, SkipReason};
 use engine::count;
 use engine::schedule::{Place, Readiness, Seat};
 use engine::time::after;
@@ -76,12 +76,12 @@ impl Autoscaler {
             target: group.target,
             max: group.sizes.max,
             bar: match group.ledger.backing_off(fleet.now) {
-                Some(_) => Some(Bar::Backoff),
+                Some(_) => Some(SkipReason::Backoff),
                 None if prospect.is_broken
                     || !group.is_scalable()
                     || !group.view().is_healthy(self.settings.tolerance) =>
                 {
-                    Some(Bar::NotReady)
+                    Some(SkipReason::NotReady)
                 }
                 None => None,
             },
@@ -152,11 +152,11 @@ impl Autoscaler {
         for leftover in &outcome.plan.leftovers {
             let known = outcome.bars.iter().zip(&leftover.obstacles);
             let reasons = known.map(|(bar, obstacle)| bar.map_or_else(|| obstacle.to_string(), |bar| bar.to_string()));
-            let reasons = reasons.chain((groups.len()..all_groups).map(|_| Bar::NotReady.to_string()));
+            let reasons = reasons.chain((groups.len()..all_groups).map(|_| SkipReason::NotReady.to_string()));
             let why = reasons.sorted().dedup_with_count().map(|(groups, why)| format!("{groups} {why}")).join(", ");
             unplaced.extend(leftover.pods.iter().map(|&pod| (snapshot.cast[pod].clone(), why.clone())));
         }
-        if !outcome.plan.leftovers.is_empty() && outcome.bars.contains(&Some(Bar::TotalNodes)) {
+        if !outcome.plan.leftovers.is_empty() && outcome.bars.contains(&Some(SkipReason::TotalNodes)) {
             let message = format!("Max total nodes in cluster reached: {}", self.settings.most.nodes);
             self.announce("Warning", "MaxNodesTotalReached", &message);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::autoscale::group::{self, Member, Resize};
 use engine::autoscale::health::{Counts, NodeFacts, NodeState};
 use engine::autoscale::up::Totals;
-use engine::autoscale::{Backoff, Ledger, Rules, pods};
+use engine::autoscale::{Backoff, Rules, ScalingHistory, pods};
 use engine::count;
 use engine::lifecycle::NodeView;
 use engine::schedule::Readiness;
@@ -40,7 +40,7 @@ pub struct Group {
     pub sizes: Sizes,
     pub target: u32,
     pub rules: Rules,
-    pub ledger: Ledger,
+    pub ledger: ScalingHistory,
     /// One for each of the deployment's machines.
     pub members: Vec<Member>,
     short_since: Option<Timestamp>,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::autoscale::group::Resize;
-use engine::autoscale::{Expander, Fault};
+use engine::autoscale::{ErrorInfo, Expander};
 use engine::batch::Limits;
 use engine::time::after;
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::{Priorities, names};
-use machinist::cluster::{Cached, Error, Key, Lookup, Next};
+use machinist::cluster::{Cached, Error, Key, Lookup, Requeue};
 
 use super::decision::Decision;
 use super::groups::{Complaint, Fleet, Group};
@@ -44,22 +44,22 @@ pub struct Memory {
 }
 
 impl Autoscaler {
-    pub(super) async fn grow(self: Arc<Self>) -> Result<Next, Error> {
+    pub(super) async fn grow(self: Arc<Self>) -> Result<Requeue, Error> {
         let (_timer, fleet) = (self.metrics.time("scaleUp"), self.fleet());
         let corrected = join_all(fleet.groups.iter().map(|group| self.correct(group))).await;
         if corrected.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&true) {
-            return Ok(Next::NOW);
+            return Ok(Requeue::NOW);
         }
         let unbound = self.scheduling.target.pods.find(&Lookup::Unbound);
         if let Some(until) = self.arrivals.wait(BATCH, &unbound) {
-            return Ok(Next::At(until));
+            return Ok(Requeue::At(until));
         }
         let (prospects, now) = (self.prospects(&fleet).await, fleet.now);
         let priorities = self.priorities(&fleet, &prospects);
         if let Some(until) =
             prospects.iter().filter_map(|prospect| prospect.fetching).filter(|&until| now < until).min()
         {
-            return Ok(Next::At(until));
+            return Ok(Requeue::At(until));
         }
 
         let waiting = unbound.iter().filter(|pod| pod.is_unschedulable()).collect_vec();
@@ -68,7 +68,7 @@ impl Autoscaler {
         moments.retain(|&moment| now < moment);
         moments.push(after(now, if waiting.is_empty() { PROBE_EVERY } else { LOOK_AGAIN }));
         if !std::mem::replace(&mut self.growth.lock().has_run, true) {
-            self.status_queue.add(&Key::all());
+            self.status_queue.trigger(&Key::all());
         }
         if waiting.is_empty() {
             self.scheduling.pass_on(HashSet::new());
@@ -76,7 +76,7 @@ impl Autoscaler {
         } else {
             moments.extend(self.serve(fleet, prospects, priorities).await?);
         }
-        Ok(Next::earliest(moments))
+        Ok(Requeue::earliest(moments))
     }
 
     /// Whether it needed a write, so that the groups have to be read anew.
@@ -92,9 +92,9 @@ impl Autoscaler {
         }
         if let Some(backoff) = resize.ledger.backoff.as_ref().filter(|_| resize.ledger.backoff != group.ledger.backoff)
         {
-            let Fault { code, message } = &backoff.fault;
+            let ErrorInfo { code, message } = &backoff.fault;
             self.metrics.failed_scale_up(code);
-            if code == Fault::TIMEOUT {
+            if code == ErrorInfo::TIMEOUT {
                 self.announce("Warning", "ScaleUpTimedOut", message);
             } else {
                 self.announce(
@@ -129,12 +129,12 @@ impl Autoscaler {
     /// Whether it worked. If not, the group rests so that its pods go elsewhere. One that refuses is backed off too.
     async fn write(&self, group: &Group, resize: &Resize) -> Result<bool, Error> {
         let error = match group.resize(resize).await {
-            Err(error) if !error.is_stale() => error,
+            Err(error) if !error.is_conflict() => error,
             outcome => return outcome.map(|()| true),
         };
         let (now, mut ledger) = (Timestamp::now(), group.ledger.clone());
-        if error.is_lasting() && ledger.backing_off(now).is_none() {
-            ledger.fail(Fault::new(REFUSED, &error.to_string()), self.settings.backoff, now);
+        if error.is_permanent() && ledger.backing_off(now).is_none() {
+            ledger.fail(ErrorInfo::new(REFUSED, &error.to_string()), self.settings.backoff, now);
             let backoff = ledger.backoff.clone();
             if group.resize(&Resize { target: group.target, dismissed: Vec::new(), ledger }).await.is_err() {
                 self.groups.lock().backoffs.extend(backoff.map(|backoff| (group.uid().clone(), backoff)));
@@ -177,7 +177,7 @@ impl Autoscaler {
             }));
         }
         if std::mem::replace(&mut self.growth.lock().complaints, complaints.clone()) != complaints {
-            self.status_queue.add(&Key::all());
+            self.status_queue.trigger(&Key::all());
         }
         priorities
     }

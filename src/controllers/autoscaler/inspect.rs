@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use engine::autoscale::down::{Fate, Wait};
-use engine::autoscale::up::Bar;
+use engine::autoscale::down::{Verdict, Wait};
+use engine::autoscale::up::SkipReason;
 use engine::schedule::Seat;
 use jiff::Timestamp;
 use machinist::api::autoscaler::Sizes;
@@ -70,12 +70,12 @@ impl Autoscaler {
                 let known = groups.iter().position(|&pool| pool == index);
                 let complaint = prospects[index].complaint.as_ref().map(|complaint| complaint.message.clone());
                 let why = match known.map(|pool| (outcome.bars[pool], &leftover.obstacles[pool])) {
-                    Some((None, obstacle)) => (obstacle.reason(), obstacle.to_string()),
-                    Some((Some(Bar::Backoff), _)) => ("Backoff", group.backoff(fleet.now).unwrap_or_default().0),
-                    Some((Some(Bar::MaxSize), _)) => {
+                    Some((None, obstacle)) => (obstacle.reason().as_str(), obstacle.to_string()),
+                    Some((Some(SkipReason::Backoff), _)) => ("Backoff", group.backoff(fleet.now).unwrap_or_default().0),
+                    Some((Some(SkipReason::MaxSize), _)) => {
                         ("MaxSize", format!("it is at its maximum size, {}", group.sizes.max))
                     }
-                    None | Some((Some(Bar::NotReady), _)) => (
+                    None | Some((Some(SkipReason::NotReady), _)) => (
                         "NotReady",
                         complaint
                             .or(group.deployment.replicas.clone().err())
@@ -112,19 +112,19 @@ impl Autoscaler {
             let (group, since) = (&fleet.groups[finding.group], finding.since.filter(|_| finding.fate.is_ok()));
             let why = match finding.fate {
                 Err(why) => why,
-                Ok(Fate::Waits(Wait::Unneeded(until))) => {
+                Ok(Verdict::Waits(Wait::Unneeded(until))) => {
                     ("Waiting", format!("It is unneeded, and goes at {until:.0} if it stays so"))
                 }
-                Ok(Fate::Waits(Wait::Resting(until))) => {
+                Ok(Verdict::Waits(Wait::Resting(until))) => {
                     ("Waiting", format!("It is unneeded, but a --scale-down-delay lasts until {until:.0}"))
                 }
-                Ok(Fate::Waits(Wait::GroupMinimum)) => {
+                Ok(Verdict::Waits(Wait::GroupMinimum)) => {
                     ("NodeGroupMinSizeReached", "It is unneeded, but others take its group to its minimum".into())
                 }
-                Ok(Fate::Waits(Wait::ClusterMinimum)) => {
+                Ok(Verdict::Waits(Wait::ClusterMinimum)) => {
                     ("ClusterLimit", "It is unneeded, but the cluster is at its least cores or memory".into())
                 }
-                Ok(Fate::Waits(Wait::Turn)) => {
+                Ok(Verdict::Waits(Wait::Turn)) => {
                     ("Waiting", "It is unneeded, and waits for other removals to end".into())
                 }
                 Ok(_) if outlook.increases.contains_key(&group.subject()) => {

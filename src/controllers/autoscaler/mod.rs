@@ -20,7 +20,7 @@ use engine::autoscale::{BackoffPolicy, Rules, pods, up};
 use machinist::api::autoscaler::{Sizes, names};
 use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{ConfigMap, Pod};
-use machinist::cluster::{Cache, Cached, Error, Key, Queue};
+use machinist::cluster::{Cache, Cached, Error, Key, Reconciler};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -91,9 +91,9 @@ pub struct Autoscaler {
     growth: Mutex<grow::Memory>,
     shrinkage: Mutex<shrink::Memory>,
     published: Mutex<status::Memory>,
-    grow_queue: Queue,
-    shrink_queue: Queue,
-    status_queue: Queue,
+    grow_queue: Reconciler,
+    shrink_queue: Reconciler,
+    status_queue: Reconciler,
 }
 
 impl Autoscaler {
@@ -114,9 +114,9 @@ impl Autoscaler {
             growth: Mutex::default(),
             shrinkage: Mutex::default(),
             published: Mutex::default(),
-            grow_queue: Queue::new("scale-up", Duration::from_millis(20)),
-            shrink_queue: Queue::new("scale-down", Duration::from_millis(500)),
-            status_queue: Queue::new("autoscaler-status", Duration::from_millis(500)),
+            grow_queue: Reconciler::new("scale-up", Duration::from_millis(20)),
+            shrink_queue: Reconciler::new("scale-down", Duration::from_millis(500)),
+            status_queue: Reconciler::new("autoscaler-status", Duration::from_millis(500)),
             context,
             settings,
             scheduling,
@@ -153,7 +153,7 @@ impl Autoscaler {
     /// Changes come in crowds.
     pub fn wake(&self) {
         for queue in [&self.grow_queue, &self.shrink_queue, &self.status_queue] {
-            queue.add_after(&Key::all(), Duration::from_millis(200));
+            queue.trigger_after(&Key::all(), Duration::from_millis(200));
         }
     }
 
@@ -175,23 +175,24 @@ impl Autoscaler {
                 [&change.old, &change.new].map(|pod| pod.as_deref().is_some_and(Pod::is_unschedulable));
             if waits && !waited {
                 this.arrivals.count();
-                this.grow_queue.add_after(&Key::all(), Duration::from_millis(20));
+                this.grow_queue.trigger_after(&Key::all(), Duration::from_millis(20));
             } else if waited {
-                this.grow_queue.add_after(&Key::all(), Duration::from_secs(1));
+                this.grow_queue.trigger_after(&Key::all(), Duration::from_secs(1));
             }
-            if change.affects(|pod| (pod.standing(), pod.verdict(), pod.mobility, &pod.needs)) {
-                this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
+            if change.affects(|pod| (pod.eviction_inputs(), pod.verdict(), pod.mobility, &pod.needs)) {
+                this.shrink_queue.trigger_after(&Key::all(), Duration::from_millis(200));
             }
         });
         let this = self.clone();
         target.budgets.subscribe(move |change| {
             if change.affects(|budget| &budget.state) {
-                this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200));
+                this.shrink_queue.trigger_after(&Key::all(), Duration::from_millis(200));
             }
         });
         let this = self.clone();
-        target
-            .subscribe_to_local_volumes(move |_| this.shrink_queue.add_after(&Key::all(), Duration::from_millis(200)));
+        target.subscribe_to_local_volumes(move |_| {
+            this.shrink_queue.trigger_after(&Key::all(), Duration::from_millis(200));
+        });
         let this = self.clone();
         self.config_maps.subscribe(move |change| {
             let is_ours =

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::autoscale::Ledger;
-use engine::autoscale::down::Fate;
+use engine::autoscale::ScalingHistory;
+use engine::autoscale::down::Verdict;
 use engine::autoscale::group::Resize;
 use engine::count;
 use engine::lifecycle::node::Taint;
@@ -61,14 +61,14 @@ impl Autoscaler {
 
     /// Whether there is more to do at once.
     pub(super) async fn carry_out(&self, fleet: &Fleet, findings: &[Finding]) -> Result<bool, Error> {
-        let due = findings.iter().filter(|finding| matches!(finding.fate, Ok(Fate::Taint | Fate::Remove { .. })));
+        let due = findings.iter().filter(|finding| matches!(finding.fate, Ok(Verdict::Taint | Verdict::Remove { .. })));
         let mut has_acted = false;
         for (group, due) in due.into_group_map_by(|finding| finding.group) {
             let group = &fleet.groups[group];
             if !self.has_driver(group, &due).await {
                 return Ok(true);
             }
-            let chosen = due.into_iter().filter(|finding| finding.fate != Ok(Fate::Taint)).collect_vec();
+            let chosen = due.into_iter().filter(|finding| finding.fate != Ok(Verdict::Taint)).collect_vec();
             if !chosen.is_empty() {
                 self.remove(group, &chosen).await?;
                 has_acted = true;
@@ -95,11 +95,11 @@ impl Autoscaler {
         let resize = Resize {
             target: group.target.saturating_sub(count(chosen.iter())),
             dismissed: chosen.iter().map(|finding| finding.member).collect(),
-            ledger: Ledger { last_removal: Some(Timestamp::now()), ..group.ledger.clone() },
+            ledger: ScalingHistory { last_removal: Some(Timestamp::now()), ..group.ledger.clone() },
         };
         let evicted = chosen.iter().flat_map(|finding| self.scheduling.target.workload_of(&finding.node)).collect_vec();
         match group.resize(&resize).await {
-            Err(error) if !error.is_stale() => {
+            Err(error) if !error.is_conflict() => {
                 self.shrinkage.lock().failed_at.insert(group.uid().clone(), Timestamp::now());
                 let message = format!("failed to delete node: {error}");
                 for Finding { node, .. } in chosen {
@@ -110,7 +110,7 @@ impl Autoscaler {
             outcome => outcome?,
         }
         for Finding { node, fate, .. } in chosen {
-            let (is_empty, name) = (*fate == Ok(Fate::Remove { is_empty: true }), node.name());
+            let (is_empty, name) = (*fate == Ok(Verdict::Remove { is_empty: true }), node.name());
             self.metrics.scaled_down(if !node.is("Ready") {
                 "unready"
             } else if is_empty {
@@ -141,7 +141,7 @@ impl Autoscaler {
             let finding = findings.get(node.name());
             let soft = finding.and_then(|finding| finding.unneeded(fleet.now)).filter(|_| most > 0);
             let is_doomed =
-                finding.is_some_and(|finding| matches!(finding.fate, Ok(Fate::Taint | Fate::Remove { .. })));
+                finding.is_some_and(|finding| matches!(finding.fate, Ok(Verdict::Taint | Verdict::Remove { .. })));
             let hard = is_doomed.then(|| tainted_at(&node, TO_BE_DELETED).unwrap_or(fleet.now));
             let [was_soft, was_hard] =
                 [CANDIDATE, TO_BE_DELETED].map(|key| tainted_at(&node, key).map(Timestamp::as_second));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use engine::autoscale::Fault;
+use engine::autoscale::ErrorInfo;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use machinist::api::autoscaler::Promise;
@@ -48,7 +48,7 @@ pub struct Machine {
     pub going: bool,
     pub set_up: bool,
     pub held: bool,
-    pub fault: Option<Fault>,
+    pub fault: Option<ErrorInfo>,
 }
 
 #[async_trait::async_trait]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::autoscale::WHOLE;
-use engine::autoscale::down::{self, Candidate, Fate, Limits, Mark, Stay, Wait};
+use engine::autoscale::down::{self, Candidate, Limits, Mark, Stay, Verdict, Wait};
 use engine::autoscale::health::NodeState;
 use engine::autoscale::pods::PodFacts;
 use engine::autoscale::screen::{self, Kept};
 use engine::count;
-use engine::keep::{Keeper, Removal};
+use engine::keep::{Blocker, Removal};
 use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use machinist::api::autoscaler::names;
 use machinist::api::gardener::names::SCALE_DOWN_DISABLED;
 use machinist::cluster::kinds::{Node, Pod};
-use machinist::cluster::{Error, Key, Next};
+use machinist::cluster::{Error, Key, Requeue};
 
 use super::groups::{Fleet, Group};
 use super::{Autoscaler, PROBE_EVERY, Uid};
@@ -46,7 +46,7 @@ pub struct Finding {
     pub utilisation: u64,
     pub since: Option<Timestamp>,
     /// Or else why it stays, by upstream's word for that where it has one.
-    pub fate: Result<Fate, Why>,
+    pub fate: Result<Verdict, Why>,
 }
 
 impl Finding {
@@ -70,7 +70,7 @@ pub fn tainted_at(node: &Node, key: &str) -> Option<Timestamp> {
 }
 
 impl Autoscaler {
-    pub(super) async fn shrink(self: Arc<Self>) -> Result<Next, Error> {
+    pub(super) async fn shrink(self: Arc<Self>) -> Result<Requeue, Error> {
         let _timer = self.metrics.time("scaleDown");
         let (checked, look_again) = self.check_tainted().await?;
         let this = self.clone();
@@ -87,18 +87,18 @@ impl Autoscaler {
             let by_group = unneeded.into_grouping_map_by(|(finding, _)| fleet.groups[finding.group].uid().clone());
             let candidates = by_group.fold(0, |count, _, _| count + 1);
             if memory.probed.replace(fleet.now).is_none() || memory.candidates != candidates {
-                self.status_queue.add(&Key::all());
+                self.status_queue.trigger(&Key::all());
             }
             memory.candidates = candidates;
         }
-        let is_resting = findings.iter().any(|finding| matches!(finding.fate, Ok(Fate::Waits(Wait::Resting(_)))));
+        let is_resting = findings.iter().any(|finding| matches!(finding.fate, Ok(Verdict::Waits(Wait::Resting(_)))));
         self.metrics
             .unremovable(findings.iter().filter_map(|finding| Some(finding.fate.as_ref().err()?.0)), is_resting);
         if self.carry_out(&fleet, &findings).await? {
-            return Ok(Next::NOW);
+            return Ok(Requeue::NOW);
         }
         let waits = findings.iter().filter_map(|finding| finding.fate.as_ref().ok()?.changes_at());
-        Ok(Next::earliest(
+        Ok(Requeue::earliest(
             waits.chain(look_again).chain(fleet.counts.changes_at).chain([after(fleet.now, PROBE_EVERY)]),
         ))
     }
@@ -161,14 +161,14 @@ impl Autoscaler {
 
         // Most nodes are in use, and their pods need no closer look.
         let occupancy = group.deployment.machines[finding.member].occupancy.as_ref().filter(|_| utilisation <= most);
-        let keepers = occupancy.map(|occupancy| occupancy.keepers(Removal::Consolidation)).unwrap_or_default();
+        let blockers = occupancy.map(|occupancy| occupancy.blockers(Removal::Consolidation)).unwrap_or_default();
         let facts = screen::Facts {
             enabled: down.enabled,
             cluster_is_healthy: self.settings.tolerance.admits_cluster(fleet.counts),
             group_is_scalable: group.deployment.replicas.is_ok(),
             group_has_spare: group.target > group.sizes.min,
             pinned: node.annotation(SCALE_DOWN_DISABLED) == Some("true"),
-            keepers: &keepers,
+            blockers: &blockers,
             state: member.node,
             set_up: member.set_up,
             removes_unready: down.removes_unready,
@@ -251,15 +251,15 @@ impl Autoscaler {
 
         for (index, fate) in indexes.into_iter().zip(fates) {
             findings[index].fate = match fate {
-                Fate::Stays(Stay::Needed) => {
+                Verdict::Stays(Stay::Needed) => {
                     Err(("Needed", "A pod that is pending, or on a node that goes first, is to use it".into()))
                 }
-                Fate::Stays(Stay::Rollout) => Err(("Rollout", "Its group's rollout needs the room".into())),
-                Fate::Stays(Stay::Budget(budget)) => Err((
+                Verdict::Stays(Stay::Rollout) => Err(("Rollout", "Its group's rollout needs the room".into())),
+                Verdict::Stays(Stay::Budget(budget)) => Err((
                     "BlockedByPod",
                     format!("PodDisruptionBudget {} allows no more evictions", budgets.keys()[budget]),
                 )),
-                Fate::Stays(Stay::NoPlace(pod)) => {
+                Verdict::Stays(Stay::NoPlace(pod)) => {
                     let pod = pod.map(|pod| snapshot.cast[pod].id.key.to_string()).unwrap_or_default();
                     Err(("NoPlaceToMovePods", format!("There is no other place for pod {pod}")))
                 }
@@ -315,10 +315,10 @@ fn explain(kept: Kept, facts: screen::Facts, group: &Group) -> Why {
         Kept::Unready => {
             ("ScaleDownUnreadyDisabled", "It is unready, and --scale-down-unready-enabled is false".into())
         }
-        Kept::By(keeper @ (Keeper::LocalVolume(_) | Keeper::ProtectedNode { .. })) => {
-            (keeper.reason(), keeper.advice())
+        Kept::By(blocker @ (Blocker::LocalVolume(_) | Blocker::ProtectedNode { .. })) => {
+            (blocker.reason().as_str(), blocker.advice())
         }
-        Kept::By(keeper) => ("BlockedByPod", keeper.advice()),
+        Kept::By(blocker) => ("BlockedByPod", blocker.advice()),
         Kept::Starting => ("NotStarted", "It is still starting".into()),
         Kept::Utilised => ("NotUnderutilized", format!("Its pods ask for {asked}% of it, which is above {most}%")),
     }

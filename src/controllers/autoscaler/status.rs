@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use machinist::api::autoscaler::names;
 use machinist::api::autoscaler::status::{self, BackoffInfo, Part, Parts, State, Status};
 use machinist::api::condition::clipped;
-use machinist::cluster::{Error, Next};
+use machinist::cluster::{Error, Requeue};
 use serde_json::json;
 
 use super::groups::{Complaint, Fleet, Group};
@@ -27,7 +27,7 @@ pub struct Memory {
 }
 
 impl Autoscaler {
-    pub(super) async fn publish(self: Arc<Self>) -> Result<Next, Error> {
+    pub(super) async fn publish(self: Arc<Self>) -> Result<Requeue, Error> {
         let (_timer, mut fleet) = (self.metrics.time("main"), self.fleet());
         let (now, key) = (fleet.now, &self.settings.status);
         let stored = self.config_maps.get(key);
@@ -38,7 +38,7 @@ impl Autoscaler {
         match (has_run, is_first) {
             (_, true) => self.wake(),
             // What the last manager wrote is better than nothing.
-            (false, false) => return Ok(Next::OnChange),
+            (false, false) => return Ok(Requeue::OnChange),
             (true, false) => {
                 fleet.complaints.extend(self.growth.lock().complaints.clone());
                 self.describe(&fleet, &mut status);
@@ -49,7 +49,7 @@ impl Autoscaler {
 
         let due = self.published.lock().written.map_or(now, |written| after(written, PROBE_EVERY));
         if !status.follow(before.unwrap_or_default()) && now < due {
-            return Ok(Next::earliest(fleet.counts.changes_at.into_iter().chain([due])));
+            return Ok(Requeue::earliest(fleet.counts.changes_at.into_iter().chain([due])));
         }
         let mut map = json!({"metadata": {"annotations": {names::LAST_UPDATED: status.time}}, "data": {names::STATUS_KEY: status.yaml()}});
         match stored {
@@ -61,7 +61,7 @@ impl Autoscaler {
             }
         }
         self.published.lock().written = Some(now);
-        Ok(Next::earliest(fleet.counts.changes_at.into_iter().chain([after(now, PROBE_EVERY)])))
+        Ok(Requeue::earliest(fleet.counts.changes_at.into_iter().chain([after(now, PROBE_EVERY)])))
     }
 
     fn describe(&self, fleet: &Fleet, status: &mut Status) {

@@ -153,7 +153,7 @@ impl Autoscaler {
                 Err(Lack::Fetching(until)) => prospect.fetching = Some(until),
                 Err(Lack::Trouble(trouble)) => {
                     prospect.is_broken = true;
-                    prospect.complaint = Some(Complaint::of(deployment, trouble.cause.reason(), trouble));
+                    prospect.complaint = Some(Complaint::of(deployment, trouble.reason.as_str(), trouble));
                 }
             }
             let class = self.context.classes.cache.get(class);

@@ -6,25 +6,25 @@ use std::sync::Arc;
 use engine::lifecycle::Trouble;
 use machinist::api::Quantity;
 use machinist::api::gardener::standalone::{Platform, TemplateStatus};
-use machinist::cluster::{Error, Key, Next};
+use machinist::cluster::{Error, Key, Requeue};
 
 use super::Management;
 
 impl Management {
-    pub(super) async fn reconcile_template(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some(template) = self.templates.get(&key) else { return Ok(Next::OnChange) };
+    pub(super) async fn reconcile_template(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some(template) = self.templates.get(&key) else { return Ok(Requeue::OnChange) };
         let spec = match &template.spec {
             Ok(spec) => &spec.template.spec,
             Err(invalid) => {
                 self.context.events.warning(&template, "InvalidSpec", &invalid.to_string());
-                return Ok(Next::OnChange);
+                return Ok(Requeue::OnChange);
             }
         };
         match self.describe(&key.sibling(spec.class_name())).await {
-            Ok(status) => self.templates.set_status(&template, &status).await.map(|_| Next::OnChange),
+            Ok(status) => self.templates.set_status(&template, &status).await.map(|_| Requeue::OnChange),
             Err(trouble) => {
-                self.context.events.warning(&template, trouble.cause.reason(), &trouble.message);
-                Ok(Next::Backoff)
+                self.context.events.warning(&template, trouble.reason.as_str(), &trouble.message);
+                Ok(Requeue::Backoff)
             }
         }
     }

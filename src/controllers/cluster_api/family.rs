@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::rollout::Standing;
+use engine::rollout::ReplicaState;
 use engine::rollout::set::Member;
 use jiff::Timestamp;
 use machinist::api::cluster_api::{DeletePolicy, Machine, MachineDeployment, MachineSet, names};
@@ -68,14 +68,14 @@ impl Management {
         let spec = set.spec.as_ref().ok();
         let min_ready = Duration::from_secs(spec.and_then(|spec| spec.min_ready_seconds).unwrap_or(0).into());
         let judge = |machine: &Stored<Machine>| {
-            let (standing, changes_at) = match &machine.status {
-                _ if machine.deleted || set.deleted => (Standing::Going, None),
-                _ if machine.spec.is_err() => (Standing::Unreadable, None),
-                status if status.conditions.is(OWNER_REMEDIATED, "False") => (Standing::Failed, None),
-                status if status.has_failed() => (Standing::Erroring, None),
+            let (state, changes_at) = match &machine.status {
+                _ if machine.deleted || set.deleted => (ReplicaState::Going, None),
+                _ if machine.spec.is_err() => (ReplicaState::Unreadable, None),
+                status if status.conditions.is(OWNER_REMEDIATED, "False") => (ReplicaState::Failed, None),
+                status if status.has_failed() => (ReplicaState::Erroring, None),
                 _ => {
                     let (record, reach) = (Machine::record(machine), self.reach_of_machine(machine));
-                    Standing::of(
+                    ReplicaState::of(
                         record.progress,
                         record.failing,
                         reach.view(reach.node(&record).as_deref()),
@@ -90,7 +90,7 @@ impl Management {
                 DeletePolicy::Oldest => machine.created.as_second(),
             };
             let (priority, chosen) = ((!is_chosen(machine)).into(), is_chosen(machine).into());
-            (Member { priority, chosen, order, ..Member::of(standing) }, changes_at)
+            (Member { priority, chosen, order, ..Member::of(state) }, changes_at)
         };
         let machines = self.families.machines.find(&set.children());
         let occupancy = &|machine: &_| self.occupancy(machine);
@@ -98,7 +98,7 @@ impl Management {
             .without_stuck_drains(self.families.deployment_of(set).as_deref(), occupancy);
         // Its own loop has yet to fill them in, and none is not zero.
         if spec.is_some_and(|spec| spec.replicas.is_none()) && !set.deleted {
-            survey.view.replicas = survey.view.census.staying();
+            survey.view.replicas = survey.view.counts.staying();
         }
         survey
     }

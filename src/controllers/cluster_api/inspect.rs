@@ -129,9 +129,12 @@ impl ClusterApi {
             progress_message: status
                 .conditions
                 .get(PROGRESSING)
-                .map(|found| found.words().1.into())
+                .map(|found| found.reason_and_message().1.into())
                 .unwrap_or_default(),
-            failure: status.conditions.get("ReplicaFailure").map(|found| (found.words().1.into(), found.since())),
+            failure: status
+                .conditions
+                .get("ReplicaFailure")
+                .map(|found| (found.reason_and_message().1.into(), found.since())),
             counted: [status.replicas, status.updated_replicas, status.available_replicas],
         }
     }

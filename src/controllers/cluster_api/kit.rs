@@ -1,6 +1,7 @@
 //! All that it takes to make a Machine of a template, and cloning providers' templates.
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, TypeMeta};
 use machinist::api::cluster_api::{Blueprint, MachineSpec, Metadata, Reference, names};
@@ -63,7 +64,7 @@ impl Kit {
 }
 
 fn missing(field: &str, kind: &str, key: &Key) -> Trouble {
-    Trouble::new(Cause::MissingReference, format!("{field}: {kind} {key} does not exist"))
+    Trouble::new(Reason::ReferenceNotFound, format!("{field}: {kind} {key} does not exist"))
 }
 
 impl Management {
@@ -100,7 +101,7 @@ impl Management {
             cached => cached,
         };
         let template = template.ok_or_else(|| missing("infrastructureRef", "MachineTemplate", &key))?;
-        let invalid = |invalid| Trouble::new(Cause::BadClass, format!("MachineTemplate {}: {invalid}", key.name));
+        let invalid = |invalid| Trouble::new(Reason::BadClass, format!("MachineTemplate {}: {invalid}", key.name));
         let spec = &template.spec.as_ref().map_err(invalid)?.template.spec;
         let node_template = spec.node_template.clone().unwrap_or_default();
         Ok(Blueprint {
@@ -139,7 +140,7 @@ impl Management {
     pub(super) async fn try_out(&self, kit: &Kit, name: &str, marks: &Marks) -> Result<(), Error> {
         for mould in kit.moulds() {
             match self.externals.create(&mould.clone_as(name, marks.clone()), true).await {
-                Err(error) if !error.is_conflict() => return Err(error),
+                Err(error) if !error.is_already_exists() => return Err(error),
                 _ => {}
             }
         }

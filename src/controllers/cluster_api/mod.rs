@@ -21,7 +21,7 @@ use machinist::api::Kind;
 use machinist::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, names};
 use machinist::api::gardener::standalone::MachineTemplate;
 use machinist::api::removal;
-use machinist::cluster::{Cache, Error, Externals, Key, Lookup, Queue, Stored};
+use machinist::cluster::{Cache, Error, Externals, Key, Lookup, Reconciler, Stored};
 use tokio_util::sync::CancellationToken;
 
 use self::health_check::Checks;
@@ -44,7 +44,7 @@ pub struct Management {
     externals: Externals,
     workloads: Arc<Workloads>,
     /// The objects on which another controller has just been seen.
-    contested: Queue,
+    contested: Reconciler,
 }
 
 impl Management {
@@ -68,7 +68,7 @@ impl Management {
     }
 
     fn reach_of(&self, cluster: &Key, joins_target: bool) -> Reach {
-        match self.context.control.is_onlooker() {
+        match self.context.control.is_read_only() {
             false if !joins_target => self.workloads.reach(cluster),
             true if !joins_target && !self.has_node_in_target(cluster) => Reach::Nowhere,
             _ => self.context.reach(),
@@ -87,7 +87,7 @@ pub struct ClusterApi {
     management: Arc<Management>,
     machine_loop: Arc<MachineLoop<Machine>>,
     checks: Arc<Checks>,
-    template_queue: Queue,
+    template_queue: Reconciler,
 }
 
 impl ClusterApi {
@@ -107,7 +107,7 @@ impl ClusterApi {
             externals: Externals::new(control, namespaces),
             workloads: Workloads::new(context.clone()),
             context: context.clone(),
-            contested: Queue::new("other-controller", Duration::ZERO),
+            contested: Reconciler::new("other-controller", Duration::ZERO),
             watch_filter,
             clusters,
             health_checks,
@@ -116,7 +116,7 @@ impl ClusterApi {
         Ok(Arc::new(Self {
             machine_loop: MachineLoop::new("cluster-api-machine", context, machines, management.clone()),
             checks: Checks::new(management.clone()),
-            template_queue: Queue::new("machinetemplate", Duration::ZERO),
+            template_queue: Reconciler::new("machinetemplate", Duration::ZERO),
             management,
         }))
     }
@@ -203,14 +203,14 @@ impl ClusterApi {
         let this = self.clone();
         management.templates.subscribe(move |change| {
             for template in change.versions().take(1).filter(|_| change.affects(Stored::intent)) {
-                this.template_queue.add(template.key());
+                this.template_queue.trigger(template.key());
                 this.wake_users(template.key());
             }
         });
         let this = self.clone();
         management.context.classes.subscribe(move |class| {
             for template in this.management.templates.find(&Lookup::UsesClass(class.clone())) {
-                this.template_queue.add(template.key());
+                this.template_queue.trigger(template.key());
                 this.wake_pools(&Lookup::InNamespace(class.namespace.clone()));
             }
         });
@@ -261,8 +261,12 @@ impl ClusterApi {
 
     fn wake_pools(&self, lookup: &Lookup) {
         let families = &self.management.families;
-        families.deployments.find(lookup).iter().for_each(|deployment| families.deployment_queue.add(deployment.key()));
-        families.sets.find(lookup).iter().for_each(|set| families.set_queue.add(set.key()));
+        families
+            .deployments
+            .find(lookup)
+            .iter()
+            .for_each(|deployment| families.deployment_queue.trigger(deployment.key()));
+        families.sets.find(lookup).iter().for_each(|set| families.set_queue.trigger(set.key()));
     }
 
     fn wake_all(&self, cluster: &Lookup) {

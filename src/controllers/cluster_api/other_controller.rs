@@ -1,11 +1,11 @@
-//! Standing back from an object that Cluster API's own controller acts on too.
+//! ReplicaState back from an object that Cluster API's own controller acts on too.
 //!
 //! Its `--watch-filter` does not keep it off our Machines, and two controllers would each drain and delete them.
 
 use std::sync::Arc;
 
 use machinist::api::cluster_api::names::{CONTROL_PLANE, OTHER_CONTROLLER};
-use machinist::cluster::{Cache, Error, Indexed, Key, Next, Stored};
+use machinist::cluster::{Cache, Error, Indexed, Key, Requeue, Stored};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -30,17 +30,17 @@ impl Management {
             // A control plane's provider writes conditions on its Machines, under the same name.
             let may_be_shared = new.labels.contains_key(CONTROL_PLANE);
             if new.writers.cluster_api_status > old.writers.cluster_api_status && this.serves(new) && !may_be_shared {
-                this.contested.add(&new.made_for_it());
+                this.contested.trigger(&new.made_for_it());
             }
         });
     }
 
     /// The `key` has the name as `Kind/name`.
-    async fn stand_back(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    async fn stand_back(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         self.mark(&self.families.deployments, &key).await?;
         self.mark(&self.families.sets, &key).await?;
         self.mark(&self.families.machines, &key).await?;
-        self.mark(&self.health_checks, &key).await.map(|()| Next::OnChange)
+        self.mark(&self.health_checks, &key).await.map(|()| Requeue::OnChange)
     }
 
     async fn mark<K: Indexed>(&self, objects: &Cache<Stored<K>>, key: &Key) -> Result<(), Error> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use engine::autoscale::Fault;
-use engine::lifecycle::Cause;
+use engine::Reason;
+use engine::autoscale::ErrorInfo;
 use machinist::api::autoscaler::Promise;
 use machinist::api::cluster_api::{Condition, DeploymentSpec, Machine, MachineDeployment, names};
 use machinist::api::crds::Api;
@@ -25,12 +25,12 @@ pub fn dismissed(deployment: &Stored<MachineDeployment>) -> impl Iterator<Item =
     deployment.listed_annotation(names::DISMISSED)
 }
 
-fn fault(machine: &Stored<Machine>) -> Option<Fault> {
+fn fault(machine: &Stored<Machine>) -> Option<ErrorInfo> {
     let status = &machine.status;
-    let refusal = status.conditions.get(INFRASTRUCTURE_READY).map(Condition::words);
-    let refusal = refusal.filter(|(reason, _)| *reason == Cause::OutOfCapacity.reason()).map(|(_, message)| message);
+    let refusal = status.conditions.get(INFRASTRUCTURE_READY).map(Condition::reason_and_message);
+    let refusal = refusal.filter(|(reason, _)| *reason == Reason::OutOfCapacity.as_str()).map(|(_, message)| message);
     let message = status.failure_message.as_deref().or(status.failure_reason.as_deref()).or(refusal)?;
-    Some(Fault::new("ProvisioningFailed", message))
+    Some(ErrorInfo::new("ProvisioningFailed", message))
 }
 
 impl Management {
@@ -39,7 +39,7 @@ impl Management {
             |uid: String| scheduling.namespaces.get(&Key::global("kube-system")).is_some_and(|own| *own.id.uid == uid);
         (spec.template.spec.infrastructure_ref.is_ours() && self.clusters.get(cluster).is_none())
             || self.workloads.identity(cluster).is_some_and(is_target)
-            || (self.context.control.is_onlooker() && self.has_node_in_target(cluster))
+            || (self.context.control.is_read_only() && self.has_node_in_target(cluster))
     }
 
     fn sketch(&self, key: &Key, spec: &DeploymentSpec) -> Sketch {

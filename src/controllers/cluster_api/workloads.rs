@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
@@ -109,7 +110,7 @@ impl Workloads {
                 Err(why) => {
                     connection = None;
                     let message = format!("the cluster {} cannot be reached: {why}", cluster.name);
-                    self.publish(hooks, &cluster, &Reach::Down(Trouble::new(Cause::ClusterUnreachable, message)));
+                    self.publish(hooks, &cluster, &Reach::Down(Trouble::new(Reason::ClusterUnreachable, message)));
                 }
             }
             drop(tokio::time::timeout(PROBE_EVERY, secret_changed.notified()).await);
@@ -160,7 +161,7 @@ impl Workloads {
         let target = target.map_err(|error| error.to_string())?;
         if context.autoscales {
             let identity = match namespace(&target.cluster, "kube-system").await {
-                Err(error) if !error.is_lasting() => return Err(error.to_string()),
+                Err(error) if !error.is_permanent() => return Err(error.to_string()),
                 read => read.ok().and_then(|namespace| namespace.uid),
             };
             self.entries.lock().entry(name.clone()).and_modify(|entry| entry.identity = identity);

@@ -45,7 +45,11 @@ impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
     pub fn announce_kept(&self, machine: &Stored<M>, occupancy: Option<Occupancy>) {
         let volume = occupancy.and_then(|occupancy| occupancy.kept_volume(Removal::Replacement));
         if let Some(volume) = volume.filter(|_| !machine.deleted) {
-            self.events.warning(machine, volume.reason(), &format!("The machine is kept: {}", volume.advice()));
+            self.events.warning(
+                machine,
+                volume.reason().as_str(),
+                &format!("The machine is kept: {}", volume.advice()),
+            );
         }
     }
 
@@ -71,8 +75,8 @@ impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
             all => Some(format!("{verb}d {} machines", all.len())),
         };
         done.as_ref().inspect(|message| self.events.normal(set, &format!("Successful{verb}"), message));
-        match outcomes.into_iter().filter_map(Result::err).min_by_key(Error::is_stale) {
-            Some(error) if error.is_stale() => Err(error),
+        match outcomes.into_iter().filter_map(Result::err).min_by_key(Error::is_conflict) {
+            Some(error) if error.is_conflict() => Err(error),
             refusal => Ok(Batch { done, refusal }),
         }
     }

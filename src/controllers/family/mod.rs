@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use machinist::cluster::events::Recorder;
-use machinist::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Next, Queue, Stored};
+use machinist::cluster::{Cache, Error, Indexed, Key, Locks, Lookup, Reconciler, Requeue, Stored};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
@@ -31,8 +31,8 @@ pub struct Families<D: Parent, S: Parent, M: Indexed> {
     pub deployments: Arc<Cache<Stored<D>>>,
     pub sets: Arc<Cache<Stored<S>>>,
     pub machines: Arc<Cache<Stored<M>>>,
-    pub deployment_queue: Queue,
-    pub set_queue: Queue,
+    pub deployment_queue: Reconciler,
+    pub set_queue: Reconciler,
     /// A deployment and its sets take turns, so that no two of them spend the same allowance.
     turns: Locks<Key>,
     events: Recorder,
@@ -47,7 +47,7 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         sets: Arc<Cache<Stored<S>>>,
         machines: Arc<Cache<Stored<M>>>,
     ) -> Arc<Self> {
-        let [deployment_queue, set_queue] = names.map(|name| Queue::new(name, PACE));
+        let [deployment_queue, set_queue] = names.map(|name| Reconciler::new(name, PACE));
         let (turns, events) = (Locks::default(), context.events.clone());
         Arc::new(Self { deployments, sets, machines, deployment_queue, set_queue, turns, events })
     }
@@ -55,11 +55,11 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
     pub async fn run<F, G>(
         &self,
         stop: &CancellationToken,
-        deployment: impl Fn(Key) -> F + Send,
-        set: impl Fn(Key) -> G + Send,
+        deployment: impl Fn(Key) -> F + Send + Sync,
+        set: impl Fn(Key) -> G + Send + Sync,
     ) where
-        F: Future<Output = Result<Next, Error>> + Send + 'static,
-        G: Future<Output = Result<Next, Error>> + Send + 'static,
+        F: Future<Output = Result<Requeue, Error>> + Send + 'static,
+        G: Future<Output = Result<Requeue, Error>> + Send + 'static,
     {
         let size = |head: Option<Arc<Stored<D>>>| head.map_or(0, |head| self.machines_of(&head.children()).len());
         let head_of = |set: &Key| self.deployment_of(&*self.sets.get(set)?);
@@ -81,7 +81,7 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         self.machines.settle(&key.namespace).await?;
         match self.sets.get(key) {
             Some(set) if set.parent::<D>() != head => {
-                Err(Error::stale(format!("act on {key}"), "it has another owner"))
+                Err(Error::conflict(&format!("act on {key}"), "it has another owner"))
             }
             set => Ok(set.zip(Some(turn))),
         }
@@ -123,7 +123,7 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
             for set in self.sets.find(&deployment.children()).iter().filter(|set| !set.deleted) {
                 match ownership::claim(&self.sets, set, &self.machines).await {
                     // The set says so itself.
-                    Err(error) if error.is_lasting() => {}
+                    Err(error) if error.is_permanent() => {}
                     outcome => outcome?,
                 }
             }
@@ -186,9 +186,9 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
         self.sets.subscribe(move |change| {
             for set in change.versions() {
                 if change.affects(Stored::intent) {
-                    this.set_queue.add(set.key());
+                    this.set_queue.trigger(set.key());
                 }
-                ownership::suitors(set, &this.deployments).for_each(|key| this.deployment_queue.add(&key));
+                ownership::suitors(set, &this.deployments).for_each(|key| this.deployment_queue.trigger(&key));
             }
         });
         let this = self.clone();
@@ -204,17 +204,17 @@ impl<D: Parent, S: Parent, M: Indexed> Families<D, S, M> {
     }
 
     pub fn wake_set(&self, key: &Key) {
-        self.set_queue.add(key);
+        self.set_queue.trigger(key);
         let deployment = self.sets.get(key).and_then(|set| self.deployments.get(&set.parent::<D>()?));
         deployment.inspect(|deployment| self.wake_family(deployment));
     }
 
     /// Any machine changes what every set of its deployment is allowed to do.
     pub fn wake_family(&self, deployment: &Stored<D>) {
-        self.deployment_queue.add(deployment.key());
+        self.deployment_queue.trigger(deployment.key());
         for set in self.sets.find(&deployment.children()) {
             if set.spec.as_ref().is_ok_and(|spec| S::replicas(spec) > Some(0)) || self.machines.any(&set.children()) {
-                self.set_queue.add(set.key());
+                self.set_queue.trigger(set.key());
             }
         }
     }

@@ -62,7 +62,7 @@ impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
 
     /// Fails if the deployment has been edited since it was `seen`, or one of the machines has gone anyway.
     pub async fn rescale(&self, seen: &Deployment, patch: Value, dismissed: &[&Key]) -> Result<(), Error> {
-        let stale = |why| Error::stale(format!("scale MachineDeployment {}", seen.id.key), why);
+        let stale = |why| Error::conflict(&format!("scale MachineDeployment {}", seen.id.key), why);
         for machine in dismissed {
             if self.machines.refresh(machine).await?.is_none_or(|live| live.deleted) {
                 return Err(stale("a machine has gone meanwhile"));
@@ -74,7 +74,7 @@ impl<D: Parent, S: Parent, M: MachineKind> Families<D, S, M> {
                     == (&seen.id.uid, seen.generation, &seen.annotations)
             });
             match self.deployments.patch(&*latest.ok_or_else(|| stale("it has changed"))?, patch.clone()).await {
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_already_exists() => {}
                 outcome => return outcome.map(drop),
             }
         }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use engine::Reason;
 use engine::count;
 use engine::keep::Removal;
-use engine::lifecycle::Cause;
 use engine::rollout::set::{self, Kept, Member, Plan};
 use engine::rollout::sizes::{self, Rollout, Sizes};
-use engine::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
+use engine::rollout::{Allowance, Bounds, ReplicaState, SetView, Strategy};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::removal::VOLUME_PINS;
@@ -43,8 +43,8 @@ impl<S: Parent, M: MachineKind> Survey<S, M> {
         let judged = machines.into_iter().map(|machine| {
             let (mut member, changes_at) = judge(&machine);
             ripens = ripens.into_iter().chain(changes_at).min();
-            if machine.deleted && M::record(&machine).held_for == Some(Cause::LocalVolume.reason()) {
-                member.standing = Standing::SetAside;
+            if machine.deleted && M::record(&machine).held_for == Some(Reason::LocalVolume.as_str()) {
+                member.state = ReplicaState::SetAside;
             }
             let kept = match occupancy(&machine) {
                 Some(occupancy) => Kept::by(occupancy.kept_volume(Removal::Replacement).as_slice()),
@@ -56,7 +56,7 @@ impl<S: Parent, M: MachineKind> Survey<S, M> {
         });
         let machines: Vec<_> = judged.collect();
         let replicas = set.spec.as_ref().ok().filter(|_| !set.deleted).and_then(S::replicas).unwrap_or(0);
-        let view = SetView { replicas, census: machines.iter().map(|(_, member)| *member).collect() };
+        let view = SetView { replicas, counts: machines.iter().map(|(_, member)| *member).collect() };
         Self { set, machines, view, ripens }
     }
 
@@ -71,12 +71,12 @@ impl<S: Parent, M: MachineKind> Survey<S, M> {
             return self;
         }
         for (machine, member) in self.machines.iter_mut().filter(|(machine, _)| machine.deleted) {
-            let keepers = occupancy(machine).map(|occupancy| occupancy.keepers(Removal::Replacement));
-            if keepers.iter().flatten().any(|keeper| !keeper.ends_by_itself()) {
-                member.standing = Standing::SetAside;
+            let blockers = occupancy(machine).map(|occupancy| occupancy.blockers(Removal::Replacement));
+            if blockers.iter().flatten().any(|blocker| !blocker.ends_by_itself()) {
+                member.state = ReplicaState::SetAside;
             }
         }
-        self.view.census = self.members().into_iter().collect();
+        self.view.counts = self.members().into_iter().collect();
         self
     }
 }
@@ -85,9 +85,9 @@ impl<S: Parent, M: Kind> Survey<S, M> {
     /// Completes what keeps each machine from this `removal`, which takes a look at every pod.
     pub fn weigh_pods(&mut self, occupancy: Occupancies<M>, removal: Removal) {
         for (machine, member) in &mut self.machines {
-            member.kept = occupancy(machine).map_or(member.kept, |occupancy| Kept::by(&occupancy.keepers(removal)));
+            member.kept = occupancy(machine).map_or(member.kept, |occupancy| Kept::by(&occupancy.blockers(removal)));
         }
-        self.view.census = self.machines.iter().map(|(_, member)| *member).collect();
+        self.view.counts = self.machines.iter().map(|(_, member)| *member).collect();
     }
 
     pub fn members(&self) -> Vec<Member> {
@@ -96,7 +96,7 @@ impl<S: Parent, M: Kind> Survey<S, M> {
 
     /// The plan within its deployment's `bounds`, for a `family` that includes it.
     pub fn plan<D: Kind>(&mut self, bounds: Option<Bounds>, family: &[SetView], occupancy: Occupancies<M>) -> Plan {
-        if self.view.census.staying() > self.view.replicas {
+        if self.view.counts.staying() > self.view.replicas {
             self.weigh_pods(occupancy, Removal::Replacement);
         }
         let allowance = match self.set.parent::<D>() {
@@ -141,7 +141,7 @@ impl<S: Parent, M: Kind> Family<S, M> {
     /// Where several old sets could shrink, their pods decide which does so first.
     #[must_use]
     pub fn weighed(mut self, occupancy: Occupancies<M>) -> Self {
-        if self.old.iter().filter(|old| old.view.census.available > 0).count() > 1 {
+        if self.old.iter().filter(|old| old.view.counts.available > 0).count() > 1 {
             self.old.iter_mut().for_each(|old| old.weigh_pods(occupancy, Removal::Replacement));
         }
         self
@@ -166,7 +166,7 @@ impl<S: Parent, M: Kind> Family<S, M> {
 
     /// An unreadable set with machines may be the current one, so anything done without it could double them.
     pub fn ensure_readable(&self) -> Result<(), Invalid> {
-        self.all().filter(|survey| survey.view.census.total > 0).try_for_each(|Survey { set, .. }| {
+        self.all().filter(|survey| survey.view.counts.total > 0).try_for_each(|Survey { set, .. }| {
             set.spec
                 .as_ref()
                 .map(drop)

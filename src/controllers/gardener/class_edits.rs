@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use engine::rollout::sizes::{self, Rollout, Sizes};
-use engine::rollout::{Census, SetView};
+use engine::rollout::{ReplicaCounts, SetView};
 use machinist::api::gardener::{Condition, DeploymentSpec, Machine, MachineDeployment, MachineSpec, names};
 use machinist::cluster::Stored;
 
@@ -42,7 +42,7 @@ impl Split {
     pub fn condition(&self, renewing: bool) -> Condition {
         let specs = self.stale.machines.iter().flat_map(|(machine, _)| &machine.spec);
         let classes = Vec::from_iter(specs.map(MachineSpec::class_name).collect::<BTreeSet<_>>()).join(", ");
-        let count = self.stale.view.census.total;
+        let count = self.stale.view.counts.total;
         let verb = if count == 1 { "machine predates" } else { "machines predate" };
         let mut message = format!("{count} {verb} the last edit of MachineClass {classes}.");
         if !renewing {
@@ -67,8 +67,8 @@ impl Gardener {
         let part = |machines| {
             let mut part =
                 Survey { set: survey.set.clone(), machines, view: SetView::default(), ripens: survey.ripens };
-            let census: Census = part.machines.iter().map(|(_, member)| *member).collect();
-            part.view = SetView { replicas: census.staying(), census };
+            let counts: ReplicaCounts = part.machines.iter().map(|(_, member)| *member).collect();
+            part.view = SetView { replicas: counts.staying(), counts };
             part
         };
         (!stale.is_empty()).then(|| Split { stale: part(stale), fresh: part(fresh) })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::rollout::Standing;
+use engine::rollout::ReplicaState;
 use engine::rollout::set::{Kept, Member};
 use jiff::Timestamp;
 use machinist::api::gardener::{FailedMachine, Machine, MachineDeployment, MachineSet, Outcome, Phase, names};
@@ -102,20 +102,20 @@ impl Gardener {
             let preservation = preserve::read(machine, node.as_deref());
             let preserved_until = preservation.keeps(now).then(|| preservation.expiry.unwrap_or(Timestamp::MAX));
             let selected = closed && node.as_ref().is_some_and(|node| node.has_label(names::SELECTED_FOR_UPDATE));
-            let (standing, changes_at) = match machine.status.phase() {
-                _ if machine.deleted || set.deleted => (Standing::Going, None),
-                _ if machine.spec.is_err() => (Standing::Unreadable, None),
-                _ if is_dismissed(machine, scaler_time) && is_listed(machine.name()) => (Standing::Dismissed, None),
-                Phase::Failed if preserved_until.is_some() => (Standing::Preserved, preserved_until),
-                Phase::Running if selected => (Standing::Updating, None),
-                Phase::Other(_) => (Standing::Unhealthy, None),
+            let (state, changes_at) = match machine.status.phase() {
+                _ if machine.deleted || set.deleted => (ReplicaState::Going, None),
+                _ if machine.spec.is_err() => (ReplicaState::Unreadable, None),
+                _ if is_dismissed(machine, scaler_time) && is_listed(machine.name()) => (ReplicaState::Dismissed, None),
+                Phase::Failed if preserved_until.is_some() => (ReplicaState::Preserved, preserved_until),
+                Phase::Running if selected => (ReplicaState::Updating, None),
+                Phase::Other(_) => (ReplicaState::Unhealthy, None),
                 phase => {
                     let node = reach.view(node.as_deref());
-                    Standing::of(record.progress, *phase == Phase::CrashLoopBackOff, node, min_ready, now)
+                    ReplicaState::of(record.progress, *phase == Phase::CrashLoopBackOff, node, min_ready, now)
                 }
             };
             let member = Member {
-                standing,
+                state,
                 priority: machine.parsed_annotation(names::PRIORITY).unwrap_or(names::DEFAULT_PRIORITY),
                 marked: machine.parsed_annotation(names::MARKED_FOR_DELETION),
                 chosen: prioritised(machine).unwrap_or(0),
@@ -142,7 +142,7 @@ pub fn failed_machines<'a>(sets: impl IntoIterator<Item = &'a Survey>) -> Vec<Fa
         survey
             .machines
             .iter()
-            .filter(|(_, member)| member.standing != Standing::Preserved)
+            .filter(|(_, member)| member.state != ReplicaState::Preserved)
             .map(move |(machine, _)| (survey, machine))
     });
     let failed = machines.filter_map(|(survey, machine)| {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use engine::lifecycle::{Cause, Stage};
+use engine::Reason;
+use engine::lifecycle::Stage;
 use engine::rollout::Portion;
 use engine::time::between;
 use jiff::Timestamp;
@@ -114,7 +115,7 @@ impl Exporter {
         let mut halted = false;
         for machine in self.loops.machines.all() {
             let (mut about, record) = (samples.about("machine", &machine), Machine::record(&machine));
-            halted |= record.held_for == Some(Cause::HealingHalted.reason());
+            halted |= record.held_for == Some(Reason::HealingHalted.as_str());
             let ClassRef { api_group, kind, name } =
                 machine.spec.iter().find_map(|spec| spec.class.clone()).unwrap_or_default();
             about.info(&[

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use engine::lifecycle::{Container, Guardian};
+use engine::lifecycle::{Cascade, DeletionGuard};
 use machinist::api::gardener::{Machine, MachineDeployment, MachineSet, names};
 use machinist::cluster::{Cache, Error, Key, Stored};
 
@@ -91,14 +91,20 @@ impl Safeguard<Machine> for Protection {
         Some((replicas.map_or(u32::MAX, Option::unwrap_or_default), machines))
     }
 
-    async fn guardian(&self, machine: &Stored<Machine>, deleted_with: Option<Container>) -> Result<Guardian, Error> {
+    async fn guard(&self, machine: &Stored<Machine>, deleted_with: Option<Cascade>) -> Result<DeletionGuard, Error> {
         let head = machine.parent::<MachineSet>().and_then(|set| self.sets.get(&set)?.parent::<MachineDeployment>());
-        let Some(mut deployment) = head.and_then(|key| self.deployments.get(&key)) else { return Ok(Guardian::None) };
+        let Some(mut deployment) = head.and_then(|key| self.deployments.get(&key)) else {
+            return Ok(DeletionGuard::None);
+        };
         // The Machine's deletion may have reached us before that of its deployment.
         if is_protected(&deployment) && !deployment.deleted {
             deployment = self.deployments.refresh(deployment.key()).await?.unwrap_or(deployment);
         }
         let objects = is_protected(&deployment) && (deployment.deleted || deleted_with.is_some());
-        Ok(if objects { Guardian::Objects { name: deployment.name().to_owned() } } else { Guardian::Consents })
+        Ok(if objects {
+            DeletionGuard::Objects { name: deployment.name().to_owned() }
+        } else {
+            DeletionGuard::Consents
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::autoscale::Fault;
+use engine::autoscale::ErrorInfo;
 use jiff::Timestamp;
 use machinist::api::autoscaler::Promise;
 use machinist::api::crds::Api;
@@ -28,7 +28,7 @@ impl Scalable for Gardener {
                         last.is(Outcome::Failed) && last.error_code.as_deref() == Some(names::EXHAUSTED)
                     });
                     machine.fault = refusal
-                        .map(|last| Fault::new(names::EXHAUSTED, last.description.as_deref().unwrap_or_default()));
+                        .map(|last| ErrorInfo::new(names::EXHAUSTED, last.description.as_deref().unwrap_or_default()));
                 });
             if let (Ok(spec), false) = (&stored.spec, stored.deleted) {
                 let node = spec.template.spec.node_template.as_ref().map(NodeTemplate::settings).unwrap_or_default();

@@ -1,10 +1,10 @@
 //! Why an object is as it is, and what would change that.
 
 use engine::count;
-use engine::keep::{Keeper, Removal};
+use engine::keep::{Blocker, Removal};
 use engine::lifecycle::{NodeView, Stage};
 use engine::rollout::progress::State;
-use engine::rollout::{Standing, sizes};
+use engine::rollout::{ReplicaState, sizes};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::cluster::kinds::Verdict;
@@ -82,8 +82,8 @@ impl Reason {
         Self { object: None, reason: reason.into(), message: message.into(), since, remedy }
     }
 
-    pub(super) fn kept_by(keeper: &Keeper, since: Option<Timestamp>) -> Self {
-        Self { remedy: Some(keeper.way_out()), ..Self::new(keeper.reason(), keeper.to_string(), since) }
+    pub(super) fn kept_by(blocker: &Blocker, since: Option<Timestamp>) -> Self {
+        Self { remedy: Some(blocker.way_out()), ..Self::new(blocker.reason().as_str(), blocker.to_string(), since) }
     }
 
     pub(super) fn about(self, object: &Subject) -> Self {
@@ -212,10 +212,10 @@ impl Inspector {
             }
         };
         // Its loop names only the first of these.
-        let keepers = machine.occupancy.iter().flat_map(|occupancy| occupancy.keepers(Removal::Consolidation));
-        let keepers: Vec<Keeper> = keepers.take(MOST_LISTED).collect();
-        let is_named = keepers.iter().any(|keeper| keeper.advice() == stay.message);
-        reasons.extend(keepers.iter().map(|keeper| Reason::kept_by(keeper, stay.since.filter(|_| is_named))));
+        let blockers = machine.occupancy.iter().flat_map(|occupancy| occupancy.blockers(Removal::Consolidation));
+        let blockers: Vec<Blocker> = blockers.take(MOST_LISTED).collect();
+        let is_named = blockers.iter().any(|blocker| blocker.advice() == stay.message);
+        reasons.extend(blockers.iter().map(|blocker| Reason::kept_by(blocker, stay.since.filter(|_| is_named))));
         reasons.extend((!is_named).then_some(stay));
         (format!("{is} {}", machine.phase), reasons)
     }
@@ -237,7 +237,7 @@ impl Inspector {
     }
 
     fn explain_deployment(&self, deployment: &Deployment) -> (String, Vec<Reason>) {
-        let available = count(deployment.machines().filter(|(_, member)| member.standing == Standing::Available));
+        let available = count(deployment.machines().filter(|(_, member)| member.state == ReplicaState::Available));
         let updated = deployment.current().map_or(0, |set| set.machines.len());
         let summary = format!(
             "has {} of {} machines: {updated} up to date, {available} available",
@@ -266,10 +266,10 @@ impl Inspector {
             group.and_then(|group| group.backoff).map(|(message, since)| Reason::new("Backoff", message, since)),
         );
         let withheld = deployment.withheld().into_iter().filter(|machine| machine.is_in_service()).take(MOST_LISTED);
-        reasons.extend(
-            withheld
-                .filter_map(|machine| Some(Reason::kept_by(machine.keepers().first()?, None).about(&machine.subject))),
-        );
+        reasons
+            .extend(withheld.filter_map(|machine| {
+                Some(Reason::kept_by(machine.blockers().first()?, None).about(&machine.subject))
+            }));
         reasons.extend(Self::waits_of(deployment.machines().map(|(machine, _)| machine)));
         (summary, reasons)
     }
@@ -306,14 +306,18 @@ impl Machine {
     /// What a machine that is not simply in service waits for.
     pub(super) fn waits(&self) -> Vec<Reason> {
         let is_draining = self.is_draining();
-        let mut keepers = self.keepers();
+        let mut blockers = self.blockers();
         // A machine that has failed waits for nothing else.
-        keepers.retain(|keeper| is_draining || (keeper.is_local_volume() && !self.is_in_service()));
+        blockers.retain(|blocker| is_draining || (blocker.is_local_volume() && !self.is_in_service()));
         let mut reasons: Vec<_> =
-            keepers.iter().take(MOST_LISTED).map(|keeper| Reason::kept_by(keeper, self.since)).collect();
+            blockers.iter().take(MOST_LISTED).map(|blocker| Reason::kept_by(blocker, self.since)).collect();
         let stage = format!("{:?}", self.stage);
         let own = match self.stage {
-            _ if self.held_for.as_deref().is_some_and(|held| keepers.iter().any(|keeper| keeper.reason() == held)) => {
+            _ if self
+                .held_for
+                .as_deref()
+                .is_some_and(|held| blockers.iter().any(|blocker| blocker.reason().as_str() == held)) =>
+            {
                 None
             }
             _ if self.is_troubled() && self.held_for.is_some() => {

@@ -14,7 +14,7 @@ mod workloads;
 
 use std::sync::Arc;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::lifecycle::Trouble;
 use machinist::api::crds::Api;
 use machinist::api::gardener::ClassSpec;
 use machinist::cloud::protocol::InstanceTypesResponse;
@@ -66,7 +66,7 @@ impl Inspector {
         let named = std::mem::replace(&mut options.apis, all.clone());
         let served = if options.discover_apis { all } else { named };
         (options.control, options.target) =
-            (options.control.onlooker(), options.target.map(cluster::Cluster::onlooker));
+            (options.control.read_only(), options.target.map(cluster::Cluster::read_only));
         let loops = Loops::start(options).await?;
         let scheduling =
             loops.scheduling.clone().ok_or_else(|| Error::Refused("the scheduler did not start".into()))?;
@@ -80,8 +80,10 @@ impl Inspector {
         for class in self.loops.context.classes.cache.all() {
             let offered =
                 class.spec.as_ref().map_err(ToString::to_string).and_then(|spec| self.offered(class.key(), spec));
-            let trouble = |problem| Trouble::new(Cause::BadClass, format!("MachineClass {}: {problem}", class.name()));
-            let flaw = self.loops.context.classes.flaw(class.key()).map(|flaw| Trouble::new(Cause::BadClass, flaw));
+            let trouble =
+                |problem| Trouble::new(engine::Reason::BadClass, format!("MachineClass {}: {problem}", class.name()));
+            let flaw =
+                self.loops.context.classes.flaw(class.key()).map(|flaw| Trouble::new(engine::Reason::BadClass, flaw));
             self.scheduling.catalogues.assume(class.key(), flaw.map_or(offered.map_err(trouble), Err));
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::keep::{Keeper, Removal};
+use engine::keep::{Blocker, Removal};
 use engine::lifecycle::{NodeView, Stage};
 use engine::rollout::progress::Progress;
 use engine::rollout::set::{self, Kept, Member};
@@ -189,8 +189,8 @@ impl Machine {
     }
 
     /// What its drain waits for, or would.
-    pub fn keepers(&self) -> Vec<Keeper> {
-        self.occupancy.as_ref().map(|occupancy| occupancy.keepers(self.removal)).unwrap_or_default()
+    pub fn blockers(&self) -> Vec<Blocker> {
+        self.occupancy.as_ref().map(|occupancy| occupancy.blockers(self.removal)).unwrap_or_default()
     }
 
     /// Whether it may take a person.
@@ -261,7 +261,7 @@ impl Set {
     ) -> Self {
         let weighed = |(stored, member): &(Arc<Stored<M>>, Member)| {
             let machine = machines.inspect(api, stored);
-            let kept = Kept::by(&machine.keepers());
+            let kept = Kept::by(&machine.blockers());
             (machine, Member { kept, ..*member })
         };
         Self {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use engine::count;
 use engine::disrupt::forecast::{Exchange, forecast};
-use engine::keep::{Keeper, Removal};
+use engine::keep::{Blocker, Removal};
 use engine::rollout::forecast::{Forecast, MOST_REPLICAS, Origin};
-use engine::rollout::{Standing, sizes};
+use engine::rollout::{ReplicaState, sizes};
 use itertools::Itertools;
 use machinist::api::crds::Api;
 use machinist::api::manifest::Manifest;
@@ -215,7 +215,7 @@ impl Inspector {
         let unneeded = count(
             members
                 .filter(|(_, (machine, _))| is_unneeded(machine))
-                .map(|(member, _)| member.standing = Standing::Dismissed),
+                .map(|(member, _)| member.state = ReplicaState::Dismissed),
         );
         pool.replicas = pool.replicas.saturating_sub(unneeded);
         let Forecast { made, removed, withheld, updated, waves, peak, lowest, wait } = pool.forecast();
@@ -235,8 +235,8 @@ impl Inspector {
         let staying = current.iter().flat_map(|(set, _)| &set.machines).map(|(machine, _)| machine);
         let amended = staying.filter(|machine| !machine.deleted && !going.contains(&machine.subject)).collect_vec();
 
-        let is_counted = |standing: Standing| !standing.is_going() && standing != Standing::SetAside;
-        let before = count(deployment.machines().filter(|(_, member)| is_counted(member.standing)));
+        let is_counted = |state: ReplicaState| !state.is_going() && state != ReplicaState::SetAside;
+        let before = count(deployment.machines().filter(|(_, member)| is_counted(member.state)));
         let resized =
             (before != deployment.replicas).then(|| format!("spec.replicas: {before} → {}", deployment.replicas));
         let mut causes =
@@ -254,7 +254,7 @@ impl Inspector {
         causes.extend(
             deployment
                 .machines()
-                .any(|(_, member)| member.standing == Standing::Failed)
+                .any(|(_, member)| member.state == ReplicaState::Failed)
                 .then(|| "machines that have failed".into()),
         );
 
@@ -324,14 +324,14 @@ impl Inspector {
         let names = |machines: &[&Machine]| {
             machines.iter().map(|machine| machine.subject.key.name.to_string()).sorted().collect_vec()
         };
-        let (mut pods_moved, mut keepers) = (Vec::new(), Vec::new());
+        let (mut pods_moved, mut blockers) = (Vec::new(), Vec::new());
         let drained = gone.iter().map(|machine| (machine, Removal::Replacement));
         for (machine, removal) in drained.chain(updated.iter().map(|machine| (machine, Removal::Maintenance))) {
             let Some((occupancy, node)) = machine.occupancy.as_ref().zip(machine.node.as_ref()) else { continue };
             let mut pods = occupancy.pods();
             pods.extend(overlaid.succeeded.get(&node.id.key.name).into_iter().flatten().cloned());
             pods_moved.extend(pods.iter().filter(|pod| pod.is_workload()).map(|pod| pod.id.key.to_string()));
-            keepers.extend(occupancy.keepers_among(&pods, removal));
+            blockers.extend(occupancy.blockers_among(&pods, removal));
         }
         let going: HashSet<&Subject> = gone.iter().map(|machine| &machine.subject).collect();
         let staying = all.iter().filter(|machine| !machine.deleted && !going.contains(&machine.subject));
@@ -353,7 +353,7 @@ impl Inspector {
             peak_machines: 0,
             lowest_available: 0,
             pods_moved: pods_moved.into_iter().sorted().collect(),
-            blockers: blockers(&keepers),
+            blockers: describe_blockers(&blockers),
             local_volumes: gone.iter().chain(withheld).flat_map(|machine| local_volumes(machine)).collect(),
             then_waits: None,
             price_before: all.iter().map(|machine| self.price(machine)).collect(),
@@ -403,15 +403,15 @@ fn local_volumes(machine: &Machine) -> Vec<LocalVolume> {
 }
 
 /// One for each budget, however many pods it has.
-fn blockers(keepers: &[Keeper]) -> Vec<String> {
-    let cause = |keeper: &Keeper| match keeper {
-        Keeper::Budget { budget, .. } | Keeper::ImpossibleBudget { budget, .. } => budget.clone(),
-        Keeper::SeveralBudgets { budgets, .. } => budgets.concat(),
+fn describe_blockers(blockers: &[Blocker]) -> Vec<String> {
+    let cause = |blocker: &Blocker| match blocker {
+        Blocker::Budget { budget, .. } | Blocker::ImpossibleBudget { budget, .. } => budget.clone(),
+        Blocker::SeveralBudgets { budgets, .. } => budgets.concat(),
         other => other.to_string(),
     };
-    let waits = keepers
+    let waits = blockers
         .iter()
-        .map(|keeper| (cause(keeper), keeper.to_string()))
+        .map(|blocker| (cause(blocker), blocker.to_string()))
         .sorted()
         .dedup_by_with_count(|one, other| one.0 == other.0);
     waits.map(|(pods, (_, first))| if pods > 1 { format!("{first} ({pods} pods in all)") } else { first }).collect()

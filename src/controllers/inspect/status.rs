@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use engine::count;
 use engine::keep::Removal;
 use engine::lifecycle::Stage;
-use engine::rollout::Standing;
+use engine::rollout::ReplicaState;
 use engine::schedule::resources::{CPU, MEMORY, spell};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -179,17 +179,17 @@ impl Inspector {
         let machines =
             self.machines().into_iter().filter(|machine| machine.is_in_service() && shown.contains(&machine.subject));
         let first = |machine: Machine| {
-            let keeper = machine.occupancy?.keepers(Removal::Consolidation).into_iter().next()?;
-            Some((keeper, machine.subject))
+            let blocker = machine.occupancy?.blockers(Removal::Consolidation).into_iter().next()?;
+            Some((blocker, machine.subject))
         };
         let kept =
-            machines.filter_map(first).sorted_by_key(|(keeper, machine)| (keeper.ends_by_itself(), machine.clone()));
-        kept.map(|(keeper, machine)| Reason::kept_by(&keeper, None).about(&machine)).collect()
+            machines.filter_map(first).sorted_by_key(|(blocker, machine)| (blocker.ends_by_itself(), machine.clone()));
+        kept.map(|(blocker, machine)| Reason::kept_by(&blocker, None).about(&machine)).collect()
     }
 
     fn deployment_row(&self, deployment: &Deployment, sizes: Option<String>, problems: &mut Vec<Reason>) -> Row {
         let available =
-            |set: &Set| count(set.machines.iter().filter(|(_, member)| member.standing == Standing::Available));
+            |set: &Set| count(set.machines.iter().filter(|(_, member)| member.state == ReplicaState::Available));
         let is_shown = |(index, set): &(usize, &Set)| {
             set.replicas > 0
                 || !set.machines.is_empty()
@@ -235,7 +235,7 @@ impl Inspector {
     }
 
     fn machine_row(&self, machine: &Machine, problems: &mut Vec<Reason>) -> Row {
-        let is_blocked = machine.is_draining() && !machine.keepers().is_empty();
+        let is_blocked = machine.is_draining() && !machine.blockers().is_empty();
         let problem = machine.waits().into_iter().next().filter(|_| machine.is_troubled() || is_blocked);
         let has_problem = problem.is_some();
         problems.extend(problem.map(|problem| problem.about(&machine.subject)));

@@ -44,7 +44,7 @@ impl<K: MachineKind> Pass<'_, K> {
         if !changes.is_empty() {
             match target.nodes.patch_status(&node, Patch::Strategic(json!({"status": {"capacity": changes}}))).await {
                 // A mistake here must not keep the machine from joining.
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     let message = format!("MachineClass {}: nodeTemplate.virtualCapacity: {error}", wishes.class.name);
                     self.context.events.warning(&self.machine, "BadClass", &message);
                     return Ok(());

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use engine::keep::{Keeper, Removal};
-use engine::lifecycle::{Cause, Container, Guardian, Stage, VmView};
+use engine::Reason;
+use engine::keep::{Blocker, Removal};
+use engine::lifecycle::{Cascade, DeletionGuard, Stage, VmView};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::gardener::names::PROTECT;
@@ -58,25 +59,25 @@ impl<K: MachineKind> Pass<'_, K> {
         self.removal = self.parent.removal_of(&self.machine);
 
         let is_released = self.machine.annotation(PROTECT).is_some() && !self.machine.is_marked(PROTECT);
-        let was_held_for = |cause: Cause| K::record(&self.machine).held_for == Some(cause.reason());
+        let was_held_for = |cause: Reason| K::record(&self.machine).held_for == Some(cause.as_str());
         let mut deleted_with = None;
         if !is_under_way && !is_released && self.machine.has_finalizer(K::FINALIZER) {
             let namespace = &self.machine.key().namespace;
             deleted_with = self.parent.mass_deletions.find(self.context, namespace, K::DEFINITIONS).await?;
             // Installing its owner's CRD again must not finish what the mistake began.
-            if was_held_for(Cause::DefinitionDeleted) {
-                deleted_with = deleted_with.or(K::DEFINITIONS.last().copied().map(Container::Definition));
+            if was_held_for(Reason::CrdDeleted) {
+                deleted_with = deleted_with.or(K::DEFINITIONS.last().copied().map(Cascade::Definition));
             }
         }
-        self.guardian = match (safeguard.guardian(&self.machine, deleted_with).await?, deleted_with) {
-            (objection @ Guardian::Objects { .. }, _) => objection,
+        self.guard = match (safeguard.guard(&self.machine, deleted_with).await?, deleted_with) {
+            (objection @ DeletionGuard::Objects { .. }, _) => objection,
             // Someone has taken the deployment's protection off since, and so means it.
-            (Guardian::Consents, _) if was_held_for(Cause::Protected) => Guardian::Consents,
-            (guardian, deleted_with) => deleted_with.map_or(guardian, Guardian::DeletedWith),
+            (DeletionGuard::Consents, _) if was_held_for(Reason::Protected) => DeletionGuard::Consents,
+            (guard, deleted_with) => deleted_with.map_or(guard, DeletionGuard::DeletedWith),
         };
 
         // An owner that is deleted with `--cascade=orphan` later on takes the evidence with it.
-        let may_be_restored = matches!(self.guardian, Guardian::Objects { .. } | Guardian::DeletedWith(_));
+        let may_be_restored = matches!(self.guard, DeletionGuard::Objects { .. } | DeletionGuard::DeletedWith(_));
         let has_vm = K::record(&self.machine).provider_id.is_some() && progress.stage != Stage::Deleting;
         if self.removal == Removal::Replacement
             && has_vm
@@ -108,7 +109,7 @@ impl<K: MachineKind> Pass<'_, K> {
     }
 
     /// The local volume that keeps the VM from being deleted.
-    pub fn kept_volume(&self) -> Option<Keeper> {
+    pub fn kept_volume(&self) -> Option<Blocker> {
         self.occupancy()?.kept_volume(self.removal)
     }
 

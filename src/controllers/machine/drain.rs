@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use engine::drain::{self, Continuation, Drain, Forced, Plan, PodView, Policy, Refusal, Wait};
 use engine::heal::Tally;
-use engine::keep::{Keeper, Removal, Wish};
+use engine::keep::{Blocker, EvictionPreference, Removal};
 use engine::lifecycle::{Note, Stage};
 use engine::time::after;
 use futures::future::try_join_all;
@@ -14,7 +14,7 @@ use machinist::api::labels::ZONE;
 use machinist::api::removal::NO_LOAD_BALANCERS;
 use machinist::cluster::kinds::{Node, Pod, volume_names};
 use machinist::cluster::metrics::METRICS;
-use machinist::cluster::{Error, Lookup, Next};
+use machinist::cluster::{Error, Lookup, Requeue};
 
 use super::drain_memory::{Attempt, Memory};
 use super::pass::Pass;
@@ -72,12 +72,12 @@ struct Look {
 
 impl<K: MachineKind> Pass<'_, K> {
     /// When to look again, or `None` once the drain is over.
-    pub async fn report_drain(&mut self, emptying: Emptying) -> Result<Option<Next>, Error> {
+    pub async fn report_drain(&mut self, emptying: Emptying) -> Result<Option<Requeue>, Error> {
         match emptying {
             Emptying::Done => Ok(None),
-            Emptying::Acted => Ok(Some(Next::NOW)),
+            Emptying::Acted => Ok(Some(Requeue::NOW)),
             Emptying::Waiting(wait, look_again) => {
-                self.report(self.progress().stage, &Note::Draining(wait)).await.map(|()| Some(Next::At(look_again)))
+                self.report(self.progress().stage, &Note::Draining(wait)).await.map(|()| Some(Requeue::At(look_again)))
             }
         }
     }
@@ -109,9 +109,9 @@ impl<K: MachineKind> Pass<'_, K> {
             && self.node_protection().is_none()
     }
 
-    fn node_protection(&self) -> Option<Keeper> {
-        let keepers = self.occupancy()?.keepers_among(&[], self.drain_removal());
-        keepers.into_iter().find(|keeper| !keeper.is_local_volume())
+    fn node_protection(&self) -> Option<Blocker> {
+        let blockers = self.occupancy()?.blockers_among(&[], self.drain_removal());
+        blockers.into_iter().find(|blocker| !blocker.is_local_volume())
     }
 
     fn drain_removal(&self) -> Removal {
@@ -176,7 +176,7 @@ impl<K: MachineKind> Pass<'_, K> {
         let volumes = if awaits_volumes { attached_volumes(target, node, &pods).await? } else { Vec::new() };
         // A volume has no budget to be overridden.
         let is_patient = self.context.defaults.never_force_drain && terms.part != Part::Volumes;
-        let keeper = self.node_protection().filter(|_| matches!(terms.part, Part::Whole | Part::Pods));
+        let blocker = self.node_protection().filter(|_| matches!(terms.part, Part::Whole | Part::Pods));
         let now = Timestamp::now();
         let plan = self.parent.drains.with(self.machine.key(), |memory| {
             memory.attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
@@ -195,7 +195,7 @@ impl<K: MachineKind> Pass<'_, K> {
                 force_requested: terms.force,
                 vm_is_down: terms.vm_is_down,
                 dead_at: unready_since.and_then(|since| drain::dead_at(since, terms.health_timeout)),
-                keeper: keeper.as_ref(),
+                blocker: blocker.as_ref(),
                 pods: &views,
                 volumes: &volumes,
             };
@@ -293,7 +293,7 @@ async fn attached_volumes(target: &Target, node: &Node, pods: &[Arc<Pod>]) -> Re
     let may_stay = |pod: &&Arc<Pod>| {
         pod.belongs_to_node()
             || pod.tolerates_cordon
-            || pod.wish == Wish::Skip
+            || pod.eviction_preference == EvictionPreference::Skip
             || drain::is_abandoned(pod.ends_at, Timestamp::now())
     };
     for pod in pods.iter().filter(may_stay) {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use engine::drain::Outlook;
+use engine::drain::DrainStatus;
 use engine::schedule::Shared;
 use jiff::Timestamp;
 use machinist::cluster::kinds::{Node, Pod};
@@ -27,7 +27,7 @@ pub struct Memory {
     /// The uids of the DaemonSets whose pod has had its turn.
     ended_daemons: HashSet<Shared<String>>,
     /// `None` while the drain is not going on.
-    pub outlook: Option<Outlook>,
+    pub outlook: Option<DrainStatus>,
     was_ready: bool,
     /// When this drain saw the Node stop being Ready.
     became_unready: Option<Timestamp>,
@@ -81,7 +81,7 @@ impl Drains {
         self.0.lock().get(machine).is_some_and(|memory| memory.outlook.is_some())
     }
 
-    pub fn outlooks(&self) -> Vec<(Key, Outlook)> {
+    pub fn outlooks(&self) -> Vec<(Key, DrainStatus)> {
         self.0.lock().iter().filter_map(|(key, memory)| Some((key.clone(), memory.outlook?))).collect()
     }
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use engine::Reason;
 use engine::heal::{self, Member, Tally};
-use engine::lifecycle::{self, Ailment, Cause, Health, Note, Stage, Step, Trouble};
+use engine::lifecycle::{self, Health, Note, Stage, Step, Trouble, UnhealthyReason};
 use engine::time::between;
 use jiff::Timestamp;
 use machinist::api::labels;
 use machinist::api::removal::BY_NODE_DELETION;
-use machinist::cluster::{Error, Key, Next, Stored};
+use machinist::cluster::{Error, Key, Requeue, Stored};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 
@@ -84,16 +85,16 @@ impl Healer {
 }
 
 impl<K: MachineKind> MachineLoop<K> {
-    fn ailment(&self, machine: &Stored<K>, watched: Option<&str>) -> Option<Ailment> {
+    fn unhealthy_reason(&self, machine: &Stored<K>, watched: Option<&str>) -> Option<UnhealthyReason> {
         let (record, target) = (K::record(machine), self.context.target.as_ref()?);
         match target.nodes.of_vm(record.provider_id, record.node_name) {
-            Some(node) if node.deleted => Some(Ailment::NodeDeleted),
+            Some(node) if node.deleted => Some(UnhealthyReason::NodeDeleted),
             Some(node) => {
                 let watched = watched.unwrap_or(&self.context.defaults.node_conditions);
-                K::own_ailment(machine, &node).or_else(|| Ailment::of(|name| node.status_of(name), watched))
+                K::own_ailment(machine, &node).or_else(|| UnhealthyReason::of(|name| node.status_of(name), watched))
             }
-            None if self.healer.bereft.lock().contains(machine.key()) => Some(Ailment::NodeDeleted),
-            None => Some(Ailment::NodeMissing),
+            None if self.healer.bereft.lock().contains(machine.key()) => Some(UnhealthyReason::NodeDeleted),
+            None => Some(UnhealthyReason::NodeMissing),
         }
     }
 
@@ -110,7 +111,7 @@ impl<K: MachineKind> MachineLoop<K> {
             !machine.deleted && (stage.is_in_service() || stage.is_ailing())
         });
         let judged = joined.filter_map(|machine| {
-            let ails = self.ailment(&machine, K::wishes(&machine).ok()?.node_conditions.as_deref()).is_some();
+            let ails = self.unhealthy_reason(&machine, K::wishes(&machine).ok()?.node_conditions.as_deref()).is_some();
             Some(self.scopes(&machine).map(move |scope| (scope, ails)))
         });
         judged.flatten().collect()
@@ -136,12 +137,12 @@ impl<K: MachineKind> Pass<'_, K> {
         let (parent, record) = (self.parent, K::record(&self.machine));
         let unhealthy = record.progress.stage.is_ailing();
         Health {
-            ailment: parent.ailment(&self.machine, wishes.node_conditions.as_deref()),
+            unhealthy_reason: parent.unhealthy_reason(&self.machine, wishes.node_conditions.as_deref()),
             timeout: wishes.health_times_out.then(|| self.health_timeout(wishes)),
             halt: unhealthy.then(|| parent.halt(&self.machine, &parent.recent_count())).flatten(),
-            was_halted: record.held_for == Some(Cause::HealingHalted.reason()),
+            was_halted: record.held_for == Some(Reason::HealingHalted.as_str()),
             watched_since: if unhealthy { parent.healer.watched_since() } else { Timestamp::MIN },
-            was_condemned: record.condemned,
+            failed_health_check: record.condemned,
         }
     }
 
@@ -150,30 +151,30 @@ impl<K: MachineKind> Pass<'_, K> {
     }
 
     /// Fails the machine, or with `retire` deletes it, if the limits allow that now.
-    pub async fn condemn(&mut self, wishes: &Wishes, why: String, retire: bool) -> Result<Next, Error> {
+    pub async fn condemn(&mut self, wishes: &Wishes, why: String, retire: bool) -> Result<Requeue, Error> {
         let parent = self.parent;
         let _turn = parent.healer.turn.lock().await;
         if !self.has_turn(wishes) {
             self.report(self.progress().stage, &Note::AwaitingTurn(why)).await?;
-            return Ok(Next::At(self.progress().next_poll(Timestamp::now())));
+            return Ok(Requeue::At(self.progress().next_poll(Timestamp::now())));
         }
         // A watch that lags may show the first of many failures as the only one.
         if let Some(target) = &self.context.target {
             target.nodes.catch_up().await?;
         }
-        if lifecycle::next(&self.view(wishes), Timestamp::now()) != (Step::Condemn { why: why.clone(), retire }) {
-            return Ok(Next::NOW);
+        if lifecycle::next(&self.view(wishes), Timestamp::now()) != (Step::Remediate { why: why.clone(), retire }) {
+            return Ok(Requeue::NOW);
         }
         if let Some(halt) = parent.halt(&self.machine, &parent.count()) {
-            return self.retry(self.progress().stage, Trouble::new(Cause::HealingHalted, halt)).await;
+            return self.retry(self.progress().stage, Trouble::new(Reason::HealingHalted, halt)).await;
         }
         if retire {
             super::delete(&parent.machines, &self.machine, BY_NODE_DELETION).await?;
             self.context.events.warning(&self.machine, "NodeDeleted", &format!("Deleting the machine: {why}"));
         } else {
-            self.report(Stage::Failed, &Note::Condemned(why)).await?;
+            self.report(Stage::Failed, &Note::HealthCheckFailed(why)).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
     fn has_turn(&self, wishes: &Wishes) -> bool {

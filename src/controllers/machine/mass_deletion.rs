@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use engine::lifecycle::Container;
+use engine::lifecycle::Cascade;
 use engine::schedule::Shared;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use machinist::cluster::kinds::is_namespace_deleted;
@@ -25,17 +25,17 @@ impl MassDeletions {
         context: &Context,
         namespace: &Shared<str>,
         definitions: &[&'static str],
-    ) -> Result<Option<Container>, Error> {
+    ) -> Result<Option<Cascade>, Error> {
         // Gardener's role may read neither.
         let (control, may_read) = (&context.control, !context.gardener.take_over);
         if !namespace.is_empty() {
             let read = self.namespaces.lock().entry(namespace.clone()).or_default().clone();
             if read.get(is_namespace_deleted(control, namespace, may_read)).await? {
-                return Ok(Some(Container::Namespace));
+                return Ok(Some(Cascade::Namespace));
             }
         }
         let definitions = if may_read { definitions } else { &[] };
-        Ok(self.definitions.get(first_deleted(control, definitions)).await?.map(Container::Definition))
+        Ok(self.definitions.get(first_deleted(control, definitions)).await?.map(Cascade::Definition))
     }
 }
 

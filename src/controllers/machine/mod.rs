@@ -17,15 +17,15 @@ mod vm;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::drain::{Outlook, Policy};
+use engine::drain::{DrainStatus, Policy};
 use engine::lifecycle::node::NodeSettings;
-use engine::lifecycle::{Ailment, Container, Guardian, NodeView, Note, Progress};
+use engine::lifecycle::{Cascade, DeletionGuard, NodeView, Note, Progress, UnhealthyReason};
 use jiff::Timestamp;
 use machinist::api::Invalid;
 use machinist::api::karpenter::KubeletConfiguration;
 use machinist::cloud::protocol::{Placement, Vm};
 use machinist::cluster::kinds::{Node, Pod};
-use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Queue, Stored};
+use machinist::cluster::{Cache, Error, Indexed, Key, Lookup, Reconciler, Stored};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -144,7 +144,7 @@ pub trait MachineKind: Indexed {
     }
 
     /// What is wrong with the machine, in a way that only this API knows.
-    fn own_ailment(_machine: &Stored<Self>, _node: &Node) -> Option<Ailment> {
+    fn own_ailment(_machine: &Stored<Self>, _node: &Node) -> Option<UnhealthyReason> {
         None
     }
 
@@ -177,8 +177,8 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 
     fn role(&self, machine: &Stored<K>) -> Role;
 
-    async fn guardian(&self, _machine: &Stored<K>, _deleted_with: Option<Container>) -> Result<Guardian, Error> {
-        Ok(Guardian::None)
+    async fn guard(&self, _machine: &Stored<K>, _deleted_with: Option<Cascade>) -> Result<DeletionGuard, Error> {
+        Ok(DeletionGuard::None)
     }
 
     /// Whether its pool lets local volumes go, if it speaks of them.
@@ -213,7 +213,7 @@ pub trait Safeguard<K: MachineKind>: Send + Sync + 'static {
 pub struct MachineLoop<K: MachineKind> {
     pub context: Arc<Context>,
     pub machines: Arc<Cache<Stored<K>>>,
-    queue: Queue,
+    queue: Reconciler,
     drains: Drains,
     healer: Healer,
     tokens: Tokens,
@@ -228,7 +228,7 @@ impl<K: MachineKind> MachineLoop<K> {
         machines: Arc<Cache<Stored<K>>>,
         safeguard: K::Safeguard,
     ) -> Arc<Self> {
-        let queue = Queue::new(name, Duration::ZERO);
+        let queue = Reconciler::new(name, Duration::ZERO);
         let (drains, healer, tokens, mass_deletions) = Default::default();
         Arc::new(Self { context, machines, queue, drains, healer, tokens, mass_deletions, safeguard })
     }
@@ -245,19 +245,19 @@ impl<K: MachineKind> MachineLoop<K> {
     }
 
     pub fn wake(&self, machine: &Key) {
-        self.queue.add(machine);
+        self.queue.trigger(machine);
     }
 
     pub fn wake_at(&self, machine: &Key, moment: Timestamp) {
-        self.queue.add_at(machine, moment);
+        self.queue.trigger_at(machine, moment);
     }
 
     pub fn wake_soon(&self, machine: &Key) {
-        self.queue.add_after(machine, DRAIN_DEBOUNCE);
+        self.queue.trigger_after(machine, DRAIN_DEBOUNCE);
     }
 
     /// The drains that are going on.
-    pub fn drains(&self) -> Vec<(Key, Outlook)> {
+    pub fn drains(&self) -> Vec<(Key, DrainStatus)> {
         self.drains.outlooks()
     }
 
@@ -275,7 +275,7 @@ impl<K: MachineKind> MachineLoop<K> {
         let this = self.clone();
         self.machines.subscribe(move |change| {
             if change.affects(|machine| machine.intent_but(K::STATE_ANNOTATION)) {
-                change.versions().for_each(|machine| this.queue.add(machine.key()));
+                change.versions().for_each(|machine| this.queue.trigger(machine.key()));
             }
         });
         let this = self.clone();
@@ -283,7 +283,7 @@ impl<K: MachineKind> MachineLoop<K> {
             this.machines
                 .find(&Lookup::UsesClass(class.clone()))
                 .iter()
-                .for_each(|machine| this.queue.add(machine.key()));
+                .for_each(|machine| this.queue.trigger(machine.key()));
         });
 
         self.context.target.as_ref().inspect(|target| self.watch(target));
@@ -309,12 +309,15 @@ impl<K: MachineKind> MachineLoop<K> {
                     &node.extended_capacity,
                 )
             }) {
-                change.versions().flat_map(|node| this.near(node)).for_each(|machine| this.queue.add(machine.key()));
+                change
+                    .versions()
+                    .flat_map(|node| this.near(node))
+                    .for_each(|machine| this.queue.trigger(machine.key()));
             }
         });
         let (this, nodes) = (self.clone(), target.nodes.clone());
         target.pods.subscribe(move |change| {
-            if change.affects(Pod::standing) {
+            if change.affects(Pod::eviction_inputs) {
                 change
                     .versions()
                     .filter_map(|pod| pod.node.as_deref())
@@ -332,14 +335,14 @@ impl<K: MachineKind> MachineLoop<K> {
         let this = self.clone();
         target.budgets.subscribe(move |change| {
             let blocked = change.versions().take(1).flat_map(|budget| this.drains.blocked_in(&budget.id.key.namespace));
-            blocked.for_each(|machine| this.queue.add_after(&machine, DRAIN_DEBOUNCE));
+            blocked.for_each(|machine| this.queue.trigger_after(&machine, DRAIN_DEBOUNCE));
         });
     }
 
     fn wake_drain_of(&self, nodes: &Cache<Node>, node: &str) {
         for machine in nodes.get(&Key::global(node)).iter().flat_map(|node| self.near(node)) {
             if machine.deleted || self.drains.is_going_on(machine.key()) {
-                self.queue.add_after(machine.key(), DRAIN_DEBOUNCE);
+                self.queue.trigger_after(machine.key(), DRAIN_DEBOUNCE);
             }
         }
     }

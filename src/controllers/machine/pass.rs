@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::Reason;
 use engine::drain::Wait;
 use engine::keep::Removal;
 use engine::lifecycle::{
-    self, Cause, Guardian, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
+    self, DeletionGuard, Health, MachineView, NodeView, Note, Progress, Stage, Step, Trouble, VmView,
 };
 use engine::time::between;
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ use machinist::api::condition::{Condition, Conditions, DRAIN_BLOCKED, HELD};
 use machinist::cloud::protocol::Vm;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::metrics::METRICS;
-use machinist::cluster::{Error, Key, Next, Stored};
+use machinist::cluster::{Error, Key, Requeue, Stored};
 
 use super::{MachineKind, MachineLoop, Role, Safeguard, Wishes};
 use crate::controllers::{Context, Reach, Target};
@@ -29,18 +30,18 @@ pub enum Flow {
     Common,
     /// From the top: something has changed.
     Again,
-    Until(Next),
+    Until(Requeue),
 }
 
 /// For the APIs with Kubernetes' usual conditions.
 pub fn report_obstacles(conditions: &mut Conditions, progress: Progress, note: &Note) {
-    let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason(), &trouble.message));
+    let held = note.holds().map(|trouble| Condition::new(HELD, "True", note.reason().as_str(), &trouble.message));
     conditions.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
     conditions.put(DRAIN_BLOCKED, note.drain_wait().map(drain_blocked));
 }
 
 pub fn drain_blocked(wait: &Wait) -> Condition {
-    Condition::new(DRAIN_BLOCKED, "True", wait.reason(), &wait.advice())
+    Condition::new(DRAIN_BLOCKED, "True", wait.reason().as_str(), &wait.advice())
 }
 
 pub struct Pass<'a, K: MachineKind> {
@@ -56,23 +57,23 @@ pub struct Pass<'a, K: MachineKind> {
     pub steps: u32,
     /// For the annotation that holds it, until that is written.
     pub(super) driver_state: Option<String>,
-    pub(super) guardian: Guardian,
+    pub(super) guard: DeletionGuard,
     /// Why it goes, or would.
     pub(super) removal: Removal,
 }
 
 impl<'a, K: MachineKind> Pass<'a, K> {
-    pub async fn reconcile(parent: &'a MachineLoop<K>, key: &Key) -> Result<Next, Error> {
+    pub async fn reconcile(parent: &'a MachineLoop<K>, key: &Key) -> Result<Requeue, Error> {
         let Some(machine) = parent.machines.get(key) else {
             parent.drains.forget(key);
             parent.healer.forget(key);
             parent.tokens.forget(key);
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let reach = parent.safeguard.serves(&machine).then(|| parent.safeguard.reach(&machine));
         let Some(reach) = reach.filter(|reach| !matches!(reach, Reach::Connecting)) else {
             parent.drains.suspend(key);
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let status = machine.status.clone();
         let mut pass = Self {
@@ -85,11 +86,11 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             reach,
             steps: 0,
             driver_state: None,
-            guardian: Guardian::None,
+            guard: DeletionGuard::None,
             removal: Removal::Replacement,
         };
         match pass.take_steps().await {
-            Err(error) if error.is_lasting() => pass.retry(pass.progress().stage, error.into()).await,
+            Err(error) if error.is_permanent() => pass.retry(pass.progress().stage, error.into()).await,
             Err(error) if error.is_outage() && pass.progress().stage.is_ailing() => {
                 parent.healer.interrupt();
                 Err(error)
@@ -98,7 +99,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         }
     }
 
-    async fn take_steps(&mut self) -> Result<Next, Error> {
+    async fn take_steps(&mut self) -> Result<Requeue, Error> {
         if self.machine.deleted {
             Box::pin(self.trace_deletion()).await?;
         }
@@ -107,8 +108,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             let wishes = match K::wishes(&self.machine) {
                 Ok(wishes) => wishes,
                 Err(invalid) => {
-                    let trouble = Trouble::new(Cause::InvalidMachine, invalid.to_string());
-                    return self.retry(self.progress().stage, trouble).await.map(|_| Next::OnChange);
+                    let trouble = Trouble::new(Reason::InvalidSpec, invalid.to_string());
+                    return self.retry(self.progress().stage, trouble).await.map(|_| Requeue::OnChange);
                 }
             };
             let flow = match Box::pin(K::own_steps(self, &wishes)).await? {
@@ -121,15 +122,15 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             self.steps += 1;
         }
         tracing::warn!("the machine does not keep what is written to it");
-        Ok(Next::Backoff)
+        Ok(Requeue::Backoff)
     }
 
     /// A whole fleet may be waiting to write its Nodes, so the rarer and larger steps take room only when they run.
     pub async fn take(&mut self, step: Step, wishes: &Wishes) -> Result<Flow, Error> {
         match step {
-            Step::Rest => return Ok(Flow::Until(Next::OnChange)),
-            Step::Protect { if_class_works } => Box::pin(self.protect(wishes, if_class_works)).await?,
-            Step::Ask => Box::pin(self.ask(wishes)).await?,
+            Step::Idle => return Ok(Flow::Until(Requeue::OnChange)),
+            Step::AddFinalizer { if_class_works } => Box::pin(self.protect(wishes, if_class_works)).await?,
+            Step::ObserveVm => Box::pin(self.ask(wishes)).await?,
             Step::Create => Box::pin(self.create(wishes)).await?,
             Step::RecordVm => self.record_vm(wishes).await?,
             Step::Enter(stage, note) => self.enter(wishes, stage, &note).await?,
@@ -137,16 +138,18 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 let anew = Progress { since: None, held_since: None, ..self.progress() };
                 self.record(anew, anew.stage, &note).await?;
             }
-            Step::Condemn { why, retire } => return Box::pin(self.condemn(wishes, why, retire)).await.map(Flow::Until),
-            Step::Tend(until) => {
+            Step::Remediate { why, retire } => {
+                return Box::pin(self.condemn(wishes, why, retire)).await.map(Flow::Until);
+            }
+            Step::SyncNode(until) => {
                 self.tend_node(wishes).await?;
-                return self.save().await.map(|_| Flow::Until(Next::earliest(until)));
+                return self.save().await.map(|_| Flow::Until(Requeue::earliest(until)));
             }
             Step::Wait(note, until) => {
                 if self.progress().stage != Stage::Creating {
                     self.tend_node(wishes).await?;
                 }
-                return self.report(self.progress().stage, &note).await.map(|()| Flow::Until(Next::At(until)));
+                return self.report(self.progress().stage, &note).await.map(|()| Flow::Until(Requeue::At(until)));
             }
             Step::Retry(stage, trouble) => return self.retry(stage, trouble).await.map(Flow::Until),
             Step::Drain { vm_is_down } => {
@@ -163,7 +166,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 Flow::Common => return Box::pin(self.finish(wishes)).await.map(Flow::Until),
                 unfinished => return Ok(unfinished),
             },
-            Step::Release => return self.release().await.map(Flow::Until),
+            Step::RemoveFinalizer => return self.release().await.map(Flow::Until),
         }
         Ok(Flow::Again)
     }
@@ -188,8 +191,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             verified: verified.is_some() || record.external,
             adopted: verified.is_some_and(|vm| vm.adopted),
             force_deletion: wishes.force_deletion,
-            guardian: self.guardian.clone(),
-            was_kept: record.held_for == Some(Cause::Protected.reason()),
+            guard: self.guard.clone(),
+            was_kept: record.held_for == Some(Reason::Protected.as_str()),
             local_volume: self.machine.deleted.then(|| self.kept_volume()).flatten(),
             progress: record.progress,
             creation_timeout: if K::HEALS {
@@ -259,8 +262,8 @@ impl<'a, K: MachineKind> Pass<'a, K> {
         Ok(())
     }
 
-    pub async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Next, Error> {
-        self.report(stage, &Note::Trouble(trouble)).await.map(|()| Next::Backoff)
+    pub async fn retry(&mut self, stage: Stage, trouble: Trouble) -> Result<Requeue, Error> {
+        self.report(stage, &Note::Trouble(trouble)).await.map(|()| Requeue::Backoff)
     }
 
     pub async fn report(&mut self, stage: Stage, note: &Note) -> Result<(), Error> {
@@ -281,7 +284,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             Box::pin(self.parent.tokens.revoke(&target.cluster, &self.machine.id)).await?;
         }
         // A hold for another cause is a new hold, so that no timeout counts the time of the last one.
-        let is_held_anew = K::record(&self.machine).held_for.is_some_and(|reason| reason != note.reason());
+        let is_held_anew = K::record(&self.machine).held_for.is_some_and(|reason| reason != note.reason().as_str());
         let before = if is_held_anew { before.advance(before.stage, false, now) } else { before };
         K::report_progress(
             &self.machine,
@@ -295,7 +298,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
             None => note.is_failure().then(|| note.to_string()),
         };
         if let (true, Some(warning)) = (self.save().await?, warning) {
-            self.context.events.warning(&self.machine, note.reason(), &warning);
+            self.context.events.warning(&self.machine, note.reason().as_str(), &warning);
         }
         Ok(())
     }
@@ -314,7 +317,7 @@ impl<'a, K: MachineKind> Pass<'a, K> {
     }
 
     /// For once the VM is gone.
-    pub async fn finish(&mut self, wishes: &Wishes) -> Result<Next, Error> {
+    pub async fn finish(&mut self, wishes: &Wishes) -> Result<Requeue, Error> {
         let now = Timestamp::now();
         let given_up =
             wishes.node_deletion_timeout.is_some_and(|timeout| self.progress().deadline(timeout, now) <= now);
@@ -323,15 +326,17 @@ impl<'a, K: MachineKind> Pass<'a, K> {
                 self.context.events.warning(&self.machine, "FailedDeleteNode", &error.to_string());
             }
             // Holding the machine would stop the clock.
-            Err(error) if wishes.node_deletion_timeout.is_some() && error.is_lasting() => return Ok(Next::Backoff),
+            Err(error) if wishes.node_deletion_timeout.is_some() && error.is_permanent() => {
+                return Ok(Requeue::Backoff);
+            }
             outcome => outcome?,
         }
         self.release().await
     }
 
-    pub async fn release(&mut self) -> Result<Next, Error> {
+    pub async fn release(&mut self) -> Result<Requeue, Error> {
         self.parent.machines.set_finalizer(&self.machine, K::FINALIZER, false).await?;
         tracing::info!("the machine is gone");
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 }

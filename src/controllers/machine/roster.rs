@@ -1,6 +1,6 @@
 //! What an API's Machines have to say to the sweep.
 
-use engine::sweep::Claims;
+use engine::orphans::Claims;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Key, Lookup};
 

@@ -61,7 +61,7 @@ impl Tokens {
         if !self.0.lock().contains_key(&machine.key) {
             let token = Token { id: id_of(&first_digest(machine)), secret: random_secret().into() };
             match create(cluster, machine, &token, groups, expires).await {
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_already_exists() => {}
                 created => return Ok(self.note(machine, token, &created?)),
             }
         }
@@ -84,7 +84,7 @@ impl Tokens {
         let known = self.0.lock().remove(&machine.key).filter(|place| place.machine == machine.uid);
         if let Some(Place { id, uid, .. }) = known {
             match delete(cluster, &id, uid).await {
-                Err(error) if error.is_stale() => {}
+                Err(error) if error.is_conflict() => {}
                 outcome => return outcome,
             }
         }

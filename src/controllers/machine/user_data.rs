@@ -1,6 +1,7 @@
 //! Filling the placeholders in a class's user data, which need not be text.
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 
 /// Once it is filled in. A Secret holds half of that, and a gRPC server takes twice as much by default.
 const MOST_BYTES: usize = 2 << 20;
@@ -34,7 +35,7 @@ pub fn render(
         rendered.extend(text);
         rest = &rest[length..];
         if rendered.len() > MOST_BYTES {
-            return Err(Trouble::new(Cause::BadClass, "userData: it is over 2 MiB with its placeholders filled in"));
+            return Err(Trouble::new(Reason::BadClass, "userData: it is over 2 MiB with its placeholders filled in"));
         }
     }
     Ok(rendered)

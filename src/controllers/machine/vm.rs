@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use engine::lifecycle::{Cause, Note, Stage, Trouble, VmView};
+use engine::Reason;
+use engine::lifecycle::{Note, Stage, Trouble, VmView};
 use jiff::Timestamp;
 use machinist::api::labels;
 use machinist::cloud::protocol::{Owner, Vm, VmStatus};
-use machinist::cloud::{Provider, VmRef};
-use machinist::cluster::{Error, Key, Lookup, Next, Stored};
+use machinist::cloud::{ClassDriver, VmRef};
+use machinist::cluster::{Error, Key, Lookup, Requeue, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::info;
@@ -68,7 +69,7 @@ impl<K: MachineKind> Pass<'_, K> {
     }
 
     /// Deleting goes by the owner's marks too, so a wrong provider ID would get the real VM deleted with no drain.
-    async fn absent_or_misnamed(&self, provider: &Provider) -> VmView {
+    async fn absent_or_misnamed(&self, provider: &ClassDriver) -> VmView {
         if K::record(&self.machine).provider_id.is_none() || self.verified_vm().is_some() {
             return VmView::Absent;
         }
@@ -76,7 +77,7 @@ impl<K: MachineKind> Pass<'_, K> {
             Ok(None) => VmView::Absent,
             Ok(Some((vm, _))) => {
                 let message = format!("spec.providerID: there is no such VM, and this Machine's is {}", vm.provider_id);
-                VmView::Trouble(Trouble::new(Cause::InvalidMachine, message))
+                VmView::Trouble(Trouble::new(Reason::InvalidSpec, message))
             }
             Err(error) => VmView::Trouble(error.into()),
         }
@@ -147,7 +148,7 @@ impl<K: MachineKind> Pass<'_, K> {
     }
 
     /// With the Machine's own user data, if it has any, and only if that can be filled in.
-    async fn equip(&self, mut provider: Provider, wishes: &Wishes) -> Result<Provider, Trouble> {
+    async fn equip(&self, mut provider: ClassDriver, wishes: &Wishes) -> Result<ClassDriver, Trouble> {
         if let Some(key) = &wishes.user_data {
             provider = provider.with_user_data(self.context.classes.user_data(key).await?);
         }
@@ -192,7 +193,7 @@ impl<K: MachineKind> Pass<'_, K> {
             return Ok(Flow::Again);
         }
         self.report(Stage::Deleting, &Note::DeletingVm).await?;
-        Ok(Flow::Until(Next::At(self.progress().next_poll(Timestamp::now()))))
+        Ok(Flow::Until(Requeue::At(self.progress().next_poll(Timestamp::now()))))
     }
 
     /// Whether nothing is left. A failure becomes the pass's answer.
@@ -206,7 +207,7 @@ impl<K: MachineKind> Pass<'_, K> {
         Ok(false)
     }
 
-    async fn provider(&mut self, wishes: &Wishes) -> Result<Option<Provider>, Error> {
+    async fn provider(&mut self, wishes: &Wishes) -> Result<Option<ClassDriver>, Error> {
         let classes = &self.context.classes;
         let exists = !wishes.class.name.is_empty()
             && (classes.cache.get(&wishes.class).is_some() || classes.cache.refresh(&wishes.class).await?.is_some());
@@ -260,7 +261,7 @@ impl<K: MachineKind> Pass<'_, K> {
             }
         };
         let message = format!("the VM {} belongs to {whose}", vm.provider_id);
-        self.answer = VmView::Trouble(Trouble::new(Cause::ForeignVm, message));
+        self.answer = VmView::Trouble(Trouble::new(Reason::ForeignVm, message));
     }
 
     fn placement_labels(&self, wishes: &Wishes, vm: &Vm) -> BTreeMap<String, String> {

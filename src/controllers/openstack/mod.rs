@@ -15,7 +15,7 @@ use std::time::Duration;
 use machinist::api::extensions::names::SECRET_FINALIZER;
 use machinist::api::extensions::{ControlPlane, Infrastructure, Worker};
 use machinist::cluster::kinds::Description;
-use machinist::cluster::{Cache, Cached, Change, Error, Key, Lookup, Queue, Stored};
+use machinist::cluster::{Cache, Cached, Change, Error, Key, Lookup, Reconciler, Stored};
 use tokio_util::sync::CancellationToken;
 
 use self::pass::{Extension, Pass};
@@ -32,24 +32,24 @@ pub struct Extensions {
     infrastructures: Loop<Infrastructure>,
     control_planes: Loop<ControlPlane>,
     workers: Loop<Worker>,
-    secret_queue: Queue,
+    secret_queue: Reconciler,
 }
 
 struct Loop<K: Extension> {
     cache: Arc<Cache<Stored<K>>>,
-    queue: Queue,
+    queue: Reconciler,
 }
 
 impl<K: Extension> Loop<K> {
     async fn start(context: &Context) -> Result<Self, Error> {
         Ok(Self {
             cache: Cache::start(&context.control, &context.namespaces).await?,
-            queue: Queue::new(K::CONTROLLER, PACE),
+            queue: Reconciler::new(K::CONTROLLER, PACE),
         })
     }
 
     fn wake(&self, lookup: &Lookup) {
-        self.cache.find(lookup).iter().for_each(|object| self.queue.add(object.key()));
+        self.cache.find(lookup).iter().for_each(|object| self.queue.trigger(object.key()));
     }
 
     /// Wakes the `K` that what has changed was made for.
@@ -59,7 +59,7 @@ impl<K: Extension> Loop<K> {
                 && let Some((kind, name)) = maker.name.split_once('/')
                 && kind == K::kind(&())
             {
-                self.queue.add(&maker.sibling(name));
+                self.queue.trigger(&maker.sibling(name));
             }
         }
     }
@@ -81,7 +81,7 @@ impl Extensions {
             Loop::start(&context),
             Loop::start(&context),
         )?;
-        let secret_queue = Queue::new("credentials", Duration::ZERO);
+        let secret_queue = Reconciler::new("credentials", Duration::ZERO);
         Ok(Arc::new(Self { context, resync, clusters, infrastructures, control_planes, workers, secret_queue }))
     }
 
@@ -110,9 +110,9 @@ impl Extensions {
         let this = self.clone();
         K::of(self).cache.subscribe(move |change| {
             if change.affects(Stored::intent) {
-                change.versions().for_each(|object| K::of(&this).queue.add(object.key()));
+                change.versions().for_each(|object| K::of(&this).queue.trigger(object.key()));
                 let earlier = change.old.iter().filter_map(|object| access::credentials_secret(object));
-                earlier.for_each(|secret| this.secret_queue.add(&secret));
+                earlier.for_each(|secret| this.secret_queue.trigger(&secret));
             }
         });
         let this = self.clone();
@@ -150,7 +150,7 @@ impl Extensions {
             // One that appears later is another manager's, and fighting over it would never end.
             let held = change.new.iter().filter(|secret| secret.has_finalizer(SECRET_FINALIZER));
             held.filter(|secret| change.old.is_none() || secret.deleted)
-                .for_each(|secret| this.secret_queue.add(&secret.id.key));
+                .for_each(|secret| this.secret_queue.trigger(&secret.id.key));
         });
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use machinist::api::extensions::names::OPERATION;
 use machinist::api::extensions::{Envelope, Status};
 use machinist::api::openstack::unsupported;
-use machinist::cluster::{Error, Indexed, Key, Next, Stored};
+use machinist::cluster::{Error, Indexed, Key, Requeue, Stored};
 use serde_json::json;
 
 use super::problem::Problem;
@@ -51,15 +51,15 @@ pub struct Pass<K: Extension> {
 }
 
 impl<K: Extension> Pass<K> {
-    pub async fn reconcile(parent: Arc<Extensions>, key: Key) -> Result<Next, Error> {
-        let Some(object) = K::of(&parent).cache.get(&key) else { return Ok(Next::OnChange) };
+    pub async fn reconcile(parent: Arc<Extensions>, key: Key) -> Result<Requeue, Error> {
+        let Some(object) = K::of(&parent).cache.get(&key) else { return Ok(Requeue::OnChange) };
         let spec = match &object.spec {
             Ok(spec) if spec.is_ours() => spec.clone(),
-            Ok(_) => return Ok(Next::OnChange),
+            Ok(_) => return Ok(Requeue::OnChange),
             // It may be another provider's, so its status is not ours to write.
             Err(invalid) => {
                 parent.context.events.warning(&object, "InvalidSpec", &invalid.to_string());
-                return Ok(Next::OnChange);
+                return Ok(Requeue::OnChange);
             }
         };
         let is_asked =
@@ -67,10 +67,10 @@ impl<K: Extension> Pass<K> {
         let mut pass = Self { status: object.status.clone(), parent, object, spec, is_asked };
         let given_up = pass.surroundings().is_ok_and(|surroundings| surroundings.shoot.has_failed());
         if if pass.object.deleted { !pass.object.has_finalizer(K::FINALIZER) } else { given_up } {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         let fence = pass.parent.context.control.fence();
-        let Ok(outcome) = fence.pass(pass.work()).await else { return Ok(Next::Backoff) };
+        let Ok(outcome) = fence.pass(pass.work()).await else { return Ok(Requeue::Backoff) };
         pass.conclude(outcome).await
     }
 
@@ -98,15 +98,15 @@ impl<K: Extension> Pass<K> {
         if self.object.deleted { K::delete(self).await } else { K::reconcile(self).await }
     }
 
-    async fn conclude(mut self, outcome: Result<Outcome, Problem>) -> Result<Next, Error> {
+    async fn conclude(mut self, outcome: Result<Outcome, Problem>) -> Result<Requeue, Error> {
         let (now, parent) = (Timestamp::now(), self.parent.clone());
-        let (events, resync) = (&parent.context.events, Next::At(after(now, parent.resync)));
+        let (events, resync) = (&parent.context.events, Requeue::At(after(now, parent.resync)));
         let success;
         let (report, next) = match &outcome {
             Ok(Outcome::Done { .. }) if self.object.deleted => {
                 K::of(&parent).cache.set_finalizer(&self.object, K::FINALIZER, false).await?;
                 tracing::info!("all that was made for it is gone");
-                return Ok(Next::OnChange);
+                return Ok(Requeue::OnChange);
             }
             Ok(Outcome::Done { not_applied }) if not_applied.is_empty() => (Report::Succeeded("Reconciled"), resync),
             Ok(Outcome::Done { not_applied }) => {
@@ -114,8 +114,8 @@ impl<K: Extension> Pass<K> {
                 (Report::Succeeded(&success), resync)
             }
             Ok(Outcome::Waiting(what)) => (Report::Waiting(what), resync),
-            Ok(Outcome::Polling(what)) => (Report::Waiting(what), Next::Backoff),
-            Err(Problem::Reported { message, code }) => (Report::Failed { message, code }, Next::Backoff),
+            Ok(Outcome::Polling(what)) => (Report::Waiting(what), Requeue::Backoff),
+            Err(Problem::Reported { message, code }) => (Report::Failed { message, code }, Requeue::Backoff),
             Err(Problem::Interrupted(error)) => return Err(error.clone()),
         };
         let before = self.status.last_operation.clone();

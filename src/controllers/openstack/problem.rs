@@ -44,7 +44,7 @@ impl Problem {
 
 impl From<cluster::Error> for Problem {
     fn from(error: cluster::Error) -> Self {
-        if error.is_lasting() { Self::missing(error.to_string()) } else { Self::Interrupted(error) }
+        if error.is_permanent() { Self::missing(error.to_string()) } else { Self::Interrupted(error) }
     }
 }
 

@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 use machinist::api::MADE_FOR;
 use machinist::api::extensions::names::{FOR_CLASS, PURPOSE, SECRET_FINALIZER};
 use machinist::cluster::kinds::{Secret, SecretData};
-use machinist::cluster::{Error, Key, Lookup, Next, patch};
+use machinist::cluster::{Error, Key, Lookup, Requeue, patch};
 use serde_json::json;
 
 use super::Extensions;
@@ -17,14 +17,14 @@ use super::pass::{Extension, Pass};
 use super::problem::Problem;
 
 impl Extensions {
-    pub(super) async fn release_secret(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    pub(super) async fn release_secret(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let classes = &self.context.classes;
         let _exclusive = classes.lock_finalizers().await;
         let needed = self.infrastructures.needs(&key) || self.control_planes.needs(&key) || self.workers.needs(&key);
         if let Some(secret) = classes.secrets.get(&key).filter(|_| !needed) {
             classes.secrets.set_finalizer(&secret, SECRET_FINALIZER, false).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 }
 

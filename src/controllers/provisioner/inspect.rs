@@ -72,8 +72,11 @@ impl Karpenter {
         let budget = budget(&stored.annotations);
         let reported =
             [conditions.get(READY).filter(|ready| ready.status == "False"), conditions.get(LAUNCHES_FAILING)];
-        let mut problems: Vec<_> =
-            reported.into_iter().flatten().map(|found| (found.words().1.to_owned(), found.since())).collect();
+        let mut problems: Vec<_> = reported
+            .into_iter()
+            .flatten()
+            .map(|found| (found.reason_and_message().1.to_owned(), found.since()))
+            .collect();
         let unusable = match shared.supply(stored) {
             Err(Lack::Trouble(trouble)) => Some(trouble.message),
             _ => None,
@@ -129,7 +132,10 @@ impl Provisioning {
         let unusable: Vec<_> = unusable.collect();
         for leftover in &plan.leftovers {
             let objections = sources.iter().zip(&leftover.obstacles).map(|(source, obstacle)| {
-                (Some(subject(Kind::Provisioner, source.provisioner.key())), (obstacle.reason(), obstacle.to_string()))
+                (
+                    Some(subject(Kind::Provisioner, source.provisioner.key())),
+                    (obstacle.reason().as_str(), obstacle.to_string()),
+                )
             });
             let refused = Placing::Refused(objections.chain(unusable.iter().cloned()).collect());
             leftover.pods.iter().for_each(|&pod| outlook.place(&snapshot.cast[pod], refused.clone()));

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use engine::rollout::naming;
 use engine::schedule::{self, Needs, Place, Problem, Shared};
 use futures::future::join_all;
@@ -38,7 +39,7 @@ pub enum Occasion<'a> {
     /// The machines are reserved for their pods.
     Burst,
     /// They are the replacements of the move with this id.
-    Move(&'a str),
+    Command(&'a str),
 }
 
 impl Supply {
@@ -149,7 +150,7 @@ impl Provisioning {
             annotations.extend(match occasion {
                 Occasion::Lone => None,
                 Occasion::Burst => Some((names::RESERVED.into(), "true".into())),
-                Occasion::Move(id) => {
+                Occasion::Command(id) => {
                     let seats = chosen.pods.iter().counts_by(|&pod| promises::seat(&pods[pod])).into_iter().collect();
                     Some((names::REPLACES.into(), json!(Replacement { id: id.into(), seats, open: false }).to_string()))
                 }
@@ -177,7 +178,7 @@ impl Provisioning {
         }
         self.planner.nominate(nominated.into_iter().filter(|(pod, _)| pod.node.is_none()));
         let refusal = outcomes.into_iter().find_map(Result::err);
-        if let Some(refusal) = refusal.as_ref().filter(|error| error.is_lasting()) {
+        if let Some(refusal) = refusal.as_ref().filter(|error| error.is_permanent()) {
             self.context.events.warning(parent, "FailedCreate", &refusal.to_string());
         }
         refusal.map_or(Ok(()), Err)
@@ -207,12 +208,12 @@ impl Provisioning {
                 Err(lack) => {
                     some_left = true;
                     let Lack::Trouble(trouble) = lack else { continue };
-                    self.context.events.warning(&machine, trouble.cause.reason(), &trouble.message);
+                    self.context.events.warning(&machine, trouble.reason.as_str(), &trouble.message);
                     self.machines.set_status(&machine, &report_unchosen(&machine, trouble)).await
                 }
             };
             match written {
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     self.context.events.warning(&machine, "FailedUpdate", &error.to_string());
                 }
                 outcome => drop(outcome?),
@@ -231,7 +232,7 @@ impl Provisioning {
         plan.launches.first().map(|chosen| supply.settle(chosen)).ok_or_else(|| {
             let obstacle = || plan.leftovers.iter().flat_map(|leftover| &leftover.obstacles).join("");
             let why = supply.pool.contradiction().unwrap_or_else(obstacle);
-            Lack::Trouble(Trouble::new(Cause::Unsatisfiable, format!("spec.requirements and spec.resources: {why}")))
+            Lack::Trouble(Trouble::new(Reason::Unsatisfiable, format!("spec.requirements and spec.resources: {why}")))
         })
     }
 }

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use machinist::api::karpenter::{Machine, Provisioner, names, resources};
 use machinist::api::removal;
 use machinist::cluster::kinds::Node;
-use machinist::cluster::{Cache, Error, Key, Lookup, Queue, Stored};
+use machinist::cluster::{Cache, Error, Key, Lookup, Reconciler, Stored};
 use tokio_util::sync::CancellationToken;
 
 pub use self::disruption::DisruptionSettings;
@@ -52,7 +52,7 @@ pub struct Provisioning {
     setbacks: Setbacks,
     planner: Planner,
     disruptor: Disruptor,
-    status_queue: Queue,
+    status_queue: Reconciler,
 }
 
 impl Provisioning {
@@ -82,7 +82,7 @@ impl Provisioning {
     }
 
     fn wake_provisioners(&self) {
-        self.provisioners.all().iter().for_each(|provisioner| self.status_queue.add(provisioner.key()));
+        self.provisioners.all().iter().for_each(|provisioner| self.status_queue.trigger(provisioner.key()));
         self.planner.wake();
         self.disruptor.wake();
     }
@@ -107,7 +107,7 @@ impl Karpenter {
             machines: machines.clone(),
             setbacks: Setbacks::default(),
             disruptor: Disruptor::new(),
-            status_queue: Queue::new("provisioner", Duration::from_millis(200)),
+            status_queue: Reconciler::new("provisioner", Duration::from_millis(200)),
             settings,
             target: scheduling.target.clone(),
             provisioners,
@@ -165,7 +165,7 @@ impl Karpenter {
         let shared = self.shared.clone();
         self.shared.provisioners.subscribe(move |change| {
             if change.affects(Stored::intent) {
-                change.versions().take(1).for_each(|provisioner| shared.status_queue.add(provisioner.key()));
+                change.versions().take(1).for_each(|provisioner| shared.status_queue.trigger(provisioner.key()));
                 shared.planner.wake();
             }
         });
@@ -180,7 +180,7 @@ impl Karpenter {
         let this = self.clone();
         self.shared.machines.subscribe(move |change| {
             let provisioners = change.versions().filter_map(Stored::provisioner);
-            provisioners.for_each(|name| this.shared.status_queue.add(&Key::global(name)));
+            provisioners.for_each(|name| this.shared.status_queue.trigger(&Key::global(name)));
             if change.affects(|machine| {
                 (
                     machine.deleted,

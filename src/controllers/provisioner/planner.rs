@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::schedule::{self, Leftover, Plan, Readiness, Seat};
+use engine::schedule::{self, Plan, Readiness, Seat, Unschedulable};
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::karpenter::names;
 use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::Pod;
-use machinist::cluster::{Cached, Error, Key, Lookup, Next, Queue};
+use machinist::cluster::{Cached, Error, Key, Lookup, Reconciler, Requeue};
 
 use super::Provisioning;
 use super::launch::{Occasion, Source};
@@ -22,7 +22,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 const MOST_NOMINATIONS: usize = 50;
 
 pub struct Planner {
-    pub queue: Queue,
+    pub queue: Reconciler,
     arrivals: Arrivals,
     pub notices: Notices,
     events: Recorder,
@@ -32,7 +32,7 @@ impl Planner {
     pub fn new(Scheduling { events, .. }: &Scheduling) -> Self {
         let notices = Notices::new(events.clone(), ["Warning", "FailedScheduling"]);
         Self {
-            queue: Queue::new("planner", Duration::ZERO),
+            queue: Reconciler::new("planner", Duration::ZERO),
             arrivals: Arrivals::default(),
             notices,
             events: events.clone(),
@@ -40,12 +40,12 @@ impl Planner {
     }
 
     pub fn wake(&self) {
-        self.queue.add_after(&Key::all(), Duration::from_millis(20));
+        self.queue.trigger_after(&Key::all(), Duration::from_millis(20));
     }
 
     /// For changes that come in crowds, and seldom call for a launch.
     pub fn wake_later(&self) {
-        self.queue.add_after(&Key::all(), Duration::from_secs(1));
+        self.queue.trigger_after(&Key::all(), Duration::from_secs(1));
     }
 
     pub fn count_arrival(&self) {
@@ -72,24 +72,24 @@ impl Planner {
 }
 
 impl Provisioning {
-    pub(super) async fn provision(self: Arc<Self>) -> Result<Next, Error> {
+    pub(super) async fn provision(self: Arc<Self>) -> Result<Requeue, Error> {
         let _alone = self.scheduling.launching.lock().await;
         self.machines.settle("").await?;
         let choosing = self.choose_for_handwritten().await?;
         let (now, unbound) = (Timestamp::now(), self.target.pods.find(&Lookup::Unbound));
         if let Some(until) = self.planner.arrivals.wait(self.settings.batch, &unbound) {
-            return Ok(Next::At(until));
+            return Ok(Requeue::At(until));
         }
         if self.served().is_empty()
             || !(unbound.iter().any(|pod| pod.is_unschedulable() && self.scheduling.is_passed_on(pod))
                 || self.has_pods_to_move())
         {
             self.planner.explain(Vec::new());
-            return Ok(Next::earliest(choosing.then(|| after(now, LOOK_AGAIN))));
+            return Ok(Requeue::earliest(choosing.then(|| after(now, LOOK_AGAIN))));
         }
         let (sources, unusable) = match self.sources() {
             Ok(sources) => sources,
-            Err(until) => return Ok(Next::At(until)),
+            Err(until) => return Ok(Requeue::At(until)),
         };
         let (this, pools) = (self.clone(), sources.iter().map(|source| source.supply.pool.clone()).collect());
         let (plan, snapshot) = think(move || {
@@ -99,7 +99,8 @@ impl Provisioning {
         .await?;
         let launched = self.carry_out(&plan, &snapshot, &sources).await;
         let all_told = self.planner.explain(unplaced(&plan, snapshot, &sources, &unusable));
-        launched.map(|()| Next::At(after(Timestamp::now(), if all_told { LOOK_AGAIN } else { Duration::from_secs(1) })))
+        launched
+            .map(|()| Requeue::At(after(Timestamp::now(), if all_told { LOOK_AGAIN } else { Duration::from_secs(1) })))
     }
 
     async fn carry_out(&self, plan: &Plan, snapshot: &Snapshot, sources: &[Source]) -> Result<(), Error> {
@@ -158,7 +159,7 @@ impl Provisioning {
     }
 }
 
-pub fn obstacles(leftover: &Leftover, sources: &[Source]) -> impl Iterator<Item = String> {
+pub fn obstacles(leftover: &Unschedulable, sources: &[Source]) -> impl Iterator<Item = String> {
     let obstacles = sources.iter().zip(&leftover.obstacles);
     obstacles.map(|(source, obstacle)| format!("Provisioner {}: {obstacle}", source.provisioner.name()))
 }

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Instant;
 
-use engine::lifecycle::{Cause, Trouble};
-use engine::setback::{SET_ASIDE_FOR, pauses};
+use engine::Reason;
+use engine::lifecycle::Trouble;
+use engine::unavailable_offerings::{SET_ASIDE_FOR, pauses};
 use machinist::api::karpenter::Launch;
 use machinist::cluster::Key;
 use parking_lot::Mutex;
@@ -63,7 +64,8 @@ impl Setbacks {
                 offering.class == catalogue.class && offering.class_hash == catalogue.class_hash
             })
         };
-        let faults = own().map(|(_, setback)| setback).filter(|setback| setback.trouble.cause != Cause::OutOfCapacity);
+        let faults =
+            own().map(|(_, setback)| setback).filter(|setback| setback.trouble.reason != Reason::OutOfCapacity);
         Shunned {
             offerings: own().map(|(offering, _)| offering.clone()).collect(),
             all: pauses(&faults.map(|setback| setback.at.elapsed()).collect::<Vec<_>>()),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::condition::{Condition, READY};
 use machinist::api::karpenter::{budget, names, quantities};
-use machinist::cluster::{Error, Key, Next};
+use machinist::cluster::{Error, Key, Requeue};
 use serde_json::json;
 use tracing::info;
 
@@ -22,16 +22,16 @@ pub const LAUNCHES_FAILING: &str = "LaunchesFailing";
 const BUDGET_INVALID: &str = "DisruptionBudgetInvalid";
 
 impl Provisioning {
-    pub(super) async fn reconcile_provisioner(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some(mut provisioner) = self.provisioners.get(&key) else { return Ok(Next::OnChange) };
+    pub(super) async fn reconcile_provisioner(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some(mut provisioner) = self.provisioners.get(&key) else { return Ok(Requeue::OnChange) };
         if !self.serves(provisioner.annotation(names::SERVED_FROM)) {
             info!("leaving it to the manager of the namespace in its annotation {}", names::SERVED_FROM);
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         let machines = self.machines_of(&key);
         let (supply, next) = match self.write_class(&provisioner).await {
-            Ok(written) => (written.map_err(Lack::from).and_then(|()| self.supply(&provisioner)), Next::OnChange),
-            Err(error) if error.is_lasting() => (Err(Lack::Trouble(error.into())), Next::Backoff),
+            Ok(written) => (written.map_err(Lack::from).and_then(|()| self.supply(&provisioner)), Requeue::OnChange),
+            Err(error) if error.is_permanent() => (Err(Lack::Trouble(error.into())), Requeue::Backoff),
             Err(error) => return Err(error),
         };
         let mut status = provisioner.status.clone();
@@ -46,12 +46,12 @@ impl Provisioning {
                 provisioner = self.provisioners.annotate(&provisioner, names::OBSERVED, observed.as_deref()).await?;
                 Some(Condition::holds(READY))
             }
-            Err(Lack::Trouble(Trouble { cause, message })) => {
+            Err(Lack::Trouble(Trouble { reason: cause, message })) => {
                 if self.class_of(&provisioner).is_ok_and(|class| !self.context.serves(&class.namespace)) {
                     provisioner = self.provisioners.annotate(&provisioner, names::SERVED_FROM, None).await?;
                 }
-                self.context.events.warning(&provisioner, cause.reason(), message);
-                Some(Condition::new(READY, "False", cause.reason(), message))
+                self.context.events.warning(&provisioner, cause.as_str(), message);
+                Some(Condition::new(READY, "False", cause.as_str(), message))
             }
             Err(Lack::Fetching(_)) => None,
         };
@@ -61,7 +61,7 @@ impl Provisioning {
         let setback = supply.ok().and_then(|supply| self.setbacks.of(&supply.catalogue).latest);
         let failing =
             setback.map(|trouble| Condition::new(LAUNCHES_FAILING, "True", setback_reason(&trouble), &trouble.message));
-        let next = if failing.is_some() { Next::At(after(Timestamp::now(), Duration::from_secs(10))) } else { next };
+        let next = if failing.is_some() { Requeue::At(after(Timestamp::now(), Duration::from_secs(10))) } else { next };
         status.conditions.put(LAUNCHES_FAILING, failing);
         let unreadable = budget(&provisioner.annotations).err();
         status.conditions.put(

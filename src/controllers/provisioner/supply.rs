@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use engine::schedule::{Pool, Resources, estimate, selection};
 use itertools::Itertools;
 use machinist::api::Invalid;
@@ -37,7 +38,7 @@ pub struct Supply {
 
 impl From<Invalid> for Lack {
     fn from(invalid: Invalid) -> Self {
-        Self::Trouble(Trouble::new(Cause::InvalidMachine, invalid.to_string()))
+        Self::Trouble(Trouble::new(Reason::InvalidSpec, invalid.to_string()))
     }
 }
 
@@ -138,7 +139,7 @@ impl Provisioning {
         );
         if let Some(contradiction) = supply.pool.contradiction() {
             return Err(Lack::Trouble(Trouble::new(
-                Cause::Unsatisfiable,
+                Reason::Unsatisfiable,
                 format!("spec.requirements: {contradiction}"),
             )));
         }

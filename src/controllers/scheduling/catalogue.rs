@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, Trouble};
+use engine::Reason;
+use engine::lifecycle::Trouble;
 use engine::schedule::resources::PODS;
 use engine::schedule::{InstanceType, Offering, Shared, estimate};
 use engine::time::after;
@@ -15,7 +16,7 @@ use machinist::api::karpenter::{Quantities, resources};
 use machinist::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
 use machinist::cloud::protocol::{self, InstanceTypesResponse, ON_DEMAND};
 use machinist::cluster::kinds::is_measured;
-use machinist::cluster::{Key, Next, Queue};
+use machinist::cluster::{Key, Reconciler, Requeue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -58,12 +59,12 @@ type Fetched = Result<Result<Arc<Catalogue>, Trouble>, Trouble>;
 pub struct Catalogues {
     entries: Mutex<HashMap<Key, Entry>>,
     context: Arc<Context>,
-    queue: Queue,
+    queue: Reconciler,
 }
 
 impl Catalogues {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, entries: Mutex::default(), queue: Queue::new("catalogue", Duration::from_secs(1)) }
+        Self { context, entries: Mutex::default(), queue: Reconciler::new("catalogue", Duration::from_secs(1)) }
     }
 
     pub fn get(&self, class: &Key) -> Result<Arc<Catalogue>, Lack> {
@@ -73,14 +74,14 @@ impl Catalogues {
     /// For those that can do without one, as long as the class works.
     pub fn of_working(&self, class: &Key) -> Result<Result<Arc<Catalogue>, Trouble>, Lack> {
         let mut entries = self.entries.lock();
-        if self.context.control.is_onlooker() && !entries.contains_key(class) {
+        if self.context.control.is_read_only() && !entries.contains_key(class) {
             return Err(Lack::Trouble(Trouble::new(
-                Cause::BadClass,
+                Reason::BadClass,
                 format!("MachineClass {} does not exist", class.name),
             )));
         }
         let entry = entries.entry(class.clone()).or_insert_with(|| {
-            self.queue.add(class);
+            self.queue.trigger(class);
             Entry { first_asked: Timestamp::now(), asked: true, outcome: None }
         });
         entry.asked = true;
@@ -90,23 +91,24 @@ impl Catalogues {
     pub fn outdate(&self, class: &Key) {
         if let Some(entry) = self.entries.lock().get_mut(class) {
             entry.asked = true;
-            self.queue.add(class);
+            self.queue.trigger(class);
         }
     }
 
-    async fn fetch(&self, class: Key) -> Next {
+    async fn fetch(&self, class: Key) -> Requeue {
         {
             let mut entries = self.entries.lock();
             if !entries.get_mut(&class).is_some_and(|entry| std::mem::take(&mut entry.asked)) {
                 entries.remove(&class);
-                return Next::OnChange;
+                return Requeue::OnChange;
             }
         }
         let outcome = match self.check(&class).await {
             Ok(()) => Ok(self.describe(&class).await.map(Arc::new)),
             Err(trouble) => Err(trouble),
         };
-        let next = if matches!(outcome, Ok(Ok(_))) { Next::At(after(Timestamp::now(), LASTS)) } else { Next::Backoff };
+        let next =
+            if matches!(outcome, Ok(Ok(_))) { Requeue::At(after(Timestamp::now(), LASTS)) } else { Requeue::Backoff };
         self.entries.lock().entry(class).and_modify(|entry| entry.outcome = Some(outcome));
         next
     }
@@ -115,7 +117,7 @@ impl Catalogues {
         if !self.context.serves(&key.namespace) {
             let message =
                 format!("MachineClass {key} is in a namespace that is not served: add --namespace {}", key.namespace);
-            return Err(Trouble::new(Cause::BadClass, message));
+            return Err(Trouble::new(Reason::BadClass, message));
         }
         self.context.classes.check(key).await
     }
@@ -134,7 +136,7 @@ impl Catalogues {
         let class = self.context.classes.cache.get(key);
         let spec = class.as_ref().filter(|class| !class.deleted).and_then(|class| class.spec.as_ref().ok());
         let spec =
-            spec.ok_or_else(|| Trouble::new(Cause::BadClass, format!("MachineClass {} is being deleted", key.name)))?;
+            spec.ok_or_else(|| Trouble::new(Reason::BadClass, format!("MachineClass {} is being deleted", key.name)))?;
         let mut promised =
             spec.node_template.as_ref().and_then(|node| node.virtual_capacity.clone()).unwrap_or_default();
         promised.retain(|resource, _| !is_measured(resource));

@@ -73,5 +73,5 @@ impl Scheduling {
 
 /// Off the threads that serve requests.
 pub(crate) async fn think<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::refused("plan".into(), error.to_string()))
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::permanent("plan", &error.to_string()))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::keep::Removal;
-use engine::sweep::Use;
+use engine::orphans::Use;
 use engine::time::between;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -73,8 +73,8 @@ pub(super) fn advice(orphan: &Orphan, in_use: &Use) -> String {
             "{what} is kept, since its Node {node} is Ready. {adopt} To remove it, run: kubectl drain {node} \
              --ignore-daemonsets && kubectl delete node {node} --wait=false"
         ),
-        Use::Kept(keeper) => {
-            format!("{what} is kept, since {keeper}. {adopt} To remove it, move the data and delete that claim.")
+        Use::Kept(blocker) => {
+            format!("{what} is kept, since {blocker}. {adopt} To remove it, move the data and delete that claim.")
         }
         Use::Unknown(why) => format!("{what} is kept, since it may have a Ready Node: {why}"),
         Use::UnreadyNode(_) => format!("{what} is in no Machine's use"),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use engine::sweep::Verdict;
+use engine::orphans::Verdict;
 use engine::time::after;
 use jiff::Timestamp;
 

@@ -13,14 +13,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::lifecycle::Trouble;
-use engine::sweep::{self, Policy, Use, Verdict};
+use engine::orphans::{self as sweep, Policy, Use, Verdict};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::gardener::names;
-use machinist::cloud::Provider;
+use machinist::cloud::ClassDriver;
 use machinist::cloud::protocol::Vm;
 use machinist::cluster::metrics::METRICS;
-use machinist::cluster::{Error, Key, Next, Queue};
+use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -44,7 +44,7 @@ pub struct Sweep {
     context: Arc<Context>,
     settings: SweepSettings,
     rosters: Vec<Arc<dyn Roster>>,
-    queue: Queue,
+    queue: Reconciler,
     memory: Mutex<Memory>,
 }
 
@@ -54,7 +54,7 @@ impl Sweep {
             context,
             settings,
             rosters,
-            queue: Queue::new("sweep", Duration::ZERO),
+            queue: Reconciler::new("sweep", Duration::ZERO),
             memory: Mutex::default(),
         })
     }
@@ -64,18 +64,18 @@ impl Sweep {
             return;
         }
         let (this, all) = (self.clone(), Key::all());
-        self.queue.add(&all);
+        self.queue.trigger(&all);
         self.context.classes.cache.subscribe(move |change| {
             let allows = change.new.as_ref().is_some_and(|class| class.annotation(names::ALLOW_SWEEP).is_some());
             if allows && change.affects(|class| class.annotation(names::ALLOW_SWEEP)) {
                 this.memory.lock().next_listing = Timestamp::MIN;
-                this.queue.add(&all);
+                this.queue.trigger(&all);
             }
         });
         self.queue.run(stop, |_| self.clone().pass()).await;
     }
 
-    async fn pass(self: Arc<Self>) -> Result<Next, Error> {
+    async fn pass(self: Arc<Self>) -> Result<Requeue, Error> {
         if self.memory.lock().begin_listing(self.settings.period) {
             self.survey().await.inspect_err(|_| self.memory.lock().list_again_in(Duration::from_secs(30)))?;
         }
@@ -97,7 +97,7 @@ impl Sweep {
                 }
             }
         }
-        Ok(Next::earliest(poll.into_iter().chain([self.memory.lock().next_listing])))
+        Ok(Requeue::earliest(poll.into_iter().chain([self.memory.lock().next_listing])))
     }
 
     /// Decides what is doomed, and says what else there is.
@@ -159,7 +159,7 @@ impl Sweep {
         self.disown_nodes().await
     }
 
-    async fn provider(&self, class: &Key) -> Result<Provider, Trouble> {
+    async fn provider(&self, class: &Key) -> Result<ClassDriver, Trouble> {
         self.context.classes.provider(class).await
     }
 

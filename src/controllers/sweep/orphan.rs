@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::sweep::Claims;
+use engine::orphans::Claims;
 use machinist::cloud::VmRef;
 use machinist::cloud::protocol::Owner;
 use machinist::cluster::kinds::Node;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::Rules;
 use super::up::Totals;
-use crate::schedule::{Departure, Problem, Refusal, Resources, Trials};
+use crate::schedule::{Evacuation, Problem, Refusal, Resources, Simulator};
 use crate::time::after;
 
 #[derive(Clone, Debug)]
@@ -76,14 +76,14 @@ pub enum Wait {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Verdict {
     Stays(Stay),
     Waits(Wait),
     Taint,
     Remove { is_empty: bool },
 }
 
-impl Fate {
+impl Verdict {
     pub fn changes_at(self) -> Option<Timestamp> {
         if let Self::Waits(Wait::Unneeded(until) | Wait::Resting(until)) = self { Some(until) } else { None }
     }
@@ -96,7 +96,7 @@ pub fn plan(
     groups: &[Group],
     mut limits: Limits,
     now: Timestamp,
-) -> Vec<Fate> {
+) -> Vec<Verdict> {
     // Those that were unneeded stay so if they can, or no wait would ever end.
     let order = (0..candidates.len()).sorted_by_key(|&index| {
         let Candidate { mark, unneeded_since, utilisation, .. } = candidates[index];
@@ -104,12 +104,12 @@ pub fn plan(
     });
     let surplus = groups.iter().flat_map(|group| group.surplus.iter().copied());
     let spared = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
-    let mut trials = Trials::sparing(problem, &spared);
+    let mut trials = Simulator::sparing(problem, &spared);
     let mut vacate = |node| {
         if trials.is_needed(node) {
             return Err(Stay::Needed);
         }
-        match trials.settle(&Departure { nodes: &[node], most: u64::MAX, wary: true }) {
+        match trials.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
             Ok(_) => Ok(trials.pods_on(node) == 0),
             Err(Refusal::NoPlace(leftover)) => Err(Stay::NoPlace(leftover.pods.first().copied())),
             Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
@@ -117,7 +117,7 @@ pub fn plan(
     };
     let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(node).is_ok())).collect_vec();
 
-    let (mut fates, mut groups) = (vec![Fate::Stays(Stay::Rollout); candidates.len()], groups.to_vec());
+    let (mut fates, mut groups) = (vec![Verdict::Stays(Stay::Rollout); candidates.len()], groups.to_vec());
     for index in order {
         let (candidate, group) = (&candidates[index], &mut groups[candidates[index].group]);
         if !have_room[candidate.group] || group.surplus.contains(&candidate.node) {
@@ -126,7 +126,7 @@ pub fn plan(
         let spent = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
         fates[index] = match spent.map_or_else(|| vacate(candidate.node), |&budget| Err(Stay::Budget(budget))) {
             Ok(is_empty) => limits.admit(candidate, group, is_empty, now),
-            Err(stay) => Fate::Stays(stay),
+            Err(stay) => Verdict::Stays(stay),
         };
     }
     fates
@@ -134,13 +134,13 @@ pub fn plan(
 
 impl Limits {
     /// Of a node that is unneeded.
-    fn admit(&mut self, candidate: &Candidate, group: &mut Group, is_empty: bool, now: Timestamp) -> Fate {
+    fn admit(&mut self, candidate: &Candidate, group: &mut Group, is_empty: bool, now: Timestamp) -> Verdict {
         for &budget in &candidate.budgets {
             self.budgets[budget] = self.budgets[budget].saturating_sub(1);
         }
         let wait: Duration = if candidate.ready { group.rules.unneeded_time } else { group.rules.unready_time };
         let (due, drains) = (after(candidate.unneeded_since.unwrap_or(now), wait), u32::from(!is_empty));
-        Fate::Waits(match () {
+        Verdict::Waits(match () {
             () if now < due => Wait::Unneeded(due),
             () if now < group.rests_until => Wait::Resting(group.rests_until),
             () if group.spare == 0 => Wait::GroupMinimum,
@@ -149,7 +149,7 @@ impl Limits {
             () => {
                 self.spare.add(candidate.capacity, -1);
                 (group.spare, self.removals, self.drains) = (group.spare - 1, self.removals - 1, self.drains - drains);
-                return if candidate.mark == Mark::Checked { Fate::Remove { is_empty } } else { Fate::Taint };
+                return if candidate.mark == Mark::Checked { Verdict::Remove { is_empty } } else { Verdict::Taint };
             }
         })
     }
@@ -183,7 +183,7 @@ mod tests {
         }
     }
 
-    fn fates(Case { loads, pending, group, limits, edit }: Case) -> Vec<Fate> {
+    fn fates(Case { loads, pending, group, limits, edit }: Case) -> Vec<Verdict> {
         let (none, capacity) = (labels(&[]), amounts(4, 100, 20));
         let bound = loads
             .iter()
@@ -211,14 +211,17 @@ mod tests {
 
     #[test]
     fn as_many_nodes_are_unneeded_as_the_pods_leave_over() {
-        let unneeded = |loads| fates(case(loads)).iter().filter(|fate| !matches!(fate, Fate::Stays(_))).count();
+        let unneeded = |loads| fates(case(loads)).iter().filter(|fate| !matches!(fate, Verdict::Stays(_))).count();
         assert_eq!([&[1; 40][..], &[2; 9]].map(unneeded), [30, 4]);
-        assert_eq!(fates(case(&[2, 3])), [Fate::Stays(Stay::NoPlace(Some(0))), Fate::Stays(Stay::NoPlace(Some(2)))]);
+        assert_eq!(
+            fates(case(&[2, 3])),
+            [Verdict::Stays(Stay::NoPlace(Some(0))), Verdict::Stays(Stay::NoPlace(Some(2)))]
+        );
     }
 
     #[test]
     fn each_limit_keeps_a_node() {
-        use Fate::{Remove, Stays, Taint, Waits};
+        use Verdict::{Remove, Stays, Taint, Waits};
         let with = |loads: &[usize], change: fn(&mut Case)| {
             let mut case = case(loads);
             change(&mut case);

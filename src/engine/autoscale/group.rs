@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use super::health::{Counts, NodeState, Tolerance};
-use super::{BackoffPolicy, Fault, Ledger};
+use super::{BackoffPolicy, ErrorInfo, ScalingHistory};
 use crate::count;
 use crate::time::{after, deadline};
 
@@ -21,7 +21,7 @@ pub struct Member {
     pub set_up: bool,
     pub node: Option<NodeState>,
     /// Why the cloud will not make its VM.
-    pub fault: Option<Fault>,
+    pub fault: Option<ErrorInfo>,
     /// Its driver is down, or its class is wrong.
     pub held: bool,
 }
@@ -42,7 +42,7 @@ pub struct Group<'a> {
     pub target: u32,
     pub min: u32,
     pub members: &'a [Member],
-    pub ledger: &'a Ledger,
+    pub ledger: &'a ScalingHistory,
     pub provision_time: Duration,
     /// Since when it has had fewer machines than its target.
     pub short_since: Option<Timestamp>,
@@ -71,7 +71,7 @@ pub struct Resize {
     pub target: u32,
     /// The members that go with it.
     pub dismissed: Vec<usize>,
-    pub ledger: Ledger,
+    pub ledger: ScalingHistory,
 }
 
 impl Group<'_> {
@@ -185,15 +185,15 @@ impl Group<'_> {
         (resize.ledger != *self.ledger).then_some(resize)
     }
 
-    fn timeout(&self) -> Fault {
+    fn timeout(&self) -> ErrorInfo {
         let waited = SignedDuration::try_from(self.provision_time).unwrap_or(SignedDuration::MAX);
-        Fault::new(Fault::TIMEOUT, &format!("Scale-up timed out for node group {} after {waited:#}", self.name))
+        ErrorInfo::new(ErrorInfo::TIMEOUT, &format!("Scale-up timed out for node group {} after {waited:#}", self.name))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::ledger::POLICY;
+    use super::super::history::POLICY;
     use super::*;
     use crate::time::at;
 
@@ -212,19 +212,19 @@ mod tests {
                 'g' => Some(NodeState::BeingDeleted),
                 _ => None,
             },
-            fault: "fO".contains(letter).then(|| Fault::new("ResourceExhausted", "")),
+            fault: "fO".contains(letter).then(|| ErrorInfo::new("ResourceExhausted", "")),
             held: letter == 'h',
         };
         letters.chars().map(member).collect()
     }
 
-    fn group<'a>(target: u32, members: &'a [Member], ledger: &'a Ledger, now: i64) -> Group<'a> {
+    fn group<'a>(target: u32, members: &'a [Member], ledger: &'a ScalingHistory, now: i64) -> Group<'a> {
         let provision_time = super::super::RULES.provision_time;
         Group { name: "pool", target, min: 1, members, ledger, provision_time, short_since: None, now: at(now) }
     }
 
-    fn asked(machines: u32, joined: u32) -> Ledger {
-        let mut ledger = Ledger::default();
+    fn asked(machines: u32, joined: u32) -> ScalingHistory {
+        let mut ledger = ScalingHistory::default();
         if machines > 0 {
             ledger.increase(machines, joined, at(1000));
         }
@@ -272,7 +272,7 @@ mod tests {
         for (letters, target, now, coming, unmade) in
             [("rbnfg", 5, 1001, vec![1, 2], 1), ("rub", 2, 1001, vec![], 0), ("rbn", 4, 1902, vec![], 0)]
         {
-            let (members, ledger) = (members(letters), Ledger::default());
+            let (members, ledger) = (members(letters), ScalingHistory::default());
             let group = Group { short_since: Some(at(1000)), ..group(target, &members, &ledger, now) };
             assert_eq!(group.upcoming(), Upcoming { members: coming, unmade }, "{letters}");
         }
@@ -290,7 +290,7 @@ mod tests {
         ] {
             let (members, mut ledger) = (members(letters), asked(machines, 0));
             if failed {
-                ledger.fail(Fault::new("", ""), POLICY, at(1000));
+                ledger.fail(ErrorInfo::new("", ""), POLICY, at(1000));
             }
             assert_eq!(group(target, &members, &ledger, 1001).activity(TOLERANCE), expected, "{letters}");
         }

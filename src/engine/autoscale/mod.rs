@@ -7,7 +7,7 @@ pub mod down;
 mod expander;
 pub mod group;
 pub mod health;
-mod ledger;
+mod history;
 mod likeness;
 pub mod pods;
 pub mod screen;
@@ -16,7 +16,7 @@ pub mod up;
 use std::time::Duration;
 
 pub use expander::Expander;
-pub use ledger::{Backoff, BackoffPolicy, Fault, Ledger};
+pub use history::{Backoff, BackoffPolicy, ErrorInfo, ScalingHistory};
 pub use likeness::Likeness;
 
 pub const WHOLE: u64 = 1_000_000;

@@ -48,14 +48,14 @@ pub struct PodFacts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blocker {
+pub enum BlockingPodReason {
     FewReplicas,
     NotReplicated,
     System,
     LocalStorage,
 }
 
-impl fmt::Display for Blocker {
+impl fmt::Display for BlockingPodReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::FewReplicas => "has fewer replicas than --min-replica-count",
@@ -78,16 +78,16 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn blocker(self, pod: PodFacts, now: Timestamp) -> Option<Blocker> {
+    pub fn blocker(self, pod: PodFacts, now: Timestamp) -> Option<BlockingPodReason> {
         let Mobility { owner, safe_to_evict, has_local_storage } = pod.mobility;
         let system = pod.system_since.zip(self.system_blocks).filter(|_| pod.budgets == 0);
         match owner {
             Owner::Kubelet | Owner::DaemonSet => None,
-            Owner::Replicator if pod.replicas < self.min_replicas => Some(Blocker::FewReplicas),
+            Owner::Replicator if pod.replicas < self.min_replicas => Some(BlockingPodReason::FewReplicas),
             _ if safe_to_evict => None,
-            Owner::Custom if self.custom_controllers_block => Some(Blocker::NotReplicated),
-            _ if system.is_some_and(|(since, time)| now < after(since, time)) => Some(Blocker::System),
-            _ => (has_local_storage && self.local_storage_blocks).then_some(Blocker::LocalStorage),
+            Owner::Custom if self.custom_controllers_block => Some(BlockingPodReason::NotReplicated),
+            _ if system.is_some_and(|(since, time)| now < after(since, time)) => Some(BlockingPodReason::System),
+            _ => (has_local_storage && self.local_storage_blocks).then_some(BlockingPodReason::LocalStorage),
         }
     }
 
@@ -163,13 +163,13 @@ mod tests {
             (plain, None, None),
             (pod(Owner::Kubelet, false, true), None, None),
             (pod(Owner::DaemonSet, false, true), None, None),
-            (PodFacts { replicas: 1, ..plain }, Some(Blocker::FewReplicas), None),
+            (PodFacts { replicas: 1, ..plain }, Some(BlockingPodReason::FewReplicas), None),
             (pod(Owner::Custom, true, true), None, None),
-            (pod(Owner::Custom, false, false), Some(Blocker::NotReplicated), None),
-            (PodFacts { system_since: Some(at(1)), ..plain }, Some(Blocker::System), None),
+            (pod(Owner::Custom, false, false), Some(BlockingPodReason::NotReplicated), None),
+            (PodFacts { system_since: Some(at(1)), ..plain }, Some(BlockingPodReason::System), None),
             (PodFacts { system_since: Some(at(1)), budgets: 1, ..plain }, None, None),
             (PodFacts { system_since: Some(at(0)), ..plain }, None, None),
-            (pod(Owner::Usual, false, true), Some(Blocker::LocalStorage), None),
+            (pod(Owner::Usual, false, true), Some(BlockingPodReason::LocalStorage), None),
         ] {
             assert_eq!([STRICT, LAX].map(|policy| policy.blocker(pod, at(3600))), [strict, lax], "{pod:?}");
         }

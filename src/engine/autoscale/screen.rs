@@ -1,7 +1,7 @@
 //! Why a node stays before any place is sought for its pods. The first rule that applies is the reason given.
 
 use super::health::NodeState;
-use crate::keep::Keeper;
+use crate::keep::Blocker;
 
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
@@ -12,7 +12,7 @@ pub struct Facts<'a> {
     pub group_has_spare: bool,
     /// It is annotated `scale-down-disabled`, by the user or by a rollout.
     pub pinned: bool,
-    pub keepers: &'a [Keeper],
+    pub blockers: &'a [Blocker],
     pub state: Option<NodeState>,
     pub set_up: bool,
     pub removes_unready: bool,
@@ -30,7 +30,7 @@ pub enum Kept {
     Unready,
     Starting,
     Utilised,
-    By(Keeper),
+    By(Blocker),
 }
 
 pub fn keeps(node: Facts) -> Option<Kept> {
@@ -47,7 +47,7 @@ pub fn keeps(node: Facts) -> Option<Kept> {
         (node.utilisation > node.threshold, Kept::Utilised),
     ];
     let by_rule = rules.into_iter().find_map(|(applies, kept)| applies.then_some(kept));
-    by_rule.or_else(|| node.keepers.first().cloned().map(Kept::By))
+    by_rule.or_else(|| node.blockers.first().cloned().map(Kept::By))
 }
 
 #[cfg(test)]
@@ -62,7 +62,7 @@ mod tests {
             group_is_scalable: true,
             group_has_spare: true,
             pinned: false,
-            keepers: &[],
+            blockers: &[],
             state: Some(NodeState::Ready),
             set_up: true,
             removes_unready: false,

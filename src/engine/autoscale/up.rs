@@ -16,7 +16,7 @@ use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
 pub struct Group {
     pub target: u32,
     pub max: u32,
-    pub bar: Option<Bar>,
+    pub bar: Option<SkipReason>,
     pub priority: Option<i64>,
     pub price: Option<u64>,
     /// Drawn at random.
@@ -25,7 +25,7 @@ pub struct Group {
 
 /// Why a group cannot grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bar {
+pub enum SkipReason {
     NotReady,
     Backoff,
     MaxSize,
@@ -35,7 +35,7 @@ pub enum Bar {
     Round,
 }
 
-impl fmt::Display for Bar {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotReady => write!(f, "not ready for scale-up"),
@@ -81,9 +81,9 @@ impl Totals {
     }
 
     /// How many nodes of this capacity each of them holds.
-    pub(super) fn holds(self, capacity: &Resources) -> [(i64, Bar); 3] {
-        let of = |left: i64, name| (left.checked_div(capacity.get(name)).unwrap_or(i64::MAX), Bar::Total(name));
-        [(self.nodes, Bar::TotalNodes), of(self.cpu, CPU), of(self.memory, MEMORY)]
+    pub(super) fn holds(self, capacity: &Resources) -> [(i64, SkipReason); 3] {
+        let of = |left: i64, name| (left.checked_div(capacity.get(name)).unwrap_or(i64::MAX), SkipReason::Total(name));
+        [(self.nodes, SkipReason::TotalNodes), of(self.cpu, CPU), of(self.memory, MEMORY)]
     }
 }
 
@@ -91,7 +91,7 @@ impl Totals {
 pub struct Outcome {
     pub increases: Vec<u32>,
     /// With the increases made. They go before the obstacles in the plan.
-    pub bars: Vec<Option<Bar>>,
+    pub bars: Vec<Option<SkipReason>>,
     pub plan: Plan,
 }
 
@@ -109,10 +109,10 @@ impl Sizes<'_> {
         self.groups[index].target.saturating_add(self.increases[index])
     }
 
-    fn allowance(&self, index: usize) -> Result<u32, Bar> {
+    fn allowance(&self, index: usize) -> Result<u32, SkipReason> {
         let own = [
-            (self.groups[index].max.saturating_sub(self.size(index)).into(), Bar::MaxSize),
-            (self.most_at_once.saturating_sub(self.increases[index]).into(), Bar::Round),
+            (self.groups[index].max.saturating_sub(self.size(index)).into(), SkipReason::MaxSize),
+            (self.most_at_once.saturating_sub(self.increases[index]).into(), SkipReason::Round),
         ];
         self.groups[index].bar.map_or(Ok(()), Err)?;
         own.into_iter().chain(self.room.holds(&self.types[index].capacity)).try_fold(u32::MAX, |most, (nodes, bar)| {
@@ -240,11 +240,11 @@ mod tests {
     fn limits_hold_and_are_named() {
         let problem = problem(pods(9, "web", 2, |_| {}), &[(2, "a")]);
         for (group, room, expected) in [
-            (Group { target: 2, ..group(5) }, AMPLE, (3, Bar::MaxSize)),
-            (Group { bar: Some(Bar::Backoff), ..group(9) }, AMPLE, (0, Bar::Backoff)),
-            (group(9), Totals { nodes: 4, ..AMPLE }, (4, Bar::TotalNodes)),
-            (group(9), Totals { cpu: 5000, ..AMPLE }, (2, Bar::Total(CPU))),
-            (group(9), Totals { memory: -1, ..AMPLE }, (0, Bar::Total(MEMORY))),
+            (Group { target: 2, ..group(5) }, AMPLE, (3, SkipReason::MaxSize)),
+            (Group { bar: Some(SkipReason::Backoff), ..group(9) }, AMPLE, (0, SkipReason::Backoff)),
+            (group(9), Totals { nodes: 4, ..AMPLE }, (4, SkipReason::TotalNodes)),
+            (group(9), Totals { cpu: 5000, ..AMPLE }, (2, SkipReason::Total(CPU))),
+            (group(9), Totals { memory: -1, ..AMPLE }, (0, SkipReason::Total(MEMORY))),
         ] {
             let outcome = plan(&problem, &[group], room, &policy(&[]));
             assert_eq!((outcome.increases[0], outcome.bars[0].unwrap()), expected);

@@ -4,8 +4,8 @@
 
 use itertools::Itertools;
 
-use super::Motive;
-use crate::schedule::{Departure, Launch, Leftover, Refusal, Trials};
+use super::DisruptionReason;
+use crate::schedule::{Evacuation, Launch, Refusal, Simulator, Unschedulable};
 
 /// The most nodes in one move.
 const LARGEST: usize = 8;
@@ -18,7 +18,7 @@ pub struct Candidate {
     /// Its index in [`Allowance::pools`].
     pub pool: usize,
     pub price: u64,
-    pub motive: Motive,
+    pub motive: DisruptionReason,
 }
 
 /// How many more nodes may go.
@@ -30,14 +30,14 @@ pub struct Allowance {
 
 /// What a move must save, in millionths of the price of the nodes that it removes.
 #[derive(Clone, Copy, Debug)]
-pub struct Thrift {
+pub struct MinSavings {
     pub least: u64,
     /// For each pod that it evicts from an average one of them.
     pub per_pod: u64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Move {
+pub struct Command {
     pub candidates: Vec<usize>,
     pub launches: Vec<Launch>,
     /// The most that its replacements may cost.
@@ -51,12 +51,12 @@ pub enum Stay {
     PoolBudget,
     FleetBudget,
     NotCheaper,
-    NoPlace(Leftover),
+    NoPlace(Unschedulable),
 }
 
 #[derive(Debug)]
 pub struct Choice {
-    pub moves: Vec<Move>,
+    pub moves: Vec<Command>,
     /// For each candidate, unless it is in a move.
     pub stays: Vec<Option<Stay>>,
 }
@@ -80,9 +80,9 @@ impl Allowance {
 }
 
 struct Search<'s, 'a> {
-    trials: &'s mut Trials<'a>,
+    trials: &'s mut Simulator<'a>,
     candidates: &'s [Candidate],
-    thrift: Thrift,
+    min_savings: MinSavings,
 }
 
 impl Search<'_, '_> {
@@ -94,25 +94,27 @@ impl Search<'_, '_> {
         group.iter().map(|&each| self.trials.pods_on(self.candidates[each].node)).sum()
     }
 
-    fn attempt(&mut self, group: &[usize], keep: bool) -> Result<Move, Refusal> {
+    fn attempt(&mut self, group: &[usize], keep: bool) -> Result<Command, Refusal> {
         const WHOLE: u64 = 1_000_000;
         let share = self
-            .thrift
+            .min_savings
             .least
-            .saturating_add(self.thrift.per_pod.saturating_mul((self.pods(group) / group.len()) as u64));
+            .saturating_add(self.min_savings.per_pod.saturating_mul((self.pods(group) / group.len()) as u64));
         let most = match self.candidates[group[0]].motive {
-            Motive::Expired | Motive::Drifted => u64::MAX,
-            Motive::Empty => 0,
-            Motive::Cheaper => self.price(group) - (self.price(group).saturating_mul(share.min(WHOLE)) / WHOLE).max(1),
+            DisruptionReason::Expired | DisruptionReason::Drifted => u64::MAX,
+            DisruptionReason::Empty => 0,
+            DisruptionReason::Cheaper => {
+                self.price(group) - (self.price(group).saturating_mul(share.min(WHOLE)) / WHOLE).max(1)
+            }
         };
         let nodes = group.iter().map(|&each| self.candidates[each].node).collect_vec();
-        let departure = Departure { nodes: &nodes, most, wary: true };
+        let departure = Evacuation { nodes: &nodes, most, wary: true };
         let launches = if keep { self.trials.settle(&departure) } else { self.trials.consider(&departure) }?;
-        Ok(Move { candidates: group.into(), launches, most })
+        Ok(Command { candidates: group.into(), launches, most })
     }
 
     /// What it saves beyond what it must, for each pod that it evicts.
-    fn merit(&self, proposal: &Move) -> f64 {
+    fn merit(&self, proposal: &Command) -> f64 {
         let price: f64 = proposal.launches.iter().map(|launch| launch.price as f64).sum();
         (proposal.most as f64 - price) / (1 + self.pods(&proposal.candidates)) as f64
     }
@@ -130,12 +132,17 @@ impl Search<'_, '_> {
 }
 
 /// Every candidate is tried, so that each that stays has its reason. Expired and drifted ones go in the order given.
-pub fn choose(trials: &mut Trials, candidates: &[Candidate], mut allowance: Allowance, thrift: Thrift) -> Choice {
-    let mut search = Search { trials, candidates, thrift };
+pub fn choose(
+    trials: &mut Simulator,
+    candidates: &[Candidate],
+    mut allowance: Allowance,
+    min_savings: MinSavings,
+) -> Choice {
+    let mut search = Search { trials, candidates, min_savings };
     let mut stays =
         candidates.iter().map(|each| search.trials.is_needed(each.node).then_some(Stay::Needed)).collect_vec();
     let (forced, optional): (Vec<_>, Vec<_>) =
-        stays.iter().positions(Option::is_none).partition(|&each| candidates[each].motive != Motive::Cheaper);
+        stays.iter().positions(Option::is_none).partition(|&each| candidates[each].motive != DisruptionReason::Cheaper);
     let objection =
         |allowance: &Allowance, group: &[usize]| allowance.objection(group.iter().map(|&each| &candidates[each]));
 

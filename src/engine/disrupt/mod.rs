@@ -4,9 +4,9 @@
 mod budget;
 mod choice;
 pub mod forecast;
-mod motive;
 pub mod progress;
+mod reason;
 
 pub use budget::{Budget, Window};
-pub use choice::{Allowance, Candidate, Choice, Move, Stay, Thrift, choose};
-pub use motive::{Facts, Motive, Policy, Standing, Verdict};
+pub use choice::{Allowance, Candidate, Choice, Command, MinSavings, Stay, choose};
+pub use reason::{DisruptionReason, Eligibility, Facts, Policy, Verdict};

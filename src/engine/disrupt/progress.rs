@@ -11,7 +11,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct MoveView {
+pub struct CommandView {
     /// The furthest that any of its nodes records.
     pub phase: Phase,
     /// All of its nodes record it, and none has been deleted or fallen ill.
@@ -36,7 +36,7 @@ pub enum Step {
     Undo(&'static str),
 }
 
-pub fn next(view: MoveView) -> Step {
+pub fn next(view: CommandView) -> Step {
     match view.phase {
         Phase::Draining(count) if view.whole && view.ready < count => Step::Undo("a replacement has failed"),
         Phase::Draining(_) => Step::Drain,
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn nothing_is_drained_before_every_replacement_is_ready() {
-        let begun = MoveView {
+        let begun = CommandView {
             phase: Phase::Tainting,
             whole: true,
             called_off: false,
@@ -65,20 +65,20 @@ mod tests {
             ready: 0,
             overdue: false,
         };
-        let launched = MoveView { phase: Phase::Launched(2), replacements: 2, ready: 1, ..begun };
+        let launched = CommandView { phase: Phase::Launched(2), replacements: 2, ready: 1, ..begun };
         for (view, expected) in [
-            (MoveView { tainted: false, ..begun }, Step::Wait),
+            (CommandView { tainted: false, ..begun }, Step::Wait),
             (begun, Step::Launch),
-            (MoveView { replacements: 1, ..begun }, Step::Launch),
+            (CommandView { replacements: 1, ..begun }, Step::Launch),
             (launched, Step::Wait),
-            (MoveView { ready: 2, ..launched }, Step::Commit),
-            (MoveView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
-            (MoveView { called_off: true, ready: 2, ..launched }, Step::Undo(CALLED_OFF)),
-            (MoveView { called_off: true, phase: Phase::Draining(1), ..launched }, Step::Drain),
-            (MoveView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
-            (MoveView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
-            (MoveView { phase: Phase::Draining(2), ..launched }, Step::Undo("a replacement has failed")),
-            (MoveView { phase: Phase::Draining(2), whole: false, overdue: true, ..launched }, Step::Drain),
+            (CommandView { ready: 2, ..launched }, Step::Commit),
+            (CommandView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
+            (CommandView { called_off: true, ready: 2, ..launched }, Step::Undo(CALLED_OFF)),
+            (CommandView { called_off: true, phase: Phase::Draining(1), ..launched }, Step::Drain),
+            (CommandView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
+            (CommandView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
+            (CommandView { phase: Phase::Draining(2), ..launched }, Step::Undo("a replacement has failed")),
+            (CommandView { phase: Phase::Draining(2), whole: false, overdue: true, ..launched }, Step::Drain),
         ] {
             assert_eq!(next(view), expected, "{view:?}");
         }

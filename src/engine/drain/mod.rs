@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::keep::{self, Controller, Keeper, Phase, Removal, Wish};
+use crate::keep::{self, Blocker, Controller, EvictionPreference, Phase, Removal};
 use crate::time::{after, deadline};
 
 #[cfg(test)]
@@ -73,7 +73,7 @@ pub struct Drain<'a> {
     /// When the Node counts as dead, if it is not Ready now and stays so.
     pub dead_at: Option<Timestamp>,
     /// What keeps the node as a whole. No pod is evicted while there is one.
-    pub keeper: Option<&'a Keeper>,
+    pub blocker: Option<&'a Blocker>,
     pub pods: &'a [PodView],
     /// Attached volumes that no staying pod uses.
     pub volumes: &'a [String],
@@ -102,7 +102,7 @@ pub struct Continuation {
 
 /// What a person on call wants to know of a drain that goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outlook {
+pub struct DrainStatus {
     pub blocked: bool,
     /// When a timeout brings force, if nothing changes.
     pub forced_at: Option<Timestamp>,
@@ -133,32 +133,32 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
     leaving.retain(|(_, pod)| pod.holds_up(drain, now));
     let volumes = (!drain.volumes.is_empty()).then_some(Turn::Volumes);
     let turn = leaving.iter().map(|(_, pod)| pod.turn()).chain(volumes).min();
-    if turn.is_none() && drain.keeper.is_none() {
+    if turn.is_none() && drain.blocker.is_none() {
         return Plan::Done;
     }
 
     if let Some(why) = drain.forced(now) {
         leaving.retain(|(_, view)| !view.pod.belongs_to_node());
         // Leaving a daemon to end with its VM breaks nothing.
-        let breaks_nothing = leaving.is_empty() && volumes.is_none() && drain.keeper.is_none();
+        let breaks_nothing = leaving.is_empty() && volumes.is_none() && drain.blocker.is_none();
         let pods = leaving.iter().map(|(index, _)| *index).collect();
         return if breaks_nothing { Plan::Done } else { Plan::Force { pods, why } };
     }
 
-    leaving.retain(|(_, pod)| drain.keeper.is_none() && Some(pod.turn()) == turn);
+    leaving.retain(|(_, pod)| drain.blocker.is_none() && Some(pod.turn()) == turn);
     let mut next = drain.take_turn(&leaving, now);
     let volume = drain.volumes.first().filter(|_| turn == Some(Turn::Volumes));
-    let of_node = drain.keeper.cloned().map(Wait::Kept).or(volume.cloned().map(Wait::Volume));
+    let of_node = drain.blocker.cloned().map(Wait::Kept).or(volume.cloned().map(Wait::Volume));
     next.wait = of_node.or(next.wait);
     Plan::Continue(next)
 }
 
 impl Drain<'_> {
-    pub fn outlook(&self, plan: &Plan) -> Option<Outlook> {
+    pub fn outlook(&self, plan: &Plan) -> Option<DrainStatus> {
         let Plan::Continue(Continuation { wait, .. }) = plan else { return None };
         let refused = self.pods.iter().any(|pod| pod.ends_at.is_none() && pod.refusal.is_some());
         let limit = self.policy.timeout.into_iter().chain(self.policy.patience.filter(|_| refused)).min();
-        Some(Outlook { blocked: wait.is_some(), forced_at: limit.map(|limit| after(self.started, limit)) })
+        Some(DrainStatus { blocked: wait.is_some(), forced_at: limit.map(|limit| after(self.started, limit)) })
     }
 
     fn end_of(&self, limit: Option<Duration>) -> Timestamp {
@@ -227,14 +227,14 @@ impl PodView {
 
     /// A pod under a budget is not spared: its eviction is tried, since the API server has the last word on that.
     fn is_spared(&self, removal: Removal) -> bool {
-        self.pod.keeper(removal).is_some_and(|keeper| !keeper.is_budget())
+        self.pod.blocker(removal).is_some_and(|blocker| !blocker.is_budget())
     }
 
     fn holds_up(&self, drain: &Drain, now: Timestamp) -> bool {
         let (evicted, finished) = (self.ends_at.is_some(), self.pod.phase == Phase::Finished);
         match self.pod.controller {
             Controller::Kubelet => false,
-            _ if self.pod.wish == Wish::Skip || is_abandoned(self.ends_at, now) => false,
+            _ if self.pod.eviction_preference == EvictionPreference::Skip || is_abandoned(self.ends_at, now) => false,
             Controller::DaemonSet => {
                 let is_replacement = self.replaces_daemon || self.created > drain.started;
                 drain.removal != Removal::Maintenance && !is_replacement && !finished
@@ -247,7 +247,7 @@ impl PodView {
     }
 
     fn retry_at(&self, removal: Removal, refusal: &Refusal) -> Timestamp {
-        let hopeful = refusal.outdated && self.pod.keeper(removal).is_none();
+        let hopeful = refusal.outdated && self.pod.blocker(removal).is_none();
         after(refusal.at, if hopeful { EAGER_RETRY_INTERVAL } else { RETRY_INTERVAL })
     }
 
@@ -256,8 +256,8 @@ impl PodView {
         if let Some(ends_at) = self.ends_at {
             return (after(ends_at, LINGERING) <= now).then_some(Wait::Lingering { pod });
         }
-        match (self.pod.keeper(drain.removal), &self.refusal) {
-            (Some(keeper), refusal) if refusal.is_some() || !keeper.is_budget() => Some(Wait::Kept(keeper)),
+        match (self.pod.blocker(drain.removal), &self.refusal) {
+            (Some(blocker), refusal) if refusal.is_some() || !blocker.is_budget() => Some(Wait::Kept(blocker)),
             (_, Some(refusal)) => Some(Wait::Refused { pod, message: refusal.message.clone() }),
             (_, None) => self.came_back(drain).then_some(Wait::Returning { pod }),
         }

@@ -14,7 +14,7 @@ fn drain(pods: &[PodView]) -> Drain<'_> {
         force_requested: false,
         vm_is_down: false,
         dead_at: None,
-        keeper: None,
+        blocker: None,
         pods,
         volumes: &[],
     }
@@ -64,7 +64,10 @@ fn wait(drain: &Drain, now: i64) -> String {
 
 #[test]
 fn everything_goes_but_the_pods_that_end_with_their_node() {
-    let (fixed, skipped) = (with(|pod| pod.controller = Controller::Kubelet), with(|pod| pod.wish = Wish::Skip));
+    let (fixed, skipped) = (
+        with(|pod| pod.controller = Controller::Kubelet),
+        with(|pod| pod.eviction_preference = EvictionPreference::Skip),
+    );
     let pods = [fixed, skipped, pod(), PodView { ends_at: Some(at(3)), ..pod() }];
     assert_eq!(actions(&drain(&pods), 1), (vec![2], vec![], 13));
     assert_eq!(plan(&drain(&pods[..2]), at(1)), Plan::Done);
@@ -160,7 +163,7 @@ fn force_needs_a_reason() {
 
 #[test]
 fn a_node_that_is_not_ready_keeps_its_protections_until_it_is_dead() {
-    let pods = [with(|pod| pod.wish = Wish::Protected("do-not-disrupt"))];
+    let pods = [with(|pod| pod.eviction_preference = EvictionPreference::Protected("do-not-disrupt"))];
     let unready = Drain { dead_at: dead_at(at(100), TEN_MINUTES), ..drain(&pods) };
     assert_eq!(actions(&unready, 700), (vec![], vec![], 701));
     assert_eq!(plan(&unready, at(701)), Plan::Force { pods: vec![0], why: Forced::NodeIsDead });
@@ -215,8 +218,8 @@ fn what_keeps_a_node_is_awaited_while_the_other_pods_go() {
     assert_eq!(wait(&drain(&pods), 0), "pod ns/web belongs to a Job that is still running");
     assert_eq!(actions(&Drain { removal: Removal::MachineDeletion, ..drain(&pods) }, 0).0, [0, 1]);
 
-    let keeper = Keeper::ProtectedNode { node: "one".into(), annotation: "do-not-disrupt" };
-    let protected = Drain { keeper: Some(&keeper), ..drain(&pods) };
+    let blocker = Blocker::ProtectedNode { node: "one".into(), annotation: "do-not-disrupt" };
+    let protected = Drain { blocker: Some(&blocker), ..drain(&pods) };
     assert_eq!(actions(&protected, 0).0, [0; 0]);
     assert_eq!(wait(&protected, 0), "node one is protected by do-not-disrupt");
 }

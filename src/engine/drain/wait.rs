@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use crate::keep::Keeper;
+use crate::Reason;
+use crate::keep::Blocker;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
-    Kept(Keeper),
+    Kept(Blocker),
     Refused { pod: String, message: String },
     Lingering { pod: String },
     Returning { pod: String },
@@ -22,20 +23,19 @@ pub enum Forced {
 }
 
 impl Wait {
-    /// One word for it, for conditions.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Kept(keeper) => keeper.reason(),
-            Self::Refused { .. } => "EvictionRefused",
-            Self::Lingering { .. } => "Lingering",
-            Self::Returning { .. } => "PodToleratesCordon",
-            Self::Volume(_) => "VolumeAttached",
+            Self::Kept(blocker) => blocker.reason(),
+            Self::Refused { .. } => Reason::EvictionRefused,
+            Self::Lingering { .. } => Reason::Lingering,
+            Self::Returning { .. } => Reason::PodToleratesCordon,
+            Self::Volume(_) => Reason::VolumeAttached,
         }
     }
 
     /// Whether waiting alone will never help.
     pub fn is_hopeless(&self) -> bool {
-        matches!(self, Self::Kept(Keeper::ImpossibleBudget { .. } | Keeper::SeveralBudgets { .. }))
+        matches!(self, Self::Kept(Blocker::ImpossibleBudget { .. } | Blocker::SeveralBudgets { .. }))
     }
 
     /// Whether the drain would have to break something to go on.
@@ -46,7 +46,7 @@ impl Wait {
     /// What the drain waits for, and the way out if there is one to take.
     pub fn advice(&self) -> String {
         match self {
-            Self::Kept(keeper) => keeper.advice(),
+            Self::Kept(blocker) => blocker.advice(),
             Self::Volume(_) => format!("{self}. If its driver never detaches it, delete its VolumeAttachment."),
             _ => self.to_string(),
         }
@@ -56,7 +56,7 @@ impl Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Kept(keeper) => keeper.fmt(f),
+            Self::Kept(blocker) => blocker.fmt(f),
             Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
             Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
             Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),

@@ -2,7 +2,7 @@
 //!
 //! Every remover asks [`keepers`], so that no two of them can disagree.
 
-mod keeper;
+mod blocker;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
@@ -10,7 +10,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use keeper::Keeper;
+pub use blocker::Blocker;
 
 /// The annotation with which a user lets a machine go together with its local volumes.
 pub const DISCARD_LOCAL_VOLUMES: &str = "machinist/discard-local-volumes";
@@ -73,7 +73,7 @@ pub struct LocalVolume {
 pub struct Pod {
     pub name: String,
     pub controller: Controller,
-    pub wish: Wish,
+    pub eviction_preference: EvictionPreference,
     pub phase: Phase,
     pub terminating: bool,
     pub ready: bool,
@@ -94,7 +94,7 @@ pub enum Controller {
 
 /// What a pod's annotations and labels say about evicting it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Wish {
+pub enum EvictionPreference {
     #[default]
     Unsaid,
     SafeToEvict,
@@ -125,16 +125,16 @@ pub struct Budget {
 }
 
 /// All that forbids the `removal`. Those that only a person can lift come first.
-pub fn keepers(node: &Node, removal: Removal) -> Vec<Keeper> {
+pub fn blockers(node: &Node, removal: Removal) -> Vec<Blocker> {
     let loses_disks = !matches!(removal, Removal::Maintenance | Removal::MachineDeletion);
     let volumes = node.local_volumes.iter().filter(|_| loses_disks && !node.may_discard_volumes);
     let marks = node.marks.iter().filter(|mark| mark.forbids.covers(removal));
 
-    let mut keepers: Vec<Keeper> = volumes.cloned().map(Keeper::LocalVolume).collect();
-    keepers.extend(marks.map(|mark| Keeper::ProtectedNode { node: node.name.clone(), annotation: mark.annotation }));
-    keepers.extend(node.pods.iter().filter_map(|pod| pod.keeper(removal)));
-    keepers.sort_by_key(Keeper::ends_by_itself);
-    keepers
+    let mut blockers: Vec<Blocker> = volumes.cloned().map(Blocker::LocalVolume).collect();
+    blockers.extend(marks.map(|mark| Blocker::ProtectedNode { node: node.name.clone(), annotation: mark.annotation }));
+    blockers.extend(node.pods.iter().filter_map(|pod| pod.blocker(removal)));
+    blockers.sort_by_key(Blocker::ends_by_itself);
+    blockers
 }
 
 impl Forbids {
@@ -154,21 +154,21 @@ impl Pod {
 
     /// Whether a drain that the manager has begun tries to evict it.
     pub fn is_evictable(&self) -> bool {
-        self.keeper(Removal::Replacement).is_none_or(|keeper| keeper.is_budget())
+        self.blocker(Removal::Replacement).is_none_or(|blocker| blocker.is_budget())
     }
 
     /// This pod's part in [`keepers`].
-    pub(crate) fn keeper(&self, removal: Removal) -> Option<Keeper> {
+    pub(crate) fn blocker(&self, removal: Removal) -> Option<Blocker> {
         if self.belongs_to_node() || self.terminating || self.phase == Phase::Finished {
             return None;
         }
         let pod = || self.name.clone();
-        match (self.wish, self.controller) {
-            (Wish::Protected(mark), _) => Some(Keeper::ProtectedPod { pod: pod(), mark }),
-            (Wish::Skip, _) => None,
+        match (self.eviction_preference, self.controller) {
+            (EvictionPreference::Protected(mark), _) => Some(Blocker::ProtectedPod { pod: pod(), mark }),
+            (EvictionPreference::Skip, _) => None,
             _ if removal.is_of_this_very_node() => self.refusal(),
-            (Wish::Unsaid, Controller::None) => Some(Keeper::PodWithoutController { pod: pod() }),
-            (Wish::Unsaid, Controller::Job) => Some(Keeper::RunningJob { pod: pod() }),
+            (EvictionPreference::Unsaid, Controller::None) => Some(Blocker::PodWithoutController { pod: pod() }),
+            (EvictionPreference::Unsaid, Controller::Job) => Some(Blocker::RunningJob { pod: pod() }),
             _ => self.refusal(),
         }
     }
@@ -185,17 +185,17 @@ impl Pod {
     }
 
     /// Why the eviction API would refuse this pod now.
-    fn refusal(&self) -> Option<Keeper> {
+    fn refusal(&self) -> Option<Blocker> {
         if let several @ [_, _, ..] = self.heeded_budgets() {
             let budgets = several.iter().map(|budget| budget.name.clone()).collect();
-            return Some(Keeper::SeveralBudgets { pod: self.name.clone(), budgets });
+            return Some(Blocker::SeveralBudgets { pod: self.name.clone(), budgets });
         }
         let spent = self.charged_budget().filter(|budget| budget.room == 0)?;
         let (pod, budget) = (self.name.clone(), spent.name.clone());
         Some(if spent.never_has_room {
-            Keeper::ImpossibleBudget { pod, budget }
+            Blocker::ImpossibleBudget { pod, budget }
         } else {
-            Keeper::Budget { pod, budget }
+            Blocker::Budget { pod, budget }
         })
     }
 }

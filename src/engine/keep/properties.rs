@@ -10,12 +10,12 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::autoscale::health::NodeState;
 use crate::autoscale::screen;
-use crate::disrupt::Motive;
+use crate::disrupt::DisruptionReason;
 use crate::drain::{self, Drain, PodView, Policy, Refusal};
 use crate::lifecycle::{self, MachineView, NodeView, Stage, Step, VmView};
 use crate::rollout::forecast::{Pool, Set};
 use crate::rollout::set::{Kept, Member};
-use crate::rollout::{Portion, Standing, Strategy as Update};
+use crate::rollout::{Portion, ReplicaState, Strategy as Update};
 use crate::time::at;
 
 fn budget() -> impl Strategy<Value = Arc<Budget>> {
@@ -27,12 +27,20 @@ fn budget() -> impl Strategy<Value = Arc<Budget>> {
 fn pod() -> impl Strategy<Value = Pod> {
     use Controller::{DaemonSet, Job, Kubelet, Other};
     let controller = select(&[Controller::None, Job, DaemonSet, Kubelet, Other, Other][..]);
-    let wish = select(&[Wish::Unsaid, Wish::Unsaid, Wish::SafeToEvict, Wish::Skip, Wish::Protected("mark")][..]);
+    let eviction_preference = select(
+        &[
+            EvictionPreference::Unsaid,
+            EvictionPreference::Unsaid,
+            EvictionPreference::SafeToEvict,
+            EvictionPreference::Skip,
+            EvictionPreference::Protected("mark"),
+        ][..],
+    );
     let phase = select(&[Phase::Pending, Phase::Running, Phase::Running, Phase::Finished][..]);
-    let parts = (controller, wish, phase, any::<bool>(), prop::collection::vec(budget(), 0..3));
-    parts.prop_map(|(controller, wish, phase, ready, budgets)| Pod {
+    let parts = (controller, eviction_preference, phase, any::<bool>(), prop::collection::vec(budget(), 0..3));
+    parts.prop_map(|(controller, eviction_preference, phase, ready, budgets)| Pod {
         controller,
-        wish,
+        eviction_preference,
         phase,
         ready,
         budgets,
@@ -57,10 +65,10 @@ fn node() -> impl Strategy<Value = Node> {
 ///
 /// The eviction API is played by its own rules, and knows nothing of [`keepers`].
 fn deletion_ends(node: &Node, removal: Removal, critical: u8) -> Result<bool, TestCaseError> {
-    let found = keepers(node, removal);
+    let found = blockers(node, removal);
     let machine = MachineView {
         deleted: true,
-        local_volume: found.iter().find(|keeper| keeper.is_local_volume()).cloned(),
+        local_volume: found.iter().find(|blocker| blocker.is_local_volume()).cloned(),
         ..lifecycle::tests::machine(
             Stage::Draining,
             NodeView::Usable { since: None },
@@ -85,7 +93,7 @@ fn deletion_ends(node: &Node, removal: Removal, critical: u8) -> Result<bool, Te
             force_requested: false,
             vm_is_down: false,
             dead_at: None,
-            keeper: found.iter().find(|keeper| matches!(keeper, Keeper::ProtectedNode { .. })),
+            blocker: found.iter().find(|blocker| matches!(blocker, Blocker::ProtectedNode { .. })),
             pods: &pods,
             volumes: &[],
         };
@@ -96,7 +104,7 @@ fn deletion_ends(node: &Node, removal: Removal, critical: u8) -> Result<bool, Te
         }
         for index in next.evict {
             let view = &mut pods[index];
-            prop_assert!(view.pod.keeper(removal).is_none_or(|keeper| keeper.is_budget()), "{view:?}");
+            prop_assert!(view.pod.blocker(removal).is_none_or(|blocker| blocker.is_budget()), "{view:?}");
             let is_allowed = match &view.pod.budgets[..] {
                 _ if view.pod.phase != Phase::Running => true,
                 [] => true,
@@ -120,20 +128,20 @@ proptest! {
 
     #[test]
     fn provisioners_and_the_autoscaler_leave_exactly_the_kept_nodes(node in node(), was_closed in any::<bool>()) {
-        for motive in [Motive::Expired, Motive::Drifted, Motive::Empty, Motive::Cheaper] {
-            let found = keepers(&node, motive.removal());
-            prop_assert_eq!(motive.verdict(&found, was_closed).keeper.is_some(), !found.is_empty());
+        for motive in [DisruptionReason::Expired, DisruptionReason::Drifted, DisruptionReason::Empty, DisruptionReason::Cheaper] {
+            let found = blockers(&node, motive.removal());
+            prop_assert_eq!(motive.verdict(&found, was_closed).blocker.is_some(), !found.is_empty());
             // A drain that a move starts is a replacement's, and must find nothing that the move overlooked.
             prop_assert!(!found.is_empty() || deletion_ends(&node, Removal::Replacement, 0)?);
         }
-        let found = keepers(&node, Removal::Consolidation);
+        let found = blockers(&node, Removal::Consolidation);
         let idle = screen::Facts {
             enabled: true,
             cluster_is_healthy: true,
             group_is_scalable: true,
             group_has_spare: true,
             pinned: false,
-            keepers: &found,
+            blockers: &found,
             state: Some(NodeState::Ready),
             set_up: true,
             removes_unready: true,
@@ -146,7 +154,7 @@ proptest! {
     #[test]
     fn a_deletion_ends_exactly_if_nothing_keeps_the_node(node in node(), critical in any::<u8>()) {
         for removal in [Removal::Replacement, Removal::Maintenance, Removal::NodeDeletion, Removal::MachineDeletion] {
-            prop_assert_eq!(deletion_ends(&node, removal, critical)?, keepers(&node, removal).is_empty(), "{:?}", removal);
+            prop_assert_eq!(deletion_ends(&node, removal, critical)?, blockers(&node, removal).is_empty(), "{:?}", removal);
         }
     }
 
@@ -158,8 +166,8 @@ proptest! {
         has_current in any::<bool>(),
     ) {
         let member = |(node, failed): &(Node, bool)| {
-            let standing = if *failed { Standing::Failed } else { Standing::Available };
-            Member::of(standing).kept(Kept::by(&keepers(node, Removal::Replacement)))
+            let state = if *failed { ReplicaState::Failed } else { ReplicaState::Available };
+            Member::of(state).kept(Kept::by(&blockers(node, Removal::Replacement)))
         };
         let members: Vec<Member> = nodes.iter().map(member).collect();
         let strategy = Update::Rolling { surge: Portion::Count(surge), unavailable: Portion::Count(unavailable) };
@@ -178,9 +186,9 @@ proptest! {
 
     #[test]
     fn the_sweep_leaves_a_kept_node(node in node()) {
-        let policy = crate::sweep::Policy { report_only: false, min_age: Duration::ZERO, limit: usize::MAX };
-        let in_use = keepers(&node, Removal::Replacement).into_iter().next().map(crate::sweep::Use::Kept);
-        let orphan = crate::sweep::Orphan { namespace: "", age: Duration::MAX, allowed: 1, in_use: in_use.as_ref() };
-        prop_assert_eq!(crate::sweep::plan(&[orphan], policy) == [crate::sweep::Verdict::Delete], in_use.is_none());
+        let policy = crate::orphans::Policy { report_only: false, min_age: Duration::ZERO, limit: usize::MAX };
+        let in_use = blockers(&node, Removal::Replacement).into_iter().next().map(crate::orphans::Use::Kept);
+        let orphan = crate::orphans::Orphan { namespace: "", age: Duration::MAX, allowed: 1, in_use: in_use.as_ref() };
+        prop_assert_eq!(crate::orphans::plan(&[orphan], policy) == [crate::orphans::Verdict::Delete], in_use.is_none());
     }
 }

@@ -19,28 +19,28 @@ fn spent() -> Budget {
 
 /// One letter for each of the `REMOVALS`: `k` if the node is kept.
 fn kept(node: &Node) -> String {
-    REMOVALS.iter().map(|&removal| if keepers(node, removal).is_empty() { '-' } else { 'k' }).collect()
+    REMOVALS.iter().map(|&removal| if blockers(node, removal).is_empty() { '-' } else { 'k' }).collect()
 }
 
 #[test]
 fn each_kind_of_pod_keeps_its_node_from_the_removals_that_would_lose_it() {
-    let of = |controller, wish| Pod { controller, wish, ..pod() };
-    let (protected, budgets) = (Wish::Protected("do-not-disrupt"), vec![Arc::new(spent())]);
+    let of = |controller, eviction_preference| Pod { controller, eviction_preference, ..pod() };
+    let (protected, budgets) = (EvictionPreference::Protected("do-not-disrupt"), vec![Arc::new(spent())]);
     for (pod, expected) in [
         (pod(), "------"),
-        (of(Controller::None, Wish::Unsaid), "kkkk--"),
-        (of(Controller::Job, Wish::Unsaid), "kkkk--"),
-        (of(Controller::None, Wish::SafeToEvict), "------"),
-        (of(Controller::Job, Wish::SafeToEvict), "------"),
-        (of(Controller::None, Wish::Skip), "------"),
+        (of(Controller::None, EvictionPreference::Unsaid), "kkkk--"),
+        (of(Controller::Job, EvictionPreference::Unsaid), "kkkk--"),
+        (of(Controller::None, EvictionPreference::SafeToEvict), "------"),
+        (of(Controller::Job, EvictionPreference::SafeToEvict), "------"),
+        (of(Controller::None, EvictionPreference::Skip), "------"),
         (of(Controller::Other, protected), "kkkkkk"),
         (of(Controller::DaemonSet, protected), "------"),
         (of(Controller::Kubelet, protected), "------"),
-        (Pod { phase: Phase::Pending, ..of(Controller::None, Wish::Unsaid) }, "kkkk--"),
+        (Pod { phase: Phase::Pending, ..of(Controller::None, EvictionPreference::Unsaid) }, "kkkk--"),
         (Pod { phase: Phase::Finished, ..of(Controller::Job, protected) }, "------"),
         (Pod { terminating: true, ..of(Controller::None, protected) }, "------"),
-        (Pod { budgets: budgets.clone(), ..of(Controller::Other, Wish::SafeToEvict) }, "kkkkkk"),
-        (Pod { budgets, ..of(Controller::None, Wish::Unsaid) }, "kkkkkk"),
+        (Pod { budgets: budgets.clone(), ..of(Controller::Other, EvictionPreference::SafeToEvict) }, "kkkkkk"),
+        (Pod { budgets, ..of(Controller::None, EvictionPreference::Unsaid) }, "kkkkkk"),
     ] {
         assert_eq!(kept(&Node { pods: vec![pod.clone()], ..Node::default() }), expected, "{pod:?}");
     }
@@ -79,13 +79,16 @@ fn a_budget_keeps_a_node_exactly_when_the_eviction_api_would_refuse() {
         (pending, vec![spent(), roomy], (false, false)),
     ] {
         let pod = Pod { budgets: budgets.into_iter().map(Arc::new).collect(), ..pod };
-        assert_eq!((pod.keeper(Removal::Replacement).is_some(), pod.charged_budget().is_some()), expected, "{pod:?}");
+        assert_eq!((pod.blocker(Removal::Replacement).is_some(), pod.charged_budget().is_some()), expected, "{pod:?}");
     }
 }
 
 #[test]
 fn what_takes_a_person_is_named_first() {
     let pods = [Controller::Job, Controller::None].map(|controller| Pod { controller, ..pod() }).into();
-    let found = keepers(&Node { pods, ..Node::default() }, Removal::Replacement);
-    assert_eq!(found.iter().map(Keeper::reason).collect::<Vec<_>>(), ["PodWithoutController", "RunningJob"]);
+    let found = blockers(&Node { pods, ..Node::default() }, Removal::Replacement);
+    assert_eq!(
+        found.iter().map(Blocker::reason).collect::<Vec<_>>(),
+        [crate::Reason::PodWithoutController, crate::Reason::RunningJob]
+    );
 }

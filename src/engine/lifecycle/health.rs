@@ -6,13 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::step::missing_vm;
-use super::{Cause, MachineView, Note, Stage, Step, Trouble, VmView};
+use super::{MachineView, Note, Stage, Step, Trouble, VmView};
+use crate::Reason;
 
 /// Long enough to see whether other Nodes are being deleted too.
 const DELETION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ailment {
+pub enum UnhealthyReason {
     /// We saw that happen.
     NodeDeleted,
     /// It may have been deleted, or we may be looking at the wrong cluster.
@@ -25,7 +26,7 @@ pub enum Ailment {
     UpdateFailed(String),
 }
 
-impl Ailment {
+impl UnhealthyReason {
     /// `status` gives that of a condition, if the Node has it. Each of the `watched` ones must be False.
     pub fn of<'a>(status: impl Fn(&str) -> Option<&'a str>, watched: &'a str) -> Option<Self> {
         let watched = watched.split(',').map(str::trim).filter(|name| *name != "Ready");
@@ -36,7 +37,7 @@ impl Ailment {
     }
 }
 
-impl fmt::Display for Ailment {
+impl fmt::Display for UnhealthyReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NodeDeleted => write!(f, "its Node was deleted"),
@@ -49,7 +50,7 @@ impl fmt::Display for Ailment {
 
 #[derive(Clone, Debug, Default)]
 pub struct Health {
-    pub ailment: Option<Ailment>,
+    pub unhealthy_reason: Option<UnhealthyReason>,
     /// `None` if no ailment is fatal by its length.
     pub timeout: Option<Duration>,
     /// Why nothing is replaced for its health now.
@@ -59,44 +60,46 @@ pub struct Health {
     /// Time before this does not count: we could not see the Node then.
     pub watched_since: Timestamp,
     /// It is Failed for its health, rather than for never joining.
-    pub was_condemned: bool,
+    pub failed_health_check: bool,
 }
 
 /// `None` if health has no say in the machine's next step.
 pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
-    Some(match (machine.progress.stage, &machine.health.ailment) {
+    Some(match (machine.progress.stage, &machine.health.unhealthy_reason) {
         _ if !machine.verified && machine.vm != VmView::Absent => return None,
-        (Stage::Running | Stage::Vacating, Some(ailment)) => {
-            Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone()))
+        (Stage::Running | Stage::Vacating, Some(unhealthy_reason)) => {
+            Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason.clone()))
         }
-        (Stage::Unhealthy | Stage::UpdateFailed, Some(ailment)) => ailing(machine, ailment, now),
+        (Stage::Unhealthy | Stage::UpdateFailed, Some(unhealthy_reason)) => ailing(machine, unhealthy_reason, now),
         (Stage::Unhealthy, None) => Step::Enter(Stage::Running, Note::Rejoined),
-        (Stage::Failed, Some(deleted @ Ailment::NodeDeleted)) => {
-            Step::Condemn { why: deleted.to_string(), retire: true }
+        (Stage::Failed, Some(deleted @ UnhealthyReason::NodeDeleted)) => {
+            Step::Remediate { why: deleted.to_string(), retire: true }
         }
-        (Stage::Failed, None) if machine.health.was_condemned => Step::Enter(Stage::Running, Note::Rejoined),
+        (Stage::Failed, None) if machine.health.failed_health_check => Step::Enter(Stage::Running, Note::Rejoined),
         _ => return None,
     })
 }
 
-fn ailing(machine: &MachineView, ailment: &Ailment, now: Timestamp) -> Step {
-    let (health, progress, note) = (&machine.health, machine.progress, Note::Unhealthy(ailment.clone()));
-    let deleted = *ailment == Ailment::NodeDeleted;
+fn ailing(machine: &MachineView, unhealthy_reason: &UnhealthyReason, now: Timestamp) -> Step {
+    let (health, progress, note) = (&machine.health, machine.progress, Note::Unhealthy(unhealthy_reason.clone()));
+    let deleted = *unhealthy_reason == UnhealthyReason::NodeDeleted;
     let due =
         if deleted { Some(DELETION_GRACE) } else { health.timeout }.map(|timeout| progress.deadline(timeout, now));
     let overdue = due.is_some_and(|due| due <= now);
     // Stored times are cut to whole seconds.
     let unwatched = progress.since.is_none_or(|since| since.as_second() < health.watched_since.as_second());
     match (&health.halt, &machine.vm) {
-        (Some(why), _) => Step::Retry(progress.stage, Trouble::new(Cause::HealingHalted, why)),
+        (Some(why), _) => Step::Retry(progress.stage, Trouble::new(Reason::HealingHalted, why)),
         _ if health.was_halted || unwatched => Step::RestartClock(note),
-        (_, VmView::Unasked | VmView::Unfinished) => Step::Ask,
+        (_, VmView::Unasked | VmView::Unfinished) => Step::ObserveVm,
         (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(progress.stage, trouble.clone()),
         (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(progress.stage, missing_vm(machine.node)),
-        _ if deleted && overdue => Step::Condemn { why: ailment.to_string(), retire: true },
+        _ if deleted && overdue => Step::Remediate { why: unhealthy_reason.to_string(), retire: true },
         // Of a VM that we have never seen, we cannot know that the right project was asked.
-        (_, VmView::Absent) if machine.verified => Step::Condemn { why: "its VM is gone".into(), retire: false },
-        _ if overdue => Step::Condemn { why: format!("{ailment}, and its health timeout has run out"), retire: false },
+        (_, VmView::Absent) if machine.verified => Step::Remediate { why: "its VM is gone".into(), retire: false },
+        _ if overdue => {
+            Step::Remediate { why: format!("{unhealthy_reason}, and its health timeout has run out"), retire: false }
+        }
         _ => Step::Wait(note, due.unwrap_or(Timestamp::MAX).min(progress.next_poll(now))),
     }
 }
@@ -110,15 +113,15 @@ mod tests {
 
     const PRESENT: VmView = VmView::Present { stopped: false };
 
-    fn not_ready() -> Ailment {
-        Ailment::Condition { name: "Ready".into(), status: "False".into() }
+    fn not_ready() -> UnhealthyReason {
+        UnhealthyReason::Condition { name: "Ready".into(), status: "False".into() }
     }
 
     /// Unhealthy since second 0, with a timeout of 60 s.
     fn step(vm: VmView, now: i64, change: impl Fn(&mut MachineView)) -> Option<Step> {
         let mut view = machine(Stage::Unhealthy, NodeView::NotReady, vm);
         view.health =
-            Health { ailment: Some(not_ready()), timeout: Some(Duration::from_secs(60)), ..Health::default() };
+            Health { unhealthy_reason: Some(not_ready()), timeout: Some(Duration::from_secs(60)), ..Health::default() };
         change(&mut view);
         next(&view, at(now))
     }
@@ -132,15 +135,16 @@ mod tests {
             (&[("Ready", "True"), ("KernelDeadlock", "Unknown")], Some("KernelDeadlock is Unknown")),
         ] {
             let status = |name: &str| conditions.iter().find(|(other, _)| *other == name).map(|(_, status)| *status);
-            let found = Ailment::of(status, "DiskPressure, KernelDeadlock,Ready,").map(|ailment| ailment.to_string());
-            assert_eq!(found, expected.map(|words| format!("its Node's condition {words}")));
+            let found = UnhealthyReason::of(status, "DiskPressure, KernelDeadlock,Ready,")
+                .map(|unhealthy_reason| unhealthy_reason.to_string());
+            assert_eq!(found, expected.map(|reason_and_message| format!("its Node's condition {reason_and_message}")));
         }
     }
 
     #[test]
     fn only_a_whole_timeout_or_a_lost_vm_condemns() {
         type Change = fn(&mut MachineView);
-        let refused = VmView::Trouble(Trouble::new(Cause::NotAuthorised, "no"));
+        let refused = VmView::Trouble(Trouble::new(Reason::NotAuthorised, "no"));
         let cases: [(VmView, i64, Change, bool); 15] = [
             (VmView::Absent, 1, |view| view.verified = false, false),
             (VmView::Absent, 61, |view| view.verified = false, true),
@@ -154,12 +158,12 @@ mod tests {
             (PRESENT, 99, |view| view.health.watched_since = at(50), false),
             (PRESENT, 99, |view| view.progress = Progress { held_since: Some(at(10)), ..view.progress }, false),
             (VmView::Absent, 99, |view| view.health.halt = Some("many".into()), false),
-            (PRESENT, 1, |view| view.health.ailment = Some(Ailment::NodeDeleted), false),
-            (PRESENT, 6, |view| view.health.ailment = Some(Ailment::NodeDeleted), true),
-            (PRESENT, 6, |view| view.health.ailment = Some(Ailment::NodeMissing), false),
+            (PRESENT, 1, |view| view.health.unhealthy_reason = Some(UnhealthyReason::NodeDeleted), false),
+            (PRESENT, 6, |view| view.health.unhealthy_reason = Some(UnhealthyReason::NodeDeleted), true),
+            (PRESENT, 6, |view| view.health.unhealthy_reason = Some(UnhealthyReason::NodeMissing), false),
         ];
         for (index, (vm, now, change, condemned)) in cases.into_iter().enumerate() {
-            assert_eq!(matches!(step(vm, now, change), Some(Step::Condemn { .. })), condemned, "case {index}");
+            assert_eq!(matches!(step(vm, now, change), Some(Step::Remediate { .. })), condemned, "case {index}");
         }
     }
 
@@ -169,14 +173,15 @@ mod tests {
         assert_eq!(step(PRESENT, 99, |view| view.health.was_halted = true), Some(restart.clone()));
         assert_eq!(step(PRESENT, 99, |view| view.health.watched_since = at(50)), Some(restart));
         assert_eq!(
-            step(PRESENT, 99, |view| view.health.ailment = None),
+            step(PRESENT, 99, |view| view.health.unhealthy_reason = None),
             Some(Step::Enter(Stage::Running, Note::Rejoined))
         );
         let bereft = |view: &mut MachineView| {
-            (view.progress.stage, view.health.ailment) = (Stage::Failed, Some(Ailment::NodeDeleted));
+            (view.progress.stage, view.health.unhealthy_reason) = (Stage::Failed, Some(UnhealthyReason::NodeDeleted));
         };
-        assert!(matches!(step(PRESENT, 1, bereft), Some(Step::Condemn { retire: true, .. })));
-        let never_joined = |view: &mut MachineView| (view.progress.stage, view.health.ailment) = (Stage::Failed, None);
+        assert!(matches!(step(PRESENT, 1, bereft), Some(Step::Remediate { retire: true, .. })));
+        let never_joined =
+            |view: &mut MachineView| (view.progress.stage, view.health.unhealthy_reason) = (Stage::Failed, None);
         assert_eq!(step(PRESENT, 99, never_joined), None);
     }
 }

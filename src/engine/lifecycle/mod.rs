@@ -18,9 +18,9 @@ mod progress;
 mod step;
 pub mod update;
 
-pub use health::{Ailment, Health};
-pub use note::{Cause, Note, Trouble};
+pub use health::{Health, UnhealthyReason};
+pub use note::{Note, Trouble};
 pub use progress::{Progress, Stage};
 #[cfg(test)]
 pub(crate) use step::tests;
-pub use step::{Container, Guardian, MachineView, NodeView, Step, VmView, next};
+pub use step::{Cascade, DeletionGuard, MachineView, NodeView, Step, VmView, next};

@@ -5,79 +5,25 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::Ailment;
-use crate::drain;
+use super::UnhealthyReason;
+use crate::{Reason, drain};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    InvalidMachine,
-    /// The class, or a Secret of it, is missing or wrong.
-    BadClass,
-    NotAuthorised,
-    DriverUnavailable,
-    /// The API server refused something that the step needs.
-    ClusterRefused,
-    ClusterUnreachable,
-    /// An object that it refers to does not exist.
-    MissingReference,
-    OutOfCapacity,
-    /// No instance type is what it asks for.
-    Unsatisfiable,
-    /// The recorded VM does not exist, and no Node contradicts that.
-    VmMissing,
-    /// The cloud does not know the VM, yet its Node is Ready.
-    VmInDoubt,
-    ForeignVm,
-    /// It was deleted along with something that is protected against that.
-    Protected,
-    /// It was deleted along with its namespace, or with a CRD.
-    NamespaceDeleted,
-    DefinitionDeleted,
-    /// Its VM holds a local volume, and no one has agreed to lose that.
-    LocalVolume,
-    /// Too many machines are unhealthy together.
-    HealingHalted,
-}
-
-impl Cause {
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::InvalidMachine => "InvalidSpec",
-            Self::BadClass => "BadClass",
-            Self::NotAuthorised => "NotAuthorised",
-            Self::DriverUnavailable => "DriverUnavailable",
-            Self::ClusterRefused => "ClusterRefused",
-            Self::ClusterUnreachable => "ClusterUnreachable",
-            Self::MissingReference => "ReferenceNotFound",
-            Self::OutOfCapacity => "OutOfCapacity",
-            Self::Unsatisfiable => "Unsatisfiable",
-            Self::VmMissing => "VMMissing",
-            Self::VmInDoubt => "VMInDoubt",
-            Self::ForeignVm => "ForeignVM",
-            Self::Protected => "Protected",
-            Self::NamespaceDeleted => "NamespaceDeleted",
-            Self::DefinitionDeleted => "CRDDeleted",
-            Self::LocalVolume => "LocalVolume",
-            Self::HealingHalted => "HealingHalted",
-        }
-    }
-
-    /// Whether the machine's clock stops. It does wherever another machine would fare no better.
-    pub fn holds(self) -> bool {
-        !matches!(self, Self::OutOfCapacity | Self::VmMissing)
-    }
-}
-
+/// What keeps a machine, a class or a pool from getting on, as its status reports it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Trouble {
-    pub cause: Cause,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl Trouble {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// Whether the machine's clock stops. It does wherever another machine would fare no better.
+    pub fn holds(&self) -> bool {
+        !matches!(self.reason, Reason::OutOfCapacity | Reason::VmMissing)
     }
 }
 
@@ -91,11 +37,11 @@ pub enum Note {
         timeout: Duration,
         last: Option<Trouble>,
     },
-    Unhealthy(Ailment),
+    Unhealthy(UnhealthyReason),
     Rejoined,
     /// It is to be replaced, for this reason, once an earlier replacement is done.
     AwaitingTurn(String),
-    Condemned(String),
+    HealthCheckFailed(String),
     Updating,
     Updated,
     Draining(Option<drain::Wait>),
@@ -106,7 +52,7 @@ pub enum Note {
 impl Note {
     pub fn holds(&self) -> Option<&Trouble> {
         match self {
-            Self::Trouble(trouble) if trouble.cause.holds() => Some(trouble),
+            Self::Trouble(trouble) if trouble.holds() => Some(trouble),
             _ => None,
         }
     }
@@ -115,23 +61,22 @@ impl Note {
         if let Self::Draining(wait) = self { wait.as_ref() } else { None }
     }
 
-    /// One word for it, for events and conditions.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Creating => "Creating",
-            Self::Joined => "Joined",
-            Self::Created => "Created",
-            Self::TimedOut { .. } => "CreationTimeout",
-            Self::Unhealthy(Ailment::UpdateFailed(_)) => "UpdateFailed",
-            Self::Unhealthy(_) | Self::AwaitingTurn(_) => "Unhealthy",
-            Self::Updating => "Updating",
-            Self::Updated => "Updated",
-            Self::Rejoined => "Rejoined",
-            Self::Condemned(_) => "HealthCheckFailed",
-            Self::Draining(None) => "Draining",
-            Self::Draining(Some(_)) => "DrainBlocked",
-            Self::DeletingVm => "DeletingVM",
-            Self::Trouble(trouble) => trouble.cause.reason(),
+            Self::Creating => Reason::Creating,
+            Self::Joined => Reason::Joined,
+            Self::Created => Reason::Created,
+            Self::TimedOut { .. } => Reason::CreationTimeout,
+            Self::Unhealthy(UnhealthyReason::UpdateFailed(_)) => Reason::UpdateFailed,
+            Self::Unhealthy(_) | Self::AwaitingTurn(_) => Reason::Unhealthy,
+            Self::Updating => Reason::Updating,
+            Self::Updated => Reason::Updated,
+            Self::Rejoined => Reason::Rejoined,
+            Self::HealthCheckFailed(_) => Reason::HealthCheckFailed,
+            Self::Draining(None) => Reason::Draining,
+            Self::Draining(Some(_)) => Reason::DrainBlocked,
+            Self::DeletingVm => Reason::DeletingVm,
+            Self::Trouble(trouble) => trouble.reason,
         }
     }
 
@@ -140,9 +85,9 @@ impl Note {
         match self {
             Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::is_hopeless),
             Self::TimedOut { .. }
-            | Self::Condemned(_)
+            | Self::HealthCheckFailed(_)
             | Self::Trouble(_)
-            | Self::Unhealthy(Ailment::UpdateFailed(_)) => true,
+            | Self::Unhealthy(UnhealthyReason::UpdateFailed(_)) => true,
             _ => false,
         }
     }
@@ -159,10 +104,10 @@ impl fmt::Display for Note {
                 write!(f, "Machine failed to join the cluster in {timeout:#}")?;
                 last.iter().try_for_each(|trouble| write!(f, ": {trouble}"))
             }
-            Self::Unhealthy(ailment) => write!(f, "Machine is unhealthy: {ailment}"),
+            Self::Unhealthy(unhealthy_reason) => write!(f, "Machine is unhealthy: {unhealthy_reason}"),
             Self::Rejoined => write!(f, "Machine successfully re-joined the cluster"),
             Self::AwaitingTurn(why) => write!(f, "Machine waits for its turn to be replaced: {why}"),
-            Self::Condemned(why) => write!(f, "Machine has failed: {why}"),
+            Self::HealthCheckFailed(why) => write!(f, "Machine has failed: {why}"),
             Self::Updating => write!(f, "Waiting for the node's agent to update it in place"),
             Self::Updated => write!(f, "Machine was updated in place"),
             Self::Draining(None) => write!(f, "Draining the node"),

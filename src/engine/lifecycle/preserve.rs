@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Wish {
+pub enum PreserveMode {
     #[default]
     Unset,
     Never,
@@ -17,7 +17,7 @@ pub enum Wish {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Preservation {
-    pub wish: Wish,
+    pub wish: PreserveMode,
     pub failed: bool,
     /// Set once it has begun.
     pub expiry: Option<Timestamp>,
@@ -35,10 +35,10 @@ impl Preservation {
     /// It need not have begun: a set may see the failure first.
     pub fn keeps(self, now: Timestamp) -> bool {
         let wanted = match self.wish {
-            Wish::Unset | Wish::Never => false,
-            Wish::Now => true,
-            Wish::WhenFailed | Wish::Auto => self.failed,
-            Wish::Unclear => self.expiry.is_some(),
+            PreserveMode::Unset | PreserveMode::Never => false,
+            PreserveMode::Now => true,
+            PreserveMode::WhenFailed | PreserveMode::Auto => self.failed,
+            PreserveMode::Unclear => self.expiry.is_some(),
         };
         wanted && !self.has_expired(now)
     }
@@ -46,11 +46,11 @@ impl Preservation {
     /// A machine that is `pooled` has a set.
     pub fn next(self, pooled: bool, now: Timestamp) -> Option<Change> {
         match (self.wish, self.has_expired(now)) {
-            (Wish::Unclear, _) => None,
+            (PreserveMode::Unclear, _) => None,
             // Its set deletes it now, and would otherwise take it for a new failure.
             (_, true) if self.failed && pooled => None,
-            (Wish::Now | Wish::WhenFailed | Wish::Auto, true) => Some(Change::Withdraw),
-            (Wish::Auto, _) if !self.failed => Some(Change::Withdraw),
+            (PreserveMode::Now | PreserveMode::WhenFailed | PreserveMode::Auto, true) => Some(Change::Withdraw),
+            (PreserveMode::Auto, _) if !self.failed => Some(Change::Withdraw),
             _ if self.keeps(now) => self.expiry.is_none().then_some(Change::Begin),
             _ => self.expiry.map(|_| Change::End),
         }
@@ -64,7 +64,7 @@ impl Preservation {
 #[cfg(test)]
 mod tests {
     use Change::{Begin, End, Withdraw};
-    use Wish::{Auto, Never, Now, Unclear, Unset, WhenFailed};
+    use PreserveMode::{Auto, Never, Now, Unclear, Unset, WhenFailed};
 
     use super::*;
     use crate::time::at;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Ailment, Cause, Health, Note, Progress, Stage, Trouble};
-use crate::keep::Keeper;
+use super::{Health, Note, Progress, Stage, Trouble, UnhealthyReason};
+use crate::Reason;
+use crate::keep::Blocker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeView {
@@ -45,7 +46,7 @@ pub enum VmView {
 
 /// Who has a say in a deleted machine's fate, and what they say.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Guardian {
+pub enum DeletionGuard {
     /// It has no deployment.
     None,
     Consents,
@@ -54,12 +55,12 @@ pub enum Guardian {
         name: String,
     },
     /// It was deleted only because this was.
-    DeletedWith(Container),
+    DeletedWith(Cascade),
 }
 
 /// Something whose deletion takes every Machine with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Container {
+pub enum Cascade {
     Namespace,
     /// The CRD of its kind, or of its owner's.
     Definition(&'static str),
@@ -80,11 +81,11 @@ pub struct MachineView {
     /// It came with its VM, as a restored Machine does.
     pub adopted: bool,
     pub force_deletion: bool,
-    pub guardian: Guardian,
+    pub guard: DeletionGuard,
     /// Its guardian objected when it was last asked.
     pub was_kept: bool,
     /// It is deleted, and this local volume would be lost without consent.
-    pub local_volume: Option<Keeper>,
+    pub local_volume: Option<Blocker>,
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
@@ -96,14 +97,14 @@ pub struct MachineView {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    Rest,
+    Idle,
     /// Add the finalizer; with `if_class_works`, only once a VM can be made, so that a machine which never had a
     /// chance needs no driver to be deleted.
-    Protect {
+    AddFinalizer {
         if_class_works: bool,
     },
     /// Ask the driver about the VM.
-    Ask,
+    ObserveVm,
     /// Ask the driver to make the VM, or to go on making it.
     Create,
     /// Store on the machine which VM is its own.
@@ -113,12 +114,12 @@ pub enum Step {
     /// Begin the stage anew, and go on.
     RestartClock(Note),
     /// Have it replaced, if the limits on healing allow: fail it, or with `retire` delete it.
-    Condemn {
+    Remediate {
         why: String,
         retire: bool,
     },
     /// Keep the Node as its template says; look again at the given time.
-    Tend(Option<Timestamp>),
+    SyncNode(Option<Timestamp>),
     /// Say what is going on, and look again at the given time.
     Wait(Note, Timestamp),
     /// Say what is wrong, and try again ever more rarely.
@@ -131,18 +132,18 @@ pub enum Step {
     /// Delete the VM, then the Node, then the finalizer.
     Delete,
     /// Remove the finalizer: there never was a VM.
-    Release,
+    RemoveFinalizer,
 }
 
 pub fn next(machine: &MachineView, now: Timestamp) -> Step {
     if machine.deleted {
-        if machine.protected { retire(machine) } else { Step::Rest }
+        if machine.protected { retire(machine) } else { Step::Idle }
     } else if machine.protected {
         super::health::next(machine, now).unwrap_or_else(|| bring_up(machine, now))
     } else {
         match &machine.vm {
             VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(machine.progress.stage, trouble.clone()),
-            _ => Step::Protect { if_class_works: !machine.has_provider_id },
+            _ => Step::AddFinalizer { if_class_works: !machine.has_provider_id },
         }
     }
 }
@@ -153,16 +154,16 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
     let overdue = matches!(stage, Stage::Creating | Stage::Joining) && deadline <= now;
     let time_out = |last| Step::Enter(Stage::Failed, Note::TimedOut { timeout: machine.creation_timeout, last });
     let fail = |trouble: Trouble| match trouble {
-        trouble if overdue && !trouble.cause.holds() => time_out(Some(trouble)),
+        trouble if overdue && !trouble.holds() => time_out(Some(trouble)),
         trouble => Step::Retry(stage, trouble),
     };
     let up = if machine.node == NodeView::NotExpected { Note::Created } else { Note::Joined };
-    let can_join =
-        matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. }) && machine.health.ailment.is_none();
+    let can_join = matches!(machine.node, NodeView::NotExpected | NodeView::Usable { .. })
+        && machine.health.unhealthy_reason.is_none();
     let held = machine.progress.held_since.is_some() || machine.failing;
 
     match (&machine.vm, stage) {
-        (_, Stage::Failed) => Step::Rest,
+        (_, Stage::Failed) => Step::Idle,
         (VmView::Trouble(trouble) | VmView::NoClass(trouble), _) => fail(trouble.clone()),
         (VmView::Absent, _) => fail(missing_vm(machine.node)),
         (VmView::Unfinished, _) if overdue => time_out(None),
@@ -170,7 +171,7 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
 
         // A machine that records a VM never gets another.
         (VmView::Unasked, Stage::Creating) if !machine.has_provider_id => Step::Create,
-        (VmView::Unasked, _) if !machine.verified || stage == Stage::Creating => Step::Ask,
+        (VmView::Unasked, _) if !machine.verified || stage == Stage::Creating => Step::ObserveVm,
         (VmView::Present { .. }, _) if !machine.verified => Step::RecordVm,
 
         (_, Stage::Creating) if machine.node == NodeView::NotExpected => Step::Enter(Stage::Running, up),
@@ -178,22 +179,24 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
         (_, Stage::Joining) if can_join => Step::Enter(Stage::Running, up),
         // Pods may be running there, so it is for healing, and its limits, to decide.
         (_, Stage::Joining)
-            if overdue && let (NodeView::Usable { .. }, Some(ailment)) = (machine.node, &machine.health.ailment) =>
+            if overdue
+                && let (NodeView::Usable { .. }, Some(unhealthy_reason)) =
+                    (machine.node, &machine.health.unhealthy_reason) =>
         {
-            Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment.clone()))
+            Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason.clone()))
         }
         // No timeout runs out, and no hold ends, until the driver has answered.
-        (VmView::Unasked, Stage::Joining) if overdue || held => Step::Ask,
+        (VmView::Unasked, Stage::Joining) if overdue || held => Step::ObserveVm,
         // A whole restored fleet may be waiting for the same thing.
         (_, Stage::Joining) if overdue && machine.adopted => Step::Enter(
             Stage::Unhealthy,
-            Note::Unhealthy(machine.health.ailment.clone().unwrap_or(Ailment::NodeMissing)),
+            Note::Unhealthy(machine.health.unhealthy_reason.clone().unwrap_or(UnhealthyReason::NodeMissing)),
         ),
         (_, Stage::Joining) if overdue => time_out(None),
         (_, Stage::Joining) if held => Step::Enter(stage, Note::Creating),
-        (_, Stage::Joining) => Step::Tend(Some(deadline)),
+        (_, Stage::Joining) => Step::SyncNode(Some(deadline)),
         (_, Stage::Running) if held => Step::Enter(Stage::Running, up),
-        _ => Step::Tend(None),
+        _ => Step::SyncNode(None),
     }
 }
 
@@ -209,15 +212,15 @@ fn retire(machine: &MachineView) -> Step {
     }
     match &machine.vm {
         // A class cannot go while a machine that used it exists.
-        VmView::NoClass(_) if !machine.may_have_vm => Step::Release,
+        VmView::NoClass(_) if !machine.may_have_vm => Step::RemoveFinalizer,
         VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(stage, trouble.clone()),
         VmView::Unasked if stage == Stage::Deleting && machine.verified => Step::Delete,
-        VmView::Unasked | VmView::Unfinished => Step::Ask,
+        VmView::Unasked | VmView::Unfinished => Step::ObserveVm,
         VmView::Present { .. } if !machine.verified => Step::RecordVm,
         _ if stage == Stage::Deleting => Step::Delete,
         // Neither a timeout nor force is consent. A VM that is gone needs none.
         VmView::Present { .. } if let Some(volume) = &machine.local_volume => {
-            Step::Retry(stage, Trouble::new(Cause::LocalVolume, format!("the VM is kept: {}", volume.advice())))
+            Step::Retry(stage, Trouble::new(Reason::LocalVolume, format!("the VM is kept: {}", volume.advice())))
         }
         VmView::Absent if machine.node.is_ready() && !machine.force_deletion => {
             Step::Retry(stage, missing_vm(machine.node))
@@ -233,34 +236,34 @@ fn retire(machine: &MachineView) -> Step {
 }
 
 fn objection(machine: &MachineView) -> Option<Trouble> {
-    match &machine.guardian {
-        Guardian::Objects { name } => Some(Trouble::new(
-            Cause::Protected,
+    match &machine.guard {
+        DeletionGuard::Objects { name } => Some(Trouble::new(
+            Reason::Protected,
             format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"),
         )),
-        Guardian::DeletedWith(container) if machine.may_have_vm => {
-            let (cause, what) = match container {
-                Container::Namespace => (Cause::NamespaceDeleted, "the namespace".into()),
-                Container::Definition(name) => (Cause::DefinitionDeleted, format!("the CRD {name}")),
+        DeletionGuard::DeletedWith(container) if machine.may_have_vm => {
+            let (reason, what) = match container {
+                Cascade::Namespace => (Reason::NamespaceDeleted, "the namespace".into()),
+                Cascade::Definition(name) => (Reason::CrdDeleted, format!("the CRD {name}")),
             };
             let way_out = "the VM is kept until the Machine is annotated machinist/protect=false";
-            Some(Trouble::new(cause, format!("{what} was deleted, so {way_out}")))
+            Some(Trouble::new(reason, format!("{what} was deleted, so {way_out}")))
         }
         // Losing its deployment is no consent.
-        Guardian::None if machine.was_kept && !machine.force_deletion => Some(Trouble::new(
-            Cause::Protected,
+        DeletionGuard::None if machine.was_kept && !machine.force_deletion => Some(Trouble::new(
+            Reason::Protected,
             "the VM was protected, and is kept until the Machine is labelled force-deletion",
         )),
-        Guardian::None | Guardian::Consents | Guardian::DeletedWith(_) => None,
+        DeletionGuard::None | DeletionGuard::Consents | DeletionGuard::DeletedWith(_) => None,
     }
 }
 
 pub(super) fn missing_vm(node: NodeView) -> Trouble {
     if node.is_ready() {
         let message = "the cloud does not know the VM, yet its Node is Ready: check the class's credentials";
-        Trouble::new(Cause::VmInDoubt, message)
+        Trouble::new(Reason::VmInDoubt, message)
     } else {
-        Trouble::new(Cause::VmMissing, "the VM that spec.providerID names does not exist")
+        Trouble::new(Reason::VmMissing, "the VM that spec.providerID names does not exist")
     }
 }
 
@@ -285,7 +288,7 @@ pub(crate) mod tests {
             verified: stage != Stage::Creating,
             adopted: false,
             force_deletion: false,
-            guardian: Guardian::None,
+            guard: DeletionGuard::None,
             was_kept: false,
             local_volume: None,
             progress: Progress { stage, since: Some(at(0)), held_since: None },
@@ -301,8 +304,8 @@ pub(crate) mod tests {
         MachineView { deleted: true, ..machine(stage, node, vm) }
     }
 
-    fn trouble(cause: Cause) -> Trouble {
-        Trouble::new(cause, "why")
+    fn trouble(reason: Reason) -> Trouble {
+        Trouble::new(reason, "why")
     }
 
     #[track_caller]
@@ -313,7 +316,7 @@ pub(crate) mod tests {
     #[test]
     fn a_machine_is_protected_created_recorded_and_joined() {
         let new = machine(Stage::Creating, NodeView::Absent, VmView::Unasked);
-        check(&MachineView { protected: false, ..new.clone() }, EARLY, &Step::Protect { if_class_works: true });
+        check(&MachineView { protected: false, ..new.clone() }, EARLY, &Step::AddFinalizer { if_class_works: true });
         check(&new, EARLY, &Step::Create);
         let made = MachineView { vm: RUNNING, ..new };
         check(&made, EARLY, &Step::RecordVm);
@@ -321,14 +324,14 @@ pub(crate) mod tests {
         check(&recorded, LATE, &Step::Enter(Stage::Joining, Note::Creating));
         let alone = MachineView { node: NodeView::NotExpected, ..recorded };
         check(&alone, EARLY, &Step::Enter(Stage::Running, Note::Created));
-        check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::Tend(Some(at(61))));
+        check(&machine(Stage::Joining, NodeView::Uninitialized, VmView::Unasked), EARLY, &Step::SyncNode(Some(at(61))));
         check(&machine(Stage::Joining, USABLE, VmView::Unasked), LATE, &Step::Enter(Stage::Running, Note::Joined));
-        check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::Tend(None));
-        let ailment = Ailment::Condition { name: "DiskPressure".into(), status: "True".into() };
-        let health = Health { ailment: Some(ailment.clone()), ..Health::default() };
+        check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::SyncNode(None));
+        let unhealthy_reason = UnhealthyReason::Condition { name: "DiskPressure".into(), status: "True".into() };
+        let health = Health { unhealthy_reason: Some(unhealthy_reason.clone()), ..Health::default() };
         let ailing = MachineView { health, ..machine(Stage::Joining, USABLE, VmView::Unasked) };
-        check(&ailing, EARLY, &Step::Tend(Some(at(61))));
-        check(&ailing, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(ailment)));
+        check(&ailing, EARLY, &Step::SyncNode(Some(at(61))));
+        check(&ailing, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason)));
         let recovered = MachineView { failing: true, ..machine(Stage::Running, USABLE, VmView::Unasked) };
         check(&recovered, LATE, &Step::Enter(Stage::Running, Note::Joined));
     }
@@ -336,30 +339,30 @@ pub(crate) mod tests {
     #[test]
     fn a_machine_that_records_a_vm_never_gets_another() {
         let restored = |vm| MachineView { has_provider_id: true, ..machine(Stage::Creating, NodeView::Absent, vm) };
-        check(&restored(VmView::Unasked), EARLY, &Step::Ask);
+        check(&restored(VmView::Unasked), EARLY, &Step::ObserveVm);
         check(&restored(VmView::Absent), EARLY, &Step::Retry(Stage::Creating, missing_vm(NodeView::Absent)));
         let nodeless = MachineView { adopted: true, ..machine(Stage::Joining, NodeView::Absent, RUNNING) };
-        check(&nodeless, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(Ailment::NodeMissing)));
+        check(&nodeless, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(UnhealthyReason::NodeMissing)));
     }
 
     #[test]
     fn the_creation_timeout_runs_out_only_while_the_driver_works() {
         let joining = |vm| machine(Stage::Joining, NodeView::NotReady, vm);
         let timed_out = |last| Step::Enter(Stage::Failed, Note::TimedOut { timeout: TIMEOUT, last });
-        check(&joining(VmView::Unasked), LATE, &Step::Ask);
+        check(&joining(VmView::Unasked), LATE, &Step::ObserveVm);
         check(&joining(RUNNING), LATE, &timed_out(None));
-        for cause in [Cause::DriverUnavailable, Cause::NotAuthorised, Cause::BadClass, Cause::ForeignVm] {
-            check(&joining(VmView::Trouble(trouble(cause))), LATE, &Step::Retry(Stage::Joining, trouble(cause)));
+        for reason in [Reason::DriverUnavailable, Reason::NotAuthorised, Reason::BadClass, Reason::ForeignVm] {
+            check(&joining(VmView::Trouble(trouble(reason))), LATE, &Step::Retry(Stage::Joining, trouble(reason)));
         }
-        let full = machine(Stage::Creating, NodeView::Absent, VmView::Trouble(trouble(Cause::OutOfCapacity)));
-        check(&full, EARLY, &Step::Retry(Stage::Creating, trouble(Cause::OutOfCapacity)));
-        check(&full, LATE, &timed_out(Some(trouble(Cause::OutOfCapacity))));
+        let full = machine(Stage::Creating, NodeView::Absent, VmView::Trouble(trouble(Reason::OutOfCapacity)));
+        check(&full, EARLY, &Step::Retry(Stage::Creating, trouble(Reason::OutOfCapacity)));
+        check(&full, LATE, &timed_out(Some(trouble(Reason::OutOfCapacity))));
     }
 
     #[test]
     fn no_drain_starts_while_the_driver_is_down() {
-        check(&deleted(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::Ask);
-        let down = trouble(Cause::DriverUnavailable);
+        check(&deleted(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::ObserveVm);
+        let down = trouble(Reason::DriverUnavailable);
         let held = deleted(Stage::Running, USABLE, VmView::Trouble(down.clone()));
         check(&held, EARLY, &Step::Retry(Stage::Draining, down));
         check(&deleted(Stage::Running, USABLE, RUNNING), EARLY, &Step::Enter(Stage::Draining, Note::Draining(None)));
@@ -374,7 +377,7 @@ pub(crate) mod tests {
         check(&MachineView { force_deletion: true, ..sound.clone() }, EARLY, &begin);
         check(&MachineView { verified: false, ..sound }, EARLY, &Step::RecordVm);
         check(&vacant(Stage::Running, NodeView::NotReady, RUNNING), EARLY, &begin);
-        check(&vacant(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::Ask);
+        check(&vacant(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::ObserveVm);
         check(&vacant(Stage::Draining, USABLE, RUNNING), EARLY, &Step::Drain { vm_is_down: false });
     }
 
@@ -391,40 +394,39 @@ pub(crate) mod tests {
 
     #[test]
     fn a_missing_class_blocks_deletion_only_where_there_is_a_vm() {
-        let no_class = || VmView::NoClass(trouble(Cause::BadClass));
-        check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::Release);
-        let blocked = Step::Retry(Stage::Draining, trouble(Cause::BadClass));
+        let no_class = || VmView::NoClass(trouble(Reason::BadClass));
+        check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::RemoveFinalizer);
+        let blocked = Step::Retry(Stage::Draining, trouble(Reason::BadClass));
         check(&MachineView { has_provider_id: false, ..deleted(Stage::Running, USABLE, no_class()) }, EARLY, &blocked);
         check(&deleted(Stage::Running, USABLE, no_class()), EARLY, &blocked);
     }
 
     #[test]
     fn a_protected_machine_goes_only_with_consent() {
-        let objects = Guardian::Objects { name: "pool".into() };
-        for (guardian, was_kept, force_deletion, kept) in [
+        let objects = DeletionGuard::Objects { name: "pool".into() };
+        for (guard, was_kept, force_deletion, kept) in [
             (objects.clone(), false, false, true),
             (objects, true, true, true),
-            (Guardian::None, true, true, false),
-            (Guardian::None, true, false, true),
-            (Guardian::Consents, true, false, false),
+            (DeletionGuard::None, true, true, false),
+            (DeletionGuard::None, true, false, true),
+            (DeletionGuard::Consents, true, false, false),
         ] {
-            let machine =
-                MachineView { force_deletion, guardian, was_kept, ..deleted(Stage::Draining, USABLE, RUNNING) };
+            let machine = MachineView { force_deletion, guard, was_kept, ..deleted(Stage::Draining, USABLE, RUNNING) };
             let step = next(&machine, at(LATE));
-            assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::Protected, .. })), kept, "{machine:?}");
+            assert_eq!(matches!(step, Step::Retry(_, Trouble { reason: Reason::Protected, .. })), kept, "{machine:?}");
         }
     }
 
     #[test]
     fn a_deleted_namespace_keeps_a_vm_even_against_force() {
         let in_namespace = |stage, vm| MachineView {
-            guardian: Guardian::DeletedWith(Container::Namespace),
+            guard: DeletionGuard::DeletedWith(Cascade::Namespace),
             force_deletion: true,
             ..deleted(stage, USABLE, vm)
         };
         let step = next(&in_namespace(Stage::Running, RUNNING), at(LATE));
-        assert!(matches!(step, Step::Retry(_, Trouble { cause: Cause::NamespaceDeleted, .. })), "{step:?}");
-        check(&in_namespace(Stage::Creating, VmView::Unasked), LATE, &Step::Ask);
+        assert!(matches!(step, Step::Retry(_, Trouble { reason: Reason::NamespaceDeleted, .. })), "{step:?}");
+        check(&in_namespace(Stage::Creating, VmView::Unasked), LATE, &Step::ObserveVm);
     }
 
     #[test]
@@ -436,10 +438,14 @@ pub(crate) mod tests {
             (Stage::Failed, NodeView::Absent, RUNNING, true),
             (Stage::Draining, NodeView::NotReady, VmView::Absent, false),
         ] {
-            let local_volume = Some(Keeper::LocalVolume(volume.clone()));
+            let local_volume = Some(Blocker::LocalVolume(volume.clone()));
             let machine = MachineView { local_volume, force_deletion: true, ..deleted(stage, node, vm) };
             let step = next(&machine, at(LATE));
-            assert_eq!(matches!(step, Step::Retry(_, Trouble { cause: Cause::LocalVolume, .. })), kept, "{machine:?}");
+            assert_eq!(
+                matches!(step, Step::Retry(_, Trouble { reason: Reason::LocalVolume, .. })),
+                kept,
+                "{machine:?}"
+            );
         }
     }
 
@@ -447,6 +453,6 @@ pub(crate) mod tests {
     fn a_vm_is_deleted_only_once_it_is_known_to_be_ours() {
         let deleting = deleted(Stage::Deleting, USABLE, VmView::Unasked);
         check(&deleting, EARLY, &Step::Delete);
-        check(&MachineView { verified: false, ..deleting }, EARLY, &Step::Ask);
+        check(&MachineView { verified: false, ..deleting }, EARLY, &Step::ObserveVm);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Ailment, MachineView, Note, Stage, VmView};
+use super::{MachineView, Note, Stage, UnhealthyReason, VmView};
 
 #[derive(Clone, Debug, Default)]
 pub struct Update {
@@ -34,15 +34,15 @@ pub enum Step {
 
 impl Update {
     /// Why it has failed, given that it has.
-    pub fn failure(&self) -> Ailment {
+    pub fn failure(&self) -> UnhealthyReason {
         let said = self.result.clone().and_then(Result::err);
-        Ailment::UpdateFailed(said.unwrap_or_else(|| "the node's agent gave no result in time".into()))
+        UnhealthyReason::UpdateFailed(said.unwrap_or_else(|| "the node's agent gave no result in time".into()))
     }
 }
 
 /// `None` if the update has no say in the machine's next step.
 pub fn next(machine: &MachineView, update: &Update, now: Timestamp) -> Option<Step> {
-    use super::Step::{Ask, Enter, Wait};
+    use super::Step::{Enter, ObserveVm, Wait};
     let (progress, wanted) = (machine.progress, update.candidate && update.selected);
     let (succeeded, deadline) = (update.result == Some(Ok(())), progress.deadline(update.timeout, now));
     let fail = || Enter(Stage::UpdateFailed, Note::Unhealthy(update.failure()));
@@ -65,8 +65,8 @@ pub fn next(machine: &MachineView, update: &Update, now: Timestamp) -> Option<St
         (Stage::Updating, _) if now < deadline => Wait(Note::Updating, deadline),
 
         // No drain starts, and no timeout runs out, until the driver has answered.
-        (Stage::Running | Stage::Vacating, _) if machine.health.ailment.is_some() => return None,
-        (Stage::Running | Stage::Vacating | Stage::Updating, VmView::Unasked) => Ask,
+        (Stage::Running | Stage::Vacating, _) if machine.health.unhealthy_reason.is_some() => return None,
+        (Stage::Running | Stage::Vacating | Stage::Updating, VmView::Unasked) => ObserveVm,
         (Stage::Updating, VmView::Present { .. } | VmView::Absent) => fail(),
         (Stage::Vacating, VmView::Present { stopped }) if progress.held_since.is_none() => {
             return Some(Step::Drain { vm_is_down: *stopped });
@@ -81,8 +81,9 @@ mod tests {
     use Stage::{Running, UpdateFailed, Updated, Updating, Vacating};
 
     use super::*;
+    use crate::Reason;
     use crate::lifecycle::step::tests::machine;
-    use crate::lifecycle::{self, Cause, NodeView, Trouble};
+    use crate::lifecycle::{self, NodeView, Trouble};
     use crate::time::at;
 
     #[test]
@@ -94,7 +95,7 @@ mod tests {
         let [done, failed] =
             [Ok(()), Err("no".into())].map(|result| Update { result: Some(result), ..selected.clone() });
         let (up, down) =
-            (VmView::Present { stopped: false }, VmView::Trouble(Trouble::new(Cause::DriverUnavailable, "")));
+            (VmView::Present { stopped: false }, VmView::Trouble(Trouble::new(Reason::DriverUnavailable, "")));
         for (stage, update, vm, now, expected) in [
             (Running, &unselected, &up, 0, "nothing"),
             (Running, &selected, &VmView::Unasked, 0, "Ask"),

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::lifecycle::{Cause, Guardian, Health, MachineView, NodeView, Progress, Stage, Step, Trouble, VmView};
+use crate::Reason;
+use crate::lifecycle::{DeletionGuard, Health, MachineView, NodeView, Progress, Stage, Step, Trouble, VmView};
 use crate::rollout::set::{self, Member};
 use crate::rollout::sizes::{self, Rollout};
-use crate::rollout::{Allowance, Bounds, SetView, Standing, Strategy};
+use crate::rollout::{Allowance, Bounds, ReplicaState, SetView, Strategy};
 use crate::time::at;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -135,7 +136,7 @@ impl Machine {
             verified: self.recorded,
             adopted: false,
             force_deletion: false,
-            guardian: Guardian::Consents,
+            guard: DeletionGuard::Consents,
             was_kept: false,
             local_volume: None,
             progress: Progress { stage: self.stage, since: Some(since), held_since: None },
@@ -145,16 +146,20 @@ impl Machine {
             health: Health::default(),
             vm: match self.answer {
                 Answer::None => VmView::Unasked,
-                Answer::Lost => VmView::Trouble(Trouble::new(Cause::DriverUnavailable, "")),
+                Answer::Lost => VmView::Trouble(Trouble::new(Reason::DriverUnavailable, "")),
                 Answer::Absent => VmView::Absent,
                 Answer::Present => VmView::Present { stopped: false },
             },
         }
     }
 
-    fn standing(self) -> Standing {
+    fn state(self) -> ReplicaState {
         let MachineView { progress, node, .. } = self.view();
-        if self.deleted { Standing::Going } else { Standing::of(progress, false, node, Duration::ZERO, at(NOW)).0 }
+        if self.deleted {
+            ReplicaState::Going
+        } else {
+            ReplicaState::of(progress, false, node, Duration::ZERO, at(NOW)).0
+        }
     }
 }
 
@@ -263,9 +268,9 @@ impl Fleet {
     }
 
     fn views(&self) -> [SetView; 2] {
-        let census =
-            |set| self.machines.iter().filter(|each| each.set == set).map(|each| Member::of(each.standing())).collect();
-        [0, 1].map(|set| SetView { replicas: self.sizes[set], census: census(set) })
+        let counts =
+            |set| self.machines.iter().filter(|each| each.set == set).map(|each| Member::of(each.state())).collect();
+        [0, 1].map(|set| SetView { replicas: self.sizes[set], counts: counts(set) })
     }
 
     fn plan_sizes(&mut self, Rules { strategy, .. }: &Rules) {
@@ -283,7 +288,7 @@ impl Fleet {
 
     fn plan_set(&mut self, set: usize, allowance: Allowance) {
         let mut own: Vec<_> = self.machines.iter_mut().filter(|machine| machine.set == set).collect();
-        let members: Vec<_> = own.iter().map(|machine| Member::of(machine.standing())).collect();
+        let members: Vec<_> = own.iter().map(|machine| Member::of(machine.state())).collect();
         let plan = set::plan(self.sizes[set], &members, allowance);
         plan.remove.iter().for_each(|&index| own[index].doomed = true);
         self.creates[set] = plan.create;
@@ -294,7 +299,7 @@ impl Fleet {
         let before = self.machines[index];
         let mut machine = before;
         match (rules.step)(&before.view(), at(NOW)) {
-            Step::Ask => machine.answer = if before.has_vm() { Answer::Present } else { Answer::Absent },
+            Step::ObserveVm => machine.answer = if before.has_vm() { Answer::Present } else { Answer::Absent },
             Step::Create => {
                 self.note(Breach::Twin, before.recorded || before.vm == Vm::Destroyed);
                 (machine.vm, machine.answer) = (before.vm.max(Vm::Booting), created);
@@ -304,12 +309,12 @@ impl Fleet {
             Step::Retry(stage, _) => (machine.stage, machine.answer) = (stage, Answer::None),
             Step::Drain { .. } => machine.stage = Stage::Deleting,
             Step::Delete if before.has_vm() => machine.vm = Vm::Destroyed,
-            Step::Delete | Step::Release => {
+            Step::Delete | Step::RemoveFinalizer => {
                 self.note(Breach::Leak, before.has_vm());
                 self.machines.remove(index);
                 return;
             }
-            Step::Rest | Step::Tend(_) | Step::Wait(..) => machine.answer = Answer::None,
+            Step::Idle | Step::SyncNode(_) | Step::Wait(..) => machine.answer = Answer::None,
             other => panic!("nothing here calls for {other:?}"),
         }
         self.machines[index] = machine;

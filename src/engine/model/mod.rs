@@ -133,11 +133,11 @@ fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
 #[test]
 fn it_catches_a_rule_that_is_broken_on_purpose() {
     let hasty = |machine: &_, now| match lifecycle::next(machine, now) {
-        Step::Ask if machine.deleted && !machine.has_provider_id => Step::Release,
+        Step::ObserveVm if machine.deleted && !machine.has_provider_id => Step::RemoveFinalizer,
         step => step,
     };
     let idle = |machine: &_, now| match lifecycle::next(machine, now) {
-        Step::Enter(Stage::Failed, _) => Step::Rest,
+        Step::Enter(Stage::Failed, _) => Step::Idle,
         step => step,
     };
     let twice = |machine: &_, now| match lifecycle::next(machine, now) {
@@ -162,7 +162,7 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
 #[test]
 fn it_catches_a_flap_that_only_some_orders_of_events_show() {
     let restless = |machine: &MachineView, now| match lifecycle::next(machine, now) {
-        Step::Tend(Some(_)) => Step::Enter(Stage::Creating, Note::Creating),
+        Step::SyncNode(Some(_)) => Step::Enter(Stage::Creating, Note::Creating),
         step => step,
     };
     let broken = Deployment::new(Rules { step: restless, ..rolling(1, 0) }, 1, 1).check(HasDiscoveries::AnyFailures);

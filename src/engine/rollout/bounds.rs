@@ -95,12 +95,12 @@ impl Allowance {
     /// For a set that wants `replicas`, one of a deployment's `family`. Where the deployment cannot be read there are
     /// no `bounds`: the set then fills its gaps and gives up no available machine.
     pub fn within(bounds: Option<Bounds>, replicas: u32, family: &[SetView]) -> Self {
-        let existing = SetView::sum(family, |set| set.census.total);
+        let existing = SetView::sum(family, |set| set.counts.total);
         let Some(bounds) = bounds else {
             let wanted = SetView::sum(family, |set| set.replicas);
             return Self { create: wanted.saturating_sub(existing), remove_available: 0 };
         };
-        let spare = SetView::sum(family, |set| set.census.available).saturating_sub(bounds.floor);
+        let spare = SetView::sum(family, |set| set.counts.available).saturating_sub(bounds.floor);
         let only_scaling = replicas >= bounds.replicas && family.iter().filter(|set| !set.is_empty()).count() <= 1;
         Self {
             // A set that wants more than its deployment is about to shrink.

@@ -4,7 +4,7 @@
 
 use super::set::{self, Member};
 use super::sizes::{self, Rollout, Wait};
-use super::{Allowance, SetView, Standing, Strategy};
+use super::{Allowance, ReplicaState, SetView, Strategy};
 
 /// Playing a larger one, a machine at a time, would take minutes.
 pub const MOST_REPLICAS: u32 = 10_000;
@@ -56,7 +56,7 @@ struct Play<'a> {
 
 impl Pool<'_> {
     fn views(&self) -> Vec<SetView> {
-        let view = |set: &Set| SetView { replicas: set.replicas, census: set.members.iter().copied().collect() };
+        let view = |set: &Set| SetView { replicas: set.replicas, counts: set.members.iter().copied().collect() };
         self.sets.iter().map(view).collect()
     }
 
@@ -102,8 +102,8 @@ impl Play<'_> {
         let available = pool.sets[..old]
             .iter_mut()
             .flat_map(|set| &mut set.members)
-            .filter(|each| each.standing == Standing::Available);
-        available.take(sizes.select as usize).for_each(|member| member.standing = Standing::Updating);
+            .filter(|each| each.state == ReplicaState::Available);
+        available.take(sizes.select as usize).for_each(|member| member.state = ReplicaState::Updating);
         self.forecast.wait = sizes.wait;
 
         let (bounds, mut views) = (pool.strategy.bounds(pool.replicas), pool.views());
@@ -114,22 +114,22 @@ impl Play<'_> {
             let create = if is_closed { 0 } else { plan.create };
             self.forecast.withheld.extend(plan.withheld.iter().filter_map(|&member| origins[member]));
             for &member in &plan.remove {
-                set.members[member].standing = Standing::Going;
+                set.members[member].state = ReplicaState::Going;
                 match origins[member] {
                     Some(origin) => self.forecast.removed.push(origin),
                     None => self.forecast.made[index] = self.forecast.made[index].saturating_sub(1),
                 }
             }
-            set.members.extend((0..create).map(|_| Member { order: i64::MAX, ..Member::of(Standing::New) }));
+            set.members.extend((0..create).map(|_| Member { order: i64::MAX, ..Member::of(ReplicaState::New) }));
             origins.resize(set.members.len(), None);
             self.forecast.made[index] += create;
             if create > 0 || !plan.remove.is_empty() {
                 changed = true;
-                views[index].census = set.members.iter().copied().collect();
+                views[index].counts = set.members.iter().copied().collect();
             }
         }
-        self.forecast.peak = self.forecast.peak.max(SetView::sum(&views, |set| set.census.total));
-        self.forecast.lowest = self.forecast.lowest.min(SetView::sum(&views, |set| set.census.available));
+        self.forecast.peak = self.forecast.peak.max(SetView::sum(&views, |set| set.counts.total));
+        self.forecast.lowest = self.forecast.lowest.min(SetView::sum(&views, |set| set.counts.available));
         changed
     }
 
@@ -140,15 +140,15 @@ impl Play<'_> {
         for (index, (set, origins)) in self.pool.sets.iter_mut().zip(&mut self.origins).enumerate() {
             let mut kept = (Vec::new(), Vec::new());
             for (mut member, origin) in set.members.drain(..).zip(origins.drain(..)) {
-                let before = member.standing;
-                if matches!(before, Standing::Ready | Standing::Updating)
-                    || (boots && matches!(before, Standing::New | Standing::Erroring | Standing::Joining))
+                let before = member.state;
+                if matches!(before, ReplicaState::Ready | ReplicaState::Updating)
+                    || (boots && matches!(before, ReplicaState::New | ReplicaState::Erroring | ReplicaState::Joining))
                 {
-                    (member.standing, has_come) = (Standing::Available, true);
+                    (member.state, has_come) = (ReplicaState::Available, true);
                 }
                 match before {
-                    Standing::Going => has_gone = true,
-                    Standing::Updating if index < old && self.pool.has_current => arrivals.push((member, origin)),
+                    ReplicaState::Going => has_gone = true,
+                    ReplicaState::Updating if index < old && self.pool.has_current => arrivals.push((member, origin)),
                     _ => kept.extend([(Member { arriving: false, ..member }, origin)]),
                 }
             }
@@ -170,7 +170,7 @@ mod tests {
     use crate::rollout::Portion::{Count, Percent};
 
     fn pool(replicas: u32, strategy: Strategy, old: u32) -> Pool<'static> {
-        let sets = vec![Set { replicas: old, members: vec![Member::of(Standing::Available); old as usize] }];
+        let sets = vec![Set { replicas: old, members: vec![Member::of(ReplicaState::Available); old as usize] }];
         Pool { replicas, strategy, paused: false, obstacle: None, sets, has_current: false }
     }
 

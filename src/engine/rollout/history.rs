@@ -18,7 +18,7 @@ pub fn rollback_target(wanted: u64, revisions: &[u64]) -> Option<usize> {
 /// The indexes of the old sets, given oldest first, that are empty and beyond the limit.
 pub fn expired(old: &[SetView], limit: Option<u32>) -> Vec<usize> {
     let beyond = limit.map_or(0, |limit| old.len().saturating_sub(limit as usize));
-    (0..beyond).filter(|&index| old[index].is_empty() && old[index].census.set_aside == 0).collect()
+    (0..beyond).filter(|&index| old[index].is_empty() && old[index].counts.set_aside == 0).collect()
 }
 
 #[cfg(test)]

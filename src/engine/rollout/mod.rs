@@ -5,7 +5,7 @@
 //! is what holds the bounds, so they hold however late, often or out of order the first is made.
 
 mod bounds;
-mod census;
+mod counts;
 pub mod forecast;
 pub mod history;
 pub mod marked;
@@ -20,4 +20,4 @@ pub mod sizes;
 
 pub use bounds::Portion;
 pub use bounds::{Allowance, Bounds, Strategy};
-pub use census::{Census, SetView, Standing};
+pub use counts::{ReplicaCounts, ReplicaState, SetView};

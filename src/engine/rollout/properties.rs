@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::set::{self, Member};
 use super::sizes::{self, Rollout};
-use super::{Allowance, Bounds, Portion, SetView, Standing, Strategy as Update};
+use super::{Allowance, Bounds, Portion, ReplicaState, SetView, Strategy as Update};
 
 const TEMPLATES: usize = 3;
 
@@ -17,7 +17,7 @@ enum Event {
     ReconcileSet(usize),
     /// A machine takes its next natural step: it becomes available, moves to the current set once updated, or is gone.
     Proceed(usize, usize),
-    Become(usize, usize, Standing),
+    Become(usize, usize, ReplicaState),
     Prefer(usize, usize),
     Scale(u32),
     Edit(usize),
@@ -55,13 +55,13 @@ impl World {
     }
 
     fn views(&self) -> [SetView; TEMPLATES] {
-        let census = |set: &Set| set.members.iter().copied().collect();
-        self.sets.each_ref().map(|set| SetView { replicas: set.replicas, census: census(set) })
+        let counts = |set: &Set| set.members.iter().copied().collect();
+        self.sets.each_ref().map(|set| SetView { replicas: set.replicas, counts: counts(set) })
     }
 
-    fn count(&self, wanted: impl Fn(Standing) -> bool) -> u32 {
+    fn count(&self, wanted: impl Fn(ReplicaState) -> bool) -> u32 {
         let members = self.sets.iter().flat_map(|set| &set.members);
-        members.filter(|member| wanted(member.standing)).count().try_into().unwrap()
+        members.filter(|member| wanted(member.state)).count().try_into().unwrap()
     }
 
     fn plan(&self) -> sizes::Sizes {
@@ -79,7 +79,7 @@ impl World {
         assert!(sizes.iter().sum::<u32>() <= self.bounds().ceiling, "sizes {sizes:?} pass the ceiling: {self:?}");
 
         let kept = |sizes: &[u32]| -> u32 {
-            self.views().iter().zip(sizes).map(|(set, &size)| set.census.available.min(size)).sum()
+            self.views().iter().zip(sizes).map(|(set, &size)| set.counts.available.min(size)).sum()
         };
         let before = kept(&self.views().map(|set| set.replicas));
         assert!(kept(&sizes) >= before.min(self.bounds().floor), "sizes {sizes:?} pass the floor: {self:?}");
@@ -91,13 +91,13 @@ impl World {
             return;
         }
 
-        let available = self.count(|standing| standing == Standing::Available);
+        let available = self.count(|state| state == ReplicaState::Available);
         let mut select = plan.select;
         for (index, set) in self.sets.iter_mut().enumerate() {
             for member in &mut set.members {
                 member.arriving = false;
-                if select > 0 && index != self.template && member.standing == Standing::Available {
-                    (member.standing, select) = (Standing::Updating, select - 1);
+                if select > 0 && index != self.template && member.state == ReplicaState::Available {
+                    (member.state, select) = (ReplicaState::Updating, select - 1);
                 }
             }
         }
@@ -120,14 +120,14 @@ impl World {
         let users_choice = alone
             && set.replicas >= bounds.replicas
             && (plan.remove.iter().any(|&i| set.members[i].priority < 3)
-                || set.members.iter().any(|member| member.arriving || member.standing == Standing::Updating));
+                || set.members.iter().any(|member| member.arriving || member.state == ReplicaState::Updating));
         for &removed in &plan.remove {
-            set.members[removed].standing = Standing::Going;
+            set.members[removed].state = ReplicaState::Going;
         }
-        set.members.extend(std::iter::repeat_n(Member::of(Standing::Joining), plan.create as usize));
+        set.members.extend(std::iter::repeat_n(Member::of(ReplicaState::Joining), plan.create as usize));
 
         assert!(self.count(|_| true) <= before.count(|_| true).max(bounds.ceiling), "over the ceiling: {before:?}");
-        let available = |world: &Self| world.count(|standing| standing == Standing::Available);
+        let available = |world: &Self| world.count(|state| state == ReplicaState::Available);
         assert!(users_choice || available(self) >= available(&before).min(bounds.floor), "under the floor: {before:?}");
     }
 
@@ -144,16 +144,16 @@ impl World {
             Event::Proceed(set, index) | Event::Become(set, index, _) | Event::Prefer(set, index) => {
                 let members = &mut self.sets[set].members;
                 let Some(index) = index.checked_rem(members.len()) else { return };
-                match (event, members[index].standing) {
-                    (Event::Proceed(..), Standing::Going) => drop(members.remove(index)),
-                    (Event::Proceed(..), Standing::Updating) if set != self.template => {
+                match (event, members[index].state) {
+                    (Event::Proceed(..), ReplicaState::Going) => drop(members.remove(index)),
+                    (Event::Proceed(..), ReplicaState::Updating) if set != self.template => {
                         let updated = Member { arriving: true, ..members.remove(index) };
                         self.sets[self.template].members.push(updated);
                     }
-                    (_, Standing::Going | Standing::Failed) => {}
-                    (Event::Become(.., standing), _) => members[index].standing = *standing,
+                    (_, ReplicaState::Going | ReplicaState::Failed) => {}
+                    (Event::Become(.., state), _) => members[index].state = *state,
                     (Event::Prefer(..), _) => members[index].priority = 1,
-                    _ => members[index].standing = Standing::Available,
+                    _ => members[index].state = ReplicaState::Available,
                 }
             }
         }
@@ -168,11 +168,11 @@ impl World {
             for set in 0..TEMPLATES {
                 self.apply(&Event::ReconcileSet(set));
                 for index in (0..self.sets[set].members.len()).rev() {
-                    let going = self.sets[set].members[index].standing == Standing::Going;
+                    let going = self.sets[set].members[index].state == ReplicaState::Going;
                     if set == self.template || going || self.strategy.is_in_place() {
                         self.apply(&Event::Proceed(set, index));
                     } else if self.strategy == Update::OnDelete {
-                        self.apply(&Event::Become(set, index, Standing::Going));
+                        self.apply(&Event::Become(set, index, ReplicaState::Going));
                     }
                 }
             }
@@ -198,14 +198,20 @@ fn update() -> impl Strategy<Value = Update> {
 fn event() -> impl Strategy<Value = Event> {
     let machine = || (0..TEMPLATES, 0..16usize);
     let mishap = prop::sample::select(
-        &[Standing::Unhealthy, Standing::Failed, Standing::Going, Standing::Ready, Standing::Preserved][..],
+        &[
+            ReplicaState::Unhealthy,
+            ReplicaState::Failed,
+            ReplicaState::Going,
+            ReplicaState::Ready,
+            ReplicaState::Preserved,
+        ][..],
     );
     prop_oneof![
         10 => Just(Event::ReconcileDeployment),
         3 => any::<[bool; TEMPLATES]>().prop_map(Event::ReconcileDeploymentPartly),
         20 => (0..TEMPLATES).prop_map(Event::ReconcileSet),
         25 => machine().prop_map(|(set, index)| Event::Proceed(set, index)),
-        6 => (machine(), mishap).prop_map(|((set, index), standing)| Event::Become(set, index, standing)),
+        6 => (machine(), mishap).prop_map(|((set, index), state)| Event::Become(set, index, state)),
         2 => machine().prop_map(|(set, index)| Event::Prefer(set, index)),
         2 => (0..12u32).prop_map(Event::Scale),
         4 => (0..TEMPLATES).prop_map(Event::Edit),
@@ -236,7 +242,7 @@ proptest! {
         (world.paused, world.obstructed) = (false, false);
         world.settle();
 
-        prop_assert_eq!(world.views()[world.template].census.available, world.replicas);
+        prop_assert_eq!(world.views()[world.template].counts.available, world.replicas);
         prop_assert_eq!(world.count(|_| true), world.replicas);
         prop_assert_eq!(world.plan().wait, None);
     }

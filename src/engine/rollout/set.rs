@@ -5,16 +5,16 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Allowance, Standing};
-use crate::keep::Keeper;
-use crate::lifecycle::preserve::Wish;
+use super::{Allowance, ReplicaState};
+use crate::keep::Blocker;
+use crate::lifecycle::preserve::PreserveMode;
 
 /// The most machines created, or removed, before the set looks again.
 const BURST: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
-    pub standing: Standing,
+    pub state: ReplicaState,
     /// Lower goes first.
     pub priority: i64,
     /// When someone chose this machine to go.
@@ -26,7 +26,7 @@ pub struct Member {
     pub order: i64,
     /// It has just come from another set, and the replicas may not include it yet.
     pub arriving: bool,
-    pub preserve: Wish,
+    pub preserve: PreserveMode,
     /// When its preservation ends, if it is preserved.
     pub preserved_until: Option<Timestamp>,
     pub kept: Kept,
@@ -43,9 +43,9 @@ pub enum Kept {
 }
 
 impl Kept {
-    pub fn by(keepers: &[Keeper]) -> Self {
-        let kind = |keeper: &Keeper| if keeper.is_local_volume() { Self::ByLocalVolume } else { Self::ByPods };
-        keepers.iter().map(kind).max().unwrap_or(Self::No)
+    pub fn by(blockers: &[Blocker]) -> Self {
+        let kind = |blocker: &Blocker| if blocker.is_local_volume() { Self::ByLocalVolume } else { Self::ByPods };
+        blockers.iter().map(kind).max().unwrap_or(Self::No)
     }
 }
 
@@ -77,15 +77,15 @@ impl fmt::Display for Wait {
 }
 
 pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
-    let with = |wanted: fn(Standing) -> bool| (0..members.len()).filter(move |&index| wanted(members[index].standing));
+    let with = |wanted: fn(ReplicaState) -> bool| (0..members.len()).filter(move |&index| wanted(members[index].state));
     let mut staying: Vec<usize> = with(fills_a_replica).collect();
     let count = u32::try_from(staying.len()).unwrap_or(u32::MAX);
 
     let missing = replicas.saturating_sub(count);
     let mut plan = Plan {
         create: missing.min(allowance.create).min(BURST),
-        remove: with(|standing| matches!(standing, Standing::Failed | Standing::Dismissed)).collect(),
-        withheld: with(|standing| standing == Standing::SetAside).collect(),
+        remove: with(|state| matches!(state, ReplicaState::Failed | ReplicaState::Dismissed)).collect(),
+        withheld: with(|state| state == ReplicaState::SetAside).collect(),
         wait: (missing > allowance.create).then_some(Wait::Ceiling),
     };
 
@@ -96,17 +96,17 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     }
     let mut spare = allowance.remove_available;
     for index in staying {
-        match members[index].standing {
+        match members[index].state {
             _ if surplus == 0 => break,
-            Standing::Unreadable => continue,
+            ReplicaState::Unreadable => continue,
             _ if members[index].kept == Kept::ByLocalVolume => {
                 plan.withheld.push(index);
                 plan.wait = Some(Wait::LocalVolumes);
                 surplus -= 1;
                 continue;
             }
-            Standing::Available if spare == 0 => continue,
-            Standing::Available => spare -= 1,
+            ReplicaState::Available if spare == 0 => continue,
+            ReplicaState::Available => spare -= 1,
             _ => {}
         }
         plan.remove.push(index);
@@ -119,14 +119,14 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     plan
 }
 
-fn fills_a_replica(standing: Standing) -> bool {
-    !standing.is_going() && !matches!(standing, Standing::Failed | Standing::SetAside)
+fn fills_a_replica(state: ReplicaState) -> bool {
+    !state.is_going() && !matches!(state, ReplicaState::Failed | ReplicaState::SetAside)
 }
 
 fn removal_order(member: &Member) -> impl Ord + use<> {
     // Taking another in the place of one that was chosen would remove a node that is needed.
     let kept = if member.chosen > 0 { Kept::No } else { member.kept };
-    let preserved = member.preserved_until.map(|until| (member.preserve != Wish::Auto, until));
+    let preserved = member.preserved_until.map(|until| (member.preserve != PreserveMode::Auto, until));
     (
         kept == Kept::ByLocalVolume,
         preserved,
@@ -134,7 +134,7 @@ fn removal_order(member: &Member) -> impl Ord + use<> {
         member.priority,
         member.marked.unwrap_or(Timestamp::MAX),
         Reverse(member.chosen),
-        member.standing,
+        member.state,
         member.order,
     )
 }
@@ -148,30 +148,32 @@ pub struct Keeping {
 
 /// Which failed machines the set itself preserves: the newest, up to the `limit`, where they have a replica to fill.
 pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
-    let newest_first = |wanted: (Standing, Wish)| {
+    let newest_first = |wanted: (ReplicaState, PreserveMode)| {
         let mut found: Vec<usize> =
-            (0..members.len()).filter(|&index| (members[index].standing, members[index].preserve) == wanted).collect();
+            (0..members.len()).filter(|&index| (members[index].state, members[index].preserve) == wanted).collect();
         found.sort_by_key(|&index| Reverse(members[index].order));
         found
     };
-    let (kept, mut preserve) =
-        (newest_first((Standing::Preserved, Wish::Auto)), newest_first((Standing::Failed, Wish::Unset)));
-    let filled = members.iter().filter(|member| fills_a_replica(member.standing)).count();
+    let (kept, mut preserve) = (
+        newest_first((ReplicaState::Preserved, PreserveMode::Auto)),
+        newest_first((ReplicaState::Failed, PreserveMode::Unset)),
+    );
+    let filled = members.iter().filter(|member| fills_a_replica(member.state)).count();
     preserve.truncate((limit as usize).saturating_sub(kept.len()).min((replicas as usize).saturating_sub(filled)));
     Keeping { preserve, release: kept.into_iter().skip(limit as usize).collect() }
 }
 
 impl Member {
     /// With nothing else to set it apart.
-    pub fn of(standing: Standing) -> Self {
+    pub fn of(state: ReplicaState) -> Self {
         Self {
-            standing,
+            state,
             priority: 3,
             marked: None,
             chosen: 0,
             order: 50,
             arriving: false,
-            preserve: Wish::Unset,
+            preserve: PreserveMode::Unset,
             preserved_until: None,
             kept: Kept::No,
         }
@@ -180,15 +182,15 @@ impl Member {
     /// The member as it stands once that is known.
     #[must_use]
     pub fn kept(self, kept: Kept) -> Self {
-        let is_due = matches!(self.standing, Standing::Failed | Standing::Dismissed);
-        let standing = if is_due && kept == Kept::ByLocalVolume { Standing::SetAside } else { self.standing };
-        Self { standing, kept, ..self }
+        let is_due = matches!(self.state, ReplicaState::Failed | ReplicaState::Dismissed);
+        let state = if is_due && kept == Kept::ByLocalVolume { ReplicaState::SetAside } else { self.state };
+        Self { state, kept, ..self }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::*;
+    use super::ReplicaState::*;
     use super::*;
     use crate::time::at;
 
@@ -209,9 +211,14 @@ mod tests {
             Member::of(Updating),
             Member { priority: 4, ..Member::of(New) },
             Member { priority: 2, ..Member::of(New) }.kept(Kept::ByPods),
-            Member { preserve: Wish::Auto, preserved_until: Some(at(9)), ..Member::of(Preserved) },
-            Member { preserve: Wish::Now, preserved_until: Some(at(1)), ..Member::of(Available) },
-            Member { preserve: Wish::WhenFailed, preserved_until: Some(at(2)), priority: 1, ..Member::of(Preserved) },
+            Member { preserve: PreserveMode::Auto, preserved_until: Some(at(9)), ..Member::of(Preserved) },
+            Member { preserve: PreserveMode::Now, preserved_until: Some(at(1)), ..Member::of(Available) },
+            Member {
+                preserve: PreserveMode::WhenFailed,
+                preserved_until: Some(at(2)),
+                priority: 1,
+                ..Member::of(Preserved)
+            },
         ];
         let reversed: Vec<_> = in_order.into_iter().rev().collect();
         let removed = plan(0, &reversed, Allowance::UNBOUNDED).remove;
@@ -238,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_machine_with_a_local_volume_comes_last_and_then_waits() {
-        let volume = |standing| Member { order: 0, ..Member::of(standing) }.kept(Kept::ByLocalVolume);
+        let volume = |state| Member { order: 0, ..Member::of(state) }.kept(Kept::ByLocalVolume);
         let (plain, waits) = (Member::of(Available), Some(Wait::LocalVolumes));
         let chosen = Member { priority: 1, chosen: 1, ..volume(Available) };
         for (replicas, members, create, remove, withheld, wait) in [
@@ -275,14 +282,14 @@ mod tests {
 
     #[test]
     fn the_newest_failures_are_preserved_and_the_oldest_released() {
-        let made = |standing, preserve, order| Member { order, preserve, ..Member::of(standing) };
+        let made = |state, preserve, order| Member { order, preserve, ..Member::of(state) };
         let members = [
-            made(Preserved, Wish::Auto, 1),
-            made(Preserved, Wish::Auto, 2),
-            made(Failed, Wish::Unset, 3),
-            made(Failed, Wish::Unset, 4),
-            made(Failed, Wish::Never, 5),
-            made(Failed, Wish::Auto, 6),
+            made(Preserved, PreserveMode::Auto, 1),
+            made(Preserved, PreserveMode::Auto, 2),
+            made(Failed, PreserveMode::Unset, 3),
+            made(Failed, PreserveMode::Unset, 4),
+            made(Failed, PreserveMode::Never, 5),
+            made(Failed, PreserveMode::Auto, 6),
         ];
         for (limit, replicas, preserve, release) in
             [(9, 6, vec![3, 2], vec![]), (3, 6, vec![3], vec![]), (9, 2, vec![], vec![]), (1, 6, vec![], vec![0])]

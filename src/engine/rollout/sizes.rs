@@ -98,7 +98,7 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     current.replicas = current.replicas.min(bounds.replicas);
     // A cut that has not been carried out is decided anew: the floor may have risen, and now forbid it for good.
     for set in old.iter_mut() {
-        set.replicas = set.replicas.max(set.census.available);
+        set.replicas = set.replicas.max(set.counts.available);
     }
 
     // Old machines that are unavailable count here too: they may recover, and the new ones may never work.
@@ -127,14 +127,14 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
 
 /// `Recreate` makes nothing until every old machine has gone, so taking only the others would be an outage with no end.
 fn volumes_that_bar_recreation(rollout: &Rollout) -> u32 {
-    if rollout.strategy == Strategy::Recreate { SetView::sum(rollout.old, |set| set.census.kept_by_volumes) } else { 0 }
+    if rollout.strategy == Strategy::Recreate { SetView::sum(rollout.old, |set| set.counts.kept_by_volumes) } else { 0 }
 }
 
 /// Machines that are updated in place move between sets by themselves, so each size follows what its set has. Old sets
 /// create nothing: the current one makes the surge, and whatever is missing.
 fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     for set in sets.iter_mut() {
-        set.replicas = set.census.staying();
+        set.replicas = set.counts.staying();
     }
     let Some(current) = sets.last_mut() else { return };
     current.replicas = current.replicas.min(bounds.replicas);
@@ -143,7 +143,7 @@ fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
         return advance(sets, rollout, bounds);
     }
     // New machines that are not there yet go before one whose update would be wasted.
-    let starting = current.unfilled().saturating_sub(current.census.updating);
+    let starting = current.unfilled().saturating_sub(current.counts.updating);
     let excess = SetView::sum(sets, |set| set.replicas).saturating_sub(bounds.ceiling);
     sets[sets.len() - 1].replicas -= starting.min(excess);
     cut_to(sets, bounds.ceiling);
@@ -156,7 +156,7 @@ fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
 /// Old sets keep what they have, as far as it is wanted, and the current one grows into the room that they leave.
 fn follow_deletions(sets: &mut [SetView], bounds: Bounds) {
     for set in sets.iter_mut() {
-        set.replicas = set.census.staying();
+        set.replicas = set.counts.staying();
     }
     let Some((current, old)) = sets.split_last_mut() else { return };
     cut_to(old, bounds.replicas.saturating_sub(current.staying_available()));
@@ -168,7 +168,7 @@ fn select(rollout: &Rollout, sets: &[SetView], bounds: Bounds) -> u32 {
     let automatic = matches!(rollout.strategy, Strategy::InPlace { manual: false, .. });
     let going_on = automatic && !rollout.paused && rollout.obstacle.is_none();
     let Some((current, old)) = sets.split_last().filter(|_| going_on) else { return 0 };
-    let selected = SetView::sum(old, |set| set.census.updating + set.census.update_failed);
+    let selected = SetView::sum(old, |set| set.counts.updating + set.counts.update_failed);
     let needed = bounds.replicas.saturating_sub(current.replicas).saturating_sub(selected);
     let spare = SetView::sum(sets, SetView::staying_available).saturating_sub(bounds.floor);
     needed.min(spare).min(SetView::sum(old, SetView::staying_available))
@@ -193,7 +193,7 @@ fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bound
     // A machine that was chosen for a scale-down takes its replica with it.
     let mut excess = SetView::sum(sets, |set| set.replicas).saturating_sub(bounds.replicas);
     for set in sets.iter_mut() {
-        let cut = set.replicas.saturating_sub(set.census.staying()).min(set.census.going).min(excess);
+        let cut = set.replicas.saturating_sub(set.counts.staying()).min(set.counts.going).min(excess);
         set.replicas -= cut;
         excess -= cut;
     }
@@ -220,8 +220,8 @@ fn cut_to(sets: &mut [SetView], ceiling: u32) {
 }
 
 fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
-    let leaving = |set: &SetView| set.census.total.saturating_sub(set.replicas).max(set.census.going);
-    let withheld = |set: &SetView| set.census.kept_by_volumes.saturating_sub(set.replicas);
+    let leaving = |set: &SetView| set.counts.total.saturating_sub(set.replicas).max(set.counts.going);
+    let withheld = |set: &SetView| set.counts.kept_by_volumes.saturating_sub(set.replicas);
     let withheld = SetView::sum(old, withheld).saturating_add(withheld(&current));
     let to_update = SetView::sum(old, |set| set.replicas).min(rollout.replicas.saturating_sub(current.replicas));
     if rollout.paused {
@@ -231,12 +231,12 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     } else if let (Strategy::InPlace { manual, .. }, left @ 1..) = (rollout.strategy, to_update) {
         Some(Wait::Updates {
             left,
-            failed: SetView::sum(old, |set| set.census.update_failed + set.census.preserved).min(left),
+            failed: SetView::sum(old, |set| set.counts.update_failed + set.counts.preserved).min(left),
             manual,
         })
     } else if let barring @ 1.. = volumes_that_bar_recreation(rollout) {
         Some(Wait::LocalVolumes(barring))
-    } else if current.unfilled() > 0 && current.census.going == 0 {
+    } else if current.unfilled() > 0 && current.counts.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
     } else if rollout.strategy == Strategy::OnDelete && to_update > 0 && SetView::sum(old, leaving) == 0 {
         Some(Wait::Deletions(to_update))

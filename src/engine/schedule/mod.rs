@@ -31,7 +31,7 @@ pub use problem::{
     Spread,
 };
 pub use resources::Resources;
-pub use trial::{Departure, Refusal, Trials};
+pub use trial::{Evacuation, Refusal, Simulator};
 
 use self::round::Round;
 use self::selection::Labels;
@@ -58,7 +58,7 @@ pub enum Seat {
 
 /// Pods that get no place, for one reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leftover {
+pub struct Unschedulable {
     pub pods: Vec<usize>,
     /// One for each pool.
     pub obstacles: Vec<Obstacle>,
@@ -69,7 +69,7 @@ pub struct Plan {
     /// Pods, in an order in which kube-scheduler would admit them.
     pub seats: Vec<(usize, Seat)>,
     pub launches: Vec<Launch>,
-    pub leftovers: Vec<Leftover>,
+    pub leftovers: Vec<Unschedulable>,
 }
 
 impl Plan {

@@ -10,6 +10,7 @@ use super::problem::Pool;
 use super::resources::Resources;
 use super::selection::{Requirement, Site, solutions};
 use super::topology::Topology;
+use crate::Reason;
 use crate::lifecycle::node::Taint;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,16 +31,15 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// One word for it.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::NoOffer => "NoOffer",
-            Self::Taint(_) => "Taint",
-            Self::Requirement(_) | Self::Requirements => "Requirement",
-            Self::TooLarge(_) => "TooLarge",
-            Self::OutOfCapacity => "OutOfCapacity",
-            Self::Limit(_) => "Limit",
-            Self::Daemons | Self::Topology(_) | Self::Company => "Topology",
+            Self::NoOffer => Reason::NoOffer,
+            Self::Taint(_) => Reason::Taint,
+            Self::Requirement(_) | Self::Requirements => Reason::Requirement,
+            Self::TooLarge(_) => Reason::TooLarge,
+            Self::OutOfCapacity => Reason::OutOfCapacity,
+            Self::Limit(_) => Reason::Limit,
+            Self::Daemons | Self::Topology(_) | Self::Company => Reason::Topology,
         }
     }
 }

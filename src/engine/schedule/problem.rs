@@ -89,7 +89,7 @@ pub enum Place {
     /// It still wants one, and an earlier plan gave it this node.
     Promised(usize),
     Bound(usize),
-    /// Bound, and a [trial](super::Trials) may evict it.
+    /// Bound, and a [trial](super::Simulator) may evict it.
     Movable(usize),
     /// It holds its resources and ports, and no longer counts for spread or affinity.
     Leaving(usize),

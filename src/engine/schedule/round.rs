@@ -16,7 +16,7 @@ use super::resources::Resources;
 use super::selection::{Labels, Site};
 use super::tally::Tally;
 use super::topology::Topology;
-use super::{Launch, Leftover, Plan, Seat, obstacle};
+use super::{Launch, Plan, Seat, Unschedulable, obstacle};
 
 #[derive(Clone, Copy)]
 pub struct Seating {
@@ -246,7 +246,7 @@ impl<'a> Round<'a> {
         let seats = self.seats[first..].iter().map(|&Seating { pod, host, .. }| (pod, seat(pod, host))).collect();
         let leftover = |Line { class, pods, .. }| {
             let obstacle = |pool| obstacle::find(classes, &self.board.topology, &self.market, class, pool);
-            Leftover { pods, obstacles: (0..self.problem.pools.len()).map(obstacle).collect() }
+            Unschedulable { pods, obstacles: (0..self.problem.pools.len()).map(obstacle).collect() }
         };
         Plan { seats, launches: launches.into_values().collect(), leftovers: lines.into_iter().map(leftover).collect() }
     }

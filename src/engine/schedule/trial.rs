@@ -17,14 +17,14 @@ use super::draft::Line;
 use super::problem::{Place, Problem, Readiness};
 use super::resources::Amounts;
 use super::round::{Round, Seating};
-use super::{Launch, Leftover, pack};
+use super::{Launch, Unschedulable, pack};
 
 /// How many of the emptiest hosts that suit a pod are compared for it.
 const LIKELY: usize = 16;
 /// Rates of exchange between CPU and memory, as powers of two around 4 GiB for a core.
 const RATES: std::ops::RangeInclusive<i32> = -6..=6;
 
-pub struct Departure<'d> {
+pub struct Evacuation<'d> {
     pub nodes: &'d [usize],
     /// What their replacements may cost together.
     pub most: u64,
@@ -35,7 +35,7 @@ pub struct Departure<'d> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     TooDear,
-    NoPlace(Leftover),
+    NoPlace(Unschedulable),
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ struct Evictee {
 /// A node's room, in billionths, and the node.
 type Rank = (Reverse<i64>, usize);
 
-pub struct Trials<'a> {
+pub struct Simulator<'a> {
     round: Round<'a>,
     /// Of each node: the pods that would have to go elsewhere, and those that would end with it.
     movable: Vec<Vec<Seating>>,
@@ -74,7 +74,7 @@ fn units(amounts: &Amounts, rate: i32) -> f64 {
     amounts.0[0].max(0) as f64 + amounts.0[1].max(0) as f64 * 2f64.powi(rate - 32)
 }
 
-impl<'a> Trials<'a> {
+impl<'a> Simulator<'a> {
     /// The pods that wait are served first.
     pub fn new(problem: &'a Problem) -> Self {
         Self::sparing(problem, &[])
@@ -149,16 +149,16 @@ impl<'a> Trials<'a> {
     }
 
     /// The machines that it would take. Nothing changes.
-    pub fn consider(&mut self, departure: &Departure) -> Result<Vec<Launch>, Refusal> {
+    pub fn consider(&mut self, departure: &Evacuation) -> Result<Vec<Launch>, Refusal> {
         self.attempt(departure, false)
     }
 
     /// The same, and if it can be done, later trials take it as done.
-    pub fn settle(&mut self, departure: &Departure) -> Result<Vec<Launch>, Refusal> {
+    pub fn settle(&mut self, departure: &Evacuation) -> Result<Vec<Launch>, Refusal> {
         self.attempt(departure, true)
     }
 
-    fn attempt(&mut self, departure: &Departure, keep: bool) -> Result<Vec<Launch>, Refusal> {
+    fn attempt(&mut self, departure: &Evacuation, keep: bool) -> Result<Vec<Launch>, Refusal> {
         let (seats, hosts) = (self.round.seats.len(), self.round.board.hosts.len());
         let pods = self.evictees(departure.nodes);
         let before = departure.nodes.iter().map(|&node| self.vacate(node, Readiness::Closed, -1)).collect_vec();
@@ -212,7 +212,7 @@ impl<'a> Trials<'a> {
         evictees
     }
 
-    fn rehouse(&mut self, departure: &Departure, pods: &[Evictee]) -> Result<Vec<Launch>, Refusal> {
+    fn rehouse(&mut self, departure: &Evacuation, pods: &[Evictee]) -> Result<Vec<Launch>, Refusal> {
         let (first, hosts) = (self.round.seats.len(), self.round.board.hosts.len());
         let mut orders = vec![pods.to_vec()];
         if departure.wary {

@@ -13,12 +13,12 @@ use tokio::sync::Mutex as AsyncMutex;
 
 use super::vm::{Marks, Vm};
 use crate::cloud::{Error, ErrorKind};
-use crate::cluster::{Key, Queue};
+use crate::cluster::{Key, Reconciler};
 
 pub struct Fleet {
     inventory: Mutex<Inventory>,
     /// The VMs, by id, whose kubelets have something to do.
-    pub kubelets: Arc<Queue>,
+    pub kubelets: Arc<Reconciler>,
 }
 
 pub struct Inventory {
@@ -30,12 +30,12 @@ pub struct Inventory {
     busy: Vec<Arc<AsyncMutex<()>>>,
     /// One line of JSON for each change of a VM.
     journal: Option<File>,
-    kubelets: Arc<Queue>,
+    kubelets: Arc<Reconciler>,
 }
 
 impl Fleet {
     pub fn open(state: Option<&Path>) -> Result<Self> {
-        let kubelets = Arc::new(Queue::new("kubelet", Duration::ZERO));
+        let kubelets = Arc::new(Reconciler::new("kubelet", Duration::ZERO));
         let (vms, places, marked, busy) = Default::default();
         let mut inventory = Inventory { vms, places, marked, busy, journal: None, kubelets: kubelets.clone() };
         if let Some(path) = state {
@@ -87,7 +87,7 @@ impl Inventory {
             self.vms.push(vm.clone());
             self.busy.push(Arc::default());
         }
-        self.kubelets.add(&Key::global(vm.id()));
+        self.kubelets.trigger(&Key::global(vm.id()));
         Ok(vm)
     }
 

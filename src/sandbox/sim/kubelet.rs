@@ -22,7 +22,7 @@ use super::vm::{Power, Vm};
 use super::{agent, node};
 use crate::api::labels::UNINITIALIZED;
 use crate::cluster::kinds::Node;
-use crate::cluster::{Cache, Cluster, Error, Key, Next, vm_id};
+use crate::cluster::{Cache, Cluster, Error, Key, Requeue, vm_id};
 
 pub struct Kubelets {
     fleet: Arc<Fleet>,
@@ -43,7 +43,7 @@ impl Kubelets {
         this.nodes.subscribe(move |change| {
             let has_work = |node: &&Arc<Node>| agent::next(node).is_some() || !unallocated(node).is_empty();
             let provider_id = change.new.as_ref().filter(has_work).and_then(|node| node.provider_id.as_deref());
-            provider_id.inspect(|id| fleet.kubelets.add(&Key::global(vm_id(id))));
+            provider_id.inspect(|id| fleet.kubelets.trigger(&Key::global(vm_id(id))));
         });
         tokio::spawn(async move {
             this.fleet.kubelets.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await;
@@ -51,21 +51,21 @@ impl Kubelets {
         Ok(())
     }
 
-    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some(busy) = self.fleet.lock().busy(&key.name) else { return Ok(Next::OnChange) };
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some(busy) = self.fleet.lock().busy(&key.name) else { return Ok(Requeue::OnChange) };
         let _busy = busy.lock().await;
-        let Some(vm) = self.fleet.lock().get(&key.name) else { return Ok(Next::OnChange) };
+        let Some(vm) = self.fleet.lock().get(&key.name) else { return Ok(Requeue::OnChange) };
         let now = Timestamp::now();
         match (vm.power, vm.joins_at) {
             (Power::On, Some(booted)) if booted <= now => {}
-            (Power::On, boots) => return Ok(Next::earliest(boots)),
-            _ => return self.shut_down(&vm, now).await.map(|()| Next::OnChange),
+            (Power::On, boots) => return Ok(Requeue::earliest(boots)),
+            _ => return self.shut_down(&vm, now).await.map(|()| Requeue::OnChange),
         }
 
         if !vm.registered && !self.register(&vm, now).await? {
-            return Ok(Next::Backoff);
+            return Ok(Requeue::Backoff);
         }
-        let Some(node) = self.node_of(&vm) else { return Ok(Next::OnChange) };
+        let Some(node) = self.node_of(&vm) else { return Ok(Requeue::OnChange) };
         self.pods.attend(&vm);
         let initializes_at = vm.initializes_at.filter(|&moment| now < moment);
         if initializes_at.is_none() && node.provider_id.is_none() {
@@ -89,7 +89,7 @@ impl Kubelets {
             self.renewed.lock().insert(vm.id().to_owned(), now);
             due = after(now, self.heartbeat);
         }
-        Ok(Next::earliest(initializes_at.into_iter().chain([due])))
+        Ok(Requeue::earliest(initializes_at.into_iter().chain([due])))
     }
 
     fn node_of(&self, vm: &Vm) -> Option<Arc<Node>> {

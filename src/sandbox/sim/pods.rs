@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fleet::Fleet;
 use super::vm::{Power, Vm};
-use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Next, Queue};
+use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Reconciler, Requeue};
 
 enum Task {
     /// With the name and the image of each container.
@@ -59,7 +59,7 @@ impl Cached for Pod {
 pub struct Pods {
     fleet: Arc<Fleet>,
     cache: Arc<Cache<Pod>>,
-    queue: Queue,
+    queue: Reconciler,
     /// The id of the VM behind each Node.
     hosts: Mutex<HashMap<String, String>>,
 }
@@ -67,10 +67,11 @@ pub struct Pods {
 impl Pods {
     pub async fn start(cluster: &Cluster, fleet: Arc<Fleet>) -> Result<Arc<Self>, Error> {
         let cache = Cache::start(cluster, &[]).await?;
-        let pods = Arc::new(Self { fleet, cache, queue: Queue::new("pod", Duration::ZERO), hosts: Mutex::default() });
+        let pods =
+            Arc::new(Self { fleet, cache, queue: Reconciler::new("pod", Duration::ZERO), hosts: Mutex::default() });
         let this = pods.clone();
         pods.cache.subscribe(move |change| {
-            change.new.iter().filter(|pod| pod.work.is_some()).for_each(|pod| this.queue.add(&pod.id.key));
+            change.new.iter().filter(|pod| pod.work.is_some()).for_each(|pod| this.queue.trigger(&pod.id.key));
         });
         let this = pods.clone();
         tokio::spawn(async move { this.queue.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await });
@@ -80,12 +81,15 @@ impl Pods {
     /// From now on, and while the VM runs, its Node's pods are looked after.
     pub fn attend(&self, vm: &Vm) {
         self.hosts.lock().insert(vm.name.clone(), vm.id().to_owned());
-        self.cache.find(&Lookup::OnNode(vm.name.as_str().into())).iter().for_each(|pod| self.queue.add(&pod.id.key));
+        self.cache
+            .find(&Lookup::OnNode(vm.name.as_str().into()))
+            .iter()
+            .for_each(|pod| self.queue.trigger(&pod.id.key));
     }
 
-    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some(pod) = self.cache.get(&key) else { return Ok(Next::OnChange) };
-        let Some((node, task)) = &pod.work else { return Ok(Next::OnChange) };
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some(pod) = self.cache.get(&key) else { return Ok(Requeue::OnChange) };
+        let Some((node, task)) = &pod.work else { return Ok(Requeue::OnChange) };
         let host = self.hosts.lock().get(&**node).cloned();
         match (host.and_then(|id| self.fleet.lock().get(&id)).filter(|vm| vm.power == Power::On), task) {
             (None, _) => {}
@@ -96,7 +100,7 @@ impl Pods {
                 self.cache.patch_status(&pod, Patch::Strategic(patch)).await?;
             }
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 }
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::Invalid;
 use machinist::api::cluster_api::{self as api, DeploymentSpec, MachineDeployment, MachineSet, SetSpec, names};
-use machinist::cluster::{Error, Key, Next, Stored, patch};
+use machinist::cluster::{Error, Key, Requeue, Stored, patch};
 
 use self::status::Report;
 pub use self::status::recorded_progress;
@@ -27,16 +27,16 @@ use crate::controllers::family::{Families, ownership};
 type Deployment = Arc<Stored<MachineDeployment>>;
 
 impl Management {
-    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let turn = self.families.turn_of_deployment(&key).await?.filter(|(deployment, _)| self.serves(deployment));
-        let Some((mut deployment, _turn)) = turn else { return Ok(Next::OnChange) };
+        let Some((mut deployment, _turn)) = turn else { return Ok(Requeue::OnChange) };
         if self.is_paused(&deployment, deployment.spec.as_ref().ok().map(|spec| &spec.cluster_name)) {
             return self.report_pause(&deployment).await;
         }
         let report = match self.tend_deployment(&mut deployment).await {
-            Ok(None) => return Ok(Next::OnChange),
+            Ok(None) => return Ok(Requeue::OnChange),
             Ok(Some(report)) => report,
-            Err(error) if error.is_lasting() => Failure::new("FailedUpdate", &error).into(),
+            Err(error) if error.is_permanent() => Failure::new("FailedUpdate", &error).into(),
             Err(error) => return Err(error),
         };
         self.report_deployment(&deployment, report).await
@@ -141,7 +141,7 @@ impl Management {
         outage: Option<Trouble>,
     ) -> Result<Report, Error> {
         let replicas = spec.replicas.unwrap_or(0);
-        let available = self.family(deployment).current.map(|current| current.view.census.available);
+        let available = self.family(deployment).current.map(|current| current.view.counts.available);
         let lack = if available < Some(replicas) {
             self.lack(deployment, spec, available.is_none()).await.err()
         } else {
@@ -163,7 +163,7 @@ impl Management {
         let limit = spec.revision_history_limit.unwrap_or(DeploymentSpec::HISTORY);
         self.families.prune_history(Some(limit), &sizes, || self.family(deployment)).await?;
         let unreachable = outage.is_some();
-        let failure = lack.or(outage).map(|trouble| Failure::new(trouble.cause.reason(), &trouble));
+        let failure = lack.or(outage).map(|trouble| Failure::new(trouble.reason.as_str(), &trouble));
         Ok(Report { sizes: Some(sizes), planned, set_created: new_size.is_some(), unreachable, failure })
     }
 

@@ -7,7 +7,7 @@ use engine::rollout::sizes::{Sizes, Wait};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::cluster_api::{Condition, DeploymentSpec, DeploymentStatus, READY, Severity, names};
-use machinist::cluster::{Error, Next};
+use machinist::cluster::{Error, Requeue};
 
 use super::Deployment;
 use crate::controllers::cluster_api::Management;
@@ -39,15 +39,15 @@ impl From<Failure> for Report {
 
 impl Management {
     /// Only the deadline's clock is stopped. The counts stay as they were.
-    pub(super) async fn report_pause(&self, deployment: &Deployment) -> Result<Next, Error> {
+    pub(super) async fn report_pause(&self, deployment: &Deployment) -> Result<Requeue, Error> {
         let mut status = deployment.status.clone();
         if recorded_progress(&status).is_some_and(|progress| progress.due(Some(Duration::MAX)).is_some()) {
             status.conditions.set(progressing(Progress { state: State::Paused, since: Timestamp::now() }, "", None));
         }
-        self.families.deployments.set_status(deployment, &status).await.map(|_| Next::OnChange)
+        self.families.deployments.set_status(deployment, &status).await.map(|_| Requeue::OnChange)
     }
 
-    pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Next, Error> {
+    pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Requeue, Error> {
         let (now, family, before) = (Timestamp::now(), self.family(deployment), &deployment.status);
         let (mut status, new_revision) = (counts(deployment, &family), family.new_revision(deployment));
         let current = family.current.as_ref().map(|current| &current.set);
@@ -100,25 +100,29 @@ impl Management {
         for (kind, bad) in [(REPLICA_FAILURE, "True"), (PROGRESSING, "False")] {
             let [before, now] =
                 [before, &status].map(|status| status.conditions.get(kind).filter(|found| found.status == bad));
-            self.families.warn_if_new(deployment, before.map(Condition::words), now.map(Condition::words));
+            self.families.warn_if_new(
+                deployment,
+                before.map(Condition::reason_and_message),
+                now.map(Condition::reason_and_message),
+            );
         }
         // Last, so that a pass cut short still sees next time that a rollout has begun.
         if new_revision.is_some() {
             self.families.deployments.annotate(&written, names::REVISION, new_revision).await?;
         }
-        Ok(if retry { Next::Backoff } else { Next::earliest(moments) })
+        Ok(if retry { Requeue::Backoff } else { Requeue::earliest(moments) })
     }
 }
 
 fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
-    let (available, spec) = (family.sum(|set| set.census.available), deployment.spec.as_ref().ok());
-    let updated = family.current.as_ref().map_or(0, |current| current.view.census.total);
+    let (available, spec) = (family.sum(|set| set.counts.available), deployment.spec.as_ref().ok());
+    let updated = family.current.as_ref().map_or(0, |current| current.view.counts.total);
     DeploymentStatus {
         observed_generation: deployment.generation,
         selector: spec.map(|spec| spec.selector.to_string()).filter(|selector| !selector.is_empty()),
-        replicas: family.sum(|set| set.census.total),
+        replicas: family.sum(|set| set.counts.total),
         updated_replicas: spec.map_or(deployment.status.updated_replicas, |_| updated),
-        ready_replicas: family.sum(|set| set.census.ready),
+        ready_replicas: family.sum(|set| set.counts.ready),
         available_replicas: available,
         unavailable_replicas: family.sum(|set| set.replicas).saturating_sub(available),
         ..deployment.status.clone()
@@ -158,7 +162,7 @@ fn availability(needed: u32, available: u32) -> Condition {
 /// Its time is that of the last progress.
 pub fn recorded_progress(status: &DeploymentStatus) -> Option<Progress> {
     let recorded = status.conditions.get(PROGRESSING)?;
-    Some(Progress { state: progress::read(recorded.words().0)?, since: recorded.since()? })
+    Some(Progress { state: progress::read(recorded.reason_and_message().0)?, since: recorded.since()? })
 }
 
 fn progressing(Progress { state, since }: Progress, set: &str, wait: Option<&Wait>) -> Condition {
@@ -175,7 +179,7 @@ fn progressing(Progress { state, since }: Progress, set: &str, wait: Option<&Wai
 fn failure_below(family: &Family) -> Option<(String, String)> {
     let mut of_sets = family.all().filter_map(|survey| {
         let (reason, message) =
-            survey.set.status.conditions.get(MACHINES_CREATED).filter(|found| found.is_bad())?.words();
+            survey.set.status.conditions.get(MACHINES_CREATED).filter(|found| found.is_bad())?.reason_and_message();
         Some((reason.into(), format!("MachineSet {}: {message}", survey.set.name())))
     });
     let mut of_machines = family.all().flat_map(|survey| &survey.machines).filter_map(|(machine, _)| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::heal::Tally;
-use engine::health_check::{self, Finding, Patient, Rule, Sight, Symptom};
+use engine::health_check::{self, CheckedMachine, Finding, NodeObservation, Rule, Symptom};
 use engine::{count, heal};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeCondition;
@@ -90,7 +90,7 @@ enum Scope {
     Cluster,
 }
 
-fn patient<'a>(machine: &Stored<Machine>, reach: &Reach, node: Option<&'a Node>, now: Timestamp) -> Patient<'a> {
+fn patient<'a>(machine: &Stored<Machine>, reach: &Reach, node: Option<&'a Node>, now: Timestamp) -> CheckedMachine<'a> {
     let conditions = &machine.status.conditions;
     let since = |kind, applies: bool| conditions.get(kind).filter(|_| applies).and_then(Condition::since);
     let sight = match (
@@ -101,17 +101,17 @@ fn patient<'a>(machine: &Stored<Machine>, reach: &Reach, node: Option<&'a Node>,
             let timed = |found: &'a NodeCondition| {
                 (&*found.type_, &*found.status, found.last_transition_time.as_ref().map_or(node.created, |time| time.0))
             };
-            Sight::Node(node.conditions.iter().map(timed).collect())
+            NodeObservation::Node(node.conditions.iter().map(timed).collect())
         }
-        (None, Reach::Nowhere) if machine.status.infrastructure_ready => Sight::Node(Vec::new()),
-        _ if machine.status.node_ref.is_some() => {
-            Sight::NodeLost(since(NODE_HEALTHY, conditions.reason(NODE_HEALTHY) == Some("NodeNotFound")).unwrap_or(now))
-        }
-        _ => Sight::NoNodeYet(
+        (None, Reach::Nowhere) if machine.status.infrastructure_ready => NodeObservation::Node(Vec::new()),
+        _ if machine.status.node_ref.is_some() => NodeObservation::NodeLost(
+            since(NODE_HEALTHY, conditions.reason(NODE_HEALTHY) == Some("NodeNotFound")).unwrap_or(now),
+        ),
+        _ => NodeObservation::NoNodeYet(
             since(INFRASTRUCTURE_READY, conditions.is(INFRASTRUCTURE_READY, "True")).unwrap_or(machine.created),
         ),
     };
-    Patient {
+    CheckedMachine {
         requested: machine.annotation(names::REMEDIATE).is_some(),
         has_failed: machine.status.has_failed(),
         sight,
@@ -179,7 +179,8 @@ impl Checks {
         };
         match (round.cases.iter().find_map(|case| case.reach.trouble()), room) {
             (Some(outage), _) => {
-                round.stop = Some(Condition::fails(ALLOWED, Severity::Warning, outage.cause.reason(), &outage.message));
+                round.stop =
+                    Some(Condition::fails(ALLOWED, Severity::Warning, outage.reason.as_str(), &outage.message));
             }
             (None, Err(why)) => round.stop = Some(Condition::fails(ALLOWED, Severity::Warning, TOO_MANY, &why)),
             (None, Ok(room)) => round.room = room,

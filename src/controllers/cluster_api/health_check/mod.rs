@@ -11,7 +11,7 @@ use std::time::Duration;
 use engine::lifecycle::Trouble;
 use jiff::Timestamp;
 use machinist::api::cluster_api::{CheckSpec, CheckStatus, Condition, Machine, MachineHealthCheck, Severity};
-use machinist::cluster::{Cache, Error, Key, Locks, Lookup, Next, Queue, Stored, patch};
+use machinist::cluster::{Cache, Error, Key, Locks, Lookup, Reconciler, Requeue, Stored, patch};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +30,7 @@ type Check = Arc<Stored<MachineHealthCheck>>;
 pub struct Checks {
     management: Arc<Management>,
     cache: Arc<Cache<Stored<MachineHealthCheck>>>,
-    queue: Queue,
+    queue: Reconciler,
     /// By cluster, so that no two checks take the same turn.
     turns: Locks<Key>,
     started: Mutex<Timestamp>,
@@ -42,14 +42,24 @@ impl Checks {
     pub fn new(management: Arc<Management>) -> Arc<Self> {
         let cache = management.health_checks.clone();
         let (turns, started, restarted) = Default::default();
-        Arc::new(Self { management, cache, queue: Queue::new("machinehealthcheck", PACE), turns, started, restarted })
+        Arc::new(Self {
+            management,
+            cache,
+            queue: Reconciler::new("machinehealthcheck", PACE),
+            turns,
+            started,
+            restarted,
+        })
     }
 
     pub async fn run(self: &Arc<Self>, stop: &CancellationToken) {
         *self.started.lock() = Timestamp::now();
         let this = self.clone();
         self.cache.subscribe(move |change| {
-            change.versions().filter(|_| change.affects(Stored::intent)).for_each(|check| this.queue.add(check.key()));
+            change
+                .versions()
+                .filter(|_| change.affects(Stored::intent))
+                .for_each(|check| this.queue.trigger(check.key()));
         });
         let this = self.clone();
         self.management
@@ -66,7 +76,7 @@ impl Checks {
     }
 
     pub fn wake(&self, cluster: &Lookup) {
-        self.cache.find(cluster).iter().for_each(|check| self.queue.add(check.key()));
+        self.cache.find(cluster).iter().for_each(|check| self.queue.trigger(check.key()));
     }
 
     pub fn wake_for(&self, machine: &Stored<Machine>) {
@@ -75,18 +85,18 @@ impl Checks {
         }
     }
 
-    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let Some(mut check) = self.cache.get(&key).filter(|check| !check.deleted && self.management.serves(check))
         else {
             self.restarted.lock().remove(&key);
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let spec = match check.spec.clone() {
-            Ok(spec) if self.management.is_paused(&check, Some(&spec.cluster_name)) => return Ok(Next::OnChange),
+            Ok(spec) if self.management.is_paused(&check, Some(&spec.cluster_name)) => return Ok(Requeue::OnChange),
             Ok(spec) => spec,
             Err(invalid) => {
                 let stop = Condition::fails(ALLOWED, Severity::Error, "InvalidSpec", &invalid.to_string());
-                return self.report(&check, check.status.clone(), Some(stop)).await.map(|()| Next::OnChange);
+                return self.report(&check, check.status.clone(), Some(stop)).await.map(|()| Requeue::OnChange);
             }
         };
         let (cluster, mut marks) = (key.sibling(&spec.cluster_name), Marks::of(&check));
@@ -94,11 +104,11 @@ impl Checks {
         check = self.cache.amend(&check, patch::between(&Marks::of(&check).beside(&()), &marks.beside(&()))).await?;
 
         let _turn = self.turns.lock(&cluster).await;
-        let Some(round) = self.look_twice(&check, &spec).await? else { return Ok(Next::OnChange) };
+        let Some(round) = self.look_twice(&check, &spec).await? else { return Ok(Requeue::OnChange) };
         let (next, failure) = match self.remedy(&check, &spec, &round).await {
             Ok(next) => (next, None),
-            Err(Ok(Trouble { cause, message })) => {
-                (Next::Backoff, Some(Condition::fails(ALLOWED, Severity::Error, cause.reason(), &message)))
+            Err(Ok(Trouble { reason: cause, message })) => {
+                (Requeue::Backoff, Some(Condition::fails(ALLOWED, Severity::Error, cause.as_str(), &message)))
             }
             Err(Err(error)) => return Err(error),
         };
@@ -138,7 +148,11 @@ impl Checks {
         self.cache.set_status(check, &status).await?;
         let [before, now] =
             [&check.status, &status].map(|status| status.conditions.get(ALLOWED).filter(|found| found.is_bad()));
-        self.management.families.warn_if_new(check, before.map(Condition::words), now.map(Condition::words));
+        self.management.families.warn_if_new(
+            check,
+            before.map(Condition::reason_and_message),
+            now.map(Condition::reason_and_message),
+        );
         Ok(())
     }
 }

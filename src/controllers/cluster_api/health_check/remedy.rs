@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use engine::Reason;
 use engine::health_check::Symptom;
-use engine::lifecycle::{Cause, Trouble};
+use engine::lifecycle::Trouble;
 use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::Invalid;
 use machinist::api::cluster_api::{CheckSpec, Condition, Machine, Reference, Severity};
-use machinist::cluster::{Error, External, Next, Stored};
+use machinist::cluster::{Error, External, Requeue, Stored};
 
 use super::examine::{Case, Round};
 use super::turns::Turns;
@@ -25,7 +26,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 type Setback = Result<Trouble, Error>;
 
 fn setback(error: Error) -> Setback {
-    if error.is_lasting() { Ok(error.into()) } else { Err(error) }
+    if error.is_permanent() { Ok(error.into()) } else { Err(error) }
 }
 
 fn reason(symptom: &Symptom) -> &'static str {
@@ -39,7 +40,7 @@ fn reason(symptom: &Symptom) -> &'static str {
 }
 
 impl Checks {
-    pub(super) async fn remedy(&self, check: &Check, spec: &CheckSpec, round: &Round) -> Result<Next, Setback> {
+    pub(super) async fn remedy(&self, check: &Check, spec: &CheckSpec, round: &Round) -> Result<Requeue, Setback> {
         let mut cases: Vec<&Case> = round.cases.iter().filter(|case| !case.is_left_alone()).collect();
         cases.sort_by_key(|case| {
             (case.fatal(round.now) != Some(&Symptom::Requested), std::cmp::Reverse(case.machine.created))
@@ -55,7 +56,7 @@ impl Checks {
                 Err(passing) => return Err(passing),
             }
         }
-        refusal.map_or(Ok(Next::earliest(moments)), |trouble| Err(Ok(trouble)))
+        refusal.map_or(Ok(Requeue::earliest(moments)), |trouble| Err(Ok(trouble)))
     }
 
     /// Whether it waits for its turn, or for its driver.
@@ -113,7 +114,8 @@ impl Checks {
 
     /// Two checks may watch one machine, and must not undo each other's verdicts.
     fn is_anothers(&self, check: &Check, verdict: &Condition) -> bool {
-        let author = verdict.words().1.strip_prefix("MachineHealthCheck ").and_then(|rest| rest.split_once(':'));
+        let author =
+            verdict.reason_and_message().1.strip_prefix("MachineHealthCheck ").and_then(|rest| rest.split_once(':'));
         author.is_some_and(|(name, _)| name != check.name() && self.cache.get(&check.key().sibling(name)).is_some())
     }
 
@@ -147,7 +149,7 @@ impl Checks {
         machine: &Stored<Machine>,
     ) -> Result<(), Setback> {
         let (management, cluster) = (&self.management, machine.key().sibling(&spec.cluster_name));
-        let invalid = |invalid: Invalid| Ok(Trouble::new(Cause::InvalidMachine, invalid.to_string()));
+        let invalid = |invalid: Invalid| Ok(Trouble::new(Reason::InvalidSpec, invalid.to_string()));
         template.ensure_within("spec.remediationTemplate", &cluster.namespace).map_err(invalid)?;
         let mould = management.mould("spec.remediationTemplate", &cluster, template).await.map_err(Ok)?;
         if management

@@ -37,7 +37,7 @@ pub fn failure(status: &MachineStatus) -> Option<(&str, &str)> {
     let mut bad =
         [INFRASTRUCTURE_READY, BOOTSTRAP_READY, DRAINED].into_iter().filter_map(|kind| status.conditions.get(kind));
     let stuck = status.conditions.get(HELD).or_else(|| bad.find(|condition| condition.is_bad()));
-    status.has_failed().then_some(reported).or(stuck.map(Condition::words))
+    status.has_failed().then_some(reported).or(stuck.map(Condition::reason_and_message))
 }
 
 /// Its failure, or else what it waits for.
@@ -55,7 +55,7 @@ pub fn account(status: &MachineStatus) -> Option<&str> {
     let open =
         kinds.into_iter().filter_map(|kind| status.conditions.get(kind)).find(|condition| condition.status != "True");
     failure(status)
-        .or(open.map(Condition::words))
+        .or(open.map(Condition::reason_and_message))
         .map(|(reason, message)| if message.is_empty() { reason } else { message })
 }
 

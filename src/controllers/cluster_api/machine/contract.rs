@@ -4,7 +4,7 @@ use engine::lifecycle::{Stage, VmView};
 use kube::ResourceExt;
 use machinist::api::cluster_api::{Condition, Machine, READY, Reference, Severity, clipped, names};
 use machinist::api::gardener::Address;
-use machinist::cluster::{Error, External, Externals, patch};
+use machinist::cluster::{Error, External, patch};
 use serde_json::{Value, json};
 
 use super::conditions::{BOOTSTRAP_READY, DELETED, DELETING, INFRASTRUCTURE_READY};
@@ -176,7 +176,7 @@ impl Pass<'_, Machine> {
         // A VM outlives its provider's CRD, so that Machine waits for the provider to come back.
         let has_vm = *reference == self.spec().infrastructure_ref && self.spec().provider_id().is_some();
         match self.management().externals.get(namespace, reference).await {
-            Err(error) if error.cause() == Externals::NOT_INSTALLED && !has_vm => Ok(None),
+            Err(error) if error.cause().ends_with("its CRD is not installed") && !has_vm => Ok(None),
             found => Ok(found?.filter(|external| !self.is_taken(external))),
         }
     }
@@ -186,8 +186,8 @@ impl Pass<'_, Machine> {
         let externals = &self.management().externals;
         let Some(external) = externals.get(&self.machine.key().namespace, reference).await? else { return Ok(None) };
         if self.is_taken(&external) {
-            return Err(Error::refused(
-                format!("use {} {}", reference.kind, reference.name),
+            return Err(Error::permanent(
+                &format!("use {} {}", reference.kind, reference.name),
                 "something else controls it",
             ));
         }

@@ -1,7 +1,8 @@
 //! Cluster API's order of deletion: a hook, the drain, the volumes, another hook, the VM, the bootstrap object, the Node.
 
+use engine::Reason;
 use engine::drain::Policy;
-use engine::lifecycle::{self, Cause, MachineView, Note, Stage, Step, Trouble};
+use engine::lifecycle::{self, MachineView, Note, Stage, Step, Trouble};
 use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,7 +10,7 @@ use machinist::api::GoDuration;
 use machinist::api::cluster_api::{Condition, Machine, Severity, names};
 use machinist::api::condition::{DRAIN_BLOCKED, HELD};
 use machinist::api::removal::DISCARD_LOCAL_VOLUMES;
-use machinist::cluster::{Error, Next};
+use machinist::cluster::{Error, Requeue};
 
 use super::conditions::{DRAINED, PRE_DRAIN, PRE_TERMINATE, VOLUMES_DETACHED};
 use super::prepare::eventually;
@@ -25,7 +26,7 @@ impl Pass<'_, Machine> {
             Step::Delete => return self.delete_all(wishes).await,
             Step::Enter(Stage::Deleting, _) => return self.terminate(wishes).await,
             Step::Enter(Stage::Draining, _) | Step::Drain { .. } => {}
-            Step::Release => return self.delete_objects().await,
+            Step::RemoveFinalizer => return self.delete_objects().await,
             // Holding it there must not pass the hook by.
             Step::Retry(Stage::Draining, trouble) => return self.stall(trouble).await,
             _ => return Ok(Flow::Common),
@@ -37,18 +38,18 @@ impl Pass<'_, Machine> {
                 "the VM is kept: it had local volumes when its cluster was last seen, and now {message}. \
                  To let them go, annotate the Machine {DISCARD_LOCAL_VOLUMES}=true."
             );
-            return self.stall(Trouble::new(Cause::LocalVolume, why)).await;
+            return self.stall(Trouble::new(Reason::LocalVolume, why)).await;
         }
         let excluded = self.machine.annotation(names::EXCLUDE_DRAIN).is_some();
         if self.cluster_is_going().await? || (outage.is_some() && self.status.node_ref.is_none()) {
             return self.terminate(wishes).await;
         }
         if self.progress().stage != Stage::Draining && self.is_hooked(names::PRE_DRAIN_HOOK, PRE_DRAIN).await? {
-            return Ok(Flow::Until(Next::OnChange));
+            return Ok(Flow::Until(Requeue::OnChange));
         }
         let timeout = GoDuration::unless_zero(self.spec().node_drain_timeout.as_ref());
         let held_for = self.status.conditions.reason(HELD);
-        let is_held_by_outage = outage.as_ref().is_some_and(|outage| held_for == Some(outage.cause.reason()));
+        let is_held_by_outage = outage.as_ref().is_some_and(|outage| held_for == Some(outage.reason.as_str()));
         let held_since = self.progress().held_since.filter(|_| is_held_by_outage);
         let due = held_since.zip(timeout).map(|(since, timeout)| deadline(since, timeout));
         let is_over = excluded
@@ -56,7 +57,7 @@ impl Pass<'_, Machine> {
             || due.is_some_and(|due| due <= Timestamp::now());
         match (outage, step) {
             (Some(_), _) if is_over => self.terminate(wishes).await,
-            (Some(Trouble { cause, message }), _) => {
+            (Some(Trouble { reason: cause, message }), _) => {
                 due.inspect(|&due| self.parent.wake_at(self.machine.key(), due));
                 let remedy = format!("to go on without a drain, annotate the Machine {}", names::EXCLUDE_DRAIN);
                 self.stall(Trouble::new(cause, format!("{message}; {remedy}"))).await
@@ -119,8 +120,8 @@ impl Pass<'_, Machine> {
             }
             let waiting = match emptying {
                 Emptying::Done => None,
-                Emptying::Acted => Some((Next::NOW, None)),
-                Emptying::Waiting(wait, look_again) => Some((Next::At(look_again), wait)),
+                Emptying::Acted => Some((Requeue::NOW, None)),
+                Emptying::Waiting(wait, look_again) => Some((Requeue::At(look_again), wait)),
             };
             if let Some((next, wait)) = waiting {
                 self.status.conditions.put(DRAIN_BLOCKED, wait.as_ref().map(drain_blocked));
@@ -149,7 +150,7 @@ impl Pass<'_, Machine> {
     async fn terminate(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
         self.abandon_drain();
         if self.is_hooked(names::PRE_TERMINATE_HOOK, PRE_TERMINATE).await? {
-            return Ok(Flow::Until(Next::OnChange));
+            return Ok(Flow::Until(Requeue::OnChange));
         }
         self.take(Step::Enter(Stage::Deleting, Note::DeletingVm), wishes).await
     }
@@ -169,7 +170,7 @@ impl Pass<'_, Machine> {
         let now = Timestamp::now();
         let due = wishes.node_deletion_timeout.map_or(Timestamp::MAX, |timeout| self.progress().deadline(timeout, now));
         if self.reach.trouble().is_some() && self.status.node_ref.is_some() && now < due {
-            return Ok(Flow::Until(Next::At(due)));
+            return Ok(Flow::Until(Requeue::At(due)));
         }
         self.finish(wishes).await.map(Flow::Until)
     }
@@ -185,7 +186,7 @@ impl Pass<'_, Machine> {
                     return self.report(Stage::Deleting, &Note::DeletingVm).await.map(|()| eventually());
                 }
                 Some(external) => {
-                    return self.management().externals.delete(&external).await.map(|()| Flow::Until(Next::NOW));
+                    return self.management().externals.delete(&external).await.map(|()| Flow::Until(Requeue::NOW));
                 }
             }
         }

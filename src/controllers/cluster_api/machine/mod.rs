@@ -70,7 +70,7 @@ impl MachineKind for Machine {
         let (held, infrastructure) = (status.conditions.get(HELD), status.conditions.get(INFRASTRUCTURE_READY));
         let in_phase = status.last_updated.as_ref().map(|time| time.0);
         let (stage, since) = match (infrastructure, status.conditions.get(DRAINED)) {
-            (Some(vm), _) if machine.deleted && [DELETING, DELETED].contains(&vm.words().0) => {
+            (Some(vm), _) if machine.deleted && [DELETING, DELETED].contains(&vm.reason_and_message().0) => {
                 (Stage::Deleting, vm.since())
             }
             (_, Some(drain)) if machine.deleted => {
@@ -150,9 +150,9 @@ impl MachineKind for Machine {
             }
             // Its provider's own condition stands there.
             _ if is_external(machine) => return,
-            (Stage::Creating, Note::Trouble(_)) => fails(INFRASTRUCTURE_READY, note.reason()),
+            (Stage::Creating, Note::Trouble(_)) => fails(INFRASTRUCTURE_READY, note.reason().as_str()),
             (Stage::Creating, _) => fails(INFRASTRUCTURE_READY, "WaitingForInfrastructure"),
-            (_, Note::Trouble(trouble)) if !trouble.cause.holds() => fails(INFRASTRUCTURE_READY, note.reason()),
+            (_, Note::Trouble(trouble)) if !trouble.holds() => fails(INFRASTRUCTURE_READY, note.reason().as_str()),
             (Stage::Joining | Stage::Running, _) => Condition::holds(INFRASTRUCTURE_READY),
             _ => return,
         };

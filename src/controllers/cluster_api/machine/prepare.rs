@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, NodeView, Note, Stage, Step, Trouble, VmView};
+use engine::Reason;
+use engine::lifecycle::{NodeView, Note, Stage, Step, Trouble, VmView};
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::cluster_api::{Blueprint, Machine, MachineSpec, names};
-use machinist::cluster::{Error, Key, Next, patch};
+use machinist::cluster::{Error, Key, Requeue, patch};
 
 use super::{blueprint, is_external};
 use crate::controllers::cluster_api::Management;
@@ -17,7 +18,7 @@ use crate::controllers::machine::{Flow, Pass, Wishes};
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
 pub fn eventually() -> Flow {
-    Flow::Until(Next::At(after(Timestamp::now(), LOOK_AGAIN)))
+    Flow::Until(Requeue::At(after(Timestamp::now(), LOOK_AGAIN)))
 }
 
 impl<'a> Pass<'a, Machine> {
@@ -42,7 +43,7 @@ impl<'a> Pass<'a, Machine> {
     pub(super) async fn prepare(&mut self) -> Result<Flow, Error> {
         let (management, before, cluster) = (self.management(), self.spec(), self.cluster());
         if let (Err(invalid), false) = (before.ensure_within("spec", &cluster.namespace), self.machine.deleted) {
-            return self.stall(Trouble::new(Cause::InvalidMachine, invalid.to_string())).await;
+            return self.stall(Trouble::new(Reason::InvalidSpec, invalid.to_string())).await;
         }
         let (mut marks, known) = (Marks::of(&self.machine), blueprint(&self.machine));
         match &known {
@@ -66,7 +67,7 @@ impl<'a> Pass<'a, Machine> {
         self.machine = self.parent.machines.amend(&self.machine, patch).await?;
         if known.is_none() && blueprint(&self.machine).is_some() {
             // Only now is it known where its Node is.
-            return Ok(Flow::Until(Next::NOW));
+            return Ok(Flow::Until(Requeue::NOW));
         }
         self.follow_providers().await.map(|()| Flow::Again)
     }
@@ -89,7 +90,7 @@ impl<'a> Pass<'a, Machine> {
         let is_down = matches!(view.node, NodeView::Absent | NodeView::NotReady) && !is_external(&self.machine);
         match (view.progress.stage, &view.vm) {
             (Stage::Failed, _) => {
-                self.report(Stage::Failed, &Note::Created).await.map(|()| Flow::Until(Next::OnChange))
+                self.report(Stage::Failed, &Note::Created).await.map(|()| Flow::Until(Requeue::OnChange))
             }
             (Stage::Creating, vm)
                 if *vm == VmView::Unfinished && is_external(&self.machine)
@@ -100,7 +101,7 @@ impl<'a> Pass<'a, Machine> {
             _ if !view.verified => Ok(Flow::Common),
             // A Node need not be Ready for that: none is, until a control plane that waits for this has a network.
             (Stage::Joining, _) if registered => self.take(Step::Enter(Stage::Running, Note::Joined), wishes).await,
-            (Stage::Running, VmView::Unasked) if is_down => self.take(Step::Ask, wishes).await,
+            (Stage::Running, VmView::Unasked) if is_down => self.take(Step::ObserveVm, wishes).await,
             (Stage::Running, VmView::Absent) if is_down => {
                 self.fail("InvalidConfiguration", "The VM is gone.").await.map(|()| Flow::Again)
             }

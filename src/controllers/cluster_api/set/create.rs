@@ -26,7 +26,7 @@ impl Management {
         }
         let kit = match self.kit(&set.key().sibling(&spec.cluster_name), &spec.template.spec).await {
             Ok(kit) => kit,
-            Err(trouble) => return Ok(Err(Failure::new(trouble.cause.reason(), &trouble))),
+            Err(trouble) => return Ok(Err(Failure::new(trouble.reason.as_str(), &trouble))),
         };
         let name = |ordinal| match spec.machine_naming_strategy.as_ref().and_then(|naming| naming.template.as_deref()) {
             Some(template) => naming::machine_name_by(
@@ -40,8 +40,9 @@ impl Management {
         let Some(refusal) = self.families.create_machines(own, count, name, create).await?.refusal else {
             return Ok(Ok(()));
         };
-        let concerns =
-            |mould: &Option<Mould>| mould.as_ref().is_some_and(|mould| refusal.is_about(&mould.reference("").kind));
+        let concerns = |mould: &Option<Mould>| {
+            mould.as_ref().is_some_and(|mould| refusal.to_string().contains(&format!(" {} ", mould.reference("").kind)))
+        };
         let reason = match (concerns(&kit.bootstrap), concerns(&kit.infrastructure)) {
             (true, _) => "BootstrapTemplateCloningFailed",
             (_, true) => "InfrastructureTemplateCloningFailed",
@@ -85,14 +86,15 @@ impl Management {
         let making = async {
             for mould in kit.moulds() {
                 match self.externals.create(&mould.clone_as(&name, for_clones.clone()), false).await {
-                    Err(error) if error.is_conflict() && self.spare_clone(set, mould, &name).await?.is_some() => {}
+                    Err(error) if error.is_already_exists() && self.spare_clone(set, mould, &name).await?.is_some() => {
+                    }
                     outcome => outcome?,
                 }
             }
             self.families.machines.create(&machine).await.map(drop)
         };
         let outcome = making.await;
-        if outcome.as_ref().is_err_and(Error::is_lasting) {
+        if outcome.as_ref().is_err_and(Error::is_permanent) {
             for mould in kit.moulds() {
                 if let Ok(Some(clone)) = self.spare_clone(set, mould, &name).await {
                     self.externals.delete(&clone).await?;

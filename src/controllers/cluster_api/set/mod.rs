@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use machinist::api::Invalid;
 use machinist::api::cluster_api::{self as api, MachineDeployment, MachineSet, Metadata, SetSpec, names};
-use machinist::cluster::{Error, Key, Next, Stored, patch};
+use machinist::cluster::{Error, Key, Requeue, Stored, patch};
 
 pub use self::status::MACHINES_CREATED;
 use super::Management;
@@ -44,24 +44,24 @@ impl From<Invalid> for Failure {
 }
 
 impl Management {
-    pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some((mut set, _turn)) = self.families.turn_of_set(&key).await? else { return Ok(Next::OnChange) };
+    pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some((mut set, _turn)) = self.families.turn_of_set(&key).await? else { return Ok(Requeue::OnChange) };
         if !self.serves(&set) || self.is_paused(&set, set.spec.as_ref().ok().map(|spec| &spec.cluster_name)) {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         if !set.deleted && self.is_connecting(&self.families.machines.find(&set.children())) {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         let (ripens, failure) = match self.tend_set(&mut set).await {
             Ok(outcome) => outcome.map_or_else(|failure| (None, Some(failure)), |ripens| (ripens, None)),
-            Err(error) if error.is_lasting() => (None, Some(Failure::new("FailedUpdate", &error))),
+            Err(error) if error.is_permanent() => (None, Some(Failure::new("FailedUpdate", &error))),
             Err(error) => return Err(error),
         };
         let retry = failure.as_ref().is_some_and(|failure| !failure.needs_an_edit());
         if let Some(latest) = self.families.unedited(&set) {
             self.report_set(&latest, failure).await?;
         }
-        Ok(if retry { Next::Backoff } else { Next::earliest(ripens) })
+        Ok(if retry { Requeue::Backoff } else { Requeue::earliest(ripens) })
     }
 
     /// Its counts would say that no machine is ready, for the moment that it takes.

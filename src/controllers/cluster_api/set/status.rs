@@ -16,14 +16,14 @@ const MACHINES_READY: &str = "MachinesReady";
 impl Management {
     pub(super) async fn report_set(&self, set: &Set, failure: Option<Failure>) -> Result<(), Error> {
         let (survey, spec) = (self.survey(set, Timestamp::now()), set.spec.as_ref().ok());
-        let census = survey.view.census;
+        let counts = survey.view.counts;
         let mut status = SetStatus {
             observed_generation: set.generation,
             selector: spec.map(|spec| spec.selector.to_string()).filter(|selector| !selector.is_empty()),
-            replicas: census.total,
-            fully_labeled_replicas: spec.map_or(census.total, |spec| survey.labelled(&spec.template.metadata.labels)),
-            ready_replicas: census.ready,
-            available_replicas: census.available,
+            replicas: counts.total,
+            fully_labeled_replicas: spec.map_or(counts.total, |spec| survey.labelled(&spec.template.metadata.labels)),
+            ready_replicas: counts.ready,
+            available_replicas: counts.available,
             ..set.status.clone()
         };
         let fails = |Failure { reason, message }| Condition::fails(MACHINES_CREATED, Severity::Error, reason, &message);
@@ -35,22 +35,26 @@ impl Management {
         self.families.sets.set_status(set, &status).await?;
         let [before, now] =
             [&set.status, &status].map(|status| status.conditions.get(MACHINES_CREATED).filter(|found| found.is_bad()));
-        self.families.warn_if_new(set, before.map(Condition::words), now.map(Condition::words));
+        self.families.warn_if_new(
+            set,
+            before.map(Condition::reason_and_message),
+            now.map(Condition::reason_and_message),
+        );
         Ok(())
     }
 }
 
 /// Once it is True, a machine that stops being ready does not make it False.
-fn resized(SetView { replicas, census }: SetView, before: Option<&Condition>) -> Condition {
+fn resized(SetView { replicas, counts }: SetView, before: Option<&Condition>) -> Condition {
     let was_resized = before.is_some_and(|before| before.status == "True");
-    if census.total > replicas {
+    if counts.total > replicas {
         Condition::fails(
             RESIZED,
             Severity::Warning,
             "ScalingDown",
             &format!("Scaling down MachineSet to {replicas} replicas"),
         )
-    } else if census.total < replicas || (census.ready < replicas && !was_resized) {
+    } else if counts.total < replicas || (counts.ready < replicas && !was_resized) {
         Condition::fails(
             RESIZED,
             Severity::Warning,
@@ -71,8 +75,10 @@ fn machines_ready(survey: &Survey) -> Option<Condition> {
         return Some(Condition::holds(MACHINES_READY));
     }
     let done = all().filter(|(_, ready)| ready.status == "True").count();
-    let (reason, message) =
-        (format!("{} @ Machine/{name}", worst.words().0), format!("{done} of {} completed", survey.machines.len()));
+    let (reason, message) = (
+        format!("{} @ Machine/{name}", worst.reason_and_message().0),
+        format!("{done} of {} completed", survey.machines.len()),
+    );
     Some(Condition {
         severity: worst.severity.clone(),
         ..Condition::new(MACHINES_READY, &worst.status, &reason, &message)

@@ -1,7 +1,7 @@
 //! A deployment's part in an update in place: selecting Nodes, and moving the updated machines to their new set.
 
 use engine::keep::Removal;
-use engine::rollout::Standing;
+use engine::rollout::ReplicaState;
 use machinist::api::gardener::{Machine, MachineSet, Phase, names};
 use machinist::cluster::{Error, Stored};
 use serde_json::{Value, json};
@@ -48,9 +48,9 @@ impl Gardener {
         }
 
         let candidates = family.old.iter().filter(|old| old.is_closed()).flat_map(|old| &old.machines);
-        let mut candidates: Vec<_> = candidates.filter(|(_, member)| member.standing == Standing::Available).collect();
+        let mut candidates: Vec<_> = candidates.filter(|(_, member)| member.state == ReplicaState::Available).collect();
         // A drain is not what a preserved machine is kept for, and that of a kept node would hold up the others.
-        let is_kept = |machine| self.occupancy(machine).is_some_and(|on| !on.keepers(Removal::Maintenance).is_empty());
+        let is_kept = |machine| self.occupancy(machine).is_some_and(|on| !on.blockers(Removal::Maintenance).is_empty());
         if count > 0 {
             candidates.sort_by_cached_key(|(machine, member)| (member.preserved_until.is_some(), is_kept(machine)));
         }

@@ -14,7 +14,7 @@ use machinist::api::cluster_api::default_replicas;
 use machinist::api::gardener::{
     Condition, DeploymentSpec, Machine, MachineDeployment, MachineSet, MachineTemplate, names,
 };
-use machinist::cluster::{Error, Key, Next, Stored};
+use machinist::cluster::{Error, Key, Requeue, Stored};
 use serde_json::json;
 
 use self::status::Report;
@@ -26,14 +26,14 @@ type Deployment = Arc<Stored<MachineDeployment>>;
 type Family = family::Family<MachineSet, Machine>;
 
 impl Gardener {
-    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Next, Error> {
+    pub(super) async fn reconcile_deployment(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let Some((mut deployment, _turn)) = self.families.turn_of_deployment(&key).await? else {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let report = match self.tend_deployment(&mut deployment).await {
-            Ok(None) => return Ok(Next::OnChange),
+            Ok(None) => return Ok(Requeue::OnChange),
             Ok(Some(report)) => report,
-            Err(error) if error.is_lasting() => Report::failure("FailedUpdate", error.to_string()),
+            Err(error) if error.is_permanent() => Report::failure("FailedUpdate", error.to_string()),
             Err(error) => return Err(error),
         };
         self.report_deployment(&deployment, report).await
@@ -89,8 +89,8 @@ impl Gardener {
         let family = self.family(deployment);
         self.hand_over(&family).await?;
         let available = match self.renewing(deployment, &family) {
-            Some(split) => split.fresh.view.census.available,
-            None => family.current.map_or(0, |current| current.view.census.available),
+            Some(split) => split.fresh.view.counts.available,
+            None => family.current.map_or(0, |current| current.view.counts.available),
         };
         let class = deployment.key().sibling(spec.template.spec.class_name());
         let obstacle = if available < replicas { self.context.classes.check(&class).await.err() } else { None };
@@ -113,7 +113,7 @@ impl Gardener {
         if let (None, Some(replicas)) = (&family.current, sizes.current) {
             match self.create_set(deployment, spec, &family, replicas).await {
                 Ok(()) => report.set_created = true,
-                Err(error) if !error.is_lasting() => return Err(error),
+                Err(error) if !error.is_permanent() => return Err(error),
                 Err(error) => {
                     return Ok(Report { set_refused: true, ..Report::failure("FailedCreate", error.to_string()) });
                 }

@@ -29,7 +29,7 @@ impl Gardener {
             let status =
                 DeploymentStatus { collision_count: Some(collisions.saturating_add(1)), ..deployment.status.clone() };
             self.deployments.set_status(deployment, &status).await?;
-            return Err(Error::stale(format!("create MachineSet {key}"), "the name is taken"));
+            return Err(Error::conflict(&format!("create MachineSet {key}"), "the name is taken"));
         }
 
         let mut set =

@@ -7,7 +7,7 @@ use engine::rollout::sizes::Sizes;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::gardener::{Condition, DeploymentCondition, DeploymentSpec, DeploymentStatus, names};
-use machinist::cluster::{Error, Next};
+use machinist::cluster::{Error, Requeue};
 use serde_json::json;
 
 use super::{Deployment, Family};
@@ -38,7 +38,7 @@ impl Report {
 }
 
 impl Gardener {
-    pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Next, Error> {
+    pub(super) async fn report_deployment(&self, deployment: &Deployment, report: Report) -> Result<Requeue, Error> {
         let (now, family, before) = (Timestamp::now(), self.family(deployment), &deployment.status);
         let mut status = counts(deployment, &family);
         let renewing = self.renewing(deployment, &family);
@@ -46,7 +46,7 @@ impl Gardener {
             Some(split) => Some(split.condition(true)),
             None => family.current.as_ref().and_then(|current| self.split(current)).map(|split| split.condition(false)),
         };
-        renewing.inspect(|split| status.updated_replicas = split.fresh.view.census.total);
+        renewing.inspect(|split| status.updated_replicas = split.fresh.view.counts.total);
         put(&mut status, Condition::CLASS_EDITED, edited, None, now);
         let frozen = family
             .all()
@@ -106,8 +106,8 @@ impl Gardener {
             };
             self.families.warn_if_new(
                 deployment,
-                bad(before).and_then(Condition::words),
-                bad(&status).and_then(Condition::words),
+                bad(before).and_then(Condition::reason_and_message),
+                bad(&status).and_then(Condition::reason_and_message),
             );
         }
         // Last, so that a pass cut short still sees next time that a rollout has begun.
@@ -116,21 +116,21 @@ impl Gardener {
         }
 
         let moments = family.all().filter_map(|survey| survey.ripens).chain(due);
-        Ok(if retry { Next::Backoff } else { Next::earliest(moments) })
+        Ok(if retry { Requeue::Backoff } else { Requeue::earliest(moments) })
     }
 }
 
 fn counts(deployment: &Deployment, family: &Family) -> DeploymentStatus {
-    let available = family.sum(|set| set.census.available);
-    let updated = family.current.as_ref().map_or(0, |current| current.view.census.total);
+    let available = family.sum(|set| set.counts.available);
+    let updated = family.current.as_ref().map_or(0, |current| current.view.counts.total);
     DeploymentStatus {
         observed_generation: deployment.generation,
-        replicas: family.sum(|set| set.census.total),
+        replicas: family.sum(|set| set.counts.total),
         updated_replicas: if deployment.spec.is_ok() { updated } else { deployment.status.updated_replicas },
-        ready_replicas: family.sum(|set| set.census.ready),
+        ready_replicas: family.sum(|set| set.counts.ready),
         available_replicas: available,
         unavailable_replicas: family.sum(|set| set.replicas).saturating_sub(available),
-        preserved_failed_replicas: Some(family.sum(|set| set.census.preserved)).filter(|&count| count > 0),
+        preserved_failed_replicas: Some(family.sum(|set| set.counts.preserved)).filter(|&count| count > 0),
         failed_machines: failed_machines(family.all()),
         ..deployment.status.clone()
     }

@@ -4,9 +4,10 @@ mod node;
 pub mod preserve;
 mod update;
 
+use engine::Reason;
 use engine::drain::Policy;
 use engine::lifecycle::node::NodeSettings;
-use engine::lifecycle::{Ailment, Cause, NodeView, Note, Progress, Stage};
+use engine::lifecycle::{NodeView, Note, Progress, Stage, UnhealthyReason};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::condition::{DRAIN_BLOCKED, HELD};
@@ -196,12 +197,13 @@ impl MachineKind for Machine {
         let blocked_since = blocked.map_or(Some(Time(now)), |blocked| blocked.last_transition_time.clone());
         status.conditions.retain(|condition| !is_own(&condition.r#type));
         status.conditions.extend(
-            note.holds()
-                .map(|trouble| own(HELD, note.reason(), trouble.message.clone(), progress.held_since.map(Time))),
+            note.holds().map(|trouble| {
+                own(HELD, note.reason().as_str(), trouble.message.clone(), progress.held_since.map(Time))
+            }),
         );
-        status
-            .conditions
-            .extend(note.drain_wait().map(|wait| own(DRAIN_BLOCKED, wait.reason(), wait.advice(), blocked_since)));
+        status.conditions.extend(
+            note.drain_wait().map(|wait| own(DRAIN_BLOCKED, wait.reason().as_str(), wait.advice(), blocked_since)),
+        );
     }
 
     fn mark_node(machine: &Stored<Self>, role: Role, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
@@ -222,8 +224,8 @@ impl MachineKind for Machine {
         })
     }
 
-    fn own_ailment(machine: &Stored<Self>, node: &Node) -> Option<Ailment> {
-        update::ailment(machine, node)
+    fn own_ailment(machine: &Stored<Self>, node: &Node) -> Option<UnhealthyReason> {
+        update::unhealthy_reason(machine, node)
     }
 
     async fn own_steps(pass: &mut Pass<'_, Self>, wishes: &Wishes) -> Result<Flow, Error> {
@@ -270,7 +272,7 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
         Stage::Deleting => (Operation::Delete, format!("{note}. {}", DRAINED_MARKERS[0])),
         Stage::Vacating => (Operation::DrainNode, format!("{note}. {VACATING_MARKER}")),
         Stage::Updating | Stage::Updated | Stage::UpdateFailed => (Operation::InPlaceUpdate, note.to_string()),
-        _ if stage == Stage::Unhealthy || matches!(note, Note::Rejoined | Note::Condemned(_)) => {
+        _ if stage == Stage::Unhealthy || matches!(note, Note::Rejoined | Note::HealthCheckFailed(_)) => {
             (Operation::HealthCheck, note.to_string())
         }
         _ => (Operation::Create, note.to_string()),
@@ -281,22 +283,15 @@ fn last_operation(stage: Stage, note: &Note) -> LastOperation {
         _ => Outcome::Processing,
     };
     let code = match note {
-        Note::Trouble(trouble) | Note::TimedOut { last: Some(trouble), .. } => Some(match trouble.cause {
-            Cause::Unsatisfiable | Cause::InvalidMachine | Cause::BadClass | Cause::MissingReference => {
+        Note::Trouble(trouble) | Note::TimedOut { last: Some(trouble), .. } => Some(match trouble.reason {
+            Reason::Unsatisfiable | Reason::InvalidSpec | Reason::BadClass | Reason::ReferenceNotFound => {
                 "InvalidArgument"
             }
-            Cause::NotAuthorised => "Unauthenticated",
-            Cause::DriverUnavailable | Cause::ClusterUnreachable => "Unavailable",
-            Cause::OutOfCapacity => names::EXHAUSTED,
-            Cause::VmMissing => "NotFound",
-            Cause::ClusterRefused
-            | Cause::VmInDoubt
-            | Cause::ForeignVm
-            | Cause::Protected
-            | Cause::NamespaceDeleted
-            | Cause::DefinitionDeleted
-            | Cause::LocalVolume
-            | Cause::HealingHalted => "FailedPrecondition",
+            Reason::NotAuthorised => "Unauthenticated",
+            Reason::DriverUnavailable | Reason::ClusterUnreachable => "Unavailable",
+            Reason::OutOfCapacity => names::EXHAUSTED,
+            Reason::VmMissing => "NotFound",
+            _ => "FailedPrecondition",
         }),
         _ => None,
     };

@@ -1,6 +1,6 @@
 //! Preserving a machine for debugging.
 
-use engine::lifecycle::preserve::{Change, Preservation, Wish};
+use engine::lifecycle::preserve::{Change, Preservation, PreserveMode};
 use engine::lifecycle::{self, Step, VmView};
 use engine::time::after;
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use machinist::api::GoDuration;
 use machinist::api::gardener::{Machine, Phase, names};
 use machinist::cluster::kinds::Node;
-use machinist::cluster::{Error, Next, Stored};
+use machinist::cluster::{Error, Requeue, Stored};
 
 use crate::controllers::machine::{Condition, Emptying, Flow, Pass, Wishes};
 
@@ -25,13 +25,13 @@ fn node_value<'a>(machine: &'a Stored<Machine>, node: Option<&'a Node>) -> Optio
 }
 
 /// `None` for a value that means nothing.
-fn wish(value: &str) -> Option<Wish> {
+fn wish(value: &str) -> Option<PreserveMode> {
     match value {
-        "" => Some(Wish::Unset),
-        "false" => Some(Wish::Never),
-        "now" => Some(Wish::Now),
-        "when-failed" => Some(Wish::WhenFailed),
-        names::AUTO_PRESERVED => Some(Wish::Auto),
+        "" => Some(PreserveMode::Unset),
+        "false" => Some(PreserveMode::Never),
+        "now" => Some(PreserveMode::Now),
+        "when-failed" => Some(PreserveMode::WhenFailed),
+        names::AUTO_PRESERVED => Some(PreserveMode::Auto),
         _ => None,
     }
 }
@@ -39,7 +39,7 @@ fn wish(value: &str) -> Option<Wish> {
 pub fn read(machine: &Stored<Machine>, node: Option<&Node>) -> Preservation {
     Preservation {
         wish: match node_value(machine, node).filter(|value| !value.is_empty()) {
-            Some(value) => wish(value).unwrap_or(Wish::Unclear),
+            Some(value) => wish(value).unwrap_or(PreserveMode::Unclear),
             None => machine.annotation(names::PRESERVE).and_then(wish).unwrap_or_default(),
         },
         failed: *machine.status.phase() == Phase::Failed,
@@ -126,7 +126,7 @@ impl Pass<'_, Machine> {
         let Some((_, node)) = self.node() else { return Ok(Flow::Common) };
         let (now, preservation) = (Timestamp::now(), self.preservation());
         let preserved = preservation.expiry.is_some() && preservation.keeps(now);
-        if lifecycle::next(&self.view(wishes), now) != Step::Rest || (!preserved && node.condition(CONDITION).is_none())
+        if lifecycle::next(&self.view(wishes), now) != Step::Idle || (!preserved && node.condition(CONDITION).is_none())
         {
             return Ok(Flow::Common);
         }
@@ -138,15 +138,15 @@ impl Pass<'_, Machine> {
         }
 
         let emptying = match self.answer {
-            VmView::Unasked => return self.take(Step::Ask, wishes).await,
+            VmView::Unasked => return self.take(Step::ObserveVm, wishes).await,
             VmView::Present { stopped } => self.drain(&self.terms(wishes, self.forces_drain(), stopped)).await?,
             VmView::Absent if !node.is("Ready") => self.drain(&self.terms(wishes, self.forces_drain(), true)).await?,
-            _ => return self.report_preservation(None).await.map(|()| Flow::Until(Next::Backoff)),
+            _ => return self.report_preservation(None).await.map(|()| Flow::Until(Requeue::Backoff)),
         };
         let next = match emptying {
-            Emptying::Acted => return Ok(Flow::Until(Next::NOW)),
-            Emptying::Waiting(_, look_again) => Next::At(look_again),
-            Emptying::Done => Next::OnChange,
+            Emptying::Acted => return Ok(Flow::Until(Requeue::NOW)),
+            Emptying::Waiting(_, look_again) => Requeue::At(look_again),
+            Emptying::Done => Requeue::OnChange,
         };
         self.report_preservation(Some(&emptying)).await.map(|()| Flow::Until(next))
     }
@@ -172,7 +172,7 @@ impl Pass<'_, Machine> {
             }
             _ => (true, until),
         };
-        let reason = if wish == Wish::Auto { "Preserved by MCM." } else { "Preserved by user." };
+        let reason = if wish == PreserveMode::Auto { "Preserved by MCM." } else { "Preserved by user." };
         self.set_condition(Condition { kind: CONDITION, status, reason, message }).await
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use engine::lifecycle::node::Taint;
 use engine::lifecycle::update::{self, Step, Update};
-use engine::lifecycle::{self, Ailment, Note, Stage};
+use engine::lifecycle::{self, Note, Stage, UnhealthyReason};
 use jiff::Timestamp;
 use machinist::api::GoDuration;
 use machinist::api::gardener::{Machine, MachineSet, Phase, names};
@@ -40,7 +40,7 @@ fn read(node: &Node) -> Update {
 }
 
 /// A machine that has been given up for a failed update is not well again just because its Node is Ready.
-pub fn ailment(machine: &Stored<Machine>, node: &Node) -> Option<Ailment> {
+pub fn unhealthy_reason(machine: &Stored<Machine>, node: &Node) -> Option<UnhealthyReason> {
     let phase = machine.status.phase();
     let failed = *phase == Phase::InPlaceUpdateFailed
         || (*phase == Phase::Failed && node.reason_of(names::IN_PLACE_UPDATE) == Some(FAILED));

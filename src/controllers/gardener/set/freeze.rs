@@ -24,7 +24,7 @@ impl Gardener {
         let count = Count {
             replicas: survey.view.replicas,
             ceiling: deployment.and_then(|deployment| Some(deployment.spec.as_ref().ok()?.bounds().ceiling)),
-            machines: survey.view.census.total,
+            machines: survey.view.counts.total,
             before: unchanged.then_some(set.status.replicas),
         };
         let was_frozen = set.labels.contains_key(names::FREEZE);

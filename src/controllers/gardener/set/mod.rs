@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use machinist::api::gardener::{
     Condition, LastOperation, MachineDeployment, MachineSet, MachineSpec, MachineTemplate, Operation, Outcome, names,
 };
-use machinist::cluster::{Error, Key, Next, Stored, patch};
+use machinist::cluster::{Error, Key, Requeue, Stored, patch};
 use serde_json::json;
 
 use self::status::Report;
@@ -22,24 +22,24 @@ use super::{Gardener, class_edits};
 use crate::controllers::family::ownership;
 
 impl Gardener {
-    pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Next, Error> {
-        let Some((set, _turn)) = self.families.turn_of_set(&key).await? else { return Ok(Next::OnChange) };
+    pub(super) async fn reconcile_set(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some((set, _turn)) = self.families.turn_of_set(&key).await? else { return Ok(Requeue::OnChange) };
         let mut report = Report::default();
         let outcome = match &set.spec {
             _ if set.deleted => match ownership::dismantle(&self.sets, &set, &self.machines).await {
-                Ok(true) => return Ok(Next::OnChange),
-                outcome => outcome.map(|_| Next::OnChange),
+                Ok(true) => return Ok(Requeue::OnChange),
+                outcome => outcome.map(|_| Requeue::OnChange),
             },
             Err(invalid) => {
                 report.failure = Some(Condition::replica_failure("InvalidSpec", invalid.to_string()));
-                Ok(Next::OnChange)
+                Ok(Requeue::OnChange)
             }
             Ok(spec) => self.tend_set(&set, &spec.effective_template(), &mut report).await,
         };
         let next = match outcome {
-            Err(error) if error.is_lasting() => {
+            Err(error) if error.is_permanent() => {
                 report.failure.get_or_insert(Condition::replica_failure("FailedUpdate", error.to_string()));
-                Next::Backoff
+                Requeue::Backoff
             }
             outcome => outcome?,
         };
@@ -54,13 +54,13 @@ impl Gardener {
         set: &Arc<Stored<MachineSet>>,
         template: &MachineTemplate,
         report: &mut Report,
-    ) -> Result<Next, Error> {
+    ) -> Result<Requeue, Error> {
         let set = self.sets.set_finalizer(set, names::FINALIZER, true).await?;
         self.families.claim_machines(&set, set.status.observed_generation, set.status.replicas).await?;
         let set = self.restore_replicas(set).await?;
         let ripens = self.resize(set.clone(), template, report).await?;
         self.propagate(&set, template).await?;
-        Ok(if report.failure.is_some() { Next::Backoff } else { Next::earliest(ripens) })
+        Ok(if report.failure.is_some() { Requeue::Backoff } else { Requeue::earliest(ripens) })
     }
 
     /// Returns when time alone will change the plan.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use engine::count;
-use engine::lifecycle::preserve::Wish;
-use engine::rollout::Standing;
+use engine::lifecycle::preserve::PreserveMode;
+use engine::rollout::ReplicaState;
 use engine::rollout::set::{self};
 use jiff::Timestamp;
 use machinist::api::gardener::{Condition, LastOperation, MachineSet, Operation, Outcome, SetStatus};
@@ -40,9 +40,10 @@ impl Gardener {
         let mut survey = self.survey(&set, now);
         let frozen =
             self.follow_overshoot(&mut survey).await?.map(|frozen| frozen.dated(freeze::condition(&survey.set), now));
-        let (set, before, census) = (&survey.set, &survey.set.status, survey.view.census);
-        let by_the_set =
-            |(_, member): &&(_, set::Member)| (member.standing, member.preserve) == (Standing::Preserved, Wish::Auto);
+        let (set, before, counts) = (&survey.set, &survey.set.status, survey.view.counts);
+        let by_the_set = |(_, member): &&(_, set::Member)| {
+            (member.state, member.preserve) == (ReplicaState::Preserved, PreserveMode::Auto)
+        };
         let auto_preserved = count(survey.machines.iter().filter(by_the_set));
 
         let is_failure = |condition: &&Condition| condition.r#type == Condition::REPLICA_FAILURE;
@@ -58,13 +59,13 @@ impl Gardener {
         });
         let status = SetStatus {
             observed_generation: set.generation,
-            replicas: census.total,
+            replicas: counts.total,
             fully_labeled_replicas: set
                 .spec
                 .as_ref()
-                .map_or(census.total, |spec| survey.labelled(&spec.template.metadata.labels)),
-            ready_replicas: census.ready,
-            available_replicas: census.available,
+                .map_or(counts.total, |spec| survey.labelled(&spec.template.metadata.labels)),
+            ready_replicas: counts.ready,
+            available_replicas: counts.available,
             conditions: before
                 .conditions
                 .iter()
@@ -73,7 +74,7 @@ impl Gardener {
                 .chain(&frozen)
                 .cloned()
                 .collect(),
-            preserved_failed_replicas: Some(census.preserved).filter(|&count| count > 0),
+            preserved_failed_replicas: Some(counts.preserved).filter(|&count| count > 0),
             auto_preserve_failed_machine_count: Some(auto_preserved).filter(|&count| count > 0),
             last_operation: operation.map(|operation| operation.dated(old_operation, now)).or(old_operation.cloned()),
             failed_machines: failed_machines([&survey]),
@@ -81,8 +82,8 @@ impl Gardener {
         self.sets.set_status(set, &status).await?;
         self.families.warn_if_new(
             set,
-            old_failure.and_then(Condition::words),
-            failure.as_ref().and_then(Condition::words),
+            old_failure.and_then(Condition::reason_and_message),
+            failure.as_ref().and_then(Condition::reason_and_message),
         );
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::lifecycle::Cause;
+use engine::Reason;
 use machinist::api::gardener::names::EXHAUSTED;
 use machinist::api::gardener::{Condition, MachineDeployment};
 use machinist::cloud::ErrorKind;
@@ -70,10 +70,10 @@ async fn kind_of_failure(deployment: &Deployment, classes: &Classes) -> ErrorKin
     match classes
         .check(&deployment.key().sibling(spec.template.spec.class_name()))
         .await
-        .map_err(|trouble| trouble.cause)
+        .map_err(|trouble| trouble.reason)
     {
-        Err(Cause::BadClass) => ErrorKind::BadClass,
-        Err(Cause::NotAuthorised) => ErrorKind::NotAuthorised,
+        Err(Reason::BadClass) => ErrorKind::BadClass,
+        Err(Reason::NotAuthorised) => ErrorKind::NotAuthorised,
         _ => ErrorKind::Passing,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use engine::pool::Limits;
+use engine::worker_pool::Limits;
 use machinist::api::extensions::{self, Capacities, MachineType};
 use machinist::api::openstack::profile::DEFAULT_ARCHITECTURE;
 use machinist::api::openstack::worker::{ImageInUse, WorkerConfig};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use engine::pool::{Limits, Zone};
+use engine::worker_pool::{Limits, Zone};
 use machinist::api::extensions::{CommonSpec, DeploymentRange, names};
 use machinist::api::gardener::{
     ClassNodeTemplate, ClassRef, ClassSpec, DeploymentSpec, DeploymentStrategy, MachineSpec, NodeSpec, NodeTemplate,

@@ -10,18 +10,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::disrupt::Thrift;
+use engine::disrupt::MinSavings;
 use engine::disrupt::progress::{CALLED_OFF, Step};
-use engine::keep::Keeper;
+use engine::keep::Blocker;
 use engine::rollout::Portion;
-use engine::schedule::{Departure, Launch, Trials};
+use engine::schedule::{Evacuation, Launch, Simulator};
 use engine::time::{after, between};
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::karpenter::{Machine, Move, budget, names};
+use machinist::api::karpenter::{Command, Machine, budget, names};
 use machinist::cluster::kinds::{Pod, Verdict};
-use machinist::cluster::{Error, Key, Lookup, Next, Queue, Stored};
+use machinist::cluster::{Error, Key, Lookup, Reconciler, Requeue, Stored};
 use parking_lot::Mutex;
 
 use self::moves::{Underway, takes_part};
@@ -39,7 +39,7 @@ const AFTERMATH_AT_MOST: Duration = Duration::from_secs(20);
 pub struct DisruptionSettings {
     pub drift: bool,
     pub consolidate_after: Duration,
-    pub thrift: Thrift,
+    pub min_savings: MinSavings,
     pub retry_after: Duration,
     pub fleet: Portion,
 }
@@ -55,21 +55,21 @@ struct Memory {
 }
 
 pub struct Disruptor {
-    pub queue: Queue,
+    pub queue: Reconciler,
     memory: Mutex<Memory>,
 }
 
 impl Disruptor {
     pub fn new() -> Self {
-        Self { queue: Queue::new("disruption", Duration::from_millis(100)), memory: Mutex::default() }
+        Self { queue: Reconciler::new("disruption", Duration::from_millis(100)), memory: Mutex::default() }
     }
 
     pub fn wake(&self) {
-        self.queue.add(&Key::all());
+        self.queue.trigger(&Key::all());
     }
 
     fn wake_later(&self) {
-        self.queue.add_after(&Key::all(), Duration::from_secs(2));
+        self.queue.trigger_after(&Key::all(), Duration::from_secs(2));
     }
 
     fn last_pod_event(&self, node: &str) -> Timestamp {
@@ -134,13 +134,13 @@ impl Provisioning {
                 let events: Vec<_> = nodes.map(|node| (Arc::from(&**node), Timestamp::now())).collect();
                 this.disruptor.memory.lock().last_pod_event.extend(events);
             }
-            if old != new || change.affects(Pod::standing) {
+            if old != new || change.affects(Pod::eviction_inputs) {
                 this.disruptor.wake_later();
             }
         });
     }
 
-    pub(super) async fn disrupt(self: Arc<Self>) -> Result<Next, Error> {
+    pub(super) async fn disrupt(self: Arc<Self>) -> Result<Requeue, Error> {
         self.machines.settle("").await?;
         self.drop_damaged_records().await?;
         let ((moves, ended), now) = (self.moves(), Timestamp::now());
@@ -158,7 +158,7 @@ impl Provisioning {
         let is_underway = !moves.is_empty();
         let next = if reviews.is_empty() { self.survey().await? } else { self.review(moves, reviews).await? };
         let own = [releasing.then_some(Duration::from_secs(1)), is_underway.then_some(Duration::from_secs(30))];
-        failure.map_or(Ok(Next::earliest(own.into_iter().flatten().map(|wait| after(now, wait)).chain(next))), Err)
+        failure.map_or(Ok(Requeue::earliest(own.into_iter().flatten().map(|wait| after(now, wait)).chain(next))), Err)
     }
 
     /// Whether the move is due for its review.
@@ -198,7 +198,7 @@ impl Provisioning {
 
     /// Reads the tainted Nodes and their pods live. Returns why the move is off, if it is.
     async fn look_again(&self, underway: &Underway) -> Result<Option<String>, Error> {
-        let (motive, since) = (Move::motive_of(&underway.record.reason), underway.record.since);
+        let (motive, since) = (Command::motive_of(&underway.record.reason), underway.record.since);
         let is_first = underway.record.replacements.is_none() && underway.replacements.is_empty();
         self.target.catch_up_on_volumes().await?;
         for machine in &underway.members {
@@ -215,9 +215,9 @@ impl Provisioning {
                 return Ok(Some(format!("pod {} has come", pod.id.key)));
             }
             // Once replacements are paid for, a budget that other drains have used up stops no move: its drain waits.
-            let mut keepers = self.keepers(machine, motive);
-            keepers.retain(|keeper| is_first || !matches!(keeper, Keeper::Budget { .. }));
-            if let Some((_, why)) = self.obstacle(keepers.first(), &node) {
+            let mut blockers = self.blockers(machine, motive);
+            blockers.retain(|blocker| is_first || !matches!(blocker, Blocker::Budget { .. }));
+            if let Some((_, why)) = self.obstacle(blockers.first(), &node) {
                 return Ok(Some(why));
             }
             if let Some(launch) = machine.launch()
@@ -240,7 +240,7 @@ impl Provisioning {
         let (this, pools) = (self.clone(), sources.iter().map(|source| source.supply.pool.clone()).collect());
         let (moves, snapshot, outcomes) = think(move || {
             let snapshot = this.snapshot(pools, true);
-            let outcomes = retry(&mut Trials::new(&snapshot.problem()), &snapshot, &moves);
+            let outcomes = retry(&mut Simulator::new(&snapshot.problem()), &snapshot, &moves);
             (moves, snapshot, outcomes)
         })
         .await?;
@@ -248,10 +248,10 @@ impl Provisioning {
             match outcome {
                 Some(_) if underway.record.replacements.is_some() => self.commit(underway).await?,
                 Some(launches) => {
-                    let occasion = Occasion::Move(&underway.record.id);
+                    let occasion = Occasion::Command(&underway.record.id);
                     match self.launch_all(launches, &snapshot.cast, &sources, occasion).await {
                         Ok(()) => self.count_launched(underway, underway.replacements.len() + launches.len()).await?,
-                        Err(error) if error.is_lasting() => self.undo(underway, &error.to_string()).await?,
+                        Err(error) if error.is_permanent() => self.undo(underway, &error.to_string()).await?,
                         Err(error) => return Err(error),
                     }
                 }
@@ -263,7 +263,7 @@ impl Provisioning {
 }
 
 /// Lets the moves claim their room, those that are furthest first. Returns what each still has to launch, if it holds.
-fn retry(trials: &mut Trials, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Option<Vec<Launch>>> {
+fn retry(trials: &mut Simulator, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Option<Vec<Launch>>> {
     let (hosts, mut outcomes) = (snapshot.hosts_by_machine(), vec![None; moves.len()]);
     trials.expect(moves.len());
     let mut order: Vec<usize> = (0..moves.len()).collect();
@@ -273,7 +273,7 @@ fn retry(trials: &mut Trials, snapshot: &Snapshot, moves: &[Underway]) -> Vec<Op
         let nodes: Vec<usize> = members.iter().filter_map(|machine| hosts.get(machine.name()).copied()).collect();
         let wary = record.replacements.is_none();
         let most = if wary { moves[index].left_to_spend() } else { 0 };
-        outcomes[index] = trials.settle(&Departure { nodes: &nodes, most, wary }).ok();
+        outcomes[index] = trials.settle(&Evacuation { nodes: &nodes, most, wary }).ok();
         // Other pods may have got there before the reservation.
         let mut replacements = moves[index].replacements.iter().filter_map(|machine| hosts.get(machine.name()));
         outcomes[index].take_if(|_| replacements.any(|&host| trials.is_overfull(host)));

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use engine::disrupt::progress::{self, MoveView, Phase, Step};
+use engine::disrupt::progress::{self, CommandView, Phase, Step};
 use engine::lifecycle::Stage;
 use engine::schedule::resources::price;
 use engine::time::deadline;
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::karpenter::{Machine, Move, Replacement, names};
+use machinist::api::karpenter::{Command, Machine, Replacement, names};
 use machinist::api::removal::BY_MANAGER;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Stored};
@@ -29,7 +29,7 @@ pub fn takes_part(machine: &Stored<Machine>) -> bool {
 
 pub struct Underway {
     /// The furthest that any of its members records.
-    pub record: Move,
+    pub record: Command,
     pub members: Machines,
     pub replacements: Machines,
 }
@@ -113,7 +113,7 @@ impl Provisioning {
             let message = format!("metadata.annotations[{key}]: it cannot be read, so its move is undone");
             self.context.events.warning(machine, "InvalidAnnotation", &message);
             match self.mark(machine, removal).await {
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     self.context.events.warning(machine, "FailedUpdate", &error.to_string());
                 }
                 outcome => outcome?,
@@ -130,7 +130,7 @@ impl Provisioning {
     fn next_step(&self, underway: &Underway, callers: &Callers, now: Timestamp) -> Step {
         let Underway { record, members, replacements } = underway;
         let runs = |machine: &&Arc<Stored<Machine>>| !machine.deleted && stage(&machine.status) == Stage::Running;
-        progress::next(MoveView {
+        progress::next(CommandView {
             phase: match record.replacements {
                 Some(count) if record.draining => Phase::Draining(count),
                 Some(count) => Phase::Launched(count),
@@ -139,7 +139,7 @@ impl Provisioning {
             whole: members.iter().filter(runs).count() == record.machines.len(),
             called_off: !members
                 .iter()
-                .all(|machine| self.still_calls_for(callers, machine, Move::motive_of(&record.reason))),
+                .all(|machine| self.still_calls_for(callers, machine, Command::motive_of(&record.reason))),
             tainted: members
                 .iter()
                 .all(|machine| self.node_of(machine).is_some_and(|node| node.has_taint(names::DISRUPTED))),
@@ -150,7 +150,7 @@ impl Provisioning {
     }
 
     /// A replacement has the timeout for its VM, and again for its Node.
-    fn is_overdue(&self, record: &Move, now: Timestamp) -> bool {
+    fn is_overdue(&self, record: &Command, now: Timestamp) -> bool {
         deadline(record.since, self.context.defaults.creation_timeout.saturating_mul(2)) <= now
     }
 
@@ -159,7 +159,7 @@ impl Provisioning {
     }
 
     /// The machine loop taints the Node of a Machine that has this record.
-    pub(super) async fn record(&self, members: &[Arc<Stored<Machine>>], record: &Move) -> Result<(), Error> {
+    pub(super) async fn record(&self, members: &[Arc<Stored<Machine>>], record: &Command) -> Result<(), Error> {
         for machine in members.iter().filter(|machine| machine.in_move().as_ref() != Some(record)) {
             self.mark(machine, json!({names::MOVE: json!(record).to_string()})).await?;
         }
@@ -167,7 +167,7 @@ impl Provisioning {
     }
 
     pub(super) async fn count_launched(&self, underway: &Underway, count: usize) -> Result<(), Error> {
-        self.record(&underway.members, &Move { replacements: Some(count), ..underway.record.clone() }).await
+        self.record(&underway.members, &Command { replacements: Some(count), ..underway.record.clone() }).await
     }
 
     /// A replacement that has been given pods meanwhile stays.
@@ -189,7 +189,7 @@ impl Provisioning {
     }
 
     pub(super) async fn commit(&self, underway: &Underway) -> Result<(), Error> {
-        self.record(&underway.members, &Move { draining: true, ..underway.record.clone() }).await?;
+        self.record(&underway.members, &Command { draining: true, ..underway.record.clone() }).await?;
         underway.count("drained");
         for machine in &underway.members {
             self.context.events.normal(machine, "DeprovisioningTerminating", &underway.describe());

@@ -1,9 +1,9 @@
 //! The moves that would start now, for a person's command.
 
-use engine::disrupt::{Allowance, Motive};
+use engine::disrupt::{Allowance, DisruptionReason};
 use jiff::Timestamp;
 use machinist::api::condition::Condition;
-use machinist::api::karpenter::{Move, budget};
+use machinist::api::karpenter::{Command, budget};
 
 use super::standing::{STAYS, Standing};
 use super::survey::Chosen;
@@ -29,14 +29,15 @@ impl Provisioning {
         let (standings, chosen) = self.deliberate(sources, allowance, now);
         for standing in &standings {
             let stored = standing.machine.status.conditions.get(STAYS);
-            let since = |why: &Why| stored.filter(|stored| stored.words().0 == why.0).and_then(Condition::since);
+            let since =
+                |why: &Why| stored.filter(|stored| stored.reason_and_message().0 == why.0).and_then(Condition::since);
             outlook.stays.extend(standing.why.clone().map(|why| (machine(standing), (why.clone(), since(&why)))));
         }
         for Chosen { members, reason, plan } in chosen {
             let members = members.iter().map(|&index| &standings[index]);
             let drift = |first: &Standing| {
                 self.drift(&sources[first.source].provisioner, &first.machine)
-                    .filter(|_| Move::motive_of(reason) == Motive::Drifted)
+                    .filter(|_| Command::motive_of(reason) == DisruptionReason::Drifted)
             };
             let cause =
                 members.clone().next().and_then(drift).map_or(reason.into(), |differs| format!("drift: {differs}"));

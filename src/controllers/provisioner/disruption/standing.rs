@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::disrupt::{Facts, Motive, Policy};
-use engine::keep::Keeper;
+use engine::disrupt::{DisruptionReason, Facts, Policy};
+use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::time::after;
 use jiff::Timestamp;
@@ -40,7 +40,7 @@ pub struct Standing {
     pub source: usize,
     pub price: u64,
     /// Only if nothing keeps it.
-    pub motive: Option<Motive>,
+    pub motive: Option<DisruptionReason>,
     /// What does.
     pub why: Option<Why>,
     pub look_again: Option<Timestamp>,
@@ -98,7 +98,12 @@ impl Provisioning {
     }
 
     /// The edit that started a move may have been taken back.
-    pub(super) fn still_calls_for(&self, callers: &Callers, machine: &Stored<Machine>, motive: Motive) -> bool {
+    pub(super) fn still_calls_for(
+        &self,
+        callers: &Callers,
+        machine: &Stored<Machine>,
+        motive: DisruptionReason,
+    ) -> bool {
         let now = Timestamp::now();
         match machine.provisioner().and_then(|name| callers.get(name)) {
             None => false,
@@ -148,7 +153,7 @@ impl Provisioning {
         status
             .conditions
             .put(EMPTY, empty_since.map(|since| Condition { last_transition_time: Some(Time(since)), ..plain(EMPTY) }));
-        status.conditions.put(EXPIRED, (judged.motive == Some(Motive::Expired)).then(|| plain(EXPIRED)));
+        status.conditions.put(EXPIRED, (judged.motive == Some(DisruptionReason::Expired)).then(|| plain(EXPIRED)));
         status.conditions.put(DRIFTED, drift.map(|drift| warning(DRIFTED, drift)));
 
         let resting = self
@@ -158,9 +163,9 @@ impl Provisioning {
             .filter(|(until, _)| now < *until);
         let look_again =
             judged.next.map(|(moment, _)| moment).into_iter().chain(resting.as_ref().map(|(until, _)| *until)).min();
-        let keepers = judged.motive.map(|motive| self.keepers(&machine, motive)).unwrap_or_default();
+        let blockers = judged.motive.map(|motive| self.blockers(&machine, motive)).unwrap_or_default();
         let was_closed = machine.status.conditions.is(CLOSED, "True");
-        let verdict = judged.motive.map(|motive| motive.verdict(&keepers, was_closed));
+        let verdict = judged.motive.map(|motive| motive.verdict(&blockers, was_closed));
         let may_move = budget(&source.provisioner.annotations).is_ok_and(|own| own.lets_a_move_go_on(was_closed, now));
         let closed =
             Condition::new(CLOSED, "True", "RunningJob", "Its Node takes no new pods, so that its Jobs are its last");
@@ -172,7 +177,7 @@ impl Provisioning {
             (None, _) if policy.empty_after.is_some() => Some(("NotEmpty", "It has pods".into())),
             (None, _) => None,
             (Some(_), Some((_, why))) => Some(("MoveUndone", format!("Its last move was undone: {why}"))),
-            (Some(_), None) => self.obstacle(verdict.and_then(|verdict| verdict.keeper), &node),
+            (Some(_), None) => self.obstacle(verdict.and_then(|verdict| verdict.blocker), &node),
         };
         let mut standing = Standing {
             price: source.price_of(&launch),
@@ -191,14 +196,14 @@ impl Provisioning {
         Some(standing)
     }
 
-    pub(super) fn keepers(&self, machine: &Stored<Machine>, motive: Motive) -> Vec<Keeper> {
-        self.occupancy(machine).map(|occupancy| occupancy.keepers(motive.removal())).unwrap_or_default()
+    pub(super) fn blockers(&self, machine: &Stored<Machine>, motive: DisruptionReason) -> Vec<Blocker> {
+        self.occupancy(machine).map(|occupancy| occupancy.blockers(motive.removal())).unwrap_or_default()
     }
 
     /// What forbids a move: the `keeper`, or else a pod whose needs are not understood.
-    pub(super) fn obstacle(&self, keeper: Option<&Keeper>, node: &Node) -> Option<Why> {
-        if let Some(keeper) = keeper {
-            return Some((keeper.reason(), keeper.advice()));
+    pub(super) fn obstacle(&self, blocker: Option<&Blocker>, node: &Node) -> Option<Why> {
+        if let Some(blocker) = blocker {
+            return Some((blocker.reason().as_str(), blocker.advice()));
         }
         self.target.workload_of(node).iter().find_map(|pod| {
             let flaw = self.scheduling.needs_of(pod, |_| true).err()?;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use engine::disrupt::{self, Allowance, Budget, Candidate, Stay};
 use engine::keep::Removal;
 use engine::lifecycle::Stage;
-use engine::schedule::Trials;
+use engine::schedule::Simulator;
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::condition::Condition;
-use machinist::api::karpenter::{Machine, Move, budget, names};
+use machinist::api::karpenter::{Command, Machine, budget, names};
 use machinist::cluster::{Error, Key, Stored};
 
 use super::retry;
@@ -31,7 +31,7 @@ pub struct Chosen {
     /// Indexes into the standings.
     pub members: Vec<usize>,
     pub reason: &'static str,
-    pub plan: disrupt::Move,
+    pub plan: disrupt::Command,
 }
 
 fn explain(stay: &Stay, source: &Source, snapshot: &Snapshot, sources: &[Source]) -> Why {
@@ -69,7 +69,7 @@ impl Provisioning {
         let mut refusal = None;
         for Chosen { members, reason, plan } in moves {
             let members = members.iter().map(|&index| standings[index].machine.clone()).collect_vec();
-            let record = Move {
+            let record = Command {
                 id: uuid::Uuid::new_v4().to_string(),
                 reason: reason.into(),
                 machines: members.iter().map(|machine| machine.name().into()).collect(),
@@ -79,7 +79,7 @@ impl Provisioning {
                 draining: false,
             };
             match self.record(&members, &record).await {
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_permanent() => {
                     for machine in &members {
                         self.disruptor.note_undone(machine.name(), &error.to_string());
                     }
@@ -95,16 +95,16 @@ impl Provisioning {
                 continue;
             };
             match self.machines.set_status(&current, status).await {
-                Err(error) if error.is_stale() => self.disruptor.wake_later(),
-                Err(error) if error.is_lasting() => {
+                Err(error) if error.is_conflict() => self.disruptor.wake_later(),
+                Err(error) if error.is_permanent() => {
                     refusal = Some(error);
                     continue;
                 }
                 outcome => drop(outcome?),
             }
-            let [before, words] =
-                [&machine.status, status].map(|status| status.conditions.get(STAYS).map(Condition::words));
-            match words.filter(|_| before != words) {
+            let [before, reason_and_message] =
+                [&machine.status, status].map(|status| status.conditions.get(STAYS).map(Condition::reason_and_message));
+            match reason_and_message.filter(|_| before != reason_and_message) {
                 Some(("Waiting" | "NotEmpty" | "Needed" | "MoveUndone", _)) | None => {}
                 Some(("NoCheaperOption", message)) => self.context.events.normal(machine, "Unconsolidatable", message),
                 Some((_, message)) => self.context.events.normal(machine, "DeprovisioningBlocked", message),
@@ -139,14 +139,14 @@ impl Provisioning {
         }
         let snapshot = self.snapshot(sources.iter().map(|source| source.supply.pool.clone()).collect(), true);
         let (problem, hosts) = (snapshot.problem(), snapshot.hosts_by_machine());
-        let mut trials = Trials::new(&problem);
+        let mut trials = Simulator::new(&problem);
         retry(&mut trials, &snapshot, &self.moves().0);
         let candidate = |(index, standing): (usize, &Standing)| {
             let node = *hosts.get(standing.machine.name())?;
             Some((index, Candidate { node, pool: standing.source, price: standing.price, motive: standing.motive? }))
         };
         let (indexes, candidates): (Vec<_>, Vec<_>) = standings.iter().enumerate().filter_map(candidate).unzip();
-        let choice = disrupt::choose(&mut trials, &candidates, allowance, self.settings.disruption.thrift);
+        let choice = disrupt::choose(&mut trials, &candidates, allowance, self.settings.disruption.min_savings);
         for (&index, stay) in indexes.iter().zip(&choice.stays) {
             let standing = &mut standings[index];
             // A node that cannot go for lack of room had better be used.
@@ -158,9 +158,9 @@ impl Provisioning {
                 None => standing.status.conditions.remove(STAYS),
             }
         }
-        let chosen = |plan: disrupt::Move| Chosen {
+        let chosen = |plan: disrupt::Command| Chosen {
             members: plan.candidates.iter().map(|&each| indexes[each]).collect(),
-            reason: Move::reason_for(candidates[plan.candidates[0]].motive),
+            reason: Command::reason_for(candidates[plan.candidates[0]].motive),
             plan,
         };
         (standings, choice.moves.into_iter().map(chosen).collect())

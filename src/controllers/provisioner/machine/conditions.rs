@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use engine::lifecycle::{Cause, Note, Progress, Stage, Trouble};
+use engine::Reason;
+use engine::lifecycle::{Note, Progress, Stage, Trouble};
 use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -49,16 +50,16 @@ pub fn account(status: &MachineStatus) -> Option<&str> {
         .conditions
         .get(INITIALIZED)
         .filter(|_| stage(status) == Stage::Joining && status.conditions.get(HELD).is_none());
-    lack.or(status.conditions.get(STAGE)).map(|condition| condition.words().1)
+    lack.or(status.conditions.get(STAGE)).map(|condition| condition.reason_and_message().1)
 }
 
 /// What keeps it from getting a VM, once its pods had better look elsewhere.
 pub fn launch_failure(machine: &Stored<Machine>, now: Timestamp) -> Option<Trouble> {
     let is_launching = machine.provider_id().is_none() && stage(&machine.status) == Stage::Creating;
     let held = machine.status.conditions.get(HELD).filter(|_| is_launching)?;
-    let (reason, message) = held.words();
-    let is_in_doubt = reason == Cause::DriverUnavailable.reason() && now < deadline(held.since()?, BENEFIT_OF_DOUBT);
-    (!is_in_doubt).then(|| Trouble::new(Cause::BadClass, message))
+    let (reason, message) = held.reason_and_message();
+    let is_in_doubt = reason == Reason::DriverUnavailable.as_str() && now < deadline(held.since()?, BENEFIT_OF_DOUBT);
+    (!is_in_doubt).then(|| Trouble::new(Reason::BadClass, message))
 }
 
 /// For a Machine that nothing could be chosen for.
@@ -108,7 +109,7 @@ pub fn complete(machine: &Stored<Machine>, status: &mut MachineStatus, node: Opt
         (status.capacity, status.allocatable) = (launch.capacity, launch.allocatable);
     }
     let current = status.conditions.get(STAGE).cloned().unwrap_or_default();
-    let message = clipped(current.words().1, 300).unwrap_or_default();
+    let message = clipped(current.reason_and_message().1, 300).unwrap_or_default();
     let (launching, registering) = match (&status.provider_id, &status.node_name) {
         (None, _) => (
             Some((if current.severity.is_some() { LAUNCH_FAILED } else { "Launching" }, message)),
@@ -128,7 +129,7 @@ pub fn complete(machine: &Stored<Machine>, status: &mut MachineStatus, node: Opt
     }
     status.conditions.summarise(&[LAUNCHED, REGISTERED, INITIALIZED]);
     if matches!(stage(status), Stage::Unhealthy | Stage::Failed) {
-        let (reason, message) = current.words();
+        let (reason, message) = current.reason_and_message();
         status.conditions.set(Condition {
             last_transition_time: current.last_transition_time.clone(),
             ..Condition::new(READY, "False", reason, message)

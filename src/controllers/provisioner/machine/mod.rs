@@ -5,9 +5,10 @@ mod steps;
 
 use std::sync::Arc;
 
+use engine::Reason;
 use engine::drain::Policy;
 use engine::lifecycle::node::{self, NodeSettings};
-use engine::lifecycle::{Cause, NodeView, Note, Progress, Stage, Trouble};
+use engine::lifecycle::{NodeView, Note, Progress, Stage, Trouble};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::condition::Condition;
@@ -132,7 +133,7 @@ impl MachineKind for Machine {
 
 /// For the event and the condition that report it.
 pub fn setback_reason(trouble: &Trouble) -> &'static str {
-    if trouble.cause == Cause::OutOfCapacity { "InsufficientCapacityError" } else { conditions::LAUNCH_FAILED }
+    if trouble.reason == Reason::OutOfCapacity { "InsufficientCapacityError" } else { conditions::LAUNCH_FAILED }
 }
 
 fn owner(machine: &Stored<Machine>) -> Option<&OwnerReference> {

@@ -1,7 +1,8 @@
 //! The steps that only this API has: registering the Node, reserving it, and going when that is all that is left.
 
+use engine::Reason;
 use engine::lifecycle::node::{NodeSettings, Taint};
-use engine::lifecycle::{Cause, NodeView, Stage, Trouble, VmView};
+use engine::lifecycle::{NodeView, Stage, Trouble, VmView};
 use engine::reservation;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -9,7 +10,7 @@ use machinist::api::cluster_api::names::DRIVER_STATE;
 use machinist::api::karpenter::{Machine, names};
 use machinist::api::removal::{BY_MANAGER, BY_NODE_DELETION, POOL_DISCARDS_LOCAL_VOLUMES};
 use machinist::cluster::kinds::{Node, Pod};
-use machinist::cluster::{Error, Next, patch};
+use machinist::cluster::{Error, Requeue, patch};
 use serde_json::json;
 
 use super::{conditions, reservation, setback_reason};
@@ -31,7 +32,7 @@ impl Pass<'_, Machine> {
         let is_launching = self.progress().stage == Stage::Creating && self.machine.provider_id().is_none();
         let was_planned = self.machine.planned_pods().next().is_some();
         let setback = match &self.answer {
-            VmView::Trouble(trouble) if trouble.cause == Cause::OutOfCapacity => Some(trouble.clone()),
+            VmView::Trouble(trouble) if trouble.reason == Reason::OutOfCapacity => Some(trouble.clone()),
             _ => conditions::launch_failure(&self.machine, Timestamp::now()).filter(|_| was_planned),
         };
         match (self.progress().stage, setback) {
@@ -51,23 +52,23 @@ impl Pass<'_, Machine> {
     async fn give_up(&self) -> Result<Flow, Error> {
         if let Some(volume) = self.kept_volume() {
             let message = format!("The machine is kept: {}", volume.advice());
-            self.context.events.warning(&self.machine, volume.reason(), &message);
+            self.context.events.warning(&self.machine, volume.reason().as_str(), &message);
             return Ok(Flow::Common);
         }
-        machine::delete(&self.parent.machines, &self.machine, BY_MANAGER).await.map(|()| Flow::Until(Next::NOW))
+        machine::delete(&self.parent.machines, &self.machine, BY_MANAGER).await.map(|()| Flow::Until(Requeue::NOW))
     }
 
     async fn go(&self, by: &str, reason: &str, message: &str) -> Result<Flow, Error> {
         machine::delete(&self.parent.machines, &self.machine, by).await?;
         self.context.events.warning(&self.machine, reason, message);
-        Ok(Flow::Until(Next::NOW))
+        Ok(Flow::Until(Requeue::NOW))
     }
 
     /// Its pods are planned anew. A Machine that was written by hand stays, and gets the next offering.
     async fn give_way(&mut self, wishes: &Wishes, trouble: Trouble, was_planned: bool) -> Result<Flow, Error> {
         let shared = &self.parent.safeguard;
         shared.setbacks.record(OfferingId::from(self.machine.launch().unwrap_or_default()), trouble.clone());
-        if trouble.cause != Cause::OutOfCapacity {
+        if trouble.reason != Reason::OutOfCapacity {
             shared.scheduling.catalogues.outdate(&wishes.class);
         }
         if was_planned {
@@ -80,7 +81,7 @@ impl Pass<'_, Machine> {
     /// Whatever the driver has begun goes first, or it would be taken for a VM of the next offering.
     async fn start_over(&mut self, wishes: &Wishes) -> Result<Flow, Error> {
         if !self.discard_vm(wishes).await? {
-            return self.save().await.map(|_| Flow::Until(Next::Backoff));
+            return self.save().await.map(|_| Flow::Until(Requeue::Backoff));
         }
         let chosen: Vec<String> = self.machine.json_annotation(names::CHOSEN_LABELS).unwrap_or_default();
         let mut patch =
@@ -88,7 +89,7 @@ impl Pass<'_, Machine> {
         for key in &chosen {
             patch["metadata"]["labels"][key] = json!(null);
         }
-        self.parent.machines.patch(&self.machine, patch).await.map(|_| Flow::Until(Next::OnChange))
+        self.parent.machines.patch(&self.machine, patch).await.map(|_| Flow::Until(Requeue::OnChange))
     }
 
     /// Timing it out would drain pods that are doing well, past the limits on healing.
@@ -169,7 +170,7 @@ impl Pass<'_, Machine> {
                 ("/spec/tolerations/-", toleration.clone())
             };
             match shared.target.pods.add_to(pod, path, value).await {
-                Err(error) if !error.is_stale() => Err(error),
+                Err(error) if !error.is_conflict() => Err(error),
                 _ => Ok(()),
             }
         };
@@ -179,7 +180,7 @@ impl Pass<'_, Machine> {
         }
         match stream::iter(patches).buffer_unordered(PATCHES_AT_ONCE).try_collect().await {
             Ok(()) => Ok(Flow::Common),
-            Err(error) if !error.is_lasting() => Err(error),
+            Err(error) if !error.is_permanent() => Err(error),
             Err(error) => {
                 self.context.events.warning(
                     &self.machine,

@@ -48,7 +48,7 @@ pub struct Purchase {
 enum Aim {
     Price,
     /// To use up as little as can be of the pools' limits.
-    Thrift,
+    MinSavings,
 }
 
 /// Units are left out only where limits allow no more.
@@ -59,7 +59,7 @@ pub fn pack(market: &Market, demands: &[Demand], effort: u64) -> Vec<Purchase> {
     if units(&cheapest) == demands.iter().map(|demand| demand.count).sum::<u32>() {
         return cheapest;
     }
-    let thriftiest = Packer::new(market, demands, Aim::Thrift).run(effort);
+    let thriftiest = Packer::new(market, demands, Aim::MinSavings).run(effort);
     if units(&thriftiest) > units(&cheapest) { thriftiest } else { cheapest }
 }
 
@@ -169,7 +169,7 @@ impl<'p> Packer<'p> {
             .map(|(name, left)| offer.capacity.get(name) as f64 / left.max(1) as f64);
         match self.aim {
             Aim::Price => price,
-            Aim::Thrift => price + LIMIT_IS_WORTH * shares.fold(0.0, f64::max),
+            Aim::MinSavings => price + LIMIT_IS_WORTH * shares.fold(0.0, f64::max),
         }
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::keep::{Keeper, Removal};
+use crate::keep::{Blocker, Removal};
 use crate::time::{after, deadline};
 
 /// In the order in which they get the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Motive {
+pub enum DisruptionReason {
     Expired,
     Drifted,
     Empty,
@@ -20,12 +20,12 @@ pub enum Motive {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict<'a> {
     /// While there is one, the node is in no move.
-    pub keeper: Option<&'a Keeper>,
+    pub blocker: Option<&'a Blocker>,
     /// The node takes no new pods, so that its Jobs are its last.
     pub closed: bool,
 }
 
-impl Motive {
+impl DisruptionReason {
     pub fn removal(self) -> Removal {
         match self {
             Self::Expired | Self::Drifted => Removal::Replacement,
@@ -35,13 +35,13 @@ impl Motive {
     }
 
     /// A node that `was_closed` stays so while it waits for a budget, or the next Job would take it again.
-    pub fn verdict(self, keepers: &[Keeper], was_closed: bool) -> Verdict<'_> {
+    pub fn verdict(self, blockers: &[Blocker], was_closed: bool) -> Verdict<'_> {
         let closed = if was_closed {
-            keepers.iter().all(Keeper::ends_by_itself)
+            blockers.iter().all(Blocker::ends_by_itself)
         } else {
-            !keepers.is_empty() && keepers.iter().all(|keeper| matches!(keeper, Keeper::RunningJob { .. }))
+            !blockers.is_empty() && blockers.iter().all(|blocker| matches!(blocker, Blocker::RunningJob { .. }))
         };
-        Verdict { keeper: keepers.first(), closed: closed && self.removal() == Removal::Replacement }
+        Verdict { blocker: blockers.first(), closed: closed && self.removal() == Removal::Replacement }
     }
 
     /// Whether a pod on its node spoils a move that began at `since`.
@@ -68,36 +68,36 @@ pub struct Facts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
-    pub motive: Option<Motive>,
+pub struct Eligibility {
+    pub motive: Option<DisruptionReason>,
     /// When there will be another, if nothing changes, and which.
-    pub next: Option<(Timestamp, Motive)>,
+    pub next: Option<(Timestamp, DisruptionReason)>,
 }
 
 impl Policy {
     /// Whether a move that has begun is still wanted. It need not wait for quiet again.
-    pub fn still_calls_for(self, motive: Motive, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
+    pub fn still_calls_for(self, motive: DisruptionReason, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
         match motive {
-            Motive::Expired => self.expire_after.is_some_and(|ttl| deadline(created, ttl) <= now),
-            Motive::Drifted => drifted,
-            Motive::Empty => self.empty_after.is_some(),
-            Motive::Cheaper => self.consolidate_after.is_some(),
+            DisruptionReason::Expired => self.expire_after.is_some_and(|ttl| deadline(created, ttl) <= now),
+            DisruptionReason::Drifted => drifted,
+            DisruptionReason::Empty => self.empty_after.is_some(),
+            DisruptionReason::Cheaper => self.consolidate_after.is_some(),
         }
     }
 
-    pub fn judge(self, facts: Facts, now: Timestamp) -> Standing {
+    pub fn judge(self, facts: Facts, now: Timestamp) -> Eligibility {
         let emptied = facts
             .empty_since
             .zip(self.empty_after)
             .map(|(since, ttl)| deadline(since, ttl).max(after(facts.quiet_since, ttl)));
         let due = [
-            (self.expire_after.map(|ttl| deadline(facts.created, ttl)), Motive::Expired),
-            (facts.drifted.then_some(now), Motive::Drifted),
-            (emptied, Motive::Empty),
-            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), Motive::Cheaper),
+            (self.expire_after.map(|ttl| deadline(facts.created, ttl)), DisruptionReason::Expired),
+            (facts.drifted.then_some(now), DisruptionReason::Drifted),
+            (emptied, DisruptionReason::Empty),
+            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), DisruptionReason::Cheaper),
         ];
         let due = || due.into_iter().filter_map(|(moment, motive)| Some((moment?, motive)));
-        Standing {
+        Eligibility {
             motive: due().find(|(moment, _)| *moment <= now).map(|(_, motive)| motive),
             next: due().filter(|(moment, _)| *moment > now).min(),
         }
@@ -111,20 +111,20 @@ mod tests {
 
     #[test]
     fn a_drifted_or_expired_node_that_only_jobs_keep_is_closed() {
-        let job = || Keeper::RunningJob { pod: "job".into() };
-        let bare = Keeper::PodWithoutController { pod: "bare".into() };
-        let budget = || Keeper::Budget { pod: "web".into(), budget: "web".into() };
-        for (motive, keepers, was_closed, closed) in [
-            (Motive::Drifted, vec![job(), job()], false, true),
-            (Motive::Expired, vec![job()], false, true),
-            (Motive::Cheaper, vec![job()], true, false),
-            (Motive::Drifted, vec![], false, false),
-            (Motive::Drifted, vec![], true, true),
-            (Motive::Drifted, vec![job(), budget()], false, false),
-            (Motive::Drifted, vec![job(), budget()], true, true),
-            (Motive::Drifted, vec![bare, job()], true, false),
+        let job = || Blocker::RunningJob { pod: "job".into() };
+        let bare = Blocker::PodWithoutController { pod: "bare".into() };
+        let budget = || Blocker::Budget { pod: "web".into(), budget: "web".into() };
+        for (motive, blockers, was_closed, closed) in [
+            (DisruptionReason::Drifted, vec![job(), job()], false, true),
+            (DisruptionReason::Expired, vec![job()], false, true),
+            (DisruptionReason::Cheaper, vec![job()], true, false),
+            (DisruptionReason::Drifted, vec![], false, false),
+            (DisruptionReason::Drifted, vec![], true, true),
+            (DisruptionReason::Drifted, vec![job(), budget()], false, false),
+            (DisruptionReason::Drifted, vec![job(), budget()], true, true),
+            (DisruptionReason::Drifted, vec![bare, job()], true, false),
         ] {
-            assert_eq!(motive.verdict(&keepers, was_closed).closed, closed, "{motive:?} {keepers:?} {was_closed}");
+            assert_eq!(motive.verdict(&blockers, was_closed).closed, closed, "{motive:?} {blockers:?} {was_closed}");
         }
     }
 
@@ -138,12 +138,18 @@ mod tests {
             (Policy::default(), empty, 9999, None, None),
             (policy, busy, 500, None, Some(1001)),
             (policy, empty, 130, None, Some(131)),
-            (policy, empty, 131, Some(Motive::Empty), Some(1001)),
+            (policy, empty, 131, Some(DisruptionReason::Empty), Some(1001)),
             // A pod came and went in the meantime.
             (policy, Facts { quiet_since: at(120), ..empty }, 131, None, Some(150)),
-            (policy, Facts { drifted: true, ..empty }, 500, Some(Motive::Drifted), Some(1001)),
-            (policy, Facts { drifted: true, ..busy }, 1001, Some(Motive::Expired), None),
-            (Policy { consolidate_after: wait(10), ..Policy::default() }, busy, 10, Some(Motive::Cheaper), None),
+            (policy, Facts { drifted: true, ..empty }, 500, Some(DisruptionReason::Drifted), Some(1001)),
+            (policy, Facts { drifted: true, ..busy }, 1001, Some(DisruptionReason::Expired), None),
+            (
+                Policy { consolidate_after: wait(10), ..Policy::default() },
+                busy,
+                10,
+                Some(DisruptionReason::Cheaper),
+                None,
+            ),
         ] {
             let standing = policy.judge(facts, at(now));
             assert_eq!(

@@ -25,14 +25,14 @@ pub struct VmRef {
     pub state: String,
 }
 
-pub struct Provider {
+pub struct ClassDriver {
     driver: Arc<dyn Driver>,
     class: Class,
     user_data: Vec<u8>,
     fence: Fence,
 }
 
-impl Provider {
+impl ClassDriver {
     pub fn new(driver: Arc<dyn Driver>, mut class: Class, fence: Fence) -> Self {
         let user_data = class.secret_data.remove("userData").unwrap_or_default();
         Self { driver, class, user_data, fence }

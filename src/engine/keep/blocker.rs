@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::LocalVolume;
+use crate::Reason;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Keeper {
+pub enum Blocker {
     LocalVolume(LocalVolume),
     ProtectedNode { node: String, annotation: &'static str },
     ProtectedPod { pod: String, mark: &'static str },
@@ -16,16 +17,17 @@ pub enum Keeper {
     SeveralBudgets { pod: String, budgets: Vec<String> },
 }
 
-impl Keeper {
-    /// One word for it, for events and conditions.
-    pub fn reason(&self) -> &'static str {
+impl Blocker {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::LocalVolume(_) => "LocalVolume",
-            Self::ProtectedNode { .. } => "Protected",
-            Self::ProtectedPod { .. } => "ProtectedPod",
-            Self::PodWithoutController { .. } => "PodWithoutController",
-            Self::RunningJob { .. } => "RunningJob",
-            Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. } => "PodDisruptionBudget",
+            Self::LocalVolume(_) => Reason::LocalVolume,
+            Self::ProtectedNode { .. } => Reason::Protected,
+            Self::ProtectedPod { .. } => Reason::ProtectedPod,
+            Self::PodWithoutController { .. } => Reason::PodWithoutController,
+            Self::RunningJob { .. } => Reason::RunningJob,
+            Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. } => {
+                Reason::PodDisruptionBudget
+            }
         }
     }
 
@@ -70,7 +72,7 @@ impl Keeper {
     }
 }
 
-impl fmt::Display for Keeper {
+impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::LocalVolume(LocalVolume { name, claim }) => {

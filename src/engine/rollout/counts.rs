@@ -10,7 +10,7 @@ use crate::time::deadline;
 
 /// What a machine is worth to its set, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum ReplicaState {
     /// It would have gone, but for a local volume or a stuck drain. It is outside every count, so that it is replaced beside.
     SetAside,
     /// On its way out. It holds a place under the ceiling, and nothing else.
@@ -36,7 +36,7 @@ pub enum Standing {
     Unreadable,
 }
 
-impl Standing {
+impl ReplicaState {
     pub fn is_going(self) -> bool {
         matches!(self, Self::Going | Self::Dismissed)
     }
@@ -69,7 +69,7 @@ impl Standing {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct ReplicaCounts {
     /// Every machine, those that are going included, and those that are set aside left out.
     pub total: u32,
     pub set_aside: u32,
@@ -84,29 +84,29 @@ pub struct Census {
     pub update_failed: u32,
 }
 
-impl Census {
+impl ReplicaCounts {
     pub fn staying(self) -> u32 {
         self.total - self.going
     }
 }
 
-impl FromIterator<Member> for Census {
+impl FromIterator<Member> for ReplicaCounts {
     fn from_iter<I: IntoIterator<Item = Member>>(members: I) -> Self {
-        let mut census = Self::default();
-        for Member { standing, kept, .. } in members {
-            let is_available = standing == Standing::Available;
-            census.total += u32::from(standing != Standing::SetAside);
-            census.set_aside += u32::from(standing == Standing::SetAside);
-            census.kept += u32::from(is_available && kept != Kept::No);
-            census.kept_by_volumes += u32::from(is_available && kept == Kept::ByLocalVolume);
-            census.going += u32::from(standing.is_going());
-            census.ready += u32::from(is_available || standing == Standing::Ready);
-            census.available += u32::from(is_available);
-            census.preserved += u32::from(standing == Standing::Preserved);
-            census.updating += u32::from(standing == Standing::Updating);
-            census.update_failed += u32::from(standing == Standing::UpdateFailed);
+        let mut counts = Self::default();
+        for Member { state, kept, .. } in members {
+            let is_available = state == ReplicaState::Available;
+            counts.total += u32::from(state != ReplicaState::SetAside);
+            counts.set_aside += u32::from(state == ReplicaState::SetAside);
+            counts.kept += u32::from(is_available && kept != Kept::No);
+            counts.kept_by_volumes += u32::from(is_available && kept == Kept::ByLocalVolume);
+            counts.going += u32::from(state.is_going());
+            counts.ready += u32::from(is_available || state == ReplicaState::Ready);
+            counts.available += u32::from(is_available);
+            counts.preserved += u32::from(state == ReplicaState::Preserved);
+            counts.updating += u32::from(state == ReplicaState::Updating);
+            counts.update_failed += u32::from(state == ReplicaState::UpdateFailed);
         }
-        census
+        counts
     }
 }
 
@@ -114,7 +114,7 @@ impl FromIterator<Member> for Census {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SetView {
     pub replicas: u32,
-    pub census: Census,
+    pub counts: ReplicaCounts,
 }
 
 impl SetView {
@@ -123,22 +123,22 @@ impl SetView {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.replicas == 0 && self.census.total == 0
+        self.replicas == 0 && self.counts.total == 0
     }
 
     /// The available machines that remain once the set has shrunk to the size already asked of it.
     pub(super) fn staying_available(&self) -> u32 {
-        self.census.available.min(self.replicas)
+        self.counts.available.min(self.replicas)
     }
 
     /// Those of them that nothing keeps.
     pub(super) fn free_to_go(&self) -> u32 {
-        self.staying_available().saturating_sub(self.census.kept)
+        self.staying_available().saturating_sub(self.counts.kept)
     }
 
     /// Those of them that a drain can take in the end.
     pub(super) fn without_volumes(&self) -> u32 {
-        self.staying_available().saturating_sub(self.census.kept_by_volumes)
+        self.staying_available().saturating_sub(self.counts.kept_by_volumes)
     }
 
     /// The replicas that no available machine fills.
@@ -148,7 +148,7 @@ impl SetView {
 
     /// The most machines that the set can come to have without being resized.
     pub(super) fn footprint(&self) -> u32 {
-        self.census.total.max(self.replicas.saturating_add(self.census.going))
+        self.counts.total.max(self.replicas.saturating_add(self.counts.going))
     }
 }
 
@@ -158,16 +158,16 @@ impl SetView {
     /// `P` and `V` available but kept by a pod or a volume.
     pub fn of(replicas: u32, machines: &str) -> Self {
         let member = |letter| match letter {
-            'A' => Member::of(Standing::Available),
-            'P' => Member::of(Standing::Available).kept(Kept::ByPods),
-            'V' => Member::of(Standing::Available).kept(Kept::ByLocalVolume),
-            'j' => Member::of(Standing::Joining),
-            'g' => Member::of(Standing::Going),
-            'u' => Member::of(Standing::Updating),
-            'f' => Member::of(Standing::UpdateFailed),
+            'A' => Member::of(ReplicaState::Available),
+            'P' => Member::of(ReplicaState::Available).kept(Kept::ByPods),
+            'V' => Member::of(ReplicaState::Available).kept(Kept::ByLocalVolume),
+            'j' => Member::of(ReplicaState::Joining),
+            'g' => Member::of(ReplicaState::Going),
+            'u' => Member::of(ReplicaState::Updating),
+            'f' => Member::of(ReplicaState::UpdateFailed),
             other => panic!("no standing is written {other}"),
         };
-        Self { replicas, census: machines.chars().map(member).collect() }
+        Self { replicas, counts: machines.chars().map(member).collect() }
     }
 }
 
@@ -181,16 +181,16 @@ mod tests {
         let running = Progress { stage: Stage::Running, since: Some(at(100)), held_since: None };
         let usable = |since| NodeView::Usable { since: Some(at(since)) };
         for (node, min_ready, now, expected) in [
-            (usable(90), 0, 100, (Standing::Available, None)),
-            (usable(90), 10, 105, (Standing::Ready, Some(at(111)))),
-            (usable(90), 10, 111, (Standing::Available, None)),
-            (usable(200), 10, 205, (Standing::Ready, Some(at(211)))),
-            (NodeView::NotExpected, 0, 100, (Standing::Available, None)),
-            (NodeView::Uninitialized, 0, 500, (Standing::Unhealthy, None)),
-            (NodeView::NotReady, 0, 500, (Standing::Unhealthy, None)),
-            (NodeView::Absent, 0, 500, (Standing::Unhealthy, None)),
+            (usable(90), 0, 100, (ReplicaState::Available, None)),
+            (usable(90), 10, 105, (ReplicaState::Ready, Some(at(111)))),
+            (usable(90), 10, 111, (ReplicaState::Available, None)),
+            (usable(200), 10, 205, (ReplicaState::Ready, Some(at(211)))),
+            (NodeView::NotExpected, 0, 100, (ReplicaState::Available, None)),
+            (NodeView::Uninitialized, 0, 500, (ReplicaState::Unhealthy, None)),
+            (NodeView::NotReady, 0, 500, (ReplicaState::Unhealthy, None)),
+            (NodeView::Absent, 0, 500, (ReplicaState::Unhealthy, None)),
         ] {
-            assert_eq!(Standing::of(running, false, node, Duration::from_secs(min_ready), at(now)), expected);
+            assert_eq!(ReplicaState::of(running, false, node, Duration::from_secs(min_ready), at(now)), expected);
         }
     }
 }

@@ -38,7 +38,7 @@ pub async fn missing(cluster: &Cluster, rules: &[Rule<'_>]) -> Result<Vec<String
         let group = if rule.group.is_empty() { String::new() } else { format!(" ({})", rule.group) };
         let place = rule.namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
         let allowed = is_allowed(cluster, rule, verb).await?;
-        Ok((!allowed).then(|| format!("{verb} {}{group}{place}", rule.resource)))
+        Ok::<_, Error>((!allowed).then(|| format!("{verb} {}{group}{place}", rule.resource)))
     });
     Ok(try_join_all(verdicts).await?.into_iter().flatten().collect())
 }

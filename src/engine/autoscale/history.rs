@@ -11,7 +11,7 @@ use crate::time::after;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ledger {
+pub struct ScalingHistory {
     pub request: Option<Request>,
     /// It stays once it is over, for the next one to double.
     pub backoff: Option<Backoff>,
@@ -33,16 +33,16 @@ pub struct Backoff {
     pub since: Timestamp,
     pub seconds: u64,
     #[serde(flatten)]
-    pub fault: Fault,
+    pub fault: ErrorInfo,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Fault {
+pub struct ErrorInfo {
     pub code: String,
     pub message: String,
 }
 
-impl Fault {
+impl ErrorInfo {
     pub const TIMEOUT: &str = "timeout";
 
     pub fn new(code: &str, message: &str) -> Self {
@@ -66,13 +66,13 @@ impl Backoff {
     }
 }
 
-impl Ledger {
+impl ScalingHistory {
     pub fn backing_off(&self, now: Timestamp) -> Option<&Backoff> {
         self.backoff.as_ref().filter(|backoff| now < backoff.until())
     }
 
     /// A backoff that is running stays as it is.
-    pub fn fail(&mut self, fault: Fault, policy: BackoffPolicy, now: Timestamp) {
+    pub fn fail(&mut self, fault: ErrorInfo, policy: BackoffPolicy, now: Timestamp) {
         if self.backing_off(now).is_none() {
             let recent = self.backoff.as_ref().filter(|last| now < after(last.since, policy.reset_after));
             let seconds = recent.map_or(policy.initial.as_secs(), |last| last.seconds.saturating_mul(2));
@@ -102,9 +102,9 @@ mod tests {
 
     #[test]
     fn a_backoff_doubles_once_it_is_over_and_is_forgotten_in_the_end() {
-        let mut ledger = Ledger::default();
+        let mut ledger = ScalingHistory::default();
         for (minute, since, minutes) in [(0, 0, 5), (4, 0, 5), (5, 5, 10), (20, 20, 20), (40, 40, 30), (220, 220, 5)] {
-            ledger.fail(Fault::new("code", ""), POLICY, at(minute * 60));
+            ledger.fail(ErrorInfo::new("code", ""), POLICY, at(minute * 60));
             let backoff = ledger.backing_off(at(minute * 60)).unwrap();
             assert_eq!((backoff.since, backoff.seconds), (at(since * 60), minutes * 60));
         }
@@ -112,15 +112,15 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut() {
-        let message = Fault::new("", &"é".repeat(300)).message;
+        let message = ErrorInfo::new("", &"é".repeat(300)).message;
         assert!(message.len() == 499 && message.ends_with("é<truncated>"));
     }
 
     #[test]
     fn it_is_stored_like_this() {
-        let mut ledger = Ledger { last_removal: Some(at(0)), ..Ledger::default() };
+        let mut ledger = ScalingHistory { last_removal: Some(at(0)), ..ScalingHistory::default() };
         ledger.increase(2, 1, at(1));
-        ledger.fail(Fault::new("timeout", "late"), POLICY, at(2));
+        ledger.fail(ErrorInfo::new("timeout", "late"), POLICY, at(2));
         let stored = serde_json::json!({
             "request": {"since": "1970-01-01T00:00:01Z", "joinedBefore": 1, "machines": 2},
             "backoff": {"since": "1970-01-01T00:00:02Z", "seconds": 300, "code": "timeout", "message": "late"},
@@ -128,6 +128,6 @@ mod tests {
             "lastRemoval": "1970-01-01T00:00:00Z",
         });
         assert_eq!(serde_json::json!(ledger), stored);
-        assert_eq!(serde_json::from_value::<Ledger>(stored).unwrap(), ledger);
+        assert_eq!(serde_json::from_value::<ScalingHistory>(stored).unwrap(), ledger);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::keep::Keeper;
+use crate::keep::Blocker;
 
 /// What the Machines say of something with an owner's marks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,7 +37,7 @@ pub enum Use {
     ReadyNode(String),
     /// Its Node has not been Ready for this long.
     UnreadyNode(Duration),
-    Kept(Keeper),
+    Kept(Blocker),
     /// A cluster in which it may have a Node cannot be reached.
     Unknown(String),
 }
