@@ -6,6 +6,7 @@ use std::fmt;
 pub use generated::*;
 
 use crate::api::gardener;
+use crate::cluster::Key;
 
 #[allow(clippy::all, clippy::pedantic, reason = "generated code")]
 mod generated {
@@ -23,6 +24,31 @@ impl fmt::Debug for Class {
 impl fmt::Debug for CreateRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CreateRequest").field("class", &self.class).field("owner", &self.owner).finish_non_exhaustive()
+    }
+}
+
+/// Marks that name no kind belong to a machine of this kind.
+const UNMARKED_KIND: &str = "Machine";
+
+impl Owner {
+    /// The marks of the object of this `kind` and `key`. A Machine's name no kind, as they never have.
+    pub fn new(installation: &str, api_group: &str, kind: &str, key: &Key) -> Self {
+        Self {
+            installation: installation.into(),
+            api_group: api_group.into(),
+            kind: if kind == UNMARKED_KIND { String::new() } else { kind.into() },
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+        }
+    }
+
+    /// The kind of the machine that owns a VM with these marks.
+    pub fn machine_kind(&self) -> &str {
+        if self.kind.is_empty() { UNMARKED_KIND } else { &self.kind }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
     }
 }
 

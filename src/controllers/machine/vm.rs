@@ -223,6 +223,7 @@ impl<K: MachineKind> Pass<'_, K> {
         Owner {
             installation: self.context.installation.clone(),
             api_group: K::group(&()).into(),
+            kind: String::new(),
             namespace: self.machine.key().namespace.to_string(),
             name: self.machine.name().into(),
         }

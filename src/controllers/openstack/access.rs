@@ -46,6 +46,7 @@ impl<K: Extension> Pass<K> {
         Owner {
             installation: self.parent.context.installation.clone(),
             api_group: K::group(&()).into(),
+            kind: String::new(),
             namespace: self.namespace().into(),
             name: self.object.name().into(),
         }

@@ -33,19 +33,21 @@ pub enum Power {
 pub struct Marks {
     pub installation: String,
     api_group: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    kind: String,
     namespace: String,
     pub name: String,
 }
 
 impl From<protocol::Owner> for Marks {
-    fn from(protocol::Owner { installation, api_group, namespace, name }: protocol::Owner) -> Self {
-        Self { installation, api_group, namespace, name }
+    fn from(protocol::Owner { installation, api_group, kind, namespace, name }: protocol::Owner) -> Self {
+        Self { installation, api_group, kind, namespace, name }
     }
 }
 
 impl From<Marks> for protocol::Owner {
-    fn from(Marks { installation, api_group, namespace, name }: Marks) -> Self {
-        Self { installation, api_group, namespace, name }
+    fn from(Marks { installation, api_group, kind, namespace, name }: Marks) -> Self {
+        Self { installation, api_group, kind, namespace, name }
     }
 }
 

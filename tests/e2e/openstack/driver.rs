@@ -74,6 +74,7 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
         Some(Owner {
             installation: "a/b".into(),
             api_group: "karpenter.sh".into(),
+            kind: String::new(),
             namespace: String::new(),
             name: name.into(),
         })

@@ -39,6 +39,7 @@ impl Heritage {
         Owner {
             installation: installation.into(),
             api_group: GROUP.into(),
+            kind: String::new(),
             namespace: class.namespace.clone(),
             name: name.into(),
         }
