@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub const READY: &str = "Ready";
-/// On a Machine of any API: something stops it that would stop its replacement too.
+/// The condition, on a Machine of any API, that says it is blocked by something that would block a replacement too.
 pub const HELD: &str = "Held";
-/// On a Machine of any API: its drain waits for something that does not go.
+/// The condition, on a Machine of any API, that says its drain is waiting for something that does not go away.
 pub const DRAIN_BLOCKED: &str = "DrainBlocked";
-/// Upstream's CRDs take no more.
-const LONGEST_REASON: usize = 256;
-const LONGEST_MESSAGE: usize = 10_240;
+/// Upstream's CRDs reject a longer reason or message.
+const MAX_REASON_LENGTH: usize = 256;
+const MAX_MESSAGE_LENGTH: usize = 10_240;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Severity {
@@ -38,20 +38,24 @@ pub struct Condition {
     pub last_transition_time: Option<Time>,
 }
 
-pub fn clipped(text: &str, longest: usize) -> Option<String> {
-    Some(text[..text.floor_char_boundary(longest)].to_owned()).filter(|text| !text.is_empty())
+/// Truncates `text` to at most `max_length` bytes. Returns `None` if the result is empty.
+pub fn clipped(text: &str, max_length: usize) -> Option<String> {
+    Some(text[..text.floor_char_boundary(max_length)].to_owned()).filter(|text| !text.is_empty())
 }
 
 impl Condition {
     pub fn new(kind: &str, status: &str, reason: &str, message: &str) -> Self {
-        let (reason, message) = (clipped(reason, LONGEST_REASON), clipped(message, LONGEST_MESSAGE));
+        let reason = clipped(reason, MAX_REASON_LENGTH);
+        let message = clipped(message, MAX_MESSAGE_LENGTH);
         Self { r#type: kind.into(), status: status.into(), reason, message, ..Self::default() }
     }
 
+    /// Returns a condition whose status is True.
     pub fn holds(kind: &str) -> Self {
         Self::new(kind, "True", "", "")
     }
 
+    /// Returns a condition whose status is False.
     pub fn fails(kind: &str, severity: Severity, reason: &str, message: &str) -> Self {
         Self { severity: Some(format!("{severity:?}")), ..Self::new(kind, "False", reason, message) }
     }
@@ -65,17 +69,17 @@ impl Condition {
         Some(self.last_transition_time.as_ref()?.0)
     }
 
-    /// Its reason and its message.
+    /// Returns the reason and the message, each empty if it is not set.
     pub fn reason_and_message(&self) -> (&str, &str) {
         (self.reason.as_deref().unwrap_or_default(), self.message.as_deref().unwrap_or_default())
     }
 
-    /// Whether it is False for more than the time that things take.
+    /// Whether the condition is False with severity Error or Warning, which means more than that something takes time.
     pub fn is_bad(&self) -> bool {
         self.rank() < 2
     }
 
-    /// The worst comes first.
+    /// Returns a sort key that puts the most severe condition first.
     pub fn rank(&self) -> u8 {
         match (self.status.as_str(), self.severity.as_deref()) {
             ("False", Some("Error")) => 0,
@@ -108,7 +112,8 @@ impl Conditions {
         self.get(kind)?.reason.as_deref()
     }
 
-    /// One without a time keeps the time that it had, unless its status or its reason is new.
+    /// Adds or replaces a condition. If `condition` has no transition time, it keeps the stored condition's time,
+    /// unless the status or the reason has changed.
     pub fn set(&mut self, mut condition: Condition) {
         let same = self
             .get(&condition.r#type)
@@ -131,7 +136,7 @@ impl Conditions {
         }
     }
 
-    /// Makes Ready a copy of the worst of these.
+    /// Sets Ready to a copy of the most severe of the conditions of these types.
     pub fn summarise(&mut self, kinds: &[&str]) {
         let worst = kinds.iter().filter_map(|kind| self.get(kind)).min_by_key(|condition| condition.rank());
         self.put(READY, worst.map(|worst| worst.renamed(READY)));

@@ -77,7 +77,7 @@ impl Api {
         self.definitions().into_iter().map(|definition| self.render(&definition)).collect()
     }
 
-    /// All of its files, one after another.
+    /// Returns all of this API's CRDs as one multi-document YAML text.
     pub fn manifests(self) -> String {
         self.crds().into_iter().map(|crd| crd.yaml).collect()
     }
@@ -96,19 +96,24 @@ impl Api {
         properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
         properties["kind"] = json!({"type": "string", "description": "The kind of object."});
         properties["metadata"] = json!({"type": "object"});
-        tidy(schema);
-        // Providers' templates say `matchLabels: null`, which a server-side apply takes only where there is a default.
+        normalize_schema(schema);
+        // Providers' templates contain `matchLabels: null`, which server-side apply accepts only for a field that has a
+        // default.
         let labels = schema.pointer_mut("/properties/spec/properties/selector/properties/matchLabels");
-        labels.filter(|_| self == Self::ClusterApi).into_iter().for_each(|labels| labels["default"] = json!({}));
+        if self == Self::ClusterApi
+            && let Some(labels) = labels
+        {
+            labels["default"] = json!({});
+        }
         let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
         Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }
     }
 }
 
-/// Turns what is derived from Rust into what a Kubernetes schema should say.
-fn tidy(schema: &mut Value) {
+/// Rewrites a schema that was derived from Rust types to follow Kubernetes' conventions.
+fn normalize_schema(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
-    // A null is then dropped or defaulted, and never stored.
+    // Without `nullable`, the API server drops or defaults a null, and never stores it.
     schema.remove("nullable");
     schema.remove("title");
     if let Some(Value::Array(choices)) = schema.get_mut("enum") {
@@ -122,14 +127,18 @@ fn tidy(schema: &mut Value) {
         && format.starts_with("uint")
     {
         format.remove(0);
-        if schema.get("minimum").and_then(Value::as_f64).is_none_or(|least| least <= 0.0) {
+        if schema.get("minimum").and_then(Value::as_f64).is_none_or(|minimum| minimum <= 0.0) {
             schema.insert("minimum".into(), json!(0));
         }
     }
     for (keyword, inner) in schema {
         match (keyword.as_str(), inner) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
-            ("items" | "additionalProperties", inner) => tidy(inner),
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    normalize_schema(property);
+                }
+            }
+            ("items" | "additionalProperties", inner) => normalize_schema(inner),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Durations as Go spells them.
+//! Durations in Go's syntax, such as `2h30m`.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -9,11 +9,11 @@ use regex_lite::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// Shared by the schema and the parser, so that neither admits what the other refuses.
+/// The schema and the parser share this pattern, so that they accept the same texts.
 const PATTERN: &str = r"^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$";
-const LONGEST: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
+const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
 
-/// It keeps the user's spelling, so that writing it back changes nothing.
+/// A duration together with the text that the user wrote, so that writing it back changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, DeserializeFromStr, SerializeDisplay)]
 pub struct GoDuration {
     text: Box<str>,
@@ -21,23 +21,25 @@ pub struct GoDuration {
 }
 
 impl GoDuration {
-    /// A negative timeout has already run out, so it reads as zero.
+    /// Returns the duration. A negative timeout has already expired, so it reads as zero.
     pub fn get(&self) -> Duration {
         self.value
     }
 
-    /// For a timeout that would make no sense as zero, which then stands for the default.
+    /// Returns the duration, or `None` if it is unset or zero. Use it for a timeout that would make no sense as zero.
     pub fn unless_zero(given: Option<&Self>) -> Option<Duration> {
         given.map(Self::get).filter(|timeout| !timeout.is_zero())
     }
 
+    /// Parses a duration that must be positive.
     pub fn above_zero(text: &str) -> Result<Duration, String> {
         Self::unless_zero(Some(&text.parse()?)).ok_or_else(|| "it must be above 0".into())
     }
 
-    /// As Go prints it, such as `1m0s` for `60s`.
+    /// Formats the duration as Go does, such as `1m0s` for `60s`.
     pub fn normalised(&self) -> String {
-        let (seconds, nanos) = (self.value.as_secs(), self.value.subsec_nanos());
+        let seconds = self.value.as_secs();
+        let nanos = self.value.subsec_nanos();
         let fraction = format!(".{nanos:09}");
         let rest = format!("{}{}s", seconds % 60, fraction.trim_end_matches('0').trim_end_matches('.'));
         match (seconds / 3600, seconds / 60 % 60) {
@@ -56,7 +58,7 @@ impl FromStr for GoDuration {
         if !GRAMMAR.is_match(text) {
             return Err(format!("{text:?} is not a duration such as 90s, 1.5h or 2h30m"));
         }
-        let parsed = text.parse::<kube::core::Duration>().ok().filter(|&parsed| Duration::from(parsed) <= LONGEST);
+        let parsed = text.parse::<kube::core::Duration>().ok().filter(|&parsed| Duration::from(parsed) <= MAX_DURATION);
         let parsed = parsed.ok_or_else(|| format!("{text:?} is longer than a duration can be (292 years)"))?;
         Ok(Self { text: text.into(), value: if parsed.is_negative() { Duration::ZERO } else { parsed.into() } })
     }
@@ -77,7 +79,7 @@ impl JsonSchema for GoDuration {
         json_schema!({
             "type": "string",
             "maxLength": 64,
-            // CEL's `duration` is Go's own parser, and fails on one that is too long.
+            // CEL's `duration` is Go's own parser, so the call fails on a duration that overflows.
             "x-kubernetes-validations": [{
                 "rule": format!("self.matches(r'{PATTERN}') && duration(self) == duration(self)"),
                 "message": "must be a duration such as 90s, 1.5h or 2h30m",

@@ -17,9 +17,9 @@ pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const OS: &str = "kubernetes.io/os";
-/// In a template, as `kubectl rollout restart` writes it.
+/// The annotation that `kubectl rollout restart` writes into a template.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// Older keys, and those that they stand for.
+/// The deprecated label keys, each with the key that replaces it.
 pub const ALIASES: [(&str, &str); 5] = [
     ("failure-domain.beta.kubernetes.io/zone", ZONE),
     ("failure-domain.beta.kubernetes.io/region", REGION),
@@ -34,7 +34,7 @@ pub fn unaliased(key: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, current)| current)
 }
 
-/// Whether a kubelet may register with the label. It refuses to start with any other.
+/// Whether a kubelet may register its Node with this label. A kubelet refuses to start with any other label.
 pub fn is_for_kubelets(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let within = |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
@@ -50,7 +50,7 @@ pub fn is_value(text: &str) -> bool {
     text.is_empty() || (text.len() <= 63 && well_formed && text.chars().all(|c| is_edge(c) || "-_.".contains(c)))
 }
 
-/// Whether it could be a Node's name, or the prefix of a key.
+/// Whether the text is a DNS subdomain, as a Node's name and the prefix of a label key must be.
 pub fn is_domain(text: &str) -> bool {
     static DOMAIN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").expect("the pattern is valid")
@@ -77,8 +77,13 @@ pub fn validate(field: &str, key: &str, value: &str) -> Result<(), Invalid> {
 
 /// Checks the labels and the annotations' keys of the metadata at `field`.
 pub fn validate_all(field: &str, labels: &Labels, annotations: &BTreeMap<String, String>) -> Result<(), Invalid> {
-    labels.iter().try_for_each(|(key, value)| validate(&format!("{field}.labels"), key, value))?;
-    annotations.keys().try_for_each(|key| validate(&format!("{field}.annotations"), &key.to_lowercase(), ""))
+    for (key, value) in labels {
+        validate(&format!("{field}.labels"), key, value)?;
+    }
+    for key in annotations.keys() {
+        validate(&format!("{field}.annotations"), &key.to_lowercase(), "")?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -141,7 +146,7 @@ impl Selector {
     }
 }
 
-/// As kubectl's `--selector` takes it.
+/// Formats the selector in the syntax of kubectl's `--selector`.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let requirement = |Requirement { key, operator, values }: &Requirement| match operator {

@@ -1,4 +1,4 @@
-//! Reading manifests, and laying them over what is stored as `kubectl apply` would.
+//! Reading manifests, and merging them into stored objects as `kubectl apply` would.
 
 use std::error::Error;
 use std::io::Read;
@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use super::reader::read_strictly;
 use super::{Invalid, Kind, without_nulls};
 
-const MOST_BYTES: usize = 16 << 20;
-const MOST_DEPTH: usize = 64;
-/// Of values that aliases stand for.
-const MOST_EXPANDED: usize = 250_000;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_DEPTH: usize = 64;
+/// The most YAML events that aliases may expand to, so that a small file cannot exhaust memory.
+const MAX_ALIAS_EXPANSION: usize = 250_000;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// The API server's, in what `kubectl get` prints.
-const NOT_INTENT: [&str; 8] = [
+/// The metadata fields that the API server sets. They appear in the output of `kubectl get`, and are ignored.
+const SERVER_SET_METADATA: [&str; 8] = [
     "uid",
     "resourceVersion",
     "generation",
@@ -27,6 +27,7 @@ const NOT_INTENT: [&str; 8] = [
     "selfLink",
 ];
 
+/// An error in a manifest, with where it was found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct Flaw {
@@ -34,10 +35,10 @@ pub struct Flaw {
     problem: String,
 }
 
-/// One object.
+/// One object from a manifest file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
-    /// The file and the document, where empty ones are not counted.
+    /// The file name and the document's number, for errors. Empty documents are not counted.
     place: String,
     pub group: String,
     pub version: String,
@@ -49,13 +50,13 @@ pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, Flaw> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         legacy_octal_numbers: true,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_EXPANDED },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: Some(MOST_BYTES),
-            max_depth: MOST_DEPTH,
-            max_documents: MOST_BYTES,
-            max_events: MOST_BYTES,
-            max_nodes: MOST_BYTES,
+            max_reader_input_bytes: Some(MAX_BYTES),
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_BYTES,
+            max_events: MAX_BYTES,
+            max_nodes: MAX_BYTES,
             enforce_alias_anchor_ratio: false,
         },
     };
@@ -71,6 +72,7 @@ pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, Flaw> {
     Ok(manifests)
 }
 
+/// Adds the object, or each item of a List, to `manifests`, without its status and its server-set metadata.
 fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Result<(), Flaw> {
     let text = |field: &str| {
         let given = object[field].as_str().filter(|text| !text.is_empty()).map(String::from);
@@ -79,24 +81,29 @@ fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Re
             problem: format!("{field}: a Kubernetes object must have one"),
         })
     };
-    let (kind, api_version) = (text("kind")?, text("apiVersion")?);
+    let kind = text("kind")?;
+    let api_version = text("apiVersion")?;
     if kind.ends_with("List") && object.get("items").is_some() {
         let items = super::read::<Option<Vec<Value>>>("items", &object["items"]);
         let items = items.map_err(|invalid| Flaw { place: place.clone(), problem: invalid.to_string() })?;
-        let mut items = items.into_iter().flatten().enumerate();
-        return items.try_for_each(|(index, item)| unpack(format!("{place}, items[{index}]"), item, manifests));
+        for (index, item) in items.into_iter().flatten().enumerate() {
+            unpack(format!("{place}, items[{index}]"), item, manifests)?;
+        }
+        return Ok(());
     }
-    object.as_object_mut().map(|fields| fields.remove("status"));
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|field, _| !NOT_INTENT.contains(&field.as_str()));
+        metadata.retain(|field, _| !SERVER_SET_METADATA.contains(&field.as_str()));
     }
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     manifests.push(Manifest { place, group: group.into(), version: version.into(), kind, object });
     Ok(())
 }
 
-/// In a manifest, null removes a field.
-fn strictly<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
+/// Reads a value and rejects unknown fields. Nulls are dropped first, since in a manifest a null removes a field.
+fn read_without_nulls<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
     read_strictly(field, &without_nulls(value.clone()))
 }
 
@@ -113,7 +120,7 @@ impl Manifest {
         self.object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty())
     }
 
-    /// It is in a dump only because its owner is.
+    /// Whether the object has a controller. Such an object is in a dump only because its owner is.
     pub fn is_controlled(&self) -> bool {
         self.object["metadata"]["ownerReferences"]
             .as_array()
@@ -125,13 +132,16 @@ impl Manifest {
         Flaw { place: format!("{} ({}{name})", self.place, self.kind), problem: problem.to_string() }
     }
 
-    /// The `stored` object once this has been applied to it. What an earlier apply set and this leaves out is dropped.
+    /// Returns the `stored` object as it would be after this manifest was applied. Fields that an earlier apply set and
+    /// that this manifest leaves out are removed.
     pub fn over(&self, stored: Option<Value>) -> Value {
         let mut stored = stored.unwrap_or_default();
         let metadata = &stored["metadata"];
         let by_client = metadata["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
-        let by_server = managers.filter(|entry| entry["operation"] == "Apply").map(|entry| owned(&entry["fieldsV1"]));
+        let by_server = managers
+            .filter(|entry| entry["operation"] == "Apply")
+            .map(|entry| managed_fields_as_object(&entry["fieldsV1"]));
         let earlier: Vec<Value> = by_client.map_or_else(|| by_server.collect(), |fields| vec![fields]);
         for mut fields in earlier {
             fields["metadata"] =
@@ -142,44 +152,50 @@ impl Manifest {
         stored
     }
 
-    /// For one of Kubernetes' own kinds.
+    /// Reads `object` as one of Kubernetes' built-in kinds, after checking that the manifest has no unknown fields.
     pub fn typed<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Flaw> {
-        strictly::<T>("", &self.object).and_then(|_| super::read("", object)).map_err(|invalid| self.flaw(invalid))
+        read_without_nulls::<T>("", &self.object)
+            .and_then(|_| super::read("", object))
+            .map_err(|invalid| self.flaw(invalid))
     }
 
-    /// For one of ours. A stored object may have fields that a newer CRD knows, so only the manifest is held to ours.
+    /// Validates `applied` as one of our custom resources. A stored object may have fields that only a newer CRD knows,
+    /// so unknown fields are rejected only in the manifest itself.
     pub fn check<K: Kind>(&self, applied: &Value) -> Result<(), Flaw> {
         let mut body = self.object.as_object().cloned().unwrap_or_default();
         let metadata = body.remove("metadata").unwrap_or_default();
         body.retain(|field, _| field != "apiVersion" && field != "kind");
         let check = || {
-            strictly::<Option<ObjectMeta>>("metadata", &metadata)?;
+            read_without_nulls::<Option<ObjectMeta>>("metadata", &metadata)?;
             if self.name().is_some_and(|name| !super::labels::is_domain(name)) {
                 return Err(Invalid::new("metadata.name", "must be made of a-z, 0-9, '-' and '.'"));
             }
             let Some(field) = K::SPEC_FIELD else {
-                strictly::<K::Spec>("", &body.into())?;
+                read_without_nulls::<K::Spec>("", &body.into())?;
                 return K::validate(&super::read("", applied)?);
             };
             let spec = body.remove(field).unwrap_or_default();
-            body.keys().next().map_or(Ok(()), |unknown| Err(Invalid::new(unknown, "there is no such field")))?;
-            strictly::<K::Spec>(field, &spec)?;
+            if let Some(unknown) = body.keys().next() {
+                return Err(Invalid::new(unknown, "there is no such field"));
+            }
+            read_without_nulls::<K::Spec>(field, &spec)?;
             K::validate(&super::read(field, &applied[field])?)
         };
         check().map_err(|invalid| self.flaw(invalid))
     }
 }
 
-/// A set of managed fields as an object. A list counts as one value.
-fn owned(fields: &Value) -> Value {
+/// Converts a `fieldsV1` set into an object with the same fields. A list counts as one value.
+fn managed_fields_as_object(fields: &Value) -> Value {
     let named = fields
         .as_object()
         .into_iter()
         .flatten()
-        .filter_map(|(key, inner)| Some((key.strip_prefix("f:")?, owned(inner))));
+        .filter_map(|(key, inner)| Some((key.strip_prefix("f:")?, managed_fields_as_object(inner))));
     Some(named.collect::<Value>()).filter(|fields| *fields != json!({})).unwrap_or(true.into())
 }
 
+/// Removes from `stored` the fields that the `earlier` apply set and that the manifest applied `now` leaves out.
 fn prune(stored: &mut Value, earlier: &Value, now: &Value) {
     let (Some(stored), Some(earlier)) = (stored.as_object_mut(), earlier.as_object()) else { return };
     for (field, inner) in earlier {
@@ -222,7 +238,8 @@ spec:
     fn a_file_gives_the_same_however_it_was_kept() {
         let expected = objects(CLEAN.as_bytes()).unwrap();
         let mut dumped = expected[0].clone();
-        (dumped["status"], dumped["metadata"]["uid"]) = (json!({"new": 1}), "1".into());
+        dumped["status"] = json!({"new": 1});
+        dumped["metadata"]["uid"] = "1".into();
         dumped["spec"]["template"]["metadata"]["creationTimestamp"] = Value::Null;
         let list =
             serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": [dumped]})).unwrap();
@@ -244,7 +261,7 @@ spec:
         let bomb = (1..10).fold("a0: &a0 [1]\n".to_owned(), |text, n| {
             text + &format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))
         });
-        for (second, said) in [
+        for (second, expected) in [
             (
                 CLEAN.replace("class:", "klass:"),
                 " (MachineDeployment pool): spec.template.spec.klass: there is no such field",
@@ -263,8 +280,8 @@ spec:
             ("[".repeat(100) + &"]".repeat(100), "Depth"),
             (bomb, "limit"),
         ] {
-            let refusal = objects(format!("---\n---\n{CLEAN}---\n{second}").as_bytes()).unwrap_err().to_string();
-            assert!(refusal.starts_with("f.yaml, document 2") && refusal.contains(said), "{refusal}");
+            let error = objects(format!("---\n---\n{CLEAN}---\n{second}").as_bytes()).unwrap_err().to_string();
+            assert!(error.starts_with("f.yaml, document 2") && error.contains(expected), "{error}");
         }
     }
 
@@ -275,7 +292,9 @@ spec:
         let by_client =
             json!({"annotations": {LAST_APPLIED: json!({"spec": {"kept": 1, "ours": {"a": 1}}}).to_string()}});
         let fields = |operation, spec| json!({"operation": operation, "fieldsV1": {"f:spec": spec}});
-        let by_server = json!({"managedFields": [fields("Apply", json!({"f:ours": {"f:a": {}}})), fields("Update", json!({"f:theirs": {}}))]});
+        let applied = fields("Apply", json!({"f:ours": {"f:a": {}}}));
+        let updated = fields("Update", json!({"f:theirs": {}}));
+        let by_server = json!({"managedFields": [applied, updated]});
         for metadata in [by_client, by_server] {
             assert_eq!(
                 manifest.over(Some(json!({"metadata": metadata, "spec": spec})))["spec"],

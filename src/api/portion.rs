@@ -42,11 +42,13 @@ impl From<IntOrPercent> for Value {
 }
 
 impl IntOrPercent {
+    /// Returns the `given` portion, or the default `count` if it is unset.
     pub fn or(given: Option<Self>, count: u32) -> Portion {
         given.map_or(Portion::Count(count), |given| given.0)
     }
 
-    /// For one within a list, where the API server finds a CEL rule too costly.
+    /// Returns a schema without a CEL rule, for a field within a list, where the API server rejects the rule as too
+    /// costly.
     pub(super) fn cheap_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": "^[0-9]{1,9}%$"})
     }

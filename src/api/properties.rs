@@ -1,4 +1,4 @@
-//! The parsers that are our own: no text makes one panic, and what is well-formed reads as its meaning.
+//! Property tests of our own parsers: no text makes a parser panic, and well-formed text is read with the right value.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -53,9 +53,14 @@ proptest! {
         for invalid in invalids.flatten() {
             prop_assert!(!invalid.field.is_empty() && !invalid.problem.is_empty(), "{invalid}");
         }
-        let quoted = [text.parse::<Quantity>().err(), text.parse::<GoDuration>().err(), text.parse::<Pattern>().err(), autoscaler::fraction(&text).err()];
-        for refusal in quoted.into_iter().flatten() {
-            prop_assert!(refusal.contains(&format!("{text:?}")), "{refusal}");
+        let quoted = [
+            text.parse::<Quantity>().err(),
+            text.parse::<GoDuration>().err(),
+            text.parse::<Pattern>().err(),
+            autoscaler::fraction(&text).err(),
+        ];
+        for error in quoted.into_iter().flatten() {
+            prop_assert!(error.contains(&format!("{text:?}")), "{error}");
         }
         if let Err(flaw) = manifest::read("f.yaml", text.as_bytes()) {
             prop_assert!(flaw.to_string().starts_with("f.yaml, document "), "{flaw}");
@@ -69,7 +74,8 @@ proptest! {
         prop_assert_eq!(read(Quantity::from_millis(amount).to_string()), amount);
         prop_assert_eq!(read(format!("-{}.{:03}", amount / 1000, amount % 1000)), -amount);
         prop_assert_eq!(read(format!("{amount}{}", ["", "Ki", "Mi", "Gi"][index])), (amount << (10 * power)) * 1000);
-        prop_assert_eq!(read(format!("{amount}{}", ["", "k", "M", "G"][index])), read(format!("{amount}e{}", 3 * power)));
+        let with_suffix = read(format!("{amount}{}", ["", "k", "M", "G"][index]));
+        prop_assert_eq!(with_suffix, read(format!("{amount}e{}", 3 * power)));
         prop_assert_eq!(read(format!("{amount}u")), (amount + 999) / 1000);
     }
 
@@ -95,8 +101,14 @@ proptest! {
     }
 
     #[test]
-    fn a_window_is_open_for_just_its_minutes(day in 0..7i64, from in 0..1440i64, length in 1..=1440i64, minute in 0..10_080i64) {
-        let (name, to) = (["Mon", "tue", "WED", "Thu", "Fri", "Sat", "Sun"][usize::try_from(day).unwrap()], (from + length) % 1440);
+    fn a_window_is_open_for_just_its_minutes(
+        day in 0..7i64,
+        from in 0..1440i64,
+        length in 1..=1440i64,
+        minute in 0..10_080i64,
+    ) {
+        let name = ["Mon", "tue", "WED", "Thu", "Fri", "Sat", "Sun"][usize::try_from(day).unwrap()];
+        let to = (from + length) % 1440;
         let text = format!("{name} {}:{:02} - {:02}:{:02}", from / 60, from % 60, to / 60, to % 60);
         let budget = karpenter::budget(&annotated(karpenter::names::WINDOWS, &text)).unwrap();
         let monday: Timestamp = "2024-01-01T00:00:00Z".parse().unwrap();
@@ -108,14 +120,19 @@ proptest! {
     fn a_pattern_matches_whole_names_and_its_text_stays_text(text in rubble()) {
         let name = format!("x{}", text.replace(['*', '?'], ""));
         let matches = |pattern: &str, name: &str| pattern.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(name));
-        let (longer, starred, escaping) = (name.clone() + "y", name.clone() + "*", format!("~x)|({text}"));
+        let longer = name.clone() + "y";
+        let starred = name.clone() + "*";
+        let escaping = format!("~x)|({text}");
         prop_assert!(matches(&name, &name) && !matches(&name, &longer) && matches(&starred, &longer));
         prop_assert!(!matches(&escaping, "x!"));
     }
 
     #[test]
-    fn a_capacity_annotation_gives_its_labels(labels in prop::collection::btree_map("[a-z]{1,5}(\\.io/[a-z])?", "[a-z0-9]{0,5}", 1..4)) {
-        let (key, text) = (format!("{}labels", autoscaler::names::CAPACITY), labels.iter().map(|(key, value)| format!("{key}={value}")).join(", "));
+    fn a_capacity_annotation_gives_its_labels(
+        labels in prop::collection::btree_map("[a-z]{1,5}(\\.io/[a-z])?", "[a-z0-9]{0,5}", 1..4),
+    ) {
+        let key = format!("{}labels", autoscaler::names::CAPACITY);
+        let text = labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ");
         prop_assert_eq!(Promise::annotated(&annotated(&key, &text)).unwrap().labels, labels);
     }
 

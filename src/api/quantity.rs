@@ -11,9 +11,9 @@ use serde_with::SerializeDisplay;
 
 const PATTERN: &str = r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,9})?$";
 /// Kubernetes caps a quantity at the largest 64-bit integer.
-const MOST_MILLIS: i128 = i64::MAX as i128 * 1000;
+const MAX_MILLIS: i128 = i64::MAX as i128 * 1000;
 
-/// It keeps the user's spelling beside the value.
+/// A quantity's value together with the text that the user wrote.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Quantity {
     text: Box<str>,
@@ -21,7 +21,7 @@ pub struct Quantity {
 }
 
 impl Quantity {
-    /// Thousandths, rounded away from zero as Kubernetes rounds them.
+    /// Returns the value in thousandths, rounded away from zero as Kubernetes rounds it.
     pub fn millis(&self) -> i128 {
         self.millis
     }
@@ -36,7 +36,7 @@ impl Quantity {
     }
 }
 
-/// The powers of two and of ten that a suffix stands for.
+/// Returns the exponents of two and of ten that a suffix stands for.
 fn scale(suffix: &str) -> Option<(u32, i64)> {
     let binary = (0..).step_by(10).zip(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|(twos, name)| (name, twos, 0));
     let decimal = (-9..).step_by(3).zip(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
@@ -52,10 +52,12 @@ fn millis(text: &str) -> Option<i128> {
     let (number, suffix) = unsigned.split_at(number_ends);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut digits: Vec<u32> = whole.chars().chain(fraction.chars()).map(|c| c.to_digit(10)).collect::<Option<_>>()?;
-    digits.first()?;
+    if digits.is_empty() {
+        return None;
+    }
     let (twos, tens) = scale(suffix)?;
 
-    // Long multiplication, least digit first, so that no number of digits loses precision.
+    // Multiply digit by digit, least significant first, so that no precision is lost however long the number is.
     digits.reverse();
     digits.extend([0; 19]);
     let mut carry = 0i128;
@@ -65,7 +67,8 @@ fn millis(text: &str) -> Option<i128> {
         sum % 10
     });
 
-    let (mut millis, mut inexact) = (0i128, false);
+    let mut millis = 0i128;
+    let mut inexact = false;
     let lowest_place = tens + 3 - i64::try_from(fraction.len()).ok()?;
     for (place, digit) in (lowest_place..).zip(product).filter(|(_, digit)| *digit > 0) {
         match u32::try_from(place) {
@@ -73,7 +76,7 @@ fn millis(text: &str) -> Option<i128> {
             Err(_) => inexact = true,
         }
     }
-    let millis = millis.saturating_add(inexact.into()).min(MOST_MILLIS);
+    let millis = millis.saturating_add(inexact.into()).min(MAX_MILLIS);
     Some(if text.starts_with('-') { -millis } else { millis })
 }
 
@@ -138,8 +141,8 @@ mod tests {
             (json!("0e999999999"), 0),
             (json!("1.0000000000000000000000000000000000000000001Ki"), 1_024_001),
             (json!("9007199254740993"), 9_007_199_254_740_993_000),
-            (json!("99Ei"), MOST_MILLIS),
-            (json!("1e999999999"), MOST_MILLIS),
+            (json!("99Ei"), MAX_MILLIS),
+            (json!("1e999999999"), MAX_MILLIS),
         ] {
             let quantity = Quantity::deserialize(&value).unwrap();
             assert_eq!(quantity.millis(), millis, "{value}");

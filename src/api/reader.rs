@@ -15,33 +15,34 @@ use super::Invalid;
 
 /// Reads the value of `field`, naming the innermost field that is wrong.
 pub fn read<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
-    Findings::default().read(field, value)
+    ErrorPaths::default().read(field, value)
 }
 
 /// Like [`read`], but a field that `T` lacks is an error.
 pub fn read_strictly<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, Invalid> {
-    let findings = Findings::default();
-    let read = findings.read(field, value);
-    // An unknown field goes before any other error, since a required field may be missing because it is misspelt.
-    findings.unknown.into_inner().map_or(read, |unknown| Err(Invalid::new(unknown, "there is no such field")))
+    let error_paths = ErrorPaths::default();
+    let read = error_paths.read(field, value);
+    // An unknown field is reported before any other error, since a required field may be missing only because it is
+    // misspelt.
+    error_paths.unknown.into_inner().map_or(read, |unknown| Err(Invalid::new(unknown, "there is no such field")))
 }
 
-/// The paths of the first field that was wrong, and of the first that the type lacks.
+/// The paths of the first invalid field and of the first field that the type does not have.
 #[derive(Default)]
-struct Findings {
-    wrong: OnceCell<String>,
+struct ErrorPaths {
+    invalid: OnceCell<String>,
     unknown: OnceCell<String>,
 }
 
-impl Findings {
+impl ErrorPaths {
     fn read<T: DeserializeOwned>(&self, field: &str, value: &Value) -> Result<T, Invalid> {
-        T::deserialize(Reader { value, path: Path::Root(field), findings: self })
+        T::deserialize(Reader { value, path: Path::Root(field), error_paths: self })
             .map_err(|error| self.explain(field, &error))
     }
 
     fn explain(&self, root: &str, error: &Error) -> Invalid {
         let problem = error.to_string().replace("expected u32", "expected a whole number, 0 or more");
-        Invalid::new(self.wrong.get().map_or(root, String::as_str), problem)
+        Invalid::new(self.invalid.get().map_or(root, String::as_str), problem)
     }
 }
 
@@ -66,21 +67,22 @@ impl fmt::Display for Path<'_> {
 struct Reader<'de, 'a> {
     value: &'de Value,
     path: Path<'a>,
-    findings: &'a Findings,
+    error_paths: &'a ErrorPaths,
 }
 
 impl<'de> Reader<'de, '_> {
     fn read<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
         let read = seed.deserialize(self);
         if read.is_err() {
-            self.blame();
+            self.record_invalid();
         }
         read
     }
 
-    /// An error passes the innermost field first, so that one is kept.
-    fn blame(&self) {
-        self.findings.wrong.get_or_init(|| self.path.to_string());
+    /// Records this field as the invalid field, unless one is recorded already. An error propagates from the innermost
+    /// field outwards, so the innermost field is kept.
+    fn record_invalid(&self) {
+        self.error_paths.invalid.get_or_init(|| self.path.to_string());
     }
 
     fn mismatch(&self, expected: &dyn Expected) -> Error {
@@ -98,7 +100,7 @@ impl<'de> Reader<'de, '_> {
     }
 }
 
-/// serde_json reads what has no fields.
+/// Forwards methods for scalar values to serde_json, since a scalar has no fields to track.
 macro_rules! forward_to_value {
     ($($method:ident)*) => {
         $(fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -162,7 +164,7 @@ impl<'de> Deserializer<'de> for Reader<'de, '_> {
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.findings.unknown.get_or_init(|| self.path.to_string());
+        self.error_paths.unknown.get_or_init(|| self.path.to_string());
         visitor.visit_unit()
     }
 
@@ -183,7 +185,7 @@ struct Items<'de, 'a> {
 impl<'de> Items<'de, '_> {
     fn next(&mut self) -> Option<Reader<'de, '_>> {
         let (index, value) = self.rest.next()?;
-        Some(Reader { value, path: Path::Item(&self.list.path, index), findings: self.list.findings })
+        Some(Reader { value, path: Path::Item(&self.list.path, index), error_paths: self.list.error_paths })
     }
 }
 
@@ -209,7 +211,7 @@ struct Fields<'de, 'a> {
 impl<'de> Fields<'de, '_> {
     fn field(&self) -> Reader<'de, '_> {
         let (name, value) = self.current.expect("serde asks for a key before its value");
-        Reader { value, path: Path::Field(&self.object.path, name), findings: self.object.findings }
+        Reader { value, path: Path::Field(&self.object.path, name), error_paths: self.object.error_paths }
     }
 }
 
@@ -222,7 +224,7 @@ impl<'de> MapAccess<'de> for Fields<'de, '_> {
         match seed.deserialize(BorrowedStrDeserializer::new(name)) {
             Ok(key) => Ok(Some(key)),
             Err(error) => {
-                self.field().blame();
+                self.field().record_invalid();
                 Err(error)
             }
         }
@@ -276,7 +278,7 @@ mod tests {
 
     #[test]
     fn an_error_names_the_innermost_field() {
-        for (value, said) in [
+        for (value, expected) in [
             (json!(7), "spec: invalid type: integer `7`, expected struct Spec"),
             (json!([]), "spec: invalid type: sequence, expected struct Spec"),
             (json!({"replicas": -1}), "spec.replicas: invalid value: integer `-1`, expected a whole number, 0 or more"),
@@ -286,7 +288,7 @@ mod tests {
             (json!({"labels": {"a.b/c": true}}), "spec.labels.a.b/c: invalid type: boolean `true`, expected a string"),
             (json!({"closed": {"new": 1}}), "spec.closed.new: unknown field `new`, there are no fields"),
         ] {
-            assert_eq!(read::<Spec>("spec", &value).unwrap_err().to_string(), said);
+            assert_eq!(read::<Spec>("spec", &value).unwrap_err().to_string(), expected);
         }
         assert_eq!(read::<Spec>("", &json!({"rules": [1]})).unwrap_err().field, "rules[0]");
     }

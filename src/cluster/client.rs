@@ -1,4 +1,4 @@
-//! A client that counts its requests, and follows its kubeconfig when the credentials in it are rotated.
+//! A client that counts its requests, and reloads its kubeconfig when the credentials in it are rotated.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -13,9 +13,9 @@ use tracing::{info, warn};
 
 use super::metrics::METRICS;
 
-/// The API server names a writer in `managedFields` by what comes before the slash.
+/// The `User-Agent` header. The API server takes the part before the slash as the field manager in `managedFields`.
 pub const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-const REREAD_EVERY: Duration = Duration::from_secs(2);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -40,17 +40,19 @@ pub async fn build(kubeconfig: Option<&Path>, role: &'static str) -> Result<(Cli
         Some(path) => load(path).await.map_err(bad)?,
         None => Loaded { config: Config::infer().await.map_err(|_| ConfigError::Missing)?, sources: Vec::new() },
     };
-    let (server, namespace) = (loaded.config.cluster_url.clone(), loaded.config.default_namespace.clone());
+    let server = loaded.config.cluster_url.clone();
+    let namespace = loaded.config.default_namespace.clone();
     let current = Arc::new(RwLock::new(connect(loaded.config.clone()).map_err(bad)?));
     // A pod's own token is reloaded by the library.
     if let Some(path) = kubeconfig {
-        tokio::spawn(follow(path.to_owned(), loaded, Arc::downgrade(&current)));
+        tokio::spawn(reload_credentials(path.to_owned(), loaded, Arc::downgrade(&current)));
     }
     let service = tower::service_fn(move |request| send(current.read().clone(), role, request));
     Ok((Client::new(service, namespace), server))
 }
 
-pub async fn chosen(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config, ConfigError> {
+/// Loads the configuration that kubectl would use with these `--kubeconfig` and `--context` flags.
+pub async fn load_context(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config, ConfigError> {
     let bad = |cause: String| ConfigError::Bad { path: kubeconfig.map(Into::into), cause };
     let file = match (kubeconfig, context) {
         (None, None) => return Config::infer().await.map_err(|_| ConfigError::Missing),
@@ -64,15 +66,17 @@ pub async fn chosen(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<
         .map_err(bad)
 }
 
-/// For a configuration that has no file to follow.
-pub fn fixed(config: Config, role: &'static str) -> Result<(Client, http::Uri), ConfigError> {
-    let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
+/// Builds a client like [`build`], but from a configuration that is never reloaded.
+pub fn build_static(config: Config, role: &'static str) -> Result<(Client, http::Uri), ConfigError> {
+    let server = config.cluster_url.clone();
+    let namespace = config.default_namespace.clone();
     let client = connect(config).map_err(|cause| ConfigError::Bad { path: None, cause })?;
     Ok((Client::new(tower::service_fn(move |request| send(client.clone(), role, request)), namespace), server))
 }
 
 async fn send(client: Client, role: &'static str, request: http::Request<Body>) -> kube::Result<http::Response<Body>> {
-    let (cluster, method) = (("cluster", role.to_owned()), ("method", request.method().to_string()));
+    let cluster = ("cluster", role.to_owned());
+    let method = ("method", request.method().to_string());
     let sent = Instant::now();
     let response = client.send(request).await;
     let code = response.as_ref().map_or("none".into(), |response| response.status().as_str().to_owned());
@@ -81,7 +85,8 @@ async fn send(client: Client, role: &'static str, request: http::Request<Body>) 
     response
 }
 
-/// reqwest builds no client until rustls has a default provider, unless it may bring its own, which is aws-lc.
+/// Makes ring the default provider of rustls. reqwest cannot build a client without a default, unless it is compiled
+/// with its own provider, which is aws-lc.
 pub fn install_crypto_provider() {
     // It fails only if a provider is installed already.
     #[allow(deprecated, reason = "it is the provider that kube and tonic use")]
@@ -89,7 +94,7 @@ pub fn install_crypto_provider() {
 }
 
 fn connect(mut config: Config) -> Result<Client, String> {
-    // The client would repeat a refused eviction for minutes. Our queues do the retrying.
+    // kube's default retry would repeat a refused eviction for minutes. Our reconcilers do the retrying.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
     config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT)));
@@ -112,7 +117,8 @@ async fn load(path: &Path) -> Result<Loaded, String> {
     Ok(Loaded { config, sources })
 }
 
-pub async fn self_contained(text: &[u8]) -> Result<Config, String> {
+/// Parses a kubeconfig that a user has stored, and rejects it if it would run a program or read a file.
+pub async fn load_untrusted(text: &[u8]) -> Result<Config, String> {
     // The parser's own message may quote the credentials.
     let kubeconfig = Kubeconfig::from_yaml(&String::from_utf8_lossy(text)).or(Err("it is not a kubeconfig"))?;
     let users = kubeconfig.auth_infos.iter().flat_map(|named| &named.auth_info).flat_map(|user| {
@@ -132,10 +138,12 @@ pub async fn self_contained(text: &[u8]) -> Result<Config, String> {
     Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(first_line)
 }
 
-async fn follow(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>) {
-    let mut complaint = None;
+/// Rereads the kubeconfig periodically and replaces the client when the credentials change, until the client is
+/// dropped.
+async fn reload_credentials(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>) {
+    let mut last_error = None;
     loop {
-        tokio::time::sleep(REREAD_EVERY).await;
+        tokio::time::sleep(RELOAD_INTERVAL).await;
         let Some(client) = client.upgrade() else { return };
         let outcome = load(&path).await.and_then(|new| {
             if new.config.cluster_url != loaded.config.cluster_url {
@@ -148,14 +156,16 @@ async fn follow(path: PathBuf, mut loaded: Loaded, client: Weak<RwLock<Client>>)
             }
             Ok(())
         });
-        if let (Err(cause), true) = (&outcome, outcome.as_ref().err() != complaint.as_ref()) {
+        if let Err(cause) = &outcome
+            && last_error.as_ref() != Some(cause)
+        {
             warn!(kubeconfig = %path.display(), "keeping the old credentials: {cause}");
         }
-        complaint = outcome.err();
+        last_error = outcome.err();
     }
 }
 
-/// The lines after it may quote the file, credentials and all.
+/// Returns the first line of an error's message. Later lines may quote the kubeconfig, credentials included.
 #[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
 fn first_line(error: impl ToString) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
@@ -172,7 +182,7 @@ mod tests {
             let cluster = format!("{{name: a, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}");
             format!("{{{context}, users: [{{name: a, user: {{{user}}}}}], clusters: [{cluster}]}}")
         };
-        assert!(self_contained(config("token: secret", "").as_bytes()).await.is_ok());
+        assert!(load_untrusted(config("token: secret", "").as_bytes()).await.is_ok());
         for (user, cluster, field) in [
             ("exec: {command: absent}", "", "exec"),
             ("auth-provider: {name: gcp}", "", "auth-provider"),
@@ -182,7 +192,7 @@ mod tests {
             ("", "certificate-authority: absent", "certificate-authority"),
             ("token: [secret", "", "it is not a kubeconfig"),
         ] {
-            let problem = self_contained(config(user, cluster).as_bytes()).await.unwrap_err();
+            let problem = load_untrusted(config(user, cluster).as_bytes()).await.unwrap_err();
             assert!(problem.starts_with(field) && !problem.contains("secret"), "{problem}");
         }
     }

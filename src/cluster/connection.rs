@@ -1,4 +1,4 @@
-//! The way to one API server.
+//! The connection to one API server, which limits, times out and fences requests.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,10 +20,11 @@ use super::{Error, Fence, Key};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
-/// Each request in flight has a connection of its own.
-const WRITES_IN_FLIGHT: usize = 16;
-/// The API server holds a list for up to 0.1 s until its cache is known to be current, and works on others meanwhile.
-const READS_IN_FLIGHT: usize = 48;
+/// The limit on concurrent writes. Each request in flight has a connection of its own.
+const MAX_WRITES_IN_FLIGHT: usize = 16;
+/// The limit on concurrent reads. It is higher because the API server holds a list for up to 0.1 s until its cache is
+/// known to be current, and works on other requests meanwhile.
+const MAX_READS_IN_FLIGHT: usize = 48;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -32,18 +33,18 @@ pub struct Cluster {
     writes: Arc<Semaphore>,
     timeout: Duration,
     fence: Fence,
-    stance: Stance,
-    /// The API groups that an onlooker may not list.
+    mode: Mode,
+    /// The API groups that a read-only connection was forbidden to list.
     withheld: Arc<Mutex<BTreeSet<String>>>,
-    /// Ends its watches.
+    /// Cancelling this token ends the cluster's watches.
     pub(super) closed: CancellationToken,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stance {
-    Acting,
+enum Mode {
+    ReadWrite,
     ReadOnly,
-    /// There is no such cluster, and its caches hold only what they are given.
+    /// There is no API server, and the caches hold only the objects that they are given.
     Imaginary,
 }
 
@@ -56,44 +57,49 @@ pub enum ConnectError {
 }
 
 impl Cluster {
-    /// Without a `kubeconfig`, it looks where kubectl does, and then for a pod's service account.
+    /// Connects to the control cluster. Without a `kubeconfig`, it looks where kubectl does, and then for a pod's
+    /// service account.
     pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
         Self::connect_as("control", kubeconfig).await
     }
 
-    /// The `role` tells it from another cluster in the metrics.
+    /// Connects like [`Self::connect`]. `role` is the value of the `cluster` label in the request metrics.
     pub async fn connect_as(role: &'static str, kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
         Self::open(client::build(kubeconfig, role).await?).await
     }
 
-    /// For a person's command, with kubectl's flags. It has no file followed.
+    /// Connects for a CLI command, with kubectl's `--kubeconfig` and `--context`. The kubeconfig is not reloaded.
     pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, ConnectError> {
-        Self::open(client::fixed(client::chosen(kubeconfig, context).await?, "control")?).await
+        Self::open(client::build_static(client::load_context(kubeconfig, context).await?, "control")?).await
     }
 
     pub fn imaginary() -> Self {
         let absent =
             tower::service_fn(async |_| Err::<http::Response<Body>, _>(std::io::Error::other("there is no cluster")));
-        Self { stance: Stance::Imaginary, ..Self::new(Client::new(absent, "default")).read_only() }
+        Self { mode: Mode::Imaginary, ..Self::new(Client::new(absent, "default")).read_only() }
     }
 
-    /// It can write nothing, here or in a cloud, and a kind without a CRD is merely empty.
+    /// Returns a connection that can write nothing, to the cluster or to a cloud, and whose cache of a kind without a
+    /// CRD is merely empty.
     #[must_use]
     pub fn read_only(self) -> Self {
         let fence = Fence::default();
         fence.close();
-        Self { stance: if self.is_imaginary() { self.stance } else { Stance::ReadOnly }, ..self.behind(&fence) }
+        Self { mode: if self.is_imaginary() { self.mode } else { Mode::ReadOnly }, ..self.behind(&fence) }
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.stance != Stance::Acting
+        self.mode != Mode::ReadWrite
     }
 
-    /// Whether an onlooker does without the group, of which it was refused a list. It needs Kubernetes' own.
-    pub(super) fn forgoes(&self, group: &str) -> bool {
-        let forgoes = self.is_read_only() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
-        self.withheld.lock().extend(forgoes.then(|| group.into()));
-        forgoes
+    /// Returns whether to go on without an API group that we were forbidden to list, and if so records the group. Only
+    /// a read-only connection does so, and only for the APIs that we serve: it needs Kubernetes' built-in groups.
+    pub(super) fn skip_forbidden_group(&self, group: &str) -> bool {
+        let can_skip = self.is_read_only() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
+        if can_skip {
+            self.withheld.lock().insert(group.into());
+        }
+        can_skip
     }
 
     pub fn withheld(&self) -> Vec<String> {
@@ -101,21 +107,21 @@ impl Cluster {
     }
 
     pub fn is_imaginary(&self) -> bool {
-        self.stance == Stance::Imaginary
+        self.mode == Mode::Imaginary
     }
 
     pub async fn in_pod(role: &'static str) -> Result<Self, ConnectError> {
-        Self::open(client::fixed(kube::Config::incluster().map_err(|_| ConfigError::NoPod)?, role)?).await
+        Self::open(client::build_static(kube::Config::incluster().map_err(|_| ConfigError::NoPod)?, role)?).await
     }
 
-    /// For a kubeconfig that a user has stored. It may neither run a program nor read a file.
+    /// Connects with a kubeconfig that a user has stored, which may neither run a program nor read a file.
     pub async fn connect_untrusted(role: &'static str, kubeconfig: &[u8]) -> Result<Self, ConnectError> {
         let config =
-            client::self_contained(kubeconfig).await.map_err(|cause| ConfigError::Bad { path: None, cause })?;
-        Self::open(client::fixed(config, role)?).await
+            client::load_untrusted(kubeconfig).await.map_err(|cause| ConfigError::Bad { path: None, cause })?;
+        Self::open(client::build_static(config, role)?).await
     }
 
-    /// Its caches stop watching once this is dropped.
+    /// Returns a guard that stops the watches of the cluster's caches when it is dropped.
     pub fn close_on_drop(&self) -> DropGuard {
         self.closed.clone().drop_guard()
     }
@@ -123,11 +129,11 @@ impl Cluster {
     fn new(client: Client) -> Self {
         Self {
             client,
-            reads: Semaphore::new(READS_IN_FLIGHT).into(),
-            writes: Semaphore::new(WRITES_IN_FLIGHT).into(),
+            reads: Semaphore::new(MAX_READS_IN_FLIGHT).into(),
+            writes: Semaphore::new(MAX_WRITES_IN_FLIGHT).into(),
             timeout: REQUEST_TIMEOUT,
             fence: Fence::default(),
-            stance: Stance::Acting,
+            mode: Mode::ReadWrite,
             withheld: Arc::default(),
             closed: CancellationToken::new(),
         }
@@ -135,12 +141,13 @@ impl Cluster {
 
     async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
         let cluster = Self::new(client);
-        let (probe, action) =
-            (cluster.side_lane(FIRST_REQUEST_TIMEOUT), || format!("reach the API server at {server}"));
+        let probe = cluster.side_lane(FIRST_REQUEST_TIMEOUT);
+        let action = || format!("reach the API server at {server}");
         probe.read(action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
         Ok(cluster)
     }
 
+    /// Returns a connection whose writes must pass `fence`.
     #[must_use]
     pub fn behind(self, fence: &Fence) -> Self {
         Self { fence: fence.clone(), ..self }
@@ -150,14 +157,15 @@ impl Cluster {
         self.fence.clone()
     }
 
-    /// For requests that must neither queue behind others nor be stopped by the fence.
+    /// Returns a connection for requests that must neither queue behind other requests nor be stopped by the fence.
     #[must_use]
     pub fn side_lane(&self, timeout: Duration) -> Self {
-        let [reads, writes] = [1, 1].map(|permits| Semaphore::new(permits).into());
+        let reads = Semaphore::new(1).into();
+        let writes = Semaphore::new(1).into();
         Self { reads, writes, timeout, fence: Fence::default(), ..self.clone() }
     }
 
-    /// For building requests. Send them through [`Self::read`] or [`Self::write`].
+    /// Returns the client, for building requests. Send the requests through [`Self::read`] or [`Self::write`].
     pub fn client(&self) -> Client {
         self.client.clone()
     }
@@ -171,8 +179,8 @@ impl Cluster {
         self.send(&self.reads, Box::new(action), request.boxed())
     }
 
-    /// All is boxed: a request is kilobytes large, and every pass that could make one would otherwise carry that much,
-    /// and its type.
+    /// Sends a request once a permit is free, with a timeout. Everything is boxed: a request's future is kilobytes
+    /// large, and every reconcile that could send a request would otherwise carry that size and that type.
     fn send<'a, T: 'a>(
         &'a self,
         permits: &'a Semaphore,
@@ -188,7 +196,7 @@ impl Cluster {
         })
     }
 
-    /// The object as it is stored, if it is.
+    /// Reads the object from the API server as JSON, or returns `None` if it does not exist.
     pub async fn raw<K: kube::Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Option<Value>, Error> {
         if self.is_imaginary() {
             return Ok(None);
@@ -205,7 +213,7 @@ impl Cluster {
         }
     }
 
-    /// Sends a request that changes something, if this manager may.
+    /// Sends a request that changes something. It fails if the fence is closed.
     pub fn write<'a, T: 'a>(
         &'a self,
         action: impl FnOnce() -> String + Send + 'a,

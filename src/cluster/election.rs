@@ -1,4 +1,4 @@
-//! Leader election on one Lease or several, with no rights but get, create and update.
+//! Leader election on one Lease or several, with no permissions but get, create and update.
 //!
 //! No clocks are compared. A standby takes a Lease that it has seen unchanged for its whole duration, and the leader
 //! stops writing well before that.
@@ -17,27 +17,28 @@ use tracing::{info, warn};
 use super::{Cluster, Error, Fence, Key};
 
 const LEASE_SECONDS: i32 = 15;
-/// How long after sending a renewal the leader may write. The rest of the lease is for writes on their way.
-const TERM: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// How long after sending a renewal the leader may write. The rest of the lease's duration lets writes in flight
+/// finish.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_PERIOD: Duration = Duration::from_secs(2);
+const RETRY_PERIOD: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Election {
-    /// The leader holds all of them.
-    seats: Vec<Seat>,
+    /// One lock for each Lease. The leader holds all of the Leases.
+    locks: Vec<LeaseLock>,
     fence: Fence,
 }
 
-struct Seat {
+struct LeaseLock {
     cluster: Cluster,
     api: Api<Lease>,
     key: Key,
     identity: String,
-    /// As we last saw or wrote it.
+    /// The Lease as we last read or wrote it.
     lease: Option<Lease>,
-    /// When we first saw it so, or sent it.
-    since: Instant,
+    /// When we first read this version of the Lease, or sent the write that made it.
+    observed_at: Instant,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,26 +50,27 @@ pub enum Deposed {
 }
 
 impl Election {
-    /// Closes the `fence` until this manager leads.
+    /// Prepares an election, and closes the `fence` until this manager leads.
     pub fn new(cluster: &Cluster, leases: Vec<Key>, fence: Fence) -> Self {
         fence.close();
         let identity = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), uuid::Uuid::new_v4());
-        let seat = |key: Key| Seat {
+        let lock = |key: Key| LeaseLock {
             cluster: cluster.side_lane(REQUEST_TIMEOUT),
             api: Api::namespaced(cluster.client(), &key.namespace),
             key,
             identity: identity.clone(),
             lease: None,
-            since: Instant::now(),
+            observed_at: Instant::now(),
         };
-        Self { seats: leases.into_iter().map(seat).collect(), fence }
+        Self { locks: leases.into_iter().map(lock).collect(), fence }
     }
 
     /// Waits to become the leader. It fails only if the API server refuses the very first try.
     pub async fn campaign(&mut self) -> Result<(), Error> {
-        let (mut first, mut said) = (true, String::new());
+        let mut first = true;
+        let mut last_message = String::new();
         loop {
-            let news = match self.try_to_acquire().await {
+            let message = match self.try_to_acquire().await {
                 Ok(None) => break,
                 Ok(Some(taken)) => {
                     format!("standing by: {} holds the Lease {}", taken.holder().unwrap_or_default(), taken.key)
@@ -76,32 +78,35 @@ impl Election {
                 Err(error) if first && (error.is_forbidden() || error.is_not_found()) => return Err(error),
                 Err(error) => format!("standing by: {error}"),
             };
-            if news != said {
-                info!("{news}");
+            if message != last_message {
+                info!("{message}");
             }
-            (first, said) = (false, news);
-            sleep(LOOK_EVERY).await;
+            first = false;
+            last_message = message;
+            sleep(RETRY_PERIOD).await;
         }
-        self.seats.iter().for_each(|seat| info!(identity = seat.identity, "holding the Lease {}", seat.key));
+        for lock in &self.locks {
+            info!(identity = lock.identity, "holding the Lease {}", lock.key);
+        }
         Ok(())
     }
 
-    /// Renews the Leases for as long as that works.
+    /// Renews the Leases until that fails, and returns why the leadership was lost.
     pub async fn hold(&mut self) -> Deposed {
-        let mut pause = RENEW_EVERY;
+        let mut pause = RENEW_PERIOD;
         loop {
-            let (deadline, oldest) = self.term();
+            let (deadline, oldest) = self.deadline();
             self.fence.open_until(deadline);
             let renewal = async {
                 sleep(pause).await;
-                let renewals = self.seats.iter_mut().map(async |seat| seat.renew().await.map(|ours| (ours, &seat.key)));
+                let renewals = self.locks.iter_mut().map(async |lock| lock.renew().await.map(|ours| (ours, &lock.key)));
                 self.fence.pass(join_all(renewals)).await
             };
             let Ok(Ok(renewals)) = timeout_at(deadline, renewal).await else {
                 self.fence.close();
                 return Deposed::Expired(oldest);
             };
-            pause = RENEW_EVERY;
+            pause = RENEW_PERIOD;
             for renewal in renewals {
                 match renewal {
                     Ok((true, _)) => {}
@@ -111,47 +116,51 @@ impl Election {
                     }
                     Err(error) => {
                         warn!("{error}");
-                        pause = LOOK_EVERY;
+                        pause = RETRY_PERIOD;
                     }
                 }
             }
         }
     }
 
-    /// Lets a standby take over at once.
+    /// Releases the Leases, so that a standby can take over at once.
     pub async fn resign(self) {
         self.fence.close();
-        let released = join_all(self.seats.into_iter().map(Seat::release)).await;
-        released.into_iter().filter_map(Result::err).for_each(|error| warn!("{error}"));
+        let released = join_all(self.locks.into_iter().map(LeaseLock::release)).await;
+        for error in released.into_iter().filter_map(Result::err) {
+            warn!("{error}");
+        }
     }
 
-    /// When it ends, and for want of which Lease.
-    fn term(&self) -> (Instant, Key) {
-        let oldest = self.seats.iter().min_by_key(|seat| seat.since).expect("there is a Lease");
-        (oldest.since + TERM, oldest.key.clone())
+    /// Returns when the leadership ends without another renewal, and the Lease that expires first.
+    fn deadline(&self) -> (Instant, Key) {
+        let oldest = self.locks.iter().min_by_key(|lock| lock.observed_at).expect("there is a Lease");
+        (oldest.observed_at + RENEW_DEADLINE, oldest.key.clone())
     }
 
-    /// Takes all or none: holding only one would stop half of another controller. Returns one that is taken.
-    async fn try_to_acquire(&mut self) -> Result<Option<&Seat>, Error> {
-        let stored = try_join_all(self.seats.iter_mut().map(Seat::look)).await?;
-        if let Some(taken) = self.seats.iter().position(|seat| !seat.is_free()) {
-            return Ok(Some(&self.seats[taken]));
+    /// Acquires all the Leases or none, since holding only some would stop part of another controller. Returns a Lease
+    /// that another manager holds, or `None` on success.
+    async fn try_to_acquire(&mut self) -> Result<Option<&LeaseLock>, Error> {
+        let stored = try_join_all(self.locks.iter_mut().map(LeaseLock::observe)).await?;
+        if let Some(taken) = self.locks.iter().position(|lock| !lock.is_free()) {
+            return Ok(Some(&self.locks[taken]));
         }
-        // In order, so that of two who try at once, one gets none.
-        for (seat, stored) in self.seats.iter_mut().zip(stored) {
-            seat.claim(stored).await?;
+        // Claim the Leases in order, so that if two managers try at once, the loser gets none.
+        for (lock, stored) in self.locks.iter_mut().zip(stored) {
+            lock.claim(stored).await?;
         }
-        self.fence.open_until(self.term().0);
+        self.fence.open_until(self.deadline().0);
         Ok(None)
     }
 }
 
-impl Seat {
-    async fn look(&mut self) -> Result<Option<Lease>, Error> {
+impl LeaseLock {
+    async fn observe(&mut self) -> Result<Option<Lease>, Error> {
         let stored = self.read().await?;
-        // Deleting the Lease does not stop its holder, so what we saw last still has to run out.
+        // Deleting the Lease does not stop its holder, so the version that we saw last still has to expire.
         if stored.is_some() && stored != self.lease {
-            (self.lease, self.since) = (stored.clone(), Instant::now());
+            self.lease.clone_from(&stored);
+            self.observed_at = Instant::now();
         }
         Ok(stored)
     }
@@ -159,7 +168,7 @@ impl Seat {
     fn is_free(&self) -> bool {
         let seconds = self.lease.as_ref().and_then(|lease| lease.spec.as_ref()?.lease_duration_seconds);
         let duration = Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
-        self.holder().is_none() || self.is_ours() || self.since.elapsed() >= duration
+        self.holder().is_none() || self.is_ours() || self.observed_at.elapsed() >= duration
     }
 
     async fn release(mut self) -> Result<(), Error> {
@@ -168,13 +177,13 @@ impl Seat {
         if self.is_ours() { self.write(self.lease.clone(), None).await } else { Ok(()) }
     }
 
-    /// Whether the Lease is still ours.
+    /// Renews the Lease, and returns whether it is still ours.
     async fn renew(&mut self) -> Result<bool, Error> {
         match self.claim(self.lease.clone()).await {
             Err(error) if error.is_conflict() => {}
             outcome => return outcome.map(|()| true),
         }
-        // The answer to an earlier renewal was lost, or someone has edited, deleted or taken it.
+        // The response to an earlier renewal was lost, or someone has edited, deleted or taken the Lease.
         self.lease = self.read().await?;
         if self.lease.is_some() && !self.is_ours() {
             return Ok(false);
@@ -185,7 +194,7 @@ impl Seat {
     async fn claim(&mut self, stored: Option<Lease>) -> Result<(), Error> {
         let sent = Instant::now();
         self.write(stored, Some(self.identity.clone())).await?;
-        self.since = sent;
+        self.observed_at = sent;
         Ok(())
     }
 
@@ -193,12 +202,13 @@ impl Seat {
         self.cluster.read(|| format!("get Lease {}", self.key), self.api.get_opt(&self.key.name)).await
     }
 
-    /// It applies only to the `stored` version.
+    /// Sets the Lease's holder. The write fails if the Lease is no longer the `stored` version.
     async fn write(&mut self, stored: Option<Lease>, holder: Option<String>) -> Result<(), Error> {
         let exists = stored.is_some();
         let metadata = ObjectMeta { name: Some(self.key.name.to_string()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
-        let (before, now) = (lease.spec.take().unwrap_or_default(), Some(MicroTime(Timestamp::now())));
+        let before = lease.spec.take().unwrap_or_default();
+        let now = Some(MicroTime(Timestamp::now()));
         let taken_over = holder.is_some() && before.holder_identity != holder;
         lease.spec = Some(LeaseSpec {
             holder_identity: holder,

@@ -1,6 +1,7 @@
 //! Objects of kinds that we know only from references to them, such as a Cluster API provider's.
 //!
-//! They are read live, so that none is ever missed for a cache's lag. A watch of their metadata says when to look again.
+//! The objects are read from the API server, so that a lagging cache never hides one. A watch of their metadata says
+//! when to read them again.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -22,8 +23,8 @@ use tracing::debug;
 use super::{Cluster, Error, Key};
 use crate::api::cluster_api::{Reference, names};
 
-/// A provider's upgrade may change which version is the one to use.
-const RESOLUTION_LASTS: Duration = Duration::from_secs(60);
+/// How long a discovered API resource is cached. Upgrading a provider may change which version to use.
+const DISCOVERY_TTL: Duration = Duration::from_secs(60);
 
 type Subscriber = Arc<dyn Fn(&ObjectMeta) + Send + Sync>;
 
@@ -33,12 +34,12 @@ pub struct External {
 }
 
 impl External {
-    /// Null if it has no such field.
+    /// Returns the field at a JSON pointer, or null if the object has no such field.
     pub fn at(&self, pointer: &str) -> &Value {
         self.object.data.pointer(pointer).unwrap_or(&Value::Null)
     }
 
-    /// The first of these fields that holds any text.
+    /// Returns the first non-empty string among the fields at these JSON pointers.
     pub fn text(&self, pointers: &[&str]) -> Option<&str> {
         pointers.iter().filter_map(|pointer| self.at(pointer).as_str()).find(|text| !text.is_empty())
     }
@@ -51,7 +52,7 @@ impl External {
 pub struct Externals {
     cluster: Cluster,
     namespaces: Vec<String>,
-    /// By `apiVersion` and `kind`.
+    /// The discovered API resources by `apiVersion` and `kind`, each with the time of its discovery.
     resolved: Mutex<HashMap<(String, String), (Instant, ApiResource)>>,
     watched: Mutex<HashSet<ApiResource>>,
     subscriber: OnceLock<Subscriber>,
@@ -59,21 +60,29 @@ pub struct Externals {
 
 impl Externals {
     pub fn new(cluster: &Cluster, namespaces: &[String]) -> Self {
-        let (resolved, watched, subscriber) = Default::default();
-        Self { cluster: cluster.clone(), namespaces: namespaces.to_vec(), resolved, watched, subscriber }
+        Self {
+            cluster: cluster.clone(),
+            namespaces: namespaces.to_vec(),
+            resolved: Mutex::default(),
+            watched: Mutex::default(),
+            subscriber: OnceLock::new(),
+        }
     }
 
-    /// It is called for each change of an object of a kind that is read from then on.
+    /// Sets the subscriber, which is called for each change to an object of any kind that is first resolved after this
+    /// call.
     pub fn subscribe(&self, subscriber: impl Fn(&ObjectMeta) + Send + Sync + 'static) {
         self.subscriber.get_or_init(|| Arc::new(subscriber));
     }
 
     pub async fn get(&self, namespace: &str, reference: &Reference) -> Result<Option<External>, Error> {
-        let (resource, key) = (self.resolve(reference).await?, Key::new(namespace, &reference.name));
-        let (api, action) = (self.api(&resource, namespace), || format!("get {} {key}", resource.kind));
+        let resource = self.resolve(reference).await?;
+        let key = Key::new(namespace, &reference.name);
+        let api = self.api(&resource, namespace);
+        let action = || format!("get {} {key}", resource.kind);
         let request = async {
             match api.get(&key.name).await {
-                // A version that is no longer served is not found either, and then the answer names no object.
+                // An API version that is no longer served gives a 404 too, but that response names no object.
                 Err(kube::Error::Api(status))
                     if status.code == 404
                         && status.details.as_ref().is_some_and(|details| *details.name == *key.name) =>
@@ -83,32 +92,39 @@ impl Externals {
                 answer => answer.map(Some),
             }
         };
-        let object = self.cluster.read(action, request).await.inspect_err(|_| self.resolved.lock().clear())?;
-        Ok(object.map(|object| External { resource, object }))
+        let object = self.cluster.read(action, request).await;
+        if object.is_err() {
+            self.resolved.lock().clear();
+        }
+        Ok(object?.map(|object| External { resource, object }))
     }
 
-    /// With `dry_run`, it only finds out whether that would be refused.
+    /// Creates the object. With `dry_run`, it only finds out whether the API server would refuse the object.
     pub async fn create(&self, external: &External, dry_run: bool) -> Result<(), Error> {
-        let (key, params) = (external.key(), PostParams { dry_run, field_manager: None });
+        let key = external.key();
+        let params = PostParams { dry_run, field_manager: None };
         let api = self.api(&external.resource, &key.namespace);
         let action = || format!("create {} {key}", external.resource.kind);
         self.cluster.write(action, api.create(&params, &external.object)).await.map(drop)
     }
 
-    /// A merge patch that applies only to this very version.
+    /// Sends a merge patch that applies only to this version of the object.
     pub async fn patch(&self, external: &External, mut patch: Value) -> Result<(), Error> {
         patch["metadata"]["resourceVersion"] = external.object.resource_version().into();
-        let (key, params, patch) = (external.key(), PatchParams::default(), Patch::Merge(patch));
+        let key = external.key();
+        let params = PatchParams::default();
+        let patch = Patch::Merge(patch);
         let api = self.api(&external.resource, &key.namespace);
         let action = || format!("patch {} {key}", external.resource.kind);
         self.cluster.write(action, api.patch(&key.name, &params, &patch)).await.map(drop)
     }
 
-    /// One that is already gone is no error.
+    /// Deletes the object. An object that is already gone is no error.
     pub async fn delete(&self, external: &External) -> Result<(), Error> {
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: external.object.uid(), resource_version: None });
-        let (key, kind) = (external.key(), &external.resource.kind);
+        let key = external.key();
+        let kind = &external.resource.kind;
         let api = self.api(&external.resource, &key.namespace);
         match self.cluster.write(|| format!("delete {kind} {key}"), api.delete(&key.name, &params)).await {
             Err(error) if !error.is_not_found() => Err(error),
@@ -123,12 +139,12 @@ impl Externals {
     /// Finds the API resource of the reference's kind, and fails if its CRD is not installed.
     pub async fn resolve(&self, reference: &Reference) -> Result<ApiResource, Error> {
         let resource = self.resolve_if_installed(reference).await?;
-        resource.ok_or_else(|| Error::permanent(&finding(reference), "its CRD is not installed"))
+        resource.ok_or_else(|| Error::permanent(&discovery_action(reference), "its CRD is not installed"))
     }
 
     pub async fn resolve_if_installed(&self, reference: &Reference) -> Result<Option<ApiResource>, Error> {
         let id = (reference.api_version.clone(), reference.kind.clone());
-        if let Some((_, known)) = self.resolved.lock().get(&id).filter(|(at, _)| at.elapsed() < RESOLUTION_LASTS) {
+        if let Some((_, known)) = self.resolved.lock().get(&id).filter(|(at, _)| at.elapsed() < DISCOVERY_TTL) {
             return Ok(Some(known.clone()));
         }
         let Some(resource) = self.discover(reference).await? else { return Ok(None) };
@@ -139,10 +155,13 @@ impl Externals {
         Ok(Some(resource))
     }
 
-    /// In the version that its CRD names for the contract, or else in the reference's, or else in any that is served.
+    /// Discovers the API resource of the reference's kind. It prefers the version that the CRD's contract label names,
+    /// then the reference's version, and then any version that is served.
     async fn discover(&self, reference: &Reference) -> Result<Option<ApiResource>, Error> {
-        let (client, group, kind) = (self.cluster.client(), reference.group(), &reference.kind);
-        let action = || finding(reference);
+        let client = self.cluster.client();
+        let group = reference.group();
+        let kind = &reference.kind;
+        let action = || discovery_action(reference);
         let groups = self.cluster.read(action, client.list_api_groups()).await?.groups;
         let mut served = Vec::new();
         for version in groups.into_iter().filter(|found| found.name == group).flat_map(|found| found.versions) {
@@ -151,12 +170,14 @@ impl Externals {
             let found =
                 listed.into_iter().find(|found| found.kind == *kind && found.namespaced && !found.name.contains('/'));
             let gvk = GroupVersionKind::gvk(group, &version.version, kind);
-            served.extend(found.map(|found| ApiResource::from_gvk_with_plural(&gvk, &found.name)));
+            if let Some(found) = found {
+                served.push(ApiResource::from_gvk_with_plural(&gvk, &found.name));
+            }
         }
         let Some(first) = served.first() else { return Ok(None) };
 
-        let (crds, name) =
-            (Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client), format!("{}.{group}", first.plural));
+        let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
+        let name = format!("{}.{group}", first.plural);
         let crd = match self.cluster.read(action, crds.get_opt(&name)).await {
             Err(error) if error.is_forbidden() => None,
             outcome => outcome?,
@@ -171,14 +192,18 @@ impl Externals {
     fn watch(&self, resource: &ApiResource) {
         let Some(subscriber) = self.subscriber.get() else { return };
         let client = || self.cluster.client();
-        let scoped = self.namespaces.iter().map(|namespace| Api::namespaced_with(client(), namespace, resource));
-        for api in scoped.chain(self.namespaces.is_empty().then(|| Api::all_with(client(), resource))) {
+        let apis = if self.namespaces.is_empty() {
+            vec![Api::all_with(client(), resource)]
+        } else {
+            self.namespaces.iter().map(|namespace| Api::namespaced_with(client(), namespace, resource)).collect()
+        };
+        for api in apis {
             let events = watcher::<PartialObjectMeta<DynamicObject>>(api, watcher::Config::default()).default_backoff();
             let subscriber = subscriber.clone();
             tokio::spawn(events.touched_objects().for_each(move |event| {
                 match event {
                     Ok(object) => subscriber(&object.metadata),
-                    // Whoever waits for such an object also looks now and then.
+                    // A failed watch is harmless, since a reconcile that waits for such an object also polls.
                     Err(error) => debug!(%error, "cannot watch a provider's objects"),
                 }
                 async {}
@@ -187,6 +212,6 @@ impl Externals {
     }
 }
 
-fn finding(reference: &Reference) -> String {
+fn discovery_action(reference: &Reference) -> String {
     format!("find the kind {} of {}", reference.kind, reference.group())
 }

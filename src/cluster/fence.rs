@@ -1,4 +1,4 @@
-//! What stops a manager from writing once it may no longer be the leader.
+//! The fence, which stops a manager from writing once it may no longer be the leader.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::task::Poll;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-/// Every write, to a cluster or a cloud, passes it. It is open for ever unless a lease puts a deadline on it.
+/// A gate that every write, to a cluster or a cloud, must pass. It stays open unless leader election gives it a
+/// deadline.
 #[derive(Clone, Default)]
 pub struct Fence(Arc<RwLock<Option<Instant>>>);
 
@@ -28,7 +29,8 @@ impl Fence {
         self.0.read().is_none_or(|deadline| Instant::now() < deadline)
     }
 
-    /// Checks before every step of the `write`, not only the first: the process may be frozen between any two.
+    /// Runs `write` while the fence is open. The fence is checked before every poll, not only the first, since the
+    /// process may be frozen between any two polls.
     pub async fn pass<T>(&self, write: impl Future<Output = T>) -> Result<T, Fenced> {
         let mut write = Box::pin(write);
         poll_fn(|task| if self.is_open() { write.as_mut().poll(task).map(Ok) } else { Poll::Ready(Err(Fenced)) }).await
@@ -43,7 +45,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_write_that_wakes_after_the_deadline_goes_no_further() {
-        let (fence, second) = (Fence::default(), Duration::from_secs(1));
+        let fence = Fence::default();
+        let second = Duration::from_secs(1);
         fence.open_until(Instant::now() + 3 * second);
         assert_eq!(fence.pass(tokio::time::sleep(second)).await, Ok(()));
         let late = async {

@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// Empty for a kind without namespaces.
+    /// The namespace, which is empty for a cluster-scoped kind.
     pub namespace: Shared<str>,
     pub name: Arc<str>,
 }
@@ -22,7 +22,7 @@ impl Key {
         Self::new("", name)
     }
 
-    /// For a queue whose loop looks at everything in each pass.
+    /// Returns the single key of a reconciler that looks at all objects in each reconcile.
     pub fn all() -> Self {
         Self::global("all")
     }
@@ -31,7 +31,7 @@ impl Key {
         Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
     }
 
-    /// The object called `name` in the same namespace.
+    /// Returns the key of the object called `name` in the same namespace.
     #[must_use]
     pub fn sibling(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.into() }
@@ -56,7 +56,7 @@ impl fmt::Display for Key {
 pub struct Identity {
     pub key: Key,
     pub uid: Arc<str>,
-    /// The resource version. Within a kind, the API server only ever counts it up.
+    /// The resource version. Within a kind, the API server only ever increases it.
     pub version: u64,
 }
 
@@ -77,32 +77,32 @@ impl Identity {
     }
 }
 
-/// A question that a cache can answer without a scan.
+/// An index key, by which a cache finds objects without a scan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Lookup {
     InNamespace(Shared<str>),
-    /// By the uid of its controller.
+    /// The objects whose controller has this uid.
     OwnedBy(Arc<str>),
     OwnerlessIn(Shared<str>),
     UnreadableIn(Shared<str>),
     OnNode(Shared<str>),
-    /// By the id that a provider ID ends in.
+    /// The objects whose provider ID ends in this VM ID.
     OnVm(Arc<str>),
-    /// The Bound volumes that live on some node.
+    /// The Bound PersistentVolumes that live on a node's own disks.
     LocalVolume,
-    /// Those of them that live where a Node has this label, given as `key=value`.
+    /// The local volumes that live on a Node with this label, given as `key=value`.
     PinnedTo(Arc<str>),
     /// The pods that have no node.
     Unbound,
-    /// One of those, by the last group of its uid.
+    /// The pod without a node whose uid ends in this dash-separated group.
     UnboundPod(Arc<str>),
-    /// By the name of its Provisioner.
+    /// The objects that belong to the Provisioner of this name.
     ProvisionedBy(Arc<str>),
     UsesClass(Key),
     UsesSecret(Key),
-    /// By the Cluster API cluster that it belongs to.
+    /// The objects that belong to this Cluster API cluster.
     InCluster(Key),
-    /// By the object that it was made for, whose name is given as `Kind/name`.
+    /// The objects that were made for this object. The key's name is given as `Kind/name`.
     MadeFor(Key),
 }
 
@@ -116,7 +116,8 @@ impl Lookup {
     }
 }
 
-/// Providers differ in how they spell an ID, even for one VM, but not in its last segment.
+/// Returns the last segment of a provider ID. Providers format the ID of one VM in different ways, but agree on that
+/// segment.
 pub fn vm_id(provider_id: &str) -> &str {
     provider_id.rsplit('/').next().unwrap_or_default()
 }

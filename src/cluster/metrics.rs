@@ -1,4 +1,5 @@
-//! The metrics that count what happens. Their names and labels are a promise; `docs/monitoring.md` lists them.
+//! The manager's counters and histograms. Their names and labels are a stable interface, listed in
+//! `docs/monitoring.md`.
 
 use std::sync::LazyLock;
 
@@ -16,7 +17,7 @@ pub type By<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M
 
 pub struct Metrics {
     registry: RwLock<Registry>,
-    /// Those that go by the names of another program's.
+    /// The metrics that keep another program's names, and so have no `machinist` prefix.
     unprefixed: RwLock<Registry>,
     pub leader: Gauge,
     pub reconciles: By<1, Counter>,
@@ -41,13 +42,13 @@ pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, m
     metric
 }
 
-/// From 1 ms to about a minute.
+/// Returns a family of histograms for the duration of calls, with buckets from 1 ms to about a minute.
 pub fn calls<const LABELS: usize>() -> By<LABELS, Histogram> {
     Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)))
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    // From 1 s to about two hours.
+    // These buckets go from 1 s to about two hours.
     let waits = || Histogram::new(exponential_buckets(1.0, 2.0, 14));
 
     let mut registry = Registry::with_prefix("machinist");
@@ -76,7 +77,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 });
 
 impl Metrics {
-    /// For what is counted at the time of a scrape.
+    /// Registers a collector, whose metrics are computed at each scrape.
     pub fn collect(&self, collector: impl Collector) {
         self.registry.write().register_collector(Box::new(collector));
     }
@@ -89,7 +90,7 @@ impl Metrics {
         register(self.unprefixed.write().sub_registry_with_prefix(prefix))
     }
 
-    /// In the OpenMetrics text format.
+    /// Returns all metrics in the OpenMetrics text format.
     pub fn text(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.unprefixed.read())?;

@@ -3,15 +3,19 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-/// The patch that turns `old` into `new`, or `None` if they are the same. Fields that neither knows are left alone.
+/// Returns the patch that turns `old` into `new`, or `None` if they are the same. Stored fields that neither value has
+/// are left alone.
 pub fn between<T: Serialize>(old: &T, new: &T) -> Option<Value> {
     difference(&json!(old), json!(new))
 }
 
-/// The patch that makes `finalizer` one of the `finalizers` or not, or `None` if that is so already.
+/// Returns the patch that adds `finalizer` if `held` and otherwise removes it, or `None` if nothing would change.
 pub fn finalizer(finalizers: &[String], finalizer: &str, held: bool) -> Option<Value> {
     let others = finalizers.iter().map(String::as_str).filter(|other| *other != finalizer);
-    let wanted: Vec<&str> = others.chain(held.then_some(finalizer)).collect();
+    let mut wanted: Vec<&str> = others.collect();
+    if held {
+        wanted.push(finalizer);
+    }
     (wanted.len() != finalizers.len()).then(|| json!({"metadata": {"finalizers": wanted}}))
 }
 
@@ -22,8 +26,9 @@ fn difference(old: &Value, new: Value) -> Option<Value> {
             let removed = old.keys().filter(|key| !new.contains_key(*key));
             let mut patch: Map<_, _> = removed.map(|key| (key.clone(), Value::Null)).collect();
             for (key, value) in new {
-                let change = difference(old.get(&key).unwrap_or(&Value::Null), value);
-                patch.extend(change.map(|change| (key, change)));
+                if let Some(change) = difference(old.get(&key).unwrap_or(&Value::Null), value) {
+                    patch.insert(key, change);
+                }
             }
             (!patch.is_empty()).then_some(patch.into())
         }

@@ -6,7 +6,8 @@ use tokio::sync::Mutex;
 
 use super::Error;
 
-/// All who ask during one read share the next, so that each gets an answer from after it asked.
+/// A read that is shared between callers. All callers that arrive during one read share the next read, so that each
+/// gets a result that was read after it asked.
 #[derive(Default)]
 pub struct SharedRead<T>(Mutex<Option<(Instant, T)>>);
 

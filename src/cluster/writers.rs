@@ -1,4 +1,4 @@
-//! What an object's `managedFields` say of those who have written it.
+//! What an object's `managedFields` say about the clients that have written it.
 
 use engine::rollout::omitted::Apply;
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 
 #[derive(Clone, Copy, Debug)]
 pub struct Writers {
-    /// They name us, and no one else.
+    /// Whether this manager is the object's only field manager.
     pub only_we: bool,
     pub last_apply: Option<Apply>,
     /// When a controller of Cluster API last changed the status.
@@ -38,7 +38,7 @@ impl Writers {
     pub(super) fn of(metadata: &ObjectMeta) -> Self {
         let entries = || metadata.managed_fields.iter().flatten();
         let is_ours = |entry| manager(entry) == env!("CARGO_PKG_NAME") && !is_server_side(entry);
-        // Its program is named `manager`, and it applies under names such as `capi-machineset`.
+        // Cluster API's binary is named `manager`, and it applies under field managers such as `capi-machineset`.
         let is_cluster_api = |entry: &&ManagedFieldsEntry| {
             entry.subresource.as_deref() == Some("status")
                 && (manager(entry) == "manager"
@@ -67,7 +67,8 @@ fn last_apply(metadata: &ObjectMeta) -> Option<Apply> {
     }
 }
 
-/// `kubectl replace` drops the record of an earlier apply, and leaves no entry if it only removes fields.
+/// Whether the field manager is a tool that writes whole manifests, possibly without a trace: `kubectl replace` drops
+/// the record of an earlier apply, and leaves no entry if it only removes fields.
 fn writes_manifests(entry: &ManagedFieldsEntry) -> bool {
     let kubectl = ["kubectl-client-side-apply", "kubectl-create", "kubectl-replace"];
     let name = manager(entry).to_lowercase();

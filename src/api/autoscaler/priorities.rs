@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use super::names::PRIORITIES_KEY;
 use crate::api::Invalid;
 
-/// The highest first.
+/// The node group name patterns with their priorities, sorted from the highest priority to the lowest.
 #[derive(Debug)]
 pub struct Priorities(Vec<(i64, Regex)>);
 
@@ -22,13 +22,14 @@ impl Priorities {
         let mut all = Vec::new();
         for (priority, patterns) in given.into_iter().flatten().rev() {
             for pattern in patterns.into_iter().flatten() {
-                let refuse = |error| Invalid::new(format!("{field}[{priority}]"), format!("{pattern:?}: {error}"));
-                all.push((priority, Regex::new(&pattern).map_err(refuse)?));
+                let invalid = |error| Invalid::new(format!("{field}[{priority}]"), format!("{pattern:?}: {error}"));
+                all.push((priority, Regex::new(&pattern).map_err(invalid)?));
             }
         }
         if all.is_empty() { Err(Invalid::new(field, "must list a pattern")) } else { Ok(Self(all)) }
     }
 
+    /// Returns the highest priority that has a pattern matching the node group's name.
     pub fn of(&self, group: &str) -> Option<i64> {
         self.0.iter().find(|(_, pattern)| pattern.is_match(group)).map(|(priority, _)| *priority)
     }
@@ -51,15 +52,15 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named() {
-        for (text, said) in [
+        for (text, expected) in [
             (None, "must list a pattern"),
             (Some("high: [a]"), "whole numbers"),
             (Some("1: a"), "line 1"),
             (Some("1: [a]\n1: [b]"), "duplicate"),
             (Some("1: ['(a']"), "data.priorities[1]: \"(a\""),
         ] {
-            let refusal = Priorities::parse(text).unwrap_err().to_string();
-            assert!(refusal.contains(said) && !refusal.contains('\n'), "{refusal}");
+            let error = Priorities::parse(text).unwrap_err().to_string();
+            assert!(error.contains(expected) && !error.contains('\n'), "{error}");
         }
     }
 }

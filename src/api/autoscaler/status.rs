@@ -1,4 +1,5 @@
-//! The status ConfigMap's YAML. It is written as releases 1.30 to 1.34 do, and read as later ones write it too.
+//! The YAML in the status ConfigMap. It is written in the format of Cluster Autoscaler 1.30 to 1.34, and the formats of
+//! later releases can be read too.
 
 use engine::autoscale::health::Counts;
 use jiff::Timestamp;
@@ -21,7 +22,7 @@ pub struct Status {
     pub node_groups: Vec<Parts>,
 }
 
-/// All that any `status` can be.
+/// Every value that a `status` or `autoscalerStatus` field can have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum State {
     Running,
@@ -37,7 +38,7 @@ pub enum State {
     Initializing,
 }
 
-/// Of a group, or without a name, of the cluster.
+/// The health, scale-up and scale-down conditions of a node group, or of the whole cluster if `name` is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Parts {
@@ -48,7 +49,7 @@ pub struct Parts {
     pub scale_down: Part,
 }
 
-/// Each of the three has only some of these fields.
+/// A health, scale-up or scale-down condition. Each of the three uses only some of these fields.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -106,7 +107,7 @@ pub struct BackoffInfo {
     pub error_message: String,
 }
 
-/// Bare, a YAML 1.1 reader would take it for a date.
+/// Serializes a timestamp in double quotes, since a YAML 1.1 parser would read an unquoted timestamp as a date.
 #[expect(clippy::ref_option, reason = "as serde passes it")]
 fn quoted<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
     time.map(|time| DoubleQuoted(time.to_string())).serialize(to)
@@ -122,7 +123,7 @@ impl From<Counts> for NodeCounts {
     }
 }
 
-/// In Go's layout.
+/// Formats a timestamp as Go's `time.Time` prints it.
 pub fn time(moment: Timestamp) -> String {
     moment.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
 }
@@ -133,7 +134,7 @@ impl Status {
     }
 
     pub fn yaml(&self) -> String {
-        // Readers that go by lines expect each value on one.
+        // Tools that parse the status line by line expect each value on a single line.
         let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
         serde_saphyr::to_string_with_options(self, options).unwrap_or_default()
     }
@@ -143,17 +144,21 @@ impl Status {
         all.map(|Parts { name, health, scale_up, scale_down }| (name.as_str(), [health, scale_up, scale_down]))
     }
 
-    /// Dates each part's transition from its probe, unless it had the same status `before`. Returns whether anything
-    /// but times has changed.
+    /// Sets each condition's transition time to its probe time, unless the condition had the same status `before` and
+    /// so keeps its old transition time. Returns whether anything but timestamps has changed.
     pub fn follow(&mut self, mut before: Self) -> bool {
         let mut known: std::collections::HashMap<_, _> = before.parts().collect();
         for (name, parts) in self.parts() {
             for (index, part) in parts.into_iter().enumerate() {
-                let old = known.get_mut(name).map(|parts| &mut *parts[index]).filter(|old| old.status == part.status);
-                let since = old.and_then(|old| {
+                let old = known.get_mut(name).map(|parts| &mut *parts[index]);
+                let mut since = None;
+                if let Some(old) = old
+                    && old.status == part.status
+                {
+                    // A new probe time alone must not count as a change in the comparison below.
                     old.last_probe_time = part.last_probe_time;
-                    old.last_transition_time
-                });
+                    since = old.last_transition_time;
+                }
                 part.last_transition_time = since.or(part.last_probe_time);
             }
         }

@@ -11,6 +11,7 @@ pub struct ClusterSpec {
     pub paused: Option<bool>,
 }
 
+/// A Cluster's status, of which no field is read.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Unread {}
 

@@ -140,7 +140,9 @@ pub struct DeploymentStatus {
 }
 
 impl DeploymentSpec {
+    /// The default of `revisionHistoryLimit`.
     pub const HISTORY: u32 = 1;
+    /// The default of `progressDeadlineSeconds`.
     pub const DEADLINE: u32 = 600;
 
     pub fn rolling_update(&self) -> RollingUpdate {
@@ -155,7 +157,7 @@ impl DeploymentSpec {
         Strategy::Rolling { surge: IntOrPercent::or(max_surge, 1), unavailable: IntOrPercent::or(max_unavailable, 0) }
     }
 
-    /// `None` until the replicas are filled in.
+    /// Returns the rollout's bounds, or `None` until `replicas` has been defaulted.
     pub fn bounds(&self) -> Option<Bounds> {
         self.replicas.map(|replicas| self.strategy().bounds(replicas))
     }

@@ -81,15 +81,17 @@ pub struct CheckStatus {
 }
 
 impl CheckSpec {
+    /// Returns how long a Machine may be without a Node, or `None` if there is no limit.
     pub fn startup_timeout(&self) -> Option<Duration> {
-        self.node_startup_timeout
-            .as_ref()
-            .map_or(Some(Duration::from_secs(600)), |given| GoDuration::unless_zero(Some(given)))
+        match &self.node_startup_timeout {
+            Some(given) => GoDuration::unless_zero(Some(given)),
+            None => Some(Duration::from_secs(600)),
+        }
     }
 
-    /// `None` if it has none of its own.
+    /// Returns the limit from `unhealthyRange`, or else from `maxUnhealthy`, or `None` if the spec sets neither.
     pub fn limit(&self) -> Result<Option<Limit>, Invalid> {
-        let Some(range) = &self.unhealthy_range else { return Ok(self.max_unhealthy.map(|most| Limit::Most(most.0))) };
+        let Some(range) = &self.unhealthy_range else { return Ok(self.max_unhealthy.map(|max| Limit::Most(max.0))) };
         let ends = range.strip_prefix('[').and_then(|range| range.strip_suffix(']')?.split_once('-'));
         let range =
             ends.and_then(|(low, high)| Some(low.parse().ok()?..=high.parse().ok()?)).filter(|range| !range.is_empty());
@@ -108,9 +110,9 @@ impl Kind for MachineHealthCheck {
         if spec.selector.is_empty() {
             return Err(Invalid::new("spec.selector", "must not be empty"));
         }
-        spec.remediation_template
-            .as_ref()
-            .map_or(Ok(()), |template| template.validate("spec.remediationTemplate", true))?;
+        if let Some(template) = &spec.remediation_template {
+            template.validate("spec.remediationTemplate", true)?;
+        }
         spec.limit().map(drop)
     }
 }

@@ -132,13 +132,14 @@ pub struct Deletion {
     pub wait_for_node_volume_detach_start_time: Option<Time>,
 }
 
-/// What a Machine keeps of its MachineTemplate, which may change or go. Later releases must read it.
+/// The copy that a Machine keeps of its MachineTemplate, since the template may be changed or deleted. The copy is
+/// stored, so later releases must be able to read it.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blueprint {
     pub class: String,
     pub node_template: NodeTemplate,
-    /// It was made without a Cluster, and so joins the manager's target cluster.
+    /// Whether the Machine was created without a Cluster, and so joins the manager's target cluster.
     pub joins_target: bool,
 }
 
@@ -156,13 +157,13 @@ impl fmt::Display for Blueprint {
     }
 }
 
-fn given(text: Option<&String>) -> Option<&str> {
+fn non_empty(text: Option<&String>) -> Option<&str> {
     text.map(String::as_str).filter(|text| !text.is_empty())
 }
 
 impl Bootstrap {
     pub fn data_secret(&self) -> Option<&str> {
-        given(self.data_secret_name.as_ref())
+        non_empty(self.data_secret_name.as_ref())
     }
 }
 
@@ -170,44 +171,49 @@ impl MachineSpec {
     pub const NODE_DELETION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
     pub fn provider_id(&self) -> Option<&str> {
-        given(self.provider_id.as_ref())
+        non_empty(self.provider_id.as_ref())
     }
 
     pub fn zone(&self) -> Option<&str> {
-        given(self.failure_domain.as_ref())
+        non_empty(self.failure_domain.as_ref())
     }
 
-    /// With its leading `v`, as providers expect it.
+    /// Returns the Kubernetes version with a leading `v`, as providers expect it.
     pub fn full_version(&self) -> Option<String> {
-        given(self.version.as_ref()).map(|version| format!("v{}", version.strip_prefix('v').unwrap_or(version)))
+        non_empty(self.version.as_ref()).map(|version| format!("v{}", version.strip_prefix('v').unwrap_or(version)))
     }
 
-    /// The parts that only a new machine can change. Two templates with the same identity share a set.
+    /// Returns, as text, the fields that can be changed only by replacing the machine. Two templates with the same
+    /// identity share a MachineSet.
     pub fn identity(&self) -> String {
-        let (config, infrastructure) =
-            (self.bootstrap.config_ref.as_ref().map(Reference::identity), self.infrastructure_ref.identity());
+        let config = self.bootstrap.config_ref.as_ref().map(Reference::identity);
+        let infrastructure = self.infrastructure_ref.identity();
         json!([self.full_version(), self.zone(), self.bootstrap.data_secret(), config, infrastructure]).to_string()
     }
 
-    /// With all of the `template` that changes in place.
+    /// Returns this spec with the fields that change in place copied from `template`.
     #[must_use]
     pub fn following(&self, template: &Self) -> Self {
         let Self { node_drain_timeout, node_volume_detach_timeout, node_deletion_timeout, readiness_gates, .. } =
             template.clone();
-        // Upstream's webhook would put its default back each time.
+        // Keep a timeout that equals Cluster API's default: its webhook would put the default back after each removal.
         let defaulted = self.node_deletion_timeout.clone().filter(|own| own.get() == Self::NODE_DELETION_TIMEOUT);
         let node_deletion_timeout = node_deletion_timeout.or(defaulted);
         Self { node_drain_timeout, node_volume_detach_timeout, node_deletion_timeout, readiness_gates, ..self.clone() }
     }
 
+    /// Checks that no reference points outside `namespace`.
     pub fn ensure_within(&self, field: &str, namespace: &str) -> Result<(), Invalid> {
         self.infrastructure_ref.ensure_within(&format!("{field}.infrastructureRef"), namespace)?;
-        let config = self.bootstrap.config_ref.as_ref();
-        config.map_or(Ok(()), |config| config.ensure_within(&format!("{field}.bootstrap.configRef"), namespace))
+        match &self.bootstrap.config_ref {
+            Some(config) => config.ensure_within(&format!("{field}.bootstrap.configRef"), namespace),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn validate(&self, field: &str, is_template: bool) -> Result<(), Invalid> {
-        let (infrastructure, at) = (&self.infrastructure_ref, |part| format!("{field}.{part}"));
+        let infrastructure = &self.infrastructure_ref;
+        let at = |part| format!("{field}.{part}");
         if let Some(config) = &self.bootstrap.config_ref {
             config.validate(&at("bootstrap.configRef"), is_template)?;
         }
@@ -219,13 +225,19 @@ impl MachineSpec {
         }
         infrastructure.validate(&at("infrastructureRef"), is_template)?;
         let has_bootstrap = self.bootstrap.config_ref.is_some() || self.bootstrap.data_secret_name.is_some();
-        has_bootstrap.then_some(()).ok_or_else(|| Invalid::new(at("bootstrap"), NEEDS_BOOTSTRAP))
+        if !has_bootstrap {
+            return Err(Invalid::new(at("bootstrap"), NEEDS_BOOTSTRAP));
+        }
+        Ok(())
     }
 }
 
 pub(super) fn validate_cluster_name(name: &str) -> Result<(), Invalid> {
     let valid = labels::is_domain(name) && labels::is_value(name);
-    valid.then_some(()).ok_or_else(|| Invalid::new("spec.clusterName", "must be at most 63 of a-z, 0-9, '-' and '.'"))
+    if !valid {
+        return Err(Invalid::new("spec.clusterName", "must be at most 63 of a-z, 0-9, '-' and '.'"));
+    }
+    Ok(())
 }
 
 impl MachineStatus {

@@ -34,19 +34,21 @@ impl Reference {
         self.api_version.rsplit_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether it is a MachineTemplate, whose VMs our own drivers make.
+    /// Whether the reference is to a MachineTemplate, whose VMs our own drivers create.
     pub fn is_ours(&self) -> bool {
         (self.group(), &*self.kind) == (gardener::names::GROUP, "MachineTemplate")
     }
 
-    /// What an object cloned from this template is.
+    /// Returns the kind of an object that is cloned from the referenced template.
     pub fn cloned_kind(&self) -> &str {
         self.kind.strip_suffix("Template").unwrap_or(&self.kind)
     }
 
-    /// For an object of a provider. We would own and delete it, so it may be of no kind that we have other rights to.
+    /// Validates a reference to a provider's object. We would own and delete that object, so it must not be in an API
+    /// group in which we have permissions for other purposes.
     pub(super) fn validate(&self, field: &str, is_template: bool) -> Result<(), Invalid> {
-        let (group, bad) = (self.group(), |part, problem: &str| Err(Invalid::new(format!("{field}.{part}"), problem)));
+        let group = self.group();
+        let bad = |part, problem: &str| Err(Invalid::new(format!("{field}.{part}"), problem));
         if !group.contains('.')
             || group.ends_with(".k8s.io")
             || [names::GROUP, gardener::names::GROUP, extensions::names::GROUP].contains(&group)
@@ -60,19 +62,22 @@ impl Reference {
     }
 
     pub(super) fn validate_name(&self, field: &str) -> Result<(), Invalid> {
-        labels::is_domain(&self.name)
-            .then_some(())
-            .ok_or_else(|| Invalid::new(format!("{field}.name"), "must name an object"))
-    }
-
-    pub fn ensure_within(&self, field: &str, namespace: &str) -> Result<(), Invalid> {
-        match self.namespace.as_deref().filter(|given| !given.is_empty() && *given != namespace) {
-            Some(_) => Err(Invalid::new(format!("{field}.namespace"), format!("must be {namespace}, or be left out"))),
-            None => Ok(()),
+        if !labels::is_domain(&self.name) {
+            return Err(Invalid::new(format!("{field}.name"), "must name an object"));
         }
+        Ok(())
     }
 
-    /// All that counts as a change: neither its version nor its namespace does.
+    /// Checks that the reference does not point outside `namespace`.
+    pub fn ensure_within(&self, field: &str, namespace: &str) -> Result<(), Invalid> {
+        if self.namespace.as_deref().is_some_and(|given| !given.is_empty() && given != namespace) {
+            return Err(Invalid::new(format!("{field}.namespace"), format!("must be {namespace}, or be left out")));
+        }
+        Ok(())
+    }
+
+    /// Returns the fields whose change makes this a different reference. The API version and the namespace are not
+    /// among them.
     pub(super) fn identity(&self) -> [&str; 6] {
         let [uid, version, path] =
             [&self.uid, &self.resource_version, &self.field_path].map(|part| part.as_deref().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! What deployments and sets have in common.
+//! The types that MachineDeployments and MachineSets share.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -49,6 +49,7 @@ pub struct Naming {
 }
 
 impl Naming {
+    /// Renders a Machine's name from a naming template.
     pub fn spell(template: &str, cluster: &str, set: &str, random: &str) -> String {
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\{\{ *\.(cluster\.name|machineSet\.name|random) *\}\}").expect("the pattern is valid")
@@ -65,20 +66,22 @@ impl Naming {
         let [one, other] = ["a", "b"].map(|random| Self::spell(template, "cluster", "set", random));
         let problem =
             "must have {{ .random }}, and else only a-z, 0-9, '-', '.', {{ .cluster.name }} and {{ .machineSet.name }}";
-        (one != other && labels::is_domain(&one))
-            .then_some(())
-            .ok_or_else(|| Invalid::new("spec.machineNamingStrategy.template", problem))
+        if one == other || !labels::is_domain(&one) {
+            return Err(Invalid::new("spec.machineNamingStrategy.template", problem));
+        }
+        Ok(())
     }
 }
 
 impl Template {
-    /// Adds the labels that upstream's webhook would. `own` selects only the children of the object that has the template.
+    /// Adds to the selector and the template the labels that Cluster API's defaulting webhook would. `own` is the label
+    /// that selects only the children of the object that has this template.
     pub fn complete(&mut self, selector: &mut Selector, cluster: &str, own: (&str, &str), autoscaled: bool) {
-        // An autoscaler takes all that a group's selector matches for its own.
-        let claims_cluster =
+        // An autoscaler counts every Machine that a node group's selector matches as a member of that group.
+        let selects_whole_cluster =
             selector.match_expressions.is_empty() && selector.match_labels.keys().eq([names::CLUSTER_NAME]);
-        let own = (selector.is_empty() || (autoscaled && claims_cluster)).then_some(own);
-        // A manifest that is applied again may have taken out of the template what the selector has kept.
+        let own = (selector.is_empty() || (autoscaled && selects_whole_cluster)).then_some(own);
+        // Reapplying a manifest may have removed this label from the template while the selector has kept it.
         let kept =
             own.or(selector.match_labels.get_key_value(names::DEPLOYMENT_NAME).map(|(key, value)| (&**key, &**value)));
         let added: Labels = kept
@@ -90,10 +93,11 @@ impl Template {
         self.metadata.labels.extend(added);
     }
 
-    /// For once it is complete.
+    /// Checks the selector and the references. Call it after [`Self::complete`] has added the default labels.
     pub fn ensure_usable(&self, selector: &Selector, own: (&str, &str), namespace: &str) -> Result<(), Invalid> {
-        // A copy of another object may have kept it.
-        let (key, value) = (own.0, names::label_value(own.1));
+        // An object that was copied from another may still have the other object's name in its selector.
+        let key = own.0;
+        let value = names::label_value(own.1);
         if selector.match_labels.get(key).is_some_and(|given| *given != value) {
             return Err(Invalid::new(
                 format!("spec.selector.matchLabels[{key}]"),
@@ -109,19 +113,21 @@ impl Template {
     pub(super) fn validate(&self, cluster: &str, naming: Option<&Naming>) -> Result<(), Invalid> {
         validate_cluster_name(cluster)?;
         labels::validate_all("spec.template.metadata", &self.metadata.labels, &self.metadata.annotations)?;
-        naming.and_then(|naming| naming.template.as_deref()).map_or(Ok(()), Naming::validate)?;
+        if let Some(template) = naming.and_then(|naming| naming.template.as_deref()) {
+            Naming::validate(template)?;
+        }
         self.spec.validate("spec.template.spec", true)
     }
 }
 
-/// The replicas for an object that has none, and `before` had so many.
+/// Returns the default replicas for an object that has none. `before` is the count that the object last had, if known.
 pub fn default_replicas(annotations: &BTreeMap<String, String>, before: Option<u32>) -> Result<u32, Invalid> {
-    // A pool that was put to sleep by its sizes stays so.
-    let usual = u32::from(annotations.get(names::MAX_SIZE).is_none_or(|max| max.trim() != "0"));
+    // A pool that was scaled to zero through its maximum size stays at zero.
+    let fallback = u32::from(annotations.get(names::MAX_SIZE).is_none_or(|max| max.trim() != "0"));
     Ok(match Sizes::annotated(annotations)? {
-        // One above its maximum shrinks only as its nodes are unneeded.
+        // A pool above its maximum size is not cut down here: it shrinks only as its nodes become unneeded.
         Some(sizes) => before.unwrap_or(0).max(sizes.min),
-        None => before.unwrap_or(usual),
+        None => before.unwrap_or(fallback),
     })
 }
 
@@ -133,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_selector_is_completed_once_and_for_all() {
-        let (cluster, own) = ("cluster.x-k8s.io/cluster-name=c", "cluster.x-k8s.io/deployment-name=d");
+        let cluster = "cluster.x-k8s.io/cluster-name=c";
+        let own = "cluster.x-k8s.io/deployment-name=d";
         for (given, autoscaled, expected) in [
             (json!({}), false, format!("{cluster},{own}")),
             (json!({"matchLabels": {names::CLUSTER_NAME: "c"}}), false, cluster.to_owned()),

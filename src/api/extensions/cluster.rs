@@ -28,6 +28,7 @@ pub struct ClusterSpec {
     pub seed: Option<Embedded>,
 }
 
+/// The fields that we read of the CloudProfile and the Shoot that a Cluster embeds.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Surroundings {
@@ -122,12 +123,12 @@ pub struct ShootStatus {
 }
 
 impl Shoot {
-    /// Gardener has given up on it, and wants nothing to be touched.
+    /// Whether the Shoot's last operation failed for good. Gardener then expects extensions to change nothing.
     pub fn has_failed(&self) -> bool {
         self.status.last_operation["state"] == "Failed"
     }
 
-    /// Its owner has agreed to leave behind whatever is in the cloud.
+    /// Whether the Shoot's owner has agreed that its deletion may leave cloud resources behind.
     pub fn is_force_deleted(&self) -> bool {
         self.metadata.annotations.get(names::FORCE_DELETION).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }

@@ -1,4 +1,4 @@
-//! What the specs of all three kinds share.
+//! The spec fields that Infrastructure, ControlPlane and Worker share.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,7 +16,8 @@ use crate::api::{self, Invalid};
 #[skip_serializing_none]
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-// Whoever served it so far would be left with its finalizer.
+// The type and the class are immutable: otherwise the extension that served the object would leave its finalizer
+// behind.
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.type == oldSelf.type", "fieldPath": ".type", "message": "cannot change"},
     {"rule": "has(self.class) ? has(oldSelf.class) && self.class == oldSelf.class : !has(oldSelf.class)", "fieldPath": ".class", "message": "cannot change"},
@@ -34,7 +35,8 @@ pub struct CommonSpec {
     pub provider_config: Option<Embedded>,
 }
 
-/// A spec of which only the common part has been read. That says whose it is, and is enough to delete it.
+/// A spec of which only the common fields have been parsed. Those fields say which extension serves the object, and are
+/// enough to delete it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Envelope {
     #[serde(flatten)]
@@ -48,12 +50,13 @@ impl Envelope {
         self.common.r#type == "openstack" && matches!(self.common.class.as_deref(), None | Some("" | "shoot"))
     }
 
+    /// Parses the whole spec.
     pub fn open<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
         api::read("spec", &serde_json::json!(self))
     }
 }
 
-/// An object that the API server stores as it is.
+/// An embedded object that the API server stores without validating or pruning it.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct Embedded(pub Map<String, Value>);
 
@@ -67,7 +70,7 @@ impl Embedded {
     }
 }
 
-/// It may hold user data.
+/// Prints only the keys, since the values may hold user data.
 impl fmt::Debug for Embedded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.keys()).finish()
@@ -84,7 +87,7 @@ impl JsonSchema for Embedded {
     }
 }
 
-/// Written in base64.
+/// Binary data, which is serialized as base64.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Bytes(pub ByteString);
 

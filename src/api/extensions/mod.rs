@@ -1,4 +1,4 @@
-//! `extensions.gardener.cloud/v1alpha1`: the envelopes in which Gardener hands work to a cloud's provider.
+//! `extensions.gardener.cloud/v1alpha1`: the resources through which Gardener hands work to a provider extension.
 //!
 //! A comment on a field is its description in the CRD, and is written for `kubectl explain`.
 

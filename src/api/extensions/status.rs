@@ -1,4 +1,4 @@
-//! What the statuses of all three kinds share.
+//! The status fields that Infrastructure, ControlPlane and Worker share.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;

@@ -64,19 +64,22 @@ pub struct ClassNodeTemplate {
 }
 
 impl ClassNodeTemplate {
-    /// As a Node spells it.
+    /// Returns the capacity, virtual capacity included, under the resource names that a Node uses.
     pub fn promised(&self) -> BTreeMap<String, Quantity> {
         let mut capacity = self.capacity.clone();
         capacity.extend(self.virtual_capacity.clone().unwrap_or_default());
-        // Gardener's classes have this, mostly as 0. No Node has.
-        let gpus = capacity.remove("gpu").filter(|gpus| gpus.millis() > 0);
-        capacity.extend(gpus.map(|gpus| (GPU.into(), gpus)));
+        // Gardener's classes list a resource `gpu`, mostly as 0. No Node has a resource of that name.
+        if let Some(gpus) = capacity.remove("gpu")
+            && gpus.millis() > 0
+        {
+            capacity.insert(GPU.into(), gpus);
+        }
         capacity
     }
 }
 
 impl SecretRef {
-    /// Its namespace and name, unless it has no name.
+    /// Returns the Secret's namespace and name, or `None` if the reference has no name.
     pub fn resolve<'a>(&'a self, own_namespace: &'a str) -> Option<(&'a str, &'a str)> {
         let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
         Some((given(&self.namespace).unwrap_or(own_namespace), given(&self.name)?))
@@ -84,7 +87,8 @@ impl SecretRef {
 }
 
 impl ClassSpec {
-    /// Of all that a VM is made from. Machines store it, and another value may replace them: no release may change it.
+    /// Returns a hash of everything that a VM is created from. Machines store the hash and may be replaced when it
+    /// differs, so no release may change how it is computed.
     pub fn hash(&self) -> String {
         let driver = self.provider.as_deref().and_then(|provider| provider.split("//").next());
         let user_data = self.secret_ref.as_ref().and_then(|secret| secret.name.as_deref());
@@ -93,7 +97,8 @@ impl ClassSpec {
         hex::encode(&Sha256::digest(parts.to_string())[..8])
     }
 
-    /// Each Secret's field, namespace and name, in the order in which their keys are laid over one another.
+    /// Returns each referenced Secret's field, namespace and name. The keys of a later Secret override those of an
+    /// earlier Secret.
     pub fn secrets<'a>(&'a self, own_namespace: &'a str) -> impl Iterator<Item = (&'static str, &'a str, &'a str)> {
         [("secretRef", &self.secret_ref), ("credentialsSecretRef", &self.credentials_secret_ref)]
             .into_iter()
@@ -124,7 +129,7 @@ mod tests {
 
     use super::*;
 
-    /// The value is from `sha256sum`.
+    /// The expected hash was computed with `sha256sum`.
     #[test]
     fn the_hash_never_changes_and_ignores_addresses_and_credentials() {
         let class = json!({

@@ -139,13 +139,13 @@ pub enum Phase {
     InPlaceUpdateFailed,
     Failed,
     Terminating,
-    /// A phase of a machine that has joined, which another controller wrote.
+    /// A phase that another controller wrote. The machine is taken to have joined.
     #[serde(untagged)]
     Other(String),
 }
 
 impl MachineSpec {
-    /// Empty if there is none.
+    /// Returns the name of the MachineClass, or an empty string if the spec names none.
     pub fn class_name(&self) -> &str {
         self.class.as_ref().and_then(|class| class.name.as_deref()).unwrap_or_default()
     }
@@ -158,7 +158,10 @@ impl MachineSpec {
         if self.class_name().is_empty() {
             return Err(Invalid::new(format!("{field}.class.name"), "must name a MachineClass"));
         }
-        self.node_template.as_ref().map_or(Ok(()), |template| template.validate(&format!("{field}.nodeTemplate")))
+        match &self.node_template {
+            Some(template) => template.validate(&format!("{field}.nodeTemplate")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -171,7 +174,8 @@ impl Address {
 }
 
 impl MachineStatus {
-    /// As the driver gave it. The label `node` says the same, but anyone may have edited that.
+    /// Returns the Node's name as the driver reported it. The label `node` has the same value, but anyone may have
+    /// edited the label.
     pub fn node_name(&self) -> Option<&str> {
         Address::hostname(&self.addresses)
     }

@@ -86,7 +86,8 @@ pub struct ConfigMapSource {
 
 impl NodeTemplate {
     pub fn settings(&self) -> NodeSettings {
-        let (metadata, spec) = (self.metadata.clone().unwrap_or_default(), self.spec.clone().unwrap_or_default());
+        let metadata = self.metadata.clone().unwrap_or_default();
+        let spec = self.spec.clone().unwrap_or_default();
         let taint = |Taint { key, value, effect, .. }| node::Taint { key, value: value.unwrap_or_default(), effect };
         NodeSettings {
             labels: metadata.labels,
@@ -97,7 +98,9 @@ impl NodeTemplate {
     }
 
     pub fn validate(&self, field: &str) -> Result<(), Invalid> {
-        self.metadata.iter().try_for_each(|metadata| metadata.validate(&format!("{field}.metadata")))?;
+        if let Some(metadata) = &self.metadata {
+            metadata.validate(&format!("{field}.metadata"))?;
+        }
         for (index, taint) in self.spec.iter().flat_map(|spec| &spec.taints).enumerate() {
             let field = format!("{field}.spec.taints[{index}]");
             labels::validate(&field, &taint.key, taint.value.as_deref().unwrap_or_default())?;

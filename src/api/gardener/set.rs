@@ -74,7 +74,7 @@ pub struct SetStatus {
 }
 
 impl SetSpec {
-    /// The template, with `machineClass` where it names no class.
+    /// Returns the template, with `machineClass` filled in if the template names no class.
     pub fn effective_template(&self) -> MachineTemplate {
         let mut template = self.template.clone();
         if template.spec.class_name().is_empty() {

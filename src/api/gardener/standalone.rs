@@ -1,4 +1,5 @@
-//! A template as an object of its own, which Cluster API's Machines refer to. Upstream has its Go type, and no CRD.
+//! MachineTemplate as a resource of its own, which Cluster API's Machines refer to. Gardener's
+//! machine-controller-manager has the Go type but no CRD for it.
 
 use std::collections::BTreeMap;
 

@@ -39,7 +39,8 @@ pub enum Outcome {
 
 impl LastOperation {
     pub fn new(operation: Operation, outcome: Outcome, description: String) -> Self {
-        let (r#type, state) = (Some(format!("{operation:?}")), Some(format!("{outcome:?}")));
+        let r#type = Some(format!("{operation:?}"));
+        let state = Some(format!("{outcome:?}"));
         Self { r#type, state, description: Some(description), ..Self::default() }
     }
 
@@ -51,7 +52,7 @@ impl LastOperation {
         self.state.as_ref().is_some_and(|state| *state == format!("{outcome:?}"))
     }
 
-    /// Dated `now`, unless it only repeats the `previous` one.
+    /// Sets the update time to `now`, unless the operation only repeats `previous` and so keeps its time.
     #[must_use]
     pub fn dated(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
         self.last_update_time = previous.and_then(|previous| previous.last_update_time.clone());
@@ -99,11 +100,12 @@ impl Condition {
     pub const CLASS_EDITED: &str = "ClassEdited";
 
     pub fn new(r#type: &str, status: &str, reason: &str, message: String) -> Self {
-        let (r#type, status) = (r#type.to_owned(), status.to_owned());
+        let r#type = r#type.to_owned();
+        let status = status.to_owned();
         Self { r#type, status, reason: Some(reason.to_owned()), message: Some(message), last_transition_time: None }
     }
 
-    /// Its reason and its message.
+    /// Returns the reason and the message, if both are set.
     pub fn reason_and_message(&self) -> Option<(&str, &str)> {
         self.reason.as_deref().zip(self.message.as_deref())
     }
@@ -112,7 +114,7 @@ impl Condition {
         Self::new(Self::REPLICA_FAILURE, "True", reason, message)
     }
 
-    /// Dated `now`, unless the `previous` one had the same status.
+    /// Sets the transition time to `now`, unless `previous` had the same status, in which case its time is kept.
     #[must_use]
     pub fn dated(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
         let unchanged = previous.filter(|previous| previous.status == self.status);

@@ -46,12 +46,14 @@ impl TemplateMeta {
 }
 
 impl MachineTemplate {
-    /// The parts that only a new machine can change. Two templates with the same identity share a set.
+    /// Returns, as text, the fields that can be changed only by replacing the machine. Two templates with the same
+    /// identity share a MachineSet.
     pub fn identity(&self) -> String {
         let mut labels = self.metadata.labels.clone();
         labels.remove(names::TEMPLATE_HASH);
         let group = self.spec.class.as_ref().and_then(|class| class.api_group.as_deref()).unwrap_or_default();
-        let (class, provider_id) = (self.spec.class_name(), self.spec.provider_id().unwrap_or_default());
+        let class = self.spec.class_name();
+        let provider_id = self.spec.provider_id().unwrap_or_default();
         json!([group, class, provider_id, labels, self.metadata.annotations, self.metadata.finalizers]).to_string()
     }
 
@@ -63,7 +65,8 @@ impl MachineTemplate {
         if !selector.matches(&self.metadata.labels) {
             return Err(Invalid::new("spec.selector", MISSES_TEMPLATE));
         }
-        // Such a selector would lose each child that it made, and make another for ever.
+        // A selector that uses a reserved label would stop matching each new child, so children would be created for
+        // ever.
         if let Some(label) = reserved.iter().find(|label| selector.uses(label)) {
             return Err(Invalid::new("spec.selector", format!("may not use a label that the manager sets: {label}")));
         }
@@ -74,8 +77,8 @@ impl MachineTemplate {
 const SELECTS_ALL: &str = "must not be empty: it would select every machine";
 const MISSES_TEMPLATE: &str = "must match spec.template.metadata.labels";
 
-/// The CEL rules for a spec with a selector and a template. Its class is named where `has_class` holds, and its
-/// selector may not use the labels in `reserved`.
+/// Returns the CEL rules for a spec with a selector and a template. `has_class` is the CEL expression that is true if
+/// the spec names a class, and `reserved` lists the labels that the selector may not use.
 pub(super) fn spec_rules(has_class: &str, reserved: &[&str]) -> Value {
     let has = |key: &str| {
         format!(
@@ -140,7 +143,11 @@ mod tests {
     fn only_the_class_and_the_metadata_make_a_new_set() {
         let plain = identity(json!({"metadata": {"labels": {"a": "1"}}, "spec": {"class": {"name": "small"}}}));
         let same = json!({
-            "metadata": {"labels": {"a": "1", "machine-template-hash": "7"}, "annotations": null, "creationTimestamp": null},
+            "metadata": {
+                "labels": {"a": "1", "machine-template-hash": "7"},
+                "annotations": null,
+                "creationTimestamp": null,
+            },
             "spec": {
                 "class": {"name": "small", "kind": "MachineClass", "apiGroup": ""},
                 "drainTimeout": "1h",

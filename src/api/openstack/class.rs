@@ -10,9 +10,9 @@ use crate::api::extensions::Embedded;
 use crate::api::{Invalid, is_default};
 
 pub const PROVIDER: &str = "OpenStack";
-/// The class's annotation that says which security group is meant, where several have its name.
+/// The MachineClass annotation that gives a security group's ID, for when several groups have the same name.
 pub const SECURITY_GROUP_ID: &str = "machinist/security-group-id";
-/// What the keys of the two tags contain by which machine-controller-manager knows its servers.
+/// The substrings in the keys of the two tags by which machine-controller-manager recognizes its servers.
 pub const OWNERSHIP_TAGS: [&str; 2] = ["kubernetes.io-cluster-", "kubernetes.io-role-"];
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -64,7 +64,7 @@ pub struct NetworkRef {
     pub pod_network: bool,
 }
 
-/// The path of a field of the spec, as errors give it.
+/// Returns the full path of a field of the spec, for error messages.
 pub fn field(name: &str) -> String {
     format!("providerSpec.spec.{name}")
 }
@@ -74,10 +74,11 @@ impl ServerSpec {
         let object: Embedded =
             serde_json::from_str(json).map_err(|error| Invalid::new("providerSpec", error.to_string()))?;
         let spec = MachineProviderConfig::decode("providerSpec", Some(&object))?.spec;
-        spec.validate().map(|()| spec)
+        spec.validate()?;
+        Ok(spec)
     }
 
-    /// The subnets of the port that the driver makes. If there are none, Nova makes the ports.
+    /// Returns the subnets of the port that the driver creates. If there are none, Nova creates the ports.
     pub fn subnets(&self) -> BTreeSet<&str> {
         self.subnet_ids.iter().chain([&self.subnet_id]).filter_map(|id| given(id)).collect()
     }
@@ -90,14 +91,14 @@ impl ServerSpec {
         self.tags.keys().map(String::as_str).filter(|key| OWNERSHIP_TAGS.iter().any(|part| key.contains(part)))
     }
 
-    /// Whether the driver makes the root volume. Nova can, but not of a given type.
+    /// Whether the driver creates the root volume. Nova can create a root volume too, but not of a given type.
     pub fn has_own_volume(&self) -> bool {
         !self.root_disk_type.is_empty()
     }
 
     fn validate(&self) -> Result<(), Invalid> {
         let require = |holds: bool, name: &str, problem: &str| {
-            holds.then_some(()).ok_or_else(|| Invalid::new(field(name), problem))
+            if holds { Ok(()) } else { Err(Invalid::new(field(name), problem)) }
         };
         require(!self.region.is_empty(), "region", "is required")?;
         require(!self.availability_zone.is_empty(), "availabilityZone", "is required")?;
@@ -114,10 +115,11 @@ impl ServerSpec {
             let problem = format!("{range:?} is not a CIDR such as 100.96.0.0/11");
             require(range.parse::<IpNet>().is_ok(), "podNetworkCIDRs", &problem)?;
         }
-        OWNERSHIP_TAGS.iter().try_for_each(|part| {
+        for part in OWNERSHIP_TAGS {
             let problem = format!("needs a key that contains {part:?}");
-            require(self.tags.keys().any(|key| key.contains(part)), "tags", &problem)
-        })
+            require(self.tags.keys().any(|key| key.contains(part)), "tags", &problem)?;
+        }
+        Ok(())
     }
 }
 

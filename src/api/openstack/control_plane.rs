@@ -51,7 +51,7 @@ pub struct LoadBalancerClass {
 }
 
 impl LoadBalancerClass {
-    /// Under the keys that the config file has for them. Those that are not set are empty.
+    /// Returns the settings under the keys that the cloud provider's config file uses. An unset value is empty.
     pub fn settings(&self) -> [(&'static str, &str); 5] {
         [
             ("floating-network-id", &self.floating_network_id),
@@ -66,8 +66,8 @@ impl LoadBalancerClass {
         self.purpose == purpose || self.name == purpose
     }
 
-    /// What is wrong with it, as one that comes after the `earlier` ones.
-    fn flaw(&self, earlier: &[Self], purposes: &[&str]) -> Option<String> {
+    /// Returns what is wrong with this class, alone or together with the `earlier` classes in its list.
+    fn problem(&self, earlier: &[Self], purposes: &[&str]) -> Option<String> {
         let subnets = [&self.floating_subnet_id, &self.floating_subnet_name, &self.floating_subnet_tags];
         let shared = ["default", "private"]
             .into_iter()
@@ -86,9 +86,12 @@ impl LoadBalancerClass {
     }
 
     fn validate_all(field: &str, classes: &[Self], purposes: &[&str]) -> Result<(), Invalid> {
-        let flawed = |(index, class): (usize, &Self)| Some((index, class.flaw(&classes[..index], purposes)?));
-        let first = classes.iter().enumerate().find_map(flawed);
-        first.map_or(Ok(()), |(index, flaw)| Err(Invalid::new(format!("{field}[{index}]"), flaw)))
+        for (index, class) in classes.iter().enumerate() {
+            if let Some(problem) = class.problem(&classes[..index], purposes) {
+                return Err(Invalid::new(format!("{field}[{index}]"), problem));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -109,7 +112,8 @@ impl ControlPlaneConfig {
         .map_err(|problem| Invalid::new(field("loadBalancerProvider"), problem))
     }
 
-    /// Its own classes if it lists any, even none, and otherwise the `pool`'s. The pool's VPN class is always there.
+    /// Returns the config's own load balancer classes if it has a list, even an empty list, and otherwise those of the
+    /// floating `pool`. The pool's VPN class is always included.
     pub fn classes(&self, pool: Option<&FloatingPool>) -> Result<Vec<LoadBalancerClass>, Invalid> {
         let offered = pool.map_or(&[][..], |pool| &pool.load_balancer_classes);
         let in_profile = "the profile's constraints.floatingPools[].loadBalancerClasses";
@@ -117,7 +121,9 @@ impl ControlPlaneConfig {
         let Some(own) = &self.load_balancer_classes else { return Ok(offered.to_vec()) };
         LoadBalancerClass::validate_all(&field("loadBalancerClasses"), own, &["default", "private"])?;
         let is_foreign = |class: &LoadBalancerClass| offered.iter().all(|other| other.settings() != class.settings());
-        if let Some(index) = own.iter().position(is_foreign).filter(|_| !offered.is_empty()) {
+        if !offered.is_empty()
+            && let Some(index) = own.iter().position(is_foreign)
+        {
             let problem = "must have the networks and subnets of one of the floating pool's classes in the profile";
             return Err(Invalid::new(field(&format!("loadBalancerClasses[{index}]")), problem));
         }
@@ -125,7 +131,8 @@ impl ControlPlaneConfig {
         Ok(own.iter().chain(vpn).cloned().collect())
     }
 
-    /// For the cloud-controller-manager's command line. With no gates it is still a valid argument.
+    /// Returns the `--feature-gates` argument for the cloud-controller-manager. The argument is valid even with no
+    /// gates.
     pub fn feature_gates_argument(&self) -> String {
         let gates = self.cloud_controller_manager.feature_gates.iter().map(|(gate, on)| format!("{gate}={on}"));
         format!("--feature-gates={}", gates.collect::<Vec<_>>().join(","))

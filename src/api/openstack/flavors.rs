@@ -35,7 +35,7 @@ pub struct Override {
     pub capacity: BTreeMap<String, Quantity>,
 }
 
-/// Of an hour, in millionths.
+/// A price per hour, in millionths of the currency's unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 pub struct Price(pub u64);
@@ -45,10 +45,11 @@ impl TryFrom<serde_json::Value> for Price {
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
         let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-        // A quantity is exact to a thousandth, so a thousand of them is exact to a millionth.
+        // A `Quantity` is exact to a thousandth, so parsing a thousand times the price is exact to a millionth.
         let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
-        let thousand = exponent.parse::<i16>().ok().map(|exponent| format!("{digits}e{}", i32::from(exponent) + 3));
-        let micros = thousand.and_then(|text| u64::try_from(text.parse::<Quantity>().ok()?.millis()).ok());
+        let times_thousand =
+            exponent.parse::<i16>().ok().map(|exponent| format!("{digits}e{}", i32::from(exponent) + 3));
+        let micros = times_thousand.and_then(|text| u64::try_from(text.parse::<Quantity>().ok()?.millis()).ok());
         micros.map(Self).ok_or_else(|| format!("{text:?} is not a price such as 0.025"))
     }
 }

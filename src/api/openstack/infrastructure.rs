@@ -49,13 +49,13 @@ pub struct SubnetPool {
     pub prefix_length: u8,
 }
 
-/// The path of a field of the config, as errors give it.
+/// Returns the full path of a field of the config, for error messages.
 pub fn field(name: &str) -> String {
     format!("spec.providerConfig.{name}")
 }
 
 impl Networks {
-    /// The nodes' range, with the path of the field that has it.
+    /// Returns the path of the field that holds the nodes' CIDR, and that CIDR.
     pub fn range(&self) -> Option<(String, &str)> {
         let fields = [("networks.workers", &self.workers), ("networks.worker", &self.worker)];
         fields.into_iter().find_map(|(name, range)| Some((field(name), given(range.trim())?)))
@@ -63,7 +63,7 @@ impl Networks {
 }
 
 impl InfrastructureConfig {
-    /// `nodes` is the range that the Shoot sets aside for them, if it does.
+    /// Validates the config. `nodes` is the CIDR that the Shoot reserves for nodes, if it has one.
     pub fn validate(&self, nodes: Option<&str>) -> Result<(), Invalid> {
         let networks = &self.networks;
         if networks.ipv6.is_some() {
@@ -81,22 +81,27 @@ impl InfrastructureConfig {
         if networks.range().is_some() == networks.subnet_pool.is_some() {
             return Err(Invalid::new(field("networks.workers"), "give either it or networks.subnetPool"));
         }
-        // What is no CIDR at all is left for Neutron to refuse, in its own words.
+        // A text that is not a CIDR at all is left for Neutron to reject with its own message.
         let Some((field, Ok(range))) = networks.range().map(|(field, text)| (field, text.parse::<IpNet>())) else {
             return Ok(());
         };
-        match nodes.and_then(|nodes| nodes.parse::<IpNet>().ok()) {
-            _ if matches!(range, IpNet::V6(_)) => Err(unsupported(field, "IPv6")),
-            _ if range != range.trunc() => Err(Invalid::new(field, format!("must be written {}", range.trunc()))),
-            Some(nodes) if !nodes.contains(&range) => {
-                Err(Invalid::new(field, format!("must lie within the Shoot's spec.networking.nodes, {nodes}")))
-            }
-            _ => Ok(()),
+        if matches!(range, IpNet::V6(_)) {
+            return Err(unsupported(field, "IPv6"));
         }
+        if range != range.trunc() {
+            return Err(Invalid::new(field, format!("must be written {}", range.trunc())));
+        }
+        if let Some(nodes) = nodes.and_then(|nodes| nodes.parse::<IpNet>().ok())
+            && !nodes.contains(&range)
+        {
+            return Err(Invalid::new(field, format!("must lie within the Shoot's spec.networking.nodes, {nodes}")));
+        }
+        Ok(())
     }
 }
 
-/// Unknown fields are let through, since it may come from a newer release of Gardener's extension.
+/// The cloud resources of an Infrastructure. Unknown fields are allowed, since a newer release of Gardener's extension
+/// may have written the status.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -170,10 +175,13 @@ impl InfrastructureState {
         self.data.get(key).and_then(|value| given(value)).filter(|value| *value != "<deleted>")
     }
 
-    /// An empty `value` removes the key.
+    /// Stores `value` under `key`. An empty `value` removes the key.
     pub fn set(&mut self, key: &str, value: &str) {
-        self.data.remove(key);
-        self.data.extend(given(value).map(|value| (key.into(), value.into())));
+        if value.is_empty() {
+            self.data.remove(key);
+        } else {
+            self.data.insert(key.into(), value.into());
+        }
     }
 }
 

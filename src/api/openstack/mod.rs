@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::Invalid;
 use super::extensions::Embedded;
 
-/// An object that says its own API version and kind.
+/// An embedded object that carries its own `apiVersion` and `kind`.
 pub trait Typed: DeserializeOwned {
     const API_VERSION: &'static str = "openstack.provider.extensions.gardener.cloud/v1alpha1";
     const KIND: &'static str;
@@ -48,12 +48,12 @@ struct Switch {
     enabled: bool,
 }
 
-/// For a setting that asks for something that we do not do.
+/// Returns the error for a setting that asks for a feature that we do not support.
 pub fn unsupported(field: impl Into<String>, feature: &str) -> Invalid {
     Invalid::new(field, format!("{feature} is not supported"))
 }
 
-/// Go's clients write an unset text as an empty one.
+/// Returns the text unless it is empty, since Go clients write an unset string as an empty string.
 pub fn given(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }

@@ -2,7 +2,8 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-/// Matches whole names: with `*` and `?`, or as a regular expression after `~`. A leading `!` negates either.
+/// A pattern that matches whole names: a glob with `*` and `?`, or a regular expression after `~`. A leading `!`
+/// negates either form.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     regex: Regex,
@@ -14,7 +15,8 @@ impl Pattern {
         self.regex.is_match(name) != self.negated
     }
 
-    /// Whether no negated pattern excludes the name, and one of the others, if there are any, matches it.
+    /// Whether the patterns select the name: no negated pattern excludes it, and, if there are positive patterns, at
+    /// least one matches it.
     pub fn select(patterns: &[Self], name: &str) -> bool {
         let mut positive = patterns.iter().filter(|pattern| !pattern.negated).peekable();
         patterns.iter().filter(|pattern| pattern.negated).all(|pattern| pattern.matches(name))
@@ -33,7 +35,7 @@ impl FromStr for Pattern {
             other => regex_lite::escape(&other.to_string()),
         };
         let source = positive.strip_prefix('~').map_or_else(|| positive.chars().map(wildcard).collect(), String::from);
-        // First alone, or `a)|(b` would get out of the anchors.
+        // Compile the expression alone first, or `a)|(b` would escape the anchors.
         let regex = Regex::new(&source)
             .and_then(|_| Regex::new(&format!("^(?:{source})$")))
             .map_err(|error| format!("{text:?} is no pattern: {error}"))?;

@@ -10,7 +10,7 @@ use super::worker::ImageInUse;
 use super::{Typed, given, unsupported};
 use crate::api::{GoDuration, Invalid};
 
-/// Where a Cluster has it.
+/// The path of the CloudProfileConfig within a Cluster.
 pub const FIELD: &str = "spec.cloudProfile.spec.providerConfig";
 pub const DEFAULT_ARCHITECTURE: &str = "amd64";
 
@@ -103,7 +103,7 @@ struct RegionalImage {
 }
 
 impl CloudProfileConfig {
-    /// How to reach the region's Keystone, under the keys that a Secret has for that.
+    /// Returns the settings for reaching the region's Keystone, under the keys that a credentials Secret uses.
     pub fn keystone(&self, region: &str) -> Vec<(&'static str, &str)> {
         let regional = self.keystone_urls.iter().find(|entry| entry.region == region);
         let url = regional.and_then(|entry| given(&entry.url)).or(given(&self.keystone_url));
@@ -113,7 +113,8 @@ impl CloudProfileConfig {
         settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }
 
-    /// `None` if the profile has no such image for the region and the architecture.
+    /// Looks up the `wanted` image. Returns `None` if the profile has no such image for the region and the
+    /// architecture.
     pub fn image(&self, wanted: &ImageInUse, region: &str) -> Result<Option<ImageInUse>, Invalid> {
         let images = self.machine_images.iter().filter(|image| image.name == wanted.name);
         let versions = images.flat_map(|image| &image.versions).filter(|entry| entry.version == wanted.version);
@@ -128,16 +129,19 @@ impl CloudProfileConfig {
                 && entry.architecture.as_deref().unwrap_or(DEFAULT_ARCHITECTURE) == wanted.architecture()
         };
         let by_id = versions.clone().flat_map(|entry| &entry.regions).find(fits);
-        // A bare name says nothing of its architecture, so it is the default one.
-        let by_name =
-            versions.filter_map(|entry| given(&entry.image)).find(|_| wanted.architecture() == DEFAULT_ARCHITECTURE);
+        // An image that is given only by name has no architecture, so it counts as having the default architecture.
+        let by_name = if wanted.architecture() == DEFAULT_ARCHITECTURE {
+            versions.clone().find_map(|entry| given(&entry.image))
+        } else {
+            None
+        };
         Ok(match (by_id, by_name) {
             (Some(regional), _) => Some(ImageInUse { id: regional.id.clone(), ..wanted.clone() }),
             (None, name) => name.map(|name| ImageInUse { image: name.into(), ..wanted.clone() }),
         })
     }
 
-    /// The settings that are for programs which we do not deploy.
+    /// Returns the settings that are set but have no effect, because they are for programs that we do not deploy.
     pub fn not_applied(&self) -> Vec<String> {
         let settings = [
             ("storageClasses", !self.storage_classes.is_empty()),
@@ -150,7 +154,7 @@ impl CloudProfileConfig {
 }
 
 impl FloatingPool {
-    /// The number of literal characters in its name, if that matches.
+    /// Returns the number of literal characters in the pool's name pattern, if the pattern matches `network`.
     fn score(&self, network: &str) -> Option<usize> {
         let (literal, matches) = match (self.name.strip_suffix('*'), self.name.strip_prefix('*')) {
             (Some(prefix), _) => (prefix, network.starts_with(prefix)),
@@ -162,13 +166,15 @@ impl FloatingPool {
 }
 
 impl Constraints {
-    /// The closest entry for the external `network`. It is `None` only where the profile lists no pool at all.
+    /// Returns the floating pool that best matches the external `network`, or `None` if the profile lists no pool at
+    /// all.
     pub fn floating_pool(&self, network: &str, region: &str, domain: &str) -> Result<Option<&FloatingPool>, String> {
         let within = |limit: &str, actual: &str| limit.is_empty() || limit == actual;
         let offered =
             self.floating_pools.iter().filter(|pool| within(&pool.region, region) && within(&pool.domain, domain));
         let ranked = offered.clone().filter_map(|pool| {
-            let (score, regional) = (pool.score(network)?, !pool.region.is_empty());
+            let score = pool.score(network)?;
+            let regional = !pool.region.is_empty();
             Some(((regional && score > 0, !pool.non_constraining, score, !pool.domain.is_empty(), regional), pool))
         });
         match ranked.rev().max_by_key(|(rank, _)| *rank) {
@@ -180,7 +186,8 @@ impl Constraints {
         }
     }
 
-    /// A region that has providers of its own has only those.
+    /// Checks that the profile offers the load balancer provider in the region. A region that has providers of its own
+    /// does not get the global providers.
     pub fn check_provider(&self, provider: &str, region: &str) -> Result<(), String> {
         let of = |region: &str| -> Vec<&str> {
             let entries = self.load_balancer_providers.iter().filter(|entry| entry.region == region);
@@ -253,7 +260,9 @@ mod tests {
                {version: '2', capabilityFlavors: [{image: os-2}]}]}]",
         );
         let find = |version: &str, architecture: &str, region| {
-            let (name, version, architecture) = ("os".into(), version.into(), architecture.into());
+            let name = "os".into();
+            let version = version.into();
+            let architecture = architecture.into();
             let found = config.image(&ImageInUse { name, version, architecture, ..ImageInUse::default() }, region);
             found.map(|found| found.map(|image| format!("{}/{}", image.id, image.image)))
         };

@@ -10,7 +10,7 @@ use super::read_annotation;
 use crate::api::Invalid;
 use crate::api::extensions::names::SECURITY_GROUP_RULES;
 
-/// Spelled in the one way that makes equal rules compare equal.
+/// A security group rule. Equivalent rules compare equal once they are in [`Rule::canonical`] form.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
     pub egress: bool,
@@ -40,7 +40,7 @@ impl Rule {
         self
     }
 
-    /// The rules that every nodes' group has, followed by those of the `annotation`.
+    /// Returns the rules that every nodes' security group has, followed by the rules in the `annotation`.
     pub fn all(annotation: &str) -> Result<Vec<Self>, Invalid> {
         let node_ports =
             |protocol: &str| Self { protocol: Some(protocol.into()), ports: Some((30000, 32767)), ..Self::default() };
@@ -54,24 +54,28 @@ impl Rule {
         for (index, extra) in read_annotation::<Vec<Extra>>(SECURITY_GROUP_RULES, annotation)?.iter().enumerate() {
             let field = |name| format!("annotation {SECURITY_GROUP_RULES}[{index}].{name}");
             let rule = extra.rule().map_err(|(name, problem)| Invalid::new(field(name), problem))?;
-            rules.extend((!rules.contains(&rule)).then_some(rule));
+            if !rules.contains(&rule) {
+                rules.push(rule);
+            }
         }
         Ok(rules)
     }
 }
 
+/// A rule as it is written in the annotation.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Extra {
     from: String,
-    #[serde(default, deserialize_with = "written")]
+    #[serde(default, deserialize_with = "keep_null")]
     protocol: Option<Value>,
-    #[serde(default, deserialize_with = "written")]
+    #[serde(default, deserialize_with = "keep_null")]
     ports: Option<Value>,
 }
 
-/// A key that was left empty must not open everything, as one that is left out does.
-fn written<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+/// Reads a key that is present as `Some`, even if its value is null. A key that was left empty must not allow all
+/// traffic, as an omitted key does.
+fn keep_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(from).map(Some)
 }
 

@@ -52,7 +52,7 @@ pub struct ImageInUse {
     pub name: String,
     pub version: String,
     pub architecture: String,
-    /// Its name in Glance, where there is no `id`.
+    /// The image's name in Glance, which is used if there is no `id`.
     pub image: String,
     pub id: String,
 }
@@ -62,7 +62,7 @@ impl ImageInUse {
         given(&self.architecture).unwrap_or(DEFAULT_ARCHITECTURE)
     }
 
-    /// Whether a pool would ask for both in the same words.
+    /// Whether both images have the same name, version and architecture, which is all that a pool specifies.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.name, &self.version, self.architecture()) == (&other.name, &other.version, other.architecture())
     }

@@ -1,4 +1,4 @@
-//! Objects as the API server sends them, so that one copy of kube's watcher serves every kind.
+//! Objects as raw JSON, so that one compiled copy of kube's watcher serves every kind.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -25,14 +25,16 @@ pub enum JsonEvent {
     Delete(Identity),
 }
 
-/// The watcher asks the type whether to watch only metadata, so that is a constant.
+/// An object as raw JSON. `METADATA_ONLY` is a const parameter because the watcher asks the type, not a value, whether
+/// to watch only metadata.
 ///
-/// serde can keep it as text only if an event's `type` comes before its `object`, which is how the API server writes it.
+/// serde can keep the object as text only if an event's `type` comes before its `object`, which is how the API server
+/// writes events.
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
 struct Json<const METADATA_ONLY: bool> {
     text: Box<RawValue>,
-    /// It is read on demand, since the watcher asks for no listed object's.
+    /// The metadata is parsed on demand, since the watcher never asks for the metadata of a listed object.
     #[serde(skip)]
     identity: OnceLock<ObjectMeta>,
 }
@@ -58,7 +60,7 @@ pub fn watch<const METADATA_ONLY: bool>(
     events.boxed()
 }
 
-/// The object's namespace, name, uid and version. The rest of its metadata is skipped, which is much quicker.
+/// Parses the object's namespace, name, uid and resource version. Skipping the rest of the metadata is much quicker.
 pub fn identity(text: &RawValue) -> ObjectMeta {
     #[derive(Default, Deserialize)]
     struct Object {

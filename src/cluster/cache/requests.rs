@@ -17,7 +17,7 @@ use super::paging::PAGE;
 use super::untyped::{Decoded, Deletion, Object, UntypedCache};
 use crate::cluster::{Error, Identity, Key};
 
-type Built = Result<http::Request<Vec<u8>>, request::Error>;
+type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 impl UntypedCache {
     pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<dyn Object>>, Error> {
@@ -31,7 +31,9 @@ impl UntypedCache {
         };
         let live = self.cluster.read(|| self.action("get", key), request).await?;
         self.in_doubt.lock().remove(key);
-        if let (None, Some(cached)) = (&live, cached) {
+        if live.is_none()
+            && let Some(cached) = cached
+        {
             self.update(|store| store.replied_gone(cached.id()));
         }
         Ok(live.map(|decoded| self.accept(decoded)))
@@ -59,11 +61,9 @@ impl UntypedCache {
         loop {
             let page = self.list_page(namespace, &params).await?;
             for text in page.items {
-                each(
-                    self.accept(
-                        self.kind.decode(text.get()).map_err(|error| Error::of_request(&self.listing(), &error))?,
-                    ),
-                );
+                let decoded =
+                    self.kind.decode(text.get()).map_err(|error| Error::of_request(&self.listing(), &error))?;
+                each(self.accept(decoded));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -76,7 +76,7 @@ impl UntypedCache {
         let scopes = self.store.read().namespaces();
         for namespace in scopes {
             match self.catch_up_in(namespace.as_deref()).await {
-                // Deleting a namespace takes our rights there, and must not stop the others.
+                // Deleting a namespace removes our permissions in it, which must not stop the other namespaces.
                 Err(error) if error.is_permanent() && namespace.is_some() => warn!("{error}"),
                 Err(error) if error.is_not_found() && self.optional => {}
                 outcome => outcome?,
@@ -89,8 +89,8 @@ impl UntypedCache {
         let cached =
             self.all().into_iter().filter(|object| namespace.is_none() || object.id().key.scope() == namespace);
         let mut unlisted: HashMap<_, _> = cached.map(|object| (object.id().uid.clone(), object)).collect();
-        let mut tick_off = |object: Arc<dyn Object>| drop(unlisted.remove(&object.id().uid));
-        self.relist(namespace, ListParams::default().limit(PAGE), &mut tick_off).await?;
+        let mut mark_listed = |object: Arc<dyn Object>| drop(unlisted.remove(&object.id().uid));
+        self.relist(namespace, ListParams::default().limit(PAGE), &mut mark_listed).await?;
         for object in unlisted.values() {
             self.update(|store| store.replied_gone(object.id()));
         }
@@ -150,15 +150,15 @@ impl UntypedCache {
         resource_version: Option<String>,
         params: DeleteParams,
     ) -> Result<(), Error> {
-        /// The answer is either the object or a Status.
+        /// The response to a delete, which is either the object or a Status.
         #[derive(Deserialize)]
-        struct Answer {
+        struct DeleteResponse {
             kind: Option<String>,
         }
         let params = params.preconditions(Preconditions { uid: Some(id.uid.to_string()), resource_version });
         let request = async {
             let text = self.send(self.collection(id.key.scope()).delete(&id.key.name, &params)).await?;
-            let Answer { kind } = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
+            let DeleteResponse { kind } = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
             if kind.as_deref() == Some("Status") { Ok(None) } else { self.kind.decode(&text).map(Some) }
         };
         match self.write("delete", &id.key, request).await {
@@ -169,12 +169,13 @@ impl UntypedCache {
         Ok(())
     }
 
-    async fn write_object(&self, verb: &str, key: &Key, request: Built) -> Result<Arc<dyn Object>, Error> {
+    async fn write_object(&self, verb: &str, key: &Key, request: BuiltRequest) -> Result<Arc<dyn Object>, Error> {
         let request = async { self.kind.decode(&self.send(request).await?) };
         self.write(verb, key, request).await.map(|decoded| self.accept(decoded))
     }
 
-    /// After a conflict the cache is behind, and after a lost answer it may be. Either way it is brought up to date.
+    /// Sends a write. After a conflict the cache is stale, and after a lost response it may be, so in both cases the
+    /// object is read again.
     async fn write<A>(
         &self,
         verb: &str,
@@ -184,13 +185,13 @@ impl UntypedCache {
         let answer = self.cluster.write(|| self.action(verb, key), request).await;
         if answer.as_ref().is_err_and(|error| error.is_conflict() || !error.is_refusal()) {
             self.in_doubt.lock().insert(key.clone());
-            // If this fails too, the doubt stays until it is settled.
+            // If this read fails too, the key stays in `in_doubt` until `settle` or another read succeeds.
             drop(self.refresh(key).await);
         }
         answer
     }
 
-    async fn send(&self, request: Built) -> kube::Result<String> {
+    async fn send(&self, request: BuiltRequest) -> kube::Result<String> {
         self.cluster.client().request_text(request.map_err(kube::Error::BuildRequest)?).await
     }
 
@@ -198,11 +199,12 @@ impl UntypedCache {
         Request::new(DynamicObject::url_path(&self.kind.resource, namespace))
     }
 
-    fn patch_request(&self, key: &Key, patch: &Patch<Value>) -> Built {
+    fn patch_request(&self, key: &Key, patch: &Patch<Value>) -> BuiltRequest {
         let build = if self.kind.metadata_only { Request::patch_metadata } else { Request::patch };
         build(&self.collection(key.scope()), &key.name, &PatchParams::default(), patch)
     }
 
+    /// Puts an object from a response into the cache, or removes it if its deletion is done.
     fn accept(&self, Decoded { object, deletion }: Decoded) -> Arc<dyn Object> {
         self.update(|store| match deletion {
             Deletion::Done => store.replied_gone(object.id()),
@@ -220,7 +222,7 @@ impl UntypedCache {
     }
 }
 
-/// Makes the merge patch apply only to this very version.
+/// Adds the resource version to a merge patch, so that the patch applies only to this version of the object.
 pub fn guarded(id: &Identity, mut patch: Value) -> Value {
     patch["metadata"]["resourceVersion"] = id.version.to_string().into();
     patch

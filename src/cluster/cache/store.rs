@@ -1,4 +1,5 @@
-//! Merging two sources of news about objects: watches, which are in order but late, and replies, which are neither.
+//! A cache's objects, merged from two sources: watch events, which are in order but late, and replies to our own
+//! requests, which are prompt but in no order.
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
@@ -11,7 +12,7 @@ use crate::cluster::{Identity, Key, Lookup};
 
 type Change = super::Change<dyn Object>;
 
-/// An object that stands for its key, which would take more room.
+/// An object that is hashed and compared by its key, which saves storing the key a second time.
 struct Keyed(Arc<dyn Object>);
 
 impl Keyed {
@@ -53,19 +54,22 @@ impl PartialEq for Keyed {
 impl Eq for Keyed {}
 
 struct Watch {
-    /// `None` for all namespaces.
+    /// The watched namespace, or `None` for all namespaces.
     namespace: Option<String>,
-    /// It has told us of everything up to this version.
+    /// The resource version up to which the watch has delivered every event.
     version: u64,
-    /// Counts the listings: one at the start, and one each time that the watch was lost.
+    /// The number of the current listing. There is one listing at the start, and another each time that the watch is
+    /// lost.
     listing: u64,
+    /// The highest resource version in the current listing.
     newest_listed: u64,
-    /// The uids of objects that we know to be gone while the watch does not, with the listing at that time.
-    buried: HashMap<Arc<str>, u64>,
+    /// The uids of objects whose deletion we know of but the watch has not delivered yet, each with the number of the
+    /// listing at that time.
+    tombstones: HashMap<Arc<str>, u64>,
 }
 
 pub struct Store {
-    /// Each with the listing during or after which we last heard of it.
+    /// The objects, each with the number of the listing during or after which it was last seen.
     entries: HashMap<Keyed, u64>,
     index: HashMap<Lookup, BTreeSet<Keyed>>,
     watches: Vec<Watch>,
@@ -79,7 +83,8 @@ impl Watch {
 
 impl Store {
     pub fn new(namespaces: &[Option<String>]) -> Self {
-        let watch = |namespace| Watch { namespace, version: 0, listing: 0, newest_listed: 0, buried: HashMap::new() };
+        let watch =
+            |namespace| Watch { namespace, version: 0, listing: 0, newest_listed: 0, tombstones: HashMap::new() };
         Self {
             entries: HashMap::new(),
             index: HashMap::new(),
@@ -107,19 +112,22 @@ impl Store {
         self.entries.keys().map(|object| object.0.clone())
     }
 
-    /// Objects are then replaced one by one, so that a listing never holds two copies of the cache.
+    /// Starts a new listing. Objects are then replaced one by one, so that a listing never holds two copies of the
+    /// cache.
     pub fn begin_listing(&mut self, watch: usize) {
         let watch = &mut self.watches[watch];
         watch.listing += 1;
-        (watch.version, watch.newest_listed) = (0, 0);
+        watch.version = 0;
+        watch.newest_listed = 0;
     }
 
+    /// Records an object from the current listing.
     pub fn listed(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         let id = object.id();
         let watch = self.watch_of(&id.key)?;
         watch.newest_listed = watch.newest_listed.max(id.version);
         let listing = watch.listing;
-        if watch.buried.get(&id.uid) == Some(&listing) {
+        if watch.tombstones.get(&id.uid) == Some(&listing) {
             return None;
         }
         match self.entries.get_key_value(&id.key) {
@@ -127,28 +135,33 @@ impl Store {
                 *self.entries.get_mut(&id.key)? = listing;
                 None
             }
-            // A listing overrules all that is older than itself, even a higher version: etcd may have been restored.
-            Some((known, heard)) if *heard == listing && known.0.id().version > id.version => None,
+            // A listing overrides whatever was seen before it began, even a higher version: etcd may have been
+            // restored.
+            Some((known, last_seen)) if *last_seen == listing && known.0.id().version > id.version => None,
             _ => Some(self.put(object, listing)),
         }
     }
 
+    /// Ends the listing, and removes the objects that were not seen since it began.
     pub fn end_listing(&mut self, watch: usize) -> Vec<Change> {
         let watch = &mut self.watches[watch];
         let listing = watch.listing;
         watch.version = watch.newest_listed;
-        watch.buried.retain(|_, buried| *buried == listing);
-        let unlisted = self.entries.iter().filter(|(object, heard)| watch.covers(object.key()) && **heard < listing);
+        watch.tombstones.retain(|_, recorded_in| *recorded_in == listing);
+        let unlisted =
+            self.entries.iter().filter(|(object, last_seen)| watch.covers(object.key()) && **last_seen < listing);
         let unlisted: Vec<Key> = unlisted.map(|(object, _)| object.key().clone()).collect();
         unlisted.iter().filter_map(|key| self.remove(key)).collect()
     }
 
+    /// Records an object from a watch event.
     pub fn watched(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         self.watch_of(&object.id().key)?.version = object.id().version;
         self.put_if_newer(object)
     }
 
-    /// Takes note of a watch's event if we hold that version or a newer one, and says whether we do.
+    /// Returns whether the store already has this version of the object or a newer one, and if so advances the watch to
+    /// this version.
     pub fn watched_known(&mut self, id: &Identity) -> bool {
         let is_known = self.get(&id.key).is_some_and(|known| known.id().version >= id.version);
         if is_known && let Some(watch) = self.watch_of(&id.key) {
@@ -160,26 +173,40 @@ impl Store {
     pub fn watched_deletion(&mut self, id: &Identity) -> Option<Change> {
         let watch = self.watch_of(&id.key)?;
         watch.version = id.version;
-        watch.buried.remove(&id.uid);
-        self.get(&id.key).filter(|known| known.id().uid == id.uid)?;
+        watch.tombstones.remove(&id.uid);
+        if !self.has_uid(id) {
+            return None;
+        }
         self.remove(&id.key)
     }
 
+    /// Records an object from the reply to one of our requests.
     pub fn replied(&mut self, object: Arc<dyn Object>) -> Option<Change> {
-        // A reply that the watch has overtaken could bring a deleted object back.
-        self.watch_of(&object.id().key).filter(|watch| watch.version < object.id().version)?;
+        // Ignore a reply that the watch has overtaken, since it could bring a deleted object back.
+        if self.watch_of(&object.id().key)?.version >= object.id().version {
+            return None;
+        }
         self.put_if_newer(object)
     }
 
+    /// Removes an object that a reply showed to be gone, and leaves a tombstone so that a lagging watch cannot bring it
+    /// back.
     pub fn replied_gone(&mut self, id: &Identity) -> Option<Change> {
-        self.get(&id.key).filter(|known| known.id().uid == id.uid)?;
+        if !self.has_uid(id) {
+            return None;
+        }
         let watch = self.watch_of(&id.key)?;
-        watch.buried.insert(id.uid.clone(), watch.listing);
+        watch.tombstones.insert(id.uid.clone(), watch.listing);
         self.remove(&id.key)
     }
 
     pub fn assume(&mut self, object: Arc<dyn Object>) {
         self.put(object, u64::MAX);
+    }
+
+    /// Whether the object stored under the key has this uid, rather than being another object of the same name.
+    fn has_uid(&self, id: &Identity) -> bool {
+        self.get(&id.key).is_some_and(|known| known.id().uid == id.uid)
     }
 
     fn watch_of(&mut self, key: &Key) -> Option<&mut Watch> {
@@ -188,9 +215,9 @@ impl Store {
 
     fn put_if_newer(&mut self, object: Arc<dyn Object>) -> Option<Change> {
         let id = object.id();
-        let listing = self.watch_of(&id.key).filter(|watch| !watch.buried.contains_key(&id.uid))?.listing;
+        let listing = self.watch_of(&id.key).filter(|watch| !watch.tombstones.contains_key(&id.uid))?.listing;
         let newer = self.get(&id.key).is_none_or(|known| known.id().version < id.version);
-        newer.then(|| self.put(object, listing))
+        if newer { Some(self.put(object, listing)) } else { None }
     }
 
     fn put(&mut self, object: Arc<dyn Object>, listing: u64) -> Change {
@@ -205,7 +232,8 @@ impl Store {
     fn remove(&mut self, key: &Key) -> Option<Change> {
         let (Keyed(old), _) = self.entries.remove_entry(key)?;
         for lookup in old.lookups() {
-            if self.index.get_mut(&lookup).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            let Some(keys) = self.index.get_mut(&lookup) else { continue };
+            if keys.remove(key) && keys.is_empty() {
                 self.index.remove(&lookup);
             }
         }
@@ -229,7 +257,7 @@ mod tests {
         }
     }
 
-    /// Its name is the first letter of its uid.
+    /// Returns an object whose name is the first letter of its uid.
     fn thing(uid: &str, version: u64) -> Arc<Thing> {
         Arc::new(Thing(Identity { key: Key::new("ns", &uid[..1]), uid: uid.into(), version }))
     }
@@ -250,7 +278,7 @@ mod tests {
         store.replied(thing("a2", 4));
         store.watched_deletion(thing("a1", 3).id());
         assert_eq!(contents(&store), ["a2@4"]);
-        assert!(store.watches[0].buried.is_empty());
+        assert!(store.watches[0].tombstones.is_empty());
     }
 
     #[test]

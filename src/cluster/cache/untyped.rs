@@ -1,4 +1,5 @@
-//! The part of a cache that is the same for every kind. It is not generic, so that it is compiled once and not thirty times.
+//! The part of a cache that is the same for every kind. It is not generic, so that it is compiled once and not thirty
+//! times.
 
 use std::any::Any;
 use std::collections::HashSet;
@@ -20,8 +21,9 @@ use super::store::Store;
 use super::{Cached, Change};
 use crate::cluster::{Cluster, Error, Identity, Key, Lookup};
 
-/// The longest time between two looks for a CRD that is absent. The watcher's own backoff starts anew with each.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The longest pause before a listing is retried, such as for a CRD that is absent. The watcher's own backoff starts
+/// anew with each attempt.
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// Any [`Cached`] object.
 pub trait Object: Any + Send + Sync {
@@ -54,7 +56,7 @@ pub struct Decoded {
     pub deletion: Deletion,
 }
 
-/// What a cache has to know of its kind.
+/// What a cache needs to know about the kind that it holds.
 pub struct Kind {
     pub resource: ApiResource,
     pub metadata_only: bool,
@@ -97,9 +99,9 @@ pub struct UntypedCache {
     pub cluster: Cluster,
     pub store: RwLock<Store>,
     subscribers: RwLock<Vec<Subscriber>>,
-    /// Objects that we may or may not have changed.
+    /// The objects that may be stale because a write conflicted or got no response.
     pub in_doubt: Mutex<HashSet<Key>>,
-    /// Its CRD need not exist.
+    /// Whether the kind's CRD may be absent, in which case the cache is empty.
     pub optional: bool,
 }
 
@@ -120,7 +122,10 @@ impl UntypedCache {
             in_doubt: Mutex::default(),
             optional: optional || cluster.is_read_only(),
         });
-        let scopes = scopes.into_iter().enumerate().filter(|_| !cluster.is_imaginary());
+        if cluster.is_imaginary() {
+            return Ok(cache);
+        }
+        let scopes = scopes.into_iter().enumerate();
         let listings: Vec<_> = scopes.map(|(watch, namespace)| cache.spawn_watch(watch, namespace)).collect();
         for listing in listings {
             listing.await.unwrap_or_else(|_| Err(Error::conflict("start a watch", "the connection was closed")))?;
@@ -144,14 +149,16 @@ impl UntypedCache {
     }
 
     pub fn update<C: IntoIterator<Item = Change<dyn Object>>>(&self, update: impl FnOnce(&mut Store) -> C) {
-        // The lock is given up first, since subscribers read caches.
+        // The lock is released before subscribers are called, since they read caches.
         let changes = update(&mut self.store.write());
         for change in changes {
-            self.subscribers.read().iter().for_each(|subscriber| subscriber(&change));
+            for subscriber in self.subscribers.read().iter() {
+                subscriber(&change);
+            }
         }
     }
 
-    /// The receiver gets the outcome of the first listing.
+    /// Starts a watch in the background. The returned receiver gets the outcome of the first listing.
     fn spawn_watch(self: &Arc<Self>, watch: usize, namespace: Option<String>) -> oneshot::Receiver<Result<(), Error>> {
         let (listed, listing) = oneshot::channel();
         tokio::spawn(
@@ -160,7 +167,7 @@ impl UntypedCache {
         listing
     }
 
-    /// The error names the object, which the watcher's own would not.
+    /// Decodes a listed or watched object. The error names the object, which the watcher's own error would not.
     fn decode_watched(&self, text: &RawValue) -> Result<Arc<dyn Object>, Error> {
         let action = || format!("read {} {}", self.kind.resource.kind, Key::of(&json::identity(text)));
         self.kind.decode(text.get()).map(|decoded| decoded.object).map_err(|error| Error::of_request(&action(), &error))
@@ -176,32 +183,32 @@ impl UntypedCache {
         let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let action = format!("list and watch {} in {place}", resource.plural);
         let watcher = if self.kind.metadata_only { json::watch::<true> } else { json::watch::<false> };
-        let start_over = |page| watcher(self.cluster.client(), resource, namespace.as_deref(), page);
-        let mut page = PAGE;
-        let mut events = start_over(page);
+        let start_over = |page_size| watcher(self.cluster.client(), resource, namespace.as_deref(), page_size);
+        let mut page_size = PAGE;
+        let mut events = start_over(page_size);
         let mut listed = Some(listed);
         let mut pause = Duration::ZERO;
         while let Some(event) = events.next().await {
             match event {
-                Ok(JsonEvent::Init) => match self.fitting_page(namespace.as_deref()).await {
-                    Some(fitting) if fitting != page => {
-                        page = fitting;
-                        events = start_over(page);
+                Ok(JsonEvent::Init) => match self.choose_page_size(namespace.as_deref()).await {
+                    Some(chosen) if chosen != page_size => {
+                        page_size = chosen;
+                        events = start_over(page_size);
                     }
                     _ => self.store.write().begin_listing(watch),
                 },
                 Ok(JsonEvent::InitApply(text)) => match self.decode_watched(&text) {
                     Ok(object) => self.update(|store| store.listed(object)),
-                    // A listing that went on without the object would take it for absent.
+                    // Start over: a listing that continued without the object would treat it as deleted.
                     Err(error) => {
                         warn!("{error}");
                         wait_longer(&mut pause).await;
-                        events = start_over(page);
+                        events = start_over(page_size);
                     }
                 },
                 Ok(JsonEvent::InitDone) => {
                     self.update(|store| store.end_listing(watch));
-                    listed.take().map(|listed| listed.send(Ok(())));
+                    report_listed(&mut listed);
                 }
                 // Most events repeat the answer to a write of ours, and are not worth decoding again.
                 Ok(JsonEvent::Apply(id, _)) if self.store.write().watched_known(&id) => {}
@@ -217,20 +224,22 @@ impl UntypedCache {
                 ) => {
                     let error = Error::of_request(&action, &error);
                     if self.optional && error.is_not_found() {
-                        listed.take().map(|listed| listed.send(Ok(())));
+                        report_listed(&mut listed);
                         wait_longer(&mut pause).await;
                         continue;
                     }
-                    if error.is_forbidden() && self.cluster.forgoes(&resource.group) {
-                        listed.take().map(|listed| listed.send(Ok(())));
+                    if error.is_forbidden() && self.cluster.skip_forbidden_group(&resource.group) {
+                        report_listed(&mut listed);
                         return;
                     }
-                    // At start-up, waiting cures neither a missing right nor a missing CRD.
-                    if let Some(listed) = listed.take_if(|_| error.is_forbidden() || error.is_not_found()) {
+                    // At start-up, fail at once: waiting fixes neither a missing permission nor a missing CRD.
+                    if (error.is_forbidden() || error.is_not_found())
+                        && let Some(listed) = listed.take()
+                    {
                         drop(listed.send(Err(error)));
                         return;
                     }
-                    // An API server says so too while it warms its own cache.
+                    // An API server also throttles while it warms its own cache, so throttling needs no warning.
                     if error.is_throttled() {
                         debug!("{error}");
                     } else {
@@ -243,8 +252,15 @@ impl UntypedCache {
     }
 }
 
-/// Waits for the `pause`, and makes the next one a second longer.
+/// Tells [`UntypedCache::start`] that the first listing is over, unless it has been told already.
+fn report_listed(listed: &mut Option<oneshot::Sender<Result<(), Error>>>) {
+    if let Some(listed) = listed.take() {
+        drop(listed.send(Ok(())));
+    }
+}
+
+/// Sleeps for `pause`, and makes the next pause a second longer.
 async fn wait_longer(pause: &mut Duration) {
     tokio::time::sleep(*pause).await;
-    *pause = LONGEST_PAUSE.min(*pause + Duration::from_secs(1));
+    *pause = MAX_RETRY_PAUSE.min(*pause + Duration::from_secs(1));
 }

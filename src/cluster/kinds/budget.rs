@@ -25,7 +25,8 @@ impl Cached for Budget {
     type Wire = PodDisruptionBudget;
 
     fn from_wire(id: Identity, budget: PodDisruptionBudget) -> Self {
-        let (spec, status) = (budget.spec.unwrap_or_default(), budget.status.unwrap_or_default());
+        let spec = budget.spec.unwrap_or_default();
+        let status = budget.status.unwrap_or_default();
         let observed = status.observed_generation >= budget.metadata.generation;
         let undisturbed = status.disrupted_pods.is_none_or(|pods| pods.is_empty());
         let all_healthy = status.expected_pods > 0 && status.current_healthy >= status.expected_pods;

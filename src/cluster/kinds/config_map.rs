@@ -3,7 +3,7 @@ use k8s_openapi::api::core::v1 as core;
 use crate::api::autoscaler::names::{PRIORITIES_KEY, STATUS_KEY};
 use crate::cluster::{Cached, Identity};
 
-/// Of its data, only what the autoscaler reads is kept.
+/// A ConfigMap, with only the data keys that the autoscaler reads.
 pub struct ConfigMap {
     pub id: Identity,
     pub status: Option<String>,

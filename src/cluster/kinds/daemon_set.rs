@@ -7,7 +7,7 @@ use crate::cluster::{Cached, Identity};
 
 pub struct DaemonSet {
     pub id: Identity,
-    /// Of its template, unless that cannot be read or it is being deleted.
+    /// The scheduling needs of the pod template, or `None` if they cannot be read or the DaemonSet is being deleted.
     pub needs: Option<Needs>,
     pub labels: Shared<Labels>,
 }
@@ -18,8 +18,11 @@ impl Cached for DaemonSet {
     fn from_wire(id: Identity, set: apps::DaemonSet) -> Self {
         let template = set.spec.unwrap_or_default().template;
         let labels = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
-        let spec = template.spec.filter(|_| set.metadata.deletion_timestamp.is_none());
-        let needs = spec.and_then(|spec| needs::read(&id.key.namespace, &labels, &spec, None).whole());
+        let needs = if set.metadata.deletion_timestamp.is_some() {
+            None
+        } else {
+            template.spec.and_then(|spec| needs::read(&id.key.namespace, &labels, &spec, None).into_complete())
+        };
         Self { id, needs, labels: Shared::new(labels) }
     }
 

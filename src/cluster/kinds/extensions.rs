@@ -23,13 +23,16 @@ impl Cached for Description {
 }
 
 fn lookups<K: Kind<Spec = Envelope>>(object: &Stored<K>) -> Vec<Lookup> {
-    let (key, Ok(spec)) = (object.key(), &object.spec) else { return Vec::new() };
+    let Ok(spec) = &object.spec else { return Vec::new() };
+    if !spec.is_ours() {
+        return Vec::new();
+    }
+    let key = object.key();
     let credentials = spec.common.secret_ref.resolve(&key.namespace).map(|(namespace, name)| Key::new(namespace, name));
     let pools = spec.rest.0.get("pools").and_then(|pools| pools.as_array()).into_iter().flatten();
     let user_data = pools.filter_map(|pool| Some(key.sibling(pool["userDataSecretRef"]["name"].as_str()?)));
     let secrets: std::collections::BTreeSet<Key> = credentials.into_iter().chain(user_data).collect();
-    let lookups = secrets.into_iter().map(Lookup::UsesSecret).chain([Lookup::InNamespace(key.namespace.clone())]);
-    lookups.filter(|_| spec.is_ours()).collect()
+    secrets.into_iter().map(Lookup::UsesSecret).chain([Lookup::InNamespace(key.namespace.clone())]).collect()
 }
 
 impl Indexed for Infrastructure {

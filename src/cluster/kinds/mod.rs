@@ -1,4 +1,4 @@
-//! What is kept of each kind, and what it is looked up by.
+//! The cached form of each kind, and the indexes that it is looked up by.
 
 mod budget;
 mod cluster_api;

@@ -5,13 +5,15 @@ use kube::api::{ObjectMeta, PostParams};
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Cluster, Error, Identity};
 
-/// Read live: those of the control cluster are not watched, since we may get only a few by name.
+/// Reads a namespace's metadata from the API server. The control cluster's namespaces are not watched, since we may
+/// only have permission to get a few by name.
 pub async fn namespace(cluster: &Cluster, name: &str) -> Result<ObjectMeta, Error> {
     let namespaces = Api::<core::Namespace>::all(cluster.client());
     Ok(cluster.read(|| format!("get the namespace {name}"), namespaces.get(name)).await?.metadata)
 }
 
-/// Read live. Without the right to read it, a dry run tells: a namespace that is being deleted takes no new object.
+/// Asks the API server whether the namespace is being deleted. Without permission to read the namespace, a dry-run
+/// create gives the answer, since a terminating namespace accepts no new object.
 pub async fn is_namespace_deleted(cluster: &Cluster, name: &str, may_read: bool) -> Result<bool, Error> {
     if may_read {
         match namespace(cluster, name).await {
@@ -24,8 +26,8 @@ pub async fn is_namespace_deleted(cluster: &Cluster, name: &str, may_read: bool)
         involved_object: core::ObjectReference { namespace: Some(name.into()), ..Default::default() },
         ..Default::default()
     };
-    let (events, dry_run) =
-        (Api::namespaced(cluster.client(), name), PostParams { dry_run: true, field_manager: None });
+    let events = Api::namespaced(cluster.client(), name);
+    let dry_run = PostParams { dry_run: true, field_manager: None };
     let action = || format!("find out whether the namespace {name} is being deleted");
     match cluster.read(action, events.create(&dry_run, &event)).await {
         Err(error) if error.has_cause("NamespaceTerminating") => Ok(true),
@@ -33,7 +35,7 @@ pub async fn is_namespace_deleted(cluster: &Cluster, name: &str, may_read: bool)
     }
 }
 
-/// As a pod's affinity selects it.
+/// A Namespace with its labels, by which a pod's affinity selects it.
 pub struct Namespace {
     pub id: Identity,
     pub labels: Labels,

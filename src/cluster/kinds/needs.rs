@@ -1,4 +1,4 @@
-//! From a pod's spec to what the scheduler reads of it.
+//! Converts a pod's spec into the requests and constraints that the scheduler reads.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,20 +15,21 @@ use crate::api::Quantity;
 use crate::api::karpenter::names::RESERVED;
 use crate::api::labels::{self, Labels};
 
-pub struct Reading {
-    /// Its requests and ports are right in any case.
+pub struct ParsedNeeds {
+    /// The pod's needs. The requests and the ports are right even if `error` is set.
     pub needs: Needs,
-    /// What could not be read.
-    pub flaw: Option<String>,
+    /// Why a constraint could not be read.
+    pub error: Option<String>,
 }
 
-impl Reading {
-    pub fn whole(self) -> Option<Needs> {
-        self.flaw.is_none().then_some(self.needs)
+impl ParsedNeeds {
+    /// Returns the needs, unless a constraint could not be read.
+    pub fn into_complete(self) -> Option<Needs> {
+        self.error.is_none().then_some(self.needs)
     }
 }
 
-pub fn read(namespace: &str, labels: &Labels, spec: &core::PodSpec, status: Option<&core::PodStatus>) -> Reading {
+pub fn read(namespace: &str, labels: &Labels, spec: &core::PodSpec, status: Option<&core::PodStatus>) -> ParsedNeeds {
     let toleration = |given: &core::Toleration| Toleration {
         key: given.key.clone().unwrap_or_default(),
         value: (given.operator.as_deref() != Some("Exists")).then(|| given.value.clone().unwrap_or_default()),
@@ -41,13 +42,13 @@ pub fn read(namespace: &str, labels: &Labels, spec: &core::PodSpec, status: Opti
         priority: spec.priority.unwrap_or(0),
         requests: requests(spec, status),
         selector: selector.collect(),
-        // Those for a reservation would set every machine's pods apart.
+        // Reservation tolerations are left out: each names a machine, so pods that are otherwise alike would differ.
         tolerations: spec.tolerations.iter().flatten().map(toleration).filter(|each| each.key != RESERVED).collect(),
         ports: ports(spec),
         ..Needs::default()
     };
-    let flaw = read_constraints(&mut needs, labels, spec).err();
-    Reading { needs, flaw }
+    let error = read_constraints(&mut needs, labels, spec).err();
+    ParsedNeeds { needs, error }
 }
 
 pub fn amounts(list: Option<&BTreeMap<String, resource::Quantity>>) -> Resources {
@@ -70,36 +71,43 @@ fn requests(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> Resources
             .flat_map(|status| status.container_statuses.iter().chain(&status.init_container_statuses))
             .flatten()
     };
-    let of = |container: &core::Container| {
+    let requests_of = |container: &core::Container| {
         let given = container.resources.iter().flat_map(|given| [&given.limits, &given.requests]);
         // A limit stands in for a missing request, which matters in a template.
         let lists = given.map(|list| amounts(list.as_ref())).collect_vec();
         let mut wanted: Resources = lists.iter().flat_map(Resources::iter).collect();
-        // While it is being resized, it holds the larger amount.
+        // While a container is being resized, it holds the larger of the desired and the actual requests.
         let actual =
             statuses().find(|status| status.name == container.name).and_then(|status| status.resources.as_ref());
         wanted.raise_to(&amounts(actual.and_then(|actual| actual.requests.as_ref())));
         wanted
     };
-    let (mut total, mut peak) = (Resources::default(), Resources::default());
+    let mut total = Resources::default();
+    let mut peak = Resources::default();
     for container in spec.init_containers.iter().flatten() {
-        let mut meanwhile = total.clone();
-        meanwhile.add(&of(container));
-        peak.raise_to(&meanwhile);
+        let mut while_running = total.clone();
+        while_running.add(&requests_of(container));
+        peak.raise_to(&while_running);
         if is_sidecar(container) {
-            total = meanwhile;
+            total = while_running;
         }
     }
-    spec.containers.iter().for_each(|container| total.add(&of(container)));
+    for container in &spec.containers {
+        total.add(&requests_of(container));
+    }
     total.raise_to(&peak);
-    let of_pod = amounts(spec.resources.as_ref().and_then(|pod| pod.requests.as_ref()));
-    of_pod.iter().chain([(PODS, 1000)]).for_each(|(name, amount)| total.set(name, amount));
+    let pod_level = amounts(spec.resources.as_ref().and_then(|pod| pod.requests.as_ref()));
+    for (name, amount) in pod_level.iter() {
+        total.set(name, amount);
+    }
+    total.set(PODS, 1000);
     total.add(&amounts(spec.overhead.as_ref()));
     total
 }
 
 fn ports(spec: &core::PodSpec) -> Vec<HostPort> {
-    let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten().filter(|each| is_sidecar(each)));
+    let long_running =
+        spec.containers.iter().chain(spec.init_containers.iter().flatten().filter(|each| is_sidecar(each)));
     let port = |port: &core::ContainerPort| {
         Some(HostPort {
             port: port
@@ -110,35 +118,37 @@ fn ports(spec: &core::PodSpec) -> Vec<HostPort> {
             protocol: port.protocol.clone().unwrap_or("TCP".into()),
         })
     };
-    lasting.flat_map(|container| container.ports.iter().flatten()).filter_map(port).collect()
+    long_running.flat_map(|container| container.ports.iter().flatten()).filter_map(port).collect()
 }
 
 fn read_constraints(needs: &mut Needs, labels: &Labels, spec: &core::PodSpec) -> Result<(), String> {
-    let (affinity, namespace) = (spec.affinity.clone().unwrap_or_default(), needs.namespace.clone());
+    let affinity = spec.affinity.clone().unwrap_or_default();
+    let namespace = needs.namespace.clone();
     let pods = |required: Option<Vec<core::PodAffinityTerm>>, preferred: Option<Vec<core::WeightedPodAffinityTerm>>| {
-        let heaviest = preferred.iter().flatten().sorted_by_key(|term| Reverse(term.weight));
+        let by_weight = preferred.iter().flatten().sorted_by_key(|term| Reverse(term.weight));
         Ok::<_, String>(Affinity {
             required: required.iter().flatten().map(|term| pod_term(&namespace, term)).try_collect()?,
-            preferred: heaviest.map(|term| pod_term(&namespace, &term.pod_affinity_term)).try_collect()?,
+            preferred: by_weight.map(|term| pod_term(&namespace, &term.pod_affinity_term)).try_collect()?,
         })
     };
-    let (near, apart) = (affinity.pod_affinity.unwrap_or_default(), affinity.pod_anti_affinity.unwrap_or_default());
+    let pod_affinity = affinity.pod_affinity.unwrap_or_default();
+    let pod_anti_affinity = affinity.pod_anti_affinity.unwrap_or_default();
     needs.anti_affinity = pods(
-        apart.required_during_scheduling_ignored_during_execution,
-        apart.preferred_during_scheduling_ignored_during_execution,
+        pod_anti_affinity.required_during_scheduling_ignored_during_execution,
+        pod_anti_affinity.preferred_during_scheduling_ignored_during_execution,
     )?;
     needs.affinity = pods(
-        near.required_during_scheduling_ignored_during_execution,
-        near.preferred_during_scheduling_ignored_during_execution,
+        pod_affinity.required_during_scheduling_ignored_during_execution,
+        pod_affinity.preferred_during_scheduling_ignored_during_execution,
     )?;
     let nodes = affinity.node_affinity.unwrap_or_default();
     needs.terms = node_terms(nodes.required_during_scheduling_ignored_during_execution.as_ref())?;
-    let heaviest = nodes
+    let by_weight = nodes
         .preferred_during_scheduling_ignored_during_execution
         .iter()
         .flatten()
         .sorted_by_key(|term| Reverse(term.weight));
-    needs.preferred_terms = heaviest.map(|term| node_term(&term.preference)).try_collect()?;
+    needs.preferred_terms = by_weight.map(|term| node_term(&term.preference)).try_collect()?;
     let spreads = spec.topology_spread_constraints.iter().flatten();
     needs.spreads = spreads.map(|given| spread(&namespace, labels, given)).try_collect()?;
     match spec.resource_claims.iter().flatten().next() {
@@ -156,7 +166,7 @@ fn requirement(key: &str, operator: &str, values: Option<&Vec<String>>) -> Resul
         number.ok_or_else(|| format!("{key} {operator} needs one whole number"))
     };
     let test = match operator {
-        // A preference may list what no label can be, and must not get a Machine labelled so.
+        // A preferred term may list an invalid label value, which must not end up as a Machine's label.
         "In" => Test::In(values.into_iter().filter(|value| labels::is_value(value)).collect()),
         "NotIn" => Test::NotIn(values),
         "Exists" => Test::Exists,
@@ -189,10 +199,10 @@ fn label_term(selector: Option<&LabelSelector>) -> Result<Option<Term>, String> 
     labels.chain(expressions).try_collect().map(Some)
 }
 
-/// The API server has merged its `matchLabelKeys` into the selector.
+/// Converts a pod affinity term. The API server has already merged the term's `matchLabelKeys` into its selector.
 fn pod_term(namespace: &str, term: &core::PodAffinityTerm) -> Result<PodTerm, String> {
-    let (mut namespaces, namespace_labels) =
-        (term.namespaces.clone().unwrap_or_default(), label_term(term.namespace_selector.as_ref())?);
+    let mut namespaces = term.namespaces.clone().unwrap_or_default();
+    let namespace_labels = label_term(term.namespace_selector.as_ref())?;
     if namespaces.is_empty() && namespace_labels.is_none() {
         namespaces.push(namespace.into());
     }
@@ -225,7 +235,7 @@ mod tests {
 
     use super::*;
 
-    fn reading(spec: &Value, status: &Value) -> Reading {
+    fn parse(spec: &Value, status: &Value) -> ParsedNeeds {
         let status = serde_json::from_value::<Option<_>>(status.clone()).unwrap();
         read("default", &Labels::new(), &serde_json::from_value(spec.clone()).unwrap(), status.as_ref())
     }
@@ -250,16 +260,19 @@ mod tests {
             (json!({"containers": [cpu("1")], "resources": {"requests": {"cpu": "5"}}}), "cpu=5, pods=1"),
             (json!({"containers": [limited]}), "a.b/gpu=1, cpu=1, pods=1"),
         ] {
-            assert_eq!(reading(&spec, &Value::Null).needs.requests.to_string(), expected, "{spec}");
+            assert_eq!(parse(&spec, &Value::Null).needs.requests.to_string(), expected, "{spec}");
         }
-        let shrinking = reading(&json!({"containers": [cpu("1")]}), &json!({"containerStatuses": [cpu("2")]}));
+        let shrinking = parse(&json!({"containers": [cpu("1")]}), &json!({"containerStatuses": [cpu("2")]}));
         assert_eq!(shrinking.needs.requests.to_string(), "cpu=2, pods=1");
     }
 
     #[test]
     fn a_constraint_that_cannot_be_read_is_named() {
-        let required = |term| json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}});
-        for (spec, said) in [
+        let required = |term| {
+            let selector = json!({"nodeSelectorTerms": [term]});
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": selector}}})
+        };
+        for (spec, expected) in [
             (
                 required(json!({"matchExpressions": [{"key": "a", "operator": "Gt", "values": ["x"]}]})),
                 "a Gt needs one whole number",
@@ -268,7 +281,7 @@ mod tests {
             (required(json!({})), "matches no node"),
             (json!({"resourceClaims": [{"name": "gpu"}]}), "resource claim gpu"),
         ] {
-            assert!(reading(&spec, &Value::Null).flaw.is_some_and(|flaw| flaw.contains(said)), "{spec}");
+            assert!(parse(&spec, &Value::Null).error.is_some_and(|error| error.contains(expected)), "{spec}");
         }
     }
 }

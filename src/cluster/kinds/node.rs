@@ -18,14 +18,14 @@ pub struct Node {
     pub id: Identity,
     pub provider_id: Option<String>,
     pub settings: NodeSettings,
-    /// As they are stored, so that writing the list back loses no one's `timeAdded`.
+    /// The taints as they are stored, so that writing the list back loses no taint's `timeAdded`.
     pub stored_taints: Vec<core::Taint>,
     pub finalizers: Vec<String>,
     pub created: Timestamp,
     pub deleted: bool,
-    /// The resources that its kubelet does not measure, and whether each is allocatable as it stands.
+    /// The capacity of each resource that the kubelet does not measure, and whether the allocatable amount equals it.
     pub extended_capacity: BTreeMap<String, (String, bool)>,
-    /// Without their heartbeats.
+    /// The conditions, without their heartbeat times.
     pub conditions: Box<[core::NodeCondition]>,
     pub capacity: Shared<Resources>,
     pub allocatable: Shared<Resources>,
@@ -50,7 +50,7 @@ impl Node {
         self.conditions.iter().find(|condition| condition.type_ == name)
     }
 
-    /// Each condition's type and status.
+    /// Returns each condition's type and status.
     pub fn statuses(&self) -> Vec<(&str, &str)> {
         self.conditions.iter().map(|condition| (&*condition.type_, &*condition.status)).collect()
     }
@@ -75,8 +75,8 @@ impl Node {
         self.settings.taints.iter().any(|taint| taint.key == key)
     }
 
-    /// The `settings` as they would stand here.
-    fn spell(&self, settings: &NodeSettings) -> Value {
+    /// Returns `settings` as the JSON fields of this Node. A taint that the Node already has keeps its stored form.
+    fn to_wire(&self, settings: &NodeSettings) -> Value {
         let taint = |taint: &Taint| match self.settings.taints.iter().position(|stored| stored == taint) {
             Some(index) => self.stored_taints[index].clone(),
             None => core::Taint {
@@ -86,9 +86,10 @@ impl Node {
                 time_added: None,
             },
         };
+        let taints: Vec<_> = settings.taints.iter().map(taint).collect();
         json!({
             "metadata": {"labels": settings.labels, "annotations": settings.annotations},
-            "spec": {"taints": settings.taints.iter().map(taint).collect::<Vec<_>>(), "unschedulable": settings.unschedulable},
+            "spec": {"taints": taints, "unschedulable": settings.unschedulable},
         })
     }
 
@@ -102,7 +103,7 @@ impl Node {
         }
     }
 
-    /// When its `Ready` condition came to have its status.
+    /// Returns when the status of the `Ready` condition last changed.
     pub fn ready_changed(&self) -> Option<Timestamp> {
         Some(self.condition("Ready")?.last_transition_time.as_ref()?.0)
     }
@@ -114,20 +115,21 @@ pub fn is_measured(resource: &str) -> bool {
 }
 
 impl Cache<Node> {
-    /// Writes what differs.
+    /// Patches the Node with the settings that differ from its current settings.
     pub async fn set(&self, node: &Node, settings: &NodeSettings) -> Result<(), Error> {
         if *settings == node.settings {
             return Ok(());
         }
-        match patch::between(&node.spell(&node.settings), &node.spell(settings)) {
+        match patch::between(&node.to_wire(&node.settings), &node.to_wire(settings)) {
             None => Ok(()),
-            // The list of taints is written whole, so it must not have changed.
+            // The list of taints is written whole, so the patch must fail if the Node has changed.
             Some(patch) if settings.taints != node.settings.taints => self.patch(node, patch).await.map(drop),
             Some(patch) => self.patch_any_version(node, patch).await.map(drop),
         }
     }
 
-    /// The Node on a VM: the one with its id or, while that has no provider ID, the one with the name that the driver gave.
+    /// Finds the Node on a VM by its provider ID. Failing that, a Node that has no provider ID yet is found by the name
+    /// that the driver reported.
     pub fn of_vm(&self, provider_id: Option<&str>, node_name: Option<&str>) -> Option<Arc<Node>> {
         let by_id = provider_id.and_then(Lookup::vm).map(|vm| self.find(&vm)).unwrap_or_default();
         let by_name = || self.get(&Key::global(node_name?)).filter(|node| node.provider_id.is_none());
@@ -139,10 +141,11 @@ impl Cached for Node {
     type Wire = core::Node;
 
     fn from_wire(id: Identity, node: core::Node) -> Self {
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
         let stored_taints = spec.taints.unwrap_or_default();
         let taint = |core::Taint { key, value, effect, .. }| Taint { key, value: value.unwrap_or_default(), effect };
-        let timeless = |condition| core::NodeCondition { last_heartbeat_time: None, ..condition };
+        let without_heartbeat = |condition| core::NodeCondition { last_heartbeat_time: None, ..condition };
         let amounts = [&status.capacity, &status.allocatable].map(|list| Shared::new(needs::amounts(list.as_ref())));
         let allocatable = status.allocatable.unwrap_or_default();
         let extended = status.capacity.into_iter().flatten().filter(|(resource, _)| !is_measured(resource));
@@ -167,7 +170,7 @@ impl Cached for Node {
             info: status.node_info.map(Box::new),
             finalizers: node.metadata.finalizers.unwrap_or_default(),
             deleted: node.metadata.deletion_timestamp.is_some(),
-            conditions: status.conditions.into_iter().flatten().map(timeless).collect(),
+            conditions: status.conditions.into_iter().flatten().map(without_heartbeat).collect(),
             attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
         }
     }

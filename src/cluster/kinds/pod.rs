@@ -23,11 +23,11 @@ pub struct Pod {
     pub node: Option<Shared<str>>,
     pub labels: Shared<Labels>,
     pub needs: Shared<Needs>,
-    /// What cannot be read of them.
+    /// Why a part of `needs` could not be read.
     pub flaw: Option<Shared<String>>,
-    /// Only until it has a node.
+    /// The scheduling state, which is kept only while the pod waits for a node.
     pub pending: Option<Box<Pending>>,
-    /// The uid of what would replace it.
+    /// The uid of the pod's controller, which would replace it.
     pub controller: Option<Shared<String>>,
     pub controller_kind: Controller,
     pub eviction_preference: EvictionPreference,
@@ -36,7 +36,7 @@ pub struct Pod {
     pub tolerates_cordon: bool,
     pub ready: bool,
     pub phase: Phase,
-    /// When its grace period ends, if it is being deleted.
+    /// When the pod's grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
     pub claims: Box<[PodClaim]>,
 }
@@ -44,38 +44,38 @@ pub struct Pod {
 #[derive(Debug)]
 pub struct PodClaim {
     pub name: String,
-    /// It is deleted with the pod.
+    /// Whether the claim is for an ephemeral volume, and so is deleted with the pod.
     ephemeral: bool,
 }
 
 #[derive(Debug)]
 pub struct Pending {
     pub verdict: Verdict,
-    /// The Machines whose reservation it tolerates.
+    /// The Machines whose reservation taint the pod tolerates.
     pub reservations: Vec<String>,
-    /// How old it must be for a group to grow.
+    /// How old the pod must be before a node group scales up for it.
     pub scale_up_delay: Duration,
 }
 
-/// What kube-scheduler has made of a pod that has no node.
+/// What kube-scheduler has decided about a pod that has no node.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It is about to be tried.
+    /// The scheduler has not tried the pod yet.
     None,
     Unschedulable,
-    /// Others are making room for it there.
+    /// The pod is nominated to this node, where other pods are being preempted.
     Nominated(Shared<str>),
-    /// It is gated, or waits for another scheduler.
+    /// The pod has a scheduling gate, or waits for another scheduler.
     Deferred,
 }
 
 impl Pod {
-    /// The last group of its uid: short, and as good as unique.
+    /// Returns the last dash-separated group of the pod's uid, which is short and as good as unique.
     pub fn tag(&self) -> &str {
         self.id.uid.rsplit('-').next().unwrap_or_default()
     }
 
-    /// Whether it is a DaemonSet's or a static pod.
+    /// Whether this is a DaemonSet pod or a static pod.
     pub fn belongs_to_node(&self) -> bool {
         matches!(self.controller_kind, Controller::DaemonSet | Controller::Kubelet)
     }
@@ -88,7 +88,7 @@ impl Pod {
         self.phase == Phase::Finished
     }
 
-    /// Whether it would need another node if its own went.
+    /// Whether the pod would need another node if its node were removed.
     pub fn is_workload(&self) -> bool {
         !self.belongs_to_node() && !self.is_finished() && self.ends_at.is_none()
     }
@@ -98,7 +98,8 @@ impl Pod {
             && self.claims.iter().any(|own| own.ephemeral && own.name == *claim.name)
     }
 
-    /// All that decides whether it keeps its node, beside its budgets.
+    /// Returns the fields that, together with its PodDisruptionBudgets, decide whether the pod blocks its node's
+    /// removal.
     pub fn eviction_inputs(&self) -> impl PartialEq + use<> {
         (
             self.node.clone(),
@@ -115,7 +116,8 @@ impl Pod {
         self.pending.as_ref().map(|pending| &pending.verdict)
     }
 
-    /// Whether only a new machine could help it.
+    /// Whether kube-scheduler found no node for the pod, so that only a new machine could help. DaemonSet pods and
+    /// static pods do not count.
     pub fn is_unschedulable(&self) -> bool {
         self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node()
     }
@@ -128,7 +130,8 @@ impl Pod {
             "metadata": {"name": key.name, "namespace": key.namespace},
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
-        let (api, params) = (Api::<core::Pod>::namespaced(cluster.client(), &key.namespace), PostParams::default());
+        let api = Api::<core::Pod>::namespaced(cluster.client(), &key.namespace);
+        let params = PostParams::default();
         let request = api.create_subresource::<_, Value>("eviction", &key.name, &params, &eviction);
         cluster.write(|| format!("evict pod {key}"), request).await.map(drop)
     }
@@ -140,18 +143,20 @@ impl Cached for Pod {
     const IS_NUMEROUS: bool = true;
 
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let status = status.unwrap_or_default();
         let tolerates_cordon = |toleration: &core::Toleration| {
             matches!(toleration.key.as_deref().unwrap_or_default(), "" | "node.kubernetes.io/unschedulable")
                 && matches!(toleration.effect.as_deref().unwrap_or_default(), "" | "NoSchedule")
         };
         let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let labels = metadata.labels.unwrap_or_default();
+        let annotations = metadata.annotations.unwrap_or_default();
         let is_daemon = controller.is_some_and(|owner| owner.kind == "DaemonSet");
         let is_static = annotations.contains_key("kubernetes.io/config.mirror");
-        let needs::Reading { mut needs, flaw } = needs::read(&id.key.namespace, &labels, &spec, Some(&status));
+        let needs::ParsedNeeds { mut needs, error } = needs::read(&id.key.namespace, &labels, &spec, Some(&status));
         if is_daemon {
-            // Each names its own node, which would keep them from sharing their needs.
+            // Each DaemonSet pod's affinity names its own node, which would keep the pods from sharing one `Needs`.
             needs.terms.clear();
         }
         let phase = match status.phase.as_deref() {
@@ -160,17 +165,19 @@ impl Cached for Pod {
             _ => Phase::Running,
         };
         let finished = phase == Phase::Finished;
-        let pending = (spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished).then(|| {
+        let pending = if spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished {
             let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
-            Box::new(Pending {
+            Some(Box::new(Pending {
                 verdict: verdict(&spec, &status),
                 reservations: reserved.filter_map(|each| each.value.clone()).collect(),
                 scale_up_delay: annotations
                     .get(autoscaler::SCALE_UP_DELAY)
                     .and_then(|text| GoDuration::above_zero(text.trim()).ok())
                     .unwrap_or_default(),
-            })
-        });
+            }))
+        } else {
+            None
+        };
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
             Some(claim) => Some(PodClaim { name: claim.claim_name, ephemeral: false }),
             None => {
@@ -183,7 +190,7 @@ impl Cached for Pod {
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::from_ref(&needs),
-            flaw: flaw.map(Shared::new),
+            flaw: error.map(Shared::new),
             pending,
             controller: controller.map(|owner| Shared::new(owner.uid.clone())),
             controller_kind: match controller.map(|owner| &*owner.kind) {
@@ -224,16 +231,19 @@ fn flag(annotations: &Labels, key: &str) -> Option<bool> {
     annotations.get(key)?.trim().to_ascii_lowercase().parse().ok()
 }
 
-/// Each API's way of saying it holds on the nodes of every API. A protection wins over a permission.
+/// Reads the labels and annotations by which a pod forbids or allows its eviction. The keys of each API apply on the
+/// nodes of every API, and a protection wins over a permission.
 fn eviction_preference(labels: &Labels, annotations: &Labels) -> EvictionPreference {
-    let says = |key| flag(annotations, key);
+    let annotated = |key| flag(annotations, key);
     match labels.get(DRAIN).map(String::as_str) {
-        _ if says(DO_NOT_DISRUPT) == Some(true) => EvictionPreference::Protected(DO_NOT_DISRUPT),
-        _ if says(DO_NOT_EVICT) == Some(true) => EvictionPreference::Protected(DO_NOT_EVICT),
-        _ if says(autoscaler::SAFE_TO_EVICT) == Some(false) => EvictionPreference::Protected(autoscaler::SAFE_TO_EVICT),
+        _ if annotated(DO_NOT_DISRUPT) == Some(true) => EvictionPreference::Protected(DO_NOT_DISRUPT),
+        _ if annotated(DO_NOT_EVICT) == Some(true) => EvictionPreference::Protected(DO_NOT_EVICT),
+        _ if annotated(autoscaler::SAFE_TO_EVICT) == Some(false) => {
+            EvictionPreference::Protected(autoscaler::SAFE_TO_EVICT)
+        }
         Some("wait-completed") => EvictionPreference::Protected(DRAIN),
         Some("skip") => EvictionPreference::Skip,
-        _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(says).contains(&Some(true)) => {
+        _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(annotated).contains(&Some(true)) => {
             EvictionPreference::SafeToEvict
         }
         _ => EvictionPreference::Unsaid,
@@ -241,7 +251,7 @@ fn eviction_preference(labels: &Labels, annotations: &Labels) -> EvictionPrefere
 }
 
 fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spec: &core::PodSpec) -> Mobility {
-    let says = |key| flag(annotations, key);
+    let annotated = |key| flag(annotations, key);
     let is_safe = |name: &str| {
         annotations
             .get(autoscaler::SAFE_LOCAL_VOLUMES)
@@ -254,14 +264,14 @@ fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spe
     Mobility {
         owner: match controller {
             _ if is_static => Owner::Kubelet,
-            _ if says(autoscaler::DAEMON_POD) == Some(true) => Owner::DaemonSet,
+            _ if annotated(autoscaler::DAEMON_POD) == Some(true) => Owner::DaemonSet,
             Some("DaemonSet") => Owner::DaemonSet,
             Some("ReplicaSet" | "ReplicationController") => Owner::Replicator,
             Some("Job" | "StatefulSet") => Owner::Usual,
             Some(_) => Owner::Custom,
             None => Owner::None,
         },
-        safe_to_evict: says(autoscaler::SAFE_TO_EVICT) == Some(true),
+        safe_to_evict: annotated(autoscaler::SAFE_TO_EVICT) == Some(true),
         has_local_storage: spec.volumes.iter().flatten().any(|volume| is_local(volume) && !is_safe(&volume.name)),
     }
 }

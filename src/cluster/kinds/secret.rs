@@ -12,13 +12,13 @@ use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Lookup, patch};
 
 pub type SecretData = BTreeMap<String, Vec<u8>>;
 
-/// Only metadata is watched. The data of a Secret is read when it is first needed, once for each version.
+/// A Secret, of which only the metadata is watched. The data is read when it is first needed, once for each version.
 pub struct Secret {
     pub id: Identity,
     pub finalizers: Vec<String>,
     pub deleted: bool,
     pub made_for: Option<Box<str>>,
-    /// Gardener's label says that it holds a class's user data.
+    /// Whether Gardener's purpose label says that the Secret holds a MachineClass's user data.
     pub for_class: bool,
     data: OnceCell<SecretData>,
 }

@@ -1,4 +1,4 @@
-//! What ties a pod with a volume to some nodes.
+//! The storage objects that restrict which nodes a pod with a volume can run on.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub struct Claim {
     pub id: Identity,
     pub volume: Option<String>,
     pub class: Option<String>,
-    /// Its volume is being made for this node.
+    /// The node for which the claim's volume is being provisioned.
     pub selected_node: Option<String>,
     pub deleted: bool,
 }
@@ -26,49 +26,56 @@ pub struct Claim {
 /// A PersistentVolume.
 pub struct Volume {
     pub id: Identity,
-    /// Where it can be reached: anywhere if there are none.
+    /// The node affinity terms that say where the volume can be used. With no terms it can be used anywhere.
     pub terms: Result<Vec<Term>, String>,
     pub driver: Option<String>,
-    /// Its claim, while it is Bound.
+    /// The volume's claim, while the volume is Bound.
     pub bound_to: Option<Key>,
-    /// The keys and values of the labels that mark the nodes on whose own disks it lives.
+    /// The keys and values of the labels that select the nodes on whose own disks the volume lives.
     pub pins: Vec<(String, String)>,
 }
 
 pub struct StorageClass {
     pub id: Identity,
-    /// Its driver, if that makes a volume once it knows the pod's node.
+    /// The class's provisioner, if it creates a volume only once the pod's node is known (`WaitForFirstConsumer`).
     pub follows_pod: Option<String>,
     pub terms: Vec<Term>,
 }
 
-/// A CSINode.
+/// The number of volumes that each CSI driver can attach to a node, from its CSINode.
 pub struct AttachLimits {
     pub id: Identity,
     pub by_driver: BTreeMap<String, i64>,
 }
 
-/// A CSI driver has a zone label of its own, which a Node gets only once the driver runs there.
-fn by_usual_zone(mut terms: Vec<Term>) -> Vec<Term> {
-    let own =
-        terms.iter_mut().flatten().filter(|each| each.key.starts_with("topology.") && each.key.ends_with("/zone"));
-    own.for_each(|requirement| requirement.key = ZONE.into());
+/// Replaces CSI drivers' own zone labels with the well-known zone label, since a Node gets a driver's label only once
+/// the driver runs there.
+fn with_well_known_zone(mut terms: Vec<Term>) -> Vec<Term> {
+    for requirement in terms.iter_mut().flatten() {
+        if requirement.key.starts_with("topology.") && requirement.key.ends_with("/zone") {
+            requirement.key = ZONE.into();
+        }
+    }
     terms
 }
 
-/// Drivers of local storage each have a label of their own, such as `topology.topolvm.io/node` or `openebs.io/nodeid`.
+/// Whether the label identifies a single node. Each driver of local storage has its own such label, for example
+/// `topology.topolvm.io/node` or `openebs.io/nodeid`.
 fn names_a_node(key: &str) -> bool {
     let word = key.rsplit(['/', '.']).next().unwrap_or_default().replace(['-', '_'], "").to_ascii_lowercase();
     key == NODE_NAME || ["hostname", "host", "node", "nodename", "nodeid"].iter().any(|end| word.ends_with(end))
 }
 
-/// A volume that `is_a_path` on a disk is local, whichever label it finds its node by.
-fn pins(terms: &[Term], is_a_path: bool) -> Vec<(String, String)> {
+/// Returns the labels that pin a volume to nodes. A `local` or `hostPath` volume (`is_local_path`) is pinned whichever
+/// label selects its node.
+fn pins(terms: &[Term], is_local_path: bool) -> Vec<(String, String)> {
     let mut pins = Vec::new();
     for term in terms {
-        let by_any_label = is_a_path && !term.iter().any(|requirement| names_a_node(&requirement.key));
+        let by_any_label = is_local_path && !term.iter().any(|requirement| names_a_node(&requirement.key));
         for Requirement { key, test } in term {
-            if let (Test::In(values), true) = (test, by_any_label || names_a_node(key)) {
+            if let Test::In(values) = test
+                && (by_any_label || names_a_node(key))
+            {
                 pins.extend(values.iter().map(|value| (key.clone(), value.clone())));
             }
         }
@@ -107,7 +114,7 @@ impl Cached for Volume {
         Self {
             id,
             pins: pins(terms.as_deref().unwrap_or_default(), spec.local.is_some() || spec.host_path.is_some()),
-            terms: terms.map(by_usual_zone),
+            terms: terms.map(with_well_known_zone),
             driver: spec.csi.map(|csi| csi.driver),
             bound_to: is_bound.then(|| Key::new(&claim.namespace.unwrap_or_default(), &claim.name.unwrap_or_default())),
         }
@@ -117,13 +124,16 @@ impl Cached for Volume {
         &self.id
     }
 
-    /// A pin's value is most often the Node's name, which is all that is left to go by once the Node is deleted.
+    /// Indexes a Bound local volume by its pins. A pin's value is also indexed as a node name: most often it is the
+    /// Node's name, and the name is all that is known once the Node is deleted.
     fn lookups(&self) -> Vec<Lookup> {
-        let pins = self.pins.iter().filter(|_| self.bound_to.is_some());
+        if self.bound_to.is_none() {
+            return Vec::new();
+        }
         let each = |(key, value): &(String, String)| {
             [Lookup::LocalVolume, Lookup::pinned_to(key, value), Lookup::OnNode(value.as_str().into())]
         };
-        pins.flat_map(each).unique().collect()
+        self.pins.iter().flat_map(each).unique().collect()
     }
 }
 
@@ -140,7 +150,7 @@ impl Cached for StorageClass {
         Self {
             id,
             follows_pod: Some(class.provisioner).filter(|driver| waits && driver != "kubernetes.io/no-provisioner"),
-            terms: by_usual_zone(class.allowed_topologies.into_iter().flatten().map(term).collect()),
+            terms: with_well_known_zone(class.allowed_topologies.into_iter().flatten().map(term).collect()),
         }
     }
 
@@ -171,7 +181,8 @@ mod tests {
 
     #[test]
     fn a_bound_volume_is_local_if_its_affinity_names_a_node() {
-        let (csi, path) = (json!({"csi": {"driver": "d", "volumeHandle": "1"}}), json!({"local": {"path": "/disk"}}));
+        let csi = json!({"csi": {"driver": "d", "volumeHandle": "1"}});
+        let path = json!({"local": {"path": "/disk"}});
         for (source, key, phase, is_local) in [
             (&path, "kubernetes.io/hostname", "Bound", true),
             (&path, "kubernetes.io/hostname", "Released", false),
@@ -183,7 +194,8 @@ mod tests {
             (&csi, "topology.kubernetes.io/zone", "Bound", false),
             (&csi, "topology.cinder.csi.openstack.org/zone", "Bound", false),
         ] {
-            let (mut spec, term) = (source.clone(), json!([{"key": key, "operator": "In", "values": ["one"]}]));
+            let mut spec = source.clone();
+            let term = json!([{"key": key, "operator": "In", "values": ["one"]}]);
             spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": term}]}});
             let wire: PersistentVolume =
                 serde_json::from_value(json!({"spec": spec, "status": {"phase": phase}})).unwrap();

@@ -30,7 +30,8 @@ impl Cached for Attachment {
     }
 }
 
-/// The names that a claim's volume goes by: in a VolumeAttachment, and in a Node's status.
+/// Returns the names of a claim's volume: its name in a Node's status, if it is a CSI volume, and its name in a
+/// VolumeAttachment.
 pub async fn volume_names(cluster: &Cluster, claim: &Key) -> Result<Vec<String>, Error> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client(), &claim.namespace);
     let bound = cluster.read(|| format!("get PersistentVolumeClaim {claim}"), claims.get_opt(&claim.name)).await?;
@@ -38,10 +39,10 @@ pub async fn volume_names(cluster: &Cluster, claim: &Key) -> Result<Vec<String>,
 
     let volumes = Api::<PersistentVolume>::all(cluster.client());
     let volume = cluster.read(|| format!("get PersistentVolume {name}"), volumes.get_opt(&name)).await?;
-    let csi = volume.and_then(|volume| volume.spec?.csi);
-    Ok(csi
-        .map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle))
-        .into_iter()
-        .chain([name])
-        .collect())
+    let mut names = Vec::new();
+    if let Some(csi) = volume.and_then(|volume| volume.spec?.csi) {
+        names.push(format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle));
+    }
+    names.push(name);
+    Ok(names)
 }

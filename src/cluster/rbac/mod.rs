@@ -1,4 +1,4 @@
-//! Asking an API server whether we may do what we will need to.
+//! Checks with an API server that we have the permissions that we will need.
 
 pub mod needed;
 
@@ -9,13 +9,13 @@ use kube::api::PostParams;
 
 use super::{Cluster, Error};
 
-/// As in a Role, with the verbs separated by spaces.
+/// A rule as in a Role, with the verbs separated by spaces.
 #[derive(Clone, Copy, Debug)]
 pub struct Rule<'a> {
     pub group: &'static str,
     pub resource: &'static str,
     pub verbs: &'static str,
-    /// `None` for the whole cluster.
+    /// The namespace, or `None` for the whole cluster.
     pub namespace: Option<&'a str>,
     pub name: Option<&'a str>,
 }
@@ -31,16 +31,16 @@ impl<'a> Rule<'a> {
     }
 }
 
-/// Each right that is missing, such as `patch nodes`.
+/// Returns each permission that is missing, such as `patch nodes`.
 pub async fn missing(cluster: &Cluster, rules: &[Rule<'_>]) -> Result<Vec<String>, Error> {
-    let rights = rules.iter().flat_map(|rule| rule.verbs.split(' ').map(move |verb| (rule, verb)));
-    let verdicts = rights.map(async |(rule, verb)| {
+    let permissions = rules.iter().flat_map(|rule| rule.verbs.split(' ').map(move |verb| (rule, verb)));
+    let reviews = permissions.map(async |(rule, verb)| {
         let group = if rule.group.is_empty() { String::new() } else { format!(" ({})", rule.group) };
         let place = rule.namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
         let allowed = is_allowed(cluster, rule, verb).await?;
         Ok::<_, Error>((!allowed).then(|| format!("{verb} {}{group}{place}", rule.resource)))
     });
-    Ok(try_join_all(verdicts).await?.into_iter().flatten().collect())
+    Ok(try_join_all(reviews).await?.into_iter().flatten().collect())
 }
 
 async fn is_allowed(cluster: &Cluster, rule: &Rule<'_>, verb: &str) -> Result<bool, Error> {
@@ -55,7 +55,8 @@ async fn is_allowed(cluster: &Cluster, rule: &Rule<'_>, verb: &str) -> Result<bo
         ..ResourceAttributes::default()
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-    let (review, reviews) = (SelfSubjectAccessReview { spec, ..Default::default() }, Api::all(cluster.client()));
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+    let reviews = Api::all(cluster.client());
     // A review is posted, but stores nothing.
     let answer = cluster.read(|| "review our rights".into(), reviews.create(&PostParams::default(), &review)).await?;
     Ok(answer.status.is_some_and(|status| status.allowed))

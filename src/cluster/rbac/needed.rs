@@ -1,4 +1,4 @@
-//! The rights that the manager needs. The chart grants these, and a test holds the two together.
+//! The permissions that the manager needs. The Helm chart grants them, and a test checks that the two agree.
 
 use super::Rule;
 use crate::api::cluster_api::names::GROUP as CLUSTER;
@@ -10,7 +10,7 @@ use crate::cluster::Key;
 
 const SECRETS: Rule = Rule::new("", "secrets", "get list watch patch");
 
-/// In each namespace that is served, whatever the API.
+/// The permissions needed in each served namespace, whichever APIs are enabled.
 const SERVED: [Rule; 5] = [
     Rule::new(GROUP, "machineclasses", "get list watch patch"),
     Rule::new(GROUP, "machinedeployments", "get list watch patch"),
@@ -53,7 +53,7 @@ const OPENSTACK: [Rule; 9] = [
     Rule::new("", "secrets", "create delete"),
 ];
 
-/// For the class that an inline provider becomes.
+/// The permission to create the MachineClass for a Provisioner's inline provider.
 const PROVISIONER: [Rule; 1] = [Rule::new(GROUP, "machineclasses", "create")];
 
 const PROVISIONER_GLOBAL: [Rule; 5] = [
@@ -61,11 +61,11 @@ const PROVISIONER_GLOBAL: [Rule; 5] = [
     Rule::new(KARPENTER, "machines", "get list watch create patch delete"),
     Rule::new(KARPENTER, "provisioners/status", "patch"),
     Rule::new(KARPENTER, "machines/status", "patch"),
-    // Events about objects without a namespace go there.
+    // Events about cluster-scoped objects go into the namespace `default`.
     Rule::new("", "events", "create").within(Some("default")),
 ];
 
-/// In the target cluster, to plan for its pods.
+/// The permissions needed in the target cluster to plan for its pods.
 pub const SCHEDULING: [Rule; 7] = [
     Rule::new("", "pods", "patch"),
     Rule::new("", "events", "create"),
@@ -76,13 +76,14 @@ pub const SCHEDULING: [Rule; 7] = [
     Rule::new("storage.k8s.io", "csinodes", "list watch"),
 ];
 
-/// In the target cluster. It writes no pod.
+/// Returns the permissions that the autoscaler needs in the target cluster. It writes no pod.
 pub fn autoscaler(status: &Key) -> Vec<Rule<'_>> {
     let maps = |verbs| Rule::new("", "configmaps", verbs).within(Some(&status.namespace));
     let own = [maps("list watch create"), Rule { name: Some(&status.name), ..maps("get patch") }];
     SCHEDULING.into_iter().filter(|rule| rule.resource != "pods").chain(own).collect()
 }
 
+/// The permissions needed in the target cluster to set up, drain and delete Nodes.
 pub const TARGET: [Rule; 9] = [
     Rule::new("", "nodes", "get list watch patch delete"),
     Rule::new("", "nodes/status", "patch"),
@@ -95,14 +96,18 @@ pub const TARGET: [Rule; 9] = [
     Rule::new("", "secrets", "get create delete").within(Some("kube-system")),
 ];
 
+/// Returns the permissions needed in the control cluster. Empty `namespaces` means that all namespaces are served.
 pub fn control<'a>(
     apis: &[Api],
     namespaces: &'a [String],
     secret_namespaces: &'a [String],
     leases: &'a [Key],
 ) -> Vec<Rule<'a>> {
-    let served =
-        namespaces.iter().map(|namespace| Some(namespace.as_str())).chain(namespaces.is_empty().then_some(None));
+    let served: Vec<Option<&str>> = if namespaces.is_empty() {
+        vec![None]
+    } else {
+        namespaces.iter().map(|namespace| Some(namespace.as_str())).collect()
+    };
     let of_api = |api: &Api| match api {
         Api::Gardener => &GARDENER[..],
         Api::ClusterApi => &CLUSTER_API,
@@ -112,13 +117,19 @@ pub fn control<'a>(
     let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);
     let each: Vec<&Rule> = SERVED.iter().chain(each).collect();
     let mut rules: Vec<Rule> =
-        served.flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
-    rules.extend(apis.contains(&Api::OpenStack).then_some(Rule::new(EXTENSIONS, "clusters", "list watch")));
-    rules.extend(PROVISIONER_GLOBAL.iter().filter(|_| apis.contains(&Api::Provisioner)));
+        served.into_iter().flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
+    if apis.contains(&Api::OpenStack) {
+        rules.push(Rule::new(EXTENSIONS, "clusters", "list watch"));
+    }
+    if apis.contains(&Api::Provisioner) {
+        rules.extend(PROVISIONER_GLOBAL);
+    }
     rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
     for (index, lease) in leases.iter().enumerate() {
         let may = |verbs| Rule::new("coordination.k8s.io", "leases", verbs).within(Some(&lease.namespace));
-        rules.extend((index == 0).then(|| may("create")));
+        if index == 0 {
+            rules.push(may("create"));
+        }
         rules.push(Rule { name: Some(&lease.name), ..may("get update") });
     }
     rules
