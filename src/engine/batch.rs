@@ -1,4 +1,4 @@
-//! How long to wait for more pending pods before planning: hardly at all for one, and until a burst has ended.
+//! How long to wait for more pending pods before planning. A single pod hardly waits, and a burst waits until it ends.
 
 use std::time::Duration;
 
@@ -6,12 +6,14 @@ use jiff::Timestamp;
 
 use super::time::after;
 
-/// Long enough for the second pod of a burst to show.
-const GLANCE: Duration = Duration::from_millis(100);
+/// How long a single pod waits, which is long enough for the second pod of a burst to show.
+const SINGLE_POD_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// A batch of several pods closes once no pod has joined it for this long.
     pub idle: Duration,
+    /// A batch closes at the latest this long after its first pod.
     pub most: Duration,
 }
 
@@ -24,14 +26,16 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Returns the `open` batch with one more pod, or a new batch if none is open.
     pub fn joined(open: Option<Self>, now: Timestamp) -> Self {
         Self { first: open.map_or(now, |open| open.first), last: now, several: open.is_some() }
     }
 
-    /// When to ask again, or `None` if it is time. `more_to_come` if kube-scheduler has pods that it is yet to try.
+    /// Returns when to check the batch again, or `None` if it is time to plan. `more_to_come` says that kube-scheduler
+    /// has pods that it has yet to try.
     pub fn wait(self, limits: Limits, more_to_come: bool, now: Timestamp) -> Option<Timestamp> {
-        let quiet = after(self.last, if self.several { limits.idle } else { GLANCE.min(limits.idle) });
-        let due = if more_to_come { quiet.max(after(now, GLANCE)) } else { quiet };
+        let quiet = after(self.last, if self.several { limits.idle } else { SINGLE_POD_WAIT.min(limits.idle) });
+        let due = if more_to_come { quiet.max(after(now, SINGLE_POD_WAIT)) } else { quiet };
         Some(due.min(after(self.first, limits.most))).filter(|due| *due > now)
     }
 }

@@ -1,4 +1,4 @@
-//! Judging machines by the rules of a health check, for an API in which nothing else replaces one.
+//! Judges machines by the rules of a health check, for an API in which only a health check replaces unhealthy machines.
 //!
 //! The limits on healing are those of [`heal`](super::heal), unless the check has its own.
 
@@ -11,11 +11,13 @@ use jiff::Timestamp;
 use super::rollout::Portion;
 use super::time::deadline;
 
-/// Long enough to see whether other Nodes are going too.
-const LOSS_GRACE: Duration = Duration::from_secs(5);
-/// Long enough for kubelets to report again, if it was an outage that ended the last manager.
-const START_GRACE: Duration = Duration::from_secs(30);
+/// How long a Node must be gone before its machine is remediated: long enough to see whether other Nodes are going too.
+const NODE_LOST_GRACE: Duration = Duration::from_secs(5);
+/// How long timeouts are held back after the manager starts, so that kubelets can report again if an outage ended the
+/// previous manager. A shorter timeout is held back only for its own length.
+const MANAGER_START_GRACE: Duration = Duration::from_secs(30);
 
+/// A machine is unhealthy once its Node's `condition` has had this `status` for the `timeout`.
 #[derive(Clone, Debug)]
 pub struct Rule<'a> {
     pub condition: &'a str,
@@ -27,13 +29,13 @@ pub struct Rule<'a> {
 pub struct Check<'a> {
     pub rules: Vec<Rule<'a>>,
     pub startup_timeout: Option<Duration>,
-    /// When this manager began to look.
+    /// When this manager began to run health checks.
     pub started: Timestamp,
-    /// When an outage or a halt last ended. Every clock starts anew then.
+    /// When an outage, or a halt of remediation, last ended. Every timeout starts again from that time.
     pub restarted: Timestamp,
 }
 
-/// Each with the time since when it has been so.
+/// What is known of a machine's Node. Each timestamp says when that state began.
 #[derive(Clone, Debug)]
 pub enum NodeObservation<'a> {
     NoNodeYet(Timestamp),
@@ -44,6 +46,7 @@ pub enum NodeObservation<'a> {
 
 #[derive(Clone, Debug)]
 pub struct CheckedMachine<'a> {
+    /// Someone has asked for the machine to be remediated.
     pub requested: bool,
     pub has_failed: bool,
     pub sight: NodeObservation<'a>,
@@ -58,19 +61,19 @@ pub enum Symptom {
     Condition { name: String, status: String },
 }
 
-/// It is fatal from the given time on.
+/// A symptom, and the time from which it calls for remediation.
 pub type Finding = (Symptom, Timestamp);
 
 impl Check<'_> {
-    /// `None` if the machine is healthy.
-    pub fn examine(&self, patient: &CheckedMachine) -> Option<Finding> {
+    /// Returns the symptom that calls for remediation first, or `None` if the machine is healthy.
+    pub fn examine(&self, machine: &CheckedMachine) -> Option<Finding> {
         let due = |since: Timestamp, timeout: Duration| {
-            deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(START_GRACE)))
+            deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(MANAGER_START_GRACE)))
         };
-        match &patient.sight {
-            _ if patient.requested => Some((Symptom::Requested, Timestamp::MIN)),
-            _ if patient.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
-            NodeObservation::NodeLost(since) => Some((Symptom::NodeLost, due(*since, LOSS_GRACE))),
+        match &machine.sight {
+            _ if machine.requested => Some((Symptom::Requested, Timestamp::MIN)),
+            _ if machine.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
+            NodeObservation::NodeLost(since) => Some((Symptom::NodeLost, due(*since, NODE_LOST_GRACE))),
             NodeObservation::NoNodeYet(since) => {
                 Some((Symptom::NoNode, self.startup_timeout.map_or(Timestamp::MAX, |timeout| due(*since, timeout))))
             }
@@ -91,7 +94,7 @@ impl Check<'_> {
 }
 
 impl Symptom {
-    /// Whether many machines may have it for one reason outside of them.
+    /// Whether many machines may show this symptom for one outside cause, such as a network outage.
     pub fn may_be_shared(&self) -> bool {
         matches!(self, Self::NodeLost | Self::Condition { .. })
     }
@@ -109,7 +112,7 @@ impl fmt::Display for Symptom {
     }
 }
 
-/// A check's own word on how many machines may be other than healthy for any to be remediated.
+/// A health check's own limit: remediation goes on only while the number of unhealthy machines is within it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Limit {
     Most(Portion),
@@ -117,7 +120,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// How many more there may be, or `None` if remediation stops.
+    /// Returns how many more machines may become unhealthy, or `None` if the limit stops remediation.
     pub fn room(&self, unhealthy: u32, total: u32) -> Option<u32> {
         match self {
             Self::Most(most) => most.of(total, u64::div_euclid).checked_sub(unhealthy),
@@ -134,7 +137,8 @@ mod tests {
     #[test]
     fn a_symptom_is_fatal_only_after_a_whole_timeout_that_was_watched() {
         let rule = |status, seconds| Rule { condition: "Ready", status, timeout: Duration::from_secs(seconds) };
-        let (rules, startup_timeout) = (vec![rule("False", 300), rule("Unknown", 10)], Some(Duration::from_secs(600)));
+        let rules = vec![rule("False", 300), rule("Unknown", 10)];
+        let startup_timeout = Some(Duration::from_secs(600));
         let check = Check { rules, startup_timeout, started: at(0), restarted: at(0) };
         let node = |status| NodeObservation::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
         for (sight, check, due) in [
@@ -151,10 +155,10 @@ mod tests {
                 Some(Timestamp::MAX),
             ),
         ] {
-            let patient = CheckedMachine { requested: false, has_failed: false, sight };
-            assert_eq!(check.examine(&patient).map(|(_, due)| due), due, "{patient:?}");
+            let machine = CheckedMachine { requested: false, has_failed: false, sight };
+            assert_eq!(check.examine(&machine).map(|(_, due)| due), due, "{machine:?}");
             assert_eq!(
-                check.examine(&CheckedMachine { has_failed: true, ..patient }),
+                check.examine(&CheckedMachine { has_failed: true, ..machine }),
                 Some((Symptom::Failure, Timestamp::MIN))
             );
         }

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+/// Returns `start + span`, or the latest possible time if that overflows.
 pub fn after(start: Timestamp, span: Duration) -> Timestamp {
     start.checked_add(span).unwrap_or(Timestamp::MAX)
 }
 
-/// The time from `start` to `end`, or zero if `end` comes first.
+/// Returns the time from `start` to `end`, or zero if `end` comes first.
 pub fn between(start: Timestamp, end: Timestamp) -> Duration {
     Duration::try_from(end.duration_since(start)).unwrap_or_default()
 }
 
-/// When `timeout` has certainly passed since a stored time.
+/// Returns the time at which `timeout` has certainly passed since a stored time.
 ///
-/// Kubernetes cuts stored times to whole seconds, so one is added: no timeout may run out early.
+/// Kubernetes truncates stored times to whole seconds, so one second is added: no timeout may run out early.
 pub fn deadline(stored: Timestamp, timeout: Duration) -> Timestamp {
     if timeout.is_zero() { Timestamp::MIN } else { after(stored, timeout.saturating_add(Duration::from_secs(1))) }
 }

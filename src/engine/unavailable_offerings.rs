@@ -1,17 +1,19 @@
-//! How long what could not be launched is left alone.
+//! How long an offering, or its whole class, is not tried again after a failed launch.
 
 use std::time::Duration;
 
-/// For the offering itself.
+/// How long an offering stays unavailable after its launch failed.
 pub const SET_ASIDE_FOR: Duration = Duration::from_secs(180);
-/// The fault may then be the class's. A pause after each further one keeps its whole catalogue from being tried at
-/// once, and is too short to shut out the pods of the offerings that work.
-const FAULTS_FOR_A_PAUSE: usize = 3;
-const PAUSE: Duration = Duration::from_secs(9);
+/// After this many failed launches the class itself may be at fault, so each failure from then on pauses the class.
+const FAILURES_BEFORE_PAUSE: usize = 3;
+/// How long a class pauses. The pause keeps its whole catalogue from being tried at once, and is too short to shut out
+/// the pods of the offerings that work.
+const CLASS_PAUSE: Duration = Duration::from_secs(9);
 
-/// Whether no offering of a class is tried now, by the ages of its faults. A lack of capacity is none.
-pub fn pauses(faults: &[Duration]) -> bool {
-    faults.len() >= FAULTS_FOR_A_PAUSE && faults.iter().any(|age| *age < PAUSE)
+/// Whether a class is paused, so that none of its offerings is tried now. `failure_ages` has the age of each of its
+/// failed launches. A lack of capacity does not count as a failure.
+pub fn pauses(failure_ages: &[Duration]) -> bool {
+    failure_ages.len() >= FAILURES_BEFORE_PAUSE && failure_ages.iter().any(|age| *age < CLASS_PAUSE)
 }
 
 #[cfg(test)]
@@ -19,7 +21,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_class_pauses_after_its_third_fault_and_each_further_one() {
+    fn a_class_pauses_after_its_third_failure_and_each_further_one() {
         for (ages, expected) in [(&[0, 0][..], false), (&[8, 60, 60], true), (&[9, 60, 60], false)] {
             let ages: Vec<_> = ages.iter().copied().map(Duration::from_secs).collect();
             assert_eq!(pauses(&ages), expected, "{ages:?}");

@@ -1,4 +1,4 @@
-//! A pool that spans zones, divided into one deployment for each.
+//! Divides a worker pool that spans zones into one deployment for each zone.
 
 use super::rollout::Portion;
 
@@ -10,10 +10,11 @@ pub struct Limits {
     pub unavailable: Portion,
 }
 
-/// One of a pool's zones. Earlier ones get what does not divide evenly.
+/// One of a pool's zones. Where a number does not divide evenly, the earlier zones get the remainder.
 #[derive(Clone, Copy, Debug)]
 pub struct Zone {
     pub index: u32,
+    /// The number of zones in the pool.
     pub of: u32,
 }
 
@@ -22,7 +23,8 @@ impl Zone {
         total / self.of + u32::from(self.index < total % self.of)
     }
 
-    /// A percentage is of `total`, and is weighted by how far the zone's share of that is from an even one.
+    /// Returns the zone's part of a pool's `portion`. A percentage refers to `total`, and is weighted by how far the
+    /// zone's share of `total` is from an even share.
     fn portion(self, portion: Portion, total: u32) -> Portion {
         match portion {
             Portion::Count(count) => Portion::Count(self.share(count)),
@@ -35,16 +37,18 @@ impl Zone {
     }
 }
 
-fn is_nothing(portion: Portion) -> bool {
+fn is_zero(portion: Portion) -> bool {
     matches!(portion, Portion::Count(0) | Portion::Percent(0))
 }
 
 impl Limits {
+    /// Whether a rolling update can make progress, which takes some surge or some unavailability.
     pub fn can_roll(self) -> bool {
-        !is_nothing(self.surge) || !is_nothing(self.unavailable)
+        !is_zero(self.surge) || !is_zero(self.unavailable)
     }
 
-    /// A zone that would be left unable to roll gets one machine of what the pool allows, surge by preference.
+    /// Returns the zone's share of these limits. A zone whose share could not roll gets a surge of one machine, or one
+    /// unavailable machine if the pool allows no surge.
     #[must_use]
     pub fn within(self, zone: Zone) -> Self {
         let share = Self {
@@ -53,14 +57,15 @@ impl Limits {
             surge: zone.portion(self.surge, self.maximum),
             unavailable: zone.portion(self.unavailable, self.minimum),
         };
-        match (share.can_roll(), is_nothing(self.surge)) {
+        match (share.can_roll(), is_zero(self.surge)) {
             (true, _) => share,
             (false, false) => Self { surge: Portion::Count(1), ..share },
             (false, true) => Self { unavailable: Portion::Count(1), ..share },
         }
     }
 
-    /// Whatever an autoscaler or a user has chosen within the limits stays.
+    /// Returns the replicas that a deployment should have. A size that an autoscaler or a user has chosen within the
+    /// limits is kept.
     pub fn replicas(self, current: u32, hibernated: bool) -> u32 {
         if hibernated { 0 } else { current.min(self.maximum).max(self.minimum) }
     }

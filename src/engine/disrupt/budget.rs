@@ -1,15 +1,15 @@
-//! How many nodes may be leaving at once, and when.
+//! Disruption budgets: how many nodes may be disrupted at once, and when.
 
 use jiff::Timestamp;
 
 use crate::rollout::Portion;
 
-const DAY: i64 = 24 * 60;
-const WEEK: i64 = 7 * DAY;
-/// The epoch was a Thursday.
-const EPOCH: i64 = 3 * DAY;
+const MINUTES_PER_DAY: i64 = 24 * 60;
+const MINUTES_PER_WEEK: i64 = 7 * MINUTES_PER_DAY;
+/// The minute of the week at which the Unix epoch falls. It was a Thursday.
+const EPOCH_MINUTE: i64 = 3 * MINUTES_PER_DAY;
 
-/// In minutes of a week that starts on Monday, in UTC.
+/// A weekly time window, measured in minutes of a week that starts on Monday, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     start: i64,
@@ -17,20 +17,24 @@ pub struct Window {
 }
 
 impl Window {
-    /// One that does not end after it starts ends on the next day.
+    /// Returns the window on `day` (0 is Monday) between two minutes of the day. If `to` is not after `from`, the
+    /// window ends on the next day.
     pub fn new(day: i64, from: i64, to: i64) -> Self {
-        Self { start: day * DAY + from, length: if to > from { to - from } else { to + DAY - from } }
+        Self {
+            start: day * MINUTES_PER_DAY + from,
+            length: if to > from { to - from } else { to + MINUTES_PER_DAY - from },
+        }
     }
 
     fn contains(self, now: Timestamp) -> bool {
-        (now.as_second().div_euclid(60) + EPOCH - self.start).rem_euclid(WEEK) < self.length
+        (now.as_second().div_euclid(60) + EPOCH_MINUTE - self.start).rem_euclid(MINUTES_PER_WEEK) < self.length
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub nodes: Portion,
-    /// With none, it is always open.
+    /// The windows in which a disruption may start. A budget without windows is always open.
     pub windows: Vec<Window>,
 }
 
@@ -39,15 +43,16 @@ impl Budget {
         self.windows.is_empty() || self.windows.iter().any(|window| window.contains(now))
     }
 
-    /// A window says only when a move may start, which it does with its first launch.
+    /// Whether the budget lets a command continue. A window limits only when a command may start, which is at its first
+    /// launch.
     pub fn lets_a_move_go_on(&self, has_launched: bool, now: Timestamp) -> bool {
         self.nodes.of(1, u64::div_ceil) > 0 && (has_launched || self.is_open(now))
     }
 
-    /// How many more may go.
+    /// Returns how many more of a total of `nodes` may be disrupted now, given that `leaving` of them already are.
     pub fn allows(&self, nodes: usize, leaving: usize, now: Timestamp) -> usize {
-        let most = self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize;
-        if self.is_open(now) { most.saturating_sub(leaving) } else { 0 }
+        let max_nodes = self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize;
+        if self.is_open(now) { max_nodes.saturating_sub(leaving) } else { 0 }
     }
 }
 

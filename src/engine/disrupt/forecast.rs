@@ -1,28 +1,31 @@
-//! What a pool's launches and moves come to, if each wave uses the whole budget.
+//! Forecasts a pool's size during its launches and disruption commands, assuming that each wave uses the whole budget.
 
 use itertools::Itertools;
 
-/// Machines that come, and those that go for them.
+/// A number of new machines, and the number of old machines that they replace.
 #[derive(Clone, Copy, Debug)]
 pub struct Exchange {
     pub new: usize,
     pub old: usize,
-    /// The old ones wait for replacements, in this pool or another.
+    /// The old machines wait for replacements, in this pool or another.
     pub replaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Forecast {
     pub waves: usize,
+    /// The most machines that exist at any time.
     pub peak: usize,
+    /// The fewest machines that are in service at any time.
     pub lowest: usize,
 }
 
 pub fn forecast(machines: usize, in_service: usize, budget: usize, exchanges: &[Exchange]) -> Forecast {
     let sum = |count: fn(&Exchange) -> usize| exchanges.iter().map(count).sum::<usize>();
-    let (at_once, gone) = (budget.max(1), sum(|each| each.old));
-    let (added, removed) =
-        (sum(|each| if each.old == 0 { each.new } else { 0 }), sum(|each| if each.replaces { 0 } else { each.old }));
+    let at_once = budget.max(1);
+    let gone = sum(|each| each.old);
+    let added = sum(|each| if each.old == 0 { each.new } else { 0 });
+    let removed = sum(|each| if each.replaces { 0 } else { each.old });
     let surges = exchanges.iter().filter(|each| each.old > 0).map(|each| each.new).sorted().rev();
     let after = (machines + sum(|each| each.new)).saturating_sub(gone);
     Forecast {

@@ -1,26 +1,29 @@
-//! The next step of a move, from what the cluster has stored of it. It can be undone until its drain starts.
+//! Decides the next step of a disruption command from its stored state. A command can be undone until its drain starts.
 
 pub const CALLED_OFF: &str = "its Provisioner no longer calls for it, or allows it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Tainting,
-    /// So many replacements have been created.
+    /// This many replacements have been created.
     Launched(usize),
+    /// The old nodes are being drained. The number is that of the replacements.
     Draining(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct CommandView {
-    /// The furthest that any of its nodes records.
+    /// The furthest phase that any of the command's nodes records.
     pub phase: Phase,
-    /// All of its nodes record it, and none has been deleted or fallen ill.
+    /// All of the command's nodes record it, and none has been deleted or become unhealthy.
     pub whole: bool,
-    /// The edit that started it has been taken back.
+    /// The Provisioner no longer calls for the command, for example because the edit that started it was reverted.
     pub called_off: bool,
+    /// All of the command's nodes have the disruption taint.
     pub tainted: bool,
-    /// Those that exist and have not been deleted, and those of them that are initialized.
+    /// The number of replacements that exist and have not been deleted.
     pub replacements: usize,
+    /// The number of replacements that are initialized.
     pub ready: usize,
     pub overdue: bool,
 }
@@ -28,9 +31,9 @@ pub struct CommandView {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
-    /// Look again with live reads, and create the replacements that are missing.
+    /// Validate the command with live reads, and create the replacements that are missing.
     Launch,
-    /// Look again once more, and pass the point of no return.
+    /// Validate the command once more, and pass the point of no return.
     Commit,
     Drain,
     Undo(&'static str),

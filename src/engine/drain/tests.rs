@@ -45,7 +45,7 @@ fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
     }]
 }
 
-/// What is evicted, what is deleted, and when to look again.
+/// Returns the pods that are evicted, the pods that are deleted, and the second of the next reconcile.
 #[track_caller]
 fn actions(drain: &Drain, now: i64) -> (Vec<usize>, Vec<usize>, i64) {
     match plan(drain, at(now)) {
@@ -64,11 +64,9 @@ fn wait(drain: &Drain, now: i64) -> String {
 
 #[test]
 fn everything_goes_but_the_pods_that_end_with_their_node() {
-    let (fixed, skipped) = (
-        with(|pod| pod.controller = Controller::Kubelet),
-        with(|pod| pod.eviction_preference = EvictionPreference::Skip),
-    );
-    let pods = [fixed, skipped, pod(), PodView { ends_at: Some(at(3)), ..pod() }];
+    let static_pod = with(|pod| pod.controller = Controller::Kubelet);
+    let skipped = with(|pod| pod.eviction_preference = EvictionPreference::Skip);
+    let pods = [static_pod, skipped, pod(), PodView { ends_at: Some(at(3)), ..pod() }];
     assert_eq!(actions(&drain(&pods), 1), (vec![2], vec![], 13));
     assert_eq!(plan(&drain(&pods[..2]), at(1)), Plan::Done);
     let finished = PodView { ends_at: Some(at(0)), ..with(|pod| pod.phase = Phase::Finished) };
@@ -78,7 +76,8 @@ fn everything_goes_but_the_pods_that_end_with_their_node() {
 #[test]
 fn ordinary_pods_go_first_then_critical_ones_then_volumes_then_daemons() {
     let critical = |view| PodView { critical: true, ..view };
-    let (pods, volumes) = ([critical(daemon()), daemon(), critical(pod()), pod()], ["data".to_owned()]);
+    let pods = [critical(daemon()), daemon(), critical(pod()), pod()];
+    let volumes = ["data".to_owned()];
     for (pods, volumes, evicted) in [
         (&pods[..], &volumes[..], vec![3]),
         (&pods[..3], &volumes, vec![2]),
@@ -134,13 +133,13 @@ fn f6_the_wait_names_the_pod_and_its_budgets() {
         (vec![impossible], "PodDisruptionBudget ns/a is misconfigured and requires zero voluntary evictions"),
         (vec![budget("ns/a"), budget("ns/b")], "it has several PodDisruptionBudgets (ns/a, ns/b)"),
     ] {
-        let said = wait(&drain(&refused(0, &budgets)), 1);
-        assert!(said.contains("pod ns/web") && said.ends_with(expected), "{said}");
+        let message = wait(&drain(&refused(0, &budgets)), 1);
+        assert!(message.contains("pod ns/web") && message.ends_with(expected), "{message}");
     }
 }
 
 #[test]
-fn each_retry_is_twenty_seconds_of_patience() {
+fn each_retry_adds_twenty_seconds_to_the_eviction_timeout() {
     let policy = Policy::new(None, Some(2));
     let after_refusal = |second, now| actions(&Drain { policy, ..drain(&refused(second, &[budget("a")])) }, now);
     assert_eq!(after_refusal(30, 35), (vec![], vec![], 41));
@@ -151,7 +150,8 @@ fn each_retry_is_twenty_seconds_of_patience() {
 #[test]
 fn force_needs_a_reason() {
     let pods = refused(590, &[budget("a")]);
-    let (usual, force) = (drain(&pods), |why| Plan::Force { pods: vec![0], why });
+    let usual = drain(&pods);
+    let force = |why| Plan::Force { pods: vec![0], why };
     assert_eq!(actions(&usual, 99_999), (vec![0], vec![], 100_019));
     assert_eq!(plan(&Drain { force_requested: true, ..usual }, at(1)), force(Forced::Requested));
     assert_eq!(plan(&Drain { vm_is_down: true, ..usual }, at(1)), force(Forced::VmIsDown));
@@ -183,11 +183,11 @@ fn the_outlook_says_when_force_will_come() {
         let drain = Drain { policy, ..drain(pods) };
         drain.outlook(&plan(&drain, at(1))).map(|outlook| (outlook.blocked, outlook.forced_at))
     };
-    let impatient = Policy::new(TEN_MINUTES, Some(2));
-    assert_eq!(outlook(impatient, &[pod()]), Some((false, Some(at(600)))));
-    assert_eq!(outlook(impatient, &refused(0, &[])), Some((true, Some(at(40)))));
+    let limited = Policy::new(TEN_MINUTES, Some(2));
+    assert_eq!(outlook(limited, &[pod()]), Some((false, Some(at(600)))));
+    assert_eq!(outlook(limited, &refused(0, &[])), Some((true, Some(at(40)))));
     assert_eq!(outlook(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
-    assert_eq!(outlook(impatient, &[]), None);
+    assert_eq!(outlook(limited, &[]), None);
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_pod_that_comes_back_matters_only_to_a_budget_and_is_evicted_slowly() {
 }
 
 #[test]
-fn what_keeps_a_node_is_awaited_while_the_other_pods_go() {
+fn a_blocker_is_awaited_while_the_other_pods_go() {
     let pods = [with(|pod| pod.controller = Controller::Job), pod()];
     assert_eq!(actions(&drain(&pods), 0).0, [1]);
     assert_eq!(wait(&drain(&pods), 0), "pod ns/web belongs to a Job that is still running");

@@ -1,4 +1,4 @@
-//! What a drain says of itself: what it waits for, and why it uses force.
+//! What a drain reports: what it waits for, and why it uses force.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use crate::keep::Blocker;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
-    Kept(Blocker),
+    Blocked(Blocker),
     Refused { pod: String, message: String },
     Lingering { pod: String },
     Returning { pod: String },
@@ -25,7 +25,7 @@ pub enum Forced {
 impl Wait {
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Kept(blocker) => blocker.reason(),
+            Self::Blocked(blocker) => blocker.reason(),
             Self::Refused { .. } => Reason::EvictionRefused,
             Self::Lingering { .. } => Reason::Lingering,
             Self::Returning { .. } => Reason::PodToleratesCordon,
@@ -35,18 +35,18 @@ impl Wait {
 
     /// Whether waiting alone will never help.
     pub fn is_hopeless(&self) -> bool {
-        matches!(self, Self::Kept(Blocker::ImpossibleBudget { .. } | Blocker::SeveralBudgets { .. }))
+        matches!(self, Self::Blocked(Blocker::ImpossibleBudget { .. } | Blocker::SeveralBudgets { .. }))
     }
 
-    /// Whether the drain would have to break something to go on.
+    /// Whether the drain could go on only by overriding a blocker or a refused eviction.
     pub fn needs_force(&self) -> bool {
-        matches!(self, Self::Kept(_) | Self::Refused { .. })
+        matches!(self, Self::Blocked(_) | Self::Refused { .. })
     }
 
-    /// What the drain waits for, and the way out if there is one to take.
+    /// Returns a message that says what the drain waits for and, where the user can help, what to do.
     pub fn advice(&self) -> String {
         match self {
-            Self::Kept(blocker) => blocker.advice(),
+            Self::Blocked(blocker) => blocker.advice(),
             Self::Volume(_) => format!("{self}. If its driver never detaches it, delete its VolumeAttachment."),
             _ => self.to_string(),
         }
@@ -56,7 +56,7 @@ impl Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Kept(blocker) => blocker.fmt(f),
+            Self::Blocked(blocker) => blocker.fmt(f),
             Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
             Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
             Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),

@@ -1,4 +1,4 @@
-//! The things that keep a node, in the words that conditions, events and commands share.
+//! The things that block a node's removal, with the messages that conditions, events and CLI commands share.
 
 use std::fmt;
 
@@ -31,7 +31,7 @@ impl Blocker {
         }
     }
 
-    /// What lets the node go.
+    /// Returns what the user can do to lift the blocker.
     pub fn way_out(&self) -> &'static str {
         match self {
             Self::LocalVolume(_) => {
@@ -52,12 +52,13 @@ impl Blocker {
         }
     }
 
-    /// What keeps the node, and the way out.
+    /// Returns a message that names the blocker and says how to lift it.
     pub fn advice(&self) -> String {
         format!("{self}. {}", self.way_out())
     }
 
-    /// Whether the eviction API enforces it. Nothing but our own restraint protects the others.
+    /// Whether the blocker is a PodDisruptionBudget, which the eviction API enforces. Only machinist enforces the other
+    /// blockers.
     pub fn is_budget(&self) -> bool {
         matches!(self, Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. })
     }
@@ -66,7 +67,7 @@ impl Blocker {
         matches!(self, Self::LocalVolume(_))
     }
 
-    /// Whether waiting is usually enough.
+    /// Whether the blocker usually ends without anyone's help.
     pub fn ends_by_itself(&self) -> bool {
         matches!(self, Self::RunningJob { .. } | Self::Budget { .. })
     }

@@ -1,6 +1,6 @@
-//! What keeps a node: the things on it that could not come back, or that their owners have protected.
+//! What blocks a node's removal: the things on the node that could not come back, or that their owners have protected.
 //!
-//! Every remover asks [`keepers`], so that no two of them can disagree.
+//! Everything that removes nodes calls [`blockers`], so that no two removers can disagree.
 
 mod blocker;
 #[cfg(test)]
@@ -18,21 +18,21 @@ pub const DISCARD_LOCAL_VOLUMES: &str = "machinist/discard-local-volumes";
 /// Why a node would be drained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
-    /// Consolidation or the autoscaler would save its price.
+    /// Consolidation or the autoscaler would remove the node to save its cost.
     Consolidation,
     Emptiness,
-    /// Expiry, drift, healing, a rollout, a lower `replicas`, or the deletion of its pool calls for it.
+    /// Expiry, drift, healing, a rollout, a lower `replicas`, or the deletion of the node's pool calls for the removal.
     Replacement,
-    /// Its pods have to leave, but its VM and disks stay.
+    /// The node's pods have to leave, but its VM and disks stay.
     Maintenance,
-    /// The user deleted this very Node.
+    /// The user deleted this specific Node.
     NodeDeletion,
-    /// The user deleted this very Machine.
+    /// The user deleted this specific Machine.
     MachineDeletion,
 }
 
 impl Removal {
-    fn is_of_this_very_node(self) -> bool {
+    fn is_explicit_deletion(self) -> bool {
         matches!(self, Self::NodeDeletion | Self::MachineDeletion)
     }
 }
@@ -41,9 +41,9 @@ impl Removal {
 pub struct Node {
     pub name: String,
     pub marks: Vec<Mark>,
-    /// The Bound volumes that live on it, whether or not a pod uses them now.
+    /// The Bound PersistentVolumes that live on the node, whether or not a pod uses them now.
     pub local_volumes: Vec<LocalVolume>,
-    /// The user has agreed to lose them, or they are lost already.
+    /// The user has agreed to lose the local volumes, or they are lost already.
     pub may_discard_volumes: bool,
     pub pods: Vec<Pod>,
 }
@@ -55,11 +55,13 @@ pub struct Mark {
     pub forbids: Forbids,
 }
 
+/// The removals that a protecting annotation forbids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forbids {
     Consolidation,
-    /// Consolidation and emptiness.
+    /// Both consolidation and the removal of an empty node are forbidden.
     ScaleDown,
+    /// Every removal is forbidden, unless the user deletes the Node or its Machine.
     Disruption,
 }
 
@@ -85,9 +87,9 @@ pub enum Controller {
     None,
     Job,
     DaemonSet,
-    /// It is a static pod.
+    /// The pod is a static pod.
     Kubelet,
-    /// Something else brings it back, such as a ReplicaSet.
+    /// Another controller, such as a ReplicaSet, recreates the pod.
     #[default]
     Other,
 }
@@ -98,9 +100,9 @@ pub enum EvictionPreference {
     #[default]
     Unsaid,
     SafeToEvict,
-    /// It is not to be evicted, and ends with its node.
+    /// The pod is not evicted, and ends with its node.
     Skip,
-    /// It is protected by this annotation or label.
+    /// The pod is protected by this annotation or label.
     Protected(&'static str),
 }
 
@@ -116,21 +118,22 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Budget {
     pub name: String,
-    /// How many evictions it allows.
+    /// How many evictions the budget allows now.
     pub room: u32,
-    /// It allows no disruption although all of its pods are healthy.
+    /// The budget allows no disruption although all of its pods are healthy.
     pub never_has_room: bool,
-    /// Its policy is `AlwaysAllow`, or it has the healthy pods that it needs.
+    /// The budget's `unhealthyPodEvictionPolicy` is `AlwaysAllow`, or the budget has the healthy pods that it needs.
     pub lets_unready_pods_go: bool,
 }
 
-/// All that forbids the `removal`. Those that only a person can lift come first.
+/// Returns everything that blocks the `removal` of the node. Blockers that only a person can lift come first.
 pub fn blockers(node: &Node, removal: Removal) -> Vec<Blocker> {
     let loses_disks = !matches!(removal, Removal::Maintenance | Removal::MachineDeletion);
-    let volumes = node.local_volumes.iter().filter(|_| loses_disks && !node.may_discard_volumes);
+    let mut blockers = Vec::new();
+    if loses_disks && !node.may_discard_volumes {
+        blockers.extend(node.local_volumes.iter().cloned().map(Blocker::LocalVolume));
+    }
     let marks = node.marks.iter().filter(|mark| mark.forbids.covers(removal));
-
-    let mut blockers: Vec<Blocker> = volumes.cloned().map(Blocker::LocalVolume).collect();
     blockers.extend(marks.map(|mark| Blocker::ProtectedNode { node: node.name.clone(), annotation: mark.annotation }));
     blockers.extend(node.pods.iter().filter_map(|pod| pod.blocker(removal)));
     blockers.sort_by_key(Blocker::ends_by_itself);
@@ -142,7 +145,7 @@ impl Forbids {
         match self {
             Self::Consolidation => removal == Removal::Consolidation,
             Self::ScaleDown => matches!(removal, Removal::Consolidation | Removal::Emptiness),
-            Self::Disruption => !removal.is_of_this_very_node(),
+            Self::Disruption => !removal.is_explicit_deletion(),
         }
     }
 }
@@ -152,12 +155,12 @@ impl Pod {
         matches!(self.controller, Controller::DaemonSet | Controller::Kubelet)
     }
 
-    /// Whether a drain that the manager has begun tries to evict it.
+    /// Whether a drain that the manager itself has begun tries to evict the pod.
     pub fn is_evictable(&self) -> bool {
         self.blocker(Removal::Replacement).is_none_or(|blocker| blocker.is_budget())
     }
 
-    /// This pod's part in [`keepers`].
+    /// Returns the blocker that this pod contributes to [`blockers`], if any.
     pub(crate) fn blocker(&self, removal: Removal) -> Option<Blocker> {
         if self.belongs_to_node() || self.terminating || self.phase == Phase::Finished {
             return None;
@@ -166,33 +169,34 @@ impl Pod {
         match (self.eviction_preference, self.controller) {
             (EvictionPreference::Protected(mark), _) => Some(Blocker::ProtectedPod { pod: pod(), mark }),
             (EvictionPreference::Skip, _) => None,
-            _ if removal.is_of_this_very_node() => self.refusal(),
+            _ if removal.is_explicit_deletion() => self.budget_blocker(),
             (EvictionPreference::Unsaid, Controller::None) => Some(Blocker::PodWithoutController { pod: pod() }),
             (EvictionPreference::Unsaid, Controller::Job) => Some(Blocker::RunningJob { pod: pod() }),
-            _ => self.refusal(),
+            _ => self.budget_blocker(),
         }
     }
 
-    /// The budget from which the eviction API would take one disruption for this pod.
+    /// Returns the budget from which the eviction API would take one disruption for this pod.
     pub fn charged_budget(&self) -> Option<&Budget> {
-        let [budget] = self.heeded_budgets() else { return None };
+        let [budget] = self.enforced_budgets() else { return None };
         (self.ready || !budget.lets_unready_pods_go).then_some(budget)
     }
 
-    /// The eviction API looks at no budget for a pod that does not run.
-    fn heeded_budgets(&self) -> &[Arc<Budget>] {
+    /// Returns the budgets that the eviction API checks for this pod. It checks none for a pod that is not running.
+    fn enforced_budgets(&self) -> &[Arc<Budget>] {
         if self.phase == Phase::Running && !self.terminating { &self.budgets } else { &[] }
     }
 
-    /// Why the eviction API would refuse this pod now.
-    fn refusal(&self) -> Option<Blocker> {
-        if let several @ [_, _, ..] = self.heeded_budgets() {
+    /// Returns the blocker for which the eviction API would refuse to evict this pod now, if any.
+    fn budget_blocker(&self) -> Option<Blocker> {
+        if let several @ [_, _, ..] = self.enforced_budgets() {
             let budgets = several.iter().map(|budget| budget.name.clone()).collect();
             return Some(Blocker::SeveralBudgets { pod: self.name.clone(), budgets });
         }
-        let spent = self.charged_budget().filter(|budget| budget.room == 0)?;
-        let (pod, budget) = (self.name.clone(), spent.name.clone());
-        Some(if spent.never_has_room {
+        let exhausted = self.charged_budget().filter(|budget| budget.room == 0)?;
+        let pod = self.name.clone();
+        let budget = exhausted.name.clone();
+        Some(if exhausted.never_has_room {
             Blocker::ImpossibleBudget { pod, budget }
         } else {
             Blocker::Budget { pod, budget }

@@ -1,4 +1,4 @@
-//! No remover takes a node that [`keepers`] keeps, whatever is on the node.
+//! Property tests: no remover takes a node for which [`blockers`] finds a blocker, whatever is on the node.
 
 use std::time::Duration;
 
@@ -61,9 +61,9 @@ fn node() -> impl Strategy<Value = Node> {
     })
 }
 
-/// Plays the deletion of the node's Machine for a day, with no timeout set. Returns whether its VM goes.
+/// Simulates the deletion of the node's Machine for a day, with no timeout set. Returns whether its VM is deleted.
 ///
-/// The eviction API is played by its own rules, and knows nothing of [`keepers`].
+/// The simulated eviction API follows its own rules, and knows nothing of [`blockers`].
 fn deletion_ends(node: &Node, removal: Removal, critical: u8) -> Result<bool, TestCaseError> {
     let found = blockers(node, removal);
     let machine = MachineView {
@@ -127,11 +127,12 @@ proptest! {
     })]
 
     #[test]
-    fn provisioners_and_the_autoscaler_leave_exactly_the_kept_nodes(node in node(), was_closed in any::<bool>()) {
-        for motive in [DisruptionReason::Expired, DisruptionReason::Drifted, DisruptionReason::Empty, DisruptionReason::Cheaper] {
-            let found = blockers(&node, motive.removal());
-            prop_assert_eq!(motive.verdict(&found, was_closed).blocker.is_some(), !found.is_empty());
-            // A drain that a move starts is a replacement's, and must find nothing that the move overlooked.
+    fn provisioners_and_the_autoscaler_leave_exactly_the_blocked_nodes(node in node(), was_closed in any::<bool>()) {
+        use DisruptionReason::{Cheaper, Drifted, Empty, Expired};
+        for reason in [Expired, Drifted, Empty, Cheaper] {
+            let found = blockers(&node, reason.removal());
+            prop_assert_eq!(reason.verdict(&found, was_closed).blocker.is_some(), !found.is_empty());
+            // A command's drain runs as a replacement, and must find no blocker that the command overlooked.
             prop_assert!(!found.is_empty() || deletion_ends(&node, Removal::Replacement, 0)?);
         }
         let found = blockers(&node, Removal::Consolidation);
@@ -152,14 +153,15 @@ proptest! {
     }
 
     #[test]
-    fn a_deletion_ends_exactly_if_nothing_keeps_the_node(node in node(), critical in any::<u8>()) {
+    fn a_deletion_ends_exactly_if_nothing_blocks_the_node(node in node(), critical in any::<u8>()) {
         for removal in [Removal::Replacement, Removal::Maintenance, Removal::NodeDeletion, Removal::MachineDeletion] {
-            prop_assert_eq!(deletion_ends(&node, removal, critical)?, blockers(&node, removal).is_empty(), "{:?}", removal);
+            let is_unblocked = blockers(&node, removal).is_empty();
+            prop_assert_eq!(deletion_ends(&node, removal, critical)?, is_unblocked, "{:?}", removal);
         }
     }
 
     #[test]
-    fn rollouts_scale_downs_and_healing_take_kept_nodes_last_and_no_local_volume(
+    fn rollouts_scale_downs_and_healing_take_blocked_nodes_last_and_no_local_volume(
         nodes in prop::collection::vec((node(), prop::bool::weighted(0.2)), 1..7),
         replicas in 0..7u32,
         (surge, unavailable) in (0..3u32, 0..3u32),
@@ -185,7 +187,7 @@ proptest! {
     }
 
     #[test]
-    fn the_sweep_leaves_a_kept_node(node in node()) {
+    fn the_sweep_leaves_a_blocked_node(node in node()) {
         let policy = crate::orphans::Policy { report_only: false, min_age: Duration::ZERO, limit: usize::MAX };
         let in_use = blockers(&node, Removal::Replacement).into_iter().next().map(crate::orphans::Use::Kept);
         let orphan = crate::orphans::Orphan { namespace: "", age: Duration::MAX, allowed: 1, in_use: in_use.as_ref() };

@@ -13,19 +13,20 @@ fn pod() -> Pod {
     Pod { name: "ns/web".into(), ready: true, ..Pod::default() }
 }
 
-fn spent() -> Budget {
+fn exhausted() -> Budget {
     Budget { name: "ns/web".into(), ..Budget::default() }
 }
 
-/// One letter for each of the `REMOVALS`: `k` if the node is kept.
-fn kept(node: &Node) -> String {
+/// Returns one character for each of the `REMOVALS`: `k` if a blocker keeps the node, and `-` if none does.
+fn blocked_removals(node: &Node) -> String {
     REMOVALS.iter().map(|&removal| if blockers(node, removal).is_empty() { '-' } else { 'k' }).collect()
 }
 
 #[test]
 fn each_kind_of_pod_keeps_its_node_from_the_removals_that_would_lose_it() {
     let of = |controller, eviction_preference| Pod { controller, eviction_preference, ..pod() };
-    let (protected, budgets) = (EvictionPreference::Protected("do-not-disrupt"), vec![Arc::new(spent())]);
+    let protected = EvictionPreference::Protected("do-not-disrupt");
+    let budgets = vec![Arc::new(exhausted())];
     for (pod, expected) in [
         (pod(), "------"),
         (of(Controller::None, EvictionPreference::Unsaid), "kkkk--"),
@@ -42,7 +43,7 @@ fn each_kind_of_pod_keeps_its_node_from_the_removals_that_would_lose_it() {
         (Pod { budgets: budgets.clone(), ..of(Controller::Other, EvictionPreference::SafeToEvict) }, "kkkkkk"),
         (Pod { budgets, ..of(Controller::None, EvictionPreference::Unsaid) }, "kkkkkk"),
     ] {
-        assert_eq!(kept(&Node { pods: vec![pod.clone()], ..Node::default() }), expected, "{pod:?}");
+        assert_eq!(blocked_removals(&Node { pods: vec![pod.clone()], ..Node::default() }), expected, "{pod:?}");
     }
 }
 
@@ -57,26 +58,28 @@ fn volumes_and_annotations_keep_a_node_without_pods() {
         (marked(Forbids::ScaleDown), "kk----"),
         (marked(Forbids::Disruption), "kkkk--"),
     ] {
-        assert_eq!(kept(&node), expected, "{node:?}");
+        assert_eq!(blocked_removals(&node), expected, "{node:?}");
     }
 }
 
 #[test]
 fn a_budget_keeps_a_node_exactly_when_the_eviction_api_would_refuse() {
-    let (roomy, lenient) = (Budget { room: 1, ..spent() }, Budget { lets_unready_pods_go: true, ..spent() });
-    let (unready, pending) = (Pod { ready: false, ..pod() }, Pod { ready: false, phase: Phase::Pending, ..pod() });
-    // Whether the eviction is refused, and whether it is charged to a budget.
+    let roomy = Budget { room: 1, ..exhausted() };
+    let lenient = Budget { lets_unready_pods_go: true, ..exhausted() };
+    let unready = Pod { ready: false, ..pod() };
+    let pending = Pod { ready: false, phase: Phase::Pending, ..pod() };
+    // Each case expects two answers: whether the eviction is refused, and whether it is charged to a budget.
     for (pod, budgets, expected) in [
         (pod(), vec![], (false, false)),
         (pod(), vec![roomy.clone()], (false, true)),
-        (pod(), vec![spent()], (true, true)),
+        (pod(), vec![exhausted()], (true, true)),
         (pod(), vec![lenient.clone()], (true, true)),
         (unready.clone(), vec![lenient.clone()], (false, false)),
-        (unready.clone(), vec![spent()], (true, true)),
+        (unready.clone(), vec![exhausted()], (true, true)),
         (unready.clone(), vec![roomy.clone()], (false, true)),
         (unready, vec![lenient, roomy.clone()], (true, false)),
-        (pending.clone(), vec![spent()], (false, false)),
-        (pending, vec![spent(), roomy], (false, false)),
+        (pending.clone(), vec![exhausted()], (false, false)),
+        (pending, vec![exhausted(), roomy], (false, false)),
     ] {
         let pod = Pod { budgets: budgets.into_iter().map(Arc::new).collect(), ..pod };
         assert_eq!((pod.blocker(Removal::Replacement).is_some(), pod.charged_budget().is_some()), expected, "{pod:?}");
@@ -84,7 +87,7 @@ fn a_budget_keeps_a_node_exactly_when_the_eviction_api_would_refuse() {
 }
 
 #[test]
-fn what_takes_a_person_is_named_first() {
+fn a_blocker_that_only_a_person_can_lift_comes_first() {
     let pods = [Controller::Job, Controller::None].map(|controller| Pod { controller, ..pod() }).into();
     let found = blockers(&Node { pods, ..Node::default() }, Removal::Replacement);
     assert_eq!(

@@ -1,4 +1,4 @@
-//! The next step for a machine that has joined, by its Node's health.
+//! Decides the next step for a machine that has joined, from its Node's health.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,14 +9,14 @@ use super::step::missing_vm;
 use super::{MachineView, Note, Stage, Step, Trouble, VmView};
 use crate::Reason;
 
-/// Long enough to see whether other Nodes are being deleted too.
-const DELETION_GRACE: Duration = Duration::from_secs(5);
+/// How long a machine waits after its Node was deleted: long enough to see whether other Nodes are being deleted too.
+const NODE_DELETION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnhealthyReason {
-    /// We saw that happen.
+    /// The manager saw the Node being deleted.
     NodeDeleted,
-    /// It may have been deleted, or we may be looking at the wrong cluster.
+    /// The Node cannot be found. It may have been deleted, or the manager may be looking at the wrong cluster.
     NodeMissing,
     /// One of the Node's conditions has this status.
     Condition {
@@ -27,13 +27,22 @@ pub enum UnhealthyReason {
 }
 
 impl UnhealthyReason {
-    /// `status` gives that of a condition, if the Node has it. Each of the `watched` ones must be False.
+    /// Returns the first condition that makes a Node unhealthy. Ready must be True, and each of the comma-separated
+    /// `watched` conditions must be False or absent. `status` looks up the status of one of the Node's conditions.
     pub fn of<'a>(status: impl Fn(&str) -> Option<&'a str>, watched: &'a str) -> Option<Self> {
-        let watched = watched.split(',').map(str::trim).filter(|name| *name != "Ready");
-        let ready = Some(("Ready", status("Ready").unwrap_or("Unknown"))).filter(|(_, status)| *status != "True");
-        let mut others =
-            watched.filter_map(|name| Some((name, status(name)?))).filter(|(_, status)| *status != "False");
-        ready.or(others.next()).map(|(name, status)| Self::Condition { name: name.into(), status: status.into() })
+        let unhealthy = |name: &str, status: &str| Self::Condition { name: name.into(), status: status.into() };
+        let ready = status("Ready").unwrap_or("Unknown");
+        if ready != "True" {
+            return Some(unhealthy("Ready", ready));
+        }
+        for name in watched.split(',').map(str::trim).filter(|name| *name != "Ready") {
+            if let Some(status) = status(name)
+                && status != "False"
+            {
+                return Some(unhealthy(name, status));
+            }
+        }
+        None
     }
 }
 
@@ -51,26 +60,28 @@ impl fmt::Display for UnhealthyReason {
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub unhealthy_reason: Option<UnhealthyReason>,
-    /// `None` if no ailment is fatal by its length.
+    /// How long the machine may be unhealthy before it is remediated, or `None` if there is no such limit.
     pub timeout: Option<Duration>,
-    /// Why nothing is replaced for its health now.
+    /// The reason that healing is halted now, so that no unhealthy machine is replaced.
     pub halt: Option<String>,
-    /// Its status still says that healing is halted.
+    /// The machine's status still says that healing is halted.
     pub was_halted: bool,
-    /// Time before this does not count: we could not see the Node then.
+    /// Since when the manager has been able to see the Node. Earlier time does not count towards the timeout.
     pub watched_since: Timestamp,
-    /// It is Failed for its health, rather than for never joining.
+    /// The machine is Failed because it was unhealthy, rather than because it never joined.
     pub failed_health_check: bool,
 }
 
-/// `None` if health has no say in the machine's next step.
+/// Returns the step that the machine's health calls for, or `None` if health does not decide the next step.
 pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
     Some(match (machine.progress.stage, &machine.health.unhealthy_reason) {
         _ if !machine.verified && machine.vm != VmView::Absent => return None,
         (Stage::Running | Stage::Vacating, Some(unhealthy_reason)) => {
             Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason.clone()))
         }
-        (Stage::Unhealthy | Stage::UpdateFailed, Some(unhealthy_reason)) => ailing(machine, unhealthy_reason, now),
+        (Stage::Unhealthy | Stage::UpdateFailed, Some(unhealthy_reason)) => {
+            next_while_unhealthy(machine, unhealthy_reason, now)
+        }
         (Stage::Unhealthy, None) => Step::Enter(Stage::Running, Note::Rejoined),
         (Stage::Failed, Some(deleted @ UnhealthyReason::NodeDeleted)) => {
             Step::Remediate { why: deleted.to_string(), retire: true }
@@ -80,13 +91,15 @@ pub(super) fn next(machine: &MachineView, now: Timestamp) -> Option<Step> {
     })
 }
 
-fn ailing(machine: &MachineView, unhealthy_reason: &UnhealthyReason, now: Timestamp) -> Step {
-    let (health, progress, note) = (&machine.health, machine.progress, Note::Unhealthy(unhealthy_reason.clone()));
+fn next_while_unhealthy(machine: &MachineView, unhealthy_reason: &UnhealthyReason, now: Timestamp) -> Step {
+    let health = &machine.health;
+    let progress = machine.progress;
+    let note = Note::Unhealthy(unhealthy_reason.clone());
     let deleted = *unhealthy_reason == UnhealthyReason::NodeDeleted;
-    let due =
-        if deleted { Some(DELETION_GRACE) } else { health.timeout }.map(|timeout| progress.deadline(timeout, now));
+    let timeout = if deleted { Some(NODE_DELETION_GRACE) } else { health.timeout };
+    let due = timeout.map(|timeout| progress.deadline(timeout, now));
     let overdue = due.is_some_and(|due| due <= now);
-    // Stored times are cut to whole seconds.
+    // The comparison is in whole seconds, because Kubernetes truncates stored times.
     let unwatched = progress.since.is_none_or(|since| since.as_second() < health.watched_since.as_second());
     match (&health.halt, &machine.vm) {
         (Some(why), _) => Step::Retry(progress.stage, Trouble::new(Reason::HealingHalted, why)),
@@ -95,7 +108,7 @@ fn ailing(machine: &MachineView, unhealthy_reason: &UnhealthyReason, now: Timest
         (_, VmView::Trouble(trouble) | VmView::NoClass(trouble)) => Step::Retry(progress.stage, trouble.clone()),
         (_, VmView::Absent) if machine.node.is_ready() => Step::Retry(progress.stage, missing_vm(machine.node)),
         _ if deleted && overdue => Step::Remediate { why: unhealthy_reason.to_string(), retire: true },
-        // Of a VM that we have never seen, we cannot know that the right project was asked.
+        // Only a verified VM counts as gone. For a VM that was never seen, the driver may have asked the wrong project.
         (_, VmView::Absent) if machine.verified => Step::Remediate { why: "its VM is gone".into(), retire: false },
         _ if overdue => {
             Step::Remediate { why: format!("{unhealthy_reason}, and its health timeout has run out"), retire: false }
@@ -117,7 +130,7 @@ mod tests {
         UnhealthyReason::Condition { name: "Ready".into(), status: "False".into() }
     }
 
-    /// Unhealthy since second 0, with a timeout of 60 s.
+    /// Returns the next step for a machine that has been unhealthy since second 0, with a timeout of 60 s.
     fn step(vm: VmView, now: i64, change: impl Fn(&mut MachineView)) -> Option<Step> {
         let mut view = machine(Stage::Unhealthy, NodeView::NotReady, vm);
         view.health =
@@ -127,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_ails_unless_it_is_ready_and_the_watched_conditions_are_false() {
+    fn a_node_is_unhealthy_unless_it_is_ready_and_the_watched_conditions_are_false() {
         for (conditions, expected) in [
             (&[("Ready", "True"), ("DiskPressure", "False"), ("Other", "True")][..], None),
             (&[("Ready", "False"), ("DiskPressure", "True")], Some("Ready is False")),
@@ -137,12 +150,12 @@ mod tests {
             let status = |name: &str| conditions.iter().find(|(other, _)| *other == name).map(|(_, status)| *status);
             let found = UnhealthyReason::of(status, "DiskPressure, KernelDeadlock,Ready,")
                 .map(|unhealthy_reason| unhealthy_reason.to_string());
-            assert_eq!(found, expected.map(|reason_and_message| format!("its Node's condition {reason_and_message}")));
+            assert_eq!(found, expected.map(|condition| format!("its Node's condition {condition}")));
         }
     }
 
     #[test]
-    fn only_a_whole_timeout_or_a_lost_vm_condemns() {
+    fn only_a_whole_timeout_or_a_lost_vm_leads_to_remediation() {
         type Change = fn(&mut MachineView);
         let refused = VmView::Trouble(Trouble::new(Reason::NotAuthorised, "no"));
         let cases: [(VmView, i64, Change, bool); 15] = [
@@ -162,8 +175,8 @@ mod tests {
             (PRESENT, 6, |view| view.health.unhealthy_reason = Some(UnhealthyReason::NodeDeleted), true),
             (PRESENT, 6, |view| view.health.unhealthy_reason = Some(UnhealthyReason::NodeMissing), false),
         ];
-        for (index, (vm, now, change, condemned)) in cases.into_iter().enumerate() {
-            assert_eq!(matches!(step(vm, now, change), Some(Step::Remediate { .. })), condemned, "case {index}");
+        for (index, (vm, now, change, remediated)) in cases.into_iter().enumerate() {
+            assert_eq!(matches!(step(vm, now, change), Some(Step::Remediate { .. })), remediated, "case {index}");
         }
     }
 
@@ -176,12 +189,15 @@ mod tests {
             step(PRESENT, 99, |view| view.health.unhealthy_reason = None),
             Some(Step::Enter(Stage::Running, Note::Rejoined))
         );
-        let bereft = |view: &mut MachineView| {
-            (view.progress.stage, view.health.unhealthy_reason) = (Stage::Failed, Some(UnhealthyReason::NodeDeleted));
+        let node_deleted = |view: &mut MachineView| {
+            view.progress.stage = Stage::Failed;
+            view.health.unhealthy_reason = Some(UnhealthyReason::NodeDeleted);
         };
-        assert!(matches!(step(PRESENT, 1, bereft), Some(Step::Remediate { retire: true, .. })));
-        let never_joined =
-            |view: &mut MachineView| (view.progress.stage, view.health.unhealthy_reason) = (Stage::Failed, None);
+        assert!(matches!(step(PRESENT, 1, node_deleted), Some(Step::Remediate { retire: true, .. })));
+        let never_joined = |view: &mut MachineView| {
+            view.progress.stage = Stage::Failed;
+            view.health.unhealthy_reason = None;
+        };
         assert_eq!(step(PRESENT, 99, never_joined), None);
     }
 }

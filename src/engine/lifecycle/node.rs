@@ -1,4 +1,4 @@
-//! Keeping a Node as its machine's template says, without touching what others put there.
+//! Keeps a Node in sync with its machine's template, without touching what others have put on the Node.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,13 +17,13 @@ impl Taint {
         Self { key: key.into(), value: value.into(), effect: effect.into() }
     }
 
-    /// A Node has at most one taint of a key and an effect.
+    /// Whether the two taints have the same key and effect. A Node can have only one such taint.
     pub fn same_slot(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
     }
 }
 
-/// As kubectl and the kubelet take it.
+/// Formats the taint as `key=value:effect`, the syntax of kubectl and the kubelet.
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { key, value, effect } = self;
@@ -31,7 +31,7 @@ impl fmt::Display for Taint {
     }
 }
 
-/// The parts of a Node that a template can speak of.
+/// The parts of a Node that a template can set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeSettings {
     pub labels: Entries,
@@ -41,8 +41,8 @@ pub struct NodeSettings {
 }
 
 impl NodeSettings {
-    /// The Node with `template` laid over it. Only what the `previous` template put there is ever removed, and the
-    /// `fallback` labels fill gaps.
+    /// Returns the Node's settings with `template` applied. Only what the `previous` template set is ever removed. A
+    /// `fallback` label is added only where the key is otherwise missing.
     #[must_use]
     pub fn following(&self, template: &Self, previous: &Self, fallback: &Entries) -> Self {
         let overlay = |part: fn(&Self) -> &Entries| -> Entries {
@@ -52,7 +52,7 @@ impl NodeSettings {
         let mut labels = fallback.clone();
         labels.extend(overlay(|settings| &settings.labels));
 
-        // Taints stay in their order: a reordered list would be a write for nothing.
+        // Taints keep their order, because a reordered list would cause a needless write.
         let listed = |list: &Self, taint: &Taint| list.taints.iter().any(|other| other.same_slot(taint));
         let mut taints = self.taints.clone();
         taints.retain(|taint| listed(template, taint) || !listed(previous, taint));
@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn fallback_labels_only_fill_gaps() {
-        let (none, fallback) = (NodeSettings::default(), settings(&[("zone", "ours"), ("region", "ours")]).labels);
+        let none = NodeSettings::default();
+        let fallback = settings(&[("zone", "ours"), ("region", "ours")]).labels;
         let labels = settings(&[("zone", "theirs")]).following(&none, &none, &fallback).labels;
         assert_eq!(labels, settings(&[("zone", "theirs"), ("region", "ours")]).labels);
     }

@@ -1,4 +1,4 @@
-//! Keeping a machine for debugging, for a limited time.
+//! Preserves a machine for debugging, for a limited time.
 
 use jiff::Timestamp;
 
@@ -9,9 +9,9 @@ pub enum PreserveMode {
     Never,
     Now,
     WhenFailed,
-    /// Its set chose it when it failed.
+    /// The machine's set chose to preserve it when it failed.
     Auto,
-    /// It cannot be read, so things stay as they are.
+    /// The requested mode cannot be read, so the preservation neither begins nor ends.
     Unclear,
 }
 
@@ -19,20 +19,21 @@ pub enum PreserveMode {
 pub struct Preservation {
     pub wish: PreserveMode,
     pub failed: bool,
-    /// Set once it has begun.
+    /// When the preservation expires. It is set once the preservation has begun.
     pub expiry: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Begin,
-    /// Remove the wish. It comes before the end, which would otherwise be followed by a new beginning.
+    /// Remove the requested mode. This comes before `End`, because the preservation would otherwise begin again.
     Withdraw,
     End,
 }
 
 impl Preservation {
-    /// It need not have begun: a set may see the failure first.
+    /// Whether the machine is to be preserved now. The preservation need not have begun, since a set may see the
+    /// failure first.
     pub fn keeps(self, now: Timestamp) -> bool {
         let wanted = match self.wish {
             PreserveMode::Unset | PreserveMode::Never => false,
@@ -43,12 +44,12 @@ impl Preservation {
         wanted && !self.has_expired(now)
     }
 
-    /// A machine that is `pooled` has a set.
-    pub fn next(self, pooled: bool, now: Timestamp) -> Option<Change> {
+    /// Returns the next change to the preservation, if any. `in_set` says that the machine belongs to a set.
+    pub fn next(self, in_set: bool, now: Timestamp) -> Option<Change> {
         match (self.wish, self.has_expired(now)) {
             (PreserveMode::Unclear, _) => None,
-            // Its set deletes it now, and would otherwise take it for a new failure.
-            (_, true) if self.failed && pooled => None,
+            // The set deletes the machine now. Without its mode, the machine would look like a new failure to the set.
+            (_, true) if self.failed && in_set => None,
             (PreserveMode::Now | PreserveMode::WhenFailed | PreserveMode::Auto, true) => Some(Change::Withdraw),
             (PreserveMode::Auto, _) if !self.failed => Some(Change::Withdraw),
             _ if self.keeps(now) => self.expiry.is_none().then_some(Change::Begin),
@@ -70,9 +71,10 @@ mod tests {
     use crate::time::at;
 
     #[test]
-    fn a_machine_is_kept_while_that_is_wished_and_not_for_ever() {
-        let (running, over) = (Some(at(200)), Some(at(100)));
-        for (wish, failed, expiry, pooled, keeps, change) in [
+    fn a_machine_is_preserved_while_its_mode_asks_for_it_and_not_for_ever() {
+        let running = Some(at(200));
+        let over = Some(at(100));
+        for (mode, failed, expiry, in_set, keeps, change) in [
             (Unset, true, None, true, false, None),
             (Now, false, None, true, true, Some(Begin)),
             (Now, false, running, true, true, None),
@@ -88,8 +90,8 @@ mod tests {
             (Unclear, true, running, true, true, None),
             (Unclear, true, None, true, false, None),
         ] {
-            let preservation = Preservation { wish, failed, expiry };
-            let decided = (preservation.keeps(at(100)), preservation.next(pooled, at(100)));
+            let preservation = Preservation { wish: mode, failed, expiry };
+            let decided = (preservation.keeps(at(100)), preservation.next(in_set, at(100)));
             assert_eq!(decided, (keeps, change), "{preservation:?}");
         }
     }

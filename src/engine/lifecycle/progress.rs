@@ -1,4 +1,4 @@
-//! How far a machine has come, and the clock that its timeouts run on.
+//! A machine's lifecycle stage, and the clock that its timeouts run on.
 
 use std::time::Duration;
 
@@ -13,48 +13,51 @@ pub enum Stage {
     Creating,
     Joining,
     Running,
-    /// It has joined, and its Node ails.
+    /// The machine has joined, and its Node is unhealthy.
     Unhealthy,
-    /// Its node is being drained for an update in place.
+    /// The machine's node is being drained for an in-place update.
     Vacating,
-    /// Its node's agent is at work.
+    /// The agent on the node is carrying out the in-place update.
     Updating,
-    /// It has yet to move to its new set.
+    /// The in-place update has succeeded, and the machine has yet to move to its new set.
     Updated,
     UpdateFailed,
     Failed,
     Draining,
-    /// The drain is over, and the VM may be gone by our own hand.
+    /// The drain is over, and the manager may already have deleted the VM.
     Deleting,
 }
 
 impl Stage {
-    /// Whether its Node is expected to be up. One that is being updated may well reboot.
+    /// Whether the machine's Node is expected to be up. A node that is being updated may well reboot.
     pub fn is_in_service(self) -> bool {
         matches!(self, Self::Running | Self::Unhealthy | Self::Vacating)
     }
 
-    /// Whether its health timeout is running.
+    /// Whether the machine's health timeout is running.
     pub fn is_ailing(self) -> bool {
         matches!(self, Self::Unhealthy | Self::UpdateFailed)
     }
 
+    /// Whether the machine has yet to join, and so needs its bootstrap token.
     pub fn needs_token(self) -> bool {
         matches!(self, Self::Creating | Self::Joining)
     }
 }
 
-/// Stored on the machine, so that clocks survive a restart.
+/// A machine's stage and its clock. Both are stored on the machine, so that timeouts survive a restart of the manager.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub stage: Stage,
-    /// When the stage began, moved on by the time spent held.
+    /// When the stage began, moved forward by the time that the machine spent held.
     pub since: Option<Timestamp>,
-    /// While a machine is held, its clock stands still.
+    /// Since when the machine has been held by a problem that must not count against its timeout. The clock stands
+    /// still for that time.
     pub held_since: Option<Timestamp>,
 }
 
 impl Progress {
+    /// Returns the progress of a machine that is now in `stage`. A new stage restarts the clock, and `held` stops it.
     #[must_use]
     pub fn advance(self, stage: Stage, held: bool, now: Timestamp) -> Self {
         let same_stage = stage == self.stage;
@@ -63,11 +66,15 @@ impl Progress {
             _ if same_stage => self.clock_start(now),
             _ => now,
         };
-        let held_since = held.then(|| self.held_since.filter(|_| same_stage).unwrap_or(now));
+        let held_since = match self.held_since {
+            _ if !held => None,
+            Some(held_since) if same_stage => Some(held_since),
+            _ => Some(now),
+        };
         Self { stage, since: Some(since), held_since }
     }
 
-    /// When the stage would have begun, had the machine never been held.
+    /// Returns the time from which the stage's timeout counts: its beginning, moved forward by all the time spent held.
     pub fn clock_start(self, now: Timestamp) -> Timestamp {
         let held_for = self.held_since.map_or(Duration::ZERO, |held| between(held, now));
         self.since.map_or(now, |since| after(since, held_for).min(now))
@@ -77,7 +84,7 @@ impl Progress {
         deadline(self.clock_start(now), timeout)
     }
 
-    /// When to ask a driver again that has not finished: soon at first, then ever more rarely.
+    /// Returns when to poll a driver that has not finished: soon at first, and less often as the stage grows older.
     pub fn next_poll(self, now: Timestamp) -> Timestamp {
         let age = between(self.clock_start(now), now);
         after(now, (age / 4).clamp(Duration::from_millis(250), Duration::from_secs(10)))

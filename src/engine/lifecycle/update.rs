@@ -1,4 +1,4 @@
-//! One machine's part in an update in place: drain its node, let the node's agent work, and open the node again.
+//! The in-place update of one machine: drain its node, let the node's agent work, and put the node back in service.
 
 use std::time::Duration;
 
@@ -8,16 +8,17 @@ use super::{MachineView, Note, Stage, UnhealthyReason, VmView};
 
 #[derive(Clone, Debug, Default)]
 pub struct Update {
-    /// Its set is being updated in place.
+    /// The machine's set is being updated in place.
     pub candidate: bool,
-    /// Its Node says that it is a candidate.
+    /// The Node is marked as a candidate for the update.
     pub announced: bool,
-    /// Its Node says that it is being drained.
+    /// The Node's update condition says that the Node is being drained.
     pub closed: bool,
+    /// The Node is labelled as selected for the update.
     pub selected: bool,
-    /// It is in the set whose template it was updated to.
+    /// The machine has moved to the set whose template it was updated to.
     pub arrived: bool,
-    /// The agent's word, with the reason for a failure.
+    /// The result that the node's agent has reported, with the reason if the update failed.
     pub result: Option<Result<(), String>>,
     pub timeout: Duration,
 }
@@ -33,18 +34,20 @@ pub enum Step {
 }
 
 impl Update {
-    /// Why it has failed, given that it has.
+    /// Returns the reason for an update that is known to have failed: the agent's error, or else the timeout.
     pub fn failure(&self) -> UnhealthyReason {
-        let said = self.result.clone().and_then(Result::err);
-        UnhealthyReason::UpdateFailed(said.unwrap_or_else(|| "the node's agent gave no result in time".into()))
+        let reported = self.result.clone().and_then(Result::err);
+        UnhealthyReason::UpdateFailed(reported.unwrap_or_else(|| "the node's agent gave no result in time".into()))
     }
 }
 
-/// `None` if the update has no say in the machine's next step.
+/// Returns the step that the update calls for, or `None` if the update does not decide the machine's next step.
 pub fn next(machine: &MachineView, update: &Update, now: Timestamp) -> Option<Step> {
     use super::Step::{Enter, ObserveVm, Wait};
-    let (progress, wanted) = (machine.progress, update.candidate && update.selected);
-    let (succeeded, deadline) = (update.result == Some(Ok(())), progress.deadline(update.timeout, now));
+    let progress = machine.progress;
+    let wanted = update.candidate && update.selected;
+    let succeeded = update.result == Some(Ok(()));
+    let deadline = progress.deadline(update.timeout, now);
     let fail = || Enter(Stage::UpdateFailed, Note::Unhealthy(update.failure()));
 
     Some(Step::Common(match (progress.stage, &machine.vm) {
@@ -90,15 +93,15 @@ mod tests {
     fn an_update_goes_on_only_while_it_is_wanted_and_the_driver_works() {
         let timeout = Duration::from_secs(60);
         let selected = Update { candidate: true, announced: true, selected: true, timeout, ..Update::default() };
-        let (unselected, reverted) =
-            (Update { selected: false, ..selected.clone() }, Update { candidate: false, ..selected.clone() });
-        let [done, failed] =
-            [Ok(()), Err("no".into())].map(|result| Update { result: Some(result), ..selected.clone() });
-        let (up, down) =
-            (VmView::Present { stopped: false }, VmView::Trouble(Trouble::new(Reason::DriverUnavailable, "")));
+        let unselected = Update { selected: false, ..selected.clone() };
+        let reverted = Update { candidate: false, ..selected.clone() };
+        let done = Update { result: Some(Ok(())), ..selected.clone() };
+        let failed = Update { result: Some(Err("no".into())), ..selected.clone() };
+        let up = VmView::Present { stopped: false };
+        let down = VmView::Trouble(Trouble::new(Reason::DriverUnavailable, ""));
         for (stage, update, vm, now, expected) in [
             (Running, &unselected, &up, 0, "nothing"),
-            (Running, &selected, &VmView::Unasked, 0, "Ask"),
+            (Running, &selected, &VmView::Unasked, 0, "ObserveVm"),
             (Running, &selected, &down, 0, "nothing"),
             (Running, &selected, &up, 0, "Vacating"),
             (Running, &reverted, &up, 0, "Reopen"),

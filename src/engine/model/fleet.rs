@@ -1,7 +1,8 @@
 //! A deployment with two templates, as the API server, the cloud and the manager's memory hold it.
 //!
-//! Each event makes at most one write. What the controllers add to the engine is written out here: a family's passes take
-//! turns, a pass sees its own writes, a shrink reads the deployment live, and a delete names the version that it saw.
+//! Each event makes at most one write. The model spells out what the controllers add to the engine: the reconciles of a
+//! deployment and its sets never overlap, a reconcile sees its own writes, a scale-down reads the deployment live, and
+//! a delete has the version that it saw as a precondition.
 
 use std::time::Duration;
 
@@ -17,12 +18,14 @@ use crate::time::at;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NOW: i64 = 100;
 
-/// The engine's functions are named here so that a test can break one.
+/// The strategy and the engine functions under test. The functions are fields so that a test can swap in a broken one.
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub strategy: Strategy,
-    /// By how many machines the user has let it be over its replicas, and under them.
-    pub leeway: (usize, usize),
+    /// How many machines the deployment may have above its replicas.
+    pub max_surge: usize,
+    /// How far the number of available machines may fall below the replicas.
+    pub max_unavailable: usize,
     pub allowance: fn(Option<Bounds>, u32, &[SetView]) -> Allowance,
     pub step: fn(&MachineView, Timestamp) -> Step,
 }
@@ -38,13 +41,13 @@ enum Vm {
     #[default]
     None,
     Booting,
-    /// It never joins.
-    Dud,
+    /// The VM exists, but its Node never joins.
+    NeverJoins,
     Up,
     Destroyed,
 }
 
-/// What the driver has said in the pass that is under way.
+/// The driver's answer in the current reconcile of a machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Answer {
     #[default]
@@ -62,37 +65,39 @@ struct Machine {
     deleted: bool,
     recorded: bool,
     vm: Vm,
-    /// The rest is only in the manager's memory.
+    /// The manager's cache shows the Node. This field and the two below exist only in the manager's memory.
     node_seen: bool,
     answer: Answer,
-    doomed: bool,
+    to_delete: bool,
 }
 
+/// An invariant that an event has broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Breach {
+pub enum Violation {
     Ceiling,
     Floor,
-    Leak,
-    Twin,
+    LeakedVm,
+    DuplicateVm,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fleet {
     spec: Spec,
     sizes: [u32; 2],
-    /// Sorted, since names make no difference.
+    /// The machines are kept sorted, so that states which differ only in machine names are equal.
     machines: Vec<Machine>,
     /// The manager's copy of the spec, by which the bounds are judged.
     seen: Spec,
-    /// The writes that the pass under way has yet to make, beside deleting the doomed.
+    /// The resizes that the current reconcile has yet to write. Its pending deletes are in `Machine::to_delete`.
     resizes: [Option<u32>; 2],
+    /// How many machines the current reconcile has yet to create in each set.
     creates: [u32; 2],
     edits_left: u8,
-    duds_left: u8,
-    pub breach: Option<Breach>,
+    boot_failures_left: u8,
+    pub violation: Option<Violation>,
 }
 
-/// Of a set or a machine, by its index.
+/// One step of the model. A `usize` is the index of the set or the machine that the event concerns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     WatchSpec,
@@ -111,7 +116,8 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn is_upset(self) -> bool {
+    /// Whether the event is an edit or a failure, rather than a normal step towards the spec.
+    pub fn is_disturbance(self) -> bool {
         matches!(self, Self::Edit(_) | Self::FailBoot(_) | Self::LoseReply(_) | Self::Restart)
     }
 }
@@ -126,7 +132,7 @@ impl Machine {
     }
 
     fn view(self) -> MachineView {
-        let since = at(if self.vm == Vm::Dud && self.stage == Stage::Joining { 0 } else { NOW });
+        let since = at(if self.vm == Vm::NeverJoins && self.stage == Stage::Joining { 0 } else { NOW });
         MachineView {
             deleted: self.deleted,
             protected: true,
@@ -164,29 +170,28 @@ impl Machine {
 }
 
 impl Fleet {
-    pub fn at_rest(replicas: u32, edits_left: u8) -> Self {
+    pub fn converged(replicas: u32, edits_left: u8) -> Self {
         let spec = Spec { replicas, template: 0 };
         let up = Machine { stage: Stage::Running, recorded: true, vm: Vm::Up, node_seen: true, ..Machine::default() };
-        let (sizes, machines) = ([replicas, 0], vec![up; replicas as usize]);
         Self {
             spec,
-            sizes,
-            machines,
+            sizes: [replicas, 0],
+            machines: vec![up; replicas as usize],
             seen: spec,
             resizes: [None; 2],
             creates: [0; 2],
             edits_left,
-            duds_left: 1,
-            breach: None,
+            boot_failures_left: 1,
+            violation: None,
         }
     }
 
-    pub fn is_as_wanted(&self) -> bool {
+    pub fn matches_spec(&self) -> bool {
         self.machines.len() == self.spec.replicas as usize
             && self.machines.iter().all(|machine| machine.set == self.spec.template && machine.is_available())
     }
 
-    /// What the API server and the cloud hold.
+    /// Returns the part of the state that the API server and the cloud hold.
     pub fn stored(&self) -> impl PartialEq {
         let machines = self.machines.iter().map(|each| (each.set, each.stage, each.deleted, each.recorded, each.vm));
         (self.spec, self.sizes, machines.collect::<Vec<_>>())
@@ -199,7 +204,7 @@ impl Fleet {
         of_machines.chain([Event::WatchSpec]).chain(of_sets).chain([Event::PlanSizes])
     }
 
-    pub fn upsets(&self) -> impl Iterator<Item = Event> {
+    pub fn disturbances(&self) -> impl Iterator<Item = Event> {
         let Spec { replicas, template } = self.spec;
         let edits = [(replicas, 1 - template), (replicas.saturating_sub(1), template), (3.min(replicas + 1), template)];
         let edits = edits.map(|(replicas, template)| Event::Edit(Spec { replicas, template }));
@@ -207,11 +212,12 @@ impl Fleet {
         failures.chain(edits).chain([Event::Restart])
     }
 
-    /// `None` if the event cannot happen, or changes nothing.
+    /// Returns the state after `event`, or `None` if the event cannot happen or changes nothing.
     pub fn after(&self, event: Event, rules: &Rules) -> Option<Self> {
-        let (mut next, bounds) = (self.clone(), rules.strategy.bounds(self.seen.replicas));
-        let (replicas, (surge, unavailable)) = (self.seen.replicas as usize, rules.leeway);
-        let is_deleting = self.machines.iter().any(|machine| machine.doomed);
+        let mut next = self.clone();
+        let bounds = rules.strategy.bounds(self.seen.replicas);
+        let replicas = self.seen.replicas as usize;
+        let is_deleting = self.machines.iter().any(|machine| machine.to_delete);
         let is_idle = !is_deleting && self.resizes == [None; 2] && self.creates == [0; 2];
         let is_booting = |index: usize| self.machines[index].vm == Vm::Booting;
         match event {
@@ -224,32 +230,36 @@ impl Fleet {
             Event::PlanSet(set) if is_idle => {
                 next.plan_set(set, (rules.allowance)(Some(bounds), self.sizes[set], &self.views()));
             }
-            Event::Delete(index) if self.machines[index].doomed => {
+            Event::Delete(index) if self.machines[index].to_delete => {
                 next.machines[index] =
-                    Machine { doomed: false, deleted: true, answer: Answer::None, ..self.machines[index] };
+                    Machine { to_delete: false, deleted: true, answer: Answer::None, ..self.machines[index] };
                 let available = next.machines.iter().filter(|machine| machine.is_available()).count();
-                next.note(
-                    Breach::Floor,
-                    self.machines[index].is_available() && available < replicas.saturating_sub(unavailable),
-                );
+                if self.machines[index].is_available() && available < replicas.saturating_sub(rules.max_unavailable) {
+                    next.record(Violation::Floor);
+                }
             }
             Event::Create(set) if !is_deleting => {
                 next.creates[set] = self.creates[set].checked_sub(1)?;
                 next.machines.push(Machine { set, ..Machine::default() });
-                next.note(Breach::Ceiling, next.machines.len() > replicas + surge);
+                if next.machines.len() > replicas + rules.max_surge {
+                    next.record(Violation::Ceiling);
+                }
             }
             Event::Edit(spec) if spec != self.spec => {
-                (next.spec, next.edits_left) = (spec, self.edits_left.checked_sub(1)?);
+                next.edits_left = self.edits_left.checked_sub(1)?;
+                next.spec = spec;
             }
             Event::FailBoot(index) if is_booting(index) => {
-                (next.machines[index].vm, next.duds_left) = (Vm::Dud, self.duds_left.checked_sub(1)?);
+                next.boot_failures_left = self.boot_failures_left.checked_sub(1)?;
+                next.machines[index].vm = Vm::NeverJoins;
             }
             Event::LoseReply(index) if !self.machines[index].recorded => next.step(index, rules, Answer::Lost),
             Event::Restart => {
-                next.abandon_pass();
+                next.abandon_reconcile();
                 next.seen = self.spec;
                 for machine in &mut next.machines {
-                    (machine.answer, machine.node_seen) = (Answer::None, machine.vm == Vm::Up);
+                    machine.answer = Answer::None;
+                    machine.node_seen = machine.vm == Vm::Up;
                 }
             }
             _ => return None,
@@ -258,13 +268,17 @@ impl Fleet {
         (next != *self).then_some(next)
     }
 
-    fn note(&mut self, breach: Breach, has_happened: bool) {
-        self.breach = self.breach.or(has_happened.then_some(breach));
+    /// Records a violation, unless an earlier one is recorded.
+    fn record(&mut self, violation: Violation) {
+        self.violation.get_or_insert(violation);
     }
 
-    fn abandon_pass(&mut self) {
-        (self.resizes, self.creates) = Default::default();
-        self.machines.iter_mut().for_each(|machine| machine.doomed = false);
+    fn abandon_reconcile(&mut self) {
+        self.resizes = [None; 2];
+        self.creates = [0; 2];
+        for machine in &mut self.machines {
+            machine.to_delete = false;
+        }
     }
 
     fn views(&self) -> [SetView; 2] {
@@ -274,8 +288,10 @@ impl Fleet {
     }
 
     fn plan_sizes(&mut self, Rules { strategy, .. }: &Rules) {
-        let (views, Spec { replicas, template }) = (self.views(), self.seen);
-        let (current, old) = (Some(views[template]), &[views[1 - template]]);
+        let views = self.views();
+        let Spec { replicas, template } = self.seen;
+        let current = Some(views[template]);
+        let old = &[views[1 - template]];
         let plan = sizes::plan(&Rollout { replicas, strategy: *strategy, paused: false, obstacle: None, current, old });
         let mut wanted = [plan.current.unwrap(), plan.old[0]];
         wanted.rotate_left(template);
@@ -290,27 +306,38 @@ impl Fleet {
         let mut own: Vec<_> = self.machines.iter_mut().filter(|machine| machine.set == set).collect();
         let members: Vec<_> = own.iter().map(|machine| Member::of(machine.state())).collect();
         let plan = set::plan(self.sizes[set], &members, allowance);
-        plan.remove.iter().for_each(|&index| own[index].doomed = true);
+        for &index in &plan.remove {
+            own[index].to_delete = true;
+        }
         self.creates[set] = plan.create;
     }
 
-    /// A create gets the answer `created`. The driver finds a VM that it has made by the machine's marks.
+    /// Takes one lifecycle step for a machine. If the step is a create, the driver answers with `created`. The driver
+    /// finds a VM that it has already made by the machine's owner marks.
     fn step(&mut self, index: usize, rules: &Rules, created: Answer) {
         let before = self.machines[index];
         let mut machine = before;
         match (rules.step)(&before.view(), at(NOW)) {
             Step::ObserveVm => machine.answer = if before.has_vm() { Answer::Present } else { Answer::Absent },
             Step::Create => {
-                self.note(Breach::Twin, before.recorded || before.vm == Vm::Destroyed);
-                (machine.vm, machine.answer) = (before.vm.max(Vm::Booting), created);
+                if before.recorded || before.vm == Vm::Destroyed {
+                    self.record(Violation::DuplicateVm);
+                }
+                machine.vm = before.vm.max(Vm::Booting);
+                machine.answer = created;
             }
             Step::RecordVm => machine.recorded = true,
             Step::Enter(stage, _) => machine.stage = stage,
-            Step::Retry(stage, _) => (machine.stage, machine.answer) = (stage, Answer::None),
+            Step::Retry(stage, _) => {
+                machine.stage = stage;
+                machine.answer = Answer::None;
+            }
             Step::Drain { .. } => machine.stage = Stage::Deleting,
             Step::Delete if before.has_vm() => machine.vm = Vm::Destroyed,
             Step::Delete | Step::RemoveFinalizer => {
-                self.note(Breach::Leak, before.has_vm());
+                if before.has_vm() {
+                    self.record(Violation::LeakedVm);
+                }
                 self.machines.remove(index);
                 return;
             }
@@ -318,8 +345,8 @@ impl Fleet {
             other => panic!("nothing here calls for {other:?}"),
         }
         self.machines[index] = machine;
-        if before.doomed && (before.stage, before.recorded) != (machine.stage, machine.recorded) {
-            self.abandon_pass();
+        if before.to_delete && (before.stage, before.recorded) != (machine.stage, machine.recorded) {
+            self.abandon_reconcile();
         }
     }
 }

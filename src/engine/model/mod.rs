@@ -10,7 +10,7 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use self::fleet::{Breach, Event, Fleet, Rules};
+use self::fleet::{Event, Fleet, Rules, Violation};
 use super::lifecycle::{self, MachineView, Note, Stage, Step};
 use super::rollout::{Allowance, Portion, Strategy};
 
@@ -20,60 +20,67 @@ struct Deployment {
     rules: Rules,
     start: Fleet,
     hasher: RandomState,
-    /// The hashes of the states that are known to come to rest.
-    settling: Mutex<HashSet<u64>>,
-    /// The ordinary events between the states' hashes, each of which is named if it writes.
-    ways: Mutex<DiGraphMap<u64, Option<Event>>>,
+    /// The hashes of the states that are known to converge.
+    converging: Mutex<HashSet<u64>>,
+    /// The graph of ordinary events between the states' hashes. An edge holds its event only if the event writes.
+    transitions: Mutex<DiGraphMap<u64, Option<Event>>>,
 }
 
 impl Deployment {
     fn new(rules: Rules, replicas: u32, edits: u8) -> Self {
-        let (hasher, settling, ways) = Default::default();
-        Self { rules, start: Fleet::at_rest(replicas, edits), hasher, settling, ways }
+        Self {
+            rules,
+            start: Fleet::converged(replicas, edits),
+            hasher: RandomState::new(),
+            converging: Mutex::default(),
+            transitions: Mutex::default(),
+        }
     }
 
-    /// Whether some order of events brings it to what the user asked for, with nothing left to do.
-    fn settles(&self, fleet: &Fleet) -> bool {
-        let (hasher, known, mut fleet, mut passed) = (&self.hasher, &self.settling, fleet.clone(), HashSet::new());
-        while !known.lock().contains(&hasher.hash_one(&fleet)) {
-            if !passed.insert(hasher.hash_one(&fleet)) {
+    /// Whether some order of events brings `fleet` to its spec, with nothing left to do.
+    fn converges(&self, fleet: &Fleet) -> bool {
+        let mut fleet = fleet.clone();
+        let mut visited = HashSet::new();
+        while !self.converging.lock().contains(&self.hasher.hash_one(&fleet)) {
+            if !visited.insert(self.hasher.hash_one(&fleet)) {
                 return false;
             }
             let next = fleet.ordinary_events().find_map(|event| fleet.after(event, &self.rules));
             match next {
                 Some(next) => fleet = next,
-                None if fleet.is_as_wanted() => break,
+                None if fleet.matches_spec() => break,
                 None => return false,
             }
         }
-        known.lock().extend(passed);
+        self.converging.lock().extend(visited);
         true
     }
 
-    /// The writes that some order of events repeats for ever, although nothing goes wrong. If there are none and every
-    /// state settles, then every fair order converges. stateright's own `eventually` does not see cycles.
+    /// Returns the writes that some order of events repeats for ever, although nothing goes wrong. If there are none
+    /// and every state converges, then every fair order converges. stateright's own `eventually` does not see cycles.
     fn endless_writes(&self) -> Vec<Event> {
-        let ways = self.ways.lock();
-        let cycles = kosaraju_scc(&*ways).into_iter().enumerate();
+        let transitions = self.transitions.lock();
+        let cycles = kosaraju_scc(&*transitions).into_iter().enumerate();
         let cycle_of: HashMap<_, _> =
             cycles.flat_map(|(cycle, states)| states.into_iter().map(move |state| (state, cycle))).collect();
-        ways.all_edges()
+        transitions
+            .all_edges()
             .filter(|(from, to, _)| cycle_of[from] == cycle_of[to])
             .filter_map(|(.., write)| *write)
             .collect()
     }
 
-    /// The properties that do not hold, each with the events that show it.
+    /// Runs the checker. Returns the properties that do not hold, each with the events that show it.
     fn check(self, until: HasDiscoveries) -> BTreeMap<&'static str, Vec<Event>> {
         let checker = self.checker().finish_when(until).spawn_bfs().join();
         println!("{} states", checker.unique_state_count());
-        let endless = Some((WRITES_END, checker.model().endless_writes())).filter(|(_, writes)| !writes.is_empty());
-        checker
-            .discoveries()
-            .into_iter()
-            .map(|(property, path)| (property, path.into_actions()))
-            .chain(endless)
-            .collect()
+        let mut broken: BTreeMap<_, _> =
+            checker.discoveries().into_iter().map(|(property, path)| (property, path.into_actions())).collect();
+        let endless = checker.model().endless_writes();
+        if !endless.is_empty() {
+            broken.insert(WRITES_END, endless);
+        }
+        broken
     }
 }
 
@@ -86,25 +93,26 @@ impl Model for Deployment {
     }
 
     fn actions(&self, fleet: &Fleet, events: &mut Vec<Event>) {
-        events.extend(fleet.ordinary_events().chain(fleet.upsets()));
+        events.extend(fleet.ordinary_events().chain(fleet.disturbances()));
     }
 
     fn next_state(&self, fleet: &Fleet, event: Event) -> Option<Fleet> {
         let next = fleet.after(event, &self.rules)?;
-        if !event.is_upset() {
-            let [from, to] = [fleet, &next].map(|state| self.hasher.hash_one(state));
-            self.ways.lock().add_edge(from, to, (fleet.stored() != next.stored()).then_some(event));
+        if !event.is_disturbance() {
+            let from = self.hasher.hash_one(fleet);
+            let to = self.hasher.hash_one(&next);
+            self.transitions.lock().add_edge(from, to, (fleet.stored() != next.stored()).then_some(event));
         }
         Some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::always("the ceiling holds", |_, fleet: &Fleet| fleet.breach != Some(Breach::Ceiling)),
-            Property::always("the floor holds", |_, fleet: &Fleet| fleet.breach != Some(Breach::Floor)),
-            Property::always("no VM is leaked", |_, fleet: &Fleet| fleet.breach != Some(Breach::Leak)),
-            Property::always("no VM is doubled", |_, fleet: &Fleet| fleet.breach != Some(Breach::Twin)),
-            Property::always("it converges and stays", Self::settles),
+            Property::always("the ceiling holds", |_, fleet: &Fleet| fleet.violation != Some(Violation::Ceiling)),
+            Property::always("the floor holds", |_, fleet: &Fleet| fleet.violation != Some(Violation::Floor)),
+            Property::always("no VM is leaked", |_, fleet: &Fleet| fleet.violation != Some(Violation::LeakedVm)),
+            Property::always("no VM is doubled", |_, fleet: &Fleet| fleet.violation != Some(Violation::DuplicateVm)),
+            Property::always("it converges and stays", Self::converges),
         ]
     }
 }
@@ -113,7 +121,8 @@ fn rolling(surge: u32, unavailable: u32) -> Rules {
     let strategy = Strategy::Rolling { surge: Portion::Count(surge), unavailable: Portion::Count(unavailable) };
     Rules {
         strategy,
-        leeway: (surge as usize, unavailable as usize),
+        max_surge: surge as usize,
+        max_unavailable: unavailable as usize,
         allowance: Allowance::within,
         step: lifecycle::next,
     }
@@ -121,7 +130,7 @@ fn rolling(surge: u32, unavailable: u32) -> Rules {
 
 #[test]
 fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
-    let recreate = Rules { strategy: Strategy::Recreate, leeway: (0, usize::MAX), ..rolling(0, 0) };
+    let recreate = Rules { strategy: Strategy::Recreate, max_unavailable: usize::MAX, ..rolling(0, 0) };
     for (rules, replicas, edits) in
         [(rolling(1, 0), 2, 2), (rolling(0, 1), 2, 2), (rolling(1, 1), 3, 1), (recreate, 2, 2)]
     {
@@ -131,28 +140,29 @@ fn in_every_interleaving_the_bounds_hold_and_each_machine_has_one_vm() {
 }
 
 #[test]
-fn it_catches_a_rule_that_is_broken_on_purpose() {
-    let hasty = |machine: &_, now| match lifecycle::next(machine, now) {
+fn the_checker_catches_a_rule_that_is_broken_on_purpose() {
+    let skips_vm_lookup = |machine: &_, now| match lifecycle::next(machine, now) {
         Step::ObserveVm if machine.deleted && !machine.has_provider_id => Step::RemoveFinalizer,
         step => step,
     };
-    let idle = |machine: &_, now| match lifecycle::next(machine, now) {
+    let never_fails = |machine: &_, now| match lifecycle::next(machine, now) {
         Step::Enter(Stage::Failed, _) => Step::Idle,
         step => step,
     };
-    let twice = |machine: &_, now| match lifecycle::next(machine, now) {
+    let creates_again = |machine: &_, now| match lifecycle::next(machine, now) {
         Step::Enter(Stage::Failed, _) => Step::Create,
         step => step,
     };
-    let greedy = |bounds, size, sets: &_| Allowance { create: u32::MAX, ..Allowance::within(bounds, size, sets) };
-    let rash =
+    let ignores_ceiling =
+        |bounds, size, sets: &_| Allowance { create: u32::MAX, ..Allowance::within(bounds, size, sets) };
+    let ignores_floor =
         |bounds, size, sets: &_| Allowance { remove_available: u32::MAX, ..Allowance::within(bounds, size, sets) };
     for (rules, property) in [
-        (Rules { allowance: greedy, ..rolling(1, 0) }, "the ceiling holds"),
-        (Rules { allowance: rash, ..rolling(1, 0) }, "the floor holds"),
-        (Rules { step: twice, ..rolling(1, 0) }, "no VM is doubled"),
-        (Rules { step: hasty, ..rolling(1, 0) }, "no VM is leaked"),
-        (Rules { step: idle, ..rolling(1, 0) }, "it converges and stays"),
+        (Rules { allowance: ignores_ceiling, ..rolling(1, 0) }, "the ceiling holds"),
+        (Rules { allowance: ignores_floor, ..rolling(1, 0) }, "the floor holds"),
+        (Rules { step: creates_again, ..rolling(1, 0) }, "no VM is doubled"),
+        (Rules { step: skips_vm_lookup, ..rolling(1, 0) }, "no VM is leaked"),
+        (Rules { step: never_fails, ..rolling(1, 0) }, "it converges and stays"),
     ] {
         let broken = Deployment::new(rules, 1, 2).check(HasDiscoveries::AnyOf([property].into()));
         assert!(broken.contains_key(property), "not {property:?} but {broken:?}");
@@ -160,11 +170,11 @@ fn it_catches_a_rule_that_is_broken_on_purpose() {
 }
 
 #[test]
-fn it_catches_a_flap_that_only_some_orders_of_events_show() {
-    let restless = |machine: &MachineView, now| match lifecycle::next(machine, now) {
+fn the_checker_catches_a_flap_that_only_some_orders_of_events_show() {
+    let flapping = |machine: &MachineView, now| match lifecycle::next(machine, now) {
         Step::SyncNode(Some(_)) => Step::Enter(Stage::Creating, Note::Creating),
         step => step,
     };
-    let broken = Deployment::new(Rules { step: restless, ..rolling(1, 0) }, 1, 1).check(HasDiscoveries::AnyFailures);
+    let broken = Deployment::new(Rules { step: flapping, ..rolling(1, 0) }, 1, 1).check(HasDiscoveries::AnyFailures);
     assert_eq!(broken.into_keys().collect::<Vec<_>>(), [WRITES_END]);
 }

@@ -10,6 +10,7 @@ pub enum Portion {
 }
 
 impl Portion {
+    /// Returns the portion as a number of machines. `divide` decides how a percentage is rounded.
     pub fn of(self, replicas: u32, divide: fn(u64, u64) -> u64) -> u32 {
         match self {
             Self::Count(count) => count,
@@ -29,7 +30,8 @@ pub enum Strategy {
     Recreate,
     /// An old machine is replaced once the user has deleted it.
     OnDelete,
-    /// With `manual`, the user selects the machines to update, and there is no surge.
+    /// Machines are updated without new VMs. With `manual`, the user selects the machines to update, and there is no
+    /// surge.
     InPlace {
         surge: Portion,
         unavailable: Portion,
@@ -40,11 +42,11 @@ pub enum Strategy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub replicas: u32,
-    /// Nothing is created while this many machines exist, those that are going included.
+    /// No machine is created while this many exist, terminating ones included.
     pub ceiling: u32,
     /// No available machine is removed while only this many are available.
     pub floor: u32,
-    /// The deployment counts as available with this many.
+    /// The deployment counts as available with this many available machines.
     pub healthy: u32,
 }
 
@@ -53,16 +55,18 @@ impl Strategy {
         matches!(self, Self::InPlace { .. })
     }
 
-    /// Whether old sets create nothing.
+    /// Whether the strategy forbids old sets to create machines.
     pub fn closes_old_sets(self) -> bool {
         self.is_in_place() || self == Self::OnDelete
     }
 
-    /// For a change that takes new VMs.
+    /// Returns the strategy for a change that needs new VMs: an in-place strategy becomes a rolling one with the same
+    /// bounds.
     #[must_use]
     pub fn replacing(self, replicas: u32) -> Self {
         let Bounds { ceiling, floor, .. } = self.bounds(replicas);
-        let (surge, unavailable) = (Portion::Count(ceiling - replicas), Portion::Count(replicas - floor));
+        let surge = Portion::Count(ceiling - replicas);
+        let unavailable = Portion::Count(replicas - floor);
         if self.is_in_place() { Self::Rolling { surge, unavailable } } else { self }
     }
 
@@ -74,14 +78,14 @@ impl Strategy {
             Self::InPlace { surge, unavailable, .. } | Self::Rolling { surge, unavailable } => (surge, unavailable),
         };
         let surge = if replicas == 0 { 0 } else { surge.of(replicas, u64::div_ceil) };
-        // With no room on either side, nothing could ever move.
+        // Without surge, at least one machine may be unavailable, or the rollout could never advance.
         let unavailable = unavailable.of(replicas, u64::div_euclid).max(u32::from(surge == 0));
         let floor = replicas.saturating_sub(unavailable);
         Bounds { replicas, ceiling: replicas.saturating_add(surge), floor, healthy: floor }
     }
 }
 
-/// What one set may do right now.
+/// How many machines one set may create now, and how many available machines it may remove.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub create: u32,
@@ -89,19 +93,19 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// For a set that belongs to no deployment.
+    /// The allowance of a set that belongs to no deployment.
     pub const UNBOUNDED: Self = Self { create: u32::MAX, remove_available: u32::MAX };
 
-    /// For a set that wants `replicas`, one of a deployment's `family`. Where the deployment cannot be read there are
-    /// no `bounds`: the set then fills its gaps and gives up no available machine.
-    pub fn within(bounds: Option<Bounds>, replicas: u32, family: &[SetView]) -> Self {
-        let existing = SetView::sum(family, |set| set.counts.total);
+    /// Returns the allowance of a set that wants `replicas` and is one of a deployment's `sets`. `bounds` is `None` if
+    /// the deployment cannot be read: the set then only creates missing machines, and removes no available machine.
+    pub fn within(bounds: Option<Bounds>, replicas: u32, sets: &[SetView]) -> Self {
+        let existing = SetView::sum(sets, |set| set.counts.total);
         let Some(bounds) = bounds else {
-            let wanted = SetView::sum(family, |set| set.replicas);
+            let wanted = SetView::sum(sets, |set| set.replicas);
             return Self { create: wanted.saturating_sub(existing), remove_available: 0 };
         };
-        let spare = SetView::sum(family, |set| set.counts.available).saturating_sub(bounds.floor);
-        let only_scaling = replicas >= bounds.replicas && family.iter().filter(|set| !set.is_empty()).count() <= 1;
+        let spare = SetView::sum(sets, |set| set.counts.available).saturating_sub(bounds.floor);
+        let only_scaling = replicas >= bounds.replicas && sets.iter().filter(|set| !set.is_empty()).count() <= 1;
         Self {
             // A set that wants more than its deployment is about to shrink.
             create: if replicas > bounds.replicas { 0 } else { bounds.ceiling.saturating_sub(existing) },

@@ -8,31 +8,33 @@ use super::set::{Kept, Member};
 use crate::lifecycle::{NodeView, Progress, Stage};
 use crate::time::deadline;
 
-/// What a machine is worth to its set, least first.
+/// A machine's state as its set sees it. The states are ordered by what the machine is worth to the set, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReplicaState {
-    /// It would have gone, but for a local volume or a stuck drain. It is outside every count, so that it is replaced beside.
+    /// The machine would have been removed, but a local volume or a stuck drain holds it. It counts towards no bound,
+    /// so that a replacement is created beside it.
     SetAside,
-    /// On its way out. It holds a place under the ceiling, and nothing else.
+    /// The machine is terminating. It counts towards the ceiling, and towards nothing else.
     Going,
-    /// An autoscaler has chosen it. It goes, surplus or not.
+    /// An autoscaler has chosen the machine. It is removed whether or not the set has a surplus.
     Dismissed,
     New,
     Failed,
-    /// Its VM could not be made so far.
+    /// Creating the machine's VM has failed so far.
     Erroring,
-    /// Failed, and kept for debugging. It fills a replica.
+    /// The machine has failed, and is preserved for debugging. It fills a replica.
     Preserved,
     UpdateFailed,
-    /// It joined, but pods cannot use it now.
+    /// The machine has joined, but pods cannot use its Node now.
     Unhealthy,
     Joining,
-    /// Usable, but not yet for long enough.
+    /// The Node is usable, but has not been so for `minReadySeconds` yet.
     Ready,
     Available,
-    /// Out of service for an update in place, which would be wasted if it went.
+    /// The machine is out of service for an in-place update, which removing it would waste.
     Updating,
-    /// It, or its Node, cannot be read. It fills a replica, is never counted on, and is never removed.
+    /// The machine or its Node cannot be read. The machine fills a replica, never counts as available, and is never
+    /// removed.
     Unreadable,
 }
 
@@ -41,7 +43,7 @@ impl ReplicaState {
         matches!(self, Self::Going | Self::Dismissed)
     }
 
-    /// The standing of a machine that is not being deleted, and the moment when time alone will change it.
+    /// Returns the state of a machine that is not being deleted, and the moment when time alone will change that state.
     pub fn of(
         progress: Progress,
         erroring: bool,
@@ -70,12 +72,13 @@ impl ReplicaState {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaCounts {
-    /// Every machine, those that are going included, and those that are set aside left out.
+    /// The number of machines, including terminating ones and excluding those that are set aside.
     pub total: u32,
     pub set_aside: u32,
-    /// The available machines that something keeps, and those of them that a local volume keeps.
-    pub kept: u32,
-    pub kept_by_volumes: u32,
+    /// The available machines whose nodes have a blocker.
+    pub blocked: u32,
+    /// The available machines whose nodes are blocked by a local volume. They are part of `blocked`.
+    pub blocked_by_volumes: u32,
     pub going: u32,
     pub ready: u32,
     pub available: u32,
@@ -97,8 +100,8 @@ impl FromIterator<Member> for ReplicaCounts {
             let is_available = state == ReplicaState::Available;
             counts.total += u32::from(state != ReplicaState::SetAside);
             counts.set_aside += u32::from(state == ReplicaState::SetAside);
-            counts.kept += u32::from(is_available && kept != Kept::No);
-            counts.kept_by_volumes += u32::from(is_available && kept == Kept::ByLocalVolume);
+            counts.blocked += u32::from(is_available && kept != Kept::No);
+            counts.blocked_by_volumes += u32::from(is_available && kept == Kept::ByLocalVolume);
             counts.going += u32::from(state.is_going());
             counts.ready += u32::from(is_available || state == ReplicaState::Ready);
             counts.available += u32::from(is_available);
@@ -126,27 +129,27 @@ impl SetView {
         self.replicas == 0 && self.counts.total == 0
     }
 
-    /// The available machines that remain once the set has shrunk to the size already asked of it.
+    /// Counts the available machines that remain once the set has shrunk to the size already asked of it.
     pub(super) fn staying_available(&self) -> u32 {
         self.counts.available.min(self.replicas)
     }
 
-    /// Those of them that nothing keeps.
-    pub(super) fn free_to_go(&self) -> u32 {
-        self.staying_available().saturating_sub(self.counts.kept)
+    /// Counts the staying available machines that have no blocker.
+    pub(super) fn unblocked(&self) -> u32 {
+        self.staying_available().saturating_sub(self.counts.blocked)
     }
 
-    /// Those of them that a drain can take in the end.
+    /// Counts the staying available machines that no local volume blocks, so that a drain can remove them in the end.
     pub(super) fn without_volumes(&self) -> u32 {
-        self.staying_available().saturating_sub(self.counts.kept_by_volumes)
+        self.staying_available().saturating_sub(self.counts.blocked_by_volumes)
     }
 
-    /// The replicas that no available machine fills.
+    /// Counts the replicas that no available machine fills.
     pub(super) fn unfilled(&self) -> u32 {
         self.replicas - self.staying_available()
     }
 
-    /// The most machines that the set can come to have without being resized.
+    /// Returns the most machines that the set can come to have without being resized.
     pub(super) fn footprint(&self) -> u32 {
         self.counts.total.max(self.replicas.saturating_add(self.counts.going))
     }
@@ -154,8 +157,8 @@ impl SetView {
 
 #[cfg(test)]
 impl SetView {
-    /// One letter for each machine: `A` available, `j` joining, `g` going, `u` updating, `f` failed to update, and
-    /// `P` and `V` available but kept by a pod or a volume.
+    /// Builds a set from one letter for each machine: `A` available, `j` joining, `g` going, `u` updating, `f` failed
+    /// to update, and `P` and `V` available but blocked by a pod or a volume.
     pub fn of(replicas: u32, machines: &str) -> Self {
         let member = |letter| match letter {
             'A' => Member::of(ReplicaState::Available),
@@ -165,7 +168,7 @@ impl SetView {
             'g' => Member::of(ReplicaState::Going),
             'u' => Member::of(ReplicaState::Updating),
             'f' => Member::of(ReplicaState::UpdateFailed),
-            other => panic!("no standing is written {other}"),
+            other => panic!("no replica state is written {other}"),
         };
         Self { replicas, counts: machines.chars().map(member).collect() }
     }

@@ -1,12 +1,12 @@
-//! What a deployment's rollout would come to, found by playing it with the manager's own decisions.
+//! Forecasts a deployment's rollout by simulating it with the manager's own decisions.
 //!
-//! Every new machine comes up and every drain ends, each in the same time.
+//! The simulation assumes that every new machine comes up and every drain ends, each in the same time.
 
 use super::set::{self, Member};
 use super::sizes::{self, Rollout, Wait};
 use super::{Allowance, ReplicaState, SetView, Strategy};
 
-/// Playing a larger one, a machine at a time, would take minutes.
+/// The largest deployment that is forecast. Simulating a larger one, a machine at a time, would take minutes.
 pub const MOST_REPLICAS: u32 = 10_000;
 
 #[derive(Clone, Debug, Default)]
@@ -20,36 +20,39 @@ pub struct Pool<'a> {
     pub replicas: u32,
     pub strategy: Strategy,
     pub paused: bool,
-    /// While there is one, no new machine comes up.
+    /// Why no machine can be created now. While it is set, no new machine comes up.
     pub obstacle: Option<&'a str>,
-    /// Oldest first, and then the current one if it `has_current`.
+    /// The old sets, oldest first, followed by the current set if `has_current` is true.
     pub sets: Vec<Set>,
     pub has_current: bool,
 }
 
-/// A set, and one of its members, as they were given.
+/// Identifies a machine of the input: the index of its set, and its index among that set's members.
 pub type Origin = (usize, usize);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Forecast {
-    /// How many each set makes. There is one more than was given if a new set is made.
+    /// How many machines each set creates. If the rollout creates a new set, that set has an extra entry at the end.
     pub made: Vec<u32>,
-    /// In the order in which they go.
+    /// The machines that are removed, in the order of their removal.
     pub removed: Vec<Origin>,
-    /// Those that would go in the end, but for their local volumes.
+    /// The machines that would be removed in the end, if they had no local volumes.
     pub withheld: Vec<Origin>,
     pub updated: Vec<Origin>,
-    /// How often it waits for new or updated machines.
+    /// How often the rollout waits for new or updated machines.
     pub waves: u32,
+    /// The most machines that exist at any time.
     pub peak: u32,
+    /// The fewest machines that are available at any time.
     pub lowest: u32,
-    /// What it would be left waiting for.
+    /// What the rollout would still be waiting for at the end.
     pub wait: Option<Wait>,
 }
 
-struct Play<'a> {
+struct Simulation<'a> {
     pool: Pool<'a>,
-    /// Beside each set's members. A machine that the play has made has none.
+    /// The origin of each member, indexed like the sets and their members. A machine that the simulation created has
+    /// none.
     origins: Vec<Vec<Option<Origin>>>,
     forecast: Forecast,
 }
@@ -60,53 +63,60 @@ impl Pool<'_> {
         self.sets.iter().map(view).collect()
     }
 
-    fn old(&self) -> usize {
+    fn old_set_count(&self) -> usize {
         self.sets.len() - usize::from(self.has_current)
     }
 
-    /// The next step.
+    /// Returns the sizes that the deployment's next reconcile would give its sets.
     pub fn sizes(&self) -> sizes::Sizes {
         let Self { replicas, strategy, paused, obstacle, .. } = *self;
         let views = self.views();
-        let (old, current) = views.split_at(self.old());
+        let (old, current) = views.split_at(self.old_set_count());
         sizes::plan(&Rollout { replicas, strategy, paused, obstacle, current: current.first().copied(), old })
     }
 
     pub fn forecast(self) -> Forecast {
         let origins = |(set, own): (usize, &Set)| (0..own.members.len()).map(|member| Some((set, member))).collect();
         let origins: Vec<Vec<_>> = self.sets.iter().enumerate().map(origins).collect();
-        // Far more than any rollout takes.
+        // This bound on the steps is far more than any rollout takes.
         let mut steps = 100 + 8 * (self.replicas as usize + origins.iter().map(Vec::len).sum::<usize>());
         let forecast = Forecast { made: vec![0; self.sets.len()], lowest: u32::MAX, ..Forecast::default() };
-        let mut play = Play { pool: self, origins, forecast };
-        while steps > 0 && (play.act() || play.let_time_pass()) {
+        let mut simulation = Simulation { pool: self, origins, forecast };
+        while steps > 0 && (simulation.reconcile() || simulation.advance_time()) {
             steps -= 1;
         }
-        play.forecast
+        simulation.forecast
     }
 }
 
-impl Play<'_> {
-    /// One pass of the deployment and of each set. Returns whether anything changed.
-    fn act(&mut self) -> bool {
-        let (sizes, pool) = (self.pool.sizes(), &mut self.pool);
-        if sizes.current.is_some() && !std::mem::replace(&mut pool.has_current, true) {
+impl Simulation<'_> {
+    /// Reconciles the deployment and each set once. Returns whether anything changed.
+    fn reconcile(&mut self) -> bool {
+        let sizes = self.pool.sizes();
+        let pool = &mut self.pool;
+        if sizes.current.is_some() && !pool.has_current {
+            pool.has_current = true;
             pool.sets.push(Set::default());
             self.origins.push(Vec::new());
             self.forecast.made.push(0);
         }
-        let (old, mut changed) = (pool.old(), sizes.select > 0);
+        let old = pool.old_set_count();
+        let mut changed = sizes.select > 0;
         for (set, &size) in pool.sets.iter_mut().zip(sizes.old.iter().chain(&sizes.current)) {
-            changed |= std::mem::replace(&mut set.replicas, size) != size;
+            changed |= set.replicas != size;
+            set.replicas = size;
         }
         let available = pool.sets[..old]
             .iter_mut()
             .flat_map(|set| &mut set.members)
             .filter(|each| each.state == ReplicaState::Available);
-        available.take(sizes.select as usize).for_each(|member| member.state = ReplicaState::Updating);
+        for member in available.take(sizes.select as usize) {
+            member.state = ReplicaState::Updating;
+        }
         self.forecast.wait = sizes.wait;
 
-        let (bounds, mut views) = (pool.strategy.bounds(pool.replicas), pool.views());
+        let bounds = pool.strategy.bounds(pool.replicas);
+        let mut views = pool.views();
         self.forecast.withheld.clear();
         for (index, (set, origins)) in pool.sets.iter_mut().zip(&mut self.origins).enumerate() {
             let plan = set::plan(set.replicas, &set.members, Allowance::within(Some(bounds), set.replicas, &views));
@@ -133,34 +143,43 @@ impl Play<'_> {
         changed
     }
 
-    /// Returns whether anything was under way.
-    fn let_time_pass(&mut self) -> bool {
-        let (old, boots) = (self.pool.old(), self.pool.obstacle.is_none());
-        let (mut arrivals, mut has_come, mut has_gone) = (Vec::new(), false, false);
+    /// Finishes every boot, update and drain that is under way. Returns whether there was any.
+    fn advance_time(&mut self) -> bool {
+        let old = self.pool.old_set_count();
+        let boots = self.pool.obstacle.is_none();
+        let mut arrivals = Vec::new();
+        let mut any_became_available = false;
+        let mut any_terminated = false;
         for (index, (set, origins)) in self.pool.sets.iter_mut().zip(&mut self.origins).enumerate() {
-            let mut kept = (Vec::new(), Vec::new());
+            let mut staying = Vec::new();
+            let mut staying_origins = Vec::new();
             for (mut member, origin) in set.members.drain(..).zip(origins.drain(..)) {
                 let before = member.state;
                 if matches!(before, ReplicaState::Ready | ReplicaState::Updating)
                     || (boots && matches!(before, ReplicaState::New | ReplicaState::Erroring | ReplicaState::Joining))
                 {
-                    (member.state, has_come) = (ReplicaState::Available, true);
+                    member.state = ReplicaState::Available;
+                    any_became_available = true;
                 }
                 match before {
-                    ReplicaState::Going => has_gone = true,
+                    ReplicaState::Going => any_terminated = true,
                     ReplicaState::Updating if index < old && self.pool.has_current => arrivals.push((member, origin)),
-                    _ => kept.extend([(Member { arriving: false, ..member }, origin)]),
+                    _ => {
+                        staying.push(Member { arriving: false, ..member });
+                        staying_origins.push(origin);
+                    }
                 }
             }
-            (set.members, *origins) = kept;
+            set.members = staying;
+            *origins = staying_origins;
         }
         for (member, origin) in arrivals {
             self.forecast.updated.extend(origin);
             self.pool.sets[old].members.push(member);
             self.origins[old].push(origin);
         }
-        self.forecast.waves += u32::from(has_come);
-        has_come || has_gone
+        self.forecast.waves += u32::from(any_became_available);
+        any_became_available || any_terminated
     }
 }
 
@@ -175,11 +194,11 @@ mod tests {
     }
 
     #[test]
-    fn a_rollout_is_played_to_its_end() {
+    fn a_rollout_is_simulated_to_its_end() {
         let rolling = |surge, unavailable| Strategy::Rolling { surge, unavailable: Count(unavailable) };
         let in_place = |surge| Strategy::InPlace { surge: Count(surge), unavailable: Count(2), manual: false };
         let usual = rolling(Count(1), 0);
-        // Made, removed, updated, waves, peak, lowest.
+        // The expected numbers are: made, removed, updated, waves, peak, lowest.
         for (pool, expected, wait) in [
             (pool(10, usual, 10), [10, 10, 0, 10, 11, 10], None),
             (pool(1000, rolling(Percent(10), 0), 1000), [1000, 1000, 0, 10, 1100, 1000], None),
@@ -195,7 +214,8 @@ mod tests {
         ] {
             let strategy = pool.strategy;
             let Forecast { made, removed, updated, waves, peak, lowest, wait: found, .. } = pool.forecast();
-            let [removed, updated] = [removed, updated].map(|machines| u32::try_from(machines.len()).unwrap());
+            let removed = crate::count(removed.iter());
+            let updated = crate::count(updated.iter());
             assert_eq!(
                 ([made.iter().sum(), removed, updated, waves, peak, lowest], found),
                 (expected, wait),

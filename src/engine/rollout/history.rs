@@ -1,21 +1,22 @@
-//! Revisions: numbering them, going back to one, and forgetting the oldest.
+//! A deployment's revisions: numbering them, rolling back to one, and pruning the oldest.
 
 use super::SetView;
 
-/// The number that the current set should have. One that is used again moves to the front.
+/// Returns the revision that the current set should have. An old set that becomes current again gets a new, highest
+/// revision.
 pub fn current_revision(own: Option<u64>, old: impl IntoIterator<Item = u64>) -> u64 {
     let next = old.into_iter().max().unwrap_or(0).saturating_add(1);
     own.unwrap_or(0).max(next)
 }
 
-/// The index of the revision to go back to. Zero asks for the one before the newest.
+/// Returns the index of the revision to roll back to. A `wanted` of zero means the revision before the newest.
 pub fn rollback_target(wanted: u64, revisions: &[u64]) -> Option<usize> {
     let newest = revisions.iter().max()?;
     let wanted = if wanted == 0 { *revisions.iter().filter(|&revision| revision < newest).max()? } else { wanted };
     revisions.iter().position(|&revision| revision == wanted)
 }
 
-/// The indexes of the old sets, given oldest first, that are empty and beyond the limit.
+/// Returns the indexes of the old sets that are empty and beyond the history `limit`. `old` is ordered oldest first.
 pub fn expired(old: &[SetView], limit: Option<u32>) -> Vec<usize> {
     let beyond = limit.map_or(0, |limit| old.len().saturating_sub(limit as usize));
     (0..beyond).filter(|&index| old[index].is_empty() && old[index].counts.set_aside == 0).collect()

@@ -1,11 +1,11 @@
-//! Which of the machines that are marked for deletion a deployment's shrinking takes.
+//! Chooses which of the machines that are marked for deletion a deployment's scale-down removes.
 
 use itertools::Itertools;
 
-/// Their names, in order, which are to be recorded before any is deleted.
+/// Returns the sorted names of the machines to remove. The caller must record them before it deletes any.
 ///
-/// Those that an earlier try took `before` and that are gone still count, or each try would take others in their
-/// place. One that is still there keeps its place for as long as it is `marked`.
+/// `before` has the machines that an earlier attempt chose. Those that are gone still count towards `wanted`, or each
+/// attempt would remove others in their place. Those that still exist stay chosen for as long as they are `marked`.
 pub fn take<'a>(wanted: usize, marked: &[&'a str], before: &[&'a str], is_gone: impl Fn(&str) -> bool) -> Vec<&'a str> {
     let gone = before.iter().copied().filter(|name| is_gone(name)).collect_vec();
     let more = marked.iter().copied().filter(|name| !gone.contains(name)).sorted_by_key(|name| !before.contains(name));

@@ -1,53 +1,58 @@
-//! Names for sets and machines. They are derived, so that a repeated create conflicts instead of making a twin.
+//! Names for sets and machines. Names are deterministic, so that a repeated create conflicts and makes no duplicate.
 
 use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-/// No vowels and no look-alikes, as in Kubernetes' generated names.
+/// The characters of a suffix. As in Kubernetes' generated names, there are no vowels and no look-alikes.
 const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
-const SUFFIXES: u64 = 27u64.pow(5);
-/// Not a multiple of three, so stepping by it visits every suffix before any repeats.
+const SUFFIX_COUNT: u64 = 27u64.pow(5);
+/// The step between the suffixes of consecutive machines. It is not a multiple of three, so every suffix is used before
+/// any repeats.
 const STRIDE: u64 = 8_868_113;
-/// A machine's name becomes a host name and a label value.
-const LONGEST_MACHINE_NAME: usize = 63;
+/// A machine's name becomes a host name and a label value, so it has their length limit.
+const MAX_MACHINE_NAME_LENGTH: usize = 63;
 
 fn digest(bytes: &[u8]) -> u32 {
     let sum = Sha256::digest(bytes);
     u32::from_be_bytes([sum[0], sum[1], sum[2], sum[3]])
 }
 
-fn suffixed(base: &str, longest: usize, number: u64) -> String {
-    let base = &base[..base.floor_char_boundary(longest - SUFFIX_LENGTH - 1)];
+fn suffixed(base: &str, max_length: usize, number: u64) -> String {
+    let base = &base[..base.floor_char_boundary(max_length - SUFFIX_LENGTH - 1)];
     let digits = std::iter::successors(Some(number), |rest| Some(rest / 27)).take(SUFFIX_LENGTH);
     let suffix: String = digits.map(|rest| char::from(ALPHABET[(rest % 27) as usize])).collect();
     format!("{}-{suffix}", base.trim_end_matches('.'))
 }
 
-/// Tells a deployment's sets apart. It never decides which is current: templates are compared for that.
+/// Returns the hash that tells a deployment's sets apart. The hash never decides which set is current: the templates
+/// themselves are compared for that.
 pub fn template_hash(template: &str, collisions: u32) -> u32 {
     digest(format!("{template}\n{collisions}").as_bytes())
 }
 
 pub fn set_name(deployment: &str, hash: u32) -> String {
-    suffixed(deployment, LONGEST_MACHINE_NAME - SUFFIX_LENGTH - 1, hash.into())
+    suffixed(deployment, MAX_MACHINE_NAME_LENGTH - SUFFIX_LENGTH - 1, hash.into())
 }
 
-/// The name of the `ordinal`-th machine that a set makes.
+/// Returns the name of the `ordinal`-th machine that a set creates.
 pub fn machine_name(set: &str, set_uid: &str, ordinal: u64) -> String {
-    suffixed(set, LONGEST_MACHINE_NAME, u64::from(digest(set_uid.as_bytes())) + ordinal % SUFFIXES * STRIDE)
+    suffixed(set, MAX_MACHINE_NAME_LENGTH, u64::from(digest(set_uid.as_bytes())) + ordinal % SUFFIX_COUNT * STRIDE)
 }
 
-/// The name that `spell` makes of that machine's suffix. One that is too long is cut, and ends in the suffix.
-pub fn machine_name_by(spell: impl Fn(&str) -> String, set_uid: &str, ordinal: u64) -> String {
-    let name = spell(&machine_name("", set_uid, ordinal)[1..]);
-    if name.len() > LONGEST_MACHINE_NAME { machine_name(&name, set_uid, ordinal) } else { name }
+/// Returns the name that `format_name` builds from the suffix of a set's `ordinal`-th machine. A name that is too long
+/// is truncated, and ends in the suffix.
+pub fn machine_name_by(format_name: impl Fn(&str) -> String, set_uid: &str, ordinal: u64) -> String {
+    let name = format_name(&machine_name("", set_uid, ordinal)[1..]);
+    if name.len() > MAX_MACHINE_NAME_LENGTH { machine_name(&name, set_uid, ordinal) } else { name }
 }
 
-/// Where a set's next ordinals start. No ordinal below it is used again, so no machine takes an earlier one's name.
+/// Returns the first ordinal for a set's next machines. No lower ordinal is used again, so no machine takes an earlier
+/// machine's name.
 ///
-/// It stops at the first create that failed: that machine may exist after all, so its name is the next one tried.
+/// The ordinal does not advance past the first create that failed: that machine may exist after all, so its name is the
+/// next one tried.
 pub fn next_ordinal(recorded: u64, in_use: &BTreeSet<u64>, first_failed: Option<u64>) -> u64 {
     let past_all = in_use.last().map_or(0, |last| last.saturating_add(1));
     past_all.min(first_failed.unwrap_or(u64::MAX)).max(recorded)

@@ -1,4 +1,4 @@
-//! What it means that an object has lost its `replicas`.
+//! Decides whether a `replicas` field that has disappeared from an object means zero.
 //!
 //! Gardener's Go clients leave a zero out. A person leaves the field out of a manifest to hand it to an autoscaler.
 //! `managedFields` has no record of who removed a field, but it does show whether an apply can have done so.
@@ -10,28 +10,29 @@ use jiff::Timestamp;
 /// `managedFields` has whole seconds, so two applies that are closer than this look like one.
 const RESOLUTION: Duration = Duration::from_secs(1);
 
-/// The last time that a manifest was laid over the object.
+/// What is known of the last time that a manifest was applied to the object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Apply {
-    /// It may have left `replicas` out, and would then have got a new time.
+    /// The time of the apply in `managedFields`. An apply that left `replicas` out would have changed that time.
     Dated(Option<Timestamp>),
-    /// The record that `kubectl apply` keeps has `replicas`.
+    /// The last-applied configuration that `kubectl apply` keeps has `replicas`.
     WithReplicas,
-    /// A tool wrote the manifest that leaves no trace when it only removes a field, as Helm 3 and `kubectl replace` do.
+    /// The manifest came from a tool that leaves no trace when it only removes a field, such as Helm 3 or `kubectl
+    /// replace`.
     Untraceable,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Omission {
     pub last_apply: Option<Apply>,
-    /// The last apply as it was while the object still had `replicas`, and for how long we have known of that one.
+    /// The last apply that was seen while the object still had `replicas`, and how long ago it was first seen.
     pub before: Option<(Apply, Duration)>,
     /// An autoscaler has named machines to remove.
     pub names_machines: bool,
 }
 
 impl Omission {
-    /// In doubt it does not, since a size that is kept costs only money.
+    /// Whether the missing `replicas` means zero. In doubt the answer is no, since keeping the size costs only money.
     pub fn means_zero(self) -> bool {
         match self.last_apply {
             None | Some(Apply::WithReplicas) => true,
@@ -48,8 +49,10 @@ mod tests {
 
     #[test]
     fn a_missing_size_is_zero_only_if_no_apply_can_have_removed_it() {
-        let (first, second) = (Apply::Dated(Some(at(1))), Apply::Dated(Some(at(9))));
-        let (long, brief) = (Duration::from_secs(5), Duration::from_millis(500));
+        let first = Apply::Dated(Some(at(1)));
+        let second = Apply::Dated(Some(at(9)));
+        let long = Duration::from_secs(5);
+        let brief = Duration::from_millis(500);
         for (last_apply, before, names_machines, zero) in [
             (None, None, false, true),
             (Some(Apply::WithReplicas), None, false, true),

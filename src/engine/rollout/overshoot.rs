@@ -1,32 +1,34 @@
-//! Freezing a set that comes to have far more machines than it can need, so that it creates no more.
+//! Freezes a set that has grown far beyond the machines that it can need, so that it creates no more.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Margins {
-    /// How far beyond its ceiling a set freezes.
+    /// A set freezes at this many machines above its ceiling.
     pub up: u32,
-    /// How far below that it thaws.
+    /// A frozen set thaws at this many machines below the limit at which it freezes.
     pub down: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Count {
     pub replicas: u32,
-    /// Its deployment's, if it has one.
+    /// The ceiling of the set's deployment, if the set has a deployment.
     pub ceiling: Option<u32>,
-    /// Those that are going included.
+    /// The number of machines in the set, terminating ones included.
     pub machines: u32,
-    /// At the last count, unless the set has been resized since.
+    /// The number of machines at the previous count, or `None` if the set has been resized since.
     pub before: Option<u32>,
 }
 
 impl Count {
+    /// Returns the number of machines at which the set freezes.
     pub fn limit(self, margins: Margins) -> u32 {
         let ceiling = self.ceiling.map_or(self.replicas.saturating_mul(2), |ceiling| ceiling.max(self.replicas));
-        // A set that merely uses its surge is not over anything.
+        // The margin is at least one, so that a set which merely uses its surge does not freeze.
         ceiling.saturating_add(margins.up.max(1))
     }
 
-    /// Only more machines freeze a set. A lower limit, as after a scale-down, does not.
+    /// Whether the set is frozen now. Only a rise in its machines freezes a set. A lower limit, as after a scale-down,
+    /// does not.
     pub fn is_frozen(self, was_frozen: bool, margins: Margins) -> bool {
         if was_frozen {
             self.machines > self.limit(margins).saturating_sub(margins.down.max(1))

@@ -1,4 +1,4 @@
-//! Whether a rollout is getting anywhere, and its deadline.
+//! Tracks whether a rollout is making progress, and its progress deadline.
 
 use std::time::Duration;
 
@@ -20,11 +20,12 @@ pub enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub state: State,
-    /// The deadline counts from here.
+    /// The time from which the progress deadline counts.
     pub since: Timestamp,
 }
 
-/// The counts that show progress. New machines as such do not: a broken template makes those for ever.
+/// The replica counts that show progress. The number of new machines is left out, since a broken template creates new
+/// machines for ever.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub ready: u32,
@@ -62,7 +63,7 @@ impl Progress {
             _ if seen.set_created => begin(State::SetCreated),
             Some(Self { state: State::Paused, .. }) => begin(State::Resumed),
             _ if seen.revision_changed => begin(State::SetFound),
-            // Scaling and healing are no rollout, and have no deadline.
+            // Scaling and healing are not rollouts, and have no deadline.
             Some(done @ Self { state: State::Complete, .. }) if seen.now.old == 0 => done,
             None | Some(Self { state: State::Complete, .. }) => begin(State::SetFound),
             Some(_) if advanced => begin(State::Advancing),
@@ -71,10 +72,12 @@ impl Progress {
         }
     }
 
-    /// When the rollout is overdue unless it advances.
+    /// Returns when the rollout becomes overdue unless it advances, or `None` if no deadline is running.
     pub fn due(self, timeout: Option<Duration>) -> Option<Timestamp> {
-        let counting = !matches!(self.state, State::Complete | State::Paused | State::Overdue);
-        timeout.filter(|_| counting).map(|timeout| deadline(self.since, timeout))
+        if matches!(self.state, State::Complete | State::Paused | State::Overdue) {
+            return None;
+        }
+        timeout.map(|timeout| deadline(self.since, timeout))
     }
 }
 

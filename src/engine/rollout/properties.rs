@@ -1,4 +1,4 @@
-//! The bounds and convergence, for any order of reconciles, boots, failures and edits.
+//! Property test: a rollout holds its bounds and converges, for any order of reconciles, boots, failures and edits.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -18,12 +18,13 @@ enum Event {
     /// A machine takes its next natural step: it becomes available, moves to the current set once updated, or is gone.
     Proceed(usize, usize),
     Become(usize, usize, ReplicaState),
+    /// The user lowers a machine's priority, so that it is removed first.
     Prefer(usize, usize),
     Scale(u32),
     Edit(usize),
     Pause(bool),
     Obstruct(bool),
-    Restrategise(Update),
+    ChangeStrategy(Update),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +44,7 @@ struct World {
 }
 
 impl World {
-    fn at_rest(replicas: u32, strategy: Update) -> Self {
+    fn converged(replicas: u32, strategy: Update) -> Self {
         let mut world =
             Self { replicas, strategy, template: 0, paused: false, obstructed: false, sets: Default::default() };
         world.settle();
@@ -68,7 +69,7 @@ impl World {
         let mut old = self.views().to_vec();
         let current = Some(old.remove(self.template));
         let obstacle = self.obstructed.then_some("the driver is down");
-        let (replicas, strategy, paused) = (self.replicas, self.strategy, self.paused);
+        let Self { replicas, strategy, paused, .. } = *self;
         sizes::plan(&Rollout { replicas, strategy, paused, obstacle, current, old: &old })
     }
 
@@ -97,7 +98,8 @@ impl World {
             for member in &mut set.members {
                 member.arriving = false;
                 if select > 0 && index != self.template && member.state == ReplicaState::Available {
-                    (member.state, select) = (ReplicaState::Updating, select - 1);
+                    member.state = ReplicaState::Updating;
+                    select -= 1;
                 }
             }
         }
@@ -108,7 +110,8 @@ impl World {
     }
 
     fn reconcile_set(&mut self, index: usize) {
-        let (before, bounds) = (self.clone(), self.bounds());
+        let before = self.clone();
+        let bounds = self.bounds();
         let mut allowance = Allowance::within(Some(bounds), self.sets[index].replicas, &self.views());
         if self.strategy.closes_old_sets() && index != self.template {
             allowance.create = 0;
@@ -116,7 +119,8 @@ impl World {
         let alone = self.views().iter().filter(|set| !set.is_empty()).count() == 1;
         let set = &mut self.sets[index];
         let plan = set::plan(set.replicas, &set.members, allowance);
-        // A plain scale-down obeys the user's choice of machine and spares an update, even if a less useful one then stays.
+        // A plain scale-down obeys the user's choice of machine and spares a machine that is being updated, even if a
+        // less useful machine then stays.
         let users_choice = alone
             && set.replicas >= bounds.replicas
             && (plan.remove.iter().any(|&i| set.members[i].priority < 3)
@@ -140,7 +144,7 @@ impl World {
             Event::Edit(template) => self.template = template,
             Event::Pause(paused) => self.paused = paused,
             Event::Obstruct(obstructed) => self.obstructed = obstructed,
-            Event::Restrategise(strategy) => self.strategy = strategy,
+            Event::ChangeStrategy(strategy) => self.strategy = strategy,
             Event::Proceed(set, index) | Event::Become(set, index, _) | Event::Prefer(set, index) => {
                 let members = &mut self.sets[set].members;
                 let Some(index) = index.checked_rem(members.len()) else { return };
@@ -159,8 +163,8 @@ impl World {
         }
     }
 
-    /// Lets everything run until nothing changes. Old machines that are unavailable stay so: that must block nothing but an
-    /// update in place, which has to wait for them.
+    /// Lets everything run until nothing changes. Old machines that are unavailable stay unavailable: they must block
+    /// nothing but an in-place update, which has to wait for them.
     fn settle(&mut self) {
         for _ in 0..200 {
             let before = self.clone();
@@ -184,12 +188,13 @@ impl World {
     }
 }
 
-/// Each strategy of each API.
+/// Generates the update strategies of every API.
 fn update() -> impl Strategy<Value = Update> {
     let portion = || prop_oneof![(0..4u32).prop_map(Portion::Count), (0..120u32).prop_map(Portion::Percent)];
     prop_oneof![
         6 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::Rolling { surge, unavailable }),
-        3 => (portion(), portion()).prop_map(|(surge, unavailable)| Update::InPlace { surge, unavailable, manual: false }),
+        3 => (portion(), portion())
+            .prop_map(|(surge, unavailable)| Update::InPlace { surge, unavailable, manual: false }),
         1 => Just(Update::Recreate),
         1 => Just(Update::OnDelete),
     ]
@@ -197,7 +202,7 @@ fn update() -> impl Strategy<Value = Update> {
 
 fn event() -> impl Strategy<Value = Event> {
     let machine = || (0..TEMPLATES, 0..16usize);
-    let mishap = prop::sample::select(
+    let new_state = prop::sample::select(
         &[
             ReplicaState::Unhealthy,
             ReplicaState::Failed,
@@ -211,13 +216,13 @@ fn event() -> impl Strategy<Value = Event> {
         3 => any::<[bool; TEMPLATES]>().prop_map(Event::ReconcileDeploymentPartly),
         20 => (0..TEMPLATES).prop_map(Event::ReconcileSet),
         25 => machine().prop_map(|(set, index)| Event::Proceed(set, index)),
-        6 => (machine(), mishap).prop_map(|((set, index), state)| Event::Become(set, index, state)),
+        6 => (machine(), new_state).prop_map(|((set, index), state)| Event::Become(set, index, state)),
         2 => machine().prop_map(|(set, index)| Event::Prefer(set, index)),
         2 => (0..12u32).prop_map(Event::Scale),
         4 => (0..TEMPLATES).prop_map(Event::Edit),
         2 => prop::bool::weighted(0.3).prop_map(Event::Pause),
         1 => prop::bool::weighted(0.3).prop_map(Event::Obstruct),
-        1 => update().prop_map(Event::Restrategise),
+        1 => update().prop_map(Event::ChangeStrategy),
     ]
 }
 
@@ -235,11 +240,12 @@ proptest! {
         strategy in update(),
         events in prop::collection::vec(event(), 0..120),
     ) {
-        let mut world = World::at_rest(replicas, strategy);
+        let mut world = World::converged(replicas, strategy);
         for event in &events {
             world.apply(event);
         }
-        (world.paused, world.obstructed) = (false, false);
+        world.paused = false;
+        world.obstructed = false;
         world.settle();
 
         prop_assert_eq!(world.views()[world.template].counts.available, world.replicas);

@@ -9,36 +9,39 @@ use super::{Allowance, ReplicaState};
 use crate::keep::Blocker;
 use crate::lifecycle::preserve::PreserveMode;
 
-/// The most machines created, or removed, before the set looks again.
-const BURST: u32 = 100;
+/// The most machines that one reconcile of a set creates, and the most that it removes.
+const BURST_REPLICAS: u32 = 100;
 
+/// A machine as its set sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub state: ReplicaState,
-    /// Lower goes first.
+    /// A machine with a lower priority is removed first.
     pub priority: i64,
-    /// When someone chose this machine to go.
+    /// When the machine was marked for deletion.
     pub marked: Option<Timestamp>,
-    /// Above 0 if a user or an autoscaler has picked this very machine. Of those with one priority, the higher was
-    /// picked later and goes first: the other choice was abandoned.
+    /// Above 0 if a user or an autoscaler has chosen this specific machine for removal. Among machines of equal
+    /// priority, a higher value was chosen later and is removed first, because the earlier choice was abandoned.
     pub chosen: u64,
-    /// Among equals, the lower goes first. It is the time of its creation, unless a policy says otherwise.
+    /// The last tie-break: the lower value is removed first. It is the machine's creation time, unless a delete policy
+    /// says otherwise.
     pub order: i64,
-    /// It has just come from another set, and the replicas may not include it yet.
+    /// The machine has just moved in from another set, and this set's replicas may not include it yet.
     pub arriving: bool,
     pub preserve: PreserveMode,
-    /// When its preservation ends, if it is preserved.
+    /// When the machine's preservation ends, if it is preserved.
     pub preserved_until: Option<Timestamp>,
     pub kept: Kept,
 }
 
-/// What keeps a machine's node, in the order in which a set takes such machines.
+/// What blocks the removal of a machine's node. A set removes machines in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kept {
     No,
-    /// The machine may be deleted: its drain then cordons the node, and waits.
+    /// A pod or an annotation blocks the node. The machine may be deleted: its drain then cordons the node, and waits.
     ByPods,
-    /// The machine stays as it is. A cordon would only keep the volume's pod from running.
+    /// A local volume blocks the node. The machine is left as it is, since a cordon would only keep the volume's pod
+    /// from running.
     ByLocalVolume,
 }
 
@@ -52,9 +55,9 @@ impl Kept {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub create: u32,
-    /// Indexes into the members.
+    /// The machines to remove, as indexes into the members.
     pub remove: Vec<usize>,
-    /// Those that would be removed too, but for their local volumes.
+    /// The members that would be removed too, if they had no local volumes.
     pub withheld: Vec<usize>,
     pub wait: Option<Wait>,
 }
@@ -83,7 +86,7 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
 
     let missing = replicas.saturating_sub(count);
     let mut plan = Plan {
-        create: missing.min(allowance.create).min(BURST),
+        create: missing.min(allowance.create).min(BURST_REPLICAS),
         remove: with(|state| matches!(state, ReplicaState::Failed | ReplicaState::Dismissed)).collect(),
         withheld: with(|state| state == ReplicaState::SetAside).collect(),
         wait: (missing > allowance.create).then_some(Wait::Ceiling),
@@ -115,7 +118,7 @@ pub fn plan(replicas: u32, members: &[Member], allowance: Allowance) -> Plan {
     if surplus > 0 && spare == 0 {
         plan.wait = Some(Wait::Floor);
     }
-    plan.remove.truncate(BURST as usize);
+    plan.remove.truncate(BURST_REPLICAS as usize);
     plan
 }
 
@@ -124,7 +127,7 @@ fn fills_a_replica(state: ReplicaState) -> bool {
 }
 
 fn removal_order(member: &Member) -> impl Ord + use<> {
-    // Taking another in the place of one that was chosen would remove a node that is needed.
+    // A chosen machine sorts as unblocked: removing another machine in its place would remove a node that is needed.
     let kept = if member.chosen > 0 { Kept::No } else { member.kept };
     let preserved = member.preserved_until.map(|until| (member.preserve != PreserveMode::Auto, until));
     (
@@ -139,14 +142,15 @@ fn removal_order(member: &Member) -> impl Ord + use<> {
     )
 }
 
-/// Indexes into the members.
+/// The machines whose automatic preservation begins or ends, as indexes into the members.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Keeping {
     pub preserve: Vec<usize>,
     pub release: Vec<usize>,
 }
 
-/// Which failed machines the set itself preserves: the newest, up to the `limit`, where they have a replica to fill.
+/// Chooses the failed machines that the set preserves by itself: the newest ones, up to the `limit`, as long as each
+/// has a replica to fill.
 pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
     let newest_first = |wanted: (ReplicaState, PreserveMode)| {
         let mut found: Vec<usize> =
@@ -154,17 +158,15 @@ pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
         found.sort_by_key(|&index| Reverse(members[index].order));
         found
     };
-    let (kept, mut preserve) = (
-        newest_first((ReplicaState::Preserved, PreserveMode::Auto)),
-        newest_first((ReplicaState::Failed, PreserveMode::Unset)),
-    );
+    let preserved = newest_first((ReplicaState::Preserved, PreserveMode::Auto));
+    let mut preserve = newest_first((ReplicaState::Failed, PreserveMode::Unset));
     let filled = members.iter().filter(|member| fills_a_replica(member.state)).count();
-    preserve.truncate((limit as usize).saturating_sub(kept.len()).min((replicas as usize).saturating_sub(filled)));
-    Keeping { preserve, release: kept.into_iter().skip(limit as usize).collect() }
+    preserve.truncate((limit as usize).saturating_sub(preserved.len()).min((replicas as usize).saturating_sub(filled)));
+    Keeping { preserve, release: preserved.into_iter().skip(limit as usize).collect() }
 }
 
 impl Member {
-    /// With nothing else to set it apart.
+    /// Returns a member in this state, with defaults for everything else.
     pub fn of(state: ReplicaState) -> Self {
         Self {
             state,
@@ -179,7 +181,8 @@ impl Member {
         }
     }
 
-    /// The member as it stands once that is known.
+    /// Returns the member with its blocker recorded. A failed or dismissed machine that a local volume blocks is set
+    /// aside.
     #[must_use]
     pub fn kept(self, kept: Kept) -> Self {
         let is_due = matches!(self.state, ReplicaState::Failed | ReplicaState::Dismissed);
@@ -195,7 +198,7 @@ mod tests {
     use crate::time::at;
 
     #[test]
-    fn removal_goes_by_preservation_then_priority_then_mark_then_standing_then_age() {
+    fn removal_goes_by_preservation_then_priority_then_mark_then_state_then_age() {
         let in_order = [
             Member { priority: 1, chosen: 2, ..Member::of(Available) },
             Member { priority: 1, chosen: 1, ..Member::of(New) },
@@ -246,7 +249,8 @@ mod tests {
     #[test]
     fn a_machine_with_a_local_volume_comes_last_and_then_waits() {
         let volume = |state| Member { order: 0, ..Member::of(state) }.kept(Kept::ByLocalVolume);
-        let (plain, waits) = (Member::of(Available), Some(Wait::LocalVolumes));
+        let plain = Member::of(Available);
+        let waits = Some(Wait::LocalVolumes);
         let chosen = Member { priority: 1, chosen: 1, ..volume(Available) };
         for (replicas, members, create, remove, withheld, wait) in [
             (1, [volume(Available), plain], 0, vec![1], vec![], None),

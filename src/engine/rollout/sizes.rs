@@ -5,9 +5,10 @@ use std::fmt;
 use super::{Bounds, SetView, Strategy};
 use crate::keep::DISCARD_LOCAL_VOLUMES;
 
-/// The order in which sets give up replicas, so that a kept machine in one set holds up no other set.
-const CUTS: [fn(&SetView) -> u32; 4] =
-    [SetView::unfilled, SetView::free_to_go, SetView::without_volumes, SetView::staying_available];
+/// The kinds of replicas that sets give up, in order. Every set gives up one kind before any set gives up the next, so
+/// that a blocked machine in one set holds up no other set.
+const SCALE_DOWN_ORDER: [fn(&SetView) -> u32; 4] =
+    [SetView::unfilled, SetView::unblocked, SetView::without_volumes, SetView::staying_available];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rollout<'a> {
@@ -24,12 +25,12 @@ pub struct Rollout<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sizes {
-    /// `None` if there is no current set and none is to be made.
+    /// The size of the current set, or `None` if there is no such set and none is to be created.
     pub current: Option<u32>,
     pub old: Vec<u32>,
     /// How many more of the available old machines to update in place.
     pub select: u32,
-    /// `None` once the rollout is complete.
+    /// What the rollout waits for, or `None` once it is complete.
     pub wait: Option<Wait>,
 }
 
@@ -70,7 +71,11 @@ impl fmt::Display for Wait {
 pub fn plan(rollout: &Rollout) -> Sizes {
     let bounds = rollout.strategy.bounds(rollout.replicas);
     let mut sets = rollout.old.to_vec();
-    sets.extend(rollout.current.or((!rollout.paused).then(SetView::default)));
+    if let Some(current) = rollout.current {
+        sets.push(current);
+    } else if !rollout.paused {
+        sets.push(SetView::default());
+    }
     let has_current = sets.len() > rollout.old.len();
 
     if rollout.strategy == Strategy::OnDelete && has_current {
@@ -92,11 +97,12 @@ pub fn plan(rollout: &Rollout) -> Sizes {
     }
 }
 
-/// Takes the rollout one step on. The current set is the last of `sets`.
+/// Advances the rollout by one step. The current set is the last of `sets`.
 fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     let Some((current, old)) = sets.split_last_mut() else { return };
     current.replicas = current.replicas.min(bounds.replicas);
-    // A cut that has not been carried out is decided anew: the floor may have risen, and now forbid it for good.
+    // A scale-down that has not been carried out is decided again: the floor may have risen, and now forbid it for
+    // good.
     for set in old.iter_mut() {
         set.replicas = set.replicas.max(set.counts.available);
     }
@@ -104,11 +110,11 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     // Old machines that are unavailable count here too: they may recover, and the new ones may never work.
     let still_needed = match rollout.obstacle {
         Some(_) => bounds.replicas,
-        None if volumes_that_bar_recreation(rollout) > 0 => bounds.replicas,
+        None if volumes_blocking_recreate(rollout) > 0 => bounds.replicas,
         None => bounds.floor.saturating_sub(current.staying_available()),
     };
     let mut surplus = SetView::sum(old, |set| set.replicas).saturating_sub(still_needed);
-    for removable in CUTS {
+    for removable in SCALE_DOWN_ORDER {
         for set in old.iter_mut() {
             let cut = removable(set).min(surplus);
             set.replicas -= cut;
@@ -122,16 +128,21 @@ fn advance(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
         _ => bounds.ceiling.saturating_sub(old_footprint),
     };
     current.replicas = current.replicas.max(room.min(bounds.replicas));
-    cut_to(sets, bounds.ceiling);
+    shrink_to(sets, bounds.ceiling);
 }
 
-/// `Recreate` makes nothing until every old machine has gone, so taking only the others would be an outage with no end.
-fn volumes_that_bar_recreation(rollout: &Rollout) -> u32 {
-    if rollout.strategy == Strategy::Recreate { SetView::sum(rollout.old, |set| set.counts.kept_by_volumes) } else { 0 }
+/// Returns how many old machines hold up a `Recreate` with their local volumes. `Recreate` creates nothing until every
+/// old machine has gone, so removing only the other machines would be an outage with no end.
+fn volumes_blocking_recreate(rollout: &Rollout) -> u32 {
+    if rollout.strategy == Strategy::Recreate {
+        SetView::sum(rollout.old, |set| set.counts.blocked_by_volumes)
+    } else {
+        0
+    }
 }
 
-/// Machines that are updated in place move between sets by themselves, so each size follows what its set has. Old sets
-/// create nothing: the current one makes the surge, and whatever is missing.
+/// Sizes the sets for an in-place update. Updated machines move between sets by themselves, so each size follows the
+/// machines that the set has. Old sets create nothing: the current set creates the surge and any missing machines.
 fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
     for set in sets.iter_mut() {
         set.replicas = set.counts.staying();
@@ -142,39 +153,43 @@ fn follow_updates(sets: &mut [SetView], rollout: &Rollout, bounds: Bounds) {
         // The old machines that are left are those that the surge has replaced.
         return advance(sets, rollout, bounds);
     }
-    // New machines that are not there yet go before one whose update would be wasted.
+    // New machines that are not available yet are removed before a machine whose update would be wasted.
     let starting = current.unfilled().saturating_sub(current.counts.updating);
     let excess = SetView::sum(sets, |set| set.replicas).saturating_sub(bounds.ceiling);
     sets[sets.len() - 1].replicas -= starting.min(excess);
-    cut_to(sets, bounds.ceiling);
+    shrink_to(sets, bounds.ceiling);
     let Some((current, old)) = sets.split_last_mut() else { return };
     let total = if rollout.paused || rollout.obstacle.is_some() { bounds.replicas } else { bounds.ceiling };
     let room = total.saturating_sub(SetView::sum(old, SetView::footprint));
     current.replicas = current.replicas.max(room.min(bounds.replicas));
 }
 
-/// Old sets keep what they have, as far as it is wanted, and the current one grows into the room that they leave.
+/// Sizes the sets for `OnDelete`. Old sets keep their machines as far as the replicas allow, and the current set grows
+/// into the room that they leave.
 fn follow_deletions(sets: &mut [SetView], bounds: Bounds) {
     for set in sets.iter_mut() {
         set.replicas = set.counts.staying();
     }
     let Some((current, old)) = sets.split_last_mut() else { return };
-    cut_to(old, bounds.replicas.saturating_sub(current.staying_available()));
+    shrink_to(old, bounds.replicas.saturating_sub(current.staying_available()));
     let staying = current.replicas.min(bounds.replicas - SetView::sum(old, |set| set.replicas));
     current.replicas = staying.max(bounds.replicas.saturating_sub(SetView::sum(old, SetView::footprint)));
 }
 
+/// Returns how many more available old machines to select for an in-place update.
 fn select(rollout: &Rollout, sets: &[SetView], bounds: Bounds) -> u32 {
     let automatic = matches!(rollout.strategy, Strategy::InPlace { manual: false, .. });
-    let going_on = automatic && !rollout.paused && rollout.obstacle.is_none();
-    let Some((current, old)) = sets.split_last().filter(|_| going_on) else { return 0 };
+    if !automatic || rollout.paused || rollout.obstacle.is_some() {
+        return 0;
+    }
+    let Some((current, old)) = sets.split_last() else { return 0 };
     let selected = SetView::sum(old, |set| set.counts.updating + set.counts.update_failed);
     let needed = bounds.replicas.saturating_sub(current.replicas).saturating_sub(selected);
     let spare = SetView::sum(sets, SetView::staying_available).saturating_sub(bounds.floor);
     needed.min(spare).min(SetView::sum(old, SetView::staying_available))
 }
 
-/// Follows a change of replicas without moving machines from one set to another.
+/// Sizes the sets of a paused deployment: follows a change of replicas without moving machines from one set to another.
 fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bounds: Bounds) {
     let Some(last) = sets.len().checked_sub(1) else { return };
     let active: Vec<usize> = (0..sets.len()).filter(|&index| sets[index].replicas > 0).collect();
@@ -197,14 +212,14 @@ fn scale_only(sets: &mut [SetView], has_current: bool, strategy: Strategy, bound
         set.replicas -= cut;
         excess -= cut;
     }
-    cut_to(sets, bounds.ceiling);
+    shrink_to(sets, bounds.ceiling);
     let newest = if has_current { last } else { active[active.len() - 1] };
     sets[newest].replicas += bounds.replicas.saturating_sub(SetView::sum(sets, |set| set.replicas));
 }
 
-/// Shrinks the sets in proportion until they fit. Unfilled replicas go first, so the floor holds.
-fn cut_to(sets: &mut [SetView], ceiling: u32) {
-    for removable in CUTS {
+/// Shrinks the sets in proportion until they fit under `ceiling`. Unfilled replicas go first, so the floor holds.
+fn shrink_to(sets: &mut [SetView], ceiling: u32) {
+    for removable in SCALE_DOWN_ORDER {
         let total = |count: fn(&SetView) -> u32| sets.iter().map(|set| u64::from(count(set))).sum::<u64>();
         let mut weight = total(removable);
         let mut excess = total(|set| set.replicas).saturating_sub(ceiling.into()).min(weight);
@@ -221,12 +236,14 @@ fn cut_to(sets: &mut [SetView], ceiling: u32) {
 
 fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     let leaving = |set: &SetView| set.counts.total.saturating_sub(set.replicas).max(set.counts.going);
-    let withheld = |set: &SetView| set.counts.kept_by_volumes.saturating_sub(set.replicas);
+    let withheld = |set: &SetView| set.counts.blocked_by_volumes.saturating_sub(set.replicas);
     let withheld = SetView::sum(old, withheld).saturating_add(withheld(&current));
     let to_update = SetView::sum(old, |set| set.replicas).min(rollout.replicas.saturating_sub(current.replicas));
     if rollout.paused {
         Some(Wait::Paused)
-    } else if let Some(why) = rollout.obstacle.filter(|_| current.staying_available() < rollout.replicas) {
+    } else if let Some(why) = rollout.obstacle
+        && current.staying_available() < rollout.replicas
+    {
         Some(Wait::Obstacle(why.to_owned()))
     } else if let (Strategy::InPlace { manual, .. }, left @ 1..) = (rollout.strategy, to_update) {
         Some(Wait::Updates {
@@ -234,8 +251,8 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
             failed: SetView::sum(old, |set| set.counts.update_failed + set.counts.preserved).min(left),
             manual,
         })
-    } else if let barring @ 1.. = volumes_that_bar_recreation(rollout) {
-        Some(Wait::LocalVolumes(barring))
+    } else if let blocking @ 1.. = volumes_blocking_recreate(rollout) {
+        Some(Wait::LocalVolumes(blocking))
     } else if current.unfilled() > 0 && current.counts.going == 0 {
         Some(Wait::NewMachines(current.unfilled()))
     } else if rollout.strategy == Strategy::OnDelete && to_update > 0 && SetView::sum(old, leaving) == 0 {
@@ -245,7 +262,13 @@ fn wait(rollout: &Rollout, old: &[SetView], current: SetView) -> Option<Wait> {
     } else {
         let leaving = SetView::sum(old, leaving).saturating_add(leaving(&current));
         let missing = rollout.replicas - current.staying_available();
-        (leaving > 0).then_some(Wait::LeavingMachines(leaving)).or((missing > 0).then_some(Wait::NewMachines(missing)))
+        if leaving > 0 {
+            Some(Wait::LeavingMachines(leaving))
+        } else if missing > 0 {
+            Some(Wait::NewMachines(missing))
+        } else {
+            None
+        }
     }
 }
 
@@ -270,8 +293,8 @@ mod tests {
     #[test]
     fn recreate_does_not_begin_while_a_local_volume_would_keep_it_from_ending() {
         let recreate = Rollout { strategy: Strategy::Recreate, ..rolling(3, 0, 0) };
-        let barred = sizes(recreate, &[(3, "AAV")], None);
-        assert_eq!((barred.old, barred.current, barred.wait), (vec![3], Some(0), Some(Wait::LocalVolumes(1))));
+        let blocked = sizes(recreate, &[(3, "AAV")], None);
+        assert_eq!((blocked.old, blocked.current, blocked.wait), (vec![3], Some(0), Some(Wait::LocalVolumes(1))));
         assert_eq!(sizes(recreate, &[(3, "AAA")], None).old, [0]);
     }
 
@@ -303,7 +326,7 @@ mod tests {
     }
 
     #[test]
-    fn a_set_with_a_kept_machine_shrinks_last() {
+    fn a_set_with_a_blocked_machine_shrinks_last() {
         check(rolling(3, 1, 0), &[(1, "V"), (1, "P"), (1, "A")], Some((1, "A")), (&[1, 1, 0], Some(1)));
         check(rolling(3, 1, 0), &[(1, "V"), (1, "P")], Some((2, "AA")), (&[1, 0], Some(2)));
         check(rolling(3, 1, 0), &[(0, "V"), (3, "AAA")], None, (&[1, 2], Some(0)));
