@@ -1,6 +1,6 @@
-//! Which nodes are unneeded, and which of those go now.
+//! Scale-down: decides which nodes are unneeded, and which of them are removed now.
 //!
-//! A node is tainted first, and removed by a later plan that has read it anew and still finds it unneeded.
+//! A node is tainted first. A later plan removes it, if that plan has read the node again and still finds it unneeded.
 
 use std::time::Duration;
 
@@ -14,16 +14,16 @@ use crate::time::after;
 
 #[derive(Clone, Debug)]
 pub struct Group {
-    /// How far it is above its minimum.
+    /// The number of nodes that the group has above its minimum size.
     pub spare: u32,
     /// The nodes that a rollout is about to remove, whose pods need room too.
     pub surplus: Vec<usize>,
-    /// None goes before then.
+    /// The end of the scale-down cooldown. No node of the group is removed before this time.
     pub rests_until: Timestamp,
     pub rules: Rules,
 }
 
-/// A node that is used little, and that no pod's rule keeps.
+/// An underutilised node whose removal no pod blocks.
 #[derive(Clone, Debug)]
 pub struct Candidate<'a> {
     pub node: usize,
@@ -31,7 +31,7 @@ pub struct Candidate<'a> {
     pub utilisation: u64,
     pub ready: bool,
     pub capacity: &'a Resources,
-    /// For each of its pods whose eviction would be charged to one, an index into [`Limits::budgets`].
+    /// An index into [`Limits::budgets`] for each pod whose eviction counts against a PodDisruptionBudget.
     pub budgets: Vec<usize>,
     pub unneeded_since: Option<Timestamp>,
     pub mark: Mark,
@@ -39,7 +39,7 @@ pub struct Candidate<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
-    /// It was read anew after its taint had had time to work.
+    /// The node is tainted, and was read again after the taint had had time to take effect.
     Checked,
     Tainted,
     None,
@@ -51,21 +51,24 @@ pub struct Limits {
     pub budgets: Vec<u32>,
     /// How far the cluster is above its minimums.
     pub spare: Totals,
-    /// How many more removals may begin, and how many of them with pods to evict.
+    /// How many more removals may begin.
     pub removals: u32,
+    /// How many of the removals that begin may have pods to evict.
     pub drains: u32,
 }
 
+/// The reason that a candidate is not unneeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stay {
-    /// A pending pod, or one of a node that goes first, is to use it.
+    /// The node is to receive a pending pod, or a pod from a node that is removed first.
     Needed,
     Rollout,
     Budget(usize),
-    /// For this pod.
+    /// No other node has room for a pod, whose index is given if it is known.
     NoPlace(Option<usize>),
 }
 
+/// The reason that an unneeded node is not removed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Unneeded(Timestamp),
@@ -89,7 +92,7 @@ impl Verdict {
     }
 }
 
-/// The fate of each candidate. The pods of all that do not stay have room together.
+/// Returns the verdict on each candidate. The pods of all unneeded nodes fit on the other nodes at the same time.
 pub fn plan(
     problem: &Problem,
     candidates: &[Candidate],
@@ -97,61 +100,72 @@ pub fn plan(
     mut limits: Limits,
     now: Timestamp,
 ) -> Vec<Verdict> {
-    // Those that were unneeded stay so if they can, or no wait would ever end.
+    // Nodes that were already unneeded go first, so that they stay unneeded. Otherwise no wait would ever end.
     let order = (0..candidates.len()).sorted_by_key(|&index| {
         let Candidate { mark, unneeded_since, utilisation, .. } = candidates[index];
         (mark, utilisation > 0, unneeded_since.unwrap_or(now), utilisation)
     });
     let surplus = groups.iter().flat_map(|group| group.surplus.iter().copied());
-    let spared = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
-    let mut trials = Simulator::sparing(problem, &spared);
+    let avoided = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
+    let mut simulator = Simulator::avoiding(problem, &avoided);
     let mut vacate = |node| {
-        if trials.is_needed(node) {
+        if simulator.is_needed(node) {
             return Err(Stay::Needed);
         }
-        match trials.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
-            Ok(_) => Ok(trials.pods_on(node) == 0),
-            Err(Refusal::NoPlace(leftover)) => Err(Stay::NoPlace(leftover.pods.first().copied())),
+        match simulator.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
+            Ok(_) => Ok(simulator.pods_on(node) == 0),
+            Err(Refusal::NoPlace(unschedulable)) => Err(Stay::NoPlace(unschedulable.pods.first().copied())),
             Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
         }
     };
     let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(node).is_ok())).collect_vec();
 
-    let (mut fates, mut groups) = (vec![Verdict::Stays(Stay::Rollout); candidates.len()], groups.to_vec());
+    let mut verdicts = vec![Verdict::Stays(Stay::Rollout); candidates.len()];
+    let mut groups = groups.to_vec();
     for index in order {
-        let (candidate, group) = (&candidates[index], &mut groups[candidates[index].group]);
+        let candidate = &candidates[index];
+        let group = &mut groups[candidates[index].group];
         if !have_room[candidate.group] || group.surplus.contains(&candidate.node) {
             continue;
         }
-        let spent = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
-        fates[index] = match spent.map_or_else(|| vacate(candidate.node), |&budget| Err(Stay::Budget(budget))) {
+        let exhausted = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
+        verdicts[index] = match exhausted.map_or_else(|| vacate(candidate.node), |&budget| Err(Stay::Budget(budget))) {
             Ok(is_empty) => limits.admit(candidate, group, is_empty, now),
             Err(stay) => Verdict::Stays(stay),
         };
     }
-    fates
+    verdicts
 }
 
 impl Limits {
-    /// Of a node that is unneeded.
+    /// Returns the verdict on an unneeded node, and charges the node against the limits.
     fn admit(&mut self, candidate: &Candidate, group: &mut Group, is_empty: bool, now: Timestamp) -> Verdict {
         for &budget in &candidate.budgets {
             self.budgets[budget] = self.budgets[budget].saturating_sub(1);
         }
         let wait: Duration = if candidate.ready { group.rules.unneeded_time } else { group.rules.unready_time };
-        let (due, drains) = (after(candidate.unneeded_since.unwrap_or(now), wait), u32::from(!is_empty));
-        Verdict::Waits(match () {
-            () if now < due => Wait::Unneeded(due),
-            () if now < group.rests_until => Wait::Resting(group.rests_until),
-            () if group.spare == 0 => Wait::GroupMinimum,
-            () if self.spare.holds(candidate.capacity).iter().any(|(nodes, _)| *nodes < 1) => Wait::ClusterMinimum,
-            () if self.removals == 0 || self.drains < drains => Wait::Turn,
-            () => {
-                self.spare.add(candidate.capacity, -1);
-                (group.spare, self.removals, self.drains) = (group.spare - 1, self.removals - 1, self.drains - drains);
-                return if candidate.mark == Mark::Checked { Verdict::Remove { is_empty } } else { Verdict::Taint };
-            }
-        })
+        let due = after(candidate.unneeded_since.unwrap_or(now), wait);
+        let drains = u32::from(!is_empty);
+        if now < due {
+            return Verdict::Waits(Wait::Unneeded(due));
+        }
+        if now < group.rests_until {
+            return Verdict::Waits(Wait::Resting(group.rests_until));
+        }
+        if group.spare == 0 {
+            return Verdict::Waits(Wait::GroupMinimum);
+        }
+        if self.spare.nodes_that_fit(candidate.capacity).iter().any(|(nodes, _)| *nodes < 1) {
+            return Verdict::Waits(Wait::ClusterMinimum);
+        }
+        if self.removals == 0 || self.drains < drains {
+            return Verdict::Waits(Wait::Turn);
+        }
+        self.spare.add(candidate.capacity, -1);
+        group.spare -= 1;
+        self.removals -= 1;
+        self.drains -= drains;
+        if candidate.mark == Mark::Checked { Verdict::Remove { is_empty } } else { Verdict::Taint }
     }
 }
 
@@ -164,7 +178,7 @@ mod tests {
     use crate::time::at;
 
     struct Case {
-        /// How many pods of one core each node of four has. All are candidates.
+        /// The number of one-core pods on each four-core node. Every node is a candidate.
         loads: Vec<usize>,
         pending: usize,
         group: Group,
@@ -183,8 +197,9 @@ mod tests {
         }
     }
 
-    fn fates(Case { loads, pending, group, limits, edit }: Case) -> Vec<Verdict> {
-        let (none, capacity) = (labels(&[]), amounts(4, 100, 20));
+    fn verdicts(Case { loads, pending, group, limits, edit }: Case) -> Vec<Verdict> {
+        let none = labels(&[]);
+        let capacity = amounts(4, 100, 20);
         let bound = loads
             .iter()
             .enumerate()
@@ -211,10 +226,11 @@ mod tests {
 
     #[test]
     fn as_many_nodes_are_unneeded_as_the_pods_leave_over() {
-        let unneeded = |loads| fates(case(loads)).iter().filter(|fate| !matches!(fate, Verdict::Stays(_))).count();
+        let unneeded =
+            |loads| verdicts(case(loads)).iter().filter(|verdict| !matches!(verdict, Verdict::Stays(_))).count();
         assert_eq!([&[1; 40][..], &[2; 9]].map(unneeded), [30, 4]);
         assert_eq!(
-            fates(case(&[2, 3])),
+            verdicts(case(&[2, 3])),
             [Verdict::Stays(Stay::NoPlace(Some(0))), Verdict::Stays(Stay::NoPlace(Some(2)))]
         );
     }
@@ -225,7 +241,7 @@ mod tests {
         let with = |loads: &[usize], change: fn(&mut Case)| {
             let mut case = case(loads);
             change(&mut case);
-            fates(case)
+            verdicts(case)
         };
         for (found, expected) in [
             (with(&[0, 0], |case| case.pending = 1), vec![Taint, Stays(Stay::Needed)]),
@@ -240,7 +256,12 @@ mod tests {
             (with(&[0], |case| case.edit = |all| all[0].unneeded_since = None), vec![Waits(Wait::Unneeded(at(1200)))]),
             (with(&[0], |case| case.edit = |all| all[0].ready = false), vec![Waits(Wait::Unneeded(at(1200)))]),
             (
-                with(&[1, 1, 2], |case| case.edit = |all| all[..2].iter_mut().for_each(|each| each.budgets = vec![0])),
+                with(&[1, 1, 2], |case| {
+                    case.edit = |all| {
+                        all[0].budgets = vec![0];
+                        all[1].budgets = vec![0];
+                    }
+                }),
                 vec![Taint, Stays(Stay::Budget(0)), Stays(Stay::Needed)],
             ),
             (

@@ -1,4 +1,4 @@
-//! Choosing among the groups that could take pods.
+//! Expanders, which choose among the node groups that could take the pending pods.
 
 use itertools::Itertools;
 
@@ -8,7 +8,7 @@ use crate::schedule::Resources;
 use crate::schedule::resources::{CPU, MEMORY};
 
 /// Bytes of memory that count as much as a core.
-const CORE: i64 = 4 << 30;
+const BYTES_PER_CORE: i64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expander {
@@ -20,14 +20,14 @@ pub enum Expander {
     Price,
 }
 
-/// What one group would do.
-pub(super) struct Bid<'a> {
+/// The scale-up that one node group would make, like the Cluster Autoscaler's `expander.Option`.
+pub(super) struct ExpansionOption<'a> {
     pub index: usize,
     pub group: &'a Group,
     pub nodes: u32,
     pub pods: Vec<usize>,
     pub requests: Resources,
-    /// Of one node.
+    /// The capacity of one node.
     pub capacity: &'a Resources,
 }
 
@@ -41,25 +41,29 @@ impl Expander {
         ("price", Self::Price),
     ];
 
-    /// The lowest wins. A group without a priority or a price loses to any that has one.
-    fn score(self, bid: &Bid) -> i128 {
-        let used = |name| share(bid.requests.get(name), bid.capacity.get(name).saturating_mul(bid.nodes.into()));
-        let millicores = || i128::from(bid.requests.get(CPU)) + i128::from(bid.requests.get(MEMORY) / CORE);
+    /// Scores an option; the lowest score wins. A group without a priority or a price loses to any group that has one.
+    fn score(self, option: &ExpansionOption) -> i128 {
+        let used =
+            |name| share(option.requests.get(name), option.capacity.get(name).saturating_mul(option.nodes.into()));
+        let millicores =
+            || i128::from(option.requests.get(CPU)) + i128::from(option.requests.get(MEMORY) / BYTES_PER_CORE);
         match self {
             Self::LeastWaste => -(i128::from(used(CPU)) + i128::from(used(MEMORY))),
-            Self::MostPods => -i128::from(crate::count(bid.pods.iter())),
-            Self::LeastNodes => bid.nodes.into(),
-            Self::Random => bid.group.lot.into(),
-            Self::Priority => bid.group.priority.map_or(i128::MAX, |priority| -i128::from(priority)),
-            Self::Price => bid
+            Self::MostPods => -i128::from(crate::count(option.pods.iter())),
+            Self::LeastNodes => option.nodes.into(),
+            Self::Random => option.group.lot.into(),
+            Self::Priority => option.group.priority.map_or(i128::MAX, |priority| -i128::from(priority)),
+            Self::Price => option
                 .group
                 .price
-                .map_or(i128::MAX, |price| i128::from(price) * i128::from(bid.nodes) * 1000 / millicores().max(1)),
+                .map_or(i128::MAX, |price| i128::from(price) * i128::from(option.nodes) * 1000 / millicores().max(1)),
         }
     }
 }
 
-/// Each of the `chain` breaks the ties of the one before.
-pub(super) fn choose<'a>(chain: &[Expander], bids: Vec<Bid<'a>>) -> Option<Bid<'a>> {
-    bids.into_iter().min_by_key(|bid| chain.iter().chain([&Expander::Random]).map(|each| each.score(bid)).collect_vec())
+/// Returns the best option. Each expander in the `chain` breaks the ties of the expander before it.
+pub(super) fn choose<'a>(chain: &[Expander], options: Vec<ExpansionOption<'a>>) -> Option<ExpansionOption<'a>> {
+    options
+        .into_iter()
+        .min_by_key(|option| chain.iter().chain([&Expander::Random]).map(|each| each.score(option)).collect_vec())
 }

@@ -1,4 +1,4 @@
-//! One group: what it has, what it has coming, and the increase that it has to give up.
+//! The state of one node group: its nodes, its upcoming nodes, and the failed scale-up that it has to take back.
 
 use std::time::Duration;
 
@@ -10,19 +10,19 @@ use super::{BackoffPolicy, ErrorInfo, ScalingHistory};
 use crate::count;
 use crate::time::{after, deadline};
 
-/// Machines are dated by the API server's clock, and requests by ours.
-const SKEW: Duration = Duration::from_secs(5);
+/// The clock skew to allow, because the API server's clock dates Machines and our own clock dates requests.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Member {
     pub created: Timestamp,
     pub going: bool,
-    /// Its own loop has done all that a new machine needs.
+    /// Whether the machine controller has done all that a new machine needs.
     pub set_up: bool,
     pub node: Option<NodeState>,
-    /// Why the cloud will not make its VM.
+    /// The error with which the cloud refuses to create the machine's VM.
     pub fault: Option<ErrorInfo>,
-    /// Its driver is down, or its class is wrong.
+    /// Whether the machine is held up because its driver is down or its class is wrong.
     pub held: bool,
 }
 
@@ -44,7 +44,7 @@ pub struct Group<'a> {
     pub members: &'a [Member],
     pub ledger: &'a ScalingHistory,
     pub provision_time: Duration,
-    /// Since when it has had fewer machines than its target.
+    /// The time since which the group has had fewer machines than its target.
     pub short_since: Option<Timestamp>,
     pub now: Timestamp,
 }
@@ -60,16 +60,16 @@ pub enum Activity {
 /// The nodes that pods may wait for.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Upcoming {
-    /// Indexes into the members.
+    /// The upcoming nodes that have a Machine, as indexes into [`Group::members`].
     pub members: Vec<usize>,
-    /// Those that have no Machine yet.
+    /// The number of upcoming nodes that have no Machine yet.
     pub unmade: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Resize {
     pub target: u32,
-    /// The members that go with it.
+    /// The members to delete with this resize.
     pub dismissed: Vec<usize>,
     pub ledger: ScalingHistory,
 }
@@ -83,7 +83,7 @@ impl Group<'_> {
         self.target.saturating_sub(count(self.members.iter().filter(|member| !member.going)))
     }
 
-    /// Of the machines that we asked for.
+    /// Returns how many of the machines that the autoscaler requested have not joined yet.
     fn outstanding(&self) -> u32 {
         self.ledger.request.map_or(0, |request| {
             let goal = request.joined_before.saturating_add(request.machines).min(self.target);
@@ -96,15 +96,21 @@ impl Group<'_> {
     }
 
     fn request_due(&self) -> Option<Timestamp> {
-        Some(after(self.ledger.last_increase.unwrap_or(self.ledger.request?.since), self.provision_time))
-            .filter(|_| self.ledger.request.is_some())
+        let request = self.ledger.request?;
+        Some(after(self.ledger.last_increase.unwrap_or(request.since), self.provision_time))
     }
 
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.members.iter().filter_map(|member| member.node).for_each(|node| counts.add(node));
+        for node in self.members.iter().filter_map(|member| member.node) {
+            counts.add(node);
+        }
         for member in self.members.iter().filter(|member| member.is_unregistered() && member.fault.is_none()) {
-            *if self.now < self.due(member) { &mut counts.unregistered } else { &mut counts.long_unregistered } += 1;
+            if self.now < self.due(member) {
+                counts.unregistered += 1;
+            } else {
+                counts.long_unregistered += 1;
+            }
         }
         let waiting = self.members.iter().filter(|member| !member.going && !member.has_joined());
         let own = [
@@ -113,7 +119,9 @@ impl Group<'_> {
             self.short_since.map(|since| after(since, self.provision_time)),
         ];
         let moments = waiting.map(|member| self.due(member)).chain(own.into_iter().flatten());
-        moments.filter(|moment| self.now < *moment).for_each(|moment| counts.expect_change(moment));
+        for moment in moments.filter(|moment| self.now < *moment) {
+            counts.expect_change(moment);
+        }
         counts
     }
 
@@ -125,24 +133,29 @@ impl Group<'_> {
 
     pub fn activity(&self, tolerance: Tolerance) -> Activity {
         let Upcoming { members, unmade } = self.upcoming();
-        match self.ledger.backing_off(self.now) {
-            _ if self.outstanding() > 0 && (unmade > 0 || !members.is_empty()) => Activity::InProgress,
-            _ if !self.is_healthy(tolerance) => Activity::Unhealthy,
-            Some(_) => Activity::Backoff,
-            None => Activity::None,
+        if self.outstanding() > 0 && (unmade > 0 || !members.is_empty()) {
+            Activity::InProgress
+        } else if !self.is_healthy(tolerance) {
+            Activity::Unhealthy
+        } else if self.ledger.backing_off(self.now).is_some() {
+            Activity::Backoff
+        } else {
+            Activity::None
         }
     }
 
-    /// A rollout's surge is not among them: its room is for the pods of an old machine.
+    /// Returns the upcoming nodes. A rollout's surge is not among them: its room is for the pods of an old machine.
     pub fn upcoming(&self) -> Upcoming {
         let is_coming = |member: &Member| {
             !member.going && !member.has_joined() && member.fault.is_none() && self.now < self.due(member)
         };
-        let most = self.target.saturating_sub(self.joined()) as usize;
-        let is_patient = self.short_since.is_none_or(|since| self.now < after(since, self.provision_time));
-        let expects = self.ledger.backing_off(self.now).is_none() && (is_patient || self.ledger.request.is_some());
+        let max_upcoming = self.target.saturating_sub(self.joined()) as usize;
+        let is_within_provision_time =
+            self.short_since.is_none_or(|since| self.now < after(since, self.provision_time));
+        let expects =
+            self.ledger.backing_off(self.now).is_none() && (is_within_provision_time || self.ledger.request.is_some());
         Upcoming {
-            members: self.members.iter().positions(is_coming).take(most).collect(),
+            members: self.members.iter().positions(is_coming).take(max_upcoming).collect(),
             unmade: if expects { self.unmade() } else { 0 },
         }
     }
@@ -153,14 +166,17 @@ impl Group<'_> {
         Resize { target: self.target.saturating_add(machines), dismissed: Vec::new(), ledger }
     }
 
-    /// What it needs whatever the pods do: its minimum, or the end of its request.
+    /// Returns the resize that the group needs regardless of pods: growing to its minimum, or closing a scale-up
+    /// request that has succeeded or failed.
     ///
-    /// Only what we asked for is ever taken back. A failing rollout would otherwise shrink the group to nothing.
+    /// Only machines that the autoscaler requested are ever taken back. A failing rollout would otherwise shrink the
+    /// group to nothing.
     pub fn correction(&self, policy: BackoffPolicy) -> Option<Resize> {
         if self.target < self.min {
             return Some(self.increased(self.min - self.target));
         }
-        let (mut request, outstanding) = (self.ledger.request?, self.outstanding());
+        let mut request = self.ledger.request?;
+        let outstanding = self.outstanding();
         let mut resize = Resize { target: self.target, dismissed: Vec::new(), ledger: self.ledger.clone() };
         resize.ledger.request = None;
         if outstanding == 0 {
@@ -169,19 +185,24 @@ impl Group<'_> {
         let is_overdue = self.request_due().is_some_and(|due| due <= self.now);
         let has_failed = |member: &Member| {
             member.is_unregistered()
-                && after(member.created, SKEW) >= request.since
+                && after(member.created, MAX_CLOCK_SKEW) >= request.since
                 && (member.fault.is_some() || is_overdue || self.due(member) <= self.now)
         };
         let failed = self.members.iter().positions(has_failed).collect_vec();
-        let fault = failed.iter().find_map(|&index| self.members[index].fault.clone());
-        let fault = fault.or_else(|| (is_overdue || !failed.is_empty()).then(|| self.timeout()))?;
-        resize.ledger.fail(fault, policy, self.now);
+        let error = failed.iter().find_map(|&index| self.members[index].fault.clone());
+        if !is_overdue && failed.is_empty() {
+            return None;
+        }
+        resize.ledger.fail(error.unwrap_or_else(|| self.timeout()), policy, self.now);
 
         let removable = failed.into_iter().filter(|&index| !self.members[index].held);
         let taken = outstanding.min(self.target - self.min).min(count(removable.clone()).saturating_add(self.unmade()));
-        (resize.target, resize.dismissed) = (self.target - taken, removable.take(taken as usize).collect());
+        resize.target = self.target - taken;
+        resize.dismissed = removable.take(taken as usize).collect();
         request.machines -= taken;
-        resize.ledger.request = (!is_overdue && taken < outstanding).then_some(request);
+        if !is_overdue && taken < outstanding {
+            resize.ledger.request = Some(request);
+        }
         (resize.ledger != *self.ledger).then_some(resize)
     }
 
@@ -199,7 +220,8 @@ mod tests {
 
     const TOLERANCE: Tolerance = Tolerance { count: 3, share: 450_000 };
 
-    /// Ready, unready, booting, registered, full (out of capacity), held, going, or an Old one that is full.
+    /// Builds one member for each letter: `r` ready, `u` unready, `b` booting, `n` registered but not started, `f`
+    /// failed for lack of capacity, `h` held, `g` being deleted, `O` failed before the request.
     fn members(letters: &str) -> Vec<Member> {
         let member = |letter| Member {
             created: at(if "ruO".contains(letter) { 0 } else { 1000 }),
@@ -246,11 +268,12 @@ mod tests {
             // A rollout whose machines fail, without and with an increase.
             ("rff", 2, 0, 1001, None),
             ("rfff", 3, 1, 1001, Some((2, vec![1], FULL, false))),
-            // The minimum.
+            // A group at or below its minimum size.
             ("", 0, 0, 1001, Some((1, vec![], None, true))),
             ("f", 1, 1, 1001, Some((1, vec![], FULL, true))),
         ] {
-            let (members, ledger) = (members(letters), asked(machines, letters.starts_with('r').into()));
+            let members = members(letters);
+            let ledger = asked(machines, letters.starts_with('r').into());
             let resize = group(target, &members, &ledger, now).correction(POLICY);
             let outcome = resize.as_ref().map(|Resize { target, dismissed, ledger }| {
                 let code = ledger.backoff.as_ref().map(|backoff| backoff.fault.code.as_str());
@@ -272,7 +295,8 @@ mod tests {
         for (letters, target, now, coming, unmade) in
             [("rbnfg", 5, 1001, vec![1, 2], 1), ("rub", 2, 1001, vec![], 0), ("rbn", 4, 1902, vec![], 0)]
         {
-            let (members, ledger) = (members(letters), ScalingHistory::default());
+            let members = members(letters);
+            let ledger = ScalingHistory::default();
             let group = Group { short_since: Some(at(1000)), ..group(target, &members, &ledger, now) };
             assert_eq!(group.upcoming(), Upcoming { members: coming, unmade }, "{letters}");
         }
@@ -288,7 +312,8 @@ mod tests {
             ("f", 1, 1, true, Activity::Backoff),
             ("uuur", 4, 0, false, Activity::None),
         ] {
-            let (members, mut ledger) = (members(letters), asked(machines, 0));
+            let members = members(letters);
+            let mut ledger = asked(machines, 0);
             if failed {
                 ledger.fail(ErrorInfo::new("", ""), POLICY, at(1000));
             }

@@ -1,4 +1,4 @@
-//! Counting nodes, and when there are too many that are not ready.
+//! Counts nodes by state, and decides when too many are unready.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::time::after;
 pub enum NodeState {
     BeingDeleted,
     Ready,
-    /// It is unready from this moment on.
+    /// The node is still starting, and counts as unready from this time on.
     NotStarted(Timestamp),
     Unready {
         lacks_resource: bool,
@@ -22,18 +22,22 @@ pub enum NodeState {
 pub struct NodeFacts {
     pub going: bool,
     pub usable: bool,
-    /// Such as its GPU.
+    /// Whether the node does not yet report a resource that it should have, such as its GPU.
     pub lacks_resource: bool,
     pub created: Timestamp,
 }
 
 impl NodeFacts {
     pub fn state(self, startup_time: Duration, now: Timestamp) -> NodeState {
-        match after(self.created, startup_time) {
-            _ if self.going => NodeState::BeingDeleted,
-            _ if self.usable && !self.lacks_resource => NodeState::Ready,
-            until if now < until => NodeState::NotStarted(until),
-            _ => NodeState::Unready { lacks_resource: self.lacks_resource },
+        let startup_deadline = after(self.created, startup_time);
+        if self.going {
+            NodeState::BeingDeleted
+        } else if self.usable && !self.lacks_resource {
+            NodeState::Ready
+        } else if now < startup_deadline {
+            NodeState::NotStarted(startup_deadline)
+        } else {
+            NodeState::Unready { lacks_resource: self.lacks_resource }
         }
     }
 }
@@ -47,7 +51,7 @@ pub struct Counts {
     pub resource_unready: u32,
     pub unregistered: u32,
     pub long_unregistered: u32,
-    /// When time alone will change them.
+    /// The next time at which the counts change without any event.
     pub changes_at: Option<Timestamp>,
 }
 
@@ -76,7 +80,7 @@ impl Counts {
     }
 }
 
-/// How many nodes may be missing. It takes more than both to be unhealthy.
+/// How many nodes may be unready or missing. A cluster or group is unhealthy only above both the count and the share.
 #[derive(Clone, Copy, Debug)]
 pub struct Tolerance {
     pub count: u32,
@@ -88,7 +92,7 @@ impl Tolerance {
         self.admits(counts.unready, counts.registered())
     }
 
-    /// The `floor` is what should be ready by now.
+    /// Returns whether a group is healthy. `floor` is the number of its nodes that should be ready by now.
     pub fn admits_group(self, counts: Counts, floor: u32) -> bool {
         self.admits(floor.saturating_sub(counts.ready), counts.ready + counts.unready + counts.not_started)
     }

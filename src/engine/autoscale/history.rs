@@ -1,4 +1,4 @@
-//! What has to be remembered of a group. It is stored with the group's size, in the same write.
+//! The scaling state that a node group must keep. It is stored with the group's size, in the same write.
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ use crate::time::after;
 #[serde(default, rename_all = "camelCase")]
 pub struct ScalingHistory {
     pub request: Option<Request>,
-    /// It stays once it is over, for the next one to double.
+    /// The latest backoff. It is kept after it expires, so that the next backoff can double it.
     pub backoff: Option<Backoff>,
     pub last_increase: Option<Timestamp>,
     pub last_removal: Option<Timestamp>,
 }
 
-/// Increases whose machines have not all joined.
+/// The scale-ups whose machines have not all joined yet, added together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
@@ -46,10 +46,10 @@ impl ErrorInfo {
     pub const TIMEOUT: &str = "timeout";
 
     pub fn new(code: &str, message: &str) -> Self {
-        const LONGEST: usize = 500;
+        const MAX_MESSAGE_LENGTH: usize = 500;
         const MARK: &str = "<truncated>";
-        let cut = || [&message[..message.floor_char_boundary(LONGEST - MARK.len())], MARK].concat();
-        Self { code: code.into(), message: if message.len() > LONGEST { cut() } else { message.into() } }
+        let cut = || [&message[..message.floor_char_boundary(MAX_MESSAGE_LENGTH - MARK.len())], MARK].concat();
+        Self { code: code.into(), message: if message.len() > MAX_MESSAGE_LENGTH { cut() } else { message.into() } }
     }
 }
 
@@ -71,7 +71,7 @@ impl ScalingHistory {
         self.backoff.as_ref().filter(|backoff| now < backoff.until())
     }
 
-    /// A backoff that is running stays as it is.
+    /// Records a failed scale-up by starting a backoff. A backoff that is still running stays as it is.
     pub fn fail(&mut self, fault: ErrorInfo, policy: BackoffPolicy, now: Timestamp) {
         if self.backing_off(now).is_none() {
             let recent = self.backoff.as_ref().filter(|last| now < after(last.since, policy.reset_after));
@@ -80,7 +80,7 @@ impl ScalingHistory {
         }
     }
 
-    /// So many machines have `joined` by now.
+    /// Records a scale-up by `machines`. `joined` is the number of the group's machines that have joined so far.
     pub fn increase(&mut self, machines: u32, joined: u32, now: Timestamp) {
         let request = self.request.get_or_insert(Request { since: now, joined_before: joined, machines: 0 });
         request.machines = request.machines.saturating_add(machines);
@@ -102,10 +102,10 @@ mod tests {
 
     #[test]
     fn a_backoff_doubles_once_it_is_over_and_is_forgotten_in_the_end() {
-        let mut ledger = ScalingHistory::default();
+        let mut history = ScalingHistory::default();
         for (minute, since, minutes) in [(0, 0, 5), (4, 0, 5), (5, 5, 10), (20, 20, 20), (40, 40, 30), (220, 220, 5)] {
-            ledger.fail(ErrorInfo::new("code", ""), POLICY, at(minute * 60));
-            let backoff = ledger.backing_off(at(minute * 60)).unwrap();
+            history.fail(ErrorInfo::new("code", ""), POLICY, at(minute * 60));
+            let backoff = history.backing_off(at(minute * 60)).unwrap();
             assert_eq!((backoff.since, backoff.seconds), (at(since * 60), minutes * 60));
         }
     }
@@ -117,17 +117,17 @@ mod tests {
     }
 
     #[test]
-    fn it_is_stored_like_this() {
-        let mut ledger = ScalingHistory { last_removal: Some(at(0)), ..ScalingHistory::default() };
-        ledger.increase(2, 1, at(1));
-        ledger.fail(ErrorInfo::new("timeout", "late"), POLICY, at(2));
+    fn the_stored_json_is_stable() {
+        let mut history = ScalingHistory { last_removal: Some(at(0)), ..ScalingHistory::default() };
+        history.increase(2, 1, at(1));
+        history.fail(ErrorInfo::new("timeout", "late"), POLICY, at(2));
         let stored = serde_json::json!({
             "request": {"since": "1970-01-01T00:00:01Z", "joinedBefore": 1, "machines": 2},
             "backoff": {"since": "1970-01-01T00:00:02Z", "seconds": 300, "code": "timeout", "message": "late"},
             "lastIncrease": "1970-01-01T00:00:01Z",
             "lastRemoval": "1970-01-01T00:00:00Z",
         });
-        assert_eq!(serde_json::json!(ledger), stored);
-        assert_eq!(serde_json::from_value::<ScalingHistory>(stored).unwrap(), ledger);
+        assert_eq!(serde_json::json!(history), stored);
+        assert_eq!(serde_json::from_value::<ScalingHistory>(stored).unwrap(), history);
     }
 }

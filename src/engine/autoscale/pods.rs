@@ -1,4 +1,5 @@
-//! How much of a node its pods use, and the Cluster Autoscaler's own rules on them, which add to [`crate::keep`].
+//! Node utilisation, and the Cluster Autoscaler's rules on which pods block a scale-down. These rules add to those of
+//! [`crate::keep`].
 
 use std::fmt;
 use std::time::Duration;
@@ -40,10 +41,11 @@ impl Mobility {
 #[derive(Clone, Copy, Debug)]
 pub struct PodFacts {
     pub mobility: Mobility,
-    /// When it was created, if it is in kube-system.
+    /// The pod's creation time, if the pod is in kube-system.
     pub system_since: Option<Timestamp>,
-    /// How many pods its controller has.
+    /// The number of replicas that the pod's controller has.
     pub replicas: u32,
+    /// The number of PodDisruptionBudgets that select the pod.
     pub budgets: usize,
 }
 
@@ -70,7 +72,8 @@ impl fmt::Display for BlockingPodReason {
 pub struct Policy {
     pub min_replicas: u32,
     pub custom_controllers_block: bool,
-    /// For how long a pod in kube-system does.
+    /// How long after its creation a kube-system pod without a PodDisruptionBudget blocks a scale-down. With `None`,
+    /// such a pod never blocks.
     pub system_blocks: Option<Duration>,
     pub local_storage_blocks: bool,
     pub ignores_daemons: bool,
@@ -80,18 +83,21 @@ pub struct Policy {
 impl Policy {
     pub fn blocker(self, pod: PodFacts, now: Timestamp) -> Option<BlockingPodReason> {
         let Mobility { owner, safe_to_evict, has_local_storage } = pod.mobility;
-        let system = pod.system_since.zip(self.system_blocks).filter(|_| pod.budgets == 0);
+        let blocks_as_system_pod = pod.budgets == 0
+            && pod.system_since.zip(self.system_blocks).is_some_and(|(since, time)| now < after(since, time));
         match owner {
             Owner::Kubelet | Owner::DaemonSet => None,
             Owner::Replicator if pod.replicas < self.min_replicas => Some(BlockingPodReason::FewReplicas),
             _ if safe_to_evict => None,
             Owner::Custom if self.custom_controllers_block => Some(BlockingPodReason::NotReplicated),
-            _ if system.is_some_and(|(since, time)| now < after(since, time)) => Some(BlockingPodReason::System),
-            _ => (has_local_storage && self.local_storage_blocks).then_some(BlockingPodReason::LocalStorage),
+            _ if blocks_as_system_pod => Some(BlockingPodReason::System),
+            _ if has_local_storage && self.local_storage_blocks => Some(BlockingPodReason::LocalStorage),
+            _ => None,
         }
     }
 
-    /// With the most that the `rules` allow for a removal. On a node with GPUs only those count.
+    /// Returns the node's utilisation, and the highest utilisation at which the `rules` allow its removal. On a node
+    /// with GPUs, only the GPUs count.
     pub fn utilisation<'a>(
         self,
         rules: &Rules,
@@ -104,7 +110,8 @@ impl Policy {
             _ => false,
         };
         let of = |name: &str| {
-            let (mut used, mut whole) = (0i64, allocatable.get(name));
+            let mut used = 0i64;
+            let mut whole = allocatable.get(name);
             for (owner, requests) in pods.clone() {
                 if is_ignored(owner) {
                     whole = whole.saturating_sub(requests.get(name));
@@ -121,7 +128,7 @@ impl Policy {
     }
 }
 
-/// The name of the resource, if there is one.
+/// Returns the name of the node's GPU resource, if it has one.
 pub fn gpu(allocatable: &Resources) -> Option<&str> {
     allocatable.iter().find(|(name, amount)| name.ends_with("/gpu") && *amount > 0).map(|(name, _)| name)
 }
@@ -178,7 +185,8 @@ mod tests {
     #[test]
     fn utilisation_is_of_the_fullest_resource_or_the_gpu() {
         let requests = [(Owner::DaemonSet, amounts(2, 1, 1)), (Owner::Usual, amounts(2, 3, 1))];
-        let (pods, mut allocatable) = (requests.iter().map(|(owner, requests)| (*owner, requests)), amounts(8, 11, 9));
+        let pods = requests.iter().map(|(owner, requests)| (*owner, requests));
+        let mut allocatable = amounts(8, 11, 9);
         assert_eq!(STRICT.utilisation(&RULES, &allocatable, &pods), (500_000, 500_000));
         assert_eq!(LAX.utilisation(&RULES, &allocatable, &pods), (333_333, 500_000));
         allocatable.set("amd.com/gpu", 1000);

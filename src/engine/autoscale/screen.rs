@@ -1,4 +1,4 @@
-//! Why a node stays before any place is sought for its pods. The first rule that applies is the reason given.
+//! The checks that rule a node out of scale-down before its removal is simulated.
 
 use super::health::NodeState;
 use crate::keep::Blocker;
@@ -10,7 +10,7 @@ pub struct Facts<'a> {
     pub cluster_is_healthy: bool,
     pub group_is_scalable: bool,
     pub group_has_spare: bool,
-    /// It is annotated `scale-down-disabled`, by the user or by a rollout.
+    /// Whether the node is annotated `scale-down-disabled`, by the user or by a rollout.
     pub pinned: bool,
     pub blockers: &'a [Blocker],
     pub state: Option<NodeState>,
@@ -33,6 +33,7 @@ pub enum Kept {
     By(Blocker),
 }
 
+/// Returns the reason that the node cannot be removed, from the first rule that applies.
 pub fn keeps(node: Facts) -> Option<Kept> {
     let is_starting =
         matches!(node.state, Some(NodeState::NotStarted(_))) || (node.state == Some(NodeState::Ready) && !node.set_up);

@@ -1,17 +1,17 @@
-//! Which groups grow for the pods that are pending, and by how much.
+//! Scale-up: decides which node groups grow for the pending pods, and by how much.
 
 use std::collections::HashSet;
 use std::fmt;
 
 use itertools::Itertools;
 
-use super::expander::{self, Bid};
+use super::expander::{self, ExpansionOption};
 use super::{Expander, Likeness};
 use crate::count;
 use crate::schedule::resources::{CPU, MEMORY};
 use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
 
-/// It goes with the pool of the same index, which has one instance type.
+/// A node group. It belongs to the problem's pool of the same index, which has one instance type.
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub target: u32,
@@ -19,7 +19,7 @@ pub struct Group {
     pub bar: Option<SkipReason>,
     pub priority: Option<i64>,
     pub price: Option<u64>,
-    /// Drawn at random.
+    /// A random number for the `random` expander, which also breaks all remaining ties.
     pub lot: u64,
 }
 
@@ -31,7 +31,7 @@ pub enum SkipReason {
     MaxSize,
     TotalNodes,
     Total(&'static str),
-    /// It can in the next round.
+    /// The group has reached the limit for one scale-up, and can grow again in the next reconcile.
     Round,
 }
 
@@ -52,11 +52,11 @@ impl fmt::Display for SkipReason {
 pub struct Policy {
     pub expanders: Vec<Expander>,
     pub balance: Option<Likeness>,
-    /// For each group.
+    /// The most nodes that one scale-up may add to each group.
     pub most_at_once: u32,
 }
 
-/// How much the cluster may have, or has, or may still gain. Resources are in thousandths.
+/// Cluster-wide totals, used for limits, usage and remaining room. Resources are in thousandths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub nodes: i64,
@@ -80,8 +80,8 @@ impl Totals {
         }
     }
 
-    /// How many nodes of this capacity each of them holds.
-    pub(super) fn holds(self, capacity: &Resources) -> [(i64, SkipReason); 3] {
+    /// Returns how many nodes of this capacity fit in each total, with the reason to report if none does.
+    pub(super) fn nodes_that_fit(self, capacity: &Resources) -> [(i64, SkipReason); 3] {
         let of = |left: i64, name| (left.checked_div(capacity.get(name)).unwrap_or(i64::MAX), SkipReason::Total(name));
         [(self.nodes, SkipReason::TotalNodes), of(self.cpu, CPU), of(self.memory, MEMORY)]
     }
@@ -90,7 +90,7 @@ impl Totals {
 #[derive(Debug)]
 pub struct Outcome {
     pub increases: Vec<u32>,
-    /// With the increases made. They go before the obstacles in the plan.
+    /// The reason that each group cannot grow beyond these increases. It takes precedence over the plan's obstacles.
     pub bars: Vec<Option<SkipReason>>,
     pub plan: Plan,
 }
@@ -109,15 +109,21 @@ impl Sizes<'_> {
         self.groups[index].target.saturating_add(self.increases[index])
     }
 
+    /// Returns how many more nodes the group may add, or the reason that it may add none.
     fn allowance(&self, index: usize) -> Result<u32, SkipReason> {
         let own = [
             (self.groups[index].max.saturating_sub(self.size(index)).into(), SkipReason::MaxSize),
             (self.most_at_once.saturating_sub(self.increases[index]).into(), SkipReason::Round),
         ];
-        self.groups[index].bar.map_or(Ok(()), Err)?;
-        own.into_iter().chain(self.room.holds(&self.types[index].capacity)).try_fold(u32::MAX, |most, (nodes, bar)| {
-            if nodes > 0 { Ok(most.min(nodes.try_into().unwrap_or(most))) } else { Err(bar) }
-        })
+        if let Some(reason) = self.groups[index].bar {
+            return Err(reason);
+        }
+        own.into_iter().chain(self.room.nodes_that_fit(&self.types[index].capacity)).try_fold(
+            u32::MAX,
+            |max_nodes, (nodes, reason)| {
+                if nodes > 0 { Ok(max_nodes.min(nodes.try_into().unwrap_or(max_nodes))) } else { Err(reason) }
+            },
+        )
     }
 
     fn add(&mut self, index: usize) {
@@ -125,7 +131,7 @@ impl Sizes<'_> {
         self.room.add(&self.types[index].capacity, -1);
     }
 
-    /// One node at a time, to the smallest.
+    /// Divides `nodes` among these groups, giving one node at a time to the smallest group that can grow.
     fn share(&self, nodes: u32, among: &[usize]) -> Vec<(usize, u32)> {
         let mut after = self.clone();
         for _ in 0..nodes {
@@ -137,22 +143,26 @@ impl Sizes<'_> {
     }
 }
 
-/// The best group takes what it can, then the best for the pods that are left, and so on.
+/// Plans a scale-up. The best group takes the pods that it can, then the best group for the remaining pods, and so on.
 pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) -> Outcome {
     let types = problem.pools.iter().filter_map(|pool| pool.types.first()).collect();
     let mut sizes = Sizes { groups, types, increases: vec![0; groups.len()], room, most_at_once: policy.most_at_once };
     let mut growth = Growth::new(problem);
     while !growth.is_done() {
-        let bids = (0..groups.len()).filter_map(|index| bid(&mut growth, &sizes, index, sizes.allowance(index).ok()?));
-        let Some(best) = expander::choose(&policy.expanders, bids.collect()) else { break };
+        let options = (0..groups.len())
+            .filter_map(|index| expansion_option(&mut growth, &sizes, index, sizes.allowance(index).ok()?));
+        let Some(best) = expander::choose(&policy.expanders, options.collect()) else { break };
         let mut peers = vec![best.index];
         for index in (0..groups.len()).filter(|&index| index != best.index && sizes.allowance(index).is_ok()) {
-            let takes_them = |bid: Bid| {
-                let pods: HashSet<usize> = bid.pods.into_iter().collect();
+            let takes_them = |option: ExpansionOption| {
+                let pods: HashSet<usize> = option.pods.into_iter().collect();
                 best.pods.iter().all(|pod| pods.contains(pod))
             };
-            if policy.balance.as_ref().is_some_and(|alike| alike.holds(sizes.types[best.index], sizes.types[index]))
-                && bid(&mut growth, &sizes, index, u32::MAX).is_some_and(takes_them)
+            if policy
+                .balance
+                .as_ref()
+                .is_some_and(|likeness| likeness.are_similar(sizes.types[best.index], sizes.types[index]))
+                && expansion_option(&mut growth, &sizes, index, u32::MAX).is_some_and(takes_them)
             {
                 peers.push(index);
             }
@@ -169,14 +179,24 @@ pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) 
     Outcome { increases: sizes.increases, bars, plan: growth.finish() }
 }
 
-fn bid<'a>(growth: &mut Growth, sizes: &Sizes<'a>, index: usize, most: u32) -> Option<Bid<'a>> {
-    let (launches, mut requests) = (growth.estimate(index, most), Resources::default());
+fn expansion_option<'a>(
+    growth: &mut Growth,
+    sizes: &Sizes<'a>,
+    index: usize,
+    max_nodes: u32,
+) -> Option<ExpansionOption<'a>> {
+    let launches = growth.estimate(index, max_nodes);
+    let mut requests = Resources::default();
     for launch in &launches {
         requests.add(&launch.requests);
     }
     let pods = launches.iter().flat_map(|launch| launch.pods.iter().copied()).collect_vec();
-    let (group, capacity) = (&sizes.groups[index], &sizes.types[index].capacity);
-    (!pods.is_empty()).then(|| Bid { index, group, nodes: count(launches.iter()), pods, requests, capacity })
+    let group = &sizes.groups[index];
+    let capacity = &sizes.types[index].capacity;
+    if pods.is_empty() {
+        return None;
+    }
+    Some(ExpansionOption { index, group, nodes: count(launches.iter()), pods, requests, capacity })
 }
 
 #[cfg(test)]
@@ -192,14 +212,14 @@ mod tests {
 
     fn pool((cores, zone): (i64, &str)) -> Pool {
         let capacity = amounts(cores, cores, 20);
-        let kind = InstanceType {
+        let instance_type = InstanceType {
             labels: labels(&[(ZONE, zone)]),
             allocatable: capacity.clone(),
             capacity,
             offerings: vec![Offering { labels: Shared::default(), price: 1, available: true }],
             ..InstanceType::default()
         };
-        Pool { types: vec![kind], ..Pool::default() }
+        Pool { types: vec![instance_type], ..Pool::default() }
     }
 
     fn policy(expanders: &[Expander]) -> Policy {
@@ -267,21 +287,29 @@ mod tests {
 
     #[test]
     fn a_spread_grows_every_zone_and_a_preference_none() {
-        let (zones, groups) = (["a", "b"].map(|zone| labels(&[(ZONE, zone)])), [group(9), group(9)]);
+        let zones = ["a", "b"].map(|zone| labels(&[(ZONE, zone)]));
+        let groups = [group(9), group(9)];
         let mut spreading =
             problem(pods(8, "web", 1, |needs| needs.spreads = vec![spread(ZONE, "web")]), &[(2, "a"), (2, "b")]);
         spreading.nodes = zones.iter().map(|zone| node(zone, 0, Readiness::Up)).collect();
         assert_eq!(plan(&spreading, &groups, AMPLE, &policy(&[])).increases, [2, 2]);
 
-        let shy = pods(4, "web", 1, |needs| needs.anti_affinity.preferred = vec![term(HOSTNAME, "web")]);
-        let outcome =
-            plan(&problem([shy, pods(1, "big", 5, |_| {})].concat(), &[(4, "a")]), &groups[..1], AMPLE, &policy(&[]));
+        let preferring = pods(4, "web", 1, |needs| needs.anti_affinity.preferred = vec![term(HOSTNAME, "web")]);
+        let outcome = plan(
+            &problem([preferring, pods(1, "big", 5, |_| {})].concat(), &[(4, "a")]),
+            &groups[..1],
+            AMPLE,
+            &policy(&[]),
+        );
         assert_eq!(outcome.increases, [1]);
         assert!(matches!(outcome.plan.leftovers[0].obstacles[..], [Obstacle::TooLarge(_)]));
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn no_limit_is_broken_and_no_pod_waits_that_a_group_could_take(
@@ -295,7 +323,8 @@ mod tests {
             let problem = problem(all, &given.iter().map(|&(cores, ..)| (cores, "a")).collect_vec());
             let groups = given.iter().map(|&(_, max, lot)| Group { lot, ..group(max) }).collect_vec();
             let policy = Policy { balance: balanced.then(Likeness::default), ..policy(&[Expander::ALL[expander].1]) };
-            let Outcome { increases, plan, .. } = plan(&problem, &groups, Totals { cpu: cores * 1000, ..AMPLE }, &policy);
+            let room = Totals { cpu: cores * 1000, ..AMPLE };
+            let Outcome { increases, plan, .. } = plan(&problem, &groups, room, &policy);
 
             let spent: i64 = given.iter().zip(&increases).map(|(given, &nodes)| given.0 * i64::from(nodes)).sum();
             prop_assert!(spent <= cores);

@@ -1,10 +1,10 @@
-//! What a node of an instance type will have, before there is one.
+//! Estimates the resources of an instance type's nodes before any such node exists.
 
 use super::resources::{MEMORY, Resources, STORAGE};
 
 const MI: i64 = 1000 << 20;
 
-/// What a kubelet can be expected to find of a VM's nominal capacity.
+/// Estimates the capacity that a kubelet will report for a VM of this nominal capacity.
 ///
 /// The kernel's page tables take 1.6% of the memory, and the kernel and the firmware up to some 100 MiB.
 pub fn reported(nominal: &Resources) -> Resources {
@@ -16,19 +16,30 @@ pub fn reported(nominal: &Resources) -> Resources {
     nominal.iter().map(|(name, amount)| (name, less(name, amount))).collect()
 }
 
-/// Corrects what is allocatable on each instance type, given with its capacity, by what nodes were `seen` to have.
+/// Replaces each instance type's estimated allocatable resources with what its nodes were `seen` to have.
 ///
-/// Memory that one type lacks is also missing from the others of its size, or each would be tried in vain.
+/// An unseen type gets no more memory than a seen type of the same nominal memory. Otherwise each type of that size
+/// would be launched in vain.
 pub fn correct(types: &mut [super::InstanceType], seen: impl Fn(&str) -> Option<Resources>) {
     let mut measured = Vec::new();
-    for kind in &mut *types {
-        let Some(real) = seen(&kind.name) else { continue };
-        real.iter().for_each(|(name, amount)| kind.allocatable.set(name, amount));
-        measured.push((kind.name.clone(), kind.capacity.get(MEMORY), kind.allocatable.get(MEMORY)));
+    for instance_type in &mut *types {
+        let Some(real) = seen(&instance_type.name) else { continue };
+        for (name, amount) in real.iter() {
+            instance_type.allocatable.set(name, amount);
+        }
+        measured.push((
+            instance_type.name.clone(),
+            instance_type.capacity.get(MEMORY),
+            instance_type.allocatable.get(MEMORY),
+        ));
     }
-    for kind in types.iter_mut().filter(|kind| measured.iter().all(|(name, ..)| *name != kind.name)) {
-        let alike = measured.iter().filter(|(_, nominal, _)| *nominal == kind.capacity.get(MEMORY));
-        kind.allocatable.set(MEMORY, alike.map(|(.., real)| *real).fold(kind.allocatable.get(MEMORY), i64::min));
+    for instance_type in
+        types.iter_mut().filter(|instance_type| measured.iter().all(|(name, ..)| *name != instance_type.name))
+    {
+        let alike = measured.iter().filter(|(_, nominal, _)| *nominal == instance_type.capacity.get(MEMORY));
+        instance_type
+            .allocatable
+            .set(MEMORY, alike.map(|(.., real)| *real).fold(instance_type.allocatable.get(MEMORY), i64::min));
     }
 }
 
@@ -49,16 +60,16 @@ mod tests {
 
     #[test]
     fn f12_what_a_node_had_replaces_the_estimate_for_its_size() {
-        let kind = |(name, size): (&str, i64)| InstanceType {
+        let instance_type = |(name, size): (&str, i64)| InstanceType {
             name: name.into(),
             capacity: memory(size),
             allocatable: memory(size - 100),
             ..Default::default()
         };
-        let mut types = [("seen", 8192), ("alike", 8192), ("larger", 16_384), ("roomy", 4096)].map(kind);
+        let mut types = [("seen", 8192), ("alike", 8192), ("larger", 16_384), ("roomy", 4096)].map(instance_type);
         correct(&mut types, |name| {
             [("seen", 7000), ("roomy", 4090)].iter().find(|(seen, _)| *seen == name).map(|(_, real)| memory(*real))
         });
-        assert_eq!(types.map(|kind| kind.allocatable), [7000, 7000, 16_284, 4090].map(memory));
+        assert_eq!(types.map(|instance_type| instance_type.allocatable), [7000, 7000, 16_284, 4090].map(memory));
     }
 }

@@ -1,4 +1,4 @@
-//! The sets of pods that some rule counts, and the domains that they are counted in.
+//! Topology groups: the sets of pods that a constraint counts, and the domains in which they are counted.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 use super::problem::{HostPort, Needs};
-use super::selection::{Filter, HOSTNAME, Labels, PodSelector, Site, Test};
+use super::selection::{HOSTNAME, Labels, NodeAttributes, NodeFilter, PodSelector, Test};
 
 pub type GroupId = usize;
 pub type FilterId = usize;
@@ -22,38 +22,40 @@ pub enum Members<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Group<'a> {
+pub struct TopologyGroup<'a> {
     pub members: Members<'a>,
-    /// `None` where each node is a domain.
+    /// The topology key, or `None` for the host name, where each node is a domain.
     pub key: Option<KeyId>,
-    /// Only members on such nodes count.
+    /// If set, only the members on nodes that pass this filter count.
     pub nodes: Option<FilterId>,
 }
 
 #[derive(Default)]
-pub struct Groups<'a> {
-    pub all: IndexSet<Group<'a>>,
-    pub filters: IndexSet<Filter<'a>>,
-    /// With the values that each has.
+pub struct TopologyGroups<'a> {
+    pub all: IndexSet<TopologyGroup<'a>>,
+    pub filters: IndexSet<NodeFilter<'a>>,
+    /// The topology keys, each with its known values. A domain is an index into those values.
     pub keys: IndexMap<&'a str, IndexSet<String>>,
-    /// Groups whose members must have this label, so that a pod is not held against every selector.
+    /// Groups indexed by a label that their members must have, so that a pod is not matched against every selector.
     by_label: HashMap<(&'a str, &'a str), Vec<GroupId>>,
-    others: Vec<GroupId>,
+    unindexed: Vec<GroupId>,
 }
 
-impl<'a> Groups<'a> {
-    pub fn filter(&mut self, filter: Filter<'a>) -> FilterId {
+impl<'a> TopologyGroups<'a> {
+    pub fn filter(&mut self, filter: NodeFilter<'a>) -> FilterId {
         self.filters.insert_full(filter).0
     }
 
     pub fn intern(&mut self, members: Members<'a>, key: &'a str, nodes: Option<FilterId>) -> GroupId {
-        let key = (key != HOSTNAME).then(|| {
+        let key = if key == HOSTNAME {
+            None
+        } else {
             let entry = self.keys.entry(key);
             let id = entry.index();
             entry.or_default();
-            id
-        });
-        let telling = match &members {
+            Some(id)
+        };
+        let index_label = match &members {
             Members::SelectedByAll(selectors) => selectors
                 .iter()
                 .flat_map(|selector| selector.labels.iter().flatten())
@@ -63,37 +65,40 @@ impl<'a> Groups<'a> {
                 }),
             Members::Using(_) => None,
         };
-        let (id, is_new) = self.all.insert_full(Group { members, key, nodes: key.and(nodes) });
-        match telling {
-            _ if !is_new => {}
+        let (id, is_new) = self.all.insert_full(TopologyGroup { members, key, nodes: key.and(nodes) });
+        if !is_new {
+            return id;
+        }
+        match index_label {
             Some((label, values)) => {
                 for value in values {
                     self.by_label.entry((label, value)).or_default().push(id);
                 }
             }
-            None => self.others.push(id),
+            None => self.unindexed.push(id),
         }
         id
     }
 
-    /// The groups that a pod is in. Without `labels`, it is only in those of its ports.
+    /// Returns the groups that a pod is in, sorted. Without `labels`, only its host ports count.
     pub fn of(&self, needs: &Needs, labels: Option<&Labels>, namespace: &Labels) -> Vec<GroupId> {
         let labelled =
             labels.into_iter().flatten().filter_map(|(key, value)| self.by_label.get(&(key.as_str(), value.as_str())));
-        let mut groups: Vec<GroupId> = labelled.flatten().chain(&self.others).copied().collect();
+        let mut groups: Vec<GroupId> = labelled.flatten().chain(&self.unindexed).copied().collect();
         groups.retain(|&group| match &self.all[group].members {
             Members::SelectedByAll(selectors) => labels
                 .is_some_and(|labels| selectors.iter().all(|each| each.selects(labels, &needs.namespace, namespace))),
-            Members::Using(port) => needs.ports.iter().any(|own| own.clashes(port)),
+            Members::Using(port) => needs.ports.iter().any(|own| own.conflicts_with(port)),
         });
         groups.sort_unstable();
         groups.dedup();
         groups
     }
 
-    pub fn locate(&mut self, site: &Site) -> Domains {
+    /// Returns a node's domains, and registers any that are new.
+    pub fn register_domains(&mut self, attributes: &NodeAttributes) -> Domains {
         let domain = |(key, values): (&&str, &mut IndexSet<String>)| {
-            let value = site.label(key)?;
+            let value = attributes.label(key)?;
             Some(values.get_index_of(value).unwrap_or_else(|| values.insert_full(value.into()).0))
         };
         self.keys.iter_mut().map(domain).collect()

@@ -1,28 +1,29 @@
-//! Finding pods a place: on the nodes that there are, and on the cheapest that can be bought for the rest.
+//! Schedules pods onto existing nodes, and chooses the cheapest new nodes for the pods that do not fit.
 //!
-//! A round drafts a place for each pod (`draft`), packs those that need new nodes (`pack`), and then seats every pod
-//! again, one by one, on the nodes as they will be (`board`). So packing only proposes, and cannot make a plan wrong.
+//! The scheduler places each pod tentatively (`placer`), bin-packs the pods that need new nodes (`pack`), and then
+//! assigns every pod again, one by one, to the nodes as they will be (`cluster_state`). Packing therefore only
+//! proposes, and cannot make a plan wrong.
 
-mod board;
+mod catalogue;
 mod classes;
-mod draft;
+mod cluster_state;
 pub mod estimate;
 mod groups;
 mod growth;
-mod market;
+mod host_topology;
 mod obstacle;
 mod pack;
+mod placer;
 mod problem;
 #[cfg(test)]
 mod properties;
 pub mod resources;
-mod round;
+mod scheduler;
 pub mod selection;
-mod tally;
+mod simulator;
 #[cfg(test)]
 pub mod tests;
 mod topology;
-mod trial;
 
 pub use growth::Growth;
 pub use obstacle::Obstacle;
@@ -31,42 +32,43 @@ pub use problem::{
     Spread,
 };
 pub use resources::Resources;
-pub use trial::{Evacuation, Refusal, Simulator};
+pub use simulator::{Evacuation, Refusal, Simulator};
 
-use self::round::Round;
+use self::scheduler::Scheduler;
 use self::selection::Labels;
 
-/// A node to buy, by its indexes in the [`Problem`].
+/// A node to launch. Its pool, instance type, offering and pods are indexes into the [`Problem`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub pool: usize,
     pub instance_type: usize,
     pub offering: usize,
     pub price: u64,
-    /// For the pool's [`choices`](Pool::choices).
+    /// The label values that were chosen for the pool's [`choices`](Pool::choices).
     pub chosen: Labels,
-    /// Of its pods and its daemons.
+    /// The total requests of the node's pods, DaemonSet pods included.
     pub requests: Resources,
     pub pods: Vec<usize>,
 }
 
+/// The node that a pod is assigned to: an index into [`Problem::nodes`] or into [`Plan::launches`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seat {
     Node(usize),
     Launch(usize),
 }
 
-/// Pods that get no place, for one reason.
+/// Pods that cannot be scheduled, all for the same reasons.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unschedulable {
     pub pods: Vec<usize>,
-    /// One for each pool.
+    /// The reason that each pool has no node for these pods, in the order of [`Problem::pools`].
     pub obstacles: Vec<Obstacle>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// Pods, in an order in which kube-scheduler would admit them.
+    /// The scheduled pods and their nodes, in an order in which kube-scheduler would admit them.
     pub seats: Vec<(usize, Seat)>,
     pub launches: Vec<Launch>,
     pub leftovers: Vec<Unschedulable>,
@@ -79,5 +81,5 @@ impl Plan {
 }
 
 pub fn plan(problem: &Problem) -> Plan {
-    Round::new(problem).play()
+    Scheduler::new(problem).solve()
 }

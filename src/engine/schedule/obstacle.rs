@@ -4,11 +4,11 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::classes::{ClassId, Classes};
-use super::market::{Market, Offer};
+use super::catalogue::{Offer, OfferCatalogue};
+use super::classes::{ClassId, PodClasses};
 use super::problem::Pool;
 use super::resources::Resources;
-use super::selection::{Requirement, Site, solutions};
+use super::selection::{NodeAttributes, Requirement, solutions};
 use super::topology::Topology;
 use crate::Reason;
 use crate::lifecycle::node::Taint;
@@ -19,14 +19,16 @@ pub enum Obstacle {
     NoOffer,
     Taint(Taint),
     Requirement(Requirement),
-    /// Each can be met, but not all at once.
+    /// Each of the pod's requirements can be met, but not all at once.
     Requirements,
     TooLarge(Resources),
+    /// A DaemonSet pod conflicts with the pod, by host port or by anti-affinity.
     Daemons,
     OutOfCapacity,
     Limit(String),
-    /// By its topology key.
+    /// Spread or pod affinity rules out every domain of this topology key.
     Topology(String),
+    /// The pod must share a node with another pod, and no such node has room.
     Company,
 }
 
@@ -66,24 +68,23 @@ impl fmt::Display for Obstacle {
 }
 
 impl Pool {
-    /// Why no pod at all could get a node from it.
+    /// Describes the contradiction in the pool's requirements, if they allow no node for any pod.
     pub fn contradiction(&self) -> Option<String> {
-        for (key, alike) in
+        for (key, same_key) in
             &self.requirements.iter().chain(&self.choices).sorted_by_key(|each| &each.key).chunk_by(|each| &each.key)
         {
-            let alike = alike.collect_vec();
-            if solutions(&alike.iter().map(|each| &each.test).collect_vec()).is_empty() {
-                return Some(format!("no value of {key} meets {}", alike.iter().join(" and ")));
+            let same_key = same_key.collect_vec();
+            if solutions(&same_key.iter().map(|each| &each.test).collect_vec()).is_empty() {
+                return Some(format!("no value of {key} meets {}", same_key.iter().join(" and ")));
             }
         }
-        let sites = self
-            .types
-            .iter()
-            .flat_map(|kind| kind.offerings.iter().map(|offering| Site::planned(self, kind, offering, None)));
-        let mut sites = sites.collect_vec();
+        let nodes = self.types.iter().flat_map(|instance_type| {
+            instance_type.offerings.iter().map(|offering| NodeAttributes::planned(self, instance_type, offering, None))
+        });
+        let mut nodes = nodes.collect_vec();
         for (index, requirement) in self.requirements.iter().enumerate() {
-            sites.retain(|site| site.meets(requirement));
-            if sites.is_empty() {
+            nodes.retain(|attributes| attributes.meets(requirement));
+            if nodes.is_empty() {
                 return Some(format!(
                     "no instance type is offered with {}",
                     self.requirements[..=index].iter().join(" and ")
@@ -96,39 +97,53 @@ impl Pool {
 
 type Check<'a> = &'a dyn Fn(&Offer) -> Option<Obstacle>;
 
-/// The first of the class's hard constraints that leaves nothing of the pool.
-pub(super) fn find(classes: &Classes, topology: &Topology, market: &Market, class: ClassId, pool: usize) -> Obstacle {
+/// Returns the first of the class's hard constraints that rules out all remaining offers of the pool.
+pub(super) fn find(
+    classes: &PodClasses,
+    topology: &Topology,
+    catalogue: &OfferCatalogue,
+    class: ClassId,
+    pool: usize,
+) -> Obstacle {
     let class = &classes.all[class];
-    let stance = &classes.stances[class.bare];
-    let filter = &classes.groups.filters[stance.filter];
-    let mut offers = market.offers.iter().filter(|offer| offer.pool == pool).collect_vec();
+    let constraints = &classes.constraint_sets[class.hard];
+    let filter = &classes.groups.filters[constraints.filter];
+    let mut offers = catalogue.offers.iter().filter(|offer| offer.pool == pool).collect_vec();
     let Some(any) = offers.first() else { return Obstacle::NoOffer };
-    if let Some(taint) = filter.untolerated(any.host.site.taints) {
+    if let Some(taint) = filter.untolerated(any.host.attributes.taints) {
         return Obstacle::Taint(taint.clone());
     }
-    let mut needed = filter.choices.iter().filter(|terms| terms.len() == 1).flat_map(|terms| &terms[0]);
-    if let Some(unmet) = needed.find(|each| !offers.iter().any(|offer| offer.host.site.meets(each))) {
+    let mut needed = filter.term_lists.iter().filter(|terms| terms.len() == 1).flat_map(|terms| &terms[0]);
+    if let Some(unmet) = needed.find(|each| !offers.iter().any(|offer| offer.host.attributes.meets(each))) {
         return Obstacle::Requirement(unmet.clone());
     }
     let checks: [Check; 5] = [
-        &|offer| (!filter.admits(&offer.host.site)).then_some(Obstacle::Requirements),
+        &|offer| (!filter.admits(&offer.host.attributes)).then_some(Obstacle::Requirements),
         &|offer| (!class.requests.fits_in(&offer.host.free)).then(|| Obstacle::TooLarge(Resources::default())),
-        &|offer| (offer.host.tally.room_for(&stance.tally) == 0).then_some(Obstacle::Daemons),
+        &|offer| (offer.host.topology.room_for(&constraints.host_topology) == 0).then_some(Obstacle::Daemons),
         &|offer| (!offer.available).then_some(Obstacle::OutOfCapacity),
-        &|offer| market.headroom[pool].broken_by(offer.capacity).map(|resource| Obstacle::Limit(resource.into())),
+        &|offer| catalogue.headroom[pool].broken_by(offer.capacity).map(|resource| Obstacle::Limit(resource.into())),
     ];
     for check in checks {
         let cheapest = offers[0];
         offers.retain(|offer| check(offer).is_none());
-        match check(cheapest).filter(|_| offers.is_empty()) {
+        if !offers.is_empty() {
+            continue;
+        }
+        match check(cheapest) {
             Some(Obstacle::TooLarge(_)) => return Obstacle::TooLarge(class.needs.requests.clone()),
             Some(obstacle) => return obstacle,
             None => {}
         }
     }
-    let objection = |offer: &&Offer| topology.objection(classes, stance, &offer.host.domains, &std::iter::empty());
-    let objected = offers.iter().all(|offer| objection(offer).is_some()) || stance.companions.is_empty();
-    let key = offers.iter().find_map(objection).or(stance.rules.first().map(|(key, _)| *key)).filter(|_| objected);
+    let violated_key =
+        |offer: &&Offer| topology.violated_key(classes, constraints, &offer.host.domains, &std::iter::empty());
+    let is_topology_violation =
+        offers.iter().all(|offer| violated_key(offer).is_some()) || constraints.host_affinity.is_empty();
+    if !is_topology_violation {
+        return Obstacle::Company;
+    }
+    let key = offers.iter().find_map(violated_key).or(constraints.rules.first().map(|(key, _)| *key));
     key.and_then(|key| classes.groups.keys.get_index(key))
         .map_or(Obstacle::Company, |(key, _)| Obstacle::Topology((*key).into()))
 }

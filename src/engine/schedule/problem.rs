@@ -1,4 +1,4 @@
-//! What the scheduler is told: the pods, the nodes that there are, and those that can be had.
+//! The scheduler's input: pods, existing nodes, and the pools that can launch new nodes.
 
 use std::collections::BTreeMap;
 
@@ -6,21 +6,22 @@ use super::resources::Resources;
 use super::selection::{Labels, PodSelector, Term, Toleration};
 use crate::lifecycle::node::Taint;
 
-/// Equal values share one allocation, and are compared and hashed by its address.
+/// An interned value. Equal values share one allocation, and are compared and hashed by address.
 pub type Shared<T> = internment::ArcIntern<T>;
 
-/// All that a pod asks of its place. Replicas share one.
+/// A pod's scheduling requirements and preferences. Replicas share one value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Needs {
     pub namespace: String,
     pub priority: i32,
     pub requests: Resources,
     pub selector: Term,
-    /// One must hold, if there are any. New nodes are for the first that can.
+    /// The required node affinity terms. If there are any, one must match. A new node is chosen for the first term that
+    /// can be satisfied.
     pub terms: Vec<Term>,
-    /// Where each of its volumes can be reached.
+    /// For each of the pod's volumes, the node affinity terms under which the volume can be reached.
     pub volumes: Vec<Vec<Term>>,
-    /// The heaviest first.
+    /// The preferred node affinity terms, highest weight first.
     pub preferred_terms: Vec<Term>,
     pub tolerations: Vec<Toleration>,
     pub spreads: Vec<Spread>,
@@ -29,7 +30,7 @@ pub struct Needs {
     pub ports: Vec<HostPort>,
 }
 
-/// For [`Shared::from_ref`], which copies only what is new to it. A copy has no spare capacity.
+/// Lets [`Shared::from_ref`] clone only the values that are not interned yet. A clone has no spare capacity.
 impl From<&Self> for Needs {
     fn from(needs: &Self) -> Self {
         needs.clone()
@@ -39,37 +40,39 @@ impl From<&Self> for Needs {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Affinity {
     pub required: Vec<PodTerm>,
-    /// The heaviest first.
+    /// The preferred terms, highest weight first.
     pub preferred: Vec<PodTerm>,
 }
 
+/// A topology key, and the pods that are counted in its domains.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodTerm {
     pub key: String,
     pub pods: PodSelector,
 }
 
+/// A topology spread constraint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub over: PodTerm,
     pub max_skew: u32,
     pub min_domains: u32,
     pub required: bool,
-    /// Only the nodes count that the pod's node affinity admits.
+    /// Whether only the nodes that match the pod's node affinity count (`nodeAffinityPolicy: Honor`).
     pub honours_affinity: bool,
     pub honours_taints: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
-    /// `None` for every address.
+    /// The host IP, or `None` for every address.
     pub address: Option<String>,
     pub protocol: String,
     pub port: i32,
 }
 
 impl HostPort {
-    pub(super) fn clashes(&self, other: &Self) -> bool {
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
         (self.port, &self.protocol) == (other.port, &other.protocol)
             && (self.address.is_none() || other.address.is_none() || self.address == other.address)
     }
@@ -82,27 +85,28 @@ pub struct Pod {
     pub place: Place,
 }
 
-/// Nodes are given as indexes into [`Problem::nodes`].
+/// A pod's scheduling state. Nodes are indexes into [`Problem::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
+    /// The pod is pending.
     Wanted,
-    /// It still wants one, and an earlier plan gave it this node.
+    /// The pod is pending, and an earlier plan nominated this node for it.
     Promised(usize),
     Bound(usize),
-    /// Bound, and a [trial](super::Simulator) may evict it.
+    /// The pod is bound, and a [simulation](super::Simulator) may evict it.
     Movable(usize),
-    /// It holds its resources and ports, and no longer counts for spread or affinity.
+    /// The pod is terminating. It holds its resources and ports, but no longer counts for spread or affinity.
     Leaving(usize),
-    /// A DaemonSet's, which is to run on every node that is not yet up and admits it.
+    /// A DaemonSet's pod, which is expected on every starting or new node that admits it.
     Everywhere,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Up,
-    /// Its daemons are expected, and its taints are those that it will keep.
+    /// The node is not ready yet. Its DaemonSet pods are still to come, and only its permanent taints are listed.
     Starting,
-    /// It takes no pod. Those that are there still count.
+    /// The node takes no new pods. The pods that it already has still count.
     Closed,
 }
 
@@ -119,15 +123,15 @@ pub struct Node<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Pool {
     pub name: String,
-    /// The heaviest that can take a pod does. Among equals the price decides.
+    /// A pod goes to the pool with the highest weight that can take it. Among equal weights the price decides.
     pub weight: u32,
     pub labels: Labels,
-    /// On the labels that instance types and offerings have.
+    /// Requirements on the labels of instance types and offerings.
     pub requirements: Term,
-    /// On labels that only this pool gives, whose values pods may choose.
+    /// Requirements on the labels that only this pool sets, whose values pods may choose.
     pub choices: Term,
     pub taints: Vec<Taint>,
-    /// How much more capacity it may have, of the resources that are limited.
+    /// The capacity that the pool may still add, for each resource that has a limit.
     pub headroom: Resources,
     pub types: Vec<InstanceType>,
 }
@@ -143,16 +147,16 @@ pub struct InstanceType {
 
 #[derive(Clone, Debug)]
 pub struct Offering {
-    /// Such as its zone.
+    /// The labels that depend on the offering, such as the zone.
     pub labels: Shared<Labels>,
-    /// Millionths of the currency, for an hour.
+    /// The hourly price, in millionths of the currency.
     pub price: u64,
     pub available: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Problem<'a> {
-    /// Of pods with equal needs, the earlier are served first.
+    /// All pods. Among pods with equal needs, the earlier ones are scheduled first.
     pub pods: Vec<Pod>,
     pub nodes: Vec<Node<'a>>,
     pub pools: Vec<Pool>,

@@ -1,5 +1,5 @@
-//! Random problems, whose plans are checked by a slow and literal reading of kube-scheduler's rules. It shares only
-//! the tests on a single label or taint with the scheduler.
+//! Checks the plans for random problems against a slow and literal reading of kube-scheduler's rules. The checker
+//! shares only the matching of single labels and taints with the scheduler.
 
 use std::collections::BTreeMap;
 
@@ -13,16 +13,20 @@ use super::tests::{ZONE, amounts, labels, pool, term};
 use super::*;
 use crate::lifecycle::node::Taint;
 
-struct Dice(StdRng);
+struct Generator(StdRng);
 
-impl Dice {
+impl Generator {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.0.random_range(0..choices.len())].clone()
     }
 
-    /// Each with this chance in a hundred, so mostly none.
+    /// Generates up to three values. Each further value has a chance of `percent` in a hundred.
     fn some<T>(&mut self, percent: u32, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        std::iter::from_fn(|| self.0.random_ratio(percent, 100).then(|| make(self))).take(3).collect()
+        let mut values = Vec::new();
+        while values.len() < 3 && self.0.random_ratio(percent, 100) {
+            values.push(make(self));
+        }
+        values
     }
 
     fn requirement(&mut self) -> Requirement {
@@ -51,11 +55,15 @@ impl Dice {
     }
 
     fn taints(&mut self) -> Vec<Taint> {
-        self.some(20, |dice| Taint::new(dice.pick(&["t", "u"]), "", dice.pick(&["NoSchedule", "PreferNoSchedule"])))
+        self.some(20, |generator| {
+            Taint::new(generator.pick(&["t", "u"]), "", generator.pick(&["NoSchedule", "PreferNoSchedule"]))
+        })
     }
 
     fn spread(&mut self) -> Spread {
-        let [required, honours_affinity, honours_taints] = [0.8, 0.8, 0.3].map(|chance| self.0.random_bool(chance));
+        let required = self.0.random_bool(0.8);
+        let honours_affinity = self.0.random_bool(0.8);
+        let honours_taints = self.0.random_bool(0.3);
         Spread {
             over: self.term(),
             max_skew: self.pick(&[1, 1, 2]),
@@ -71,10 +79,12 @@ impl Dice {
             priority: self.pick(&[0, 0, 1]),
             requests: amounts(self.pick(&[0, 1, 1, 2, 3, 9]), self.pick(&[1, 2, 7, 20]), 1),
             selector: self.some(15, Self::requirement),
-            tolerations: self
-                .some(30, |dice| Toleration { key: dice.pick(&["t", "u", ""]).into(), ..Toleration::default() }),
-            ports: self.some(10, |dice| HostPort {
-                address: dice.pick(&[None, Some("1".into()), Some("2".into())]),
+            tolerations: self.some(30, |generator| Toleration {
+                key: generator.pick(&["t", "u", ""]).into(),
+                ..Toleration::default()
+            }),
+            ports: self.some(10, |generator| HostPort {
+                address: generator.pick(&[None, Some("1".into()), Some("2".into())]),
                 protocol: "TCP".into(),
                 port: 80,
             }),
@@ -84,9 +94,9 @@ impl Dice {
             needs.requests = amounts(self.pick(&[0, 1]), 1, 1);
             return Pod { needs: Shared::new(needs), labels: Shared::default(), place };
         }
-        needs.terms = self.some(15, |dice| vec![dice.requirement()]);
-        needs.volumes = self.some(10, |dice| vec![vec![dice.requirement()]]);
-        needs.preferred_terms = self.some(10, |dice| vec![dice.requirement()]);
+        needs.terms = self.some(15, |generator| vec![generator.requirement()]);
+        needs.volumes = self.some(10, |generator| vec![vec![generator.requirement()]]);
+        needs.preferred_terms = self.some(10, |generator| vec![generator.requirement()]);
         needs.spreads = self.some(25, Self::spread);
         needs.affinity = Affinity { required: self.some(15, Self::term), preferred: self.some(10, Self::term) };
         needs.anti_affinity = Affinity { required: self.some(15, Self::term), preferred: self.some(10, Self::term) };
@@ -95,16 +105,16 @@ impl Dice {
 
     fn pool(&mut self, name: &str) -> Pool {
         let mut pool = Pool { weight: self.pick(&[0, 0, 1]), taints: self.taints(), ..pool(name) };
-        pool.choices = self.some(40, |dice| {
-            Requirement::new("team", dice.pick(&[Test::Exists, Test::In(vec!["1".into(), "2".into()])]))
+        pool.choices = self.some(40, |generator| {
+            Requirement::new("team", generator.pick(&[Test::Exists, Test::In(vec!["1".into(), "2".into()])]))
         });
         pool.requirements =
-            self.some(20, |dice| Requirement::new(ZONE, Test::NotIn(vec![dice.pick(&["a", "b"]).into()])));
-        pool.headroom = self.some(30, |dice| ("cpu", dice.pick(&[0, 5000, 12_000, 30_000]))).into_iter().collect();
-        pool.types
-            .iter_mut()
-            .flat_map(|kind| &mut kind.offerings)
-            .for_each(|offering| offering.available = self.0.random_bool(0.9));
+            self.some(20, |generator| Requirement::new(ZONE, Test::NotIn(vec![generator.pick(&["a", "b"]).into()])));
+        pool.headroom =
+            self.some(30, |generator| ("cpu", generator.pick(&[0, 5000, 12_000, 30_000]))).into_iter().collect();
+        for offering in pool.types.iter_mut().flat_map(|kind| &mut kind.offerings) {
+            offering.available = self.0.random_bool(0.9);
+        }
         pool
     }
 
@@ -120,13 +130,13 @@ impl Dice {
                 readiness,
             });
             if readiness != Readiness::Starting {
-                problem.pods.extend(self.some(60, |dice| {
-                    let place = dice.pick(&[Place::Bound(index), Place::Bound(index), Place::Leaving(index)]);
-                    dice.pod(place)
+                problem.pods.extend(self.some(60, |generator| {
+                    let place = generator.pick(&[Place::Bound(index), Place::Bound(index), Place::Leaving(index)]);
+                    generator.pod(place)
                 }));
             }
         }
-        problem.pods.extend(self.some(40, |dice| dice.pod(Place::Everywhere)).into_iter().take(2));
+        problem.pods.extend(self.some(40, |generator| generator.pod(Place::Everywhere)).into_iter().take(2));
         for _ in 0..self.pick(&[1, 3, 8]) {
             problem.pods.extend(vec![self.pod(Place::Wanted); self.pick(&[1, 2, 7])]);
         }
@@ -153,7 +163,8 @@ fn selects(term: &PodTerm, pod: &Pod) -> bool {
 impl<'a> Machine<'a> {
     fn launched(problem: &'a Problem, launch: &Launch, name: usize) -> Self {
         let pool = &problem.pools[launch.pool];
-        let (kind, own) = (&pool.types[launch.instance_type], labels(&[(HOSTNAME, &format!("new-{name}"))]));
+        let kind = &pool.types[launch.instance_type];
+        let own = labels(&[(HOSTNAME, &format!("new-{name}"))]);
         let layers = [&pool.labels, &kind.labels, &kind.offerings[launch.offering].labels, &launch.chosen, &own];
         let labels = layers.into_iter().flat_map(Clone::clone).collect();
         Self { labels, taints: &pool.taints, allocatable: &kind.allocatable, pods: Vec::new() }.with_daemons(problem)
@@ -178,7 +189,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn suits(&self, pod: &Pod) -> bool {
+    fn fits(&self, pod: &Pod) -> bool {
         let used = |name: &str| self.pods.iter().map(|other| other.needs.requests.get(name)).sum::<i64>();
         let fits = |(name, amount): (&str, i64)| amount == 0 || used(name) + amount <= self.allocatable.get(name);
         self.accepts(pod) && pod.needs.requests.iter().all(fits)
@@ -198,26 +209,36 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// Why kube-scheduler would not put the pod there.
-fn refusal(cluster: &[Machine], pod: &Pod, at: &Machine) -> Option<&'static str> {
+/// Returns the rule by which kube-scheduler would reject the pod on the machine `at`, if there is one.
+fn violated_rule(cluster: &[Machine], pod: &Pod, at: &Machine) -> Option<&'static str> {
     let needs = &pod.needs;
     let all = || cluster.iter().flat_map(|machine| machine.pods.iter().map(move |other| (machine, *other)));
-    let is_near =
+    let is_same_domain =
         |key: &String, other: &Machine| at.labels.get(key).is_some_and(|value| other.labels.get(key) == Some(value));
 
     let is_wanted = |other: &Pod| needs.affinity.required.iter().all(|term| selects(term, other));
-    let has_company = |term: &PodTerm| all().any(|(machine, other)| is_wanted(other) && is_near(&term.key, machine));
+    let has_affine_pod =
+        |term: &PodTerm| all().any(|(machine, other)| is_wanted(other) && is_same_domain(&term.key, machine));
     let is_counted =
         |machine: &Machine| needs.affinity.required.iter().any(|term| machine.labels.contains_key(&term.key));
     let is_first = is_wanted(pod) && !all().any(|(machine, other)| is_wanted(other) && is_counted(machine));
-    let attracted =
-        needs.affinity.required.iter().all(|term| at.labels.contains_key(&term.key) && (is_first || has_company(term)));
+    let meets_affinity = needs
+        .affinity
+        .required
+        .iter()
+        .all(|term| at.labels.contains_key(&term.key) && (is_first || has_affine_pod(term)));
 
-    let shuns = |one: &Pod, other: &Pod, machine| {
+    let has_anti_affinity = |one: &Pod, other: &Pod, machine| {
         !matches!(one.place, Place::Leaving(_))
-            && one.needs.anti_affinity.required.iter().any(|term| selects(term, other) && is_near(&term.key, machine))
+            && one
+                .needs
+                .anti_affinity
+                .required
+                .iter()
+                .any(|term| selects(term, other) && is_same_domain(&term.key, machine))
     };
-    let repelled = all().any(|(machine, other)| shuns(pod, other, machine) || shuns(other, pod, machine));
+    let breaks_anti_affinity =
+        all().any(|(machine, other)| has_anti_affinity(pod, other, machine) || has_anti_affinity(other, pod, machine));
 
     let spreads = || needs.spreads.iter().filter(|spread| spread.required);
     let is_even = |spread: &Spread| {
@@ -236,16 +257,16 @@ fn refusal(cluster: &[Machine], pod: &Pod, at: &Machine) -> Option<&'static str>
         here.is_some_and(|here| here + usize::from(selects(&spread.over, pod)) <= least + spread.max_skew as usize)
     };
     let broken = [
-        (!at.suits(pod), "node"),
-        (!attracted, "affinity"),
-        (repelled, "anti-affinity"),
+        (!at.fits(pod), "node"),
+        (!meets_affinity, "affinity"),
+        (breaks_anti_affinity, "anti-affinity"),
         (!spreads().all(is_even), "spread"),
     ];
     broken.into_iter().find(|(is_broken, _)| *is_broken).map(|(_, rule)| rule)
 }
 
 fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
-    let require = |holds: bool, what: &str| holds.then_some(()).ok_or(what.to_owned());
+    let require = |holds: bool, what: &str| if holds { Ok(()) } else { Err(what.to_owned()) };
     let mut cluster: Vec<Machine> = Vec::new();
     for (index, node) in problem.nodes.iter().enumerate() {
         let pods = problem
@@ -260,15 +281,17 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
     for &(pod, seat) in &plan.seats {
         let at = match seat {
             Seat::Node(node) => {
-                require(problem.nodes[node].readiness != Readiness::Closed, "a closed node is used").map(|()| node)?
+                require(problem.nodes[node].readiness != Readiness::Closed, "a closed node is used")?;
+                node
             }
             Seat::Launch(launch) => problem.nodes.len() + launch,
         };
         if at == cluster.len() {
             cluster.push(Machine::launched(problem, &plan.launches[at - problem.nodes.len()], at));
         }
-        refusal(&cluster, &problem.pods[pod], &cluster[at])
-            .map_or(Ok(()), |rule| Err(format!("pod {pod} breaks a rule of {rule}")))?;
+        if let Some(rule) = violated_rule(&cluster, &problem.pods[pod], &cluster[at]) {
+            return Err(format!("pod {pod} breaks a rule of {rule}"));
+        }
         cluster[at].pods.push(&problem.pods[pod]);
     }
     require(cluster.len() == problem.nodes.len() + plan.launches.len(), "a launch is empty")?;
@@ -286,7 +309,7 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
     }
     require(headroom.iter().flat_map(Resources::iter).all(|(_, left)| left >= 0), "a limit is broken")?;
 
-    let left = || plan.leftovers.iter().flat_map(|leftover| leftover.pods.iter().copied());
+    let left = || plan.leftovers.iter().flat_map(|unschedulable| unschedulable.pods.iter().copied());
     let mut answered: Vec<usize> = plan.seats.iter().map(|(pod, _)| *pod).chain(left()).collect();
     answered.sort_unstable();
     require(
@@ -315,7 +338,7 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
                     };
                     let machine = Machine::launched(problem, &launch, usize::MAX);
                     require(
-                        !holds(&pool.requirements, &machine.labels) || refusal(&cluster, pod, &machine).is_some(),
+                        !holds(&pool.requirements, &machine.labels) || violated_rule(&cluster, pod, &machine).is_some(),
                         "a pod is left that fits",
                     )?;
                 }
@@ -347,7 +370,7 @@ proptest! {
     #[test]
     fn every_plan_keeps_every_rule(seed: u64) {
         let node_labels = node_labels();
-        let problem = Dice(StdRng::seed_from_u64(seed)).problem(&node_labels);
+        let problem = Generator(StdRng::seed_from_u64(seed)).problem(&node_labels);
         let plan = plan(&problem);
         prop_assert_eq!(check(&problem, &plan), Ok(()), "{:?}\n{:?}", problem.pods, plan);
     }
@@ -355,15 +378,18 @@ proptest! {
 
 #[test]
 fn the_checker_catches_a_pod_in_the_wrong_place() {
-    let (node_labels, mut caught) = (node_labels(), std::collections::BTreeSet::new());
+    let node_labels = node_labels();
+    let mut caught = std::collections::BTreeSet::new();
     for seed in 0..300 {
-        let problem = Dice(StdRng::seed_from_u64(seed)).problem(&node_labels);
+        let problem = Generator(StdRng::seed_from_u64(seed)).problem(&node_labels);
         let mut plan = plan(&problem);
         if let [(_, first), .., (_, last)] = &mut plan.seats[..] {
             *last = *first;
-            caught.extend(
-                check(&problem, &plan).err().and_then(|error| Some(error.split_once("rule of ")?.1.to_owned())),
-            );
+            if let Err(error) = check(&problem, &plan)
+                && let Some((_, rule)) = error.split_once("rule of ")
+            {
+                caught.insert(rule.to_owned());
+            }
         }
     }
     assert_eq!(caught.iter().collect::<Vec<_>>(), ["affinity", "anti-affinity", "node", "spread"]);

@@ -1,4 +1,4 @@
-//! Amounts of resources: by name, and as the short vectors that a round computes with.
+//! Amounts of resources: by name, and as the short vectors that the scheduler computes with.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +13,7 @@ pub const STORAGE: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 pub const GPU: &str = "nvidia.com/gpu";
 
-/// In thousandths. What is not listed is zero.
+/// Amounts by resource name, in thousandths. A resource that is not listed is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources(BTreeMap<String, i64>);
 
@@ -31,21 +31,25 @@ impl Resources {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.iter().for_each(|(name, amount)| self.set(name, self.get(name).saturating_add(amount)));
+        for (name, amount) in other.iter() {
+            self.set(name, self.get(name).saturating_add(amount));
+        }
     }
 
     pub fn raise_to(&mut self, other: &Self) {
-        other.iter().for_each(|(name, amount)| self.set(name, self.get(name).max(amount)));
+        for (name, amount) in other.iter() {
+            self.set(name, self.get(name).max(amount));
+        }
     }
 
-    /// As limits: takes `used` off those that are listed, so many `times`.
+    /// Treats `self` as remaining limits, and subtracts `used` from the listed resources, `times` times.
     pub fn spend(&mut self, used: &Self, times: i64) {
         for (name, left) in &mut self.0 {
             *left = left.saturating_sub(used.get(name).saturating_mul(times));
         }
     }
 
-    /// As limits: the first that `wanted` would break.
+    /// Treats `self` as remaining limits, and returns the first resource whose limit `wanted` would exceed.
     pub fn broken_by(&self, wanted: &Self) -> Option<&str> {
         self.iter().find(|(name, left)| wanted.get(name) > (*left).max(0)).map(|(name, _)| name)
     }
@@ -57,19 +61,20 @@ impl<Name: Into<String>> FromIterator<(Name, i64)> for Resources {
     }
 }
 
-/// Thousandths as a Kubernetes quantity, in the largest binary unit that is exact where the resource is bytes.
+/// Formats thousandths as a Kubernetes quantity. Bytes get the largest binary unit that is exact.
 pub fn spell(name: &str, amount: i64) -> String {
     if amount % 1000 != 0 {
         return format!("{amount}m");
     }
-    let (whole, is_bytes) = (amount / 1000, [MEMORY, STORAGE].contains(&name) || name.starts_with("hugepages-"));
+    let whole = amount / 1000;
+    let is_bytes = [MEMORY, STORAGE].contains(&name) || name.starts_with("hugepages-");
     let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")]
         .into_iter()
         .find(|(bits, _)| is_bytes && whole != 0 && whole % (1 << bits) == 0);
     unit.map_or_else(|| whole.to_string(), |(bits, unit)| format!("{}{unit}", whole >> bits))
 }
 
-/// Millionths of the currency, to three places or as many as it takes.
+/// Formats millionths of the currency with three decimal places, or more if needed.
 pub fn price(micros: u64) -> String {
     format!("{}.{:0<3}", micros / 1_000_000, format!("{:06}", micros % 1_000_000).trim_end_matches('0'))
 }
@@ -81,7 +86,7 @@ impl fmt::Display for Resources {
     }
 }
 
-/// The resources that some pod of a round asks for.
+/// The resources that a [`ResourceVector`] has: CPU, memory, pods, and any other that a pod to be scheduled requests.
 pub(super) struct Axes<'a>(IndexSet<&'a str>);
 
 impl<'a> Axes<'a> {
@@ -90,27 +95,27 @@ impl<'a> Axes<'a> {
         Self([CPU, MEMORY, PODS].into_iter().chain(asked).collect())
     }
 
-    pub fn measure(&self, resources: &Resources) -> Amounts {
-        Amounts(self.0.iter().map(|name| resources.get(name)).collect())
+    pub fn measure(&self, resources: &Resources) -> ResourceVector {
+        ResourceVector(self.0.iter().map(|name| resources.get(name)).collect())
     }
 }
 
-/// Along a round's [`Axes`], so they sort by CPU and then by memory.
+/// Amounts in the order of the [`Axes`], so that vectors sort by CPU and then by memory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Amounts(pub SmallVec<[i64; 4]>);
+pub(super) struct ResourceVector(pub SmallVec<[i64; 4]>);
 
-impl Amounts {
-    pub fn along<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (i64, i64)> {
+impl ResourceVector {
+    pub fn zip<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (i64, i64)> {
         self.0.iter().copied().zip(other.0.iter().copied())
     }
 
-    /// As for kube-scheduler, a resource that is not asked for may be overdrawn.
+    /// Returns whether these requests fit. As in kube-scheduler, a resource that is not requested may be overcommitted.
     pub fn fits_in(&self, free: &Self) -> bool {
-        self.along(free).all(|(wanted, free)| wanted <= free || wanted == 0)
+        self.zip(free).all(|(wanted, free)| wanted <= free || wanted == 0)
     }
 
     pub fn times_in(&self, free: &Self) -> u32 {
-        let times = self.along(free).filter(|(wanted, _)| *wanted > 0).map(|(wanted, free)| free.max(0) / wanted);
+        let times = self.zip(free).filter(|(wanted, _)| *wanted > 0).map(|(wanted, free)| free.max(0) / wanted);
         times.min().and_then(|times| times.try_into().ok()).unwrap_or(u32::MAX)
     }
 

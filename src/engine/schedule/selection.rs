@@ -10,11 +10,11 @@ use crate::lifecycle::node::Taint;
 pub type Labels = BTreeMap<String, String>;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
-/// Stands for a node's name in a [`Requirement`]. No label has such a key.
+/// The key that stands for a node's name in a [`Requirement`]. No label can have this key.
 pub const NODE_NAME: &str = "the Node's name";
 /// The name and host name of a node that is only planned. No requirement lists such a value.
 const UNNAMED: &str = "(new)";
-pub(super) const SOFT: &str = "PreferNoSchedule";
+pub(super) const PREFER_NO_SCHEDULE: &str = "PreferNoSchedule";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
@@ -41,11 +41,12 @@ impl Test {
     }
 }
 
-/// The ways to pass all of the tests with one label: each listed value that does, or else one that is made up, where
-/// `None` is to leave the label out.
+/// Returns values of one label that pass all `tests`. With an `In` test, these are all of its values that pass.
+/// Otherwise there is at most one: `None`, which leaves the label out, or a made-up number.
 pub fn solutions(tests: &[&Test]) -> Vec<Option<String>> {
     let passes = |value: &Option<String>| tests.iter().all(|test| test.passes(value.as_deref()));
-    let (mut least, mut excluded) = (0i64, 0);
+    let mut least = 0i64;
+    let mut excluded = 0;
     for test in tests {
         match test {
             Test::In(values) => return values.iter().cloned().map(Some).filter(passes).collect(),
@@ -95,7 +96,7 @@ pub fn holds(term: &[Requirement], labels: &Labels) -> bool {
     term.iter().all(|Requirement { key, test }| test.passes(labels.get(key).map(String::as_str)))
 }
 
-/// What is `None` or empty matches anything.
+/// A pod's toleration. A field that is `None` or empty matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: String,
@@ -113,10 +114,10 @@ impl Toleration {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSelector {
-    /// `None` selects no pod.
+    /// The label selector. `None` selects no pod.
     pub labels: Option<Term>,
     pub namespaces: Vec<String>,
-    /// More namespaces, by their labels.
+    /// Selects further namespaces by their labels.
     pub namespace_labels: Option<Term>,
 }
 
@@ -128,20 +129,30 @@ impl PodSelector {
     }
 }
 
-/// A node, or one that could be bought, as a selector sees it.
+/// The name, labels and taints of an existing or planned node.
 #[derive(Clone)]
-pub(super) struct Site<'a> {
-    /// `None` until it is bought.
+pub(super) struct NodeAttributes<'a> {
+    /// The node's name, or `None` for a planned node.
     pub name: Option<&'a str>,
-    /// The first that has a key wins.
+    /// The node's labels. The first layer that has a key wins.
     pub layers: [&'a Labels; 3],
     pub chosen: Option<Rc<Labels>>,
     pub taints: &'a [Taint],
 }
 
-impl<'a> Site<'a> {
-    pub fn planned(pool: &'a Pool, kind: &'a InstanceType, offering: &'a Offering, chosen: Option<Rc<Labels>>) -> Self {
-        Self { name: None, layers: [&offering.labels, &kind.labels, &pool.labels], chosen, taints: &pool.taints }
+impl<'a> NodeAttributes<'a> {
+    pub fn planned(
+        pool: &'a Pool,
+        instance_type: &'a InstanceType,
+        offering: &'a Offering,
+        chosen: Option<Rc<Labels>>,
+    ) -> Self {
+        Self {
+            name: None,
+            layers: [&offering.labels, &instance_type.labels, &pool.labels],
+            chosen,
+            taints: &pool.taints,
+        }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -158,29 +169,33 @@ impl<'a> Site<'a> {
     }
 }
 
-/// What rules a node in or out, whichever pods are there.
+/// The constraints on a node that do not depend on its pods: node affinity and taints.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Filter<'a> {
-    /// Of each list, one term must hold.
-    pub choices: Vec<&'a [Term]>,
-    /// Labels that must be there.
+pub(super) struct NodeFilter<'a> {
+    /// Lists of node selector terms. One term of each list must match.
+    pub term_lists: Vec<&'a [Term]>,
+    /// The label keys that the node must have.
     pub keys: Vec<&'a str>,
-    /// `None` if taints do not matter.
+    /// The pod's tolerations, or `None` if taints are ignored.
     pub tolerations: Option<&'a [Toleration]>,
-    pub minds_soft_taints: bool,
+    pub respects_soft_taints: bool,
 }
 
-impl Filter<'_> {
-    pub fn admits(&self, site: &Site) -> bool {
-        self.untolerated(site.taints).is_none()
-            && self.choices.iter().all(|terms| terms.iter().any(|term| term.iter().all(|each| site.meets(each))))
-            && self.keys.iter().all(|key| site.label(key).is_some())
+impl NodeFilter<'_> {
+    pub fn admits(&self, attributes: &NodeAttributes) -> bool {
+        self.untolerated(attributes.taints).is_none()
+            && self
+                .term_lists
+                .iter()
+                .all(|terms| terms.iter().any(|term| term.iter().all(|each| attributes.meets(each))))
+            && self.keys.iter().all(|key| attributes.label(key).is_some())
     }
 
     pub fn untolerated<'t>(&self, taints: &'t [Taint]) -> Option<&'t Taint> {
         let tolerations = self.tolerations?;
-        let mut minded = taints.iter().filter(|taint| self.minds_soft_taints || taint.effect != SOFT);
-        minded.find(|taint| !tolerations.iter().any(|toleration| toleration.tolerates(taint)))
+        let mut relevant =
+            taints.iter().filter(|taint| self.respects_soft_taints || taint.effect != PREFER_NO_SCHEDULE);
+        relevant.find(|taint| !tolerations.iter().any(|toleration| toleration.tolerates(taint)))
     }
 }
 

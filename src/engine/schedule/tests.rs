@@ -1,4 +1,4 @@
-//! What is chosen, case by case. That a plan keeps every rule is for `properties`.
+//! Tests of what the scheduler chooses, case by case. `properties` checks that plans respect every constraint.
 
 use super::selection::{HOSTNAME, PodSelector, Requirement, Test, Toleration};
 use super::*;
@@ -14,10 +14,12 @@ pub fn amounts(cpu: i64, memory: i64, pods: i64) -> Resources {
     [("cpu", cpu * 1000), ("memory", memory * 1000), ("pods", pods * 1000)].into_iter().collect()
 }
 
-/// `c-2`, `r-2` and so on up to 8 cores, in the zones a, b and c. Large ones are dearer for each core.
+/// Returns a pool with the types `c-2`, `r-2` and so on up to 8 cores, in zones a, b and c. Larger types cost more per
+/// core.
 pub fn pool(name: &str) -> Pool {
-    let kind = |(family, cores, memory, price): (&str, i64, i64, u64)| {
-        let (name, capacity) = (format!("{family}-{cores}"), amounts(cores, memory, 20));
+    let instance_type = |(family, cores, memory, price): (&str, i64, i64, u64)| {
+        let name = format!("{family}-{cores}");
+        let capacity = amounts(cores, memory, 20);
         let offering = |zone| Offering { labels: Shared::new(labels(&[(ZONE, zone)])), price, available: true };
         InstanceType {
             labels: labels(&[("type", &name)]),
@@ -29,7 +31,12 @@ pub fn pool(name: &str) -> Pool {
     };
     let types =
         [("c", 2, 4, 20), ("r", 2, 16, 30), ("c", 4, 8, 41), ("r", 4, 32, 61), ("c", 8, 16, 85), ("r", 8, 64, 125)];
-    Pool { name: name.into(), labels: labels(&[("pool", name)]), types: types.map(kind).into(), ..Pool::default() }
+    Pool {
+        name: name.into(),
+        labels: labels(&[("pool", name)]),
+        types: types.map(instance_type).into(),
+        ..Pool::default()
+    }
 }
 
 pub fn term(key: &str, app: &str) -> PodTerm {
@@ -62,18 +69,18 @@ pub fn node(labels: &Labels, cpu: i64, readiness: Readiness) -> Node<'_> {
     Node { name: "node", labels, taints: Vec::new(), allocatable: amounts(cpu, 100, 20).into(), readiness }
 }
 
-/// Each launch as pool, type, zone and pods, and then why others are left over.
+/// Describes a plan: each launch as pool, type, zone and pod count, then why the other pods are unschedulable.
 fn outcome(problem: &Problem) -> Vec<String> {
     let plan = plan(problem);
     let describe = |launch: &Launch| {
         let pool = &problem.pools[launch.pool];
-        let kind = &pool.types[launch.instance_type];
+        let instance_type = &pool.types[launch.instance_type];
         let chosen = launch.chosen.values().fold(String::new(), |all, value| all + " " + value);
         format!(
             "{} {} {} {}{chosen}",
             pool.name,
-            kind.name,
-            kind.offerings[launch.offering].labels[ZONE],
+            instance_type.name,
+            instance_type.offerings[launch.offering].labels[ZONE],
             launch.pods.len()
         )
     };
@@ -83,19 +90,19 @@ fn outcome(problem: &Problem) -> Vec<String> {
     lines
 }
 
-fn of(pods: Vec<Pod>, pools: Vec<Pool>) -> Vec<String> {
+fn outcome_of(pods: Vec<Pod>, pools: Vec<Pool>) -> Vec<String> {
     outcome(&Problem { pods, pools, ..Problem::default() })
 }
 
 #[test]
-fn two_small_machines_are_bought_where_they_cost_less_than_one_large() {
-    assert_eq!(of(pods(4, "x", 1, |_| ()), vec![pool("p")]), ["p c-2 a 2", "p c-2 a 2"]);
-    let hungry = pods(1, "y", 1, |needs| needs.requests = amounts(1, 15, 1));
-    assert_eq!(of([hungry, pods(1, "x", 1, |_| ())].concat(), vec![pool("p")]), ["p r-2 a 2"]);
+fn two_small_machines_are_launched_where_they_cost_less_than_one_large() {
+    assert_eq!(outcome_of(pods(4, "x", 1, |_| ()), vec![pool("p")]), ["p c-2 a 2", "p c-2 a 2"]);
+    let memory_heavy = pods(1, "y", 1, |needs| needs.requests = amounts(1, 15, 1));
+    assert_eq!(outcome_of([memory_heavy, pods(1, "x", 1, |_| ())].concat(), vec![pool("p")]), ["p r-2 a 2"]);
 }
 
 #[test]
-fn room_that_is_there_or_on_its_way_is_used_first() {
+fn ready_and_starting_nodes_are_used_first() {
     let at = labels(&[(ZONE, "a")]);
     let nodes = [Readiness::Closed, Readiness::Starting, Readiness::Up].map(|readiness| node(&at, 3, readiness)).into();
     let pods = [
@@ -124,31 +131,43 @@ fn an_earlier_tight_plan_is_kept() {
 
 #[test]
 fn weight_comes_before_price_and_limits_are_exact() {
-    let dear = |cpu: i64| Pool {
+    let expensive = |cpu: i64| Pool {
         weight: 1,
         headroom: [("cpu", cpu * 1000)].into_iter().collect(),
         requirements: vec![Requirement::equal("type", "r-2")],
         ..pool("dear")
     };
-    assert_eq!(of(pods(3, "x", 2, |_| ()), vec![pool("p"), dear(5)]), ["dear r-2 a 1", "dear r-2 a 1", "p c-2 a 1"]);
-    assert_eq!(of(pods(2, "x", 2, |_| ()), vec![dear(-1)]), ["2 left: another machine would exceed its limit of cpu"]);
+    assert_eq!(
+        outcome_of(pods(3, "x", 2, |_| ()), vec![pool("p"), expensive(5)]),
+        ["dear r-2 a 1", "dear r-2 a 1", "p c-2 a 1"]
+    );
+    assert_eq!(
+        outcome_of(pods(2, "x", 2, |_| ()), vec![expensive(-1)]),
+        ["2 left: another machine would exceed its limit of cpu"]
+    );
     let urgent = pods(1, "y", 2, |needs| needs.priority = 1);
     assert_eq!(
-        plan(&Problem { pods: [pods(2, "x", 2, |_| ()), urgent].concat(), pools: vec![dear(2)], ..Problem::default() })
-            .launches[0]
+        plan(&Problem {
+            pods: [pods(2, "x", 2, |_| ()), urgent].concat(),
+            pools: vec![expensive(2)],
+            ..Problem::default()
+        })
+        .launches[0]
             .pods,
         [2]
     );
 }
 
 #[test]
-fn a_dearer_plan_is_taken_if_only_that_fits_the_limit() {
+fn a_costlier_plan_is_taken_if_only_that_fits_the_limit() {
     let mut limited = Pool { headroom: [("cpu", 4000)].into_iter().collect(), ..pool("p") };
-    limited.types.retain(|kind| kind.name.starts_with('r'));
+    limited.types.retain(|instance_type| instance_type.name.starts_with('r'));
     limited.types[0].allocatable = amounts(1, 16, 20);
     limited.types[1].allocatable = amounts(3, 16, 20);
-    limited.types[0].offerings.iter_mut().for_each(|offering| offering.price = 10);
-    assert_eq!(of(pods(3, "x", 1, |_| ()), vec![limited]), ["p r-4 a 3"]);
+    for offering in &mut limited.types[0].offerings {
+        offering.price = 10;
+    }
+    assert_eq!(outcome_of(pods(3, "x", 1, |_| ()), vec![limited]), ["p r-4 a 3"]);
 }
 
 #[test]
@@ -158,19 +177,22 @@ fn f11_a_daemon_is_charged_only_to_the_types_that_it_runs_on() {
     };
     let large = || vec!["c-8".to_owned(), "r-8".into()];
     let daemons = [daemon(1, Test::NotIn(large())), daemon(3, Test::In(large()))].concat();
-    assert_eq!(of([pods(1, "x", 1, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-2 a 1"]);
-    assert_eq!(of([pods(1, "x", 5, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-8 a 1"]);
+    assert_eq!(outcome_of([pods(1, "x", 1, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-2 a 1"]);
+    assert_eq!(outcome_of([pods(1, "x", 5, |_| ()), daemons.clone()].concat(), vec![pool("p")]), ["p c-8 a 1"]);
     assert!(
-        of([pods(1, "x", 6, |_| ()), daemons].concat(), vec![pool("p")])[0]
+        outcome_of([pods(1, "x", 6, |_| ()), daemons].concat(), vec![pool("p")])[0]
             .contains("no instance type has room for cpu=6")
     );
 }
 
 #[test]
-fn a_type_that_cannot_hold_its_daemons_is_not_bought() {
+fn a_type_that_cannot_hold_its_daemons_is_not_launched() {
     let daemon = |app| placed(Place::Everywhere, pods(1, app, 2, |_| ()));
     let gpu = placed(Place::Everywhere, pods(1, "g", 4, |needs| needs.requests.set("gpu", 1000)));
-    assert_eq!(of([pods(1, "x", 0, |_| ()), daemon("d"), daemon("e"), gpu].concat(), vec![pool("p")]), ["p c-4 a 1"]);
+    assert_eq!(
+        outcome_of([pods(1, "x", 0, |_| ()), daemon("d"), daemon("e"), gpu].concat(), vec![pool("p")]),
+        ["p c-4 a 1"]
+    );
 }
 
 #[test]
@@ -210,29 +232,30 @@ fn spread_and_affinity_shape_the_machines() {
             &["1 left: the pod must share a node with another, and none of those has room"],
         ),
     ] {
-        assert_eq!(of(pods, vec![pool("p")]), expected);
+        assert_eq!(outcome_of(pods, vec![pool("p")]), expected);
     }
 }
 
 #[test]
-fn preferences_are_given_up_in_order() {
+fn preferences_are_relaxed_in_order() {
     let zone = |zone| vec![Requirement::equal(ZONE, zone)];
     assert_eq!(
-        of(pods(1, "x", 1, |needs| needs.terms = vec![zone("d"), zone("c"), zone("a")]), vec![pool("p")]),
+        outcome_of(pods(1, "x", 1, |needs| needs.terms = vec![zone("d"), zone("c"), zone("a")]), vec![pool("p")]),
         ["p c-2 c 1"]
     );
     assert_eq!(
-        of(pods(1, "x", 1, |needs| needs.preferred_terms = vec![zone("d"), zone("b")]), vec![pool("p")]),
+        outcome_of(pods(1, "x", 1, |needs| needs.preferred_terms = vec![zone("d"), zone("b")]), vec![pool("p")]),
         ["p c-2 b 1"]
     );
-    // Keeping apart is given up before the preferred zone is.
-    let torn = pods(2, "x", 1, |needs| {
-        (needs.preferred_terms, needs.anti_affinity.preferred) = (vec![zone("b")], vec![term(ZONE, "x")]);
+    // Preferred anti-affinity is relaxed before the preferred zone is.
+    let conflicting = pods(2, "x", 1, |needs| {
+        needs.preferred_terms = vec![zone("b")];
+        needs.anti_affinity.preferred = vec![term(ZONE, "x")];
     });
-    assert_eq!(of(torn, vec![pool("p")]), ["p c-2 b 2"]);
-    let shy = || Pool { weight: 1, taints: vec![Taint::new("a", "", "PreferNoSchedule")], ..pool("shy") };
-    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![shy(), pool("p")]), ["p c-2 a 1"]);
-    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![shy()]), ["shy c-2 a 1"]);
+    assert_eq!(outcome_of(conflicting, vec![pool("p")]), ["p c-2 b 2"]);
+    let soft_tainted = || Pool { weight: 1, taints: vec![Taint::new("a", "", "PreferNoSchedule")], ..pool("shy") };
+    assert_eq!(outcome_of(pods(1, "x", 1, |_| ()), vec![soft_tainted(), pool("p")]), ["p c-2 a 1"]);
+    assert_eq!(outcome_of(pods(1, "x", 1, |_| ()), vec![soft_tainted()]), ["shy c-2 a 1"]);
 }
 
 #[test]
@@ -241,36 +264,51 @@ fn pods_choose_the_values_of_a_pools_own_labels() {
     let wants = |test| pods(1, "x", 1, |needs| needs.selector = vec![Requirement::new("team", test)]);
     let one = |value: &str| Test::In(vec![value.into()]);
     assert_eq!(
-        of([wants(one("red")), wants(one("blue"))].concat(), open(Test::Exists)),
+        outcome_of([wants(one("red")), wants(one("blue"))].concat(), open(Test::Exists)),
         ["p c-2 a 1 blue", "p c-2 a 1 red"]
     );
-    assert_eq!(of(wants(Test::Gt(6)), open(Test::Lt(9))), ["p c-2 a 1 7"]);
-    assert_eq!(of(wants(one("red")), open(one("blue"))), ["1 left: none of its nodes would have team In [red]"]);
+    assert_eq!(outcome_of(wants(Test::Gt(6)), open(Test::Lt(9))), ["p c-2 a 1 7"]);
+    assert_eq!(
+        outcome_of(wants(one("red")), open(one("blue"))),
+        ["1 left: none of its nodes would have team In [red]"]
+    );
     let anywhere = ["a", "b", "c"].map(|zone| vec![Requirement::equal(ZONE, zone)]).to_vec();
-    assert_eq!(of(pods(1, "x", 1, |needs| needs.volumes = vec![anywhere; 40]), open(one("red"))), ["p c-2 a 1 red"]);
+    assert_eq!(
+        outcome_of(pods(1, "x", 1, |needs| needs.volumes = vec![anywhere; 40]), open(one("red"))),
+        ["p c-2 a 1 red"]
+    );
     let spread = pods(2, "x", 1, |needs| needs.spreads = vec![spread("team", "x")]);
-    assert_eq!(of(spread, open(Test::In(vec!["1".into(), "2".into()]))), ["p c-2 a 1 1", "p c-2 a 1 2"]);
+    assert_eq!(outcome_of(spread, open(Test::In(vec!["1".into(), "2".into()]))), ["p c-2 a 1 1", "p c-2 a 1 2"]);
 }
 
 #[test]
-fn a_pod_that_is_left_over_gets_the_reason() {
+fn an_unschedulable_pod_gets_the_reason() {
     let tainted = || vec![Pool { taints: vec![Taint::new("gpu", "yes", "NoSchedule")], ..pool("p") }];
     assert_eq!(
-        of(pods(1, "x", 1, |_| ()), tainted()),
+        outcome_of(pods(1, "x", 1, |_| ()), tainted()),
         ["1 left: the pod does not tolerate the taint gpu=yes:NoSchedule"]
     );
-    assert_eq!(of(pods(1, "x", 1, |needs| needs.tolerations = vec![Toleration::default()]), tainted()), ["p c-2 a 1"]);
+    assert_eq!(
+        outcome_of(pods(1, "x", 1, |needs| needs.tolerations = vec![Toleration::default()]), tainted()),
+        ["p c-2 a 1"]
+    );
     let mut full = pool("p");
-    full.types.iter_mut().flat_map(|kind| &mut kind.offerings[..2]).for_each(|offering| offering.available = false);
-    assert_eq!(of(pods(1, "x", 1, |_| ()), vec![full.clone()]), ["p c-2 c 1"]);
+    for offering in full.types.iter_mut().flat_map(|instance_type| &mut instance_type.offerings[..2]) {
+        offering.available = false;
+    }
+    assert_eq!(outcome_of(pods(1, "x", 1, |_| ()), vec![full.clone()]), ["p c-2 c 1"]);
     assert!(
-        of(pods(1, "x", 1, |needs| needs.volumes = vec![vec![vec![Requirement::equal(ZONE, "a")]]]), vec![full])[0]
-            .contains("out of capacity")
+        outcome_of(
+            pods(1, "x", 1, |needs| needs.volumes = vec![vec![vec![Requirement::equal(ZONE, "a")]]]),
+            vec![full]
+        )[0]
+        .contains("out of capacity")
     );
     let port = |needs: &mut Needs| needs.ports = vec![HostPort { address: None, protocol: "TCP".into(), port: 80 }];
     assert!(
-        of([pods(1, "x", 1, port), placed(Place::Everywhere, pods(1, "d", 0, port))].concat(), vec![pool("p")])[0]
-            .contains("host port")
+        outcome_of([pods(1, "x", 1, port), placed(Place::Everywhere, pods(1, "d", 0, port))].concat(), vec![pool("p")])
+            [0]
+        .contains("host port")
     );
 }
 

@@ -1,38 +1,40 @@
-//! A few dozen demands, and filling one machine with the most valuable of them.
+//! A batch of a few dozen demands, and the heuristics that fill one machine with the most valuable of them.
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::Demand;
-use crate::schedule::market::SetId;
-use crate::schedule::resources::Amounts;
-use crate::schedule::tally::Tally;
+use crate::schedule::catalogue::OfferSetId;
+use crate::schedule::host_topology::HostTopology;
+use crate::schedule::resources::ResourceVector;
 
-/// How many kinds are tried for each machine of a greedy plan.
-const TRIED: usize = 12;
+/// The number of bin types that the greedy search samples for each machine.
+const SAMPLE_SIZE: usize = 12;
 
-pub struct Kind {
+/// An offer as bin-packing sees it.
+pub struct BinType {
     pub offer: usize,
     pub cost: f64,
-    pub free: Amounts,
-    /// A bit for each of the batch's sets of offers that it is in.
+    pub free: ResourceVector,
+    /// A bit for each of the batch's offer sets that contains this offer.
     pub serves: u64,
 }
 
-impl Kind {
-    pub fn holds(&self, sets: u64, used: &Amounts) -> bool {
+impl BinType {
+    pub fn holds(&self, sets: u64, used: &ResourceVector) -> bool {
         self.serves & sets == sets && used.fits_in(&self.free)
     }
 }
 
+/// A cutting-stock pattern: one machine and the units in it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Filling {
-    pub kind: usize,
-    /// Of each item.
+pub struct Pattern {
+    pub bin_type: usize,
+    /// The number of units of each item.
     pub counts: Vec<u32>,
 }
 
-impl Filling {
+impl Pattern {
     pub fn contents(&self) -> impl Iterator<Item = (usize, u32)> {
         self.counts.iter().copied().enumerate().filter(|(_, count)| *count > 0)
     }
@@ -41,85 +43,92 @@ impl Filling {
         self.counts.iter().zip(values).map(|(count, value)| f64::from(*count) * value).sum()
     }
 
-    /// How often it can be bought from what is `left`.
+    /// Returns how many copies of this pattern the units that are `left` can fill.
     pub fn times_in(&self, left: &[u32]) -> u32 {
         self.contents().map(|(item, count)| left[item] / count).min().unwrap_or(0)
     }
 
     pub fn take_from(&self, left: &mut [u32], times: u32) -> impl Iterator<Item = Self> + use<> {
-        self.contents().for_each(|(item, count)| left[item] -= count * times);
+        for (item, count) in self.contents() {
+            left[item] -= count * times;
+        }
         std::iter::repeat_n(self.clone(), times as usize)
     }
 }
 
 struct Item<'b> {
-    requests: &'b Amounts,
-    tally: &'b Tally,
+    requests: &'b ResourceVector,
+    host_topology: &'b HostTopology,
     set: u64,
 }
 
 pub struct Batch<'b> {
     items: Vec<Item<'b>>,
-    pub kinds: &'b [Kind],
-    /// What a unit would cost among its own kind, or zero if no machine holds it.
-    pub worth: Vec<f64>,
-    /// Steps so far.
+    pub bin_types: &'b [BinType],
+    /// For each item, the cost of one unit on a machine full of that item, or zero if no machine holds it.
+    pub unit_cost: Vec<f64>,
+    /// The number of steps spent so far.
     pub effort: u64,
 }
 
 impl<'b> Batch<'b> {
-    pub fn new(demands: impl Iterator<Item = &'b Demand>, sets: &[SetId], kinds: &'b [Kind]) -> Self {
+    pub fn new(demands: impl Iterator<Item = &'b Demand>, sets: &[OfferSetId], bin_types: &'b [BinType]) -> Self {
         let item = |demand: &'b Demand| Item {
             requests: &demand.requests,
-            tally: &demand.tally,
+            host_topology: &demand.host_topology,
             set: 1 << sets.partition_point(|&set| set < demand.offers),
         };
         let items = demands.map(item).collect_vec();
-        let worth = |item: &Item| {
-            let least = 1.0 / f64::from(Tally::default().room_for(item.tally));
-            let share = |kind: &Kind| {
+        let unit_cost = |item: &Item| {
+            let least = 1.0 / f64::from(HostTopology::default().room_for(item.host_topology));
+            let share = |bin_type: &BinType| {
                 item.requests
-                    .along(&kind.free)
+                    .zip(&bin_type.free)
                     .map(|(wanted, free)| wanted as f64 / free.max(1) as f64)
                     .fold(least, f64::max)
             };
-            let holding = kinds.iter().filter(|kind| kind.holds(item.set, item.requests));
-            holding.map(|kind| kind.cost * share(kind)).reduce(f64::min).unwrap_or(0.0)
+            let holding = bin_types.iter().filter(|bin_type| bin_type.holds(item.set, item.requests));
+            holding.map(|bin_type| bin_type.cost * share(bin_type)).reduce(f64::min).unwrap_or(0.0)
         };
-        Self { worth: items.iter().map(worth).collect(), items, kinds, effort: 0 }
+        Self { unit_cost: items.iter().map(unit_cost).collect(), items, bin_types, effort: 0 }
     }
 
-    pub fn cost(&self, fillings: &[Filling]) -> f64 {
-        fillings.iter().map(|filling| self.kinds[filling.kind].cost).sum()
+    pub fn cost(&self, patterns: &[Pattern]) -> f64 {
+        patterns.iter().map(|pattern| self.bin_types[pattern.bin_type].cost).sum()
     }
 
-    pub fn merit(&self, filling: &Filling, values: &[f64]) -> f64 {
-        filling.value(values) / self.kinds[filling.kind].cost
+    pub fn value_per_cost(&self, pattern: &Pattern, values: &[f64]) -> f64 {
+        pattern.value(values) / self.bin_types[pattern.bin_type].cost
     }
 
-    pub fn holds(&self, kind: usize, item: usize) -> bool {
-        self.kinds[kind].holds(self.items[item].set, self.items[item].requests)
+    pub fn holds(&self, bin_type: usize, item: usize) -> bool {
+        self.bin_types[bin_type].holds(self.items[item].set, self.items[item].requests)
     }
 
-    /// In the cheapest kind that holds them. `None` if there is none, or nothing to hold.
-    pub fn house(&mut self, counts: Vec<u32>) -> Option<Filling> {
+    /// Returns the pattern that puts these units in the cheapest bin type that holds them. Returns `None` if no bin
+    /// type does, or if there are no units.
+    pub fn cheapest_pattern(&mut self, counts: Vec<u32>) -> Option<Pattern> {
         let mut contents = counts.iter().zip(&self.items).filter(|(count, _)| **count > 0).peekable();
-        let (mut used, mut sets) = (Amounts(SmallVec::from_elem(0, contents.peek()?.1.requests.0.len())), 0);
+        let mut used = ResourceVector(SmallVec::from_elem(0, contents.peek()?.1.requests.0.len()));
+        let mut sets = 0;
         for (count, item) in contents {
             used.add(item.requests, (*count).into());
             sets |= item.set;
         }
-        let kind = self.kinds.iter().position(|kind| kind.holds(sets, &used))?;
-        self.effort += (kind + counts.len()) as u64 / 2;
-        Some(Filling { kind, counts })
+        let bin_type = self.bin_types.iter().position(|bin_type| bin_type.holds(sets, &used))?;
+        self.effort += (bin_type + counts.len()) as u64 / 2;
+        Some(Pattern { bin_type, counts })
     }
 
-    /// Starts with the `seed`, and goes on with whatever is worth most for its share of the room that is left. A
-    /// resource that runs short weighs more, which keeps them in balance.
-    pub fn fill(&mut self, kind: usize, seed: Option<usize>, values: &[f64], left: &[u32]) -> Option<Filling> {
-        let (mut free, mut tally, mut counts) = (self.kinds[kind].free.clone(), Tally::default(), vec![0; left.len()]);
-        let wanted =
-            |&item: &usize| left[item] > 0 && values[item] > 0.0 && self.kinds[kind].serves & self.items[item].set != 0;
+    /// Fills one machine, starting with the `seed` item, and going on with the item that has the most value for its
+    /// share of the remaining room. A scarce resource weighs more, which keeps the resources in balance.
+    pub fn fill(&mut self, bin_type: usize, seed: Option<usize>, values: &[f64], left: &[u32]) -> Option<Pattern> {
+        let mut free = self.bin_types[bin_type].free.clone();
+        let mut host_topology = HostTopology::default();
+        let mut counts = vec![0; left.len()];
+        let wanted = |&item: &usize| {
+            left[item] > 0 && values[item] > 0.0 && self.bin_types[bin_type].serves & self.items[item].set != 0
+        };
         let mut candidates: SmallVec<[usize; 64]> = (0..left.len()).filter(wanted).collect();
         let mut seed = seed;
         loop {
@@ -140,50 +149,54 @@ impl<'b> Batch<'b> {
                 .times_in(&free)
                 .div_ceil(3)
                 .min(left[next] - counts[next])
-                .min(tally.room_for(item.tally));
+                .min(host_topology.room_for(item.host_topology));
             if count == 0 {
                 candidates.retain(|item| *item != next);
                 continue;
             }
             counts[next] += count;
             free.add(item.requests, -i64::from(count));
-            tally.add(item.tally, count.cast_signed());
+            host_topology.add(item.host_topology, count.cast_signed());
         }
-        self.house(counts)
+        self.cheapest_pattern(counts)
     }
 
-    /// Again and again, the best machine that holds the most valuable unit.
-    pub fn greedy(&mut self, mut left: Vec<u32>, values: Option<&[f64]>) -> Vec<Filling> {
-        // A unit that is in surplus for the relaxation still has to be housed.
+    /// Packs greedily: repeatedly takes the best pattern that holds the most valuable remaining unit.
+    pub fn greedy(&mut self, mut left: Vec<u32>, values: Option<&[f64]>) -> Vec<Pattern> {
+        // A unit that is in surplus in the linear relaxation has no value there, but must still be packed.
         let values = self
-            .worth
+            .unit_cost
             .iter()
             .enumerate()
-            .map(|(item, worth)| values.map_or(*worth, |values| values[item].max(worth / 100.0)));
-        let (values, mut fillings, mut winners) = (values.collect_vec(), Vec::new(), Vec::new());
+            .map(|(item, unit_cost)| values.map_or(*unit_cost, |values| values[item].max(unit_cost / 100.0)));
+        let values = values.collect_vec();
+        let mut patterns = Vec::new();
+        let mut winners = Vec::new();
         while let Some(seed) =
             (0..left.len()).filter(|&item| left[item] > 0).max_by(|&one, &other| values[one].total_cmp(&values[other]))
         {
-            let holding = (0..self.kinds.len()).filter(|&kind| self.holds(kind, seed)).collect_vec();
-            // Of a long list, each machine tries another part, along with what has done well before.
-            let stride = holding.len().div_ceil(TRIED).max(1);
-            let sample = holding.iter().skip(fillings.len() % stride).step_by(stride).chain(holding.first());
+            let holding = (0..self.bin_types.len()).filter(|&bin_type| self.holds(bin_type, seed)).collect_vec();
+            // Each machine samples a different part of a long list, plus the last two winners.
+            let stride = holding.len().div_ceil(SAMPLE_SIZE).max(1);
+            let sample = holding.iter().skip(patterns.len() % stride).step_by(stride).chain(holding.first());
             let tried = sample
                 .chain(winners.iter().rev().take(2))
                 .copied()
-                .filter(|&kind| self.holds(kind, seed))
+                .filter(|&bin_type| self.holds(bin_type, seed))
                 .unique()
                 .collect_vec();
-            let filled = tried.into_iter().filter_map(|kind| self.fill(kind, Some(seed), &values, &left)).collect_vec();
-            let Some(best) =
-                filled.into_iter().max_by(|one, other| self.merit(one, &values).total_cmp(&self.merit(other, &values)))
+            let filled =
+                tried.into_iter().filter_map(|bin_type| self.fill(bin_type, Some(seed), &values, &left)).collect_vec();
+            let Some(best) = filled
+                .into_iter()
+                .max_by(|one, other| self.value_per_cost(one, &values).total_cmp(&self.value_per_cost(other, &values)))
             else {
                 break;
             };
-            winners.push(best.kind);
+            winners.push(best.bin_type);
             let times = best.times_in(&left);
-            fillings.extend(best.take_from(&mut left, times));
+            patterns.extend(best.take_from(&mut left, times));
         }
-        fillings
+        patterns
     }
 }

@@ -1,51 +1,54 @@
-//! Solving a batch by column generation: fractions of fillings are bought as cheaply as can be, the whole ones are
-//! kept, and the rest is solved again.
+//! Solves a batch by column generation and diving: finds the cheapest fractional mix of patterns, fixes the whole
+//! copies, and solves the rest again.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::batch::{Batch, Filling};
+use super::batch::{Batch, Pattern};
 use super::simplex::Simplex;
 
-/// A filling must be worth this much more than it costs to be of use.
-const GAIN: f64 = 1.000_1;
-/// A plan that is this close to the relaxation is not worth improving.
+/// The ratio of value to cost that a pattern must exceed to enter the linear program.
+const MIN_GAIN: f64 = 1.000_1;
+/// A plan whose cost is within this factor of the linear relaxation's is not worth improving.
 const GOOD_ENOUGH: f64 = 1.005;
-const MOST_DIVES: usize = 24;
+const MAX_DIVES: usize = 24;
 
 struct Relaxation {
-    /// The most bought first.
-    shares: Vec<(Filling, f64)>,
+    /// The patterns and the fractional number of copies of each, most copies first.
+    shares: Vec<(Pattern, f64)>,
     /// What one more unit of each item would cost.
     values: Vec<f64>,
     cost: f64,
 }
 
-/// It stops improving once the batch has had this much `effort`.
-pub fn solve(batch: &mut Batch, wanted: &[u32], effort: u64) -> Vec<Filling> {
+/// Returns the cheapest patterns found for the `wanted` units. Stops improving once the batch has spent `effort`.
+pub fn solve(batch: &mut Batch, wanted: &[u32], effort: u64) -> Vec<Pattern> {
     let mut best = batch.greedy(wanted.to_vec(), None);
-    let (mut known, mut floor) = (best.iter().cloned().collect(), None);
-    for dive in 0..MOST_DIVES {
-        let (mut left, mut kept, mut guesses) = (wanted.to_vec(), Vec::new(), dive);
+    let mut known = best.iter().cloned().collect();
+    let mut lower_bound = None;
+    for dive in 0..MAX_DIVES {
+        let mut left = wanted.to_vec();
+        let mut kept = Vec::new();
+        let mut guesses = dive;
         while batch.effort < effort && left.iter().any(|&count| count > 0) {
             let Relaxation { shares, values, cost } = relax(batch, &left, &mut known, effort);
-            if batch.cost(&best) <= *floor.get_or_insert(cost) * GOOD_ENOUGH {
+            if batch.cost(&best) <= *lower_bound.get_or_insert(cost) * GOOD_ENOUGH {
                 return best;
             }
             if batch.cost(&kept) + cost >= batch.cost(&best) {
                 break;
             }
             let before = kept.len();
-            for (filling, share) in &shares {
-                // Later dives keep one less, so that the last few machines can be filled otherwise.
-                let whole = (1..=filling.times_in(&left)).take_while(|&times| f64::from(times) <= share + 1e-6).last();
-                kept.extend(filling.take_from(&mut left, whole.unwrap_or(0).saturating_sub((dive % 2 == 1).into())));
+            for (pattern, share) in &shares {
+                // Every other dive fixes one copy less, so that the last few machines can be filled differently.
+                let whole = (1..=pattern.times_in(&left)).take_while(|&times| f64::from(times) <= share + 1e-6).last();
+                kept.extend(pattern.take_from(&mut left, whole.unwrap_or(0).saturating_sub((dive % 2 == 1).into())));
             }
             if kept.len() == before {
-                // Each dive guesses otherwise.
+                // No whole copy was fixed, so round one pattern up. Each dive makes different choices.
                 guesses /= 2;
-                let Some((filling, _)) = shares.get(guesses % shares.len().clamp(1, 4)) else { break };
-                kept.extend(filling.take_from(&mut left, 1));
+                let Some((pattern, _)) = shares.get(guesses % shares.len().clamp(1, 4)) else { break };
+                kept.extend(pattern.take_from(&mut left, 1));
             }
             let rest = batch.greedy(left.clone(), Some(&values));
             if batch.cost(&kept) + batch.cost(&rest) < batch.cost(&best) {
@@ -56,16 +59,16 @@ pub fn solve(batch: &mut Batch, wanted: &[u32], effort: u64) -> Vec<Filling> {
     best
 }
 
-fn relax(batch: &mut Batch, left: &[u32], known: &mut IndexSet<Filling>, effort: u64) -> Relaxation {
+fn relax(batch: &mut Batch, left: &[u32], known: &mut IndexSet<Pattern>, effort: u64) -> Relaxation {
     let open = || (0..left.len()).filter(|&item| left[item] > 0);
     let alone = |item: usize| (0..left.len()).map(|other| u32::from(other == item)).collect();
-    let mut columns: IndexSet<Filling> = open().filter_map(|item| batch.house(alone(item))).collect();
+    let mut columns: IndexSet<Pattern> = open().filter_map(|item| batch.cheapest_pattern(alone(item))).collect();
     let rows = open().collect_vec();
-    let cost = |batch: &Batch, filling: &Filling| batch.kinds[filling.kind].cost;
+    let cost = |batch: &Batch, pattern: &Pattern| batch.bin_types[pattern.bin_type].cost;
     let mut simplex =
-        Simplex::new(rows.iter().map(|&item| left[item].into()), columns.iter().map(|filling| cost(batch, filling)));
-    let clipped = |filling: &Filling| filling.counts.iter().zip(left).map(|(count, left)| *count.min(left)).collect();
-    columns.extend(known.iter().filter_map(|filling| batch.house(clipped(filling))));
+        Simplex::new(rows.iter().map(|&item| left[item].into()), columns.iter().map(|pattern| cost(batch, pattern)));
+    let clipped = |pattern: &Pattern| pattern.counts.iter().zip(left).map(|(count, left)| *count.min(left)).collect();
+    columns.extend(known.iter().filter_map(|pattern| batch.cheapest_pattern(clipped(pattern))));
     let mut values = vec![0.0; left.len()];
     while batch.effort < effort {
         batch.effort += (columns.len() * left.len() / 8 + rows.len() * rows.len() / 4 + 1) as u64;
@@ -73,10 +76,13 @@ fn relax(batch: &mut Batch, left: &[u32], known: &mut IndexSet<Filling>, effort:
         if simplex.release_surplus(&duals) {
             continue;
         }
-        rows.iter().zip(duals).for_each(|(&item, dual)| values[item] = dual);
-        let merits = columns.iter().map(|filling| batch.merit(filling, &values)).enumerate();
-        if let Some((column, _)) =
-            merits.filter(|(_, merit)| *merit > GAIN).max_by(|one, other| one.1.total_cmp(&other.1))
+        for (&item, dual) in rows.iter().zip(duals) {
+            values[item] = dual;
+        }
+        let ratios = columns.iter().map(|pattern| batch.value_per_cost(pattern, &values)).enumerate();
+        if let Some((column, _)) = ratios
+            .filter(|(_, value_per_cost)| *value_per_cost > MIN_GAIN)
+            .max_by(|one, other| one.1.total_cmp(&other.1))
         {
             let entries = rows.iter().map(|&item| columns[column].counts[item].into()).collect_vec();
             simplex.enter(Some(column), &entries, cost(batch, &columns[column]));
@@ -93,15 +99,18 @@ fn relax(batch: &mut Batch, left: &[u32], known: &mut IndexSet<Filling>, effort:
     }
     let shares = simplex.solution().map(|(column, share)| (columns[column].clone(), share));
     let shares = shares.sorted_by(|one, other| other.1.total_cmp(&one.1)).collect_vec();
-    known.extend(shares.iter().map(|(filling, _)| filling.clone()));
-    Relaxation { cost: shares.iter().map(|(filling, share)| cost(batch, filling) * share).sum(), shares, values }
+    known.extend(shares.iter().map(|(pattern, _)| pattern.clone()));
+    Relaxation { cost: shares.iter().map(|(pattern, share)| cost(batch, pattern) * share).sum(), shares, values }
 }
 
-/// The best few fillings that are worth more than they cost.
-fn improvements(batch: &mut Batch, seed: Option<usize>, values: &[f64], left: &[u32]) -> Vec<Filling> {
-    let kinds = (0..batch.kinds.len()).filter(|&kind| seed.is_none_or(|seed| batch.holds(kind, seed))).collect_vec();
-    let mut fillings = kinds.into_iter().filter_map(|kind| batch.fill(kind, seed, values, left)).collect_vec();
-    fillings.retain(|filling| batch.merit(filling, values) > GAIN);
-    fillings.sort_by(|one, other| batch.merit(other, values).total_cmp(&batch.merit(one, values)));
-    fillings.into_iter().dedup().take(8).collect()
+/// Returns the best few patterns that are worth more than they cost.
+fn improvements(batch: &mut Batch, seed: Option<usize>, values: &[f64], left: &[u32]) -> Vec<Pattern> {
+    let bin_types = (0..batch.bin_types.len())
+        .filter(|&bin_type| seed.is_none_or(|seed| batch.holds(bin_type, seed)))
+        .collect_vec();
+    let mut patterns =
+        bin_types.into_iter().filter_map(|bin_type| batch.fill(bin_type, seed, values, left)).collect_vec();
+    patterns.retain(|pattern| batch.value_per_cost(pattern, values) > MIN_GAIN);
+    patterns.sort_by(|one, other| batch.value_per_cost(other, values).total_cmp(&batch.value_per_cost(one, values)));
+    patterns.into_iter().dedup().take(8).collect()
 }

@@ -1,8 +1,8 @@
-//! Choosing machines and their fillings together, for the lowest price.
+//! Bin-packing: chooses machines and their pods together, for the lowest price.
 //!
-//! This is a cutting-stock problem. Demands are taken a batch at a time (`batch`). Where there are few, a batch is
-//! solved by its linear relaxation and rounded (`dive`); where there are thousands, by buying the best filling again
-//! and again. Effort is counted in steps rather than time, so a problem always has the same plan.
+//! This is a cutting-stock problem. Demands are packed a batch at a time (`batch`). With few demands, a batch is solved
+//! by rounding its linear relaxation (`dive`); with thousands, by repeatedly taking the best pattern. Effort is counted
+//! in steps rather than time, so a problem always has the same plan.
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank fillings; what fits is decided in integers")]
 
@@ -16,160 +16,169 @@ use std::rc::Rc;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use self::batch::{Batch, Filling, Kind};
-use super::market::{Market, Offer, SetId};
-use super::resources::{Amounts, Resources};
-use super::tally::Tally;
+use self::batch::{Batch, BinType, Pattern};
+use super::catalogue::{Offer, OfferCatalogue, OfferSetId};
+use super::host_topology::HostTopology;
+use super::resources::{ResourceVector, Resources};
 
-/// How many demands a batch takes, beside those that the last one handed on. Together they are at most 64.
-const BATCH: usize = 32;
+/// The number of demands that a batch takes, besides those carried over from the last batch. The total is at most 64.
+const BATCH_SIZE: usize = 32;
 /// With more demands than this there are too many batches to solve each well, and variety fills the gaps anyway.
-const MOST_TO_OPTIMISE: usize = 8 * BATCH;
-/// For all batches together: a few tenths of a second.
+const MAX_DEMANDS_TO_OPTIMISE: usize = 8 * BATCH_SIZE;
+/// The step budget of all batches together, which takes a few tenths of a second.
 pub const EFFORT: u64 = 25_000_000;
 
-/// Units that are all alike. A unit is a pod, or several that must be together.
+/// A number of identical units to pack. A unit is a pod, or several pods that must share a node.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Demand {
-    pub offers: SetId,
-    pub requests: Amounts,
-    pub tally: Tally,
+    pub offers: OfferSetId,
+    pub requests: ResourceVector,
+    pub host_topology: HostTopology,
     pub count: u32,
 }
 
 #[derive(Clone)]
-pub struct Purchase {
+pub struct PackedNode {
     pub offer: usize,
-    /// Demands, and how many units of each.
+    /// The demands on this node, each with its number of units.
     pub contents: Vec<(usize, u32)>,
 }
 
 #[derive(Clone, Copy)]
-enum Aim {
+enum Objective {
     Price,
-    /// To use up as little as can be of the pools' limits.
-    MinSavings,
+    /// Use as little of the pools' limits as possible.
+    LimitUsage,
 }
 
-/// Units are left out only where limits allow no more.
-pub fn pack(market: &Market, demands: &[Demand], effort: u64) -> Vec<Purchase> {
-    let units =
-        |purchases: &[Purchase]| purchases.iter().flat_map(|each| &each.contents).map(|(_, count)| count).sum::<u32>();
-    let cheapest = Packer::new(market, demands, Aim::Price).run(effort);
+/// Packs the demands onto new nodes. Units are left out only if the pools' limits allow no more nodes.
+pub fn pack(catalogue: &OfferCatalogue, demands: &[Demand], effort: u64) -> Vec<PackedNode> {
+    let units = |packed_nodes: &[PackedNode]| {
+        packed_nodes.iter().flat_map(|each| &each.contents).map(|(_, count)| count).sum::<u32>()
+    };
+    let cheapest = Packer::new(catalogue, demands, Objective::Price).run(effort);
     if units(&cheapest) == demands.iter().map(|demand| demand.count).sum::<u32>() {
         return cheapest;
     }
-    let thriftiest = Packer::new(market, demands, Aim::MinSavings).run(effort);
-    if units(&thriftiest) > units(&cheapest) { thriftiest } else { cheapest }
+    let most_compact = Packer::new(catalogue, demands, Objective::LimitUsage).run(effort);
+    if units(&most_compact) > units(&cheapest) { most_compact } else { cheapest }
 }
 
 struct Packer<'p> {
-    market: &'p Market<'p>,
+    catalogue: &'p OfferCatalogue<'p>,
     demands: &'p [Demand],
-    aim: Aim,
+    objective: Objective,
     left: Vec<u32>,
     headroom: Vec<Resources>,
-    affordable: FixedBitSet,
-    /// For batches whose demands have these sets of offers.
-    kinds: HashMap<Vec<SetId>, Rc<[Kind]>>,
-    purchases: Vec<Purchase>,
+    launchable: FixedBitSet,
+    /// Caches the bin types for batches whose demands have these offer sets.
+    bin_types: HashMap<Vec<OfferSetId>, Rc<[BinType]>>,
+    packed_nodes: Vec<PackedNode>,
 }
 
 impl<'p> Packer<'p> {
-    fn new(market: &'p Market, demands: &'p [Demand], aim: Aim) -> Self {
+    fn new(catalogue: &'p OfferCatalogue, demands: &'p [Demand], objective: Objective) -> Self {
         Self {
-            market,
+            catalogue,
             demands,
-            aim,
+            objective,
             left: demands.iter().map(|demand| demand.count).collect(),
-            headroom: market.headroom.clone(),
-            affordable: market.within(&market.headroom),
-            kinds: HashMap::new(),
-            purchases: Vec::new(),
+            headroom: catalogue.headroom.clone(),
+            launchable: catalogue.within(&catalogue.headroom),
+            bin_types: HashMap::new(),
+            packed_nodes: Vec::new(),
         }
     }
 
-    fn run(mut self, effort: u64) -> Vec<Purchase> {
-        // Those that can share a machine are together, and reversing the bits of their rank mixes their sizes.
+    fn run(mut self, effort: u64) -> Vec<PackedNode> {
+        // Demands with the same offers are adjacent, and reversing the bits of their rank mixes their sizes.
         let by_size = (0..self.demands.len()).sorted_by_key(|&demand| &self.demands[demand].requests).enumerate();
         let queue = by_size.sorted_by_key(|&(rank, demand)| (self.demands[demand].offers, rank.reverse_bits()));
         let queue = queue.map(|(_, demand)| demand).collect_vec();
-        let batches = queue.len().div_ceil(BATCH);
-        let effort = (queue.len() <= MOST_TO_OPTIMISE).then(|| effort / batches.max(1) as u64);
+        let batches = queue.len().div_ceil(BATCH_SIZE);
+        let effort = if queue.len() <= MAX_DEMANDS_TO_OPTIMISE { Some(effort / batches.max(1) as u64) } else { None };
         let mut members = Vec::new();
-        for (index, fresh) in queue.chunks(BATCH).enumerate() {
+        for (index, fresh) in queue.chunks(BATCH_SIZE).enumerate() {
             members.extend(fresh);
-            while !self.buy(&members, effort, index + 1 < batches) {
-                self.affordable = self.market.within(&self.headroom);
-                self.kinds.clear();
+            while !self.pack_batch(&members, effort, index + 1 < batches) {
+                self.launchable = self.catalogue.within(&self.headroom);
+                self.bin_types.clear();
             }
             members.retain(|&demand| self.left[demand] > 0);
         }
-        self.purchases
+        self.packed_nodes
     }
 
-    /// Whether the limits allowed it all. With `hand_on`, the worst machine is left for the next batch to fill better.
-    fn buy(&mut self, members: &[usize], effort: Option<u64>, hand_on: bool) -> bool {
+    /// Packs one batch, and returns whether the limits allowed every node. With `carry_over`, the units of the worst
+    /// node are left for the next batch to pack better.
+    fn pack_batch(&mut self, members: &[usize], effort: Option<u64>, carry_over: bool) -> bool {
         let sets = members.iter().map(|&demand| self.demands[demand].offers).sorted().dedup().collect_vec();
-        if !self.kinds.contains_key(&sets) {
-            self.kinds.insert(sets.clone(), self.kinds_for(&sets));
+        if !self.bin_types.contains_key(&sets) {
+            self.bin_types.insert(sets.clone(), self.bin_types_for(&sets));
         }
-        let kinds = self.kinds[&sets].clone();
-        let mut batch = Batch::new(members.iter().map(|&demand| &self.demands[demand]), &sets, &kinds);
+        let bin_types = self.bin_types[&sets].clone();
+        let mut batch = Batch::new(members.iter().map(|&demand| &self.demands[demand]), &sets, &bin_types);
         for (item, &demand) in members.iter().enumerate() {
-            self.left[demand] *= u32::from(batch.worth[item] > 0.0);
+            let fits_somewhere = batch.unit_cost[item] > 0.0;
+            if !fits_somewhere {
+                self.left[demand] = 0;
+            }
         }
         let left = members.iter().map(|&demand| self.left[demand]).collect_vec();
-        let mut fillings = match effort {
+        let mut patterns = match effort {
             Some(effort) => dive::solve(&mut batch, &left, effort),
             None => batch.greedy(left, None),
         };
-        fillings.sort_by(|one, other| batch.merit(other, &batch.worth).total_cmp(&batch.merit(one, &batch.worth)));
-        fillings.pop_if(|worst| hand_on && worst.contents().count() <= BATCH);
+        patterns.sort_by(|one, other| {
+            batch.value_per_cost(other, &batch.unit_cost).total_cmp(&batch.value_per_cost(one, &batch.unit_cost))
+        });
+        patterns.pop_if(|worst| carry_over && worst.contents().count() <= BATCH_SIZE);
         let mut allowed = true;
-        for filling @ Filling { kind, .. } in &fillings {
-            let offer = &self.market.offers[kinds[*kind].offer];
+        for pattern @ Pattern { bin_type, .. } in &patterns {
+            let offer = &self.catalogue.offers[bin_types[*bin_type].offer];
             if self.headroom[offer.pool].broken_by(offer.capacity).is_some() {
                 allowed = false;
                 continue;
             }
             self.headroom[offer.pool].spend(offer.capacity, 1);
-            let contents = filling.contents().map(|(item, count)| (members[item], count)).collect_vec();
+            let contents = pattern.contents().map(|(item, count)| (members[item], count)).collect_vec();
             for &(demand, count) in &contents {
                 self.left[demand] -= count;
             }
-            self.purchases.push(Purchase { offer: kinds[*kind].offer, contents });
+            self.packed_nodes.push(PackedNode { offer: bin_types[*bin_type].offer, contents });
         }
         allowed
     }
 
-    /// The offers that no cheaper one makes pointless, cheapest first.
-    fn kinds_for(&self, sets: &[SetId]) -> Rc<[Kind]> {
-        let offers = self.affordable.ones().map(|index| {
-            let offer = &self.market.offers[index];
-            let serves = sets.iter().positions(|&set| self.market.set(set)[index]).map(|bit| 1u64 << bit).sum();
-            Kind { offer: index, cost: self.cost(offer), free: offer.host.free.clone(), serves }
+    /// Returns the offers that no cheaper offer dominates, cheapest first.
+    fn bin_types_for(&self, sets: &[OfferSetId]) -> Rc<[BinType]> {
+        let offers = self.launchable.ones().map(|index| {
+            let offer = &self.catalogue.offers[index];
+            let serves = sets.iter().positions(|&set| self.catalogue.set(set)[index]).map(|bit| 1u64 << bit).sum();
+            BinType { offer: index, cost: self.cost(offer), free: offer.host.free.clone(), serves }
         });
-        let mut kinds: Vec<Kind> = Vec::new();
-        for kind in offers.filter(|kind| kind.serves != 0).sorted_by(|one, other| one.cost.total_cmp(&other.cost)) {
-            if !kinds.iter().rev().any(|cheaper| cheaper.holds(kind.serves, &kind.free)) {
-                kinds.push(kind);
+        let mut bin_types: Vec<BinType> = Vec::new();
+        for bin_type in
+            offers.filter(|bin_type| bin_type.serves != 0).sorted_by(|one, other| one.cost.total_cmp(&other.cost))
+        {
+            if !bin_types.iter().rev().any(|cheaper| cheaper.holds(bin_type.serves, &bin_type.free)) {
+                bin_types.push(bin_type);
             }
         }
-        kinds.into()
+        bin_types.into()
     }
 
-    /// Where prices are equal, or all zero, fewer and smaller machines win.
+    /// Returns the cost to minimise for an offer. Where prices are equal, or all zero, fewer and smaller machines win.
     fn cost(&self, offer: &Offer) -> f64 {
-        const LIMIT_IS_WORTH: f64 = 1e12;
+        const LIMIT_WEIGHT: f64 = 1e12;
         let size = offer.host.free.0[0].max(0) as f64 / 1e3 + offer.host.free.0[1].max(0) as f64 / 4e12;
         let price = offer.price as f64 + 0.001 * (1.0 + size);
-        let shares = self.market.headroom[offer.pool]
+        let shares = self.catalogue.headroom[offer.pool]
             .iter()
             .map(|(name, left)| offer.capacity.get(name) as f64 / left.max(1) as f64);
-        match self.aim {
-            Aim::Price => price,
-            Aim::MinSavings => price + LIMIT_IS_WORTH * shares.fold(0.0, f64::max),
+        match self.objective {
+            Objective::Price => price,
+            Objective::LimitUsage => price + LIMIT_WEIGHT * shares.fold(0.0, f64::max),
         }
     }
 }

@@ -1,24 +1,24 @@
-//! The revised simplex method for covering: buy columns, at least cost, until each row has what it wants.
+//! The revised simplex method for a covering problem: finds the cheapest mix of columns that meets each row's demand.
 //!
-//! Column generation needs the duals, and columns that join between pivots. The solvers in pure Rust give neither.
+//! Column generation needs the duals, and must add columns between pivots. The solvers in pure Rust offer neither.
 
 use itertools::Itertools;
 
 const TOLERANCE: f64 = 1e-9;
 
 struct Basic {
-    /// `None` for a row's surplus.
+    /// The basic variable's column, or `None` for a row's surplus variable.
     column: Option<usize>,
     cost: f64,
     amount: f64,
-    /// Its row of the basis's inverse.
+    /// This variable's row of the inverse of the basis.
     inverse: Vec<f64>,
 }
 
 pub struct Simplex(Vec<Basic>);
 
 impl Simplex {
-    /// The first columns have one unit of one row each, at these `costs`.
+    /// Starts with one column for each row, which covers one unit of that row at the matching entry of `costs`.
     pub fn new(wanted: impl ExactSizeIterator<Item = f64>, costs: impl Iterator<Item = f64>) -> Self {
         let rows = wanted.len();
         let basic = |(row, (wanted, cost)): (usize, (f64, f64))| {
@@ -32,11 +32,13 @@ impl Simplex {
         (0..self.0.len()).map(|row| self.0.iter().map(|basic| basic.cost * basic.inverse[row]).sum()).collect()
     }
 
-    /// Whether some row was cheaper to over-supply.
+    /// Brings into the basis the surplus variable of a row that is cheaper to over-supply. Returns whether there was
+    /// such a row.
     pub fn release_surplus(&mut self, duals: &[f64]) -> bool {
         let scale = duals.iter().copied().fold(0.0, f64::max);
-        let row = duals.iter().position(|dual| *dual < -TOLERANCE * scale);
-        row.inspect(|&row| self.enter(None, &unit(duals.len(), row, -1.0), 0.0)).is_some()
+        let Some(row) = duals.iter().position(|dual| *dual < -TOLERANCE * scale) else { return false };
+        self.enter(None, &unit(duals.len(), row, -1.0), 0.0);
+        true
     }
 
     pub fn enter(&mut self, column: Option<usize>, entries: &[f64], cost: f64) {
@@ -52,12 +54,14 @@ impl Simplex {
         let inverse = self.0[leaving].inverse.iter().map(|entry| entry / rates[leaving]).collect_vec();
         for (basic, rate) in self.0.iter_mut().zip(rates) {
             basic.amount -= rate * amount;
-            basic.inverse.iter_mut().zip(&inverse).for_each(|(entry, pivot)| *entry -= rate * pivot);
+            for (entry, pivot) in basic.inverse.iter_mut().zip(&inverse) {
+                *entry -= rate * pivot;
+            }
         }
         self.0[leaving] = Basic { column, cost, amount, inverse };
     }
 
-    /// Columns, and how much of each is bought.
+    /// Returns the columns in the solution, each with its amount.
     pub fn solution(&self) -> impl Iterator<Item = (usize, f64)> {
         self.0.iter().filter(|basic| basic.amount > 1e-5).filter_map(|basic| Some((basic.column?, basic.amount)))
     }
