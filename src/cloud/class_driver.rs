@@ -1,4 +1,5 @@
-//! A class joined to its driver. All calls go through here, which bounds them and distrusts their answers.
+//! A MachineClass together with its driver. Every driver call goes through here, and gets a timeout, metrics, a check
+//! of its response, and an error message without secrets.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,10 +15,10 @@ use crate::cluster::metrics::METRICS;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(300);
-/// It is stored on the Machine, whose size is limited.
-const LONGEST_STATE: usize = 16 * 1024;
+/// The most bytes of state that a driver may return. The state is stored on the Machine, whose size is limited.
+const MAX_STATE_LENGTH: usize = 16 * 1024;
 
-/// Which VM is meant.
+/// What identifies a VM to its driver.
 #[derive(Clone, Debug)]
 pub struct VmRef {
     pub owner: Owner,
@@ -38,7 +39,7 @@ impl ClassDriver {
         Self { driver, class, user_data, fence }
     }
 
-    /// With its placeholders still in it.
+    /// Returns the class's user data, with its placeholders not yet filled in.
     pub fn user_data(&self) -> &[u8] {
         &self.user_data
     }
@@ -58,7 +59,8 @@ impl ClassDriver {
         self.call("check", self.driver.check_timeout(), &[], self.driver.check(request)).await.map(drop)
     }
 
-    /// `token` is the secret that was filled into the `user_data`, if one was.
+    /// Asks the driver to find or create the VM. `token` is the secret that was filled into `user_data`, if any, and is
+    /// redacted from errors.
     pub async fn create(
         &self,
         vm: VmRef,
@@ -76,15 +78,15 @@ impl ClassDriver {
             node: Some(node),
         };
         let response = self.call("create", CALL_TIMEOUT, &[user_data, token], self.driver.create(request)).await?;
-        let vm = if response.done { Some(self.named(response.vm)?) } else { None };
-        Ok(CreateResponse { vm, state: self.storable(response.state)?, ..response })
+        let vm = if response.done { Some(self.require_id(response.vm)?) } else { None };
+        Ok(CreateResponse { vm, state: self.check_state_length(response.state)?, ..response })
     }
 
-    /// The VM and the driver's new state, or `None` if the driver says that there is no such VM.
+    /// Returns the VM and the driver's new state, or `None` if the driver says that there is no such VM.
     pub async fn get(&self, VmRef { owner, provider_id, state }: VmRef) -> Result<Option<(Vm, String)>, Error> {
         let request = GetRequest { class: self.class(), owner: Some(owner), state, provider_id };
         match self.call("get", CALL_TIMEOUT, &[], self.driver.get(request)).await {
-            Ok(response) => Ok(Some((self.named(response.vm)?, self.storable(response.state)?))),
+            Ok(response) => Ok(Some((self.require_id(response.vm)?, self.check_state_length(response.state)?))),
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -93,12 +95,12 @@ impl ClassDriver {
     pub async fn list(&self, installation: &str) -> Result<ListResponse, Error> {
         let request = ListRequest { class: self.class(), installation: installation.into() };
         let mut response = self.call("list", LIST_TIMEOUT, &[], self.driver.list(request)).await?;
-        // Deleting without an ID would mean all that the owner has.
+        // A VM without an ID is dropped, because deleting it would delete everything that its owner has.
         response.vms.retain(has_id);
         Ok(response)
     }
 
-    /// With `keep_others`, only the VM with this provider ID goes.
+    /// Deletes everything that the owner has or, with `keep_others`, only the VM with this provider ID.
     pub async fn delete(
         &self,
         VmRef { owner, provider_id, state }: VmRef,
@@ -106,7 +108,7 @@ impl ClassDriver {
     ) -> Result<DeleteResponse, Error> {
         let request = DeleteRequest { class: self.class(), owner: Some(owner), state, provider_id, keep_others };
         match self.call("delete", CALL_TIMEOUT, &[], self.driver.delete(request)).await {
-            Ok(response) => Ok(DeleteResponse { state: self.storable(response.state)?, ..response }),
+            Ok(response) => Ok(DeleteResponse { state: self.check_state_length(response.state)?, ..response }),
             Err(error) if error.kind == ErrorKind::NotFound => Ok(DeleteResponse { done: true, state: String::new() }),
             Err(error) => Err(error),
         }
@@ -117,23 +119,25 @@ impl ClassDriver {
         Some(self.class.clone())
     }
 
+    /// Runs one driver call. The class's secrets and the `sent_secrets` are redacted from its error.
     async fn call<T>(
         &self,
         name: &str,
         timeout: Duration,
-        sent: &[&[u8]],
+        sent_secrets: &[&[u8]],
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let began = Instant::now();
+        let started = Instant::now();
         let outcome = match tokio::time::timeout(timeout, self.fence.pass(call)).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(fenced)) => Err(ErrorKind::Passing.because(fenced.to_string())),
             Err(_) => Err(ErrorKind::Passing.because(format!("no answer in {} s", timeout.as_secs()))),
         };
-        let (driver, call) = (("driver", self.class.provider.clone()), ("call", name.to_owned()));
+        let driver = ("driver", self.class.provider.clone());
+        let call = ("call", name.to_owned());
         let result = outcome.as_ref().map_or_else(|error| error.kind.label(), |_| "ok");
         METRICS.driver_calls.get_or_create(&[driver.clone(), call.clone(), ("result", result.into())]).inc();
-        METRICS.driver_call_duration.get_or_create(&[driver, call]).observe(began.elapsed().as_secs_f64());
+        METRICS.driver_call_duration.get_or_create(&[driver, call]).observe(started.elapsed().as_secs_f64());
 
         let error = match outcome {
             Ok(response) => return Ok(response),
@@ -142,16 +146,16 @@ impl ClassDriver {
         let private =
             self.class.secret_data.iter().filter(|(key, _)| !self.driver.public_keys().contains(&key.as_str()));
         let secrets = private.map(|(_, value)| value).chain([&self.user_data]).map(Vec::as_slice);
-        Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent.iter().copied()))))
+        Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent_secrets.iter().copied()))))
     }
 
-    fn named(&self, vm: Option<Vm>) -> Result<Vm, Error> {
+    fn require_id(&self, vm: Option<Vm>) -> Result<Vm, Error> {
         vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Passing, "its answer has no usable provider ID"))
     }
 
-    fn storable(&self, state: String) -> Result<String, Error> {
-        if state.len() > LONGEST_STATE {
-            return Err(self.error(ErrorKind::Passing, &format!("its state is over {LONGEST_STATE} bytes long")));
+    fn check_state_length(&self, state: String) -> Result<String, Error> {
+        if state.len() > MAX_STATE_LENGTH {
+            return Err(self.error(ErrorKind::Passing, &format!("its state is over {MAX_STATE_LENGTH} bytes long")));
         }
         Ok(state)
     }

@@ -1,4 +1,4 @@
-//! From a class's `provider` to a driver.
+//! Finds the driver that a class's `provider` names.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -19,7 +19,8 @@ pub struct Drivers {
 }
 
 impl Drivers {
-    /// Fails if one of the `named` drivers could never be reached as it is given.
+    /// Fails if one of the `named` drivers has an invalid name, or an address that can never be used, such as one that
+    /// needs TLS when there is no `tls`.
     pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>, openstack: OpenStack) -> Result<Self, String> {
         let drivers = Self { named, tls, openstack: Arc::new(openstack), connected: Mutex::default() };
         for (name, address) in &drivers.named {
@@ -34,7 +35,7 @@ impl Drivers {
         self.openstack.clone()
     }
 
-    /// The driver's name, and the driver.
+    /// Returns the name and the driver for a `provider`, which is either `NAME` or `NAME//ADDRESS`.
     pub fn find<'a>(&self, provider: &'a str) -> Result<(&'a str, Arc<dyn Driver>), String> {
         let Some((name, address)) = provider.split_once("//") else {
             return match self.named.get(provider) {
@@ -53,7 +54,8 @@ impl Drivers {
         // A driver is sent secrets, so whoever writes a class may not choose where they go.
         if address.needs_tls() && self.named.get(name) != Some(&address) {
             return Err(format!(
-                "a class may name only a loopback address or a Unix socket: start the manager with --driver {name}={address}"
+                "a class may name only a loopback address or a Unix socket: \
+                 start the manager with --driver {name}={address}"
             ));
         }
         Ok((name, self.connect(&address)?))
@@ -68,12 +70,12 @@ impl Drivers {
     }
 }
 
-/// It becomes a label of the metrics.
+/// Checks that a driver's name is a valid label value, because the name becomes a label of the metrics.
 fn check_name(name: &str) -> Result<(), String> {
-    let valid = !name.is_empty() && labels::is_value(name);
-    valid
-        .then_some(())
-        .ok_or_else(|| format!("{name:?} is no name for a driver: use letters, digits, '-', '_' and '.'"))
+    if name.is_empty() || !labels::is_value(name) {
+        return Err(format!("{name:?} is no name for a driver: use letters, digits, '-', '_' and '.'"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -104,7 +106,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_distant_driver_needs_certificates() {
+    async fn a_driver_on_another_host_needs_certificates() {
         let problem = Drivers::new([("far".into(), "driver.invalid:1".parse().unwrap())].into(), None, openstack())
             .err()
             .unwrap();

@@ -27,11 +27,11 @@ impl fmt::Debug for CreateRequest {
     }
 }
 
-/// Marks that name no kind belong to a machine of this kind.
+/// The kind that owner marks stand for when they name no kind.
 const UNMARKED_KIND: &str = "Machine";
 
 impl Owner {
-    /// The marks of the object of this `kind` and `key`. A Machine's name no kind, as they never have.
+    /// Returns the owner marks of the object with this `kind` and `key`. The marks of a Machine leave the kind empty.
     pub fn new(installation: &str, api_group: &str, kind: &str, key: &Key) -> Self {
         Self {
             installation: installation.into(),
@@ -42,7 +42,7 @@ impl Owner {
         }
     }
 
-    /// The kind of the machine that owns a VM with these marks.
+    /// Returns the kind of the machine that owns a VM with these marks.
     pub fn machine_kind(&self) -> &str {
         if self.kind.is_empty() { UNMARKED_KIND } else { &self.kind }
     }
@@ -53,7 +53,8 @@ impl Owner {
 }
 
 impl Vm {
-    /// As a Machine's status has them, with the name that its Node registers under.
+    /// Returns the VM's addresses as a Machine's status lists them, including the host name that its Node registers
+    /// under.
     pub fn node_addresses(&self) -> Vec<gardener::Address> {
         let given = self.addresses.iter().filter_map(|entry| Some((entry.r#type().kubernetes_name()?, &entry.address)));
         let all =
@@ -64,7 +65,7 @@ impl Vm {
 }
 
 impl AddressType {
-    /// As a Node's status spells it.
+    /// Returns the name that a Node's status uses for this address type.
     fn kubernetes_name(self) -> Option<&'static str> {
         match self {
             Self::Unspecified => None,

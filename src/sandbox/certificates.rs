@@ -20,7 +20,7 @@ impl Authority {
         self.0.key().serialize_pem()
     }
 
-    /// A certificate for these host names and addresses, and its key.
+    /// Issues a certificate for these host names and addresses. Returns the certificate and its key, in PEM.
     pub fn issue(&self, hosts: &[&str]) -> Result<(String, String)> {
         let key = KeyPair::generate()?;
         let params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;

@@ -12,14 +12,15 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use super::processes::Group;
+use super::processes::ProcessGroup;
 use super::{Authority, Process, Programs};
 use crate::cluster::Cluster;
 
 const API_SERVER: &str = "kube-apiserver";
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// A loopback port that is free. It is below the range that the kernel hands out, so it stays free across a restart.
+/// Returns a free loopback port. The port is below the kernel's ephemeral range, so it stays free while the program
+/// that uses it restarts.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random()));
     loop {
@@ -30,20 +31,21 @@ pub fn free_port() -> u16 {
     }
 }
 
+/// What a sandbox is used for, which decides how its programs are configured.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// The programs run as they would anywhere.
+    /// The programs run with their usual settings.
     Show,
-    /// So they do, and each request is a line of `audit.log`.
+    /// Like `Show`, and each API request is logged as a line of `audit.log`.
     Count,
-    /// With that log, and tuned for many small control planes to share a few cores.
+    /// Like `Count`, and tuned so that many small control planes can share a few cores.
     Test,
 }
 
 pub struct Sandbox {
     purpose: Purpose,
     processes: Vec<Process>,
-    group: Group,
+    group: ProcessGroup,
     programs: Programs,
     server: String,
     etcd: String,
@@ -55,10 +57,17 @@ impl Sandbox {
     pub async fn start(programs: Programs, purpose: Purpose) -> Result<Self> {
         let port = free_port();
         let server = format!("https://127.0.0.1:{port}");
-        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let (processes, api_server_flags) = Default::default();
-        let mut sandbox =
-            Self { purpose, processes, group: Group::new()?, programs, server, etcd: client.clone(), api_server_flags };
+        let client = format!("http://127.0.0.1:{}", free_port());
+        let peer = format!("http://127.0.0.1:{}", free_port());
+        let mut sandbox = Self {
+            purpose,
+            processes: Vec::new(),
+            group: ProcessGroup::new()?,
+            programs,
+            server,
+            etcd: client.clone(),
+            api_server_flags: String::new(),
+        };
         sandbox.write_credentials()?;
 
         sandbox.launch(
@@ -76,7 +85,7 @@ impl Sandbox {
             "rules": [{"level": "Metadata"}],
         });
         sandbox.write("audit.json", &policy.to_string())?;
-        let lean = if purpose == Purpose::Test { "--enable-priority-and-fairness=false" } else { "" };
+        let tuning = if purpose == Purpose::Test { "--enable-priority-and-fairness=false" } else { "" };
         let audit = match purpose {
             Purpose::Show => "",
             _ => "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=4096",
@@ -89,16 +98,18 @@ impl Sandbox {
              --token-auth-file=tokens.csv --enable-bootstrap-token-auth --authorization-mode=Node,RBAC \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.pub \
              --service-account-signing-key-file=accounts.key --kubelet-preferred-address-types=ExternalDNS \
-             --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit} {lean}"
+             --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement {audit} {tuning}"
         );
         sandbox.restart_api_server().await?;
         sandbox.await_path("/api/v1/namespaces/default").await?;
         Ok(sandbox)
     }
 
-    /// Starts the controller manager and the scheduler. Install CRDs first: the garbage collector is slow to see new ones.
+    /// Starts the controller manager and the scheduler. Install CRDs first, because the garbage collector is slow to
+    /// see new CRDs.
     pub async fn start_controllers(&mut self) -> Result<()> {
-        let common = "--kubeconfig=system.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        let common = "--kubeconfig=system.kubeconfig --leader-elect=false --secure-port=0 \
+                      --kube-api-qps=500 --kube-api-burst=1000";
         self.launch(
             "kube-controller-manager",
             &format!(
@@ -115,14 +126,14 @@ impl Sandbox {
         self.processes.retain(|process| ["etcd", API_SERVER].contains(&process.name()));
     }
 
-    /// Kills it, and returns once it serves again.
+    /// Kills the API server, starts it again, and returns once it is ready.
     pub async fn restart_api_server(&mut self) -> Result<()> {
         self.processes.retain(|process| process.name() != API_SERVER);
         self.launch(API_SERVER, &self.api_server_flags.clone())?;
         self.await_path("/readyz").await
     }
 
-    /// Returns once the API server serves them.
+    /// Creates the CRDs in `manifests`, and returns once the API server serves them.
     pub async fn install_crds(&self, manifests: &str) -> Result<()> {
         self.kubectl(&["create", "--filename=-"], manifests).await?;
         // `kubectl wait` fails on a CRD that has no conditions yet.
@@ -149,25 +160,29 @@ impl Sandbox {
         Ok(path)
     }
 
-    /// Writes `USER.kubeconfig`, for whomever the token names.
+    /// Writes `USER.kubeconfig`, which authenticates with the `token`.
     pub fn write_kubeconfig(&self, user: &str, token: &str) -> Result<PathBuf> {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "sandbox",
-            "clusters": [{"name": "sandbox", "cluster": {"server": self.server, "certificate-authority": self.path("ca.crt")}}],
+            "clusters": [{
+                "name": "sandbox",
+                "cluster": {"server": self.server, "certificate-authority": self.path("ca.crt")},
+            }],
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
             "users": [{"name": user, "user": {"token": token}}],
         });
         self.write(&format!("{user}.kubeconfig"), &config.to_string())
     }
 
-    /// `admin`, `system`, `manager` and `cloud` all have every right, and differ so that the audit log tells them apart.
+    /// Returns the path of the `user`'s kubeconfig. `admin`, `system`, `manager` and `cloud` all have every permission,
+    /// and are separate users only so that the audit log tells them apart.
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
         self.path(&format!("{user}.kubeconfig"))
     }
 
-    /// Its URL.
+    /// Returns etcd's client URL.
     pub fn etcd(&self) -> &str {
         &self.etcd
     }
@@ -176,7 +191,7 @@ impl Sandbox {
         &self.programs
     }
 
-    /// A command that runs in the sandbox's folder and ends with the sandbox.
+    /// Returns a command that runs in the sandbox's folder and is killed with the sandbox.
     pub fn command(&self, program: &Path) -> Command {
         self.group.command(program)
     }
@@ -190,7 +205,10 @@ impl Sandbox {
     }
 
     pub fn ensure_alive(&mut self) -> Result<()> {
-        self.processes.iter_mut().try_for_each(Process::ensure_alive)
+        for process in &mut self.processes {
+            process.ensure_alive()?;
+        }
+        Ok(())
     }
 
     /// Runs kubectl as the administrator, and returns what it printed.
@@ -199,7 +217,7 @@ impl Sandbox {
         command.arg("--kubeconfig=admin.kubeconfig").args(arguments).kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut stdin = child.stdin.take().context("kubectl has no input")?;
-        // If it stops reading, what it prints says why.
+        // A failed write is ignored: if kubectl stops reading, its own output says why.
         let (_, output) =
             tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, child.wait_with_output());
         let output = output?;
@@ -244,9 +262,13 @@ impl Sandbox {
             ("accounts.pub", accounts.public_key_pem()),
             ("tokens.csv", tokens.concat()),
         ];
-        files.iter().try_for_each(|(file, contents)| self.write(file, contents).map(drop))
+        for (file, contents) in &files {
+            self.write(file, contents)?;
+        }
+        Ok(())
     }
 
+    /// Waits until a GET of this API `path` succeeds.
     async fn await_path(&mut self, path: &str) -> Result<()> {
         let deadline = Instant::now() + START_TIMEOUT;
         loop {

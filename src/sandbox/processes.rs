@@ -1,4 +1,4 @@
-//! Child processes that cannot outlive this one, however it ends.
+//! Child processes that cannot outlive this process, however it ends.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -8,18 +8,19 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Waits for its input to end, which the kernel sees to when we die, even by SIGKILL.
+/// A script that waits for its standard input to close, and then kills the process group and removes the folder. The
+/// kernel closes that input when this process dies, even by SIGKILL.
 const REAPER: &str = r#"read -r _; kill -9 "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }"#;
 
-/// A process group and a temporary folder, which go together.
-pub struct Group {
+/// A process group and a temporary folder, which are cleaned up together.
+pub struct ProcessGroup {
     pub folder: PathBuf,
-    /// Keeps the group's id from being reused.
+    /// A sleeping process that keeps the group's ID from being reused.
     leader: Child,
     reaper: Child,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn new() -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
@@ -29,7 +30,7 @@ impl Group {
             .tempdir()
             .context("cannot make a temporary folder")?
             .keep();
-        // Each has a group of its own, so Ctrl-C in the terminal reaches only us.
+        // The leader and the reaper each get their own process group, so Ctrl-C in the terminal reaches only us.
         let start = |command: &mut Command, input| {
             command
                 .process_group(0)
@@ -54,7 +55,7 @@ impl Group {
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.process_group(self.id()).current_dir(&self.folder);
-        // No one's own cluster may be reached from here, and no proxy knows our loopback.
+        // A child must not reach the user's own cluster, nor use a proxy, which could not reach our loopback.
         for variable in
             ["KUBECONFIG", "KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"]
         {
@@ -64,7 +65,7 @@ impl Group {
         command
     }
 
-    /// Its output is added to `NAME.log` in the folder.
+    /// Starts the `command`, and appends its output to `NAME.log` in the folder.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
         let log = self.folder.join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
@@ -74,14 +75,16 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        // Waiting closes its input first.
-        drop((self.reaper.wait(), self.leader.kill(), self.leader.wait()));
+        // `wait` first closes the reaper's input, which makes the reaper clean up.
+        let _ = self.reaper.wait();
+        let _ = self.leader.kill();
+        let _ = self.leader.wait();
     }
 }
 
-/// It is killed when dropped.
+/// A child process, which is killed when this value is dropped.
 pub struct Process {
     name: String,
     child: Child,
@@ -110,7 +113,7 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    /// Fails with the end of its log if it has exited.
+    /// Fails if the process has exited, with the last lines of its log.
     pub fn ensure_alive(&mut self) -> Result<()> {
         let Some(status) = self.exit_status() else { return Ok(()) };
         let log = self.log();
@@ -121,6 +124,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        drop((self.child.kill(), self.child.wait()));
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! How an owner is written on what it owns. Later releases must read all of these.
+//! Owner marks: how a resource's owner is recorded on the resource. Later releases must read all of these formats.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::cloud::protocol::Owner;
 
-/// The keys of a server's or a volume's metadata, which may have no `/`.
+/// The keys of the marks in a server's or a volume's metadata. Such a key may not contain `/`.
 const INSTALLATION: &str = "machinist.installation";
 const API_GROUP: &str = "machinist.api-group";
 const KIND: &str = "machinist.kind";
@@ -35,7 +35,8 @@ pub fn from_metadata(metadata: &BTreeMap<String, String>) -> Option<Owner> {
     })
 }
 
-/// Neutron's resources have their owner in their description, since the request that makes one cannot set its tags.
+/// Returns the description that marks a Neutron resource. Tags would not do, because the request that creates a
+/// resource cannot set them.
 pub fn description(Owner { installation, api_group, namespace, name, kind }: &Owner) -> String {
     let separator = if kind.is_empty() { "" } else { ":" };
     format!("{PREFIX}{api_group}{separator}{kind}/{namespace}/{name}/{installation}")
@@ -54,12 +55,13 @@ pub fn from_description(description: &str) -> Option<Owner> {
     })
 }
 
-/// For where there is little room.
+/// Returns a short hash of the owner, for places where the full description does not fit.
 pub fn digest(owner: &Owner) -> String {
     short_hash(&description(owner))
 }
 
-/// Nova cannot find a server by its metadata, so it also has these two tags.
+/// Returns the tag that finds the owner's servers. Nova cannot filter servers by metadata, so each server also has this
+/// tag and the [`installation_tag`].
 pub fn owner_tag(owner: &Owner) -> String {
     format!("{PREFIX}machine:{}", digest(owner))
 }

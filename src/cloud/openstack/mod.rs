@@ -1,6 +1,6 @@
 //! OpenStack: the built-in driver, and the network that its servers live in.
 //!
-//! `api/` sends requests, `driver/` makes servers, and `network/` makes what an Infrastructure asks for.
+//! `api/` sends requests, `driver/` creates servers, and `network/` creates what an Infrastructure asks for.
 
 mod api;
 mod driver;
@@ -19,31 +19,32 @@ use tokio::time::Instant;
 
 use self::api::Session;
 
-/// After this long without use, a login and its credentials are forgotten.
-const SESSION_IDLE: Duration = Duration::from_secs(3600);
+/// How long a session may go unused before its login and its credentials are forgotten.
+const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct OpenStack {
     requests_per_second: NonZeroU32,
     sessions: Mutex<HashMap<Credentials, (Arc<Session>, Instant)>>,
-    work: driver::Work,
+    shared: driver::SharedState,
 }
 
 impl OpenStack {
-    /// The rate is that of each credential.
+    /// `requests_per_second` limits each set of credentials separately.
     pub fn new(requests_per_second: NonZeroU32) -> Self {
-        Self { requests_per_second, sessions: Mutex::default(), work: driver::Work::default() }
+        Self { requests_per_second, sessions: Mutex::default(), shared: driver::SharedState::default() }
     }
 
-    /// Everyone with the same credentials shares one login.
+    /// Returns a client for the credentials' project in the `region`. All callers with the same credentials share one
+    /// login.
     pub async fn project(&self, credentials: Credentials, region: &str) -> Result<Project, Failure> {
         let session = {
             let mut sessions = self.sessions.lock();
-            sessions.retain(|_, (_, used)| used.elapsed() < SESSION_IDLE);
+            sessions.retain(|_, (_, last_used)| last_used.elapsed() < SESSION_IDLE_TIMEOUT);
             let new = |credentials: &Credentials| {
                 (Session::new(credentials.clone(), self.requests_per_second), Instant::now())
             };
-            let (session, used) = sessions.entry(credentials).or_insert_with_key(new);
-            *used = Instant::now();
+            let (session, last_used) = sessions.entry(credentials).or_insert_with_key(new);
+            *last_used = Instant::now();
             session.clone()
         };
         Project::open(session, region).await

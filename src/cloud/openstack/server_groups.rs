@@ -1,4 +1,4 @@
-//! Nova's server groups. They can carry no marks, so their names have to say whose they are.
+//! Nova's server groups. A group cannot carry owner marks, so its name has to identify its owner.
 
 use serde_json::json;
 
@@ -6,29 +6,31 @@ use super::api::resources::ServerGroup;
 use super::{Failure, Project, marks};
 use crate::cloud::protocol::Owner;
 
-/// What the names of an owner's groups begin with. Gardener's extension takes it from the Shoot's uid.
+/// Returns the prefix of the names of an owner's groups. Like Gardener's extension, it uses the Shoot's uid if there is
+/// one.
 pub fn prefix(shoot_uid: &str, owner: &Owner) -> String {
     let source = if shoot_uid.is_empty() { marks::digest(owner) } else { shoot_uid.to_owned() };
     source.chars().take(18).chain(['-']).collect()
 }
 
-/// The ID and the name of the `recorded` group if it still has the `policy`, else of the one called `name`.
+/// Returns the ID and the name of a group with the `policy`: the `recorded` group, else the group called `name`, which
+/// is created if it is missing.
 pub async fn ensure(
     project: &Project,
     recorded: Option<&str>,
     name: &str,
     policy: &str,
 ) -> Result<(String, String), Failure> {
-    let fits = |group: &ServerGroup| group.policies == [policy];
+    let has_policy = |group: &ServerGroup| group.policies == [policy];
     let mut found = match recorded {
-        Some(id) => project.recently().get::<ServerGroup>(id).await?.filter(fits),
+        Some(id) => project.cached().get::<ServerGroup>(id).await?.filter(has_policy),
         None => None,
     };
     if found.is_none() {
         let groups = project.list::<ServerGroup>(&[]).await?;
         found = groups
             .into_iter()
-            .filter(|group| group.name == name && fits(group))
+            .filter(|group| group.name == name && has_policy(group))
             .max_by_key(|group| group.members.len());
     }
     let group = match found {

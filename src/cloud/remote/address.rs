@@ -10,7 +10,7 @@ use http::uri::Authority;
 pub enum Address {
     Unix(PathBuf),
     Loopback(SocketAddr),
-    /// Any other host, or one written with `https://`.
+    /// A host that is not loopback, or any host written with `https://`.
     Tls(Authority),
 }
 
@@ -35,7 +35,7 @@ impl FromStr for Address {
             return Err(format!("{text:?} is not an address such as 127.0.0.1:7070 or unix:///run/driver.sock"));
         };
         let ip = match authority.host() {
-            // Not resolved: only we decide what counts as local.
+            // `localhost` is not looked up, so that DNS cannot decide what counts as local.
             "localhost" => Some(IpAddr::from(Ipv4Addr::LOCALHOST)),
             host => host.trim_matches(['[', ']']).parse().ok(),
         };

@@ -10,7 +10,7 @@ use crate::cloud::protocol::{
 };
 use crate::cloud::{Driver, Error};
 
-/// It connects when first used, and again whenever the connection was lost.
+/// Returns a channel that connects on first use, and reconnects whenever the connection is lost.
 pub fn channel(address: &Address, tls: Option<&Tls>) -> Result<Channel, String> {
     let endpoint = match (address, tls) {
         (Address::Unix(_), _) => Endpoint::from_shared(address.to_string()),
@@ -27,6 +27,7 @@ pub fn channel(address: &Address, tls: Option<&Tls>) -> Result<Channel, String> 
     Ok(endpoint.connect_timeout(Duration::from_secs(5)).tcp_keepalive(Some(Duration::from_secs(30))).connect_lazy())
 }
 
+/// A driver in another process, called over gRPC.
 pub struct Remote(DriverClient<Channel>);
 
 impl Remote {

@@ -14,12 +14,13 @@ use tonic::{Code, Status};
 
 use super::{Error, ErrorKind};
 
+/// The size in bytes of the largest gRPC response that a client accepts.
 pub const LARGEST_REPLY: usize = 32 << 20;
 
-/// One side's files for mutual TLS.
+/// The certificates and the key that a client or a server needs for mutual TLS.
 #[derive(Clone)]
 pub struct Tls {
-    /// What the other side's certificate must be signed by.
+    /// The CA that must have signed the peer's certificate.
     authority: Certificate,
     identity: Identity,
 }
@@ -33,7 +34,7 @@ impl Tls {
     }
 }
 
-/// The outer layers of a transport error only say that it is one.
+/// Returns the innermost error's message. The outer layers say no more than "transport error".
 fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
@@ -41,7 +42,7 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         let kind = match status.code() {
-            // A status with a source was made on this side, so its code is not the driver's word.
+            // A status with a source was made by our own transport, so its code does not come from the driver.
             _ if std::error::Error::source(&status).is_some() => {
                 return ErrorKind::Passing.because(format!("unreachable: {}", root_cause(&status)));
             }

@@ -17,9 +17,9 @@ use crate::cloud::protocol::{
     InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, driver_server,
 };
 
-/// Serves a driver of this process to others.
+/// Returns the gRPC routes that serve a driver of this process to other processes.
 pub fn routes(driver: Arc<dyn Driver>) -> Routes {
-    Routes::new(driver_server::DriverServer::new(Served(driver)))
+    Routes::new(driver_server::DriverServer::new(DriverService(driver)))
 }
 
 enum Socket {
@@ -58,7 +58,8 @@ impl Listener {
         Ok(Self { socket, server })
     }
 
-    /// The future is boxed so that the HTTP/2 server is compiled here, and not again in each crate that awaits it.
+    /// Serves the `routes`. The future is boxed so that the HTTP/2 server is compiled here, and not again in each crate
+    /// that awaits it.
     pub fn serve(self, routes: Routes) -> BoxFuture<'static, io::Result<()>> {
         Box::pin(self.accept(routes))
     }
@@ -73,12 +74,12 @@ impl Listener {
     }
 }
 
-struct Served(Arc<dyn Driver>);
+struct DriverService(Arc<dyn Driver>);
 
 type Reply<T> = Result<Response<T>, Status>;
 
 #[async_trait::async_trait]
-impl driver_server::Driver for Served {
+impl driver_server::Driver for DriverService {
     async fn check(&self, request: Request<CheckRequest>) -> Reply<CheckResponse> {
         Ok(self.0.check(request.into_inner()).await?.into())
     }

@@ -14,7 +14,7 @@ use super::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION, Progress, Suite};
 const ETCD_VERSION: &str = "3.6.5";
 const HELM_VERSION: &str = "3.19.0";
 
-/// The URLs of the folders that hold the files and their sums.
+/// The URLs of the folders that hold the release files and their checksums.
 pub struct Releases {
     kubernetes: String,
     etcd: String,
@@ -40,8 +40,8 @@ impl Releases {
 
     fn at([kubernetes, etcd, helm]: [String; 3], architecture: &'static str) -> Result<Self> {
         crate::cluster::install_crypto_provider();
-        let patience = Duration::from_secs(30);
-        let client = reqwest::Client::builder().connect_timeout(patience).read_timeout(patience).build()?;
+        let timeout = Duration::from_secs(30);
+        let client = reqwest::Client::builder().connect_timeout(timeout).read_timeout(timeout).build()?;
         Ok(Self { kubernetes, etcd, helm, architecture, client })
     }
 
@@ -61,7 +61,7 @@ impl Releases {
         Ok(())
     }
 
-    /// The folder, the archive and the list of sums, for etcd or Helm.
+    /// Returns the folder's URL, the archive's name and the checksum file's name, for etcd or Helm.
     fn archive(&self, program: &str) -> (&str, String, String) {
         let named = |version| format!("{program}-v{version}-linux-{}.tar.gz", self.architecture);
         match program {
@@ -89,11 +89,11 @@ impl Releases {
         bail!("{name} holds no {program}")
     }
 
-    /// The sum is the first word of `sum_line`.
+    /// Downloads the `url` and verifies its SHA-256 sum, which is the first word of `sum_line`.
     async fn get_checked(&self, url: &str, sum_line: &str, progress: Progress<'_>) -> Result<Vec<u8>> {
         let bytes = self.get(url, progress).await?;
-        let (expected, actual) =
-            (sum_line.split_whitespace().next().unwrap_or_default(), hex::encode(Sha256::digest(&bytes)));
+        let expected = sum_line.split_whitespace().next().unwrap_or_default();
+        let actual = hex::encode(Sha256::digest(&bytes));
         ensure!(actual == expected, "{url} has the SHA-256 sum {actual}, not the published {expected}");
         Ok(bytes)
     }
@@ -117,7 +117,8 @@ mod tests {
     use super::*;
     use crate::sandbox::Programs;
 
-    /// Serves releases whose programs hold their own names, with one file `tampered` with after its sum was taken.
+    /// Downloads from a local server whose programs contain their own names. Files whose names end in `tampered` are
+    /// changed after their sums were taken.
     async fn download(folder: &Path, tampered: &str) -> Result<()> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -139,7 +140,11 @@ mod tests {
         for name in KUBERNETES_PROGRAMS {
             files.extend([(name.to_owned(), name.into()), (format!("{name}.sha256"), sum(name.as_bytes()).into())]);
         }
-        files.iter_mut().filter(|(name, _)| name.ends_with(tampered)).for_each(|(_, bytes)| bytes.push(b'!'));
+        for (name, bytes) in &mut files {
+            if name.ends_with(tampered) {
+                bytes.push(b'!');
+            }
+        }
 
         let app = axum::Router::new().fallback(async move |uri: http::Uri| files[&uri.path()[1..]].clone());
         tokio::spawn(axum::serve(listener, app).into_future());

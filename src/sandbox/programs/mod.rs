@@ -1,4 +1,4 @@
-//! Finding the control plane's programs, or fetching them.
+//! Finds the control plane's programs, or installs them.
 
 mod download;
 
@@ -10,12 +10,12 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 
 use self::download::Releases;
-use super::processes::Group;
+use super::processes::ProcessGroup;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const KUBERNETES_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
-/// Written last, so that an install which was cut short is made again.
-const COMPLETE: &str = "complete";
+/// The file that marks a finished install. It is written last, so that an interrupted install is repeated.
+const COMPLETE_MARKER: &str = "complete";
 
 type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
@@ -23,7 +23,7 @@ type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suite {
     ControlPlane,
-    /// Only the tests need it.
+    /// Helm, which only the tests need.
     Helm,
 }
 
@@ -55,12 +55,13 @@ impl Suite {
 pub struct Programs(BTreeMap<&'static str, PathBuf>);
 
 impl Programs {
-    /// From `folder` if one is named, else from PATH, else from a cache that is filled on first use.
+    /// Finds the suite's programs in `folder` if one is given, else on PATH, else in a cache that is filled on first
+    /// use.
     pub async fn find(suite: Suite, folder: Option<&Path>, progress: Progress<'_>) -> Result<Self> {
         if let Some(folder) = folder {
             return Self::in_folder(suite, folder);
         }
-        if let Ok(programs) = Self::each(suite, |name| Ok(which::which(name)?)) {
+        if let Ok(programs) = Self::find_each(suite, |name| Ok(which::which(name)?)) {
             return Ok(programs);
         }
 
@@ -74,7 +75,7 @@ impl Programs {
         let lock = File::create(cache.join("lock")).with_context(|| format!("cannot write to {}", cache.display()))?;
         let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
 
-        if !prefix.join(COMPLETE).exists() || Self::in_folder(suite, &prefix.join("bin")).is_err() {
+        if !prefix.join(COMPLETE_MARKER).exists() || Self::in_folder(suite, &prefix.join("bin")).is_err() {
             install(suite, &prefix, progress).await.with_context(|| {
                 let programs = suite.programs().join(", ");
                 format!(
@@ -82,7 +83,7 @@ impl Programs {
                     suite.name()
                 )
             })?;
-            File::create(prefix.join(COMPLETE))?;
+            File::create(prefix.join(COMPLETE_MARKER))?;
         }
         Self::in_folder(suite, &prefix.join("bin"))
     }
@@ -92,14 +93,14 @@ impl Programs {
     }
 
     fn in_folder(suite: Suite, folder: &Path) -> Result<Self> {
-        Self::each(suite, |name| {
+        Self::find_each(suite, |name| {
             which::which(folder.join(name))
                 .ok()
                 .with_context(|| format!("there is no program {name} in {}", folder.display()))
         })
     }
 
-    fn each(suite: Suite, find: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+    fn find_each(suite: Suite, find: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         suite
             .programs()
             .into_iter()
@@ -129,7 +130,7 @@ async fn install(suite: Suite, prefix: &Path, progress: Progress<'_>) -> Result<
 }
 
 async fn install_with_conda(suite: Suite, conda: &Path, prefix: &Path) -> Result<()> {
-    let group = Group::new()?;
+    let group = ProcessGroup::new()?;
     let mut command = tokio::process::Command::new(conda);
     command.process_group(group.id()).stdin(Stdio::null());
     command
@@ -137,12 +138,12 @@ async fn install_with_conda(suite: Suite, conda: &Path, prefix: &Path) -> Result
         .arg(prefix);
     command.args(suite.conda_packages());
     let output = command.output().await.with_context(|| format!("cannot run {}", conda.display()))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "{} failed: {}",
         conda.display(),
-        complaint.trim().lines().last().unwrap_or_default()
+        stderr.trim().lines().last().unwrap_or_default()
     );
     Ok(())
 }

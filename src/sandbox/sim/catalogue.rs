@@ -41,7 +41,7 @@ pub struct Offering {
     price: Price,
 }
 
-/// Millionths of the currency, for an hour.
+/// The price of an hour, in millionths of the currency.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "f64")]
 struct Price(u64);
@@ -68,7 +68,7 @@ impl Offering {
     }
 }
 
-/// Compute, general and memory families, with made-up prices in the usual ratios.
+/// The default catalogue has compute, general-purpose and memory families, with made-up prices in the usual ratios.
 impl Default for Catalogue {
     fn default() -> Self {
         let families = [("c", 2, 42_500), ("m", 4, 48_000), ("r", 8, 63_000)];
@@ -117,15 +117,18 @@ impl Catalogue {
             }
             let own = kind.labels.iter().map(|(key, value)| (key.as_str(), value));
             let zones = kind.offerings.iter().map(|offering| (labels::ZONE, &offering.zone));
-            let mut all = own
+            let all = own
                 .chain(zones)
                 .chain([(labels::INSTANCE_TYPE, &kind.name), (labels::ARCHITECTURE, &kind.architecture)]);
-            all.try_for_each(|(key, value)| labels::validate(&field, key, value))?;
+            for (key, value) in all {
+                labels::validate(&field, key, value)?;
+            }
         }
         Ok(catalogue)
     }
 
-    /// What is not asked for is chosen: the type m-4 or else the first, and its first offering, on demand if it can be.
+    /// Returns the instance type and the offering for a placement. The default type is m-4, or else the first in the
+    /// catalogue. Of the offerings that match, the first on-demand one wins, or else the first.
     pub fn choose(&self, wanted: &protocol::Placement) -> Result<(&InstanceType, &Offering), Error> {
         let named = |name: &str| self.instance_types.iter().find(|kind| kind.name == name);
         let kind = match wanted.instance_type.as_str() {
@@ -192,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_mistake_names_its_field() {
-        for (right, wrong, said) in [
+        for (right, wrong, expected) in [
             ("1Gi", "1GB", "instanceTypes[0].capacity.memory: \"1GB\" is not a quantity"),
             ("0.085", "-1", "instanceTypes[0].offerings[1].price: -1 is not a price"),
             ("capacityType", "capacitytype", "instanceTypes[0].offerings[0].capacitytype: unknown field"),
@@ -201,7 +204,7 @@ mod tests {
             ("tiny", "very tiny", "instanceTypes[0]: the value \"very tiny\""),
         ] {
             let error = Catalogue::parse(ONE.replace(right, wrong).as_bytes()).unwrap_err().to_string();
-            assert!(error.starts_with(said), "{error}");
+            assert!(error.starts_with(expected), "{error}");
         }
     }
 }

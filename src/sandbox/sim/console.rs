@@ -1,4 +1,4 @@
-//! Looking at the simulated cloud, and meddling with it, behind the manager's back.
+//! The console, which lists, creates, stops and deletes simulated VMs without the manager's knowledge.
 
 pub use generated::*;
 use tonic::{Request, Response, Status};
@@ -32,12 +32,13 @@ fn entry(vm: &Vm) -> Entry {
 #[async_trait::async_trait]
 impl console_server::Console for Sim {
     async fn history(&self, _: Request<HistoryRequest>) -> Result<Response<HistoryResponse>, Status> {
-        Ok(HistoryResponse { entries: self.fleet.lock().history().map(|vm| entry(vm)).collect() }.into())
+        Ok(HistoryResponse { entries: self.inventory.lock().history().map(|vm| entry(vm)).collect() }.into())
     }
 
     async fn operate(&self, request: Request<OperateRequest>) -> Result<Response<OperateResponse>, Status> {
-        let (operation, name) = (request.get_ref().operation(), &request.get_ref().name);
-        let mut inventory = self.fleet.lock();
+        let operation = request.get_ref().operation();
+        let name = &request.get_ref().name;
+        let mut store = self.inventory.lock();
         let power = match operation {
             Operation::Unspecified => return Err(Status::invalid_argument("no operation is given")),
             Operation::Create if !labels::is_domain(name) => {
@@ -47,18 +48,20 @@ impl console_server::Console for Sim {
             }
             Operation::Create => {
                 let (kind, offering) = self.catalogue.choose(&Placement::default())?;
-                return Ok(
-                    OperateResponse { entries: vec![entry(&*inventory.put(Vm::new(name, kind, offering))?)] }.into()
-                );
+                return Ok(OperateResponse { entries: vec![entry(&*store.put(Vm::new(name, kind, offering))?)] }.into());
             }
             Operation::Stop => Power::Stopped,
             Operation::Delete => Power::Destroyed,
         };
-        let named: Vec<_> = inventory.history().filter(|vm| vm.exists() && vm.name == *name).cloned().collect();
+        let named: Vec<_> = store.history().filter(|vm| vm.exists() && vm.name == *name).cloned().collect();
         if named.is_empty() {
             return Err(Status::not_found(format!("there is no VM named {name}")));
         }
-        let changed = named.iter().map(|vm| inventory.change(vm.id(), |vm| vm.power = power).map(|vm| entry(&vm)));
-        Ok(OperateResponse { entries: changed.collect::<Result<_, _>>()? }.into())
+        let mut entries = Vec::new();
+        for vm in named {
+            let changed = store.update(vm.id(), |vm| vm.power = power)?;
+            entries.push(entry(&changed));
+        }
+        Ok(OperateResponse { entries }.into())
     }
 }

@@ -6,7 +6,7 @@ use engine::time::after;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
-use super::fleet::Inventory;
+use super::inventory::VmStore;
 use super::vm::{Marks, Power, Vm};
 use super::{Sim, node};
 use crate::api::{self, GoDuration, Quantity};
@@ -23,23 +23,24 @@ struct ProviderSpec {
     instance_type: String,
     zone: String,
     boot_time: Option<GoDuration>,
-    /// Each VM takes up to this much longer.
+    /// The most that is added at random to each VM's boot time.
     boot_jitter: Option<GoDuration>,
     initialize_time: Option<GoDuration>,
     fault: Option<Fault>,
-    /// If there are any, the fault is only for VMs of these instance types, zones or capacity types.
+    /// If not empty, limits the fault to VMs of these instance types, zones or capacity types.
     fault_in: Vec<String>,
-    /// What its kubelet does not see of a VM's memory, although the catalogue says that it will.
+    /// How much less memory a VM's kubelet reports than the catalogue promises.
     hidden_memory: Option<Quantity>,
 }
 
+/// A failure that a class asks the simulated cloud to inject.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 enum Fault {
     NeverJoins,
     OutOfCapacity,
-    /// The class passes its check, and making a VM fails all the same.
+    /// The class passes its check, but creating a VM fails.
     Refused,
-    /// The VM is made, and the call fails.
+    /// The VM is created, but the call fails.
     LostReply,
     /// A third of all calls fail.
     Flaky,
@@ -58,9 +59,13 @@ impl ProviderSpec {
         Ok(spec)
     }
 
-    /// For calls about VMs that exist, which must work even after their class was edited into a bad one.
-    fn only_faults(class: Option<&Class>) -> Result<(), Error> {
-        Self::of(class).err().filter(|error| error.kind == ErrorKind::Passing).map_or(Ok(()), Err)
+    /// Injects the `Flaky` fault, and ignores mistakes in the class. Calls about existing VMs must work even after
+    /// their class has become invalid.
+    fn inject_flakiness(class: Option<&Class>) -> Result<(), Error> {
+        match Self::of(class) {
+            Err(error) if error.kind == ErrorKind::Passing => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn placement(&self, given: Option<Placement>) -> Placement {
@@ -74,16 +79,20 @@ impl ProviderSpec {
     }
 }
 
-fn recorded(inventory: &Inventory, provider_id: &str) -> Option<Arc<Vm>> {
-    inventory.get(vm_id(provider_id)).filter(|vm| vm.exists() && !vm.guest)
+fn find_by_provider_id(store: &VmStore, provider_id: &str) -> Option<Arc<Vm>> {
+    store.get(vm_id(provider_id)).filter(|vm| vm.exists() && !vm.guest)
 }
 
-/// In a take-over, a VM without marks stands for one that machine-controller-manager made.
-fn owned(inventory: &Inventory, marks: &Marks, class: Option<&Class>) -> Option<Arc<Vm>> {
-    let is_namesake = |vm: &&Arc<Vm>| vm.exists() && vm.marks.is_none() && vm.name == marks.name;
-    let inherited =
-        || class.filter(|class| class.take_over).and_then(|_| inventory.history().find(is_namesake).cloned());
-    inventory.marked(marks).into_iter().next().or_else(inherited)
+/// Finds the VM with these `marks`. In a take-over, a VM with the owner's name and no marks counts too: it stands for a
+/// VM that machine-controller-manager created.
+fn find_by_owner(store: &VmStore, marks: &Marks, class: Option<&Class>) -> Option<Arc<Vm>> {
+    if let Some(vm) = store.with_marks(marks).into_iter().next() {
+        return Some(vm);
+    }
+    if !class.is_some_and(|class| class.take_over) {
+        return None;
+    }
+    store.history().find(|vm| vm.exists() && vm.marks.is_none() && vm.name == marks.name).cloned()
 }
 
 #[async_trait::async_trait]
@@ -97,15 +106,17 @@ impl Driver for Sim {
         let marks =
             Marks::from(request.owner.ok_or_else(|| ErrorKind::BadClass.because("the request names no owner"))?);
         let done = |vm: &Vm| CreateResponse { done: true, vm: Some(vm.describe()), state: vm.id().to_owned() };
-        let mut inventory = self.fleet.lock();
-        if let Some(vm) = owned(&inventory, &marks, request.class.as_ref()) {
+        let mut store = self.inventory.lock();
+        if let Some(vm) = find_by_owner(&store, &marks, request.class.as_ref()) {
             return Ok(done(&vm));
         }
 
         let (kind, offering) = self.catalogue.choose(&spec.placement(request.placement))?;
         let is_listed =
             [&kind.name, &offering.zone, &offering.capacity_type].iter().any(|part| spec.fault_in.contains(part));
-        spec.fault.take_if(|_| !spec.fault_in.is_empty() && !is_listed);
+        if !spec.fault_in.is_empty() && !is_listed {
+            spec.fault = None;
+        }
         if spec.fault == Some(Fault::Refused) {
             return Err(ErrorKind::BadClass.because(format!("{} in {} is refused", kind.name, offering.zone)));
         }
@@ -125,14 +136,15 @@ impl Driver for Sim {
             effect: taint.effect,
             time_added: None,
         }));
-        let span = |given: &Option<GoDuration>| given.as_ref().map(GoDuration::get).filter(|span| !span.is_zero());
-        let jitter = span(&spec.boot_jitter).unwrap_or_default().mul_f64(rand::random());
-        let booted = after(vm.created, span(&spec.boot_time).unwrap_or_default() + jitter);
+        let duration =
+            |given: &Option<GoDuration>| given.as_ref().map(GoDuration::get).filter(|duration| !duration.is_zero());
+        let jitter = duration(&spec.boot_jitter).unwrap_or_default().mul_f64(rand::random());
+        let booted = after(vm.created, duration(&spec.boot_time).unwrap_or_default() + jitter);
         vm.joins_at = (spec.fault != Some(Fault::NeverJoins)).then_some(booted);
-        vm.initializes_at = span(&spec.initialize_time).map(|span| after(booted, span));
+        vm.initializes_at = duration(&spec.initialize_time).map(|duration| after(booted, duration));
         vm.marks = Some(marks);
 
-        let vm = inventory.put(vm)?;
+        let vm = store.put(vm)?;
         match spec.fault {
             Some(Fault::LostReply) => Err(ErrorKind::Passing.because("the reply was lost")),
             _ => Ok(done(&vm)),
@@ -140,46 +152,48 @@ impl Driver for Sim {
     }
 
     async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
-        ProviderSpec::only_faults(request.class.as_ref())?;
-        let inventory = self.fleet.lock();
+        ProviderSpec::inject_flakiness(request.class.as_ref())?;
+        let store = self.inventory.lock();
         let vm = match request.provider_id.as_str() {
-            "" => request.owner.and_then(|owner| owned(&inventory, &owner.into(), request.class.as_ref())),
-            provider_id => recorded(&inventory, provider_id),
+            "" => request.owner.and_then(|owner| find_by_owner(&store, &owner.into(), request.class.as_ref())),
+            provider_id => find_by_provider_id(&store, provider_id),
         };
         let vm = vm.ok_or_else(|| ErrorKind::NotFound.because("there is no such VM"))?;
         Ok(GetResponse { vm: Some(vm.describe()), state: vm.id().to_owned() })
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
-        ProviderSpec::only_faults(request.class.as_ref())?;
+        ProviderSpec::inject_flakiness(request.class.as_ref())?;
         let ours = |vm: &&Arc<Vm>| {
             vm.exists() && vm.marks.as_ref().is_some_and(|marks| marks.installation == request.installation)
         };
         Ok(ListResponse {
-            vms: self.fleet.lock().history().filter(ours).map(|vm| vm.describe()).collect(),
+            vms: self.inventory.lock().history().filter(ours).map(|vm| vm.describe()).collect(),
             leftovers: Vec::new(),
         })
     }
 
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
-        ProviderSpec::only_faults(request.class.as_ref())?;
-        let mut inventory = self.fleet.lock();
+        ProviderSpec::inject_flakiness(request.class.as_ref())?;
+        let mut store = self.inventory.lock();
         let marks = request.owner.map(Marks::from);
-        let mut doomed =
-            marks.as_ref().filter(|_| !request.keep_others).map(|marks| inventory.marked(marks)).unwrap_or_default();
-        if let Some(vm) =
-            recorded(&inventory, &request.provider_id).filter(|vm| doomed.iter().all(|other| other.id() != vm.id()))
+        let mut to_delete = match &marks {
+            Some(marks) if !request.keep_others => store.with_marks(marks),
+            _ => Vec::new(),
+        };
+        if let Some(vm) = find_by_provider_id(&store, &request.provider_id)
+            .filter(|vm| to_delete.iter().all(|other| other.id() != vm.id()))
         {
             if vm.marks.is_some() && vm.marks != marks {
                 return Err(ErrorKind::NotAuthorised.because(format!("{} has another owner", vm.provider_id)));
             }
-            doomed.push(vm);
+            to_delete.push(vm);
         }
         let mut done = true;
-        for vm in doomed {
-            // A kubelet that is just registering would leave a Node behind.
-            match inventory.busy(vm.id()).and_then(|busy| busy.try_lock_owned().ok()) {
-                Some(_quiet) => drop(inventory.change(vm.id(), |vm| vm.power = Power::Deleted)?),
+        for vm in to_delete {
+            // The VM stays while its kubelet is busy, because a kubelet that is registering would leave a Node behind.
+            match store.kubelet_lock(vm.id()).and_then(|lock| lock.try_lock_owned().ok()) {
+                Some(_guard) => drop(store.update(vm.id(), |vm| vm.power = Power::Deleted)?),
                 None => done = false,
             }
         }
@@ -234,14 +248,14 @@ mod tests {
     #[tokio::test]
     async fn a_bad_class_names_its_mistake() {
         let sim = Sim::open(Catalogue::default(), None).unwrap();
-        for (spec, said) in [
+        for (spec, expected) in [
             (r#"{"bootTime": "1hr"}"#, "providerSpec.bootTime: \"1hr\" is not a duration"),
             (r#"{"instancetype": "m-4"}"#, "providerSpec.instancetype: unknown field"),
             (r#"{"instanceType": "m-5"}"#, "there is no instance type \"m-5\""),
             (r#"{"zone": "zone-z"}"#, "m-4 is not offered for zone-z"),
         ] {
             let error = sim.create(create("ours", spec)).await.unwrap_err();
-            assert!(error.kind == ErrorKind::BadClass && error.message.starts_with(said), "{error}");
+            assert!(error.kind == ErrorKind::BadClass && error.message.starts_with(expected), "{error}");
         }
     }
 
@@ -262,7 +276,7 @@ mod tests {
             ..create("ours", r#"{"instanceType": "m-8", "zone": "zone-b"}"#)
         };
         let vm = sim.create(request).await.unwrap().state;
-        let vm = sim.fleet.lock().get(&vm).unwrap();
+        let vm = sim.inventory.lock().get(&vm).unwrap();
         assert_eq!((&*vm.instance_type, &*vm.zone, vm.price_micros), ("c-2", "zone-b", 85_000));
         assert_eq!(
             ["cpu", "memory", "pods"].map(|name| vm.allocatable[name].to_string()),

@@ -1,4 +1,4 @@
-//! Playing kubelet for the VMs of a cloud that boots none, such as an OpenStack with a fake hypervisor.
+//! Simulates kubelets for the VMs of a cloud that boots none, such as an OpenStack with a fake hypervisor.
 
 use tracing::warn;
 
@@ -8,14 +8,14 @@ use crate::api::{cluster_api, gardener, karpenter, labels};
 use crate::cloud::{self, protocol::Placement};
 use crate::cluster::{Cache, Cluster, Error, Indexed, Stored, vm_id};
 
-/// Where an API's Machine names its VM and its Node.
-trait Guest: Indexed {
+/// A kind of Machine whose VM can be a guest. Each API records the VM and the Node in its own fields.
+trait GuestMachine: Indexed {
     fn provider_id(machine: &Stored<Self>) -> Option<&str>;
 
     fn node_name(machine: &Stored<Self>) -> Option<&str>;
 }
 
-impl Guest for gardener::Machine {
+impl GuestMachine for gardener::Machine {
     fn provider_id(machine: &Stored<Self>) -> Option<&str> {
         machine.spec.as_ref().ok()?.provider_id()
     }
@@ -25,18 +25,19 @@ impl Guest for gardener::Machine {
     }
 }
 
-impl Guest for cluster_api::Machine {
+impl GuestMachine for cluster_api::Machine {
     fn provider_id(machine: &Stored<Self>) -> Option<&str> {
         machine.spec.as_ref().ok()?.provider_id()
     }
 
     fn node_name(machine: &Stored<Self>) -> Option<&str> {
-        // Only a driver's host name is the Node's name, and a Machine has a blueprint only if it has a driver.
+        // The host name is the Node's name only if a driver reported it. Only a Machine with a driver has the blueprint
+        // annotation.
         machine.annotation(cluster_api::names::BLUEPRINT).and(machine.status.hostname())
     }
 }
 
-impl Guest for karpenter::Machine {
+impl GuestMachine for karpenter::Machine {
     fn provider_id(machine: &Stored<Self>) -> Option<&str> {
         machine.provider_id()
     }
@@ -58,11 +59,11 @@ pub(crate) async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result
     Ok(())
 }
 
-async fn watch<K: Guest>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
+async fn watch<K: GuestMachine>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     Cache::<Stored<K>>::start_as(cluster, &[], true).await?.subscribe(move |change| {
         let Some(machine) = change.versions().last() else { return };
         if let Some(provider_id) = K::provider_id(machine).filter(|id| id.starts_with(&prefix))
-            && let Err(error) = follow(&sim, machine, vm_id(provider_id), change.new.is_some())
+            && let Err(error) = sync_guest(&sim, machine, vm_id(provider_id), change.new.is_some())
         {
             warn!(machine = %machine.key(), "{error}");
         }
@@ -70,20 +71,22 @@ async fn watch<K: Guest>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<
     Ok(())
 }
 
-fn follow<K: Guest>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
-    let mut inventory = sim.fleet.lock();
-    match (inventory.get(id), exists) {
-        (Some(vm), false) if vm.guest => inventory.change(id, |vm| vm.power = Power::Deleted).map(drop),
+/// Adds a guest VM for a Machine that `exists`, and deletes the guest once the Machine is gone.
+fn sync_guest<K: GuestMachine>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
+    let mut store = sim.inventory.lock();
+    match (store.get(id), exists) {
+        (Some(vm), false) if vm.guest => store.update(id, |vm| vm.power = Power::Deleted).map(drop),
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
             let mut vm = Vm::new(K::node_name(machine).unwrap_or(machine.name()), kind, offering);
             if let Some(launch) = machine.json_annotation::<karpenter::Launch>(karpenter::names::LAUNCH) {
-                (vm.capacity, vm.allocatable) = (launch.capacity, launch.allocatable);
+                vm.capacity = launch.capacity;
+                vm.allocatable = launch.allocatable;
             }
-            // Only the real cloud knows these, and the manager fills them in.
+            // Only the real cloud knows these labels, and the manager fills them in.
             vm.labels.retain(|key, _| ![labels::ZONE, labels::REGION, labels::INSTANCE_TYPE].contains(&key.as_str()));
             // The Node of a deleted Machine may be gone already, and must not come back.
-            inventory
+            store
                 .put(Vm { provider_id: format!("openstack:///{id}"), registered: machine.deleted, guest: true, ..vm })
                 .map(drop)
         }

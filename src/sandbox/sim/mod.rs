@@ -1,10 +1,10 @@
-//! A simulated cloud: an ordinary remote driver that also plays the kubelet of each of its VMs.
+//! A simulated cloud: an ordinary remote driver that also simulates the kubelet of each of its VMs.
 
 mod agent;
 mod catalogue;
 pub mod console;
 mod driver;
-mod fleet;
+mod inventory;
 mod join;
 mod kubelet;
 mod node;
@@ -19,33 +19,33 @@ use anyhow::Result;
 pub use catalogue::Catalogue;
 use tonic::service::Routes;
 
-use self::fleet::Fleet;
+use self::inventory::Inventory;
 use crate::cloud::remote;
 use crate::cluster::Cluster;
 
 #[derive(Clone)]
 pub struct Sim {
-    fleet: Arc<Fleet>,
+    inventory: Arc<Inventory>,
     catalogue: Arc<Catalogue>,
 }
 
 impl Sim {
-    /// With a `state` file it has the VMs that it had before.
+    /// Opens the simulated cloud. With a `state` file, its VMs survive a restart.
     pub fn open(catalogue: Catalogue, state: Option<&Path>) -> Result<Self> {
-        Ok(Self { fleet: Arc::new(Fleet::open(state)?), catalogue: Arc::new(catalogue) })
+        Ok(Self { inventory: Arc::new(Inventory::open(state)?), catalogue: Arc::new(catalogue) })
     }
 
-    /// The driver protocol and the console.
+    /// Returns the gRPC routes of the driver protocol and the console.
     pub fn routes(&self) -> Routes {
         remote::routes(Arc::new(self.clone())).add_service(console::service(self.clone()))
     }
 
-    /// From now on, its VMs are Nodes of the `cluster`.
+    /// Starts the simulated kubelets, which register the VMs as Nodes of the `cluster`.
     pub async fn play_kubelets(&self, cluster: &Cluster, heartbeat: Duration) -> Result<()> {
-        Ok(kubelet::Kubelets::start(self.fleet.clone(), cluster, heartbeat).await?)
+        Ok(kubelet::Kubelets::start(self.inventory.clone(), cluster, heartbeat).await?)
     }
 
-    /// From now on, so are the `cluster`'s Machines whose provider IDs start with `prefix`.
+    /// Also simulates a kubelet for each of the `cluster`'s Machines whose provider ID starts with `prefix`.
     pub async fn join(&self, cluster: &Cluster, prefix: String) -> Result<()> {
         Ok(join::start(self.clone(), cluster, prefix).await?)
     }

@@ -1,4 +1,4 @@
-//! What a simulated kubelet says about its Node.
+//! What a simulated kubelet reports about its Node.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,9 +16,9 @@ pub fn reserve(vm: &mut Vm, kubelet: &Kubelet) -> Result<(), Error> {
         text.parse::<Quantity>().map(|amount| amount.millis()).map_err(|problem| ErrorKind::BadClass.because(problem))
     };
     let cores = vm.capacity.get("cpu").map_or(0, |cpu| cpu.millis() / 1000);
-    let most = kubelet.max_pods.map(i128::from).or(vm.capacity.get("pods").map(|pods| pods.millis() / 1000));
+    let max_pods = kubelet.max_pods.map(i128::from).or(vm.capacity.get("pods").map(|pods| pods.millis() / 1000));
     let per_core = kubelet.pods_per_core.filter(|&pods| pods > 0).map(|pods| i128::from(pods) * cores);
-    if let Some(pods) = most.into_iter().chain(per_core).min() {
+    if let Some(pods) = max_pods.into_iter().chain(per_core).min() {
         vm.capacity.insert("pods".into(), Quantity::from_millis(pods * 1000));
     }
 
@@ -45,11 +45,13 @@ pub fn reserve(vm: &mut Vm, kubelet: &Kubelet) -> Result<(), Error> {
     Ok(())
 }
 
+/// Returns the Node that the VM's kubelet registers.
 pub fn registration(vm: &Vm, now: Timestamp) -> Value {
     let initialized = vm.initializes_at.is_none_or(|moment| moment <= now);
-    let uninitialized = json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"});
-    let taints: Vec<Value> =
-        vm.taints.iter().map(|taint| json!(taint)).chain((!initialized).then_some(uninitialized)).collect();
+    let mut taints: Vec<Value> = vm.taints.iter().map(|taint| json!(taint)).collect();
+    if !initialized {
+        taints.push(json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -58,7 +60,7 @@ pub fn registration(vm: &Vm, now: Timestamp) -> Value {
         "status": {
             "capacity": vm.capacity,
             "allocatable": vm.allocatable,
-            "conditions": healthy(now),
+            "conditions": ready_conditions(now),
             "addresses": [{"type": "InternalIP", "address": vm.ip}, {"type": "Hostname", "address": vm.name}],
             "nodeInfo": {
                 "architecture": vm.labels.get("kubernetes.io/arch"),
@@ -70,7 +72,7 @@ pub fn registration(vm: &Vm, now: Timestamp) -> Value {
     })
 }
 
-pub fn healthy(now: Timestamp) -> Vec<Value> {
+pub fn ready_conditions(now: Timestamp) -> Vec<Value> {
     vec![
         condition("MemoryPressure", "False", "KubeletHasSufficientMemory", now),
         condition("DiskPressure", "False", "KubeletHasNoDiskPressure", now),
@@ -79,11 +81,18 @@ pub fn healthy(now: Timestamp) -> Vec<Value> {
     ]
 }
 
-pub fn shut_down(now: Timestamp) -> Vec<Value> {
+pub fn shutdown_conditions(now: Timestamp) -> Vec<Value> {
     vec![condition("Ready", "False", "KubeletNotReady", now)]
 }
 
 fn condition(kind: &str, status: &str, reason: &str, now: Timestamp) -> Value {
     let now = Time(now);
-    json!({"type": kind, "status": status, "reason": reason, "message": "", "lastHeartbeatTime": now, "lastTransitionTime": now})
+    json!({
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "message": "",
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    })
 }

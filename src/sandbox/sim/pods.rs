@@ -1,4 +1,4 @@
-//! Running the pods that are bound to simulated Nodes, and ending those that are deleted.
+//! Reports the pods that are bound to simulated Nodes as running, and finishes the deletion of terminating pods.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,19 +13,19 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::fleet::Fleet;
+use super::inventory::Inventory;
 use super::vm::{Power, Vm};
 use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Reconciler, Requeue};
 
 enum Task {
-    /// With the name and the image of each container.
+    /// Starts the pod. Holds the name and the image of each container.
     Start(Vec<(String, String)>),
-    End,
+    Terminate,
 }
 
 struct Pod {
     id: Identity,
-    /// What the kubelet of which Node has to do about it.
+    /// The name of the pod's Node and the task for that Node's kubelet, if there is anything to do.
     work: Option<(Shared<str>, Task)>,
 }
 
@@ -38,10 +38,13 @@ impl Cached for Pod {
         let spec = spec.unwrap_or_default();
         let task = match metadata.deletion_grace_period_seconds {
             Some(0) => None,
-            Some(_) => Some(Task::End),
+            Some(_) => Some(Task::Terminate),
             None if status.and_then(|status| status.phase).is_some_and(|phase| phase != "Pending") => None,
             None => Some(Task::Start(
-                spec.containers.into_iter().map(|it| (it.name, it.image.unwrap_or_default())).collect(),
+                spec.containers
+                    .into_iter()
+                    .map(|container| (container.name, container.image.unwrap_or_default()))
+                    .collect(),
             )),
         };
         Self { id, work: spec.node_name.map(Shared::from).zip(task) }
@@ -57,45 +60,54 @@ impl Cached for Pod {
 }
 
 pub struct Pods {
-    fleet: Arc<Fleet>,
+    inventory: Arc<Inventory>,
     cache: Arc<Cache<Pod>>,
-    queue: Reconciler,
+    reconciler: Reconciler,
     /// The id of the VM behind each Node.
     hosts: Mutex<HashMap<String, String>>,
 }
 
 impl Pods {
-    pub async fn start(cluster: &Cluster, fleet: Arc<Fleet>) -> Result<Arc<Self>, Error> {
+    pub async fn start(cluster: &Cluster, inventory: Arc<Inventory>) -> Result<Arc<Self>, Error> {
         let cache = Cache::start(cluster, &[]).await?;
-        let pods =
-            Arc::new(Self { fleet, cache, queue: Reconciler::new("pod", Duration::ZERO), hosts: Mutex::default() });
-        let this = pods.clone();
-        pods.cache.subscribe(move |change| {
-            change.new.iter().filter(|pod| pod.work.is_some()).for_each(|pod| this.queue.trigger(&pod.id.key));
+        let pods = Arc::new(Self {
+            inventory,
+            cache,
+            reconciler: Reconciler::new("pod", Duration::ZERO),
+            hosts: Mutex::default(),
         });
         let this = pods.clone();
-        tokio::spawn(async move { this.queue.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await });
+        pods.cache.subscribe(move |change| {
+            if let Some(pod) = &change.new
+                && pod.work.is_some()
+            {
+                this.reconciler.trigger(&pod.id.key);
+            }
+        });
+        let this = pods.clone();
+        tokio::spawn(
+            async move { this.reconciler.run(&CancellationToken::new(), |key| this.clone().reconcile(key)).await },
+        );
         Ok(pods)
     }
 
-    /// From now on, and while the VM runs, its Node's pods are looked after.
-    pub fn attend(&self, vm: &Vm) {
+    /// Starts and terminates the pods of the VM's Node from now on, for as long as the VM runs.
+    pub fn serve_node(&self, vm: &Vm) {
         self.hosts.lock().insert(vm.name.clone(), vm.id().to_owned());
-        self.cache
-            .find(&Lookup::OnNode(vm.name.as_str().into()))
-            .iter()
-            .for_each(|pod| self.queue.trigger(&pod.id.key));
+        for pod in self.cache.find(&Lookup::OnNode(vm.name.as_str().into())) {
+            self.reconciler.trigger(&pod.id.key);
+        }
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let Some(pod) = self.cache.get(&key) else { return Ok(Requeue::OnChange) };
         let Some((node, task)) = &pod.work else { return Ok(Requeue::OnChange) };
         let host = self.hosts.lock().get(&**node).cloned();
-        match (host.and_then(|id| self.fleet.lock().get(&id)).filter(|vm| vm.power == Power::On), task) {
+        match (host.and_then(|id| self.inventory.lock().get(&id)).filter(|vm| vm.power == Power::On), task) {
             (None, _) => {}
-            (Some(_), Task::End) => self.cache.delete_now(&pod).await?,
+            (Some(_), Task::Terminate) => self.cache.delete_now(&pod).await?,
             (Some(vm), Task::Start(containers)) => {
-                let mut patch = running(&vm, containers);
+                let mut patch = running_status(&vm, containers);
                 patch["metadata"]["resourceVersion"] = pod.id.version.to_string().into();
                 self.cache.patch_status(&pod, Patch::Strategic(patch)).await?;
             }
@@ -104,13 +116,21 @@ impl Pods {
     }
 }
 
-fn running(vm: &Vm, containers: &[(String, String)]) -> Value {
+fn running_status(vm: &Vm, containers: &[(String, String)]) -> Value {
     let now = Time(Timestamp::now());
     let conditions = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
     let container = |(name, image): &(String, String)| {
         let state = json!({"running": {"startedAt": now}});
-        json!({"name": name, "image": image, "imageID": "", "ready": true, "started": true, "restartCount": 0, "state": state})
+        json!({
+            "name": name,
+            "image": image,
+            "imageID": "",
+            "ready": true,
+            "started": true,
+            "restartCount": 0,
+            "state": state,
+        })
     };
     json!({"status": {
         "phase": "Running",

@@ -15,7 +15,7 @@ use crate::cloud::protocol::{self, Address, AddressType, Placement, VmStatus};
 use crate::cluster::vm_id;
 
 const REGION: &str = "region-1";
-/// Pods that must really run keep away by the second.
+/// The labels of every simulated Node. Pods that must really run use `machinist/simulated` to avoid these Nodes.
 pub const COMMON_LABELS: [(&str, &str); 2] = [(labels::REGION, REGION), ("machinist/simulated", "true")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -28,6 +28,7 @@ pub enum Power {
     Deleted,
 }
 
+/// A VM's owner marks, as the state file stores them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Marks {
@@ -51,7 +52,7 @@ impl From<Marks> for protocol::Owner {
     }
 }
 
-/// This is a line of the state file, so it holds neither user data nor credentials.
+/// A simulated VM. It is written as a line of the state file, so it holds neither user data nor credentials.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Vm {
@@ -69,20 +70,20 @@ pub struct Vm {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub created: Timestamp,
-    /// `None` if it never joins.
+    /// When the kubelet registers the Node, or `None` if it never does.
     pub joins_at: Option<Timestamp>,
-    /// `None` if its Node is initialized from the start.
+    /// When the Node gets its provider ID and loses the uninitialized taint, or `None` if it registers as initialized.
     pub initializes_at: Option<Timestamp>,
     pub power: Power,
-    /// Like a real kubelet, it registers once.
+    /// Whether the kubelet has registered the Node. Like a real kubelet, it does so only once.
     pub registered: bool,
-    /// Another cloud's VM, of which we play only the kubelet.
+    /// Whether this is another cloud's VM, for which only the kubelet is simulated.
     #[serde(skip)]
     pub guest: bool,
 }
 
 impl Vm {
-    /// It joins at once, and has no marks.
+    /// Returns a running VM that joins at once and has no owner marks.
     pub fn new(name: &str, kind: &InstanceType, offering: &Offering) -> Self {
         let hostname = name[..name.floor_char_boundary(63)].trim_end_matches(['.', '-']);
         let well_known = [
@@ -106,7 +107,7 @@ impl Vm {
             zone: offering.zone.clone(),
             capacity_type: offering.capacity_type.clone(),
             price_micros: offering.price_micros(),
-            // From 198.18.0.0/15, which is set aside for tests.
+            // The address is from 198.18.0.0/15, which is reserved for tests.
             ip: Ipv4Addr::from_bits(0xC612_0000 | rand::random_range(1..0x1_FFFF)),
             allocatable: capacity.clone(),
             capacity,

@@ -1,4 +1,4 @@
-//! A Secret's keys, as machine-controller-manager's OpenStack provider spells them.
+//! Reads credentials from a Secret, with the keys of machine-controller-manager's OpenStack provider.
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -8,12 +8,14 @@ use url::Url;
 use crate::api::Invalid;
 use crate::cluster::kinds::SecretData;
 
-/// A value that is not given is empty. It has no `Debug`, on purpose.
+/// The credentials for Keystone. A value that the Secret does not give is empty. The type has no `Debug`, so that it
+/// cannot be logged.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Credentials {
     pub auth_url: Url,
-    /// As it was written.
+    /// The `authURL` as the Secret has it, without the normalisation of `auth_url`.
     pub auth_url_text: String,
+    /// The CA certificates to trust, in PEM.
     pub authority: String,
     pub insecure: bool,
     pub domain: NameOrId,
@@ -36,18 +38,19 @@ impl NameOrId {
         !self.name.is_empty() || !self.id.is_empty()
     }
 
-    /// The name wins, because upstream sends only that: an ID beside it has never been checked.
+    /// Returns the reference for a login request. The name wins over the ID, because upstream sends only the name, so
+    /// an ID beside it has never been checked.
     fn json(&self) -> Value {
         if self.name.is_empty() { json!({"id": self.id}) } else { json!({"name": self.name}) }
     }
 }
 
-fn bad(key: &str, problem: &str) -> Invalid {
+fn invalid_key(key: &str, problem: &str) -> Invalid {
     Invalid::new(format!("the Secret's {key}"), problem)
 }
 
 impl Credentials {
-    /// The keys whose values are addresses rather than secrets, and make an error easier to understand.
+    /// The keys whose values are not secret. They stay in error messages, which they make easier to understand.
     pub const PUBLIC_KEYS: [&str; 9] = [
         "authURL",
         "caCert",
@@ -62,8 +65,8 @@ impl Credentials {
 
     pub fn read(secret: &SecretData) -> Result<Self, Invalid> {
         let text = |key: &str| {
-            let value =
-                str::from_utf8(secret.get(key).map_or(&[], Vec::as_slice)).map_err(|_| bad(key, "is not UTF-8"))?;
+            let value = str::from_utf8(secret.get(key).map_or(&[], Vec::as_slice))
+                .map_err(|_| invalid_key(key, "is not UTF-8"))?;
             // Files that a Secret is made from end in a newline, and some editors begin them with a byte order mark.
             Ok::<_, Invalid>(value.trim_start_matches('\u{feff}').trim().to_owned())
         };
@@ -72,7 +75,7 @@ impl Credentials {
         };
         for key in ["clientCert", "clientKey"] {
             if !text(key)?.is_empty() {
-                return Err(bad(key, "client certificates are not supported"));
+                return Err(invalid_key(key, "client certificates are not supported"));
             }
         }
         let credentials = Self {
@@ -82,7 +85,7 @@ impl Credentials {
             insecure: match text("insecure")?.as_str() {
                 "" | "false" => false,
                 "true" => true,
-                _ => return Err(bad("insecure", "must be true or false")),
+                _ => return Err(invalid_key("insecure", "must be true or false")),
             },
             domain: named("domain")?,
             user_domain: named("userDomain")?,
@@ -96,7 +99,7 @@ impl Credentials {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        let require = |holds: bool, key, problem| holds.then_some(()).ok_or_else(|| bad(key, problem));
+        let require = |holds: bool, key, problem| if holds { Ok(()) } else { Err(invalid_key(key, problem)) };
         let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.authority.as_bytes()).collect();
         require(
             self.authority.is_empty() || certificates.is_ok_and(|all| !all.is_empty()),
@@ -114,12 +117,12 @@ impl Credentials {
             require(!self.username.is_empty(), "username", "is required")?;
             require(self.domain.is_given(), "domainName", "is required, or domainID")?;
         }
-        // Without a project Keystone gives a token all the same, with which Nova lists no server.
+        // Without a project Keystone still issues a token, but Nova lists no servers with that token.
         require(!by_password || self.project.is_given(), "tenantName", "is required, or tenantID")
     }
 
-    /// The request for a token.
-    pub(super) fn login(&self) -> Value {
+    /// Returns the body of the request for a token.
+    pub(super) fn login_body(&self) -> Value {
         let domain = if self.user_domain.is_given() { &self.user_domain } else { &self.domain };
         let mut user = json!({"name": self.username, "domain": domain.json()});
         if self.application_secret.is_empty() {
@@ -144,7 +147,7 @@ fn keystone_url(text: &str) -> Result<Url, Invalid> {
         |url: &Url| matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none();
     let problem =
         if text.is_empty() { "is required" } else { "must be an http or https URL, without a user or a password" };
-    Url::parse(text).ok().filter(plain).ok_or_else(|| bad("authURL", problem))
+    Url::parse(text).ok().filter(plain).ok_or_else(|| invalid_key("authURL", problem))
 }
 
 #[cfg(test)]
@@ -171,9 +174,10 @@ mod tests {
 
     #[test]
     fn only_a_password_asks_for_a_scope() {
-        let login = |changes| read(changes).unwrap().login()["auth"].take();
-        assert_eq!(login(&[])["scope"], json!({"project": {"name": "t", "domain": {"name": "d"}}}));
-        let by_id = login(&[("password", ""), ("applicationCredentialID", "i"), ("applicationCredentialSecret", "s")]);
+        let login_body = |changes| read(changes).unwrap().login_body()["auth"].take();
+        assert_eq!(login_body(&[])["scope"], json!({"project": {"name": "t", "domain": {"name": "d"}}}));
+        let by_id =
+            login_body(&[("password", ""), ("applicationCredentialID", "i"), ("applicationCredentialSecret", "s")]);
         assert_eq!(by_id["identity"]["application_credential"], json!({"id": "i", "secret": "s"}));
         assert!(by_id["scope"].is_null());
     }

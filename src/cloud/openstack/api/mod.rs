@@ -23,7 +23,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// What a catalog may call it.
+    /// Returns the service types under which Keystone's catalog may list this service.
     fn types(self) -> &'static [&'static str] {
         match self {
             Self::Keystone => &["identity"],
@@ -34,7 +34,7 @@ impl Service {
         }
     }
 
-    /// Where its API begins. Clouds differ in whether they publish the version as part of the `url`.
+    /// Returns the root URL of the service's API. Clouds differ in whether the published `url` includes the version.
     fn root(self, url: &url::Url) -> url::Url {
         let version = match self {
             Self::Keystone | Self::Cinder => "v3",
@@ -45,7 +45,10 @@ impl Service {
         let mut root = url.clone();
         let versioned = url.path().split('/').any(|segment| segment == version);
         if let Ok(mut segments) = root.path_segments_mut() {
-            segments.pop_if_empty().extend((!versioned).then_some(version));
+            segments.pop_if_empty();
+            if !versioned {
+                segments.push(version);
+            }
         }
         root
     }

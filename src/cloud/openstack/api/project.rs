@@ -18,26 +18,30 @@ use super::transport::Request;
 use super::{Failure, Service, Session};
 use crate::cloud::ErrorKind;
 
-const RECENT: Duration = Duration::from_secs(10);
-const LISTINGS: u32 = 3;
+/// How long a cached reply may be reused.
+const CACHE_TTL: Duration = Duration::from_secs(10);
+/// How often a paged list is started before it fails because items keep being deleted under it.
+const MAX_LIST_ATTEMPTS: u32 = 3;
 
-/// Locked during a request, so that those who ask meanwhile share its reply.
+/// The cached reply for one URL. It is locked during a request, so that concurrent callers share the reply.
 type Slot = Arc<AsyncMutex<Option<(Instant, Arc<Value>)>>>;
 
+/// The recent replies to GET requests, by URL.
 #[derive(Default)]
-pub struct Recent(Mutex<HashMap<Url, Slot>>);
+pub struct ReplyCache(Mutex<HashMap<Url, Slot>>);
 
-impl Recent {
+impl ReplyCache {
     fn slot(&self, url: &Url) -> Slot {
         let mut slots = self.0.lock();
         let is_fresh = |slot: &Slot| {
-            slot.try_lock().is_ok_and(|reply| reply.as_ref().is_some_and(|(at, _)| at.elapsed() < RECENT))
+            slot.try_lock().is_ok_and(|reply| reply.as_ref().is_some_and(|(at, _)| at.elapsed() < CACHE_TTL))
         };
         slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_fresh(slot));
         slots.entry(url.clone()).or_default().clone()
     }
 }
 
+/// A client for one project in one region.
 #[derive(Clone)]
 pub struct Project {
     session: Arc<Session>,
@@ -52,19 +56,22 @@ impl Project {
         Ok(Self { session, id, region: region.into(), may_be_stale: false })
     }
 
-    /// Another project would truthfully say that it has none of what was made in `expected`.
+    /// Fails unless this is the `expected` project. Any other project would truthfully report that the resources of the
+    /// `expected` one do not exist.
     pub fn ensure_is(&self, expected: &str) -> Result<(), Failure> {
         same_project(&self.id, expected)
     }
 
-    /// The same project, whose reads may be answered by replies of the last few seconds. Nothing is deleted on those.
+    /// Returns a client whose reads may be answered with replies of the last few seconds. Nothing may be deleted on the
+    /// basis of such a read.
     #[must_use]
-    pub fn recently(&self) -> Self {
+    pub fn cached(&self) -> Self {
         Self { may_be_stale: true, ..self.clone() }
     }
 
-    pub(in crate::cloud::openstack) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.session.turns.acquire().await.ok()
+    /// Waits until few enough machines are being worked on with these credentials.
+    pub(in crate::cloud::openstack) async fn acquire_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.session.permits.acquire().await.ok()
     }
 
     /// Fails if the cloud has no such region.
@@ -72,12 +79,12 @@ impl Project {
         self.session.login(None).await?.token.endpoint(Service::Nova, &self.region).map(drop)
     }
 
-    pub(in crate::cloud::openstack) async fn offers(&self, service: Service) -> Result<bool, Failure> {
+    pub(in crate::cloud::openstack) async fn has_service(&self, service: Service) -> Result<bool, Failure> {
         Ok(self.session.login(None).await?.token.endpoint(service, &self.region).is_ok())
     }
 
     pub async fn check_zone(&self, zone: &str) -> Result<(), Failure> {
-        let zones: Vec<String> = self.recently().list::<Zone>(&[]).await?.into_iter().map(|zone| zone.name).collect();
+        let zones: Vec<String> = self.cached().list::<Zone>(&[]).await?.into_iter().map(|zone| zone.name).collect();
         if zones.iter().any(|name| name == zone) {
             return Ok(());
         }
@@ -87,7 +94,7 @@ impl Project {
         ))
     }
 
-    /// If there is none, the failure has the cloud's words for that.
+    /// Reads the resource with this `id`. If there is none, the failure carries the cloud's own message.
     pub async fn require<T: Resource>(&self, id: &str) -> Result<T, Failure> {
         let reply = self.read(T::SERVICE, &[T::PATH, id], &[]).await?;
         decode(T::SERVICE, if T::SERVICE == Service::Glance { &reply } else { &reply[T::ONE] })
@@ -100,34 +107,41 @@ impl Project {
         }
     }
 
-    /// All pages. A cloud may ignore a filter or match it loosely, so callers look at each item again.
+    /// Lists the resources on all pages. A cloud may ignore a filter or match it loosely, so callers must check each
+    /// item again.
     pub async fn list<T: Resource>(&self, filters: &[(&str, &str)]) -> Result<Vec<T>, Failure> {
         self.list_as::<T, T>(T::LISTING, filters).await
     }
 
-    /// As [`Self::list`], from a `listing` whose items have another shape.
+    /// Like [`Self::list`], but reads a `listing` path whose items have another shape.
     pub async fn list_as<T: Resource, Item: DeserializeOwned>(
         &self,
         listing: &[&str],
         filters: &[(&str, &str)],
     ) -> Result<Vec<Item>, Failure> {
-        let (mut items, mut markers, mut marker, mut listings) = (Vec::new(), HashSet::new(), None::<String>, 1);
+        let mut items = Vec::new();
+        let mut seen_markers = HashSet::new();
+        let mut marker: Option<String> = None;
+        let mut attempts = 1;
         loop {
             let query: Vec<_> =
                 filters.iter().copied().chain(marker.as_deref().map(|marker| ("marker", marker))).collect();
             let page = match self.read(T::SERVICE, listing, &query).await {
                 Ok(page) => page,
-                // The item that the page was to follow has been deleted.
+                // The marker's item has been deleted, so the list has to start again.
                 Err(failure)
                     if marker.is_some() && (failure.has(StatusCode::BAD_REQUEST) || failure.is_not_found()) =>
                 {
-                    if listings == LISTINGS {
+                    if attempts == MAX_LIST_ATTEMPTS {
                         return Err(Failure::new(
                             ErrorKind::Passing,
                             format!("the list of {} keeps changing", T::MANY),
                         ));
                     }
-                    (items, markers, marker, listings) = (Vec::new(), HashSet::new(), None, listings + 1);
+                    items.clear();
+                    seen_markers.clear();
+                    marker = None;
+                    attempts += 1;
                     continue;
                 }
                 Err(failure) => return Err(failure.context(format!("cannot list {}", T::MANY))),
@@ -136,7 +150,7 @@ impl Project {
             marker = next_marker(&page, T::MANY);
             match &marker {
                 None => return Ok(items),
-                Some(marker) if markers.insert(marker.clone()) => {}
+                Some(marker) if seen_markers.insert(marker.clone()) => {}
                 Some(_) => return Err(Failure::new(ErrorKind::Passing, format!("the list of {} never ends", T::MANY))),
             }
         }
@@ -146,7 +160,7 @@ impl Project {
         self.create_from(json!({T::ONE: fields})).await
     }
 
-    /// From a whole request body.
+    /// Like [`Self::create`], but takes the whole request body.
     pub async fn create_from<T: Resource>(&self, body: Value) -> Result<T, Failure> {
         let reply = self.send(T::SERVICE, Method::POST, &[T::PATH], &[], Some(&body)).await;
         decode(T::SERVICE, &reply.map_err(cannot::<T>("create"))?[T::ONE])
@@ -165,7 +179,7 @@ impl Project {
             .map_err(cannot::<T>("change"))
     }
 
-    /// Adds a tag to those that it has.
+    /// Adds a tag to the resource, and keeps its other tags.
     pub async fn tag<T: Resource>(&self, id: &str, tag: &str) -> Result<(), Failure> {
         self.send(T::SERVICE, Method::PUT, &[T::PATH, id, "tags", tag], &[], None)
             .await
@@ -173,7 +187,7 @@ impl Project {
             .map_err(cannot::<T>("tag"))
     }
 
-    /// One that is already gone is no error.
+    /// Deletes the resource. It is no error if the resource is already gone.
     pub async fn delete<T: Resource>(&self, id: &str) -> Result<(), Failure> {
         match self.send(T::SERVICE, Method::DELETE, &[T::PATH, id], &[], None).await {
             Err(failure) if !failure.is_not_found() => Err(cannot::<T>("delete")(failure)),
@@ -186,15 +200,15 @@ impl Project {
         if !self.may_be_stale {
             return request.await.map(Arc::new);
         }
-        let slot = self.session.recent.slot(&self.url(&*self.session.login(None).await?, service, path, query)?);
+        let slot = self.session.cache.slot(&self.url(&*self.session.login(None).await?, service, path, query)?);
         let mut slot = slot.lock().await;
-        if let Some((_, reply)) = slot.as_ref().filter(|(at, _)| at.elapsed() < RECENT) {
+        if let Some((_, reply)) = slot.as_ref().filter(|(at, _)| at.elapsed() < CACHE_TTL) {
             return Ok(reply.clone());
         }
         Ok(slot.insert((Instant::now(), Arc::new(request.await?))).1.clone())
     }
 
-    /// A token that is refused is replaced once. The request had no effect then, so it can be sent again.
+    /// Sends a request. If the token is refused, the request had no effect, so it is sent once more after a new login.
     fn send(
         &self,
         service: Service,
@@ -203,7 +217,7 @@ impl Project {
         query: &[(&str, &str)],
         body: Option<&Value>,
     ) -> impl Future<Output = Result<Value, Failure>> {
-        // A request is kilobytes large, and every pass that could make one would otherwise carry that much.
+        // This future is kilobytes large. Unboxed, it would enlarge every reconcile that could send a request.
         Box::pin(async move {
             let mut refused = None;
             loop {
@@ -220,9 +234,9 @@ impl Project {
 
     fn url(&self, login: &Login, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Url, Failure> {
         same_project(&login.token.project, &self.id)?;
-        // All else is escaped, but these would name another path.
-        if let Some(odd) = path.iter().find(|segment| ["", ".", ".."].contains(segment) || segment.contains('/')) {
-            return Err(Failure::new(ErrorKind::BadClass, format!("{odd:?} could not be found.")));
+        // Other segments are escaped, but these would make the URL name another path.
+        if let Some(invalid) = path.iter().find(|segment| ["", ".", ".."].contains(segment) || segment.contains('/')) {
+            return Err(Failure::new(ErrorKind::BadClass, format!("{invalid:?} could not be found.")));
         }
         let mut url = login.token.endpoint(service, &self.region)?;
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -236,16 +250,19 @@ impl Project {
 }
 
 fn same_project(actual: &str, expected: &str) -> Result<(), Failure> {
+    if actual == expected {
+        return Ok(());
+    }
     let message =
         format!("the credentials are for project {actual}, and what was made with them is in project {expected}");
-    (actual == expected).then_some(()).ok_or_else(|| Failure::new(ErrorKind::NotAuthorised, message))
+    Err(Failure::new(ErrorKind::NotAuthorised, message))
 }
 
 fn cannot<T: Resource>(verb: &str) -> impl Fn(Failure) -> Failure {
     move |failure| failure.context(format!("cannot {verb} the {}", T::ONE.replace('_', " ")))
 }
 
-/// The reply is not quoted: that to a new server holds its password.
+/// Deserialises a reply. The error does not quote the reply, because the reply for a new server holds its password.
 fn decode<T: DeserializeOwned>(service: Service, value: &Value) -> Result<T, Failure> {
     crate::api::read("", value).map_err(|invalid| {
         let place = if invalid.field.is_empty() { "its top level" } else { &invalid.field };
@@ -253,7 +270,8 @@ fn decode<T: DeserializeOwned>(service: Service, value: &Value) -> Result<T, Fai
     })
 }
 
-/// Only the marker is taken from the link. Its host is often wrong behind a proxy, and must not be sent our token.
+/// Returns the marker of the next page, if there is one. The rest of the link is ignored: behind a proxy its host is
+/// often wrong, and must not be sent our token.
 fn next_marker(page: &Value, many: &str) -> Option<String> {
     let mut links = page[format!("{many}_links")].as_array().into_iter().flatten();
     let link = links.find(|link| link["rel"] == "next").map_or(&page["next"], |link| &link["href"]);

@@ -13,10 +13,11 @@ use super::Service;
 pub trait Resource: DeserializeOwned + Send + Sync {
     const SERVICE: Service;
     const PATH: &'static str;
-    /// The path that lists them with all their fields.
+    /// The path that lists resources of this kind with all their fields.
     const LISTING: &'static [&'static str];
-    /// The keys that hold one of them, and a list of them.
+    /// The JSON key that holds a single resource.
     const ONE: &'static str;
+    /// The JSON key that holds a list of resources.
     const MANY: &'static str;
 }
 
@@ -27,7 +28,11 @@ macro_rules! resource {
         #[derive(Clone, Debug, Deserialize)]
         pub struct $name {
             pub id: String,
-            $($(#[$attribute])* #[serde(default, deserialize_with = "serde_with::As::<DefaultOnNull>::deserialize")] pub $field: $type,)*
+            $(
+                $(#[$attribute])*
+                #[serde(default, deserialize_with = "serde_with::As::<DefaultOnNull>::deserialize")]
+                pub $field: $type,
+            )*
         }
 
         resource!($name in $service at $path $(/ $detail)?, $one, $many);
@@ -47,12 +52,12 @@ resource!(Server in Nova at "servers" / "detail", "server", "servers" {
     name: String,
     status: String,
     #[serde(rename = "OS-EXT-STS:task_state")]
-    task: String,
+    task_state: String,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]
     zone: String,
     tenant_id: String,
-    created: Moment,
-    updated: Moment,
+    created: UtcTime,
+    updated: UtcTime,
     metadata: BTreeMap<String, String>,
     addresses: BTreeMap<String, Vec<ServerAddress>>,
     flavor: Value,
@@ -105,7 +110,7 @@ resource!(Image in Glance at "images", "image", "images" {
 resource!(Volume in Cinder at "volumes" / "detail", "volume", "volumes" {
     name: String,
     status: String,
-    created_at: Moment,
+    created_at: UtcTime,
     metadata: BTreeMap<String, String>,
 });
 
@@ -150,14 +155,14 @@ pub struct Gateway {
 resource!(Port in Neutron at "ports", "port", "ports" {
     name: String,
     description: String,
-    created_at: Moment,
+    created_at: UtcTime,
     network_id: String,
     device_id: String,
     device_owner: String,
     fixed_ips: Vec<FixedIp>,
     security_groups: Vec<String>,
     #[serde(rename = "port_security_enabled")]
-    filtered: Option<bool>,
+    security_enabled: Option<bool>,
     allowed_address_pairs: Vec<AddressPair>,
     tags: Vec<String>,
 });
@@ -194,13 +199,13 @@ resource!(SecurityGroupRule in Neutron at "security-group-rules", "security_grou
     remote_group_id: Option<String>,
 });
 
-/// A time in UTC, which Cinder writes without its zone. One that cannot be read is unknown.
+/// A time in UTC, which Cinder writes without a zone. A value that cannot be read counts as unknown.
 #[serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub struct Moment(#[serde_as(as = "DefaultOnError")] String);
+pub struct UtcTime(#[serde_as(as = "DefaultOnError")] String);
 
-impl Moment {
-    /// Zero if it is unknown, so that nothing is thought old by mistake.
+impl UtcTime {
+    /// Returns the seconds since this time, or zero if the time is unknown, so that nothing is thought old by mistake.
     pub fn age_seconds(&self) -> u64 {
         let then = self.0.parse::<Timestamp>().or_else(|_| format!("{}Z", self.0).parse());
         then.map_or(0, |then| engine::time::between(then, Timestamp::now()).as_secs())

@@ -12,9 +12,9 @@ use crate::cloud::ErrorKind;
 
 /// The lifetime that is assumed where Keystone does not say when it issued the token.
 const ASSUMED_LIFETIME: Duration = Duration::from_mins(5);
-const LONGEST_LIFETIME: Duration = Duration::from_hours(24);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
-/// It has no `Debug`, on purpose.
+/// A Keystone token. The type has no `Debug`, so that it cannot be logged.
 pub(super) struct Token {
     /// The value of the `X-Auth-Token` header.
     pub secret: HeaderValue,
@@ -66,11 +66,11 @@ impl Token {
         let lacks = |what: &str| Failure::new(ErrorKind::Passing, format!("Keystone's reply has no {what}"));
         let mut secret = reply.headers().get("X-Subject-Token").cloned().ok_or_else(|| lacks("token"))?;
         secret.set_sensitive(true);
-        // The parser's own message could quote the reply.
+        // The parser's error is dropped, because it could quote the reply.
         let Reply { token } = serde_json::from_slice(reply.body()).map_err(|_| lacks("readable token"))?;
         Ok(Self {
             secret,
-            lifetime: token.lifetime().unwrap_or(ASSUMED_LIFETIME).min(LONGEST_LIFETIME),
+            lifetime: token.lifetime().unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME),
             project: token.project.and_then(|project| project.id).ok_or_else(|| lacks("project"))?,
             public_endpoints: token.catalog.into_iter().flatten().flat_map(CatalogService::public_endpoints).collect(),
         })
@@ -90,7 +90,7 @@ impl Token {
 }
 
 impl Details {
-    /// Both ends are by Keystone's clock, which need not agree with ours.
+    /// Returns the time from issue to expiry. Both are by Keystone's clock, which need not agree with ours.
     fn lifetime(&self) -> Option<Duration> {
         let issued: Timestamp = self.issued_at.as_ref()?.parse().ok()?;
         let expires: Timestamp = self.expires_at.as_ref()?.parse().ok()?;
@@ -99,7 +99,8 @@ impl Details {
 }
 
 impl CatalogService {
-    /// An endpoint that cannot be used is left out, since it may belong to a service that we never call.
+    /// Returns the service's public endpoints. A malformed endpoint is skipped, since it may belong to a service that
+    /// we never call.
     fn public_endpoints(self) -> impl Iterator<Item = Endpoint> {
         let endpoints = self.endpoints.into_iter().flatten();
         endpoints.filter(|endpoint| endpoint.interface.as_deref() == Some("public")).filter_map(move |endpoint| {

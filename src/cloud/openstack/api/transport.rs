@@ -16,13 +16,13 @@ use crate::cloud::ErrorKind;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{USER_AGENT, innermost, install_crypto_provider};
 
-/// Rocky's, which lists flavors with their extra specs.
+/// The Nova microversion that we ask for: that of the Rocky release, which lists flavors with their extra specs.
 const NOVA_VERSION: &str = "compute 2.61";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Load balancers commonly drop a connection that is idle for longer.
+/// How long an idle connection is kept. Load balancers commonly drop a connection that is idle for longer.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const IDLE_CONNECTIONS: usize = 10;
+const MAX_IDLE_CONNECTIONS: usize = 10;
 
 pub(super) struct Request<'a> {
     pub service: Service,
@@ -48,19 +48,20 @@ pub(super) fn client(credentials: &Credentials) -> Result<Client, Failure> {
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(IDLE_CONNECTIONS)
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
             .build()
     };
     build().map_err(|error| Failure::new(ErrorKind::BadClass, format!("cannot set up a client: {}", innermost(&error))))
 }
 
-/// A redirect carries the token or the password along, so it may neither leave the host nor drop TLS.
+/// Returns whether a redirect is safe. It carries the token or the password along, so it may neither leave the host nor
+/// drop TLS.
 fn may_follow(from: &Url, to: &Url) -> bool {
     from.host() == to.host() && (to.scheme() == "https" || from.scheme() == "http")
 }
 
 impl Request<'_> {
-    /// Any status counts as an answer. Only a login goes without a `token`.
+    /// Sends the request and returns the response, whatever its status. Only a login is sent without a `token`.
     pub async fn send(&self, client: &Client, token: Option<&Token>) -> Result<Response<Vec<u8>>, Failure> {
         let Self { service, method, url, .. } = self;
         let reply = self.transmit(client, token).await;
@@ -73,8 +74,10 @@ impl Request<'_> {
         METRICS.openstack_requests.get_or_create(&labels).inc();
 
         reply.map_err(|error| {
-            // A refused redirect may pass too: during maintenance, a front end may send everyone to a status page.
-            let (origin, cause) = (url.origin().ascii_serialization(), innermost(&error));
+            // A refused redirect may be transient too: during maintenance, a front end may send everyone to a status
+            // page.
+            let origin = url.origin().ascii_serialization();
+            let cause = innermost(&error);
             Failure::new(ErrorKind::Passing, format!("no answer from {service:?} at {origin}: {cause}"))
         })
     }

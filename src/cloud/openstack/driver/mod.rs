@@ -1,23 +1,26 @@
 //! The driver for `provider: OpenStack`.
 
-mod boots;
+mod builds;
 mod create;
 mod delete;
 mod flavors;
-mod inherit;
 mod list;
 mod port;
-mod recipe;
+mod resolve;
 mod server;
 mod state;
+mod take_over;
 mod volume;
 
 use std::time::Duration;
 
-use self::boots::Boots;
-use self::inherit::Heritage;
-use self::recipe::Recipe;
+use self::builds::BuildTracker;
+use self::port::Ports;
+use self::resolve::ResolvedSpec;
+use self::server::Servers;
 use self::state::State;
+use self::take_over::LegacyTags;
+use self::volume::Volumes;
 use super::api::resources::Server;
 use super::api::{Credentials, Failure, Project};
 use super::{OpenStack, marks};
@@ -30,55 +33,69 @@ use crate::cloud::protocol::{
 use crate::cloud::{Driver, Error, ErrorKind};
 use crate::cluster::{Locks, vm_id};
 
-/// How long a call that can answer "in progress" waits for its turn before it does.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long `create` and `delete` wait for a permit before they answer "in progress".
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// What calls share.
+/// The in-memory state that all calls of the driver share.
 #[derive(Default)]
-pub struct Work {
-    /// By the owner's description: one call at a time changes what a machine owns.
-    owners: Locks<String>,
-    boots: Boots,
+pub struct SharedState {
+    /// A lock for each owner, keyed by its description, so that only one call at a time changes a machine's resources.
+    owner_locks: Locks<String>,
+    builds: BuildTracker,
 }
 
-/// One machine's belongings.
-struct Estate<'a> {
+/// The OpenStack resources of one machine. `create.rs` and `delete.rs` decide in which order they are changed.
+struct MachineScope<'a> {
     project: &'a Project,
     owner: &'a Owner,
-    heritage: Option<Heritage>,
+    servers: Servers<'a>,
+    ports: Ports<'a>,
+    volumes: Volumes<'a>,
 }
 
-impl<'a> Estate<'a> {
+impl<'a> MachineScope<'a> {
     fn new(project: &'a Project, owner: &'a Owner, class: &Class) -> Self {
-        Self { project, owner, heritage: Heritage::of(class).filter(|_| owner.api_group == GROUP) }
+        let legacy_tags = if owner.api_group == GROUP { LegacyTags::of(class) } else { None };
+        Self {
+            project,
+            owner,
+            servers: Servers { project, owner, legacy_tags },
+            ports: Ports { project, owner },
+            volumes: Volumes { project, owner },
+        }
     }
 }
 
 impl OpenStack {
-    /// Where the VM was made, if the `state` says so. Of the class, only the credentials must then still be right.
+    /// Returns the project in the region that the `state` records, or else in the class's region. Once the `state`
+    /// records a project, nothing in the class but its credentials has to be valid.
     async fn project_of(&self, class: &Class, state: &State) -> Result<Project, Failure> {
         let credentials = Credentials::read(&class.secret_data)?;
         if state.project.is_empty() {
             return self.project(credentials, &ServerSpec::parse(&class.provider_spec)?.region).await;
         }
         let project = self.project(credentials, &state.region).await?;
-        project.ensure_is(&state.project).map(|()| project)
+        project.ensure_is(&state.project)?;
+        Ok(project)
     }
 
-    async fn recipe(&self, class: &Class) -> Result<(Project, Recipe), Failure> {
+    async fn resolve_class(&self, class: &Class) -> Result<(Project, ResolvedSpec), Failure> {
         let spec = ServerSpec::parse(&class.provider_spec)?;
         let project = self.project_of(class, &State::default()).await?;
-        Recipe::resolve(&project, spec, class).await.map(|recipe| (project, recipe))
+        ResolvedSpec::resolve(&project, spec, class).await.map(|resolved| (project, resolved))
     }
 }
 
-fn given<T>(field: Option<T>) -> Result<T, Error> {
+fn required<T>(field: Option<T>) -> Result<T, Error> {
     field.ok_or_else(|| ErrorKind::BadClass.because("the request is incomplete"))
 }
 
+/// Returns the server's UUID from a provider ID, or `None` if the provider ID is empty.
 fn server_id(provider_id: &str) -> Result<Option<&str>, Error> {
+    if provider_id.is_empty() {
+        return Ok(None);
+    }
     match vm_id(provider_id) {
-        _ if provider_id.is_empty() => Ok(None),
         id if uuid::Uuid::try_parse(id).is_ok() => Ok(Some(id)),
         _ => Err(ErrorKind::BadClass.because(format!("the provider ID {provider_id} does not end in a server's UUID"))),
     }
@@ -91,88 +108,101 @@ impl Driver for OpenStack {
     }
 
     fn check_timeout(&self) -> Duration {
-        // What is cut short is not remembered, so one slow request would fail every check.
+        // A request that times out is not cached, so with a short timeout one slow request would fail every check.
         Duration::from_secs(45)
     }
 
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
-        let class = given(request.class)?;
-        // A class that goes by names may work in any project, and a rollout would then move the pool there.
+        let class = required(request.class)?;
+        // A class that refers to resources by name may also be valid in another project, and a rollout would then move
+        // the pool there.
         let project = self.project_of(&class, &State::default()).await?;
         let peers = request.peer_states.iter().map(|state| State::read(state));
-        peers.filter(|peer| peer.region == project.region).try_for_each(|peer| project.ensure_is(&peer.project))?;
-        self.recipe(&class).await?;
+        for peer in peers.filter(|peer| peer.region == project.region) {
+            project.ensure_is(&peer.project)?;
+        }
+        self.resolve_class(&class).await?;
         Ok(CheckResponse {})
     }
 
     async fn create(&self, request: CreateRequest) -> Result<CreateResponse, Error> {
-        let (class, owner) = (given(request.class.as_ref())?, given(request.owner.as_ref())?);
-        let _alone = self.work.owners.lock(&marks::description(owner)).await;
+        let class = required(request.class.as_ref())?;
+        let owner = required(request.owner.as_ref())?;
+        let _owner_lock = self.shared.owner_locks.lock(&marks::description(owner)).await;
         let before = State::read(&request.state);
         let project = self.project_of(class, &before).await?;
         let mut state = before.clone();
-        let vm = match tokio::time::timeout(PATIENCE, project.turn()).await {
-            Ok(_turn) => {
-                let estate = Estate::new(&project, owner, class);
+        let vm = match tokio::time::timeout(PERMIT_TIMEOUT, project.acquire_permit()).await {
+            Ok(_permit) => {
+                let scope = MachineScope::new(&project, owner, class);
                 if state.project.is_empty() {
-                    estate.inherit().await?;
+                    take_over::add_marks(&scope).await?;
                 }
-                estate.create(&request, class, &mut state, &self.work.boots).await?
+                scope.create(&request, class, &mut state, &self.shared.builds).await?
             }
             Err(_) => None,
         };
-        // While the next try is under way the failure stands, so that the manager backs off and the status is steady.
-        if let Some(failure) = state.failure().filter(|_| state == before) {
+        // The last failure is reported while the next attempt is under way, so that the manager backs off and the
+        // Machine's status stays steady.
+        if state == before
+            && let Some(failure) = state.failure()
+        {
             return Err(failure.into());
         }
         Ok(CreateResponse { done: vm.is_some(), vm, state: state.write() })
     }
 
     async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
-        let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
+        let class = required(request.class)?;
+        let owner = required(request.owner)?;
+        let state = State::read(&request.state);
         let project = self.project_of(&class, &state).await?;
-        let _turn = project.turn().await;
-        let (estate, id) = (Estate::new(&project, &owner, &class), server_id(&request.provider_id)?);
+        let _permit = project.acquire_permit().await;
+        let scope = MachineScope::new(&project, &owner, &class);
+        let id = server_id(&request.provider_id)?;
         if state.project.is_empty() {
-            estate.inherit().await?;
+            take_over::add_marks(&scope).await?;
         }
         let found = match id {
             Some(id) => project.get::<Server>(id).await?,
-            None => estate.servers(&state.server).await?.into_iter().next(),
+            None => scope.servers.list(&state.server).await?.into_iter().next(),
         };
         let server = found.ok_or_else(|| ErrorKind::NotFound.because("there is no such server"))?;
         // An administrator's credentials see every project's servers.
         project.ensure_is(&server.tenant_id)?;
         let state = if state.project.is_empty() { State::found_in(&project).write() } else { String::new() };
-        Ok(GetResponse { vm: Some(estate.vm(&server)), state })
+        Ok(GetResponse { vm: Some(scope.servers.vm(&server)), state })
     }
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
-        let class = given(request.class)?;
+        let class = required(request.class)?;
         Ok(list::all(&self.project_of(&class, &State::default()).await?, &class, &request.installation).await?)
     }
 
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
-        let (class, owner, state) = (given(request.class)?, given(request.owner)?, State::read(&request.state));
-        let _alone = self.work.owners.lock(&marks::description(&owner)).await;
+        let class = required(request.class)?;
+        let owner = required(request.owner)?;
+        let state = State::read(&request.state);
+        let _owner_lock = self.shared.owner_locks.lock(&marks::description(&owner)).await;
         let project = self.project_of(&class, &state).await?;
-        let (estate, id) = (Estate::new(&project, &owner, &class), server_id(&request.provider_id)?);
-        let done = match tokio::time::timeout(PATIENCE, project.turn()).await {
-            Ok(_turn) if request.keep_others => estate.delete_by_id(given(id)?).await?,
-            Ok(_turn) => estate.delete(id, &state).await?,
+        let scope = MachineScope::new(&project, &owner, &class);
+        let id = server_id(&request.provider_id)?;
+        let done = match tokio::time::timeout(PERMIT_TIMEOUT, project.acquire_permit()).await {
+            Ok(_permit) if request.keep_others => scope.servers.delete_by_id(required(id)?).await?,
+            Ok(_permit) => scope.delete(id, &state).await?,
             Err(_) => false,
         };
         Ok(DeleteResponse { done, state: String::new() })
     }
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
-        let class = given(request.class)?;
-        let (project, recipe) = self.recipe(&class).await?;
-        let instance_types = flavors::instance_types(&project, &recipe, &class).await?;
+        let class = required(request.class)?;
+        let (project, resolved) = self.resolve_class(&class).await?;
+        let instance_types = flavors::instance_types(&project, &resolved, &class).await?;
         Ok(InstanceTypesResponse {
             instance_types,
-            default_type: recipe.flavor.name,
-            default_zone: recipe.spec.availability_zone,
+            default_type: resolved.flavor.name,
+            default_zone: resolved.spec.availability_zone,
         })
     }
 }

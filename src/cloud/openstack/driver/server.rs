@@ -1,23 +1,35 @@
-//! Finding a machine's servers, and what their fields mean.
+//! Finds and deletes a machine's servers, and interprets a server's fields.
 
 use std::sync::LazyLock;
 
+use http::Method;
 use regex_lite::Regex;
+use serde_json::json;
 
-use super::Estate;
+use super::take_over::LegacyTags;
 use crate::api::gardener::names::GROUP;
+use crate::cloud::ErrorKind;
 use crate::cloud::openstack::api::resources::Server;
-use crate::cloud::openstack::{Failure, marks};
+use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::{Address, AddressType, ON_DEMAND, Owner, Placement, Vm, VmStatus};
 
-impl Estate<'_> {
-    /// The one to keep comes first: the `recorded` one, else the oldest, unless it has failed or is going.
-    pub(super) async fn servers(&self, recorded: &str) -> Result<Vec<Server>, Failure> {
+/// The servers of one owner.
+pub(super) struct Servers<'a> {
+    pub project: &'a Project,
+    pub owner: &'a Owner,
+    /// Set in a take-over, where the owner also has the servers that machine-controller-manager created for it.
+    pub legacy_tags: Option<LegacyTags>,
+}
+
+impl Servers<'_> {
+    /// Lists the owner's servers, with the server to keep first: the `recorded` one, else the oldest. Servers that have
+    /// failed or are being deleted come last.
+    pub(super) async fn list(&self, recorded: &str) -> Result<Vec<Server>, Failure> {
         let mut servers = self.project.list::<Server>(&[("tags", &marks::owner_tag(self.owner))]).await?;
         servers.retain(|server| server.owner().as_ref() == Some(self.owner));
-        servers.extend(self.inherited_servers().await?);
+        servers.extend(self.list_legacy().await?);
         servers.sort_by_cached_key(|server| {
-            (!server.is_sound(), server.id != recorded, server.created.clone(), server.id.clone())
+            (!server.is_viable(), server.id != recorded, server.created.clone(), server.id.clone())
         });
         Ok(servers)
     }
@@ -25,6 +37,55 @@ impl Estate<'_> {
     pub(super) fn vm(&self, server: &Server) -> Vm {
         let vm = server.vm(&self.project.region, &self.owner.api_group);
         if self.owns(server) { Vm { owner: Some(self.owner.clone()), foreign: false, ..vm } } else { vm }
+    }
+
+    /// Returns whether the server is the owner's. Nova accepts no new marks on a server that is broken or busy, so a
+    /// legacy server may never get ours.
+    pub(super) fn owns(&self, server: &Server) -> bool {
+        server.owner().as_ref() == Some(self.owner) || self.is_legacy(server)
+    }
+
+    /// Returns whether machine-controller-manager created the server for this owner, and it has no marks yet. The name
+    /// must match: if a recorded ID were enough, a copy of the Machine could claim the server first.
+    fn is_legacy(&self, server: &Server) -> bool {
+        let has_same_name = server.name == self.owner.name && server.tenant_id == self.project.id;
+        has_same_name && self.legacy_tags.as_ref().is_some_and(|tags| tags.matches(&server.metadata))
+    }
+
+    pub(super) async fn list_legacy(&self) -> Result<Vec<Server>, Failure> {
+        if self.legacy_tags.is_none() {
+            return Ok(Vec::new());
+        }
+        // Nova reads the name as a regular expression. The only special characters in a Machine's name are dots, which
+        // also match themselves.
+        let mut servers = self.project.list::<Server>(&[("name", &self.owner.name)]).await?;
+        servers.retain(|server| self.is_legacy(server));
+        Ok(servers)
+    }
+
+    /// Deletes the server with this `id`, and returns whether it is gone. Only "not found" is final, because a server
+    /// that is being deleted may show any status.
+    pub(super) async fn delete_by_id(&self, id: &str) -> Result<bool, Failure> {
+        let Some(server) = self.project.get::<Server>(id).await? else { return Ok(true) };
+        self.delete(&server).await?;
+        Ok(false)
+    }
+
+    /// Deletes the server, or fails if it is not the owner's. Every deletion of a server goes through here.
+    pub(super) async fn delete(&self, server: &Server) -> Result<(), Failure> {
+        if !self.owns(server) {
+            let message = format!("the server {} does not have this Machine's marks, and is left alone", server.id);
+            return Err(Failure::new(ErrorKind::BadClass, message));
+        }
+        match (server.status.as_str(), server.state()) {
+            // A cloud that keeps deleted servers for a while also keeps their ports and volumes.
+            ("SOFT_DELETED", _) => {
+                self.project.act::<Server>(Method::POST, &server.id, "action", json!({"forceDelete": null})).await
+            }
+            // After a minute the request is repeated: if the server's host has died, only that makes Nova finish.
+            (_, VmStatus::Deleting) if server.updated.age_seconds() < 60 => Ok(()),
+            _ => self.project.delete::<Server>(&server.id).await,
+        }
     }
 }
 
@@ -34,31 +95,34 @@ impl Server {
     }
 
     pub(super) fn state(&self) -> VmStatus {
+        if ["deleting", "soft-deleting"].contains(&self.task_state.as_str()) {
+            return VmStatus::Deleting;
+        }
         match self.status.as_str() {
-            _ if ["deleting", "soft-deleting"].contains(&self.task.as_str()) => VmStatus::Deleting,
             "DELETED" | "SOFT_DELETED" => VmStatus::Deleting,
             "BUILD" => VmStatus::Starting,
             "ERROR" => VmStatus::Failed,
             "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" | "SUSPENDED" | "PAUSED" => VmStatus::Stopped,
-            // While it reboots or moves, and when Nova cannot tell, pods may be running.
+            // Pods may be running while a server reboots or migrates, and when Nova does not know its status.
             _ => VmStatus::Running,
         }
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_viable(&self) -> bool {
         !matches!(self.state(), VmStatus::Failed | VmStatus::Deleting)
     }
 
-    /// Without the IDs of the server, its port or its volume, so that the same cause reads the same on each try.
+    /// Returns why the server failed. The IDs of the server, its port and its volume are removed, so that the same
+    /// cause gives the same message on each attempt.
     pub(super) fn fault(&self) -> String {
         static ID: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(" ?(req-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").expect("the pattern is valid")
         });
-        let said = self.fault["message"].as_str().unwrap_or("Nova gives no reason");
-        format!("the server failed: {}", ID.replace_all(said, "").trim())
+        let message = self.fault["message"].as_str().unwrap_or("Nova gives no reason");
+        format!("the server failed: {}", ID.replace_all(message, "").trim())
     }
 
-    /// With the provider ID that a Machine of the `api_group` records.
+    /// Describes the server as a VM, with the form of provider ID that a Machine of the `api_group` records.
     pub(super) fn vm(&self, region: &str, api_group: &str) -> Vm {
         let addresses = self.addresses.values().flatten().map(|entry| {
             let kind = if entry.kind.as_deref() == Some("floating") {
@@ -70,7 +134,7 @@ impl Server {
         });
         let owner = self.owner();
         Vm {
-            // machine-controller-manager compares whole strings, and has the region in them.
+            // machine-controller-manager compares whole provider IDs, and its IDs include the region.
             provider_id: if api_group == GROUP {
                 format!("openstack:///{region}/{}", self.id)
             } else {
@@ -95,8 +159,6 @@ impl Server {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -108,8 +170,10 @@ mod tests {
 
     #[test]
     fn a_fault_reads_the_same_on_each_try() {
-        let (one, other) = (uuid::Uuid::new_v4(), uuid::Uuid::new_v4());
-        let server = json!({"id": one.to_string(), "fault": {"message": format!("Build of instance {one} aborted: port {other} failed")}});
+        let server_id = uuid::Uuid::new_v4();
+        let port_id = uuid::Uuid::new_v4();
+        let message = format!("Build of instance {server_id} aborted: port {port_id} failed");
+        let server = json!({"id": server_id.to_string(), "fault": {"message": message}});
         assert_eq!(
             serde_json::from_value::<Server>(server).unwrap().fault(),
             "the server failed: Build of instance aborted: port failed"

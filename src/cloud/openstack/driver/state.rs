@@ -1,4 +1,4 @@
-//! What is kept on a Machine between calls. Later releases must read it.
+//! The driver's state, which is stored on a Machine between calls. Later releases must be able to read it.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,19 +8,20 @@ use crate::cloud::openstack::{Failure, Project};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct State {
-    /// Stored before anything is made, so that another project's word is never taken for what is in this one.
+    /// The ID of the machine's project. It is stored before anything is created, so that another project's "not found"
+    /// is never believed.
     pub project: String,
     pub region: String,
     /// Whether the driver may have made a root volume. Where that is unknown, Cinder is asked.
     pub volume: Option<bool>,
-    /// The server that stays, should there be two.
+    /// The ID of the server to keep if there are duplicates.
     pub server: String,
     /// Why the last server or volume could not be built.
     pub fault: String,
 }
 
 impl State {
-    /// Anything else, such as what another controller kept there, says nothing.
+    /// Parses the state. Any other text, such as another controller's state, reads as the empty state.
     pub fn read(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_default()
     }

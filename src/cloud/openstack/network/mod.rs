@@ -1,9 +1,10 @@
 //! The network, subnet, router, security group and key pair of an Infrastructure.
 //!
-//! What we make has the owner's mark as its description, from the request that makes it. Nothing is found by its name.
+//! Each resource that we create gets the owner's mark as its description, in the request that creates it. Only the key
+//! pair, which has no description, is found by its name.
 
 mod key_pair;
-mod parts;
+mod ownership;
 mod router;
 mod security_group;
 mod subnet;
@@ -20,11 +21,11 @@ use crate::api::openstack::rules::Rule;
 use crate::cloud::ErrorKind;
 use crate::cloud::protocol::Owner;
 
-/// What is wanted.
+/// The desired state of an Infrastructure's network.
 pub struct Blueprint<'a> {
     pub config: &'a InfrastructureConfig,
     pub floating_pool: Part,
-    /// Which of the floating pool's subnets a new router may have its address in.
+    /// Selects the floating pool's subnets in which a new router may get its external address.
     pub gateway_subnets: Option<Pattern>,
     pub snat: Option<bool>,
     pub dns_servers: Vec<String>,
@@ -32,7 +33,8 @@ pub struct Blueprint<'a> {
     pub public_key: &'a str,
 }
 
-/// One Infrastructure's part of a project. Whatever is found or made is noted in the `state` at once.
+/// The resources of one Infrastructure in a project. Each resource is recorded in the `state` as soon as it is found or
+/// created.
 pub struct Site<'a> {
     project: &'a Project,
     owner: Owner,
@@ -40,6 +42,7 @@ pub struct Site<'a> {
     state: &'a mut InfrastructureState,
 }
 
+/// Finds the external network with this `name`.
 pub async fn floating_pool(project: &Project, name: &str) -> Result<Part, Failure> {
     let mut external = project.list::<Network>(&[("router:external", "true")]).await?;
     external.retain(|network| network.external);
@@ -63,14 +66,14 @@ impl<'a> Site<'a> {
         Self { project, mark: marks::description(&owner), owner, state }
     }
 
-    /// Makes what is missing and corrects what has drifted.
+    /// Creates what is missing and corrects what has drifted.
     pub async fn build(&mut self, blueprint: &Blueprint<'_>) -> Result<InfrastructureStatus, Failure> {
-        let network = self.network(&blueprint.config.networks.id).await?;
-        let subnet = self.subnet(&network, blueprint).await?;
-        let router = self.router(&subnet, blueprint).await?;
-        self.attach(&router, &subnet).await?;
-        let group = self.security_group(&blueprint.rules).await?;
-        let key_name = self.key_pair(blueprint.public_key).await?;
+        let network = subnet::ensure_network(self, &blueprint.config.networks.id).await?;
+        let subnet = subnet::ensure(self, &network, blueprint).await?;
+        let router = router::ensure(self, &subnet, blueprint).await?;
+        router::attach(self.project, &router, &subnet).await?;
+        let group = security_group::ensure(self, &blueprint.rules).await?;
+        let key_name = key_pair::ensure(self, blueprint.public_key).await?;
 
         let addresses: Vec<String> =
             router.external_gateway_info.external_fixed_ips.into_iter().map(|address| address.ip_address).collect();

@@ -7,8 +7,8 @@ use super::{Blueprint, Site, misconfigured};
 use crate::api::openstack::given;
 use crate::api::openstack::infrastructure::field;
 use crate::cloud::ErrorKind;
-use crate::cloud::openstack::Failure;
 use crate::cloud::openstack::api::resources::{Port, Router, Subnet};
+use crate::cloud::openstack::{Failure, Project};
 
 impl Port {
     pub(super) fn is_in(&self, subnet: &Subnet) -> bool {
@@ -25,75 +25,73 @@ impl Port {
     }
 }
 
-impl Site<'_> {
-    pub(super) async fn router(&mut self, subnet: &Subnet, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
-        let id = &blueprint.config.networks.router.id;
-        if let Some(former) = self.recorded::<Router>().filter(|_| self.is_exchanged::<Router>(id))
-            && self.is_attached(former, subnet).await?
-        {
-            return Err(misconfigured(
-                "networks.router.id",
-                format!("cannot change while the subnet is on the router {former}"),
-            ));
-        }
-        if let Some(id) = given(id) {
-            let router =
-                self.take::<Router>(id).await.map_err(|failure| failure.context(field("networks.router.id")))?;
-            if router.external_gateway_info.external_fixed_ips.is_empty() {
-                return Err(misconfigured("networks.router.id", format!("the router {id} has no external address")));
-            }
-            return Ok(router);
-        }
-        let router = match self.existing::<Router>().await? {
-            Some(router) => router,
-            None => self.make(json!({})).await?,
-        };
-        let gateway = &router.external_gateway_info;
-        let router = if gateway.network_id != blueprint.floating_pool.id {
-            self.open_gateway(&router, blueprint).await?
-        } else if blueprint.snat.is_some_and(|snat| gateway.enable_snat.is_some_and(|actual| actual != snat)) {
-            self.project.update(&router.id, gateway_fields(blueprint, None)).await?
-        } else {
-            router
-        };
-        let fields = vec![("admin_state_up", json!(true), !router.admin_state_up)];
-        self.correct(router, fields).await
+/// Returns the router that the config names, or else finds or creates ours and corrects its drift.
+pub(super) async fn ensure(site: &mut Site<'_>, subnet: &Subnet, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
+    let id = &blueprint.config.networks.router.id;
+    if let Some(former) = site.recorded::<Router>()
+        && site.is_replaced::<Router>(id)
+        && is_attached(site.project, former, subnet).await?
+    {
+        return Err(misconfigured(
+            "networks.router.id",
+            format!("cannot change while the subnet is on the router {former}"),
+        ));
     }
+    if let Some(id) = given(id) {
+        let router =
+            site.use_given::<Router>(id).await.map_err(|failure| failure.context(field("networks.router.id")))?;
+        if router.external_gateway_info.external_fixed_ips.is_empty() {
+            return Err(misconfigured("networks.router.id", format!("the router {id} has no external address")));
+        }
+        return Ok(router);
+    }
+    let router = match site.existing::<Router>().await? {
+        Some(router) => router,
+        None => site.create(json!({})).await?,
+    };
+    let gateway = &router.external_gateway_info;
+    let router = if gateway.network_id != blueprint.floating_pool.id {
+        set_gateway(site.project, &router, blueprint).await?
+    } else if blueprint.snat.is_some_and(|snat| gateway.enable_snat.is_some_and(|actual| actual != snat)) {
+        site.project.update(&router.id, gateway_fields(blueprint, None)).await?
+    } else {
+        router
+    };
+    let fields = vec![("admin_state_up", json!(true), !router.admin_state_up)];
+    site.correct_drift(router, fields).await
+}
 
-    /// Tries each subnet that the blueprint allows, until one has an address left.
-    async fn open_gateway(&self, router: &Router, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
-        let Some(pattern) = &blueprint.gateway_subnets else {
-            return self.project.update(&router.id, gateway_fields(blueprint, None)).await;
-        };
-        let subnets = self.project.list::<Subnet>(&[("network_id", &blueprint.floating_pool.id)]).await?;
-        let mut failure = misconfigured("floatingPoolSubnetName", "matches no subnet of the floating pool");
-        for subnet in subnets.iter().filter(|subnet| pattern.matches(&subnet.name)) {
-            match self.project.update(&router.id, gateway_fields(blueprint, Some(subnet))).await {
-                Err(full) if full.kind == ErrorKind::Exhausted || full.is_not_found() => failure = full,
-                outcome => return outcome,
-            }
+/// Sets the router's external gateway. Tries each subnet that the blueprint allows, until one has a free address.
+async fn set_gateway(project: &Project, router: &Router, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
+    let Some(pattern) = &blueprint.gateway_subnets else {
+        return project.update(&router.id, gateway_fields(blueprint, None)).await;
+    };
+    let subnets = project.list::<Subnet>(&[("network_id", &blueprint.floating_pool.id)]).await?;
+    let mut failure = misconfigured("floatingPoolSubnetName", "matches no subnet of the floating pool");
+    for subnet in subnets.iter().filter(|subnet| pattern.matches(&subnet.name)) {
+        match project.update(&router.id, gateway_fields(blueprint, Some(subnet))).await {
+            Err(full) if full.kind == ErrorKind::Exhausted || full.is_not_found() => failure = full,
+            outcome => return outcome,
         }
-        Err(failure)
     }
+    Err(failure)
+}
 
-    async fn is_attached(&self, router: &str, subnet: &Subnet) -> Result<bool, Failure> {
-        let ports = self.project.list::<Port>(&[("device_id", router), ("network_id", &subnet.network_id)]).await?;
-        Ok(ports.iter().any(|port| port.device_id == router && port.is_router_interface() && port.is_in(subnet)))
-    }
+async fn is_attached(project: &Project, router: &str, subnet: &Subnet) -> Result<bool, Failure> {
+    let ports = project.list::<Port>(&[("device_id", router), ("network_id", &subnet.network_id)]).await?;
+    Ok(ports.iter().any(|port| port.device_id == router && port.is_router_interface() && port.is_in(subnet)))
+}
 
-    pub(super) async fn attach(&self, router: &Router, subnet: &Subnet) -> Result<(), Failure> {
-        if self.is_attached(&router.id, subnet).await? {
-            return Ok(());
-        }
-        self.project
-            .act::<Router>(Method::PUT, &router.id, "add_router_interface", json!({"subnet_id": subnet.id}))
-            .await
+pub(super) async fn attach(project: &Project, router: &Router, subnet: &Subnet) -> Result<(), Failure> {
+    if is_attached(project, &router.id, subnet).await? {
+        return Ok(());
     }
+    project.act::<Router>(Method::PUT, &router.id, "add_router_interface", json!({"subnet_id": subnet.id})).await
 }
 
 fn gateway_fields(blueprint: &Blueprint, subnet: Option<&Subnet>) -> Value {
     let mut gateway = json!({"network_id": blueprint.floating_pool.id});
-    // Most clouds let only an administrator send these two.
+    // Most clouds let only an administrator send these two fields, so they are sent only if they are asked for.
     if let Some(snat) = blueprint.snat {
         gateway["enable_snat"] = snat.into();
     }

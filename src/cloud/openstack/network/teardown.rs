@@ -1,4 +1,4 @@
-//! Removing what a site has made, and nothing else.
+//! Deletes the resources that we created for a site, and nothing else.
 
 use std::net::IpAddr;
 
@@ -6,24 +6,26 @@ use http::Method;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::Site;
-use super::parts::Part;
+use super::ownership::SiteResource;
+use super::{Site, key_pair};
 use crate::cloud::openstack::Failure;
 use crate::cloud::openstack::api::resources::{Network, Port, Router, SecurityGroup, SecurityGroupRule, Subnet};
 
-/// The interfaces to remove, by router and subnet; or else what is in the way.
-type Survey<'a> = Result<Vec<(String, &'a Subnet)>, String>;
+/// The router interfaces to remove, each as a router's ID and a subnet, or else the reason that the teardown is
+/// blocked.
+type TeardownPlan<'a> = Result<Vec<(String, &'a Subnet)>, String>;
 
 impl Site<'_> {
-    /// What is still in the way, or `None` once all is gone.
+    /// Deletes the site's resources. Returns a message that says what blocks the teardown, or `None` once all are gone.
     ///
-    /// Nothing is touched while anything is: without their router, nodes could not even be drained.
+    /// Nothing is deleted while anything blocks the teardown: without their router, nodes could not even be drained.
     pub async fn dismantle(&mut self) -> Result<Option<String>, Failure> {
-        let (networks, routers) = (self.made::<Network>().await?, self.made::<Router>().await?);
+        let networks = self.find_managed::<Network>().await?;
+        let routers = self.find_managed::<Router>().await?;
         let subnets = self.find::<Subnet>().await?;
-        let interfaces = match self.survey(&networks, &subnets, &routers).await? {
+        let interfaces = match self.plan_teardown(&networks, &subnets, &routers).await? {
             Ok(interfaces) => interfaces,
-            Err(obstacle) => return Ok(Some(format!("Waiting, because {obstacle}"))),
+            Err(blocker) => return Ok(Some(format!("Waiting, because {blocker}"))),
         };
         for (router, subnet) in interfaces {
             self.detach(&router, subnet).await?;
@@ -33,34 +35,37 @@ impl Site<'_> {
         self.delete_all(&routers).await?;
 
         let groups = self.find::<SecurityGroup>().await?;
-        let in_adopted = groups.iter().filter(|group| !self.is_made(*group)).flat_map(|group| &group.rules);
+        let in_adopted = groups.iter().filter(|group| !self.is_managed(*group)).flat_map(|group| &group.rules);
         for rule in in_adopted.filter(|rule| rule.description == self.mark) {
             self.project.delete::<SecurityGroupRule>(&rule.id).await?;
         }
         self.delete_all(&groups).await?;
-        self.key_pair("").await.map(|_| None)
+        key_pair::ensure(self, "").await?;
+        Ok(None)
     }
 
-    async fn survey<'a>(
+    async fn plan_teardown<'a>(
         &self,
         networks: &[Network],
         subnets: &'a [Subnet],
         routers: &[Router],
-    ) -> Result<Survey<'a>, Failure> {
+    ) -> Result<TeardownPlan<'a>, Failure> {
         let mut interfaces = Vec::new();
         for subnet in subnets {
             let mut ports = self.project.list::<Port>(&[("network_id", &subnet.network_id)]).await?;
             ports.retain(|port| port.is_in(subnet));
             let we_attached = |router: &str| {
                 routers.iter().any(|ours| ours.id == router)
-                    || (self.is_made(subnet) && self.recorded::<Router>() == Some(router))
+                    || (self.is_managed(subnet) && self.recorded::<Router>() == Some(router))
             };
             let (ours, others): (Vec<Port>, _) =
                 ports.into_iter().partition(|port| port.is_router_interface() && we_attached(&port.device_id));
-            // Neutron's own, such as those for DHCP, go with the subnet.
-            let user =
+            // Neutron's own ports, such as those for DHCP, are deleted with the subnet.
+            let blocking_port =
                 others.iter().find(|port| port.is_router_interface() || !port.device_owner.starts_with("network:"));
-            if let Some(port) = user.filter(|_| self.is_made(subnet) || !ours.is_empty()) {
+            if let Some(port) = blocking_port
+                && (self.is_managed(subnet) || !ours.is_empty())
+            {
                 return Ok(Err(format!("the subnet is still used by the port {}", port.id)));
             }
             interfaces.extend(ours.into_iter().map(|port| (port.device_id, subnet)));
@@ -73,20 +78,21 @@ impl Site<'_> {
                 return Ok(Err(format!("the router also serves another subnet, through the port {}", port.id)));
             }
         }
-        // Deleting a network would take every subnet in it along.
-        let is_ours = |id: &String| subnets.iter().any(|subnet| subnet.id == *id && self.is_made(subnet));
+        // Deleting a network would also delete every subnet in it.
+        let is_ours = |id: &String| subnets.iter().any(|subnet| subnet.id == *id && self.is_managed(subnet));
         let other = networks.iter().flat_map(|network| &network.subnets).find(|id| !is_ours(id));
         Ok(other.map_or(Ok(interfaces), |other| Err(format!("the network also holds the subnet {other}"))))
     }
 
-    /// The cloud-controller-manager's routes to pods would keep the interface from being removed.
+    /// Removes the router's interface to the subnet. The routes through the subnet go first, because the
+    /// cloud-controller-manager's routes to pods would block the removal.
     async fn detach(&self, router: &str, subnet: &Subnet) -> Result<(), Failure> {
         let Some(router) = self.project.get::<Router>(router).await? else { return Ok(()) };
-        let leads_there = |route: &Value| {
+        let is_via_subnet = |route: &Value| {
             let hop = route["nexthop"].as_str().and_then(|hop| hop.parse::<IpAddr>().ok());
             subnet.cidr.parse::<IpNet>().ok().zip(hop).is_some_and(|(range, hop)| range.contains(&hop))
         };
-        let kept: Vec<&Value> = router.routes.iter().filter(|route| !leads_there(route)).collect();
+        let kept: Vec<&Value> = router.routes.iter().filter(|route| !is_via_subnet(route)).collect();
         if kept.len() < router.routes.len() {
             self.project.update::<Router>(&router.id, json!({"routes": kept})).await?;
         }
@@ -100,13 +106,13 @@ impl Site<'_> {
         }
     }
 
-    async fn made<T: Part>(&self) -> Result<Vec<T>, Failure> {
-        Ok(self.find::<T>().await?.into_iter().filter(|part| self.is_made(part)).collect())
+    async fn find_managed<T: SiteResource>(&self) -> Result<Vec<T>, Failure> {
+        Ok(self.find::<T>().await?.into_iter().filter(|resource| self.is_managed(resource)).collect())
     }
 
-    async fn delete_all<T: Part>(&self, parts: &[T]) -> Result<(), Failure> {
-        for part in parts.iter().filter(|part| self.is_made(*part)) {
-            self.project.delete::<T>(part.id()).await?;
+    async fn delete_all<T: SiteResource>(&self, resources: &[T]) -> Result<(), Failure> {
+        for resource in resources.iter().filter(|resource| self.is_managed(*resource)) {
+            self.project.delete::<T>(resource.id()).await?;
         }
         Ok(())
     }
