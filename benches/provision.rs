@@ -71,7 +71,7 @@ fn price(vms: &[Entry]) -> f64 {
 }
 
 impl Bench {
-    /// Each VM takes from `boot` to four times as long.
+    /// Starts a sandbox in which each VM takes between `boot` and four times as long to boot.
     async fn start(flags: &str, boot: &str) -> Result<Self> {
         let sandbox =
             common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), Purpose::Show).await?;
@@ -100,7 +100,8 @@ impl Bench {
         Ok(self.console.clone().history(HistoryRequest {}).await?.into_inner().entries)
     }
 
-    /// With no scheduler: the clock starts before the pod is marked as kube-scheduler would.
+    /// Measures the delay from a single pod to its VM. No scheduler runs, and the clock starts just before the pod is
+    /// marked unschedulable.
     async fn lone_pods(&self) -> Result<Vec<Duration>> {
         let mark = Patch::Merge(
             json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}),
@@ -121,7 +122,8 @@ impl Bench {
         Ok(delays)
     }
 
-    /// `medium` as Deployments, of which 60% of the pods then leave.
+    /// Runs the case `medium` as Deployments, removes 60% of the pods, and reports the price at which consolidation
+    /// settles.
     async fn settle(&mut self) -> Result<String> {
         self.sandbox.start_controllers().await?;
         let shapes = read_case("medium")?["pods"].take();
@@ -134,7 +136,9 @@ impl Bench {
         let before = self.uids().await?;
         let enable = r#"{"spec": {"consolidation": {"enabled": true}}}"#;
         self.sandbox.kubectl(&["patch", "provisioner/bench", "--type=merge", "--patch", enable], "").await?;
-        let (started, mut changed, mut last) = (Instant::now(), Instant::now(), self.vms().await?);
+        let started = Instant::now();
+        let mut changed = Instant::now();
+        let mut last = self.vms().await?;
         let mut seen = before.clone();
         while changed.elapsed() < Duration::from_secs(45) {
             ensure!(started.elapsed() < Duration::from_secs(900), "it does not settle");
@@ -142,17 +146,19 @@ impl Bench {
             seen.extend(self.uids().await?);
             let vms = self.vms().await?;
             if vms != last {
-                (changed, last) = (Instant::now(), vms);
+                changed = Instant::now();
+                last = vms;
             }
         }
         last.retain(|vm| !vm.deleted);
 
-        // The same pods from nothing.
+        // For comparison, a fresh cluster is provisioned for the same pods.
         self.sandbox.kubectl(&["delete", "deployments", "--all"], "").await?;
         let mut fresh = Self::start("", "1s").await?;
         fresh.sandbox.start_controllers().await?;
         fresh.deploy(shapes, &fewer).await?;
-        let (settled, fresh) = (price(&last), price(&fresh.vms().await?));
+        let settled = price(&last);
+        let fresh = price(&fresh.vms().await?);
         Ok(format!(
             "`medium` settled after {:.0} s at {settled:.3}, {:+.1}% on a fresh {fresh:.3}, with {} evictions for {} pods and nothing in the next 45 s.",
             (changed - started).as_secs_f64(),
@@ -166,7 +172,7 @@ impl Bench {
         Ok(self.pods.list_metadata(&ListParams::default()).await?.into_iter().map(|pod| pod.metadata.uid).collect())
     }
 
-    /// Returns once just these pods run.
+    /// Applies a Deployment for each shape, and returns once exactly their pods run.
     async fn deploy(&self, shapes: &[Value], counts: &[u64]) -> Result<()> {
         let mut manifests = String::new();
         for (index, (shape, replicas)) in shapes.iter().zip(counts).enumerate() {
@@ -177,8 +183,8 @@ impl Bench {
             manifests += &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": format!("app-{index}")}, "spec": spec}).to_string();
         }
         self.sandbox.kubectl(&["apply", "--filename=-"], &manifests).await?;
-        let (wanted, running) =
-            (usize::try_from(counts.iter().sum::<u64>())?, ListParams::default().fields("status.phase=Running"));
+        let wanted = usize::try_from(counts.iter().sum::<u64>())?;
+        let running = ListParams::default().fields("status.phase=Running");
         while [self.uids().await?.len(), self.pods.list_metadata(&running).await?.items.len()] != [wanted; 2] {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
@@ -195,13 +201,14 @@ impl Bench {
             }
         }
         pods.shuffle(&mut rand::rng());
-        let (params, started) = (PostParams::default(), Instant::now());
+        let params = PostParams::default();
+        let started = Instant::now();
         stream::iter(&pods)
             .map(|pod| self.pods.create(&params, pod))
             .buffer_unordered(4)
             .try_collect::<Vec<_>>()
             .await?;
-        // What has been launched when the first pod is placed is the plan.
+        // The machines that have been launched when the first pod is bound count as the plan.
         let mut planned = None;
         loop {
             let unbound = self.pods.list_metadata(&ListParams::default().fields("spec.nodeName=")).await?.items.len();
@@ -214,7 +221,8 @@ impl Bench {
             ensure!(started.elapsed() < Duration::from_secs(300), "{unbound} pods are still pending");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        let (planned, all) = (planned.unwrap_or_default(), self.vms().await?);
+        let planned = planned.unwrap_or_default();
+        let all = self.vms().await?;
         let above = 100.0 * (price(&all) / case["bestKnown"].as_f64().context("no bestKnown")? - 1.0);
         Ok(format!("{:.3} | {:.3} | {above:+.1}% | {}", price(&planned), price(&all), all.len() - planned.len()))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite};
 
-/// This build's, unless `MACHINIST_BINARY` names another to compare it with.
+/// Returns this build's binary, unless `MACHINIST_BINARY` names another to compare it with.
 pub fn binary() -> Result<PathBuf> {
     let named = std::env::var_os("MACHINIST_BINARY");
     Ok(std::path::absolute(named.unwrap_or(env!("CARGO_BIN_EXE_machinist").into()))?)
@@ -16,19 +16,21 @@ pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
     let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
     let sandbox =
         Sandbox::start(Programs::find(Suite::ControlPlane, folder.as_deref(), &|_| ()).await?, purpose).await?;
-    sandbox.install_crds(crds).await.map(|()| sandbox)
+    sandbox.install_crds(crds).await?;
+    Ok(sandbox)
 }
 
 /// Starts `machinist`, and waits until its log says `ready`.
 pub async fn start(sandbox: &Sandbox, name: &str, arguments: &str, ready: &str) -> Result<Process> {
     let mut command = sandbox.command(&binary()?);
-    // As the image does.
+    // The image sets this too.
     command.env("MALLOC_ARENA_MAX", "1");
     let mut process = sandbox.spawn(name, command.args(arguments.split(' ')))?;
-    until_it_says(&mut process, ready).await.map(|()| process)
+    until_logged(&mut process, ready).await?;
+    Ok(process)
 }
 
-pub async fn until_it_says(process: &mut Process, reason_and_message: &str) -> Result<()> {
+pub async fn until_logged(process: &mut Process, reason_and_message: &str) -> Result<()> {
     while !process.log().contains(reason_and_message) {
         process.ensure_alive()?;
         tokio::time::sleep(Duration::from_millis(20)).await;

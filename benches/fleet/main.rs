@@ -19,12 +19,12 @@ use machinist::sandbox::{Process, Purpose, Sandbox, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use self::common::{start, until_it_says};
+use self::common::{start, until_logged};
 
 struct Bench {
     machines: u32,
     manager: Process,
-    /// Those that every manager gets.
+    /// The arguments that every manager gets.
     arguments: String,
     _cloud: Process,
     sandbox: Sandbox,
@@ -80,7 +80,7 @@ impl Bench {
         sandbox.kubectl(&["create", "--filename=-"], &format!("{secret}{classes}")).await?;
 
         let cloud_address = format!("127.0.0.1:{}", free_port());
-        // At most ten heartbeats a second.
+        // This interval keeps the whole fleet at ten heartbeats a second or fewer.
         let heartbeat = (machines / 10).max(10);
         let serve =
             format!("sim serve --kubeconfig=cloud.kubeconfig --listen={cloud_address} --heartbeat={heartbeat}s");
@@ -93,31 +93,34 @@ impl Bench {
 
     async fn rollouts(&mut self) -> Result<()> {
         let machines = self.machines;
-        meter::head(&format!("{machines} machines"));
-        self.measure("create", self.bring_about(machines, "a")).await?;
+        meter::print_header(&format!("{machines} machines"));
+        self.measure("create", self.apply_and_wait(machines, "a")).await?;
         let mark = self.audit_mark()?;
-        self.measure("roll, surge 10%", self.bring_about(machines, "b")).await?;
+        self.measure("roll, surge 10%", self.apply_and_wait(machines, "b")).await?;
         self.check_bounds(mark)?;
-        self.measure("scale to zero", self.bring_about(0, "b")).await?;
+        self.measure("scale to zero", self.apply_and_wait(0, "b")).await?;
         println!();
         for (name, signal) in [("SIGTERM", Signal::TERM), ("SIGKILL", Signal::KILL)] {
             let mut standby = start(&self.sandbox, name, &self.arguments, "standing by").await?;
             let started = Instant::now();
             self.manager.signal(signal)?;
-            until_it_says(&mut standby, "leading").await?;
+            until_logged(&mut standby, "leading").await?;
             println!("A standby leads {:.1} s after {name}.", started.elapsed().as_secs_f64());
             self.manager = standby;
         }
         Ok(())
     }
 
-    /// A machine counts against the ceiling until its Node is gone, and towards the floor once that has registered.
+    /// Checks the rollout's bounds in the audit log. A machine counts against the ceiling until its Node is gone, and
+    /// towards the floor once its Node has registered.
     fn check_bounds(&self, mark: u64) -> Result<()> {
         let mut requests = [self.requests("manager", mark)?, self.requests("cloud", mark)?].concat();
         requests.retain(|request| request["responseStatus"]["code"].as_u64() < Some(300));
         requests.sort_by_key(|request| request["requestReceivedTimestamp"].to_string());
-        let (mut machines, mut available) = (self.machines, self.machines);
-        let (mut most, mut least) = (machines, available);
+        let mut machines = self.machines;
+        let mut available = self.machines;
+        let mut max_machines = machines;
+        let mut min_available = available;
         for request in &requests {
             match (request["verb"].as_str(), request["objectRef"]["resource"].as_str()) {
                 (Some("create"), Some("machines")) => machines += 1,
@@ -126,12 +129,13 @@ impl Bench {
                 (Some("delete"), Some("machines")) => available -= 1,
                 _ => {}
             }
-            (most, least) = (most.max(machines), least.min(available));
+            max_machines = max_machines.max(machines);
+            min_available = min_available.min(available);
         }
-        let is_within = most > self.machines && most <= self.machines + self.machines.div_ceil(10);
+        let is_within = max_machines > self.machines && max_machines <= self.machines + self.machines.div_ceil(10);
         ensure!(
-            is_within && least >= self.machines,
-            "the roll had up to {most} machines, and down to {least} available"
+            is_within && min_available >= self.machines,
+            "the roll had up to {max_machines} machines, and down to {min_available} available"
         );
         Ok(())
     }
@@ -140,9 +144,10 @@ impl Bench {
         kube::Api::namespaced(self.client.clone(), "default")
     }
 
-    /// From the edit until the deployment's status says that it is done.
-    async fn bring_about(&self, replicas: u32, class: &str) -> Result<()> {
-        let (params, wanted) = (PatchParams::apply("bench").force(), Patch::Apply(deployment("pool", replicas, class)));
+    /// Applies the deployment `pool`, and waits until its status says that the change is complete.
+    async fn apply_and_wait(&self, replicas: u32, class: &str) -> Result<()> {
+        let params = PatchParams::apply("bench").force();
+        let wanted = Patch::Apply(deployment("pool", replicas, class));
         let edited = self.deployments().patch("pool", &params, &wanted).await?;
         self.until("pool", |pool| {
             pool.status.as_ref().is_some_and(|status| {

@@ -25,7 +25,7 @@ const PODS_PER_NODE: usize = 30;
 const REPLICAS: usize = 20;
 const TRIALS: usize = 5;
 
-/// It shuns the hosts of its app's other pods.
+/// Returns a pod with a required anti-affinity to the hosts of its app's other pods.
 fn pod(name: &str, app: &str, cpu: &str, node: Option<&str>) -> Result<Pod> {
     let labels = json!({"app": app, "pod-template-hash": "5d8f7c9b64"});
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
@@ -44,8 +44,8 @@ fn median_and_worst(mut seconds: Vec<f64>) -> String {
     format!("{:.0} | {:.0}", seconds[seconds.len() / 2] * 1e3, seconds[seconds.len() - 1] * 1e3)
 }
 
-/// The seconds that the autoscaler has spent in a function, and how often it was called.
-async fn spent(endpoint: &str, function: &str) -> Result<[f64; 2]> {
+/// Returns the seconds that the autoscaler has spent in a function, and how often the function was called.
+async fn time_spent(endpoint: &str, function: &str) -> Result<[f64; 2]> {
     let metrics = reqwest::Client::builder().no_proxy().build()?.get(format!("http://{endpoint}/metrics"));
     let metrics = metrics.send().await?.text().await?;
     let read = |part| {
@@ -57,15 +57,15 @@ async fn spent(endpoint: &str, function: &str) -> Result<[f64; 2]> {
 
 impl Bench {
     pub async fn with_pods(&mut self) -> Result<()> {
-        self.bring_about(self.machines, "a").await?;
+        self.apply_and_wait(self.machines, "a").await?;
         self.manager.signal(Signal::TERM)?;
         self.load().await?;
 
-        meter::head(&format!("{} nodes, {} pods", self.machines, self.machines as usize * PODS_PER_NODE));
+        meter::print_header(&format!("{} nodes, {} pods", self.machines, self.machines as usize * PODS_PER_NODE));
         let endpoint = format!("127.0.0.1:{}", free_port());
-        // No Lease outlasts the API server's restart, and no node may go meanwhile.
+        // A Lease would expire during the API server's restart, and no node may be removed during the benchmark.
         let flags = "--controllers=*,autoscaler --leader-elect=false --scale-down-unneeded-time=24h";
-        // At ten nodes a pass, marking the unneeded ones would take minutes.
+        // At the default of ten nodes a reconcile, tainting the unneeded nodes would take minutes.
         let arguments = format!("{} {flags} --max-bulk-soft-taint-count=100 --listen={endpoint}", self.arguments);
         let start = self.reading()?;
         self.manager = common::start(&self.sandbox, "all", &arguments, "leading").await?;
@@ -103,7 +103,7 @@ impl Bench {
         kube::Api::namespaced(self.client.clone(), "default")
     }
 
-    /// A fifth of the nodes are used so little that the autoscaler tries to do without them.
+    /// Creates the pods. A fifth of the nodes are used so little that the autoscaler tries to remove them.
     async fn load(&self) -> Result<()> {
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
         let spec = json!({"providerRef": {"name": "a"}, "consolidation": {"enabled": true}});
@@ -113,12 +113,11 @@ impl Bench {
         self.deployments().patch("pool", &PatchParams::default(), &Patch::Merge(sizes)).await?;
 
         let nodes = kube::Api::<Node>::all(self.client.clone()).list_metadata(&ListParams::default()).await?;
-        let (pods, params) = (self.pods(), PostParams::default());
+        let pods = self.pods();
+        let params = PostParams::default();
         let create = async |((index, node), slot): ((usize, String), usize)| {
-            let (app, cpu) = (
-                format!("app-{}-{slot}", index / REPLICAS),
-                if (index / REPLICAS).is_multiple_of(5) { "40m" } else { "100m" },
-            );
+            let app = format!("app-{}-{slot}", index / REPLICAS);
+            let cpu = if (index / REPLICAS).is_multiple_of(5) { "40m" } else { "100m" };
             pods.create(&params, &pod(&format!("{app}-5d8f7c9b64-{index:05}"), &app, cpu, Some(&node))?).await?;
             anyhow::Ok(())
         };
@@ -130,7 +129,7 @@ impl Bench {
         Ok(())
     }
 
-    /// Until the manager has asked for nothing in a few seconds, but for a CRD that is absent.
+    /// Waits until the manager has sent no request for ten seconds, except requests for a CRD that is absent.
     async fn until_quiet(&self, mut mark: u64) -> Result<()> {
         while self.requests("manager", mark)?.iter().any(|request| request["responseStatus"]["code"] != 404) {
             mark = self.audit_mark()?;
@@ -139,12 +138,13 @@ impl Bench {
         Ok(())
     }
 
-    /// Marks a pod that no node has room for as kube-scheduler would, and gives the time before it did.
-    async fn strand(&self, name: &str) -> Result<Instant> {
+    /// Creates a pod that fits no node, and marks it as kube-scheduler would. Returns the time just before the mark.
+    async fn create_unschedulable(&self, name: &str) -> Result<Instant> {
         self.pods().create(&PostParams::default(), &pod(name, "lone", "3", None)?).await?;
         sleep(Duration::from_secs(2)).await;
         let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
-        let (mark, started) = (Patch::Merge(json!({"status": {"conditions": [condition]}})), Instant::now());
+        let mark = Patch::Merge(json!({"status": {"conditions": [condition]}}));
+        let started = Instant::now();
         self.pods().patch_status(name, &PatchParams::default(), &mark).await?;
         Ok(started)
     }
@@ -160,22 +160,28 @@ impl Bench {
     }
 
     async fn until_raised(&self, name: &str, from: u32) -> Result<Instant> {
-        self.until(name, |stored| stored.spec.replicas > Some(from)).await.map(|()| Instant::now())
+        self.until(name, |stored| stored.spec.replicas > Some(from)).await?;
+        Ok(Instant::now())
     }
 
     async fn scale_up(&self, endpoint: &str, rows: &mut Vec<String>) -> Result<()> {
-        let (mut latencies, mut fallbacks, mut ups, mut downs) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut latencies = Vec::new();
+        let mut fallbacks = Vec::new();
+        let mut ups = Vec::new();
+        let mut downs = Vec::new();
         let mut replicas = self.machines;
         for trial in 0..TRIALS {
-            let (up, down) = (spent(endpoint, "scaleUp").await?, spent(endpoint, "findUnneeded").await?);
+            let up = time_spent(endpoint, "scaleUp").await?;
+            let down = time_spent(endpoint, "findUnneeded").await?;
             let name = format!("lone-{trial}");
-            let (stranded, raised) = tokio::try_join!(self.strand(&name), self.until_raised("pool", replicas))?;
-            latencies.push((raised - stranded).as_secs_f64());
-            let now = spent(endpoint, "scaleUp").await?;
+            let (marked, raised) =
+                tokio::try_join!(self.create_unschedulable(&name), self.until_raised("pool", replicas))?;
+            latencies.push((raised - marked).as_secs_f64());
+            let now = time_spent(endpoint, "scaleUp").await?;
             ups.push((now[0] - up[0]) / (now[1] - up[1]).max(1.0));
             let now = loop {
                 sleep(Duration::from_secs(3)).await;
-                let now = spent(endpoint, "findUnneeded").await?;
+                let now = time_spent(endpoint, "findUnneeded").await?;
                 if now[1] > down[1] {
                     break now;
                 }
@@ -191,8 +197,11 @@ impl Bench {
             group["metadata"]["annotations"] = json!({MIN_SIZE: "0", MAX_SIZE: "1"});
             self.sandbox.kubectl(&["create", "--filename=-"], &group.to_string()).await?;
             self.until_it_is_a_group(&name).await?;
-            let (_, tried, raised) =
-                tokio::try_join!(self.strand(&name), self.until_raised(&name, 0), self.until_raised("pool", replicas))?;
+            let (_, tried, raised) = tokio::try_join!(
+                self.create_unschedulable(&name),
+                self.until_raised(&name, 0),
+                self.until_raised("pool", replicas)
+            )?;
             fallbacks.push((raised - tried).as_secs_f64());
             replicas += 1;
         }
@@ -210,9 +219,11 @@ impl Bench {
         self.sandbox.write("roll.json", &deployment("pool", self.machines, "b").to_string())?;
         let mut times = Vec::new();
         for _ in 0..3 {
-            let (mut command, mark) = (self.sandbox.command(&common::binary()?), self.audit_mark()?);
+            let mut command = self.sandbox.command(&common::binary()?);
+            let mark = self.audit_mark()?;
             command.args(["plan", "--kubeconfig=system.kubeconfig", "--filename=roll.json"]);
-            let (output, ended) = (command.stdout(std::process::Stdio::piped()).output()?, Timestamp::now());
+            let output = command.stdout(std::process::Stdio::piped()).output()?;
+            let ended = Timestamp::now();
             let printed = String::from_utf8(output.stdout)?;
             ensure!(printed.contains("to replace") && !printed.contains(" 0 to replace"), "plan printed {printed:?}");
             let lists = self.requests("system", mark)?.into_iter().filter(|request| request["verb"] == "list");

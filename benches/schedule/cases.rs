@@ -1,4 +1,4 @@
-//! What the scheduler is measured on.
+//! The cases on which the scheduler is measured.
 
 use std::path::Path;
 
@@ -47,8 +47,8 @@ pub fn problem(pods: Vec<Pod>, types: Vec<InstanceType>) -> Problem<'static> {
     Problem { pods, pools: vec![Pool { types, headroom, ..Pool::default() }], ..Problem::default() }
 }
 
-/// The mix of Karpenter's scheduling benchmark: a fifth each of plain pods, spread by zone, spread by host, affinity by
-/// zone and anti-affinity by host, on 400 instance types.
+/// Returns the mix of Karpenter's scheduling benchmark: a fifth each of plain pods, spread by zone, spread by host,
+/// affinity by zone and anti-affinity by host, on 400 instance types.
 pub fn mix(count: usize) -> Problem<'static> {
     let offered = [("1", "spot"), ("2", "spot"), ("1", "on-demand"), ("2", "on-demand"), ("3", "on-demand")];
     let kind = |n: i64| {
@@ -88,7 +88,7 @@ pub fn mix(count: usize) -> Problem<'static> {
     problem((0..count).map(pod).collect(), (1..=400).map(kind).collect())
 }
 
-/// So many workloads, each of a size of its own, with 1 to 20 replicas.
+/// Returns the pods of so many workloads, each with its own size and 1 to 20 replicas.
 pub fn varied(workloads: usize) -> Vec<Pod> {
     let mut random = StdRng::seed_from_u64(42);
     let workload = |_| {
@@ -99,7 +99,7 @@ pub fn varied(workloads: usize) -> Vec<Pod> {
     (0..workloads).flat_map(workload).collect()
 }
 
-/// One pod of each, with a size of its own.
+/// Returns one pod for each of `count` workloads, each with its own size.
 pub fn small_workloads(count: usize) -> Vec<Pod> {
     let mut random = StdRng::seed_from_u64(42);
     let workload = |_| {
@@ -125,9 +125,10 @@ fn micros(price: &str) -> Result<u64> {
     Ok(format!("{:.0}", price.parse::<f64>()? * 1e6).parse()?)
 }
 
-/// The pods of a packing case, and its reference price.
+/// Returns the pods of a packing case, and its reference price.
 pub fn case(name: &str) -> Result<(Vec<Pod>, u64)> {
-    let (case, mut pods) = (packing(&format!("{name}.json"))?, Vec::new());
+    let case = packing(&format!("{name}.json"))?;
+    let mut pods = Vec::new();
     for shape in case["pods"].as_array().context("no pods")? {
         let count = shape["count"].as_u64().context("no count")?.try_into()?;
         pods.extend(std::iter::repeat_n(plain(millis(&shape["cpu"])?, millis(&shape["memory"])?), count));
@@ -135,7 +136,7 @@ pub fn case(name: &str) -> Result<(Vec<Pod>, u64)> {
     Ok((pods, micros(&case["bestKnown"].to_string())?.min(micros(&case["firstFitDecreasing"].to_string())?)))
 }
 
-/// The packing cases' instance types, less what their kubelets reserve.
+/// Returns the packing cases' instance types, less what their kubelets reserve.
 pub fn catalogue() -> Result<Vec<InstanceType>> {
     let kind = |kind: &Value| {
         let allocatable =
@@ -146,7 +147,8 @@ pub fn catalogue() -> Result<Vec<InstanceType>> {
     packing("catalogue.yaml")?["instanceTypes"].as_array().context("no instanceTypes")?.iter().map(kind).collect()
 }
 
-/// From a table whose last four columns are allocatable millicores, allocatable MiB, pods and the price.
+/// Reads instance types from a CSV table whose last four columns are allocatable millicores, allocatable MiB, pods and
+/// the price.
 pub fn real_types(table: &Path) -> Result<Vec<InstanceType>> {
     let kind = |line: &str| {
         let [.., cpu, memory, pods, price] = line.split(',').collect::<Vec<_>>()[..] else {

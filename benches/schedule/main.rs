@@ -16,7 +16,7 @@ use rand::seq::IndexedRandom;
 
 use self::model::{Fleet, Machine};
 
-/// The plan, and the median of five times in seconds.
+/// Plans five times, and returns the plan and the median time in seconds.
 fn timed(problem: &Problem) -> Result<(Plan, f64)> {
     let mut runs = [(); 5].map(|()| {
         let started = Instant::now();
@@ -28,7 +28,8 @@ fn timed(problem: &Problem) -> Result<(Plan, f64)> {
     Ok((plan, seconds))
 }
 
-/// Karpenter's method: the largest pod first, into the emptiest machine that some type could still be.
+/// Returns the price by Karpenter's method: the largest pod first, onto the machine with the fewest pods for which some
+/// instance type is still large enough.
 fn first_fit_decreasing(pods: &[Pod], types: &[InstanceType]) -> u64 {
     let vector = |resources: &schedule::Resources| ["cpu", "memory", "pods"].map(|name| resources.get(name));
     let types: Vec<_> = types.iter().map(|kind| (vector(&kind.allocatable), kind.offerings[0].price)).collect();
@@ -61,9 +62,11 @@ fn prices(title: &str, types: &[InstanceType], has_reference: bool) -> Result<()
     }
     all.extend([100, 1000].map(|workloads| (format!("{workloads} sizes"), cases::varied(workloads), None)));
     for (name, pods, reference) in all {
-        let (count, first_fit) = (pods.len(), first_fit_decreasing(&pods, types) as f64 / 1e6);
+        let count = pods.len();
+        let first_fit = first_fit_decreasing(&pods, types) as f64 / 1e6;
         let (plan, seconds) = timed(&cases::problem(pods, types.to_vec()))?;
-        let (machines, price) = (plan.launches.len(), plan.price() as f64);
+        let machines = plan.launches.len();
+        let price = plan.price() as f64;
         let above =
             reference.map(|reference| format!("{:+.1}%", 100.0 * (price / reference as f64 - 1.0))).unwrap_or_default();
         println!(
@@ -85,7 +88,7 @@ fn settling() -> Result<()> {
         for seed in 0..9 {
             let mut fleet = Fleet::new(cases::catalogue()?, seed);
             fleet.add(cases::case(name)?.0);
-            fleet.thin(0.6);
+            fleet.remove_random_pods(0.6);
             ensure!((0..1000).any(|_| fleet.consolidate() == 0), "{name} does not settle");
             let pods: Vec<Pod> = fleet
                 .machines
@@ -93,20 +96,23 @@ fn settling() -> Result<()> {
                 .flat_map(|machine| &machine.pods)
                 .map(|pod| Pod { place: Place::Wanted, ..pod.clone() })
                 .collect();
-            let (count, fresh) = (pods.len(), schedule::plan(&cases::problem(pods, fleet.types.clone())).price());
+            let count = pods.len();
+            let fresh = schedule::plan(&cases::problem(pods, fleet.types.clone())).price();
             runs.push((100.0 * (fleet.price() as f64 / fresh as f64 - 1.0), count, fleet.evicted));
         }
         runs.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let (above, worst) = (runs[4].0, runs[8].0);
-        let [left, evicted] = [|run: &(_, _, _)| run.1, |run: &(_, _, _)| run.2]
-            .map(|pick: fn(&(f64, usize, usize)) -> usize| runs.iter().map(pick).sorted().nth(4).unwrap_or(0));
+        let above = runs[4].0;
+        let worst = runs[8].0;
+        let left = runs.iter().map(|run| run.1).sorted().nth(4).unwrap_or(0);
+        let evicted = runs.iter().map(|run| run.2).sorted().nth(4).unwrap_or(0);
         println!("| {name} | {left} | {above:+.1}% | {worst:+.1}% | {evicted} |");
     }
     Ok(())
 }
 
-/// 30 pods to a node, of 3,000 workloads, on the cheapest type that has so much room to spare.
-fn large_passes() -> Result<()> {
+/// Times one choice of consolidations in a large fleet. Each node has 30 pods from 3,000 workloads, and the cheapest
+/// type with room for once or twice its pods.
+fn large_fleets() -> Result<()> {
     println!("\n| 5,000 nodes, 150,000 pods | moves | ms |\n| --- | --: | --: |");
     for (title, spare) in
         [("each node of the cheapest type that holds its pods", 1), ("each with room for twice as many", 2)]
@@ -116,7 +122,9 @@ fn large_passes() -> Result<()> {
         for _ in 0..5000 {
             let pods: Vec<Pod> = (0..30).filter_map(|_| workloads.choose(&mut fleet.random).cloned()).collect();
             let mut used = schedule::Resources::default();
-            pods.iter().cycle().take(30 * spare).for_each(|pod| used.add(&pod.needs.requests));
+            for pod in pods.iter().cycle().take(30 * spare) {
+                used.add(&pod.needs.requests);
+            }
             let kind = fleet
                 .types
                 .iter()
@@ -144,7 +152,7 @@ fn main() -> Result<()> {
     }
     prices("21 made-up types", &cases::catalogue()?, true)?;
     settling()?;
-    large_passes()?;
+    large_fleets()?;
     match std::env::var_os("MACHINIST_UPSTREAM").map(PathBuf::from) {
         Some(folder) => {
             let types = cases::real_types(&folder.join("karpenter/catalogues/aws-us-east-1.csv"))?;

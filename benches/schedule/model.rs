@@ -10,8 +10,8 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-/// The manager's defaults.
-const THRIFT: MinSavings = MinSavings { least: 20_000, per_pod: 500 };
+/// These are the manager's defaults.
+const MIN_SAVINGS: MinSavings = MinSavings { least: 20_000, per_pod: 500 };
 
 pub struct Machine {
     pub kind: usize,
@@ -42,15 +42,19 @@ impl Fleet {
         )
     }
 
-    /// What is left of the node with the pod on it, as kube-scheduler scores it, unless it does not fit.
+    /// Scores the node for the pod as kube-scheduler does, by the room that would be left. Returns `None` if the pod
+    /// does not fit.
     fn score(&self, machine: &Machine, pod: &Pod) -> Option<f64> {
-        let (whole, mut used) = (&self.types[machine.kind].allocatable, Resources::default());
-        machine.pods.iter().chain([pod]).for_each(|pod| used.add(&pod.needs.requests));
+        let whole = &self.types[machine.kind].allocatable;
+        let mut used = Resources::default();
+        for pod in machine.pods.iter().chain([pod]) {
+            used.add(&pod.needs.requests);
+        }
         let [cpu, memory] = ["cpu", "memory"].map(|name| used.get(name) as f64 / whole.get(name) as f64);
         whole.broken_by(&used).is_none().then(|| 2.0 - cpu.midpoint(memory) - (cpu - memory).abs() / 2.0)
     }
 
-    /// Returns the pods that fit nowhere.
+    /// Places the pods on the existing machines, and returns the pods that fit nowhere.
     fn spread(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
         pods.shuffle(&mut self.random);
         pods.retain(|pod| {
@@ -59,8 +63,9 @@ impl Fleet {
                 .iter()
                 .enumerate()
                 .filter_map(|(index, machine)| Some((self.score(machine, pod)?, index)));
-            let best = scores.max_by(|one, other| one.0.total_cmp(&other.0));
-            best.map(|(_, index)| self.machines[index].pods.push(pod.clone())).is_none()
+            let Some((_, best)) = scores.max_by(|one, other| one.0.total_cmp(&other.0)) else { return true };
+            self.machines[best].pods.push(pod.clone());
+            false
         });
         pods
     }
@@ -76,8 +81,8 @@ impl Fleet {
         }
     }
 
-    /// Each pod leaves with this chance.
-    pub fn thin(&mut self, share: f64) {
+    /// Removes each pod with the probability `share`.
+    pub fn remove_random_pods(&mut self, share: f64) {
         for machine in &mut self.machines {
             machine.pods.retain(|_| !self.random.random_bool(share));
         }
@@ -112,11 +117,11 @@ impl Fleet {
             &mut Simulator::new(problem),
             &candidates,
             Allowance { pools: vec![self.budget()], fleet: usize::MAX },
-            THRIFT,
+            MIN_SAVINGS,
         )
     }
 
-    /// Makes the moves of one pass, and returns how many nodes went.
+    /// Carries out the commands of one consolidation reconcile, and returns how many nodes were removed.
     pub fn consolidate(&mut self) -> usize {
         let problem = self.problem();
         let moves = self.choose(&problem).moves;

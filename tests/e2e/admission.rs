@@ -30,7 +30,7 @@ const TEMPLATE: &str = "spec.template.metadata.annotations";
 const NODE_TEMPLATE: &str = "spec.template.spec.nodeTemplate.metadata.annotations";
 const DISCARD: &str = "machinist/discard-local-volumes";
 
-/// An object that [`stocked`] makes, under the name `one`.
+/// The API and the kind of an object that [`world_with_targets`] creates under the name `one`.
 type Target = (Api, &'static str);
 const CLASS: Target = (Api::Gardener, "MachineClass");
 const DEPLOYMENT: Target = (Api::Gardener, "MachineDeployment");
@@ -41,7 +41,7 @@ const CAPI_DEPLOYMENT: Target = (Api::ClusterApi, "MachineDeployment");
 const CAPI_MACHINE: Target = (Api::ClusterApi, "Machine");
 const PROVISIONER: Target = (Api::Provisioner, "Provisioner");
 
-/// A patch that sets one annotation in the `field`.
+/// Returns a patch that sets one annotation in the `field`.
 fn annotation(field: &str, key: &str, value: &str) -> Value {
     field.rsplit('.').fold(json!({key: value}), |inner, step| json!({step: inner}))
 }
@@ -50,7 +50,8 @@ fn node(name: &str, labels: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
 }
 
-/// Installs the release `guard`, whose account is not that of the tests' manager, and waits for both policies.
+/// Installs the release `guard`, and waits until both policies are in force. The release's ServiceAccount is not the
+/// one that the tests' manager uses.
 async fn install(world: &World, values: &str) {
     world.helm(&format!("install guard CHART --set=crds.install=false,{values}")).await.unwrap();
     let mistakes = json!({"metadata": {"annotations": {"machinist/allow-sweep": "all", "machinist/typo": ""}}});
@@ -62,15 +63,15 @@ async fn install(world: &World, values: &str) {
     .await;
 }
 
-/// The refusal and the warnings that applying the object would bring.
+/// Returns the refusal and the warnings that applying the object would bring.
 async fn complaints(world: &World, object: &Value) -> String {
     let apply =
         ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "--warnings-as-errors", "--filename=-"];
     world.sandbox.kubectl(&apply, &object.to_string()).await.err().map(|error| error.to_string()).unwrap_or_default()
 }
 
-/// An API server with one object of each [`Target`], and no policy yet.
-async fn stocked() -> World {
+/// Starts an API server with one object of each [`Target`], and no policy yet.
+async fn world_with_targets() -> World {
     let world = World::plain(&Api::ALL.map(Api::manifests).concat()).await;
     let objects = [
         class("one", json!({})),
@@ -87,7 +88,7 @@ async fn stocked() -> World {
     world
 }
 
-/// Why a policy would refuse the patch, if it would.
+/// Returns the message with which a policy would refuse the patch, or `None` if the patch would pass.
 async fn refusal(world: &World, (api, kind): Target, patch: &Value) -> Option<String> {
     // The tests' client has the manager's user agent, and would otherwise pass for the manager.
     let request = Request::patch(path(api, kind, "one") + "?dryRun=All&fieldManager=user");
@@ -143,7 +144,7 @@ async fn a_value_is_refused_exactly_if_the_manager_cannot_read_it() {
         (MACHINE, PRIORITY, |all| all[PRIORITY].parse::<i64>().is_ok()),
         (SET, CREATION_TIMEOUT, |all| all[CREATION_TIMEOUT].parse::<GoDuration>().is_ok()),
     ];
-    let world = stocked().await;
+    let world = world_with_targets().await;
     install(&world, "").await;
 
     let mut disagreements = Vec::new();
@@ -169,9 +170,11 @@ async fn a_value_is_refused_exactly_if_the_manager_cannot_read_it() {
 
 #[tokio::test]
 async fn a_refusal_names_the_key_and_what_is_expected() {
-    let world = stocked().await;
+    let world = world_with_targets().await;
     install(&world, "").await;
-    let (marks, not_marks, boolean) = ("true|False|TRUE|", "no|0|false |flase", "true or false");
+    let marks = "true|False|TRUE|";
+    let not_marks = "no|0|false |flase";
+    let boolean = "true or false";
     let preserve = ("now|when-failed|false|auto-preserved|", "true|Now", "now, when-failed or false");
     for (target, field, key, (good, bad, expected)) in [
         (DEPLOYMENT, OWN, PROTECT, (marks, not_marks, boolean)),
@@ -207,9 +210,10 @@ async fn a_refusal_names_the_key_and_what_is_expected() {
 
 #[tokio::test]
 async fn an_unknown_or_misplaced_key_gets_a_warning() {
-    let world = stocked().await;
+    let world = world_with_targets().await;
     install(&world, "").await;
-    let (pool, capi_pool) = (deployment("new", 1), capi::deployment("new", 1));
+    let pool = deployment("new", 1);
+    let capi_pool = capi::deployment("new", 1);
     for (object, field, key, warning) in [
         (&pool, OWN, "machinist/protected", Some("is unknown")),
         (&pool, TEMPLATE, "machinist/protected", Some("is unknown")),
@@ -249,7 +253,7 @@ async fn an_unknown_or_misplaced_key_gets_a_warning() {
 
 #[tokio::test]
 async fn a_mistake_that_was_stored_already_blocks_nothing() {
-    let world = stocked().await;
+    let world = world_with_targets().await;
     let mistakes = json!({PROTECT: "yes", MIN_SIZE: "5", MAX_SIZE: "2", "machinist/typo": ""});
     let metadata = json!({"annotations": mistakes, "finalizers": ["example.com/hold"]});
     world
@@ -277,7 +281,7 @@ async fn a_mistake_that_was_stored_already_blocks_nothing() {
 
 #[tokio::test]
 async fn what_is_not_the_releases_to_judge_passes() {
-    let world = stocked().await;
+    let world = world_with_targets().await;
     for namespace in ["served", "other"] {
         world.kubectl(&format!("create namespace {namespace}")).await;
     }
@@ -370,10 +374,10 @@ async fn the_manager_passes_stored_mistakes_on_under_any_account(api: Api) {
     assert!(world.list("Machine").await.iter().all(|machine| machine["metadata"]["annotations"][PROTECT] == "yes"));
     world.delete("MachineDeployment", "pool").await;
     world.until_gone("MachineDeployment", "pool").await;
-    assert_eq!(world.writes(false).iter().find(|write| write["responseStatus"]["code"] == 422), None);
+    assert_eq!(world.manager_writes().iter().find(|write| write["responseStatus"]["code"] == 422), None);
 }
 
-/// The text of every Rust file below the `folder`, without its unit tests.
+/// Returns the text of every Rust file below the `folder`, without its unit tests.
 fn sources(folder: &Path) -> String {
     let read = |path: &Path| match path.file_name().unwrap().to_str().unwrap() {
         "tests.rs" | "tests" => String::new(),

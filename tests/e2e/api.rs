@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use crate::harness::World;
 use crate::harness::objects::{Merge, class, condition, deployment, machine, pool, says, set};
 
-/// As if copied from one of its own sets.
+/// Returns a deployment that selects by the template hash, as if its selector were copied from one of its sets.
 fn selecting_by_hash() -> Value {
     let labels = json!({"machine-template-hash": "1"});
     with_spec(json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}))
@@ -85,7 +85,7 @@ async fn kubectl_apply_refuses_what_a_schema_can_tell() {
     assert_eq!(world.create(class("any", nested.clone())).await["providerSpec"], nested);
 }
 
-/// Our CRDs with no schema and no label, which is how little the manager may assume of someone else's.
+/// Returns our CRDs without schema or label. That is all that the manager may assume of someone else's CRDs.
 pub fn lax_crds() -> String {
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let loosen = |definition| {
@@ -122,17 +122,18 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
     ];
     world.create(class("nameless", json!({})).with(json!({"provider": null}))).await;
     world.create_all(bad.iter().map(|(object, _)| object.clone())).await;
-    // It meets them in its first listing, which one unreadable object must not fail.
+    // The manager meets the bad objects in its first list, which one unreadable object must not fail.
     world.start_manager(&["--controllers=gardener"]).await;
 
-    // Here 0 and 0 is allowed, and means one unavailable.
+    // Without a schema, maxSurge and maxUnavailable may both be 0, which means one unavailable.
     world.create(pool(2, 0, 0)).await;
     world.until_rolled_out().await;
     world.roll_to("b").await;
     world.until_rolled_out().await;
 
     for (object, field) in bad.iter().chain([&(deployment("broken", 0), "spec.template.spec.drainTimeout")]) {
-        let (kind, name) = (object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+        let kind = object["kind"].as_str().unwrap();
+        let name = object["metadata"]["name"].as_str().unwrap();
         let reported = if kind == "Machine" { "Held" } else { "ReplicaFailure" };
         world.until_object(kind, name, |object| says(&condition(object, reported), field)).await;
         world.until_warning(name, field).await;
@@ -143,8 +144,8 @@ pub async fn the_manager_reports_bad_objects_and_serves_the_rest(crds: &str) {
 
     world.patch("MachineDeployment", "broken", json!({"spec": {"template": {"spec": {"drainTimeout": "1h"}}}})).await;
     world.until_object("MachineDeployment", "broken", |mended| condition(mended, "ReplicaFailure").is_null()).await;
-    // And one that goes bad under a watch.
-    world.edit(json!({"template": {"spec": {"creationTimeout": "1d"}}})).await;
+    // An object that turns bad while it is watched is reported too.
+    world.edit_pool(json!({"template": {"spec": {"creationTimeout": "1d"}}})).await;
     world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "creationTimeout")).await;
     world.delete("Machine", "hasty").await;
     world.until_gone("Machine", "hasty").await;

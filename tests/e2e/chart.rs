@@ -10,7 +10,7 @@ use crate::harness::chart::{CHART, of_kind};
 use crate::harness::objects::{name, says};
 use crate::harness::{World, until};
 
-/// Makes the namespace `fleet`, which admits only pods that meet the `restricted` level.
+/// Creates the namespace `fleet`, which admits only pods that meet the `restricted` level.
 pub async fn restricted_namespace(world: &World) {
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     world
@@ -18,7 +18,7 @@ pub async fn restricted_namespace(world: &World) {
         .await;
 }
 
-/// The objects that the notes of an install tell the user to apply.
+/// Returns the manifests that the notes of an install tell the user to apply.
 pub fn try_out(notes: &str) -> &str {
     notes.split("EOF").nth(1).expect(notes)
 }
@@ -53,7 +53,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
         world.get("Deployment", "fleet/one-machinist").await["spec"]["template"]["spec"]["containers"][0].take();
     assert!(manager["image"] == "machinist:1.10" && says(&manager["args"], "--installation=ours"), "{manager}");
 
-    // A second release shares the CRDs, and the first takes none with it.
+    // A second release shares the CRDs, and uninstalling the first removes none of them.
     world.helm("install one CHART --namespace=default").await.unwrap();
     world.helm("uninstall one --namespace=fleet").await.unwrap();
     assert_eq!(crds(&world).await.len(), 15);
@@ -117,9 +117,11 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
             }
         }
     }
-    let (served, secrets, lease) =
-        (["default".to_owned(), "more".into()], ["vault".to_owned()], Key::new("default", "machinist"));
-    let (mut needed, status) = (BTreeSet::new(), Key::new("kube-system", "cluster-autoscaler-status"));
+    let served = ["default".to_owned(), "more".into()];
+    let secrets = ["vault".to_owned()];
+    let lease = Key::new("default", "machinist");
+    let mut needed = BTreeSet::new();
+    let status = Key::new("kube-system", "cluster-autoscaler-status");
     for rule in rbac::control(&Api::ALL, &served, &secrets, &[lease])
         .iter()
         .chain(&rbac::TARGET)
@@ -137,7 +139,7 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
         }
     }
     assert_eq!(needed.difference(&granted).next(), None, "the chart lacks a right");
-    // What is used, but not needed by every installation.
+    // The manager uses these further rights, but not every installation needs them.
     assert_eq!(
         granted.difference(&needed).map(|(right, _)| right.trim_end()).collect::<BTreeSet<_>>(),
         [

@@ -12,7 +12,7 @@ async fn they_are_counted_and_replaced_only_on_request_and_within_the_bounds() {
     world.create(pool(3, 1, 1)).await;
     world.until_rolled_out().await;
     let old = world.names("Machine").await;
-    // As the release before this one left it.
+    // An earlier release left no class hash on its Machines.
     world.manager = None;
     world.annotate("Machine", &old[0], "machinist/class-hash", Value::Null).await;
     world.start_manager(&[]).await;
@@ -21,7 +21,7 @@ async fn they_are_counted_and_replaced_only_on_request_and_within_the_bounds() {
 
     world.patch("MachineClass", "a", json!({"providerSpec": {"instanceType": "m-8"}})).await;
     world.until_pool(|pool| says(&condition(pool, "ClassEdited"), "3 machines predate")).await;
-    world.edit(json!({"replicas": 4})).await;
+    world.edit_pool(json!({"replicas": 4})).await;
     let pool = world.until_rolled_out().await;
     assert!(says(&condition(&pool, "ClassEdited"), "3 machines predate the last edit of MachineClass a"));
     let fresh = world.names("Machine").await.into_iter().find(|name| !old.contains(name)).unwrap();

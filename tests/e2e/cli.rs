@@ -54,16 +54,16 @@ async fn an_idle_fleet_causes_no_writes_even_after_a_restart() {
     assert!(lines.iter().any(|line| line["span"]["object"] == "default/pool" && line["reason"] == "ScalingMachineSet"));
     assert!(lines.iter().all(|line| line["level"] == "INFO"), "{}", manager.log());
 
-    // A new manager looks at every object. The kubelets' heartbeats are the clock.
+    // A new manager reconciles every object. The kubelets' heartbeats measure how long the test waits for a write.
     let started = jiff::Timestamp::now();
     world.start_manager(&[]).await;
-    let heartbeats = world.writes(true).len();
-    until("each kubelet has renewed its Lease ten times", async || world.writes(true).len() >= heartbeats + 40).await;
+    let heartbeats = world.cloud_writes().len();
+    until("each kubelet has renewed its Lease ten times", async || world.cloud_writes().len() >= heartbeats + 40).await;
     let since = |write: &Value| {
         write["requestReceivedTimestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > started
     };
     let news = |write: &Value| since(write) && write["objectRef"]["resource"] != "leases";
-    assert_eq!(world.writes(false).into_iter().filter(news).collect::<Vec<_>>(), [Value::Null; 0]);
+    assert_eq!(world.manager_writes().into_iter().filter(news).collect::<Vec<_>>(), [Value::Null; 0]);
 }
 
 #[tokio::test]
@@ -97,7 +97,7 @@ async fn the_manager_starts_only_where_it_is_meant_to() {
     assert!(said.contains("kubeconfig broken") && !said.contains("hunter2"), "{said}");
 }
 
-/// The demo, with a home and a temporary folder of its own.
+/// Returns the command that runs the demo, with `scratch` as its home and its temporary folder.
 async fn demo(scratch: &Path) -> Command {
     let mut command = Command::new(MACHINIST);
     let programs = programs().await;

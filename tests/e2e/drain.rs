@@ -5,7 +5,7 @@ use crate::harness::objects::{Merge, budget, condition, is_deleted, machine, pod
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, until};
 
-/// A Running machine with a pod of the same name, whose budget of the same name allows no eviction.
+/// Creates a Running machine, and on it a pod of the same name whose PodDisruptionBudget allows no eviction.
 pub async fn guarded_machine(world: &World, name: &str, spec: Value) {
     world.create(machine(name, "a").with(json!({"spec": spec}))).await;
     world.until_phase(name, "Running").await;
@@ -33,7 +33,7 @@ async fn a_drain_waits_for_room_in_the_budget_and_ends_daemons_last() {
 
     world.delete("Machine", "one").await;
     world.until_gone("Pod", "bare").await;
-    world.until_it_says("one", "pod default/one").await;
+    world.until_last_operation("one", "pod default/one").await;
     let node = world.get("Node", "one").await;
     assert_eq!(
         (&node["spec"]["unschedulable"], &condition(&node, "Terminating")["reason"]),
@@ -41,7 +41,7 @@ async fn a_drain_waits_for_room_in_the_budget_and_ends_daemons_last() {
     );
     assert_untouched(&world, "one").await;
     let daemons_ended =
-        || world.writes(false).iter().filter(|write| says(&write["objectRef"]["name"], "daemon")).count();
+        || world.manager_writes().iter().filter(|write| says(&write["objectRef"]["name"], "daemon")).count();
     assert_eq!(daemons_ended(), 0);
 
     world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 0}})).await;
@@ -60,15 +60,15 @@ async fn a_drain_is_skipped_only_if_the_api_server_says_that_the_node_is_vacant(
     }
     proxy.freeze_watches(&["pods"]);
     world.pin_pod("used").await;
-    let before = world.writes(false).len();
+    let before = world.manager_writes().len();
     world.delete("Machine", "").await;
     world.until_gone("Machine", "vacant").await;
-    world.until_it_says("used", "pod default/guest").await;
+    world.until_last_operation("used", "pod default/guest").await;
     assert_untouched(&world, "guest").await;
     assert_eq!(world.live_vms().await, 1);
 
     let steps = || {
-        let writes = world.writes(false).split_off(before).into_iter();
+        let writes = world.manager_writes().split_off(before).into_iter();
         let own =
             writes.filter(|write| write["objectRef"]["name"] == "vacant" && write["responseStatus"]["code"] == 200);
         let step = |write: Value| {
@@ -111,7 +111,7 @@ async fn a_gateways_error_is_no_refusal_and_justifies_no_force() {
     proxy.lose_answers_to_creating(&["eviction"]);
     world.delete("Machine", "one").await;
     world.until_gone("Machine", "one").await;
-    let writes = world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "pods");
+    let writes = world.manager_writes().into_iter().filter(|write| write["objectRef"]["resource"] == "pods");
     assert_eq!(writes.map(|write| write["verb"].clone()).take(3).collect::<Vec<_>>(), ["create", "create", "delete"]);
 }
 
@@ -121,7 +121,7 @@ async fn a_flag_forbids_force() {
     world.start_manager(&["--never-force-drain"]).await;
     guarded_machine(&world, "one", json!({"drainTimeout": "0s", "maxEvictRetries": 0})).await;
     world.delete("Machine", "one").await;
-    world.until_it_says("one", "PodDisruptionBudget default/one").await;
+    world.until_last_operation("one", "PodDisruptionBudget default/one").await;
     world.let_the_manager_work().await;
     assert_untouched(&world, "one").await;
 }
@@ -134,11 +134,11 @@ async fn an_unreachable_node_keeps_its_budgets_until_the_cloud_calls_its_vm_stop
     world.patch("PodDisruptionBudget", "one", json!({"spec": {"minAvailable": 2}})).await;
     world.patch("Node", "one", json!({"status": {"conditions": [unreachable]}})).await;
     world.delete("Machine", "one").await;
-    world.until_it_says("one", "PodDisruptionBudget default/one").await;
+    world.until_last_operation("one", "PodDisruptionBudget default/one").await;
     world.let_the_manager_work().await;
     assert_untouched(&world, "one").await;
 
-    world.meddle("stop", "one").await;
+    world.sim_vm("stop", "one").await;
     world.until_gone("Machine", "one").await;
     world.until_warning("one", "the VM is stopped or gone").await;
 }
@@ -149,7 +149,7 @@ async fn no_drain_starts_or_times_out_while_the_driver_is_down() {
     guarded_machine(&world, "one", json!({"drainTimeout": "0s"})).await;
     world.cloud = None;
     world.delete("Machine", "one").await;
-    world.until_it_says("one", "unreachable").await;
+    world.until_last_operation("one", "unreachable").await;
     assert_untouched(&world, "one").await;
     assert!(world.get("Node", "one").await["spec"]["unschedulable"].is_null());
     world.start_cloud(&[]).await;
@@ -164,7 +164,8 @@ async fn a_drain_waits_for_the_volumes_of_the_pods_that_left() {
         let spec = json!({"attacher": "csi", "nodeName": "one", "source": {"persistentVolumeName": volume}});
         object("storage.k8s.io/v1", "VolumeAttachment", volume, spec)
     };
-    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    let modes = json!(["ReadWriteOnce"]);
+    let size = json!({"storage": "1Gi"});
     let daemon = json!({
         "metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]},
         "spec": {"volumes": [{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]},
@@ -201,11 +202,11 @@ async fn a_drain_waits_for_the_volumes_of_the_pods_that_left() {
     world.patch("Node", "one", attached(&[1, 2])).await;
 
     world.delete("Machine", "one").await;
-    world.until_it_says("one", "volume data to detach").await;
+    world.until_last_operation("one", "volume data to detach").await;
     world.delete("VolumeAttachment", "data").await;
-    world.until_it_says("one", "csi^2 to detach").await;
+    world.until_last_operation("one", "csi^2 to detach").await;
     assert_eq!(world.live_vms().await, 1);
-    // Nor is a volume awaited whose pod tolerates the cordon, and has come back.
+    // The drain does not wait for the volume of a pod that tolerates the cordon and has come back.
     let volumes = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
     world
         .create(pod("back", "one").with(json!({"spec": {"tolerations": [{"operator": "Exists"}], "volumes": volumes}})))
@@ -230,7 +231,7 @@ async fn pods_that_tolerate_the_cordon_do_not_keep_a_drain_going() {
     world.until_object("Deployment", "stubborn", |stubborn| stubborn["status"]["readyReplicas"] == 3).await;
     world.delete("Machine", "one").await;
     world.until_gone("Machine", "one").await;
-    assert!(world.writes(false).iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count() <= 3);
+    assert!(world.manager_writes().iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count() <= 3);
 }
 
 #[tokio::test]
@@ -251,7 +252,7 @@ async fn a_wrong_provider_id_gets_no_vm_deleted_undrained() {
     world.patch("Machine", "one", json!({"spec": {"providerID": "sim:///wrong"}})).await;
     world.delete("Machine", "one").await;
     world.until_phase("one", "Terminating").await;
-    world.until_it_says("one", spec["providerID"].as_str().unwrap()).await;
+    world.until_last_operation("one", spec["providerID"].as_str().unwrap()).await;
     assert_eq!(world.live_vms().await, 1);
     world.patch("Machine", "one", json!({"spec": spec})).await;
     world.until_gone("Machine", "one").await;

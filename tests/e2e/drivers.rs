@@ -53,7 +53,7 @@ async fn secrets_that_a_cloud_echoes_go_nowhere_and_answers_that_are_too_large_a
     let mut world = World::unmanaged().await;
     world.start_manager(&["--log-level=trace"]).await;
     let tap = Tap::start(&world).await;
-    tap.script().echo = true;
+    tap.script().echo_secrets = true;
     world
         .create_all([
             secret("data", json!({"userData": "key: hunter-one\njoin <<BOOTSTRAP_TOKEN>>", "password": "overridden"})),
@@ -63,19 +63,19 @@ async fn secrets_that_a_cloud_echoes_go_nowhere_and_answers_that_are_too_large_a
             machine("one", "loud"),
         ])
         .await;
-    let refused = world.until_it_says("one", "we refuse").await;
+    let refused = world.until_last_operation("one", "we refuse").await;
     assert_eq!(refused["status"]["lastOperation"]["errorCode"], "Unauthenticated");
     let warning = world.until_warning("one", "we refuse").await;
     let sent = tap.script().creates[0].class.clone().unwrap().secret_data;
     assert_eq!(sent, [("password".to_owned(), b"hunter\"two\n".to_vec())].into());
 
-    tap.script().echo = false;
+    tap.script().echo_secrets = false;
     for (bytes, said) in [(33 << 20, "too large"), (17 << 10, "its state is over 16384 bytes")] {
-        tap.script().bloat = bytes;
+        tap.script().state_bytes = bytes;
         world.annotate("Machine", "one", "again", bytes.to_string()).await;
-        world.until_it_says("one", said).await;
+        world.until_last_operation("one", said).await;
     }
-    tap.script().bloat = 0;
+    tap.script().state_bytes = 0;
     world.until_phase("one", "Running").await;
     let token = tap.user_data_of("one").unwrap().rsplit('.').next().unwrap().to_owned();
     let files = ["manager.log", "cloud.log", "vms.jsonl"]
@@ -107,11 +107,11 @@ async fn a_vm_that_the_cloud_denies_is_kept_while_its_node_is_ready() {
     let tap = Tap::start(&world).await;
     world.create_all([tap.class("moved", json!({})), machine("one", "moved")]).await;
     world.until_phase("one", "Running").await;
-    tap.script().blind = true;
+    tap.script().get_finds_nothing = true;
     world.delete("Machine", "one").await;
-    world.until_it_says("one", "yet its Node is Ready").await;
+    world.until_last_operation("one", "yet its Node is Ready").await;
     assert!(tap.script().deletes.is_empty() && world.get("Node", "one").await["spec"]["unschedulable"].is_null());
-    world.meddle("delete", "one").await;
+    world.sim_vm("delete", "one").await;
     world.until_gone("Machine", "one").await;
 }
 
@@ -119,7 +119,7 @@ async fn a_vm_that_the_cloud_denies_is_kept_while_its_node_is_ready() {
 async fn a_driver_is_reached_over_a_unix_socket() {
     let mut world = World::new().await;
     world.cloud_address = format!("unix://{}", world.sandbox.path("cloud.sock").display());
-    // The second finds the socket that the first left behind.
+    // The second cloud finds the socket that the first left behind.
     world.start_cloud(&[]).await;
     world.start_cloud(&[]).await;
     let provider = format!("sim//{}", world.cloud_address);
@@ -143,7 +143,7 @@ async fn any_other_driver_needs_a_flag_and_mutual_tls() {
             machine("one", "far"),
         ])
         .await;
-    world.until_it_says("one", &format!("--driver sim={address}")).await;
+    world.until_last_operation("one", &format!("--driver sim={address}")).await;
 
     world.cloud_address.clone_from(&address);
     world.start_cloud(&["--tls-client-ca=ours.ca", "--tls-cert=ours.crt", "--tls-key=ours.key"]).await;

@@ -12,7 +12,7 @@ use crate::harness::{World, until};
 const KEYSTONE: &str = "https://keystone.invalid/v3";
 const MISCONFIGURED: &str = "ERR_CONFIGURATION_PROBLEM";
 
-/// Only the `openstack` loops run, so no Machine is made and no cloud is asked.
+/// Starts a world in which only the `openstack` loops run, so that no Machine is created and no cloud is called.
 pub async fn without_machines(crds: &str) -> World {
     let mut world = World::plain(crds).await;
     world.configure("controllers={openstack}").await;
@@ -32,19 +32,20 @@ pub async fn with_inputs(world: World) -> World {
     world
 }
 
-/// A patch that gives an object the status of an Infrastructure.
+/// Returns a patch that gives an object the provider status of a finished Infrastructure.
 pub fn built() -> Value {
     let networks = json!({"id": "net", "floatingPool": {"id": "pool", "name": "public"}, "subnets": [{"purpose": "nodes", "id": "sub"}]});
     let status = json!({"node": {"keyName": "key"}, "securityGroups": [{"purpose": "nodes", "id": "sg", "name": "group"}], "networks": networks});
     json!({"spec": {"infrastructureProviderStatus": status}})
 }
 
-/// Writes the status that the `gardener` loops would, once each deployment has rolled out.
+/// Gives each deployment the status of a finished rollout, as the `gardener` loops would, and waits for the Worker.
 pub async fn roll_out(world: &World) -> Value {
     world.until_operation("Worker", "pools", "Processing", "rolled out").await;
-    // Backwards, since `inline` is deleted as soon as `general` has rolled out, once its pool is taken out.
+    // The order is reversed because, once its pool is removed, `inline` is deleted as soon as `general` has rolled out.
     for deployment in world.list("MachineDeployment").await.into_iter().rev() {
-        let (replicas, generation) = (&deployment["spec"]["replicas"], &deployment["metadata"]["generation"]);
+        let replicas = &deployment["spec"]["replicas"];
+        let generation = &deployment["metadata"]["generation"];
         let status = json!({"observedGeneration": generation, "replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas});
         world.patch("MachineDeployment", &name(&deployment), json!({"status": status})).await;
     }
@@ -70,8 +71,8 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
     assert!(says(&status["lastOperation"], "no effect here: spec.pools[0].dataVolumes"), "{status}");
 
     let class_name = "default-general-z2-9b6b6";
-    let (class, second) =
-        (world.get("MachineClass", class_name).await, world.get("MachineDeployment", "default-general-z2").await);
+    let class = world.get("MachineClass", class_name).await;
+    let second = world.get("MachineDeployment", "default-general-z2").await;
     let server = json!({
         "region": "RegionOne", "availabilityZone": "zone-b", "flavorName": "c2-m4", "imageName": "node-image", "keyName": "key",
         "networkID": "net", "subnetIDs": ["sub"], "securityGroups": ["group"], "podNetworkCIDRs": ["10.244.0.0/16"], "rootDiskSize": 50,
@@ -98,7 +99,8 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
         ([&json!("1"), &json!("4")], &json!("5m"))
     );
 
-    // What others have set stays, a reconciliation that finds nothing to do writes nothing else, and a deletion is undone.
+    // Fields that others have set stay, a reconcile with nothing to do writes to no child, and a deleted class is
+    // created again.
     let theirs = json!({"spec": {"replicas": 3, "template": {"metadata": {"annotations": {"restarted": "now"}}}}});
     let edited = world.patch("MachineDeployment", "default-general-z2", theirs).await;
     world
@@ -108,10 +110,10 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
             json!({"status": {"observedGeneration": 2, "replicas": 3, "updatedReplicas": 3, "availableReplicas": 3}}),
         )
         .await;
-    let before = world.writes(false).len();
+    let before = world.manager_writes().len();
     assert_eq!(world.reconcile("Worker", "pools").await["status"]["lastOperation"]["type"], "Reconcile");
     let others: Vec<_> = world
-        .writes(false)
+        .manager_writes()
         .split_off(before)
         .into_iter()
         .filter(|write| {
@@ -163,7 +165,7 @@ async fn a_pool_rolls_for_new_user_data_and_survives_its_image_leaving_the_profi
         world.get("MachineClass", deployment["spec"]["template"]["spec"]["class"]["name"].as_str().unwrap()).await;
     assert!(name(&class) != classes[0] && class["providerSpec"]["spec"]["imageID"] == "here", "{class}");
 
-    // A pool that is taken out goes only once the others are there.
+    // A pool that is removed from the spec is deleted only once the other pools have rolled out.
     world.patch("Worker", "pools", worker(&[pool])).await;
     world.until_operation("Worker", "pools", "Processing", "rolled out").await;
     assert_eq!(world.names("MachineDeployment").await.len(), 2);
@@ -183,7 +185,7 @@ async fn an_edit_that_the_machines_could_not_follow_changes_nothing() {
     let old_class = world.names("MachineClass").await.remove(0);
     world.create(machine("old", &old_class).with(json!({"spec": {"providerID": "openstack:///RegionOne/1"}}))).await;
 
-    // In mid-rollout, the class that is on its way out gets the new way into the cloud too.
+    // During a rollout, the old class gets the new credentials and Keystone URL too.
     world.create(secret("other", json!({"applicationCredentialID": "i", "applicationCredentialSecret": "s"}))).await;
     world.patch("Secret", "user-data", json!({"stringData": {"userData": "new"}})).await;
     world.until_operation("Worker", "pools", "Processing", "rolled out").await;
@@ -338,7 +340,8 @@ async fn what_is_out_of_scope_is_refused_by_name_and_other_types_are_left_alone(
     .into_iter()
     .enumerate()
     {
-        let (kind, name) = (object["kind"].as_str().unwrap().to_owned(), format!("case-{index}"));
+        let kind = object["kind"].as_str().unwrap().to_owned();
+        let name = format!("case-{index}");
         world.create(object.with(json!({"metadata": {"name": name}}))).await;
         let refused = world.until_object(&kind, &name, |object| says(&object["status"]["lastError"], words)).await;
         assert_eq!(refused["status"]["lastError"]["codes"], json!([MISCONFIGURED]));
@@ -363,7 +366,7 @@ async fn what_is_out_of_scope_is_refused_by_name_and_other_types_are_left_alone(
     world.until_error("Worker", "case-8", "ipFamilies: dual-stack", MISCONFIGURED).await;
     assert_eq!(world.get("Infrastructure", "other").await, other);
 
-    // One that never made anything needs no cloud to go.
+    // An Infrastructure that never created anything can be deleted without a cloud.
     world.delete("Infrastructure", "case-3").await;
     world.until_gone("Infrastructure", "case-3").await;
 }

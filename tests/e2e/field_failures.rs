@@ -17,7 +17,7 @@ async fn f1_a_manager_killed_again_and_again_leaves_one_vm_for_each_machine() {
     world.create(pool(1, 1, 0)).await;
     for replicas in (3..=30).step_by(3) {
         let made = world.vms().await.len();
-        world.edit(json!({"replicas": replicas})).await;
+        world.edit_pool(json!({"replicas": replicas})).await;
         until("there is another VM", async || world.vms().await.len() > made).await;
         world.start_manager(&[]).await;
     }
@@ -40,7 +40,7 @@ async fn f4_scaling_in_mid_rollout_empties_no_set() {
         (json!({"replicas": 4, "paused": true}), 1, 4),
         (json!({"replicas": 3, "paused": false}), 1, 3),
     ] {
-        world.edit(edit).await;
+        world.edit_pool(edit).await;
         let counts = |pool: &Value| {
             ["updatedReplicas", "availableReplicas", "replicas"].map(|count| pool["status"][count].clone())
         };
@@ -56,7 +56,7 @@ async fn f5_the_drain_clock_starts_with_the_drain_and_survives_a_restart() {
     let long_ago = json!({"lastUpdateTime": "2020-01-01T00:00:00Z"});
     world.patch("Machine", "old", json!({"status": {"currentStatus": long_ago, "lastOperation": long_ago}})).await;
     world.delete("Machine", "old").await;
-    let clock = world.until_it_says("old", "PodDisruptionBudget").await["status"]["currentStatus"].take();
+    let clock = world.until_last_operation("old", "PodDisruptionBudget").await["status"]["currentStatus"].take();
     world.start_manager(&[]).await;
     world.let_the_manager_work().await;
     assert_eq!(world.get("Machine", "old").await["status"]["currentStatus"], clock);
@@ -79,17 +79,17 @@ async fn f6_a_hopeless_budget_is_named_and_floods_nothing() {
     world.delete("Machine", "strict").await;
     world.delete("Machine", "twice").await;
     world
-        .until_it_says(
+        .until_last_operation(
             "strict",
             "pod default/strict cannot be evicted: PodDisruptionBudget default/strict is misconfigured",
         )
         .await;
-    world.until_it_says("twice", "several PodDisruptionBudgets (default/second, default/twice)").await;
+    world.until_last_operation("twice", "several PodDisruptionBudgets (default/second, default/twice)").await;
     world.until_warning("strict", "misconfigured").await;
 
-    // Other machines come and go, and these two are woken, without another try before its time.
+    // Other machines come and go, and the blocked Machine is woken often, but no eviction is retried early.
     let evictions = || -> Vec<jiff::Timestamp> {
-        let writes = world.writes(false).into_iter();
+        let writes = world.manager_writes().into_iter();
         let evictions = writes
             .filter(|write| write["objectRef"]["subresource"] == "eviction" && write["objectRef"]["name"] == "strict");
         evictions.map(|write| write["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap()).collect()
@@ -109,7 +109,7 @@ async fn f6_a_hopeless_budget_is_named_and_floods_nothing() {
         "pods are listed only at a drain's end"
     );
 
-    // It has not given up. The engine's table has the next try for a budget that stays as it is.
+    // The drain has not given up. The engine's unit tests cover the next retry under a budget that does not change.
     world.patch("PodDisruptionBudget", "strict", json!({"spec": {"minAvailable": 0}})).await;
     world.until_gone("Machine", "strict").await;
     assert!(evictions().len() > tries.len());
@@ -129,10 +129,10 @@ async fn f20_a_slow_cache_and_lost_answers_multiply_nothing() {
     proxy.lose_answers_to_creating(&["machinesets", "machines", "machines"]);
     world.create(pool(2, 1, 0)).await;
     world.until_rolled_out().await;
-    assert!(proxy.has_lost_all());
+    assert!(proxy.has_lost_all_answers());
 
     proxy.freeze_watches(&[]);
-    assert_eq!(monitor.extremes(&world).await.most, 2);
+    assert_eq!(monitor.extremes(&world).await.max_machines, 2);
     world.let_the_manager_work().await;
     assert_eq!((world.names("MachineSet").await.len(), world.names("Machine").await.len()), (1, 2));
     assert_eq!(world.vms().await.iter().filter(|vm| vm.name.starts_with("pool")).count(), 2);
@@ -149,7 +149,7 @@ async fn f21_repeated_reconciles_spend_the_allowance_once() {
     proxy.freeze_watches(&["machinesets", "machines", "nodes"]);
     world.roll_to("silent").await;
     for deadline in 600..610 {
-        world.edit(json!({"progressDeadlineSeconds": deadline})).await;
+        world.edit_pool(json!({"progressDeadlineSeconds": deadline})).await;
         world.until_pool(|_| true).await;
     }
     world

@@ -19,7 +19,7 @@ async fn a_repeated_apply_changes_nothing() {
     world.until_rolled_out().await;
     let before = world.until_pool(|pool| !pool["metadata"]["annotations"].is_null()).await;
     apply().await;
-    // It exits with an error if there is a difference.
+    // `kubectl diff` exits with an error if there is a difference.
     world.sandbox.kubectl(&["diff", "--server-side", "--filename=-"], &manifests).await.unwrap();
     world.let_the_manager_work().await;
     assert_eq!(world.get("MachineDeployment", "pool").await, before);
@@ -32,7 +32,7 @@ pub const MISTAKES: [&str; 3] = [
     "delete namespace fleet --wait=false",
 ];
 
-/// A manager that serves `fleet` from outside it, by these values.
+/// Starts a world whose manager runs outside the namespace `fleet` and serves it, with these chart values.
 pub async fn fleet_world(values: &str) -> World {
     let mut world = World::unmanaged().await;
     world.sandbox.start_controllers().await.unwrap();
@@ -42,7 +42,7 @@ pub async fn fleet_world(values: &str) -> World {
     world
 }
 
-/// Makes a protected deployment of two machines in `fleet`, unless it is there.
+/// Applies a protected deployment of two machines in `fleet`, and waits until both are available.
 pub async fn protected_pool(world: &World) {
     let place = json!({"metadata": {"namespace": "fleet"}});
     for object in [
@@ -113,18 +113,19 @@ async fn a_namespace_that_takes_the_managers_role_with_it_keeps_its_vms_and_stop
     assert_eq!(world.live_vms().await, 2);
 }
 
-/// The deployment `pool` as a real manager leaves it in each state, with Argo CD's word for that.
+/// Returns the deployment `pool` as a real manager leaves it in each state, with Argo CD's health status for that
+/// state.
 pub async fn states(world: &World) -> Vec<(Value, &'static str)> {
     let reason = |reason| move |pool: &Value| condition(pool, "Progressing")["reason"] == reason;
     world.create_all([class("silent", json!({"fault": "NeverJoins"})), pool(1, 1, 0)]).await;
     let mut states = vec![(world.until_rolled_out().await, "Healthy")];
     world.roll_to("silent").await;
     states.push((world.until_pool(reason("NewMachineSetCreated")).await, "Progressing"));
-    world.edit(json!({"progressDeadlineSeconds": 0})).await;
+    world.edit_pool(json!({"progressDeadlineSeconds": 0})).await;
     states.push((world.until_pool(reason("ProgressDeadlineExceeded")).await, "Degraded"));
-    world.edit(json!({"progressDeadlineSeconds": null, "paused": true})).await;
+    world.edit_pool(json!({"progressDeadlineSeconds": null, "paused": true})).await;
     states.push((world.until_pool(reason("DeploymentPaused")).await, "Suspended"));
-    world.edit(json!({"paused": false, "template": {"spec": {"class": {"name": "absent"}}}})).await;
+    world.edit_pool(json!({"paused": false, "template": {"spec": {"class": {"name": "absent"}}}})).await;
     states.push((world.until_pool(|pool| !condition(pool, "ReplicaFailure").is_null()).await, "Degraded"));
     states
 }
@@ -135,7 +136,7 @@ async fn fluxs_health_check_turns_red_on_a_stuck_rollout() {
     let states = states(&world).await;
     world.manager = None;
 
-    // The API server has a CEL evaluator, and says what it found in its refusal.
+    // The API server evaluates the CEL expression, and puts the result into its refusal.
     let patch: Value =
         serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/gitops/flux-kustomization.yaml")).unwrap())
             .unwrap();
@@ -152,13 +153,13 @@ async fn fluxs_health_check_turns_red_on_a_stuck_rollout() {
             .sandbox
             .kubectl(&["patch", "mcd", "pool", "--subresource=status", "--type=json", "--patch", &patch], "")
             .await;
-        // Flux has no word for paused.
+        // Flux has no health status for a paused object.
         let expected = format!("is {}", health.replace("Suspended", "Healthy"));
         assert!(refusal.as_ref().unwrap_err().to_string().ends_with(&expected), "{refusal:?}");
     }
 }
 
-/// CI picks the tests that need other programs by this name.
+/// CI selects the tests that need other programs by this module's name.
 mod with_tools {
     use serde_json::{Value, json};
 
@@ -208,7 +209,7 @@ mod with_tools {
         let complaint = restore(&world).await.unwrap_err();
         assert!(complaint.contains("Machine.cluster.x-k8s.io/boxed"), "{complaint}");
         world.patch("Machine", "fleet/boxed", json!({"metadata": {"finalizers": null}})).await;
-        // The second run stands for one after an interruption.
+        // The second run checks that the script can be repeated after an interruption.
         for _ in 0..2 {
             restore(&world).await.unwrap();
         }

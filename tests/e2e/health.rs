@@ -23,8 +23,9 @@ async fn until_halted(world: &World, machine: &str, scope: &str) -> Value {
         .await
 }
 
-/// Returns once the manager has let a `timeout` run out that began after all others.
-async fn outlast(world: &World, timeout: &str) {
+/// Returns once the manager has let a `timeout` run out that starts now. Any shorter timeout that started earlier has
+/// then run out too.
+async fn wait_out(world: &World, timeout: &str) {
     let name = format!("clock-{}", rand::random::<u32>());
     world.create(machine(&name, "never").with(json!({"spec": {"creationTimeout": timeout}}))).await;
     world.until_phase(&name, "Failed").await;
@@ -52,14 +53,14 @@ async fn a_machine_follows_its_nodes_health_and_fails_only_after_its_timeout() {
     world.set_condition("one", "Smoke", "Unknown").await;
     let operation = world.until_phase("one", "Unknown").await["status"]["lastOperation"].take();
     assert!(operation["type"] == "HealthCheck" && says(&operation, "Smoke is Unknown"), "{operation}");
-    outlast(&world, "2s").await;
+    wait_out(&world, "2s").await;
     assert_eq!(world.get("Machine", "one").await["status"]["currentStatus"]["phase"], "Unknown");
 
     world.patch("Machine", "one", json!({"spec": {"disableHealthTimeout": null}})).await;
     world.until_phase("one", "Failed").await;
     world.until_warning("one", "its health timeout has run out").await;
     world.set_condition("one", "Smoke", "False").await;
-    world.until_it_says("one", "re-joined").await;
+    world.until_last_operation("one", "re-joined").await;
     assert_eq!(world.get("Machine", "one").await["status"]["currentStatus"]["phase"], "Running");
 }
 
@@ -73,16 +74,16 @@ async fn a_dead_node_a_lost_vm_and_a_deleted_node_are_each_replaced() {
         world.until_gone("Machine", name).await;
         world.until_rolled_out().await;
     };
-    // Neither of these waits for the default timeout of ten minutes.
-    world.meddle("delete", &names[0]).await;
+    // Neither a lost VM nor a deleted Node waits for the default timeout of ten minutes.
+    world.sim_vm("delete", &names[0]).await;
     replaced(&names[0]).await;
     world.delete("Node", &names[1]).await;
     replaced(&names[1]).await;
 
-    // Its pod's budget allows no eviction, and a VM that is stopped runs no pod.
+    // The pod's budget allows no eviction, but a stopped VM runs no pod, so the budget does not hold.
     world.pin_pod(&names[2]).await;
     world.patch("MachineDeployment", "pool", timing_out("1s")).await;
-    world.meddle("stop", &names[2]).await;
+    world.sim_vm("stop", &names[2]).await;
     replaced(&names[2]).await;
     until("each VM was replaced once", async || (world.vms().await.len(), world.live_vms().await) == (6, 3)).await;
 }
@@ -110,7 +111,7 @@ async fn replacements_take_turns() {
     };
     until("one is being replaced, and the other waits", async || waiting().await == 1 && pending().await.is_some())
         .await;
-    outlast(&world, "2s").await;
+    wait_out(&world, "2s").await;
     assert_eq!(waiting().await, 1);
 
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
@@ -146,7 +147,7 @@ async fn half_of_the_nodes_failing_together_deletes_nothing_and_the_clocks_start
         until_halted(&world, name, "40% or more of the machines of pool").await;
     }
     world.until_pool(|pool| says(&pool["status"]["failedMachines"], "healing has stopped")).await;
-    outlast(&world, "6s").await;
+    wait_out(&world, "6s").await;
     assert!(
         world.names("Machine").await == names && world.list("Machine").await.iter().all(|machine| !is_deleted(machine))
     );
@@ -179,8 +180,9 @@ async fn f3_a_zone_that_is_cut_off_keeps_its_machines() {
     for name in cut_off() {
         until_halted(&world, name, "the machines in zone zone-a").await;
     }
-    outlast(&world, "2s").await;
-    // The first to recover ends the halt, and kubectl may take longer than the other's timeout to get to it.
+    wait_out(&world, "2s").await;
+    // The manager is frozen while both recover. The first to recover ends the halt, and the other's timeout could run
+    // out before kubectl gets to it.
     world.manager.as_mut().unwrap().signal(Signal::STOP).unwrap();
     world
         .sandbox
@@ -212,16 +214,16 @@ async fn an_outage_of_the_api_server_does_not_count_towards_a_timeout() {
     world.start_manager(&["--kubeconfig=proxy.kubeconfig", "--leader-elect=false"]).await;
     world.create(pool(3, 1, 0).with(timing_out("8s"))).await;
     world.until_rolled_out().await;
-    let ailing = world.names("Machine").await.remove(0);
-    world.set_condition(&ailing, "Ready", "False").await;
-    world.until_phase(&ailing, "Unknown").await;
+    let unhealthy = world.names("Machine").await.remove(0);
+    world.set_condition(&unhealthy, "Ready", "False").await;
+    world.until_phase(&unhealthy, "Unknown").await;
 
     proxy.set_down(true);
     let began = Timestamp::now();
     until("the outage has outlasted the timeout", async || Timestamp::now() > began + Duration::from_secs(10)).await;
     proxy.set_down(false);
     let ended = Timestamp::now();
-    world.until_object("Machine", &ailing, |machine| machine.is_null() || is_deleted(machine)).await;
+    world.until_object("Machine", &unhealthy, |machine| machine.is_null() || is_deleted(machine)).await;
     assert!(Timestamp::now() >= ended + Duration::from_secs(8));
 }
 
@@ -255,7 +257,7 @@ async fn a_deletion_that_has_long_been_stuck_does_not_stop_healing() {
         .until_object("Machine", &names[0], |machine| machine["metadata"]["finalizers"] == json!(["test/stuck"]))
         .await;
     world.set_condition(&names[1], "Ready", "False").await;
-    world.until_it_says(&names[1], "its turn").await;
+    world.until_last_operation(&names[1], "its turn").await;
 
     world
         .patch("Machine", &names[0], json!({"status": {"currentStatus": {"lastUpdateTime": "2020-01-01T00:00:00Z"}}}))
@@ -274,12 +276,13 @@ async fn nodes_that_go_together_or_unseen_cost_no_vm() {
     for name in &names[1..] {
         until_halted(&world, name, "pool").await;
     }
-    // One registers again, which ends the halt. The other gets its whole timeout, also from the next manager.
+    // One Node registers again, which ends the halt. The other machine gets its whole timeout, even across a restart of
+    // the manager.
     world.create(third.with(json!({"metadata": {"resourceVersion": null, "uid": null}}))).await;
     world.until_phase(&names[2], "Running").await;
-    world.until_it_says(&names[1], "its Node is missing").await;
+    world.until_last_operation(&names[1], "its Node is missing").await;
     world.start_manager(&[]).await;
-    outlast(&world, "7s").await;
+    wait_out(&world, "7s").await;
     assert_eq!(world.get("Machine", &names[1]).await["status"]["currentStatus"]["phase"], "Unknown");
     assert_eq!(world.names("Machine").await, names);
 }

@@ -40,14 +40,15 @@ async fn until_clean(world: &World, node: &str) {
 async fn ten_machines_of_which_one_fails_keep_their_vms_and_the_floor() {
     let (mut world, names) =
         at_rest(10, json!({"maxSurge": 0, "maxUnavailable": 2, "orchestrationType": "Auto"})).await;
-    let (vms, monitor) = (world.vms().await, Monitor::start(&world).await);
+    let vms = world.vms().await;
+    let monitor = Monitor::start(&world).await;
     world.annotate("Node", &names[0], OUTCOME, "fail").await;
     world.pin_pod(&names[1]).await;
     world.roll_to("b").await;
 
     let failed = world.until_phase(&names[0], "InPlaceUpdateFailed").await;
     assert!(says(&failed["status"]["lastOperation"], "it was told to fail"), "{failed}");
-    world.until_it_says(&names[1], "PodDisruptionBudget default/keep").await;
+    world.until_last_operation(&names[1], "PodDisruptionBudget default/keep").await;
     assert_eq!(condition(&world.get("Node", &names[1]).await, "InPlaceUpdate")["reason"], "SelectedForUpdate");
     world.start_manager(&[]).await;
     world.delete("PodDisruptionBudget", "keep").await;
@@ -61,7 +62,7 @@ async fn ten_machines_of_which_one_fails_keep_their_vms_and_the_floor() {
     );
     assert!(world.get("Pod", "guest").await.is_null());
 
-    // Unselecting it is a second try.
+    // Removing the selection label retries the update.
     world.annotate("Node", &names[0], OUTCOME, Value::Null).await;
     world.label("Node", &names[0], SELECTED, Value::Null).await;
     world.until_rolled_out().await;
@@ -87,7 +88,7 @@ async fn a_surge_machine_takes_the_place_of_one_old_machine() {
 #[tokio::test]
 async fn a_manual_update_waits_for_the_user_and_can_time_out_be_scaled_and_be_undone() {
     let (world, names) = at_rest(3, json!({"maxSurge": 2, "orchestrationType": "Manual"})).await;
-    world.edit(json!({"template": {"spec": {"inPlaceUpdateTimeout": "2s"}}})).await;
+    world.edit_pool(json!({"template": {"spec": {"inPlaceUpdateTimeout": "2s"}}})).await;
     world.until_object("Machine", &names[1], |machine| says(&machine["spec"], "2s")).await;
     world.roll_to("b").await;
     for node in &names {
@@ -102,14 +103,14 @@ async fn a_manual_update_waits_for_the_user_and_can_time_out_be_scaled_and_be_un
     for node in &names[..2] {
         world.label("Node", node, SELECTED, "true").await;
     }
-    world.until_it_says(&names[1], "gave no result in time").await;
-    world.edit(json!({"replicas": 4})).await;
+    world.until_last_operation(&names[1], "gave no result in time").await;
+    world.edit_pool(json!({"replicas": 4})).await;
     world.until_pool(|pool| pool["status"]["updatedReplicas"] == 2 && pool["status"]["availableReplicas"] == 3).await;
 
-    // Those that were updated are now the candidates, and the others are left in peace.
+    // After the rollback, the updated machines are the candidates, and the others are left alone.
     world.roll_to("a").await;
     world.until_pool(|pool| says(&condition(pool, "Progressing"), "2 machines to be selected")).await;
-    // The agent finishes after all, and what it has installed is no longer wanted.
+    // The agent finishes after all, but the version that it has installed is no longer wanted.
     world.label("Node", &names[1], "node.machine.sapcloud.io/update-result", "successful").await;
     world.until_pool(|pool| pool["status"]["updatedReplicas"] == 1 && pool["status"]["availableReplicas"] == 4).await;
     world
@@ -125,7 +126,7 @@ async fn a_manual_update_waits_for_the_user_and_can_time_out_be_scaled_and_be_un
 async fn a_machine_whose_update_has_failed_is_replaced_after_its_health_timeout() {
     let (world, names) = at_rest(2, json!({})).await;
     world.annotate("Node", &names[0], OUTCOME, "fail").await;
-    world.edit(json!({"template": {"spec": {"healthTimeout": "1s"}}})).await;
+    world.edit_pool(json!({"template": {"spec": {"healthTimeout": "1s"}}})).await;
     world.until_object("Machine", &names[0], |machine| says(&machine["spec"], "1s")).await;
     world.roll_to("b").await;
     world.until_gone("Machine", &names[0]).await;

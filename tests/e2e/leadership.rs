@@ -10,7 +10,7 @@ async fn holder(world: &World) -> Value {
     world.get("Lease", "machinist").await["spec"]["holderIdentity"].take()
 }
 
-/// Returns when a third of a rollout is done.
+/// Starts a rollout, and returns when a third of it is done.
 async fn begin_rollout(world: &World) -> Monitor {
     world.create_all([class("slow", json!({"bootTime": "1s"})), pool(9, 2, 1)]).await;
     world.until_rolled_out().await;
@@ -62,7 +62,8 @@ async fn a_frozen_leader_wakes_writes_nothing_and_exits() {
 async fn a_leader_that_stops_hands_over_and_one_that_is_replaced_exits() {
     let mut world = World::new().await;
     let mut standby = world.start_another_manager("standby", &[], "standing by").await;
-    let (first, mut leader) = (holder(&world).await, world.manager.take().unwrap());
+    let first = holder(&world).await;
+    let mut leader = world.manager.take().unwrap();
     leader.signal(Signal::TERM).unwrap();
     assert!(until_some("it has exited", async || leader.exit_status()).await.success());
     assert_ne!(holder(&world).await, first, "it kept the Lease");

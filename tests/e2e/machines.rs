@@ -10,7 +10,7 @@ async fn tokens(world: &World) -> Vec<Value> {
     world.list_in("kube-system", "Secret").await
 }
 
-/// A class `boot` whose user data is `NAME TOKEN`, and whose VMs never join by themselves.
+/// Creates the class `boot`, whose user data is `NAME TOKEN` and whose VMs never join by themselves.
 async fn class_with_user_data(world: &World) -> std::sync::Arc<Tap> {
     let tap = Tap::start(world).await;
     let class = tap.class("boot", json!({"fault": "NeverJoins"})).with(json!({"secretRef": {"name": "boot"}}));
@@ -18,7 +18,7 @@ async fn class_with_user_data(world: &World) -> std::sync::Arc<Tap> {
     tap
 }
 
-/// As a kubelet with no cloud provider registers it: with no provider ID, and no zone.
+/// Registers a Node as a kubelet without a cloud provider does: with no provider ID and no zone.
 async fn register_node(world: &World, name: &str) {
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     world.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status})).await;
@@ -105,7 +105,8 @@ async fn the_node_template_is_kept_on_the_node() {
     register_node(&world, "one").await;
     world.until_phase("one", "Running").await;
     let applied = |node: &Value| {
-        let (metadata, spec) = (&node["metadata"], &node["spec"]);
+        let metadata = &node["metadata"];
+        let spec = &node["spec"];
         [
             metadata["labels"]["team"] == "web",
             metadata["annotations"]["note"] == "1",
@@ -182,7 +183,7 @@ async fn a_class_and_its_secrets_outlive_their_machines() {
     let refs =
         json!({"secretRef": {"name": "data"}, "credentialsSecretRef": {"name": "login", "namespace": "default"}});
     world.create_all([machine("one", "kept"), class("kept", json!({})).with(refs)]).await;
-    world.until_it_says("one", "Secret default/data does not exist").await;
+    world.until_last_operation("one", "Secret default/data does not exist").await;
     world.until_warning("kept", "Secret default/data does not exist").await;
     world.create_all([secret("data", json!({})), secret("login", json!({}))]).await;
     assert!(condition(&world.until_phase("one", "Running").await, "Held").is_null());
@@ -210,7 +211,7 @@ async fn a_class_may_use_another_namespaces_secret_only_by_flag() {
     world
         .create_all([login, class("far", json!({})).with(json!({"secretRef": elsewhere})), machine("one", "far")])
         .await;
-    world.until_it_says("one", "--secret-namespace kube-public").await;
+    world.until_last_operation("one", "--secret-namespace kube-public").await;
     assert!(world.get("Secret", "kube-public/login").await["metadata"]["finalizers"].is_null());
 
     world.configure("secretNamespaces={kube-public}").await;
@@ -225,17 +226,17 @@ async fn a_class_may_use_another_namespaces_secret_only_by_flag() {
 async fn a_recorded_vm_is_adopted_only_by_its_owner() {
     let mut world = World::unmanaged().await;
     world.start_manager(&["--installation=first"]).await;
-    let unmarked = world.meddle("create", "restored").await;
+    let unmarked = world.sim_vm("create", "restored").await;
     world.create(machine("restored", "a").with(json!({"spec": {"providerID": unmarked["providerID"]}}))).await;
     world.create(machine("one", "a")).await;
     world.until_phase("restored", "Running").await;
     let spec = world.until_phase("one", "Running").await["spec"].take();
 
     world.create(machine("copy", "a").with(json!({"spec": spec}))).await;
-    world.until_it_says("copy", "belongs to the Machine default/one").await;
+    world.until_last_operation("copy", "belongs to the Machine default/one").await;
 
     world.create(machine("another", "a").with(json!({"spec": {"providerID": unmarked["providerID"]}}))).await;
-    world.until_it_says("another", "belongs to the Machine default/restored").await;
+    world.until_last_operation("another", "belongs to the Machine default/restored").await;
 
     world.start_manager(&["--installation=second"]).await;
     let held = world.until_object("Machine", "one", |one| says(&condition(one, "Held"), "--installation first")).await;

@@ -1,4 +1,4 @@
-//! The `machinist` binary against real control planes. Each test has one of its own.
+//! Tests of the `machinist` binary against real control planes. Each test has a control plane to itself.
 #![allow(clippy::needless_pass_by_value, reason = "callers write `json!(..)` in place")]
 
 mod admission;

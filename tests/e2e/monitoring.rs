@@ -9,14 +9,14 @@ use crate::harness::objects::{class, machine, pool};
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, http_get, until, until_some};
 
-/// The metrics of a manager with something to report on each.
+/// Returns the metrics of a manager that has something to report on each of them.
 async fn eventful_metrics() -> String {
     let world = World::full().await;
     world
         .create_all([class("full", json!({"fault": "OutOfCapacity"})), pool(2, 1, 0), machine("lost", "absent")])
         .await;
     world.until_rolled_out().await;
-    world.edit(json!({"progressDeadlineSeconds": 0, "template": {"spec": {"class": {"name": "full"}}}})).await;
+    world.edit_pool(json!({"progressDeadlineSeconds": 0, "template": {"spec": {"class": {"name": "full"}}}})).await;
     world.let_the_manager_work().await;
     guarded_machine(&world, "one", json!({"drainTimeout": "1h"})).await;
     world.delete("Machine", "one").await;
@@ -46,13 +46,13 @@ async fn eventful_metrics() -> String {
 #[tokio::test]
 async fn the_metrics_show_the_fleet_and_are_the_ones_that_are_documented_and_used() {
     let names = |text: &str| -> BTreeSet<String> {
-        let (name, part) =
-            (Regex::new("machinist_[a-z_]+").unwrap(), Regex::new("_(bucket|sum|count|total|info)$").unwrap());
+        let name = Regex::new("machinist_[a-z_]+").unwrap();
+        let part = Regex::new("_(bucket|sum|count|total|info)$").unwrap();
         name.find_iter(text).map(|found| part.replace(found.as_str(), "").into_owned()).collect()
     };
     let metrics = eventful_metrics().await;
     let read = |file: &str| std::fs::read_to_string(format!("{CHART}/{file}")).unwrap();
-    // These take an OpenStack or a Provisioner, and are checked where there is one.
+    // These metrics need an OpenStack or a Provisioner, and are checked in the tests that have one.
     let elsewhere = "machinist_openstack_requests machinist_provisioner_usage machinist_provisioner_limit \
         machinist_price_per_hour machinist_unplaced_pods machinist_moves";
     assert_eq!(names(&format!("{metrics} {elsewhere}")), names(&read("../docs/monitoring.md")));

@@ -9,10 +9,10 @@ use crate::harness::proxy::Proxy;
 use crate::harness::tap::Tap;
 use crate::harness::{World, until};
 
-const EAGER: [&str; 2] = ["--machine-safety-orphan-vms-period=300ms", "--orphan-min-age=0"];
+const FAST_SWEEP: [&str; 2] = ["--machine-safety-orphan-vms-period=300ms", "--orphan-min-age=0"];
 
-/// With these Machines, of which all but the first are then lost while no manager runs.
-async fn with_lost(names: &[&str]) -> World {
+/// Starts a world with these Machines, stops its manager, and orphans the VMs of all but the first.
+async fn world_with_orphans(names: &[&str]) -> World {
     let mut world = World::new().await;
     world.create_all(names.iter().map(|name| machine(name, "a"))).await;
     for name in names {
@@ -20,11 +20,12 @@ async fn with_lost(names: &[&str]) -> World {
     }
     world.manager = None;
     for name in &names[1..] {
-        world.abandon(name).await;
+        world.orphan_vm(name).await;
     }
     world
 }
 
+/// Points the classes `a` and `b` at a new tap.
 async fn tapped(world: &World) -> Arc<Tap> {
     let tap = Tap::start(world).await;
     for class in ["a", "b"] {
@@ -52,16 +53,16 @@ async fn let_it_sweep(world: &World) {
 
 #[tokio::test]
 async fn only_our_own_old_orphans_are_deleted_and_only_if_that_is_wanted() {
-    let mut world = with_lost(&["kept", "lost"]).await;
-    world.meddle("create", "unmarked").await;
+    let mut world = world_with_orphans(&["kept", "lost"]).await;
+    world.sim_vm("create", "unmarked").await;
     world.create(class("0-broken", json!({})).with(json!({"provider": "nowhere"}))).await;
     world.configure("allNamespaces=true").await;
     let all = ["kept", "lost", "unmarked"];
 
-    world.start_manager(&[EAGER[0]]).await;
+    world.start_manager(&[FAST_SWEEP[0]]).await;
     world.until_warning("a", "of the Machine default/lost is in no Machine's use").await;
     for flag in ["--orphan-report-only", "--installation=another", "--namespace=elsewhere"] {
-        world.start_manager(&[EAGER[0], EAGER[1], flag]).await;
+        world.start_manager(&[FAST_SWEEP[0], FAST_SWEEP[1], flag]).await;
         let_it_sweep(&world).await;
         assert_eq!(live(&world).await, all, "{flag}");
         // A manager that is killed takes its unsent events with it.
@@ -75,9 +76,9 @@ async fn only_our_own_old_orphans_are_deleted_and_only_if_that_is_wanted() {
 }
 
 #[tokio::test]
-async fn many_orphans_are_deleted_only_with_leave_which_is_then_used_up() {
-    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
-    world.start_manager(&EAGER).await;
+async fn many_orphans_are_deleted_only_with_permission_which_is_then_used_up() {
+    let mut world = world_with_orphans(&["kept", "one", "two", "three", "four"]).await;
+    world.start_manager(&FAST_SWEEP).await;
     let refusal = world.until_warning("a", "4 orphans are more than --orphan-limit=3").await;
     world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
     assert_eq!(world.live_vms().await, 5);
@@ -89,28 +90,28 @@ async fn many_orphans_are_deleted_only_with_leave_which_is_then_used_up() {
 
 #[tokio::test]
 async fn a_short_listing_does_not_make_many_orphans_seem_few() {
-    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
+    let mut world = world_with_orphans(&["kept", "one", "two", "three", "four"]).await;
     let tap = tapped(&world).await;
-    world.start_manager(&EAGER).await;
+    world.start_manager(&FAST_SWEEP).await;
     world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
-    tap.script().forgetful = true;
+    tap.script().truncate_lists = true;
     for _ in 0..5 {
         let_it_sweep(&world).await;
     }
     assert_eq!(world.live_vms().await, 5);
 
-    world.meddle("delete", "four").await;
-    tap.script().forgetful = false;
+    world.sim_vm("delete", "four").await;
+    tap.script().truncate_lists = false;
     until("the other three are deleted", async || live(&world).await == ["kept"]).await;
 }
 
 #[tokio::test]
 async fn a_listing_or_a_deletion_that_fails_is_tried_again_long_before_the_next_sweep() {
-    let mut world = with_lost(&["kept", "lost"]).await;
+    let mut world = world_with_orphans(&["kept", "lost"]).await;
     let tap = tapped(&world).await;
     tap.script().failing_lists = 2;
     tap.script().failing_deletes = 1;
-    world.start_manager(&[EAGER[1]]).await;
+    world.start_manager(&[FAST_SWEEP[1]]).await;
     world.until_warning("a", "FailedSweep").await;
     world.until_metric("machinist_orphans_deleted_total 1").await;
     assert_eq!(live(&world).await, ["kept"]);
@@ -118,12 +119,12 @@ async fn a_listing_or_a_deletion_that_fails_is_tried_again_long_before_the_next_
 
 #[tokio::test]
 async fn a_deletion_that_has_begun_is_finished_though_no_listing_has_the_vm_any_more() {
-    let mut world = with_lost(&["kept", "lost"]).await;
+    let mut world = world_with_orphans(&["kept", "lost"]).await;
     let tap = tapped(&world).await;
     tap.script().slow = true;
-    world.start_manager(&EAGER).await;
+    world.start_manager(&FAST_SWEEP).await;
     until("the deletion has begun", async || !tap.script().deletes.is_empty()).await;
-    world.meddle("delete", "lost").await;
+    world.sim_vm("delete", "lost").await;
     let_it_sweep(&world).await;
     tap.script().slow = false;
     world.until_metric("machinist_orphans_deleted_total 1").await;
@@ -131,12 +132,12 @@ async fn a_deletion_that_has_begun_is_finished_though_no_listing_has_the_vm_any_
 }
 
 #[tokio::test]
-async fn deletions_that_began_with_leave_are_finished_when_it_is_used_up() {
-    let mut world = with_lost(&["kept", "one", "two", "three", "four"]).await;
+async fn deletions_that_began_with_permission_are_finished_when_it_is_used_up() {
+    let mut world = world_with_orphans(&["kept", "one", "two", "three", "four"]).await;
     let tap = tapped(&world).await;
     tap.script().slow = true;
     world.annotate("MachineClass", "a", "machinist/allow-sweep", "4").await;
-    world.start_manager(&EAGER).await;
+    world.start_manager(&FAST_SWEEP).await;
     world.until_metric("machinist_orphans{state=\"refused\"} 4").await;
     tap.script().slow = false;
     world.until_metric("machinist_orphans_deleted_total 4").await;
@@ -145,12 +146,12 @@ async fn deletions_that_began_with_leave_are_finished_when_it_is_used_up() {
 
 #[tokio::test]
 async fn a_deletion_that_drags_on_does_not_take_a_younger_orphan_of_the_same_name() {
-    let mut world = with_lost(&["kept", "lost"]).await;
+    let mut world = world_with_orphans(&["kept", "lost"]).await;
     let tap = tapped(&world).await;
     tap.script().slow = true;
-    world.start_manager(&[EAGER[0], EAGER[1], "--orphan-limit=1"]).await;
+    world.start_manager(&[FAST_SWEEP[0], FAST_SWEEP[1], "--orphan-limit=1"]).await;
     until("the deletion has begun", async || !tap.script().deletes.is_empty()).await;
-    // A copy of its VM appears, which is one too many.
+    // A copy of the orphan appears, which exceeds the limit of one.
     let journal = std::fs::read_to_string(world.sandbox.path("vms.jsonl")).unwrap();
     let lost = journal.lines().rfind(|line| line.contains(r#""name":"lost""#)).unwrap();
     let twin = serde_json::from_str::<Value>(lost).unwrap().with(json!({"providerID": "sim:///twin"}));
@@ -166,9 +167,9 @@ async fn a_deletion_that_drags_on_does_not_take_a_younger_orphan_of_the_same_nam
 
 #[tokio::test]
 async fn f2_machines_that_cannot_be_seen_are_no_reason_to_delete_their_vms() {
-    let mut world = with_lost(&["one"]).await;
+    let mut world = world_with_orphans(&["one"]).await;
     let proxy = Proxy::start(&world).await;
-    let flags = [EAGER[0], EAGER[1], "--kubeconfig=proxy.kubeconfig", "--leader-elect=false"];
+    let flags = [FAST_SWEEP[0], FAST_SWEEP[1], "--kubeconfig=proxy.kubeconfig", "--leader-elect=false"];
     proxy.hold_lists_of(&["machines"]);
     let listen = format!("--listen={}", world.endpoint);
     world.manager = Some(world.start_another_manager("manager", &[&flags[..], &[&listen]].concat(), "").await);
@@ -177,7 +178,7 @@ async fn f2_machines_that_cannot_be_seen_are_no_reason_to_delete_their_vms() {
     proxy.hold_lists_of(&[]);
     let_it_sweep(&world).await;
 
-    // Another manager makes a Machine's VM, and this one's watch does not show that Machine.
+    // Another manager creates a Machine's VM, while this manager's watch does not show that Machine.
     proxy.freeze_watches(&["machines"]);
     let other = world.start_another_manager("standby", &["--leader-elect=false"], "leading").await;
     world.create(machine("two", "a")).await;
@@ -186,10 +187,10 @@ async fn f2_machines_that_cannot_be_seen_are_no_reason_to_delete_their_vms() {
     let_it_sweep(&world).await;
     assert_eq!(live(&world).await, ["one", "two"]);
 
-    // A real orphan stays too, while the second look fails.
+    // A real orphan stays too, for as long as the confirming read from the API server fails.
     world.manager = None;
     proxy.freeze_watches(&[]);
-    world.abandon("two").await;
+    world.orphan_vm("two").await;
     world.start_manager(&[flags[0], "--orphan-min-age=3s", flags[2], flags[3]]).await;
     world.until_warning("a", "is in no Machine's use").await;
     proxy.set_down(true);

@@ -31,7 +31,7 @@ async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
     assert!(kept["status"]["failedMachines"].is_null() && condition(&kept, "Available")["status"] == "True");
     assert_eq!(world.vms().await.len(), 3);
 
-    // It holds up no healing, and there is no room to keep another.
+    // The preserved machine does not hold up healing, and the limit leaves no room to preserve another.
     world.set_condition(&names[1], "KernelDeadlock", "True").await;
     world.until_gone("Machine", &names[1]).await;
 
@@ -40,10 +40,10 @@ async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
     world.until_object("Node", &names[0], |node| !says(&node["spec"], "preserved")).await;
     assert!(!says(&world.until_phase(&names[0], "Running").await["metadata"]["annotations"], "preserve"));
 
-    world.edit(json!({"template": {"spec": {"machinePreserveTimeout": "3s"}}})).await;
+    world.edit_pool(json!({"template": {"spec": {"machinePreserveTimeout": "3s"}}})).await;
     world.until_object("Machine", &names[2], |machine| says(&machine["spec"], "3s")).await;
     world.until_rolled_out().await;
-    // The second finalizer keeps the record of so short a preservation until it has been read.
+    // A second finalizer keeps the Machine until the test has read the record of its short preservation.
     let finalizers = json!(["machine.sapcloud.io/machine-controller-manager", "test/unread"]);
     world.patch("Machine", &names[2], json!({"metadata": {"finalizers": finalizers}})).await;
     world.set_condition(&names[2], "KernelDeadlock", "True").await;
@@ -56,7 +56,7 @@ async fn a_failed_machine_is_drained_kept_and_taken_back_or_let_go() {
 }
 
 #[tokio::test]
-async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go_on_an_older_crd_too() {
+async fn the_nodes_annotation_wins_and_a_preserved_machine_is_the_last_to_go_on_an_older_crd_too() {
     let mut world = World::bare(&Api::Gardener.manifests().replace("preserveExpiryTime:", "somethingElse:")).await;
     world.start_cloud(&[]).await;
     world.start_manager(&[]).await;
@@ -78,7 +78,7 @@ async fn the_nodes_wish_wins_and_a_preserved_machine_is_the_last_to_go_on_an_old
 
     world.annotate("Node", &names[0], PRESERVE, "yes").await;
     world.until_warning(&names[0], "use now, when-failed or false").await;
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     world.until_gone("Machine", &names[1]).await;
     assert!(!is_deleted(&world.get("Machine", &names[0]).await));
 

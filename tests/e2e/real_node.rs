@@ -1,4 +1,4 @@
-//! On real kubelets in emulated VMs. It needs root on Debian 12, buildah and jq, and takes a quarter of an hour.
+//! Tests on real kubelets in emulated VMs. They need root on Debian 12, buildah and jq, and take a quarter of an hour.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,10 +22,11 @@ use crate::release::Release;
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
 const TOKEN: [&str; 2] = ["rigged", "0123456789abcdef"];
 
-/// A guest that gets too little of the host never catches up with its own timers. Small ones share it, a large one not.
+/// Shares the host's CPU: a guest that gets too little never catches up with its own timers. Tests with a small guest
+/// take this lock for reading, and the test with a large guest takes it for writing.
 static HOST: RwLock<()> = RwLock::const_new(());
 
-/// `tests/rigs/node`, told where its programs and its disk image are.
+/// Tells the `command`, which runs `tests/rigs/node`, where its programs and its disk image are.
 fn node_rig(world: &World, mut command: Command) -> Command {
     let programs = world.sandbox.programs().path("kube-apiserver");
     let home =
@@ -44,7 +45,7 @@ async fn make_joinable(world: &mut World) {
     world.run(sandboxed_rig(world).args(["prepare", "."])).await.unwrap();
 }
 
-/// `kubectl wait`, with the patience that an emulated VM needs, and the `node`'s logs if that is not enough.
+/// Runs `kubectl wait` with a timeout that suits an emulated VM. Panics with the `node`'s logs if the wait fails.
 async fn wait(world: &World, node: &str, what: &str) {
     let arguments: Vec<&str> = ["wait", "--timeout=10m"].into_iter().chain(what.split(' ')).collect();
     if let Err(error) = world.sandbox.kubectl(&arguments, "").await {
@@ -119,7 +120,7 @@ async fn the_releases_chart_and_image_roll_a_deployment_on_a_real_kubelet() {
 }
 
 async fn use_example(world: &World, example: &str) {
-    // As the manual has it.
+    // This is the command that the docs give.
     let hash = "openssl x509 -pubkey -noout -in ca.crt | openssl pkey -pubin -outform der | sha256sum";
     let hash = world.run(world.sandbox.command(Path::new("sh")).args(["-c", hash])).await.unwrap();
     let user_data = example_text(example).replace("API_ENDPOINT", "10.96.0.1:443").replace("CA_HASH", &hash[..64]);
@@ -135,7 +136,7 @@ async fn boot_server(world: &World, server: &str) -> Process {
         base64::prelude::BASE64_STANDARD.decode(held.as_str().unwrap()).unwrap(),
     )
     .unwrap();
-    // The host has another name than the Machine, as on many a cloud.
+    // The host's name differs from the Machine's, as on many clouds.
     world
         .sandbox
         .spawn("vm", sandboxed_rig(world).env("SERVER_ID", server).args(["boot", ".", "host", "user-data"]))
@@ -161,7 +162,7 @@ async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
     let token = name(&world.list_in("kube-system", "Secret").await[0]).replace("bootstrap-token-", "system:bootstrap:");
     assert_eq!(world.list("CertificateSigningRequest").await[0]["spec"]["username"], token);
 
-    // This is all that a cloud-controller-manager would add.
+    // Removing the taint is all that a cloud-controller-manager would add.
     assert_eq!(world.get("Machine", &machine).await["status"]["currentStatus"]["phase"], "Pending");
     world.kubectl(&format!("taint node {machine} node.cloudprovider.kubernetes.io/uninitialized-")).await;
     world.until_phase(&machine, "Running").await;
@@ -171,11 +172,12 @@ async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
     world.create_all([pod("guest", &machine).with(container), budget("keep", "guest", 1)]).await;
     wait(&world, "host", "--for=condition=Ready pod/guest").await;
     world.delete("Machine", &machine).await;
-    world.until_it_says(&machine, "guest").await;
+    world.until_last_operation(&machine, "guest").await;
     assert!(says(&json!(tenant.list("servers").await), &server));
     world.delete("PodDisruptionBudget", "keep").await;
     world.until_gone("Machine", &machine).await;
-    // Only its kubelet can have ended it: the drain used no force. It removes the object a moment later.
+    // The drain used no force, so only the kubelet can have ended the pod. The kubelet removes the object a moment
+    // later.
     let guest = world.get("Pod", "guest").await;
     assert!(guest.is_null() || matches!(guest["status"]["phase"].as_str(), Some("Failed" | "Succeeded")), "{guest}");
     let forced = world.events_with_reason("DrainForced").await;
@@ -236,10 +238,10 @@ async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() 
     let stored: Value = serde_saphyr::from_str(&stored).unwrap();
     assert_eq!(stored.clone().with(settings.clone()), stored);
 
-    // The emulated VM has cores and a disk of its own, and the flavor's memory.
+    // The emulated VM has the flavor's memory, but not its cores or its disk.
     let amounts = |list: &Value| resources(&serde_json::from_value(list.clone()).unwrap());
-    let (real, kubelet) =
-        (amounts(&node["status"]["allocatable"]), serde_json::from_value::<KubeletConfiguration>(settings).unwrap());
+    let real = amounts(&node["status"]["allocatable"]);
+    let kubelet = serde_json::from_value::<KubeletConfiguration>(settings).unwrap();
     assert_eq!(kubelet.completed().allocatable(&amounts(&node["status"]["capacity"])), real);
     assert!(
         (0..150_000 << 20).contains(&(real.get("memory") - amounts(&estimate["allocatable"]).get("memory"))),

@@ -18,10 +18,10 @@ for_both_apis!(
     a_ready_machine_is_available_only_after_min_ready_seconds,
 );
 
-/// The sets by revision: each one's class and replicas.
+/// Returns each set's class and replicas, in the order of their revisions.
 async fn sets(world: &World) -> Vec<(String, u64)> {
     let mut sets = world.list("MachineSet").await;
-    sets.sort_by_key(|set| world.noted(set, "revision").to_string());
+    sets.sort_by_key(|set| world.revision_annotation(set, "revision").to_string());
     let class = |set: &Value| class_of(&set["spec"]["template"]["spec"]).to_owned();
     sets.iter().map(|set| (class(set), set["spec"]["replicas"].as_u64().unwrap())).collect()
 }
@@ -44,7 +44,7 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
         let ready = pods.iter().filter(|pod| !is_deleted(pod) && pod["status"]["phase"] == "Running").count();
         assert!(ready >= 18, "only {ready} pods are ready");
         let workers = world.get("MachineDeployment", "workers").await;
-        world.noted(&workers, "revision") == "2"
+        world.revision_annotation(&workers, "revision") == "2"
             && condition(&workers, "Progressing")["reason"] == "NewMachineSetAvailable"
     })
     .await;
@@ -55,13 +55,13 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     assert!(vms.iter().all(|vm| vm.deleted == (vm.instance_type == "m-4")));
     assert_eq!(world.names("Node").await, world.names("Machine").await);
     let mut pod_writes =
-        world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
+        world.manager_writes().into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
     assert!(pod_writes.peek().is_some() && pod_writes.all(|write| write["objectRef"]["subresource"] == "eviction"));
 }
 
 async fn every_kind_of_bound_holds(api: Api) {
     let world = World::of(api).await;
-    world.offer(["c", "d"].map(|name| class(name, json!({"bootTime": "300ms"})))).await;
+    world.create_classes(["c", "d"].map(|name| class(name, json!({"bootTime": "300ms"})))).await;
     world.create(world.pool(4, 1, 0)).await;
     world.until_rolled_out().await;
     for (class, surge, unavailable, ceiling, floor) in [
@@ -72,7 +72,7 @@ async fn every_kind_of_bound_holds(api: Api) {
     ] {
         let monitor = Monitor::start(&world).await;
         let bounds = json!({"strategy": {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}});
-        world.edit(world.of_class(class).with(bounds)).await;
+        world.edit_pool(world.of_class(class).with(bounds)).await;
         world.until_rolled_out().await;
         monitor.assert_bounds(&world, ceiling, floor).await;
     }
@@ -82,18 +82,18 @@ async fn every_kind_of_bound_holds(api: Api) {
 
 async fn a_return_to_an_earlier_template_reuses_its_set(api: Api) {
     let world = World::of(api).await;
-    world.offer([class("c", json!({}))]).await;
+    world.create_classes([class("c", json!({}))]).await;
     world.create(world.pool(1, 1, 0).with(json!({"spec": {"revisionHistoryLimit": 1}}))).await;
     for class in ["a", "b", "a", "c"] {
         world.roll_to(class).await;
         world.until_rolled_out().await;
     }
     until("one old set is left", async || sets(&world).await == [("a".into(), 0), ("c".into(), 1)]).await;
-    world.until_pool(|pool| world.noted(pool, "revision") == "4").await;
+    world.until_pool(|pool| world.revision_annotation(pool, "revision") == "4").await;
     let mut noted: Vec<_> = (world.list("MachineSet").await.iter())
         .map(|set| {
             ["revision", "revision-history", "desired-replicas", "max-replicas"]
-                .map(|key| world.noted(set, key).to_string())
+                .map(|key| world.revision_annotation(set, key).to_string())
         })
         .map(|values| values.join(" ").replace('"', ""))
         .collect();
@@ -103,17 +103,17 @@ async fn a_return_to_an_earlier_template_reuses_its_set(api: Api) {
 
 async fn a_rollout_survives_a_resize_and_a_restart(api: Api) {
     let mut world = World::of(api).await;
-    world.offer([class("slow", json!({"bootTime": "1s"}))]).await;
+    world.create_classes([class("slow", json!({"bootTime": "1s"}))]).await;
     world.create(world.pool(4, 1, 0)).await;
     world.until_rolled_out().await;
     let monitor = Monitor::start(&world).await;
     world.roll_to("slow").await;
     world.until_pool(|pool| pool["status"]["updatedReplicas"].as_u64() >= Some(2)).await;
-    world.edit(json!({"replicas": 6})).await;
+    world.edit_pool(json!({"replicas": 6})).await;
     world.start_manager(&[]).await;
     world.until_rolled_out().await;
     let extremes = monitor.extremes(&world).await;
-    assert!(extremes.most <= 7 && extremes.fewest_available == 4, "{extremes:?}");
+    assert!(extremes.max_machines <= 7 && extremes.min_available == 4, "{extremes:?}");
     assert_eq!((world.vms().await.len(), world.live_vms().await), (10, 6));
 }
 
@@ -155,13 +155,16 @@ async fn kubectl_scales_and_prints() {
 async fn uninitialized_nodes_do_not_count_as_available(api: Api) {
     let world = World::of(api).await;
     world
-        .offer([class("stuck", json!({"initializeTime": "1h"})), class("slow", json!({"initializeTime": "1s"}))])
+        .create_classes([
+            class("stuck", json!({"initializeTime": "1h"})),
+            class("slow", json!({"initializeTime": "1s"})),
+        ])
         .await;
     world.create(world.pool(8, "20%", "20%")).await;
     world.until_rolled_out().await;
 
     let monitor = Monitor::start(&world).await;
-    world.edit(world.of_class("stuck").with(json!({"progressDeadlineSeconds": 3}))).await;
+    world.edit_pool(world.of_class("stuck").with(json!({"progressDeadlineSeconds": 3}))).await;
     let stuck = world
         .until_pool(|pool| {
             condition(pool, "Progressing")["reason"] == "ProgressDeadlineExceeded"
@@ -184,7 +187,7 @@ async fn uninitialized_nodes_do_not_count_as_available(api: Api) {
 
 async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing(api: Api) {
     let mut world = World::of(api).await;
-    world.offer([class("slow", json!({"bootTime": "1s"}))]).await;
+    world.create_classes([class("slow", json!({"bootTime": "1s"}))]).await;
     world.create(world.pool(6, 1, 1)).await;
     world.until_rolled_out().await;
     let monitor = Monitor::start(&world).await;
@@ -192,7 +195,7 @@ async fn a_driver_that_goes_down_stops_the_rollout_and_loses_nothing(api: Api) {
     world.until_pool(|pool| pool["status"]["updatedReplicas"].as_u64() >= Some(2)).await;
 
     world.cloud = None;
-    // A quiet deployment has no reason to ask its driver, so this one is given one.
+    // A deployment at rest does not call its driver, so an edit of the class makes it.
     world.patch("MachineClass", "slow", json!({"metadata": {"annotations": {"poked": "yes"}}})).await;
     world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "unreachable")).await;
     world.until_warning("pool", "unreachable").await;
@@ -208,7 +211,7 @@ async fn a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back(api:
     let world = World::of(api).await;
     let nowhere = format!("sim//127.0.0.1:{}", machinist::sandbox::free_port());
     world
-        .offer([
+        .create_classes([
             class("no-secret", json!({})).with(json!({"secretRef": {"name": "absent"}})),
             class("no-driver", json!({})).with(json!({"provider": nowhere})),
             class("no-type", json!({"instanceType": "m-5"})),
@@ -226,7 +229,7 @@ async fn a_template_that_cannot_work_costs_no_machine_and_can_be_taken_back(api:
         ("no-type", "RollingUpdate", "no instance type"),
         ("absent", other, "absent does not exist"),
     ] {
-        world.edit(world.of_class(class).with(json!({"strategy": {"type": strategy}}))).await;
+        world.edit_pool(world.of_class(class).with(json!({"strategy": {"type": strategy}}))).await;
         let listed =
             |pool: &Value| strategy == other || api == Api::ClusterApi || says(&pool["status"]["failedMachines"], said);
         world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), said) && listed(pool)).await;
@@ -246,19 +249,19 @@ async fn recreate_never_mixes_old_and_new() {
     let monitor = Monitor::start(&world).await;
     world.roll_to("b").await;
     world.until_rolled_out().await;
-    assert_eq!(monitor.extremes(&world).await, Extremes { most: 4, fewest_available: 0, classes_at_once: 1 });
+    assert_eq!(monitor.extremes(&world).await, Extremes { max_machines: 4, min_available: 0, max_classes: 1 });
 }
 
 async fn a_paused_deployment_scales_but_does_not_roll(api: Api) {
     let world = World::of(api).await;
     world.create(world.pool(2, 1, 0)).await;
     world.until_rolled_out().await;
-    world.edit(world.of_class("b").with(json!({"paused": true, "replicas": 3}))).await;
+    world.edit_pool(world.of_class("b").with(json!({"paused": true, "replicas": 3}))).await;
     let paused = world.until_pool(|pool| pool["status"]["availableReplicas"] == 3).await;
     assert_eq!(condition(&paused, "Progressing")["reason"], "DeploymentPaused");
     assert_eq!(sets(&world).await, [("a".into(), 3)]);
 
-    world.edit(json!({"paused": false})).await;
+    world.edit_pool(json!({"paused": false})).await;
     world.until_rolled_out().await;
     assert_eq!(sets(&world).await, [("a".into(), 0), ("b".into(), 3)]);
 }
@@ -274,20 +277,25 @@ async fn rollbacks_reuse_sets_and_history_is_limited() {
     }
 
     let roll_back = async |revision| {
-        world.edit(json!({"rollbackTo": {"revision": revision}})).await;
+        world.edit_pool(json!({"rollbackTo": {"revision": revision}})).await;
         world.until_rolled_out().await
     };
     assert!(roll_back(0).await["spec"]["rollbackTo"].is_null());
     assert_eq!(sets(&world).await, [("a".into(), 0), ("c".into(), 0), ("b".into(), 1)]);
     let template = roll_back(1).await["spec"]["template"].take();
     assert_eq!(template, pool(1, 1, 0)["spec"]["template"]);
-    world.until_pool(|pool| world.noted(pool, "revision") == "5").await;
+    world.until_pool(|pool| world.revision_annotation(pool, "revision") == "5").await;
     assert!(roll_back(9).await["spec"]["rollbackTo"].is_null());
     world.until_warning("pool", "DeploymentRollbackRevisionNotFound").await;
 
-    world.edit(json!({"revisionHistoryLimit": 1})).await;
+    world.edit_pool(json!({"revisionHistoryLimit": 1})).await;
     until("one old set is left", async || sets(&world).await == [("b".into(), 0), ("a".into(), 1)]).await;
-    let current = world.list("MachineSet").await.into_iter().find(|set| world.noted(set, "revision") == "5").unwrap();
+    let current = world
+        .list("MachineSet")
+        .await
+        .into_iter()
+        .find(|set| world.revision_annotation(set, "revision") == "5")
+        .unwrap();
     assert_eq!(current["metadata"]["annotations"]["deployment.kubernetes.io/revision-history"], "1");
 }
 
@@ -299,7 +307,7 @@ async fn changes_that_need_no_vm_are_made_in_place() {
     world.until_rolled_out().await;
     let edit =
         node_template(json!({"old": null, "new": "1"})).with(json!({"template": {"spec": {"drainTimeout": "1.5h"}}}));
-    world.edit(edit).await;
+    world.edit_pool(edit).await;
     for machine in world.names("Machine").await {
         let node = world.until_object("Node", &machine, |node| node["metadata"]["labels"]["new"] == "1").await;
         assert!(node["metadata"]["labels"]["old"].is_null());
@@ -317,7 +325,7 @@ async fn a_ready_machine_is_available_only_after_min_ready_seconds(api: Api) {
         (&json!(0), &json!("False"))
     );
     // Nothing but the passing of time ends these two waits.
-    world.edit(json!({"minReadySeconds": 2})).await;
+    world.edit_pool(json!({"minReadySeconds": 2})).await;
     world.until_rolled_out().await;
     world.roll_to("b").await;
     world.until_rolled_out().await;
@@ -344,7 +352,7 @@ async fn too_many_replicas_are_refused_and_cost_nothing(api: Api) {
     let world = World::of(api).await;
     world.create(world.pool(1, 1, 0)).await;
     world.until_rolled_out().await;
-    world.edit(json!({"replicas": 100_001})).await;
+    world.edit_pool(json!({"replicas": 100_001})).await;
     world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "spec.replicas: must be at most 100000").await;
     assert_eq!((sets(&world).await, world.live_vms().await), (vec![("a".into(), 1)], 1));
 }

@@ -1,4 +1,4 @@
-//! Living with Gardener's autoscaler.
+//! Working with Gardener's fork of the Cluster Autoscaler.
 
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ async fn each_of_the_three_ways_removes_the_named_machine() {
     world.until_object("Machine", &names[0], |machine| says(&machine["metadata"]["annotations"], "prioritised")).await;
     proxy.freeze_watches(&["machines"]);
     world.annotate("Machine", &names[4], PRIORITY, "1").await;
-    world.edit(json!({"replicas": 4})).await;
+    world.edit_pool(json!({"replicas": 4})).await;
     until_only(&world, &names[..4]).await;
     proxy.freeze_watches(&[]);
 
@@ -67,10 +67,10 @@ async fn f17_an_abandoned_mark_does_not_take_the_place_of_the_chosen_machine() {
     until_only(&world, &names[..3]).await;
     assert_eq!(world.vms().await.len(), 4);
 
-    // Nor does a quick scale-up rescue the chosen one.
+    // A quick scale-up does not rescue the chosen machine either.
     world.manager = None;
     trigger(&world, &names[2], 2).await;
-    world.edit(json!({"replicas": 3})).await;
+    world.edit_pool(json!({"replicas": 3})).await;
     world.start_manager(&[]).await;
     world.until_gone("Machine", &names[2]).await;
     world.until_rolled_out().await;
@@ -100,7 +100,7 @@ async fn nodes_are_pinned_and_old_ones_tainted_for_as_long_as_a_rollout_lasts() 
 
     world.pin_pod(&names[1]).await;
     world.roll_to("b").await;
-    world.until_it_says(&names[1], "PodDisruptionBudget").await;
+    world.until_last_operation(&names[1], "PodDisruptionBudget").await;
     let new = world.names("Node").await.into_iter().find(|name| !names.contains(name)).unwrap();
     until_marked(&new, (false, true, true)).await;
     world.delete("PodDisruptionBudget", "keep").await;

@@ -70,7 +70,7 @@ async fn a_set_deletes_in_upstreams_order_and_never_reuses_a_name() {
     let priority = |value| json!({"metadata": {"annotations": {"machinepriority.machine.sapcloud.io": value}}});
     world.patch("Machine", &names[0], priority("4")).await;
     world.patch("Machine", &names[3], priority("1")).await;
-    world.meddle("stop", &names[2]).await;
+    world.sim_vm("stop", &names[2]).await;
     world.until_object("MachineSet", "lone", |set| set["status"]["readyReplicas"] == 3).await;
 
     for replicas in [3, 2, 1] {
@@ -136,7 +136,7 @@ async fn too_many_machines_freeze_a_set_and_a_scale_down_does_not() {
     let lingering = json!({"spec": {"template": {"metadata": {"finalizers": ["test/stuck"]}}}});
     world.create(pool(5, 1, 0).with(lingering)).await;
     world.until_rolled_out().await;
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     world.until_pool(|pool| pool["status"]["readyReplicas"] == 1 && pool["status"]["replicas"] == 5).await;
     world.let_the_manager_work().await;
     let set = world.list("MachineSet").await.remove(0);
@@ -190,7 +190,8 @@ async fn a_fleet_that_is_restored_without_status_or_owners_gets_no_new_vm() {
     world.until_rolled_out().await;
     world.roll_to("b").await;
     world.until_pool(|pool| says(&pool["status"], "selected by hand")).await;
-    let (vms, names) = (world.vms().await, world.names("Machine").await);
+    let vms = world.vms().await;
+    let names = world.names("Machine").await;
 
     world.manager = None;
     let mut backup = Vec::new();
@@ -203,7 +204,7 @@ async fn a_fleet_that_is_restored_without_status_or_owners_gets_no_new_vm() {
         }
     }
     world.create_all(backup).await;
-    // One does not come back in time, which is for healing and its limits to judge.
+    // One Node is not Ready. Healing and its limits must decide about it, and not the creation timeout.
     world.set_condition(&names[0], "Ready", "False").await;
     world.start_manager(&["--machine-creation-timeout=1s"]).await;
     world.until_phase(&names[0], "Unknown").await;

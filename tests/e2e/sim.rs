@@ -12,7 +12,7 @@ async fn the_cloud_plays_kubelet_and_outlives_its_restart() {
     world.sandbox.write("catalogue.yaml", catalogue).unwrap();
     let flags = ["--catalogue=catalogue.yaml", "--heartbeat=200ms"];
     world.start_cloud(&flags).await;
-    let first = world.meddle("create", "one").await;
+    let first = world.sim_vm("create", "one").await;
     let node = world.until_object("Node", "one", |node| condition(node, "Ready")["status"] == "True").await;
     assert_eq!(
         (&node["spec"]["providerID"], &node["status"]["allocatable"]["memory"]),
@@ -42,9 +42,9 @@ async fn the_cloud_plays_kubelet_and_outlives_its_restart() {
     world.delete("Pod", "web").await;
     world.until_gone("Pod", "web").await;
 
-    world.meddle("delete", "one").await;
-    let second = world.meddle("create", "one").await;
-    let third = world.meddle("create", "one").await;
+    world.sim_vm("delete", "one").await;
+    let second = world.sim_vm("create", "one").await;
+    let third = world.sim_vm("create", "one").await;
     let printed = world.machinist(&["sim", "vms", "--address", &world.cloud_address]).await.unwrap();
     let line = |vm: &Value, deleted| {
         let id = &vm["providerID"];

@@ -19,7 +19,7 @@ async fn with_gardeners_roles(crds: &str) -> World {
     let kinds = "machineclasses machinedeployments machinesets machines machinedeployments/status machinesets/status machines/status";
     let control = json!([
         rule("machine.sapcloud.io", kinds, "*"),
-        // Only for an admission plugin that the sandbox has on, and that would ask the same of upstream.
+        // An admission plugin of the sandbox needs this rule, and would need it of upstream's manager too.
         rule("machine.sapcloud.io", "machinedeployments/finalizers machinesets/finalizers", "update"),
         rule("", "secrets events", "*"),
         rule("coordination.k8s.io", "leases", "create"),
@@ -52,7 +52,7 @@ async fn with_gardeners_roles(crds: &str) -> World {
     world
 }
 
-/// With the arguments that Gardener gives to both of upstream's containers.
+/// Starts the manager with the arguments that Gardener gives to both of upstream's containers.
 async fn take_over(world: &World, flags: &str, ready: &str) -> Process {
     let (address, port) = world.endpoint.split_once(':').unwrap();
     let command = format!(
@@ -71,7 +71,9 @@ async fn load(world: &World, file: &str) {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap();
     let mut uids = HashMap::new();
     for mut object in objects {
-        let (kind, name, deleted) = (object["kind"].as_str().unwrap().to_owned(), name(&object), is_deleted(&object));
+        let kind = object["kind"].as_str().unwrap().to_owned();
+        let name = name(&object);
+        let deleted = is_deleted(&object);
         if kind == "Node" {
             world.until_object("Node", &name, Value::is_object).await;
             let [labels, annotations] = ["labels", "annotations"].map(|part| object["metadata"][part].take());
@@ -80,12 +82,13 @@ async fn load(world: &World, file: &str) {
             continue;
         }
         if kind == "Machine" {
-            object["spec"]["providerID"] = world.meddle("create", &name).await["providerID"].take();
+            object["spec"]["providerID"] = world.sim_vm("create", &name).await["providerID"].take();
         }
         if let Some(uid) = object.pointer_mut("/metadata/ownerReferences/0/uid") {
             *uid = Value::clone(&uids[&*uid]);
         }
-        let (uid, status) = (object["metadata"]["uid"].clone(), object["status"].clone());
+        let uid = object["metadata"]["uid"].clone();
+        let status = object["status"].clone();
         let unset = json!({"uid": null, "resourceVersion": null, "deletionTimestamp": null, "deletionGracePeriodSeconds": null});
         uids.insert(uid, world.create(object.with(json!({"metadata": unset}))).await["metadata"]["uid"].take());
         if !status.is_null() {
@@ -141,14 +144,15 @@ pub async fn a_fleet_at_rest_stays_as_it_is(crds: &str) {
 pub async fn a_rollout_is_finished_within_its_bounds(crds: &str) {
     let world = with_gardeners_roles(crds).await;
     load(&world, "mid-rollout.yaml").await;
-    let (sets, monitor) = (world.names("MachineSet").await, Monitor::start(&world).await);
+    let sets = world.names("MachineSet").await;
+    let monitor = Monitor::start(&world).await;
     let _manager = take_over(&world, "--ignore-min-ready-seconds", "leading").await;
     let is_complete = |pool: &Value| condition(pool, "Progressing")["reason"] == "NewMachineSetAvailable";
     world.until_object("MachineDeployment", "pool-z1", is_complete).await;
     monitor.assert_bounds(&world, 5, 4).await;
     assert_eq!((world.vms().await.len(), world.live_vms().await, world.names("MachineSet").await), (7, 4, sets));
 
-    // All that upstream goes by, should it come back.
+    // Upstream's manager relies on these fields, should it be brought back.
     for machine in world.list("Machine").await {
         let metadata = &machine["metadata"];
         assert_eq!(metadata["labels"]["node"], metadata["name"]);
@@ -170,17 +174,17 @@ async fn it_acts_only_with_both_leases_and_takes_neither_alone() {
     let theirs = json!({"holderIdentity": "upstream", "leaseDurationSeconds": 3600});
     let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASES[1]}, "spec": theirs});
     world.create(lease).await;
-    world.meddle("create", "stranger").await;
+    world.sim_vm("create", "stranger").await;
     world.until_object("Node", "stranger", Value::is_object).await;
     world
         .patch("Node", "stranger", json!({"metadata": {"finalizers": ["node.machine.sapcloud.io/machine-controller"]}}))
         .await;
 
-    let (cloud, flags) =
-        (format!("--driver=sim={}", world.cloud_address), "--take-over --namespace=default --leader-elect=false");
+    let cloud = format!("--driver=sim={}", world.cloud_address);
+    let flags = "--take-over --namespace=default --leader-elect=false";
     let command = format!("run --kubeconfig=manager.kubeconfig {cloud} {flags} --machine-creation-timeout=1ms");
     let mut manager = world.start("manager", &command.split(' ').collect::<Vec<_>>(), "upstream holds the Lease").await;
-    assert!(world.get("Lease", LEASES[0]).await.is_null() && world.writes(false).is_empty());
+    assert!(world.get("Lease", LEASES[0]).await.is_null() && world.manager_writes().is_empty());
 
     world.patch("Lease", LEASES[1], json!({"spec": {"holderIdentity": ""}})).await;
     let node = world

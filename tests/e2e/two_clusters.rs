@@ -20,9 +20,9 @@ async fn nodes_join_another_cluster_whose_token_is_rotated() {
     world.create(secret("boot", json!({"userData": "<<BOOTSTRAP_TOKEN>>"}))).await;
     world.create_all([class("a", json!({})).with(boot.clone()), class("b", json!({})).with(boot), pool(2, 1, 0)]).await;
     world.until_rolled_out().await;
-    assert!(target.writes(false).iter().any(|write| write["objectRef"]["resource"] == "secrets"));
+    assert!(target.manager_writes().iter().any(|write| write["objectRef"]["resource"] == "secrets"));
 
-    // Making the account anew revokes its tokens, once the API server has stopped remembering them.
+    // Recreating the ServiceAccount revokes its tokens, once they have left the API server's cache.
     std::fs::copy(target.sandbox.kubeconfig("manager"), target.sandbox.kubeconfig("old")).unwrap();
     target.delete("ServiceAccount", "machinist").await;
     target.configure("target.rbacOnly=true").await;

@@ -1,4 +1,4 @@
-//! Against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
+//! Tests against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
 //! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`, and samples in
 //! `autoscaler/`.
 
@@ -44,7 +44,7 @@ fn their_crd(name: &str) -> String {
     std::fs::read_to_string(upstream(&format!("{project}/crds/{group}_{plural}.yaml"))).unwrap()
 }
 
-/// Those of ours that upstream has too.
+/// Returns those of our CRDs that upstream has too.
 fn shared(apis: &[Api]) -> impl Iterator<Item = Crd> {
     apis.iter().copied().flat_map(Api::crds).filter(|crd| !crd.name.starts_with("machinetemplates."))
 }
@@ -61,7 +61,7 @@ fn their_cluster_api() -> String {
     theirs_of(&[Api::ClusterApi]) + &their_crd("clusters.cluster.x-k8s.io") + &Api::Gardener.manifests()
 }
 
-/// The type of each field, by its path.
+/// Returns the type of each field of the `schema`, by its path.
 fn fields(path: &str, schema: &Value) -> BTreeMap<String, Value> {
     let properties = schema["properties"].as_object().into_iter().flatten();
     let inner = properties
@@ -79,7 +79,8 @@ fn our_crds_have_all_that_upstreams_have() {
         for name in ["kind", "plural", "singular", "shortNames"] {
             assert_eq!(ours["names"][name], theirs["names"][name]);
         }
-        let (ours, versions) = (&ours["versions"][0], theirs["versions"].as_array().unwrap());
+        let ours = &ours["versions"][0];
+        let versions = theirs["versions"].as_array().unwrap();
         let theirs = versions.iter().find(|version| version["name"] == ours["name"]).unwrap();
         // A Cluster has no status to serve.
         assert!(ours["subresources"] == theirs["subresources"] || crd.name.starts_with("clusters."), "{}", crd.name);
@@ -97,7 +98,7 @@ fn our_crds_have_all_that_upstreams_have() {
         theirs.retain(|path, _| !path.contains(".kubeletConfig."));
         ours.remove(".spec.pools[].userData");
         if crd.name.ends_with("x-k8s.io") {
-            // We leave these two open.
+            // Our schema leaves these fields open.
             theirs.retain(|path, _| ![".metadata.", ".v1beta2.", ".nodeInfo."].iter().any(|open| path.contains(open)));
         }
         let missing: Vec<_> = theirs.iter().filter(|(path, kind)| ours.get(*path) != Some(kind)).collect();
@@ -120,8 +121,9 @@ async fn accepted_examples(crds: &str) -> BTreeMap<String, Result<(), String>> {
         {
             object["metadata"]["namespace"] = "default".into();
             for validation in ["--validate=strict", "--validate=ignore"] {
-                let (apply, text) = (["apply", "--dry-run=server", validation, "--filename=-"], object.to_string());
-                // A request that the API server drops is no verdict.
+                let apply = ["apply", "--dry-run=server", validation, "--filename=-"];
+                let text = object.to_string();
+                // A request that the API server drops says nothing about the example, and is sent again.
                 let verdict = until_some("the API server answers", async || {
                     let verdict =
                         world.sandbox.kubectl(&apply, &text).await.map(drop).map_err(|error| error.to_string());
@@ -239,10 +241,12 @@ async fn cluster_apis_examples_apply_unchanged_and_are_understood() {
     world.api = Api::ClusterApi;
     world.start_manager(&[]).await;
     world.kubectl("create namespace metal3").await;
-    let (mut accepted, mut refused) = (0, Vec::new());
+    let mut accepted = 0;
+    let mut refused = Vec::new();
     let files = upstream("cluster-api/examples").read_dir().unwrap().map(|entry| entry.unwrap().path());
     for file in files.filter(|file| file.extension().is_some_and(|extension| extension == "yaml")) {
-        let (text, stem) = (std::fs::read_to_string(&file).unwrap(), file.file_stem().unwrap().to_str().unwrap());
+        let text = std::fs::read_to_string(&file).unwrap();
+        let stem = file.file_stem().unwrap().to_str().unwrap();
         let value = |variable: &str| match variable {
             "CLUSTER_NAMESPACE" => "default",
             "KUBERNETES_VERSION" => "v1.34.0",
@@ -304,7 +308,8 @@ async fn karpenters_examples_apply_unchanged_and_are_understood() {
 #[ignore = "needs MACHINIST_UPSTREAM"]
 fn the_autoscalers_status_is_written_back_as_it_was_read_and_its_priorities_are_understood() {
     let read = |name: &str| std::fs::read_to_string(upstream("autoscaler").join(name)).unwrap();
-    let (sample, any) = (read("status-sample.yaml"), |text: &str| serde_saphyr::from_str::<Value>(text).unwrap());
+    let sample = read("status-sample.yaml");
+    let any = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
     assert_eq!(any(&Status::parse(&sample).unwrap().yaml()), any(&sample));
     let priorities = Priorities::parse(any(&read("priority-expander-configmap.yaml"))["data"]["priorities"].as_str());
     let priorities = priorities.unwrap();

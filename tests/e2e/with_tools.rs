@@ -72,7 +72,7 @@ async fn the_restore_script_undoes_each_mistake_with_the_same_vms() {
     for (index, mistake) in MISTAKES.into_iter().enumerate() {
         make_mistake(&world, mistake).await;
         world.manager = None;
-        // The second run stands for one after an interruption.
+        // The second run checks that the script can be repeated after an interruption.
         for _ in 0..2 {
             restore(&world, "fleet", &format!("backup-{index}.json")).await;
         }

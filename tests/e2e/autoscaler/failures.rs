@@ -1,9 +1,9 @@
-//! Increases that fail, and removals that are cut short.
+//! Scale-ups that fail, and scale-downs that are interrupted.
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use crate::harness::autoscaler::{HASTY, MIN, part, replica};
+use crate::harness::autoscaler::{MIN, NO_SCALE_DOWN_DELAY, group_status, replica};
 use crate::harness::cluster_api::for_both_apis;
 use crate::harness::objects::{Merge, class, is_deleted, name, says};
 use crate::harness::proxy::Proxy;
@@ -17,7 +17,10 @@ const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 async fn f18_the_same_pods_go_to_the_next_group(api: Api) {
     let mut world = World::for_groups(api, "").await;
     world
-        .offer([class("full", json!({"fault": "OutOfCapacity"})), class("silent", json!({"fault": "NeverJoins"}))])
+        .create_classes([
+            class("full", json!({"fault": "OutOfCapacity"})),
+            class("silent", json!({"fault": "NeverJoins"})),
+        ])
         .await;
     let brief =
         json!({"metadata": {"annotations": {"cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime": "3s"}}});
@@ -30,7 +33,7 @@ async fn f18_the_same_pods_go_to_the_next_group(api: Api) {
     let priorities = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "30: [first]\n20: [sec.*d]\n10: ['.*']"}});
     world.create_all(groups.into_iter().chain([priorities])).await;
     for pod in ["one", "two"] {
-        world.strand(replica(pod, "3", json!({}))).await;
+        world.create_unschedulable(replica(pod, "3", json!({}))).await;
     }
     world.start_manager(&["--expander=priority"]).await;
     world
@@ -43,25 +46,25 @@ async fn f18_the_same_pods_go_to_the_next_group(api: Api) {
         .await;
     let status = world.until_group("second", backed_off("timeout")).await;
     assert!(
-        says(&part(&status, "first")["scaleUp"], "capacity")
-            && says(&part(&status, "second")["scaleUp"], "second after 3s")
+        says(&group_status(&status, "first")["scaleUp"], "capacity")
+            && says(&group_status(&status, "second")["scaleUp"], "second after 3s")
     );
     world.until_event("cluster-autoscaler-status", "ScaleUpFailed", "first").await;
     world.until_event("cluster-autoscaler-status", "ScaleUpTimedOut", "second").await;
     until("only the third group's machines are left", async || world.names("Machine").await.len() == 2).await;
 
     world.start_manager(&["--expander=priority"]).await;
-    world.strand(replica("three", "3", json!({}))).await;
+    world.create_unschedulable(replica("three", "3", json!({}))).await;
     let after = world.until_group("third", json!({"health": {"cloudProviderTarget": 3}})).await;
     for group in ["first", "second"] {
         assert_eq!(
-            part(&after, group)["scaleUp"]["lastTransitionTime"],
-            part(&status, group)["scaleUp"]["lastTransitionTime"]
+            group_status(&after, group)["scaleUp"]["lastTransitionTime"],
+            group_status(&status, group)["scaleUp"]["lastTransitionTime"]
         );
     }
     assert!(world.vms().await.iter().filter(|vm| vm.name.starts_with("second")).count() <= 2);
 
-    // The minimum is not taken back, and its machine is counted as lost.
+    // A group is not lowered below its minimum, and the machine that never joins counts as long unregistered.
     world.annotate("MachineDeployment", "second", MIN, "1").await;
     let counts = json!({"longUnregistered": 1, "unregistered": 0});
     let status = world
@@ -83,8 +86,8 @@ async fn f18_the_same_pods_go_to_the_next_group(api: Api) {
             &format!("label {} third probe=1", if api == Api::Gardener { "mcd" } else { "md" }),
         )
         .await;
-    world.strand(replica("waiting-1", "3", json!({}))).await;
-    world.strand(replica("waiting-2", "3", json!({}))).await;
+    world.create_unschedulable(replica("waiting-1", "3", json!({}))).await;
+    world.create_unschedulable(replica("waiting-2", "3", json!({}))).await;
     world
         .until_group(
             "third",
@@ -108,7 +111,7 @@ async fn f17_f19_only_the_chosen_machine_goes_wherever_the_manager_dies(api: Api
     for name in &names {
         world.annotate("Node", name, DISABLED, "true").await;
     }
-    // Another autoscaler once chose this one, and gave up.
+    // Another autoscaler once marked this machine for deletion, and then gave up.
     let mark =
         if api == Api::Gardener { "machinepriority.machine.sapcloud.io" } else { "cluster.x-k8s.io/delete-machine" };
     world.annotate("Machine", &names[0], mark, "1").await;
@@ -120,9 +123,9 @@ async fn f17_f19_only_the_chosen_machine_goes_wherever_the_manager_dies(api: Api
         world.create(replica(&format!("guest-{writes}"), "100m", json!({"nodeName": chosen}))).await;
         world.annotate("Node", &chosen, DISABLED, Value::Null).await;
         proxy.cut_after_writes_to(&["/machine", "/nodes"], writes);
-        world.start_manager(&[&HASTY[..], &["--kubeconfig=proxy.kubeconfig"]].concat()).await;
+        world.start_manager(&[&NO_SCALE_DOWN_DELAY[..], &["--kubeconfig=proxy.kubeconfig"]].concat()).await;
         until("the manager is cut off", async || proxy.is_down()).await;
-        world.start_manager(&HASTY).await;
+        world.start_manager(&NO_SCALE_DOWN_DELAY).await;
         until_only(&world, &names).await;
         world.until_rolled_out().await;
     }
@@ -131,7 +134,7 @@ async fn f17_f19_only_the_chosen_machine_goes_wherever_the_manager_dies(api: Api
         (3.into(), 9)
     );
 
-    // A removal that is no longer called for is undone.
+    // A removal that is no longer needed is undone.
     world.manager = None;
     world
         .patch(
@@ -140,20 +143,20 @@ async fn f17_f19_only_the_chosen_machine_goes_wherever_the_manager_dies(api: Api
             json!({"spec": {"taints": [{"key": TO_BE_DELETED, "value": "1", "effect": "NoSchedule"}]}}),
         )
         .await;
-    let flags = [&HASTY[..], &["--autoscaler-scaledown-annotation-during-rollout=false"]].concat();
+    let flags = [&NO_SCALE_DOWN_DELAY[..], &["--autoscaler-scaledown-annotation-during-rollout=false"]].concat();
     world.start_manager(&flags).await;
     world.until_object("Node", &names[1], |node| !says(&node["spec"], TO_BE_DELETED)).await;
 
-    // In a rollout that is stuck and then paused, too.
-    world.offer([class("never", json!({"fault": "NeverJoins"}))]).await;
+    // The chosen machine goes during a stuck rollout too, whether or not the rollout is paused.
+    world.create_classes([class("never", json!({"fault": "NeverJoins"}))]).await;
     world
-        .edit(
+        .edit_pool(
             json!({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}).with(world.of_class("never")),
         )
         .await;
     until("the rollout has begun", async || world.vms().await.len() == 10).await;
     for paused in [false, true] {
-        world.edit(json!({"paused": paused})).await;
+        world.edit_pool(json!({"paused": paused})).await;
         let chosen = names.pop().unwrap();
         world.annotate("Node", &chosen, DISABLED, Value::Null).await;
         world.until_gone("Machine", &chosen).await;

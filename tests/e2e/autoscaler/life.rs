@@ -1,4 +1,4 @@
-//! From no node to pods that run and back, with the status at each stage.
+//! A node group grows from zero until its pods run, and shrinks again. The status is checked at each stage.
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -7,7 +7,7 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::World;
-use crate::harness::autoscaler::{HASTY, MIN, has, part, read_status};
+use crate::harness::autoscaler::{MIN, NO_SCALE_DOWN_DELAY, group_status, matches_pattern, read_status};
 use crate::harness::cluster_api::for_both_apis;
 use crate::harness::objects::{class, name, says};
 use crate::harness::provisioner::workload;
@@ -22,7 +22,7 @@ fn stage(target: u32, registered: Value, up: &str, down: Value) -> Value {
     json!({"health": health, "scaleUp": {"status": up, "backoffInfo": null}, "scaleDown": down})
 }
 
-/// As a cloud provider would.
+/// Sets each Node's provider ID and removes its taints, as a cloud-controller-manager would.
 async fn initialize_nodes(world: &World) {
     for machine in world.list("Machine").await {
         let machine =
@@ -39,31 +39,33 @@ async fn initialize_nodes(world: &World) {
 
 async fn a_group_grows_from_zero_and_returns_to_its_minimum(api: Api) {
     let mut world = World::for_groups(api, "").await;
-    world.offer([class("slow", json!({"initializeTime": "1h"}))]).await;
+    world.create_classes([class("slow", json!({"initializeTime": "1h"}))]).await;
     world.create(world.group("pool", "slow", [0, 0, 3])).await;
     let maps = kube::Api::<ConfigMap>::namespaced(world.cluster.client(), "kube-system");
     let versions = WatchParams::default().fields("metadata.name=cluster-autoscaler-status").disable_bookmarks();
     let now = maps.list(&ListParams::default()).await.unwrap().metadata.resource_version.unwrap();
     let mut versions = maps.watch(&versions, &now).await.unwrap().boxed();
-    world.start_manager(&[HASTY[1], HASTY[2], "--emit-per-nodegroup-metrics"]).await;
+    world.start_manager(&[NO_SCALE_DOWN_DELAY[1], NO_SCALE_DOWN_DELAY[2], "--emit-per-nodegroup-metrics"]).await;
     world.sandbox.start_controllers().await.unwrap();
     let event = versions.try_next().await.unwrap();
     let Some(WatchEvent::Added(first)) = event else { panic!("the status was not made: {event:?}") };
-    let (first, updated) = (read_status(&json!(first)), first.metadata.annotations.unwrap().into_values().next());
+    let Some(annotations) = first.metadata.annotations.clone() else { panic!("the status has no annotations") };
+    let updated = annotations.into_values().next();
+    let first = read_status(&json!(first));
     assert_eq!(first, json!({"time": updated, "autoscalerStatus": "Initializing"}));
 
     let none = json!({"status": "NoCandidates", "candidates": null});
     let idle = json!({"health": {"status": "Healthy", "nodeCounts": null, "cloudProviderTarget": 0, "minSize": 0}, "scaleDown": none});
     let idle = world.until_group("pool", idle).await;
     let id = if api == Api::Gardener { "pool" } else { "MachineDeployment/default/pool" };
-    assert_eq!([&idle["autoscalerStatus"], &part(&idle, "pool")["name"]], ["Running", id]);
+    assert_eq!([&idle["autoscalerStatus"], &group_status(&idle, "pool")["name"]], ["Running", id]);
 
-    // Three nodes hold six of them.
+    // The group's three nodes have room for six of the seven pods.
     world.create(workload("Deployment", "web", "1500m", json!({}))).await;
     world.patch("Deployment", "web", json!({"spec": {"replicas": 7}})).await;
     let starting = json!({"total": 3, "ready": 0, "notStarted": 3, "unready": null});
     let growing = world.until_group("pool", stage(3, starting.clone(), "InProgress", none.clone())).await;
-    assert!(has(
+    assert!(matches_pattern(
         &growing["clusterWide"],
         &json!({"health": {"nodeCounts": {"registered": starting}}, "scaleUp": {"status": "InProgress"}})
     ));
@@ -87,9 +89,9 @@ async fn a_group_grows_from_zero_and_returns_to_its_minimum(api: Api) {
     let triggered = format!("pod triggered scale-up: [{{{id} 0->");
     world.until_event_about_one_of(&world.names("Pod").await, "TriggeredScaleUp", &triggered).await;
 
-    // A manifest without replicas is applied.
+    // Applying a manifest without replicas keeps the size.
     world.annotate("MachineDeployment", "pool", MIN, "1").await;
-    world.edit(json!({"replicas": null})).await;
+    world.edit_pool(json!({"replicas": null})).await;
     assert_eq!(world.until_pool(|pool| !pool["spec"]["replicas"].is_null()).await["spec"]["replicas"], 3);
 
     let nodes = world.names("Node").await;

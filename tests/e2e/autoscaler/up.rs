@@ -3,7 +3,7 @@
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use crate::harness::autoscaler::{MAX, MIN, part, replica};
+use crate::harness::autoscaler::{MAX, MIN, group_status, replica};
 use crate::harness::cluster_api::{object, open_crd};
 use crate::harness::objects::{Merge, class, deployment, says};
 use crate::harness::provisioner::{TYPE, ZONE, provisioner};
@@ -33,7 +33,7 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
         "instanceType": "m-4", "region": "north", "zone": "zone-a", "architecture": "arm64",
     }});
     world
-        .offer([
+        .create_classes([
             class("east", slow(json!({"zone": "zone-a"}))),
             class("west", slow(json!({"zone": "zone-b"}))),
             class("gpu", slow(json!({}))).with(promised),
@@ -59,33 +59,38 @@ async fn groups_grow_together_by_what_is_promised_of_them_and_a_provisioner_gets
     let selector =
         json!({"kubernetes.io/arch": "arm64", "topology.kubernetes.io/region": "north", ZONE: "zone-a", TYPE: "m-4"});
     world
-        .strand(replica(
+        .create_unschedulable(replica(
             "model",
             "0",
             json!({"containers": containers, "nodeSelector": selector, "tolerations": [{"key": "gpu"}]}),
         ))
         .await;
     for index in 0..4 {
-        world.strand(replica(&format!("web-{index}"), "3", json!({}))).await;
+        world.create_unschedulable(replica(&format!("web-{index}"), "3", json!({}))).await;
     }
     for job in ["job-1", "job-2"] {
         world
-            .strand(replica(job, "700m", json!({"nodeSelector": {"tier": "batch"}, "tolerations": [{"key": "batch"}]})))
+            .create_unschedulable(replica(
+                job,
+                "700m",
+                json!({"nodeSelector": {"tier": "batch"}, "tolerations": [{"key": "batch"}]}),
+            ))
             .await;
     }
-    world.strand(replica("large", "7", json!({}))).await;
+    world.create_unschedulable(replica("large", "7", json!({}))).await;
     let later = json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/pod-scale-up-delay": "1h"}}});
-    world.strand(replica("patient", "3", json!({})).with(later)).await;
+    world.create_unschedulable(replica("patient", "3", json!({})).with(later)).await;
     world.start_manager(&["--nodes=0:9:default.west", "--balance-similar-node-groups", "--max-nodes-total=9"]).await;
     world.until_event("large", "Nominated", "machine/rest-").await;
-    // Events do not wait for the groups: a raise that meets another write is made in the next round.
+    // The event may come before the groups are raised: a raise that conflicts with another write is retried in the next
+    // reconcile.
     let groups = ["east", "west", "gpu", "batch"];
     until("the groups are raised", async || targets(&world, groups).await.iter().sum::<u64>() >= 7).await;
     assert_eq!(targets(&world, groups).await, [2, 2, 1, 2]);
 
-    // With the Provisioner's machine, there is room for one more.
+    // The Provisioner's machine counts too, so --max-nodes-total leaves room for one more node.
     for pod in ["more-1", "more-2"] {
-        world.strand(replica(pod, "3", json!({"nodeSelector": {ZONE: "zone-b"}}))).await;
+        world.create_unschedulable(replica(pod, "3", json!({"nodeSelector": {ZONE: "zone-b"}}))).await;
     }
     world.until_event("more-2", "Nominated", "machine/rest-").await;
     world.until_event("more-2", "NotTriggerScaleUp", "4 max total nodes in cluster reached").await;
@@ -112,7 +117,7 @@ async fn bad_input_costs_only_its_own_group_or_expander() {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"priorities": "10: ['(']"}}),
         ])
         .await;
-    world.strand(replica("web", "3", json!({}))).await;
+    world.create_unschedulable(replica("web", "3", json!({}))).await;
     world
         .start_manager(&["--expander=priority,least-waste", "--nodes=1:2:default.missing", "--scan-interval=1s"])
         .await;
@@ -143,7 +148,9 @@ async fn bad_input_costs_only_its_own_group_or_expander() {
     world.until_replicas("option", 1).await;
     world.annotate("MachineDeployment", "sizes", MAX, "3").await;
     world
-        .until_status(|status| part(status, "sizes")["health"]["maxSize"] == 3 && !says(&status["message"], MAX))
+        .until_status(|status| {
+            group_status(status, "sizes")["health"]["maxSize"] == 3 && !says(&status["message"], MAX)
+        })
         .await;
     assert_eq!(world.live_vms().await, world.vms().await.len());
 
@@ -196,7 +203,7 @@ async fn a_providers_group_counts_only_if_its_cluster_is_the_target() {
     }
     world.start_manager(&[]).await;
     world.until_object("MachineDeployment", "there", |there| there["status"]["phase"] == "Running").await;
-    world.strand(replica("web", "7", json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}))).await;
+    world.create_unschedulable(replica("web", "7", json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}))).await;
     let status = world.until_group("here", json!({"health": {"cloudProviderTarget": 1}})).await;
     assert_eq!(status["nodeGroups"].as_array().unwrap().len(), 1);
 }

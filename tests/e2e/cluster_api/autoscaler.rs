@@ -49,7 +49,7 @@ async fn it_finds_a_groups_size_machines_nodes_and_capacity() {
 
     world.kubectl(r#"patch md pool --subresource=scale --type=merge --patch={"spec":{"replicas":4}}"#).await;
     world.until_rolled_out().await;
-    world.edit(json!({"replicas": null})).await;
+    world.edit_pool(json!({"replicas": null})).await;
     assert_eq!(world.until_pool(|pool| !pool["spec"]["replicas"].is_null()).await["spec"]["replicas"], 4);
 }
 
@@ -61,7 +61,7 @@ async fn the_machine_that_it_names_goes_even_if_that_watch_lags() {
     let chosen = machines.remove(1);
     proxy.freeze_watches(&["machines"]);
     world.annotate("Machine", &chosen, DELETE_MACHINE, "now").await;
-    world.edit(json!({"replicas": 2})).await;
+    world.edit_pool(json!({"replicas": 2})).await;
     world
         .until_object("Machine", &chosen, |machine| {
             machine.is_null() || !machine["metadata"]["deletionTimestamp"].is_null()
@@ -80,7 +80,7 @@ async fn a_scale_down_that_is_cut_short_takes_no_second_marked_machine() {
         world.annotate("Machine", machine, DELETE_MACHINE, "now").await;
     }
     proxy.cut_after_writes_to(&["/machines/"], 1);
-    world.edit(json!({"replicas": 2})).await;
+    world.edit_pool(json!({"replicas": 2})).await;
     until("it is cut off", async || proxy.is_down()).await;
     world.start_manager(&[]).await;
     world.until_rolled_out().await;
@@ -94,10 +94,10 @@ async fn a_mark_can_be_withdrawn_until_its_machine_is_deleted() {
     let kept = &machines[0];
     world.forbid("DELETE", &format!("machines {kept}"), &format!("delete ma {kept}")).await;
     world.annotate("Machine", kept, DELETE_MACHINE, "now").await;
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     world.until_pool(|pool| says(&pool["status"], "forbidden")).await;
     world.annotate("Machine", kept, DELETE_MACHINE, Value::Null).await;
-    world.edit(json!({"replicas": 3})).await;
+    world.edit_pool(json!({"replicas": 3})).await;
     world.until_rolled_out().await;
     assert_eq!((world.live_vms().await, world.vms().await.len()), (3, 3));
 }
@@ -105,7 +105,8 @@ async fn a_mark_can_be_withdrawn_until_its_machine_is_deleted() {
 #[tokio::test]
 async fn a_scale_down_that_an_unreadable_set_holds_up_takes_no_second_marked_machine() {
     let world = world_with(deployment("pool", 3)).await;
-    let (old_sets, machines) = (world.names("MachineSet").await, world.names("Machine").await);
+    let old_sets = world.names("MachineSet").await;
+    let machines = world.names("Machine").await;
     world.create_all([class("never", json!({"fault": "NeverJoins"})), template("never")]).await;
     world.roll_to("never").await;
     until("the rollout has begun", async || world.live_vms().await == 4).await;
@@ -115,7 +116,7 @@ async fn a_scale_down_that_an_unreadable_set_holds_up_takes_no_second_marked_mac
     for machine in &machines[..2] {
         world.annotate("Machine", machine, DELETE_MACHINE, "now").await;
     }
-    world.edit(json!({"replicas": 2})).await;
+    world.edit_pool(json!({"replicas": 2})).await;
     until("one has gone", async || world.live_vms().await < 4).await;
     world.let_the_manager_work().await;
     assert_eq!(world.live_vms().await, 3);

@@ -10,8 +10,8 @@ use crate::harness::objects::{Merge, condition, is_deleted, pod};
 const PRE_DRAIN: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test";
 const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test";
 
-/// The Machine `one` has a pod that may not be evicted, and a volume that stays attached.
-async fn encumbered(settings: Value) -> World {
+/// Starts a world whose Machine `one` has a pod that may not be evicted, and a volume that stays attached.
+async fn world_with_blocked_machine(settings: Value) -> World {
     let world = World::of(Api::ClusterApi).await;
     world.create(machine("one", "a").with(settings)).await;
     world.until_phase("one", "Running").await;
@@ -23,7 +23,8 @@ async fn encumbered(settings: Value) -> World {
 
 #[tokio::test]
 async fn each_step_waits_for_the_one_before() {
-    let world = encumbered(json!({"metadata": {"annotations": {PRE_DRAIN: "", PRE_TERMINATE: ""}}})).await;
+    let world =
+        world_with_blocked_machine(json!({"metadata": {"annotations": {PRE_DRAIN: "", PRE_TERMINATE: ""}}})).await;
     let told = |name, how| pod(name, "one").with(json!({"metadata": {"labels": {"cluster.x-k8s.io/drain": how}}}));
     world.create_all([told("stays", "skip"), told("job", "wait-completed")]).await;
     world.until_object("Pod", "job", |pod| pod["status"]["phase"] == "Running").await;
@@ -61,7 +62,7 @@ async fn timeouts_and_exclusions_end_the_waits_and_delete_no_pod() {
             json!({"metadata": {"annotations": {&excluded[1]: ""}}}),
         ),
     ] {
-        let world = encumbered(json!({})).await;
+        let world = world_with_blocked_machine(json!({})).await;
         world.delete("Machine", "one").await;
         world.until_condition("Machine", "one", "DrainingSucceeded", "keep").await;
         world.patch("Machine", "one", drain).await;

@@ -20,7 +20,8 @@ async fn classes(world: &World) -> String {
 #[tokio::test]
 async fn on_delete_replaces_only_what_is_deleted() {
     let world = world_with(deployment("pool", 3).with(json!({"spec": {"strategy": {"type": "OnDelete"}}}))).await;
-    let (old, monitor) = (world.names("Machine").await, Monitor::start(&world).await);
+    let old = world.names("Machine").await;
+    let monitor = Monitor::start(&world).await;
     world.roll_to("b").await;
     world.until_condition("MachineDeployment", "pool", "Progressing", "OnDelete").await;
     world.until_object("Node", &old[0], |node| says(&node["spec"]["taints"], "outdated-revision")).await;
@@ -34,7 +35,7 @@ async fn on_delete_replaces_only_what_is_deleted() {
     }
     assert_eq!(world.until_rolled_out().await["status"]["phase"], "Running");
     let extremes = monitor.extremes(&world).await;
-    assert_eq!((extremes.most, world.vms().await.len()), (3, 6));
+    assert_eq!((extremes.max_machines, world.vms().await.len()), (3, 6));
 }
 
 #[tokio::test]
@@ -45,7 +46,7 @@ async fn the_delete_policy_picks_and_delete_machine_overrides_it() {
         // Creation times are whole seconds.
         let last = Timestamp::now().as_second();
         until("a new second has begun", async || Timestamp::now().as_second() > last).await;
-        world.edit(json!({"replicas": replicas})).await;
+        world.edit_pool(json!({"replicas": replicas})).await;
         world.until_rolled_out().await;
         by_age.extend(world.names("Machine").await.into_iter().find(|machine| !by_age.contains(machine)));
     }
@@ -55,12 +56,12 @@ async fn the_delete_policy_picks_and_delete_machine_overrides_it() {
         if goes == 2 {
             world.annotate("Machine", &by_age[goes], DELETE_MACHINE, "").await;
         }
-        world.edit(edit).await;
+        world.edit_pool(edit).await;
         world.until_rolled_out().await;
         assert!(!world.names("Machine").await.contains(&by_age[goes]), "{goes}");
     }
     let left = world.names("Machine").await;
-    world.edit(policy("Random", 1)).await;
+    world.edit_pool(policy("Random", 1)).await;
     world.until_rolled_out().await;
     assert_eq!(world.names("Machine").await, left[1..]);
 }
@@ -69,11 +70,11 @@ async fn the_delete_policy_picks_and_delete_machine_overrides_it() {
 async fn delete_machine_decides_which_set_shrinks() {
     let world = world_with(deployment("pool", 2).with(json!({"spec": {"strategy": {"type": "OnDelete"}}}))).await;
     let old = world.names("Machine").await;
-    world.edit(world.of_class("b").with(json!({"replicas": 4}))).await;
+    world.edit_pool(world.of_class("b").with(json!({"replicas": 4}))).await;
     world.until_pool(|pool| pool["status"]["availableReplicas"] == 4).await;
     let new = world.names("Machine").await.into_iter().find(|machine| !old.contains(machine)).unwrap();
     world.annotate("Machine", &new, DELETE_MACHINE, "").await;
-    world.edit(json!({"replicas": 3})).await;
+    world.edit_pool(json!({"replicas": 3})).await;
     world.until_gone("Machine", &new).await;
     world.let_the_manager_work().await;
     assert_eq!((classes(&world).await.as_str(), world.vms().await.len()), ("aab", 5));
@@ -82,7 +83,8 @@ async fn delete_machine_decides_which_set_shrinks() {
 #[tokio::test]
 async fn labels_annotations_and_timeouts_change_in_place() {
     let template = |metadata| json!({"template": {"metadata": metadata}});
-    let (role, remark) = ("node-role.kubernetes.io/old", "node.cluster.x-k8s.io/note");
+    let role = "node-role.kubernetes.io/old";
+    let remark = "node.cluster.x-k8s.io/note";
     let naming = json!({"machineNamingStrategy": {"template": "{{ .cluster.name }}-w-{{ .random }}"}});
     let first = template(json!({"labels": {role: "", "private": "1"}})).with(naming);
     let world = world_with(deployment("pool", 1).with(json!({"spec": first}))).await;
@@ -94,11 +96,14 @@ async fn labels_annotations_and_timeouts_change_in_place() {
     world.label("Machine", &machine, "foreign", "1").await;
     world.annotate("MachineDeployment", "pool", "owner", "us").await;
     let second = template(json!({"labels": {role: null, "private": null}, "annotations": {remark: "hi"}}));
-    world.edit(second.with(json!({"minReadySeconds": 1, "template": {"spec": {"nodeDrainTimeout": "90s"}}}))).await;
+    world
+        .edit_pool(second.with(json!({"minReadySeconds": 1, "template": {"spec": {"nodeDrainTimeout": "90s"}}})))
+        .await;
     let is_synced =
         |node: &Value| node["metadata"]["annotations"][remark] == "hi" && node["metadata"]["labels"][role].is_null();
     world.until_object("Node", &machine, is_synced).await;
-    let (machine, sets) = (world.get("Machine", &machine).await, world.list("MachineSet").await);
+    let machine = world.get("Machine", &machine).await;
+    let sets = world.list("MachineSet").await;
     let labels = &machine["metadata"]["labels"];
     assert!(labels["private"].is_null() && labels["foreign"] == "1" && machine["spec"]["nodeDrainTimeout"] == "90s");
     assert_eq!(labels["machine-template-hash"], sets[0]["spec"]["selector"]["matchLabels"]["machine-template-hash"]);
@@ -110,12 +115,13 @@ async fn labels_annotations_and_timeouts_change_in_place() {
 #[tokio::test]
 async fn the_annotation_pauses_its_own_object_and_no_other() {
     let world = world_with(deployment("pool", 1)).await;
-    let (set, machine) = (world.names("MachineSet").await.remove(0), world.names("Machine").await.remove(0));
+    let set = world.names("MachineSet").await.remove(0);
+    let machine = world.names("Machine").await.remove(0);
     for (kind, name) in [("MachineDeployment", "pool"), ("MachineSet", &set), ("Machine", &machine)] {
         world.annotate(kind, name, PAUSED, "").await;
     }
     world.let_the_manager_work().await;
-    world.edit(json!({"replicas": 2})).await;
+    world.edit_pool(json!({"replicas": 2})).await;
     world.delete("Machine", &machine).await;
     world.let_the_manager_work().await;
     assert_eq!(world.live_vms().await, 1);
@@ -140,32 +146,32 @@ async fn the_annotation_pauses_its_own_object_and_no_other() {
 #[tokio::test]
 async fn clusterctl_pauses_resumes_restarts_and_undoes() {
     let world = world_with(deployment("pool", 2)).await;
-    world.edit(json!({"paused": true})).await;
+    world.edit_pool(json!({"paused": true})).await;
     world.roll_to("b").await;
     world.until_pool(|pool| condition(pool, "Progressing")["reason"] == "DeploymentPaused").await;
     assert_eq!(world.list("MachineSet").await.len(), 1);
-    world.edit(json!({"paused": false})).await;
+    world.edit_pool(json!({"paused": false})).await;
     world.until_rolled_out().await;
     assert_eq!(classes(&world).await, "bb");
 
     let sets = world.list("MachineSet").await;
-    let earlier = sets.iter().find(|set| world.noted(set, "revision") == "1").unwrap();
+    let earlier = sets.iter().find(|set| world.revision_annotation(set, "revision") == "1").unwrap();
     let template =
         earlier["spec"]["template"].clone().with(json!({"metadata": {"labels": {"machine-template-hash": null}}}));
-    world.edit(json!({"template": template})).await;
+    world.edit_pool(json!({"template": template})).await;
     world.until_rolled_out().await;
     assert_eq!(
         (classes(&world).await.as_str(), world.names("MachineSet").await),
         ("aa", sets.iter().map(name).collect())
     );
 
-    // Now, and then a time that has yet to come, which nothing but its passing announces.
+    // `rolloutAfter` is first now, and then a time in the future, when no event will wake the loop.
     for (ahead, revision) in [(0, "4"), (3, "5")] {
         let last = Timestamp::now().as_second();
         until("a new second has begun", async || Timestamp::now().as_second() > last).await;
         let due = Timestamp::from_second(Timestamp::now().as_second() + ahead).unwrap();
-        world.edit(json!({"rolloutAfter": due.to_string()})).await;
-        world.until_pool(|pool| world.noted(pool, "revision") == revision).await;
+        world.edit_pool(json!({"rolloutAfter": due.to_string()})).await;
+        world.until_pool(|pool| world.revision_annotation(pool, "revision") == revision).await;
         assert!(Timestamp::now() >= due);
         world.until_rolled_out().await;
     }
@@ -175,18 +181,18 @@ async fn clusterctl_pauses_resumes_restarts_and_undoes() {
 #[tokio::test]
 async fn the_phase_says_which_way_it_is_scaling() {
     let world = World::of(Api::ClusterApi).await;
-    world.offer([class("late", json!({"fault": "NeverJoins"}))]).await;
+    world.create_classes([class("late", json!({"fault": "NeverJoins"}))]).await;
     world.create(deployment("pool", 2).with(json!({"spec": world.of_class("late")}))).await;
     let up = world.until_pool(|pool| pool["status"]["replicas"] == 2).await;
     assert!(up["status"]["phase"] == "ScalingUp" && condition(&up, "Ready")["reason"] == "WaitingForAvailableMachines");
     world.roll_to("a").await;
     world.until_rolled_out().await;
     let hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test";
-    world.edit(json!({"template": {"metadata": {"annotations": {hook: ""}}}})).await;
+    world.edit_pool(json!({"template": {"metadata": {"annotations": {hook: ""}}}})).await;
     for machine in world.names("Machine").await {
         world.until_object("Machine", &machine, |machine| machine["metadata"]["annotations"][hook] == "").await;
     }
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     world.until_pool(|pool| pool["status"]["phase"] == "ScalingDown" && pool["status"]["readyReplicas"] == 1).await;
 }
 

@@ -5,7 +5,7 @@ use crate::harness::cluster_api::{deployment, object};
 use crate::harness::objects::{Merge, class, condition, is_deleted};
 use crate::harness::{World, until_some};
 
-/// For the machines of `pool`, whose Nodes may not have the condition Smoke.
+/// Returns a MachineHealthCheck for the machines of `pool`. A Node with the condition Smoke is unhealthy.
 pub fn check(spec: Value) -> Value {
     let selector = json!({"matchLabels": {"cluster.x-k8s.io/deployment-name": "pool"}});
     let rules = json!([{"type": "Smoke", "status": "True", "timeout": "2s"}]);
@@ -24,7 +24,7 @@ async fn until_healthy(world: &World, healthy: u32) -> Value {
 async fn each_symptom_gets_a_machine_replaced_and_only_by_a_check() {
     let world = world_with(deployment("pool", 5)).await;
     let machines = world.names("Machine").await;
-    world.meddle("delete", &machines[0]).await;
+    world.sim_vm("delete", &machines[0]).await;
     assert!(world.until_phase(&machines[0], "Failed").await["status"]["failureMessage"].is_string());
     world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "The VM is gone").await;
     world.let_the_manager_work().await;
@@ -33,8 +33,8 @@ async fn each_symptom_gets_a_machine_replaced_and_only_by_a_check() {
     world.create(check(json!({"maxUnhealthy": "100%"}))).await;
     world.until_gone("Machine", &machines[0]).await;
     world.annotate("Machine", &machines[4], "cluster.x-k8s.io/skip-remediation", "").await;
-    for sick in [&machines[4], &machines[1]] {
-        world.set_condition(sick, "Smoke", "True").await;
+    for unhealthy in [&machines[4], &machines[1]] {
+        world.set_condition(unhealthy, "Smoke", "True").await;
     }
     world.annotate("Machine", &machines[2], "cluster.x-k8s.io/remediate-machine", "").await;
     for machine in &machines[1..3] {
@@ -52,8 +52,8 @@ async fn each_symptom_gets_a_machine_replaced_and_only_by_a_check() {
 async fn many_failures_together_stop_remediation() {
     let world = world_with(deployment("pool", 4)).await;
     let machines = world.names("Machine").await;
-    for sick in &machines[..2] {
-        world.set_condition(sick, "Smoke", "True").await;
+    for unhealthy in &machines[..2] {
+        world.set_condition(unhealthy, "Smoke", "True").await;
     }
     for (limit, said) in [
         (json!({}), "40% or more"),
@@ -77,8 +77,8 @@ async fn many_failures_together_stop_remediation() {
 #[tokio::test]
 async fn a_node_that_no_cloud_controller_names_is_healthy_all_the_same() {
     let world = world_with(deployment("pool", 0)).await;
-    world.offer([class("bare", json!({"fault": "NeverJoins"}))]).await;
-    world.edit(world.of_class("bare").with(json!({"replicas": 1}))).await;
+    world.create_classes([class("bare", json!({"fault": "NeverJoins"}))]).await;
+    world.edit_pool(world.of_class("bare").with(json!({"replicas": 1}))).await;
     let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
     let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     world.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": machine}, "status": ready})).await;
@@ -90,14 +90,14 @@ async fn a_node_that_no_cloud_controller_names_is_healthy_all_the_same() {
 #[tokio::test]
 async fn a_machine_that_may_not_be_written_keeps_no_other_from_being_replaced() {
     let world = world_with(deployment("pool", 2)).await;
-    let [locked, sick] = world.names("Machine").await.try_into().unwrap();
-    // That puts it first in line.
+    let [locked, unhealthy] = world.names("Machine").await.try_into().unwrap();
+    // The annotation puts this machine first in line for remediation.
     world.annotate("Machine", &locked, "cluster.x-k8s.io/remediate-machine", "").await;
     let probe =
         format!(r#"patch ma {locked} --subresource=status --type=merge --patch={{"status":{{"phase":"Failed"}}}}"#);
     world.forbid("UPDATE", &format!("machines/status {locked}"), &probe).await;
-    world.set_condition(&sick, "Smoke", "True").await;
+    world.set_condition(&unhealthy, "Smoke", "True").await;
     world.create(check(json!({"maxUnhealthy": "100%"}))).await;
-    world.until_gone("Machine", &sick).await;
+    world.until_gone("Machine", &unhealthy).await;
     world.until_condition("MachineHealthCheck", "check", "RemediationAllowed", &locked).await;
 }

@@ -118,7 +118,7 @@ async fn bad_manifests_are_refused_or_reported_by_field() {
 async fn a_machine_gets_its_zone_user_data_and_node_template() {
     let world = World::of(Api::ClusterApi).await;
     let tap = Tap::start(&world).await;
-    world.offer([tap.class("tapped", json!({"zone": "zone-a"}))]).await;
+    world.create_classes([tap.class("tapped", json!({"zone": "zone-a"}))]).await;
     let labelled = |value| json!({"template": {"spec": {"nodeTemplate": {"metadata": {"labels": {"tier": value}}}}}});
     world.patch("MachineTemplate", "tapped", labelled("gold")).await;
     let spec =

@@ -1,4 +1,4 @@
-//! What only Cluster API has. `rollouts` runs on it too.
+//! The features that only Cluster API has. The tests in `rollouts` run on Cluster API too.
 
 mod autoscaler;
 mod deletion;
@@ -16,7 +16,7 @@ use crate::harness::World;
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 
-/// With the deployment `pool` rolled out.
+/// Starts a world in which the deployment `pool` has rolled out.
 async fn world_with(pool: Value) -> World {
     let world = World::of(Api::ClusterApi).await;
     world.create(pool).await;

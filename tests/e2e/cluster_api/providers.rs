@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::health_checks::check;
 use crate::harness::cluster_api::{self, crds, deployment, object, open_crd};
 use crate::harness::objects::{Merge, condition, name, says, secret};
-use crate::harness::provider::{Contract, Provider, provided, reference, template};
+use crate::harness::provider::{Contract, Provider, provider_deployment, reference, template};
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, until};
 
@@ -23,7 +23,7 @@ async fn management(crds: &str, contract: Contract) -> World {
     world
 }
 
-/// In which the manager has the rights that the chart gives it there.
+/// Starts a workload cluster, in which the manager has the rights that the chart gives it there.
 async fn workload() -> World {
     let mut world = World::plain("").await;
     world.configure("target.rbacOnly=true").await;
@@ -47,14 +47,16 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
     let (world, main) = tokio::join!(management(crds, contract), workload());
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let test = async {
-        world.create(provided("pool", "main", 2)).await;
+        world.create(provider_deployment("pool", "main", 2)).await;
         let pool = world.until_rolled_out().await;
         assert_eq!(pool["metadata"]["ownerReferences"][0]["kind"], "Cluster");
         let names = world.names("Machine").await;
         assert_eq!(clones(&world).await, [names.clone(), names.clone()]);
-        let (own, host) = (&names[0], format!("host-{}", names[0]));
+        let own = &names[0];
+        let host = format!("host-{}", names[0]);
         let machine = world.until_phase(own, "Running").await;
-        let (spec, status) = (&machine["spec"], &machine["status"]);
+        let spec = &machine["spec"];
+        let status = &machine["status"];
         assert_eq!(
             [&spec["providerID"], &spec["bootstrap"]["dataSecretName"]],
             [&format!("box:///{own}"), &format!("{own}-data")]
@@ -70,9 +72,10 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
         );
         assert!(!says(&main.get("Node", &host).await["spec"], "uninitialized") && world.names("Node").await.is_empty());
 
-        world.edit(json!({"template": {"metadata": {"labels": {"team": "x"}}}})).await;
+        world.edit_pool(json!({"template": {"metadata": {"labels": {"team": "x"}}}})).await;
         let clone = world.until_object("BoxMachine", own, |clone| clone["metadata"]["labels"]["team"] == "x").await;
-        let (metadata, owners) = (&clone["metadata"], clone["metadata"]["ownerReferences"].as_array().unwrap());
+        let metadata = &clone["metadata"];
+        let owners = clone["metadata"]["ownerReferences"].as_array().unwrap();
         assert!(clone["spec"]["size"] == "small" && metadata["labels"]["from"] == "template");
         assert_eq!(
             metadata["annotations"]["cluster.x-k8s.io/cloned-from-groupkind"],
@@ -124,7 +127,8 @@ async fn the_v1beta2_contract_is_kept() {
 async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
     let crds = our_crds();
     let (world, main, edge) = tokio::join!(management(&crds, Contract::V1beta1), workload(), workload());
-    let (proxy, silent) = (Proxy::start(&edge).await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let proxy = Proxy::start(&edge).await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let through_proxy = std::fs::read_to_string(edge.sandbox.kubeconfig("proxy")).unwrap();
     let mut hanging: Value = serde_json::from_str(&through_proxy).unwrap();
     hanging["clusters"][0]["cluster"]["server"] = format!("http://{}", silent.local_addr().unwrap()).into();
@@ -134,7 +138,11 @@ async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
     world.create(secret("silent-kubeconfig", json!({"value": hanging.to_string()}))).await;
     let test = async {
         world
-            .create_all([provided("silent", "silent", 1), provided("far", "edge", 2), provided("pool", "main", 1)])
+            .create_all([
+                provider_deployment("silent", "silent", 1),
+                provider_deployment("far", "edge", 2),
+                provider_deployment("pool", "main", 1),
+            ])
             .await;
         until_ready(&world, "far", 2).await;
         let far = edge.names("Node").await;
@@ -155,7 +163,7 @@ async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
         world.patch("Cluster", "main", json!({"spec": {"paused": true}})).await;
         proxy.set_down(false);
         world.until_object("MachineDeployment", "far", |far| far["status"]["phase"] != "Unknown").await;
-        world.edit(json!({"replicas": 0})).await;
+        world.edit_pool(json!({"replicas": 0})).await;
         until("the far machines are replaced", async || {
             !edge.names("Node").await.iter().any(|node| far.contains(node))
         })
@@ -170,7 +178,7 @@ async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
         .await;
 }
 
-/// Waits until the Machine `own` has recorded the volume on its `node`.
+/// Binds a local volume on the `node`, and waits until the Machine `own` has recorded it.
 async fn bind_local_volume(world: &World, own: &str, main: &World, node: &str) {
     let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
     let spec = json!({
@@ -193,9 +201,10 @@ async fn a_vm_that_its_provider_has_deleted_needs_no_consent_once_its_node_is_do
     let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let test = async {
-        world.create(provided("pool", "main", 1)).await;
+        world.create(provider_deployment("pool", "main", 1)).await;
         world.until_rolled_out().await;
-        let (own, node) = (&world.names("Machine").await[0], &main.names("Node").await[0]);
+        let own = &world.names("Machine").await[0];
+        let node = &main.names("Node").await[0];
         bind_local_volume(&world, own, &main, node).await;
         world.create(check(json!({"clusterName": "main", "maxUnhealthy": "100%"}))).await;
 
@@ -218,9 +227,10 @@ async fn an_outage_is_no_consent_to_lose_a_local_volume() {
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let test = async {
         let hasty = json!({"spec": {"template": {"spec": {"nodeDrainTimeout": "1ms"}}}});
-        world.create(provided("pool", "main", 1).with(hasty)).await;
+        world.create(provider_deployment("pool", "main", 1).with(hasty)).await;
         world.until_rolled_out().await;
-        let (own, node) = (&world.names("Machine").await[0], &main.names("Node").await[0]);
+        let own = &world.names("Machine").await[0];
+        let node = &main.names("Node").await[0];
         bind_local_volume(&world, own, &main, node).await;
 
         world.delete("Secret", "main-kubeconfig").await;
@@ -248,13 +258,15 @@ async fn what_is_missing_is_named_and_leaves_no_clone() {
         world.until_condition("MachineDeployment", "pool", "ReplicaFailure", said).await;
         assert_eq!(clones(world).await, [[""; 0]; 2], "{said}");
     };
-    world.create(provided("pool", "main", 0).with(json!({"spec": world.of_class("absent")}))).await;
+    world.create(provider_deployment("pool", "main", 0).with(json!({"spec": world.of_class("absent")}))).await;
     until_it_lacks(&world, "Cluster default/main does not exist").await;
     world.create(cluster("main")).await;
     until_it_lacks(&world, "BoxMachineTemplate default/absent does not exist").await;
-    world.edit(json!({"template": {"spec": {"infrastructureRef": {"kind": "TinMachineTemplate"}}}})).await;
+    world.edit_pool(json!({"template": {"spec": {"infrastructureRef": {"kind": "TinMachineTemplate"}}}})).await;
     until_it_lacks(&world, "its CRD is not installed").await;
-    world.edit(json!({"template": {"spec": {"infrastructureRef": reference("BoxMachineTemplate", "small")}}})).await;
+    world
+        .edit_pool(json!({"template": {"spec": {"infrastructureRef": reference("BoxMachineTemplate", "small")}}}))
+        .await;
     until_it_lacks(&world, "Secret default/main-kubeconfig does not exist").await;
 
     let trap = world.sandbox.path("ran");
@@ -272,16 +284,16 @@ async fn what_is_missing_is_named_and_leaves_no_clone() {
     // The Machine is refused after both clones were made.
     let probe = world.sandbox.write("probe.json", &cluster_api::machine("probe", "a").to_string()).unwrap();
     world.forbid("CREATE", "machines", &format!("create --filename={}", probe.display())).await;
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "MachineCreationFailed").await;
-    world.edit(json!({"replicas": 0})).await;
+    world.edit_pool(json!({"replicas": 0})).await;
     world.until_rolled_out().await;
     until("no clone is left", async || clones(&world).await == [[""; 0]; 2]).await;
 
     world.configure("controllers={cluster-api},providerGroups={bootstrap.cluster.x-k8s.io}").await;
     let may = "auth can-i get boxmachinetemplates --kubeconfig=manager.kubeconfig".split(' ').collect::<Vec<_>>();
     until("the right is gone", async || world.sandbox.kubectl(&may, "").await.is_err()).await;
-    world.edit(json!({"replicas": 1})).await;
+    world.edit_pool(json!({"replicas": 1})).await;
     until_it_lacks(&world, "boxmachinetemplates").await;
 }
 
@@ -305,14 +317,15 @@ async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediat
         main.set_condition(&machine, "Smoke", "True").await;
         world.until_object("BoxRemediation", &machine, |request| request["spec"]["tries"] == 1).await;
         world.until_condition("Machine", &machine, "HealthCheckSucceeded", "UnhealthyNode").await;
-        // While the request stands, a pass has nothing to confirm.
+        // While the remediation request exists, a reconcile has nothing to confirm and lists no Nodes.
         let lists = || {
             let log = std::fs::read_to_string(main.sandbox.path("audit.log")).unwrap();
             let marks =
                 [r#""requestURI":"/api/v1/nodes?"#, r#""verb":"list""#, r#""userAgent":"machinist/"#, "limit=100"];
             log.lines().filter(|line| marks.iter().all(|mark| line.contains(mark))).count()
         };
-        let (before, name) = (lists(), world.names("MachineHealthCheck").await.remove(0));
+        let before = lists();
+        let name = world.names("MachineHealthCheck").await.remove(0);
         let edited = world.patch("MachineHealthCheck", &name, json!({"spec": {"nodeStartupTimeout": "11m"}})).await;
         let is_seen = |check: &Value| check["status"]["observedGeneration"] == edited["metadata"]["generation"];
         world.until_object("MachineHealthCheck", &name, is_seen).await;
@@ -344,8 +357,9 @@ async fn a_machine_in_any_state_can_be_deleted_and_skips_no_step() {
     world.until_object("Machine", "typo", |typo| says(&typo["metadata"]["finalizers"], "machine")).await;
     world.kubectl("delete ma typo --timeout=120s").await;
 
-    // Its Node has joined, but its provider's object was never ready, and says that it is going.
-    let (spec, metadata) = (json!({"providerID": "box:///early"}), json!({"name": "early"}));
+    // This Machine's Node has joined, but its BoxMachine was never ready, and reports that it is being deleted.
+    let spec = json!({"providerID": "box:///early"});
+    let metadata = json!({"name": "early"});
     let version = "infrastructure.cluster.x-k8s.io/v1";
     world.create(json!({"apiVersion": version, "kind": "BoxMachine", "metadata": metadata, "spec": spec})).await;
     let going = json!([{"type": "Ready", "status": "False", "reason": "Deleting"}]);
@@ -360,7 +374,7 @@ async fn a_machine_in_any_state_can_be_deleted_and_skips_no_step() {
     assert!(main.names("Node").await.is_empty() && world.names("BoxMachine").await.is_empty());
 
     let test = async {
-        world.create(provided("pool", "main", 1)).await;
+        world.create(provider_deployment("pool", "main", 1)).await;
         world.until_rolled_out().await;
         let own = world.names("Machine").await.remove(0);
         world.until_phase(&own, "Running").await;

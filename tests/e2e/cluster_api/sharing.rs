@@ -1,4 +1,4 @@
-//! Living beside other controllers, and beside our own Gardener loops.
+//! Running beside other controllers, and beside our own loops for Gardener's API.
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ async fn objects_of_one_name_in_two_apis_never_touch_each_other() {
     world.api = Api::Gardener;
     world.create(objects::pool(3, 1, 0)).await;
     world.until_rolled_out().await;
-    // Its VM cannot join under that name, and must not be taken for the other's.
+    // This Machine's VM cannot join under a name that is taken, and must not be mistaken for the other Machine's VM.
     world.create(objects::machine(&ours[0], "a")).await;
     world.until_object("Machine", &ours[0], |machine| !machine["status"]["lastOperation"].is_null()).await;
     world.kubectl(&format!("delete mcd/pool mc/{} --timeout=120s", ours[0])).await;
@@ -48,7 +48,7 @@ async fn relabelling_hands_a_deployment_over_and_back_and_replaces_nothing() {
     };
     let machines = world.names("Machine").await;
     relabel(&world, "green", ["Machine", "MachineSet", "MachineDeployment"]).await;
-    world.edit(json!({"replicas": 3})).await;
+    world.edit_pool(json!({"replicas": 3})).await;
     world.create(labelled("canary", "blue")).await;
     world.until_object("MachineDeployment", "canary", |canary| canary["status"]["readyReplicas"] == 2).await;
     world.kubectl("delete md canary --timeout=120s").await;
@@ -58,7 +58,7 @@ async fn relabelling_hands_a_deployment_over_and_back_and_replaces_nothing() {
     world.until_rolled_out().await;
     relabel(&world, "blue", ["MachineDeployment", "MachineSet", "Machine"]).await;
     drop(other);
-    world.edit(json!({"replicas": 4})).await;
+    world.edit_pool(json!({"replicas": 4})).await;
     world.until_rolled_out().await;
     let now = world.list("Machine").await;
     assert!(machines.iter().all(|machine| now.iter().any(|kept| name(kept) == *machine)));

@@ -1,4 +1,4 @@
-//! A manager with every loop, whose ways to the API server and to the cloud both lead through the test.
+//! A manager that runs every loop, and that reaches both the API server and the cloud through the test's proxies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,28 +6,29 @@ use std::time::Duration;
 use machinist::api::crds::Api;
 use serde_json::json;
 
-use crate::harness::autoscaler::HASTY;
+use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
 use crate::harness::cluster_api::template;
-use crate::harness::leftovers::until_none;
 use crate::harness::objects::{Merge, name, secret};
 use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::rig::Tenant;
-use crate::harness::proxy::{Proxy, Weather};
+use crate::harness::proxy::{Proxy, RandomFaults};
 use crate::harness::tap::Tap;
-use crate::harness::{World, be_patient, seed};
+use crate::harness::unfinished::{unfinished_work, until_none, with_finalizers};
+use crate::harness::{World, extend_timeout, seed};
 
 pub const APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
 pub const PASSWORD: &str = "hunter-two";
-/// All but events, Leases, and the ConfigMaps that only report.
+/// The paths of the writes that count towards a cut: all but events, Leases, and the ConfigMaps that only report.
 pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
 const JOIN: &str = "--join=openstack://";
 
+/// A fault other than a crash of the manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storm {
     Lag,
     BrokenWatches,
     Errors,
-    /// Of the API server and the cloud.
+    /// The API server and the cloud restart.
     Restarts,
     ShortLists,
 }
@@ -40,25 +41,29 @@ pub struct Rig {
     pub world: World,
     pub proxy: Proxy,
     pub tap: Arc<Tap>,
-    /// A real one, beside the simulated cloud.
+    /// A project in a real OpenStack, which is used beside the simulated cloud.
     pub openstack: Option<(Tenant, Gateway)>,
 }
 
 impl Rig {
-    /// With the classes `a` and `b`, whose VMs get a token.
+    /// Starts a rig with the classes `a` and `b`, whose VMs get a bootstrap token.
     pub async fn start(api: Api) -> Self {
         Self::with(api, None).await
     }
 
     pub async fn with(api: Api, openstack: Option<(Tenant, Gateway)>) -> Self {
-        be_patient();
-        let apis = APIS.into_iter().chain(openstack.is_some().then_some(Api::OpenStack));
-        let mut world = World::plain(&apis.map(Api::manifests).collect::<String>()).await;
+        extend_timeout();
+        let mut crds = APIS.map(Api::manifests).concat();
+        if openstack.is_some() {
+            crds += &Api::OpenStack.manifests();
+        }
+        let mut world = World::plain(&crds).await;
         world.api = api;
         world.configure("controllers={*,autoscaler}").await;
         world.start_cloud(&[JOIN]).await;
-        let (proxy, tap) = (Proxy::start(&world).await, Tap::start(&world).await);
-        tap.script().behind = Some(proxy.clone());
+        let proxy = Proxy::start(&world).await;
+        let tap = Tap::start(&world).await;
+        tap.script().proxy = Some(proxy.clone());
         world.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
         world.create(secret("boot", json!({"userData": "<<BOOTSTRAP_TOKEN>>", "password": PASSWORD}))).await;
         for class in ["a", "b"] {
@@ -73,36 +78,38 @@ impl Rig {
         this
     }
 
-    /// Kills the one that is running. The new one is cut off after so many `writes`.
+    /// Starts a manager in place of the running one. The new manager is cut off after so many `writes`.
     pub async fn start_manager(&mut self, writes: usize) {
         self.world.manager = None;
-        self.calm();
+        self.end_storm();
         self.proxy.cut_after_writes_to(WRITES, writes);
         let flags = [
             "--kubeconfig=proxy.kubeconfig",
-            // No Lease outlasts a restart of the API server.
+            // A Lease would expire during a restart of the API server.
             "--leader-elect=false",
             "--consolidate-after=1s",
             "--disruption-retry-after=1s",
-            // A sweep that took a VM for an orphan would act at once.
+            // With these two flags, a sweep that mistook a VM for an orphan would delete it at once.
             "--machine-safety-orphan-vms-period=1s",
             "--orphan-min-age=1s",
         ];
-        self.world.start_manager(&[&flags[..], &HASTY].concat()).await;
+        self.world.start_manager(&[&flags[..], &NO_SCALE_DOWN_DELAY].concat()).await;
     }
 
-    pub async fn unleash(&mut self, storm: Storm, lag: Duration) {
-        let calm = Weather::default();
+    pub async fn start_storm(&mut self, storm: Storm, lag: Duration) {
+        let none = RandomFaults::default();
         match storm {
-            Storm::Lag => self.proxy.set_weather(Weather { lag, ..calm }),
+            Storm::Lag => self.proxy.set_faults(RandomFaults { lag, ..none }),
             Storm::BrokenWatches => {
-                self.proxy.set_weather(Weather { watches_last: Some(Duration::from_secs(2)), ..calm });
+                self.proxy.set_faults(RandomFaults { max_watch_duration: Some(Duration::from_secs(2)), ..none });
             }
             Storm::Errors => {
-                self.proxy.set_weather(Weather { errors: 0.1, ..calm });
-                self.openstack.iter().for_each(|(_, gateway)| gateway.storm(seed() + gateway.log("").len() as u64));
+                self.proxy.set_faults(RandomFaults { errors: 0.1, ..none });
+                if let Some((_, gateway)) = &self.openstack {
+                    gateway.storm(seed() + gateway.log("").len() as u64);
+                }
             }
-            Storm::ShortLists => self.tap.script().forgetful = true,
+            Storm::ShortLists => self.tap.script().truncate_lists = true,
             Storm::Restarts => {
                 self.world.cloud = None;
                 self.world.restart_api_server().await;
@@ -112,29 +119,31 @@ impl Rig {
         self.proxy.cut_after_writes_to(WRITES, usize::MAX);
     }
 
-    pub fn calm(&self) {
-        self.proxy.set_weather(Weather::default());
-        self.tap.script().forgetful = false;
-        self.openstack.iter().for_each(|(_, gateway)| gateway.calm());
+    pub fn end_storm(&self) {
+        self.proxy.set_faults(RandomFaults::default());
+        self.tap.script().truncate_lists = false;
+        if let Some((_, gateway)) = &self.openstack {
+            gateway.end_storm();
+        }
     }
 
-    pub async fn loose_ends(&self, apis: &[Api]) -> Vec<String> {
+    pub async fn unfinished_work(&self, apis: &[Api]) -> Vec<String> {
         let servers = match &self.openstack {
             Some((tenant, _)) => tenant.list("servers").await.len(),
             None => 0,
         };
-        self.world.loose_ends(apis, servers).await
+        unfinished_work(&self.world, apis, servers).await
     }
 
-    /// Deletes all that makes machines, and waits until nothing of them is left.
+    /// Deletes every deployment and Provisioner, and waits until nothing of their machines is left.
     pub async fn clear(&mut self, apis: &[Api]) {
         let own = self.world.api;
-        // First, or their pods would bring machines while the others are drained.
+        // The workloads go first, or their pods would launch new machines while the old ones are drained.
         if apis.contains(&Api::Provisioner) {
             self.world.delete("Deployment", "").await;
             until_none("the pods are gone", async || self.world.names("Pod").await).await;
         }
-        // Its watches are up to date.
+        // A new manager starts with caches that are up to date.
         self.start_manager(usize::MAX).await;
         for &api in apis {
             self.world.api = api;
@@ -142,13 +151,13 @@ impl Rig {
         }
         self.world.api = own;
         until_none("nothing is left", async || {
-            let mut ends = self.loose_ends(apis).await;
+            let mut unfinished = self.unfinished_work(apis).await;
             for kind in ["Provisioner", "Machine", "ReplicaSet"] {
-                ends.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
+                unfinished.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
             }
-            ends.extend(self.world.names("Node").await);
-            ends.extend(self.world.finalized("MachineClass").await);
-            ends
+            unfinished.extend(self.world.names("Node").await);
+            unfinished.extend(with_finalizers(&self.world, "MachineClass").await);
+            unfinished
         })
         .await;
     }

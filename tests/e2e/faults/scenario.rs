@@ -1,15 +1,17 @@
-//! The kinds of work, and how each has to end.
+//! The kinds of work, how each is run under a crash or a storm, and how each has to end.
+
+use std::time::Duration;
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::rig::Rig;
-use crate::harness::World;
+use super::rig::{Rig, Storm};
 use crate::harness::autoscaler::{MIN, replica};
-use crate::harness::leftovers::until_none;
 use crate::harness::monitor::Monitor;
 use crate::harness::objects::Merge;
 use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
+use crate::harness::unfinished::{machine_classes, until_none};
+use crate::harness::{World, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
@@ -22,20 +24,21 @@ pub enum Scenario {
     Consolidation,
 }
 
-/// A scenario that has been set off.
-pub struct Run {
+/// A scenario that has been triggered.
+struct Run {
     scenario: Scenario,
-    /// How many VMs had been made, and deleted.
+    /// How many VMs had been created and how many deleted before the trigger.
     before: [usize; 2],
-    /// For a scenario with bounds.
-    pub monitor: Option<Monitor>,
+    /// Checks the bounds, if the scenario has any.
+    monitor: Option<Monitor>,
 }
 
 fn web() -> Value {
     workload("Deployment", "web", "3", json!({})).with(json!({"spec": {"replicas": 2}}))
 }
 
-async fn tally(world: &World) -> [usize; 2] {
+/// Returns how many VMs have ever been created, and how many deleted.
+async fn vm_counts(world: &World) -> [usize; 2] {
     let vms = world.vms().await;
     [vms.len(), vms.iter().filter(|vm| vm.deleted).count()]
 }
@@ -49,7 +52,8 @@ impl Scenario {
         }
     }
 
-    /// The VMs that are made and deleted, and of each machine that is left, its set's class or its instance type.
+    /// Returns how many VMs a clean run creates and deletes, and the class or instance type of each machine that is
+    /// left.
     fn end(self) -> ([usize; 2], &'static [&'static str]) {
         match self {
             Self::Creation => ([2, 0], &["a", "a"]),
@@ -62,7 +66,7 @@ impl Scenario {
         }
     }
 
-    /// The most machines, and the fewest available.
+    /// Returns the highest number of machines and the lowest number of available ones, if the scenario has bounds.
     fn bounds(self) -> Option<(usize, usize)> {
         match self {
             Self::Rollout => Some((3, 2)),
@@ -71,7 +75,7 @@ impl Scenario {
         }
     }
 
-    /// About how many a clean run makes. Runs differ by a few writes of status.
+    /// Returns about how many writes a clean run makes. Runs differ by a few status writes.
     pub fn writes(self) -> usize {
         match self {
             Self::Creation | Self::Provisioning | Self::Deletion | Self::ScaleDown => 24,
@@ -100,7 +104,7 @@ impl Scenario {
         }
     }
 
-    async fn set_off(self, world: &World) {
+    async fn trigger(self, world: &World) {
         let loosened =
             json!({"spec": {"requirements": [one_of(TYPE, &["c-4", "c-16"])], "consolidation": {"enabled": true}}});
         match self {
@@ -115,34 +119,74 @@ impl Scenario {
 }
 
 impl Rig {
-    /// It is set off while no manager runs. The one that takes it up is cut off after so many `writes`.
-    pub async fn begin(&mut self, scenario: Scenario, writes: usize) -> Run {
+    /// Runs the scenario, and returns how many writes the first manager made. If that manager reaches `cut` writes, it
+    /// is killed and a second manager finishes the work.
+    pub async fn run_with_crash(&mut self, scenario: Scenario, cut: usize) -> usize {
+        eprintln!("{scenario:?}, killed after write {cut}");
+        let run = self.begin(scenario, cut).await;
+        until("it is cut off, or done", async || self.proxy.is_down() || run.unfinished(self).await.is_empty()).await;
+        let made = cut - self.proxy.cancel_cut();
+        if made == cut {
+            until("its last write is through", async || self.proxy.is_down()).await;
+            self.start_manager(usize::MAX).await;
+        }
+        run.finish(self).await;
+        made
+    }
+
+    /// Runs the scenario, and starts the storm after so many `writes`.
+    pub async fn run_with_storm(&mut self, scenario: Scenario, storm: Storm, writes: usize) {
+        let failures = self.proxy.failures();
+        loop {
+            eprintln!("{scenario:?}, with {storm:?} after write {writes}");
+            let mut run = self.begin(scenario, writes).await;
+            until("it is cut off", async || self.proxy.is_down()).await;
+            if storm == Storm::Restarts {
+                // The monitor's watches would not survive a restart of the API server.
+                run.monitor = None;
+            }
+            self.start_storm(storm, Duration::from_secs(30)).await;
+            run.finish(self).await;
+            // A short run may get no error by chance, and is then repeated.
+            if storm != Storm::Errors || self.proxy.failures() > failures {
+                return;
+            }
+        }
+    }
+
+    /// Triggers the scenario while no manager runs, and then starts a manager that is cut off after so many `writes`.
+    async fn begin(&mut self, scenario: Scenario, writes: usize) -> Run {
         scenario.prepare(&self.world).await;
-        until_none("it is at rest", async || self.loose_ends(&[self.world.api]).await).await;
+        until_none("it is at rest", async || self.unfinished_work(&[self.world.api]).await).await;
         self.world.manager = None;
         let monitor = if scenario.bounds().is_some() { Some(Monitor::start(&self.world).await) } else { None };
-        let run = Run { scenario, before: tally(&self.world).await, monitor };
-        scenario.set_off(&self.world).await;
+        let run = Run { scenario, before: vm_counts(&self.world).await, monitor };
+        scenario.trigger(&self.world).await;
         self.start_manager(writes).await;
         run
     }
 }
 
 impl Run {
-    /// How the fleet differs from the end of a clean run.
-    pub async fn unfinished(&self, rig: &Rig) -> Vec<String> {
-        let (world, (vms, kinds)) = (&rig.world, self.scenario.end());
-        let now = tally(world).await;
+    /// Describes how the fleet differs from the end of a clean run.
+    async fn unfinished(&self, rig: &Rig) -> Vec<String> {
+        let world = &rig.world;
+        let (vms, kinds) = self.scenario.end();
+        let now = vm_counts(world).await;
         let done = [0, 1].map(|index| now[index] - self.before[index]);
         assert!(done[0] <= vms[0] && done[1] <= vms[1], "{done:?} VMs were made and deleted, not {vms:?}");
         if done != vms {
             return vec![format!("{done:?} VMs have been made and deleted")];
         }
-        let found: Vec<String> = world.machine_classes(world.api).await.into_iter().map(|(_, class)| class).collect();
-        if found == kinds { rig.loose_ends(&[world.api]).await } else { vec![format!("the machines are {found:?}")] }
+        let found: Vec<String> = machine_classes(world, world.api).await.into_iter().map(|(_, class)| class).collect();
+        if found == kinds {
+            rig.unfinished_work(&[world.api]).await
+        } else {
+            vec![format!("the machines are {found:?}")]
+        }
     }
 
-    pub async fn finish(self, rig: &mut Rig) {
+    async fn finish(self, rig: &mut Rig) {
         until_none("it has ended as a clean run does", async || self.unfinished(rig).await).await;
         rig.proxy.catch_up(&rig.world).await;
         until_none("old news has changed nothing", async || self.unfinished(rig).await).await;
@@ -150,9 +194,9 @@ impl Run {
             monitor.assert_bounds(&rig.world, ceiling, floor).await;
         }
         rig.clear(&[rig.world.api]).await;
-        assert_eq!(tally(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
+        assert_eq!(vm_counts(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
         let log = rig.world.manager.as_ref().unwrap().log();
-        // The sweep would hide a leak.
+        // The sweep must not have deleted anything, since that would hide a leaked VM.
         assert!(!log.contains("panicked") && !log.contains("OrphanDeleted"), "{log}");
     }
 }

@@ -14,20 +14,20 @@ use tokio::time::Instant;
 
 use super::rig::{APIS, PASSWORD, Rig, Storm, WRITES};
 use crate::harness::chart::ACCOUNT;
-use crate::harness::leftovers::{MORTAL, until_none};
 use crate::harness::objects::{Merge, deployment, is_deleted, name, says};
 use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::objects::{example, infrastructure, text_of, worker};
 use crate::harness::openstack::rig::Tenant;
 use crate::harness::provisioner::{provisioner, workload};
+use crate::harness::unfinished::{VANISHING, until_none, with_finalizers};
 use crate::harness::{seed, until};
 
 const REPLICAS: u32 = 3;
-const MOVES_AT_ONCE: usize = 2;
+const DISRUPTION_BUDGET: usize = 2;
 const IN_PLACE: &str = "in-place";
-/// The Worker's deployment.
+/// The name of the Worker's deployment.
 const SERVERS: &str = "default-general-z1";
-/// Each with its surge, and how many may be unavailable.
+/// Each deployment's API, name, maxSurge and maxUnavailable.
 const POOLS: [(Api, &str, u32, u32); 4] = [
     (Api::Gardener, "gardeners", 1, 0),
     (Api::ClusterApi, "clusters", 1, 0),
@@ -49,17 +49,18 @@ fn servers(version: &str) -> Value {
 }
 
 pub async fn run(span: Duration) {
-    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
+    let tenant = Tenant::new().await;
+    let gateway = Gateway::start(None).await;
     let mut rig = Rig::with(Api::Provisioner, Some((tenant.clone(), gateway.clone()))).await;
-    rig.world.admit_to(&tenant, &gateway).await;
+    rig.world.create_openstack_inputs(&tenant, &gateway).await;
     rig.populate().await;
-    let (memory, Seen { statuses, mut tokens }) = rig.endure(span).await;
+    let (memory, Seen { statuses, mut tokens }) = rig.run_storms(span).await;
 
-    until_none("it is at rest", async || rig.loose_ends(&APIS).await).await;
+    until_none("it is at rest", async || rig.unfinished_work(&APIS).await).await;
     let ports = tenant.list("ports").await;
     assert_eq!(ports.iter().filter(|port| name_of(port).starts_with(SERVERS)).count(), REPLICAS as usize, "{ports:?}");
     rig.check_evictions();
-    rig.dismantle().await;
+    rig.delete_everything().await;
     assert_eq!(tenant.inventory().await, [""; 0]);
 
     let (third, fourth) = memory.split_at(memory.len() / 2);
@@ -71,16 +72,17 @@ pub async fn run(span: Duration) {
     assert!(last <= first + first / 10);
 
     let made = |prefix| vms.iter().filter(|vm| vm.name.starts_with(prefix)).count();
-    for (prefix, at_first) in [("gardeners", 3), ("clusters", 3), (MORTAL, 3), ("scaled-", 0), ("own", 1)] {
+    for (prefix, at_first) in [("gardeners", 3), ("clusters", 3), (VANISHING, 3), ("scaled-", 0), ("own", 1)] {
         assert!(made(prefix) > at_first, "the loop for {prefix} had no work");
     }
     assert!(built > REPLICAS as usize && made(IN_PLACE) == REPLICAS as usize);
-    let (events, log) = (json!(rig.world.list("Event").await).to_string(), rig.world.manager.as_ref().unwrap().log());
+    let events = json!(rig.world.list("Event").await).to_string();
+    let log = rig.world.manager.as_ref().unwrap().log();
     let told: String = statuses.into_iter().chain([events, log]).collect();
     for work in ["DeprovisioningTerminating", "InPlaceUpdating"] {
         assert!(told.contains(work), "there was no {work}");
     }
-    // The sweep would hide a leak.
+    // The sweep must not have deleted anything, since that would hide a leaked VM.
     for mishap in ["OrphanDeleted", "panicked"] {
         assert_eq!(told.lines().find(|line| line.contains(mishap)), None);
     }
@@ -110,16 +112,19 @@ impl Rig {
             let fixed = json!({"metadata": {"annotations": null}, "spec": {"strategy": strategy}});
             self.world.create(self.world.group(name, "a", [REPLICAS; 3]).with(fixed)).await;
         }
-        let node = json!({"spec": {"taints": [{"key": MORTAL, "effect": "NoExecute"}]}});
+        let node = json!({"spec": {"taints": [{"key": VANISHING, "effect": "NoExecute"}]}});
         self.world
-            .create(deployment(MORTAL, REPLICAS).with(json!({"spec": {"template": {"spec": {"nodeTemplate": node}}}})))
+            .create(
+                deployment(VANISHING, REPLICAS).with(json!({"spec": {"template": {"spec": {"nodeTemplate": node}}}})),
+            )
             .await;
         self.world.api = Api::Provisioner;
-        let budget = json!({"metadata": {"annotations": {"machinist/disruption-budget": MOVES_AT_ONCE.to_string()}}});
+        let budget =
+            json!({"metadata": {"annotations": {"machinist/disruption-budget": DISRUPTION_BUDGET.to_string()}}});
         let spec = json!({"maxUnavailable": 2, "selector": {"matchLabels": {"app": "web"}}});
         let all = (POOLS.len() + 1) * REPLICAS as usize;
         until("the pools are up", async || {
-            self.world.names("Node").await.len() >= all && self.loose_ends(&APIS).await.is_empty()
+            self.world.names("Node").await.len() >= all && self.unfinished_work(&APIS).await.is_empty()
         })
         .await;
         self.world
@@ -131,14 +136,17 @@ impl Rig {
             .await;
     }
 
-    /// Gives the manager's heap throughout the second half.
-    async fn endure(&mut self, span: Duration) -> (Vec<u64>, Seen) {
-        let (mut random, started) = (StdRng::seed_from_u64(seed()), Instant::now());
-        let (mut memory, mut seen) = (Vec::new(), Seen::default());
+    /// Makes edits and storms for the `span`. Returns samples of the manager's heap in the second half, and the
+    /// statuses and tokens that were seen.
+    async fn run_storms(&mut self, span: Duration) -> (Vec<u64>, Seen) {
+        let mut random = StdRng::seed_from_u64(seed());
+        let started = Instant::now();
+        let mut memory = Vec::new();
+        let mut seen = Seen::default();
         while started.elapsed() < span {
             let storm = *Storm::ALL.choose(&mut random).unwrap();
             eprintln!("{:.0?}: {storm:?}, {} VMs so far", started.elapsed(), self.world.vms().await.len());
-            self.edit(&mut random).await;
+            self.make_random_edits(&mut random).await;
             // The last manager has to live long enough for a leak to show.
             if started.elapsed() < span * 2 / 5 && random.random_bool(0.7) {
                 self.proxy.cut_after_writes_to(WRITES, random.random_range(1..15));
@@ -147,21 +155,23 @@ impl Rig {
                     .await;
                 self.start_manager(usize::MAX).await;
             }
-            self.unleash(storm, Duration::from_secs(30)).await;
+            self.start_storm(storm, Duration::from_secs(30)).await;
             for seconds in [if storm == Storm::Lag { 40 } else { 15 }, 10] {
                 let end = Instant::now() + Duration::from_secs(seconds);
                 while Instant::now() < end {
                     self.check_budgets(&mut seen).await;
-                    memory.extend((started.elapsed() > span / 2).then(|| self.resident_kib()));
+                    if started.elapsed() > span / 2 {
+                        memory.push(self.resident_kib());
+                    }
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
-                self.calm();
+                self.end_storm();
             }
         }
         (memory, seen)
     }
 
-    async fn edit(&mut self, random: &mut StdRng) {
+    async fn make_random_edits(&mut self, random: &mut StdRng) {
         for &(api, name, ..) in POOLS.sample(random, 2) {
             self.world.api = api;
             let (class, image) = *[("a", "1.0.0"), ("b", "2.0.0")].choose(random).unwrap();
@@ -171,10 +181,10 @@ impl Rig {
             };
         }
         self.world.patch("Deployment", "web", json!({"spec": {"replicas": random.random_range(3..50)}})).await;
-        let mut mortals = self.world.vms().await;
-        mortals.retain(|vm| vm.name.starts_with(MORTAL) && !vm.deleted);
-        if random.random_bool(0.3) && mortals.len() == REPLICAS as usize {
-            self.world.meddle("delete", &mortals[0].name).await;
+        let mut vanishing = self.world.vms().await;
+        vanishing.retain(|vm| vm.name.starts_with(VANISHING) && !vm.deleted);
+        if random.random_bool(0.3) && vanishing.len() == REPLICAS as usize {
+            self.world.sim_vm("delete", &vanishing[0].name).await;
         }
         self.world.api = Api::Provisioner;
     }
@@ -195,7 +205,8 @@ impl Rig {
             for (_, pool, surge, unavailable) in POOLS.into_iter().filter(|pool| pool.0 == api) {
                 let own = || machines.iter().filter(|machine| name(machine).starts_with(pool));
                 let is_up = |machine: &&Value| !is_deleted(machine) && says(&machine["status"], r#""phase":"Running""#);
-                let (all, up) = (own().count(), own().filter(is_up).count());
+                let all = own().count();
+                let up = own().filter(is_up).count();
                 let is_within = all <= (REPLICAS + surge) as usize && up >= (REPLICAS - unavailable) as usize;
                 assert!(is_within, "{pool} has {all} machines, {up} running");
             }
@@ -205,10 +216,10 @@ impl Rig {
         }
         let machines = list(Api::Provisioner, "Machine").await;
         let moving = machines.iter().filter(|machine| !machine["metadata"]["annotations"]["machinist/move"].is_null());
-        assert!(moving.count() <= MOVES_AT_ONCE, "{machines:?}");
+        assert!(moving.count() <= DISRUPTION_BUDGET, "{machines:?}");
     }
 
-    /// No pod that ran was deleted by us, or because its Node went without a drain.
+    /// Asserts that no pod that ran was deleted by the manager, or lost because its Node went without a drain.
     ///
     /// After a restart of the API server, the scheduler's cache may be stale and bind a pod to a Node that is gone.
     /// Such a pod never runs, and no drain could have seen it.
@@ -236,7 +247,7 @@ impl Rig {
     }
 
     /// Deletes everything, and waits until no finalizer is left.
-    async fn dismantle(&mut self) {
+    async fn delete_everything(&mut self) {
         let extensions = ["Worker", "ControlPlane", "Infrastructure"];
         for kind in ["PodDisruptionBudget"].iter().chain(&extensions) {
             self.world.delete(kind, "").await;
@@ -249,7 +260,7 @@ impl Rig {
         self.clear(&APIS).await;
         self.world.delete("MachineClass", "").await;
         for kind in ["MachineClass", "Secret"] {
-            until_none("no finalizer is left", async || self.world.finalized(kind).await).await;
+            until_none("no finalizer is left", async || with_finalizers(&self.world, kind).await).await;
         }
     }
 

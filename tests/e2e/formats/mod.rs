@@ -12,9 +12,9 @@ use machinist::api::crds::Api;
 use serde_json::Value;
 
 use self::recording::Recording;
-use crate::harness::autoscaler::HASTY;
-use crate::harness::leftovers::until_none;
+use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
 use crate::harness::objects::{is_deleted, name, says};
+use crate::harness::unfinished::{machine_classes, unfinished_work, until_none};
 use crate::harness::{World, until};
 
 const FORMAT: &str = "1";
@@ -24,7 +24,7 @@ const GARDENER: &str = "gardener";
 const CLUSTER_API: &str = "cluster-api";
 const PROVISIONER: &str = "karpenter";
 
-/// How a pool has to end: its name, how many VMs it has ever had, and each machine's class or instance type.
+/// The expected end of a pool: its name, how many VMs it has ever had, and each machine's class or instance type.
 type End = (&'static str, usize, &'static [&'static str]);
 
 const AT_REST: [End; 3] = [(GARDENER, 2, &["a", "a"]), (CLUSTER_API, 2, &["a", "a"]), (PROVISIONER, 1, &["c-16"])];
@@ -35,14 +35,14 @@ async fn empty_world() -> World {
     world
 }
 
-/// For making a recording with another build than this one.
+/// Uses the binary that `MACHINIST_BINARY` names, if any, so that another build can make a recording.
 fn use_recorded_binary(world: &mut World) {
     if let Some(binary) = std::env::var_os("MACHINIST_BINARY") {
         world.binary = std::path::absolute(binary).unwrap();
     }
 }
 
-/// Every loop that removes machines acts at once, so that a misread fleet would lose some during the test.
+/// Starts a manager whose loops remove machines without delay, so that a misread fleet would lose some during the test.
 async fn start_manager(world: &mut World, kubeconfig: &str) {
     let flags = [
         kubeconfig,
@@ -52,7 +52,7 @@ async fn start_manager(world: &mut World, kubeconfig: &str) {
         "--machine-safety-orphan-vms-period=1s",
         "--orphan-min-age=1s",
     ];
-    world.start_manager(&[&flags[..], &HASTY].concat()).await;
+    world.start_manager(&[&flags[..], &NO_SCALE_DOWN_DELAY].concat()).await;
 }
 
 struct Upgrade {
@@ -71,15 +71,16 @@ impl Upgrade {
         Self { world, recording }
     }
 
-    /// Waits until the `changed` pools have ended so. All others must have just the VMs that they had at rest.
+    /// Waits until the `changed` pools have reached their ends. All other pools must have just the VMs that they had at
+    /// rest.
     async fn ends_with(&self, changed: &[End]) {
         let ends: BTreeMap<&str, &End> = AT_REST.iter().chain(changed).map(|end| (end.0, end)).collect();
         let unfinished = async || {
-            let mut unfinished = self.world.loose_ends(&APIS, 0).await;
+            let mut unfinished = unfinished_work(&self.world, &APIS, 0).await;
             let vms = self.world.vms().await;
             let mut machines = Vec::new();
             for api in APIS {
-                machines.extend(self.world.machine_classes(api).await);
+                machines.extend(machine_classes(&self.world, api).await);
             }
             for &&(pool, ever_made, classes) in ends.values() {
                 let made = vms.iter().filter(|vm| vm.name.starts_with(pool)).count();
@@ -107,7 +108,7 @@ impl Upgrade {
     }
 }
 
-/// The spec of each Machine and MachineSet, by its uid.
+/// Returns the spec of each Machine and MachineSet, by its uid.
 fn specs(recording: &Recording) -> BTreeMap<String, Value> {
     let objects = recording.objects("Machine").into_iter().chain(recording.objects("MachineSet"));
     objects.map(|object| (object["metadata"]["uid"].to_string(), object["spec"].clone())).collect()
@@ -123,14 +124,14 @@ async fn a_fleet_at_rest_stays_as_it_is_and_its_vms_are_known_by_their_marks() {
         assert!(!says(&object["status"], "Drifted") && !says(&object["status"], "ClassEdited"), "{object}");
     }
 
-    // Only its marks tie a VM without a Machine to this installation.
+    // Once its Machine is lost, only a VM's owner marks tie it to this installation.
     let world = &mut upgrade.world;
     world.manager = None;
     let mut lost = Vec::new();
     for api in APIS {
         world.api = api;
         let machine = world.names("Machine").await.remove(0);
-        world.abandon(&machine).await;
+        world.orphan_vm(&machine).await;
         world.delete("Node", &machine).await;
         lost.push(machine);
     }
@@ -160,7 +161,8 @@ async fn a_drain_keeps_to_its_budget_and_is_then_finished() {
     let upgrade = Upgrade::from("drain").await;
     let world = &upgrade.world;
     until("each drain has tried again", async || {
-        let evictions = world.writes(false).into_iter().filter(|write| write["objectRef"]["subresource"] == "eviction");
+        let evictions =
+            world.manager_writes().into_iter().filter(|write| write["objectRef"]["subresource"] == "eviction");
         evictions.map(|write| write["objectRef"]["name"].to_string()).unique().count() >= 4
     })
     .await;

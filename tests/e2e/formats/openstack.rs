@@ -11,7 +11,8 @@ use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::objects::{example, infrastructure, worker};
 use crate::harness::openstack::rig::{Tenant, id};
 use crate::harness::openstack::{Stack, all_crds};
-use crate::harness::{World, be_patient, until};
+use crate::harness::unfinished::machine_classes;
+use crate::harness::{World, extend_timeout, until};
 
 const NAME: &str = "openstack";
 const EXTENSIONS: [(&str, &str); 3] =
@@ -19,11 +20,11 @@ const EXTENSIONS: [(&str, &str); 3] =
 const SWEEP: [&str; 2] = ["--machine-safety-orphan-vms-period=1s", "--orphan-min-age=1s"];
 
 async fn empty_stack() -> Stack {
-    be_patient();
+    extend_timeout();
     Stack { tenant: Tenant::new().await, gateway: Gateway::start(None).await, world: World::bare(&all_crds()).await }
 }
 
-/// What another rig or project has in place of the recorded one's.
+/// Returns the values that differ from one rig or project to the next, by name.
 async fn variables(Stack { tenant, gateway, .. }: &Stack) -> [(&'static str, String); 6] {
     let flavors = tenant.list("flavors").await;
     [
@@ -47,7 +48,7 @@ mod record {
         use_recorded_binary(world);
         world.start_cloud(&["--join=openstack://"]).await;
         world.start_manager(&[]).await;
-        world.admit_to(&stack.tenant, &stack.gateway).await;
+        world.create_openstack_inputs(&stack.tenant, &stack.gateway).await;
         // A server group is left out: its ID is part of a pool's hash, and cannot be given to a new one.
         let plain = json!({"zones": ["zone-a"], "minimum": 1, "maximum": 1});
         let stored =
@@ -62,7 +63,8 @@ mod record {
         for exchange in stack.gateway.log("") {
             let (method, path) = exchange.request.split_once(" /").unwrap();
             if method != "GET" && !path.starts_with("keystone") && exchange.status < 300 {
-                let (body, created) = (exchange.body, exchange.created);
+                let body = exchange.body;
+                let created = exchange.created;
                 recording.0.push(Entry::Request { method: method.into(), path: path.into(), body, created });
             }
         }
@@ -115,12 +117,12 @@ async fn a_project_at_rest_stays_as_it_is_and_all_in_it_is_known_by_its_marks() 
     until("the sweep has run thrice", async || world.reconciles("sweep").await >= before + 3).await;
     assert_eq!(gateway.writes(), [""; 0]);
     assert_eq!(specs(&Recording::of(world).await), specs(&recording));
-    assert!(world.machine_classes(Api::Gardener).await.len() == 2 && tenant.list("volumes").await.len() == 1);
+    assert!(machine_classes(world, Api::Gardener).await.len() == 2 && tenant.list("volumes").await.len() == 1);
 
     // Only their marks tie a server, its port and its volume to this installation once their Machine is lost.
     world.manager = None;
     let lost = name(recording.objects("Machine").into_iter().find(|machine| name(machine).contains("stored")).unwrap());
-    world.lose(&lost).await;
+    world.remove_machine_only(&lost).await;
     world.delete("Node", &lost).await;
     world.start_manager(&SWEEP).await;
     until("the orphan is swept", async || !tenant.inventory().await.iter().any(|item| item.ends_with(&lost))).await;

@@ -7,7 +7,7 @@ use super::recording::{Entry, Recording};
 use super::{FORMAT, specs, use_recorded_binary};
 use crate::harness::cluster_api::{crds, object, open_crd};
 use crate::harness::objects::{is_deleted, name};
-use crate::harness::provider::{Contract, Provider, provided, template};
+use crate::harness::provider::{Contract, Provider, provider_deployment, template};
 use crate::harness::{World, until};
 
 const NAME: &str = "providers";
@@ -36,7 +36,7 @@ mod record {
         world.create(object("Cluster", "main", json!({"paused": false}))).await;
         world.create(template("BootConfigTemplate", "boot", json!({}))).await;
         world.create(template("BoxMachineTemplate", "small", json!({"size": "small"}))).await;
-        world.create(provided("pool", "main", 2)).await;
+        world.create(provider_deployment("pool", "main", 2)).await;
         world.patch("MachineDeployment", "pool", labelled).await;
         let provider = Provider { contract: CONTRACT, management: &world, workloads: &[("main", &world)] };
         provider.during(async { drop(world.until_rolled_out().await) }).await;
@@ -55,8 +55,8 @@ async fn a_providers_machines_stay_as_they_are_and_their_clones_go_with_them() {
     recording.restore(&world).await;
     world.start_manager(&[]).await;
 
-    // A label is taken off only by one who has read that it was passed on.
-    world.edit(json!({"template": {"metadata": {"labels": {"team": null}}}})).await;
+    // The manager removes a label only if it can read the earlier release's record that the label was propagated.
+    world.edit_pool(json!({"template": {"metadata": {"labels": {"team": null}}}})).await;
     for kind in ["Machine", "BoxMachine", "BootConfig"] {
         for recorded in recording.objects(kind) {
             assert_eq!(recorded["metadata"]["labels"]["team"], "red");

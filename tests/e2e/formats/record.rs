@@ -8,23 +8,23 @@ use super::recording::Recording;
 use super::{APIS, CLUSTER_API, GARDENER, PROVISIONER, empty_world, start_manager, use_recorded_binary};
 use crate::harness::autoscaler::{MAX, MIN};
 use crate::harness::cluster_api::{object, template};
-use crate::harness::leftovers::until_none;
 use crate::harness::objects::{Merge, budget, class, is_deleted, name, says, secret};
 use crate::harness::provisioner::{OWNER, TYPE, label, one_of, pending, provisioner, workload};
 use crate::harness::proxy::Proxy;
 use crate::harness::rest::path;
+use crate::harness::unfinished::{unfinished_work, until_none};
 use crate::harness::{World, until_some};
 
 const DEPLOYMENTS: [(Api, &str); 2] = [(Api::Gardener, GARDENER), (Api::ClusterApi, CLUSTER_API)];
 
-/// A Deployment whose pods keep to the MachineDeployments' Nodes.
+/// Returns a Deployment whose pods run only on the MachineDeployments' Nodes.
 fn on_node_groups(name: &str, cpu: &str, replicas: u32) -> Value {
     let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": OWNER, "operator": "DoesNotExist"}]}]});
     let spec = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
     workload("Deployment", name, cpu, spec).with(json!({"spec": {"replicas": replicas}}))
 }
 
-/// Two machines of each deployment API and one of a Provisioner, with pods on them.
+/// Creates two machines of each deployment API and one of a Provisioner, with pods on them.
 async fn create_fleet(world: &mut World) {
     world.create(secret("boot", json!({"userData": "<<BOOTSTRAP_TOKEN>>"}))).await;
     for name in ["a", "b"] {
@@ -48,11 +48,12 @@ async fn create_fleet(world: &mut World) {
     world.create(on_node_groups("guest", "100m", 4)).await;
     world.until_all_run("web", 2).await;
     world.until_all_run("guest", 4).await;
-    until_none("the fleet is at rest", async || world.loose_ends(&APIS, 0).await).await;
+    until_none("the fleet is at rest", async || unfinished_work(world, &APIS, 0).await).await;
 }
 
-/// Sets some work off in a fleet at rest, and lets the manager write step by step until the moment `has_come`.
-async fn record(name: &str, set_off: impl AsyncFnOnce(&mut World), has_come: impl Fn(&Recording) -> bool) {
+/// Triggers some work in a fleet at rest, lets the manager write step by step until `is_reached` holds, and saves the
+/// recording.
+async fn record(name: &str, trigger: impl AsyncFnOnce(&mut World), is_reached: impl Fn(&Recording) -> bool) {
     let mut world = empty_world().await;
     use_recorded_binary(&mut world);
     world.start_cloud(&[]).await;
@@ -63,18 +64,18 @@ async fn record(name: &str, set_off: impl AsyncFnOnce(&mut World), has_come: imp
     proxy.catch_up(&world).await;
 
     let held = proxy.hold_writes().await;
-    set_off(&mut world).await;
+    trigger(&mut world).await;
     drop(held);
     let _held = until_some(&format!("the moment {name} has come"), async || {
         let held = proxy.hold_writes().await;
-        has_come(&Recording::of(&world).await).then_some(held)
+        is_reached(&Recording::of(&world).await).then_some(held)
     })
     .await;
     world.manager = None;
     world.cloud = None;
     world.sandbox.stop_controllers();
     let recording = Recording::of(&world).await;
-    assert!(has_come(&recording), "the moment {name} has passed");
+    assert!(is_reached(&recording), "the moment {name} has passed");
     recording.save(name);
 }
 
@@ -96,21 +97,21 @@ async fn at_rest() {
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn rollout() {
-    let set_off = async |world: &mut World| {
+    let trigger = async |world: &mut World| {
         for deployment in DEPLOYMENTS {
             world.api = deployment.0;
             edit_deployment(world, deployment, json!({"spec": world.of_class("b")})).await;
         }
     };
-    // Each has lost its first old machine or is about to, and still has the second.
-    let has_come = |now: &Recording| {
+    // Each deployment has lost its first old machine or is about to, and still has the second.
+    let is_reached = |now: &Recording| {
         DEPLOYMENTS.iter().all(|(_, pool)| {
             let sets = now.of_pool(pool, "MachineSet");
             let is_halved = |set: &&Value| set["spec"]["replicas"] == 1 && says(&set["spec"], r#""name":"a""#);
             sets.len() == 2 && sets.iter().any(is_halved)
         })
     };
-    record("rollout", set_off, has_come).await;
+    record("rollout", trigger, is_reached).await;
 }
 
 #[tokio::test]
@@ -118,16 +119,16 @@ async fn rollout() {
 async fn update_in_place() {
     let strategy = json!({"type": "InPlaceUpdate", "rollingUpdate": null, "inPlaceUpdate": {"maxUnavailable": 1}});
     let spec = json!({"strategy": strategy, "template": {"spec": {"class": {"name": "b"}}}});
-    let set_off = async |world: &mut World| edit_deployment(world, DEPLOYMENTS[0], json!({"spec": spec})).await;
-    let has_come =
+    let trigger = async |world: &mut World| edit_deployment(world, DEPLOYMENTS[0], json!({"spec": spec})).await;
+    let is_reached =
         |now: &Recording| now.objects("Machine").iter().any(|each| is_annotated(each, "machinist/updating-to"));
-    record("update-in-place", set_off, has_come).await;
+    record("update-in-place", trigger, is_reached).await;
 }
 
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn drain() {
-    let set_off = async |world: &mut World| {
+    let trigger = async |world: &mut World| {
         for (app, replicas) in [("web", 2), ("guest", 4)] {
             world.create(budget(app, app, replicas)).await;
             world
@@ -141,10 +142,10 @@ async fn drain() {
             world.send(Method::DELETE, &path(api, "Machine", node), &Value::Null).await.unwrap();
         }
     };
-    let has_come = |now: &Recording| {
+    let is_reached = |now: &Recording| {
         now.objects("Machine").iter().filter(|machine| says(&machine["status"], "PodDisruptionBudget")).count() == 3
     };
-    record("drain", set_off, has_come).await;
+    record("drain", trigger, is_reached).await;
 }
 
 async fn consolidate(world: &mut World) {
@@ -155,50 +156,50 @@ async fn consolidate(world: &mut World) {
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn consolidation_launching() {
-    let has_come = |now: &Recording| {
+    let is_reached = |now: &Recording| {
         now.objects("Machine")
             .iter()
             .any(|each| is_annotated(each, "machinist/provider-id") && is_annotated(each, "machinist/replaces"))
     };
-    record("consolidation-launching", consolidate, has_come).await;
+    record("consolidation-launching", consolidate, is_reached).await;
 }
 
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn consolidation_draining() {
-    let has_come = |now: &Recording| now.objects("Machine").into_iter().any(is_deleted);
-    record("consolidation-draining", consolidate, has_come).await;
+    let is_reached = |now: &Recording| now.objects("Machine").into_iter().any(is_deleted);
+    record("consolidation-draining", consolidate, is_reached).await;
 }
 
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn reservation() {
-    let set_off = async |world: &mut World| {
-        // kube-scheduler would bind the pods, and so end the moment.
+    let trigger = async |world: &mut World| {
+        // kube-scheduler would bind the pods, and the reservation would end before it is recorded.
         world.sandbox.stop_controllers();
         for pod in ["pair-1", "pair-2"] {
-            world.strand(pending(pod, "2", json!({"nodeSelector": {OWNER: "burst"}}))).await;
+            world.create_unschedulable(pending(pod, "2", json!({"nodeSelector": {OWNER: "burst"}}))).await;
         }
         world.create(provisioner("burst", json!({"requirements": [one_of(TYPE, &["c-2"])]}))).await;
     };
-    let has_come = |now: &Recording| {
+    let is_reached = |now: &Recording| {
         let is_reserved = |object: &&Value| says(&object["spec"], "machinist/reserved");
         let pods = now.objects("Pod").into_iter().filter(|pod| label(pod, "app") == "pair");
         pods.chain(now.objects("Node")).filter(is_reserved).count() == 4
     };
-    record("reservation", set_off, has_come).await;
+    record("reservation", trigger, is_reached).await;
 }
 
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn scale_up() {
-    let set_off = async |world: &mut World| {
+    let trigger = async |world: &mut World| {
         edit_deployment(world, DEPLOYMENTS[0], json!({"metadata": {"annotations": {MAX: "3"}}})).await;
         world.create(on_node_groups("large", "3", 5)).await;
     };
-    let has_come =
+    let is_reached =
         |now: &Recording| now.objects("Secret").iter().any(|each| name(each).starts_with("bootstrap-token-"));
-    record("scale-up", set_off, has_come).await;
+    record("scale-up", trigger, is_reached).await;
 }
 
 async fn lower_minimum(world: &mut World, deployment: (Api, &str)) {
@@ -208,18 +209,18 @@ async fn lower_minimum(world: &mut World, deployment: (Api, &str)) {
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn scale_down_tainted() {
-    let has_come = |now: &Recording| {
+    let is_reached = |now: &Recording| {
         let is_whole = now.of_pool(GARDENER, "MachineDeployment")[0]["spec"]["replicas"] == 2;
         is_whole && now.objects("Node").iter().any(|node| says(&node["spec"], "ToBeDeletedByClusterAutoscaler"))
     };
-    record("scale-down-tainted", async |world| lower_minimum(world, DEPLOYMENTS[0]).await, has_come).await;
+    record("scale-down-tainted", async |world| lower_minimum(world, DEPLOYMENTS[0]).await, is_reached).await;
 }
 
 #[tokio::test]
 #[ignore = "writes a recording"]
 async fn scale_down_committed() {
     for deployment @ (_, pool) in DEPLOYMENTS {
-        let has_come = |now: &Recording| now.of_pool(pool, "MachineDeployment")[0]["spec"]["replicas"] == 1;
-        record(&format!("scale-down-{pool}"), async |world| lower_minimum(world, deployment).await, has_come).await;
+        let is_reached = |now: &Recording| now.of_pool(pool, "MachineDeployment")[0]["spec"]["replicas"] == 1;
+        record(&format!("scale-down-{pool}"), async |world| lower_minimum(world, deployment).await, is_reached).await;
     }
 }

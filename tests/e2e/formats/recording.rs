@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use crate::harness::objects::name;
 use crate::harness::{World, etcd};
 
-/// The keys in etcd of the built-in objects that are recorded, by how they begin, and the kind of each.
+/// The built-in objects that are recorded: the prefix of their keys in etcd, and their kind.
 const BUILT_IN: [(&str, &str); 10] = [
-    // Its uid is the default name of the installation.
+    // This namespace's uid is the default name of the installation.
     ("namespaces/kube-system", "Namespace"),
     ("minions/", "Node"),
     ("pods/", "Pod"),
@@ -72,7 +72,7 @@ impl Recording {
                 continue;
             };
             if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
-                // Both are the API server's own.
+                // The API server maintains these two fields itself.
                 metadata.remove("managedFields");
                 metadata.remove("resourceVersion");
                 entries.push(Entry::Object { key, value: with_plain_data(value) });
@@ -85,7 +85,7 @@ impl Recording {
         Self(entries)
     }
 
-    /// Every time in it is moved on by its age, so that it plays out as an upgrade does that takes no time.
+    /// Reads a recording, and moves every time in it forward by the recording's age, as if the upgrade took no time.
     pub fn load(format: &str, name: &str) -> Self {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(format);
         let text = std::fs::read_to_string(folder.join(name).with_extension("jsonl")).unwrap();
@@ -95,7 +95,7 @@ impl Recording {
         Self::parse(&shift_times(&text, Timestamp::now().as_second() - then.as_second()))
     }
 
-    /// It is written to the folder that `MACHINIST_RECORD_TO` names.
+    /// Writes the recording to the folder that `MACHINIST_RECORD_TO` names.
     pub fn save(&self, name: &str) {
         let folder = PathBuf::from(std::env::var_os("MACHINIST_RECORD_TO").expect("set MACHINIST_RECORD_TO"));
         std::fs::create_dir_all(&folder).unwrap();
@@ -114,7 +114,7 @@ impl Recording {
         *self = Self::parse(&self.text().replace(old, new));
     }
 
-    /// The objects of this kind, of whichever API.
+    /// Returns the objects of this kind, in any API.
     pub fn objects(&self, kind: &str) -> Vec<&Value> {
         let objects = self.0.iter().filter_map(|entry| match entry {
             Entry::Object { value, .. } => Some(value),
@@ -123,12 +123,12 @@ impl Recording {
         objects.filter(|object| object["kind"] == kind).collect()
     }
 
-    /// The objects of this kind whose names begin with the `pool`'s.
+    /// Returns the objects of this kind whose names begin with the `pool`'s name.
     pub fn of_pool(&self, pool: &str, kind: &str) -> Vec<&Value> {
         self.objects(kind).into_iter().filter(|object| name(object).starts_with(pool)).collect()
     }
 
-    /// Writes to etcd itself, since the API server would give each object a new uid. The cloud must not run yet.
+    /// Writes the objects straight to etcd, since the API server would give each a new uid. The cloud must not run yet.
     pub async fn restore(&self, world: &World) {
         let mut puts = Vec::new();
         let mut journal = String::new();

@@ -1,4 +1,4 @@
-//! Reading and writing etcd beneath the running API server, which follows by its watch.
+//! Reads and writes etcd directly. The running API server sees the changes through its watch.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ async fn call(sandbox: &Sandbox, method: &str, request: Value) -> Value {
     reply.unwrap().error_for_status().unwrap().json().await.unwrap()
 }
 
-/// All entries, by their keys below `/registry/`.
+/// Returns all of etcd's entries, by their keys below `/registry/`.
 pub async fn entries(sandbox: &Sandbox) -> BTreeMap<String, Value> {
     let range = json!({"key": BASE64_STANDARD.encode(PREFIX), "range_end": BASE64_STANDARD.encode(AFTER_PREFIX)});
     let entries: Vec<Value> = serde_json::from_value(call(sandbox, "range", range).await["kvs"].take()).unwrap();
@@ -26,7 +26,7 @@ pub async fn entries(sandbox: &Sandbox) -> BTreeMap<String, Value> {
     entries.into_iter().map(|entry| (String::from_utf8(key(&entry)).unwrap(), entry)).collect()
 }
 
-/// The operation that stores the object at this key below `/registry/`. The API server reads any kind as JSON.
+/// Returns the operation that stores the object at this key below `/registry/`. The API server reads any kind as JSON.
 pub fn put(key: &str, object: &Value) -> Value {
     let [key, value] = [format!("{PREFIX}{key}"), object.to_string()].map(|text| BASE64_STANDARD.encode(text));
     json!({"request_put": {"key": key, "value": value}})

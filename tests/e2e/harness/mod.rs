@@ -1,11 +1,11 @@
-//! A sandbox with a manager and a simulated cloud in it, and the ways to look at them.
+//! The test harness. A [`World`] is a control plane with a manager and a simulated cloud.
+//!
+//! This file starts a world and its processes, `rest` reads and writes its objects, and `wait` waits for them.
 
 pub mod autoscaler;
 pub mod chart;
 pub mod cluster_api;
 pub mod etcd;
-mod events;
-pub mod leftovers;
 pub mod monitor;
 pub mod objects;
 pub mod openstack;
@@ -13,57 +13,64 @@ pub mod provider;
 pub mod provisioner;
 pub mod proxy;
 pub mod rest;
-mod spares;
+mod sandbox_pool;
 pub mod tap;
+pub mod unfinished;
+mod wait;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use http::Method;
 use machinist::api::crds::Api;
 use machinist::cloud::remote;
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
 use machinist::sandbox::{Process, Programs, Suite, free_port};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
-use self::spares::Loan;
+use self::chart::{ACCOUNT, CHART, of_kind};
+use self::sandbox_pool::PooledSandbox;
 
 pub const MACHINIST: &str = env!("CARGO_BIN_EXE_machinist");
 
 thread_local! {
-    /// Each test has a thread of its own.
-    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_secs(120)) };
+    /// How long a wait may take before the test fails. Each test has its own thread, and so its own timeout.
+    static TIMEOUT: Cell<Duration> = const { Cell::new(Duration::from_secs(120)) };
 }
 
-/// For a test that waits for something slower than a control plane.
-pub fn be_patient() {
-    PATIENCE.set(Duration::from_mins(5));
+/// Raises this test's timeout to five minutes, for a test that waits for something slower than a control plane.
+pub fn extend_timeout() {
+    TIMEOUT.set(Duration::from_mins(5));
 }
 
-/// Waits until `probe` gives something.
+/// Polls the `probe` until it returns a value. Panics with `what` when the timeout has passed.
 pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(found) = probe().await {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE.get(), "gave up waiting until {what}");
-        // Probes take the cores from what they wait for, so a long wait has fewer.
+        assert!(started.elapsed() < TIMEOUT.get(), "gave up waiting until {what}");
+        // Probes compete for CPU with the processes that they wait for, so a long wait polls less often.
         tokio::time::sleep((started.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
     }
 }
 
+/// Polls until `holds` returns true. Panics with `what` when the timeout has passed.
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
-/// The seed of this run's random choices. It is printed, so that a test that fails shows how to repeat it.
+/// Returns the seed of this run's random choices, and prints it so that a failed test can be repeated.
 pub fn seed() -> u64 {
     static SEED: LazyLock<u32> = LazyLock::new(|| match std::env::var("MACHINIST_SEED") {
         Ok(seed) => seed.parse().expect("MACHINIST_SEED is a number below 2^32"),
@@ -86,34 +93,38 @@ pub fn http_client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
 }
 
-/// The status and the body, or `None` if nothing listens there.
+/// Sends a GET, and returns the status and the body, or `None` if nothing listens at the `address`.
 pub async fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(address).await.ok()?, String::new());
+    let mut stream = tokio::net::TcpStream::connect(address).await.ok()?;
+    let mut answer = String::new();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     Some((answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned()))
 }
 
+/// One test's control plane, with the manager and the simulated cloud that run against it.
 pub struct World {
-    /// Whose Machines, sets and deployments are meant.
+    /// The API that helpers use for a kind that several APIs have, such as Machine.
     pub api: Api,
-    /// The `machinist` that is run, which is this build's unless a test names another release.
+    /// The `machinist` binary that is run. It is this build's, unless a test names another release.
     pub binary: PathBuf,
+    /// The running manager. Setting this to `None` kills it.
     pub manager: Option<Process>,
+    /// The running simulated cloud. Setting this to `None` kills it.
     pub cloud: Option<Process>,
-    pub sandbox: Loan,
+    pub sandbox: PooledSandbox,
     pub cluster: Cluster,
     pub cloud_address: String,
-    /// Where the manager serves its metrics.
+    /// The address at which the manager serves its metrics.
     pub endpoint: String,
-    /// The manager's, from the chart.
+    /// The manager's arguments, as the chart renders them.
     arguments: Vec<String>,
 }
 
 impl World {
-    /// The API server alone, with these CRDs.
+    /// Starts only an API server, with these CRDs.
     pub async fn plain(crds: &str) -> Self {
-        let sandbox = Loan::with(crds).await;
+        let sandbox = PooledSandbox::with(crds).await;
         let cluster = Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await.unwrap();
         let [cloud_address, endpoint] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
         Self {
@@ -129,14 +140,14 @@ impl World {
         }
     }
 
-    /// And the chart's ServiceAccount, with the default values.
+    /// Starts an API server with these CRDs, and with the ServiceAccount and RBAC of the chart's default values.
     pub async fn bare(crds: &str) -> Self {
         let mut world = Self::plain(crds).await;
         world.configure("").await;
         world
     }
 
-    /// The API server and the cloud, with the classes `a` and `b`, whose VMs boot at once.
+    /// Starts the API server and the cloud, with the classes `a` and `b`, whose VMs boot at once. No manager runs.
     pub async fn unmanaged() -> Self {
         let mut world = Self::bare(&Api::Gardener.manifests()).await;
         world.start_cloud(&[]).await;
@@ -144,18 +155,117 @@ impl World {
         world
     }
 
-    /// And the manager.
+    /// Starts the API server, the cloud and the manager, with the classes `a` and `b`.
     pub async fn new() -> Self {
         let mut world = Self::unmanaged().await;
         world.start_manager(&[]).await;
         world
     }
 
-    /// And the controller manager and the scheduler.
+    /// Starts all that [`Self::new`] does, and also kube-controller-manager and kube-scheduler.
     pub async fn full() -> Self {
         let mut world = Self::new().await;
         world.sandbox.start_controllers().await.unwrap();
         world
+    }
+
+    /// Starts a world with a manager, the classes `a` and `b`, and for Cluster API a MachineTemplate for each class.
+    pub async fn of(api: Api) -> Self {
+        if api == Api::Gardener {
+            return Self::new().await;
+        }
+        let mut world = Self::unmanaged_cluster_api(&cluster_api::crds()).await;
+        world.start_manager(&[]).await;
+        world
+    }
+
+    /// Starts the API server and the cloud, with the classes `a` and `b` and their MachineTemplates, but no manager.
+    pub async fn unmanaged_cluster_api(crds: &str) -> Self {
+        let mut world = Self::bare(crds).await;
+        world.api = Api::ClusterApi;
+        world.start_cloud(&[]).await;
+        world.create_classes([objects::class("a", json!({})), objects::class("b", json!({}))]).await;
+        world
+    }
+
+    /// Starts a world for the autoscaler, with the classes `a` and `b` and the autoscaler's RBAC, but no manager yet.
+    pub async fn for_groups(api: Api, more_crds: &str) -> Self {
+        let mut world =
+            Self::plain(&(if api == Api::Gardener { api.manifests() } else { cluster_api::crds() } + more_crds)).await;
+        world.api = api;
+        world.configure("controllers={*,autoscaler}").await;
+        world.start_cloud(&[]).await;
+        world.create_classes([objects::class("a", json!({})), objects::class("b", json!({}))]).await;
+        world.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
+        world
+    }
+
+    /// Starts a whole control plane and a manager for Provisioners, with the class `a` of this providerSpec.
+    pub async fn provisioning(provider_spec: Value, flags: &[&str]) -> Self {
+        let mut world = Self::bare(&provisioner::crds()).await;
+        world.api = Api::Provisioner;
+        world.start_cloud(&[]).await;
+        world.create(objects::class("a", provider_spec)).await;
+        world.start_manager(flags).await;
+        world.sandbox.start_controllers().await.unwrap();
+        world
+    }
+
+    /// Runs helm as the administrator, with `CHART` standing for the chart.
+    pub async fn helm(&self, command: &str) -> Result<String, String> {
+        let arguments: Vec<&str> =
+            command.split_whitespace().map(|word| if word == "CHART" { CHART } else { word }).collect();
+        self.run(self.sandbox.command(&chart::helm().await).arg("--kubeconfig=admin.kubeconfig").args(arguments)).await
+    }
+
+    /// Renders the release `machinist` in the namespace `default`, with these values for `--set`.
+    pub async fn render(&self, values: &str) -> Vec<Value> {
+        // Most tests ask for the same values, so the result is cached.
+        static RENDERED: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
+        if let Some(objects) = RENDERED.lock().get(values) {
+            return objects.clone();
+        }
+        let command = format!("template machinist CHART --kube-version=1.34.0 --set=crds.install=false,{values}");
+        let objects = serde_saphyr::from_multiple(&self.helm(&command).await.unwrap()).unwrap();
+        RENDERED.lock().entry(values.into()).or_insert(objects).clone()
+    }
+
+    /// Gives the manager the RBAC and the arguments that the chart renders for these values, and no other rights.
+    pub async fn configure(&mut self, values: &str) {
+        let objects = self.render(values).await;
+        for object in ["ServiceAccount", "Role", "RoleBinding"].iter().flat_map(|kind| of_kind(&objects, kind)) {
+            self.apply(object).await;
+        }
+        // The authorizer learns of roles through a watch, so they take effect a moment later.
+        for role in of_kind(&objects, "Role") {
+            let rule = &role["rules"][0];
+            let attributes = json!({
+                "namespace": role["metadata"]["namespace"],
+                "group": rule["apiGroups"][0],
+                "resource": rule["resources"][0],
+                "name": rule["resourceNames"][0],
+                "verb": rule["verbs"][0],
+            });
+            let review = json!({"spec": {"user": ACCOUNT, "resourceAttributes": attributes}});
+            let reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+            until("the role is in force", async || {
+                self.send(Method::POST, reviews, &review).await.unwrap()["status"]["allowed"] == true
+            })
+            .await;
+        }
+        self.issue_token().await;
+        if let Some(deployment) = of_kind(&objects, "Deployment").next() {
+            self.arguments =
+                serde_json::from_value(deployment["spec"]["template"]["spec"]["containers"][0]["args"].clone())
+                    .unwrap();
+        }
+    }
+
+    /// Writes `manager.kubeconfig` with a new token of the chart's ServiceAccount.
+    pub async fn issue_token(&self) {
+        let path = "/api/v1/namespaces/default/serviceaccounts/machinist/token";
+        let issued = self.send(Method::POST, path, &json!({"spec": {}})).await.unwrap();
+        self.sandbox.write_kubeconfig("manager", issued["status"]["token"].as_str().unwrap()).unwrap();
     }
 
     /// Starts `machinist` and waits until its log says `ready`.
@@ -173,7 +283,8 @@ impl World {
         process
     }
 
-    /// Kills the one that is running, if any, and spares the new one the wait for its Lease.
+    /// Starts a manager in place of the running one, if any. It deletes the Lease, so that the new manager leads at
+    /// once.
     pub async fn start_manager(&mut self, flags: &[&str]) {
         self.manager = None;
         if !self.get("Lease", "machinist").await.is_null() {
@@ -183,10 +294,10 @@ impl World {
         self.manager = Some(self.start_another_manager("manager", &[flags, &[&listen]].concat(), "leading").await);
     }
 
-    /// With the chart's ServiceAccount and arguments, but for those that `flags` replace.
+    /// Starts a manager with the chart's ServiceAccount and arguments. The `flags` override arguments of the same name.
     pub async fn start_another_manager(&self, name: &str, flags: &[&str], ready: &str) -> Process {
-        let (driver, listen) =
-            (format!("--driver=sim={}", self.cloud_address), format!("--listen=127.0.0.1:{}", free_port()));
+        let driver = format!("--driver=sim={}", self.cloud_address);
+        let listen = format!("--listen=127.0.0.1:{}", free_port());
         let mut arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
         for flag in ["--kubeconfig=manager.kubeconfig", &driver, &listen].iter().chain(flags) {
             arguments.retain(|earlier| earlier.split('=').next() != flag.split('=').next());
@@ -195,7 +306,7 @@ impl World {
         self.start(name, &arguments, ready).await
     }
 
-    /// Kills the one that is running, if any. The VMs stay.
+    /// Starts the simulated cloud in place of the running one, if any. The VMs survive in its state file.
     pub async fn start_cloud(&mut self, flags: &[&str]) {
         self.cloud = None;
         let arguments =
@@ -208,12 +319,13 @@ impl World {
         self.cluster = Cluster::connect(Some(&self.sandbox.kubeconfig("admin"))).await.unwrap();
     }
 
+    /// Runs a `machinist` command to its end.
     pub async fn machinist(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = self.sandbox.command(&self.binary);
-        tokio::time::timeout(PATIENCE.get(), self.run(command.args(arguments))).await.unwrap()
+        tokio::time::timeout(TIMEOUT.get(), self.run(command.args(arguments))).await.unwrap()
     }
 
-    /// Runs a command to its end, and returns what it printed or what it complained of.
+    /// Runs a command to its end. Returns its standard output, or on failure its standard error and output.
     pub async fn run(&self, command: &mut Command) -> Result<String, String> {
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {}: {error}", command.get_program().display()));
@@ -222,7 +334,8 @@ impl World {
         if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr) + &text(output.stdout)) }
     }
 
-    pub async fn meddle(&self, action: &str, vm: &str) -> Value {
+    /// Runs `machinist sim vm ACTION VM`, which changes a VM without the manager's knowledge, and returns that VM.
+    pub async fn sim_vm(&self, action: &str, vm: &str) -> Value {
         let printed = self.machinist(&["sim", "vm", action, vm, "--address", &self.cloud_address]).await.unwrap();
         serde_json::from_str(&printed).unwrap()
     }
@@ -231,7 +344,7 @@ impl World {
         self.sandbox.kubectl(&command.split(' ').collect::<Vec<_>>(), "").await.unwrap()
     }
 
-    /// Every VM ever made.
+    /// Returns every VM that the cloud has ever made, including the deleted ones.
     pub async fn vms(&self) -> Vec<Entry> {
         let mut console = ConsoleClient::new(remote::channel(&self.cloud_address.parse().unwrap(), None).unwrap());
         console.history(HistoryRequest {}).await.expect("the cloud is down").into_inner().entries
@@ -241,55 +354,25 @@ impl World {
         self.vms().await.iter().filter(|vm| !vm.deleted).count()
     }
 
-    pub async fn until_metric(&self, line: &str) -> String {
-        let scrape = async || Some(http_get(&self.endpoint, "/metrics").await?.1).filter(|text| text.contains(line));
-        until_some(&format!("the metrics have {line}"), scrape).await
+    /// Returns the audit log's entries for the manager's writes.
+    pub fn manager_writes(&self) -> Vec<Value> {
+        self.writes_by(ACCOUNT)
     }
 
-    /// Returns once no loop of the manager has a reconcile that is due or running.
-    pub async fn until_idle(&self) {
-        until("every work queue is empty", async || {
-            let Some((_, metrics)) = http_get(&self.endpoint, "/metrics").await else { return false };
-            let depths: Vec<&str> = metrics.lines().filter(|line| line.starts_with("machinist_queue_depth{")).collect();
-            !depths.is_empty() && depths.iter().all(|line| line.ends_with(" 0"))
-        })
-        .await;
+    /// Returns the audit log's entries for the writes of the simulated cloud and its kubelets.
+    pub fn cloud_writes(&self) -> Vec<Value> {
+        self.writes_by("cloud")
     }
 
-    /// How many reconciles the `controller` has finished.
-    pub async fn reconciles(&self, controller: &str) -> u64 {
-        let series = format!(r#"machinist_reconciles_total{{controller="{controller}"}} "#);
-        let metrics = self.until_metric(&series).await;
-        metrics.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
-    }
-
-    /// The requests that were not reads, and did not come from the tests or the control plane.
-    pub fn writes(&self, by_cloud: bool) -> Vec<Value> {
+    fn writes_by(&self, user: &str) -> Vec<Value> {
         let log = std::fs::read_to_string(self.sandbox.path("audit.log")).unwrap();
-        let user = format!(r#""username":"{}""#, if by_cloud { "cloud" } else { chart::ACCOUNT });
+        let user = format!(r#""username":"{user}""#);
         let entries =
             log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let stores = |entry: &Value| entry["objectRef"]["resource"] != "selfsubjectaccessreviews";
         entries
             .filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap()) && stores(entry))
             .collect()
-    }
-
-    /// Returns once every loop has acted on all that happened before. Call it before asserting that nothing happened.
-    pub async fn let_the_manager_work(&self) {
-        self.run_canary().await;
-        // The canary passes through only the machine loop's queue. The other loops have been woken meanwhile.
-        self.until_idle().await;
-    }
-
-    /// Takes a machine through its life.
-    pub async fn run_canary(&self) {
-        let name = format!("canary-{}", rand::random::<u32>());
-        let machine = if self.api == Api::ClusterApi { cluster_api::machine } else { objects::machine };
-        self.create(machine(&name, "a")).await;
-        self.until_phase(&name, "Running").await;
-        self.delete("Machine", &name).await;
-        self.until_gone("Machine", &name).await;
     }
 }
 

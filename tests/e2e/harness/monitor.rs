@@ -1,4 +1,4 @@
-//! Watching a rollout's bounds throughout, without trusting the manager's own counts.
+//! Watches a rollout from start to end to check its bounds, without trusting the manager's own counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,37 +14,41 @@ use super::{World, rest, until};
 
 const KINDS: [&str; 2] = ["Machine", "Node"];
 
-/// An object, and whether it still exists. Both kinds share one etcd, so resource versions put them in one order.
+/// Each change by its resource version: the kind, the object, and whether the object still exists. Machines and Nodes
+/// share one etcd, so their resource versions put them in one order.
 type History = BTreeMap<u64, (&'static str, Value, bool)>;
 type State = BTreeMap<(&'static str, String), Value>;
 
+/// Records every change of a Machine or a Node.
 pub struct Monitor {
     start: State,
     history: Arc<Mutex<History>>,
-    /// How many changes the cloud had made at the start.
+    /// How many changes the cloud had made when the monitor started.
     cloud_changes: usize,
     _tasks: JoinSet<()>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Extremes {
-    /// Of Machines, or of VMs if there were more.
-    pub most: usize,
-    pub fewest_available: usize,
-    /// The most classes that had machines at one time.
-    pub classes_at_once: usize,
+    /// The highest number of Machines, or of VMs if that was higher.
+    pub max_machines: usize,
+    pub min_available: usize,
+    /// The highest number of classes that had machines at one time.
+    pub max_classes: usize,
 }
 
 impl Monitor {
     pub async fn start(world: &World) -> Self {
         let history = Arc::<Mutex<History>>::default();
-        let (mut start, mut tasks) = (State::new(), JoinSet::new());
+        let mut start = State::new();
+        let mut tasks = JoinSet::new();
         for kind in KINDS {
             let list = world.get(kind, "").await;
             start.extend(list["items"].as_array().unwrap().iter().map(|object| ((kind, name(object)), object.clone())));
             let uri = format!("{}?watch=1&resourceVersion={}", rest::path(world.api, kind, ""), version(&list));
             let request = http::Request::get(uri).body(Vec::new()).unwrap();
-            let (client, history) = (world.cluster.client(), history.clone());
+            let client = world.cluster.client();
+            let history = history.clone();
             tasks.spawn(async move {
                 let mut events = client.request_events::<Value>(request).await.unwrap().boxed();
                 while let Some(event) = events.next().await {
@@ -60,7 +64,7 @@ impl Monitor {
         Self { start, history, cloud_changes: vm_counts(world).len() - 1, _tasks: tasks }
     }
 
-    /// Since the start, at every change of a Machine or a Node.
+    /// Returns the extremes since the start, measured at every change of a Machine or a Node.
     pub async fn extremes(&self, world: &World) -> Extremes {
         until("the watches have caught up", async || {
             let seen = self.replay(|_| ());
@@ -71,8 +75,8 @@ impl Monitor {
             live == seen.values().map(version).collect()
         })
         .await;
-        let most = vm_counts(world).into_iter().skip(self.cloud_changes).max().unwrap();
-        let mut extremes = Extremes { most, fewest_available: usize::MAX, classes_at_once: 0 };
+        let max_machines = vm_counts(world).into_iter().skip(self.cloud_changes).max().unwrap();
+        let mut extremes = Extremes { max_machines, min_available: usize::MAX, max_classes: 0 };
         self.replay(|state| {
             let machines: Vec<&Value> =
                 state.iter().filter(|((kind, _), _)| *kind == "Machine").map(|(_, machine)| machine).collect();
@@ -80,17 +84,17 @@ impl Monitor {
                 .iter()
                 .filter(|machine| state.get(&("Node", name(machine))).is_some_and(|node| is_available(machine, node)));
             let classes: BTreeSet<_> = machines.iter().map(|machine| class_of(&machine["spec"])).collect();
-            extremes.most = extremes.most.max(machines.len());
-            extremes.fewest_available = extremes.fewest_available.min(available.count());
-            extremes.classes_at_once = extremes.classes_at_once.max(classes.len());
+            extremes.max_machines = extremes.max_machines.max(machines.len());
+            extremes.min_available = extremes.min_available.min(available.count());
+            extremes.max_classes = extremes.max_classes.max(classes.len());
         });
         extremes
     }
 
-    /// Checks that the rollout used all of its room and no more.
+    /// Asserts that the rollout reached its ceiling and its floor, and passed neither.
     pub async fn assert_bounds(&self, world: &World, ceiling: usize, floor: usize) {
         let extremes = self.extremes(world).await;
-        assert_eq!((extremes.most, extremes.fewest_available), (ceiling, floor), "(most VMs, fewest available)");
+        assert_eq!((extremes.max_machines, extremes.min_available), (ceiling, floor), "(most VMs, fewest available)");
     }
 
     fn replay(&self, mut visit: impl FnMut(&State)) -> State {
@@ -108,10 +112,11 @@ impl Monitor {
     }
 }
 
-/// How many VMs there were at first, and after each change in the cloud's state file.
+/// Returns the number of live VMs at first, and after each change in the cloud's state file.
 fn vm_counts(world: &World) -> Vec<usize> {
     let journal = std::fs::read_to_string(world.sandbox.path("vms.jsonl")).unwrap();
-    let (mut live, mut counts) = (BTreeSet::new(), vec![0]);
+    let mut live = BTreeSet::new();
+    let mut counts = vec![0];
     for line in journal.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
         let vm: Value = serde_json::from_str(line).unwrap();
         let id = vm["providerID"].as_str().unwrap().to_owned();

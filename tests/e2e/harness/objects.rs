@@ -7,7 +7,7 @@ fn gardener(kind: &str, name: &str) -> Value {
 }
 
 pub trait Merge {
-    /// With the merge patch applied.
+    /// Returns the value with the JSON merge patch applied.
     fn with(self, patch: Value) -> Value;
 }
 
@@ -17,7 +17,9 @@ impl Merge for Value {
         let mut object = self.as_object().cloned().unwrap_or_default();
         for (key, value) in patch {
             let old = object.remove(&key).unwrap_or_default();
-            object.extend((!value.is_null()).then(|| (key, old.with(value))));
+            if !value.is_null() {
+                object.insert(key, old.with(value));
+            }
         }
         object.into()
     }
@@ -39,17 +41,17 @@ fn replicated(kind: &str, name: &str, replicas: u32) -> Value {
     }}))
 }
 
-/// Of class `a`.
+/// Returns a MachineSet of the class `a`.
 pub fn set(name: &str, replicas: u32) -> Value {
     replicated("MachineSet", name, replicas)
 }
 
-/// Of class `a`, with the default strategy.
+/// Returns a MachineDeployment of the class `a`, with the default strategy.
 pub fn deployment(name: &str, replicas: u32) -> Value {
     replicated("MachineDeployment", name, replicas)
 }
 
-/// The deployment `pool`.
+/// Returns the MachineDeployment `pool` of the class `a`, with these bounds for a rolling update.
 pub fn pool(replicas: u32, surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
     let bounds = json!({"maxSurge": surge.into(), "maxUnavailable": unavailable.into()});
     deployment("pool", replicas).with(json!({"spec": {"strategy": {"type": "RollingUpdate", "rollingUpdate": bounds}}}))
@@ -59,7 +61,7 @@ pub fn secret(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
 }
 
-/// Labelled `app: NAME`.
+/// Returns a pod that is bound to the `node` and labelled `app: NAME`.
 pub fn pod(name: &str, node: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -69,12 +71,13 @@ pub fn pod(name: &str, node: &str) -> Value {
     })
 }
 
-/// The same, but it may be evicted although nothing would bring it back.
+/// Returns a [`pod`] that is annotated as safe to evict, although no controller would replace it.
 pub fn evictable_pod(name: &str, node: &str) -> Value {
     pod(name, node)
         .with(json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}}))
 }
 
+/// Returns a PodDisruptionBudget for the pods of the `app`.
 pub fn budget(name: &str, app: &str, min_available: u32) -> Value {
     json!({
         "apiVersion": "policy/v1",
@@ -92,17 +95,18 @@ pub fn is_deleted(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// Null if there is none.
+/// Returns the object's condition of this type, or null if it has none.
 pub fn condition(object: &Value, kind: &str) -> Value {
     let lists = ["conditions", "machineSetCondition"].into_iter().filter_map(|list| object["status"][list].as_array());
     lists.flatten().find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
 }
 
+/// Whether the value's JSON text contains the `words`.
 pub fn says(value: &Value, words: &str) -> bool {
     value.to_string().contains(words)
 }
 
-/// Of a Machine's spec, in either API.
+/// Returns the name of the class or template that a Machine's spec refers to, in either API.
 pub fn class_of(spec: &Value) -> &str {
     spec["class"]["name"].as_str().or(spec["infrastructureRef"]["name"].as_str()).unwrap()
 }

@@ -1,4 +1,4 @@
-//! A small bootstrap and infrastructure provider, which does by the contract what real ones do.
+//! A small bootstrap and infrastructure provider for Cluster API, which follows the provider contract.
 //!
 //! A BootConfig is ready once a Machine controls it. A BoxMachine then gets a Node, once its Machine has a bootstrap
 //! Secret, unless its spec says `fail`.
@@ -54,7 +54,7 @@ impl Contract {
     }
 }
 
-/// In a version other than the contract's.
+/// Returns a reference to a provider's object, in an API version other than the one that the contract label selects.
 pub fn reference(kind: &str, name: &str) -> Value {
     let group = if kind.starts_with("Boot") { BOOTSTRAP } else { INFRASTRUCTURE };
     json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "name": name})
@@ -66,8 +66,8 @@ pub fn template(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": {"template": template}})
 }
 
-/// Of the templates `boot` and `small`.
-pub fn provided(name: &str, cluster: &str, replicas: u32) -> Value {
+/// Returns a MachineDeployment of the provider's templates `boot` and `small`.
+pub fn provider_deployment(name: &str, cluster: &str, replicas: u32) -> Value {
     let machine = json!({
         "clusterName": cluster,
         "bootstrap": {"configRef": reference("BootConfigTemplate", "boot")},
@@ -83,13 +83,13 @@ pub struct Provider<'a> {
 }
 
 impl Provider<'_> {
-    /// Does its work for as long as the `test` runs.
+    /// Reconciles the provider's objects for as long as the `test` runs.
     pub async fn during(&self, test: impl Future<Output = ()>) {
         let work = async {
             loop {
                 for kind in ["BootConfig", "BoxMachine"] {
                     for object in self.management.list(kind).await {
-                        // What has changed under it is tried again.
+                        // A write fails if the object has changed meanwhile. The next round tries again.
                         drop(self.reconcile(kind, &object).await);
                     }
                 }
@@ -100,8 +100,9 @@ impl Provider<'_> {
     }
 
     async fn reconcile(&self, kind: &str, object: &Value) -> kube::Result<()> {
-        let (own, path) = (name(object), rest::path(Api::ClusterApi, kind, &name(object)));
-        let amend = async |part: &str, patch: Value| {
+        let own = name(object);
+        let path = rest::path(Api::ClusterApi, kind, &name(object));
+        let send_patch = async |part: &str, patch: Value| {
             self.management.send(Method::PATCH, &format!("{path}{part}"), &patch).await.map(drop)
         };
         let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
@@ -110,7 +111,7 @@ impl Provider<'_> {
         };
         if is_deleted(object) {
             assert!(!self.management.get("BootConfig", &own).await.is_null(), "the bootstrap object went first");
-            return amend("", json!({"metadata": {"finalizers": null}})).await;
+            return send_patch("", json!({"metadata": {"finalizers": null}})).await;
         }
         if !object["status"].is_null() {
             return Ok(());
@@ -118,23 +119,23 @@ impl Provider<'_> {
         if kind == "BootConfig" {
             let status =
                 self.contract.ready("dataSecretCreated").with(json!({"dataSecretName": format!("{own}-data")}));
-            return amend("/status", json!({"status": status})).await;
+            return send_patch("/status", json!({"status": status})).await;
         }
         if !object["spec"]["fail"].is_null() {
-            return amend("/status", json!({"status": self.contract.failed(&object["spec"]["fail"])})).await;
+            return send_patch("/status", json!({"status": self.contract.failed(&object["spec"]["fail"])})).await;
         }
         let machine = self.management.get("Machine", owner["name"].as_str().unwrap()).await;
         if machine["spec"]["bootstrap"]["dataSecretName"].is_null() {
             return Ok(());
         }
         let id = format!("box:///{own}");
-        amend(
+        send_patch(
             "",
             json!({"metadata": {"finalizers": ["box/vm"]}, "spec": {"providerID": id, "failureDomain": "rack-1"}}),
         )
         .await?;
         let addresses = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});
-        amend("/status", json!({"status": self.contract.ready("provisioned").with(addresses)})).await?;
+        send_patch("/status", json!({"status": self.contract.ready("provisioned").with(addresses)})).await?;
 
         let cluster = &object["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"];
         if let Some((_, workload)) = self.workloads.iter().find(|(name, _)| cluster == name) {

@@ -22,14 +22,15 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{World, until};
 
+/// The faults that the proxy injects at random. The default is none.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
-    /// Of every event of a watch.
+pub struct RandomFaults {
+    /// How long each event of a watch is delayed.
     pub lag: Duration,
-    /// The share of requests that get 409, 429 or 500, and the same of writes that are made and get no answer.
+    /// The share of requests that get 409, 429 or 500. The same share of writes is carried out but gets no answer.
     pub errors: f64,
     /// Each watch is dropped or expires within this time.
-    pub watches_last: Option<Duration>,
+    pub max_watch_duration: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -39,21 +40,22 @@ pub struct Proxy {
     frozen: watch::Sender<Vec<&'static str>>,
     /// The resources whose lists are not answered for now.
     held: watch::Sender<Vec<&'static str>>,
+    /// Whether every request fails for now.
     down: watch::Sender<bool>,
-    /// For each of these, the next such write to the resource is carried out and answered with an error.
+    /// For each method and resource here, the next such write is carried out but answered with an error.
     lossy: Arc<Mutex<Vec<(Method, &'static str)>>>,
-    /// How many more writes to paths with one of these words are let through.
+    /// The words that mark a path's writes as counted, and how many more of those writes are let through.
     writes_left: Arc<Mutex<(&'static [&'static str], usize)>>,
-    weather: Arc<Mutex<(Weather, StdRng)>>,
-    /// Ends the open watches.
-    turn: watch::Sender<()>,
-    /// Has the open watches pass on at once what they hold back, and then end. It counts how often.
+    faults: Arc<Mutex<(RandomFaults, StdRng)>>,
+    /// A send on this channel ends the open watches.
+    end_watches: watch::Sender<()>,
+    /// Counts the flushes. A flush makes the open watches deliver their delayed events at once, and then end.
     flushes: watch::Sender<usize>,
     /// For each path that is watched, how many flushes came before its latest watch.
     watched: Arc<Mutex<BTreeMap<String, usize>>>,
-    /// Each write holds it for reading.
+    /// Each write holds this lock for reading, so that [`Self::hold_writes`] can stop all writes.
     write_gate: Arc<RwLock<()>>,
-    /// How many requests the weather has failed.
+    /// How many requests have failed through an injected fault.
     failures: Arc<AtomicUsize>,
 }
 
@@ -65,7 +67,7 @@ impl Proxy {
         proxy
     }
 
-    /// Whoever uses `proxy.kubeconfig` goes through it, with the manager's rights.
+    /// Starts a proxy and writes `proxy.kubeconfig`, whose requests go through the proxy with the manager's rights.
     pub async fn start(world: &World) -> Self {
         let upstream = Cluster::connect(Some(&world.sandbox.kubeconfig("manager"))).await.unwrap().client();
         let proxy = Self {
@@ -75,8 +77,8 @@ impl Proxy {
             down: watch::Sender::default(),
             lossy: Arc::default(),
             writes_left: Arc::default(),
-            weather: Arc::new(Mutex::new((Weather::default(), StdRng::seed_from_u64(super::seed())))),
-            turn: watch::Sender::default(),
+            faults: Arc::new(Mutex::new((RandomFaults::default(), StdRng::seed_from_u64(super::seed())))),
+            end_watches: watch::Sender::default(),
             flushes: watch::Sender::default(),
             watched: Arc::default(),
             write_gate: Arc::default(),
@@ -103,7 +105,7 @@ impl Proxy {
         self.held.send_replace(resources.to_vec());
     }
 
-    /// While it is down it answers nothing but errors, and open watches end.
+    /// Takes the proxy down or brings it back. While it is down, every request fails and open watches end.
     pub fn set_down(&self, down: bool) {
         self.down.send_replace(down);
     }
@@ -116,34 +118,35 @@ impl Proxy {
         self.lossy.lock().push((Method::PATCH, object));
     }
 
-    /// After the last of them it is down, as if its client had died.
+    /// Lets so many more writes to Machines and Nodes through, and then goes down, as if the client had died.
     pub fn cut_after(&self, writes: usize) {
         self.cut_after_writes_to(&["/machines", "/nodes"], writes);
     }
 
+    /// Lets so many more writes to the `paths` through, and then goes down.
     pub fn cut_after_writes_to(&self, paths: &'static [&'static str], writes: usize) {
         *self.writes_left.lock() = (paths, writes);
         self.set_down(false);
     }
 
-    /// Returns how many writes were left. A cut that has none left takes place all the same.
-    pub fn call_off_cut(&self) -> usize {
+    /// Cancels the cut, and returns how many writes were left. If none was left, the cut happens all the same.
+    pub fn cancel_cut(&self) -> usize {
         let (_, left) = &mut *self.writes_left.lock();
         if *left == 0 { 0 } else { std::mem::replace(left, usize::MAX) }
     }
 
-    pub fn set_weather(&self, weather: Weather) {
-        self.weather.lock().0 = weather;
-        self.turn.send_replace(());
+    pub fn set_faults(&self, faults: RandomFaults) {
+        self.faults.lock().0 = faults;
+        self.end_watches.send_replace(());
     }
 
     pub fn failures(&self) -> usize {
         self.failures.load(Ordering::Relaxed)
     }
 
-    /// Calms the weather, and returns once the manager has acted on every event that has reached the proxy.
+    /// Stops injecting faults, and returns once the manager has acted on every event that has reached the proxy.
     pub async fn catch_up(&self, world: &World) {
-        self.weather.lock().0 = Weather::default();
+        self.faults.lock().0 = RandomFaults::default();
         self.flushes.send_modify(|flushes| *flushes += 1);
         let flushes = *self.flushes.borrow();
         // A client opens a watch anew only after it has handled the last event of the one before.
@@ -151,50 +154,61 @@ impl Proxy {
         world.until_idle().await;
     }
 
-    /// Lets the writes that have been asked for finish, and holds all others until the guard is dropped.
+    /// Lets the writes that are under way finish, and holds all others until the guard is dropped.
     pub async fn hold_writes(&self) -> RwLockWriteGuard<'_, ()> {
         self.write_gate.write().await
     }
 
-    /// Makes the call, and gives its answer, unless either fails on the way. A write has its `path`.
-    pub async fn carry<T>(&self, path: Option<&str>, call: impl Future<Output = T>) -> Result<T, StatusCode> {
+    /// Makes the `call` and returns its answer, unless a fault hits either. `path` is set for a write, and `None` for a
+    /// read.
+    pub async fn intercept<T>(&self, path: Option<&str>, call: impl Future<Output = T>) -> Result<T, StatusCode> {
         let (refusal, is_lost) = {
-            let (Weather { errors, .. }, random) = &mut *self.weather.lock();
+            let (RandomFaults { errors, .. }, random) = &mut *self.faults.lock();
             let codes = [StatusCode::CONFLICT, StatusCode::TOO_MANY_REQUESTS, StatusCode::INTERNAL_SERVER_ERROR];
             let code = codes[usize::from(path.is_none())..].choose(random).copied();
-            (code.filter(|_| random.random_bool(*errors)), path.is_some() && random.random_bool(*errors))
+            let refusal = if random.random_bool(*errors) { code } else { None };
+            (refusal, path.is_some() && random.random_bool(*errors))
         };
-        self.failures.fetch_add((refusal.is_some() || is_lost).into(), Ordering::Relaxed);
-        refusal.or(self.is_down().then_some(StatusCode::SERVICE_UNAVAILABLE)).map_or(Ok(()), Err)?;
+        if refusal.is_some() || is_lost {
+            self.failures.fetch_add(1, Ordering::Relaxed);
+        }
+        if let Some(code) = refusal {
+            return Err(code);
+        }
+        if self.is_down() {
+            return Err(StatusCode::SERVICE_UNAVAILABLE);
+        }
         let left = {
             let (paths, left) = &mut *self.writes_left.lock();
             let counts = path.is_some_and(|path| paths.iter().any(|word| path.contains(word)));
-            counts.then(|| std::mem::replace(left, left.saturating_sub(1)))
+            if counts { Some(std::mem::replace(left, left.saturating_sub(1))) } else { None }
         };
         if left == Some(0) {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
-        let _cut = (left == Some(1)).then(|| DownOnDrop(self));
+        let _cut = if left == Some(1) { Some(DownOnDrop(self)) } else { None };
         let _gate = if path.is_some() { Some(self.write_gate.read().await) } else { None };
         let answer = call.await;
         if is_lost { Err(StatusCode::GATEWAY_TIMEOUT) } else { Ok(answer) }
     }
 
-    /// A watch's events as the weather lets them through.
+    /// Passes a watch's events on, with the configured lag and early end.
     fn relay(&self, path: &str, events: Body) -> Body {
         let flushes = *self.flushes.borrow();
         self.watched.lock().insert(path.into(), flushes);
         let mut signal = self.flushes.subscribe();
         let release = async move { drop(signal.wait_for(|now| *now > flushes).await) }.boxed().shared();
 
-        let (Weather { lag, watches_last, .. }, random) = &mut *self.weather.lock();
-        let end = watches_last.map(|most| (most.mul_f64(random.random()), random.random_bool(0.5)));
-        let (lag, mut turn, (sender, receiver)) = (*lag, self.turn.subscribe(), mpsc::unbounded_channel());
-        let sunset = tokio::time::sleep(end.map_or(Duration::from_hours(24), |(after, _)| after));
+        let (RandomFaults { lag, max_watch_duration, .. }, random) = &mut *self.faults.lock();
+        let end = max_watch_duration.map(|max| (max.mul_f64(random.random()), random.random_bool(0.5)));
+        let lag = *lag;
+        let mut end_watches = self.end_watches.subscribe();
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let deadline = tokio::time::sleep(end.map_or(Duration::from_hours(24), |(after, _)| after));
         let expiry = end
             .filter(|(_, expires)| *expires)
             .map(|_| Ok(format!("{}\n", json!({"type": "ERROR", "object": status(StatusCode::GONE)})).into()));
-        let events = events.into_data_stream().take_until(sunset).chain(futures::stream::iter(expiry));
+        let events = events.into_data_stream().take_until(deadline).chain(futures::stream::iter(expiry));
         let events = events.take_until(release.clone());
         tokio::spawn(async move {
             let mut events = events.boxed();
@@ -211,14 +225,14 @@ impl Proxy {
                 chunk
             }
         });
-        Body::from_stream(late.take_until(async move { turn.changed().await }))
+        Body::from_stream(late.take_until(async move { end_watches.changed().await }))
     }
 
     pub fn is_down(&self) -> bool {
         *self.down.borrow()
     }
 
-    pub fn has_lost_all(&self) -> bool {
+    pub fn has_lost_all_answers(&self) -> bool {
         self.lossy.lock().is_empty()
     }
 }
@@ -241,7 +255,8 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (mut parts, body) = request.into_parts();
     parts.headers.remove(http::header::HOST);
     let resource = parts.uri.path().rsplit('/').next().unwrap().to_owned();
-    let (method, watches) = (parts.method.clone(), parts.uri.query().is_some_and(|query| query.contains("watch=true")));
+    let method = parts.method.clone();
+    let watches = parts.uri.query().is_some_and(|query| query.contains("watch=true"));
     if *proxy.down.borrow() {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
@@ -249,7 +264,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec();
     let path = parts.uri.path().to_owned();
     let written = (parts.method != Method::GET).then_some(path.as_str());
-    let response = match proxy.carry(written, proxy.upstream.send(Request::from_parts(parts, body.into()))).await {
+    let response = match proxy.intercept(written, proxy.upstream.send(Request::from_parts(parts, body.into()))).await {
         Ok(Ok(response)) => response,
         Ok(Err(_)) => return StatusCode::BAD_GATEWAY.into_response(),
         Err(code) => return (code, status(code).to_string()).into_response(),
@@ -260,12 +275,14 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
         lossy.remove(index);
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    let (frozen, mut down) = (proxy.frozen.clone(), proxy.down.subscribe());
+    let frozen = proxy.frozen.clone();
+    let mut down = proxy.down.subscribe();
     let gone = async move { drop(down.wait_for(|down| *down).await) };
     response.map(|body| {
         let body = if watches { proxy.relay(&path, Body::new(body)) } else { Body::new(body) };
         Body::from_stream(body.into_data_stream().take_until(gone).then(move |chunk| {
-            let (mut frozen, resource) = (frozen.subscribe(), resource.clone());
+            let mut frozen = frozen.subscribe();
+            let resource = resource.clone();
             async move {
                 drop(frozen.wait_for(|frozen| !watches || !frozen.contains(&resource.as_str())).await);
                 chunk
@@ -280,9 +297,9 @@ async fn the_cut_comes_even_if_the_last_write_is_abandoned() {
     let proxy = Proxy::start(&world).await;
     proxy.cut_after(1);
 
-    let mut last = proxy.carry(Some("/nodes"), std::future::pending::<()>()).boxed();
+    let mut last = proxy.intercept(Some("/nodes"), std::future::pending::<()>()).boxed();
     assert_eq!((&mut last).now_or_never(), None);
-    assert_eq!(proxy.carry(Some("/nodes"), async {}).await, Err(StatusCode::SERVICE_UNAVAILABLE));
+    assert_eq!(proxy.intercept(Some("/nodes"), async {}).await, Err(StatusCode::SERVICE_UNAVAILABLE));
     assert!(!proxy.is_down(), "the last write is still under way");
     drop(last);
     assert!(proxy.is_down());

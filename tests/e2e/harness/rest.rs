@@ -1,13 +1,21 @@
-//! Reading and writing objects as JSON, as the administrator. A name is in `default` unless it says `namespace/name`.
+//! Reads and writes a world's objects as JSON, as the administrator.
+//!
+//! A name is in the namespace `default` unless it has the form `namespace/name`.
 
 use http::{Method, Request};
 use machinist::api::crds::Api;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::objects::{budget, condition, evictable_pod, name, says};
-use super::{World, until};
+use super::autoscaler::{MAX, MIN};
+use super::objects::{self, Merge, budget, evictable_pod, name, secret};
+use super::openstack::gateway::Gateway;
+use super::openstack::rig::Tenant;
+use super::provisioner::{OWNER, label};
+use super::{World, cluster_api, openstack, until};
 
-/// Where two APIs have a kind of one name, it is that of `api`.
+/// Returns the URL path of an object, or of its collection if the name is empty. `api` decides for a kind that several
+/// APIs have.
 pub fn path(api: Api, kind: &str, name: &str) -> String {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let group = match kind {
@@ -36,6 +44,24 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
     let scope = if global { String::new() } else { format!("/namespaces/{namespace}") };
     let plural = kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" };
     format!("/{group}{scope}/{plural}/{name}").trim_end_matches('/').to_owned()
+}
+
+/// The fields of a Kubernetes Event that tests look at.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub involved_object: InvolvedObject,
+    #[serde(rename = "type", default)]
+    pub severity: String,
+    #[serde(default)]
+    pub reason: String,
+    #[serde(default)]
+    pub message: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct InvolvedObject {
+    pub name: String,
 }
 
 impl World {
@@ -72,7 +98,7 @@ impl World {
         }
     }
 
-    /// Null if it does not exist.
+    /// Returns the object, or null if it does not exist.
     pub async fn get(&self, kind: &str, name: &str) -> Value {
         match self.send(Method::GET, &path(self.api, kind, name), &Value::Null).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
@@ -118,19 +144,19 @@ impl World {
             .unwrap();
     }
 
-    /// Takes the Machine away behind the manager's back, so that its VM stays.
-    pub async fn lose(&self, machine: &str) {
+    /// Removes the Machine without running its finalizer, so that its VM stays.
+    pub async fn remove_machine_only(&self, machine: &str) {
         self.patch("Machine", machine, json!({"metadata": {"finalizers": null}})).await;
         self.delete("Machine", machine).await;
     }
 
-    /// And its Node stops being Ready, so that the sweep may take its VM.
-    pub async fn abandon(&self, machine: &str) {
-        self.lose(machine).await;
+    /// Removes the Machine without its VM, and marks its Node not Ready, so that the sweep may delete the VM.
+    pub async fn orphan_vm(&self, machine: &str) {
+        self.remove_machine_only(machine).await;
         self.set_condition(machine, "Ready", "False").await;
     }
 
-    /// Puts a pod on the node, under the budget `keep`, which allows no eviction.
+    /// Runs the pod `guest` on the node, under the PodDisruptionBudget `keep`, which allows no eviction.
     pub async fn pin_pod(&self, node: &str) {
         self.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})).await;
         self.create_all([evictable_pod("guest", node), budget("keep", "guest", 1)]).await;
@@ -160,73 +186,96 @@ impl World {
         until("the policy is in force", async || self.sandbox.kubectl(&probe, "").await.is_err_and(refused)).await;
     }
 
+    /// Installs an admission policy that refuses the `operation` with the message "forbidden".
     pub async fn forbid(&self, operation: &str, resource: &str, probe: &str) {
         self.refuse_with(operation, resource, "'forbidden'", probe).await;
     }
 
     /// Edits the spec of the deployment `pool`.
-    pub async fn edit(&self, spec: Value) {
+    pub async fn edit_pool(&self, spec: Value) {
         self.patch("MachineDeployment", "pool", json!({"spec": spec})).await;
     }
 
     pub async fn roll_to(&self, class: &str) {
-        self.edit(self.of_class(class)).await;
+        self.edit_pool(self.of_class(class)).await;
     }
 
-    pub async fn until_object(&self, kind: &str, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        /// Shows what it last saw if the wait fails.
-        struct Last(Value);
-        impl Drop for Last {
-            fn drop(&mut self) {
-                if std::thread::panicking() {
-                    self.0["metadata"]["managedFields"].take();
-                    eprintln!("last seen: {}", self.0);
-                }
+    /// Returns a MachineDeployment that is annotated as a node group.
+    pub fn group(&self, name: &str, class: &str, [min, replicas, max]: [u32; 3]) -> Value {
+        let deployment = if self.api == Api::Gardener { objects::deployment } else { cluster_api::deployment };
+        let annotations = json!({MIN: min.to_string(), MAX: max.to_string()});
+        deployment(name, replicas).with(json!({"metadata": {"annotations": annotations}, "spec": self.of_class(class)}))
+    }
+
+    /// Creates the pod, and marks it as kube-scheduler would if it found no Node.
+    pub async fn create_unschedulable(&self, pod: Value) {
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let name = objects::name(&self.create(pod).await);
+        self.patch("Pod", &name, json!({"status": {"conditions": [condition]}})).await;
+    }
+
+    /// Creates the classes, and for Cluster API a MachineTemplate for each, so that deployments can use them.
+    pub async fn create_classes(&self, classes: impl IntoIterator<Item = Value>) {
+        for class in classes {
+            if self.api == Api::ClusterApi {
+                self.create(cluster_api::template(&name(&class))).await;
             }
+            self.create(class).await;
         }
-        let mut last = Last(Value::Null);
-        until(&format!("{kind} {name} is as expected"), async || {
-            last.0 = self.get(kind, name).await;
-            holds(&last.0)
-        })
-        .await;
-        last.0.take()
     }
 
-    pub async fn until_gone(&self, kind: &str, name: &str) {
-        self.until_object(kind, name, Value::is_null).await;
+    /// Returns the MachineDeployment `pool` of the class `a`, in this world's API.
+    pub fn pool(&self, replicas: u32, surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
+        let mut gardeners = objects::pool(replicas, surge, unavailable);
+        if self.api == Api::Gardener {
+            return gardeners;
+        }
+        cluster_api::deployment("pool", replicas)
+            .with(json!({"spec": {"strategy": gardeners["spec"]["strategy"].take()}}))
     }
 
-    pub async fn until_phase(&self, machine: &str, phase: &str) -> Value {
-        self.until_object("Machine", machine, |machine| {
-            machine["status"]["currentStatus"]["phase"] == phase || machine["status"]["phase"] == phase
-        })
-        .await
+    /// Returns the patch of a deployment's spec that rolls it to the `class`.
+    pub fn of_class(&self, class: &str) -> Value {
+        let field = if self.api == Api::Gardener { "class" } else { "infrastructureRef" };
+        json!({"template": {"spec": {field: {"name": class}}}})
     }
 
-    /// Waits for a condition with these words in it.
-    pub async fn until_condition(&self, kind: &str, name: &str, which: &str, words: &str) -> Value {
-        self.until_object(kind, name, |object| says(&condition(object, which), words)).await
+    /// Returns a revision annotation of a set or a deployment. The `key` is without the API's prefix.
+    pub fn revision_annotation<'a>(&self, object: &'a Value, key: &str) -> &'a Value {
+        let prefix =
+            if self.api == Api::Gardener { "deployment.kubernetes.io" } else { "machinedeployment.clusters.x-k8s.io" };
+        &object["metadata"]["annotations"][format!("{prefix}/{key}")]
     }
 
-    pub async fn until_it_says(&self, machine: &str, words: &str) -> Value {
-        self.until_object("Machine", machine, |machine| machine["status"]["lastOperation"].to_string().contains(words))
-            .await
+    /// Returns the Secret through which the manager of another world reaches this world as the `cluster`.
+    pub async fn kubeconfig_secret(&self, cluster: &str, user: &str) -> Value {
+        let flattened = self.kubectl(&format!("config view --raw --flatten --kubeconfig={user}.kubeconfig")).await;
+        secret(&format!("{cluster}-kubeconfig"), json!({"value": flattened}))
     }
 
-    /// Waits until the status of the deployment `pool` is about its present spec, and `holds`.
-    pub async fn until_pool(&self, holds: impl Fn(&Value) -> bool) -> Value {
-        let current = |pool: &Value| pool["status"]["observedGeneration"] == pool["metadata"]["generation"];
-        self.until_object("MachineDeployment", "pool", |pool| current(pool) && holds(pool)).await
+    /// Lists the Events of all namespaces that match the field selector.
+    async fn events(&self, selector: &str) -> Vec<Event> {
+        let path = format!("/api/v1/events?fieldSelector={selector}");
+        let mut list = self.send(Method::GET, &path, &Value::Null).await.unwrap();
+        serde_json::from_value(list["items"].take()).unwrap()
     }
 
-    pub async fn until_rolled_out(&self) -> Value {
-        self.until_pool(|pool| {
-            let counts = ["replicas", "updatedReplicas", "availableReplicas"]
-                .map(|count| pool["status"][count].as_u64().unwrap_or(0));
-            condition(pool, "Progressing")["reason"] == "NewMachineSetAvailable"
-                && counts == [pool["spec"]["replicas"].as_u64().unwrap_or(0); 3]
-        })
-        .await
+    pub async fn events_with_reason(&self, reason: &str) -> Vec<Event> {
+        self.events(&format!("reason={reason}")).await
+    }
+
+    pub async fn events_about(&self, object: &str) -> Vec<Event> {
+        self.events(&format!("involvedObject.name={object}")).await
+    }
+
+    pub async fn machines_of(&self, provisioner: &str) -> Vec<Value> {
+        self.list("Machine").await.into_iter().filter(|machine| label(machine, OWNER) == provisioner).collect()
+    }
+
+    /// Creates the Secrets `cloudprovider` and `user-data`, and the Cluster.
+    pub async fn create_openstack_inputs(&self, tenant: &Tenant, gateway: &Gateway) {
+        let user_data = secret("user-data", json!({"userData": openstack::objects::example_text("user-data/kubeadm")}));
+        let login = secret("cloudprovider", tenant.credentials());
+        self.create_all([login, user_data, openstack::objects::cluster(&gateway.keystone())]).await;
     }
 }

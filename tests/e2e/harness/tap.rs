@@ -1,4 +1,4 @@
-//! A driver in front of the simulated cloud, which shows what the manager sends and can answer in the cloud's place.
+//! A driver in front of the simulated cloud, which records the manager's calls and can answer in the cloud's place.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,25 +17,28 @@ use super::World;
 use super::objects::{Merge, class};
 use super::proxy::Proxy;
 
+/// The calls that the tap has seen, and how it answers the next ones.
 #[derive(Default)]
 pub struct Script {
     pub creates: Vec<CreateRequest>,
     pub deletes: Vec<DeleteRequest>,
     /// Creates and deletes answer "in progress", with a state that counts them.
     pub slow: bool,
-    /// Creates fail with all that they were sent.
-    pub echo: bool,
-    /// Gets find nothing, as in the wrong project.
-    pub blind: bool,
+    /// Creates fail with a message that repeats the secrets and the user data that they were sent.
+    pub echo_secrets: bool,
+    /// Gets find nothing, as with credentials for the wrong project.
+    pub get_finds_nothing: bool,
     /// Lists leave out some of the VMs, or all.
-    pub forgetful: bool,
+    pub truncate_lists: bool,
     /// So many of the next lists fail.
     pub failing_lists: usize,
+    /// So many of the next deletes fail.
     pub failing_deletes: usize,
-    /// Creates answer with a state of so many bytes.
-    pub bloat: usize,
-    /// Creates and deletes share its fate: they are counted, cut off, refused and lost with the cluster's writes.
-    pub behind: Option<Proxy>,
+    /// If not zero, creates answer with a state of so many bytes.
+    pub state_bytes: usize,
+    /// Creates and deletes pass through this proxy, which counts, cuts off, refuses and loses them like writes to the
+    /// API server.
+    pub proxy: Option<Proxy>,
 }
 
 pub struct Tap {
@@ -48,8 +51,8 @@ pub struct Tap {
 impl Tap {
     pub async fn start(world: &World) -> Arc<Self> {
         let cloud = Remote::new(&world.cloud_address.parse().unwrap(), None).unwrap();
-        let (script, listings) = Default::default();
-        let tap = Arc::new(Self { address: format!("127.0.0.1:{}", free_port()), cloud, script, listings });
+        let address = format!("127.0.0.1:{}", free_port());
+        let tap = Arc::new(Self { address, cloud, script: Mutex::default(), listings: AtomicUsize::default() });
         let listener = Listener::bind(&tap.address.parse().unwrap(), None).await.unwrap();
         tokio::spawn(listener.serve(remote::routes(tap.clone())));
         tap
@@ -64,8 +67,8 @@ impl Tap {
     }
 
     async fn write<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let Some(proxy) = self.script().behind.clone() else { return call.await };
-        let answer = proxy.carry(Some("cloud"), call).await;
+        let Some(proxy) = self.script().proxy.clone() else { return call.await };
+        let answer = proxy.intercept(Some("cloud"), call).await;
         answer.unwrap_or_else(|status| Err(ErrorKind::Passing.because(status.to_string())))
     }
 
@@ -92,13 +95,13 @@ impl Driver for Tap {
         {
             let mut script = self.script();
             script.creates.push(request.clone());
-            if script.echo {
+            if script.echo_secrets {
                 let secrets = request.class.unwrap().secret_data.into_values().chain([request.user_data]);
                 let secrets: Vec<_> = secrets.map(|secret| String::from_utf8(secret).unwrap()).collect();
                 return Err(ErrorKind::NotAuthorised.because(format!("we refuse {secrets:?}")));
             }
-            if script.bloat > 0 {
-                return Ok(CreateResponse { done: false, vm: None, state: "x".repeat(script.bloat) });
+            if script.state_bytes > 0 {
+                return Ok(CreateResponse { done: false, vm: None, state: "x".repeat(script.state_bytes) });
             }
             if script.slow {
                 return Ok(CreateResponse { done: false, vm: None, state: format!("create {}", script.creates.len()) });
@@ -108,7 +111,7 @@ impl Driver for Tap {
     }
 
     async fn get(&self, request: GetRequest) -> Result<GetResponse, Error> {
-        if self.script().blind {
+        if self.script().get_finds_nothing {
             return Err(ErrorKind::NotFound.because("never heard of it"));
         }
         self.cloud.get(request).await
@@ -117,7 +120,7 @@ impl Driver for Tap {
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
         fail_if_due(&mut self.script().failing_lists)?;
         let mut listed = self.cloud.list(request).await?;
-        if self.script().forgetful {
+        if self.script().truncate_lists {
             let turn = self.listings.fetch_add(1, Ordering::Relaxed);
             listed.vms.truncate(turn % listed.vms.len().max(1));
         }

@@ -5,11 +5,11 @@ use std::process::{Command, Stdio};
 
 use itertools::Itertools;
 
-use super::steady;
+use super::normalize;
 use crate::harness::MACHINIST;
 use crate::harness::autoscaler::{MAX, MIN};
 
-/// The exit code, and all that it printed.
+/// Runs `machinist plan --offline`, and returns its exit code and all that it printed.
 fn plan(flags: &str, input: &[u8]) -> (i32, String) {
     let mut command = Command::new(MACHINIST);
     command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "/dev/null");
@@ -17,7 +17,7 @@ fn plan(flags: &str, input: &[u8]) -> (i32, String) {
         .args(["plan", "--offline", "--catalogue=tests/packing/catalogue.yaml", "--detailed-exitcode"])
         .args(flags.split(' '));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // It may refuse before it has read all.
+    // The command may fail before it has read all of its input.
     drop(child.stdin.take().unwrap().write_all(input));
     let output = child.wait_with_output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
@@ -26,7 +26,7 @@ fn plan(flags: &str, input: &[u8]) -> (i32, String) {
 #[test]
 fn the_examples_are_planned_without_a_cluster() {
     let (code, printed) = plan("-f examples -f examples/cluster-api -f examples/provisioner", b"");
-    insta::assert_snapshot!("offline", steady(&printed));
+    insta::assert_snapshot!("offline", normalize(&printed));
     assert_eq!(code, 2);
     assert_eq!(plan("-f examples/classes.yaml", b"").0, 0);
 }

@@ -1,9 +1,9 @@
-//! A plan, and then the real thing.
+//! Each test makes a plan, applies the change, and compares the result with the plan.
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::steady;
+use super::{assert_viewer_only_read, create_viewer, normalize, run_as_viewer, run_as_viewer_json, write_edit};
 use crate::harness::autoscaler::replica;
 use crate::harness::cluster_api::for_both_apis;
 use crate::harness::objects::{Merge, budget, class, says};
@@ -12,8 +12,8 @@ use crate::harness::{World, until};
 
 for_both_apis!(a_rollout_goes_as_it_was_planned);
 
-/// The instance types of the VMs that the plan would make, and the names of those that it would delete.
-fn foretold(plan: &Value) -> (Vec<String>, Vec<String>) {
+/// Returns the instance types of the VMs that the plan would create, and the names of the VMs that it would delete.
+fn planned_vms(plan: &Value) -> (Vec<String>, Vec<String>) {
     let all = |field: &'static str| {
         plan["changes"].as_array().unwrap().iter().flat_map(move |change| change[field].as_array().unwrap())
     };
@@ -27,14 +27,15 @@ fn foretold(plan: &Value) -> (Vec<String>, Vec<String>) {
     (made, gone)
 }
 
-/// The same of what has happened since the cloud had made `before` VMs, and none had gone.
-async fn assert_as_foretold(world: &World, plan: &Value, before: usize) {
+/// Asserts that the cloud has created and deleted the planned VMs. At the time of the plan it had made `before` VMs,
+/// and deleted none.
+async fn assert_matches_plan(world: &World, plan: &Value, before: usize) {
     let vms = world.vms().await;
     let mut made: Vec<_> = vms[before..].iter().map(|vm| vm.instance_type.clone()).collect();
     let mut gone: Vec<_> = vms.iter().filter(|vm| vm.deleted).map(|vm| vm.name.clone()).collect();
     made.sort();
     gone.sort();
-    assert_eq!((made, gone), foretold(plan), "{plan}");
+    assert_eq!((made, gone), planned_vms(plan), "{plan}");
     let price: u64 = vms.iter().filter(|vm| !vm.deleted).map(|vm| vm.price_micros).sum();
     assert_eq!(format!("{:.0}", plan["priceAfter"]["perHour"].as_f64().unwrap() * 1e6), price.to_string());
 }
@@ -43,14 +44,14 @@ async fn a_rollout_goes_as_it_was_planned(api: Api) {
     let mut world = World::of(api).await;
     world.apply(&world.pool(5, 2, 1)).await;
     world.until_rolled_out().await;
-    world.admit_viewer(&["a"]).await;
+    create_viewer(&world, &["a"]).await;
     let nodes = world.names("Node").await;
     world.pin_pod(&nodes[0]).await;
-    (world.manager, world.cloud) = (None, None);
+    world.manager = None;
+    world.cloud = None;
 
     assert!(
-        world
-            .ask("plan --detailed-exitcode")
+        run_as_viewer(&world, "plan --detailed-exitcode")
             .await
             .unwrap()
             .starts_with("No machine would change. The price stays at 0.960")
@@ -62,9 +63,9 @@ async fn a_rollout_goes_as_it_was_planned(api: Api) {
         ))
         .await;
     world.sandbox.write("dump.yaml", &dump).unwrap();
-    assert_eq!(world.ask_json("plan -f dump.yaml").await["changes"], json!([]));
-    world.propose(&[class("a", json!({"instanceType": "m-8"}))]);
-    let kept = world.ask_json("plan -f edit.yaml").await;
+    assert_eq!(run_as_viewer_json(&world, "plan -f dump.yaml").await["changes"], json!([]));
+    write_edit(&world, &[class("a", json!({"instanceType": "m-8"}))]);
+    let kept = run_as_viewer_json(&world, "plan -f edit.yaml").await;
     assert!(
         kept["changes"] == json!([])
             && says(&kept["warnings"], "MachineClass a will not roll the 5 machines of deployment/pool"),
@@ -74,27 +75,29 @@ async fn a_rollout_goes_as_it_was_planned(api: Api) {
     let large = class("large", json!({"instanceType": "c-8", "zone": "zone-b"}));
     let mut edit =
         vec![large, world.pool(4, 2, 1).with(json!({"spec": world.of_class("large")})), budget("keep", "guest", 1)];
-    edit.extend((api == Api::ClusterApi).then(|| crate::harness::cluster_api::template("large")));
-    world.propose(&edit);
-    let plan = world.ask_json("plan -f edit.yaml").await;
+    if api == Api::ClusterApi {
+        edit.push(crate::harness::cluster_api::template("large"));
+    }
+    write_edit(&world, &edit);
+    let plan = run_as_viewer_json(&world, "plan -f edit.yaml").await;
     insta::assert_snapshot!(
         format!("rollout-{}", api.name()),
-        steady(&world.ask("plan -f edit.yaml --detailed-exitcode").await.unwrap_err())
+        normalize(&run_as_viewer(&world, "plan -f edit.yaml --detailed-exitcode").await.unwrap_err())
     );
-    world.assert_viewer_only_read();
+    assert_viewer_only_read(&world);
 
-    let elsewhere = world.ask_json("plan -f edit.yaml -n default -- --controllers=openstack").await;
+    let elsewhere = run_as_viewer_json(&world, "plan -f edit.yaml -n default -- --controllers=openstack").await;
     assert_eq!(elsewhere["changes"], json!([]));
 
     world.delete("PodDisruptionBudget", "keep").await;
     for object in edit.iter().filter(|object| object["kind"] != "PodDisruptionBudget") {
         world.apply(object).await;
     }
-    assert_eq!(foretold(&world.ask_json("plan").await), foretold(&plan));
+    assert_eq!(planned_vms(&run_as_viewer_json(&world, "plan").await), planned_vms(&plan));
     world.start_cloud(&[]).await;
     world.start_manager(&[]).await;
     world.until_rolled_out().await;
-    assert_as_foretold(&world, &plan, 5).await;
+    assert_matches_plan(&world, &plan, 5).await;
 }
 
 #[tokio::test]
@@ -106,11 +109,11 @@ async fn what_is_easily_overlooked_is_in_the_plan() {
     world.until_rolled_out().await;
     world.create(workload("Deployment", "web", "1", json!({}))).await;
     world.until_all_run("web", 1).await;
-    world.admit_viewer(&["a", "b"]).await;
+    create_viewer(&world, &["a", "b"]).await;
     let pool = world.pool(1, 1, 0).with(json!({"spec": world.of_class("b")}));
     let plan = async |objects: &[Value]| {
-        world.propose(objects);
-        world.ask_json("plan -f edit.yaml").await
+        write_edit(&world, objects);
+        run_as_viewer_json(&world, "plan -f edit.yaml").await
     };
 
     let rollback = pool.clone().with(json!({"spec": {"rollbackTo": {"revision": 1}}}));
@@ -130,13 +133,13 @@ async fn what_is_easily_overlooked_is_in_the_plan() {
     world.start_manager(&["--target-kubeconfig=manager.kubeconfig"]).await;
     world.until_object("ConfigMap", "machinist-class-a", |map| says(map, "--target-kubeconfig=another")).await;
     world.manager = None;
-    world.edit(json!({"replicas": 2})).await;
-    assert_eq!(world.ask_json("plan -n kube-public").await["changes"], json!([]));
+    world.edit_pool(json!({"replicas": 2})).await;
+    assert_eq!(run_as_viewer_json(&world, "plan -n kube-public").await["changes"], json!([]));
     world.kubectl("delete clusterrolebinding viewer").await;
     world.kubectl("create rolebinding viewer --clusterrole=viewer --serviceaccount=default:viewer").await;
     let asks = ["auth", "can-i", "list", "pods", "--all-namespaces", "--as", super::VIEWER];
     until("the viewer has one namespace", async || world.sandbox.kubectl(&asks, "").await.is_err()).await;
-    let confined = world.ask("plan --detailed-exitcode").await.unwrap_err();
+    let confined = run_as_viewer(&world, "plan --detailed-exitcode").await.unwrap_err();
     for said in ["are in another cluster", "may not list of karpenter.sh", "1 to create"] {
         assert!(confined.contains(said), "{confined}");
     }
@@ -150,17 +153,17 @@ async fn a_burst_brings_the_machines_that_were_planned() {
     world.until_rolled_out().await;
     world.api = Api::Provisioner;
     world.create(provisioner("rest", json!({}))).await;
-    world.admit_viewer(&["a"]).await;
+    create_viewer(&world, &["a"]).await;
     let replicas = |workload: Value, replicas: u32| workload.with(json!({"spec": {"replicas": replicas}}));
     let edit = [
         replicas(workload("Deployment", "web", "1900m", json!({})), 9),
         replicas(workload("Deployment", "huge", "999", json!({})), 2),
     ];
-    world.propose(&edit);
-    let plan = world.ask_json("plan -f edit.yaml").await;
-    insta::assert_snapshot!("burst", steady(&world.ask("plan -f edit.yaml").await.unwrap()));
+    write_edit(&world, &edit);
+    let plan = run_as_viewer_json(&world, "plan -f edit.yaml").await;
+    insta::assert_snapshot!("burst", normalize(&run_as_viewer(&world, "plan -f edit.yaml").await.unwrap()));
 
-    // All at once, as a plan takes them, and with no Node up before the last machine is asked for.
+    // The plan assumes that all pods arrive at once, and that no Node is up before the last machine is requested.
     world.manager = None;
     world.patch("MachineClass", "a", json!({"providerSpec": {"bootTime": "10s"}})).await;
     world.sandbox.start_controllers().await.unwrap();
@@ -171,9 +174,9 @@ async fn a_burst_brings_the_machines_that_were_planned() {
     .await;
     world.start_manager(&[]).await;
     world.until_all_run("web", 9).await;
-    assert_as_foretold(&world, &plan, 1).await;
-    assert_eq!(world.ask_json("plan -f edit.yaml").await["changes"], json!([]));
-    world.assert_viewer_only_read();
+    assert_matches_plan(&world, &plan, 1).await;
+    assert_eq!(run_as_viewer_json(&world, "plan -f edit.yaml").await["changes"], json!([]));
+    assert_viewer_only_read(&world);
 }
 
 #[tokio::test]
@@ -188,7 +191,7 @@ async fn a_provisioners_edit_replaces_the_machines_that_were_planned() {
     world.apply(&sized("c-4")).await;
     world.create(workload("Deployment", "web", "3", json!({})).with(json!({"spec": {"replicas": 2}}))).await;
     world.until_all_run("web", 2).await;
-    world.admit_viewer(&["a"]).await;
+    create_viewer(&world, &["a"]).await;
     for machine in world.names("Machine").await {
         world.until_condition("Machine", &machine, "Ready", "True").await;
         world.until_object("Node", &machine, |node| !says(&node["spec"], "reserved")).await;
@@ -197,21 +200,26 @@ async fn a_provisioners_edit_replaces_the_machines_that_were_planned() {
         world.machinist(&["rollout", verb, "provisioner/general", "--kubeconfig=admin.kubeconfig"]).await
     };
 
-    world.propose(&[sized("m-4"), replica("ignored", "1", json!({}))]);
-    let plan = world.ask_json("plan -f edit.yaml").await;
-    insta::assert_snapshot!("drift", steady(&world.ask("plan -f edit.yaml").await.unwrap()));
+    write_edit(&world, &[sized("m-4"), replica("ignored", "1", json!({}))]);
+    let plan = run_as_viewer_json(&world, "plan -f edit.yaml").await;
+    insta::assert_snapshot!("drift", normalize(&run_as_viewer(&world, "plan -f edit.yaml").await.unwrap()));
     assert_eq!(rollout("pause").await.unwrap(), "provisioner/general paused\n");
     world.apply(&sized("m-4")).await;
     assert!(says(
-        &world.ask_json("plan").await["warnings"],
+        &run_as_viewer_json(&world, "plan").await["warnings"],
         "2 of its drifted machines would stay for now. Provisioner general is paused"
     ));
-    assert!(says(&world.ask_json("explain provisioner general").await["reasons"], "is paused"));
+    assert!(says(&run_as_viewer_json(&world, "explain provisioner general").await["reasons"], "is paused"));
     assert!(rollout("history").await.unwrap_err().contains("has no revisions"));
     rollout("resume").await.unwrap();
     assert!(rollout("status").await.unwrap().ends_with("provisioner/general successfully rolled out\n"));
-    assert_as_foretold(&world, &plan, 2).await;
+    assert_matches_plan(&world, &plan, 2).await;
 
     rollout("restart").await.unwrap();
-    assert!(world.ask("rollout status general --watch=false").await.unwrap().contains("of its machines are drifted"));
+    assert!(
+        run_as_viewer(&world, "rollout status general --watch=false")
+            .await
+            .unwrap()
+            .contains("of its machines are drifted")
+    );
 }

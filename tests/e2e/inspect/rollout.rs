@@ -19,9 +19,9 @@ async fn rollout(world: &World, command: &str) -> Result<String, String> {
 
 async fn a_rollout_is_followed_and_steered(api: Api) {
     let world = World::of(api).await;
-    world.offer([class("never", json!({"fault": "NeverJoins"}))]).await;
+    world.create_classes([class("never", json!({"fault": "NeverJoins"}))]).await;
     world.create(world.pool(2, 1, 0)).await;
-    world.edit(json!({"revisionHistoryLimit": 9})).await;
+    world.edit_pool(json!({"revisionHistoryLimit": 9})).await;
     world.annotate("MachineDeployment", "pool", CAUSE, "first").await;
     let until_done = async || {
         assert!(
@@ -40,7 +40,7 @@ async fn a_rollout_is_followed_and_steered(api: Api) {
     world.until_pool(|_| true).await;
     let waited = rollout(&world, "status pool --timeout=1s").await.unwrap_err();
     assert!(waited.contains("has not rolled out within 1s"), "{waited}");
-    world.edit(json!({"progressDeadlineSeconds": 1})).await;
+    world.edit_pool(json!({"progressDeadlineSeconds": 1})).await;
     assert_eq!(rollout(&world, "resume pool").await.unwrap(), "deployment/pool resumed\n");
     let missed = rollout(&world, "status pool").await.unwrap_err();
     assert!(
@@ -48,7 +48,7 @@ async fn a_rollout_is_followed_and_steered(api: Api) {
         "{missed}"
     );
 
-    world.edit(json!({"progressDeadlineSeconds": 600})).await;
+    world.edit_pool(json!({"progressDeadlineSeconds": 600})).await;
     let undone = rollout(&world, &format!("undo pool --annotation={CAUSE}=back --annotation=ticket=7")).await.unwrap();
     assert_eq!(undone, "deployment/pool rolled back to revision 1\n");
     until_done().await;

@@ -1,11 +1,11 @@
-//! `status` and `explain`, on a fleet with one of each trouble.
+//! `status` and `explain`, on a fleet that has one problem of each kind.
 
 use std::path::Path;
 
 use machinist::api::crds::Api;
 use serde_json::json;
 
-use super::steady;
+use super::{assert_viewer_only_read, create_viewer, normalize, run_as_viewer, run_as_viewer_json};
 use crate::harness::autoscaler::replica;
 use crate::harness::objects::{Merge, budget, class, machine, says};
 use crate::harness::provisioner::provisioner;
@@ -36,18 +36,19 @@ async fn each_trouble_is_shown_and_explained_with_no_manager_and_no_cloud() {
         .await;
     world.until_object("Pod", "guarded", |pod| pod["status"]["phase"] == "Running").await;
     world.roll_to("b").await;
-    world.until_it_says(&old, "PodDisruptionBudget").await;
+    world.until_last_operation(&old, "PodDisruptionBudget").await;
     world.until_phase("stray", "CrashLoopBackOff").await;
     world.api = Api::Provisioner;
     world.create(provisioner("small", json!({"limits": {"resources": {"cpu": 10}}}))).await;
-    world.strand(replica("batch", "5", json!({}))).await;
+    world.create_unschedulable(replica("batch", "5", json!({}))).await;
     let own = world.first_machine_of("small").await;
     world.until_condition("Machine", &own, "Ready", "True").await;
     world.delete("Pod", "batch").await;
     world.create(replica("worker", "5", json!({"nodeName": own}))).await;
-    world.strand(replica("large", "6", json!({}))).await;
-    world.admit_viewer(&["a", "b"]).await;
-    (world.manager, world.cloud) = (None, None);
+    world.create_unschedulable(replica("large", "6", json!({}))).await;
+    create_viewer(&world, &["a", "b"]).await;
+    world.manager = None;
+    world.cloud = None;
 
     let mut shown = String::new();
     for command in [
@@ -59,17 +60,17 @@ async fn each_trouble_is_shown_and_explained_with_no_manager_and_no_cloud() {
         "explain deployment pool",
         "explain mc/stray",
     ] {
-        shown.extend(["$ machinist ", command, "\n", &world.ask(command).await.unwrap(), "\n"]);
+        shown.extend(["$ machinist ", command, "\n", &run_as_viewer(&world, command).await.unwrap(), "\n"]);
     }
-    insta::assert_snapshot!("views", steady(&shown));
-    let status = world.ask_json("status").await;
+    insta::assert_snapshot!("views", normalize(&shown));
+    let status = run_as_viewer_json(&world, "status").await;
     assert_eq!(
         json!([status["machines"], status["pendingPods"], status["items"][0]["object"]["name"]]),
         json!([5, 1, "pool"])
     );
-    assert!(world.ask("status web -o yaml").await.unwrap().contains("cpuPercent: 75"));
+    assert!(run_as_viewer(&world, "status web -o yaml").await.unwrap().contains("cpuPercent: 75"));
     assert!(says(
-        &world.ask_json(&format!("explain node {web} -- --controllers=gardener")).await["reasons"],
+        &run_as_viewer_json(&world, &format!("explain node {web} -- --controllers=gardener")).await["reasons"],
         "nothing scales them"
     ));
 
@@ -77,7 +78,7 @@ async fn each_trouble_is_shown_and_explained_with_no_manager_and_no_cloud() {
     let watch =
         world.sandbox.spawn("watch", command.args(["status", "--watch", "--kubeconfig=viewer.kubeconfig"])).unwrap();
     until("it has shown the fleet", async || watch.log().contains("1 pod pending")).await;
-    world.strand(replica("another", "6", json!({}))).await;
+    world.create_unschedulable(replica("another", "6", json!({}))).await;
     until("it has shown the change", async || watch.log().contains("2 pods pending")).await;
-    world.assert_viewer_only_read();
+    assert_viewer_only_read(&world);
 }

@@ -1,4 +1,4 @@
-//! Each mistake shows in the cloud's words, makes nothing, and heals once it is put right.
+//! Each mistake is reported in the cloud's own words, creates nothing, and heals once it is corrected.
 
 use http::Method;
 use serde_json::json;
@@ -16,7 +16,8 @@ const NO_SUCH_ID: &str = "00000000-0000-4000-8000-000000000000";
 async fn a_wrong_class_shows_on_the_machine_and_its_deployment() {
     let stack = Stack::new().await;
     let Stack { world, tenant, gateway } = &stack;
-    let (good, flavor) = (stack.class("", json!({})).await, format!("late-{}", tenant.project));
+    let good = stack.class("", json!({})).await;
+    let flavor = format!("late-{}", tenant.project);
     let spec = |spec| json!({"providerSpec": {"spec": spec}});
     let wrong = tenant.credentials().with(json!({"authURL": gateway.keystone(), "password": "not-this-one"}));
     world.create(secret("wrong", wrong)).await;
@@ -71,7 +72,7 @@ async fn a_wrong_class_shows_on_the_machine_and_its_deployment() {
             if *name == "password" { "Unauthenticated" } else { "InvalidArgument" }
         );
         assert!(says(&condition(&pool, "ReplicaFailure"), words), "{pool}");
-        world.until_it_says(failed["name"].as_str().unwrap(), words).await;
+        world.until_last_operation(failed["name"].as_str().unwrap(), words).await;
     }
     assert_eq!(gateway.writes(), [""; 0]);
 
@@ -152,7 +153,7 @@ async fn a_wrong_extension_object_has_the_right_code() {
 
     let pool =
         |flavor: &str| worker(&[json!({"machineType": flavor, "zones": ["zone-a"], "minimum": 1, "maximum": 1})]);
-    tenant.limit(json!({"cores": 1})).await;
+    tenant.set_quotas(json!({"cores": 1})).await;
     world.create(pool("c9-m9")).await;
     world.until_error("Worker", "pools", "Flavor c9-m9 could not be found", "ERR_CONFIGURATION_PROBLEM").await;
     world.patch("Worker", "pools", pool("c2-m4")).await;
@@ -161,7 +162,7 @@ async fn a_wrong_extension_object_has_the_right_code() {
             says(&worker["status"]["lastError"]["codes"], "ERR_INFRA_QUOTA_EXCEEDED")
         })
         .await;
-    tenant.limit(json!({"cores": 2})).await;
+    tenant.set_quotas(json!({"cores": 2})).await;
     world.until_succeeded("Worker", "pools").await;
     assert_eq!(tenant.list("servers").await.len(), 1);
 }
@@ -171,7 +172,7 @@ async fn a_wrong_extension_object_has_the_right_code() {
 async fn an_error_that_repeats_the_request_gives_no_secret_away() {
     let stack = Stack::with(Tenant::new().await, &["--log-level=debug"]).await;
     let Stack { world, tenant, gateway } = &stack;
-    // Short, so that it is not taken out merely for being a long stretch of base64.
+    // The user data is short, so that it is not redacted merely for being a long run of base64.
     world.patch("Secret", "user-data", json!({"stringData": {"userData": "join-me"}})).await;
     gateway.once("POST /keystone", Fault::Echoed);
     gateway.once("GET /nova", Fault::Echoed);

@@ -26,7 +26,8 @@ fn allowed(port: &Value) -> Vec<&str> {
 async fn every_field_of_the_provider_spec_reaches_the_server() {
     let stack = Stack::new().await;
     let Stack { world, tenant, .. } = &stack;
-    let ((pods, _), (storage, _)) = (tenant.network().await, tenant.make_network("a (b) & c", "10.2.0.0/24").await);
+    let (pods, _) = tenant.network().await;
+    let (storage, _) = tenant.make_network("a (b) & c", "10.2.0.0/24").await;
     let group = id(&tenant.create("neutron/security-groups", "security_group", json!({"name": "web & db"})).await);
     let servers = id(&tenant
         .create("nova/os-server-groups", "server_group", json!({"name": "g", "policies": ["soft-affinity"]}))
@@ -50,7 +51,8 @@ async fn every_field_of_the_provider_spec_reaches_the_server() {
         server_id(&world.until_phase("by-us", "Running").await),
     ];
 
-    let (ports, volumes) = (tenant.list("ports").await, tenant.list("volumes").await);
+    let ports = tenant.list("ports").await;
+    let volumes = tenant.list("volumes").await;
     let port = |server: &str, network: &str| {
         ports.iter().find(|port| port["device_id"] == server && port["network_id"] == network).unwrap()
     };
@@ -78,7 +80,7 @@ async fn every_field_of_the_provider_spec_reaches_the_server() {
     assert_eq!(tenant.get(&format!("nova/servers/{}", uuids[0])).await["server"]["config_drive"], "True");
     assert_eq!(tenant.list("server_groups").await[0]["members"], json!([uuids[0]]));
 
-    // What the class says now has no bearing on deleting them.
+    // A Machine can be deleted even if its class has become invalid since.
     for name in ["by-nova", "by-us"] {
         world.patch("MachineClass", name, json!({"providerSpec": {"spec": {"region": "elsewhere", "typo": 1}}})).await;
         world.delete("Machine", name).await;
@@ -92,8 +94,10 @@ async fn every_field_of_the_provider_spec_reaches_the_server() {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn each_kind_of_login_works_and_a_private_authority_is_trusted_only_if_given() {
-    let (stack, authority) = (Stack::new().await, Authority::new().unwrap());
-    let (Stack { world, tenant, .. }, secure) = (&stack, Gateway::start(Some(&authority)).await);
+    let stack = Stack::new().await;
+    let authority = Authority::new().unwrap();
+    let Stack { world, tenant, .. } = &stack;
+    let secure = Gateway::start(Some(&authority)).await;
     let path = format!("keystone/users/{}/application_credentials", tenant.user);
     let credential = tenant.create(&path, "application_credential", json!({"name": "operator"})).await;
     let by_password = tenant.credentials().with(json!({"authURL": secure.keystone()}));

@@ -13,10 +13,10 @@ use crate::harness::objects::Merge;
 use crate::harness::openstack::gateway::{Fault, Gateway};
 use crate::harness::openstack::objects;
 use crate::harness::openstack::rig::Tenant;
-use crate::harness::{be_patient, until, until_some};
+use crate::harness::{extend_timeout, until, until_some};
 
 async fn class(tenant: &Tenant, gateway: &Gateway) -> Class {
-    be_patient();
+    extend_timeout();
     let (network, subnet) = tenant.network().await;
     let secret = tenant.credentials().with(json!({"authURL": gateway.keystone()}));
     let secret = secret.as_object().unwrap().iter().map(|(key, value)| (key.clone(), value.as_str().unwrap().into()));
@@ -28,8 +28,10 @@ async fn class(tenant: &Tenant, gateway: &Gateway) -> Class {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn flavors_are_instance_types_and_requests_keep_their_pace() {
-    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
-    let (driver, mut class) = (OpenStack::new(4.try_into().unwrap()), class(&tenant, &gateway).await);
+    let tenant = Tenant::new().await;
+    let gateway = Gateway::start(None).await;
+    let driver = OpenStack::new(4.try_into().unwrap());
+    let mut class = class(&tenant, &gateway).await;
     let gpu = format!("gpu-{}", tenant.name);
     Tenant::make_flavor(&gpu, json!({"resources:VGPU": "2"})).await;
     let annotations = [
@@ -43,7 +45,7 @@ async fn flavors_are_instance_types_and_requests_keep_their_pace() {
     let seen = kinds
         .iter()
         .map(|kind| (&*kind.name, &*kind.capacity["memory"], kind.offerings.len(), kind.offerings[1].price_micros));
-    // The one without a disk could not boot.
+    // The flavor without a disk is left out, since it could not boot.
     assert_eq!(
         seen.collect::<Vec<_>>(),
         [("c2-m4", "4096Mi", 2, 76_000), ("c2-m8", "7Gi", 2, 500_000), (&*gpu, "4096Mi", 2, 2_076_000)]
@@ -54,8 +56,9 @@ async fn flavors_are_instance_types_and_requests_keep_their_pace() {
     let error = driver.instance_types(InstanceTypesRequest { class: Some(class.clone()) }).await.unwrap_err();
     assert!(error.kind == ErrorKind::BadClass && error.message.contains("machinist/zones"), "{error}");
 
-    // A busy machine can only make requests later, so this bound cannot fail by chance.
-    let (began, before) = (std::time::Instant::now(), gateway.log("").len());
+    // A busy host can only delay requests, so this bound cannot fail by chance.
+    let began = std::time::Instant::now();
+    let before = gateway.log("").len();
     let list = || driver.list(ListRequest { class: Some(class.clone()), installation: "any".into() });
     futures::future::try_join_all([list(), list(), list(), list()]).await.unwrap();
     let requests = gateway.log("").split_off(before);
@@ -68,8 +71,10 @@ async fn flavors_are_instance_types_and_requests_keep_their_pace() {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn another_apis_machine_is_placed_listed_and_deleted() {
-    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
-    let (driver, class) = (OpenStack::new(50.try_into().unwrap()), Some(class(&tenant, &gateway).await));
+    let tenant = Tenant::new().await;
+    let gateway = Gateway::start(None).await;
+    let driver = OpenStack::new(50.try_into().unwrap());
+    let class = Some(class(&tenant, &gateway).await);
     let owner = |name: &str| {
         Some(Owner {
             installation: "a/b".into(),
@@ -96,7 +101,7 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
     assert_eq!(vm.provider_id, format!("openstack:///{}", tenant.list("servers").await[0]["id"].as_str().unwrap()));
     assert_eq!(vm.placement, placement);
 
-    // One that got its port and no server.
+    // This creation gets as far as its port, and makes no server.
     let mut cut_short = CreateRequest { owner: owner("cut-short"), state: String::new(), ..request.clone() };
     cut_short.state = driver.create(cut_short.clone()).await.unwrap().state;
     gateway.once("POST /nova/v2.1/servers", Fault::Refused(503));
@@ -110,7 +115,8 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
     let list = async |installation: &str| {
         driver.list(ListRequest { class: class.clone(), installation: installation.into() }).await.unwrap()
     };
-    let (ours, theirs) = (list("a/b").await, list("other").await);
+    let ours = list("a/b").await;
+    let theirs = list("other").await;
     assert_eq!((ours.vms.len(), &ours.vms[0].provider_id), (1, &vm.provider_id));
     assert_eq!(
         ours.leftovers.iter().map(|left| (&*left.kind, left.owner.clone())).collect::<Vec<_>>(),
@@ -136,8 +142,10 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn a_list_starts_over_if_its_marker_is_refused_and_a_silent_cloud_is_given_up_on() {
-    let (tenant, gateway) = (Tenant::new().await, Gateway::start(None).await);
-    let (driver, class) = (OpenStack::new(50.try_into().unwrap()), Some(class(&tenant, &gateway).await));
+    let tenant = Tenant::new().await;
+    let gateway = Gateway::start(None).await;
+    let driver = OpenStack::new(50.try_into().unwrap());
+    let class = Some(class(&tenant, &gateway).await);
     gateway.once("GET /nova/v2.1/flavors/detail?marker", Fault::Refused(400));
     let kinds = driver.instance_types(InstanceTypesRequest { class: class.clone() }).await.unwrap().instance_types;
     assert!(["c1-m2", "c8-m32", "too-big"].iter().all(|name| kinds.iter().any(|kind| kind.name == *name)), "{kinds:?}");

@@ -11,7 +11,7 @@ use crate::harness::until;
 
 const CREATE: &str = "POST /nova/v2.1/servers";
 
-/// A flavor that fits no host, and the path whose deletion makes it fit.
+/// Creates a flavor that fits no host. Returns its name, and the path whose deletion makes it fit.
 async fn unplaceable(tenant: &Tenant) -> (String, String) {
     let flavor = format!("rare-{}", tenant.name);
     let id = Tenant::make_flavor(&flavor, json!({"resources:VGPU": "1"})).await;
@@ -24,7 +24,7 @@ async fn f7_a_failed_server_is_gone_before_the_next_is_asked_for() {
     let stack = Stack::new().await;
     let Stack { world, tenant, gateway } = &stack;
     let (flavor, obstacle) = unplaceable(tenant).await;
-    tenant.limit(json!({"instances": 1})).await;
+    tenant.set_quotas(json!({"instances": 1})).await;
     world.create_all([stack.class("a", json!({"flavorName": flavor})).await, machine("one", "a")]).await;
     until("it has tried three times", async || gateway.log(CREATE).len() >= 3).await;
     Tenant::admin().delete(&obstacle).await;
@@ -33,9 +33,11 @@ async fn f7_a_failed_server_is_gone_before_the_next_is_asked_for() {
     world.delete("Machine", "one").await;
     world.until_gone("Machine", "one").await;
 
-    // One that never learned of its server owns it all the same.
+    // A Machine that never learned its server's ID still owns that server.
     gateway.once(CREATE, Fault::Dropped);
-    (0..99).for_each(|_| gateway.once("PUT /neutron", Fault::Refused(503)));
+    for _ in 0..99 {
+        gateway.once("PUT /neutron", Fault::Refused(503));
+    }
     world.create(machine("two", "a")).await;
     until("it has a server", async || tenant.list("servers").await.len() == 1).await;
     assert!(world.get("Machine", "two").await["spec"]["providerID"].is_null());
@@ -51,13 +53,14 @@ async fn f8_ports_and_volumes_do_not_pile_up_while_there_is_no_valid_host() {
     let Stack { world, tenant, gateway } = &stack;
     let class =
         stack.class("a", json!({"flavorName": "too-big", "rootDiskSize": 10, "rootDiskType": "__DEFAULT__"})).await;
-    tenant.limit(json!({"cores": -1})).await;
+    tenant.set_quotas(json!({"cores": -1})).await;
     world.create_all([class, pool(1, 1, 0)]).await;
     let pool = world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), "No valid host was found")).await;
     let failed = &pool["status"]["failedMachines"][0];
     assert_eq!(failed["lastOperation"]["errorCode"], "ResourceExhausted");
 
-    let (waiting, tries) = (world.get("Machine", failed["name"].as_str().unwrap()).await, gateway.log(CREATE).len());
+    let waiting = world.get("Machine", failed["name"].as_str().unwrap()).await;
+    let tries = gateway.log(CREATE).len();
     until("it has tried twice more", async || gateway.log(CREATE).len() >= tries + 2).await;
     assert_eq!([gateway.log("POST /neutron/v2.0/ports").len(), gateway.log("POST /cinder").len()], [1, 1]);
     assert_eq!(world.get("Machine", &name(&waiting)).await["status"], waiting["status"], "the status flaps");
@@ -72,7 +75,7 @@ async fn f8_ports_and_volumes_do_not_pile_up_while_there_is_no_valid_host() {
 async fn f9_exhausted_quota_is_shown_keeps_the_old_machines_and_passes() {
     let stack = Stack::new().await;
     let Stack { world, tenant, gateway } = &stack;
-    tenant.limit(json!({"instances": 2})).await;
+    tenant.set_quotas(json!({"instances": 2})).await;
     world
         .create_all([
             stack.class("a", json!({})).await,
@@ -86,16 +89,16 @@ async fn f9_exhausted_quota_is_shown_keeps_the_old_machines_and_passes() {
     world.roll_to("b").await;
     let said = "Quota exceeded for instances: Requested 1, but already used 2 of 2 instances";
     let pool = world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), said)).await;
-    let surge = world.until_it_says(pool["status"]["failedMachines"][0]["name"].as_str().unwrap(), said).await;
+    let surge = world.until_last_operation(pool["status"]["failedMachines"][0]["name"].as_str().unwrap(), said).await;
     assert_eq!(surge["status"]["lastOperation"]["errorCode"], "ResourceExhausted");
     let refusals = || gateway.log(CREATE).into_iter().filter(|create| create.status == 403).collect::<Vec<_>>();
     until("it has been refused six times", async || refusals().len() >= 6).await;
-    // Without backoff that would take a second or two. A busy machine can only make it longer.
+    // Without backoff, six tries would take a second or two. A busy host can only make them take longer.
     assert!(refusals()[5].at - refusals()[0].at >= std::time::Duration::from_millis(3500));
     assert_eq!(world.get("Machine", &name(&surge)).await["status"], surge["status"], "the status flaps");
     assert_eq!(gateway.log("DELETE").len(), 0);
 
-    tenant.limit(json!({"instances": 3})).await;
+    tenant.set_quotas(json!({"instances": 3})).await;
     assert!(condition(&world.until_rolled_out().await, "ReplicaFailure").is_null());
     assert!(world.list("Machine").await.iter().all(|new| old.iter().all(|old| server_id(old) != server_id(new))));
     assert_eq!(tenant.list("ports").await.len(), 2);

@@ -11,9 +11,9 @@ use crate::harness::until;
 async fn rules(tenant: &Tenant, group: &str) -> Vec<String> {
     let group = tenant.get(&format!("neutron/security-groups/{group}")).await["security_group"].take();
     let fields = ["direction", "ethertype", "protocol", "port_range_min", "remote_ip_prefix"];
-    let spell =
+    let format_rule =
         |rule: &Value| fields.map(|field| rule[field].to_string().replace('"', "")).join(" ").replace(" null", "");
-    let mut rules: Vec<_> = group["security_group_rules"].as_array().unwrap().iter().map(spell).collect();
+    let mut rules: Vec<_> = group["security_group_rules"].as_array().unwrap().iter().map(format_rule).collect();
     rules.sort();
     rules
 }
@@ -33,12 +33,12 @@ async fn it_is_built_reported_and_kept_in_repair() {
     let only = async |kind| {
         tenant.list(kind).await.into_iter().find(|item| item["description"] != "Default security group").unwrap()
     };
-    let (network, subnet, router, group) =
-        (only("networks").await, only("subnets").await, only("routers").await, only("security_groups").await);
-    let (public, address) = (
-        &router["external_gateway_info"]["network_id"],
-        &router["external_gateway_info"]["external_fixed_ips"][0]["ip_address"],
-    );
+    let network = only("networks").await;
+    let subnet = only("subnets").await;
+    let router = only("routers").await;
+    let group = only("security_groups").await;
+    let public = &router["external_gateway_info"]["network_id"];
+    let address = &router["external_gateway_info"]["external_fixed_ips"][0]["ip_address"];
     let expected = json!({
         "apiVersion": "openstack.provider.extensions.gardener.cloud/v1alpha1",
         "kind": "InfrastructureStatus",
@@ -65,13 +65,14 @@ async fn it_is_built_reported_and_kept_in_repair() {
     ];
     assert_eq!(rules(tenant, &id(&group)).await, standard);
 
-    // Looking again, and finding all in order, writes nothing anywhere.
-    let (written, looks) = (
-        (gateway.writes(), world.writes(false).iter().filter(|write| !says(write, "leases")).count()),
-        gateway.log("os-keypairs").len(),
-    );
+    // A resync that finds all in order writes neither to the cloud nor to the cluster.
+    let written = (gateway.writes(), world.manager_writes().iter().filter(|write| !says(write, "leases")).count());
+    let looks = gateway.log("os-keypairs").len();
     until("it has looked twice more", async || gateway.log("os-keypairs").len() >= looks + 6).await;
-    assert_eq!((gateway.writes(), world.writes(false).iter().filter(|write| !says(write, "leases")).count()), written);
+    assert_eq!(
+        (gateway.writes(), world.manager_writes().iter().filter(|write| !says(write, "leases")).count()),
+        written
+    );
 
     let put = async |path: String, body| tenant.call(Method::PUT, &format!("neutron/{path}"), body).await;
     let rule =
@@ -134,7 +135,8 @@ async fn a_bad_edit_changes_nothing_and_a_deletion_waits_for_all_that_is_not_our
     world.create(infrastructure()).await;
     let ours = world.until_succeeded("Infrastructure", "nodes").await["status"]["providerStatus"]["networks"].take();
     let router = json!({"name": "theirs", "external_gateway_info": gateway_to_public(tenant).await});
-    let (theirs, (_, subnet)) = (id(&tenant.create("neutron/routers", "router", router).await), tenant.network().await);
+    let theirs = id(&tenant.create("neutron/routers", "router", router).await);
+    let (_, subnet) = tenant.network().await;
     let before = tenant.inventory().await;
     let networks = |networks| json!({"providerConfig": {"networks": networks}});
     for (edit, words) in [
@@ -153,7 +155,7 @@ async fn a_bad_edit_changes_nothing_and_a_deletion_waits_for_all_that_is_not_our
     world.until_succeeded("Infrastructure", "nodes").await;
     assert_eq!(tenant.inventory().await, before);
 
-    // Their router in our subnet, and their subnet on our router.
+    // Someone else's router is attached to our subnet, and their subnet to our router.
     let port = id(&tenant.create("neutron/ports", "port", json!({"network_id": ours["id"]})).await);
     let links = [(theirs, json!({"port_id": port})), (id(&ours["router"]), json!({"subnet_id": subnet}))];
     for (router, link) in &links {
@@ -194,7 +196,7 @@ async fn a_given_router_and_network_are_used_and_left_as_they_were() {
         [&*other, "empty", &router, "10.64.0.0/24"]
     );
     assert_eq!(tenant.list("ports").await[0]["device_id"], router);
-    // As the cloud-controller-manager leaves it.
+    // The cloud-controller-manager leaves such routes behind.
     let to_pods = json!({"router": {"routes": [{"destination": "10.244.1.0/24", "nexthop": "10.64.0.9"}]}});
     tenant.call(Method::PUT, &format!("neutron/routers/{router}"), to_pods).await;
     world.delete("Infrastructure", "nodes").await;
@@ -239,8 +241,9 @@ async fn what_gardeners_extension_recorded_is_adopted_and_never_deleted() {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn the_gateway_is_in_the_floating_subnet_that_the_profile_names() {
-    let (Stack { world, tenant, .. }, admin) = (&Stack::new().await, Tenant::admin());
-    // Most clouds let only an administrator choose.
+    let Stack { world, tenant, .. } = &Stack::new().await;
+    let admin = Tenant::admin();
+    // Most clouds let only an administrator choose the gateway's subnet.
     let role = id(&admin.get("keystone/roles?name=admin").await["roles"][0]);
     admin
         .call(

@@ -11,10 +11,10 @@ use crate::harness::objects::{name, says};
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::gateway::{Fault, Gateway};
 use crate::harness::openstack::objects::{example, infrastructure, server_id, text_of, worker};
-use crate::harness::openstack::rig::{TOKEN_LASTS, Tenant, id};
+use crate::harness::openstack::rig::{TOKEN_LIFETIME, Tenant, id};
 use crate::harness::{World, seed, until};
 
-/// Ten machines, two of which have a root volume and a server group.
+/// Returns a Worker of ten machines, two of which have a root volume and a server group.
 fn pools(version: &str) -> Value {
     let image = json!({"version": version});
     let special = json!({
@@ -25,11 +25,13 @@ fn pools(version: &str) -> Value {
     worker(&[json!({"machineImage": image, "minimum": 8, "maximum": 8, "maxSurge": 4}), special])
 }
 
-/// Checks that the project has exactly one connected server for each of ten Running Machines, and returns those.
+/// Asserts that the project has exactly one connected server for each of ten Running Machines, and returns the
+/// Machines.
 async fn ten_running(world: &World, tenant: &Tenant, image: &str) -> Vec<Value> {
     world.until_succeeded("Worker", "pools").await;
-    let (machines, servers, ports) =
-        (world.list("Machine").await, tenant.list("servers").await, tenant.list("ports").await);
+    let machines = world.list("Machine").await;
+    let servers = tenant.list("servers").await;
+    let ports = tenant.list("ports").await;
     assert_eq!((machines.len(), tenant.list("volumes").await.len()), (10, 2));
     assert_eq!(servers.iter().map(id).collect::<BTreeSet<_>>(), machines.iter().map(server_id).collect());
     let image = id(&tenant.get(&format!("glance/images?name={image}")).await["images"][0]);
@@ -57,18 +59,18 @@ async fn journey(world: &World, tenant: &Tenant, at_rest: impl AsyncFn(&[Value])
     assert!(second.iter().all(|new| first.iter().all(|old| server_id(old) != server_id(new))));
     until("the old classes are gone", async || world.list("MachineClass").await.len() == 3).await;
 
-    // All at once, and what the others depend on first.
-    let doomed = [
+    // Everything is deleted at once, starting with the objects that the others depend on.
+    let to_delete = [
         ("Cluster", "default"),
         ("Secret", "cloudprovider"),
         ("Infrastructure", "nodes"),
         ("ControlPlane", "cloud-provider"),
         ("Worker", "pools"),
     ];
-    for (kind, name) in doomed {
+    for (kind, name) in to_delete {
         world.delete(kind, name).await;
     }
-    for (kind, name) in doomed {
+    for (kind, name) in to_delete {
         world.until_gone(kind, name).await;
     }
     assert_eq!(tenant.inventory().await, [""; 0]);
@@ -81,10 +83,12 @@ async fn journey(world: &World, tenant: &Tenant, at_rest: impl AsyncFn(&[Value])
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
-    let (Stack { world, tenant, gateway }, began) =
-        (Stack::with(Tenant::new().await, &["--log-level=debug", "--installation=ours"]).await, Instant::now());
+    let Stack { world, tenant, gateway } =
+        Stack::with(Tenant::new().await, &["--log-level=debug", "--installation=ours"]).await;
+    let began = Instant::now();
     journey(&world, &tenant, async |machines| {
-        let (machine, uuid) = (name(&machines[0]), server_id(&machines[0]));
+        let machine = name(&machines[0]);
+        let uuid = server_id(&machines[0]);
         let server = tenant.get(&format!("nova/servers/{uuid}")).await["server"].take();
         assert_eq!(machines[0]["spec"]["providerID"], format!("openstack:///RegionOne/{uuid}"));
         assert_eq!(world.get("Node", &machine).await["spec"]["providerID"], format!("openstack:///{uuid}"));
@@ -106,7 +110,7 @@ async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
         let config = text_of(&world.get("Secret", "cloud-provider-config").await, "cloudprovider.conf");
         assert!(config.contains(&format!("subnet-id={}", tenant.list("subnets").await[0]["id"])), "{config}");
 
-        // Each is asked about before it is made and once it is built. In between, one list follows them all.
+        // Each server is looked up before it is created and once it is built. In between, one list polls them all.
         let lookups = gateway.log("machinist%3Amachine").len();
         assert!((20..=45).contains(&lookups), "{lookups} lookups of single servers");
         assert!(!gateway.log("status=BUILD").is_empty() && gateway.log(&format!("/servers/{uuid}")).is_empty());
@@ -114,7 +118,7 @@ async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
     .await;
 
     let logins = gateway.log("/auth/tokens").len();
-    let lifetimes = usize::try_from(began.elapsed().as_secs() / (TOKEN_LASTS.as_secs() * 8 / 10)).unwrap();
+    let lifetimes = usize::try_from(began.elapsed().as_secs() / (TOKEN_LIFETIME.as_secs() * 8 / 10)).unwrap();
     assert!((2..=lifetimes + 1).contains(&logins), "{logins} logins in {:?}", began.elapsed());
     assert_eq!(gateway.log("POST /nova/v2.1/servers").len(), 20);
     let metrics = crate::harness::http_get(&world.endpoint, "/metrics").await.unwrap().1;
@@ -128,7 +132,7 @@ async fn an_empty_project_gets_ten_servers_which_roll_and_go() {
     assert!(!world.sandbox.path(".osc").exists(), "a token cache is on disk");
 }
 
-/// Kills the manager after a random number of its requests to the cloud, for ever.
+/// Starts a manager and kills it after a random number of requests to the cloud, over and over.
 async fn kill_now_and_then(world: &World, gateway: &Gateway, kills: &mut u32) {
     let mut random = StdRng::seed_from_u64(seed());
     loop {
@@ -157,7 +161,9 @@ async fn it_ends_clean_in_spite_of_kills_lost_replies_and_refusals() {
         "POST /neutron/v2.0/security-groups",
         "POST /neutron/v2.0/ports",
     ];
-    creations.into_iter().chain(in_neutron).for_each(|creation| gateway.once(creation, Fault::Dropped));
+    for creation in creations.into_iter().chain(in_neutron) {
+        gateway.once(creation, Fault::Dropped);
+    }
 
     let mut kills = 0;
     tokio::select! {

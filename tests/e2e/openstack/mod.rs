@@ -1,4 +1,4 @@
-//! Against a real Keystone, Nova, Neutron, Glance and Cinder. It needs Debian 12:
+//! Tests against a real Keystone, Nova, Neutron, Glance and Cinder. They need Debian 12:
 //! `cargo test --test e2e -- --ignored openstack::`.
 
 mod bad_input;

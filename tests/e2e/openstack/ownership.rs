@@ -8,7 +8,7 @@ use crate::harness::openstack::objects::{PUBLIC_KEY, infrastructure, server_id, 
 use crate::harness::openstack::rig::{KINDS, Tenant, id};
 use crate::harness::until;
 
-/// All that the project holds, with every field that a change would show in.
+/// Returns every resource in the project, with each field in which a change would show.
 async fn snapshot(tenant: &Tenant) -> Vec<Value> {
     let mut all = Vec::new();
     for kind in KINDS {
@@ -40,9 +40,9 @@ async fn a_second_installation_with_the_same_manifests_changes_nothing_of_the_fi
     assert_ne!(server_id(&theirs), server_id(ours));
     assert_eq!(tenant.list("keypairs").await.len(), 2);
 
-    // Nor does a copy of the first one's objects, status and all.
+    // A copy of the first installation's objects changes nothing either, even with their status.
     world.create(machine("copy", "a").with(json!({"spec": theirs["spec"]}))).await;
-    world.until_it_says("copy", "another installation").await;
+    world.until_last_operation("copy", "another installation").await;
     world.delete("Machine", "copy").await;
     let state = first.world.get("Infrastructure", "nodes").await["status"]["state"].take();
     world.patch("Infrastructure", "nodes", json!({"status": {"state": state}})).await;
@@ -55,8 +55,8 @@ async fn a_second_installation_with_the_same_manifests_changes_nothing_of_the_fi
         .await;
     world.until_error("Infrastructure", "nodes", "--installation", "ERR_CONFIGURATION_PROBLEM").await;
 
-    let doomed = [("Worker", "pools"), ("Machine", "same-name"), ("Infrastructure", "nodes")];
-    for (kind, name) in doomed {
+    let to_delete = [("Worker", "pools"), ("Machine", "same-name"), ("Infrastructure", "nodes")];
+    for (kind, name) in to_delete {
         world.delete(kind, name).await;
         world.until_gone(kind, name).await;
     }
@@ -68,7 +68,8 @@ async fn a_second_installation_with_the_same_manifests_changes_nothing_of_the_fi
 async fn things_with_our_names_and_upstreams_marks_are_left_alone() {
     let stack = Stack::new().await;
     let Stack { world, tenant, .. } = &stack;
-    let (class, (network, _)) = (stack.class("a", json!({})).await, tenant.network().await);
+    let class = stack.class("a", json!({})).await;
+    let (network, _) = tenant.network().await;
     tenant.make_network("default", "10.250.0.0/19").await;
     tenant.create("neutron/routers", "router", json!({"name": "default"})).await;
     tenant.create("neutron/ports", "port", json!({"name": "one", "network_id": network})).await;
@@ -89,7 +90,7 @@ async fn things_with_our_names_and_upstreams_marks_are_left_alone() {
     world.create_all([infrastructure(), class, machine("one", "a"), claimant]).await;
     assert_ne!(server_id(&world.until_phase("one", "Running").await), theirs);
     world.until_succeeded("Infrastructure", "nodes").await;
-    world.until_it_says("claimant", "belongs to someone else").await;
+    world.until_last_operation("claimant", "belongs to someone else").await;
     for (kind, name) in [("Machine", "claimant"), ("Machine", "one"), ("Infrastructure", "nodes")] {
         world.delete(kind, name).await;
     }
@@ -102,17 +103,20 @@ async fn things_with_our_names_and_upstreams_marks_are_left_alone() {
 #[tokio::test]
 #[ignore = "needs the OpenStack rig"]
 async fn credentials_for_another_project_delete_and_replace_nothing() {
-    let (stack, elsewhere) = (Stack::new().await, Tenant::new().await);
+    let stack = Stack::new().await;
+    let elsewhere = Tenant::new().await;
     let Stack { world, tenant, gateway } = &stack;
-    // By its name, the network is there in both projects.
+    // Both projects have a network of this name.
     elsewhere.network().await;
     let by_name =
         json!({"providerSpec": {"spec": {"networkID": null, "subnetIDs": null, "networks": [{"name": "nodes"}]}}});
-    let (a, b) = (stack.class("a", json!({})).await, stack.class("b", json!({})).await.with(by_name));
+    let a = stack.class("a", json!({})).await;
+    let b = stack.class("b", json!({})).await.with(by_name);
     world.create_all([a, b, pool(2, 1, 1), infrastructure()]).await;
     world.until_rolled_out().await;
     world.until_succeeded("Infrastructure", "nodes").await;
-    let (machines, writes) = (world.list("Machine").await, gateway.writes());
+    let machines = world.list("Machine").await;
+    let writes = gateway.writes();
 
     world.patch("Secret", "cloudprovider", json!({"stringData": elsewhere.credentials()})).await;
     let said = format!(
@@ -121,12 +125,13 @@ async fn credentials_for_another_project_delete_and_replace_nothing() {
     );
     world.until_error("Infrastructure", "nodes", &said, "ERR_INFRA_UNAUTHORIZED").await;
     world.delete("Infrastructure", "nodes").await;
-    // With its Node gone too, only the project's word stands between the Machine and being forgotten.
-    let doomed = name(&machines[0]);
-    world.delete("Node", &doomed).await;
-    world.delete("Machine", &doomed).await;
+    // With the Node gone too, only the check of the project keeps the Machine from being removed while its server
+    // lives.
+    let to_delete = name(&machines[0]);
+    world.delete("Node", &to_delete).await;
+    world.delete("Machine", &to_delete).await;
     world.roll_to("b").await;
-    assert_eq!(condition(&world.until_it_says(&doomed, &said).await, "Held")["reason"], "NotAuthorised");
+    assert_eq!(condition(&world.until_last_operation(&to_delete, &said).await, "Held")["reason"], "NotAuthorised");
     world.until_pool(|pool| says(&condition(pool, "ReplicaFailure"), &said)).await;
     world
         .until_object("Infrastructure", "nodes", |object| {

@@ -20,7 +20,8 @@ async fn names(tenant: &Tenant, kind: &str) -> Vec<String> {
 #[ignore = "needs the OpenStack rig"]
 async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
     let mut stack = Stack::new().await;
-    let (class, (network, _)) = (stack.class("a", json!({})).await, stack.tenant.network().await);
+    let class = stack.class("a", json!({})).await;
+    let (network, _) = stack.tenant.network().await;
     let Stack { world, tenant, .. } = &mut stack;
     let tags = &class["providerSpec"]["spec"]["tags"];
     let image = id(&tenant.get("glance/images?name=node-image").await["images"][0]);
@@ -37,8 +38,9 @@ async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
             json!({"name": name, "networks": networks, "metadata": tags, "imageRef": image, "flavorRef": flavor});
         id(&tenant.create("nova/servers", "server", server).await)
     };
-    let [recorded, begun, lost] =
-        [make_server("recorded", tags).await, make_server("begun", tags).await, make_server("lost", tags).await];
+    let recorded = make_server("recorded", tags).await;
+    let begun = make_server("begun", tags).await;
+    let lost = make_server("lost", tags).await;
     make_server("neighbour", &json!({"kubernetes.io-cluster-another": "1", "kubernetes.io-role-node": "1"})).await;
     make_port("leaked", tags).await;
     for name in ["recorded", "leaked"] {
@@ -72,9 +74,9 @@ async fn upstreams_servers_become_ours_and_what_has_no_machine_is_swept() {
         (vec!["begun".into(), "neighbour".into()], 0)
     );
 
-    // They keep our marks, so a manager that has not taken over sweeps them too.
+    // The servers keep our owner marks, so a manager without --take-over sweeps them too.
     world.manager = None;
-    world.abandon("begun").await;
+    world.orphan_vm("begun").await;
     world.configure("installation=default").await;
     world.start_manager(&["--orphan-min-age=0"]).await;
     world.until_metric("machinist_orphans_deleted_total 1").await;

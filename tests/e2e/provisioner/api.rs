@@ -1,4 +1,4 @@
-//! What is refused, and what a Provisioner says of itself.
+//! Which Provisioners are refused, and what a Provisioner's status reports.
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::harness::World;
 use crate::harness::objects::{class, condition, says};
 use crate::harness::provisioner::{TYPE, ZONE, crds, karpenter, label, one_of, provisioner};
 
-/// Specs that upstream's webhook refuses, and what is said of each.
+/// Returns specs that upstream's webhook refuses, each with a part of the expected message.
 fn invalid() -> Vec<(Value, &'static str)> {
     let requirement =
         |key, operator, values: Value| json!({"requirements": [{"key": key, "operator": operator, "values": values}]});
@@ -52,7 +52,7 @@ async fn api_only(crds: &str, flags: &[&str]) -> World {
     world
 }
 
-/// On a CRD without rules, the manager has to find the same faults.
+/// On a CRD without validation rules, the manager has to find the same mistakes.
 pub async fn the_manager_finds_what_the_crd_lets_through(crds: &str) {
     let world = api_only(crds, &["--controllers=provisioner"]).await;
     for (index, (spec, said)) in invalid().into_iter().enumerate() {
@@ -137,9 +137,9 @@ async fn a_machine_written_by_hand_gets_the_cheapest_offering_that_has_capacity(
         (&node["spec"]["providerID"], Some("True"))
     );
 
-    // Its VM is an orphan like any other.
+    // The VM of a handwritten Machine is swept like any other orphan.
     world.manager = None;
-    world.abandon("own").await;
+    world.orphan_vm("own").await;
     world.delete("Machine", "vast").await;
     world.start_manager(&["--orphan-min-age=0s"]).await;
     world.until_gone("Node", "own").await;

@@ -1,4 +1,4 @@
-//! Random pods, with kube-scheduler as the judge of what we said.
+//! Plans for random pods, and checks the plan against what kube-scheduler then does.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ fn term(key: &str, app: &str) -> Value {
     json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}})
 }
 
-/// Each constraint, with the most replicas that can have it whichever way the others are placed.
+/// Returns each constraint, with the number of replicas that can satisfy it however the other pods are placed.
 fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize)> {
     const ALL: usize = usize::MAX;
     let zone = *["zone-a", "zone-b", "zone-c"].choose(random).unwrap();
@@ -33,7 +33,8 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
     let pods = |kind: &str, term: Value| json!({"affinity": {kind: {REQUIRED: [term]}}});
     let sized = |cpu| containers(cpu, "1Gi")[0].clone().with(json!({"name": format!("init-{cpu}")}));
     let host_port = |port: usize| json!({"containers": [containers("200m", "1Gi")[0].clone().with(json!({"ports": [{"containerPort": 80, "hostPort": port}]}))]});
-    // On a Node that others have brought, such a pod could get in before the DaemonSet's.
+    // Such a pod needs a Node of its own. On a Node launched for other pods, it could be bound before the DaemonSet's
+    // pod.
     let alone = json!({"nodeSelector": {TYPE: "r-64"}});
     let tolerant = json!({"tolerations": [{"key": "special", "operator": "Exists"}]});
     vec![
@@ -84,20 +85,20 @@ fn constraints(app: &str, port: usize, random: &mut StdRng) -> Vec<(Value, usize
     ]
 }
 
-/// The pods, and how many of each app can run.
+/// Returns the pods, and how many pods of each app can run.
 fn apps(seed: u64) -> (Vec<Value>, Vec<(String, usize)>) {
-    let (mut random, mut pods, mut expected) = (StdRng::seed_from_u64(seed), Vec::new(), Vec::new());
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut pods = Vec::new();
+    let mut expected = Vec::new();
     for index in 0..constraints("", 0, &mut random).len() {
         let app = format!("app{index}");
-        let (constraint, most) = constraints(&app, index, &mut random).swap_remove(index);
-        let (cpu, memory) = (
-            ["100m", "500m", "1500m"].choose(&mut random).unwrap(),
-            ["200Mi", "2Gi", "7Gi"].choose(&mut random).unwrap(),
-        );
-        let (spec, replicas) =
-            (json!({"containers": containers(cpu, memory)}).with(constraint), random.random_range(1..=5));
+        let (constraint, max_replicas) = constraints(&app, index, &mut random).swap_remove(index);
+        let cpu = ["100m", "500m", "1500m"].choose(&mut random).unwrap();
+        let memory = ["200Mi", "2Gi", "7Gi"].choose(&mut random).unwrap();
+        let spec = json!({"containers": containers(cpu, memory)}).with(constraint);
+        let replicas = random.random_range(1..=5);
         pods.extend((0..replicas).map(|replica| pending(&format!("{app}-{replica}"), "1", spec.clone())));
-        expected.push((app, replicas.min(most)));
+        expected.push((app, replicas.min(max_replicas)));
     }
     pods.sort_by_cached_key(|_| random.random::<u32>());
     (pods, expected)

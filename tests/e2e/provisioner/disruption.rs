@@ -1,4 +1,4 @@
-//! Giving machines back.
+//! Consolidation, drift, expiry and the removal of empty nodes.
 
 use serde_json::{Value, json};
 
@@ -20,7 +20,8 @@ async fn stays(world: &World, machine: &str, words: &str) {
 }
 
 async fn is_at_rest(world: &World) -> bool {
-    let (machines, nodes) = (world.list("Machine").await, world.list("Node").await);
+    let machines = world.list("Machine").await;
+    let nodes = world.list("Node").await;
     let is_plain = |machine: &Value| {
         let is_busy = [MOVE, "machinist/replaces", "deletionTimestamp"]
             .iter()
@@ -32,7 +33,7 @@ async fn is_at_rest(world: &World) -> bool {
         && [nodes.len(), world.live_vms().await] == [machines.len(); 2]
 }
 
-/// How far the move that removes this Machine has come.
+/// Returns how far the disruption that removes this Machine has come.
 fn stage_of_move(machine: &Value) -> &'static str {
     let record = machine["metadata"]["annotations"][MOVE].as_str().map(serde_json::from_str::<Value>);
     match record.map(Result::unwrap) {
@@ -45,23 +46,22 @@ fn stage_of_move(machine: &Value) -> &'static str {
     }
 }
 
-/// The most of the app's pods that had been evicted, and whose successors had not started.
-fn most_missing(world: &World) -> usize {
-    let times = |by_cloud, subresource: &str, field: &str| -> Vec<String> {
+/// Returns the highest number of pods that had been evicted at one time while their successors had not started.
+fn max_missing_pods(world: &World) -> usize {
+    let times = |writes: Vec<Value>, subresource: &str, field: &str| -> Vec<String> {
         let is_meant = |write: &&Value| {
             write["objectRef"]["resource"] == "pods"
                 && write["objectRef"]["subresource"] == subresource
                 && write["responseStatus"]["code"].as_u64() < Some(300)
         };
-        let mut times: Vec<String> =
-            world.writes(by_cloud).iter().filter(is_meant).map(|write| write[field].to_string()).collect();
+        let mut times: Vec<String> = writes.iter().filter(is_meant).map(|write| write[field].to_string()).collect();
         times.sort();
         times
     };
     // An eviction counts from its answer: the API server holds it and tries again if it lost a race for the budget.
-    let evictions = times(false, "eviction", "stageTimestamp");
-    let mut starts = times(true, "status", "requestReceivedTimestamp");
-    let first = times(false, "eviction", "requestReceivedTimestamp").remove(0);
+    let evictions = times(world.manager_writes(), "eviction", "stageTimestamp");
+    let mut starts = times(world.cloud_writes(), "status", "requestReceivedTimestamp");
+    let first = times(world.manager_writes(), "eviction", "requestReceivedTimestamp").remove(0);
     starts.retain(|start| *start > first);
     let started = |by: &String| starts.iter().filter(|start| *start < by).count();
     evictions.iter().zip(1usize..).map(|(at, evicted)| evicted.saturating_sub(started(at))).max().unwrap()
@@ -117,7 +117,7 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
     for machine in &small {
         stays(&world, machine, "NoCheaperOption").await;
     }
-    assert_eq!((most_missing(&world), world.vms().await.len(), small.len()), (1, 3, 2));
+    assert_eq!((max_missing_pods(&world), world.vms().await.len(), small.len()), (1, 3, 2));
     world.until_event(&large, "DeprovisioningTerminating", "for consolidation, which saves 0.425 an hour").await;
     world.until_metric(r#"machinist_price_per_hour{api="provisioner",namespace="",provisioner="own"} 0.255"#).await;
     world.until_metric(r#"machinist_moves_total{reason="consolidation",outcome="drained"} 1"#).await;
@@ -186,9 +186,9 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
         world.until_gone("Machine", machine).await;
     }
     world.until_all_run("web", 2).await;
-    // One at a time, and each old one only after its replacement was there.
+    // The machines were replaced one at a time, and each old one was deleted only after its replacement was created.
     let steps = world
-        .writes(false)
+        .manager_writes()
         .into_iter()
         .filter(|write| write["objectRef"]["resource"] == "machines" && write["verb"] != "patch");
     assert_eq!(
@@ -201,7 +201,7 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
             && label(&second[0], ZONE) != label(&second[1], ZONE)
     );
 
-    // A replacement that never joins costs no pod its place.
+    // No pod is evicted for a replacement that never joins.
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
     until("a replacement is launched", async || world.live_vms().await == 3).await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
@@ -219,7 +219,10 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
     .await;
     assert!(second.iter().any(|machine| name(machine) == name(&kept)), "{kept}");
     assert_eq!(condition(&kept, "MachineExpired")["status"], "True");
-    assert_eq!(world.writes(false).iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count(), 2);
+    assert_eq!(
+        world.manager_writes().iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count(),
+        2
+    );
 }
 
 #[tokio::test]
@@ -287,7 +290,7 @@ async fn a_launch_that_was_cut_short_goes_on_with_replacements_that_have_no_node
     };
     let record = launched(&world).await;
 
-    // As a manager leaves it that dies between creating them and counting them.
+    // A manager leaves this state if it dies between creating the replacements and recording their number.
     world.manager = None;
     world.annotate("Machine", &large, MOVE, record.clone().with(json!({"replacements": null})).to_string()).await;
     world.start_manager(&["--consolidate-after=0s", "--disruption-retry-after=0s"]).await;

@@ -1,4 +1,4 @@
-//! Launches that go wrong, and estimates that do.
+//! Launches that fail, and estimates that turn out wrong.
 
 use serde_json::json;
 
@@ -12,7 +12,7 @@ async fn pods_go_to_the_next_offering_and_a_machine_that_cannot_launch_holds_up_
     world.create_all([provisioner("own", json!({})), pending("first", "2", json!({}))]).await;
     let node = world.until_placed("first").await;
     assert_eq!([TYPE, ZONE].map(|key| label(&node, key)), ["m-2", "zone-b"]);
-    let machines = world.writes(false).into_iter().filter(|write| write["objectRef"]["resource"] == "machines");
+    let machines = world.manager_writes().into_iter().filter(|write| write["objectRef"]["resource"] == "machines");
     let given_up: Vec<String> = machines
         .filter(|write| write["verb"] == "delete")
         .map(|write| write["objectRef"]["name"].as_str().unwrap().to_owned())
@@ -42,7 +42,7 @@ async fn pods_go_to_the_next_offering_and_a_machine_that_cannot_launch_holds_up_
     world.until_warning("unread", "size Gt needs one whole number").await;
     assert_eq!(world.vms().await.len(), 2);
 
-    // Nor does it shut out its own Provisioner's other offerings.
+    // A refused offering does not rule out the other offerings of its Provisioner.
     world.patch("MachineClass", "broken", json!({"providerSpec": {"faultIn": ["r-2"]}})).await;
     world.create(pending("picky", "1", json!({"nodeSelector": {OWNER: "heavy", TYPE: "r-2"}}))).await;
     world.until_condition("Provisioner", "heavy", "LaunchesFailing", "r-2 in zone-c is refused").await;
@@ -124,7 +124,7 @@ async fn f12_a_node_that_is_smaller_than_promised_is_not_launched_again() {
     let kinds = async |world: &World| world.vms().await.into_iter().map(|vm| vm.instance_type).collect::<Vec<_>>();
     assert_eq!(kinds(&world).await, ["m-2", "m-4"]);
 
-    // It is remembered without the Node, and by another manager.
+    // The observed size is remembered after the Node is gone, and across a restart of the manager.
     world
         .until_object("Provisioner", "own", |own| says(&own["metadata"]["annotations"]["machinist/observed"], "7068Mi"))
         .await;

@@ -97,15 +97,16 @@ async fn a_vacant_node_leaves_the_load_balancers_and_its_slow_driver_is_asked_at
     until("its VM is being deleted", async || !tap.script().deletes.is_empty()).await;
     assert_eq!(label(&world.get("Node", &node).await, NO_LOAD_BALANCERS), "true");
 
-    // Polls are at least 250 ms apart, and the Node's changes add a few. A busy host could hide a fault here, so the
-    // engine's table has the pace, and the next test has what could break it.
+    // Polls are at least 250 ms apart, and the Node's changes add a few. A busy host could hide a bug here, so the
+    // engine's unit tests check the interval, and the next test checks what could shorten it.
     until("the driver has been asked often", async || tap.script().deletes.len() >= 14).await;
     assert!(deleted.elapsed() > Duration::from_secs(2), "it does not keep its pace");
     tap.script().slow = false;
     world.until_gone("Machine", &node).await;
 }
 
-/// Each answer of a slow driver may have a new state. If storing that woke the loop, it would ask without a pause.
+/// Each answer of a slow driver may have a new state. If storing that state woke the loop, the loop would poll without
+/// a pause.
 #[tokio::test]
 async fn storing_the_drivers_state_does_not_wake_the_machine_loop() {
     let mut world = World::provisioning(json!({}), &[]).await;
@@ -139,7 +140,7 @@ async fn dead_nodes_are_replaced_unless_many_die_together() {
     for machine in &first {
         world.until_condition("Machine", machine, "Ready", "True").await;
     }
-    // Its VM runs on, and no kubelet is needed to end its pod.
+    // The VM keeps running, and no kubelet is needed to end its pod.
     world.set_condition(&first[0], "Ready", "False").await;
     world.until_gone("Machine", &first[0]).await;
     world.until_all_run("web", 4).await;
@@ -209,7 +210,7 @@ async fn volumes_decide_the_zone_and_how_many_pods_share_a_node() {
     world.create_all(names.into_iter().chain(["fresh", "lost"]).map(user)).await;
     world.until_warning("lost", "its PersistentVolumeClaim lost does not exist").await;
     world.until_all_run("db", 3).await;
-    // kube-scheduler has chosen a node, and waits for a driver that there is not.
+    // kube-scheduler has chosen a node, and waits for a CSI driver that does not exist.
     world
         .until_object("PersistentVolumeClaim", "fresh", |claim| {
             says(&claim["metadata"]["annotations"], "selected-node")

@@ -1,4 +1,4 @@
-//! Keeping a plan as tight as it was made, and never a Node from use.
+//! Reservations keep the packing as tight as it was planned, and never leave a Node unusable.
 
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ async fn the_price_that_results_is_the_price_that_was_planned() {
     assert_eq!(world.names("Machine").await, planned);
     let price: u64 = world.vms().await.iter().map(|vm| vm.price_micros).sum();
     assert!(price <= 3_780_000 * 102 / 100, "{price}");
-    assert!(world.writes(false).iter().all(|write| write["objectRef"]["subresource"] != "binding"));
+    assert!(world.manager_writes().iter().all(|write| write["objectRef"]["subresource"] != "binding"));
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn a_reservation_ends_whatever_happens() {
         }
     };
 
-    // Its pods cannot come, and the manager that made it is gone.
+    // The reserved nodes' pods cannot be scheduled, and the manager that made the reservation is gone.
     pair(&world, "late").await;
     until("a pod is invited", async || invited(&world, "late").await > 0).await;
     world.start_manager(&[]).await;

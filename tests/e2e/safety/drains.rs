@@ -1,11 +1,13 @@
-//! One drain, in order, with an end, and with no force that the user has not named.
+//! Every API drains in the same order, every drain ends, and none uses force that the user has not asked for.
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::{for_every_api, world_with_pool};
+use super::{
+    create_health_check, for_every_api, has_vm, is_untouched, replace_all, run_controlled_pod, settle, world_with_pool,
+};
 use crate::harness::objects::{Merge, budget, is_deleted};
 use crate::harness::provisioner::{label, workload};
 use crate::harness::{World, until};
@@ -15,7 +17,7 @@ for_every_api!(
     a_blip_changes_nothing_and_a_dead_node_goes_before_its_pod_runs_again,
 );
 
-/// From now on the simulated kubelet cannot finish the deletion of a pod.
+/// Keeps the simulated kubelet from finishing the deletion of the `pod`.
 async fn hang_the_kubelet(world: &World, pod: &str) {
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "hung"}, "spec": spec});
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"], "resourceNames": [pod]});
@@ -40,11 +42,11 @@ async fn run_database(world: &World, metadata: Value) -> Value {
     world.get("Pod", "db-0").await["metadata"]["uid"].take()
 }
 
-/// Fails if `db-0` is made anew while the VM on which it ran exists.
+/// Waits until `db-0` has been replaced. Fails if that happens while the VM on which it ran still exists.
 async fn until_database_has_moved(world: &World, machine: &str, uid: &Value) {
     until("the pod has been replaced", async || {
         let has_moved = world.get("Pod", "db-0").await["metadata"]["uid"] != *uid;
-        assert!(!has_moved || !world.has_vm(machine).await, "the pod may run twice");
+        assert!(!has_moved || !has_vm(world, machine).await, "the pod may run twice");
         has_moved
     })
     .await;
@@ -53,12 +55,13 @@ async fn until_database_has_moved(world: &World, machine: &str, uid: &Value) {
 
 async fn the_node_leaves_its_load_balancers_and_then_pods_go_in_order(api: Api) {
     let (world, machines) = world_with_pool(api, 1, &[]).await;
-    let (node, critical) = (&machines[0], json!({"priorityClassName": "system-node-critical"}));
+    let node = &machines[0];
+    let critical = json!({"priorityClassName": "system-node-critical"});
     let here = json!({"nodeSelector": {"kubernetes.io/hostname": node}});
     world.create(workload("DaemonSet", "logs", "1m", here.clone())).await;
     world.create(workload("DaemonSet", "network", "1m", here.with(critical.clone()))).await;
-    world.run_controlled_pod("app", node, json!({})).await;
-    world.run_controlled_pod("mounter", node, json!({"spec": critical})).await;
+    run_controlled_pod(&world, "app", node, json!({})).await;
+    run_controlled_pod(&world, "mounter", node, json!({"spec": critical})).await;
     let source = json!({"attacher": "csi", "nodeName": node, "source": {"persistentVolumeName": "data"}});
     let attachment = json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": "data"}, "spec": source});
     world.create_all([budget("app", "app", 1), attachment]).await;
@@ -68,7 +71,7 @@ async fn the_node_leaves_its_load_balancers_and_then_pods_go_in_order(api: Api) 
         let is_eviction =
             |write: &Value| write["objectRef"]["subresource"] == "eviction" && write["responseStatus"]["code"] == 201;
         let app = |write: Value| write["objectRef"]["name"].as_str().unwrap().split('-').next().unwrap().to_owned();
-        world.writes(false).into_iter().filter(is_eviction).map(app).filter(|app| app != "anchor").join(" ")
+        world.manager_writes().into_iter().filter(is_eviction).map(app).filter(|app| app != "anchor").join(" ")
     };
 
     world.delete("Machine", node).await;
@@ -102,8 +105,8 @@ async fn a_blip_changes_nothing_and_a_dead_node_goes_before_its_pod_runs_again(a
     };
     for (status, minutes_ago) in [("False", 60), ("True", 60), ("Unknown", 9)] {
         ready(status, minutes_ago).await;
-        world.settle().await;
-        assert!(world.is_untouched("Pod", "db-0").await && world.has_vm(node).await, "{status}");
+        settle(&world).await;
+        assert!(is_untouched(&world, "Pod", "db-0").await && has_vm(&world, node).await, "{status}");
     }
     ready("Unknown", 11).await;
     until_database_has_moved(&world, node, &uid).await;
@@ -115,7 +118,7 @@ async fn a_node_that_goes_down_with_all_the_others_is_not_dead() {
     let (world, machines) = world_with_pool(Api::Gardener, 3, &["--machine-health-timeout=1s"]).await;
     let node = &machines[0];
     let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
-    world.run_controlled_pod("app", node, protected).await;
+    run_controlled_pod(&world, "app", node, protected).await;
     world.delete("Machine", node).await;
     world.until_condition("Machine", node, "DrainBlocked", "pod default/app is protected").await;
     until("it has been replaced", async || world.names("Node").await.len() == 4).await;
@@ -126,8 +129,8 @@ async fn a_node_that_goes_down_with_all_the_others_is_not_dead() {
     world.until_condition("Machine", &machines[1], "Held", "HealingHalted").await;
     until("its timeout has passed", async || Timestamp::now() > long_dead).await;
     world.annotate("Machine", node, "example.com/look-again", "now").await;
-    world.settle().await;
-    assert!(world.has_vm(node).await && world.is_untouched("Pod", "app").await);
+    settle(&world).await;
+    assert!(has_vm(&world, node).await && is_untouched(&world, "Pod", "app").await);
 
     for machine in &machines[1..] {
         world.set_condition(machine, "Ready", "True").await;
@@ -136,7 +139,7 @@ async fn a_node_that_goes_down_with_all_the_others_is_not_dead() {
     world.until_gone("Machine", node).await;
 }
 
-/// The three wait side by side, since each takes a minute.
+/// The three APIs run side by side, since each takes a minute.
 #[tokio::test]
 async fn a_pod_that_never_ends_does_not_hold_its_vm() {
     let in_api = async |api| {
@@ -147,7 +150,7 @@ async fn a_pod_that_never_ends_does_not_hold_its_vm() {
         world.until_condition("Machine", &machines[0], "DrainBlocked", "has outlived its grace period").await;
         until_database_has_moved(&world, &machines[0], &uid).await;
     };
-    crate::harness::be_patient();
+    crate::harness::extend_timeout();
     tokio::join!(in_api(Api::Gardener), in_api(Api::ClusterApi), in_api(Api::Provisioner));
 }
 
@@ -155,7 +158,7 @@ async fn a_pod_that_never_ends_does_not_hold_its_vm() {
 async fn a_health_check_says_when_a_cluster_api_node_is_dead() {
     let (world, machines) = world_with_pool(Api::ClusterApi, 1, &[]).await;
     let uid = run_database(&world, json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}})).await;
-    world.check_health().await;
+    create_health_check(&world).await;
     world.set_condition(&machines[0], "Ready", "False").await;
     until_database_has_moved(&world, &machines[0], &uid).await;
 }
@@ -163,15 +166,16 @@ async fn a_health_check_says_when_a_cluster_api_node_is_dead() {
 #[tokio::test]
 async fn only_a_timeout_that_was_set_breaks_a_budget_and_no_pod_runs_twice_for_it() {
     let (mut world, machines) = world_with_pool(Api::Gardener, 1, &[]).await;
-    let (node, uid) = (&machines[0], run_database(&world, json!({})).await);
+    let node = &machines[0];
+    let uid = run_database(&world, json!({})).await;
     world.create(budget("db", "db", 1)).await;
-    world.replace_all().await;
+    replace_all(&world).await;
     world.until_condition("Machine", node, "DrainBlocked", "PodDisruptionBudget default/db").await;
     let long_ago = Timestamp::now() - SignedDuration::from_hours(1000);
     world.patch("Machine", node, json!({"status": {"currentStatus": {"lastUpdateTime": long_ago}}})).await;
     world.start_manager(&[]).await;
-    world.settle().await;
-    assert!(world.is_untouched("Pod", "db-0").await);
+    settle(&world).await;
+    assert!(is_untouched(&world, "Pod", "db-0").await);
 
     world.start_manager(&["--machine-drain-timeout=2h"]).await;
     until_database_has_moved(&world, node, &uid).await;

@@ -3,7 +3,7 @@
 use machinist::api::crds::Api;
 use serde_json::json;
 
-use super::world_with_pool;
+use super::{cli_output, has_vm, is_cordoned, replace_all, settle, world_with_pool};
 use crate::harness::cluster_api::{crds, machine};
 use crate::harness::objects::{is_deleted, says};
 use crate::harness::provisioner::{TYPE, one_of, pending, provisioner};
@@ -15,7 +15,8 @@ async fn a_set_whose_owner_is_named_in_another_version_keeps_its_deployments_bou
     let world = World::of(Api::ClusterApi).await;
     world.create(world.pool(2, 0, 1)).await;
     world.until_rolled_out().await;
-    let (set, machines) = (world.names("MachineSet").await.remove(0), world.names("Machine").await);
+    let set = world.names("MachineSet").await.remove(0);
+    let machines = world.names("Machine").await;
     let mut owners = world.get("MachineSet", &set).await["metadata"]["ownerReferences"].take();
     owners[0]["apiVersion"] = "cluster.x-k8s.io/v1beta2".into();
     world.patch("MachineSet", &set, json!({"metadata": {"ownerReferences": owners}})).await;
@@ -49,7 +50,7 @@ async fn a_class_keeps_its_finalizer_for_machines_that_another_manager_serves() 
 }
 
 #[tokio::test]
-async fn a_passing_error_does_not_cancel_a_reservation() {
+async fn a_transient_error_does_not_cancel_a_reservation() {
     let mut world = World::provisioning(json!({"bootTime": "1h"}), &[]).await;
     let proxy = Proxy::before_manager(&mut world).await;
     proxy.lose_answer_to_patching("web-1");
@@ -63,8 +64,8 @@ async fn a_passing_error_does_not_cancel_a_reservation() {
         world.list("Pod").await.iter().all(|pod| says(&pod["spec"]["tolerations"], "machinist/reserved"))
     })
     .await;
-    world.settle().await;
-    assert!(proxy.has_lost_all());
+    settle(&world).await;
+    assert!(proxy.has_lost_all_answers());
     let machines = world.list("Machine").await;
     assert!(machines.iter().all(|machine| machine["metadata"]["annotations"]["machinist/reserved"] == "true"));
 }
@@ -83,10 +84,10 @@ async fn a_damaged_move_is_undone_and_a_damaged_launch_is_not_chosen_anew() {
     let launch = world.get("Machine", own).await["metadata"]["annotations"]["machinist/launch"].take();
     world.annotate("Machine", own, "machinist/launch", "{").await;
     world.until_condition("Machine", own, "Held", "metadata.annotations[machinist/launch]").await;
-    world.settle().await;
+    settle(&world).await;
     assert_eq!(world.get("Machine", own).await["metadata"]["annotations"]["machinist/launch"], "{");
     world.annotate("Machine", own, "machinist/launch", launch).await;
-    world.replace_all().await;
+    replace_all(&world).await;
     world.until_gone("Machine", own).await;
 }
 
@@ -104,7 +105,7 @@ async fn the_manager_stands_back_from_what_cluster_apis_own_controller_writes() 
             ))
             .await;
     };
-    // What it wrote before this manager began says nothing of the present.
+    // What the other controller wrote before this manager started does not show that it is still running.
     world.manager = None;
     write_status(&world, &format!("ma/{}", machines[1])).await;
     world.start_manager(&[]).await;
@@ -113,14 +114,14 @@ async fn the_manager_stands_back_from_what_cluster_apis_own_controller_writes() 
     write_status(&world, &format!("ma/{}", machines[0])).await;
     world.until_event(&machines[0], "OtherController", "machinist leaves it alone").await;
     world.until_metric(r#"reason="OtherController"} 1"#).await;
-    assert!(world.say("status").await.contains("acts on this object too"));
+    assert!(cli_output(&world, "status").await.contains("acts on this object too"));
     write_status(&world, "md/pool").await;
     world.until_event("pool", "OtherController", "machinist leaves it alone").await;
     world.start_manager(&[]).await;
     world.delete("Machine", "").await;
     world.until_gone("Machine", &machines[1]).await;
     world.let_the_manager_work().await;
-    assert!(world.has_vm(&machines[0]).await && !world.is_cordoned(&machines[0]).await);
+    assert!(has_vm(&world, &machines[0]).await && !is_cordoned(&world, &machines[0]).await);
 
     world.annotate("Machine", &machines[0], "machinist/other-controller", json!(null)).await;
     world.until_gone("Machine", &machines[0]).await;

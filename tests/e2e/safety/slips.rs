@@ -1,10 +1,10 @@
-//! One slip deletes no fleet.
+//! A single mistake by the user deletes no fleet.
 
 use http::Method;
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::{for_every_api, world_with_pool};
+use super::{bind_local_volume, cli_output, for_every_api, has_vm, is_cordoned, pool_kind, world_with_pool};
 use crate::harness::cluster_api::{for_both_apis, template};
 use crate::harness::objects::{Merge, class, name, set};
 use crate::harness::rest::path;
@@ -14,27 +14,27 @@ for_every_api!(the_sweep_leaves_a_vm_whose_node_is_ready, deleting_the_pools_crd
 
 async fn the_sweep_leaves_a_vm_whose_node_is_ready(api: Api) {
     let (mut world, machines) = world_with_pool(api, 2, &[]).await;
-    world.bind_local_volume(&machines[1]).await;
+    bind_local_volume(&world, &machines[1]).await;
     world.manager = None;
-    world.lose(&machines[0]).await;
-    world.abandon(&machines[1]).await;
+    world.remove_machine_only(&machines[0]).await;
+    world.orphan_vm(&machines[1]).await;
     world.annotate("MachineClass", "a", "machinist/allow-sweep", "9").await;
     world.start_manager(&["--machine-safety-orphan-vms-period=300ms", "--orphan-min-age=0"]).await;
     world.until_metric("machinist_orphans{state=\"in-use\"} 2").await;
     world.until_event("a", "OrphanInUse", &format!("PersistentVolume disk-{}", machines[1])).await;
     let advice = world.until_warning("a", &format!("its Node {} is Ready. To adopt it", machines[0])).await;
-    assert!(world.has_vm(&machines[0]).await);
+    assert!(has_vm(&world, &machines[0]).await);
 
     for command in advice.split_once("run: ").unwrap().1.trim_end_matches('"').split(" && ") {
         world.kubectl(command.trim_start_matches("kubectl ")).await;
     }
-    until("it is swept", async || !world.has_vm(&machines[0]).await).await;
-    assert!(world.has_vm(&machines[1]).await);
+    until("it is swept", async || !has_vm(&world, &machines[0]).await).await;
+    assert!(has_vm(&world, &machines[1]).await);
 }
 
 async fn deleting_the_pools_crd_deletes_no_vm(api: Api) {
     let (world, machines) = world_with_pool(api, 2, &[]).await;
-    world.kubectl(&format!("delete crd {}s.{} --wait=false", world.pool_kind().to_lowercase(), api.group())).await;
+    world.kubectl(&format!("delete crd {}s.{} --wait=false", pool_kind(&world).to_lowercase(), api.group())).await;
     if api == Api::Provisioner {
         // The garbage collector gives up on an owner whose kind has gone, and may not have come this far.
         world.until_gone("Provisioner", "pool").await;
@@ -42,11 +42,11 @@ async fn deleting_the_pools_crd_deletes_no_vm(api: Api) {
     }
     for machine in &machines {
         world.until_condition("Machine", machine, "Held", "CRDDeleted").await;
-        assert!(world.has_vm(machine).await && !world.is_cordoned(machine).await);
+        assert!(has_vm(&world, machine).await && !is_cordoned(&world, machine).await);
     }
     world.annotate("Machine", &machines[0], "machinist/protect", "false").await;
     world.until_gone("Machine", &machines[0]).await;
-    assert!(world.has_vm(&machines[1]).await);
+    assert!(has_vm(&world, &machines[1]).await);
 }
 
 mod deployments {
@@ -61,7 +61,9 @@ mod deployments {
         world.sandbox.start_controllers().await.unwrap();
         world.kubectl("create namespace team").await;
         let mut objects = vec![class("a", json!({})), world.pool(2, 1, 0)];
-        objects.extend((api == Api::ClusterApi).then(|| template("a")));
+        if api == Api::ClusterApi {
+            objects.push(template("a"));
+        }
         world
             .create_all(objects.into_iter().map(|object| object.with(json!({"metadata": {"namespace": "team"}}))))
             .await;
@@ -72,7 +74,7 @@ mod deployments {
         for machine in &machines {
             world.until_condition("Machine", &format!("team/{machine}"), "Held", "NamespaceDeleted").await;
         }
-        // Without the right to read the namespace, as under Gardener's role.
+        // The hold works without the right to read the namespace too, which Gardener's role lacks.
         world.kubectl(r#"patch clusterrole machinist:default:cluster --type=json --patch=[{"op":"replace","path":"/rules/0/resourceNames","value":["kube-system"]}]"#).await;
         let may_read = ["auth", "can-i", "get", "namespace/team", "--as", crate::harness::chart::ACCOUNT];
         until("the right is gone", async || world.sandbox.kubectl(&may_read, "").await.is_err()).await;
@@ -80,7 +82,7 @@ mod deployments {
         world.let_the_manager_work().await;
         for machine in &machines {
             world.until_condition("Machine", &format!("team/{machine}"), "Held", "NamespaceDeleted").await;
-            assert!(world.has_vm(machine).await && !world.is_cordoned(machine).await);
+            assert!(has_vm(&world, machine).await && !is_cordoned(&world, machine).await);
         }
 
         world
@@ -122,7 +124,8 @@ mod deployments {
     }
 
     async fn apply_and_leave_replicas_out(world: &World, manifest: Value, side: &str) {
-        let (kind, own) = (manifest["kind"].as_str().unwrap(), name(&manifest));
+        let kind = manifest["kind"].as_str().unwrap();
+        let own = name(&manifest);
         let apply = async |manifest: &Value| {
             world.sandbox.kubectl(&["apply", side, "--filename=-"], &manifest.to_string()).await.unwrap()
         };
@@ -131,7 +134,7 @@ mod deployments {
         let without = manifest.clone().with(json!({"spec": {"replicas": null}}));
         if kind == "MachineDeployment" {
             world.sandbox.write("edit.yaml", &without.to_string()).unwrap();
-            assert!(world.say("plan -f edit.yaml").await.contains("No machine would change"));
+            assert!(cli_output(world, "plan -f edit.yaml").await.contains("No machine would change"));
         }
         apply(&without).await;
         let is_restored = |stored: &Value| {

@@ -23,26 +23,26 @@ use crate::harness::http_client;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Answered with this status, and not carried out.
+    /// The request is answered with this status, and is not carried out.
     Refused(u16),
-    /// Carried out, and the connection then broken.
+    /// The request is carried out, and then the connection breaks.
     Dropped,
-    /// Carried out twice, as when an earlier request turns up late.
+    /// The request is carried out twice, as when an earlier attempt arrives late.
     Doubled,
-    /// Never answered.
+    /// The request is never answered.
     Ignored,
-    /// Refused with a message that repeats the request, as Nova does for one that fails its schema.
+    /// The request is refused with a message that repeats it, as Nova does when a request fails its schema.
     Echoed,
 }
 
 #[derive(Clone, Debug)]
 pub struct Exchange {
-    /// Such as `GET /nova/v2.1/servers?status=BUILD`.
+    /// The method and the path, such as `GET /nova/v2.1/servers?status=BUILD`.
     pub request: String,
     /// The JSON that was sent, or null.
     pub body: Value,
     pub status: u16,
-    /// The ID of what a POST made.
+    /// The ID of the resource that a POST created.
     pub created: Option<String>,
     pub fault: Option<Fault>,
     pub at: Instant,
@@ -51,8 +51,9 @@ pub struct Exchange {
 #[derive(Default)]
 struct Script {
     log: Vec<Exchange>,
-    /// For the next request that begins so.
+    /// Each of these faults hits the next request that begins with its prefix.
     once: Vec<(&'static str, Fault)>,
+    /// Draws the faults of a storm, while there is one.
     storm: Option<StdRng>,
 }
 
@@ -64,7 +65,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// With an `authority`, it speaks TLS.
+    /// Starts a gateway on a free port. With an `authority`, it serves TLS.
     pub async fn start(authority: Option<&Authority>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address =
@@ -78,30 +79,31 @@ impl Gateway {
         gateway
     }
 
-    /// Without the version, as many a clouds.yaml has it.
+    /// Returns Keystone's URL without the API version, as many clouds.yaml files have it.
     pub fn keystone(&self) -> String {
         format!("{}/keystone", self.address)
     }
 
+    /// Injects the `fault` into the next request that begins with `request`.
     pub fn once(&self, request: &'static str, fault: Fault) {
         self.script.lock().once.push((request, fault));
     }
 
-    /// From now on, one request in six has a fault.
+    /// Injects a random fault into one request in six, until [`Self::end_storm`].
     pub fn storm(&self, seed: u64) {
         self.script.lock().storm = Some(StdRng::seed_from_u64(seed));
     }
 
-    pub fn calm(&self) {
+    pub fn end_storm(&self) {
         self.script.lock().storm = None;
     }
 
-    /// The exchanges whose requests have these words in them.
+    /// Returns the exchanges whose method and path contain the `words`.
     pub fn log(&self, words: &str) -> Vec<Exchange> {
         self.script.lock().log.iter().filter(|exchange| exchange.request.contains(words)).cloned().collect()
     }
 
-    /// The requests that could have changed something.
+    /// Returns the requests that could have changed something.
     pub fn writes(&self) -> Vec<String> {
         let all = self.log("").into_iter().map(|exchange| exchange.request);
         all.filter(|request| !request.starts_with("GET") && !request.ends_with("/auth/tokens")).collect()
@@ -121,11 +123,14 @@ impl Gateway {
         headers.remove(header::HOST);
         let request = self.client.request(method.clone(), format!("http://127.0.0.1:{}/{rest}", RIG.ports[service]));
         let reply = request.headers(headers).body(body).send().await.unwrap();
-        let (status, mut headers) = (reply.status(), reply.headers().clone());
+        let status = reply.status();
+        let mut headers = reply.headers().clone();
         let mut text = reply.text().await.unwrap();
-        // Only the catalog is rewritten. Links to further pages go on naming the services' own ports.
-        for (service, port) in RIG.ports.iter().filter(|_| service == "keystone") {
-            text = text.replace(&format!("http://127.0.0.1:{port}"), &format!("{}/{service}", self.address));
+        // Only the catalog is rewritten. Links to further pages still name the services' own ports.
+        if service == "keystone" {
+            for (service, port) in &RIG.ports {
+                text = text.replace(&format!("http://127.0.0.1:{port}"), &format!("{}/{service}", self.address));
+            }
         }
         headers.remove(header::CONTENT_LENGTH);
         headers.remove(header::TRANSFER_ENCODING);
@@ -133,7 +138,7 @@ impl Gateway {
         (status, headers, axum::Extension(reply), text).into_response()
     }
 
-    /// The ID in a reply that wraps one resource.
+    /// Returns the ID in a reply that wraps one resource.
     pub fn created_by(reply: &Value) -> Option<String> {
         reply.as_object()?.values().find_map(|resource| resource["id"].as_str()).map(String::from)
     }
@@ -142,13 +147,13 @@ impl Gateway {
 async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
-    // In a task of its own, since a cloud carries on when its client is killed.
+    // The exchange runs in its own task, since a real cloud finishes a request even if its client is killed.
     let exchange = tokio::spawn(async move {
-        let (path, at) = (parts.uri.path_and_query().unwrap().to_string(), Instant::now());
+        let path = parts.uri.path_and_query().unwrap().to_string();
+        let at = Instant::now();
         let request = format!("{} {path}", parts.method);
-        let (fault, forward) = (gateway.fault_for(&request), || {
-            gateway.forward(&parts.method, &path, parts.headers.clone(), body.to_vec())
-        });
+        let fault = gateway.fault_for(&request);
+        let forward = || gateway.forward(&parts.method, &path, parts.headers.clone(), body.to_vec());
         let reply = match fault {
             Some(Fault::Refused(status)) => {
                 (StatusCode::from_u16(status).unwrap(), "<h1>Injected</h1>").into_response()
@@ -170,7 +175,8 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
             None => forward().await,
         };
         let body = serde_json::from_slice(&body).unwrap_or_default();
-        let created = reply.extensions().get().filter(|_| parts.method == Method::POST).and_then(Gateway::created_by);
+        let created =
+            if parts.method == Method::POST { reply.extensions().get().and_then(Gateway::created_by) } else { None };
         gateway.script.lock().log.push(Exchange { request, body, status: reply.status().as_u16(), created, fault, at });
         reply
     });

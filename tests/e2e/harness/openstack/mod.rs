@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use self::gateway::Gateway;
 use self::rig::Tenant;
-use super::objects::{Merge, secret};
-use super::{World, be_patient};
+use super::objects::Merge;
+use super::{World, extend_timeout};
 
 pub fn all_crds() -> String {
     [Api::Gardener, Api::OpenStack].map(Api::manifests).concat()
@@ -28,12 +28,13 @@ impl Stack {
         Self::with(Tenant::new().await, &[]).await
     }
 
-    /// The Secrets `cloudprovider` and `user-data` and the Cluster are there. Only the Cluster names Keystone.
+    /// Starts a stack with the Secrets `cloudprovider` and `user-data`, and the Cluster. Only the Cluster has
+    /// Keystone's URL.
     pub async fn with(tenant: Tenant, flags: &[&str]) -> Self {
         Self::serving(&all_crds(), tenant, flags).await
     }
 
-    /// With the example's class and Provisioner, which is given this patch.
+    /// Starts a stack with the example's class and Provisioner. The `spec` is merged into the Provisioner's.
     pub async fn provisioning(spec: Value) -> Self {
         let mut stack = Self::serving(&(all_crds() + &Api::Provisioner.manifests()), Tenant::new().await, &[]).await;
         stack.world.api = Api::Provisioner;
@@ -45,55 +46,20 @@ impl Stack {
     }
 
     async fn serving(crds: &str, tenant: Tenant, flags: &[&str]) -> Self {
-        be_patient();
-        let (mut world, gateway) = (World::bare(crds).await, Gateway::start(None).await);
+        extend_timeout();
+        let mut world = World::bare(crds).await;
+        let gateway = Gateway::start(None).await;
         world.start_cloud(&["--join=openstack://"]).await;
         world.start_manager(flags).await;
-        world.admit_to(&tenant, &gateway).await;
+        world.create_openstack_inputs(&tenant, &gateway).await;
         Self { world, tenant, gateway }
     }
 
-    /// Makes a network, and returns a class in it, with a Secret that is complete by itself.
+    /// Creates a network, and returns a class that uses it. Adds Keystone's URL to the Secret, so the class needs no
+    /// Cluster.
     pub async fn class(&self, name: &str, spec: Value) -> Value {
         self.world.patch("Secret", "cloudprovider", json!({"stringData": {"authURL": self.gateway.keystone()}})).await;
         let (network, subnet) = self.tenant.network().await;
         objects::class(name, json!({"networkID": network, "subnetIDs": [subnet]}).with(spec))
-    }
-}
-
-impl World {
-    /// Creates the Secrets `cloudprovider` and `user-data`, and the Cluster.
-    pub async fn admit_to(&self, tenant: &Tenant, gateway: &Gateway) {
-        let user_data = secret("user-data", json!({"userData": objects::example_text("user-data/kubeadm")}));
-        let login = secret("cloudprovider", tenant.credentials());
-        self.create_all([login, user_data, objects::cluster(&gateway.keystone())]).await;
-    }
-
-    /// Waits until the last operation is about the present spec, is in this `state`, and has the `words` in it.
-    pub async fn until_operation(&self, kind: &str, name: &str, state: &str, words: &str) -> Value {
-        self.until_object(kind, name, |object| {
-            let (status, operation) = (&object["status"], &object["status"]["lastOperation"]);
-            status["observedGeneration"] == object["metadata"]["generation"]
-                && object["metadata"]["annotations"]["gardener.cloud/operation"].is_null()
-                && operation["state"] == state
-                && operation["description"].as_str().unwrap().contains(words)
-        })
-        .await
-    }
-
-    pub async fn until_succeeded(&self, kind: &str, name: &str) -> Value {
-        self.until_operation(kind, name, "Succeeded", "").await
-    }
-
-    /// Waits for an error with the `words`, and checks its code.
-    pub async fn until_error(&self, kind: &str, name: &str, words: &str, code: &str) {
-        let object = self.until_operation(kind, name, "Error", words).await;
-        assert_eq!(object["status"]["lastError"]["codes"], json!([code]), "{}", object["status"]);
-    }
-
-    /// Asks for a reconciliation as Gardener does, and waits until it has succeeded.
-    pub async fn reconcile(&self, kind: &str, name: &str) -> Value {
-        self.patch(kind, name, json!({"metadata": {"annotations": {"gardener.cloud/operation": "reconcile"}}})).await;
-        self.until_succeeded(kind, name).await
     }
 }

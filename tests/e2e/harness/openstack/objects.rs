@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::objects::{self, Merge};
 
-/// Random bytes: it has no private half.
+/// This key is random bytes, so no private key exists for it.
 pub const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMSWcIWLLVFsJOpQ4Hn0bYK5Ikby1QevHHlrGZnbu12m test";
 
 pub fn example_text(name: &str) -> String {
@@ -17,12 +17,12 @@ pub fn example(name: &str) -> Value {
     serde_saphyr::from_str(&example_text(name)).unwrap()
 }
 
-/// A patch for a Cluster.
+/// Returns a patch that sets the provider config of a Cluster's cloud profile.
 pub fn profile(config: Value) -> Value {
     json!({"spec": {"cloudProfile": {"spec": {"providerConfig": config}}}})
 }
 
-/// With the image versions 1.0.0 and 2.0.0.
+/// Returns the Cluster `default`, whose profile has the image versions 1.0.0 and 2.0.0.
 pub fn cluster(keystone: &str) -> Value {
     let versions = json!([{"version": "1.0.0", "image": "node-image"}, {"version": "2.0.0", "image": "node-image-2"}]);
     let config = json!({
@@ -33,12 +33,12 @@ pub fn cluster(keystone: &str) -> Value {
     example("cluster").with(json!({"metadata": {"name": "default"}})).with(profile(config))
 }
 
-/// Named `nodes`, with a key pair.
+/// Returns the Infrastructure `nodes`, with a key pair.
 pub fn infrastructure() -> Value {
     example("infrastructure").with(json!({"spec": {"sshPublicKey": STANDARD.encode(format!("{PUBLIC_KEY}\n"))}}))
 }
 
-/// Named `pools`, with the example's pool once for each patch.
+/// Returns the Worker `pools`, with one copy of the example's pool for each patch.
 pub fn worker(patches: &[Value]) -> Value {
     let worker = example("worker");
     let pools: Vec<Value> =
@@ -46,7 +46,7 @@ pub fn worker(patches: &[Value]) -> Value {
     worker.with(json!({"spec": {"pools": pools}}))
 }
 
-/// It still needs a network.
+/// Returns an OpenStack MachineClass. The `spec` has to add a network.
 pub fn class(name: &str, spec: Value) -> Value {
     let standard = json!({
         "region": "RegionOne",
@@ -61,12 +61,12 @@ pub fn class(name: &str, spec: Value) -> Value {
     objects::class(name, config).with(json!({"provider": "OpenStack"})).with(secrets)
 }
 
-/// The server that a Machine records.
+/// Returns the ID of the server in a Machine's provider ID.
 pub fn server_id(machine: &Value) -> String {
     machine["spec"]["providerID"].as_str().unwrap().rsplit('/').next().unwrap().to_owned()
 }
 
-/// One key of a Secret.
+/// Returns the decoded value of one key of a Secret.
 pub fn text_of(secret: &Value, key: &str) -> String {
     String::from_utf8(STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
 }

@@ -13,19 +13,19 @@ use serde_json::{Value, json};
 
 use crate::harness::http_client;
 
-/// Short, so that tokens run out and lists have several pages.
-pub const TOKEN_LASTS: Duration = Duration::from_secs(40);
+/// Tokens are short-lived and pages are small, so that tests meet expired tokens and lists of several pages.
+pub const TOKEN_LIFETIME: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "6";
 
-/// All that a project can hold.
+/// Every kind of resource that a project can hold.
 pub const KINDS: [&str; 9] =
     ["servers", "ports", "volumes", "routers", "networks", "subnets", "security_groups", "server_groups", "keypairs"];
 
 pub struct Rig {
-    /// By the name of the service, such as `nova`.
+    /// The port of each service, by its name, such as `nova`.
     pub ports: BTreeMap<String, u16>,
     password: String,
-    /// It stops the rig when our end of its input closes.
+    /// This process stops the rig when our end of its standard input closes.
     _holder: Child,
 }
 
@@ -34,7 +34,11 @@ pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let mut holder = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs/openstack"))
         .arg("hold")
         .arg(&folder)
-        .envs([("PAGE_SIZE", PAGE_SIZE), ("TOKEN_SECONDS", &TOKEN_LASTS.as_secs().to_string()), ("BOOT_SECONDS", "2")])
+        .envs([
+            ("PAGE_SIZE", PAGE_SIZE),
+            ("TOKEN_SECONDS", &TOKEN_LIFETIME.as_secs().to_string()),
+            ("BOOT_SECONDS", "2"),
+        ])
         .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -64,36 +68,45 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    fn known(name: &str, password: &str, project: String, user: String) -> Self {
-        let (token, network) = Default::default();
-        Self { name: name.into(), password: password.into(), project, user, client: http_client(), token, network }
+    fn existing(name: &str, password: &str, project: String, user: String) -> Self {
+        Self {
+            name: name.into(),
+            password: password.into(),
+            project,
+            user,
+            client: http_client(),
+            token: Arc::default(),
+            network: Arc::default(),
+        }
     }
 
     pub fn admin() -> Self {
-        Self::known("admin", &RIG.password, String::new(), String::new())
+        Self::existing("admin", &RIG.password, String::new(), String::new())
     }
 
-    /// With a new, empty project, and a password that is awkward to quote.
+    /// Creates a user with a new, empty project, and with a password that is awkward to quote.
     pub async fn new() -> Self {
-        let (admin, name) = (Self::admin(), format!("t{}", rand::random::<u32>()));
+        let admin = Self::admin();
+        let name = format!("t{}", rand::random::<u32>());
         let password = format!(r#"p"a\ss'#{}"#, rand::random::<u32>());
         let project =
             id(&admin.create("keystone/projects", "project", json!({"name": name, "domain_id": "default"})).await);
         let user = id(&admin.create("keystone/users", "user", json!({"name": name, "password": password})).await);
         let role = id(&admin.get("keystone/roles?name=member").await["roles"][0]);
         admin.call(Method::PUT, &format!("keystone/projects/{project}/users/{user}/roles/{role}"), Value::Null).await;
-        let tenant = Self::known(&name, &password, project, user);
-        tenant.limit(json!({"instances": 99, "cores": 999, "ram": 999_999, "server_group_members": 99})).await;
+        let tenant = Self::existing(&name, &password, project, user);
+        tenant.set_quotas(json!({"instances": 99, "cores": 999, "ram": 999_999, "server_group_members": 99})).await;
         tenant
     }
 
-    /// A Secret's keys, without `authURL`, as `kubectl create secret --from-file` leaves them.
+    /// Returns the keys of a credentials Secret, without `authURL`. The password ends with a newline, as after `kubectl
+    /// create secret --from-file`.
     pub fn credentials(&self) -> Value {
         json!({"domainName": "Default", "tenantName": self.name, "username": self.name, "password": format!("{}\n", self.password)})
     }
 
     /// Sets Nova's quotas.
-    pub async fn limit(&self, quotas: Value) {
+    pub async fn set_quotas(&self, quotas: Value) {
         Self::admin()
             .call(Method::PUT, &format!("nova/os-quota-sets/{}", self.project), json!({"quota_set": quotas}))
             .await;
@@ -111,7 +124,7 @@ impl Tenant {
         format!("http://127.0.0.1:{}/{root}/{path}", RIG.ports[service])
     }
 
-    /// A whole path, such as `nova/v2.1/servers`, as [`Self::call`] takes it.
+    /// Removes the API version from a path such as `nova/v2.1/servers`, so that [`Self::call`] takes it.
     pub fn shorten(path: &str) -> String {
         let segments: Vec<&str> = path.split('/').collect();
         let root = if segments[0] == "cinder" { 3 } else { 2 };
@@ -119,27 +132,29 @@ impl Tenant {
     }
 
     async fn token(&self) -> String {
-        if let Some((_, token)) = self.token.lock().clone().filter(|(issued, _)| issued.elapsed() < TOKEN_LASTS / 3) {
+        if let Some((_, token)) = self.token.lock().clone().filter(|(issued, _)| issued.elapsed() < TOKEN_LIFETIME / 3)
+        {
             return token;
         }
         let named = json!({"name": self.name, "domain": {"id": "default"}, "password": self.password});
         let scope = json!({"project": {"name": self.name, "domain": {"id": "default"}}});
         let login =
             json!({"auth": {"identity": {"methods": ["password"], "password": {"user": named}}, "scope": scope}});
-        let (began, reply) =
-            (Instant::now(), self.client.post(self.url("keystone/auth/tokens")).json(&login).send().await.unwrap());
+        let began = Instant::now();
+        let reply = self.client.post(self.url("keystone/auth/tokens")).json(&login).send().await.unwrap();
         let token = reply.headers()["x-subject-token"].to_str().unwrap().to_owned();
         self.token.lock().insert((began, token)).1.clone()
     }
 
-    /// The `path` begins with the service's name. What is not found is null.
+    /// Sends a request. The `path` begins with the service's name. A GET returns null if the resource is not found.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Value {
         let request = self.client.request(method.clone(), self.url(path)).header("X-Auth-Token", self.token().await);
         let request = request.header("X-OpenStack-Nova-API-Version", "2.61");
         let reply = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
-        let (status, text) = (reply.status(), reply.text().await.unwrap());
+        let status = reply.status();
+        let text = reply.text().await.unwrap();
         assert!(status.is_success() || (status == 404 && method == Method::GET), "{method} {path}: {status} {text}");
-        serde_json::from_str(&text).ok().filter(|_| status.is_success()).unwrap_or_default()
+        if status.is_success() { serde_json::from_str(&text).unwrap_or_default() } else { Value::Null }
     }
 
     pub async fn get(&self, path: &str) -> Value {
@@ -154,7 +169,7 @@ impl Tenant {
         self.call(Method::POST, path, json!({kind: fields})).await[kind].take()
     }
 
-    /// All of the project's `servers`, `flavors`, `volumes`, `keypairs`, `server_groups`, or of one of Neutron's kinds.
+    /// Lists the project's `servers`, `flavors`, `volumes`, `keypairs`, `server_groups`, or one of Neutron's kinds.
     pub async fn list(&self, kind: &str) -> Vec<Value> {
         let path = match kind {
             "servers" => "nova/servers/detail?".to_owned(),
@@ -163,12 +178,14 @@ impl Tenant {
             "keypairs" | "server_groups" => format!("nova/os-{}?", kind.replace('_', "-")),
             _ => format!("neutron/{}?project_id={}", kind.replace('_', "-"), self.project),
         };
-        let (mut items, mut marker) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut marker = String::new();
         loop {
             let page = self.get(&format!("{path}{marker}")).await;
-            // The marker has been deleted meanwhile.
+            // If the marker's resource has been deleted meanwhile, the list starts over.
             let Some(found) = page[kind].as_array() else {
-                (items, marker) = (Vec::new(), String::new());
+                items = Vec::new();
+                marker = String::new();
                 continue;
             };
             items.extend(found.iter().map(|item| item.get("keypair").unwrap_or(item).clone()));
@@ -179,7 +196,7 @@ impl Tenant {
         }
     }
 
-    /// The kind and name of all that the project holds, but for the security group that Neutron gives it.
+    /// Returns the kind and name of every resource in the project, except Neutron's default security group.
     pub async fn inventory(&self) -> Vec<String> {
         let mut all = Vec::new();
         for kind in KINDS {
@@ -190,7 +207,7 @@ impl Tenant {
         all
     }
 
-    /// The IDs of the network `nodes` and its subnet, which are made on first use.
+    /// Returns the IDs of the network `nodes` and its subnet, which are created on first use.
     pub async fn network(&self) -> (String, String) {
         self.network.get_or_init(|| self.make_network("nodes", "10.1.0.0/24")).await.clone()
     }
@@ -201,7 +218,7 @@ impl Tenant {
         (network, id(&self.create("neutron/subnets", "subnet", subnet).await))
     }
 
-    /// Its ID. Every project sees it.
+    /// Creates a flavor that every project sees, and returns its ID.
     pub async fn make_flavor(name: &str, extra_specs: Value) -> String {
         let admin = Self::admin();
         let flavor = id(&admin

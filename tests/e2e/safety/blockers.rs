@@ -1,10 +1,13 @@
-//! What keeps a node does so from every remover.
+//! A blocker keeps its node from every loop that removes nodes.
 
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::{for_every_api, world_with_pool};
-use crate::harness::autoscaler::{HASTY, replica};
+use super::{
+    cli_output, create_health_check, for_every_api, has_vm, is_cordoned, is_untouched, replace_all, run_controlled_pod,
+    run_pod, settle, world_with_pool,
+};
+use crate::harness::autoscaler::{NO_SCALE_DOWN_DELAY, replica};
 use crate::harness::cluster_api::for_both_apis;
 use crate::harness::objects::{Merge, budget, class, name, pod, says};
 use crate::harness::provisioner::{containers, label};
@@ -13,12 +16,12 @@ use crate::harness::{World, until, until_some};
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 for_every_api!(
-    a_replacement_takes_a_kept_node_last_and_waits_for_each_kind_of_keeper,
+    a_replacement_takes_a_kept_node_last_and_waits_for_each_kind_of_blocker,
     an_unready_pod_that_its_budget_lets_go_keeps_no_node,
-    a_sick_node_that_is_still_ready_gets_the_ordinary_drain,
+    an_unhealthy_node_that_is_still_ready_gets_the_ordinary_drain,
 );
 
-/// Each API's way of protecting a pod, as its metadata.
+/// Returns the pod metadata with which each API protects a pod, with a name for such a pod.
 fn protections() -> [(&'static str, Value); 4] {
     [
         ("undisrupted", json!({"annotations": {DO_NOT_DISRUPT: "true"}})),
@@ -28,7 +31,7 @@ fn protections() -> [(&'static str, Value); 4] {
     ]
 }
 
-/// Returns the name of its pod.
+/// Runs a Job on the `node`, and returns the name of its pod.
 async fn run_job(world: &World, node: &str) -> String {
     let spec = json!({"nodeName": node, "restartPolicy": "Never", "containers": containers("1m", "1Mi")});
     let template = json!({"metadata": {"labels": {"app": "job"}}, "spec": spec});
@@ -39,41 +42,42 @@ async fn run_job(world: &World, node: &str) -> String {
     until_some("the Job runs", async || world.list("Pod").await.iter().find(runs).map(name)).await
 }
 
-async fn a_replacement_takes_a_kept_node_last_and_waits_for_each_kind_of_keeper(api: Api) {
+async fn a_replacement_takes_a_kept_node_last_and_waits_for_each_kind_of_blocker(api: Api) {
     let (world, machines) = world_with_pool(api, 2, &[]).await;
-    let (kept, condition) = (&machines[0], if api == Api::Provisioner { "Stays" } else { "DrainBlocked" });
-    let until_kept_by = async |words: &str| drop(world.until_condition("Machine", kept, condition, words).await);
+    let kept = &machines[0];
+    let condition = if api == Api::Provisioner { "Stays" } else { "DrainBlocked" };
+    let until_blocked_by = async |words: &str| drop(world.until_condition("Machine", kept, condition, words).await);
     world.annotate("Node", kept, DO_NOT_DISRUPT, "true").await;
-    world.run_controlled_pod("plain", kept, json!({})).await;
-    world.replace_all().await;
-    until_kept_by(&format!("node {kept} is protected by {DO_NOT_DISRUPT}")).await;
+    run_controlled_pod(&world, "plain", kept, json!({})).await;
+    replace_all(&world).await;
+    until_blocked_by(&format!("node {kept} is protected by {DO_NOT_DISRUPT}")).await;
     world.until_gone("Machine", &machines[1]).await;
-    assert!(world.is_untouched("Pod", "plain").await);
-    assert_eq!(world.is_cordoned(kept).await, api != Api::Provisioner);
+    assert!(is_untouched(&world, "Pod", "plain").await);
+    assert_eq!(is_cordoned(&world, kept).await, api != Api::Provisioner);
 
-    // Each keeper comes before the last one goes, and then has to keep the node alone.
-    world.run_pod(pod("bare", kept)).await;
+    // Each blocker is added before the previous one is removed, and then has to keep the node alone.
+    run_pod(&world, pod("bare", kept)).await;
     world.annotate("Node", kept, DO_NOT_DISRUPT, Value::Null).await;
-    until_kept_by("pod default/bare has no controller").await;
+    until_blocked_by("pod default/bare has no controller").await;
     let reason = if api == Api::Provisioner { "DeprovisioningBlocked" } else { "DrainBlocked" };
     world.until_event(kept, reason, "pod default/bare has no controller").await;
     for command in ["status", &format!("explain node/{kept}")] {
-        let said = world.say(command).await;
+        let said = cli_output(&world, command).await;
         assert!(said.contains("default/bare has no controller") && said.contains("Delete the pod, or"), "{said}");
     }
     let mut last = "bare";
     for (own, metadata) in protections() {
-        world.run_controlled_pod(own, kept, json!({"metadata": metadata})).await;
-        assert!(world.is_untouched("Pod", last).await);
+        run_controlled_pod(&world, own, kept, json!({"metadata": metadata})).await;
+        assert!(is_untouched(&world, "Pod", last).await);
         world.delete("Pod", last).await;
-        until_kept_by(&format!("pod default/{own} is protected")).await;
+        until_blocked_by(&format!("pod default/{own} is protected")).await;
         last = own;
     }
     let job = run_job(&world, kept).await;
     world.delete("Pod", last).await;
-    until_kept_by(&format!("pod default/{job} belongs to a Job")).await;
+    until_blocked_by(&format!("pod default/{job} belongs to a Job")).await;
     world.until_object("Node", kept, |node| says(&node["spec"]["taints"], "\"NoSchedule\"")).await;
-    assert!(world.is_untouched("Pod", &job).await && world.has_vm(kept).await);
+    assert!(is_untouched(&world, "Pod", &job).await && has_vm(&world, kept).await);
 
     world.patch("Pod", &job, json!({"status": {"phase": "Succeeded"}})).await;
     world.until_gone("Machine", kept).await;
@@ -82,10 +86,10 @@ async fn a_replacement_takes_a_kept_node_last_and_waits_for_each_kind_of_keeper(
 
 async fn an_unready_pod_that_its_budget_lets_go_keeps_no_node(api: Api) {
     let (world, machines) = world_with_pool(api, 1, &[]).await;
-    world.run_controlled_pod("web", &machines[0], json!({})).await;
+    run_controlled_pod(&world, "web", &machines[0], json!({})).await;
     world.patch("Pod", "web", json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})).await;
     world.create(budget("web", "web", 1)).await;
-    world.replace_all().await;
+    replace_all(&world).await;
     let condition = if api == Api::Provisioner { "Stays" } else { "DrainBlocked" };
     world
         .until_condition("Machine", &machines[0], condition, "default/web allows no eviction of pod default/web")
@@ -94,15 +98,15 @@ async fn an_unready_pod_that_its_budget_lets_go_keeps_no_node(api: Api) {
     world.until_gone("Machine", &machines[0]).await;
 }
 
-async fn a_sick_node_that_is_still_ready_gets_the_ordinary_drain(api: Api) {
+async fn an_unhealthy_node_that_is_still_ready_gets_the_ordinary_drain(api: Api) {
     let (world, machines) = world_with_pool(api, 1, &["--machine-health-timeout=1s"]).await;
-    world.check_health().await;
-    world.run_pod(pod("bare", &machines[0])).await;
+    create_health_check(&world).await;
+    run_pod(&world, pod("bare", &machines[0])).await;
     world.set_condition(&machines[0], "KernelDeadlock", "True").await;
     world.until_condition("Machine", &machines[0], "DrainBlocked", "pod default/bare has no controller").await;
     world.until_metric(&format!(r#"machine="{}"}} 1"#, machines[0])).await;
-    world.settle().await;
-    assert!(world.is_untouched("Pod", "bare").await);
+    settle(&world).await;
+    assert!(is_untouched(&world, "Pod", "bare").await);
     world.annotate("Pod", "bare", "cluster-autoscaler.kubernetes.io/safe-to-evict", "true").await;
     world.until_gone("Machine", &machines[0]).await;
 }
@@ -120,24 +124,24 @@ mod scaling_down {
         let nodes = world.names("Node").await;
         let on = |own: &str, node: &str| replica(own, "100m", json!({"nodeName": node}));
         for ((own, metadata), node) in protections().into_iter().zip(&nodes) {
-            world.run_pod(on(own, node).with(json!({"metadata": metadata}))).await;
+            run_pod(&world, on(own, node).with(json!({"metadata": metadata}))).await;
         }
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1", "controller": true});
-        world.run_pod(on("job", &nodes[4]).with(json!({"metadata": {"ownerReferences": [job]}}))).await;
+        run_pod(&world, on("job", &nodes[4]).with(json!({"metadata": {"ownerReferences": [job]}}))).await;
         world.annotate("Machine", &nodes[5], DO_NOT_DISRUPT, "true").await;
 
-        world.start_manager(&HASTY).await;
+        world.start_manager(&NO_SCALE_DOWN_DELAY).await;
         world.until_gone("Machine", &nodes[6]).await;
         world.until_metric("cluster_autoscaler_unremovable_nodes_count{reason=\"BlockedByPod\"} 5\n").await;
         world.until_metric("cluster_autoscaler_unremovable_nodes_count{reason=\"Protected\"} 1\n").await;
         assert_eq!(world.names("Machine").await, nodes[..6]);
 
         world.start_manager(&[]).await;
-        world.edit(json!({"replicas": 7})).await;
+        world.edit_pool(json!({"replicas": 7})).await;
         world.until_rolled_out().await;
-        world.edit(json!({"replicas": 6})).await;
+        world.edit_pool(json!({"replicas": 6})).await;
         until("the new machine goes", async || world.names("Machine").await == nodes[..6]).await;
-        world.edit(json!({"replicas": 0})).await;
+        world.edit_pool(json!({"replicas": 0})).await;
         for machine in &nodes[..6] {
             world.until_condition("Machine", machine, "DrainBlocked", "True").await;
         }
@@ -153,16 +157,16 @@ mod later_rollouts {
     async fn a_stuck_drain_holds_up_no_later_rollout(api: Api) {
         let (world, machines) = world_with_pool(api, 2, &[]).await;
         let kept = &machines[0];
-        world.run_pod(pod("bare", kept)).await;
-        world.replace_all().await;
+        run_pod(&world, pod("bare", kept)).await;
+        replace_all(&world).await;
         world.until_condition("Machine", kept, "DrainBlocked", "default/bare").await;
 
         let second = world.names("Machine").await;
-        world.offer([class("third", json!({}))]).await;
+        world.create_classes([class("third", json!({}))]).await;
         world.roll_to("third").await;
         for machine in second.iter().filter(|machine| *machine != kept) {
             world.until_gone("Machine", machine).await;
         }
-        assert!(world.is_untouched("Pod", "bare").await && world.has_vm(kept).await);
+        assert!(is_untouched(&world, "Pod", "bare").await && has_vm(&world, kept).await);
     }
 }

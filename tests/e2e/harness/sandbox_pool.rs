@@ -1,6 +1,6 @@
-//! Control planes that one test after another uses, since starting one costs more than most tests do.
+//! A pool of control planes that tests reuse, since starting a control plane takes longer than most tests do.
 //!
-//! Between tests, etcd and the sandbox's folder are put back as they were, beneath the running API server.
+//! Between tests, etcd and the sandbox's folder are restored while the API server keeps running.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -13,49 +13,51 @@ use serde_json::{Value, json};
 
 use super::{etcd, programs, until};
 
-const MOST_SPARES: usize = 4;
-const MOST_TRIES: usize = 3;
-/// The API server forgets these only some time after they are deleted.
-const LINGERING: [&str; 3] = ["apiextensions.k8s.io", "validatingadmissionpolicies", "apiregistration.k8s.io"];
-/// The API server keeps renewing it.
+const MAX_SPARES: usize = 4;
+const MAX_RESET_ATTEMPTS: usize = 3;
+/// The API server keeps acting on these kinds for some time after they are deleted, so a test that changes them leaves
+/// a control plane that cannot be reused.
+const SLOW_TO_FORGET: [&str; 3] = ["apiextensions.k8s.io", "validatingadmissionpolicies", "apiregistration.k8s.io"];
+/// The API server keeps renewing its own Lease, so a reset leaves that Lease alone.
 const OWN_LEASE: &str = "leases/kube-system/apiserver-";
-/// The API server makes these some time after it is ready.
-const LATE: [&str; 2] = ["namespaces/kube-node-lease", "services/specs/default/kubernetes"];
+/// The API server creates these objects only some time after it is ready.
+const CREATED_LATE: [&str; 2] = ["namespaces/kube-node-lease", "services/specs/default/kubernetes"];
 
-static SPARES: Mutex<VecDeque<Plane>> = Mutex::new(VecDeque::new());
+static SPARES: Mutex<VecDeque<ControlPlane>> = Mutex::new(VecDeque::new());
 
 thread_local! {
     static RETURNED: RefCell<Returned> = const { RefCell::new(Returned(VecDeque::new())) };
 }
 
-/// They become spares only when the test's thread ends, and with it every process and task that could still write.
-struct Returned(VecDeque<Plane>);
+/// The control planes that this thread's test has finished with. They become spares only when the thread ends, and with
+/// it every process and task that could still write to them.
+struct Returned(VecDeque<ControlPlane>);
 
 impl Drop for Returned {
     fn drop(&mut self) {
         for plane in self.0.drain(..) {
-            let oldest = shelve(&mut SPARES.lock(), plane);
+            let oldest = push_spare(&mut SPARES.lock(), plane);
             drop(oldest);
         }
     }
 }
 
-/// Returns the one that has to make room.
-fn shelve(shelf: &mut VecDeque<Plane>, plane: Plane) -> Option<Plane> {
-    shelf.push_back(plane);
-    (shelf.len() > MOST_SPARES).then(|| shelf.pop_front())?
+/// Adds a control plane to the `spares`. Returns the oldest one if there are now too many.
+fn push_spare(spares: &mut VecDeque<ControlPlane>, plane: ControlPlane) -> Option<ControlPlane> {
+    spares.push_back(plane);
+    if spares.len() > MAX_SPARES { spares.pop_front() } else { None }
 }
 
-struct Plane {
+struct ControlPlane {
     sandbox: Sandbox,
     crds: String,
-    /// As no test had touched it.
+    /// The entries of etcd before any test had touched it.
     entries: BTreeMap<String, Value>,
-    /// With the contents of those that tests rewrite.
+    /// The sandbox's files before any test had run, with the contents of the kubeconfigs, which tests rewrite.
     files: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
 
-impl Plane {
+impl ControlPlane {
     async fn start(crds: &str) -> Self {
         let sandbox = Sandbox::start(programs().await, Purpose::Test).await.unwrap();
         if !crds.is_empty() {
@@ -64,7 +66,7 @@ impl Plane {
         let mut entries = BTreeMap::new();
         until("the API server has made its own objects", async || {
             entries = etcd::entries(&sandbox).await;
-            LATE.iter().all(|key| entries.contains_key(*key))
+            CREATED_LATE.iter().all(|key| entries.contains_key(*key))
         })
         .await;
         let contents = |path: &PathBuf| (path.extension()? == "kubeconfig").then(|| std::fs::read(path).unwrap());
@@ -72,8 +74,8 @@ impl Plane {
         Self { sandbox, crds: crds.into(), entries, files }
     }
 
-    /// What would put etcd back, by key.
-    async fn repairs(&self) -> BTreeMap<String, Value> {
+    /// Returns the operations that would restore etcd, by key.
+    async fn reset_operations(&self) -> BTreeMap<String, Value> {
         let now = etcd::entries(&self.sandbox).await;
         let added = now.iter().filter(|(key, _)| !self.entries.contains_key(*key));
         let added = added.map(|(key, entry)| (key.clone(), json!({"request_delete_range": {"key": entry["key"]}})));
@@ -83,20 +85,22 @@ impl Plane {
         added.chain(changed).filter(|(key, _)| !key.starts_with(OWN_LEASE)).collect()
     }
 
-    /// `None` if it cannot be made as new.
+    /// Restores etcd and the files. Returns `None` if the control plane cannot be made as good as new.
     async fn reset(self) -> Option<Self> {
-        let mut repairs = self.repairs().await;
+        let mut reset_operations = self.reset_operations().await;
         // The last request of a process that was killed may still be under way.
         for tries in 1.. {
-            if tries > MOST_TRIES || repairs.keys().any(|key| LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
+            if tries > MAX_RESET_ATTEMPTS
+                || reset_operations.keys().any(|key| SLOW_TO_FORGET.iter().any(|prefix| key.starts_with(prefix)))
+            {
                 return None;
             }
-            etcd::apply(&self.sandbox, &repairs.into_values().collect::<Vec<_>>()).await;
+            etcd::apply(&self.sandbox, &reset_operations.into_values().collect::<Vec<_>>()).await;
             // A consistent list returns once the API server's cache has caught up with etcd.
             let guards = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,namespaces";
             self.sandbox.kubectl(&["get", guards, "--all-namespaces", "--output=name"], "").await.ok()?;
-            repairs = self.repairs().await;
-            if repairs.is_empty() {
+            reset_operations = self.reset_operations().await;
+            if reset_operations.is_empty() {
                 break;
             }
         }
@@ -118,10 +122,10 @@ fn files(sandbox: &Sandbox) -> impl Iterator<Item = PathBuf> + use<> {
     std::fs::read_dir(sandbox.path("")).unwrap().map(|entry| entry.unwrap().path())
 }
 
-/// A sandbox that is as new, and is one test's alone until that ends.
-pub struct Loan(Option<Plane>);
+/// A sandbox that is as good as new. One test has it alone, and it returns to the pool when that test ends.
+pub struct PooledSandbox(Option<ControlPlane>);
 
-impl Loan {
+impl PooledSandbox {
     pub async fn with(crds: &str) -> Self {
         let take = || {
             let mut spares = SPARES.lock();
@@ -133,11 +137,11 @@ impl Loan {
                 return Self(Some(plane));
             }
         }
-        Self(Some(Plane::start(crds).await))
+        Self(Some(ControlPlane::start(crds).await))
     }
 }
 
-impl Deref for Loan {
+impl Deref for PooledSandbox {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -145,25 +149,27 @@ impl Deref for Loan {
     }
 }
 
-impl DerefMut for Loan {
+impl DerefMut for PooledSandbox {
     fn deref_mut(&mut self) -> &mut Sandbox {
         &mut self.0.as_mut().unwrap().sandbox
     }
 }
 
-impl Drop for Loan {
+impl Drop for PooledSandbox {
     fn drop(&mut self) {
-        if let Some(mut plane) = self.0.take().filter(|_| !std::thread::panicking()) {
+        if let Some(mut plane) = self.0.take()
+            && !std::thread::panicking()
+        {
             plane.sandbox.stop_controllers();
-            RETURNED.with_borrow_mut(|returned| shelve(&mut returned.0, plane));
+            RETURNED.with_borrow_mut(|returned| push_spare(&mut returned.0, plane));
         }
     }
 }
 
 #[tokio::test]
 async fn a_reset_leaves_nothing_of_the_last_test() {
-    let plane = Plane::start("").await;
-    let kubectl = async |plane: &Plane, command: &str| {
+    let plane = ControlPlane::start("").await;
+    let kubectl = async |plane: &ControlPlane, command: &str| {
         plane.sandbox.kubectl(&command.split(' ').collect::<Vec<_>>(), "").await.unwrap()
     };
     let look =
