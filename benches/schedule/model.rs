@@ -110,7 +110,7 @@ impl Fleet {
             node,
             pool: 0,
             price: self.types[machine.kind].offerings[0].price,
-            motive: DisruptionReason::Cheaper,
+            reason: DisruptionReason::Underutilized,
         };
         let candidates: Vec<_> = self.machines.iter().enumerate().map(candidate).collect();
         disrupt::choose(

@@ -1,3 +1,5 @@
+use engine::drain::Wait;
+use engine::lifecycle::{Note, Progress};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -96,6 +98,25 @@ impl Condition {
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {
+    /// Sets or removes the two conditions that say what holds a machine up.
+    pub fn report_obstacles(&mut self, progress: Progress, note: &Note) {
+        let held = note.holds().map(|trouble| Condition::new(HELD, "True", trouble.reason.as_str(), &trouble.message));
+        self.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
+        self.report_drain_wait(note.drain_wait());
+    }
+
+    /// Returns the reason and the message of the condition of this `kind`, if it reports something bad.
+    pub fn problem(&self, kind: &str) -> Option<(&str, &str)> {
+        self.get(kind).filter(|condition| condition.is_bad()).map(Condition::reason_and_message)
+    }
+
+    pub fn report_drain_wait(&mut self, wait: Option<&Wait>) {
+        self.put(
+            DRAIN_BLOCKED,
+            wait.map(|wait| Condition::new(DRAIN_BLOCKED, "True", wait.reason().as_str(), &wait.advice())),
+        );
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

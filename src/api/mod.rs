@@ -8,8 +8,10 @@ mod duration;
 pub mod extensions;
 pub mod gardener;
 pub mod karpenter;
+mod kubelet;
 pub mod labels;
 pub mod manifest;
+pub mod names;
 pub mod openstack;
 mod portion;
 #[cfg(test)]
@@ -17,15 +19,20 @@ mod properties;
 mod quantity;
 mod reader;
 pub mod removal;
+mod resource_list;
+pub mod state;
 
 use std::fmt::Debug;
 
 pub use duration::GoDuration;
 use engine::Reason;
 use engine::lifecycle::Trouble;
+pub use gardener::Address;
+pub use kubelet::KubeletConfiguration;
 pub use portion::IntOrPercent;
 pub use quantity::Quantity;
 pub use reader::read;
+pub use resource_list::{Quantities, quantities, resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -33,7 +40,7 @@ use serde_json::Value;
 /// The annotation that says which object, as `Kind/name` in the same namespace, another was made for.
 pub const MADE_FOR: &str = "machinist/made-for";
 
-/// Far beyond any cluster, so that more is a slip.
+/// This is far beyond any cluster, so a higher count is a slip.
 pub const MOST_REPLICAS: u32 = 100_000;
 
 /// A custom resource that we serve.

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::autoscaler::{self, Priorities, Promise, Sizes};
+use super::autoscaler::{self, Priorities, Sizes, annotated_template};
 use super::labels::Labels;
 use super::openstack::{Pattern, flavors, rules};
 use super::{GoDuration, IntOrPercent, Invalid, Quantity, cluster_api, karpenter, labels, manifest};
@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn any_text_is_read_or_refused_with_a_reason(text in rubble()) {
-        let capacity = |name| Promise::annotated(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
+        let capacity = |name| annotated_template(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
         let budget = |key| karpenter::budget(&annotated(key, &text));
         let flavor = |name| flavors::FlavorSettings::read(|key| key.ends_with(name).then_some(&*text)).err();
         let rule = |rule| rules::Rule::all(&json!([rule]).to_string()).err();
@@ -43,8 +43,8 @@ proptest! {
             rule(json!({"from": "::/0", "protocol": text})),
             rule(json!({"from": "::/0", "protocol": "tcp", "ports": text})),
             unhealthy(&format!("[{text}]")).err(),
-            budget(karpenter::names::BUDGET).err(),
-            budget(karpenter::names::WINDOWS).err(),
+            budget(super::names::BUDGET).err(),
+            budget(super::names::WINDOWS).err(),
             Sizes::annotated(&annotated(cluster_api::names::MAX_SIZE, &text)).err(),
             Priorities::parse(Some(&text)).err(),
             rules::Rule::all(&text).err(),
@@ -110,7 +110,7 @@ proptest! {
         let name = ["Mon", "tue", "WED", "Thu", "Fri", "Sat", "Sun"][usize::try_from(day).unwrap()];
         let to = (from + length) % 1440;
         let text = format!("{name} {}:{:02} - {:02}:{:02}", from / 60, from % 60, to / 60, to % 60);
-        let budget = karpenter::budget(&annotated(karpenter::names::WINDOWS, &text)).unwrap();
+        let budget = karpenter::budget(&annotated(super::names::WINDOWS, &text)).unwrap();
         let monday: Timestamp = "2024-01-01T00:00:00Z".parse().unwrap();
         let now = Timestamp::from_second(monday.as_second() + 60 * (day * 1440 + from + minute)).unwrap();
         prop_assert_eq!(budget.is_open(now), minute < length);
@@ -133,7 +133,7 @@ proptest! {
     ) {
         let key = format!("{}labels", autoscaler::names::CAPACITY);
         let text = labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ");
-        prop_assert_eq!(Promise::annotated(&annotated(&key, &text)).unwrap().labels, labels);
+        prop_assert_eq!(annotated_template(&annotated(&key, &text)).unwrap().labels, labels);
     }
 
     #[test]

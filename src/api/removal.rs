@@ -6,8 +6,6 @@ pub use engine::keep::DISCARD_LOCAL_VOLUMES;
 
 /// On a Machine that the manager deletes, since only a user's own deletion is consent to lose what is on it.
 pub const DELETED_BY: &str = "machinist/deleted-by";
-pub const BY_MANAGER: &str = "manager";
-pub const BY_NODE_DELETION: &str = "node-deletion";
 /// On a Machine with local volumes, while the cloud says that its VM is gone, and the volumes with it.
 pub const VM_GONE: &str = "machinist/vm-gone";
 /// On a Machine with local volumes: the Node's labels that pin them, for when that Node is gone or cannot be seen.

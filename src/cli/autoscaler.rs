@@ -12,7 +12,7 @@ use machinist::api::autoscaler::{Sizes, fraction};
 use machinist::cluster::Key;
 
 use super::flags::{Switch, namespace, object_name, percentage};
-use crate::controllers::{AutoscalerSettings, ScaleDownSettings};
+use crate::fleet::pool::{AutoscalerSettings, ScaleDownSettings};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Autoscaler")]
@@ -236,8 +236,8 @@ impl Autoscaling {
                 startup_time: self.max_node_startup_time.get(),
             },
             tolerance: Tolerance { count: self.ok_total_unready_count, share: self.max_total_unready_percentage },
-            least: totals(0, cores.min, memory.min),
-            most: totals(most_nodes, cores.max, memory.max),
+            min_totals: totals(0, cores.min, memory.min),
+            max_totals: totals(most_nodes, cores.max, memory.max),
             priority_cutoff: self.expendable_pods_priority_cutoff,
             startup_taints: self.startup_taint,
             status_taints: self.status_taint,
@@ -272,14 +272,14 @@ impl ScaleDown {
                 ignores_daemons: self.ignore_daemonsets_utilization,
                 ignores_mirrors: self.ignore_mirror_pods_utilization,
             },
-            after_add: self.scale_down_delay_after_add.get(),
-            after_delete: self.scale_down_delay_after_delete.get(),
-            after_failure: self.scale_down_delay_after_failure.get(),
+            delay_after_add: self.scale_down_delay_after_add.get(),
+            delay_after_delete: self.scale_down_delay_after_delete.get(),
+            delay_after_failure: self.scale_down_delay_after_failure.get(),
             delays_are_local: self.scale_down_delay_type_local,
-            removals: self.max_scale_down_parallelism,
-            drains: self.max_drain_parallelism,
-            after_taint: self.node_delete_delay_after_taint.get(),
-            longest_hold: self.node_deletion_delay_timeout.get(),
+            max_removals: self.max_scale_down_parallelism,
+            max_drains: self.max_drain_parallelism,
+            delay_after_taint: self.node_delete_delay_after_taint.get(),
+            max_deletion_delay: self.node_deletion_delay_timeout.get(),
             soft_taints_at_once: self.max_bulk_soft_taint_count,
         }
     }

@@ -25,10 +25,10 @@ use tracing::info;
 use super::autoscaler::Autoscaling;
 use super::flags::{Clusters, DriverTls, Logging, Switch, namespace, object_name, percentage};
 use super::take_over::TakeOver;
-use crate::controllers::{
-    DisruptionSettings, GardenerSettings, LoopSettings, MachineDefaults, Manager, Options, ProvisionerSettings,
-    SweepSettings,
-};
+use crate::adapters::FleetOptions;
+use crate::fleet::pool::{DisruptionSettings, ProvisionerSettings};
+use crate::fleet::{MachineDefaults, OrphanSettings, Settings};
+use crate::manager::{Manager, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -205,7 +205,7 @@ impl Provisioning {
                     per_pod: self.consolidation_saving_per_pod,
                 },
                 retry_after: self.disruption_retry_after.get(),
-                fleet: self.max_disrupted_nodes.0,
+                max_disrupted_nodes: self.max_disrupted_nodes.0,
             },
         }
     }
@@ -367,39 +367,40 @@ impl Args {
             OpenStack::new(self.openstack.openstack_qps),
         )
         .map_err(|problem| anyhow!(problem))?;
-        let (take_over, first) = (self.take_over.wanted, self.namespace.first().cloned());
+        let take_over = self.take_over.wanted;
+        let first_namespace = self.namespace.first().cloned();
         let is_named = |api| self.controllers.contains(&Controller::Named(api)) || (take_over && api == Api::Gardener);
+        let apis = Api::ALL.into_iter().filter(|&api| is_named(api)).collect();
+        let leases = self
+            .leadership
+            .leases(take_over, first_namespace.as_deref().unwrap_or(control.client().default_namespace()));
         let Orphans { period, min_age, limit, report_only } = self.orphans;
-        Ok(Options {
-            leases: self.leadership.leases(take_over, first.as_deref().unwrap_or(control.client().default_namespace())),
-            control,
-            target,
+        let settings = Settings {
+            installation: self.installation.or(first_namespace.clone().filter(|_| take_over)).unwrap_or_default(),
             namespaces: self.namespace,
-            home: None,
-            secret_namespaces: distinct(self.secret_namespace),
-            apis: Api::ALL.into_iter().filter(|&api| is_named(api)).collect(),
-            discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
-            installation: self.installation.or(first.filter(|_| take_over)),
-            drivers,
+            default_class_namespace: first_namespace.unwrap_or("default".into()),
+            machines_join_cluster: self.clusters.target_kubeconfig.as_deref() != Some("none".as_ref()),
             defaults: self.machines.defaults(take_over),
-            gardener: GardenerSettings {
-                take_over,
-                ignore_min_ready: self.take_over.ignore_min_ready_seconds,
-                pin_nodes: self.rollouts.pin_nodes,
-                overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
-                mcm_metrics: self.take_over.mcm_metrics,
+            take_over,
+            ignore_min_ready: self.take_over.ignore_min_ready_seconds,
+            pin_nodes: self.rollouts.pin_nodes,
+            overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
+            mcm_metrics: self.take_over.mcm_metrics,
+            watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
+            provisioner: self.provisioning.settings(),
+            autoscaler: self.controllers.contains(&Controller::Autoscaler).then(|| self.autoscaling.settings()),
+            orphans: OrphanSettings {
+                period: period.get(),
+                policy: Policy { report_only, min_age: min_age.get(), limit },
             },
-            loops: LoopSettings {
-                flags,
-                watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
-                openstack_resync: self.openstack.openstack_resync_period,
-                provisioner: self.provisioning.settings(),
-                autoscaler: self.controllers.contains(&Controller::Autoscaler).then(|| self.autoscaling.settings()),
-                sweep: SweepSettings {
-                    period: period.get(),
-                    policy: Policy { report_only, min_age: min_age.get(), limit },
-                },
-            },
+            openstack_resync: self.openstack.openstack_resync_period,
+            published_flags: flags,
+        };
+        let secret_namespaces = distinct(self.secret_namespace);
+        Ok(Options {
+            fleet: FleetOptions { control, target, apis, secret_namespaces, drivers, settings },
+            discover_apis: !take_over && self.controllers.contains(&Controller::WithOurCrds),
+            leases,
         })
     }
 }

@@ -1,6 +1,8 @@
-//! Drivers, which make and delete VMs.
+//! Drivers, which make and delete VMs, and the classes that say how.
 
+pub mod catalogue;
 mod class_driver;
+mod classes;
 mod drivers;
 pub mod openstack;
 pub mod protocol;
@@ -10,6 +12,7 @@ pub mod remote;
 use std::time::Duration;
 
 pub use class_driver::{ClassDriver, VmRef};
+pub use classes::{ClassOptions, Classes};
 pub use drivers::Drivers;
 use engine::Reason;
 use engine::lifecycle::Trouble;

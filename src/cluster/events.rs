@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::{Cached, Cluster, Indexed, Stored};
+use super::{Cluster, Meta};
 
 const BACKLOG: usize = 1024;
 const LONGEST_MESSAGE: usize = 1024;
@@ -50,14 +50,16 @@ impl Recorder {
         drop((self.jobs.send(Job::Mark(mark)).await, reached.await));
     }
 
-    pub fn normal<K: Indexed>(&self, object: &Stored<K>, reason: &str, message: &str) {
+    pub fn normal(&self, object: &Meta, reason: impl AsRef<str>, message: &str) {
+        let reason = reason.as_ref();
         info!(reason, "{message}");
-        self.record(object.reference(), "Normal", reason, message);
+        self.record(object.object_reference(), "Normal", reason, message);
     }
 
-    pub fn warning<K: Indexed>(&self, object: &Stored<K>, reason: &str, message: &str) {
+    pub fn warning(&self, object: &Meta, reason: impl AsRef<str>, message: &str) {
+        let reason = reason.as_ref();
         warn!(reason, "{message}");
-        self.record(object.reference(), "Warning", reason, message);
+        self.record(object.object_reference(), "Warning", reason, message);
     }
 
     /// Whether there was room for it. It is not logged.

@@ -1,4 +1,4 @@
-//! Everything that talks to an API server: one watch per kind, caches that see our own writes, events, work queues.
+//! Everything that talks to an API server: one watch per kind, caches that see our own writes, events, and running loops.
 
 mod cache;
 mod client;
@@ -11,15 +11,17 @@ mod fence;
 mod key;
 pub mod kinds;
 mod locks;
+mod meta;
 pub mod metrics;
 pub mod patch;
 pub mod rbac;
 mod reconciler;
 mod shared_read;
 mod stored;
+mod subscribers;
 mod writers;
 
-pub use cache::{Cache, Cached, Change};
+pub use cache::{Cache, Cached, Change, Identified};
 pub use client::install_crypto_provider;
 pub use client::{ConfigError, USER_AGENT};
 pub use connection::Cluster;
@@ -31,6 +33,8 @@ pub use fence::Fence;
 pub use key::Key;
 pub use key::{Identity, Lookup, vm_id};
 pub use locks::Locks;
+pub use meta::{ApiObject, Meta};
 pub use reconciler::{Reconciler, Requeue};
 pub use shared_read::SharedRead;
 pub use stored::{Indexed, Stored};
+pub use subscribers::Subscribers;

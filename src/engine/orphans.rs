@@ -1,6 +1,6 @@
 //! Which of the things that a cloud holds for no Machine are deleted now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::keep::Blocker;
@@ -99,6 +99,74 @@ pub fn plan(orphans: &[Orphan], policy: Policy) -> Vec<Verdict> {
     orphans.iter().map(verdict).collect()
 }
 
+/// One orphan of a sweep, with the verdict on it.
+pub struct Judged<T> {
+    pub id: String,
+    /// The same for all that has one machine's owner marks.
+    pub owner: String,
+    /// The sweep's own listing has the orphan, as opposed to only an earlier one.
+    pub is_listed: bool,
+    pub verdict: Verdict,
+    pub orphan: T,
+}
+
+struct Deletion<T> {
+    owner: String,
+    has_begun: bool,
+    orphan: T,
+}
+
+/// The orphans that are to be deleted, by their ids. One stays here when no listing has it any more, since its Node
+/// goes last.
+pub struct Deletions<T>(BTreeMap<String, Deletion<T>>);
+
+impl<T> Default for Deletions<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Deletions<T> {
+    /// Takes in a sweep's verdicts. No verdict, such as that of the limit, stops a deletion that has begun.
+    pub fn update(&mut self, judged: impl IntoIterator<Item = Judged<T>>) {
+        let mut spared = HashSet::new();
+        for Judged { id, owner, is_listed, verdict, orphan } in judged {
+            if self.has_begun(&id) {
+                continue;
+            }
+            if verdict != Verdict::Delete {
+                spared.insert(owner);
+            } else if is_listed {
+                self.0.insert(id, Deletion { owner, has_begun: false, orphan });
+            }
+        }
+        // A driver deletes all that has the owner's marks, so one orphan that is spared saves the others of its owner.
+        self.0.retain(|_, deletion| !spared.contains(&deletion.owner));
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.0.retain(|_, deletion| keep(&deletion.orphan));
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &T> {
+        self.0.values().map(|deletion| &deletion.orphan)
+    }
+
+    pub fn has_begun(&self, id: &str) -> bool {
+        self.0.get(id).is_some_and(|deletion| deletion.has_begun)
+    }
+
+    pub fn begin(&mut self, id: &str) {
+        if let Some(deletion) = self.0.get_mut(id) {
+            deletion.has_begun = true;
+        }
+    }
+
+    pub fn finish(&mut self, id: &str) {
+        self.0.remove(id);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use Verdict::{Delete, Refuse, Report, Young};
@@ -147,5 +215,32 @@ mod tests {
         assert_eq!(plan(&[orphan("a", 10, 3); 3], policy), [Delete; 3]);
         assert_eq!(plan(&[orphan("a", 10, 3); 4], policy), [refused(4, 4); 4]);
         assert_eq!(plan(&[old, old, old, orphan("b", 10, 9)], policy)[2..], [refused(3, 3), Delete]);
+    }
+
+    #[test]
+    fn a_deletion_is_queued_only_if_listed_and_if_nothing_of_its_owner_is_spared() {
+        let refuse = Verdict::Refuse { of: 9, here: 9 };
+        let judged = |(id, is_listed, verdict): (&'static str, bool, Verdict)| Judged {
+            id: id.into(),
+            owner: id[..1].into(),
+            is_listed,
+            verdict,
+            orphan: id,
+        };
+        // The first letter of an id is its owner. "a1" has begun, and "b1" is only queued.
+        for (sweep, expected) in [
+            (vec![], vec!["a1", "b1"]),
+            (vec![("c1", true, Verdict::Delete)], vec!["a1", "b1", "c1"]),
+            (vec![("c1", false, Verdict::Delete)], vec!["a1", "b1"]),
+            (vec![("a1", true, refuse), ("b1", true, refuse)], vec!["a1"]),
+            (vec![("a2", true, Verdict::InUse)], vec!["b1"]),
+            (vec![("c1", true, Verdict::Delete), ("c2", true, Verdict::InUse)], vec!["a1", "b1"]),
+        ] {
+            let mut deletions = Deletions::default();
+            deletions.update([("a1", true, Verdict::Delete), ("b1", true, Verdict::Delete)].map(judged));
+            deletions.begin("a1");
+            deletions.update(sweep.iter().copied().map(judged));
+            assert_eq!(deletions.pending().copied().collect::<Vec<_>>(), expected, "{sweep:?}");
+        }
     }
 }

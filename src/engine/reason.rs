@@ -1,9 +1,9 @@
 //! The `reason` of conditions, events and `machinist explain`: one word for programs, beside a sentence for people.
 
-use strum::{Display, EnumString, IntoStaticStr};
+use strum::{AsRefStr, Display, EnumString, IntoStaticStr};
 
 /// Users' alerts and stored conditions depend on how each variant is spelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, AsRefStr, Display, EnumString, IntoStaticStr)]
 pub enum Reason {
     // Why a machine cannot get on.
     InvalidSpec,
@@ -19,6 +19,8 @@ pub enum Reason {
     OutOfCapacity,
     /// No instance type is what the machine asks for.
     Unsatisfiable,
+    LaunchFailed,
+    InsufficientCapacityError,
     /// The recorded VM does not exist, and no Node contradicts that.
     #[strum(serialize = "VMMissing")]
     VmMissing,

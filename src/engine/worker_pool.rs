@@ -1,4 +1,4 @@
-//! Divides a worker pool that spans zones into one deployment for each zone.
+//! Divides a worker pool that spans zones into one deployment for each zone, and says when those have rolled out.
 
 use super::rollout::Portion;
 
@@ -71,6 +71,55 @@ impl Limits {
     }
 }
 
+/// Whether an edit would leave servers behind in the region or zone that is `current`. A server cannot move, and no
+/// rollout replaces the servers when only their location changes.
+pub fn strands_servers(current: &str, wanted: &str, has_servers: bool) -> bool {
+    has_servers && current != wanted
+}
+
+/// What one reconcile has found out about a Worker as a whole.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkerView {
+    /// The Worker's last operation succeeded.
+    pub has_succeeded: bool,
+    /// The Worker has a deployment that none of its pools asks for.
+    pub has_surplus: bool,
+    /// This reconcile had to create or patch a deployment.
+    pub has_written: bool,
+}
+
+impl WorkerView {
+    /// Whether nothing has changed since the last success. A deployment that is short of machines is then only being
+    /// scaled.
+    pub fn is_steady(self) -> bool {
+        self.has_succeeded && !self.has_surplus && !self.has_written
+    }
+}
+
+/// What one of a Worker's deployments says of its rollout.
+#[derive(Clone, Copy, Debug)]
+pub struct DeploymentView {
+    pub is_deleted: bool,
+    /// The status is about the current spec.
+    pub is_observed: bool,
+    pub desired: u32,
+    pub replicas: u32,
+    pub updated: u32,
+    pub available: u32,
+    /// The number of failed machines that are kept for inspection.
+    pub preserved: u32,
+}
+
+impl DeploymentView {
+    /// Whether the Worker need not wait for this deployment. A steady Worker waits only for a new rollout, since an
+    /// autoscaler's scaling is not an operation of the Worker.
+    pub fn has_rolled_out(self, is_steady: bool) -> bool {
+        let is_at_rest =
+            self.is_observed && self.replicas == self.desired && self.available + self.preserved == self.desired;
+        !self.is_deleted && self.updated == self.replicas && (is_at_rest || is_steady)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use Portion::{Count, Percent};
@@ -109,6 +158,51 @@ mod tests {
                     (minimum, maximum)
                 );
             }
+        }
+    }
+
+    #[test]
+    fn only_a_location_without_servers_may_change() {
+        for (wanted, has_servers, expected) in [("a", true, false), ("b", false, false), ("b", true, true)] {
+            assert_eq!(strands_servers("a", wanted, has_servers), expected, "{wanted} {has_servers}");
+        }
+    }
+
+    #[test]
+    fn a_worker_is_steady_until_something_changes() {
+        let steady = WorkerView { has_succeeded: true, has_surplus: false, has_written: false };
+        for (worker, expected) in [
+            (steady, true),
+            (WorkerView { has_succeeded: false, ..steady }, false),
+            (WorkerView { has_surplus: true, ..steady }, false),
+            (WorkerView { has_written: true, ..steady }, false),
+        ] {
+            assert_eq!(worker.is_steady(), expected, "{worker:?}");
+        }
+    }
+
+    #[test]
+    fn a_steady_worker_waits_for_rollouts_but_not_for_scaling() {
+        let done = DeploymentView {
+            is_deleted: false,
+            is_observed: true,
+            desired: 3,
+            replicas: 3,
+            updated: 3,
+            available: 3,
+            preserved: 0,
+        };
+        for (deployment, while_changing, while_steady) in [
+            (done, true, true),
+            (DeploymentView { available: 2, preserved: 1, ..done }, true, true),
+            (DeploymentView { available: 2, ..done }, false, true),
+            (DeploymentView { desired: 4, ..done }, false, true),
+            (DeploymentView { is_observed: false, ..done }, false, true),
+            (DeploymentView { updated: 2, ..done }, false, false),
+            (DeploymentView { is_deleted: true, ..done }, false, false),
+        ] {
+            assert_eq!(deployment.has_rolled_out(false), while_changing, "{deployment:?}");
+            assert_eq!(deployment.has_rolled_out(true), while_steady, "{deployment:?}");
         }
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use engine::autoscale::Rules;
 use http::Request;
-use machinist::api::autoscaler::{Promise, Sizes, overridden};
+use machinist::api::autoscaler::{Sizes, annotated_template, overridden};
 use machinist::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::crds::Api;
-use machinist::api::gardener::names::{CREATION_TIMEOUT, PRESERVE, PRIORITY, PROTECT, TRIGGER_DELETION};
+use machinist::api::gardener::names::{CREATION_TIMEOUT, PRESERVE, PRIORITY, TRIGGER_DELETION};
+use machinist::api::names::PROTECT;
 use machinist::api::openstack::flavors::FlavorSettings;
 use machinist::api::{GoDuration, karpenter};
 use regex_lite::Regex;
@@ -123,7 +124,7 @@ async fn a_value_is_refused_exactly_if_the_manager_cannot_read_it() {
     type Annotations = BTreeMap<String, String>;
     type Parser = fn(&Annotations) -> bool;
     let sizes: Parser = |all| Sizes::annotated(all).is_ok_and(|sizes| sizes.is_none_or(|sizes| sizes.max <= 100_000));
-    let promise: Parser = |all| Promise::annotated(all).is_ok();
+    let promise: Parser = |all| annotated_template(all).is_ok();
     let option: Parser = |all| overridden(RULES, all).1.is_empty();
     let budget: Parser = |all| karpenter::budget(all).is_ok();
     let flavors: Parser = |all| FlavorSettings::read(|key| all.get(key).map(String::as_str)).is_ok();

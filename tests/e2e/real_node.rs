@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::Engine;
-use machinist::api::karpenter::{KubeletConfiguration, resources};
+use machinist::api::{KubeletConfiguration, resources};
 use machinist::sandbox::Process;
 use serde_json::{Value, json};
 use tokio::sync::RwLock;

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use engine::autoscale::Rules;
+use engine::autoscale::template::NodeTemplate;
 use engine::lifecycle::node::Taint;
-use engine::schedule::Resources;
 use engine::schedule::resources::{CPU, GPU, MEMORY, PODS, STORAGE};
 
 use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
 use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
-use crate::api::labels::{self, Labels};
+use crate::api::labels;
 use crate::api::{GoDuration, Invalid, MOST_REPLICAS, Quantity};
 
 type Annotations = BTreeMap<String, String>;
@@ -78,39 +78,24 @@ pub fn overridden(mut rules: Rules, annotations: &Annotations) -> (Rules, Vec<In
     (rules, problems.concat())
 }
 
-/// What is said of a Node before there is one.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Promise {
-    pub capacity: Resources,
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-}
-
-impl Promise {
-    pub fn annotated(annotations: &Annotations) -> Result<Self, Invalid> {
-        let (mut promise, key) = (Self::default(), |name: &str| format!("{CAPACITY}{name}"));
-        let amount = |text: &str| match text.parse::<Quantity>()?.saturated_millis() {
-            ..0 => Err(format!("{text:?} is negative")),
-            amount => Ok(amount),
-        };
-        let gpu = read(annotations, &key("gpu-type"), |text| Ok(text.to_owned()))?.unwrap_or(GPU.into());
-        let named =
-            [("cpu", CPU), ("memory", MEMORY), ("ephemeral-disk", STORAGE), ("maxPods", PODS), ("gpu-count", &gpu)];
-        for (name, resource) in named {
-            read(annotations, &key(name), amount)?.inspect(|&amount| promise.capacity.set(resource, amount));
+/// Returns what a deployment's annotations say of its Nodes.
+pub fn annotated_template(annotations: &Annotations) -> Result<NodeTemplate, Invalid> {
+    let key = |name: &str| format!("{CAPACITY}{name}");
+    let amount = |text: &str| match text.parse::<Quantity>()?.saturated_millis() {
+        ..0 => Err(format!("{text:?} is negative")),
+        amount => Ok(amount),
+    };
+    let gpu = read(annotations, &key("gpu-type"), |text| Ok(text.to_owned()))?.unwrap_or(GPU.into());
+    let named = [("cpu", CPU), ("memory", MEMORY), ("ephemeral-disk", STORAGE), ("maxPods", PODS), ("gpu-count", &gpu)];
+    let mut template = NodeTemplate::default();
+    for (name, resource) in named {
+        if let Some(amount) = read(annotations, &key(name), amount)? {
+            template.capacity.set(resource, amount);
         }
-        promise.labels = read(annotations, &key("labels"), |text| list(text, label))?.unwrap_or_default();
-        promise.taints = read(annotations, &key("taints"), |text| list(text, taint))?.unwrap_or_default();
-        Ok(promise)
     }
-
-    /// With the `other` laid over it.
-    pub fn extend(&mut self, other: Self) {
-        other.capacity.iter().for_each(|(name, amount)| self.capacity.set(name, amount));
-        self.labels.extend(other.labels);
-        self.taints.retain(|taint| !other.taints.iter().any(|new| new.same_slot(taint)));
-        self.taints.extend(other.taints);
-    }
+    template.labels = read(annotations, &key("labels"), |text| list(text, label))?.unwrap_or_default();
+    template.taints = read(annotations, &key("taints"), |text| list(text, taint))?.unwrap_or_default();
+    Ok(template)
 }
 
 fn list<T, All: FromIterator<T>>(text: &str, item: fn(&str) -> Result<T, String>) -> Result<All, String> {
@@ -195,12 +180,12 @@ mod tests {
             ("labels", "a=b, c=,"),
             ("taints", "k=v:NoSchedule, j:NoExecute"),
         ];
-        let promise = Promise::annotated(&annotations(CAPACITY, &given)).unwrap();
+        let promise = annotated_template(&annotations(CAPACITY, &given)).unwrap();
         assert_eq!(promise.capacity.to_string(), "cpu=2, memory=7812500Ki, nvidia.com/gpu=1");
         assert_eq!(promise.labels, annotations("", &[("a", "b"), ("c", "")]));
         assert_eq!(promise.taints, [Taint::new("k", "v", "NoSchedule"), Taint::new("j", "", "NoExecute")]);
         for bad in [("memory", "8GB"), ("cpu", "-1"), ("labels", "a b=c"), ("taints", "k=v")] {
-            let refusal = Promise::annotated(&annotations(CAPACITY, &[bad])).unwrap_err();
+            let refusal = annotated_template(&annotations(CAPACITY, &[bad])).unwrap_err();
             assert_eq!(refusal.field, format!("metadata.annotations[{CAPACITY}{}]", bad.0));
         }
     }

@@ -5,5 +5,5 @@ pub mod names;
 mod priorities;
 pub mod status;
 
-pub use group::{Promise, Sizes, fraction, overridden};
+pub use group::{Sizes, annotated_template, fraction, overridden};
 pub use priorities::Priorities;

@@ -1,4 +1,4 @@
-//! Names on the wire: upstream's, and then ours.
+//! Names on the wire, spelled as the Cluster Autoscaler spells them.
 
 pub const COMPONENT: &str = "cluster-autoscaler";
 pub const STATUS_KEY: &str = "status";
@@ -21,10 +21,7 @@ pub const SAFE_LOCAL_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-e
 pub const DAEMON_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
-// On deployments: prefixes.
+// These are prefixes of annotations on deployments.
 pub const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 pub const GARDENER_OPTION: &str = "autoscaler.gardener.cloud/";
 pub const CLUSTER_API_OPTION: &str = "cluster.x-k8s.io/autoscaling-options-";
-
-/// On a deployment: its [`ScalingHistory`](engine::autoscale::ScalingHistory).
-pub const LEDGER: &str = "machinist/autoscaling";

@@ -13,8 +13,6 @@ pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
 pub const TEMPLATE_HASH: &str = "machine-template-hash";
 pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
-/// While it is there, the manager leaves the object to the controller that it has seen acting on it.
-pub const OTHER_CONTROLLER: &str = "machinist/other-controller";
 pub const PROPAGATED: &str = "machinist/propagated";
 
 // On deployments and sets.
@@ -25,11 +23,6 @@ pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
-/// The Machines, separated by commas, that go with the lower count that was written along with this.
-pub const DISMISSED: &str = "machinist/dismissed";
-/// The marked Machines, separated by commas, that a scale-down takes, until the sets have their new sizes.
-pub const TAKEN: &str = "machinist/taken";
-pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 
 // On Machines.
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
@@ -40,13 +33,11 @@ pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining"
 pub const EXCLUDE_VOLUMES: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
 pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
-pub const BLUEPRINT: &str = "machinist/blueprint";
-pub const DRIVER_STATE: &str = "machinist/driver-state";
 
 // On a provider's objects and CRDs.
 pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
-/// Newest first.
+/// The labels by which a CRD names its versions for each contract, the newest contract first.
 pub const CONTRACTS: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
 
 // On Nodes and pods.
@@ -64,7 +55,7 @@ pub const DRAIN: &str = "cluster.x-k8s.io/drain";
 /// Whether an annotation is copied from a deployment to its current set.
 pub fn is_inherited(annotation: &str) -> bool {
     let own = [REVISION, REVISION_HISTORY, DESIRED_REPLICAS, MAX_REPLICAS, PAUSED, "cluster.x-k8s.io/conversion-data"];
-    !own.contains(&annotation) && !annotation.starts_with("machinist/")
+    !own.contains(&annotation) && !crate::api::names::is_own(annotation)
 }
 
 fn is_within(key: &str, domain: &str) -> bool {

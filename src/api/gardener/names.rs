@@ -14,11 +14,6 @@ pub const FORCE_DELETION: &str = "force-deletion";
 pub const PRIORITY: &str = "machinepriority.machine.sapcloud.io";
 pub const DEFAULT_PRIORITY: i64 = 3;
 pub const MARKED_FOR_DELETION: &str = "machine.sapcloud.io/marked-for-deletion-time";
-pub const ORDINAL: &str = "machinist/ordinal";
-pub const CLASS_HASH: &str = "machinist/class-hash";
-pub const UPDATING_TO: &str = "machinist/updating-to";
-pub const PRIORITISED: &str = "machinist/prioritised";
-pub const PRESERVED_UNTIL: &str = "machinist/preserved-until";
 pub const FORCE_DRAIN: &str = "force-drain";
 pub const LAST_NODE_PRESERVE: &str = "node.machine.sapcloud.io/last-applied-node-preserve-value";
 
@@ -29,14 +24,7 @@ pub const UPDATE_RESULT: &str = "node.machine.sapcloud.io/update-result";
 pub const UPDATE_SUCCESSFUL: &str = "successful";
 pub const UPDATE_FAILED: &str = "failed";
 
-// On classes.
-pub const ALLOW_SWEEP: &str = "machinist/allow-sweep";
-/// The APIs beside this one, separated by commas, whose Machines use the class.
-pub const USED_BY: &str = "machinist/used-by";
-
 // On deployments.
-pub const PROTECT: &str = "machinist/protect";
-pub const ROLL_ON_CLASS_EDIT: &str = "machinist/roll-on-class-edit";
 pub const TRIGGER_DELETION: &str = "node.machine.sapcloud.io/trigger-deletion-by-mcm";
 
 // On deployments and sets.
@@ -51,9 +39,8 @@ pub const REVISION: &str = "deployment.kubernetes.io/revision";
 pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
 pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
-pub const NEXT_ORDINAL: &str = "machinist/next-ordinal";
 pub const SCALE_UP_DISABLED: &str = "node.machine.sapcloud.io/scale-up-disabled";
-/// Also the taint on the set's Nodes.
+/// This annotation of an old set is also the key of the taint on its Nodes.
 pub const PREFER_NO_SCHEDULE: &str = "deployment.machine.sapcloud.io/prefer-no-schedule";
 
 // On Nodes.
@@ -72,7 +59,7 @@ pub const UPDATE_FAILED_REASON: &str = "node.machine.sapcloud.io/update-failed-r
 pub const IN_PLACE_UPDATE: &str = "InPlaceUpdate";
 pub const READY_FOR_UPDATE: &str = "ReadyForUpdate";
 
-/// Those of machine-controller-manager's two processes.
+/// The Leases of machine-controller-manager's two processes.
 pub const LEASES: [&str; 2] = ["machine-controller-manager", "machine-controller"];
 
 /// Whether an annotation is copied from a deployment to its current set, and back again by a rollback.
@@ -87,10 +74,10 @@ pub fn is_inherited(annotation: &str) -> bool {
         UNFREEZE,
         TRIGGER_DELETION,
     ];
-    !own.contains(&annotation) && !annotation.starts_with("machinist/")
+    !own.contains(&annotation) && !crate::api::names::is_own(annotation)
 }
 
-/// By what Go takes for true.
+/// Whether the label [`FORCE_DELETION`] has a value that Go takes for true.
 pub fn forces_deletion(labels: &crate::api::labels::Labels) -> bool {
     labels.get(FORCE_DELETION).is_some_and(|value| ["1", "t", "T", "true", "TRUE", "True"].contains(&value.as_str()))
 }

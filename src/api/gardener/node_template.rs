@@ -85,6 +85,19 @@ pub struct ConfigMapSource {
 }
 
 impl NodeTemplate {
+    /// Adds a record of this template to what is `wanted` on the `node`, and returns the template recorded there before.
+    pub fn record_as_last_applied(&self, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
+        let stored = node.annotations.get(super::names::LAST_APPLIED);
+        let previous = stored.and_then(|text| serde_json::from_str::<Self>(text).ok()).unwrap_or_default().settings();
+        // Another spelling of the same template is left as it is.
+        let record = stored
+            .filter(|_| previous == self.settings())
+            .cloned()
+            .unwrap_or_else(|| serde_json::json!(self).to_string());
+        wanted.annotations.insert(super::names::LAST_APPLIED.into(), record);
+        previous
+    }
+
     pub fn settings(&self) -> NodeSettings {
         let metadata = self.metadata.clone().unwrap_or_default();
         let spec = self.spec.clone().unwrap_or_default();

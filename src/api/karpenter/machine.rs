@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{ClassRef, KubeletConfiguration, Quantities, Requirement, Taint};
+use super::{ClassRef, Requirement, Taint};
 use crate::api::condition::Conditions;
-use crate::api::{Invalid, Kind};
+use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities};
 
 /// What the Node must be like. The cheapest instance type that will do is launched.
 #[skip_serializing_none]
@@ -91,34 +91,6 @@ pub struct MachineStatus {
     /// says why it is not removed.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-}
-
-/// What was chosen for a Machine. Later releases must read it.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Launch {
-    pub class_namespace: String,
-    pub class: String,
-    /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
-    pub class_hash: String,
-    /// A hash of that and of the kubelet's settings: all that bears on what is allocatable.
-    pub setup: String,
-    pub instance_type: String,
-    pub zone: String,
-    pub capacity_type: String,
-    pub price_micros: u64,
-    pub capacity: Quantities,
-    pub allocatable: Quantities,
-    /// Only if a Provisioner made it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inherited: Option<Inherited>,
-}
-
-/// What the Provisioner said then. The Machine's own metadata has more, and may be edited.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Inherited {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
 }
 
 impl Kind for Machine {

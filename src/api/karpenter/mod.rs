@@ -1,14 +1,12 @@
 //! `karpenter.sh/v1alpha5`: Provisioner and Machine.
 
-mod disruption;
-mod kubelet;
+mod budget;
 mod machine;
 pub mod names;
 mod parts;
 mod provisioner;
 
-pub use disruption::{Command, Replacement, budget};
-pub use kubelet::KubeletConfiguration;
-pub use machine::{Inherited, Launch, Machine, MachineSpec, MachineStatus, Requests};
-pub use parts::{ClassRef, Operator, Quantities, Requirement, Taint, quantities, resources};
-pub use provisioner::{Observed, Provisioner, ProvisionerSpec, ProvisionerStatus};
+pub use budget::budget;
+pub use machine::{Machine, MachineSpec, MachineStatus, Requests};
+pub use parts::{ClassRef, Operator, Requirement, Taint};
+pub use provisioner::{Provisioner, ProvisionerSpec, ProvisionerStatus};

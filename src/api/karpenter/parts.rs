@@ -1,11 +1,8 @@
 //! What a Provisioner and a Machine have in common.
 
-use std::collections::BTreeMap;
-
 use engine::lifecycle::node;
-use engine::schedule::resources::spell;
+use engine::schedule::selection;
 use engine::schedule::selection::Test;
-use engine::schedule::{Resources, selection};
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -13,25 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::api::gardener::names::GROUP;
-use crate::api::{Invalid, Quantity, labels};
+use crate::api::{Invalid, labels};
 
 pub(super) const KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 pub(super) const VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 const EFFECTS: [&str; 4] = ["NoSchedule", "PreferNoSchedule", "NoExecute", ""];
 const NEEDS_VALUE: &str = "In needs at least one value";
 const NEEDS_NUMBER: &str = "Gt and Lt need exactly one value, a whole number of 0 or more";
-
-pub type Quantities = BTreeMap<String, Quantity>;
-
-pub fn resources(quantities: &Quantities) -> Resources {
-    quantities.iter().map(|(name, amount)| (name, amount.saturated_millis())).collect()
-}
-
-/// Without those that are zero.
-pub fn quantities(resources: &Resources) -> Quantities {
-    let listed = resources.iter().filter(|(_, amount)| *amount != 0);
-    listed.filter_map(|(name, amount)| Some((name.into(), spell(name, amount).parse().ok()?))).collect()
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [

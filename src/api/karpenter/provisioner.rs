@@ -11,10 +11,10 @@ use serde_with::skip_serializing_none;
 
 use super::names::CAPACITY_TYPE;
 use super::parts::{KEY, VALUE};
-use super::{ClassRef, KubeletConfiguration, Quantities, Requirement, Taint};
+use super::{ClassRef, Requirement, Taint};
 use crate::api::condition::Conditions;
 use crate::api::labels::{self, ALIASES, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, ZONE};
-use crate::api::{Invalid, Kind};
+use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities};
 
 const WELL_KNOWN: [&str; 6] = [CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, ARCHITECTURE, OS];
 const RESTRICTED: &str = "^[^/]*(kubernetes[.]io|k8s[.]io|karpenter[.]sh)/";
@@ -152,16 +152,6 @@ pub struct ProvisionerStatus {
     /// Ready and Active say whether it can be used. LaunchesFailing is there while a VM cannot be made.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-}
-
-/// What Nodes really had allocatable. Later releases must read it.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Observed {
-    /// It holds only for Machines with this [`Launch::setup`](super::Launch::setup).
-    pub setup: String,
-    /// By instance type.
-    pub allocatable: BTreeMap<String, Quantities>,
 }
 
 impl ProvisionerSpec {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use console::{Color, style};
 use engine::schedule::resources::price;
 use machinist::api::condition::READY;
-use machinist::api::karpenter::{Launch, Machine, names};
+use machinist::api::karpenter::Machine;
+use machinist::api::names;
+use machinist::api::state::Launch;
 use machinist::cluster::Stored;
 use machinist::cluster::kinds::Pod;
 
@@ -35,8 +37,8 @@ impl Burst {
         pods.retain(|pod| is_up(pod));
         let row = |machine: &Arc<Stored<Machine>>| Row {
             name: machine.name().into(),
-            launch: machine.launch().unwrap_or_default(),
-            leaving: machine.annotation(names::MOVE).is_some(),
+            launch: machine.state.launch.as_deref().cloned().unwrap_or_default(),
+            leaving: machine.annotation(names::COMMAND).is_some(),
             ready: machine.status.conditions.is(READY, "True"),
             pods: pods.iter().filter(|pod| pod.node.as_deref() == machine.status.node_name.as_deref()).count(),
         };

@@ -4,7 +4,7 @@ use console::style;
 use super::text::Page;
 use super::{Habits, ManagerFlags};
 use crate::cli::print;
-use crate::controllers::inspect::{Explanation, Kind};
+use crate::inspect::{Explained, Kind, explain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,11 +20,11 @@ pub struct Args {
 pub(crate) async fn run(Args { object, habits, manager }: Args) -> Result<()> {
     let session = habits.open(habits.connect().await?, &manager, None).await?;
     let object = session.find(&object, &[Kind::Pod, Kind::Node, Kind::Machine, Kind::Deployment, Kind::Provisioner])?;
-    let explanation = session.inspector.explain(&object).await?;
+    let explanation = explain(&session.inspector, &object).await?;
     print(&habits.render(&explanation, || page(&explanation, session.all_namespaces))?)
 }
 
-fn page(Explanation { object, summary, reasons }: &Explanation, namespaces: bool) -> String {
+fn page(Explained { object, summary, reasons }: &Explained, namespaces: bool) -> String {
     let mut page = Page::new(namespaces);
     page.hang("", &format!("{} {summary}.", page.name(object)));
     for reason in reasons {

@@ -17,8 +17,9 @@ use serde::Serialize;
 
 use super::flags::namespace;
 use super::run;
-use crate::controllers::Published;
-use crate::controllers::inspect::{Inspector, Kind, Subject};
+use crate::inspect::{self, Inspector, Kind, Subject};
+use crate::loops::classes::Published;
+use crate::manager::Options;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "As in kubectl")]
@@ -87,7 +88,7 @@ impl Session {
                 bail!("{word:?} is no kind that this command takes: those are {}", kinds.join(", "))
             }
         };
-        Ok(self.inspector.find(&kinds, self.scope(), name)?)
+        Ok(inspect::find(&self.inspector, &kinds, self.scope(), name)?)
     }
 }
 
@@ -150,16 +151,16 @@ impl Habits {
             }
             (path, _) => Some(Cluster::connect_to(path, None).await.context("--target-kubeconfig")?),
         };
-        let mut options = args.options(cluster.clone(), target, Vec::new())?;
-        options.home = options.namespaces.first().cloned().or(Some("default".into()));
+        let Options { fleet: mut options, discover_apis, .. } = args.options(cluster.clone(), target, Vec::new())?;
+        let namespaces = &mut options.settings.namespaces;
         if self.all_namespaces || cluster.is_imaginary() {
-            options.namespaces.clear();
+            namespaces.clear();
         } else if is_confined {
-            options.namespaces = vec![namespace.clone()];
-        } else if !options.namespaces.is_empty() && !options.namespaces.contains(&namespace) {
-            options.namespaces.push(namespace.clone());
+            *namespaces = vec![namespace.clone()];
+        } else if !namespaces.is_empty() && !namespaces.contains(&namespace) {
+            namespaces.push(namespace.clone());
         }
-        let inspector = Box::pin(Inspector::start(options, published, catalogue)).await?;
+        let inspector = Box::pin(Inspector::start(options, discover_apis, published, catalogue)).await?;
         if let groups @ [_, ..] = &cluster.withheld()[..] {
             warn(&format!("what you may not list of {} is left out", groups.join(", ")));
         }

@@ -13,7 +13,7 @@ use machinist::sandbox::sim::Catalogue;
 use super::text::{Page, counted, plain, some};
 use super::{Habits, ManagerFlags};
 use crate::cli::print;
-use crate::controllers::inspect::{Change, LocalVolume, Plan};
+use crate::inspect::{Change, LocalVolume, Plan, plan};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let cluster = if args.offline { Cluster::imaginary() } else { args.habits.connect().await? };
     let session = args.habits.open(cluster, &args.manager, catalogue).await?;
     let confined = args.habits.namespace.is_some() && !args.habits.all_namespaces;
-    let plan = Box::pin(session.inspector.plan(&manifests, &session.namespace, confined)).await?;
+    let plan = Box::pin(plan(&session.inspector, &manifests, &session.namespace, confined)).await?;
     print(&args.habits.render(&plan, || page(&plan, &session.namespace))?)?;
     ensure!(
         plan.not_previewed.is_empty(),

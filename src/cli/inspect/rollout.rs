@@ -8,7 +8,7 @@ use super::text::{Page, age, plain};
 use super::{Habits, ManagerFlags, Session};
 use crate::cli::flags::Switch;
 use crate::cli::print;
-use crate::controllers::inspect::{Edit, Kind, Revision, RolloutState, Subject};
+use crate::inspect::{self, Edit, Kind, Revision, RolloutState, Subject};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,21 +87,21 @@ pub(crate) async fn run(Args { verb, habits }: Args) -> Result<()> {
             return followed.ok().with_context(|| format!("{object} has not rolled out within {timeout}"))?;
         }
         Verb::History { revision, .. } => return print(&history(&session, &habits, &object, revision)?),
-        Verb::Pause(_) => Edit::Pause(true),
-        Verb::Resume(_) => Edit::Pause(false),
+        Verb::Pause(_) => Edit::Pause,
+        Verb::Resume(_) => Edit::Resume,
         Verb::Restart(_) => Edit::Restart,
         Verb::Undo { to_revision, annotation, .. } => {
             Edit::Undo { revision: to_revision, annotations: annotation.into_iter().collect() }
         }
     };
-    let done = session.inspector.edit(&session.cluster, &object, edit).await?;
+    let done = inspect::edit(&session.inspector, &session.cluster, &object, edit).await?;
     print(&habits.render(&json!({"object": object, "result": done}), || format!("{object} {done}\n"))?)
 }
 
 async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: bool) -> Result<()> {
     let mut last = None;
     loop {
-        let state = session.inspector.rollout_state(object)?;
+        let state = inspect::rollout_state(&session.inspector, object)?;
         let message = match &state {
             RolloutState::Overdue(why) => bail!("{}", plain(why)),
             RolloutState::Waiting(message) | RolloutState::Complete(message) => plain(message),
@@ -120,7 +120,7 @@ async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: boo
 }
 
 fn history(session: &Session, habits: &Habits, object: &Subject, wanted: Option<u64>) -> Result<String> {
-    let revisions = session.inspector.history(object)?;
+    let revisions = inspect::history(&session.inspector, object)?;
     if let Some(wanted) = wanted {
         let found = revisions
             .iter()

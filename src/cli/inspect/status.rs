@@ -6,7 +6,7 @@ use console::{Term, style};
 use super::text::{Page, age, counted, plain};
 use super::{Format, Habits, ManagerFlags};
 use crate::cli::{interrupted, print};
-use crate::controllers::inspect::{Kind, Row, Status};
+use crate::inspect::{Kind, Row, Status, status};
 
 /// Of a pool's machines that have no problem, and of the problems.
 const MOST_SHOWN: usize = 10;
@@ -35,7 +35,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         .then(|| session.find(&args.object, &[Kind::Deployment, Kind::Provisioner]))
         .transpose()?;
     let look = || -> Result<_> {
-        let status = session.inspector.status(session.scope(), only.as_ref());
+        let status = status(&session.inspector, session.scope(), only.as_ref());
         Ok((args.habits.render(&status, || page(&status, session.scope(), args.all))?, serde_json::to_string(&status)?))
     };
     if !args.watch {

@@ -5,7 +5,7 @@ use engine::time::between;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::controllers::inspect::{Reason, Subject};
+use crate::inspect::{Detail, Subject};
 
 #[derive(Default)]
 pub struct Page {
@@ -83,10 +83,10 @@ impl Page {
         }
     }
 
-    pub fn reason(&mut self, mark: &str, Reason { object, reason, message, since, remedy }: &Reason) {
+    pub fn reason(&mut self, mark: &str, Detail { object, reason, message, since, remedy }: &Detail) {
         let object = object.as_ref().map(|object| format!("{}  ", style(self.name(object)).bold())).unwrap_or_default();
         let since = since.map(|since| style(format!("  for {}", age(since))).dim().to_string()).unwrap_or_default();
-        self.line(format!("{mark} {object}{}{since}", style(plain(reason)).yellow()));
+        self.line(format!("{mark} {object}{}{since}", style(reason).yellow()));
         self.hang("  ", &sentence(message));
         if let Some(remedy) = remedy {
             self.hang(&format!("  {} ", style("→").green()), remedy);

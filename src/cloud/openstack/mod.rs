@@ -13,7 +13,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use api::{Credentials, Failure, Project};
+pub use api::{Cause, Credentials, Failure, Project};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

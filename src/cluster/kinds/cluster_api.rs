@@ -1,23 +1,20 @@
-use crate::api::Invalid;
-use crate::api::cluster_api::{Blueprint, Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, names};
+use crate::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet};
 use crate::api::gardener::standalone::MachineTemplate;
-use crate::api::labels::Labels;
-use crate::cluster::stored::check_record;
+use crate::api::state::{MachineState, PoolState};
 use crate::cluster::{Indexed, Key, Lookup, Stored};
 
-fn placed(key: &Key, cluster: Option<&String>) -> Vec<Lookup> {
+fn in_cluster_and_namespace(key: &Key, cluster: Option<&String>) -> Vec<Lookup> {
     let cluster = cluster.map(|name| Lookup::InCluster(key.sibling(name)));
     cluster.into_iter().chain([Lookup::InNamespace(key.namespace.clone())]).collect()
 }
 
 impl Indexed for Machine {
-    fn check_records(annotations: &Labels) -> Result<(), Invalid> {
-        check_record::<Blueprint>(annotations, names::BLUEPRINT)
-    }
+    type State = MachineState;
 
     fn lookups(machine: &Stored<Self>) -> Vec<Lookup> {
-        let (key, Ok(spec)) = (machine.key(), &machine.spec) else { return Vec::new() };
-        let blueprint = machine.parsed_annotation::<Blueprint>(names::BLUEPRINT);
+        let Ok(spec) = &machine.spec else { return Vec::new() };
+        let key = machine.key();
+        let blueprint = &machine.state.blueprint;
         let secret = blueprint.as_ref().and(spec.bootstrap.data_secret());
         let lookups = [
             Some(Lookup::InCluster(key.sibling(&spec.cluster_name))),
@@ -31,30 +28,40 @@ impl Indexed for Machine {
 }
 
 impl Indexed for MachineSet {
+    type State = PoolState;
+
     fn lookups(set: &Stored<Self>) -> Vec<Lookup> {
-        placed(set.key(), set.spec.as_ref().ok().map(|spec| &spec.cluster_name))
+        in_cluster_and_namespace(set.key(), set.spec.as_ref().ok().map(|spec| &spec.cluster_name))
     }
 }
 
 impl Indexed for MachineDeployment {
+    type State = PoolState;
+
     fn lookups(deployment: &Stored<Self>) -> Vec<Lookup> {
-        placed(deployment.key(), deployment.spec.as_ref().ok().map(|spec| &spec.cluster_name))
+        in_cluster_and_namespace(deployment.key(), deployment.spec.as_ref().ok().map(|spec| &spec.cluster_name))
     }
 }
 
 impl Indexed for MachineHealthCheck {
+    type State = ();
+
     fn lookups(check: &Stored<Self>) -> Vec<Lookup> {
-        placed(check.key(), check.spec.as_ref().ok().map(|spec| &spec.cluster_name))
+        in_cluster_and_namespace(check.key(), check.spec.as_ref().ok().map(|spec| &spec.cluster_name))
     }
 }
 
 impl Indexed for Cluster {
+    type State = ();
+
     fn lookups(_: &Stored<Self>) -> Vec<Lookup> {
         Vec::new()
     }
 }
 
 impl Indexed for MachineTemplate {
+    type State = ();
+
     fn lookups(template: &Stored<Self>) -> Vec<Lookup> {
         let class = |spec: &Self::Spec| Lookup::UsesClass(template.key().sibling(spec.template.spec.class_name()));
         template.spec.iter().map(class).collect()

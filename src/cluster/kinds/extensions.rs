@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
+use crate::api::Invalid;
 use crate::api::extensions::{self, ControlPlane, Envelope, Infrastructure, Surroundings, Worker};
-use crate::api::{Invalid, Kind};
 use crate::cluster::{Cached, Identity, Indexed, Key, Lookup, Stored};
 
 /// Gardener's Cluster, which is named after the namespace that it describes.
@@ -22,7 +22,7 @@ impl Cached for Description {
     }
 }
 
-fn lookups<K: Kind<Spec = Envelope>>(object: &Stored<K>) -> Vec<Lookup> {
+fn lookups<K: Indexed<Spec = Envelope>>(object: &Stored<K>) -> Vec<Lookup> {
     let Ok(spec) = &object.spec else { return Vec::new() };
     if !spec.is_ours() {
         return Vec::new();
@@ -36,18 +36,24 @@ fn lookups<K: Kind<Spec = Envelope>>(object: &Stored<K>) -> Vec<Lookup> {
 }
 
 impl Indexed for Infrastructure {
+    type State = ();
+
     fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
         lookups(object)
     }
 }
 
 impl Indexed for ControlPlane {
+    type State = ();
+
     fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
         lookups(object)
     }
 }
 
 impl Indexed for Worker {
+    type State = ();
+
     fn lookups(object: &Stored<Self>) -> Vec<Lookup> {
         lookups(object)
     }

@@ -20,7 +20,7 @@ pub use config_map::ConfigMap;
 pub use daemon_set::DaemonSet;
 pub use extensions::Description;
 pub use namespace::{Namespace, is_namespace_deleted, namespace};
-pub use node::{Node, is_measured};
+pub use node::Node;
 pub use pod::{Pod, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
 pub use storage::{AttachLimits, Claim, StorageClass, Volume};

@@ -12,8 +12,8 @@ use k8s_openapi::apimachinery::pkg::api::resource;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::api::Quantity;
-use crate::api::karpenter::names::RESERVED;
 use crate::api::labels::{self, Labels};
+use crate::api::names::RESERVED;
 
 pub struct ParsedNeeds {
     /// The pod's needs. The requests and the ports are right even if `error` is set.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use engine::autoscale::template::is_measured;
 use engine::lifecycle::NodeView;
 use engine::lifecycle::node::{NodeSettings, Taint};
 use engine::schedule::{Resources, Shared};
@@ -107,11 +108,6 @@ impl Node {
     pub fn ready_changed(&self) -> Option<Timestamp> {
         Some(self.condition("Ready")?.last_transition_time.as_ref()?.0)
     }
-}
-
-/// Whether a kubelet measures the resource, and would undo any other amount.
-pub fn is_measured(resource: &str) -> bool {
-    ["cpu", "memory", "pods", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
 }
 
 impl Cache<Node> {

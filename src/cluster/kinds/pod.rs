@@ -13,8 +13,9 @@ use super::needs;
 use crate::api::GoDuration;
 use crate::api::autoscaler::names as autoscaler;
 use crate::api::cluster_api::names::DRAIN;
-use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT, RESERVED};
+use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT};
 use crate::api::labels::Labels;
+use crate::api::names::RESERVED;
 use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
 
 #[derive(Debug)]

@@ -11,6 +11,7 @@ mod history;
 mod likeness;
 pub mod pods;
 pub mod screen;
+pub mod template;
 pub mod up;
 
 use std::time::Duration;

@@ -133,6 +133,12 @@ pub fn gpu(allocatable: &Resources) -> Option<&str> {
     allocatable.iter().find(|(name, amount)| name.ends_with("/gpu") && *amount > 0).map(|(name, _)| name)
 }
 
+/// Returns the larger of the shares of a node's CPU and memory that these `requests` take.
+pub fn dominant_share(requests: &Resources, allocatable: &Resources) -> u64 {
+    let share_of = |name| share(requests.get(name), allocatable.get(name));
+    share_of(CPU).max(share_of(MEMORY))
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::RULES;

@@ -18,7 +18,7 @@ pub struct Candidate {
     /// The index of the node's pool in [`Allowance::pools`].
     pub pool: usize,
     pub price: u64,
-    pub motive: DisruptionReason,
+    pub reason: DisruptionReason,
 }
 
 /// How many more nodes the budgets allow to be disrupted, in each pool and in the whole fleet.
@@ -111,10 +111,10 @@ impl Search<'_, '_> {
             .min_savings
             .least
             .saturating_add(self.min_savings.per_pod.saturating_mul((self.pods(group) / group.len()) as u64));
-        let max_price = match self.candidates[group[0]].motive {
+        let max_price = match self.candidates[group[0]].reason {
             DisruptionReason::Expired | DisruptionReason::Drifted => u64::MAX,
             DisruptionReason::Empty => 0,
-            DisruptionReason::Cheaper => {
+            DisruptionReason::Underutilized => {
                 self.price(group) - (self.price(group).saturating_mul(share.min(MILLION)) / MILLION).max(1)
             }
         };
@@ -158,8 +158,10 @@ pub fn choose(
     let mut search = Search { simulator, candidates, min_savings };
     let mut stays =
         candidates.iter().map(|each| search.simulator.is_needed(each.node).then_some(Stay::Needed)).collect_vec();
-    let (forced, optional): (Vec<_>, Vec<_>) =
-        stays.iter().positions(Option::is_none).partition(|&each| candidates[each].motive != DisruptionReason::Cheaper);
+    let (forced, optional): (Vec<_>, Vec<_>) = stays
+        .iter()
+        .positions(Option::is_none)
+        .partition(|&each| candidates[each].reason != DisruptionReason::Underutilized);
     let exceeded_budget =
         |allowance: &Allowance, group: &[usize]| allowance.exceeded_budget(group.iter().map(|&each| &candidates[each]));
 
@@ -176,7 +178,7 @@ pub fn choose(
     }
     promising.sort_by(|one, other| other.0.total_cmp(&one.0));
 
-    let forced = forced.into_iter().sorted_by_key(|&each| candidates[each].motive).map(|each| vec![each]);
+    let forced = forced.into_iter().sorted_by_key(|&each| candidates[each].reason).map(|each| vec![each]);
     let mut commands = Vec::new();
     let mut in_command = vec![false; candidates.len()];
     for group in forced.chain(promising.into_iter().map(|(_, group)| group)) {

@@ -1,25 +1,36 @@
-//! Whether there is a reason for a node to go.
+//! Whether there is a reason for a Provisioner's node to go.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::keep::{Blocker, Removal};
 use crate::time::{after, deadline};
+use crate::{Explanation, Reason};
 
-/// In the order in which they get the budget.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The variants are in the order in which they get the budget. Commands store them, and a metric has them as a label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Deserialize, Serialize)]
 pub enum DisruptionReason {
+    #[serde(rename = "expiration")]
+    #[strum(serialize = "expiration")]
     Expired,
+    #[serde(rename = "drift")]
+    #[strum(serialize = "drift")]
     Drifted,
+    #[serde(rename = "emptiness")]
+    #[strum(serialize = "emptiness")]
     Empty,
-    Cheaper,
+    #[serde(rename = "consolidation")]
+    #[strum(serialize = "consolidation")]
+    Underutilized,
 }
 
-/// What becomes of a node that has a motive.
+/// What its blockers mean for a node that has a reason to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verdict<'a> {
-    /// While there is one, the node is in no move.
+pub struct Blockage<'a> {
+    /// No command takes the node while there is a blocker.
     pub blocker: Option<&'a Blocker>,
     /// The node takes no new pods, so that its Jobs are its last.
     pub closed: bool,
@@ -30,26 +41,27 @@ impl DisruptionReason {
         match self {
             Self::Expired | Self::Drifted => Removal::Replacement,
             Self::Empty => Removal::Emptiness,
-            Self::Cheaper => Removal::Consolidation,
+            Self::Underutilized => Removal::Consolidation,
         }
     }
 
-    /// A node that `was_closed` stays so while it waits for a budget, or the next Job would take it again.
-    pub fn verdict(self, blockers: &[Blocker], was_closed: bool) -> Verdict<'_> {
+    /// A node that `was_closed` stays closed while it waits for a budget, or the next Job would take it again.
+    pub fn blockage(self, blockers: &[Blocker], was_closed: bool) -> Blockage<'_> {
         let closed = if was_closed {
             blockers.iter().all(Blocker::ends_by_itself)
         } else {
             !blockers.is_empty() && blockers.iter().all(|blocker| matches!(blocker, Blocker::RunningJob { .. }))
         };
-        Verdict { blocker: blockers.first(), closed: closed && self.removal() == Removal::Replacement }
+        Blockage { blocker: blockers.first(), closed: closed && self.removal() == Removal::Replacement }
     }
 
-    /// Whether a pod on its node spoils a move that began at `since`.
-    pub fn is_spoilt_by(self, pod_created: Timestamp, since: Timestamp) -> bool {
-        self == Self::Empty || (self == Self::Cheaper && pod_created > since)
+    /// Whether a pod on the node cancels a command that began at `since`.
+    pub fn is_cancelled_by(self, pod_created: Timestamp, since: Timestamp) -> bool {
+        self == Self::Empty || (self == Self::Underutilized && pod_created > since)
     }
 }
 
+/// When a Provisioner gives its nodes back.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub empty_after: Option<Duration>,
@@ -60,32 +72,32 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub created: Timestamp,
-    /// When a pod last came or went, or the node came up.
+    /// When a pod last came or went, or else when the node came up.
     pub quiet_since: Timestamp,
-    /// As it is stored.
+    /// When the node became empty, as its machine's status stores that.
     pub empty_since: Option<Timestamp>,
     pub drifted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Eligibility {
-    pub motive: Option<DisruptionReason>,
-    /// When there will be another, if nothing changes, and which.
+    pub reason: Option<DisruptionReason>,
+    /// When time alone will bring the next reason, and which that is.
     pub next: Option<(Timestamp, DisruptionReason)>,
 }
 
 impl Policy {
-    /// Whether a move that has begun is still wanted. It need not wait for quiet again.
-    pub fn still_calls_for(self, motive: DisruptionReason, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
-        match motive {
+    /// Whether a command that has begun is still wanted. Its nodes need not wait for quiet again.
+    pub fn still_wants(self, reason: DisruptionReason, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
+        match reason {
             DisruptionReason::Expired => self.expire_after.is_some_and(|ttl| deadline(created, ttl) <= now),
             DisruptionReason::Drifted => drifted,
             DisruptionReason::Empty => self.empty_after.is_some(),
-            DisruptionReason::Cheaper => self.consolidate_after.is_some(),
+            DisruptionReason::Underutilized => self.consolidate_after.is_some(),
         }
     }
 
-    pub fn judge(self, facts: Facts, now: Timestamp) -> Eligibility {
+    pub fn eligibility(self, facts: Facts, now: Timestamp) -> Eligibility {
         let emptied = facts
             .empty_since
             .zip(self.empty_after)
@@ -94,12 +106,24 @@ impl Policy {
             (self.expire_after.map(|ttl| deadline(facts.created, ttl)), DisruptionReason::Expired),
             (facts.drifted.then_some(now), DisruptionReason::Drifted),
             (emptied, DisruptionReason::Empty),
-            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), DisruptionReason::Cheaper),
+            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), DisruptionReason::Underutilized),
         ];
-        let due = || due.into_iter().filter_map(|(moment, motive)| Some((moment?, motive)));
+        let due = || due.into_iter().filter_map(|(moment, reason)| Some((moment?, reason)));
         Eligibility {
-            motive: due().find(|(moment, _)| *moment <= now).map(|(_, motive)| motive),
+            reason: due().find(|(moment, _)| *moment <= now).map(|(_, reason)| reason),
             next: due().filter(|(moment, _)| *moment > now).min(),
+        }
+    }
+
+    /// Says why a node has no reason to go yet, if its pods are what this policy goes by.
+    pub fn why_not_yet(self, is_empty: bool) -> Option<Explanation> {
+        match (self.consolidate_after, self.empty_after) {
+            (Some(_), _) => Some(Explanation::new(Reason::Waiting, "Its pods have changed within --consolidate-after")),
+            (None, Some(_)) if is_empty => {
+                Some(Explanation::new(Reason::Waiting, "It has been empty for less than ttlSecondsAfterEmpty"))
+            }
+            (None, Some(_)) => Some(Explanation::new(Reason::NotEmpty, "It has pods")),
+            (None, None) => None,
         }
     }
 }
@@ -114,17 +138,17 @@ mod tests {
         let job = || Blocker::RunningJob { pod: "job".into() };
         let bare = Blocker::PodWithoutController { pod: "bare".into() };
         let budget = || Blocker::Budget { pod: "web".into(), budget: "web".into() };
-        for (motive, blockers, was_closed, closed) in [
+        for (reason, blockers, was_closed, closed) in [
             (DisruptionReason::Drifted, vec![job(), job()], false, true),
             (DisruptionReason::Expired, vec![job()], false, true),
-            (DisruptionReason::Cheaper, vec![job()], true, false),
+            (DisruptionReason::Underutilized, vec![job()], true, false),
             (DisruptionReason::Drifted, vec![], false, false),
             (DisruptionReason::Drifted, vec![], true, true),
             (DisruptionReason::Drifted, vec![job(), budget()], false, false),
             (DisruptionReason::Drifted, vec![job(), budget()], true, true),
             (DisruptionReason::Drifted, vec![bare, job()], true, false),
         ] {
-            assert_eq!(motive.verdict(&blockers, was_closed).closed, closed, "{motive:?} {blockers:?} {was_closed}");
+            assert_eq!(reason.blockage(&blockers, was_closed).closed, closed, "{reason:?} {blockers:?} {was_closed}");
         }
     }
 
@@ -134,7 +158,7 @@ mod tests {
         let policy = Policy { empty_after: wait(30), expire_after: wait(1000), consolidate_after: None };
         let busy = Facts { created: at(0), quiet_since: at(0), empty_since: None, drifted: false };
         let empty = Facts { empty_since: Some(at(100)), ..busy };
-        for (policy, facts, now, motive, next) in [
+        for (policy, facts, now, reason, next) in [
             (Policy::default(), empty, 9999, None, None),
             (policy, busy, 500, None, Some(1001)),
             (policy, empty, 130, None, Some(131)),
@@ -147,16 +171,31 @@ mod tests {
                 Policy { consolidate_after: wait(10), ..Policy::default() },
                 busy,
                 10,
-                Some(DisruptionReason::Cheaper),
+                Some(DisruptionReason::Underutilized),
                 None,
             ),
         ] {
-            let standing = policy.judge(facts, at(now));
+            let standing = policy.eligibility(facts, at(now));
             assert_eq!(
-                (standing.motive, standing.next.map(|(moment, _)| moment)),
-                (motive, next.map(at)),
+                (standing.reason, standing.next.map(|(moment, _)| moment)),
+                (reason, next.map(at)),
                 "{facts:?} at {now}"
             );
+        }
+    }
+
+    #[test]
+    fn a_node_without_a_reason_to_go_says_what_it_waits_for() {
+        let minute = Some(Duration::from_secs(60));
+        let consolidating = Policy { consolidate_after: minute, ..Policy::default() };
+        let emptying = Policy { empty_after: minute, ..Policy::default() };
+        for (policy, is_empty, expected) in [
+            (consolidating, false, Some(Reason::Waiting)),
+            (emptying, true, Some(Reason::Waiting)),
+            (emptying, false, Some(Reason::NotEmpty)),
+            (Policy { expire_after: minute, ..Policy::default() }, true, None),
+        ] {
+            assert_eq!(policy.why_not_yet(is_empty).map(|why| why.reason), expected, "{policy:?}");
         }
     }
 }

@@ -10,7 +10,9 @@
 //! any, once deleted ──> Draining ──> Deleting ──> gone
 //! ```
 
+pub mod deletion;
 mod health;
+pub mod launch;
 pub mod node;
 mod note;
 pub mod preserve;
@@ -18,9 +20,10 @@ mod progress;
 mod step;
 pub mod update;
 
+pub use deletion::{Cascade, DeletionGuard};
 pub use health::{Health, UnhealthyReason};
 pub use note::{Note, Trouble};
 pub use progress::{Progress, Stage};
 #[cfg(test)]
 pub(crate) use step::tests;
-pub use step::{Cascade, DeletionGuard, MachineView, NodeView, Step, VmView, next};
+pub use step::{MachineView, NodeView, Step, VmView, WATCH_FALLBACK, next};

@@ -29,6 +29,23 @@ pub enum Stage {
 }
 
 impl Stage {
+    pub fn reason(self) -> crate::Reason {
+        use crate::Reason;
+        match self {
+            Self::Creating => Reason::Creating,
+            Self::Joining => Reason::Joining,
+            Self::Running => Reason::Running,
+            Self::Unhealthy => Reason::Unhealthy,
+            Self::Vacating => Reason::Vacating,
+            Self::Updating => Reason::Updating,
+            Self::Updated => Reason::Updated,
+            Self::UpdateFailed => Reason::UpdateFailed,
+            Self::Failed => Reason::Failed,
+            Self::Draining => Reason::Draining,
+            Self::Deleting => Reason::Deleting,
+        }
+    }
+
     /// Whether the machine's Node is expected to be up. A node that is being updated may well reboot.
     pub fn is_in_service(self) -> bool {
         matches!(self, Self::Running | Self::Unhealthy | Self::Vacating)

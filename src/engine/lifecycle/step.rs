@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::deletion::{self, Deletion, DeletionGuard, Hook};
 use super::{Health, Note, Progress, Stage, Trouble, UnhealthyReason};
 use crate::Reason;
 use crate::keep::Blocker;
+use crate::time::after;
+
+/// How often a provider's object is read although its watch should announce a change, in case that watch fails.
+pub const WATCH_FALLBACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeView {
     /// There is no cluster to join.
     NotExpected,
-    /// Its cluster cannot be reached.
+    /// The Node's cluster cannot be reached.
     Unseen,
     Absent,
     NotReady,
-    /// Ready, but a start-up taint still keeps pods away.
+    /// The Node is Ready, but a startup taint still keeps pods away.
     Uninitialized,
     Usable {
         since: Option<Timestamp>,
@@ -29,83 +34,85 @@ impl NodeView {
     }
 }
 
-/// What the driver has said in this pass.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What the machine's infrastructure provider has said in this reconcile.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum VmView {
+    #[default]
     Unasked,
     Trouble(Trouble),
     /// There is no class, and so no driver to ask.
     NoClass(Trouble),
+    /// The cloud does not know the VM. That may also mean that we asked the wrong project.
     Absent,
-    /// Still being set up.
+    /// The provider has deleted the VM, beyond doubt.
+    Deleted,
+    /// The driver is still setting the VM up, and has to be asked again.
     Unfinished,
+    /// Another controller is still setting the VM up, and a watch will say when it is done.
+    Awaited,
     Present {
+        /// The VM is known not to be running.
         stopped: bool,
     },
 }
 
-/// Who has a say in a deleted machine's fate, and what they say.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DeletionGuard {
-    /// It has no deployment.
-    None,
-    Consents,
-    /// The deployment is protected, and it or its namespace was deleted.
-    Objects {
-        name: String,
-    },
-    /// It was deleted only because this was.
-    DeletedWith(Cascade),
-}
-
-/// Something whose deletion takes every Machine with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cascade {
-    Namespace,
-    /// The CRD of its kind, or of its owner's.
-    Definition(&'static str),
+impl VmView {
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Absent | Self::Deleted)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct MachineView {
     pub deleted: bool,
-    /// It has our finalizer. No VM is made before it does.
-    pub protected: bool,
+    /// No VM is made before the machine has our finalizer.
+    pub has_finalizer: bool,
     pub has_provider_id: bool,
-    /// Something on it shows that a VM was asked for.
+    /// Something on the machine shows that a VM was asked for.
     pub may_have_vm: bool,
-    /// Its status reports a failure, which has to be taken back once it is over.
+    /// The status reports a failure, which has to be taken back once it is over.
     pub failing: bool,
-    /// This installation has checked that the recorded VM is the machine's own.
+    /// The machine records a VM that is known to be its own.
     pub verified: bool,
-    /// It came with its VM, as a restored Machine does.
+    /// The machine came with its VM, as a restored Machine does.
     pub adopted: bool,
     pub force_deletion: bool,
     pub guard: DeletionGuard,
-    /// Its guardian objected when it was last asked.
+    /// The machine is held since a protected deployment kept it when that was last checked.
     pub was_kept: bool,
-    /// It is deleted, and this local volume would be lost without consent.
+    /// The machine is deleted, and this local volume would be lost without consent.
     pub local_volume: Option<Blocker>,
     pub progress: Progress,
     pub creation_timeout: Duration,
     pub node: NodeView,
-    /// It is deleted, and as far as the caches show, a drain would find nothing on its Node to wait for.
+    /// The machine is deleted, and as far as the caches show, a drain would find nothing on its Node to wait for.
     pub vacant: bool,
     pub health: Health,
     pub vm: VmView,
+    /// A watch announces the loss of the VM, so no one has to poll for that.
+    pub provider_is_watched: bool,
+    /// A bootstrap provider has yet to write the user data.
+    pub awaits_bootstrap: bool,
+    /// Health checks decide whether the machine is replaced, so neither its timeouts nor its `health` do.
+    pub has_health_check: bool,
+    /// The machine's Node exists and has a provider ID.
+    pub node_has_registered: bool,
+    pub deletion: Deletion,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// Do nothing until something changes.
     Idle,
-    /// Add the finalizer; with `if_class_works`, only once a VM can be made, so that a machine which never had a
-    /// chance needs no driver to be deleted.
+    /// Bring the status of a failed machine up to date, and then do nothing until something changes.
+    RefreshStatus,
+    /// With `if_class_works`, the finalizer is added only once a VM can be made. So a machine that never had a chance
+    /// needs no driver to be deleted.
     AddFinalizer {
         if_class_works: bool,
     },
-    /// Ask the driver about the VM.
     ObserveVm,
-    /// Ask the driver to make the VM, or to go on making it.
+    /// Ask the provider to make the VM, or to go on making it.
     Create,
     /// Store on the machine which VM is its own.
     RecordVm,
@@ -113,38 +120,70 @@ pub enum Step {
     Enter(Stage, Note),
     /// Begin the stage anew, and go on.
     RestartClock(Note),
-    /// Have it replaced, if the limits on healing allow: fail it, or with `retire` delete it.
+    /// Have the machine replaced, if the limits on healing allow: fail it, or with `retire` delete it.
     Remediate {
         why: String,
         retire: bool,
     },
-    /// Keep the Node as its template says; look again at the given time.
+    /// Record a failure with this message that the machine never recovers from.
+    FailForGood(&'static str),
+    /// Keep the Node as its template says, and look again at the given time.
     SyncNode(Option<Timestamp>),
     /// Say what is going on, and look again at the given time.
     Wait(Note, Timestamp),
     /// Say what is wrong, and try again ever more rarely.
     Retry(Stage, Trouble),
+    /// Say that the Node's cluster cannot be reached, and try again by the given time at the latest.
+    AwaitCluster(Trouble, Option<Timestamp>),
+    /// Say that a lifecycle hook holds up the deletion.
+    AwaitHook(Hook),
     Drain {
         vm_is_down: bool,
     },
     /// Cordon the Node and read its pods live. If it is still vacant, no drain has to be recorded.
     ConfirmVacant,
-    /// Delete the VM, then the Node, then the finalizer.
+    /// Delete the VM, the bootstrap object and the Node in this order, and then remove the finalizer.
     Delete,
-    /// Remove the finalizer: there never was a VM.
+    /// Let a machine go that never had a VM.
     RemoveFinalizer,
 }
 
 pub fn next(machine: &MachineView, now: Timestamp) -> Step {
     if machine.deleted {
-        if machine.protected { retire(machine) } else { Step::Idle }
-    } else if machine.protected {
-        super::health::next(machine, now).unwrap_or_else(|| bring_up(machine, now))
-    } else {
-        match &machine.vm {
-            VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(machine.progress.stage, trouble.clone()),
-            _ => Step::AddFinalizer { if_class_works: !machine.has_provider_id },
+        return if machine.has_finalizer { deletion::next(machine, now) } else { Step::Idle };
+    }
+    let by_health = if machine.has_health_check { beside_health_check(machine, now) } else { None };
+    if let Some(step) = by_health {
+        return step;
+    }
+    if machine.has_finalizer {
+        return super::health::next(machine, now).unwrap_or_else(|| bring_up(machine, now));
+    }
+    match &machine.vm {
+        VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(machine.progress.stage, trouble.clone()),
+        _ => Step::AddFinalizer { if_class_works: !machine.has_provider_id },
+    }
+}
+
+/// Returns the step of a machine that health checks watch, where that differs from any other machine's.
+fn beside_health_check(machine: &MachineView, now: Timestamp) -> Option<Step> {
+    let is_down = matches!(machine.node, NodeView::Absent | NodeView::NotReady) && !machine.provider_is_watched;
+    let is_held = machine.progress.held_since.is_some() || machine.failing;
+    match (machine.progress.stage, &machine.vm) {
+        (Stage::Failed, _) => Some(Step::RefreshStatus),
+        (Stage::Creating, _) if machine.awaits_bootstrap && !machine.has_provider_id => {
+            Some(Step::Wait(Note::Creating, after(now, WATCH_FALLBACK)))
         }
+        _ if !machine.verified => None,
+        // The Node need not be Ready: none is, until a control plane that waits for this machine has a network.
+        (Stage::Joining, _) if machine.node_has_registered => Some(Step::Enter(Stage::Running, Note::Joined)),
+        (Stage::Running, VmView::Unasked) if is_down => Some(Step::ObserveVm),
+        (Stage::Running, VmView::Absent) if is_down => Some(Step::FailForGood("The VM is gone.")),
+        // Nothing announces that a driver's VM has gone.
+        (Stage::Running, VmView::Present { .. }) if is_down && !is_held => {
+            Some(Step::SyncNode(Some(machine.progress.next_poll(now))))
+        }
+        _ => None,
     }
 }
 
@@ -165,10 +204,11 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
     match (&machine.vm, stage) {
         (_, Stage::Failed) => Step::Idle,
         (VmView::Trouble(trouble) | VmView::NoClass(trouble), _) => fail(trouble.clone()),
-        (VmView::Absent, _) => fail(missing_vm(machine.node)),
-        (VmView::Unfinished, _) if overdue => time_out(None),
+        (VmView::Absent | VmView::Deleted, _) => fail(missing_vm(machine.node)),
+        (VmView::Unfinished | VmView::Awaited, _) if overdue => time_out(None),
         (VmView::Unfinished, _) => Step::Wait(Note::Creating, machine.progress.next_poll(now)),
 
+        (VmView::Awaited, _) => Step::Wait(Note::Creating, after(now, WATCH_FALLBACK)),
         // A machine that records a VM never gets another.
         (VmView::Unasked, Stage::Creating) if !machine.has_provider_id => Step::Create,
         (VmView::Unasked, _) if !machine.verified || stage == Stage::Creating => Step::ObserveVm,
@@ -177,7 +217,7 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
         (_, Stage::Creating) if machine.node == NodeView::NotExpected => Step::Enter(Stage::Running, up),
         (_, Stage::Creating) => Step::Enter(Stage::Joining, Note::Creating),
         (_, Stage::Joining) if can_join => Step::Enter(Stage::Running, up),
-        // Pods may be running there, so it is for healing, and its limits, to decide.
+        // Pods may be running on the Node, so healing and its limits decide.
         (_, Stage::Joining)
             if overdue
                 && let (NodeView::Usable { .. }, Some(unhealthy_reason)) =
@@ -200,64 +240,6 @@ fn bring_up(machine: &MachineView, now: Timestamp) -> Step {
     }
 }
 
-fn retire(machine: &MachineView) -> Step {
-    let stage = if machine.progress.stage == Stage::Deleting { Stage::Deleting } else { Stage::Draining };
-    let has_node = !matches!(machine.node, NodeView::NotExpected | NodeView::Absent);
-    let is_untroubled = machine.progress.stage == Stage::Running
-        && machine.progress.held_since.is_none()
-        && machine.node.is_ready()
-        && !machine.force_deletion;
-    if let Some(objection) = objection(machine).filter(|_| stage != Stage::Deleting) {
-        return Step::Retry(stage, objection);
-    }
-    match &machine.vm {
-        // A class cannot go while a machine that used it exists.
-        VmView::NoClass(_) if !machine.may_have_vm => Step::RemoveFinalizer,
-        VmView::Trouble(trouble) | VmView::NoClass(trouble) => Step::Retry(stage, trouble.clone()),
-        VmView::Unasked if stage == Stage::Deleting && machine.verified => Step::Delete,
-        VmView::Unasked | VmView::Unfinished => Step::ObserveVm,
-        VmView::Present { .. } if !machine.verified => Step::RecordVm,
-        _ if stage == Stage::Deleting => Step::Delete,
-        // Neither a timeout nor force is consent. A VM that is gone needs none.
-        VmView::Present { .. } if let Some(volume) = &machine.local_volume => {
-            Step::Retry(stage, Trouble::new(Reason::LocalVolume, format!("the VM is kept: {}", volume.advice())))
-        }
-        VmView::Absent if machine.node.is_ready() && !machine.force_deletion => {
-            Step::Retry(stage, missing_vm(machine.node))
-        }
-        _ if !has_node => Step::Enter(Stage::Deleting, Note::DeletingVm),
-        VmView::Present { stopped: false } if machine.vacant && is_untroubled => Step::ConfirmVacant,
-        _ if machine.progress.stage != stage || machine.progress.held_since.is_some() => {
-            Step::Enter(stage, Note::Draining(None))
-        }
-        VmView::Absent => Step::Drain { vm_is_down: true },
-        VmView::Present { stopped } => Step::Drain { vm_is_down: *stopped },
-    }
-}
-
-fn objection(machine: &MachineView) -> Option<Trouble> {
-    match &machine.guard {
-        DeletionGuard::Objects { name } => Some(Trouble::new(
-            Reason::Protected,
-            format!("the VM is kept until MachineDeployment {name} loses its machinist/protect annotation"),
-        )),
-        DeletionGuard::DeletedWith(container) if machine.may_have_vm => {
-            let (reason, what) = match container {
-                Cascade::Namespace => (Reason::NamespaceDeleted, "the namespace".into()),
-                Cascade::Definition(name) => (Reason::CrdDeleted, format!("the CRD {name}")),
-            };
-            let way_out = "the VM is kept until the Machine is annotated machinist/protect=false";
-            Some(Trouble::new(reason, format!("{what} was deleted, so {way_out}")))
-        }
-        // Losing its deployment is no consent.
-        DeletionGuard::None if machine.was_kept && !machine.force_deletion => Some(Trouble::new(
-            Reason::Protected,
-            "the VM was protected, and is kept until the Machine is labelled force-deletion",
-        )),
-        DeletionGuard::None | DeletionGuard::Consents | DeletionGuard::DeletedWith(_) => None,
-    }
-}
-
 pub(super) fn missing_vm(node: NodeView) -> Trouble {
     if node.is_ready() {
         let message = "the cloud does not know the VM, yet its Node is Ready: check the class's credentials";
@@ -272,23 +254,23 @@ pub(crate) mod tests {
     use super::*;
     use crate::time::at;
 
-    const USABLE: NodeView = NodeView::Usable { since: None };
-    const RUNNING: VmView = VmView::Present { stopped: false };
+    pub const USABLE: NodeView = NodeView::Usable { since: None };
+    pub const RUNNING: VmView = VmView::Present { stopped: false };
     const TIMEOUT: Duration = Duration::from_secs(60);
-    const EARLY: i64 = 10;
-    const LATE: i64 = 100;
+    pub const EARLY: i64 = 10;
+    pub const LATE: i64 = 100;
 
     pub fn machine(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
         MachineView {
             deleted: false,
-            protected: true,
+            has_finalizer: true,
             has_provider_id: stage != Stage::Creating,
             may_have_vm: stage != Stage::Creating,
             failing: false,
             verified: stage != Stage::Creating,
             adopted: false,
             force_deletion: false,
-            guard: DeletionGuard::None,
+            guard: DeletionGuard::NoDeployment,
             was_kept: false,
             local_volume: None,
             progress: Progress { stage, since: Some(at(0)), held_since: None },
@@ -297,26 +279,31 @@ pub(crate) mod tests {
             vacant: false,
             health: Health::default(),
             vm,
+            provider_is_watched: false,
+            awaits_bootstrap: false,
+            has_health_check: false,
+            node_has_registered: false,
+            deletion: Deletion::default(),
         }
     }
 
-    fn deleted(stage: Stage, node: NodeView, vm: VmView) -> MachineView {
-        MachineView { deleted: true, ..machine(stage, node, vm) }
-    }
-
-    fn trouble(reason: Reason) -> Trouble {
+    pub fn trouble(reason: Reason) -> Trouble {
         Trouble::new(reason, "why")
     }
 
     #[track_caller]
-    fn check(machine: &MachineView, now: i64, expected: &Step) {
+    pub fn check(machine: &MachineView, now: i64, expected: &Step) {
         assert_eq!(&next(machine, at(now)), expected);
     }
 
     #[test]
-    fn a_machine_is_protected_created_recorded_and_joined() {
+    fn a_machine_gets_its_finalizer_and_is_created_recorded_and_joined() {
         let new = machine(Stage::Creating, NodeView::Absent, VmView::Unasked);
-        check(&MachineView { protected: false, ..new.clone() }, EARLY, &Step::AddFinalizer { if_class_works: true });
+        check(
+            &MachineView { has_finalizer: false, ..new.clone() },
+            EARLY,
+            &Step::AddFinalizer { if_class_works: true },
+        );
         check(&new, EARLY, &Step::Create);
         let made = MachineView { vm: RUNNING, ..new };
         check(&made, EARLY, &Step::RecordVm);
@@ -360,99 +347,29 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn no_drain_starts_while_the_driver_is_down() {
-        check(&deleted(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::ObserveVm);
-        let down = trouble(Reason::DriverUnavailable);
-        let held = deleted(Stage::Running, USABLE, VmView::Trouble(down.clone()));
-        check(&held, EARLY, &Step::Retry(Stage::Draining, down));
-        check(&deleted(Stage::Running, USABLE, RUNNING), EARLY, &Step::Enter(Stage::Draining, Note::Draining(None)));
-    }
-
-    #[test]
-    fn only_a_sound_machine_with_a_vacant_node_may_skip_the_drain() {
-        let vacant = |stage, node, vm| MachineView { vacant: true, ..deleted(stage, node, vm) };
-        let (sound, begin) =
-            (vacant(Stage::Running, USABLE, RUNNING), Step::Enter(Stage::Draining, Note::Draining(None)));
-        check(&sound, EARLY, &Step::ConfirmVacant);
-        check(&MachineView { force_deletion: true, ..sound.clone() }, EARLY, &begin);
-        check(&MachineView { verified: false, ..sound }, EARLY, &Step::RecordVm);
-        check(&vacant(Stage::Running, NodeView::NotReady, RUNNING), EARLY, &begin);
-        check(&vacant(Stage::Running, USABLE, VmView::Unasked), EARLY, &Step::ObserveVm);
-        check(&vacant(Stage::Draining, USABLE, RUNNING), EARLY, &Step::Drain { vm_is_down: false });
-    }
-
-    #[test]
-    fn f22_only_the_cloud_can_say_that_a_vm_is_down() {
-        let draining = |node, vm| deleted(Stage::Draining, node, vm);
-        let drain = |vm_is_down| Step::Drain { vm_is_down };
-        check(&draining(NodeView::NotReady, RUNNING), LATE, &drain(false));
-        check(&draining(NodeView::NotReady, VmView::Present { stopped: true }), LATE, &drain(true));
-        check(&draining(NodeView::NotReady, VmView::Absent), LATE, &drain(true));
-        check(&draining(USABLE, VmView::Absent), LATE, &Step::Retry(Stage::Draining, missing_vm(USABLE)));
-        check(&MachineView { force_deletion: true, ..draining(USABLE, VmView::Absent) }, LATE, &drain(true));
-    }
-
-    #[test]
-    fn a_missing_class_blocks_deletion_only_where_there_is_a_vm() {
-        let no_class = || VmView::NoClass(trouble(Reason::BadClass));
-        check(&deleted(Stage::Creating, NodeView::Absent, no_class()), EARLY, &Step::RemoveFinalizer);
-        let blocked = Step::Retry(Stage::Draining, trouble(Reason::BadClass));
-        check(&MachineView { has_provider_id: false, ..deleted(Stage::Running, USABLE, no_class()) }, EARLY, &blocked);
-        check(&deleted(Stage::Running, USABLE, no_class()), EARLY, &blocked);
-    }
-
-    #[test]
-    fn a_protected_machine_goes_only_with_consent() {
-        let objects = DeletionGuard::Objects { name: "pool".into() };
-        for (guard, was_kept, force_deletion, kept) in [
-            (objects.clone(), false, false, true),
-            (objects, true, true, true),
-            (DeletionGuard::None, true, true, false),
-            (DeletionGuard::None, true, false, true),
-            (DeletionGuard::Consents, true, false, false),
-        ] {
-            let machine = MachineView { force_deletion, guard, was_kept, ..deleted(Stage::Draining, USABLE, RUNNING) };
-            let step = next(&machine, at(LATE));
-            assert_eq!(matches!(step, Step::Retry(_, Trouble { reason: Reason::Protected, .. })), kept, "{machine:?}");
-        }
-    }
-
-    #[test]
-    fn a_deleted_namespace_keeps_a_vm_even_against_force() {
-        let in_namespace = |stage, vm| MachineView {
-            guard: DeletionGuard::DeletedWith(Cascade::Namespace),
-            force_deletion: true,
-            ..deleted(stage, USABLE, vm)
+    fn a_machine_that_a_health_check_watches_is_never_timed_out() {
+        let checked = |stage, node, vm| MachineView {
+            has_health_check: true,
+            creation_timeout: Duration::MAX,
+            ..machine(stage, node, vm)
         };
-        let step = next(&in_namespace(Stage::Running, RUNNING), at(LATE));
-        assert!(matches!(step, Step::Retry(_, Trouble { reason: Reason::NamespaceDeleted, .. })), "{step:?}");
-        check(&in_namespace(Stage::Creating, VmView::Unasked), LATE, &Step::ObserveVm);
-    }
-
-    #[test]
-    fn a_local_volume_keeps_a_vm_for_as_long_as_that_exists() {
-        let volume = crate::keep::LocalVolume { name: "disk".into(), claim: "db/data".into() };
-        for (stage, node, vm, kept) in [
-            (Stage::Running, USABLE, RUNNING, true),
-            (Stage::Draining, NodeView::NotReady, VmView::Present { stopped: true }, true),
-            (Stage::Failed, NodeView::Absent, RUNNING, true),
-            (Stage::Draining, NodeView::NotReady, VmView::Absent, false),
+        let wait = Step::Wait(Note::Creating, at(LATE + 30));
+        let new = checked(Stage::Creating, NodeView::Absent, VmView::Unasked);
+        let down = |vm| checked(Stage::Running, NodeView::NotReady, vm);
+        let joining = checked(Stage::Joining, NodeView::NotReady, VmView::Unasked);
+        for (machine, expected) in [
+            (new.clone(), Step::Create),
+            (MachineView { awaits_bootstrap: true, ..new.clone() }, wait.clone()),
+            (MachineView { vm: VmView::Awaited, ..new }, wait),
+            (joining.clone(), Step::SyncNode(Some(Timestamp::MAX))),
+            (MachineView { node_has_registered: true, ..joining }, Step::Enter(Stage::Running, Note::Joined)),
+            (down(VmView::Unasked), Step::ObserveVm),
+            (down(RUNNING), Step::SyncNode(Some(at(LATE + 10)))),
+            (MachineView { provider_is_watched: true, ..down(RUNNING) }, Step::SyncNode(None)),
+            (down(VmView::Absent), Step::FailForGood("The VM is gone.")),
+            (checked(Stage::Failed, USABLE, VmView::Deleted), Step::RefreshStatus),
         ] {
-            let local_volume = Some(Blocker::LocalVolume(volume.clone()));
-            let machine = MachineView { local_volume, force_deletion: true, ..deleted(stage, node, vm) };
-            let step = next(&machine, at(LATE));
-            assert_eq!(
-                matches!(step, Step::Retry(_, Trouble { reason: Reason::LocalVolume, .. })),
-                kept,
-                "{machine:?}"
-            );
+            check(&machine, LATE, &expected);
         }
-    }
-
-    #[test]
-    fn a_vm_is_deleted_only_once_it_is_known_to_be_ours() {
-        let deleting = deleted(Stage::Deleting, USABLE, VmView::Unasked);
-        check(&deleting, EARLY, &Step::Delete);
-        check(&MachineView { verified: false, ..deleting }, EARLY, &Step::ObserveVm);
     }
 }

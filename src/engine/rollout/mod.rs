@@ -15,6 +15,7 @@ pub mod overshoot;
 pub mod progress;
 #[cfg(test)]
 mod properties;
+pub mod replica;
 pub mod set;
 pub mod sizes;
 

@@ -4,6 +4,8 @@ use tracing::warn;
 
 use super::Sim;
 use super::vm::{Power, Vm};
+use crate::api::names;
+use crate::api::state::{MachineState, State};
 use crate::api::{cluster_api, gardener, karpenter, labels};
 use crate::cloud::{self, protocol::Placement};
 use crate::cluster::{Cache, Cluster, Error, Indexed, Stored, vm_id};
@@ -33,7 +35,7 @@ impl GuestMachine for cluster_api::Machine {
     fn node_name(machine: &Stored<Self>) -> Option<&str> {
         // The host name is the Node's name only if a driver reported it. Only a Machine with a driver has the blueprint
         // annotation.
-        machine.annotation(cluster_api::names::BLUEPRINT).and(machine.status.hostname())
+        machine.annotation(names::BLUEPRINT).and(machine.status.hostname())
     }
 }
 
@@ -43,7 +45,7 @@ impl GuestMachine for karpenter::Machine {
     }
 
     fn node_name(machine: &Stored<Self>) -> Option<&str> {
-        machine.annotation(karpenter::names::NODE_NAME)
+        machine.annotation(names::NODE_NAME)
     }
 }
 
@@ -79,7 +81,7 @@ fn sync_guest<K: GuestMachine>(sim: &Sim, machine: &Stored<K>, id: &str, exists:
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
             let mut vm = Vm::new(K::node_name(machine).unwrap_or(machine.name()), kind, offering);
-            if let Some(launch) = machine.json_annotation::<karpenter::Launch>(karpenter::names::LAUNCH) {
+            if let Some(launch) = MachineState::read(&machine.annotations).launch {
                 vm.capacity = launch.capacity;
                 vm.allocatable = launch.allocatable;
             }

@@ -18,11 +18,39 @@ pub struct Failure {
     status: Option<StatusCode>,
     /// Neutron's type of error, or the key that the other services wrap theirs in. A proxy's reply has none.
     name: String,
+    /// Whether the failed request was the login.
+    is_login: bool,
+    /// Whether the cloud's answer speaks of a quota. OpenStack has no status that tells a quota from a shortage.
+    names_quota: bool,
+}
+
+/// Why a request failed, in more detail than a driver's [`ErrorKind`] gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The request is invalid, or names something that does not exist.
+    BadRequest,
+    /// The cloud refused the credentials or the token.
+    Unauthenticated,
+    /// The login succeeded, but it does not allow the request.
+    Forbidden,
+    QuotaExceeded,
+    /// The cloud has run out of something, such as hosts or addresses.
+    OutOfCapacity,
+    RateLimited,
+    /// The state of a resource does not allow the request.
+    Conflict,
+    /// The cloud did not answer, or failed in some other way.
+    Unavailable,
+}
+
+fn names_quota(answer: &str) -> bool {
+    let answer = answer.to_lowercase();
+    ["quota", "limit", "maximum number"].iter().any(|phrase| answer.contains(phrase))
 }
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), status: None, name: String::new() }
+        Self { kind, message: message.into(), status: None, name: String::new(), is_login: false, names_quota: false }
     }
 
     pub(super) fn from_reply(service: Service, status: StatusCode, body: &[u8]) -> Self {
@@ -43,14 +71,33 @@ impl Failure {
             _ => ErrorKind::Passing,
         };
         let message = format!("{service:?} answered {status}: {said}").trim_end_matches([':', ' ']).to_owned();
-        Self { kind, message, status: Some(status), name }
+        Self { kind, message, status: Some(status), name, is_login: false, names_quota: names_quota(&said) }
     }
 
     /// For a server that Nova accepted and then could not build. Only the text tells why.
     pub fn from_fault(fault: &str) -> Self {
         let shortages = ["no valid host", "no fixed ip", "no more ip", "quota", "overlimit", "insufficient"];
         let short = shortages.iter().any(|phrase| fault.to_lowercase().contains(phrase));
-        Self::new(if short { ErrorKind::Exhausted } else { ErrorKind::Passing }, fault.trim())
+        let kind = if short { ErrorKind::Exhausted } else { ErrorKind::Passing };
+        Self { names_quota: names_quota(fault), ..Self::new(kind, fault.trim()) }
+    }
+
+    /// Marks this as the failure of a login.
+    pub(super) fn during_login(self) -> Self {
+        Self { is_login: true, ..self.context("cannot log in") }
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self.kind {
+            ErrorKind::BadClass | ErrorKind::NotFound => Cause::BadRequest,
+            ErrorKind::NotAuthorised if self.is_login || self.has(StatusCode::UNAUTHORIZED) => Cause::Unauthenticated,
+            ErrorKind::NotAuthorised => Cause::Forbidden,
+            ErrorKind::Exhausted if self.names_quota => Cause::QuotaExceeded,
+            ErrorKind::Exhausted => Cause::OutOfCapacity,
+            ErrorKind::Passing if self.has(StatusCode::TOO_MANY_REQUESTS) => Cause::RateLimited,
+            ErrorKind::Passing if self.has(StatusCode::CONFLICT) => Cause::Conflict,
+            ErrorKind::Passing => Cause::Unavailable,
+        }
     }
 
     /// Puts a field's name, or what was being done, before the message.
@@ -147,6 +194,26 @@ mod tests {
             let failure = reply(service, status, &wrapped.to_string());
             assert!(failure.kind == kind && failure.message.ends_with(said), "{failure:?}");
         }
+    }
+
+    #[test]
+    fn the_cause_does_not_depend_on_our_own_words() {
+        for (status, name, said, cause) in [
+            (400, "BadRequest", "Invalid input", Cause::BadRequest),
+            (401, "error", "requires authentication", Cause::Unauthenticated),
+            (403, "PolicyNotAuthorized", "disallowed by policy", Cause::Forbidden),
+            (409, "OverQuota", "Quota exceeded for resources", Cause::QuotaExceeded),
+            (409, "IpAddressGenerationFailure", "No more IP addresses", Cause::OutOfCapacity),
+            (409, "SubnetInUse", "One or more ports have an IP allocation", Cause::Conflict),
+            (429, "error", "Slow down", Cause::RateLimited),
+            (503, "error", "Try later", Cause::Unavailable),
+        ] {
+            let body = json!({"NeutronError": {"type": name, "message": said}}).to_string();
+            let failure = reply(Neutron, status, &body).context("cannot log in to quota-1");
+            assert_eq!(failure.cause(), cause, "{failure:?}");
+        }
+        let refused = reply(Keystone, 404, r#"{"error": {"message": "Could not find Application Credential"}}"#);
+        assert_eq!(refused.during_login().cause(), Cause::Unauthenticated);
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod token;
 mod transport;
 
 pub use credentials::Credentials;
-pub use failure::Failure;
+pub use failure::{Cause, Failure};
 pub use project::Project;
 pub use session::Session;
 

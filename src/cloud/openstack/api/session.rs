@@ -73,7 +73,7 @@ impl Session {
         if let Some(attempt) = last.as_ref().filter(is_valid) {
             return attempt.outcome.clone();
         }
-        let (outcome, ttl) = match self.log_in().await.map_err(|failure| failure.context("cannot log in")) {
+        let (outcome, ttl) = match self.log_in().await.map_err(Failure::during_login) {
             Ok(login) => {
                 let ttl = login.token.lifetime.mul_f32(0.9);
                 (Ok(Arc::new(login)), ttl)

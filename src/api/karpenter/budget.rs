@@ -1,0 +1,76 @@
+//! The annotations that give a Provisioner its disruption budget.
+
+use std::collections::BTreeMap;
+
+use engine::disrupt::{Budget, Window};
+use engine::rollout::Portion;
+
+use crate::api::names::{BUDGET, PAUSED, WINDOWS};
+use crate::api::{IntOrPercent, Invalid};
+
+const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
+
+pub fn budget(annotations: &BTreeMap<String, String>) -> Result<Budget, Invalid> {
+    let invalid = |key: &str, problem: String| Invalid::new(format!("annotation {key}"), problem);
+    let nodes = match annotations.get(BUDGET) {
+        _ if annotations.get(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false")) => Portion::Count(0),
+        Some(text) => text.parse::<IntOrPercent>().map_err(|problem| invalid(BUDGET, problem))?.0,
+        None => Portion::Percent(10),
+    };
+    let mut all = Vec::new();
+    for text in annotations
+        .get(WINDOWS)
+        .iter()
+        .flat_map(|list| list.split([';', '\n']))
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+    {
+        let problem = || format!("{text:?} is not a window such as 22:00-04:00 or Mon-Fri,Sun 01:00-05:00");
+        all.extend(windows(&text.to_lowercase()).ok_or_else(|| invalid(WINDOWS, problem()))?);
+    }
+    Ok(Budget { nodes, windows: all })
+}
+
+fn windows(text: &str) -> Option<Vec<Window>> {
+    let (days, times) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
+    let minute = |time: &str| {
+        let (hours, minutes) = time.trim().split_once(':')?;
+        let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.parse().ok().filter(|minutes| *minutes < 60)?);
+        Some(i64::from(hours) * 60 + i64::from(minutes)).filter(|minute| *minute <= 24 * 60)
+    };
+    let day = |name: &str| (0..).zip(DAYS).find(|(_, known)| *known == name.trim()).map(|(day, _): (i64, _)| day);
+    let (from, to) = times.split_once('-')?;
+    let (from, to, mut windows) = (minute(from)?, minute(to)?, Vec::new());
+    for range in if days.trim().is_empty() { "mon-sun" } else { days }.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (day(first)?, day(last)?);
+        windows.extend((first..=first + (last - first).rem_euclid(7)).map(|day| Window::new(day % 7, from, to)));
+    }
+    Some(windows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_are_read_as_people_write_them() {
+        let read = |text: &str| budget(&[(WINDOWS.into(), text.into())].into());
+        // A Saturday.
+        let now = "2024-01-06T01:30:00Z".parse().unwrap();
+        for (text, open) in [
+            ("", true),
+            ("01:00-02:00", true),
+            ("Mon-Fri 01:00-02:00", false),
+            ("mon - fri 22:00 - 2:00", true),
+            ("Fri-Mon 00:00-24:00", true),
+            ("Tue, Sat 01:00-01:30", false),
+            ("Sun 01:00-02:00;\r\nSAT 01:30-01:31;\r\n", true),
+        ] {
+            assert_eq!(read(text).unwrap().is_open(now), open, "{text}");
+        }
+        for text in ["Sat", "Samstag 01:00-02:00", "01:00-25:00", "1-2", "01:00-02:00 CET", "0 1 * * *"] {
+            assert!(read(text).unwrap_err().to_string().contains(text), "{text}");
+        }
+    }
+}

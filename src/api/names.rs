@@ -1,0 +1,91 @@
+//! The labels, annotations and taints that mean the same in every API.
+
+use super::{autoscaler, cluster_api, gardener, labels};
+
+// These are upstream's, and hold whichever API a node or a deployment belongs to.
+pub use super::cluster_api::names::{MAX_SIZE, MIN_SIZE};
+pub use super::gardener::names::{LAST_VIRTUAL_CAPACITY, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
+pub use super::karpenter::names::{
+    CAPACITY_TYPE, DISRUPTED, DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, INITIALIZED, REGISTERED,
+};
+
+/// The labels whose values differ from one Node of a deployment to the next.
+pub const PER_NODE_LABELS: [&str; 2] = [engine::schedule::selection::HOSTNAME, gardener::names::MACHINE_NAME];
+
+/// The taints that a new Node of a deployment will not have, or will not keep.
+pub const TRANSIENT_TAINTS: [&str; 7] = [
+    autoscaler::names::CANDIDATE,
+    autoscaler::names::TO_BE_DELETED,
+    labels::UNINITIALIZED,
+    gardener::names::CRITICAL_COMPONENTS_NOT_READY,
+    gardener::names::PREFER_NO_SCHEDULE,
+    cluster_api::names::UNINITIALIZED,
+    cluster_api::names::OUTDATED,
+];
+
+/// Whether the key is one of machinist's own.
+pub fn is_own(key: &str) -> bool {
+    key.starts_with("machinist/")
+}
+
+// Users set these.
+/// Keeps a deployment's VMs when the deployment is deleted. On a Machine, `false` lets a VM go that is kept.
+pub const PROTECT: &str = "machinist/protect";
+pub const ROLL_ON_CLASS_EDIT: &str = "machinist/roll-on-class-edit";
+/// On a class: how many orphans of its namespace the next sweep may delete.
+pub const ALLOW_SWEEP: &str = "machinist/allow-sweep";
+/// On a Provisioner: how many of its Nodes may be leaving at once.
+pub const BUDGET: &str = "machinist/disruption-budget";
+/// On a Provisioner: when its Nodes may begin to leave.
+pub const WINDOWS: &str = "machinist/disruption-windows";
+/// On a Provisioner: sets its budget to zero.
+pub const PAUSED: &str = "machinist/paused";
+
+/// On any object: the manager leaves it to another controller that it has seen acting on it.
+pub const OTHER_CONTROLLER: &str = "machinist/other-controller";
+/// On a class: the APIs beside Gardener's whose Machines use it, separated by commas.
+pub const USED_BY: &str = "machinist/used-by";
+
+// On Machines. Those that are more than plain text are fields of `state::MachineState`.
+pub const VERIFIED_VM: &str = "machinist/vm";
+pub const ORDINAL: &str = "machinist/ordinal";
+/// What the machine's class was like when the VM was made.
+pub const CLASS_HASH: &str = "machinist/class-hash";
+/// What the driver wants to be told again, where the status has no field for that.
+pub const DRIVER_STATE: &str = "machinist/driver-state";
+/// The set that an update in place leads to.
+pub const UPDATING_TO: &str = "machinist/updating-to";
+pub const PRIORITISED: &str = "machinist/prioritised";
+pub const PRESERVED_UNTIL: &str = "machinist/preserved-until";
+pub const BLUEPRINT: &str = "machinist/blueprint";
+/// The MachineHealthCheck that last found the machine unhealthy.
+pub const UNHEALTHY_BY: &str = "machinist/unhealthy-by";
+
+// On a Provisioner's Machines.
+pub const LAUNCH: &str = "machinist/launch";
+pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
+/// Set on a handwritten Machine while what was begun for an offering without capacity is being deleted.
+pub const GIVING_WAY: &str = "machinist/giving-way";
+/// The pods that the machine was planned for, by the last group of their uids, separated by commas.
+pub const PLANNED_PODS: &str = "machinist/planned-pods";
+/// The annotation that holds a `state::Reservation`, and also the taint that enforces it.
+pub const RESERVED: &str = "machinist/reserved";
+pub const COMMAND: &str = "machinist/move";
+pub const REPLACES: &str = "machinist/replaces";
+/// The taint that a kubelet registers with, until its Node has all of its labels.
+pub const UNREGISTERED: &str = "machinist/unregistered";
+/// These two hold what the driver said of the VM. A backup restores annotations, and no status.
+pub const PROVIDER_ID: &str = "machinist/provider-id";
+pub const NODE_NAME: &str = "machinist/node-name";
+
+// On deployments, sets and Provisioners. Those that are more than plain text are fields of `state::PoolState`.
+pub const NEXT_ORDINAL: &str = "machinist/next-ordinal";
+pub const SCALING_HISTORY: &str = "machinist/autoscaling";
+pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
+pub const OBSERVED: &str = "machinist/observed";
+/// The Machines, separated by commas, that go with the lower count that was written along with this list.
+pub const DISMISSED: &str = "machinist/dismissed";
+/// The marked Machines, separated by commas, that a scale-down takes, until the sets have their new sizes.
+pub const TAKEN: &str = "machinist/taken";
+/// The namespace of a Provisioner's class. Only a manager that serves that namespace acts on the Provisioner.
+pub const SERVED_FROM: &str = "machinist/served-from";

@@ -1,0 +1,20 @@
+//! A list of resources on the wire, such as a Node's capacity.
+
+use std::collections::BTreeMap;
+
+use engine::schedule::Resources;
+use engine::schedule::resources::spell;
+
+use super::Quantity;
+
+pub type Quantities = BTreeMap<String, Quantity>;
+
+pub fn resources(quantities: &Quantities) -> Resources {
+    quantities.iter().map(|(name, amount)| (name, amount.saturated_millis())).collect()
+}
+
+/// Leaves out the resources whose amount is zero.
+pub fn quantities(resources: &Resources) -> Quantities {
+    let listed = resources.iter().filter(|(_, amount)| *amount != 0);
+    listed.filter_map(|(name, amount)| Some((name.into(), spell(name, amount).parse().ok()?))).collect()
+}

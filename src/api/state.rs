@@ -1,0 +1,297 @@
+//! What the manager stores in annotations, since upstream's CRDs prune unknown fields and a restore loses the status.
+//!
+//! It is parsed once, when an object enters the cache. Every later release must read all of it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use engine::autoscale::ScalingHistory;
+use engine::disrupt::DisruptionReason;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
+
+use super::cluster_api::Blueprint;
+use super::labels::Labels;
+use super::removal::{DELETED_BY, VOLUME_PINS};
+use super::{Invalid, Quantities, names};
+
+/// The annotations of one kind, parsed.
+pub trait State: Send + Sync {
+    fn read(annotations: &Labels) -> Self;
+
+    /// The error of a record that cannot be found out again, without which the object must be left as it is.
+    fn fatal_error(&self) -> Option<&Invalid> {
+        None
+    }
+}
+
+impl State for () {
+    fn read(_: &Labels) {}
+}
+
+/// An annotation of ours that cannot be parsed. The loop that writes it reports that, and works it out anew.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub key: &'static str,
+    pub error: Invalid,
+}
+
+struct Parser<'a> {
+    annotations: &'a Labels,
+    unreadable: Vec<Unreadable>,
+}
+
+impl Parser<'_> {
+    fn json<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
+        self.parse(key, |text| serde_json::from_str(text))
+    }
+
+    fn text<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Option<T> {
+        self.parse(key, str::parse)
+    }
+
+    fn parse<T, E: Display>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+        match parse(self.annotations.get(key)?) {
+            Ok(value) => Some(value),
+            Err(error) => {
+                let problem =
+                    format!("it cannot be read ({error}); put it back, or remove it to have it worked out anew");
+                let error = Invalid::new(format!("metadata.annotations[{key}]"), problem);
+                self.unreadable.push(Unreadable { key, error });
+                None
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct MachineState {
+    pub vm: Option<Box<VerifiedVm>>,
+    /// This is `None` where the user deleted the machine, or no one has.
+    pub deleted_by: Option<DeletedBy>,
+    /// The Node's labels that pin its local volumes, for when that Node is gone or cannot be seen.
+    pub volume_pins: Option<Labels>,
+    /// The number that the machine's name is derived from.
+    pub ordinal: Option<u64>,
+    /// The resource version at which the machine was first seen with an autoscaler's priority.
+    pub prioritised: Option<u64>,
+    /// The end of a preservation, on a CRD that has no field for it.
+    pub preserved_until: Option<Timestamp>,
+    pub blueprint: Option<Box<Blueprint>>,
+    pub launch: Option<Box<Launch>>,
+    /// The keys of the labels that a handwritten machine got with its launch.
+    pub chosen_labels: Vec<String>,
+    pub reservation: Option<Reservation>,
+    /// The command that is removing the machine.
+    pub command: Option<Box<Command>>,
+    pub replacement: Option<Box<Replacement>>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl State for MachineState {
+    fn read(annotations: &Labels) -> Self {
+        let mut parser = Parser { annotations, unreadable: Vec::new() };
+        let pin = |text: &str| text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+        // Only a user's own deletion is consent to lose data, so a damaged mark must not pass for none.
+        let deleted_by = parser.text(DELETED_BY).or(annotations.get(DELETED_BY).map(|_| DeletedBy::Manager));
+        Self {
+            vm: parser.json(names::VERIFIED_VM),
+            deleted_by,
+            volume_pins: annotations.get(VOLUME_PINS).map(|list| list.split(',').filter_map(pin).collect()),
+            ordinal: parser.text(names::ORDINAL),
+            prioritised: parser.text(names::PRIORITISED),
+            preserved_until: parser.text(names::PRESERVED_UNTIL),
+            blueprint: parser.json(names::BLUEPRINT),
+            launch: parser.json(names::LAUNCH),
+            chosen_labels: parser.json(names::CHOSEN_LABELS).unwrap_or_default(),
+            reservation: parser.text(names::RESERVED),
+            command: parser.json(names::COMMAND),
+            replacement: parser.json(names::REPLACES),
+            unreadable: parser.unreadable,
+        }
+    }
+
+    fn fatal_error(&self) -> Option<&Invalid> {
+        let fatal = self.unreadable.iter().find(|record| [names::LAUNCH, names::BLUEPRINT].contains(&record.key));
+        fatal.map(|record| &record.error)
+    }
+}
+
+impl MachineState {
+    pub fn is_unreadable(&self, key: &str) -> bool {
+        self.unreadable.iter().any(|record| record.key == key)
+    }
+}
+
+/// The state of a deployment, a set or a Provisioner.
+#[derive(Debug, Default)]
+pub struct PoolState {
+    /// The lowest ordinal that a new machine may have.
+    pub next_ordinal: Option<u64>,
+    pub scaling_history: Option<Box<ScalingHistory>>,
+    /// The `rolloutAfter` that a set was made for.
+    pub rollout_after: Option<Timestamp>,
+    pub observed: Option<ObservedAllocatable>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl State for PoolState {
+    fn read(annotations: &Labels) -> Self {
+        let mut parser = Parser { annotations, unreadable: Vec::new() };
+        Self {
+            next_ordinal: parser.text(names::NEXT_ORDINAL),
+            scaling_history: parser.json(names::SCALING_HISTORY),
+            rollout_after: parser.text(names::ROLLOUT_AFTER),
+            observed: parser.json(names::OBSERVED),
+            unreadable: parser.unreadable,
+        }
+    }
+}
+
+/// Written once the driver has said that the VM is the machine's own.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifiedVm {
+    pub installation: String,
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// The VM's zone, region and instance type, for a Node that nothing else labels.
+    #[serde(default)]
+    pub node_labels: Labels,
+    /// The machine named the VM before we had made one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum DeletedBy {
+    Manager,
+    /// The manager deleted the machine because someone deleted its Node.
+    NodeDeletion,
+}
+
+/// Whether a new Node is kept for the pods that it was planned for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+pub enum Reservation {
+    /// The Node is reserved until those pods have come, or for a short time.
+    #[strum(serialize = "true")]
+    ForPlannedPods,
+    /// The Node is a replacement, and is reserved until its command has ended.
+    #[strum(serialize = "held")]
+    ForCommand,
+    /// The pods could not be given the toleration.
+    #[strum(serialize = "false")]
+    Refused,
+}
+
+impl Reservation {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// What was chosen for a Provisioner's machine.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub class_namespace: String,
+    pub class: String,
+    /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
+    pub class_hash: String,
+    /// A hash of the class and of the kubelet's settings, which is all that bears on what is allocatable.
+    pub setup: String,
+    pub instance_type: String,
+    pub zone: String,
+    pub capacity_type: String,
+    pub price_micros: u64,
+    pub capacity: Quantities,
+    pub allocatable: Quantities,
+    /// A handwritten machine has inherited nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inherited>,
+}
+
+/// What the Provisioner said at the launch. The Machine's own metadata has more, and may be edited.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Inherited {
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+/// A decision to remove some machines and to launch their replacements. Users know it as a move.
+///
+/// Each of the machines that go stores the whole command.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Command {
+    pub id: String,
+    pub reason: DisruptionReason,
+    pub machines: Vec<String>,
+    pub since: Timestamp,
+    /// The most that the replacements may cost, if there is a limit.
+    #[serde(rename = "mostMicros")]
+    pub max_price: Option<u64>,
+    /// How many replacements were created, once all have been.
+    pub replacements: Option<usize>,
+    pub draining: bool,
+}
+
+/// A machine's part in a command that launched it.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Replacement {
+    /// The id of the [`Command`].
+    pub id: String,
+    /// How many pods the machine has room for, by what an evicted pod and its successor have in common.
+    pub seats: BTreeMap<String, usize>,
+    /// The drain has begun, so the machine's room may be handed out.
+    pub open: bool,
+}
+
+/// What a Provisioner's Nodes really had allocatable.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct ObservedAllocatable {
+    /// The amounts hold only for machines with this [`Launch::setup`].
+    pub setup: String,
+    /// The amounts of each instance type.
+    pub allocatable: BTreeMap<String, Quantities>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(key: &str, value: &str) -> MachineState {
+        MachineState::read(&[(key.into(), value.into())].into())
+    }
+
+    #[test]
+    fn a_damaged_record_is_an_error_that_names_its_annotation() {
+        for (key, is_fatal) in [
+            (names::LAUNCH, true),
+            (names::BLUEPRINT, true),
+            (names::VERIFIED_VM, false),
+            (names::COMMAND, false),
+            (names::REPLACES, false),
+            (names::RESERVED, false),
+            (names::ORDINAL, false),
+            (DELETED_BY, false),
+        ] {
+            let state = read(key, "{\"cut");
+            assert_eq!(state.unreadable[0].error.field, format!("metadata.annotations[{key}]"));
+            assert_eq!(state.fatal_error().is_some(), is_fatal, "{key}");
+        }
+        assert_eq!(read(DELETED_BY, "someone").deleted_by, Some(DeletedBy::Manager));
+    }
+
+    #[test]
+    fn what_was_stored_is_read_and_written_as_it_was() {
+        let command = r#"{"id":"1","reason":"drift","machines":["a"],"since":"2026-01-01T00:00:00Z","mostMicros":5,"replacements":null,"draining":false}"#;
+        assert_eq!(serde_json::to_string(&read(names::COMMAND, command).command).unwrap(), command);
+        assert_eq!(read(DELETED_BY, "node-deletion").deleted_by, Some(DeletedBy::NodeDeletion));
+        assert_eq!(read(names::RESERVED, "held").reservation, Some(Reservation::ForCommand));
+    }
+}

@@ -1,0 +1,127 @@
+//! Creating the machines that a plan has chosen from Provisioners, be it for pending pods or as replacements.
+
+use std::sync::Arc;
+
+use engine::rollout::naming;
+use engine::schedule;
+use futures::FutureExt;
+use futures::future::join_all;
+use itertools::Itertools;
+use machinist::api::labels::Labels;
+use machinist::api::names;
+use machinist::api::state::{Inherited, Replacement, Reservation};
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Cached, Error, Key};
+use serde_json::{Value, json};
+
+use super::{NewMachine, Provisioners, ReadyProvisioner};
+use crate::fleet::numbering::{NewName, Numbering};
+use crate::fleet::snapshot::{ATTACHMENTS, Scheduling, seat_of};
+
+/// At most this many pods of one pool and one plan get an event. The machine's own event stands for the rest.
+const MAX_NOMINATION_EVENTS: usize = 50;
+
+#[derive(Clone, Copy)]
+pub enum LaunchPurpose<'a> {
+    /// The machine is the only one that is starting, so no other pod competes for its room.
+    Single,
+    /// The machines are reserved for their pods.
+    Burst,
+    /// The machines are the replacements of the command with this id.
+    Command(&'a str),
+}
+
+/// The `launches` name their pods by indexes into `pods`, and their pools by indexes into the ready `provisioners`.
+pub async fn launch_machines(
+    scheduling: &Scheduling,
+    provisioners: &Provisioners,
+    launches: &[schedule::Launch],
+    pods: &[Arc<Pod>],
+    purpose: LaunchPurpose<'_>,
+) -> Result<(), Error> {
+    let mut batches = Vec::new();
+    for (pool, launches) in launches.iter().into_group_map_by(|launch| launch.pool) {
+        batches.push(launch_from(scheduling, &provisioners.ready[pool], launches, pods, purpose));
+    }
+    join_all(batches).await.into_iter().collect()
+}
+
+async fn launch_from(
+    scheduling: &Scheduling,
+    pool: &ReadyProvisioner,
+    launches: Vec<&schedule::Launch>,
+    pods: &[Arc<Pod>],
+    purpose: LaunchPurpose<'_>,
+) -> Result<(), Error> {
+    let ReadyProvisioner { api, provisioner, resolved, .. } = pool;
+    let Some(parents) = &api.provisioners else { return Ok(()) };
+    let create = |new: NewName| {
+        let chosen = launches[new.index];
+        async move {
+            let wire = new_machine(pool, &new, chosen, pods, purpose);
+            let machine = api.machines.create_json(&Key::global(&new.name), &wire).await?;
+            let offering = resolved.offering(chosen.instance_type, chosen.offering);
+            let message =
+                format!("Launching {offering} for {} pods, which ask for {}", chosen.pods.len(), chosen.requests);
+            api.context.events.normal(&machine, "Planned", &message);
+            Ok(())
+        }
+        .boxed()
+    };
+    let numbering = Numbering {
+        parents,
+        parent: &**provisioner,
+        next_ordinal: provisioner.state().next_ordinal,
+        machines: &api.machines,
+        own: pool.machines(),
+        name: &|ordinal| naming::machine_name(provisioner.name(), &provisioner.id.uid, ordinal),
+    };
+    let outcomes = numbering.create(launches.len(), &create).await?;
+
+    let created = launches.iter().zip(&outcomes).filter_map(|(launch, name)| Some((launch, name.as_ref().ok()?)));
+    let nominated = created.flat_map(|(launch, name)| launch.pods.iter().map(move |&pod| (&pods[pod], name)));
+    for (pod, machine) in nominated.filter(|(pod, _)| pod.node.is_none()).take(MAX_NOMINATION_EVENTS) {
+        scheduling.events.record(
+            pod.reference(),
+            "Normal",
+            "Nominated",
+            &format!("Pod should schedule on: machine/{machine}"),
+        );
+    }
+    let Some(error) = outcomes.into_iter().find_map(Result::err) else { return Ok(()) };
+    if error.is_permanent() {
+        api.context.events.warning(provisioner, "FailedCreate", &error.to_string());
+    }
+    Err(error)
+}
+
+fn new_machine(
+    pool: &ReadyProvisioner,
+    new: &NewName,
+    chosen: &schedule::Launch,
+    pods: &[Arc<Pod>],
+    purpose: LaunchPurpose,
+) -> Value {
+    let (mut launch, labels) = pool.resolved.record(chosen);
+    launch.inherited =
+        Some(Inherited { labels: pool.spec.node.labels.clone(), annotations: pool.spec.node.annotations.clone() });
+    let mut annotations = Labels::from([
+        (names::ORDINAL.into(), new.ordinal.to_string()),
+        (names::LAUNCH.into(), json!(launch).to_string()),
+        (names::PLANNED_PODS.into(), chosen.pods.iter().map(|&pod| pods[pod].tag()).join(",")),
+    ]);
+    match purpose {
+        LaunchPurpose::Single => {}
+        LaunchPurpose::Burst => {
+            annotations.insert(names::RESERVED.into(), Reservation::ForPlannedPods.as_str().into());
+        }
+        LaunchPurpose::Command(id) => {
+            let seats = chosen.pods.iter().counts_by(|&pod| seat_of(&pods[pod])).into_iter().collect();
+            annotations
+                .insert(names::REPLACES.into(), json!(Replacement { id: id.into(), seats, open: false }).to_string());
+        }
+    }
+    let requests = chosen.requests.iter().filter(|(resource, _)| !resource.starts_with(ATTACHMENTS)).collect();
+    let class = &pool.resolved.catalogue.class;
+    pool.provisioner.new_machine(NewMachine { name: &new.name, class, labels, annotations, requests: &requests })
+}

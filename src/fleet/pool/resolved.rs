@@ -1,0 +1,266 @@
+//! From a Provisioner, or a machine that was written by hand, to the pool that the scheduler launches from.
+
+use std::sync::Arc;
+
+use engine::Reason;
+use engine::autoscale::template::is_measured;
+use engine::lifecycle::Trouble;
+use engine::schedule::selection::Requirement;
+use engine::schedule::{self, Pool, Resources, Unschedulable, estimate};
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::labels::{ALIASES, ARCHITECTURE, Labels, OS, ZONE};
+use machinist::api::names::{CAPACITY_TYPE, INITIALIZED, REGISTERED};
+use machinist::api::state::{Launch, ObservedAllocatable};
+use machinist::api::{quantities, resources};
+use machinist::cloud::catalogue::{Catalogue, NotReady};
+use machinist::cloud::protocol::ON_DEMAND;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{NodeSpec, OfferingId, Provisioner, ProvisionerSpec, usage};
+use crate::fleet::machine::Machine;
+use crate::fleet::{Context, Fleet, ServedApi};
+
+/// A Node gets these labels where no requirement speaks of their keys.
+const DEFAULT_LABELS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
+
+/// A pool for the scheduler, with what a machine from it has to record.
+pub struct ResolvedPool {
+    pub pool: Pool,
+    pub catalogue: Arc<Catalogue>,
+    /// See [`Launch::setup`].
+    pub setup: String,
+}
+
+impl ResolvedPool {
+    /// Returns the instance types of the `catalogue` as they would be with this `spec`.
+    pub fn new(catalogue: Arc<Catalogue>, spec: &NodeSpec) -> Self {
+        let kubelet = spec.kubelet.completed();
+        let mut types = catalogue.types.clone();
+        for instance_type in &mut types {
+            instance_type.allocatable = kubelet.allocatable(&instance_type.allocatable);
+        }
+        let mut all = spec.requirements.clone();
+        all.extend(spec.labels.iter().map(|(key, value)| Requirement::equal(key, value)));
+        for (key, value) in DEFAULT_LABELS {
+            if all.iter().all(|requirement| requirement.key != key) {
+                all.push(Requirement::equal(key, value));
+            }
+        }
+        let is_given = |key: &str| {
+            (spec.is_well_known_label)(key)
+                || spec.labels.contains_key(key)
+                || types.iter().any(|instance_type| instance_type.labels.contains_key(key))
+        };
+        let (requirements, choices) = all.into_iter().partition(|requirement| is_given(&requirement.key));
+        let setup = hex::encode(&Sha256::digest(json!([catalogue.class_hash, spec.kubelet]).to_string())[..8]);
+        let pool = Pool { labels: spec.labels.clone(), requirements, choices, types, ..Pool::default() };
+        Self { pool, catalogue, setup }
+    }
+
+    /// Returns the Provisioner's pool as its spec and its class give it, before anything is learned from its machines.
+    pub fn of_spec(
+        context: &Context,
+        provisioner: &dyn Provisioner,
+        spec: &NodeSpec,
+        now: Timestamp,
+    ) -> Result<Self, NotReady> {
+        let class = provisioner.class()?;
+        provisioner.ensure_class_is_its_own()?;
+        let resolved = Self::new(context.catalogues.get(&class, now)?, spec);
+        match resolved.pool.contradiction() {
+            None => Ok(resolved),
+            Some(why) => {
+                Err(NotReady::Broken(Trouble::new(Reason::Unsatisfiable, format!("spec.requirements: {why}"))))
+            }
+        }
+    }
+
+    /// Returns the offering with these indexes in the pool.
+    pub fn offering(&self, instance_type: usize, offering: usize) -> OfferingId {
+        let instance_type = &self.pool.types[instance_type];
+        let label = |key| instance_type.offerings[offering].labels.get(key).cloned().unwrap_or_default();
+        OfferingId {
+            class: self.catalogue.class.clone(),
+            class_hash: self.catalogue.class_hash.clone(),
+            instance_type: instance_type.name.clone(),
+            zone: label(ZONE),
+            capacity_type: label(CAPACITY_TYPE),
+        }
+    }
+
+    pub fn exclude_unavailable(&mut self, context: &Context) {
+        let unavailable = context.unavailable_offerings.of(&self.catalogue);
+        if unavailable.offerings.is_empty() {
+            return;
+        }
+        for instance_type in 0..self.pool.types.len() {
+            for offering in 0..self.pool.types[instance_type].offerings.len() {
+                let is_unavailable = unavailable.is_class_paused
+                    || unavailable.offerings.contains(&self.offering(instance_type, offering));
+                self.pool.types[instance_type].offerings[offering].available = !is_unavailable;
+            }
+        }
+    }
+
+    /// Leaves the pool only what the `limits` allow beyond what is `used`.
+    pub fn limit(&mut self, limits: &Resources, used: &Resources) {
+        self.pool.headroom = limits.clone();
+        self.pool.headroom.spend(used, 1);
+    }
+
+    /// Returns a machine's record of what the scheduler has `chosen`, and the labels that its Node will have.
+    pub fn record(&self, chosen: &schedule::Launch) -> (Launch, Labels) {
+        let instance_type = &self.pool.types[chosen.instance_type];
+        let layers = [
+            &chosen.chosen,
+            &self.pool.labels,
+            &instance_type.labels,
+            &instance_type.offerings[chosen.offering].labels,
+        ];
+        let mut labels: Labels =
+            layers.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
+        labels.retain(|key, _| key != REGISTERED && key != INITIALIZED);
+        // A pod that asks for a deprecated label was planned for by the label that took its place.
+        for (alias, key) in ALIASES {
+            if let Some(value) = labels.get(key).cloned() {
+                labels.insert(alias.into(), value);
+            }
+        }
+        let offering = self.offering(chosen.instance_type, chosen.offering);
+        let launch = Launch {
+            class_namespace: offering.class.namespace.to_string(),
+            class: offering.class.name.to_string(),
+            class_hash: offering.class_hash,
+            setup: self.setup.clone(),
+            instance_type: offering.instance_type,
+            zone: offering.zone,
+            capacity_type: offering.capacity_type,
+            price_micros: chosen.price,
+            capacity: quantities(&instance_type.capacity),
+            allocatable: quantities(&instance_type.allocatable),
+            inherited: None,
+        };
+        (launch, labels)
+    }
+
+    /// Returns today's price of what a machine was launched as, or else its price then.
+    pub fn current_price(&self, launch: &Launch) -> u64 {
+        let instance_type = self.pool.types.iter().find(|instance_type| instance_type.name == launch.instance_type);
+        let same = instance_type.into_iter().flat_map(|instance_type| &instance_type.offerings).find(|offering| {
+            let label = |key| offering.labels.get(key).map_or("", String::as_str);
+            label(ZONE) == launch.zone && label(CAPACITY_TYPE) == launch.capacity_type
+        });
+        same.map_or(launch.price_micros, |offering| offering.price)
+    }
+}
+
+/// A Provisioner that can launch machines now.
+pub struct ReadyProvisioner {
+    pub api: Arc<ServedApi>,
+    pub provisioner: Arc<dyn Provisioner>,
+    pub spec: ProvisionerSpec,
+    pub resolved: ResolvedPool,
+}
+
+impl ReadyProvisioner {
+    pub fn observe(api: &Arc<ServedApi>, provisioner: &Arc<dyn Provisioner>, now: Timestamp) -> Result<Self, NotReady> {
+        let spec = provisioner.spec().map_err(Clone::clone)?;
+        let mut resolved = ResolvedPool::of_spec(&api.context, &**provisioner, &spec.node, now)?;
+        let machines = api.machines_of_provisioner(provisioner.key());
+        let observed = observed_allocatable(&**provisioner, &resolved.setup, &machines);
+        estimate::correct(&mut resolved.pool.types, |name| observed.allocatable.get(name).map(resources));
+        resolved.exclude_unavailable(&api.context);
+        if let Some(limits) = &spec.limits {
+            resolved.limit(limits, &usage(&machines));
+        }
+        let pool = &mut resolved.pool;
+        pool.name = provisioner.name().into();
+        pool.weight = spec.weight;
+        pool.taints.clone_from(&spec.node.taints);
+        pool.labels.extend([provisioner.node_label()]);
+        // A pod may ask for these two labels, which every Node gets in the end.
+        pool.labels.extend([REGISTERED, INITIALIZED].map(|key| (key.into(), "true".into())));
+        Ok(Self { api: api.clone(), provisioner: provisioner.clone(), spec, resolved })
+    }
+
+    pub fn machines(&self) -> Vec<Arc<dyn Machine>> {
+        self.api.machines_of_provisioner(self.provisioner.key())
+    }
+}
+
+/// Returns what the Provisioner has recorded, overruled by the smallest Node of each instance type that there is.
+pub fn observed_allocatable(
+    provisioner: &dyn Provisioner,
+    setup: &str,
+    machines: &[Arc<dyn Machine>],
+) -> ObservedAllocatable {
+    let recorded = provisioner.state().observed.clone().filter(|recorded| recorded.setup == setup);
+    let mut observed =
+        recorded.unwrap_or_else(|| ObservedAllocatable { setup: setup.into(), ..ObservedAllocatable::default() });
+    let seen = machines.iter().filter_map(|machine| {
+        let launch = machine.state().launch.as_ref().filter(|launch| launch.setup == setup)?;
+        Some((&launch.instance_type, machine.node()?.allocatable.clone()))
+    });
+    for (instance_type, nodes) in seen.unique().into_group_map() {
+        let amounts = nodes.iter().flat_map(|allocatable| allocatable.iter());
+        let measured = amounts.filter(|(resource, amount)| is_measured(resource) && *amount > 0);
+        let smallest: Resources = measured.into_grouping_map().min().into_iter().collect();
+        observed.allocatable.insert(instance_type.clone(), quantities(&smallest));
+    }
+    observed
+}
+
+/// The Provisioners of every API at one moment.
+#[derive(Default)]
+pub struct Provisioners {
+    /// A plan's index of a pool is an index into this list.
+    pub ready: Vec<ReadyProvisioner>,
+    pub not_ready: Vec<(Arc<ServedApi>, Arc<dyn Provisioner>, NotReady)>,
+}
+
+impl Provisioners {
+    /// Returns the Provisioners that are this manager's, in the order of their names.
+    pub fn served(fleet: &Fleet) -> Vec<(Arc<ServedApi>, Arc<dyn Provisioner>)> {
+        let mut served = Vec::new();
+        for api in &fleet.apis {
+            let all = api.provisioners.iter().flat_map(|provisioners| provisioners.all());
+            served.extend(
+                all.filter(|provisioner| provisioner.suspension().is_none())
+                    .map(|provisioner| (api.clone(), provisioner)),
+            );
+        }
+        served.sort_by_key(|(_, provisioner)| provisioner.key().clone());
+        served
+    }
+
+    pub fn observe(fleet: &Fleet, now: Timestamp) -> Self {
+        let mut provisioners = Self::default();
+        for (api, provisioner) in Self::served(fleet).into_iter().filter(|(_, provisioner)| !provisioner.deleted) {
+            match ReadyProvisioner::observe(&api, &provisioner, now) {
+                Ok(ready) => provisioners.ready.push(ready),
+                Err(not_ready) => provisioners.not_ready.push((api, provisioner, not_ready)),
+            }
+        }
+        provisioners
+    }
+
+    /// Returns until when a plan should wait for instance types that are being fetched for the first time.
+    pub fn fetching_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.not_ready.iter().find_map(|(.., not_ready)| match not_ready {
+            NotReady::Fetching(until) if now < *until => Some(*until),
+            _ => None,
+        })
+    }
+
+    pub fn pools(&self) -> Vec<Pool> {
+        self.ready.iter().map(|ready| ready.resolved.pool.clone()).collect()
+    }
+
+    /// Says what each Provisioner that is ready has against these `pods`.
+    pub fn obstacles<'a>(&'a self, pods: &'a Unschedulable) -> impl Iterator<Item = String> + 'a {
+        let obstacles = self.ready.iter().zip(&pods.obstacles);
+        obstacles.map(|(ready, obstacle)| format!("Provisioner {}: {obstacle}", ready.provisioner.name()))
+    }
+}

@@ -1,0 +1,273 @@
+//! Every machine of every API as a place for pods.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use engine::autoscale::pods::{self, Owner};
+use engine::lifecycle::node::Taint;
+use engine::rollout::replica::{JoinedMachine, surge};
+use engine::schedule::selection::HOSTNAME;
+use engine::schedule::{Readiness, Resources, Shared};
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::autoscaler::names::TO_BE_DELETED;
+use machinist::api::crds::Api;
+use machinist::api::labels::{Labels, UNINITIALIZED};
+use machinist::api::state::Reservation;
+use machinist::api::{names, resources};
+use machinist::cluster::kinds::Node;
+
+use crate::fleet::deployment::{Deployment, Deployments};
+use crate::fleet::machine::Machine;
+use crate::fleet::{Fleet, ServedApi, Target};
+
+/// These taints say only what the Node's conditions say, and lag behind them.
+const HEALTH_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// How near a host is to its removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    Staying,
+    /// The host's deployment has more machines than it wants, and this one is the worst that it could lose.
+    Surge,
+    /// A loop has chosen the host for removal, and may yet take that back.
+    Planned,
+    /// The host's machine is deleted, or its group's count has been lowered for it.
+    Going,
+}
+
+/// A Node, a machine that has no Node yet, or both.
+pub struct Host {
+    pub node: Option<Arc<Node>>,
+    pub machine: Option<(Api, Arc<dyn Machine>)>,
+    /// The uid of the machine's deployment.
+    pub deployment: Option<Arc<str>>,
+    pub departure: Departure,
+    pub readiness: Readiness,
+    pub taints: Vec<Taint>,
+    pub allocatable: Shared<Resources>,
+    /// The capacity that a host without a Node will have.
+    pub expected_capacity: Option<Resources>,
+    /// The tags of the pods that a node group's last plan seated here. A Provisioner's machine stores its own.
+    pub nominated_pods: Vec<String>,
+    /// The name of a host without a Node.
+    placeholder_name: String,
+    /// The labels that a host which is starting will have.
+    expected_labels: Option<Labels>,
+}
+
+impl Host {
+    /// The `placeholder_name` serves for as long as there is no `node`.
+    pub fn new(node: Option<Arc<Node>>, placeholder_name: &str) -> Self {
+        let mut taints = node.iter().flat_map(|node| node.settings.taints.clone()).collect_vec();
+        taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()) && taint.key != names::DISRUPTED);
+        let mut host = Self {
+            allocatable: node.as_ref().map(|node| node.allocatable.clone()).unwrap_or_default(),
+            node,
+            machine: None,
+            deployment: None,
+            departure: Departure::Staying,
+            readiness: Readiness::Closed,
+            taints,
+            expected_capacity: None,
+            nominated_pods: Vec::new(),
+            placeholder_name: placeholder_name.into(),
+            expected_labels: None,
+        };
+        if !host.is_cordoned() && host.node.as_ref().is_some_and(|node| node.is("Ready")) {
+            host.readiness = Readiness::Up;
+        }
+        host
+    }
+
+    pub fn of_node(node: Arc<Node>) -> Self {
+        Self::new(Some(node), "")
+    }
+
+    /// Whether the Node itself says that it takes no pods, whoever is removing it.
+    pub fn is_cordoned(&self) -> bool {
+        self.node
+            .as_ref()
+            .is_some_and(|node| node.deleted || node.settings.unschedulable || node.has_taint(TO_BE_DELETED))
+    }
+
+    /// Makes the host what it will be once it is up. What its Node has allocatable goes before the `estimate`.
+    pub fn expect(&mut self, labels: Labels, estimate: &Resources) {
+        let mut all = Labels::from([(HOSTNAME.into(), self.name().into())]);
+        all.extend(self.node.iter().flat_map(|node| node.settings.labels.clone()).chain(labels));
+        let known = self.allocatable.iter().filter(|(_, amount)| *amount != 0);
+        self.allocatable = Shared::new(estimate.iter().chain(known).collect());
+        self.expected_labels = Some(all);
+        self.readiness = Readiness::Starting;
+    }
+
+    pub fn name(&self) -> &str {
+        self.node.as_ref().map_or(&self.placeholder_name, |node| node.name())
+    }
+
+    pub fn capacity(&self) -> Option<&Resources> {
+        self.node.as_ref().map(|node| &*node.capacity).or(self.expected_capacity.as_ref())
+    }
+
+    pub fn provisioned_machine(&self) -> Option<&Arc<dyn Machine>> {
+        self.machine.as_ref().map(|(_, machine)| machine).filter(|machine| machine.provisioned().is_some())
+    }
+
+    pub fn is_provisioned(&self) -> bool {
+        self.provisioned_machine().is_some()
+    }
+
+    pub(super) fn labels(&self) -> &Labels {
+        static NONE: Labels = Labels::new();
+        self.expected_labels.as_ref().or(self.node.as_ref().map(|node| &node.settings.labels)).unwrap_or(&NONE)
+    }
+
+    /// Returns the tags of the pods that are on their way to the host.
+    pub(super) fn planned_pods(&self) -> Vec<&str> {
+        let stored = self.provisioned_machine().filter(|machine| !machine.deleted);
+        let stored = stored.into_iter().flat_map(|machine| machine.planned_pods());
+        stored.chain(self.nominated_pods.iter().map(String::as_str)).collect()
+    }
+
+    pub(super) fn replacement_seats(&self) -> Option<&BTreeMap<String, usize>> {
+        let machine = self.provisioned_machine().filter(|machine| !machine.deleted)?;
+        Some(&machine.state().replacement.as_ref()?.seats)
+    }
+}
+
+/// Returns the machines of every API that have a Node in the `target`, and the Provisioners' machines that will have one.
+pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
+    let mut hosts = Vec::new();
+    for api in &fleet.apis {
+        let mut in_deployment = HashSet::new();
+        if let Some(caches) = &api.deployments {
+            for deployment in caches.deployments.all() {
+                let machines = caches.machines_of(&deployment);
+                in_deployment.extend(machines.iter().map(|machine| machine.id.uid.clone()));
+                hosts.extend(deployment_hosts(api, caches, &*deployment, machines, target));
+            }
+        }
+        for machine in api.machines.all().into_iter().filter(|machine| !in_deployment.contains(&machine.id.uid)) {
+            let host = if machine.provisioned().is_some() {
+                provisioned_host(api, machine, target, now)
+            } else {
+                replica_host(api, machine, target)
+            };
+            hosts.extend(host);
+        }
+    }
+    hosts
+}
+
+fn node_of(machine: &dyn Machine, target: &Target) -> Option<Arc<Node>> {
+    let observed = machine.observed();
+    target.nodes.of_vm(observed.provider_id, observed.node_name)
+}
+
+fn replica_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target) -> Option<Host> {
+    let node = node_of(&*machine, target)?;
+    let departure = if machine.deleted {
+        Departure::Going
+    } else if node.has_taint(TO_BE_DELETED) {
+        Departure::Planned
+    } else {
+        Departure::Staying
+    };
+    let mut host = Host { machine: Some((api.api, machine)), departure, ..Host::of_node(node) };
+    // A deleted machine may wait uncordoned for a hook or for its driver, and is no room for all that.
+    if departure == Departure::Going {
+        host.readiness = Readiness::Closed;
+    }
+    Some(host)
+}
+
+fn deployment_hosts(
+    api: &ServedApi,
+    caches: &Deployments,
+    deployment: &dyn Deployment,
+    machines: Vec<Arc<dyn Machine>>,
+    target: &Target,
+) -> Vec<Host> {
+    let dismissed = deployment.dismissed();
+    let mut hosts = Vec::new();
+    let mut joined = Vec::new();
+    for machine in machines {
+        let Some(mut host) = replica_host(api, machine.clone(), target) else { continue };
+        host.deployment = Some(deployment.id.uid.clone());
+        if dismissed.contains(&machine.name()) {
+            host.departure = Departure::Going;
+            host.readiness = Readiness::Closed;
+        }
+        if host.departure != Departure::Going && !machine.observed().progress.stage.needs_token() {
+            joined.push((hosts.len(), machine));
+        }
+        hosts.push(host);
+    }
+
+    let Some(replicas) = deployment.replicas().filter(|&replicas| joined.len() > replicas as usize) else {
+        return hosts;
+    };
+    let newest_set = caches.newest_set(deployment);
+    let describe = |(index, machine): &(usize, Arc<dyn Machine>)| JoinedMachine {
+        is_outdated: newest_set.as_ref().is_none_or(|set| !machine.is_owned_by(set)),
+        utilisation: hosts[*index].node.as_ref().map_or(0, |node| utilisation(target, node)),
+    };
+    for member in surge(replicas, &joined.iter().map(describe).collect_vec()) {
+        hosts[joined[member].0].departure = Departure::Surge;
+    }
+    hosts
+}
+
+/// Returns the share of the Node that the pods ask for which would have to move.
+fn utilisation(target: &Target, node: &Node) -> u64 {
+    let mut requests = Resources::default();
+    for pod in target.workload_of(node).iter().filter(|pod| pod.mobility.owner != Owner::DaemonSet) {
+        requests.add(&pod.needs.requests);
+    }
+    pods::dominant_share(&requests, &node.allocatable)
+}
+
+fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target, now: Timestamp) -> Option<Host> {
+    let state = machine.state();
+    let launch = state.launch.as_ref().filter(|launch| api.context.settings.serves(&launch.class_namespace))?;
+    let observed = machine.observed();
+    let mut host = Host::new(node_of(&*machine, target), machine.name());
+    if host.node.is_none() {
+        host.expected_capacity = Some(resources(&launch.capacity));
+    }
+
+    // A machine that was planned for pods is deleted instead, once its offering has been marked as unavailable.
+    let is_stuck = !machine.was_planned() && observed.launch_failure(now).is_some();
+    let is_lost = host.is_cordoned() || machine.deleted || is_stuck;
+    let is_starting = observed.progress.stage.needs_token()
+        || state.reservation == Some(Reservation::ForCommand)
+        || host.node.as_ref().is_some_and(|node| node.is("Ready") && node.has_taint(names::RESERVED));
+    if !is_lost
+        && is_starting
+        && let Ok(spec) = machine.provisioned()?.node_spec()
+    {
+        let is_transient = |taint: &Taint| {
+            [UNINITIALIZED, names::RESERVED, names::UNREGISTERED].contains(&taint.key.as_str())
+                || taint.key.starts_with("node.kubernetes.io/")
+                || spec.startup_taints.iter().any(|startup| startup.same_slot(taint))
+        };
+        host.taints.retain(|taint| !is_transient(taint));
+        host.taints.extend(spec.taints);
+        let mut labels = spec.labels;
+        labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
+        host.expect(labels, &resources(&launch.allocatable));
+    }
+    // A replacement is closed to other pods, but keeps its size and its zone for the pods of its command.
+    let is_spoken_for =
+        machine.is_in_command() || state.replacement.as_ref().is_some_and(|replacement| !replacement.open);
+    if is_lost || is_spoken_for {
+        host.readiness = Readiness::Closed;
+    }
+    if machine.deleted {
+        host.departure = Departure::Going;
+    } else if machine.is_in_command() {
+        host.departure = Departure::Planned;
+    }
+    host.machine = Some((api.api, machine));
+    Some(host)
+}

@@ -1,0 +1,153 @@
+//! A cluster that machines join.
+
+use std::sync::Arc;
+
+use engine::keep;
+use engine::lifecycle::{NodeView, Trouble};
+use machinist::cluster::kinds::{Attachment, Budget, Node, Pod, Volume};
+use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, SharedRead, patch};
+
+use super::machine::ObservedMachine;
+
+pub struct Target {
+    pub cluster: Cluster,
+    pub nodes: Arc<Cache<Node>>,
+    pub pods: Arc<Cache<Pod>>,
+    pub budgets: Arc<Cache<Budget>>,
+    pub attachments: Arc<Cache<Attachment>>,
+    pub volumes: Arc<Cache<Volume>>,
+    volume_listing: SharedRead<()>,
+}
+
+impl Target {
+    pub async fn start(cluster: Cluster) -> Result<Arc<Self>, Error> {
+        let (nodes, pods, budgets, attachments, volumes) = tokio::try_join!(
+            Cache::start(&cluster, &[]),
+            Cache::start(&cluster, &[]),
+            Cache::start(&cluster, &[]),
+            Cache::start(&cluster, &[]),
+            Cache::start(&cluster, &[]),
+        )?;
+        let volume_listing = SharedRead::default();
+        Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments, volumes, volume_listing }))
+    }
+
+    pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
+        self.pods.find(&Lookup::OnNode(node.name().into()))
+    }
+
+    /// Lists the Node's pods from the API server itself.
+    pub async fn live_pods_on(&self, node: &Node) -> Result<Vec<Arc<Pod>>, Error> {
+        self.pods.refresh_where(&format!("spec.nodeName={}", node.name())).await
+    }
+
+    /// Returns the pods that would need another node if this one went.
+    pub fn workload_of(&self, node: &Node) -> Vec<Arc<Pod>> {
+        self.pods_on(node).into_iter().filter(|pod| pod.is_workload()).collect()
+    }
+
+    pub fn budgets_of(&self, pod: &Pod) -> Vec<Arc<Budget>> {
+        let mut budgets = self.budgets.find(&Lookup::InNamespace(pod.id.key.namespace.clone()));
+        budgets.retain(|budget| budget.covers(pod));
+        budgets
+    }
+
+    /// Returns the pod as the engine needs it to say whether it blocks the removal of its node.
+    pub fn eviction_view(&self, pod: &Pod) -> keep::Pod {
+        keep::Pod {
+            name: pod.id.key.to_string(),
+            controller: pod.controller_kind,
+            eviction_preference: pod.eviction_preference,
+            phase: pod.phase,
+            terminating: pod.ends_at.is_some(),
+            ready: pod.ready,
+            budgets: self.budgets_of(pod).iter().map(|budget| budget.state.clone()).collect(),
+        }
+    }
+
+    pub fn has_local_volumes(&self) -> bool {
+        self.volumes.any(&Lookup::LocalVolume)
+    }
+
+    /// Lists the PersistentVolumes from the API server itself.
+    pub async fn catch_up_on_volumes(&self) -> Result<(), Error> {
+        self.volume_listing.get(self.volumes.catch_up()).await
+    }
+
+    /// Calls `subscriber` with each Node on which a local volume comes or goes.
+    pub fn subscribe_to_local_volumes(&self, subscriber: impl Fn(&Node) + Send + Sync + 'static) {
+        let nodes = self.nodes.clone();
+        self.volumes.subscribe(move |change| {
+            if !change.affects(|volume| (&volume.bound_to, &volume.pins)) {
+                return;
+            }
+            for (key, value) in
+                change.versions().filter(|volume| volume.bound_to.is_some()).flat_map(|volume| &volume.pins)
+            {
+                // Most pins give the Node's name, which spares a scan.
+                if let Some(node) = nodes.get(&Key::global(value)) {
+                    subscriber(&node);
+                    continue;
+                }
+                for node in nodes.all().iter().filter(|node| node.label(key) == Some(value)) {
+                    subscriber(node);
+                }
+            }
+        });
+    }
+
+    /// Removes a Node whose VM is gone, with its pods. Only now may a pod that never ended be started elsewhere.
+    pub async fn remove_node(&self, node: &Node, finalizer: &str) -> Result<(), Error> {
+        for pod in self.pods_on(node).iter().filter(|pod| !pod.belongs_to_node()) {
+            match self.pods.delete_now(pod).await {
+                // Kubernetes collects such a pod a minute after the Node.
+                Err(error) if error.is_refusal() => {}
+                outcome => outcome?,
+            }
+        }
+        for attachment in self.attachments.find(&Lookup::OnNode(node.name().into())) {
+            self.attachments.delete_now(&attachment).await?;
+        }
+        if let Some(patch) = patch::finalizer(&node.finalizers, finalizer, false) {
+            self.nodes.patch(node, patch).await?;
+        }
+        self.nodes.delete_now(node).await
+    }
+}
+
+/// The connection to the cluster that a machine's Node is in.
+#[derive(Clone)]
+pub enum Connection {
+    /// The machine joins no cluster.
+    NoCluster,
+    Up(Arc<Target>),
+    /// The first try is not over, so there is nothing to say yet.
+    Connecting,
+    Down(Trouble),
+}
+
+impl Connection {
+    pub fn target(&self) -> Option<&Arc<Target>> {
+        if let Self::Up(target) = self { Some(target) } else { None }
+    }
+
+    pub fn outage(&self) -> Option<&Trouble> {
+        if let Self::Down(trouble) = self { Some(trouble) } else { None }
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        matches!(self, Self::Connecting)
+    }
+
+    pub fn node(&self, machine: &ObservedMachine) -> Option<Arc<Node>> {
+        self.target()?.nodes.of_vm(machine.provider_id, machine.node_name)
+    }
+
+    pub fn node_view(&self, node: Option<&Node>) -> NodeView {
+        match self {
+            Self::NoCluster => NodeView::NotExpected,
+            Self::Up(_) => node.map_or(NodeView::Absent, Node::view),
+            Self::Connecting | Self::Down(_) => NodeView::Unseen,
+        }
+    }
+}

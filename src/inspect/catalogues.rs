@@ -1,0 +1,70 @@
+//! The instance types of each class, for a command that has no way to ask the cloud.
+
+use engine::Reason;
+use engine::lifecycle::Trouble;
+use machinist::api::gardener::ClassSpec;
+use machinist::cloud::Classes;
+use machinist::cloud::catalogue::{Catalogue, NotReady};
+use machinist::cloud::protocol::InstanceTypesResponse;
+use machinist::cluster::Key;
+
+use crate::fleet::Context;
+use crate::loops::classes::Published;
+
+/// Where the drivers that we know of have the instance type and the zone in a providerSpec.
+const TYPE_FIELDS: [&str; 2] = ["/instanceType", "/spec/flavorName"];
+const ZONE_FIELDS: [&str; 2] = ["/zone", "/spec/availabilityZone"];
+
+pub struct KnownTypes {
+    pub published: Vec<Published>,
+    /// The user's own catalogue, which stands for every class.
+    pub catalogue: Option<InstanceTypesResponse>,
+}
+
+impl KnownTypes {
+    /// Gives each class, as it is in the cache now, the catalogue that the manager would have fetched for it.
+    pub fn assume(&self, context: &Context) {
+        let classes = &context.classes;
+        for class in classes.cache.all() {
+            let key = class.key();
+            let catalogue = classes.validate(key).map_err(NotReady::Broken).and_then(|()| {
+                let offered = class.spec.as_ref().ok().and_then(|spec| self.offered(classes, key, spec));
+                let offered = offered.ok_or_else(|| NotReady::NoInstanceTypes(not_published(key)))?;
+                Catalogue::new(classes, key, offered).map_err(NotReady::Broken)
+            });
+            context.catalogues.store(key, catalogue);
+        }
+    }
+
+    /// A class that is new or edited is taken to offer what it did before, or what another class of its driver does.
+    fn offered(&self, classes: &Classes, key: &Key, spec: &ClassSpec) -> Option<InstanceTypesResponse> {
+        let hash = spec.hash();
+        let has_same_driver = |other: &&Published| {
+            let other = classes.cache.get(&other.class).filter(|other| other.key().namespace == key.namespace);
+            other.is_some_and(|other| other.spec.as_ref().is_ok_and(|other| other.provider == spec.provider))
+        };
+        let usable = self.published.iter().filter(|other| !other.offered.instance_types.is_empty());
+        let nearest =
+            usable.filter(has_same_driver).min_by_key(|other| (other.class_hash != hash, other.class != *key));
+        if self.catalogue.is_none()
+            && let Some(exact) = nearest.filter(|nearest| nearest.class_hash == hash)
+        {
+            return Some(exact.offered.clone());
+        }
+        let mut offered = self.catalogue.as_ref().or(nearest.map(|nearest| &nearest.offered))?.clone();
+        let provider_spec = serde_json::json!(spec.provider_spec);
+        let field = |paths: [&str; 2]| paths.iter().find_map(|path| provider_spec.pointer(path)?.as_str());
+        let node = spec.node_template.as_ref();
+        let instance_type = field(TYPE_FIELDS)
+            .or(node.map(|node| &*node.instance_type))
+            .or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));
+        offered.default_type = instance_type.unwrap_or_default().into();
+        offered.default_zone = field(ZONE_FIELDS).or(node.map(|node| &*node.zone)).unwrap_or_default().into();
+        Some(offered)
+    }
+}
+
+fn not_published(class: &Key) -> Trouble {
+    let problem = "no manager has published its instance types; --catalogue gives some";
+    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}", class.name))
+}

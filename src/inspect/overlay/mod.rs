@@ -1,0 +1,128 @@
+//! Laying manifests over the caches, as if they had been applied.
+
+mod own_kinds;
+mod workloads;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::Resource;
+use machinist::api::crds::Api;
+use machinist::api::manifest::Manifest;
+use machinist::cluster::{Cluster, Key, kinds};
+use serde_json::Value;
+
+use super::{Error, Inspector};
+
+/// These kinds change machines in ways that are not worked out here.
+const NOT_PREVIEWED: [&str; 5] = ["Machine", "MachineSet", "Worker", "NodePool", "NodeClaim"];
+/// A manifest that has one of these kinds in an unknown group is probably a typing mistake.
+const PREVIEWED: [&str; 7] =
+    ["MachineDeployment", "MachineClass", "MachineTemplate", "Provisioner", "Deployment", "StatefulSet", "DaemonSet"];
+
+#[derive(Default)]
+pub struct Overlaid {
+    /// The classes that exist, and would make other VMs.
+    pub edited_classes: BTreeSet<Key>,
+    pub warnings: Vec<String>,
+    /// What would change machines, and cannot be previewed.
+    pub not_previewed: Vec<String>,
+    /// The namespaces of the manifests of our own kinds.
+    pub namespaces: BTreeSet<Arc<str>>,
+    /// The pods that new ones would take the place of, by their Node. They run until then, and have to be drained.
+    pub superseded_pods: HashMap<Arc<str>, Vec<Arc<kinds::Pod>>>,
+}
+
+/// A manifest without a namespace goes to this `namespace`.
+pub async fn overlay(inspector: &Inspector, manifests: &[Manifest], namespace: &str) -> Result<Overlaid, Error> {
+    let mut overlaid = Overlaid::default();
+    for manifest in manifests {
+        let kind = &manifest.kind;
+        match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
+            Some(_) if NOT_PREVIEWED.contains(&kind.as_str()) => {
+                if !manifest.is_controlled() && !own_kinds::is_unchanged(inspector, manifest, namespace).await? {
+                    let name = manifest.name().unwrap_or_default();
+                    overlaid.not_previewed.push(format!("{kind} {name}: this kind cannot be previewed"));
+                }
+            }
+            Some(api) if api != Api::Gardener && !inspector.served.contains(&api) => {
+                overlaid.warnings.push(format!("A {kind} is left out: --controllers does not name {}.", api.name()));
+            }
+            Some(api) => {
+                overlaid.namespaces.insert(manifest.namespace().unwrap_or(namespace).into());
+                own_kinds::overlay(inspector, api, manifest, namespace, &mut overlaid).await?;
+            }
+            None if manifest.is_controlled() => {}
+            None => overlay_built_in(inspector, manifest, namespace, &mut overlaid).await?,
+        }
+    }
+    for manifest in manifests {
+        overlaid.warnings.extend(own_kinds::missing_template(inspector, manifest, namespace, manifests).await);
+    }
+    // Budgets come last, since their status counts the pods.
+    for manifest in manifests.iter().filter(|manifest| manifest.is::<PodDisruptionBudget>()) {
+        workloads::overlay_budget(&inspector.scheduling.target, manifest, namespace).await?;
+    }
+    inspector.known_types.assume(&inspector.fleet.context);
+    Ok(overlaid)
+}
+
+async fn overlay_built_in(
+    inspector: &Inspector,
+    manifest: &Manifest,
+    namespace: &str,
+    overlaid: &mut Overlaid,
+) -> Result<(), Error> {
+    let target = &inspector.scheduling.target;
+    if manifest.is::<apps::Deployment>() {
+        workloads::overlay::<apps::Deployment>(target, manifest, namespace, overlaid).await?;
+    } else if manifest.is::<apps::StatefulSet>() {
+        workloads::overlay::<apps::StatefulSet>(target, manifest, namespace, overlaid).await?;
+    } else if manifest.is::<apps::ReplicaSet>() {
+        workloads::overlay::<apps::ReplicaSet>(target, manifest, namespace, overlaid).await?;
+    } else if manifest.is::<Job>() {
+        workloads::overlay::<Job>(target, manifest, namespace, overlaid).await?;
+    } else if manifest.is::<Pod>() {
+        workloads::overlay::<Pod>(target, manifest, namespace, overlaid).await?;
+    } else if manifest.is::<apps::DaemonSet>() {
+        let applied = Applied::of::<apps::DaemonSet>(manifest, &target.cluster, namespace).await?;
+        inspector.scheduling.daemon_sets.assume(manifest.typed(&applied.after)?);
+    } else if PREVIEWED.contains(&manifest.kind.as_str()) {
+        let problem = format!("it is left out, since its group {:?} is not known", manifest.group);
+        overlaid.warnings.push(manifest.flaw(problem).to_string());
+    }
+    Ok(())
+}
+
+/// An object before and after `kubectl apply` of its manifest.
+struct Applied {
+    key: Key,
+    before: Option<Value>,
+    after: Value,
+}
+
+impl Applied {
+    /// A kind without namespaces has an empty `namespace`.
+    async fn of<K: Resource<DynamicType = ()>>(
+        manifest: &Manifest,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> Result<Self, Error> {
+        if manifest.version != K::version(&()) {
+            return Err(manifest.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
+        }
+        let generated = manifest.object["metadata"]["generateName"].as_str().map(|prefix| format!("{prefix}generated"));
+        let name =
+            manifest.name().or(generated.as_deref()).ok_or_else(|| manifest.flaw("metadata.name: it must have one"))?;
+        let key = Key::new(manifest.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
+        let before = cluster.raw::<K>(&key).await?;
+        let mut after = manifest.over(before.clone());
+        after["metadata"]["name"] = name.into();
+        after["metadata"]["namespace"] = (*key.namespace).into();
+        Ok(Self { key, before, after })
+    }
+}

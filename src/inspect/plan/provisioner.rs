@@ -1,0 +1,65 @@
+//! The part of a plan that is about one Provisioner.
+
+use std::collections::HashMap;
+
+use engine::disrupt::forecast::{Exchange, forecast};
+use engine::{Reason, count};
+use itertools::Itertools;
+
+use super::change::{Change, Outcome};
+use super::{Inputs, Plan};
+use crate::inspect::preview::Preview;
+use crate::inspect::views::ProvisionerView;
+
+pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
+    let subject = &provisioner.subject;
+    match &provisioner.unusable {
+        Some(why) => plan.not_previewed.push(format!("{subject}: {why}")),
+        None => plan.warnings.extend(provisioner.problems.iter().map(|(problem, _)| format!("{subject}: {problem}"))),
+    }
+    let stays = provisioner.drifted().filter_map(|machine| inputs.preview.stays.get(&machine.subject));
+    let messages = stays.filter(|(why, _)| why.reason != Reason::Goes).map(|(why, _)| &why.message);
+    for (machines, why) in messages.sorted().dedup_with_count() {
+        plan.warnings.push(format!("{subject}: {machines} of its drifted machines would stay for now. {why}"));
+    }
+    plan.changes.extend(Change::of(inputs, subject, play_launches(&inputs.preview, provisioner)));
+}
+
+fn play_launches<'a>(preview: &Preview, provisioner: &'a ProvisionerView) -> Outcome<'a> {
+    let by_subject: HashMap<_, _> = provisioner.machines().map(|machine| (&machine.subject, machine)).collect();
+    let mut outcome = Outcome { all: provisioner.machines().collect(), ..Outcome::default() };
+    let mut exchanges = Vec::new();
+    for launches in &preview.launches {
+        let new = launches
+            .new
+            .iter()
+            .filter(|(owner, _)| *owner == provisioner.subject)
+            .map(|(_, shape)| shape.clone())
+            .collect_vec();
+        let old = launches.old.iter().filter_map(|machine| by_subject.get(machine).copied()).collect_vec();
+        if (!new.is_empty() || !old.is_empty()) && !outcome.causes.contains(&launches.cause) {
+            outcome.causes.push(launches.cause.clone());
+        }
+        // The replacements may be another Provisioner's.
+        let replaces = !launches.new.is_empty();
+        exchanges.push(Exchange { new: new.len(), old: old.len(), replaces });
+        outcome.new.extend(new);
+        if replaces {
+            outcome.replaced.extend(old);
+        } else {
+            outcome.removed.extend(old);
+        }
+    }
+    let in_service = provisioner.machines().filter(|machine| machine.is_in_service()).count();
+    let figures = forecast(outcome.all.len(), in_service, provisioner.budget, &exchanges);
+    Outcome {
+        withheld: provisioner
+            .drifted()
+            .filter(|machine| preview.stay_reason(&machine.subject) == Some(Reason::LocalVolume))
+            .collect(),
+        waves: count(0..figures.waves),
+        peak_machines: count(0..figures.peak),
+        lowest_available: count(0..figures.lowest),
+        ..outcome
+    }
+}

@@ -1,0 +1,75 @@
+//! Naming an object as kubectl does.
+
+use std::fmt;
+
+use machinist::api::crds::Api;
+use machinist::cluster::Key;
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Kind {
+    #[serde(rename = "MachineDeployment")]
+    Deployment,
+    Provisioner,
+    #[serde(rename = "MachineSet")]
+    Set,
+    Machine,
+    Node,
+    Pod,
+}
+
+impl Kind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Deployment => "deployment",
+            Self::Provisioner => "provisioner",
+            Self::Set => "set",
+            Self::Machine => "machine",
+            Self::Node => "node",
+            Self::Pod => "pod",
+        }
+    }
+}
+
+/// The object that an answer is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    pub kind: Kind,
+    pub key: Key,
+    /// This is `None` for a Node or a pod.
+    pub api: Option<Api>,
+}
+
+impl Subject {
+    pub fn new(kind: Kind, api: Api, key: &Key) -> Self {
+        Self { kind, api: Some(api), key: key.clone() }
+    }
+
+    /// Returns the name with its API group and its namespace, as it has to be typed to mean no other object.
+    pub fn in_full(&self) -> String {
+        let kind = if self.kind == Kind::Deployment { "machinedeployment" } else { self.kind.word() };
+        let group = self.api.map(|api| format!(".{}", api.group())).unwrap_or_default();
+        let place = if self.key.namespace.is_empty() { String::new() } else { format!(" -n {}", self.key.namespace) };
+        format!("{kind}{group}/{}{place}", self.key.name)
+    }
+
+    /// Whether the object is in the `namespace`, or has none. `None` stands for all namespaces.
+    pub fn is_within(&self, namespace: Option<&str>) -> bool {
+        self.key.namespace.is_empty() || namespace.is_none_or(|given| *self.key.namespace == *given)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.word(), self.key.name)
+    }
+}
+
+impl Serialize for Subject {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Key { namespace, name } = &self.key;
+        json!({"kind": self.kind, "apiGroup": self.api.map_or("", Api::group), "namespace": namespace, "name": name})
+            .serialize(to)
+    }
+}

@@ -1,0 +1,69 @@
+use std::sync::Arc;
+
+use engine::schedule::Resources;
+use jiff::Timestamp;
+use machinist::api::names::PAUSED;
+
+use super::MachineView;
+use crate::fleet::ServedApi;
+use crate::fleet::machine::Machine;
+use crate::fleet::pool::{Provisioner, ReadyProvisioner, usage};
+use crate::inspect::subject::{Kind, Subject};
+use crate::loops::scale_down::provisioners::{budgeted_machines, drift_of};
+
+pub struct ProvisionerView {
+    pub subject: Subject,
+    pub provisioner: Arc<dyn Provisioner>,
+    /// Why the Provisioner launches nothing, or not all that it should, and since when.
+    pub problems: Vec<(String, Option<Timestamp>)>,
+    /// Why nothing can be worked out for it, such as a class that is invalid or has no known instance types.
+    pub unusable: Option<String>,
+    pub paused: bool,
+    /// How many of its machines may go at once.
+    pub budget: usize,
+    pub limits: Resources,
+    pub usage: Resources,
+    /// Its machines, the oldest first, each with whether it has drifted.
+    pub machines: Vec<(MachineView, bool)>,
+}
+
+impl ProvisionerView {
+    pub fn of(api: &Arc<ServedApi>, provisioner: Arc<dyn Provisioner>, now: Timestamp) -> Self {
+        let mut machines = api.machines_of_provisioner(provisioner.key());
+        machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
+        let not_ready = ReadyProvisioner::observe(api, &provisioner, now).err();
+        let unusable = not_ready.and_then(|not_ready| Some(not_ready.trouble()?.message.clone()));
+        let budget = provisioner.budget();
+        let mut problems = provisioner.status().problems;
+        if problems.is_empty()
+            && let Some(why) = &unusable
+        {
+            problems.push((why.clone(), None));
+        }
+        if let Err(invalid) = &budget {
+            problems.push((invalid.to_string(), None));
+        }
+        let view = |machine: &Arc<dyn Machine>| {
+            (MachineView::of(api, &**machine), drift_of(&api.context, &*provisioner, &**machine).is_some())
+        };
+        Self {
+            subject: Subject::new(Kind::Provisioner, api.api, provisioner.key()),
+            problems,
+            unusable,
+            paused: provisioner.is_marked(PAUSED),
+            budget: budget.map_or(0, |budget| budget.allows(budgeted_machines(api, provisioner.key()).len(), 0, now)),
+            limits: provisioner.spec().ok().and_then(|spec| spec.limits).unwrap_or_default(),
+            usage: usage(&machines),
+            machines: machines.iter().map(view).collect(),
+            provisioner,
+        }
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &MachineView> + Clone {
+        self.machines.iter().map(|(machine, _)| machine)
+    }
+
+    pub fn drifted(&self) -> impl Iterator<Item = &MachineView> + Clone {
+        self.machines.iter().filter(|(_, has_drifted)| *has_drifted).map(|(machine, _)| machine)
+    }
+}

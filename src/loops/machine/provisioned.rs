@@ -1,0 +1,212 @@
+//! The steps that only a Provisioner's machine has: registering its Node, reserving that for the pods that it was
+//! launched for, and giving way when its offering cannot be had.
+
+use engine::lifecycle::launch::{self, LaunchView, Step};
+use engine::lifecycle::node::{NodeSettings, Taint};
+use engine::lifecycle::{NodeView, Stage, Trouble};
+use engine::{Reason, reservation};
+use futures::{StreamExt, TryStreamExt, stream};
+use machinist::api::names;
+use machinist::api::removal::POOL_DISCARDS_LOCAL_VOLUMES;
+use machinist::api::state::{DeletedBy, Reservation};
+use machinist::cluster::kinds::{Node, Pod};
+use machinist::cluster::{Error, Requeue, patch};
+use serde_json::{Value, json};
+
+use super::pass::Pass;
+use super::steps::Flow;
+use super::{local_volumes, node, observe, vm};
+use crate::fleet::Target;
+use crate::fleet::machine::Deletion;
+use crate::fleet::pool::{OfferingId, Provisioned, awaited_pods, launch_failure_reason, reservation_taint};
+
+/// This limit is for each machine, so that one with many pods does not keep the others waiting.
+const MAX_CONCURRENT_POD_PATCHES: usize = 4;
+
+pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
+    let discards_volumes = pass.api.pool_consent(&*pass.machine) == Some(true);
+    pass.annotate(POOL_DISCARDS_LOCAL_VOLUMES, discards_volumes.then_some("true")).await?;
+    let node = pass.node().filter(|_| vm::provider(pass).is_recorded(None));
+    if let Some(node) = &node {
+        register_and_taint(pass, node).await?;
+        mark_initialized(pass).await?;
+    }
+
+    let machine = &pass.machine;
+    let observed = machine.observed();
+    let step = launch::next(LaunchView {
+        deleted: machine.deleted,
+        node_is_deleted: node.is_some_and(|node| node.deleted),
+        stage: observed.progress.stage,
+        has_vm: observed.provider_id.is_some(),
+        was_planned: machine.was_planned(),
+        is_giving_way: machine.annotation(names::GIVING_WAY).is_some(),
+        vm: &pass.vm,
+        failure: observed.launch_failure(pass.now),
+    });
+    apply(pass, step).await
+}
+
+async fn apply(pass: &mut Pass<'_>, step: Step) -> Result<Option<Flow>, Error> {
+    match step {
+        Step::Continue => return Ok(None),
+        Step::AdmitPods => return admit_pods(pass).await,
+        Step::StartOver => return start_over(pass).await.map(|requeue| Some(Flow::Stop(requeue))),
+        Step::GiveWay(trouble) => {
+            mark_offering_unavailable(pass, &trouble);
+            pass.warn(launch_failure_reason(&trouble), &trouble.message);
+            return pass.annotate(names::GIVING_WAY, Some("true")).await.map(|()| Some(Flow::Again));
+        }
+        Step::Abandon(trouble) => {
+            mark_offering_unavailable(pass, &trouble);
+            pass.api.delete_machine(&*pass.machine, DeletedBy::Manager).await?;
+            pass.warn(launch_failure_reason(&trouble), &trouble.message);
+        }
+        Step::DeleteWithNode => {
+            pass.api.delete_machine(&*pass.machine, DeletedBy::NodeDeletion).await?;
+            pass.warn("NodeDeleted", "Deleting the machine: its Node was deleted");
+        }
+        // A machine with a local volume stays, and comes back into service if its Node recovers.
+        Step::DeleteFailed if let Some(volume) = local_volumes::blocking_volume(pass) => {
+            pass.warn(volume.reason(), &format!("The machine is kept: {}", volume.advice()));
+            return Ok(None);
+        }
+        Step::DeleteFailed => pass.api.delete_machine(&*pass.machine, DeletedBy::Manager).await?,
+    }
+    Ok(Some(Flow::Stop(Requeue::NOW)))
+}
+
+fn mark_offering_unavailable(pass: &Pass, trouble: &Trouble) {
+    let Some(launch) = pass.machine.state().launch.as_deref() else { return };
+    pass.context.unavailable_offerings.record(OfferingId::from(launch), trouble.clone());
+    if trouble.reason != Reason::OutOfCapacity {
+        pass.context.catalogues.invalidate(&launch.class_key());
+    }
+}
+
+/// Deletes whatever the driver has begun, which would be taken for a VM of the next offering, and forgets the launch.
+async fn start_over(pass: &mut Pass<'_>) -> Result<Requeue, Error> {
+    let deletion = vm::provider(pass).delete().await?;
+    if !matches!(deletion, Deletion::Done) {
+        if let Deletion::Unfinished(Some(state)) = deletion {
+            pass.report.driver_state = Some(state);
+        }
+        return pass.write_status().await.map(|_| Requeue::Backoff);
+    }
+    let mut patch =
+        json!({"metadata": {"annotations": {names::LAUNCH: null, names::GIVING_WAY: null, names::DRIVER_STATE: null}}});
+    for label in &pass.machine.state().chosen_labels {
+        patch["metadata"]["labels"][label] = Value::Null;
+    }
+    pass.api.machines.patch(&*pass.machine, patch).await.map(|_| Requeue::OnChange)
+}
+
+/// Gives a new Node the machine's labels and taints, and keeps the taints for a reservation and a removal up to date.
+async fn register_and_taint(pass: &Pass<'_>, node: &Node) -> Result<(), Error> {
+    let machine = &*pass.machine;
+    let is_registered = node.has_label(names::REGISTERED);
+    let is_reserved = is_reserved(pass, node);
+    let is_disrupted = machine.is_in_command() || machine.provisioned().is_some_and(Provisioned::is_closed);
+    node::change(pass, |settings| {
+        if is_registered {
+            let disrupted = is_disrupted.then(|| Taint::new(names::DISRUPTED, "", "NoSchedule"));
+            let wanted = reservation_taint(machine).filter(|_| is_reserved).into_iter().chain(disrupted);
+            settings.taints.extend(wanted.filter(|taint| !node.has_taint(&taint.key)));
+        } else {
+            *settings = registered(settings, &pass.desired.node);
+        }
+        settings.taints.retain(|taint| match taint.key.as_str() {
+            names::UNREGISTERED => false,
+            names::RESERVED => is_reserved,
+            names::DISRUPTED => is_disrupted,
+            _ => true,
+        });
+    })
+    .await
+}
+
+fn registered(node: &NodeSettings, wanted: &NodeSettings) -> NodeSettings {
+    let mut wanted = wanted.clone();
+    // A kubelet that registered with our taints may have lost a startup taint already, which must not come back.
+    if node.taints.iter().any(|taint| taint.key == names::UNREGISTERED) {
+        wanted.taints.retain(|taint| taint.key == names::RESERVED);
+    }
+    wanted.labels.insert(names::REGISTERED.into(), "true".into());
+    node.following(&wanted, &NodeSettings::default(), &wanted.labels)
+}
+
+/// Puts our finalizer on the Node, and labels it as initialized once it lacks nothing.
+async fn mark_initialized(pass: &Pass<'_>) -> Result<(), Error> {
+    let Some((target, node)) = pass.target_and_node().filter(|(_, node)| !node.deleted && !pass.machine.deleted) else {
+        return Ok(());
+    };
+    // Timing out a Node that is in use would drain pods that are doing well, past the limits on healing.
+    let is_overdue_but_in_use = || {
+        pass.stage() == Stage::Joining
+            && pass.progress().deadline(observe::creation_timeout(pass), pass.now) <= pass.now
+            && matches!(node.view(), NodeView::Usable { .. })
+            && target.pods_on(&node).iter().any(|pod| !pod.belongs_to_node() && !pod.is_finished())
+    };
+    let mut patch = patch::finalizer(&node.finalizers, pass.api.machine_kind.node_finalizer, true);
+    if !node.has_label(names::INITIALIZED) && (!pass.machine.is_node_initializing(&node) || is_overdue_but_in_use()) {
+        patch.get_or_insert_default()["metadata"]["labels"][names::INITIALIZED] = "true".into();
+    }
+    match patch {
+        Some(patch) => target.nodes.patch(&node, patch).await.map(drop),
+        None => Ok(()),
+    }
+}
+
+fn is_reserved(pass: &Pass, node: &Node) -> bool {
+    let settings = &pass.context.settings.provisioner;
+    let Some(target) = pass.connection.target().filter(|_| settings.reserve) else { return false };
+    // A Node that has been open to all pods is not closed again, unless a command needs it.
+    let was_opened = node.has_label(names::REGISTERED) && !node.has_taint(names::RESERVED);
+    match pass.machine.state().reservation {
+        Some(Reservation::ForCommand) => true,
+        Some(Reservation::ForPlannedPods) if !was_opened => {
+            let pods_wait = !awaited_pods(&*pass.machine, target).is_empty();
+            let ready_since = node.is("Ready").then(|| node.ready_changed().unwrap_or(node.created));
+            let end = reservation::holds_until(settings.reserve_for, pods_wait, node.created, ready_since, pass.now);
+            end.inspect(|&end| pass.trigger_at(end)).is_some()
+        }
+        _ => false,
+    }
+}
+
+/// Gives the pods that the machine was launched for a toleration of its reservation. If that is refused, there is none.
+async fn admit_pods(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
+    let is_over =
+        !pass.context.settings.provisioner.reserve || pass.node().is_some_and(|node| !node.has_taint(names::RESERVED));
+    let Some((taint, target)) = reservation_taint(&*pass.machine).zip(pass.connection.target()).filter(|_| !is_over)
+    else {
+        return Ok(None);
+    };
+    let pods = awaited_pods(&*pass.machine, target);
+    let patches: Vec<_> = pods.iter().map(|pod| add_toleration(target, pod, &taint)).collect();
+    let outcome = stream::iter(patches).buffer_unordered(MAX_CONCURRENT_POD_PATCHES).try_collect().await;
+    match outcome {
+        Ok(()) => Ok(None),
+        Err(error) if error.is_permanent() => {
+            pass.warn("NotReserved", &format!("Its Node is not reserved for its pods: {error}"));
+            pass.annotate(names::RESERVED, Some(Reservation::Refused.as_str())).await.map(|()| Some(Flow::Again))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn add_toleration(target: &Target, pod: &Pod, taint: &Taint) -> Result<(), Error> {
+    let Some(pending) = pod.pending.as_ref().filter(|pending| !pending.reservations.contains(&taint.value)) else {
+        return Ok(());
+    };
+    let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
+    let outcome = if pod.needs.tolerations.is_empty() && pending.reservations.is_empty() {
+        target.pods.add_to(pod, "/spec/tolerations", json!([toleration])).await
+    } else {
+        target.pods.add_to(pod, "/spec/tolerations/-", toleration).await
+    };
+    match outcome {
+        Err(error) if !error.is_conflict() => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,93 @@
+//! Which changes trigger the Provisioners' scale-down, and how soon.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use machinist::api::names;
+use machinist::cluster::Key;
+use machinist::cluster::kinds::Pod;
+
+use super::Disruption;
+use crate::fleet::ServedApi;
+
+/// The delay after a change that no running command waits for. Such changes come in crowds.
+pub const LATER: Duration = Duration::from_secs(2);
+
+impl Disruption {
+    pub(super) fn trigger_after(&self, delay: Duration) {
+        self.reconciler.trigger_after(&Key::all(), delay);
+    }
+}
+
+pub fn subscribe(disruption: &Arc<Disruption>) {
+    let target = &disruption.scheduling.target;
+    for api in disruption.fleet.provisioner_apis() {
+        subscribe_to_api(disruption, api);
+    }
+
+    let this = disruption.clone();
+    disruption.fleet.context.catalogues.changes.subscribe(move |_| this.trigger_after(Duration::ZERO));
+    let this = disruption.clone();
+    target.budgets.subscribe(move |change| {
+        if change.affects(|budget| (budget.state.room > 0, budget.state.lets_unready_pods_go)) {
+            this.trigger_after(LATER);
+        }
+    });
+    let this = disruption.clone();
+    target.subscribe_to_local_volumes(move |_| this.trigger_after(LATER));
+
+    let this = disruption.clone();
+    target.nodes.subscribe(move |change| {
+        if change.new.is_none() {
+            this.memory.lock().last_pod_event.remove(change.latest().name());
+        }
+        if change.old.is_some()
+            && change.affects(|node| [names::DISRUPTED, names::RESERVED].map(|taint| node.has_taint(taint)))
+        {
+            this.trigger_after(Duration::ZERO);
+        } else if change.affects(|node| (node.view(), &node.settings)) {
+            this.trigger_after(LATER);
+        }
+    });
+
+    let this = disruption.clone();
+    target.pods.subscribe(move |change| {
+        let node_of =
+            |pod: &Option<Arc<Pod>>| pod.as_ref().filter(|pod| pod.is_workload()).and_then(|pod| pod.node.clone());
+        let old = node_of(&change.old);
+        let new = node_of(&change.new);
+        if old != new {
+            for node in
+                old.iter().chain(&new).filter(|node| this.scheduling.target.nodes.get(&Key::global(node)).is_some())
+            {
+                this.memory.lock().last_pod_event.insert(Arc::from(&**node), Timestamp::now());
+            }
+        }
+        if old != new || change.affects(Pod::eviction_inputs) {
+            this.trigger_after(LATER);
+        }
+    });
+}
+
+fn subscribe_to_api(disruption: &Arc<Disruption>, api: &ServedApi) {
+    if let Some(provisioners) = &api.provisioners {
+        let this = disruption.clone();
+        provisioners.subscribe(move |change| {
+            if change.affects(|provisioner| provisioner.intent()) {
+                this.trigger_after(Duration::ZERO);
+            }
+        });
+    }
+    let this = disruption.clone();
+    api.machines.subscribe(move |change| {
+        if change.new.is_none() {
+            this.memory.lock().undone.remove(change.latest().name());
+        }
+        if change.versions().any(|machine| machine.is_in_command() || machine.is_replacement()) {
+            this.trigger_after(Duration::ZERO);
+        } else if change.affects(|machine| (machine.intent(), machine.observed().progress.stage)) {
+            this.trigger_after(LATER);
+        }
+    });
+}

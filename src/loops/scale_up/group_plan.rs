@@ -1,0 +1,253 @@
+//! Observing the node groups, and asking the engine which of them are to grow. `inspect` previews with these.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use engine::autoscale::Expander;
+use engine::autoscale::group::Resize;
+use engine::autoscale::up::{self, Outcome, SkipReason, Totals};
+use engine::schedule::{Readiness, Seat};
+use engine::time::after;
+use engine::{Explanation, Reason};
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::autoscaler::{Priorities, names};
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Cached, Lookup};
+use parking_lot::Mutex;
+
+use super::Declined;
+use crate::fleet::Fleet;
+use crate::fleet::pool::{
+    Autoscaler, AutoscalerSettings, GroupTemplate, GroupTemplates, NodeGroup, NodeGroups, SettingsProblem,
+};
+use crate::fleet::snapshot::{self, Departure, Host, Scope, Snapshot};
+
+/// Returns when a pod is old enough for a group to grow for it.
+pub fn eligible_at(settings: &AutoscalerSettings, pod: &Pod) -> Timestamp {
+    let delay = pod.pending.as_ref().map(|pending| pending.scale_up_delay.max(settings.new_pod_delay));
+    delay.filter(|delay| !delay.is_zero()).map_or(Timestamp::MIN, |delay| after(pod.created, delay))
+}
+
+/// Returns the resizes that are due whatever is pending, each with the index of its group: up to a group's minimum, or
+/// back from an increase that has failed.
+pub fn corrections(settings: &AutoscalerSettings, groups: &NodeGroups) -> Vec<(usize, Resize)> {
+    let scalable = groups.groups.iter().enumerate().filter(|(_, group)| group.is_scalable());
+    scalable.filter_map(|(index, group)| Some((index, group.view().correction(settings.backoff)?))).collect()
+}
+
+pub struct GroupInputs {
+    pub groups: NodeGroups,
+    /// These two have one entry for each group.
+    pub templates: Vec<GroupTemplate>,
+    priorities: Vec<Option<i64>>,
+    /// What is wrong with the templates or the priorities.
+    pub problems: Vec<SettingsProblem>,
+}
+
+pub struct GroupPlan {
+    pub snapshot: Snapshot,
+    pub outcome: Outcome,
+    /// The index of the group that each pool of the plan stands for. A group without a template has no pool.
+    pub pools: Vec<usize>,
+}
+
+pub struct GroupPlanner {
+    fleet: Arc<Fleet>,
+    autoscaler: Arc<Autoscaler>,
+    templates: GroupTemplates,
+    /// For each group's uid, the tags of the pods that the last plan seated on each upcoming node, the newest node last.
+    ///
+    /// If all were seated afresh, a pod that fits anywhere might take the only node that another pod can use.
+    nominations: Mutex<HashMap<Arc<str>, Vec<Vec<String>>>>,
+}
+
+impl GroupPlanner {
+    pub fn new(fleet: &Arc<Fleet>, autoscaler: &Arc<Autoscaler>) -> Self {
+        Self {
+            fleet: fleet.clone(),
+            autoscaler: autoscaler.clone(),
+            templates: GroupTemplates::default(),
+            nominations: Mutex::default(),
+        }
+    }
+
+    pub async fn observe(&self, groups: NodeGroups, now: Timestamp) -> GroupInputs {
+        let Autoscaler { scheduling, settings, .. } = &*self.autoscaler;
+        let templates = self.templates.observe(&scheduling.target, settings, &groups.groups, now).await;
+        let mut problems = templates.iter().filter_map(|template| template.problem.clone()).collect_vec();
+        let mut priorities = vec![None; groups.groups.len()];
+        if settings.up.expanders.contains(&Expander::Priority) {
+            problems.extend(self.read_priorities(&groups.groups, &mut priorities));
+        }
+        GroupInputs { groups, templates, priorities, problems }
+    }
+
+    /// Fills in the `priorities` from their ConfigMap, and returns what is wrong with that.
+    fn read_priorities(&self, groups: &[NodeGroup], priorities: &mut Vec<Option<i64>>) -> Option<SettingsProblem> {
+        let key = self.autoscaler.settings.status.sibling(names::PRIORITIES);
+        let map = self.autoscaler.config_maps.get(&key);
+        let (reason, problem) = match map.as_ref().map(|map| Priorities::parse(map.priorities.as_deref())) {
+            None => (Reason::PriorityConfigMapInvalid, "it does not exist".into()),
+            Some(Err(invalid)) => (Reason::PriorityConfigMapInvalid, invalid.to_string()),
+            Some(Ok(parsed)) => {
+                *priorities = groups.iter().map(|group| parsed.of(&group.name)).collect();
+                let unmatched = groups.iter().zip(&*priorities).filter(|(_, priority)| priority.is_none());
+                match unmatched.map(|(group, _)| &group.name).collect_vec() {
+                    unmatched if unmatched.is_empty() => return None,
+                    unmatched if unmatched.len() == groups.len() => {
+                        (Reason::PriorityConfigMapNoGroupMatched, "it matches no group".into())
+                    }
+                    unmatched => (
+                        Reason::PriorityConfigMapNotMatchedGroup,
+                        format!("it does not match {}", unmatched.iter().join(", ")),
+                    ),
+                }
+            }
+        };
+        Some(SettingsProblem {
+            object: map.map(|map| map.reference()),
+            why: Explanation::new(reason, format!("ConfigMap {key}: {problem}")),
+        })
+    }
+
+    pub fn decide(&self, inputs: &GroupInputs, now: Timestamp) -> GroupPlan {
+        let Autoscaler { scheduling, settings, .. } = &*self.autoscaler;
+        let groups = &inputs.groups.groups;
+        let pools = inputs.templates.iter().positions(|template| template.template.is_some()).collect_vec();
+        let starting =
+            pools.iter().map(|&index| self.starting_hosts(&groups[index], &inputs.templates[index], now)).collect_vec();
+        let starting_names =
+            starting.iter().map(|hosts| hosts.iter().map(|host| host.name().to_owned()).collect_vec()).collect_vec();
+
+        let snapshot = scheduling.snapshot(Scope {
+            hosts: starting
+                .into_iter()
+                .flatten()
+                .chain(snapshot::hosts(&self.fleet, &scheduling.target, now))
+                .collect(),
+            pools: inputs.templates.iter().filter_map(|template| Some(template.template.as_ref()?.pool())).collect(),
+            evacuates: &|host| host.departure == Departure::Going,
+            // A pod that is being drained gets a node only once its successor has proved to need one.
+            serves: &|pod| {
+                pod.node.is_none()
+                    && pod.needs.priority >= settings.priority_cutoff
+                    && eligible_at(settings, pod) <= now
+            },
+            counts: &|_| true,
+            movable: None,
+        });
+        let options = pools.iter().map(|&index| self.option(inputs, index, now)).collect_vec();
+        let room = settings.max_totals.less(totals(&snapshot, &inputs.groups));
+        let outcome = up::plan(&snapshot.problem(), &options, room, &settings.up);
+
+        let plan = GroupPlan { snapshot, outcome, pools };
+        *self.nominations.lock() = plan.nominations(groups, &starting_names);
+        plan
+    }
+
+    /// Returns the group with this `index` as an option for the expander.
+    fn option(&self, inputs: &GroupInputs, index: usize, now: Timestamp) -> up::Group {
+        let group = &inputs.groups.groups[index];
+        let template = &inputs.templates[index];
+        let is_ready = !template.class_is_broken
+            && group.is_scalable()
+            && group.view().is_healthy(self.autoscaler.settings.tolerance);
+        let skip_reason = if group.history.backing_off(now).is_some() {
+            Some(SkipReason::Backoff)
+        } else {
+            (!is_ready).then_some(SkipReason::NotReady)
+        };
+        up::Group {
+            target: group.target,
+            max: group.sizes.max,
+            bar: skip_reason,
+            priority: inputs.priorities[index],
+            price: template.price,
+            lot: rand::random(),
+        }
+    }
+
+    /// Returns the group's nodes that pods may wait for, the oldest first, each as it will be once it is up.
+    fn starting_hosts(&self, group: &NodeGroup, template: &GroupTemplate, now: Timestamp) -> Vec<Host> {
+        let Some(node) = &template.template else { return Vec::new() };
+        let upcoming = group.view().upcoming();
+        let awaiting_devices =
+            group.nodes().filter(|(_, member, node)| member.has_joined() && template.awaits_devices(group, node, now));
+        let machines = awaiting_devices
+            .map(|(machine, ..)| machine)
+            .chain(upcoming.members.iter().map(|&index| &group.machines[index]));
+
+        let mut hosts = Vec::new();
+        for own in machines.sorted_by_key(|own| own.machine.created) {
+            let mut host = Host::new(own.node.clone(), &format!("{} {}", group.name, own.machine.name()));
+            host.machine = Some((group.api.api, own.machine.clone()));
+            hosts.push(host);
+        }
+        hosts.retain(|host| !host.is_cordoned());
+        hosts.extend(
+            (0..upcoming.unmade.min(group.sizes.max)).map(|index| Host::new(None, &format!("{} {index}", group.name))),
+        );
+
+        let mut nominated = self.nominations.lock().get(group.uid()).cloned().unwrap_or_default();
+        for host in hosts.iter_mut().rev() {
+            host.taints.clone_from(&node.taints);
+            host.expect(node.labels.clone(), &node.allocatable);
+            host.expected_capacity = Some(node.capacity.clone());
+            host.nominated_pods = nominated.pop().unwrap_or_default();
+        }
+        hosts
+    }
+}
+
+/// Returns what counts against the cluster's limits. The snapshot has each node once, be it up or still to come.
+fn totals(snapshot: &Snapshot, groups: &NodeGroups) -> Totals {
+    let mut totals = Totals::default();
+    let staying = snapshot
+        .hosts
+        .iter()
+        .filter(|host| host.departure != Departure::Going || !groups.contains(host.deployment.as_ref()));
+    for capacity in staying.filter_map(Host::capacity) {
+        totals.add(capacity, 1);
+    }
+    totals
+}
+
+impl GroupPlan {
+    /// `starting` has, for each pool, the names of its hosts that are starting.
+    fn nominations(&self, groups: &[NodeGroup], starting: &[Vec<String>]) -> HashMap<Arc<str>, Vec<Vec<String>>> {
+        let plan = &self.outcome.plan;
+        let tag = |pod: usize| self.snapshot.pods[pod].tag().to_owned();
+        let seated = plan.seats.iter().filter_map(|&(pod, seat)| match seat {
+            Seat::Node(host) => Some((self.snapshot.hosts[host].name(), tag(pod))),
+            Seat::Launch(_) => None,
+        });
+        let mut seated = seated.into_group_map();
+        let mut nominations = HashMap::new();
+        for (pool, (&group, hosts)) in self.pools.iter().zip(starting).enumerate() {
+            let on_starting = hosts.iter().filter_map(|host| seated.remove(host.as_str()));
+            let launches = plan.launches.iter().filter(|launch| launch.pool == pool);
+            let on_new = launches.map(|launch| launch.pods.iter().copied().map(tag).collect());
+            nominations.insert(groups[group].uid().clone(), on_starting.chain(on_new).collect());
+        }
+        nominations
+    }
+
+    /// Returns the pending pods that no group has or gets a node for.
+    pub fn declined(&self, autoscaler: &Autoscaler) -> Declined {
+        let Self { snapshot, outcome, .. } = self;
+        let is_groups_own = |host: &Host| host.readiness == Readiness::Starting && !host.is_provisioned();
+        let seated_elsewhere = outcome
+            .plan
+            .seats
+            .iter()
+            .filter(|(_, seat)| matches!(seat, Seat::Node(host) if !is_groups_own(&snapshot.hosts[*host])));
+        let unschedulable = outcome.plan.leftovers.iter().flat_map(|pods| &pods.pods);
+        let mut expendable = autoscaler.scheduling.target.pods.find(&Lookup::Unbound);
+        expendable.retain(|pod| pod.needs.priority < autoscaler.settings.priority_cutoff);
+
+        let planned = seated_elsewhere.map(|(pod, _)| pod).chain(unschedulable).map(|&pod| &snapshot.pods[pod]);
+        let pods = planned.chain(snapshot.unserved.iter().map(|(pod, _)| pod)).chain(&expendable);
+        Declined::Pods(pods.map(|pod| pod.id.uid.clone()).collect())
+    }
+}

@@ -1,0 +1,165 @@
+//! The scale-up loop: it gets pending pods a node, from a node group if one will do, and else from a Provisioner.
+
+mod group_plan;
+mod groups;
+mod handwritten;
+mod pending;
+mod provisioners;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use machinist::api::names;
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Error, Key, Reconciler, Requeue};
+use tokio_util::sync::CancellationToken;
+
+pub use self::group_plan::{GroupInputs, GroupPlan, GroupPlanner, corrections, eligible_at};
+use self::groups::GroupScaleUp;
+pub use self::provisioners::ProvisionerPlan;
+use self::provisioners::ProvisionerScaleUp;
+use super::Loop;
+use crate::fleet::snapshot::Scheduling;
+use crate::fleet::{Fleet, ServedApi};
+
+/// The delay after a change that may well call for a node.
+const SOON: Duration = Duration::from_millis(20);
+/// The delay after a change that comes in crowds, and seldom calls for one.
+const LATER: Duration = Duration::from_secs(1);
+/// While pods wait, the loop looks this often for what no watch tells it: volumes, DaemonSets, and capacity that is back.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The pending pods that Provisioners may launch machines for.
+pub enum Declined {
+    /// There are no node groups.
+    All,
+    /// The pods with these uids get no node from a group.
+    Pods(HashSet<Arc<str>>),
+}
+
+impl Declined {
+    fn contains(&self, pod: &Pod) -> bool {
+        match self {
+            Self::All => true,
+            Self::Pods(uids) => uids.contains(&pod.id.uid),
+        }
+    }
+}
+
+pub struct ScaleUpLoop {
+    fleet: Arc<Fleet>,
+    scheduling: Arc<Scheduling>,
+    groups: Option<Arc<GroupScaleUp>>,
+    provisioners: Option<ProvisionerScaleUp>,
+    reconciler: Reconciler,
+}
+
+impl ScaleUpLoop {
+    pub fn new(fleet: &Arc<Fleet>, scheduling: &Arc<Scheduling>) -> Arc<Self> {
+        Arc::new(Self {
+            fleet: fleet.clone(),
+            scheduling: scheduling.clone(),
+            groups: fleet.autoscaler.as_ref().map(|autoscaler| GroupScaleUp::new(fleet, autoscaler)),
+            provisioners: fleet.has_provisioners().then(|| ProvisionerScaleUp::new(fleet, scheduling)),
+            reconciler: Reconciler::new("scale-up", SOON),
+        })
+    }
+
+    /// Returns how many pending pods no Provisioner launches a machine for.
+    pub fn unplaced_pods(&self) -> usize {
+        self.provisioners.as_ref().map_or(0, ProvisionerScaleUp::unplaced_pods)
+    }
+
+    fn trigger_after(&self, delay: Duration) {
+        self.reconciler.trigger_after(&Key::all(), delay);
+    }
+
+    async fn reconcile(self: Arc<Self>) -> Result<Requeue, Error> {
+        // Everything is observed under this lock, so no other launch or removal can come between counting and acting.
+        let _commit = self.scheduling.commit_lock.lock().await;
+        let now = Timestamp::now();
+        let mut moments = Vec::new();
+        let declined = match &self.groups {
+            Some(groups) => groups.reconcile(&mut moments, now).await,
+            None => Ok(Some(Declined::All)),
+        };
+        let (declined, failure) = match declined {
+            Ok(declined) => (declined, None),
+            Err(error) => (None, Some(error)),
+        };
+        if let Some(provisioners) = &self.provisioners {
+            provisioners.reconcile(declined, &mut moments, now).await?;
+        }
+        failure.map_or(Ok(Requeue::earliest(moments)), Err)
+    }
+
+    fn watch_provisioners(self: &Arc<Self>, api: &ServedApi) {
+        let Some(provisioners) = &api.provisioners else { return };
+        let this = self.clone();
+        provisioners.subscribe(move |change| {
+            if change.affects(|provisioner| provisioner.intent()) {
+                this.trigger_after(SOON);
+            }
+        });
+        let this = self.clone();
+        api.machines.subscribe(move |change| {
+            let matters = change.affects(|machine| {
+                let records = [names::LAUNCH, names::REPLACES].map(|key| machine.annotation(key));
+                (machine.deleted, machine.generation, records, machine.observed().failing)
+            });
+            if matters {
+                this.trigger_after(SOON);
+            }
+        });
+    }
+}
+
+#[async_trait::async_trait]
+impl Loop for ScaleUpLoop {
+    fn watch(self: Arc<Self>) {
+        let target = &self.scheduling.target;
+        self.trigger_after(SOON);
+
+        let this = self.clone();
+        target.pods.subscribe(move |change| {
+            let was_pending = change.old.as_deref().is_some_and(Pod::is_unschedulable);
+            let is_pending = change.new.as_deref().is_some_and(Pod::is_unschedulable);
+            if is_pending && !was_pending {
+                let now = Timestamp::now();
+                if let Some(groups) = &this.groups {
+                    groups.batcher.add(now);
+                }
+                if let Some(provisioners) = &this.provisioners {
+                    provisioners.batcher.add(now);
+                }
+                this.trigger_after(SOON);
+            } else if was_pending && this.groups.is_some() {
+                this.trigger_after(LATER);
+            }
+        });
+        let this = self.clone();
+        target.nodes.subscribe(move |change| {
+            if change.affects(|node| (node.view(), &node.settings.taints, &node.allocatable)) {
+                this.trigger_after(LATER);
+            }
+        });
+        let this = self.clone();
+        self.fleet.context.catalogues.changes.subscribe(move |_| this.trigger_after(SOON));
+
+        for api in &self.fleet.apis {
+            self.watch_provisioners(api);
+        }
+        if let Some(autoscaler) = &self.fleet.autoscaler {
+            let this = self.clone();
+            autoscaler.subscribe_to_groups(&self.fleet, move |delay| this.trigger_after(delay));
+        }
+    }
+
+    async fn run(self: Arc<Self>, stop: CancellationToken) {
+        // Observing the node groups takes a look at every Node, even if no pod is pending.
+        let count_nodes = |_: &Key| if self.groups.is_some() { self.scheduling.target.nodes.count() } else { 0 };
+        self.reconciler.run_sized(&stop, count_nodes, |_| self.clone().reconcile()).await;
+    }
+}

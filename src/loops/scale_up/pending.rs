@@ -1,0 +1,83 @@
+//! Waiting for the rest of a burst of pending pods, and telling those that get no machine why.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::batch::{Batch, Limits};
+use engine::time::{after, between};
+use jiff::Timestamp;
+use machinist::cluster::Cached;
+use machinist::cluster::events::Recorder;
+use machinist::cluster::kinds::{Pod, Verdict};
+use parking_lot::Mutex;
+
+/// A new pod that kube-scheduler has not tried yet is a sign that a burst goes on, but only for this long.
+const MAX_UNTRIED_AGE: Duration = Duration::from_secs(3);
+/// An event is sent again before the hour is over for which the API server keeps it.
+const EVENT_REPEAT_INTERVAL: Duration = Duration::from_mins(45);
+/// How soon the events are sent that the recorder had no room for.
+const EVENT_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Collects the pods that have become unschedulable since the last plan.
+#[derive(Default)]
+pub struct Batcher(Mutex<Option<Batch>>);
+
+impl Batcher {
+    pub fn add(&self, now: Timestamp) {
+        let mut batch = self.0.lock();
+        *batch = Some(Batch::joined(*batch, now));
+    }
+
+    /// Returns until when to wait for more pods. Returns `None`, and ends the batch, if it is time for a plan.
+    pub fn wait_until(&self, limits: Limits, unbound: &[Arc<Pod>], now: Timestamp) -> Option<Timestamp> {
+        let is_untried =
+            |pod: &Arc<Pod>| pod.verdict() == Some(&Verdict::None) && between(pod.created, now) < MAX_UNTRIED_AGE;
+        let mut batch = self.0.lock();
+        let until = batch.and_then(|batch| batch.wait(limits, unbound.iter().any(is_untried), now));
+        if until.is_none() {
+            *batch = None;
+        }
+        until
+    }
+}
+
+struct SentEvent {
+    message: String,
+    at: Timestamp,
+}
+
+/// The events that say why a pending pod gets no node.
+pub struct UnplacedEvents {
+    events: Recorder,
+    type_: &'static str,
+    reason: &'static str,
+    /// Each pod that gets no node, by its uid, with the last event that it has had.
+    sent: Mutex<HashMap<Arc<str>, Option<SentEvent>>>,
+}
+
+impl UnplacedEvents {
+    pub fn new(events: Recorder, type_: &'static str, reason: &'static str) -> Self {
+        Self { events, type_, reason, sent: Mutex::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sent.lock().len()
+    }
+
+    /// Sends each pod its message, unless it has had that lately. Returns when to try again, if not all could be sent.
+    pub fn send(&self, unplaced: Vec<(Arc<Pod>, String)>, now: Timestamp) -> Option<Timestamp> {
+        let mut sent = self.sent.lock();
+        let mut before = std::mem::take(&mut *sent);
+        for (pod, message) in unplaced.into_iter().filter(|(pod, _)| pod.node.is_none()) {
+            let last = before.remove(&pod.id.uid).flatten();
+            let mut event =
+                last.filter(|last| last.message == message && between(last.at, now) < EVENT_REPEAT_INTERVAL);
+            if event.is_none() && self.events.record(pod.reference(), self.type_, self.reason, &message) {
+                event = Some(SentEvent { message, at: now });
+            }
+            sent.insert(pod.id.uid.clone(), event);
+        }
+        sent.values().any(Option::is_none).then(|| after(now, EVENT_RETRY_INTERVAL))
+    }
+}

@@ -1,0 +1,178 @@
+//! Launching machines from Provisioners, for pending pods and for the pods of machines that are being deleted.
+
+use std::sync::Arc;
+
+use engine::schedule::{self, Readiness, Seat};
+use engine::time::after;
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::names;
+use machinist::api::state::Reservation;
+use machinist::cluster::kinds::Pod;
+use machinist::cluster::{Error, Lookup};
+use serde_json::json;
+
+use super::pending::{Batcher, UnplacedEvents};
+use super::{Declined, POLL_INTERVAL, handwritten};
+use crate::fleet::Fleet;
+use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
+use crate::fleet::snapshot::{self, Departure, Host, Scheduling, Scope, Snapshot, spawn_blocking, would_return};
+
+pub struct ProvisionerPlan {
+    pub snapshot: Snapshot,
+    /// The plan's pools are the ready Provisioners, in their order.
+    pub plan: schedule::Plan,
+}
+
+impl ProvisionerPlan {
+    pub fn decide(
+        fleet: &Fleet,
+        scheduling: &Scheduling,
+        provisioners: &Provisioners,
+        declined: &Declined,
+        now: Timestamp,
+    ) -> Self {
+        let snapshot = scheduling.snapshot(Scope {
+            hosts: snapshot::hosts(fleet, &scheduling.target, now),
+            pools: provisioners.pools(),
+            // A deployment replaces its own machines, so only a Provisioner's get a launch ahead of their drain.
+            evacuates: &|host| host.departure == Departure::Going && host.is_provisioned(),
+            serves: &|pod| pod.node.is_some() || declined.contains(pod),
+            counts: &|_| true,
+            movable: None,
+        });
+        Self { plan: schedule::plan(&snapshot.problem()), snapshot }
+    }
+
+    /// Returns the pods that get no machine, each with the message for its event.
+    fn unplaced(self, provisioners: &Provisioners) -> Vec<(Arc<Pod>, String)> {
+        let not_ready = provisioners
+            .not_ready
+            .iter()
+            .map(|(_, provisioner, _)| format!("Provisioner {} is not Ready", provisioner.name()));
+        let mut unplaced = self.snapshot.unserved;
+        for pods in &self.plan.leftovers {
+            let why = provisioners.obstacles(pods).chain(not_ready.clone()).join("; ");
+            unplaced.extend(pods.pods.iter().map(|&pod| (self.snapshot.pods[pod].clone(), why.clone())));
+        }
+        unplaced.into_iter().map(|(pod, why)| (pod, format!("No machine is launched for this pod: {why}"))).collect()
+    }
+}
+
+pub struct ProvisionerScaleUp {
+    fleet: Arc<Fleet>,
+    scheduling: Arc<Scheduling>,
+    pub batcher: Batcher,
+    unplaced: UnplacedEvents,
+}
+
+impl ProvisionerScaleUp {
+    pub fn new(fleet: &Arc<Fleet>, scheduling: &Arc<Scheduling>) -> Self {
+        let unplaced = UnplacedEvents::new(scheduling.events.clone(), "Warning", "FailedScheduling");
+        Self { fleet: fleet.clone(), scheduling: scheduling.clone(), batcher: Batcher::default(), unplaced }
+    }
+
+    pub fn unplaced_pods(&self) -> usize {
+        self.unplaced.count()
+    }
+
+    /// No pod is planned for until the node groups have said which they have `declined`.
+    ///
+    /// It adds to the `moments` at which the loop has to run again.
+    pub async fn reconcile(
+        &self,
+        declined: Option<Declined>,
+        moments: &mut Vec<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        for api in self.fleet.provisioner_apis() {
+            api.machines.settle("").await?;
+            if handwritten::choose_launches(api, now).await? {
+                moments.push(after(now, POLL_INTERVAL));
+            }
+        }
+        let Some(declined) = declined else { return Ok(()) };
+        let unbound = self.scheduling.target.pods.find(&Lookup::Unbound);
+        if let Some(until) = self.batcher.wait_until(self.fleet.context.settings.provisioner.batch, &unbound, now) {
+            moments.push(until);
+            return Ok(());
+        }
+        let has_pending_pods = || unbound.iter().any(|pod| pod.is_unschedulable() && declined.contains(pod));
+        if Provisioners::served(&self.fleet).is_empty() || !(has_pending_pods() || self.has_pods_to_move()) {
+            self.unplaced.send(Vec::new(), now);
+            return Ok(());
+        }
+        let provisioners = Provisioners::observe(&self.fleet, now);
+        if let Some(until) = provisioners.fetching_until(now) {
+            moments.push(until);
+            return Ok(());
+        }
+
+        let fleet = self.fleet.clone();
+        let scheduling = self.scheduling.clone();
+        let decide =
+            move || (ProvisionerPlan::decide(&fleet, &scheduling, &provisioners, &declined, now), provisioners);
+        let (plan, provisioners) = spawn_blocking(decide).await?;
+        let applied = self.apply(&plan, &provisioners).await;
+        moments.extend(self.unplaced.send(plan.unplaced(&provisioners), now));
+        moments.push(after(now, POLL_INTERVAL));
+        applied
+    }
+
+    /// Whether a deleted machine still has pods, whose replacement is launched while it is being drained.
+    fn has_pods_to_move(&self) -> bool {
+        let deleted =
+            self.fleet.provisioner_apis().flat_map(|api| api.machines.all()).filter(|machine| machine.deleted);
+        deleted
+            .filter_map(|machine| machine.node())
+            .flat_map(|node| self.scheduling.target.pods_on(&node))
+            .any(|pod| would_return(&pod))
+    }
+
+    async fn apply(
+        &self,
+        ProvisionerPlan { snapshot, plan }: &ProvisionerPlan,
+        provisioners: &Provisioners,
+    ) -> Result<(), Error> {
+        let starting = snapshot.hosts.iter().filter(|host| host.readiness == Readiness::Starting).collect_vec();
+        let reserves = self.fleet.context.settings.provisioner.reserve && starting.len() + plan.launches.len() > 1;
+        let purpose = if reserves { LaunchPurpose::Burst } else { LaunchPurpose::Single };
+        let launched = launch_machines(&self.scheduling, provisioners, &plan.launches, &snapshot.pods, purpose).await;
+
+        // A replacement that is reserved for its command admits only the pods that it lists, so those seated there are added.
+        let on_nodes = plan.seats.iter().filter_map(|&(pod, seat)| match seat {
+            Seat::Node(host) if snapshot.pods[pod].node.is_none() => Some((host, snapshot.pods[pod].tag())),
+            _ => None,
+        });
+        for (host, tags) in on_nodes.into_group_map() {
+            let host = &snapshot.hosts[host];
+            if let Some(machine) = host
+                .provisioned_machine()
+                .filter(|machine| machine.state().reservation == Some(Reservation::ForCommand))
+            {
+                let listed = machine.planned_pods().chain(tags).unique().join(",");
+                self.annotate(host, names::PLANNED_PODS, &listed).await?;
+            }
+        }
+
+        // A machine that was launched alone, and so without a reservation, now has other pods competing for its room.
+        for host in starting.into_iter().filter(|host| reserves && host.node.is_none()) {
+            if host
+                .provisioned_machine()
+                .is_some_and(|machine| machine.was_planned() && machine.annotation(names::RESERVED).is_none())
+            {
+                self.annotate(host, names::RESERVED, Reservation::ForPlannedPods.as_str()).await?;
+            }
+        }
+        launched
+    }
+
+    async fn annotate(&self, host: &Host, key: &str, value: &str) -> Result<(), Error> {
+        let Some((api, machine)) = host.machine.as_ref().filter(|(_, machine)| machine.annotation(key) != Some(value))
+        else {
+            return Ok(());
+        };
+        let Some(api) = self.fleet.api(*api) else { return Ok(()) };
+        api.machines.patch_any_version(&**machine, json!({"metadata": {"annotations": {key: value}}})).await.map(drop)
+    }
+}

@@ -1,0 +1,120 @@
+//! What the manager finds out before it starts a cache: which namespaces and APIs it serves, and whether it may.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ListParams;
+use kube::core::PartialObjectMeta;
+use machinist::api::crds::{self, Api};
+use machinist::cluster::kinds::namespace;
+use machinist::cluster::rbac::{Rule, missing, needed};
+use machinist::cluster::{self, Cluster, Key};
+use tracing::warn;
+
+use super::StartError;
+use crate::adapters::FleetOptions;
+
+/// Narrows the `options` to what can be served, and fails if a right is missing for the rest.
+pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Key]) -> Result<(), StartError> {
+    let FleetOptions { control, target, apis, secret_namespaces, settings, .. } = options;
+    settings.namespaces = without_deleted(control, &settings.namespaces).await;
+    if let Some(first) = settings.namespaces.first() {
+        settings.default_class_namespace.clone_from(first);
+    }
+    let mut required = apis.clone();
+    if discover_apis {
+        required.push(Api::Gardener);
+    }
+    require("control", control, &needed::control(&required, &settings.namespaces, secret_namespaces, leases)).await?;
+    // The OpenStack extensions have nothing to do in the target cluster.
+    if required.iter().all(|api| *api == Api::OpenStack) {
+        *target = None;
+    }
+    let target = target.as_ref();
+    if let Some(target) = target {
+        require("target", target, &needed::TARGET).await?;
+    }
+    if apis.contains(&Api::Provisioner) {
+        require("target", target.ok_or(StartError::NoTarget("provisioner"))?, &needed::SCHEDULING).await?;
+    }
+    if discover_apis {
+        discover(control, target, &settings.namespaces, apis).await?;
+    }
+    if apis.is_empty() && (discover_apis || settings.autoscaler.is_none()) {
+        return Err(StartError::NoApi);
+    }
+    if let Some(autoscaler) = &settings.autoscaler {
+        if !apis.iter().any(|api| matches!(api, Api::Gardener | Api::ClusterApi)) {
+            return Err(StartError::NothingToScale);
+        }
+        let target = target.ok_or(StartError::NoTarget("autoscaler"))?;
+        require("target", target, &needed::autoscaler(&autoscaler.status)).await?;
+    }
+    Ok(())
+}
+
+/// Adds the APIs that `--controllers '*'` stands for.
+async fn discover(
+    cluster: &Cluster,
+    target: Option<&Cluster>,
+    namespaces: &[String],
+    apis: &mut Vec<Api>,
+) -> Result<(), StartError> {
+    let found = apis_with_our_crds(cluster).await.map_err(StartError::NoDiscovery)?;
+    if found.contains(&Api::Gardener) {
+        apis.push(Api::Gardener);
+    }
+    for api in found {
+        // Every API but Cluster API needs Gardener's MachineClasses.
+        if apis.contains(&api) || (api != Api::ClusterApi && !apis.contains(&Api::Gardener)) {
+            continue;
+        }
+        // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
+        let rights = match (api, target) {
+            (Api::Provisioner, None) => continue,
+            (Api::Provisioner, Some(target)) => require("target", target, &needed::SCHEDULING).await,
+            _ => Ok(()),
+        };
+        match require("control", cluster, &needed::control(&[api], namespaces, &[], &[])).await.and(rights) {
+            Ok(()) => apis.push(api),
+            Err(error @ StartError::MissingRight { .. }) => warn!("not serving {}: {error}", api.name()),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Deleting a namespace takes our rights there with it, for good. That must not keep us from serving the others.
+async fn without_deleted(cluster: &Cluster, namespaces: &[String]) -> Vec<String> {
+    let mut served = Vec::new();
+    for name in namespaces {
+        let deleted = match namespace(cluster, name).await {
+            Ok(stored) => stored.deletion_timestamp.is_some(),
+            Err(error) => error.is_not_found(),
+        };
+        let rules = needed::control(&[], std::slice::from_ref(name), &[], &[]);
+        if deleted && missing(cluster, &rules).await.is_ok_and(|missing| !missing.is_empty()) {
+            warn!("not serving the namespace {name}: it is deleted or absent, and we have no rights there");
+        } else {
+            served.push(name.clone());
+        }
+    }
+    // An empty list would mean all namespaces.
+    if served.is_empty() { namespaces.to_vec() } else { served }
+}
+
+async fn require(role: &'static str, cluster: &Cluster, rules: &[Rule<'_>]) -> Result<(), StartError> {
+    let mut missing = missing(cluster, rules).await.map_err(StartError::Refused)?.into_iter();
+    let Some(first) = missing.next() else { return Ok(()) };
+    let more = if missing.len() == 0 { String::new() } else { format!(", and lacks {} more rights", missing.len()) };
+    Err(StartError::MissingRight { cluster: role, first, more })
+}
+
+async fn apis_with_our_crds(cluster: &Cluster) -> Result<Vec<Api>, cluster::Error> {
+    let crds = kube::Api::<PartialObjectMeta<CustomResourceDefinition>>::all(cluster.client());
+    let labelled = ListParams::default().labels(crds::LABEL);
+    let ours = cluster.read(|| "list CustomResourceDefinitions".into(), crds.list(&labelled)).await?;
+    let is_ours = |wanted: &CustomResourceDefinition| ours.iter().any(|crd| crd.metadata.name == wanted.metadata.name);
+    // Only Cluster API's Machines use a MachineTemplate, so a cluster may well lack that CRD.
+    let is_optional = |crd: &CustomResourceDefinition| crd.spec.names.kind == "MachineTemplate";
+    let is_installed = |api: &Api| api.definitions().iter().all(|crd| is_ours(crd) || is_optional(crd));
+    Ok(Api::ALL.into_iter().filter(is_installed).collect())
+}
