@@ -84,7 +84,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
 - kinds: [Cluster API MachineSet]
   known: [machinist/rollout-after]
 - kinds: [Cluster API Machine]
-  known: [machinist/blueprint]
+  known: [machinist/blueprint, machinist/unhealthy-by]
 - kinds: [Cluster API MachineSet, Cluster API Machine]
   known: [machinist/propagated]
 - kinds: [Cluster API MachineDeployment, Cluster API MachineSet, Cluster API Machine, MachineHealthCheck]

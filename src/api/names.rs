@@ -3,7 +3,7 @@
 use super::{autoscaler, cluster_api, gardener, labels};
 
 // These are upstream's, and hold whichever API a node or a deployment belongs to.
-pub use super::cluster_api::names::{MAX_SIZE, MIN_SIZE};
+pub use super::autoscaler::names::{MAX_SIZE, MIN_SIZE};
 pub use super::gardener::names::{LAST_VIRTUAL_CAPACITY, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
 pub use super::karpenter::names::{
     CAPACITY_TYPE, DISRUPTED, DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, INITIALIZED, REGISTERED,

@@ -45,7 +45,7 @@ proptest! {
             unhealthy(&format!("[{text}]")).err(),
             budget(super::names::BUDGET).err(),
             budget(super::names::WINDOWS).err(),
-            Sizes::annotated(&annotated(cluster_api::names::MAX_SIZE, &text)).err(),
+            Sizes::annotated(&annotated(crate::api::names::MAX_SIZE, &text)).err(),
             Priorities::parse(Some(&text)).err(),
             rules::Rule::all(&text).err(),
             labels::validate("field", &text, &text).err(),

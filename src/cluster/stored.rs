@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::Resource;
@@ -11,7 +10,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Cache, Cached, Error, Identity, Lookup, Meta, patch};
+use super::{Cached, Identity, Lookup, Meta};
 use crate::api::state::State;
 use crate::api::{self, Invalid, Kind};
 
@@ -74,13 +73,6 @@ impl<K: Indexed> Cached for Stored<K> {
             lookups.push(Lookup::MadeFor(self.key().sibling(maker)));
         }
         lookups
-    }
-}
-
-impl<K: Indexed> Cache<Stored<K>> {
-    /// Writes what differs, and nothing if nothing does.
-    pub async fn set_status(&self, object: &Arc<Stored<K>>, status: &K::Status) -> Result<Arc<Stored<K>>, Error> {
-        self.amend_status(object, patch::between(&object.status, status)).await
     }
 }
 

@@ -17,6 +17,8 @@ pub mod lifecycle;
 mod model;
 pub mod orphans;
 mod reason;
+#[cfg(test)]
+mod removal_properties;
 pub mod reservation;
 pub mod rollout;
 pub mod schedule;

@@ -16,6 +16,7 @@ use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Key, Lookup};
 use serde_json::Value;
 
+use super::deployment::Scalable;
 use super::machine::Machine;
 use super::{Object, ServedApi, StatusUpdate};
 
@@ -97,6 +98,9 @@ pub trait HealthChecked: Send + Sync {
     /// Whether the stored verdict is that the machine is unhealthy.
     fn is_found_unhealthy(&self) -> bool;
 
+    /// Returns the name of the check that stored that verdict.
+    fn found_unhealthy_by(&self) -> Option<&str>;
+
     fn verdict_patch(&self, verdict: &Verdict) -> Option<Value>;
 }
 
@@ -165,15 +169,16 @@ impl Peers {
             });
             return Some(Self { replicas: machines.len().try_into().ok(), max_in_flight: one_at_a_time, machines });
         };
+        let wanted = |pool: &dyn Scalable| pool.invalid().is_none().then(|| pool.replicas().unwrap_or(0));
         let set = api.set_of(machine)?;
         Some(match api.deployment_of(machine) {
             Some(deployment) => Self {
-                replicas: deployment.replicas(),
+                replicas: wanted(&*deployment),
                 max_in_flight: deployment.spec().map_or(one_at_a_time, |spec| spec.max_remediations),
                 machines: deployments.machines_of(&deployment),
             },
             None => Self {
-                replicas: set.replicas(),
+                replicas: wanted(&*set),
                 max_in_flight: one_at_a_time,
                 machines: api.machines.find(&set.children()),
             },

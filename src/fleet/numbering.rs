@@ -30,13 +30,24 @@ pub struct Numbering<'a, P: ?Sized> {
     pub machines: &'a Cache<dyn Machine>,
     /// The machines that the parent has.
     pub own: Vec<Arc<dyn Machine>>,
-    pub name: &'a (dyn Fn(u64) -> String + Send + Sync),
+    /// Gives the name of the parent's machine with an ordinal.
+    pub name: fn(&P, u64) -> String,
 }
 
 impl<P: ApiObject + ?Sized> Numbering<'_, P> {
+    /// Moves the stored ordinal past all machines, since a crash or a replaced manifest may have left it behind.
+    pub async fn repair(self) -> Result<(), Error> {
+        let next = self.next_ordinal.unwrap_or(0);
+        if self.own.iter().any(|machine| machine.state().ordinal.is_some_and(|ordinal| ordinal >= next)) {
+            self.create(0, &|_| Box::pin(async { Ok(()) })).await?;
+        }
+        Ok(())
+    }
+
     /// Creates `count` machines, and returns their names. The list ends with the first batch in which one failed.
     pub async fn create(self, count: usize, create: &Create<'_>) -> Result<Vec<Result<String, Error>>, Error> {
         let Self { parents, parent, next_ordinal, machines, own, name } = self;
+        let name = |ordinal| name(parent, ordinal);
         let ordinal_of =
             |machine: &Arc<dyn Machine>| machine.state().ordinal.filter(|&ordinal| name(ordinal) == machine.name());
         let mut in_use: BTreeSet<u64> = own.iter().filter_map(ordinal_of).collect();

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 
 use super::deployment::{Deployment, Deployments, MachineSet};
 use super::health::HealthCheck;
+use super::machine::Provisioned;
 use super::machine::{Machine, MachineKind};
-use super::pool::{Provisioned, Provisioner};
+use super::pool::Provisioner;
 use super::{Connection, Context, Object, Occupancy, Target};
 
 /// The objects that a change outside our own kinds concerns, such as that of a Cluster or of a provider's object.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use engine::autoscale::Rules;
 use http::Request;
+use machinist::api::autoscaler::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::autoscaler::{Sizes, annotated_template, overridden};
-use machinist::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::crds::Api;
 use machinist::api::gardener::names::{CREATION_TIMEOUT, PRESERVE, PRIORITY, TRIGGER_DELETION};
 use machinist::api::names::PROTECT;

@@ -35,6 +35,23 @@ async fn a_set_adopts_and_releases_machines() {
 }
 
 #[tokio::test]
+async fn a_set_that_has_lost_its_next_ordinal_uses_no_name_twice() {
+    let world = World::new().await;
+    world.create(set("lone", 2)).await;
+    until_ready(&world, 2).await;
+    let first = world.names("Machine").await;
+    world.annotate("MachineSet", "lone", "machinist/next-ordinal", Value::Null).await;
+    world
+        .until_object("MachineSet", "lone", |set| set["metadata"]["annotations"]["machinist/next-ordinal"] == "2")
+        .await;
+    world.patch("MachineSet", "lone", json!({"spec": {"replicas": 0}})).await;
+    until("the machines are gone", async || world.names("Machine").await.is_empty()).await;
+    world.patch("MachineSet", "lone", json!({"spec": {"replicas": 1}})).await;
+    until_ready(&world, 1).await;
+    assert!(!first.contains(&world.names("Machine").await[0]));
+}
+
+#[tokio::test]
 async fn managed_fields_are_dropped_only_from_machines_that_no_one_else_has_written() {
     let world = World::new().await;
     let apply = async |machine: Value| {

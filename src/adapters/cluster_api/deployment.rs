@@ -12,6 +12,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::cluster_api::{self as wire, Condition, MachineSpec, Metadata, Template, names};
 use machinist::api::labels::{ARCHITECTURE, OS, Selector, ZONE};
+use machinist::api::names::MAX_SIZE;
 use machinist::api::state::PoolState;
 use machinist::api::{Invalid, gardener, names as own, resources};
 use machinist::cluster::{Error, Key};
@@ -26,7 +27,6 @@ use crate::fleet::deployment::{
     TemplateSummary,
 };
 use crate::fleet::machine::Machine;
-use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Connection, Object, StatusUpdate, Suspension};
 
 impl CapiDeployment {
@@ -42,12 +42,7 @@ impl CapiDeployment {
     fn defaulted_spec(&self) -> Result<wire::DeploymentSpec, Invalid> {
         let mut spec = self.readable_spec()?.clone();
         let name_label = (names::DEPLOYMENT_NAME, self.name());
-        spec.template.complete(
-            &mut spec.selector,
-            &spec.cluster_name,
-            name_label,
-            self.annotation(names::MAX_SIZE).is_some(),
-        );
+        spec.template.complete(&mut spec.selector, &spec.cluster_name, name_label, self.annotation(MAX_SIZE).is_some());
         spec.template.ensure_usable(&spec.selector, name_label, &self.key().namespace)?;
         Ok(spec)
     }
@@ -269,11 +264,10 @@ impl Deployment for CapiDeployment {
         Some(format!("MachineDeployment/{}", self.key()))
     }
 
-    fn joins(&self, scheduling: &Scheduling) -> bool {
+    fn joins(&self, cluster_uid: Option<&str>) -> bool {
         let Ok(spec) = &self.wire.spec else { return false };
         let cluster = self.cluster(spec);
-        let kube_system = scheduling.namespaces.get(&Key::global("kube-system"));
-        let is_target = |identity: String| kube_system.is_some_and(|namespace| *namespace.id.uid == identity);
+        let is_target = |identity: String| cluster_uid == Some(&identity);
         self.joins_target(spec)
             || self.api.workload_clusters.identity(&cluster).is_some_and(is_target)
             || (self.api.context.control.is_read_only() && self.api.has_node_in_target(&cluster))

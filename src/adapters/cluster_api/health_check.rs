@@ -203,6 +203,11 @@ impl HealthChecked for CapiMachine {
         self.wire.status.conditions.is(HEALTH_CHECK, "False")
     }
 
+    fn found_unhealthy_by(&self) -> Option<&str> {
+        let verdict = self.wire.status.conditions.get(HEALTH_CHECK).filter(|_| self.is_found_unhealthy())?;
+        self.annotation(own::UNHEALTHY_BY).or_else(|| author_in_format_1(verdict.reason_and_message().1))
+    }
+
     fn verdict_patch(&self, verdict: &Verdict) -> Option<Value> {
         let before = &self.wire.status;
         let mut status = before.clone();
@@ -237,5 +242,21 @@ fn reason(symptom: &Symptom) -> &'static str {
         Symptom::NodeLost => NODE_NOT_FOUND,
         Symptom::NoNode => "NodeStartupTimeout",
         Symptom::Condition { .. } => "UnhealthyNode",
+    }
+}
+
+/// Stored format 1 has the check's name only at the start of the verdict's message.
+fn author_in_format_1(message: &str) -> Option<&str> {
+    Some(message.strip_prefix("MachineHealthCheck ")?.split_once(':')?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_of_format_1_keeps_its_author() {
+        assert_eq!(author_in_format_1("MachineHealthCheck gpu: its Node is gone"), Some("gpu"));
+        assert_eq!(author_in_format_1("Condition Ready on node is reporting status False: for 5m"), None);
     }
 }

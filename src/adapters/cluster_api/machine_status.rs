@@ -45,7 +45,8 @@ pub fn read(machine: &Stored<Machine>) -> ObservedMachine<'_> {
     let rival =
         machine.annotation(own::OTHER_CONTROLLER).map(|message| Hold { reason: Reason::OtherController, message });
     let (stage, since) = stage(machine);
-    let is_leaving = matches!(status.phase.as_deref(), Some(DELETING | FAILED));
+    // A machine that had failed long before its deletion has only just begun to leave.
+    let is_leaving = status.phase.as_deref() == Some(if machine.deleted { DELETING } else { FAILED });
     let volume_wait =
         status.deletion.as_ref().and_then(|deletion| deletion.wait_for_node_volume_detach_start_time.as_ref());
     ObservedMachine {

@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use machinist::api::cluster_api::{self as wire, MachineSpec, Metadata, Naming, names};
 use machinist::api::labels::Selector;
+use machinist::api::names::MAX_SIZE;
 use machinist::api::state::PoolState;
 use machinist::api::{Invalid, names as own};
 use machinist::cluster::{Error, External};
@@ -70,12 +71,7 @@ impl Scalable for CapiSet {
         let cluster = self.key().sibling(&old_spec.cluster_name);
         let mut spec = old_spec.clone();
         let name_label = (names::SET_NAME, self.name());
-        spec.template.complete(
-            &mut spec.selector,
-            &cluster.name,
-            name_label,
-            self.annotation(names::MAX_SIZE).is_some(),
-        );
+        spec.template.complete(&mut spec.selector, &cluster.name, name_label, self.annotation(MAX_SIZE).is_some());
         spec.template.ensure_usable(&spec.selector, name_label, &cluster.namespace)?;
 
         let before = ManagedMetadata::of(self);
@@ -133,6 +129,16 @@ impl MachineSet for CapiSet {
         (self.wire.status.observed_generation, self.wire.status.replicas)
     }
 
+    fn machine_name(&self, ordinal: u64) -> String {
+        if let Ok(spec) = &self.wire.spec
+            && let Some(template) = spec.machine_naming_strategy.as_ref().and_then(|naming| naming.template.as_deref())
+        {
+            let render = |random: &str| Naming::spell(template, &spec.cluster_name, self.name(), random);
+            return naming::machine_name_by(render, &self.id.uid, ordinal);
+        }
+        naming::machine_name(self.name(), &self.id.uid, ordinal)
+    }
+
     async fn machine_factory(&self) -> Result<Box<dyn MachineFactory + '_>, Trouble> {
         let spec = self.wire.spec.as_ref().map_err(Clone::clone)?;
         let templates =
@@ -168,18 +174,6 @@ struct Factory<'a> {
 
 #[async_trait::async_trait]
 impl MachineFactory for Factory<'_> {
-    fn name(&self, ordinal: u64) -> String {
-        let Self { set, spec, .. } = self;
-        match spec.machine_naming_strategy.as_ref().and_then(|naming| naming.template.as_deref()) {
-            Some(template) => naming::machine_name_by(
-                |random| Naming::spell(template, &spec.cluster_name, set.name(), random),
-                &set.id.uid,
-                ordinal,
-            ),
-            None => naming::machine_name(set.name(), &set.id.uid, ordinal),
-        }
-    }
-
     async fn create(&self, name: String, ordinal: u64) -> Result<(), Error> {
         let api = &self.set.api;
         let metadata = self.clone_metadata();

@@ -101,32 +101,27 @@ impl InPlaceUpdatable for GardenerMachine {
         json!({"metadata": {"labels": {names::CANDIDATE_FOR_UPDATE: "true", names::SELECTED_FOR_UPDATE: "true"}}})
     }
 
-    fn move_patch(&self, from: &dyn MachineSet, to: &dyn MachineSet) -> Value {
-        let other_owners = self.owners.iter().filter(|owner| *owner.uid != *from.id.uid).cloned();
-        let owners: Vec<_> = std::iter::once(to.as_controller()).chain(other_owners).collect();
-        let mut metadata = json!({"ownerReferences": owners});
-
-        let template_of = |set: &dyn MachineSet| {
-            GardenerSet::from_model(set)
-                .wire
-                .spec
-                .as_ref()
-                .map(|spec| spec.template.metadata.clone())
-                .unwrap_or_default()
-        };
-        let old = template_of(from);
-        let new = template_of(to);
-        for (field, old, new) in [("labels", old.labels, new.labels), ("annotations", old.annotations, new.annotations)]
-        {
-            let removed = old.into_keys().map(|key| (key, Value::Null));
-            metadata[field] = removed.chain(new.into_iter().map(|(key, value)| (key, json!(value)))).collect();
-        }
-        metadata["labels"][names::UPDATE_RESULT] = names::UPDATE_SUCCESSFUL.into();
-        metadata["annotations"][own::UPDATING_TO] = to.name().into();
-        json!({"metadata": metadata})
-    }
-
     fn arrived_patch(&self) -> Value {
         json!({"metadata": {"labels": {names::UPDATE_RESULT: null}}})
     }
+}
+
+/// Returns the patch that moves an updated machine to another set, with that set's labels and annotations.
+pub(super) fn move_patch(machine: &Meta, from: &dyn MachineSet, to: &dyn MachineSet) -> Value {
+    let other_owners = machine.owners.iter().filter(|owner| *owner.uid != *from.id.uid).cloned();
+    let owners: Vec<_> = std::iter::once(to.as_controller()).chain(other_owners).collect();
+    let mut metadata = json!({"ownerReferences": owners});
+
+    let template_of = |set: &dyn MachineSet| {
+        GardenerSet::from_model(set).wire.spec.as_ref().map(|spec| spec.template.metadata.clone()).unwrap_or_default()
+    };
+    let old = template_of(from);
+    let new = template_of(to);
+    for (field, old, new) in [("labels", old.labels, new.labels), ("annotations", old.annotations, new.annotations)] {
+        let removed = old.into_keys().map(|key| (key, Value::Null));
+        metadata[field] = removed.chain(new.into_iter().map(|(key, value)| (key, json!(value)))).collect();
+    }
+    metadata["labels"][names::UPDATE_RESULT] = names::UPDATE_SUCCESSFUL.into();
+    metadata["annotations"][own::UPDATING_TO] = to.name().into();
+    json!({"metadata": metadata})
 }

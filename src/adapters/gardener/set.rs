@@ -102,6 +102,14 @@ impl MachineSet for GardenerSet {
         (self.wire.status.observed_generation, self.wire.status.replicas)
     }
 
+    fn adopt_updated_patch(&self, machine: &Meta, from: &dyn MachineSet) -> Option<Value> {
+        Some(super::in_place::move_patch(machine, from, self))
+    }
+
+    fn machine_name(&self, ordinal: u64) -> String {
+        naming::machine_name(self.name(), &self.id.uid, ordinal)
+    }
+
     async fn machine_factory(&self) -> Result<Box<dyn MachineFactory + '_>, Trouble> {
         let context = &self.api.context;
         let mut template = self.wire.spec.as_ref().map_err(Clone::clone)?.effective_template();
@@ -175,10 +183,6 @@ struct Factory<'a> {
 
 #[async_trait::async_trait]
 impl MachineFactory for Factory<'_> {
-    fn name(&self, ordinal: u64) -> String {
-        naming::machine_name(self.set.name(), &self.set.id.uid, ordinal)
-    }
-
     async fn create(&self, name: String, ordinal: u64) -> Result<(), Error> {
         let MachineTemplate { mut metadata, spec } = self.template.clone();
         metadata.annotations.insert(own::ORDINAL.into(), ordinal.to_string());

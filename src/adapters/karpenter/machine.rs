@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 use super::{KarpenterMachine, machine_status};
 use crate::fleet::machine::{DesiredMachine, FoundVm, Machine, MachineReport, ManagedNodeSettings, ObservedMachine};
-use crate::fleet::pool::{DisruptionStatus, NodeSpec, Provisioned, reservation_taint};
+use crate::fleet::machine::{DisruptionStatus, NodeSpec, Provisioned};
+use crate::fleet::pool::reservation_taint;
 use crate::fleet::{Connection, Object, Suspension};
 
 // The types of the conditions. The first three are upstream's.

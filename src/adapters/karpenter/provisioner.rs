@@ -15,8 +15,9 @@ use machinist::cluster::{Error, Key, patch};
 use serde_json::{Value, json};
 
 use super::{KarpenterProvisioner, inline_class};
+use crate::fleet::machine::NodeSpec;
 use crate::fleet::pool::{
-    NewMachine, NodeSpec, Provisioner, ProvisionerReport, ProvisionerSpec, ProvisionerStatus, launch_failure_reason,
+    NewMachine, Provisioner, ProvisionerReport, ProvisionerSpec, ProvisionerStatus, launch_failure_reason,
 };
 use crate::fleet::{Object, Suspension};
 

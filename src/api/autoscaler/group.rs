@@ -9,7 +9,7 @@ use engine::lifecycle::node::Taint;
 use engine::schedule::resources::{CPU, GPU, MEMORY, PODS, STORAGE};
 
 use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
-use crate::api::cluster_api::names::{MAX_SIZE, MIN_SIZE};
+use super::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
 use crate::api::labels;
 use crate::api::{GoDuration, Invalid, MOST_REPLICAS, Quantity};

@@ -1,5 +1,7 @@
 //! Names on the wire, spelled as the Cluster Autoscaler spells them.
 
+pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const COMPONENT: &str = "cluster-autoscaler";
 pub const STATUS_KEY: &str = "status";
 pub const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";

@@ -20,8 +20,6 @@ pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 pub const REVISION_HISTORY: &str = "machinedeployment.clusters.x-k8s.io/revision-history";
 pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
-pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
 
 // On Machines.

@@ -10,6 +10,7 @@ use serde_with::skip_serializing_none;
 
 use super::{MachineSpec, names, validate_cluster_name};
 use crate::api::autoscaler::Sizes;
+use crate::api::autoscaler::names::MAX_SIZE;
 use crate::api::labels::{self, Labels, Selector};
 use crate::api::{Invalid, is_default};
 
@@ -123,7 +124,7 @@ impl Template {
 /// Returns the default replicas for an object that has none. `before` is the count that the object last had, if known.
 pub fn default_replicas(annotations: &BTreeMap<String, String>, before: Option<u32>) -> Result<u32, Invalid> {
     // A pool that was scaled to zero through its maximum size stays at zero.
-    let fallback = u32::from(annotations.get(names::MAX_SIZE).is_none_or(|max| max.trim() != "0"));
+    let fallback = u32::from(annotations.get(MAX_SIZE).is_none_or(|max| max.trim() != "0"));
     Ok(match Sizes::annotated(annotations)? {
         // A pool above its maximum size is not cut down here: it shrinks only as its nodes become unneeded.
         Some(sizes) => before.unwrap_or(0).max(sizes.min),
@@ -136,6 +137,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::api::autoscaler::names::MIN_SIZE;
 
     #[test]
     fn a_selector_is_completed_once_and_for_all() {
@@ -161,8 +163,7 @@ mod tests {
 
     #[test]
     fn a_pool_without_replicas_keeps_its_size() {
-        let sizes =
-            |min: &str, max: &str| [(names::MIN_SIZE.into(), min.into()), (names::MAX_SIZE.into(), max.into())].into();
+        let sizes = |min: &str, max: &str| [(MIN_SIZE.into(), min.into()), (MAX_SIZE.into(), max.into())].into();
         assert_eq!(
             [None, Some(0), Some(4), Some(9)].map(|before| default_replicas(&sizes("2", "5"), before).unwrap()),
             [2, 2, 4, 9]

@@ -14,7 +14,5 @@ pub const FORCE_DELETION: &str = "confirmation.gardener.cloud/force-deletion";
 pub const PURPOSE: &str = "gardener.cloud/purpose";
 pub const FOR_CLASS: &str = "machineclass";
 pub const POOL: &str = "worker.gardener.cloud/pool";
-pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const CINDER_ZONE: &str = "topology.cinder.csi.openstack.org/zone";
 pub const MANILA_ZONE: &str = "topology.manila.csi.openstack.org/zone";

@@ -108,17 +108,12 @@ pub fn plan(
     let surplus = groups.iter().flat_map(|group| group.surplus.iter().copied());
     let avoided = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
     let mut simulator = Simulator::avoiding(problem, &avoided);
-    let mut vacate = |node| {
-        if simulator.is_needed(node) {
-            return Err(Stay::Needed);
-        }
-        match simulator.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
-            Ok(_) => Ok(simulator.pods_on(node) == 0),
-            Err(Refusal::NoPlace(unschedulable)) => Err(Stay::NoPlace(unschedulable.pods.first().copied())),
-            Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
-        }
-    };
-    let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(node).is_ok())).collect_vec();
+    let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(&mut simulator, node).is_ok()));
+    let have_room = have_room.collect_vec();
+    // A rollout takes its surge whether or not those pods have another place, so no other group may count on it.
+    for &node in groups.iter().flat_map(|group| &group.surplus) {
+        simulator.close(node);
+    }
 
     let mut verdicts = vec![Verdict::Stays(Stay::Rollout); candidates.len()];
     let mut groups = groups.to_vec();
@@ -129,12 +124,26 @@ pub fn plan(
             continue;
         }
         let exhausted = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
-        verdicts[index] = match exhausted.map_or_else(|| vacate(candidate.node), |&budget| Err(Stay::Budget(budget))) {
+        verdicts[index] = match exhausted
+            .map_or_else(|| vacate(&mut simulator, candidate.node), |&budget| Err(Stay::Budget(budget)))
+        {
             Ok(is_empty) => limits.admit(candidate, group, is_empty, now),
             Err(stay) => Verdict::Stays(stay),
         };
     }
     verdicts
+}
+
+/// Moves the node's pods elsewhere in the simulation, and returns whether it had none.
+fn vacate(simulator: &mut Simulator, node: usize) -> Result<bool, Stay> {
+    if simulator.is_needed(node) {
+        return Err(Stay::Needed);
+    }
+    match simulator.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
+        Ok(_) => Ok(simulator.pods_on(node) == 0),
+        Err(Refusal::NoPlace(unschedulable)) => Err(Stay::NoPlace(unschedulable.pods.first().copied())),
+        Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
+    }
 }
 
 impl Limits {
@@ -221,7 +230,7 @@ mod tests {
         };
         let mut candidates = loads.iter().enumerate().map(candidate).collect_vec();
         edit(&mut candidates);
-        plan(&problem, &candidates, &[group], limits, at(600))
+        plan(&problem, &candidates, &[group, case(&[]).group], limits, at(600))
     }
 
     #[test]
@@ -233,6 +242,15 @@ mod tests {
             verdicts(case(&[2, 3])),
             [Verdict::Stays(Stay::NoPlace(Some(0))), Verdict::Stays(Stay::NoPlace(Some(2)))]
         );
+    }
+
+    #[test]
+    fn a_surge_node_that_cannot_be_emptied_is_no_room_for_another_group() {
+        // The third node's pods have no place. The second node's would fit on the first.
+        let mut case = case(&[2, 2, 5]);
+        case.group.surplus = vec![2, 0];
+        case.edit = |all| all[1].group = 1;
+        assert!(matches!(verdicts(case)[1], Verdict::Stays(Stay::NoPlace(_))));
     }
 
     #[test]

@@ -4,8 +4,6 @@
 
 mod blocker;
 #[cfg(test)]
-mod properties;
-#[cfg(test)]
 mod tests;
 
 use std::sync::Arc;

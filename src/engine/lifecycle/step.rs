@@ -180,7 +180,7 @@ fn beside_health_check(machine: &MachineView, now: Timestamp) -> Option<Step> {
         (Stage::Running, VmView::Unasked) if is_down => Some(Step::ObserveVm),
         (Stage::Running, VmView::Absent) if is_down => Some(Step::FailForGood("The VM is gone.")),
         // Nothing announces that a driver's VM has gone.
-        (Stage::Running, VmView::Present { .. }) if is_down && !is_held => {
+        (Stage::Running, VmView::Present { .. }) if is_down && !is_held && machine.has_finalizer => {
             Some(Step::SyncNode(Some(machine.progress.next_poll(now))))
         }
         _ => None,
@@ -366,6 +366,7 @@ pub(crate) mod tests {
             (down(VmView::Unasked), Step::ObserveVm),
             (down(RUNNING), Step::SyncNode(Some(at(LATE + 10)))),
             (MachineView { provider_is_watched: true, ..down(RUNNING) }, Step::SyncNode(None)),
+            (MachineView { has_finalizer: false, ..down(RUNNING) }, Step::AddFinalizer { if_class_works: false }),
             (down(VmView::Absent), Step::FailForGood("The VM is gone.")),
             (checked(Stage::Failed, USABLE, VmView::Deleted), Step::RefreshStatus),
         ] {

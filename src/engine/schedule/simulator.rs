@@ -176,6 +176,12 @@ impl<'a> Simulator<'a> {
         self.attempt(evacuation, true)
     }
 
+    /// Leaves the node its pods, and lets later simulations give it no more.
+    pub fn close(&mut self, node: usize) {
+        self.scheduler.cluster.hosts[node].readiness = Readiness::Closed;
+        self.update_ranks([node]);
+    }
+
     fn attempt(&mut self, evacuation: &Evacuation, keep: bool) -> Result<Vec<Launch>, Refusal> {
         let assignments = self.scheduler.assignments.len();
         let hosts = self.scheduler.cluster.hosts.len();

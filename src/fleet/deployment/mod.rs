@@ -25,7 +25,6 @@ pub use self::report::{
 };
 pub use self::snapshot::{DeploymentSets, SetSnapshot};
 use super::machine::Machine;
-use super::snapshot::Scheduling;
 use super::{Connection, Object, StatusUpdate};
 
 /// How many of its former revisions a set remembers.
@@ -207,8 +206,8 @@ pub trait Deployment: Scalable {
         None
     }
 
-    /// Whether the deployment's Nodes join the cluster that is scheduled for.
-    fn joins(&self, _scheduling: &Scheduling) -> bool {
+    /// Whether the deployment's Nodes join the cluster whose kube-system namespace has this uid.
+    fn joins(&self, _cluster_uid: Option<&str>) -> bool {
         true
     }
 
@@ -284,6 +283,8 @@ pub trait MachineSet: Scalable {
     /// Returns the generation that the status has observed, and how many machines it counted then.
     fn last_count(&self) -> (Option<i64>, u32);
 
+    fn machine_name(&self, ordinal: u64) -> String;
+
     /// Returns what makes machines of the template, or else why none can be made now.
     async fn machine_factory(&self) -> Result<Box<dyn MachineFactory + '_>, Trouble>;
 
@@ -291,6 +292,11 @@ pub trait MachineSet: Scalable {
     fn machine_patches(&self) -> Box<MachinePatches<'_>>;
 
     fn status_update(&self, report: &SetReport, now: Timestamp) -> StatusUpdate;
+
+    /// Returns the patch that moves a `machine` that was updated in place here, and marks it as arriving.
+    fn adopt_updated_patch(&self, _machine: &Meta, _from: &dyn MachineSet) -> Option<Value> {
+        None
+    }
 
     /// Returns how the set is frozen, where the API freezes a set that has far too many machines.
     fn freezable(&self) -> Option<&dyn Freezable> {
@@ -318,8 +324,6 @@ pub struct SetSpec<'a> {
 
 #[async_trait::async_trait]
 pub trait MachineFactory: Send + Sync {
-    fn name(&self, ordinal: u64) -> String;
-
     /// Creates the machine, which stores its `ordinal`, with whatever other objects it needs.
     async fn create(&self, name: String, ordinal: u64) -> Result<(), Error>;
 }

@@ -14,7 +14,6 @@ use machinist::cluster::kinds::Node;
 use serde_json::Value;
 
 use super::{DesiredMachine, NodeCondition};
-use crate::fleet::deployment::MachineSet;
 
 pub trait Preservable: Send + Sync {
     fn preservation(&self, node: Option<&Node>) -> Preservation;
@@ -78,9 +77,6 @@ pub trait InPlaceUpdatable: Send + Sync {
 
     /// Returns the patch of a Node that selects it for an update.
     fn select_node_patch(&self) -> Value;
-
-    /// Returns the patch that moves the updated machine to another set, and marks it as arriving there.
-    fn move_patch(&self, from: &dyn MachineSet, to: &dyn MachineSet) -> Value;
 
     /// Returns the patch that takes the mark of an arriving machine off again.
     fn arrived_patch(&self) -> Value;

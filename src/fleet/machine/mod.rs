@@ -2,6 +2,7 @@
 
 mod features;
 mod provider;
+mod provisioned;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,8 +27,8 @@ pub use self::features::{InPlaceUpdatable, Preservable, PreservationChange, Pres
 pub use self::provider::{
     BootstrapProvider, BootstrapStatus, Deletion, FoundVm, InfrastructureProvider, TerminalFailure, VmStatus,
 };
+pub use self::provisioned::{DisruptionStatus, NodeSpec, Provisioned};
 use super::health::HealthChecked;
-use super::pool::Provisioned;
 use super::{Connection, Object};
 
 /// What holds for all machines of one kind.

@@ -239,7 +239,7 @@ impl Observer<'_> {
             let Some(caches) = &api.deployments else { continue };
             let mut deployments = caches.deployments.all();
             deployments.retain(|deployment| {
-                may_be_node_group(self.settings, &**deployment) && deployment.joins(self.scheduling)
+                may_be_node_group(self.settings, &**deployment) && self.scheduling.is_joined_by(&**deployment)
             });
             found.extend(deployments.into_iter().map(|deployment| (api, caches, deployment)));
         }

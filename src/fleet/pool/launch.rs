@@ -74,7 +74,7 @@ async fn launch_from(
         next_ordinal: provisioner.state().next_ordinal,
         machines: &api.machines,
         own: pool.machines(),
-        name: &|ordinal| naming::machine_name(provisioner.name(), &provisioner.id.uid, ordinal),
+        name: |provisioner, ordinal| naming::machine_name(provisioner.name(), &provisioner.id.uid, ordinal),
     };
     let outcomes = numbering.create(launches.len(), &create).await?;
 

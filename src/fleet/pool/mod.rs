@@ -20,9 +20,8 @@ pub use self::group::{NodeGroup, NodeGroups};
 pub use self::group_template::{GroupTemplate, GroupTemplates, describe_next_node};
 pub use self::launch::{LaunchPurpose, launch_machines};
 pub use self::provisioner::{
-    DisruptionSettings, DisruptionStatus, NewMachine, NodeSpec, Provisioned, Provisioner, ProvisionerReport,
-    ProvisionerSettings, ProvisionerSpec, ProvisionerStatus, awaited_pods, drift, launch_failure_reason,
-    reservation_taint, usage,
+    DisruptionSettings, NewMachine, Provisioner, ProvisionerReport, ProvisionerSettings, ProvisionerSpec,
+    ProvisionerStatus, awaited_pods, drift, launch_failure_reason, reservation_taint, usage,
 };
 pub use self::resolved::{Provisioners, ReadyProvisioner, ResolvedPool, observed_allocatable};
 pub use self::unavailable::{OfferingId, UnavailableOfferings};

@@ -1,4 +1,4 @@
-//! The model of a Provisioner and of its machines.
+//! The model of a Provisioner.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +8,16 @@ use engine::lifecycle::Trouble;
 use engine::lifecycle::node::Taint;
 use engine::rollout::Portion;
 use engine::schedule::Resources;
-use engine::schedule::selection::Requirement;
 use engine::{Explanation, Reason, batch};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::state::{Launch, PoolState, Reservation};
-use machinist::api::{Invalid, KubeletConfiguration, names, resources};
+use machinist::api::{Invalid, names, resources};
 use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Error, Key, Lookup};
 use serde_json::Value;
 
-use crate::fleet::machine::Machine;
+use crate::fleet::machine::{Machine, NodeSpec};
 use crate::fleet::{Object, Target};
 
 #[derive(Clone, Copy, Debug)]
@@ -81,18 +80,6 @@ pub struct ProvisionerSpec {
     pub disruption: Policy,
 }
 
-/// What a Provisioner wants of its Nodes, or a machine of its own Node.
-pub struct NodeSpec {
-    pub labels: Labels,
-    pub annotations: Labels,
-    pub taints: Vec<Taint>,
-    pub startup_taints: Vec<Taint>,
-    pub requirements: Vec<Requirement>,
-    pub kubelet: KubeletConfiguration,
-    /// Says whether instance types give a label with this key, as opposed to the pool choosing it.
-    pub is_well_known_label: fn(&str) -> bool,
-}
-
 pub struct NewMachine<'a> {
     pub name: &'a str,
     pub class: &'a Key,
@@ -120,41 +107,6 @@ pub struct ProvisionerReport {
 /// Returns the reason of the event and the condition that report a failed launch.
 pub fn launch_failure_reason(trouble: &Trouble) -> Reason {
     if trouble.reason == Reason::OutOfCapacity { Reason::InsufficientCapacityError } else { Reason::LaunchFailed }
-}
-
-/// A machine of a Provisioner's API. A Provisioner has launched it, or a user has written it by hand.
-pub trait Provisioned: Send + Sync {
-    /// Returns the Provisioner that the machine counts against.
-    fn provisioner(&self) -> Option<Key>;
-
-    /// Returns the Provisioner whose deletion deletes the machine.
-    fn owner(&self) -> Option<Key>;
-
-    fn node_spec(&self) -> Result<NodeSpec, &Invalid>;
-
-    /// Returns the class that a handwritten machine names, and what must be allocatable on its Node.
-    fn request(&self) -> Result<(Key, Resources), Invalid>;
-
-    /// Whether the Node is to take no new pods, so that it comes free of its Jobs.
-    fn is_closed(&self) -> bool;
-
-    fn disruption_status(&self) -> DisruptionStatus;
-
-    /// Returns when the status came to give its present reason for the machine to stay.
-    fn stays_since(&self) -> Option<Timestamp>;
-
-    /// Returns the patch of the status that stores this `status`.
-    fn disruption_patch(&self, status: &DisruptionStatus) -> Option<Value>;
-}
-
-/// What a machine's status says of its removal.
-#[derive(Clone, Debug, Default)]
-pub struct DisruptionStatus {
-    pub empty_since: Option<Timestamp>,
-    pub is_expired: bool,
-    pub drift: Option<Explanation>,
-    pub is_closed: bool,
-    pub stays: Option<Explanation>,
 }
 
 /// Returns the taint that keeps other pods off the machine's Node, if the machine is reserved.

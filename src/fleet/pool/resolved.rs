@@ -18,8 +18,9 @@ use machinist::cloud::protocol::ON_DEMAND;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{NodeSpec, OfferingId, Provisioner, ProvisionerSpec, usage};
+use super::{OfferingId, Provisioner, ProvisionerSpec, usage};
 use crate::fleet::machine::Machine;
+use crate::fleet::machine::NodeSpec;
 use crate::fleet::{Context, Fleet, ServedApi};
 
 /// A Node gets these labels where no requirement speaks of their keys.

@@ -18,7 +18,7 @@ use machinist::api::{names, resources};
 use machinist::cluster::kinds::Node;
 
 use crate::fleet::deployment::{Deployment, Deployments};
-use crate::fleet::machine::Machine;
+use crate::fleet::machine::{Machine, Provisioned};
 use crate::fleet::{Fleet, ServedApi, Target};
 
 /// These taints say only what the Node's conditions say, and lag behind them.
@@ -260,7 +260,8 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
     // A replacement is closed to other pods, but keeps its size and its zone for the pods of its command.
     let is_spoken_for =
         machine.is_in_command() || state.replacement.as_ref().is_some_and(|replacement| !replacement.open);
-    if is_lost || is_spoken_for {
+    // A Node that waits for its Jobs to end has no command yet, and takes no pods all the same.
+    if is_lost || is_spoken_for || machine.provisioned().is_some_and(Provisioned::is_closed) {
         host.readiness = Readiness::Closed;
     }
     if machine.deleted {

@@ -21,6 +21,7 @@ pub use self::host::{Departure, Host, hosts};
 pub use self::volumes::ATTACHMENTS;
 use self::volumes::Storage;
 use super::Target;
+use super::deployment::Deployment;
 
 /// The caches of the cluster that pods are planned for.
 pub struct Scheduling {
@@ -128,6 +129,12 @@ impl Scheduling {
             events,
             commit_lock: tokio::sync::Mutex::default(),
         }))
+    }
+
+    /// Whether the deployment's Nodes join the cluster that pods are planned for.
+    pub fn is_joined_by(&self, deployment: &dyn Deployment) -> bool {
+        let kube_system = self.namespaces.get(&Key::global("kube-system"));
+        deployment.joins(kube_system.as_ref().map(|namespace| &*namespace.id.uid))
     }
 
     pub fn snapshot(&self, mut scope: Scope) -> Snapshot {

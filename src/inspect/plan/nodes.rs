@@ -41,7 +41,7 @@ pub fn assume_after_rollouts(inspector: &Inspector, deployments: &[DeploymentVie
 /// Returns `None` unless the class's catalogue has the deployment's instance type.
 fn next_node(inspector: &Inspector, view: &DeploymentView) -> Option<Value> {
     let catalogue = inspector.catalogue(view.class_of(&view.template).as_ref())?;
-    if catalogue.default_node(None).is_none() || !view.deployment.joins(&inspector.scheduling) {
+    if catalogue.default_node(None).is_none() || !inspector.scheduling.is_joined_by(&*view.deployment) {
         return None;
     }
     let next =

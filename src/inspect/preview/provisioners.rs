@@ -96,7 +96,7 @@ fn record_scale_up(
     preview.launches.push(Launches { cause: "pending pods".into(), new, old: Vec::new() });
 }
 
-fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands }: &Survey, preview: &mut Preview) {
+fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands, .. }: &Survey, preview: &mut Preview) {
     for candidate in candidates {
         let Some((why, stored)) = candidate.status.stays.as_ref().zip(candidate.machine.provisioned()) else {
             continue;

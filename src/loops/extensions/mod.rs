@@ -32,7 +32,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// One of the kinds that this loop serves.
 trait Extension: Indexed<Spec = Envelope, Status = Status<<Self as Extension>::Details>> {
     /// The fields of the status that only this kind has.
-    type Details: Clone + Send + Sync;
+    type Details: Clone + serde::Serialize + Send + Sync;
 
     /// The metrics and the log know the kind's reconciler by this name.
     const LOOP_NAME: &'static str;

@@ -7,7 +7,7 @@ use machinist::api::extensions::names::OPERATION;
 use machinist::api::extensions::{Envelope, Status, Surroundings};
 use machinist::api::openstack::infrastructure::InfrastructureState;
 use machinist::cloud::protocol::Owner;
-use machinist::cluster::{Cache, Cached, Error, Key, Lookup, Stored};
+use machinist::cluster::{Cache, Cached, Error, Key, Lookup, Stored, patch};
 
 use super::{Extension, Extensions};
 use crate::adapters::extensions::{ClusterConfig, Problem, state, surroundings};
@@ -94,7 +94,8 @@ impl<'a, K: Extension> Pass<'a, K> {
     }
 
     pub async fn write_status(&mut self) -> Result<(), Error> {
-        self.object = self.cache().set_status(&self.object, &self.status).await?;
+        let changed = patch::between(&self.object.status, &self.status);
+        self.object = self.cache().amend_status(&self.object, changed).await?;
         self.status = self.object.status.clone();
         Ok(())
     }

@@ -145,7 +145,7 @@ fn failure_domains(
 ) -> Vec<FailureDomain> {
     let zone = node.and_then(|node| node.label(ZONE)).or(checked.zone());
     let domains = [
-        api.pool_key(machine).map(FailureDomain::Pool),
+        api.deployment_of(machine).map(|deployment| FailureDomain::Pool(deployment.key().clone())),
         is_selected.then_some(FailureDomain::Check),
         zone.map(|zone| FailureDomain::Zone(zone.into())),
         Some(FailureDomain::Cluster),

@@ -102,7 +102,7 @@ impl HealthLoop {
         spec: &HealthCheckSpec<'_>,
         now: Timestamp,
     ) -> Result<Option<Examination>, Error> {
-        let restart_clocks = || self.restarted.lock().insert(check.key().clone(), now);
+        let restart_clocks = |at| self.restarted.lock().insert(check.key().clone(), at);
         let examine = || {
             let restarted = self.restarted.lock().get(check.key()).copied().unwrap_or(Timestamp::MIN);
             let clocks = Clocks { started: *self.started.lock(), restarted: restarted.max(check.last_recovery()) };
@@ -111,7 +111,7 @@ impl HealthLoop {
         let mut examination = examine();
         // When a halt ends, the machines that are still unhealthy get their whole timeout again.
         if spec.limit.is_none() && check.is_halted() && examination.as_ref().is_some_and(|found| found.stop.is_none()) {
-            restart_clocks();
+            restart_clocks(now);
             examination = examine();
         }
         let Some(examination) = examination else { return Ok(None) };
@@ -120,7 +120,8 @@ impl HealthLoop {
         }
         for target in examination.targets() {
             if let Err(error) = target.nodes.catch_up().await {
-                restart_clocks();
+                // The read may have taken as long to fail as a rule's whole timeout.
+                restart_clocks(Timestamp::now());
                 return Err(error);
             }
         }

@@ -146,8 +146,7 @@ impl<'a> Remediation<'a> {
     fn has_verdict_of_another_check(&self, machine: &dyn Machine) -> bool {
         let is_another =
             |name: &str| name != self.check.name() && self.health.checks.get(&self.check.key().sibling(name)).is_some();
-        machine.health_checked().is_some_and(HealthChecked::is_found_unhealthy)
-            && machine.annotation(UNHEALTHY_BY).is_some_and(is_another)
+        machine.health_checked().and_then(HealthChecked::found_unhealthy_by).is_some_and(is_another)
     }
 
     /// Whether the machine's pool can spare it now.

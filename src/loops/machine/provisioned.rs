@@ -18,7 +18,8 @@ use super::steps::Flow;
 use super::{local_volumes, node, observe, vm};
 use crate::fleet::Target;
 use crate::fleet::machine::Deletion;
-use crate::fleet::pool::{OfferingId, Provisioned, awaited_pods, launch_failure_reason, reservation_taint};
+use crate::fleet::machine::Provisioned;
+use crate::fleet::pool::{OfferingId, awaited_pods, launch_failure_reason, reservation_taint};
 
 /// This limit is for each machine, so that one with many pods does not keep the others waiting.
 const MAX_CONCURRENT_POD_PATCHES: usize = 4;

@@ -12,7 +12,8 @@ use machinist::cluster::{Cache, Key, Lookup};
 use super::MachineLoop;
 use crate::fleet::deployment::{Deployments, MachineSet};
 use crate::fleet::machine::Machine;
-use crate::fleet::pool::{Provisioned, Provisioner};
+use crate::fleet::machine::Provisioned;
+use crate::fleet::pool::Provisioner;
 use crate::fleet::{Affected, Target};
 
 /// The pods of a node change in bursts, and this delay lets one reconcile handle a whole burst.

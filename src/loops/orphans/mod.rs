@@ -9,7 +9,7 @@ mod schedule;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use engine::lifecycle::Trouble;
 use engine::orphans::{self, Deletions, Judged, Use, Verdict};
@@ -37,7 +37,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 struct Known {
     orphan: Orphan,
-    since: Timestamp,
+    /// The monotonic clock keeps a step of the wall clock from ending the grace period.
+    since: Instant,
 }
 
 pub struct OrphanLoop {
@@ -99,7 +100,7 @@ impl OrphanLoop {
         {
             self.schedule.lock().sweep_by(after(now, POLL_INTERVAL));
         }
-        let ages = self.remember(&found, now);
+        let ages = self.remember(&found, Instant::now());
         let allowed_in = |namespace: &str| {
             let here = permits.iter().filter(|class| *class.key().namespace == *namespace);
             here.filter_map(|class| class.parsed_annotation(ALLOW_SWEEP)).max().unwrap_or(0)
@@ -147,7 +148,7 @@ impl OrphanLoop {
     }
 
     /// Replaces the known orphans by those `found`, and returns for how long each has been one.
-    fn remember(&self, found: &[Orphan], now: Timestamp) -> Vec<Duration> {
+    fn remember(&self, found: &[Orphan], now: Instant) -> Vec<Duration> {
         let mut known = self.known.lock();
         let since = found.iter().map(|orphan| known.get(&orphan.id()).map_or(now, |known| known.since)).collect_vec();
         *known = found
@@ -155,7 +156,7 @@ impl OrphanLoop {
             .zip(&since)
             .map(|(orphan, &since)| (orphan.id(), Known { orphan: orphan.clone(), since }))
             .collect();
-        since.into_iter().map(|since| between(since, now)).collect()
+        since.into_iter().map(|since| now - since).collect()
     }
 
     fn queue_deletions(&self, found: &[Orphan], verdicts: &[Verdict]) {

@@ -79,11 +79,14 @@ impl Pass<'_> {
         }
 
         let spec = self.deployment.spec().map_err(Clone::clone)?;
-        let rollout = self.observe();
-        if self.deployment.connection().is_connecting() || rollout.sets.all().any(|set| set.is_connecting) {
+        let machines = self.caches.machines_of(&self.deployment);
+        if self.deployment.connection().is_connecting()
+            || machines.iter().any(|machine| machine.connection().is_connecting())
+        {
             return Ok(None);
         }
         dismissed::delete(self).await?;
+        let rollout = self.observe();
         if let Some(revision) = spec.rollback_to.filter(|_| !spec.paused) {
             return self.roll_back(&rollout, revision).await.map(|()| None);
         }

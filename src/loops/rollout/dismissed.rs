@@ -10,6 +10,7 @@ use machinist::cluster::{Cache, Error};
 
 use super::deployment::Pass;
 use super::set;
+use crate::fleet::Suspension;
 use crate::fleet::deployment::{Deployments, Scalable};
 use crate::fleet::machine::Machine;
 
@@ -47,7 +48,8 @@ pub async fn delete(pass: &mut Pass<'_>) -> Result<(), Error> {
     let dismissed = deployment.listed_annotation(DISMISSED).collect_vec();
     let wanted = (shrinkage as usize).saturating_sub(dismissed.len());
     let mut sets = pass.caches.sets_of(&deployment);
-    sets.retain(|set| (wanted > 0 || !dismissed.is_empty()) && set.suspension().is_none());
+    // Another manager's set shrinks too, and would choose a machine of its own.
+    sets.retain(|set| (wanted > 0 || !dismissed.is_empty()) && set.suspension() != Some(Suspension::Paused));
 
     let mut marked = sets.iter().flat_map(|set| machines.find(&set.children())).collect_vec();
     marked.retain(|machine| machine.is_marked_for_deletion() && !dismissed.contains(&machine.name()));

@@ -21,8 +21,9 @@ pub async fn move_updated_machines(pass: &Pass<'_>, rollout: &Rollout) -> Result
     }
     for from in sets.all() {
         for (machine, _) in &from.machines {
-            let is_updated = || !machine.deleted && machine.observed().progress.stage == Stage::Updated;
-            let Some(updatable) = machine.updatable().filter(|_| is_updated()) else { continue };
+            if machine.updatable().is_none() || machine.deleted || machine.observed().progress.stage != Stage::Updated {
+                continue;
+            }
             let goal = machine.annotation(UPDATING_TO);
             let to = sets
                 .all()
@@ -30,8 +31,8 @@ pub async fn move_updated_machines(pass: &Pass<'_>, rollout: &Rollout) -> Result
                 .or(sets.current.as_ref())
                 .unwrap_or(from);
             let has_arrived = to.set.name() == from.set.name() && goal == Some(from.set.name());
-            if !has_arrived {
-                pass.caches.machines.patch(&**machine, updatable.move_patch(&*from.set, &*to.set)).await?;
+            if !has_arrived && let Some(patch) = to.set.adopt_updated_patch(machine, &*from.set) {
+                pass.caches.machines.patch(&**machine, patch).await?;
             }
         }
     }

@@ -193,9 +193,21 @@ impl Pass<'_> {
         }
         self.outcome.deleted = delete_machines(self.rollouts, &*self.set, &decision.delete).await?;
         if decision.create > 0 && self.set.spec().may_create {
-            self.create_machines(decision.create).await?;
+            self.create_machines(decision.create).await
+        } else {
+            self.numbering().repair().await
         }
-        Ok(())
+    }
+
+    fn numbering(&self) -> Numbering<'_, dyn MachineSet> {
+        Numbering {
+            parents: &self.caches.sets,
+            parent: &*self.set,
+            next_ordinal: self.set.state().next_ordinal,
+            machines: &self.caches.machines,
+            own: self.caches.machines.find(&self.set.children()),
+            name: |set, ordinal| set.machine_name(ordinal),
+        }
     }
 
     /// Returns the set's two parts at the sizes that they should have now, if some machines predate their class's edit.
@@ -253,16 +265,8 @@ impl Pass<'_> {
                 return Ok(());
             }
         };
-        let numbering = Numbering {
-            parents: &self.caches.sets,
-            parent: &*set,
-            next_ordinal: set.state().next_ordinal,
-            machines: &self.caches.machines,
-            own: self.caches.machines.find(&set.children()),
-            name: &|ordinal| factory.name(ordinal),
-        };
         let create = |NewName { name, ordinal, .. }| factory.create(name, ordinal).boxed();
-        let outcomes = numbering.create(count as usize, &create).await?;
+        let outcomes = self.numbering().create(count as usize, &create).await?;
         self.outcome.created = summarise(self.rollouts, &*set, "Create", outcomes)?;
         Ok(())
     }

@@ -18,7 +18,8 @@ use std::time::Duration;
 
 use engine::Reason;
 use engine::lifecycle::Trouble;
-use futures::future::try_join_all;
+use futures::future::join_all;
+use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cloud::Classes;
 use machinist::cluster::kinds::Node;
@@ -28,13 +29,13 @@ use crate::fleet::machine::Machine;
 use crate::fleet::snapshot::{Scheduling, spawn_blocking};
 use crate::fleet::{Fleet, Target};
 
-/// Other removals wait while a driver is checked, so one that takes longer than this counts as down.
-const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// Which nodes of one kind of pool go, and how that kind stores a removal.
 #[async_trait::async_trait]
 trait RemovalPolicy: Send + Sync + 'static {
-    type Decision: Send;
+    type Decision: Send + Sync;
+
+    /// A driver that takes longer than this to answer a check counts as down.
+    const DRIVER_TIMEOUT: Duration;
 
     /// Carries on the removals that need no new decision, and finds those that are due for one.
     async fn advance(&self, now: Timestamp) -> Result<Advanced, Error>;
@@ -42,8 +43,11 @@ trait RemovalPolicy: Send + Sync + 'static {
     /// Decides which nodes to taint, and which of the `confirmed` ones to commit or to undo. It sends no request.
     fn decide(&self, confirmed: &Confirmations, now: Timestamp) -> Self::Decision;
 
-    /// Returns when to decide again.
-    async fn apply(&self, decision: Self::Decision, now: Timestamp) -> Result<Option<Timestamp>, Error>;
+    /// Commits or undoes the confirmed removals. Every launch waits while this runs.
+    async fn commit(&self, decision: &Self::Decision, now: Timestamp) -> Result<(), Error>;
+
+    /// Begins new removals, and says why the other nodes stay. Returns when to decide again.
+    async fn begin(&self, decision: Self::Decision, now: Timestamp) -> Result<Option<Timestamp>, Error>;
 }
 
 #[derive(Default)]
@@ -66,41 +70,53 @@ pub struct Confirmation {
 pub type Confirmations = HashMap<Arc<str>, Confirmation>;
 
 async fn reconcile<P: RemovalPolicy>(policy: Arc<P>, fleet: &Fleet, scheduling: &Scheduling) -> Result<Requeue, Error> {
-    let Advanced { due, requeue_at, failure } = policy.advance(Timestamp::now()).await?;
-    let confirmed = confirm(&fleet.context.classes, &scheduling.target, &due).await?;
+    let Advanced { due, requeue_at, mut failure } = policy.advance(Timestamp::now()).await?;
+    let mut confirmed = Confirmations::new();
+    let reads =
+        due.iter().map(|machine| confirm(fleet, &scheduling.target, &**machine, P::DRIVER_TIMEOUT)).collect_vec();
+    for (machine, outcome) in due.iter().zip(join_all(reads).await) {
+        match outcome {
+            Ok(confirmation) => {
+                confirmed.insert(machine.id.uid.clone(), confirmation);
+            }
+            Err(error) => failure = Some(error),
+        }
+    }
 
     // A decision that can only taint needs no lock, since each taint is decided again before its commit.
-    let _commit = if confirmed.is_empty() { None } else { Some(scheduling.commit_lock.lock().await) };
+    let mut lock = None;
+    if !confirmed.is_empty() {
+        scheduling.target.catch_up_on_volumes().await?;
+        lock = Some(scheduling.commit_lock.lock().await);
+    }
     let now = Timestamp::now();
     let deciding = policy.clone();
     let decision = spawn_blocking(move || deciding.decide(&confirmed, now)).await?;
-    let decide_again_at = policy.apply(decision, now).await?;
+    policy.commit(&decision, now).await?;
+    drop(lock);
+
+    let decide_again_at = policy.begin(decision, now).await?;
     failure.map_or(Ok(Requeue::earliest(requeue_at.into_iter().chain(decide_again_at))), Err)
 }
 
-async fn confirm(classes: &Classes, target: &Target, machines: &[Arc<dyn Machine>]) -> Result<Confirmations, Error> {
-    if machines.is_empty() {
-        return Ok(Confirmations::new());
-    }
-    let mut reads = Vec::new();
-    for machine in machines {
-        reads.push(async move {
-            let driver = check_driver(classes, &**machine).await;
-            let observed = machine.observed();
-            let mut node = target.nodes.of_vm(observed.provider_id, observed.node_name);
-            if let Some(cached) = node {
-                node = target.nodes.refresh(&cached.id.key).await?;
-                target.live_pods_on(&cached).await?;
-            }
-            Ok::<_, Error>((machine.id.uid.clone(), Confirmation { node, driver }))
-        });
-    }
-    let confirmations = try_join_all(reads).await?;
-    target.catch_up_on_volumes().await?;
-    Ok(confirmations.into_iter().collect())
+/// Checks the machine's driver, and then brings its Node and its pods in the caches up to the present.
+async fn confirm(
+    fleet: &Fleet,
+    target: &Target,
+    machine: &dyn Machine,
+    timeout: Duration,
+) -> Result<Confirmation, Error> {
+    let driver = check_driver(&fleet.context.classes, machine, timeout).await;
+    let observed = machine.observed();
+    let Some(cached) = target.nodes.of_vm(observed.provider_id, observed.node_name) else {
+        return Ok(Confirmation { node: None, driver });
+    };
+    let node = target.nodes.refresh(&cached.id.key).await?;
+    target.live_pods_on(&cached).await?;
+    Ok(Confirmation { node, driver })
 }
 
-async fn check_driver(classes: &Classes, machine: &dyn Machine) -> Result<(), Trouble> {
-    let checked = tokio::time::timeout(DRIVER_TIMEOUT, machine.check_driver(classes)).await;
+async fn check_driver(classes: &Classes, machine: &dyn Machine, timeout: Duration) -> Result<(), Trouble> {
+    let checked = tokio::time::timeout(timeout, machine.check_driver(classes)).await;
     checked.unwrap_or_else(|_| Err(Trouble::new(Reason::DriverUnavailable, "its driver did not answer in time")))
 }

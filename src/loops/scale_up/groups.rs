@@ -100,6 +100,8 @@ impl GroupScaleUp {
         }
         moments.push(after(now, POLL_INTERVAL));
 
+        // The snapshot is taken under this lock, so no other launch can come between counting the cluster and growing it.
+        let _lock = autoscaler.scheduling.commit_lock.lock().await;
         let this = self.clone();
         let (plan, inputs) = spawn_blocking(move || (this.planner.decide(&inputs, now), inputs)).await?;
         let applied = self.apply(&inputs, &plan, moments, now).await;

@@ -16,8 +16,9 @@ use machinist::cluster::{Error, Key};
 use serde_json::json;
 
 use crate::fleet::ServedApi;
+use crate::fleet::machine::Provisioned;
 use crate::fleet::machine::{Machine, MachineReport};
-use crate::fleet::pool::{Provisioned, ResolvedPool, usage};
+use crate::fleet::pool::{ResolvedPool, usage};
 
 /// The usage of each Provisioner that has been counted so far, with the launches that were chosen since.
 type Usages = HashMap<Key, Resources>;

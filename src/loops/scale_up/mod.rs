@@ -77,22 +77,32 @@ impl ScaleUpLoop {
     }
 
     async fn reconcile(self: Arc<Self>) -> Result<Requeue, Error> {
-        // Everything is observed under this lock, so no other launch or removal can come between counting and acting.
-        let _commit = self.scheduling.commit_lock.lock().await;
-        let now = Timestamp::now();
         let mut moments = Vec::new();
-        let declined = match &self.groups {
-            Some(groups) => groups.reconcile(&mut moments, now).await,
+        let by_groups = match &self.groups {
+            Some(groups) => groups.reconcile(&mut moments, Timestamp::now()).await,
             None => Ok(Some(Declined::All)),
         };
-        let (declined, failure) = match declined {
+        let (declined, failure) = match by_groups {
             Ok(declined) => (declined, None),
             Err(error) => (None, Some(error)),
         };
-        if let Some(provisioners) = &self.provisioners {
-            provisioners.reconcile(declined, &mut moments, now).await?;
+        if failure.is_none() {
+            self.trigger_at_first(&moments);
         }
-        failure.map_or(Ok(Requeue::earliest(moments)), Err)
+        if let Some(provisioners) = &self.provisioners {
+            let _lock = self.scheduling.commit_lock.lock().await;
+            let mut moments = Vec::new();
+            provisioners.reconcile(declined, &mut moments, Timestamp::now()).await?;
+            self.trigger_at_first(&moments);
+        }
+        failure.map_or(Ok(Requeue::OnChange), Err)
+    }
+
+    /// Each kind of pool sets its own timer, so that it keeps its deadlines while an error of the other backs off.
+    fn trigger_at_first(&self, moments: &[Timestamp]) {
+        if let Some(&first) = moments.iter().min() {
+            self.reconciler.trigger_at(&Key::all(), first);
+        }
     }
 
     fn watch_provisioners(self: &Arc<Self>, api: &ServedApi) {

@@ -1,5 +1,6 @@
 //! Launching machines from Provisioners, for pending pods and for the pods of machines that are being deleted.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use engine::schedule::{self, Readiness, Seat};
@@ -76,7 +77,7 @@ impl ProvisionerScaleUp {
         self.unplaced.count()
     }
 
-    /// No pod is planned for until the node groups have said which they have `declined`.
+    /// No pending pod is planned for until the node groups have said which they have `declined`.
     ///
     /// It adds to the `moments` at which the loop has to run again.
     pub async fn reconcile(
@@ -91,7 +92,11 @@ impl ProvisionerScaleUp {
                 moments.push(after(now, POLL_INTERVAL));
             }
         }
-        let Some(declined) = declined else { return Ok(()) };
+        let groups_have_decided = declined.is_some();
+        if !groups_have_decided && !self.has_pods_to_move() {
+            return Ok(());
+        }
+        let declined = declined.unwrap_or(Declined::Pods(HashSet::new()));
         let unbound = self.scheduling.target.pods.find(&Lookup::Unbound);
         if let Some(until) = self.batcher.wait_until(self.fleet.context.settings.provisioner.batch, &unbound, now) {
             moments.push(until);
@@ -114,7 +119,9 @@ impl ProvisionerScaleUp {
             move || (ProvisionerPlan::decide(&fleet, &scheduling, &provisioners, &declined, now), provisioners);
         let (plan, provisioners) = spawn_blocking(decide).await?;
         let applied = self.apply(&plan, &provisioners).await;
-        moments.extend(self.unplaced.send(plan.unplaced(&provisioners), now));
+        if groups_have_decided {
+            moments.extend(self.unplaced.send(plan.unplaced(&provisioners), now));
+        }
         moments.push(after(now, POLL_INTERVAL));
         applied
     }

@@ -1,3 +1,4 @@
+mod beside_provisioners;
 mod down;
 mod failures;
 mod life;

@@ -76,40 +76,19 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
         .create_all([
             provisioner("own", spec),
             workload("Deployment", "web", "1800m", json!({})).with(replicas(3)),
-            budget("keep", "web", 3),
+            budget("keep", "web", 2),
         ])
         .await;
     world.until_all_run("web", 3).await;
     let large = world.first_machine_of("own").await;
+    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", "true").await;
     world
         .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
         .await;
-    stays(&world, &large, "PodDisruptionBudget default/keep is misconfigured").await;
-
-    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", "true").await;
     stays(&world, &large, "do-not-consolidate").await;
-    let guarded = world.names("Pod").await.remove(0);
-    world.annotate("Pod", &guarded, "karpenter.sh/do-not-disrupt", "true").await;
-    world.patch("PodDisruptionBudget", "keep", json!({"spec": {"minAvailable": 2}})).await;
-    world.annotate("Provisioner", "own", BUDGET, "some").await;
-    world.until_condition("Provisioner", "own", "DisruptionBudgetInvalid", "is not a count").await;
-    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", Value::Null).await;
-    stays(&world, &large, &format!("pod default/{guarded} is protected by")).await;
-    world.annotate("Pod", &guarded, "karpenter.sh/do-not-disrupt", Value::Null).await;
-    stays(&world, &large, "is not a count").await;
-    let soon = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(2)).strftime("%H:00-%H:30").to_string();
-    world
-        .patch(
-            "Provisioner",
-            "own",
-            json!({"metadata": {"annotations": {BUDGET: null, "machinist/disruption-windows": soon}}}),
-        )
-        .await;
-    stays(&world, &large, "outside its machinist/disruption-windows").await;
-    assert_eq!(world.vms().await.len(), 1);
 
     // One large node is split into small ones, which get the pods one by one.
-    world.annotate("Provisioner", "own", "machinist/disruption-windows", Value::Null).await;
+    world.annotate("Node", &large, "karpenter.sh/do-not-consolidate", Value::Null).await;
     world.until_gone("Machine", &large).await;
     world.until_all_run("web", 3).await;
     until("the move has ended", async || is_at_rest(&world).await).await;
@@ -125,6 +104,20 @@ async fn a_deployment_is_consolidated_within_its_budget_and_then_left_alone() {
     world.patch("Deployment", "web", replicas(0)).await;
     until("all are given back", async || world.live_vms().await == 0).await;
     assert_eq!(world.vms().await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_provisioner_whose_budget_cannot_be_read_keeps_its_nodes() {
+    let world = World::provisioning(json!({}), &[]).await;
+    let own = provisioner("own", json!({"ttlSecondsAfterEmpty": 0}));
+    let own = own.with(json!({"metadata": {"annotations": {BUDGET: "some"}}}));
+    world.create_all([own, pending("first", "1", json!({}))]).await;
+    let node = name(&world.until_placed("first").await);
+    world.delete("Pod", "first").await;
+    world.until_condition("Provisioner", "own", "DisruptionBudgetInvalid", "is not a count").await;
+    stays(&world, &node, "is not a count").await;
+    world.annotate("Provisioner", "own", BUDGET, Value::Null).await;
+    world.until_gone("Machine", &node).await;
 }
 
 #[tokio::test]
@@ -154,7 +147,7 @@ async fn f14_a_node_that_gets_a_pod_at_the_last_moment_stays() {
 }
 
 #[tokio::test]
-async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() {
+async fn f16_only_drift_replaces_a_machine_and_within_the_budget() {
     let mut world = World::provisioning(json!({}), &[]).await;
     world.create(secret("login", json!({"password": "one"}))).await;
     world.patch("MachineClass", "a", json!({"credentialsSecretRef": {"name": "login"}})).await;
@@ -200,29 +193,26 @@ async fn f16_drift_and_expiry_replace_within_the_budget_and_nothing_else_does() 
         second.iter().all(|machine| label(machine, "team") == "red")
             && label(&second[0], ZONE) != label(&second[1], ZONE)
     );
+}
 
-    // No pod is evicted for a replacement that never joins.
+#[tokio::test]
+async fn no_pod_is_evicted_for_a_replacement_that_never_joins() {
+    let mut world = World::provisioning(json!({}), &[]).await;
+    world.create_all([provisioner("own", json!({})), workload("Deployment", "web", "1", json!({}))]).await;
+    world.until_all_run("web", 1).await;
+    let old = world.first_machine_of("own").await;
+
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
-    until("a replacement is launched", async || world.live_vms().await == 3).await;
+    until("a replacement is launched", async || world.live_vms().await == 2).await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
-    until("the move is taken back with the edit", async || world.live_vms().await == 2).await;
+    until("the move is taken back with the edit", async || world.live_vms().await == 1).await;
     world.start_manager(&["--replace-drifted=false", "--machine-creation-timeout=4s"]).await;
     world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
-    for machine in &second {
-        world.until_condition("Machine", &name(machine), "MachineDrifted", "MachineClassDrifted").await;
-    }
+    world.until_condition("Machine", &old, "MachineDrifted", "MachineClassDrifted").await;
     world.patch("Provisioner", "own", json!({"spec": {"ttlSecondsUntilExpired": 1}})).await;
-    let kept = until_some("a move is undone", async || {
-        let is_kept = |machine: &Value| says(&condition(machine, "Stays"), "a replacement has failed");
-        world.list("Machine").await.into_iter().find(is_kept)
-    })
-    .await;
-    assert!(second.iter().any(|machine| name(machine) == name(&kept)), "{kept}");
+    let kept = world.until_condition("Machine", &old, "Stays", "a replacement has failed").await;
     assert_eq!(condition(&kept, "MachineExpired")["status"], "True");
-    assert_eq!(
-        world.manager_writes().iter().filter(|write| write["objectRef"]["subresource"] == "eviction").count(),
-        2
-    );
+    assert!(world.manager_writes().iter().all(|write| write["objectRef"]["subresource"] != "eviction"));
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use machinist::api::gardener::{
     RollingUpdate, SecretRef, StrategyType, TemplateMeta,
 };
 use machinist::api::labels::{self, Labels, Selector};
+use machinist::api::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::openstack::class::{self, MachineProviderConfig, OWNERSHIP_TAGS, ServerSpec};
 use machinist::api::openstack::infrastructure::InfrastructureStatus;
 use machinist::api::openstack::{Typed, given};
@@ -183,7 +184,7 @@ impl<'a> ZonePlan<'a> {
             ("max-node-provision-time", settings.max_node_provision_time),
         ];
         // A hibernated pool has the bounds zero, or an autoscaler would wake it.
-        let sizes = [(names::MIN_SIZE, self.limits.minimum), (names::MAX_SIZE, self.limits.maximum)];
+        let sizes = [(MIN_SIZE, self.limits.minimum), (MAX_SIZE, self.limits.maximum)];
         let sizes =
             sizes.map(|(key, size)| (key.into(), Some(if self.shared.hibernated { 0 } else { size }.to_string())));
         tuning

@@ -66,6 +66,10 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn to_remove(&self) -> impl Iterator<Item = &Finding> {
+        self.nodes.iter().filter(|finding| matches!(finding.verdict, Ok(Verdict::Remove { .. })))
+    }
+
     /// Only a node whose machine is `confirmed` can get the verdict to be removed.
     pub fn decide(
         fleet: &Fleet,
@@ -224,7 +228,7 @@ impl Search<'_> {
             }
         }
         let groups = self.groups.groups.iter().map(|group| self.group(group, &snapshot)).collect_vec();
-        let verdicts = down::plan(&snapshot.problem(), &candidates, &groups, self.limits(), self.now);
+        let verdicts = down::plan(&snapshot.problem(), &candidates, &groups, self.limits(&snapshot), self.now);
         for (index, verdict) in indexes.into_iter().zip(verdicts) {
             findings[index].verdict = match verdict {
                 Verdict::Stays(stay) => Err(self.explain_stay(stay, &snapshot)),
@@ -296,7 +300,7 @@ impl Search<'_> {
         }
     }
 
-    fn limits(&self) -> Limits {
+    fn limits(&self, snapshot: &Snapshot) -> Limits {
         let Autoscaler { scheduling, settings, .. } = self.autoscaler;
         let nodes = self.groups.groups.iter().flat_map(NodeGroup::nodes);
         let removing =
@@ -304,9 +308,18 @@ impl Search<'_> {
         let has_pods = |node: &&Arc<Node>| {
             scheduling.target.pods_on(node).iter().any(|pod| pod.mobility.needs_place() && !pod.is_finished())
         };
+        // The groups' totals leave out only the groups' own nodes that are going.
+        let mut staying = self.groups.totals;
+        for host in snapshot.hosts.iter().filter(|host| !self.groups.contains(host.deployment.as_ref())) {
+            if let Some(node) =
+                host.node.as_ref().filter(|_| matches!(host.departure, Departure::Planned | Departure::Going))
+            {
+                staying.add(&node.capacity, -1);
+            }
+        }
         Limits {
             budgets: self.budgets.values().copied().collect(),
-            spare: self.groups.totals.less(settings.min_totals),
+            spare: staying.less(settings.min_totals),
             removals: settings.down.max_removals.saturating_sub(count(removing.clone())),
             drains: settings.down.max_drains.saturating_sub(count(removing.filter(has_pods))),
         }

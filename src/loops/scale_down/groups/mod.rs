@@ -80,7 +80,7 @@ impl GroupScaleDown {
         self.autoscaler.metrics.unremovable(reasons, is_in_cooldown);
     }
 
-    async fn commit(&self, group: &NodeGroup, chosen: &[&Finding], now: Timestamp) -> Result<(), Error> {
+    async fn lower_count(&self, group: &NodeGroup, chosen: &[&Finding], now: Timestamp) -> Result<(), Error> {
         let autoscaler = &self.autoscaler;
         let resize = Resize {
             target: group.target.saturating_sub(count(chosen.iter())),
@@ -133,6 +133,9 @@ impl GroupScaleDown {
 impl RemovalPolicy for GroupScaleDown {
     type Decision = Findings;
 
+    /// Removals in other groups wait for the check, and giving up on it costs only a taint.
+    const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
+
     async fn advance(&self, now: Timestamp) -> Result<Advanced, Error> {
         let mut advanced = Advanced::default();
         if !self.autoscaler.scheduling.target.nodes.all().iter().any(|node| node.has_taint(TO_BE_DELETED)) {
@@ -163,7 +166,14 @@ impl RemovalPolicy for GroupScaleDown {
         Findings::decide(&self.fleet, &self.autoscaler, groups, &memory, confirmed, now)
     }
 
-    async fn apply(&self, findings: Findings, now: Timestamp) -> Result<Option<Timestamp>, Error> {
+    async fn commit(&self, findings: &Findings, now: Timestamp) -> Result<(), Error> {
+        for (group, chosen) in findings.to_remove().into_group_map_by(|finding| finding.group) {
+            self.lower_count(&findings.groups.groups[group], &chosen, now).await?;
+        }
+        Ok(())
+    }
+
+    async fn begin(&self, findings: Findings, now: Timestamp) -> Result<Option<Timestamp>, Error> {
         self.record(&findings, now);
         let groups = &findings.groups.groups;
         // A node is not even tainted while its driver is down.
@@ -171,19 +181,13 @@ impl RemovalPolicy for GroupScaleDown {
         let to_taint =
             to_taint.map(|finding| (&groups[finding.group], &groups[finding.group].machines[finding.member].machine));
         for (group, machine) in to_taint.unique_by(|(group, machine)| (group.uid(), machine.class())).collect_vec() {
-            if check_driver(&self.fleet.context.classes, &**machine).await.is_err() {
+            if check_driver(&self.fleet.context.classes, &**machine, Self::DRIVER_TIMEOUT).await.is_err() {
                 self.record_driver_failure(group, now);
                 return Ok(Some(now));
             }
         }
-
-        let to_remove = findings.nodes.iter().filter(|finding| matches!(finding.verdict, Ok(Verdict::Remove { .. })));
-        let to_remove = to_remove.into_group_map_by(|finding| finding.group);
-        for (&group, chosen) in &to_remove {
-            self.commit(&groups[group], chosen, now).await?;
-        }
         let has_more_to_do = taints::update(&self.fleet, &self.autoscaler, &findings, now).await?;
-        if has_more_to_do || !to_remove.is_empty() {
+        if has_more_to_do || findings.to_remove().next().is_some() {
             return Ok(Some(now));
         }
         let waits = findings.nodes.iter().filter_map(|finding| finding.verdict.as_ref().ok()?.changes_at());

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use machinist::cluster::kinds::Node;
 
 use super::Disruption;
+use crate::fleet::machine::DisruptionStatus;
 use crate::fleet::machine::Machine;
-use crate::fleet::pool::{DisruptionStatus, Provisioner, Provisioners, drift};
+use crate::fleet::pool::{Provisioner, Provisioners, drift};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Context, FleetMachine};
 

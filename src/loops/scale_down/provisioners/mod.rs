@@ -121,6 +121,9 @@ impl Disruption {
 impl RemovalPolicy for Disruption {
     type Decision = Decision;
 
+    /// The driver's own timeout holds, since undoing a command throws its replacements away.
+    const DRIVER_TIMEOUT: Duration = Duration::MAX;
+
     async fn advance(&self, now: Timestamp) -> Result<Advanced, Error> {
         for api in self.fleet.provisioner_apis() {
             api.machines.settle("").await?;
@@ -163,10 +166,17 @@ impl RemovalPolicy for Disruption {
         }
     }
 
-    async fn apply(&self, decision: Decision, now: Timestamp) -> Result<Option<Timestamp>, Error> {
+    async fn commit(&self, decision: &Decision, now: Timestamp) -> Result<(), Error> {
+        match decision {
+            Decision::Review(provisioners, review) => review.apply(self, provisioners, now).await,
+            Decision::Wait(_) | Decision::Survey(..) => Ok(()),
+        }
+    }
+
+    async fn begin(&self, decision: Decision, now: Timestamp) -> Result<Option<Timestamp>, Error> {
         match decision {
             Decision::Wait(until) => Ok(Some(until)),
-            Decision::Review(provisioners, review) => review.apply(self, &provisioners, now).await.map(|()| Some(now)),
+            Decision::Review(..) => Ok(Some(now)),
             Decision::Survey(provisioners, survey) => survey.apply(self, &provisioners, now).await,
         }
     }

@@ -57,7 +57,7 @@ impl Review {
     }
 
     pub async fn apply(
-        self,
+        &self,
         disruption: &Disruption,
         provisioners: &Provisioners,
         now: Timestamp,

@@ -3,6 +3,7 @@
 //! `inspect` previews with [`Survey::decide`].
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::disrupt::spending::{self, ClusterNode, PoolMachine};
@@ -13,6 +14,7 @@ use engine::time::after;
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::autoscaler::names::TO_BE_DELETED;
 use machinist::api::names;
 use machinist::api::state::Command;
 use machinist::cluster::{Error, Key};
@@ -32,6 +34,8 @@ pub struct Survey {
     /// The machines that are simply in service, the oldest first.
     pub candidates: Vec<Candidate>,
     pub commands: Vec<NewCommand>,
+    /// The Nodes that node groups were removing when the survey began. It has left room for their pods.
+    group_removals: HashSet<Arc<str>>,
 }
 
 pub struct NewCommand {
@@ -52,9 +56,10 @@ impl Survey {
         }
         candidates.sort_by_key(|candidate| candidate.machine.created);
         if candidates.iter().all(|candidate| candidate.reason.is_none()) {
-            return Self { candidates, commands: Vec::new() };
+            return Self { candidates, commands: Vec::new(), group_removals: HashSet::new() };
         }
 
+        let group_removals = group_removals(&disruption.scheduling);
         let snapshot = review::snapshot(disruption, provisioners, now);
         let problem = snapshot.problem();
         let hosts = snapshot.provisioned_hosts();
@@ -90,7 +95,7 @@ impl Survey {
             reason: eligible[plan.candidates[0]].reason,
             plan,
         };
-        Self { commands: choice.moves.into_iter().map(new_command).collect(), candidates }
+        Self { commands: choice.moves.into_iter().map(new_command).collect(), candidates, group_removals }
     }
 
     /// Returns when to decide again.
@@ -102,10 +107,17 @@ impl Survey {
     ) -> Result<Option<Timestamp>, Error> {
         // One Machine that may not be written must not stop the others.
         let mut refusal = None;
-        for command in &self.commands {
-            match self.begin(disruption, command, now).await {
-                Err(error) if error.is_permanent() => refusal = Some(error),
-                outcome => outcome?,
+        if !self.commands.is_empty() {
+            // A survey takes too long to hold the lock, so a group may have come to count on one of these nodes since.
+            let _lock = disruption.scheduling.commit_lock.lock().await;
+            if !group_removals(&disruption.scheduling).is_subset(&self.group_removals) {
+                return Ok(Some(now));
+            }
+            for command in &self.commands {
+                match self.begin(disruption, command, now).await {
+                    Err(error) if error.is_permanent() => refusal = Some(error),
+                    outcome => outcome?,
+                }
             }
         }
         let is_outdated = |candidate: &&Candidate| {
@@ -133,7 +145,9 @@ impl Survey {
         };
         let mut stays = self.candidates.iter().filter_map(|candidate| candidate.status.stays.as_ref());
         let must_poll = provisioners.ready.iter().any(has_failed_launch)
-            || stays.any(|why| matches!(why.reason, Reason::Budget | Reason::NoPlace | Reason::RunningJob));
+            || stays.any(|why| {
+                matches!(why.reason, Reason::Budget | Reason::Needed | Reason::NoPlace | Reason::RunningJob)
+            });
         let next_minute = after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()));
         Ok(self
             .candidates
@@ -162,6 +176,11 @@ impl Survey {
         }
         stored
     }
+}
+
+fn group_removals(scheduling: &Scheduling) -> HashSet<Arc<str>> {
+    let tainted = scheduling.target.nodes.all().into_iter().filter(|node| node.has_taint(TO_BE_DELETED));
+    tainted.map(|node| node.id.uid.clone()).collect()
 }
 
 /// Writes the candidate's status, and records an event if there is a new reason for it to stay that a user should know.

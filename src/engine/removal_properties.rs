@@ -1,5 +1,6 @@
 //! Property tests: no remover takes a node for which [`blockers`] finds a blocker, whatever is on the node.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -7,11 +8,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::*;
 use crate::autoscale::health::NodeState;
 use crate::autoscale::screen;
 use crate::disrupt::DisruptionReason;
 use crate::drain::{self, Drain, PodView, Policy, Refusal};
+use crate::keep::*;
 use crate::lifecycle::{self, MachineView, NodeView, Stage, Step, VmView};
 use crate::rollout::forecast::{Pool, Set};
 use crate::rollout::set::{Kept, Member};
