@@ -10,7 +10,7 @@ const PIECES: &str = "0|1|9|24|59|4294967296|9223372036854775807|999999999999999
                       ,|;|=|/|~|!|*|?|(|)|[|]|{|}|{{ .random }}|&a |*a|: |- |---|\"|\\| |\n|\r\n|\t|\0|\u{feff}|é|İ|𝟙|\
                       mon|Sun|a|NoSchedule|kind|null";
 
-pub fn rubble() -> impl Strategy<Value = String> {
+pub fn awkward_text() -> impl Strategy<Value = String> {
     let piece = prop::sample::select(PIECES.split('|').collect_vec());
     prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat())
 }

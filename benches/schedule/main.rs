@@ -24,7 +24,7 @@ fn timed(problem: &Problem) -> Result<(Plan, f64)> {
     });
     runs.sort_by(|one, other| one.1.total_cmp(&other.1));
     let [_, _, (plan, seconds), ..] = runs;
-    ensure!(plan.seats.len() == problem.pods.len(), "pods were left over: {:?}", plan.leftovers.first());
+    ensure!(plan.placements.len() == problem.pods.len(), "pods were left over: {:?}", plan.unschedulable.first());
     Ok((plan, seconds))
 }
 
@@ -128,18 +128,18 @@ fn large_fleets() -> Result<()> {
             let kind = fleet
                 .types
                 .iter()
-                .position(|kind| kind.allocatable.broken_by(&used).is_none())
+                .position(|kind| kind.allocatable.exceeded_by(&used).is_none())
                 .context("no type is large enough")?;
             fleet.machines.push(Machine { kind, pods });
         }
         let problem = fleet.problem();
         let runs = [(); 3].map(|()| {
             let started = Instant::now();
-            let moves = fleet.choose(&problem).moves.len();
-            (started.elapsed().as_millis(), moves)
+            let commands = fleet.choose(&problem).commands.len();
+            (started.elapsed().as_millis(), commands)
         });
-        let (millis, moves) = runs.into_iter().sorted().nth(1).unwrap_or_default();
-        println!("| {title} | {moves} | {millis} |");
+        let (millis, commands) = runs.into_iter().sorted().nth(1).unwrap_or_default();
+        println!("| {title} | {commands} | {millis} |");
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 /// These are the manager's defaults.
-const MIN_SAVINGS: MinSavings = MinSavings { least: 20_000, per_pod: 500 };
+const MIN_SAVINGS: MinSavings = MinSavings { minimum: 20_000, per_pod: 500 };
 
 pub struct Machine {
     pub kind: usize,
@@ -51,7 +51,7 @@ impl Fleet {
             used.add(&pod.needs.requests);
         }
         let [cpu, memory] = ["cpu", "memory"].map(|name| used.get(name) as f64 / whole.get(name) as f64);
-        whole.broken_by(&used).is_none().then(|| 2.0 - cpu.midpoint(memory) - (cpu - memory).abs() / 2.0)
+        whole.exceeded_by(&used).is_none().then(|| 2.0 - cpu.midpoint(memory) - (cpu - memory).abs() / 2.0)
     }
 
     /// Places the pods on the existing machines, and returns the pods that fit nowhere.
@@ -124,14 +124,14 @@ impl Fleet {
     /// Carries out the commands of one consolidation reconcile, and returns how many nodes were removed.
     pub fn consolidate(&mut self) -> usize {
         let problem = self.problem();
-        let moves = self.choose(&problem).moves;
-        let mut going: Vec<usize> = moves.iter().flat_map(|each| each.candidates.clone()).collect();
+        let commands = self.choose(&problem).commands;
+        let mut going: Vec<usize> = commands.iter().flat_map(|each| each.candidates.clone()).collect();
         going.sort_unstable();
         let evicted: Vec<Pod> = going.iter().rev().flat_map(|&node| self.machines.remove(node).pods).collect();
         self.evicted += evicted.len();
         // The replacements are reserved, and get the pods that fit nowhere else.
         let mut pending = self.spread(evicted);
-        for launch in moves.iter().flat_map(|each| &each.launches) {
+        for launch in commands.iter().flat_map(|each| &each.launches) {
             let take = |&planned: &usize| {
                 Some(pending.swap_remove(pending.iter().position(|pod| pod.needs == problem.pods[planned].needs)?))
             };

@@ -85,7 +85,7 @@ async fn start_scheduling(context: &Context) -> Result<Option<Arc<Scheduling>>, 
     let target = match &context.target {
         Some(target) => target.clone(),
         // A person's command can show Provisioners without their pods.
-        None if context.control.is_read_only() => Target::start(Cluster::imaginary()).await?,
+        None if context.control.is_read_only() => Target::start(Cluster::offline()).await?,
         None => return Ok(None),
     };
     Scheduling::start(target).await.map(Some)

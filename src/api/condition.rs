@@ -41,14 +41,14 @@ pub struct Condition {
 }
 
 /// Truncates `text` to at most `max_length` bytes. Returns `None` if the result is empty.
-pub fn clipped(text: &str, max_length: usize) -> Option<String> {
+pub fn truncated(text: &str, max_length: usize) -> Option<String> {
     Some(text[..text.floor_char_boundary(max_length)].to_owned()).filter(|text| !text.is_empty())
 }
 
 impl Condition {
     pub fn new(kind: &str, status: &str, reason: &str, message: &str) -> Self {
-        let reason = clipped(reason, MAX_REASON_LENGTH);
-        let message = clipped(message, MAX_MESSAGE_LENGTH);
+        let reason = truncated(reason, MAX_REASON_LENGTH);
+        let message = truncated(message, MAX_MESSAGE_LENGTH);
         Self { r#type: kind.into(), status: status.into(), reason, message, ..Self::default() }
     }
 

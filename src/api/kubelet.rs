@@ -146,10 +146,10 @@ impl KubeletConfiguration {
         );
         let mut left: Resources =
             capacity.iter().map(|(name, amount)| (name, amount.saturating_sub(kept.get(name)).max(0))).collect();
-        let most = self.max_pods.map_or(capacity.get(PODS), |pods| i64::from(pods) * 1000);
+        let max_pods = self.max_pods.map_or(capacity.get(PODS), |pods| i64::from(pods) * 1000);
         let by_cores =
             self.pods_per_core.filter(|pods| *pods > 0).map(|pods| capacity.get(CPU).saturating_mul(pods.into()));
-        left.set(PODS, most.min(by_cores.unwrap_or(most)));
+        left.set(PODS, max_pods.min(by_cores.unwrap_or(max_pods)));
         left
     }
 

@@ -30,7 +30,7 @@ const SERVER_SET_METADATA: [&str; 8] = [
 /// An error in a manifest, with where it was found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {problem}")]
-pub struct Flaw {
+pub struct ManifestError {
     place: String,
     problem: String,
 }
@@ -46,7 +46,7 @@ pub struct Manifest {
     pub object: Value,
 }
 
-pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, Flaw> {
+pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, ManifestError> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         legacy_octal_numbers: true,
@@ -66,17 +66,17 @@ pub fn read(file: &str, mut bytes: impl Read) -> Result<Vec<Manifest>, Flaw> {
         let place = format!("{file}, document {}", index + 1);
         match document {
             Ok(document) => unpack(place, document, &mut manifests)?,
-            Err(error) => return Err(Flaw { place, problem: error.source().unwrap_or(&error).to_string() }),
+            Err(error) => return Err(ManifestError { place, problem: error.source().unwrap_or(&error).to_string() }),
         }
     }
     Ok(manifests)
 }
 
 /// Adds the object, or each item of a List, to `manifests`, without its status and its server-set metadata.
-fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Result<(), Flaw> {
+fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Result<(), ManifestError> {
     let text = |field: &str| {
         let given = object[field].as_str().filter(|text| !text.is_empty()).map(String::from);
-        given.ok_or_else(|| Flaw {
+        given.ok_or_else(|| ManifestError {
             place: place.clone(),
             problem: format!("{field}: a Kubernetes object must have one"),
         })
@@ -85,7 +85,7 @@ fn unpack(place: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Re
     let api_version = text("apiVersion")?;
     if kind.ends_with("List") && object.get("items").is_some() {
         let items = super::read::<Option<Vec<Value>>>("items", &object["items"]);
-        let items = items.map_err(|invalid| Flaw { place: place.clone(), problem: invalid.to_string() })?;
+        let items = items.map_err(|invalid| ManifestError { place: place.clone(), problem: invalid.to_string() })?;
         for (index, item) in items.into_iter().flatten().enumerate() {
             unpack(format!("{place}, items[{index}]"), item, manifests)?;
         }
@@ -127,9 +127,9 @@ impl Manifest {
             .is_some_and(|owners| owners.iter().any(|owner| owner["controller"] == true))
     }
 
-    pub fn flaw(&self, problem: impl std::fmt::Display) -> Flaw {
+    pub fn error(&self, problem: impl std::fmt::Display) -> ManifestError {
         let name = self.name().map(|name| format!(" {name}")).unwrap_or_default();
-        Flaw { place: format!("{} ({}{name})", self.place, self.kind), problem: problem.to_string() }
+        ManifestError { place: format!("{} ({}{name})", self.place, self.kind), problem: problem.to_string() }
     }
 
     /// Returns the `stored` object as it would be after this manifest was applied. Fields that an earlier apply set and
@@ -153,15 +153,15 @@ impl Manifest {
     }
 
     /// Reads `object` as one of Kubernetes' built-in kinds, after checking that the manifest has no unknown fields.
-    pub fn typed<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Flaw> {
+    pub fn typed<T: DeserializeOwned>(&self, object: &Value) -> Result<T, ManifestError> {
         read_without_nulls::<T>("", &self.object)
             .and_then(|_| super::read("", object))
-            .map_err(|invalid| self.flaw(invalid))
+            .map_err(|invalid| self.error(invalid))
     }
 
     /// Validates `applied` as one of our custom resources. A stored object may have fields that only a newer CRD knows,
     /// so unknown fields are rejected only in the manifest itself.
-    pub fn check<K: Kind>(&self, applied: &Value) -> Result<(), Flaw> {
+    pub fn check<K: Kind>(&self, applied: &Value) -> Result<(), ManifestError> {
         let mut body = self.object.as_object().cloned().unwrap_or_default();
         let metadata = body.remove("metadata").unwrap_or_default();
         body.retain(|field, _| field != "apiVersion" && field != "kind");
@@ -181,7 +181,7 @@ impl Manifest {
             read_without_nulls::<K::Spec>(field, &spec)?;
             K::validate(&super::read(field, &applied[field])?)
         };
-        check().map_err(|invalid| self.flaw(invalid))
+        check().map_err(|invalid| self.error(invalid))
     }
 }
 
@@ -227,7 +227,7 @@ spec:
     spec: {class: {name: a}}
 ";
 
-    fn objects(bytes: &[u8]) -> Result<Vec<Value>, Flaw> {
+    fn objects(bytes: &[u8]) -> Result<Vec<Value>, ManifestError> {
         let checked = |manifest: Manifest| {
             manifest.check::<MachineDeployment>(&manifest.over(None)).map(|()| manifest.over(None))
         };

@@ -40,8 +40,8 @@ use serde_json::Value;
 /// The annotation that says which object, as `Kind/name` in the same namespace, another was made for.
 pub const MADE_FOR: &str = "machinist/made-for";
 
-/// This is far beyond any cluster, so a higher count is a slip.
-pub const MOST_REPLICAS: u32 = 100_000;
+/// The highest replica count that is accepted. It is far beyond any cluster, so a higher count is a mistake.
+pub const MAX_REPLICA_COUNT: u32 = 100_000;
 
 /// A custom resource that we serve.
 pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
@@ -78,8 +78,8 @@ impl From<Invalid> for Trouble {
 
 fn check_replicas(replicas: Option<u32>) -> Result<(), Invalid> {
     match replicas {
-        Some(count) if count > MOST_REPLICAS => {
-            Err(Invalid::new("spec.replicas", format!("must be at most {MOST_REPLICAS}")))
+        Some(count) if count > MAX_REPLICA_COUNT => {
+            Err(Invalid::new("spec.replicas", format!("must be at most {MAX_REPLICA_COUNT}")))
         }
         _ => Ok(()),
     }

@@ -14,7 +14,7 @@ use super::autoscaler::{self, Priorities, Sizes, annotated_template};
 use super::labels::Labels;
 use super::openstack::{Pattern, flavors, rules};
 use super::{GoDuration, IntOrPercent, Invalid, Quantity, cluster_api, karpenter, labels, manifest};
-use crate::test_support::{rubble, seeded};
+use crate::test_support::{awkward_text, seeded};
 
 fn annotated(key: &str, text: &str) -> Labels {
     BTreeMap::from([(key.into(), text.into())])
@@ -32,7 +32,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_text_is_read_or_refused_with_a_reason(text in rubble()) {
+    fn any_text_is_read_or_refused_with_a_reason(text in awkward_text()) {
         let capacity = |name| annotated_template(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
         let budget = |key| karpenter::budget(&annotated(key, &text));
         let flavor = |name| flavors::FlavorSettings::read(|key| key.ends_with(name).then_some(&*text)).err();
@@ -62,8 +62,8 @@ proptest! {
         for error in quoted.into_iter().flatten() {
             prop_assert!(error.contains(&format!("{text:?}")), "{error}");
         }
-        if let Err(flaw) = manifest::read("f.yaml", text.as_bytes()) {
-            prop_assert!(flaw.to_string().starts_with("f.yaml, document "), "{flaw}");
+        if let Err(error) = manifest::read("f.yaml", text.as_bytes()) {
+            prop_assert!(error.to_string().starts_with("f.yaml, document "), "{error}");
         }
     }
 
@@ -117,7 +117,7 @@ proptest! {
     }
 
     #[test]
-    fn a_pattern_matches_whole_names_and_its_text_stays_text(text in rubble()) {
+    fn a_pattern_matches_whole_names_and_its_text_stays_text(text in awkward_text()) {
         let name = format!("x{}", text.replace(['*', '?'], ""));
         let matches = |pattern: &str, name: &str| pattern.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(name));
         let longer = name.clone() + "y";
@@ -137,7 +137,7 @@ proptest! {
     }
 
     #[test]
-    fn a_manifests_text_is_kept_in_yaml_and_in_json(text in rubble()) {
+    fn a_manifests_text_is_kept_in_yaml_and_in_json(text in awkward_text()) {
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": text}});
         for file in [object.to_string(), serde_saphyr::to_string(&object).unwrap()] {
             prop_assert_eq!(&manifest::read("f", file.as_bytes()).unwrap()[0].object, &object);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use engine::schedule::Resources;
-use engine::schedule::resources::spell;
+use engine::schedule::resources::format_quantity;
 
 use super::Quantity;
 
@@ -16,5 +16,5 @@ pub fn resources(quantities: &Quantities) -> Resources {
 /// Leaves out the resources whose amount is zero.
 pub fn quantities(resources: &Resources) -> Quantities {
     let listed = resources.iter().filter(|(_, amount)| *amount != 0);
-    listed.filter_map(|(name, amount)| Some((name.into(), spell(name, amount).parse().ok()?))).collect()
+    listed.filter_map(|(name, amount)| Some((name.into(), format_quantity(name, amount).parse().ok()?))).collect()
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use engine::autoscale::health::Tolerance;
 use engine::autoscale::up::Totals;
-use engine::autoscale::{BackoffPolicy, Expander, Likeness, Rules, pods, up};
+use engine::autoscale::{BackoffPolicy, Expander, Rules, SimilarityRules, pods, up};
 use itertools::Itertools;
 use machinist::api::GoDuration;
-use machinist::api::MOST_REPLICAS;
+use machinist::api::MAX_REPLICA_COUNT;
 use machinist::api::autoscaler::{Sizes, fraction};
 use machinist::cluster::Key;
 
@@ -192,8 +192,8 @@ fn named_group(text: &str) -> Result<(Key, Sizes), String> {
     let (sizes, group) = text.rsplit_once(':').ok_or(EXPECTED)?;
     let (within, name) = group.trim().split_once('.').ok_or(EXPECTED)?;
     let sizes = range(sizes)?;
-    if sizes.max > MOST_REPLICAS {
-        return Err(format!("a group has at most {MOST_REPLICAS} nodes"));
+    if sizes.max > MAX_REPLICA_COUNT {
+        return Err(format!("a group has at most {MAX_REPLICA_COUNT} nodes"));
     }
     Ok((Key::new(&namespace(within)?, &object_name(name)?), sizes))
 }
@@ -215,8 +215,8 @@ impl Autoscaling {
             cpu: i64::from(cores) * 1000,
             memory: i64::from(gib).saturating_mul(1000 << 30),
         };
-        let most_nodes = if self.max_nodes_total == 0 { i64::MAX } else { self.max_nodes_total.into() };
-        let likeness = Likeness {
+        let max_nodes = if self.max_nodes_total == 0 { i64::MAX } else { self.max_nodes_total.into() };
+        let similarity = SimilarityRules {
             memory: up.memory_difference_ratio,
             allocatable: up.max_allocatable_difference_ratio,
             ignored_labels: up.balancing_ignore_label,
@@ -237,19 +237,19 @@ impl Autoscaling {
             },
             tolerance: Tolerance { count: self.ok_total_unready_count, share: self.max_total_unready_percentage },
             min_totals: totals(0, cores.min, memory.min),
-            max_totals: totals(most_nodes, cores.max, memory.max),
+            max_totals: totals(max_nodes, cores.max, memory.max),
             priority_cutoff: self.expendable_pods_priority_cutoff,
             startup_taints: self.startup_taint,
             status_taints: self.status_taint,
             up: up::Policy {
                 expanders: up.expander,
-                balance: up.balance_similar_node_groups.then_some(likeness),
-                most_at_once: up.max_nodes_per_scaleup,
+                balance: up.balance_similar_node_groups.then_some(similarity),
+                max_at_once: up.max_nodes_per_scaleup,
             },
             new_pod_delay: up.new_pod_scale_up_delay.get(),
             backoff: BackoffPolicy {
                 initial: up.initial_node_group_backoff_duration.get(),
-                longest: up.max_node_group_backoff_duration.get(),
+                max: up.max_node_group_backoff_duration.get(),
                 reset_after: up.node_group_backoff_reset_timeout.get(),
             },
             down: down.settings(),
@@ -290,13 +290,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::test_support::{rubble, seeded};
+    use crate::test_support::{awkward_text, seeded};
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_named_group_has_two_sizes_in_order_and_a_name(min in 0..9u32, max in 0..9u32, text in rubble()) {
+        fn a_named_group_has_two_sizes_in_order_and_a_name(min in 0..9u32, max in 0..9u32, text in awkward_text()) {
             let expected = (min <= max).then(|| (Key::new("ns", "a.b"), Sizes { min, max }));
             prop_assert_eq!(named_group(&format!("{min}:{max}:ns.a.b")).ok(), expected);
             for (key, _) in [format!("{text}:ns.a"), format!("1:2:{text}")].iter().flat_map(|text| named_group(text)) {

@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
     let parsed = Cli::command().try_get_matches_from(&arguments).and_then(|given| {
         Ok((
             Cli::from_arg_matches(&given)?.command,
-            given.subcommand_matches("run").map(run::Args::deciding).unwrap_or_default(),
+            given.subcommand_matches("run").map(run::Args::flags_to_publish).unwrap_or_default(),
         ))
     });
     let (command, flags) = match parsed {
@@ -166,8 +166,9 @@ mod tests {
     fn only_the_flags_that_decide_are_published_and_they_can_be_read_again() {
         let line = "machinist run -n a,b --kubeconfig=secret --never-force-drain --reserve-nodes --scale-down-enabled false \
                     --controllers *,autoscaler --expendable-pods-priority-cutoff -5 --driver=a=127.0.0.1:1 --v=3 --target-kubeconfig=secret";
-        let flags =
-            run::Args::deciding(Cli::command().get_matches_from(line.split(' ')).subcommand_matches("run").unwrap());
+        let flags = run::Args::flags_to_publish(
+            Cli::command().get_matches_from(line.split(' ')).subcommand_matches("run").unwrap(),
+        );
         let expected = "--namespace=a --namespace=b --controllers=* --controllers=autoscaler --never-force-drain \
                         --reserve-nodes=true --expendable-pods-priority-cutoff=-5 --scale-down-enabled=false --target-kubeconfig=another";
         assert_eq!(flags.join(" "), expected);

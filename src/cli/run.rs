@@ -194,14 +194,14 @@ struct Provisioning {
 impl Provisioning {
     fn settings(&self) -> ProvisionerSettings {
         ProvisionerSettings {
-            batch: batch::Limits { idle: self.batch_idle_duration.get(), most: self.batch_max_duration.get() },
+            batch: batch::Limits { idle: self.batch_idle_duration.get(), max: self.batch_max_duration.get() },
             reserve: self.reserve_nodes,
             reserve_for: self.reserve_for.get(),
             disruption: DisruptionSettings {
                 drift: self.replace_drifted,
                 consolidate_after: self.consolidate_after.get(),
                 min_savings: MinSavings {
-                    least: self.consolidation_min_saving,
+                    minimum: self.consolidation_min_saving,
                     per_pod: self.consolidation_saving_per_pod,
                 },
                 retry_after: self.disruption_retry_after.get(),
@@ -287,7 +287,7 @@ pub(crate) async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
         "--nodes needs the autoscaler: add it to --controllers, as in '*,autoscaler'"
     );
     args.logging.start();
-    args.take_over.log_meaningless();
+    args.take_over.log_ignored_flags();
     let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
     let stopper = stop.clone();
     tokio::spawn(async move {
@@ -327,7 +327,7 @@ impl Args {
     }
 
     /// Those that were `given` of the flags that decide what becomes of machines. None of them holds a secret.
-    pub fn deciding(given: &ArgMatches) -> Vec<String> {
+    pub fn flags_to_publish(given: &ArgMatches) -> Vec<String> {
         const HEADINGS: [&str; 4] = ["Machines", "Rollouts", "Provisioners", "Autoscaler"];
         const OTHERS: [&str; 5] =
             ["namespace", "controllers", "watch-filter", "installation", "ignore-min-ready-seconds"];

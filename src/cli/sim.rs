@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Subcommand, ValueEnum};
 use machinist::api::GoDuration;
 use machinist::cloud;
-use machinist::cloud::remote::{self, Address, LARGEST_REPLY, Listener};
+use machinist::cloud::remote::{self, Address, Listener, MAX_REPLY_BYTES};
 use machinist::cluster::{ConfigError, ConnectError};
 use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest, OperateRequest, Operation};
@@ -135,7 +135,7 @@ impl Console {
         call: impl AsyncFnOnce(&mut ConsoleClient<Channel>) -> Result<Vec<Entry>, cloud::Error>,
     ) -> Result<()> {
         let channel = remote::channel(&self.address, self.tls.read()?.as_ref()).map_err(|problem| anyhow!(problem))?;
-        let mut client = ConsoleClient::new(channel).max_decoding_message_size(LARGEST_REPLY);
+        let mut client = ConsoleClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
         let entries = async { anyhow::Ok(tokio::time::timeout(CONSOLE_TIMEOUT, call(&mut client)).await??) };
         let entries = entries.await.with_context(|| format!("the simulated cloud at {}", self.address))?;
         entries.iter().try_for_each(|entry| super::print(&(serde_json::to_string(&Line::from(entry))? + "\n")))

@@ -33,7 +33,7 @@ pub struct TakeOver {
     #[arg(long, value_name = "IP")]
     address: Option<IpAddr>,
     #[command(flatten)]
-    meaningless: Meaningless,
+    ignored: IgnoredFlags,
 }
 
 impl TakeOver {
@@ -42,8 +42,8 @@ impl TakeOver {
         self.port.iter().map(address)
     }
 
-    pub fn log_meaningless(&self) {
-        self.meaningless.0.iter().for_each(|flag| info!("--{flag} has no meaning here, and is ignored"));
+    pub fn log_ignored_flags(&self) {
+        self.ignored.0.iter().for_each(|flag| info!("--{flag} has no meaning here, and is ignored"));
     }
 
     /// The control cluster and the target. Upstream's defaults go the other way: from the target to the control cluster.
@@ -119,15 +119,15 @@ const SWITCHES: [&str; 13] = [
 ];
 
 /// The names of those that were given.
-struct Meaningless(Vec<&'static str>);
+struct IgnoredFlags(Vec<&'static str>);
 
-impl Meaningless {
+impl IgnoredFlags {
     fn names() -> impl Iterator<Item = &'static str> {
         WITH_A_VALUE.into_iter().chain(VERBOSITY).chain(SWITCHES)
     }
 }
 
-impl clap::Args for Meaningless {
+impl clap::Args for IgnoredFlags {
     fn augment_args(command: Command) -> Command {
         command.args(Self::names().map(|name| {
             let flag = Arg::new(name).long(name).hide(true).short((name == "v").then_some('v'));
@@ -146,7 +146,7 @@ impl clap::Args for Meaningless {
     }
 }
 
-impl clap::FromArgMatches for Meaningless {
+impl clap::FromArgMatches for IgnoredFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self(Self::names().filter(|name| matches.contains_id(name)).collect()))
     }

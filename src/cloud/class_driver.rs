@@ -130,8 +130,8 @@ impl ClassDriver {
         let started = Instant::now();
         let outcome = match tokio::time::timeout(timeout, self.fence.pass(call)).await {
             Ok(Ok(outcome)) => outcome,
-            Ok(Err(fenced)) => Err(ErrorKind::Passing.because(fenced.to_string())),
-            Err(_) => Err(ErrorKind::Passing.because(format!("no answer in {} s", timeout.as_secs()))),
+            Ok(Err(fenced)) => Err(ErrorKind::Transient.because(fenced.to_string())),
+            Err(_) => Err(ErrorKind::Transient.because(format!("no answer in {} s", timeout.as_secs()))),
         };
         let driver = ("driver", self.class.provider.clone());
         let call = ("call", name.to_owned());
@@ -150,12 +150,12 @@ impl ClassDriver {
     }
 
     fn require_id(&self, vm: Option<Vm>) -> Result<Vm, Error> {
-        vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Passing, "its answer has no usable provider ID"))
+        vm.filter(has_id).ok_or_else(|| self.error(ErrorKind::Transient, "its answer has no usable provider ID"))
     }
 
     fn check_state_length(&self, state: String) -> Result<String, Error> {
         if state.len() > MAX_STATE_LENGTH {
-            return Err(self.error(ErrorKind::Passing, &format!("its state is over {MAX_STATE_LENGTH} bytes long")));
+            return Err(self.error(ErrorKind::Transient, &format!("its state is over {MAX_STATE_LENGTH} bytes long")));
         }
         Ok(state)
     }

@@ -82,7 +82,7 @@ impl Classes {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
         // A person's command reads no Secret.
-        let secrets_cluster = if cluster.is_read_only() { Cluster::imaginary() } else { cluster.clone() };
+        let secrets_cluster = if cluster.is_read_only() { Cluster::offline() } else { cluster.clone() };
         let (cache, secrets, gardener_machines) = tokio::try_join!(
             Cache::<Stored<MachineClass>>::start_as(cluster, namespaces, optional),
             Cache::start(&secrets_cluster, &with_secrets),
@@ -140,7 +140,7 @@ impl Classes {
             ];
             let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
             NodeTemplate {
-                capacity: resources(&class.promised()),
+                capacity: resources(&class.node_capacity()),
                 labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
                 ..NodeTemplate::default()
             }
@@ -150,7 +150,7 @@ impl Classes {
 
     /// Returns the capacity that the class gives its Nodes, in the user's own spelling.
     pub fn capacity(&self, key: &Key) -> Quantities {
-        self.read_node_template(key, ClassNodeTemplate::promised).unwrap_or_default()
+        self.read_node_template(key, ClassNodeTemplate::node_capacity).unwrap_or_default()
     }
 
     /// Returns the resources that we advertise on the class's Nodes, or `None` if the class cannot be read.

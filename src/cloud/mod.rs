@@ -49,7 +49,7 @@ pub enum ErrorKind {
     BadClass,
     NotAuthorised,
     /// The outcome is unknown, and trying again may help.
-    Passing,
+    Transient,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -66,21 +66,21 @@ impl From<Error> for Trouble {
             // Where no VM was asked about, what was not found is something that the class names.
             ErrorKind::BadClass | ErrorKind::NotFound => Reason::BadClass,
             ErrorKind::NotAuthorised => Reason::NotAuthorised,
-            ErrorKind::Passing => Reason::DriverUnavailable,
+            ErrorKind::Transient => Reason::DriverUnavailable,
         };
         Self { reason, message }
     }
 }
 
 impl ErrorKind {
-    /// As the metrics spell it.
+    /// Returns the kind's label value in the metrics.
     fn label(self) -> &'static str {
         match self {
             Self::NotFound => "not_found",
             Self::Exhausted => "exhausted",
             Self::BadClass => "bad_class",
             Self::NotAuthorised => "not_authorised",
-            Self::Passing => "passing",
+            Self::Transient => "passing",
         }
     }
 

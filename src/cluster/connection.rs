@@ -45,7 +45,7 @@ enum Mode {
     ReadWrite,
     ReadOnly,
     /// There is no API server, and the caches hold only the objects that they are given.
-    Imaginary,
+    Offline,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,10 +73,11 @@ impl Cluster {
         Self::open(client::build_static(client::load_context(kubeconfig, context).await?, "control")?).await
     }
 
-    pub fn imaginary() -> Self {
+    /// Returns a read-only connection to no cluster at all.
+    pub fn offline() -> Self {
         let absent =
             tower::service_fn(async |_| Err::<http::Response<Body>, _>(std::io::Error::other("there is no cluster")));
-        Self { mode: Mode::Imaginary, ..Self::new(Client::new(absent, "default")).read_only() }
+        Self { mode: Mode::Offline, ..Self::new(Client::new(absent, "default")).read_only() }
     }
 
     /// Returns a connection that can write nothing, to the cluster or to a cloud, and whose cache of a kind without a
@@ -85,7 +86,7 @@ impl Cluster {
     pub fn read_only(self) -> Self {
         let fence = Fence::default();
         fence.close();
-        Self { mode: if self.is_imaginary() { self.mode } else { Mode::ReadOnly }, ..self.behind(&fence) }
+        Self { mode: if self.is_offline() { self.mode } else { Mode::ReadOnly }, ..self.with_fence(&fence) }
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -106,8 +107,8 @@ impl Cluster {
         self.withheld.lock().iter().cloned().collect()
     }
 
-    pub fn is_imaginary(&self) -> bool {
-        self.mode == Mode::Imaginary
+    pub fn is_offline(&self) -> bool {
+        self.mode == Mode::Offline
     }
 
     pub async fn in_pod(role: &'static str) -> Result<Self, ConnectError> {
@@ -141,7 +142,7 @@ impl Cluster {
 
     async fn open((client, server): (Client, http::Uri)) -> Result<Self, ConnectError> {
         let cluster = Self::new(client);
-        let probe = cluster.side_lane(FIRST_REQUEST_TIMEOUT);
+        let probe = cluster.unfenced(FIRST_REQUEST_TIMEOUT);
         let action = || format!("reach the API server at {server}");
         probe.read(action, cluster.client.apiserver_version()).await.map_err(ConnectError::Unusable)?;
         Ok(cluster)
@@ -149,7 +150,7 @@ impl Cluster {
 
     /// Returns a connection whose writes must pass `fence`.
     #[must_use]
-    pub fn behind(self, fence: &Fence) -> Self {
+    pub fn with_fence(self, fence: &Fence) -> Self {
         Self { fence: fence.clone(), ..self }
     }
 
@@ -159,7 +160,7 @@ impl Cluster {
 
     /// Returns a connection for requests that must neither queue behind other requests nor be stopped by the fence.
     #[must_use]
-    pub fn side_lane(&self, timeout: Duration) -> Self {
+    pub fn unfenced(&self, timeout: Duration) -> Self {
         let reads = Semaphore::new(1).into();
         let writes = Semaphore::new(1).into();
         Self { reads, writes, timeout, fence: Fence::default(), ..self.clone() }
@@ -198,7 +199,7 @@ impl Cluster {
 
     /// Reads the object from the API server as JSON, or returns `None` if it does not exist.
     pub async fn raw<K: kube::Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Option<Value>, Error> {
-        if self.is_imaginary() {
+        if self.is_offline() {
             return Ok(None);
         }
         let request = async {

@@ -42,7 +42,7 @@ struct LeaseLock {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Deposed {
+pub enum LeadershipLost {
     #[error("lost the leadership: the Lease {0} was not renewed in time")]
     Expired(Key),
     #[error("lost the leadership: another manager holds the Lease {0}")]
@@ -55,7 +55,7 @@ impl Election {
         fence.close();
         let identity = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), uuid::Uuid::new_v4());
         let lock = |key: Key| LeaseLock {
-            cluster: cluster.side_lane(REQUEST_TIMEOUT),
+            cluster: cluster.unfenced(REQUEST_TIMEOUT),
             api: Api::namespaced(cluster.client(), &key.namespace),
             key,
             identity: identity.clone(),
@@ -92,7 +92,7 @@ impl Election {
     }
 
     /// Renews the Leases until that fails, and returns why the leadership was lost.
-    pub async fn hold(&mut self) -> Deposed {
+    pub async fn hold(&mut self) -> LeadershipLost {
         let mut pause = RENEW_PERIOD;
         loop {
             let (deadline, oldest) = self.deadline();
@@ -104,7 +104,7 @@ impl Election {
             };
             let Ok(Ok(renewals)) = timeout_at(deadline, renewal).await else {
                 self.fence.close();
-                return Deposed::Expired(oldest);
+                return LeadershipLost::Expired(oldest);
             };
             pause = RENEW_PERIOD;
             for renewal in renewals {
@@ -112,7 +112,7 @@ impl Election {
                     Ok((true, _)) => {}
                     Ok((false, lost)) => {
                         self.fence.close();
-                        return Deposed::Replaced(lost.clone());
+                        return LeadershipLost::Replaced(lost.clone());
                     }
                     Err(error) => {
                         warn!("{error}");

@@ -15,7 +15,7 @@ use tracing::{debug, info, warn};
 use super::{Cluster, Meta};
 
 const BACKLOG: usize = 1024;
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_MESSAGE_LENGTH: usize = 1024;
 /// The same warning about the same object is sent once in this time.
 const QUIET: Duration = Duration::from_secs(600);
 
@@ -40,7 +40,7 @@ impl Recorder {
 
     /// For events that are known by another program's name.
     #[must_use]
-    pub fn signed(&self, source: &'static str) -> Self {
+    pub fn with_source(&self, source: &'static str) -> Self {
         Self { source, ..self.clone() }
     }
 
@@ -76,7 +76,7 @@ impl Recorder {
             involved_object: object,
             type_: Some(type_.into()),
             reason: Some(reason.into()),
-            message: Some(message[..message.floor_char_boundary(LONGEST_MESSAGE)].into()),
+            message: Some(message[..message.floor_char_boundary(MAX_MESSAGE_LENGTH)].into()),
             count: Some(1),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),

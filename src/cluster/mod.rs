@@ -26,7 +26,7 @@ pub use client::install_crypto_provider;
 pub use client::{ConfigError, USER_AGENT};
 pub use connection::Cluster;
 pub use connection::ConnectError;
-pub use election::{Deposed, Election};
+pub use election::{Election, LeadershipLost};
 pub use error::{Error, innermost};
 pub use externals::{External, Externals};
 pub use fence::Fence;

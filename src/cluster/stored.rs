@@ -40,9 +40,9 @@ impl<K: Indexed> Deref for Stored<K> {
 }
 
 impl<K: Indexed> Cached for Stored<K> {
-    type Wire = Unread<K>;
+    type Wire = Unparsed<K>;
 
-    fn from_wire(id: Identity, Unread { parts: Parts { metadata, body }, .. }: Unread<K>) -> Self {
+    fn from_wire(id: Identity, Unparsed { parts: Parts { metadata, body }, .. }: Unparsed<K>) -> Self {
         let meta = Meta::new::<K>(id, metadata);
         let state = K::State::read(&meta.annotations);
         let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), K::SPEC_FIELD.map_or(&body, |field| &body[field]));
@@ -79,7 +79,7 @@ impl<K: Indexed> Cached for Stored<K> {
 /// A `K` of which only the metadata has been read, so that one bad object cannot fail a whole list.
 #[derive(Deserialize)]
 #[serde(bound = "", transparent)]
-pub struct Unread<K> {
+pub struct Unparsed<K> {
     parts: Parts,
     #[serde(skip)]
     kind: PhantomData<K>,
@@ -102,7 +102,7 @@ impl TryFrom<Map<String, Value>> for Parts {
     }
 }
 
-impl<K: Kind> Resource for Unread<K> {
+impl<K: Kind> Resource for Unparsed<K> {
     type DynamicType = ();
     /// This scope serves for a kind without namespaces too, whose keys name none.
     type Scope = NamespaceResourceScope;

@@ -11,7 +11,7 @@ pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 #[derive(Clone, Copy, Debug)]
 pub struct Writers {
     /// Whether this manager is the object's only field manager.
-    pub only_we: bool,
+    pub is_only_ours: bool,
     pub last_apply: Option<Apply>,
     /// When a controller of Cluster API last changed the status.
     pub cluster_api_status: Option<Timestamp>,
@@ -45,7 +45,7 @@ impl Writers {
                     || ["capi-", "cluster-api"].iter().any(|start| manager(entry).starts_with(start)))
         };
         Self {
-            only_we: metadata.managed_fields.is_some() && entries().all(is_ours),
+            is_only_ours: metadata.managed_fields.is_some() && entries().all(is_ours),
             last_apply: last_apply(metadata),
             cluster_api_status: entries().filter(is_cluster_api).filter_map(time).max(),
         }

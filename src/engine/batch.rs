@@ -14,7 +14,7 @@ pub struct Limits {
     /// A batch of several pods closes once no pod has joined it for this long.
     pub idle: Duration,
     /// A batch closes at the latest this long after its first pod.
-    pub most: Duration,
+    pub max: Duration,
 }
 
 /// Pods that have become unschedulable since the last plan.
@@ -36,7 +36,7 @@ impl Batch {
     pub fn wait(self, limits: Limits, more_to_come: bool, now: Timestamp) -> Option<Timestamp> {
         let quiet = after(self.last, if self.several { limits.idle } else { SINGLE_POD_WAIT.min(limits.idle) });
         let due = if more_to_come { quiet.max(after(now, SINGLE_POD_WAIT)) } else { quiet };
-        Some(due.min(after(self.first, limits.most))).filter(|due| *due > now)
+        Some(due.min(after(self.first, limits.max))).filter(|due| *due > now)
     }
 }
 
@@ -46,7 +46,7 @@ mod tests {
 
     #[test]
     fn one_pod_hardly_waits_and_a_burst_waits_for_its_end() {
-        let limits = Limits { idle: Duration::from_secs(1), most: Duration::from_secs(10) };
+        let limits = Limits { idle: Duration::from_secs(1), max: Duration::from_secs(10) };
         let at = |millis| Timestamp::from_millisecond(millis).unwrap();
         for (arrivals, more_to_come, now, expected) in [
             (&[0][..], false, 0, Some(100)),

@@ -49,7 +49,7 @@ pub struct CheckedMachine<'a> {
     /// Someone has asked for the machine to be remediated.
     pub requested: bool,
     pub has_failed: bool,
-    pub sight: NodeObservation<'a>,
+    pub node: NodeObservation<'a>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Check<'_> {
         let due = |since: Timestamp, timeout: Duration| {
             deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(MANAGER_START_GRACE)))
         };
-        match &machine.sight {
+        match &machine.node {
             _ if machine.requested => Some((Symptom::Requested, Timestamp::MIN)),
             _ if machine.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
             NodeObservation::NodeLost(since) => Some((Symptom::NodeLost, due(*since, NODE_LOST_GRACE))),
@@ -115,7 +115,7 @@ impl fmt::Display for Symptom {
 /// A health check's own limit: remediation goes on only while the number of unhealthy machines is within it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Limit {
-    Most(Portion),
+    Max(Portion),
     Range(RangeInclusive<u32>),
 }
 
@@ -123,7 +123,7 @@ impl Limit {
     /// Returns how many more machines may become unhealthy, or `None` if the limit stops remediation.
     pub fn room(&self, unhealthy: u32, total: u32) -> Option<u32> {
         match self {
-            Self::Most(most) => most.of(total, u64::div_euclid).checked_sub(unhealthy),
+            Self::Max(max) => max.of(total, u64::div_euclid).checked_sub(unhealthy),
             Self::Range(range) => range.contains(&unhealthy).then(|| range.end() - unhealthy),
         }
     }
@@ -141,7 +141,7 @@ mod tests {
         let startup_timeout = Some(Duration::from_secs(600));
         let check = Check { rules, startup_timeout, started: at(0), restarted: at(0) };
         let node = |status| NodeObservation::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
-        for (sight, check, due) in [
+        for (observation, check, due) in [
             (node("True"), &check, None),
             (node("False"), &check, Some(at(401))),
             (node("False"), &Check { restarted: at(1000), ..check.clone() }, Some(at(1301))),
@@ -155,7 +155,7 @@ mod tests {
                 Some(Timestamp::MAX),
             ),
         ] {
-            let machine = CheckedMachine { requested: false, has_failed: false, sight };
+            let machine = CheckedMachine { requested: false, has_failed: false, node: observation };
             assert_eq!(check.examine(&machine).map(|(_, due)| due), due, "{machine:?}");
             assert_eq!(
                 check.examine(&CheckedMachine { has_failed: true, ..machine }),
@@ -167,9 +167,9 @@ mod tests {
     #[test]
     fn a_limit_rounds_down_and_a_range_has_two_ends() {
         for (limit, unhealthy, room) in [
-            (Limit::Most(Portion::Percent(40)), 2, Some(0)),
-            (Limit::Most(Portion::Percent(40)), 3, None),
-            (Limit::Most(Portion::Count(5)), 1, Some(4)),
+            (Limit::Max(Portion::Percent(40)), 2, Some(0)),
+            (Limit::Max(Portion::Percent(40)), 3, None),
+            (Limit::Max(Portion::Count(5)), 1, Some(4)),
             (Limit::Range(2..=3), 1, None),
             (Limit::Range(2..=3), 2, Some(1)),
             (Limit::Range(2..=3), 4, None),

@@ -33,7 +33,7 @@ pub struct Policy {
 
 /// What a cluster says of an orphaned VM.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Use {
+pub enum VmUse {
     ReadyNode(String),
     /// Its Node has not been Ready for this long.
     UnreadyNode(Duration),
@@ -49,16 +49,16 @@ pub struct Orphan<'a> {
     pub age: Duration,
     /// How many the user has allowed to be deleted in its namespace.
     pub allowed: usize,
-    pub in_use: Option<&'a Use>,
+    pub in_use: Option<&'a VmUse>,
 }
 
 impl Policy {
     /// How long the sweep has to wait in any case, or `None` if the VM must stay. A blip must not cost a VM.
-    pub fn wait_for(self, in_use: Option<&Use>) -> Option<Duration> {
+    pub fn wait_for(self, in_use: Option<&VmUse>) -> Option<Duration> {
         match in_use {
             None => Some(Duration::ZERO),
-            Some(Use::UnreadyNode(unready_for)) => Some(self.min_age.saturating_sub(*unready_for)),
-            Some(Use::ReadyNode(_) | Use::Kept(_) | Use::Unknown(_)) => None,
+            Some(VmUse::UnreadyNode(unready_for)) => Some(self.min_age.saturating_sub(*unready_for)),
+            Some(VmUse::ReadyNode(_) | VmUse::Kept(_) | VmUse::Unknown(_)) => None,
         }
     }
 }
@@ -100,7 +100,7 @@ pub fn plan(orphans: &[Orphan], policy: Policy) -> Vec<Verdict> {
 }
 
 /// One orphan of a sweep, with the verdict on it.
-pub struct Judged<T> {
+pub struct JudgedOrphan<T> {
     pub id: String,
     /// The same for all that has one machine's owner marks.
     pub owner: String,
@@ -128,9 +128,9 @@ impl<T> Default for Deletions<T> {
 
 impl<T> Deletions<T> {
     /// Takes in a sweep's verdicts. No verdict, such as that of the limit, stops a deletion that has begun.
-    pub fn update(&mut self, judged: impl IntoIterator<Item = Judged<T>>) {
+    pub fn update(&mut self, judged: impl IntoIterator<Item = JudgedOrphan<T>>) {
         let mut spared = HashSet::new();
-        for Judged { id, owner, is_listed, verdict, orphan } in judged {
+        for JudgedOrphan { id, owner, is_listed, verdict, orphan } in judged {
             if self.has_begun(&id) {
                 continue;
             }
@@ -192,10 +192,10 @@ mod tests {
     fn a_vm_that_a_cluster_may_use_is_never_swept() {
         let policy = Policy { report_only: false, min_age: Duration::from_secs(10), limit: 2 };
         for (in_use, verdict) in [
-            (Use::ReadyNode("one".into()), Verdict::InUse),
-            (Use::Unknown("prod".into()), Verdict::InUse),
-            (Use::UnreadyNode(Duration::from_secs(3)), Young { due_in: Duration::from_secs(7) }),
-            (Use::UnreadyNode(Duration::from_secs(10)), Delete),
+            (VmUse::ReadyNode("one".into()), Verdict::InUse),
+            (VmUse::Unknown("prod".into()), Verdict::InUse),
+            (VmUse::UnreadyNode(Duration::from_secs(3)), Young { due_in: Duration::from_secs(7) }),
+            (VmUse::UnreadyNode(Duration::from_secs(10)), Delete),
         ] {
             let orphan = Orphan { namespace: "a", age: Duration::MAX, allowed: 9, in_use: Some(&in_use) };
             assert_eq!(plan(&[orphan], policy), [verdict]);
@@ -220,7 +220,7 @@ mod tests {
     #[test]
     fn a_deletion_is_queued_only_if_listed_and_if_nothing_of_its_owner_is_spared() {
         let refuse = Verdict::Refuse { of: 9, here: 9 };
-        let judged = |(id, is_listed, verdict): (&'static str, bool, Verdict)| Judged {
+        let judged = |(id, is_listed, verdict): (&'static str, bool, Verdict)| JudgedOrphan {
             id: id.into(),
             owner: id[..1].into(),
             is_listed,

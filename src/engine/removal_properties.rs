@@ -30,8 +30,8 @@ fn pod() -> impl Strategy<Value = Pod> {
     let controller = select(&[Controller::None, Job, DaemonSet, Kubelet, Other, Other][..]);
     let eviction_preference = select(
         &[
-            EvictionPreference::Unsaid,
-            EvictionPreference::Unsaid,
+            EvictionPreference::Unspecified,
+            EvictionPreference::Unspecified,
             EvictionPreference::SafeToEvict,
             EvictionPreference::Skip,
             EvictionPreference::Protected("mark"),
@@ -190,7 +190,7 @@ proptest! {
     #[test]
     fn the_sweep_leaves_a_blocked_node(node in node()) {
         let policy = crate::orphans::Policy { report_only: false, min_age: Duration::ZERO, limit: usize::MAX };
-        let in_use = blockers(&node, Removal::Replacement).into_iter().next().map(crate::orphans::Use::Kept);
+        let in_use = blockers(&node, Removal::Replacement).into_iter().next().map(crate::orphans::VmUse::Kept);
         let orphan = crate::orphans::Orphan { namespace: "", age: Duration::MAX, allowed: 1, in_use: in_use.as_ref() };
         prop_assert_eq!(crate::orphans::plan(&[orphan], policy) == [crate::orphans::Verdict::Delete], in_use.is_none());
     }

@@ -1,6 +1,9 @@
-//! Which new node each pod was planned for. An evicted pod hands its seat on a replacement to its successor.
+//! Works out which new node each pod was planned for. Without that, a pod that fits anywhere might take the only new
+//! node that another pod can use.
 //!
-//! Without this, a pod that fits anywhere might take the one new node that another pod can use.
+//! A *seat* is the room for one pod on a replacement node. An evicted pod comes back as a new pod, its successor, so a
+//! seat is named not after the pod but after what the two have in common: their controller, or else their namespace and
+//! requests. The successor takes the seat that the evicted pod has left.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +13,7 @@ use jiff::Timestamp;
 use crate::schedule::{Place, Readiness};
 
 /// Once this many machines that were launched for one pod stand empty, another would fare no better.
-pub const MAX_LAUNCHES_IN_VAIN: usize = 3;
+pub const MAX_UNUSED_LAUNCHES: usize = 3;
 
 /// A node that pods were planned for.
 #[derive(Clone, Debug)]
@@ -40,7 +43,7 @@ struct Nomination {
     /// The newest node that was planned for the pod.
     node: usize,
     /// How many of the nodes that were planned for the pod are up, and empty.
-    launches_in_vain: usize,
+    unused_launches: usize,
 }
 
 #[derive(Default)]
@@ -74,12 +77,12 @@ impl<'a> Seats<'a> {
             }
         }
         for (node, mut free) in open_replacements {
-            for pod in seeking.iter().filter(|pod| seats.place(pod.tag) == Place::Promised(node)) {
+            for pod in seeking.iter().filter(|pod| seats.place(pod.tag) == Place::Nominated(node)) {
                 take_seat(&mut free, &pod.seat);
             }
             for pod in seeking.iter().filter(|pod| pod.is_pending) {
                 if !seats.nominations.contains_key(pod.tag) && take_seat(&mut free, &pod.seat) {
-                    seats.nominations.insert(pod.tag, Nomination { node, launches_in_vain: 0 });
+                    seats.nominations.insert(pod.tag, Nomination { node, unused_launches: 0 });
                 }
             }
         }
@@ -89,9 +92,9 @@ impl<'a> Seats<'a> {
     fn nominate_planned_pods(&mut self, node: &PlannedNode<'a>) {
         for &pod in &node.planned_pods {
             if node.readiness != Readiness::Closed {
-                let nomination = self.nominations.entry(pod).or_insert(Nomination { node: 0, launches_in_vain: 0 });
+                let nomination = self.nominations.entry(pod).or_insert(Nomination { node: 0, unused_launches: 0 });
                 nomination.node = node.index;
-                nomination.launches_in_vain += usize::from(node.readiness == Readiness::Up && !node.is_used);
+                nomination.unused_launches += usize::from(node.readiness == Readiness::Up && !node.is_used);
             }
             if node.free_seats.is_some() {
                 self.replacements.insert(pod, node.index);
@@ -100,7 +103,7 @@ impl<'a> Seats<'a> {
     }
 
     pub fn place(&self, pod: &str) -> Place {
-        self.nominations.get(pod).map_or(Place::Wanted, |nomination| Place::Promised(nomination.node))
+        self.nominations.get(pod).map_or(Place::Wanted, |nomination| Place::Nominated(nomination.node))
     }
 
     pub fn replacement_for(&self, pod: &str) -> Option<usize> {
@@ -109,7 +112,7 @@ impl<'a> Seats<'a> {
 
     /// Whether kube-scheduler has refused the pod so many machines that no other is to be launched for it.
     pub fn is_given_up(&self, pod: &str) -> bool {
-        self.nominations.get(pod).is_some_and(|nomination| nomination.launches_in_vain >= MAX_LAUNCHES_IN_VAIN)
+        self.nominations.get(pod).is_some_and(|nomination| nomination.unused_launches >= MAX_UNUSED_LAUNCHES)
     }
 }
 
@@ -129,10 +132,10 @@ mod tests {
         for (readinesses, place, is_given_up) in [
             (&[][..], Place::Wanted, false),
             (&[Closed], Place::Wanted, false),
-            (&[Starting, Up], Place::Promised(0), false),
-            (&[Up, Up, Closed], Place::Promised(1), false),
-            (&[Up, Up, Starting], Place::Promised(2), false),
-            (&[Up, Up, Up], Place::Promised(2), true),
+            (&[Starting, Up], Place::Nominated(0), false),
+            (&[Up, Up, Closed], Place::Nominated(1), false),
+            (&[Up, Up, Starting], Place::Nominated(2), false),
+            (&[Up, Up, Up], Place::Nominated(2), true),
         ] {
             let nodes = readinesses.iter().enumerate().map(|(index, readiness)| node(index, *readiness));
             let seats = Seats::assign(nodes.collect(), &[]);
@@ -148,10 +151,10 @@ mod tests {
         let predecessor = || pod("pod", "web", false);
         let successor = || pod("successor", "web", true);
         for (readiness, free, seeking, expected) in [
-            (Readiness::Starting, 1, vec![successor()], Place::Promised(7)),
+            (Readiness::Starting, 1, vec![successor()], Place::Nominated(7)),
             (Readiness::Starting, 0, vec![successor()], Place::Wanted),
             (Readiness::Starting, 1, vec![predecessor(), successor()], Place::Wanted),
-            (Readiness::Starting, 2, vec![predecessor(), successor()], Place::Promised(7)),
+            (Readiness::Starting, 2, vec![predecessor(), successor()], Place::Nominated(7)),
             (Readiness::Starting, 1, vec![pod("earlier", "web", true), successor()], Place::Wanted),
             (Readiness::Starting, 1, vec![pod("successor", "db", true)], Place::Wanted),
             (Readiness::Closed, 1, vec![successor()], Place::Wanted),

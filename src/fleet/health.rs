@@ -187,9 +187,9 @@ impl Peers {
 
     /// Whether the pool may lose another machine now.
     ///
-    /// A replacement that has been stuck for longer than the `patience` is not waited for. A machine that `is_lost`
+    /// A replacement that has been stuck for longer than the `stuck_timeout` is not waited for. A machine that `is_lost`
     /// waits for a turn itself, so it is no replacement under way even if it never joined.
-    pub fn has_turn(&self, patience: Duration, is_lost: impl Fn(&Key) -> bool, now: Timestamp) -> bool {
+    pub fn has_turn(&self, stuck_timeout: Duration, is_lost: impl Fn(&Key) -> bool, now: Timestamp) -> bool {
         let member = |machine: &Arc<dyn Machine>| {
             let observed = machine.observed();
             let leaving_for = between(observed.leaving_since.unwrap_or(now), now);
@@ -205,7 +205,7 @@ impl Peers {
         };
         let members: Vec<Member> = self.machines.iter().map(member).collect();
         self.replicas.is_some_and(|replicas| {
-            heal::has_turn(replicas, self.max_in_flight.of(replicas, u64::div_ceil), &members, patience)
+            heal::has_turn(replicas, self.max_in_flight.of(replicas, u64::div_ceil), &members, stuck_timeout)
         })
     }
 }

@@ -35,7 +35,7 @@ impl Detail {
     }
 
     pub(super) fn kept_by(blocker: &Blocker, since: Option<Timestamp>) -> Self {
-        Self { remedy: Some(blocker.way_out()), ..Self::new(blocker.reason(), blocker.to_string(), since) }
+        Self { remedy: Some(blocker.remedy()), ..Self::new(blocker.reason(), blocker.to_string(), since) }
     }
 
     pub(super) fn about(self, object: &Subject) -> Self {
@@ -107,7 +107,7 @@ fn own_wait<'a>(machine: &'a MachineView, blockers: &[Blocker]) -> Option<(Reaso
     if let Some(reason) = machine.held_for {
         return blockers.iter().all(|blocker| blocker.reason() != reason).then_some((reason, &machine.message));
     }
-    if (machine.is_draining() && !blockers.is_empty()) || (machine.is_in_service() && !machine.is_troubled()) {
+    if (machine.is_draining() && !blockers.is_empty()) || (machine.is_in_service() && !machine.may_need_attention()) {
         return None;
     }
     Some(match machine.stage {
@@ -126,8 +126,9 @@ fn own_wait<'a>(machine: &'a MachineView, blockers: &[Blocker]) -> Option<(Reaso
 
 /// Returns what a few of the `machines` are waiting for, those in trouble first.
 pub fn of_machines<'a>(machines: impl Iterator<Item = &'a MachineView>) -> Vec<Detail> {
-    let mut waiting: Vec<_> = machines.filter(|machine| !machine.is_in_service() || machine.is_troubled()).collect();
-    waiting.sort_by_key(|machine| (!machine.is_troubled(), machine.since));
+    let mut waiting: Vec<_> =
+        machines.filter(|machine| !machine.is_in_service() || machine.may_need_attention()).collect();
+    waiting.sort_by_key(|machine| (!machine.may_need_attention(), machine.since));
     let listed = waiting.into_iter().take(MAX_LISTED);
     listed.flat_map(|machine| of_machine(machine).into_iter().map(|detail| detail.about(&machine.subject))).collect()
 }

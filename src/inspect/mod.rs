@@ -49,7 +49,7 @@ pub enum Error {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
-    Manifest(#[from] machinist::api::manifest::Flaw),
+    Manifest(#[from] machinist::api::manifest::ManifestError),
     #[error("{0}")]
     Refused(String),
 }

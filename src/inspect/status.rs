@@ -5,7 +5,7 @@ use std::iter::Sum;
 
 use engine::keep::Removal;
 use engine::lifecycle::Stage;
-use engine::schedule::resources::{CPU, MEMORY, spell};
+use engine::schedule::resources::{CPU, MEMORY, format_quantity};
 use engine::{Reason, count};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -245,7 +245,11 @@ impl Tree<'_> {
         let mut row = Row::parent(subject, provisioner.provisioner.created, progress, rows);
         row.has_problem |= has_problem;
         if let Some((name, limit)) = limits.iter().next() {
-            row.notes.push(format!("{name} {}/{}", spell(name, usage.get(name)), spell(name, limit)));
+            row.notes.push(format!(
+                "{name} {}/{}",
+                format_quantity(name, usage.get(name)),
+                format_quantity(name, limit)
+            ));
         }
         if provisioner.paused {
             row.notes.push("paused".into());
@@ -254,7 +258,7 @@ impl Tree<'_> {
     }
 
     fn machine_row(&mut self, machine: &MachineView) -> Row {
-        let needs_attention = machine.is_troubled() || (machine.is_draining() && !machine.blockers().is_empty());
+        let needs_attention = machine.may_need_attention() || (machine.is_draining() && !machine.blockers().is_empty());
         let has_problem =
             needs_attention && self.report(&machine.subject, details::of_machine(machine).into_iter().take(1));
         let target = &self.inspector.scheduling.target;

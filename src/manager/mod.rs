@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use machinist::api::crds::Api;
 use machinist::cluster::kinds::namespace;
-use machinist::cluster::{self, Deposed, Election, Fence, Key};
+use machinist::cluster::{self, Election, Fence, Key, LeadershipLost};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -52,7 +52,7 @@ pub enum StartError {
     )]
     NothingToScale,
     #[error(transparent)]
-    Deposed(Deposed),
+    LeadershipLost(LeadershipLost),
 }
 
 impl From<cluster::Error> for StartError {
@@ -71,8 +71,8 @@ impl Manager {
     /// Returns once every cache is filled. Nothing is written until the manager runs.
     pub async fn start(Options { fleet: mut options, discover_apis, leases }: Options) -> Result<Self, StartError> {
         let fence = Fence::default();
-        options.control = options.control.behind(&fence);
-        options.target = options.target.map(|target| target.behind(&fence));
+        options.control = options.control.with_fence(&fence);
+        options.target = options.target.map(|target| target.with_fence(&fence));
         preflight::check(&mut options, discover_apis, &leases).await?;
         if options.settings.installation.is_empty() {
             let kube_system = namespace(&options.control, "kube-system").await.map_err(StartError::NoInstallation)?;
@@ -100,7 +100,7 @@ impl Manager {
                 leader::lead(&self.fleet, self.extensions, stop).await;
             };
             tokio::select! {
-                deposed = election.hold() => return Err(StartError::Deposed(deposed)),
+                lost = election.hold() => return Err(StartError::LeadershipLost(lost)),
                 () = term => {}
             }
         }

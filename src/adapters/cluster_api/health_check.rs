@@ -183,7 +183,7 @@ impl HealthChecked for CapiMachine {
         CheckedMachine {
             requested: self.annotation(names::REMEDIATE).is_some(),
             has_failed: status.has_failed(),
-            sight: observation,
+            node: observation,
         }
     }
 

@@ -7,7 +7,7 @@ use engine::lifecycle::{NodeView, Note, Progress, Stage};
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machinist::api::cluster_api::{Condition, HELD, Machine, MachineStatus, Reference, Severity, clipped, names};
+use machinist::api::cluster_api::{Condition, HELD, Machine, MachineStatus, Reference, Severity, names, truncated};
 use machinist::api::names as own;
 use machinist::cluster::Stored;
 use machinist::cluster::kinds::Node;
@@ -145,8 +145,8 @@ pub fn updated(
     }
     if let Some(failure) = &report.terminal_failure {
         // The message is never left out, since the Cluster Autoscaler goes by that.
-        status.failure_reason = clipped(&failure.reason, MAX_FAILURE_LENGTH);
-        status.failure_message = clipped(&failure.message, MAX_FAILURE_LENGTH);
+        status.failure_reason = truncated(&failure.reason, MAX_FAILURE_LENGTH);
+        status.failure_message = truncated(&failure.message, MAX_FAILURE_LENGTH);
     }
     if let Some((progress, wait)) = &report.drain {
         write_drain(&mut status, *progress, wait.as_ref());

@@ -133,7 +133,7 @@ impl MachineSet for CapiSet {
         if let Ok(spec) = &self.wire.spec
             && let Some(template) = spec.machine_naming_strategy.as_ref().and_then(|naming| naming.template.as_deref())
         {
-            let render = |random: &str| Naming::spell(template, &spec.cluster_name, self.name(), random);
+            let render = |random: &str| Naming::render(template, &spec.cluster_name, self.name(), random);
             return naming::machine_name_by(render, &self.id.uid, ordinal);
         }
         naming::machine_name(self.name(), &self.id.uid, ordinal)

@@ -158,7 +158,7 @@ impl WorkloadClusters {
 
         let cluster = Cluster::connect_untrusted("workload", kubeconfig).await;
         let cluster =
-            cluster.map_err(|error| format!("Secret {secret_key}: {error}"))?.behind(&context.control.fence());
+            cluster.map_err(|error| format!("Secret {secret_key}: {error}"))?.with_fence(&context.control.fence());
         let watches = cluster.close_on_drop();
         let target = tokio::time::timeout(SYNC_TIMEOUT, Target::start(cluster)).await;
         let target = target.or(Err("listing its Nodes and pods takes too long"))?.map_err(|error| error.to_string())?;
@@ -178,7 +178,7 @@ impl WorkloadClusters {
 async fn probe(cluster: &Cluster) -> Result<(), String> {
     let nodes = Api::<Node>::all(cluster.client());
     let one = ListParams::default().limit(1);
-    let prober = cluster.side_lane(PROBE_TIMEOUT);
+    let prober = cluster.unfenced(PROBE_TIMEOUT);
     prober
         .read(|| "list its Nodes".into(), nodes.list_metadata(&one))
         .await

@@ -47,7 +47,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::test_support::{rubble, seeded};
+    use crate::test_support::{awkward_text, seeded};
 
     #[test]
     fn every_placeholder_is_filled_in_either_encoded() {
@@ -71,7 +71,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn only_placeholders_change_and_a_value_stays_text(before: Vec<u8>, value in rubble(), after in rubble()) {
+        fn only_placeholders_change_and_a_value_stays_text(before: Vec<u8>, value in awkward_text(), after in awkward_text()) {
             let (value, around) = (value + NAME, |middle: &str| [&before, middle.as_bytes(), after.as_bytes()].concat());
             let rendered = render(&around("<<X>>"), "m", None, [("<<X>>", value.clone())]);
             prop_assert_eq!(rendered.unwrap(), around(&value));

@@ -1,4 +1,4 @@
-//! Translates an Infrastructure into a blueprint of its network, and the network that was built into its status.
+//! Translates an Infrastructure into the spec of its network, and the network that was built into its status.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,7 @@ use machinist::api::openstack::infrastructure::{
 };
 use machinist::api::openstack::rules::Rule;
 use machinist::api::openstack::{Pattern, Typed, given};
-use machinist::cloud::openstack::network::Blueprint;
+use machinist::cloud::openstack::network::NetworkSpec;
 use machinist::cluster::Meta;
 
 use super::ClusterConfig;
@@ -29,7 +29,7 @@ pub struct DesiredNetwork<'a> {
 impl<'a> DesiredNetwork<'a> {
     pub fn read(object: &Meta, spec: &'a InfrastructureSpec, cluster: &'a ClusterConfig) -> Result<Self, Invalid> {
         let config = InfrastructureConfig::decode("spec.providerConfig", spec.common.provider_config.as_ref())?;
-        config.validate(cluster.surroundings.shoot.spec.networking.nodes.as_deref())?;
+        config.validate(cluster.context.shoot.spec.networking.nodes.as_deref())?;
         let rules = Rule::all(object.annotation(SECURITY_GROUP_RULES).unwrap_or_default())?;
         let public_key = public_key(spec.ssh_public_key.as_ref())?;
         Ok(Self { config, spec, cluster, rules, public_key })
@@ -50,10 +50,10 @@ impl<'a> DesiredNetwork<'a> {
         pattern.map(str::parse).transpose().map_err(|problem| Invalid::new(field("floatingPoolSubnetName"), problem))
     }
 
-    pub fn blueprint(&self, floating_pool: Part, gateway_subnets: Option<Pattern>) -> Blueprint<'_> {
+    pub fn network_spec(&self, floating_pool: Part, gateway_subnets: Option<Pattern>) -> NetworkSpec<'_> {
         let profile = &self.cluster.profile;
         let dns_servers = profile.dns_servers.iter().filter(|server| server.is_ipv4());
-        Blueprint {
+        NetworkSpec {
             config: &self.config,
             floating_pool,
             gateway_subnets,
@@ -70,7 +70,7 @@ pub fn report(status: &mut Status<Ranges>, built: &InfrastructureStatus, cluster
     let addresses = built.networks.router.external_fixed_ips.iter().filter_map(|text| text.parse::<IpAddr>().ok());
     status.details.egress_cidrs = Some(addresses.map(|address| IpNet::from(address).to_string()).collect());
 
-    let networking = &cluster.surroundings.shoot.spec.networking;
+    let networking = &cluster.context.shoot.spec.networking;
     let nodes = networking.nodes.clone().or(built.nodes_subnet().map(|subnet| subnet.cidr.clone()));
     status.details.networking = Some(Networking {
         nodes: nodes.into_iter().collect(),

@@ -15,7 +15,7 @@ pub mod worker;
 use machinist::api::extensions::Envelope;
 use machinist::cluster::{Indexed, Key, Stored};
 
-pub use self::cluster::{ClusterConfig, surroundings};
+pub use self::cluster::{ClusterConfig, cluster_context};
 pub use self::problem::{ErrorCode, Problem};
 pub use self::report::Report;
 

@@ -82,9 +82,9 @@ impl Problem {
             ErrorKind::NotAuthorised => ErrorCode::Unauthorized,
             ErrorKind::Exhausted if mentions(&["quota", "limit", "maximum number"]) => ErrorCode::QuotaExceeded,
             ErrorKind::Exhausted => ErrorCode::ResourcesDepleted,
-            ErrorKind::Passing if mentions(&["429 too many"]) => ErrorCode::RateLimitsExceeded,
-            ErrorKind::Passing if mentions(&["409 conflict"]) => ErrorCode::Dependencies,
-            ErrorKind::Passing => ErrorCode::RetryableDependencies,
+            ErrorKind::Transient if mentions(&["429 too many"]) => ErrorCode::RateLimitsExceeded,
+            ErrorKind::Transient if mentions(&["409 conflict"]) => ErrorCode::Dependencies,
+            ErrorKind::Transient => ErrorCode::RetryableDependencies,
         };
         Self::Reported { message, code }
     }
@@ -110,7 +110,7 @@ impl From<Failure> for Problem {
 
 #[cfg(test)]
 mod tests {
-    use ErrorKind::{BadClass, Exhausted, NotAuthorised, Passing};
+    use ErrorKind::{BadClass, Exhausted, NotAuthorised, Transient};
 
     use super::*;
 
@@ -123,9 +123,9 @@ mod tests {
             (NotAuthorised, "Nova answered 403 Forbidden", "ERR_INFRA_UNAUTHORIZED"),
             (Exhausted, "Quota exceeded for cores", "ERR_INFRA_QUOTA_EXCEEDED"),
             (Exhausted, "No valid host was found", "ERR_INFRA_RESOURCES_DEPLETED"),
-            (Passing, "Nova answered 429 Too Many Requests", "ERR_INFRA_RATE_LIMITS_EXCEEDED"),
-            (Passing, "Nova answered 409 Conflict", "ERR_INFRA_DEPENDENCIES"),
-            (Passing, "no answer from Nova", "ERR_RETRYABLE_INFRA_DEPENDENCIES"),
+            (Transient, "Nova answered 429 Too Many Requests", "ERR_INFRA_RATE_LIMITS_EXCEEDED"),
+            (Transient, "Nova answered 409 Conflict", "ERR_INFRA_DEPENDENCIES"),
+            (Transient, "no answer from Nova", "ERR_RETRYABLE_INFRA_DEPENDENCIES"),
         ] {
             let problem = Problem::from_stored_text(kind, text.into());
             assert!(matches!(problem, Problem::Reported { code, .. } if code.as_str() == expected), "{problem:?}");

@@ -168,7 +168,7 @@ fn put(
         (None, Some(old)) if old.condition.reason == condition.reason => old.last_update_time.clone(),
         (None, _) => Some(Time(now)),
     };
-    let condition = condition.dated(old.as_ref().map(|old| &old.condition), now);
+    let condition = condition.timestamped(old.as_ref().map(|old| &old.condition), now);
     status
         .conditions
         .insert(index.unwrap_or(status.conditions.len()), DeploymentCondition { condition, last_update_time });

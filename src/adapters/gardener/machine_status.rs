@@ -138,7 +138,7 @@ fn write_progress(status: &mut MachineStatus, progress: Progress, note: &Note, n
     {
         operation.r#type.clone_from(&last.r#type);
     }
-    status.last_operation = Some(operation.dated(status.last_operation.as_ref(), now));
+    status.last_operation = Some(operation.timestamped(status.last_operation.as_ref(), now));
 }
 
 fn write_own_conditions(status: &mut MachineStatus, progress: Progress, note: &Note, now: Timestamp) {

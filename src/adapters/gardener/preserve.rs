@@ -51,7 +51,7 @@ impl Preservable for GardenerMachine {
     fn preservation(&self, node: Option<&Node>) -> Preservation {
         let status = &self.wire.status;
         Preservation {
-            wish: match self.node_request(node).filter(|value| !value.is_empty()) {
+            mode: match self.node_request(node).filter(|value| !value.is_empty()) {
                 Some(value) => parse_mode(value).unwrap_or(PreserveMode::Unclear),
                 None => self.annotation(names::PRESERVE).and_then(parse_mode).unwrap_or_default(),
             },
@@ -122,7 +122,7 @@ impl Preservable for GardenerMachine {
             }
             PreservedDrain::Done => (true, format!("{DRAINED} {until}")),
         };
-        let reason = if preservation.wish == PreserveMode::Auto { "Preserved by MCM." } else { "Preserved by user." };
+        let reason = if preservation.mode == PreserveMode::Auto { "Preserved by MCM." } else { "Preserved by user." };
         Some(NodeCondition { kind: CONDITION, status, reason, message })
     }
 }

@@ -115,13 +115,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::test_support::{at, rubble, seeded};
+    use crate::test_support::{at, awkward_text, seeded};
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn an_entry_is_a_name_and_perhaps_a_time(name in "[a-z][a-z0-9]{0,9}", second in 0..1i64 << 32, text in rubble()) {
+        fn an_entry_is_a_name_and_perhaps_a_time(name in "[a-z][a-z0-9]{0,9}", second in 0..1i64 << 32, text in awkward_text()) {
             let timed = format!("{name} ~ {}", at(second));
             prop_assert_eq!([entry(&name), entry(&timed)], [None, Some(at(second))].map(|time| Some((&*name, time))));
             prop_assert!(entry(&text).is_none_or(|(name, _)| !name.contains(['~', ',', '/', ' '])));

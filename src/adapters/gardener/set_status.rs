@@ -24,10 +24,10 @@ pub fn update(set: &Stored<MachineSet>, report: &SetReport, now: Timestamp) -> S
     );
 
     let old_failure = find(before, Condition::REPLICA_FAILURE);
-    let failure = failure(report).map(|failure| failure.dated(old_failure, now));
+    let failure = failure(report).map(|failure| failure.timestamped(old_failure, now));
     let frozen = report.frozen.clone().map(|message| {
         Condition::new(Condition::FROZEN, "True", "OverShootingReplicaCount", message)
-            .dated(find(before, Condition::FROZEN), now)
+            .timestamped(find(before, Condition::FROZEN), now)
     });
     let others = before
         .conditions
@@ -45,7 +45,7 @@ pub fn update(set: &Stored<MachineSet>, report: &SetReport, now: Timestamp) -> S
         conditions: others.chain(&failure).chain(&frozen).cloned().collect(),
         preserved_failed_replicas: Some(counts.preserved).filter(|&count| count > 0),
         auto_preserve_failed_machine_count: Some(auto_preserved).filter(|&count| count > 0),
-        last_operation: operation.map(|operation| operation.dated(old_operation, now)).or(old_operation.cloned()),
+        last_operation: operation.map(|operation| operation.timestamped(old_operation, now)).or(old_operation.cloned()),
         failed_machines: failed_machines([report.snapshot]),
     };
     let mut update = StatusUpdate { patch: patch::between(before, &status), ..StatusUpdate::default() };

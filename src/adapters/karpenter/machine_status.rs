@@ -3,7 +3,7 @@
 use engine::Reason;
 use engine::lifecycle::{Progress, Stage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machinist::api::condition::{Condition, HELD, READY, clipped};
+use machinist::api::condition::{Condition, HELD, READY, truncated};
 use machinist::api::karpenter::{Machine, MachineStatus, Taint, names};
 use machinist::api::labels::UNINITIALIZED;
 use machinist::api::{names as own, quantities};
@@ -118,7 +118,7 @@ fn write_upstream_conditions(machine: &Stored<Machine>, status: &mut MachineStat
     let (stage_name, stage_message) = current.reason_and_message();
     let launching = status.provider_id.is_none().then(|| {
         let reason = if current.severity.is_some() { Reason::LaunchFailed.as_str() } else { "Launching" };
-        (reason, clipped(stage_message, MAX_LAUNCH_MESSAGE).unwrap_or_default())
+        (reason, truncated(stage_message, MAX_LAUNCH_MESSAGE).unwrap_or_default())
     });
     let registering: Option<Unmet> = match (&status.provider_id, &status.node_name) {
         (None, _) => Some(("NotLaunched", "There is no VM yet".into())),

@@ -12,7 +12,7 @@ use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
 use super::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
 use crate::api::labels;
-use crate::api::{GoDuration, Invalid, MOST_REPLICAS, Quantity};
+use crate::api::{GoDuration, Invalid, MAX_REPLICA_COUNT, Quantity};
 
 type Annotations = BTreeMap<String, String>;
 
@@ -29,8 +29,8 @@ fn read<T>(all: &Annotations, key: &str, parse: impl Fn(&str) -> Result<T, Strin
 fn count(text: &str) -> Result<u32, String> {
     let count = text.parse::<i64>().ok().and_then(|count| count.try_into().ok());
     count
-        .filter(|count| *count <= MOST_REPLICAS)
-        .ok_or_else(|| format!("{text:?} is not a count from 0 to {MOST_REPLICAS}"))
+        .filter(|count| *count <= MAX_REPLICA_COUNT)
+        .ok_or_else(|| format!("{text:?} is not a count from 0 to {MAX_REPLICA_COUNT}"))
 }
 
 /// In millionths.

@@ -91,7 +91,7 @@ impl CheckSpec {
 
     /// Returns the limit from `unhealthyRange`, or else from `maxUnhealthy`, or `None` if the spec sets neither.
     pub fn limit(&self) -> Result<Option<Limit>, Invalid> {
-        let Some(range) = &self.unhealthy_range else { return Ok(self.max_unhealthy.map(|max| Limit::Most(max.0))) };
+        let Some(range) = &self.unhealthy_range else { return Ok(self.max_unhealthy.map(|max| Limit::Max(max.0))) };
         let ends = range.strip_prefix('[').and_then(|range| range.strip_suffix(']')?.split_once('-'));
         let range =
             ends.and_then(|(low, high)| Some(low.parse().ok()?..=high.parse().ok()?)).filter(|range| !range.is_empty());

@@ -51,7 +51,7 @@ pub struct Naming {
 
 impl Naming {
     /// Renders a Machine's name from a naming template.
-    pub fn spell(template: &str, cluster: &str, set: &str, random: &str) -> String {
+    pub fn render(template: &str, cluster: &str, set: &str, random: &str) -> String {
         static FIELD: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\{\{ *\.(cluster\.name|machineSet\.name|random) *\}\}").expect("the pattern is valid")
         });
@@ -64,7 +64,7 @@ impl Naming {
     }
 
     fn validate(template: &str) -> Result<(), Invalid> {
-        let [one, other] = ["a", "b"].map(|random| Self::spell(template, "cluster", "set", random));
+        let [one, other] = ["a", "b"].map(|random| Self::render(template, "cluster", "set", random));
         let problem =
             "must have {{ .random }}, and else only a-z, 0-9, '-', '.', {{ .cluster.name }} and {{ .machineSet.name }}";
         if one == other || !labels::is_domain(&one) {

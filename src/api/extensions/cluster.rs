@@ -31,12 +31,12 @@ pub struct ClusterSpec {
 /// The fields that we read of the CloudProfile and the Shoot that a Cluster embeds.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Surroundings {
+pub struct ClusterContext {
     pub cloud_profile: CloudProfile,
     pub shoot: Shoot,
 }
 
-impl Surroundings {
+impl ClusterContext {
     pub fn read(spec: &ClusterSpec) -> Result<Self, Invalid> {
         api::read("spec", &api::without_nulls(serde_json::json!(spec)))
     }

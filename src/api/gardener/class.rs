@@ -65,7 +65,7 @@ pub struct ClassNodeTemplate {
 
 impl ClassNodeTemplate {
     /// Returns the capacity, virtual capacity included, under the resource names that a Node uses.
-    pub fn promised(&self) -> BTreeMap<String, Quantity> {
+    pub fn node_capacity(&self) -> BTreeMap<String, Quantity> {
         let mut capacity = self.capacity.clone();
         capacity.extend(self.virtual_capacity.clone().unwrap_or_default());
         // Gardener's classes list a resource `gpu`, mostly as 0. No Node has a resource of that name.

@@ -54,7 +54,7 @@ impl LastOperation {
 
     /// Sets the update time to `now`, unless the operation only repeats `previous` and so keeps its time.
     #[must_use]
-    pub fn dated(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
+    pub fn timestamped(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
         self.last_update_time = previous.and_then(|previous| previous.last_update_time.clone());
         if previous != Some(&self) {
             self.last_update_time = Some(Time(now));
@@ -116,7 +116,7 @@ impl Condition {
 
     /// Sets the transition time to `now`, unless `previous` had the same status, in which case its time is kept.
     #[must_use]
-    pub fn dated(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
+    pub fn timestamped(mut self, previous: Option<&Self>, now: jiff::Timestamp) -> Self {
         let unchanged = previous.filter(|previous| previous.status == self.status);
         self.last_transition_time = unchanged.map_or(Some(Time(now)), |previous| previous.last_transition_time.clone());
         self

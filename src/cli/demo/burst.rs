@@ -12,7 +12,7 @@ use machinist::cluster::Stored;
 use machinist::cluster::kinds::Pod;
 
 use super::scene::is_up;
-use super::screen::Picture;
+use super::screen::View;
 
 /// As in `examples/provisioner/burst.yaml`.
 const PODS: usize = 30;
@@ -58,7 +58,7 @@ impl Burst {
     }
 }
 
-impl Picture for Burst {
+impl View for Burst {
     fn headline(&self) -> String {
         let total = price(self.rows.iter().map(|row| row.launch.price_micros).sum());
         format!(

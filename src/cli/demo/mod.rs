@@ -15,8 +15,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use self::burst::Burst;
-use self::scene::{Camera, Scene};
-use self::screen::{Picture, Screen};
+use self::scene::{Observer, Scene};
+use self::screen::{Screen, View};
 
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
@@ -48,7 +48,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let interrupted = super::interrupted()?;
-    screen.say(&demo.invitation());
+    screen.print_line(&demo.invitation());
     tokio::select! {
         outcome = demo.stay_up() => outcome,
         () = interrupted => Ok(()),
@@ -65,39 +65,39 @@ struct Demo {
 impl Demo {
     async fn play(args: &Args, screen: &Screen) -> Result<Self> {
         let mut demo = Self::set_up(args, screen).await?;
-        let camera = Camera::start(&Cluster::connect(Some(&demo.sandbox.kubeconfig("admin"))).await?).await?;
+        let observer = Observer::start(&Cluster::connect(Some(&demo.sandbox.kubeconfig("admin"))).await?).await?;
 
-        screen.say("\nCreating a MachineDeployment of ten machines, and pods under a disruption budget");
+        screen.print_line("\nCreating a MachineDeployment of ten machines, and pods under a disruption budget");
         demo.sandbox.kubectl(&["apply", "--filename=-"], &[CLASSES, DEPLOYMENT].join("---\n")).await?;
-        demo.film(|| camera.scene(), screen, |scene| scene.is_settled_on("small")).await?;
+        demo.show_until(|| observer.scene(), screen, |scene| scene.is_settled_on("small")).await?;
         demo.sandbox.kubectl(&["apply", "--filename=-"], WORKLOAD).await?;
-        demo.film(|| camera.scene(), screen, Scene::all_pods_are_ready).await?;
+        demo.show_until(|| observer.scene(), screen, Scene::all_pods_are_ready).await?;
         screen.keep();
 
-        screen.say("\nRolling it from class small to class large");
+        screen.print_line("\nRolling it from class small to class large");
         let edit = json!({"spec": {"template": {"spec": {"class": {"name": "large"}}}}}).to_string();
         demo.sandbox.kubectl(&["patch", "machinedeployment", "workers", "--type=merge", "--patch", &edit], "").await?;
         let started = Instant::now();
         let scenes = demo
-            .film(|| camera.scene(), screen, |scene| scene.is_settled_on("large") && scene.all_pods_are_ready())
+            .show_until(|| observer.scene(), screen, |scene| scene.is_settled_on("large") && scene.all_pods_are_ready())
             .await?;
         screen.keep();
-        screen.say(&format!("\nRolled in {} s. {}", started.elapsed().as_secs(), scene::summary(&scenes)));
+        screen.print_line(&format!("\nRolled in {} s. {}", started.elapsed().as_secs(), scene::summary(&scenes)));
 
-        screen.say("\nCreating a Provisioner, and a burst of pods that fit nowhere");
+        screen.print_line("\nCreating a Provisioner, and a burst of pods that fit nowhere");
         demo.sandbox.kubectl(&["apply", "--filename=-"], &[PROVISIONER, BURST].join("---\n")).await?;
         let started = Instant::now();
-        demo.film(|| camera.burst(), screen, Burst::is_served).await?;
+        demo.show_until(|| observer.burst(), screen, Burst::is_served).await?;
         screen.keep();
-        screen.say(&format!(
+        screen.print_line(&format!(
             "\nServed in {} s, by machines that were chosen for their price.",
             started.elapsed().as_secs()
         ));
 
-        screen.say("\nThe burst ends, and its machines are given back");
+        screen.print_line("\nThe burst ends, and its machines are given back");
         demo.sandbox.kubectl(&["scale", "deployment", "render", "cache", "--replicas=0"], "").await?;
-        demo.film(|| camera.burst(), screen, Burst::is_over).await?;
-        screen.say("All are gone.");
+        demo.show_until(|| observer.burst(), screen, Burst::is_over).await?;
+        screen.print_line("All are gone.");
         Ok(demo)
     }
 
@@ -124,12 +124,12 @@ impl Demo {
             "manager",
             format!("run --kubeconfig=manager.kubeconfig --driver=sim={cloud_address} --consolidate-after=3s"),
         )?;
-        screen.say("A control plane, a simulated cloud and machinist are running on loopback.");
+        screen.print_line("A control plane, a simulated cloud and machinist are running on loopback.");
         Ok(Self { programs: [cloud, manager], sandbox, cloud_address })
     }
 
     /// Shows the cluster until it is `done`, and returns what was shown.
-    async fn film<P: Picture>(
+    async fn show_until<P: View>(
         &mut self,
         look: impl Fn() -> P,
         screen: &Screen,

@@ -10,13 +10,13 @@ use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Cache, Cluster, Key, Stored};
 
 use super::burst::Burst;
-use super::screen::Picture;
+use super::screen::View;
 
 pub fn is_up(pod: &Pod) -> bool {
     pod.ready && pod.ends_at.is_none()
 }
 
-pub struct Camera {
+pub struct Observer {
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     machines: Arc<Cache<Stored<Machine>>>,
     provisioned: Arc<Cache<Stored<karpenter::Machine>>>,
@@ -39,7 +39,7 @@ pub struct Scene {
     ready_pods: usize,
 }
 
-impl Camera {
+impl Observer {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
         let (deployments, machines, provisioned, pods) = tokio::try_join!(
             Cache::start(cluster, &[]),
@@ -89,7 +89,7 @@ impl Scene {
     }
 }
 
-impl Picture for Scene {
+impl View for Scene {
     fn headline(&self) -> String {
         let running = |class| self.rows.iter().filter(|row| row.phase == Phase::Running && row.class == class).count();
         let (machines, small, large) = (self.rows.len(), running("small"), running("large"));

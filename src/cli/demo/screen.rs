@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish};
 use parking_lot::Mutex;
 
 /// Something that is going on.
-pub trait Picture {
+pub trait View {
     fn headline(&self) -> String;
 
     fn rows(&self) -> Vec<String>;
@@ -27,7 +27,7 @@ impl Screen {
     }
 
     /// Prints text that stays.
-    pub fn say(&self, text: &str) {
+    pub fn print_line(&self, text: &str) {
         self.live.disable_steady_tick();
         self.live.finish_and_clear();
         // The demo goes on even if no one reads.
@@ -48,13 +48,13 @@ impl Screen {
             self.live.enable_steady_tick(Duration::from_millis(100));
             self.live.set_message(format!("{headline}{rows}"));
         } else if previous != headline {
-            self.say(&format!("  {headline}"));
+            self.print_line(&format!("  {headline}"));
         }
     }
 
     /// Leaves what was last shown on the screen.
     pub fn keep(&self) {
         let (headline, rows) = std::mem::take(&mut *self.shown.lock());
-        self.say(&if self.live.is_hidden() { rows } else { format!("  {headline}{rows}") });
+        self.print_line(&if self.live.is_hidden() { rows } else { format!("  {headline}{rows}") });
     }
 }

@@ -2,7 +2,7 @@ use anyhow::Result;
 use console::style;
 
 use super::text::Page;
-use super::{Habits, ManagerFlags};
+use super::{KubectlFlags, ManagerFlags};
 use crate::cli::print;
 use crate::inspect::{Explained, Kind, explain};
 
@@ -12,21 +12,21 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
     #[command(flatten)]
-    habits: Habits,
+    kubectl: KubectlFlags,
     #[command(flatten)]
     manager: ManagerFlags,
 }
 
-pub(crate) async fn run(Args { object, habits, manager }: Args) -> Result<()> {
-    let session = habits.open(habits.connect().await?, &manager, None).await?;
+pub(crate) async fn run(Args { object, kubectl, manager }: Args) -> Result<()> {
+    let session = kubectl.open(kubectl.connect().await?, &manager, None).await?;
     let object = session.find(&object, &[Kind::Pod, Kind::Node, Kind::Machine, Kind::Deployment, Kind::Provisioner])?;
     let explanation = explain(&session.inspector, &object).await?;
-    print(&habits.render(&explanation, || page(&explanation, session.all_namespaces))?)
+    print(&kubectl.render(&explanation, || page(&explanation, session.all_namespaces))?)
 }
 
 fn page(Explained { object, summary, reasons }: &Explained, namespaces: bool) -> String {
     let mut page = Page::new(namespaces);
-    page.hang("", &format!("{} {summary}.", page.name(object)));
+    page.wrap("", &format!("{} {summary}.", page.name(object)));
     for reason in reasons {
         page.gap();
         page.reason(&style("•").dim().to_string(), reason);

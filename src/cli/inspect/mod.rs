@@ -23,7 +23,7 @@ use crate::manager::Options;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "As in kubectl")]
-struct Habits {
+struct KubectlFlags {
     /// The cluster that holds the Machines [default: as kubectl finds it]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -117,7 +117,7 @@ fn read_kind(word: &str) -> Option<(Kind, Option<Api>)> {
     }
 }
 
-impl Habits {
+impl KubectlFlags {
     async fn connect(&self) -> Result<Cluster> {
         Ok(Cluster::connect_to(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
     }
@@ -131,7 +131,7 @@ impl Habits {
     ) -> Result<Session> {
         let namespace = self.namespace.clone().unwrap_or_else(|| cluster.client().default_namespace().into());
         let (published, is_confined) = match Published::list(&cluster, None).await {
-            _ if cluster.is_imaginary() => (Vec::new(), false),
+            _ if cluster.is_offline() => (Vec::new(), false),
             Err(error) if error.is_forbidden() => {
                 (Published::list(&cluster, Some(&namespace)).await.unwrap_or_default(), true)
             }
@@ -153,7 +153,7 @@ impl Habits {
         };
         let Options { fleet: mut options, discover_apis, .. } = args.options(cluster.clone(), target, Vec::new())?;
         let namespaces = &mut options.settings.namespaces;
-        if self.all_namespaces || cluster.is_imaginary() {
+        if self.all_namespaces || cluster.is_offline() {
             namespaces.clear();
         } else if is_confined {
             *namespaces = vec![namespace.clone()];

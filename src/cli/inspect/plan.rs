@@ -10,8 +10,8 @@ use machinist::cloud::protocol::{InstanceTypesResponse, Placement};
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::Catalogue;
 
-use super::text::{Page, counted, plain, some};
-use super::{Habits, ManagerFlags};
+use super::text::{Page, abbreviate, counted, plain};
+use super::{KubectlFlags, ManagerFlags};
 use crate::cli::print;
 use crate::inspect::{Change, LocalVolume, Plan, plan};
 
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     detailed_exitcode: bool,
     #[command(flatten)]
-    habits: Habits,
+    kubectl: KubectlFlags,
     #[command(flatten)]
     manager: ManagerFlags,
 }
@@ -46,11 +46,11 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         manifests.extend(found);
     }
     let catalogue = args.catalogue.as_deref().map(offered).transpose()?;
-    let cluster = if args.offline { Cluster::imaginary() } else { args.habits.connect().await? };
-    let session = args.habits.open(cluster, &args.manager, catalogue).await?;
-    let confined = args.habits.namespace.is_some() && !args.habits.all_namespaces;
+    let cluster = if args.offline { Cluster::offline() } else { args.kubectl.connect().await? };
+    let session = args.kubectl.open(cluster, &args.manager, catalogue).await?;
+    let confined = args.kubectl.namespace.is_some() && !args.kubectl.all_namespaces;
     let plan = Box::pin(plan(&session.inspector, &manifests, &session.namespace, confined)).await?;
-    print(&args.habits.render(&plan, || page(&plan, &session.namespace))?)?;
+    print(&args.kubectl.render(&plan, || page(&plan, &session.namespace))?)?;
     ensure!(
         plan.not_previewed.is_empty(),
         "the plan is incomplete:\n  {}",
@@ -106,15 +106,15 @@ fn page(plan: &Plan, namespace: &str) -> String {
         page.gap();
     }
     for unplaced in &plan.unplaced {
-        page.hang(
+        page.wrap(
             &format!("{} ", style("!").red().bold()),
-            &format!("{} would get no machine: {}", counted(unplaced.pods.len(), "pod"), some(&unplaced.pods)),
+            &format!("{} would get no machine: {}", counted(unplaced.pods.len(), "pod"), abbreviate(&unplaced.pods)),
         );
-        unplaced.reasons.iter().for_each(|reason| page.hang("  - ", reason));
+        unplaced.reasons.iter().for_each(|reason| page.wrap("  - ", reason));
         page.gap();
     }
     for warning in &plan.warnings {
-        page.hang(&format!("{} ", style("Warning:").yellow().bold()), warning);
+        page.wrap(&format!("{} ", style("Warning:").yellow().bold()), warning);
     }
     page.gap();
     let sum = |count: fn(&Change) -> usize| plan.changes.iter().map(count).sum::<usize>();
@@ -136,7 +136,7 @@ fn page(plan: &Plan, namespace: &str) -> String {
 
 fn describe(page: &mut Page, change: &Change) {
     let mut entry = |mark: &str, label: &str, colour: Color, text: &str| {
-        page.hang(&format!("  {} ", style(format!("{mark:<1} {label:<8}")).fg(colour)), text);
+        page.wrap(&format!("  {} ", style(format!("{mark:<1} {label:<8}")).fg(colour)), text);
     };
     for (index, cause) in change.causes.iter().enumerate() {
         entry("", if index == 0 { "because" } else { "" }, Color::Cyan, cause);
@@ -150,7 +150,7 @@ fn describe(page: &mut Page, change: &Change) {
         ("-", "remove", Color::Red, &change.removed),
     ] {
         if !names.is_empty() {
-            entry(mark, label, colour, &format!("{}: {}", names.len(), some(names)));
+            entry(mark, label, colour, &format!("{}: {}", names.len(), abbreviate(names)));
         }
     }
     if !change.new_machines.is_empty() {
@@ -179,7 +179,7 @@ fn describe(page: &mut Page, change: &Change) {
             "",
             "moves",
             Color::Cyan,
-            &format!("{}: {}", counted(change.pods_moved.len(), "pod"), some(&change.pods_moved)),
+            &format!("{}: {}", counted(change.pods_moved.len(), "pod"), abbreviate(&change.pods_moved)),
         );
     }
     for LocalVolume { machine, volume, claim, discarded } in &change.local_volumes {

@@ -5,7 +5,7 @@ use machinist::api::{GoDuration, labels};
 use serde_json::json;
 
 use super::text::{Page, age, plain};
-use super::{Habits, ManagerFlags, Session};
+use super::{KubectlFlags, ManagerFlags, Session};
 use crate::cli::flags::Switch;
 use crate::cli::print;
 use crate::inspect::{self, Edit, Kind, Revision, RolloutState, Subject};
@@ -15,7 +15,7 @@ pub struct Args {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    habits: Habits,
+    kubectl: KubectlFlags,
 }
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ fn annotation(text: &str) -> Result<(String, String), String> {
     labels::validate("", key, "").map(|()| (key.into(), value.into())).map_err(|invalid| invalid.problem)
 }
 
-pub(crate) async fn run(Args { verb, habits }: Args) -> Result<()> {
+pub(crate) async fn run(Args { verb, kubectl }: Args) -> Result<()> {
     let (Verb::Status { object, .. }
     | Verb::History { object, .. }
     | Verb::Undo { object, .. }
@@ -78,15 +78,15 @@ pub(crate) async fn run(Args { verb, habits }: Args) -> Result<()> {
     | Verb::Resume(object)
     | Verb::Restart(object)) = &verb;
     let without_pods = ManagerFlags { target_kubeconfig: Some("none".into()), flags: Vec::new() };
-    let session = habits.open(habits.connect().await?, &without_pods, None).await?;
+    let session = kubectl.open(kubectl.connect().await?, &without_pods, None).await?;
     let object = session.find(&object.words, &[Kind::Deployment, Kind::Provisioner])?;
     let edit = match verb {
         Verb::Status { watch, timeout, .. } => {
             let limit = GoDuration::unless_zero(Some(&timeout)).unwrap_or(Duration::MAX);
-            let followed = tokio::time::timeout(limit, follow(&session, &habits, &object, watch)).await;
+            let followed = tokio::time::timeout(limit, follow(&session, &kubectl, &object, watch)).await;
             return followed.ok().with_context(|| format!("{object} has not rolled out within {timeout}"))?;
         }
-        Verb::History { revision, .. } => return print(&history(&session, &habits, &object, revision)?),
+        Verb::History { revision, .. } => return print(&history(&session, &kubectl, &object, revision)?),
         Verb::Pause(_) => Edit::Pause,
         Verb::Resume(_) => Edit::Resume,
         Verb::Restart(_) => Edit::Restart,
@@ -95,10 +95,10 @@ pub(crate) async fn run(Args { verb, habits }: Args) -> Result<()> {
         }
     };
     let done = inspect::edit(&session.inspector, &session.cluster, &object, edit).await?;
-    print(&habits.render(&json!({"object": object, "result": done}), || format!("{object} {done}\n"))?)
+    print(&kubectl.render(&json!({"object": object, "result": done}), || format!("{object} {done}\n"))?)
 }
 
-async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: bool) -> Result<()> {
+async fn follow(session: &Session, kubectl: &KubectlFlags, object: &Subject, waits: bool) -> Result<()> {
     let mut last = None;
     loop {
         let state = inspect::rollout_state(&session.inspector, object)?;
@@ -108,8 +108,8 @@ async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: boo
         };
         let is_last = !waits || matches!(state, RolloutState::Complete(_));
         // A program gets one document.
-        if last.as_ref() != Some(&state) && (is_last || habits.output.is_none()) {
-            print(&habits.render(&state, || message + "\n")?)?;
+        if last.as_ref() != Some(&state) && (is_last || kubectl.output.is_none()) {
+            print(&kubectl.render(&state, || message + "\n")?)?;
         }
         if is_last {
             return Ok(());
@@ -119,7 +119,7 @@ async fn follow(session: &Session, habits: &Habits, object: &Subject, waits: boo
     }
 }
 
-fn history(session: &Session, habits: &Habits, object: &Subject, wanted: Option<u64>) -> Result<String> {
+fn history(session: &Session, kubectl: &KubectlFlags, object: &Subject, wanted: Option<u64>) -> Result<String> {
     let revisions = inspect::history(&session.inspector, object)?;
     if let Some(wanted) = wanted {
         let found = revisions
@@ -127,14 +127,14 @@ fn history(session: &Session, habits: &Habits, object: &Subject, wanted: Option<
             .find(|each| each.revision == wanted)
             .with_context(|| format!("{object} has no revision {wanted}"))?;
         let yaml = serde_saphyr::to_string(found)?;
-        return habits.render(found, || yaml);
+        return kubectl.render(found, || yaml);
     }
     let row = |each: &Revision| {
         let [class, cause] = [&each.class, &each.change_cause].map(|text| plain(text.as_deref().unwrap_or("-")));
         let number = format!("{}{}", each.revision, if each.is_current { " (current)" } else { "" });
         vec![number, each.set.clone(), class, each.machines.to_string(), age(each.created), cause]
     };
-    habits.render(&revisions, || {
+    kubectl.render(&revisions, || {
         let mut page = Page::default();
         page.table(
             &["REVISION", "SET", "CLASS", "MACHINES", "AGE", "CHANGE-CAUSE"],

@@ -4,12 +4,12 @@ use anyhow::Result;
 use console::{Term, style};
 
 use super::text::{Page, age, counted, plain};
-use super::{Format, Habits, ManagerFlags};
+use super::{Format, KubectlFlags, ManagerFlags};
 use crate::cli::{interrupted, print};
 use crate::inspect::{Kind, Row, Status, status};
 
 /// Of a pool's machines that have no problem, and of the problems.
-const MOST_SHOWN: usize = 10;
+const MAX_SHOWN: usize = 10;
 const BAR: u32 = 8;
 
 #[derive(clap::Args)]
@@ -24,19 +24,22 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    habits: Habits,
+    kubectl: KubectlFlags,
     #[command(flatten)]
     manager: ManagerFlags,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let session = args.habits.open(args.habits.connect().await?, &args.manager, None).await?;
+    let session = args.kubectl.open(args.kubectl.connect().await?, &args.manager, None).await?;
     let only = (!args.object.is_empty())
         .then(|| session.find(&args.object, &[Kind::Deployment, Kind::Provisioner]))
         .transpose()?;
     let look = || -> Result<_> {
         let status = status(&session.inspector, session.scope(), only.as_ref());
-        Ok((args.habits.render(&status, || page(&status, session.scope(), args.all))?, serde_json::to_string(&status)?))
+        Ok((
+            args.kubectl.render(&status, || page(&status, session.scope(), args.all))?,
+            serde_json::to_string(&status)?,
+        ))
     };
     if !args.watch {
         return print(&look()?.0);
@@ -44,13 +47,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let (terminal, mut last, mut interrupted) = (Term::stdout(), None, Box::pin(interrupted()?));
     loop {
         let (text, content) = look()?;
-        if terminal.is_term() && args.habits.output.is_none() {
+        if terminal.is_term() && args.kubectl.output.is_none() {
             let lines = text.lines().take(usize::from(terminal.size().0).saturating_sub(1));
             // To the top, and each line over the last, which does not flicker.
             terminal.write_str(&lines.fold("\x1b[H".to_owned(), |all, line| all + line + "\x1b[K\n"))?;
             terminal.clear_to_end_of_screen()?;
         } else if last.as_ref() != Some(&content) {
-            let between = if matches!(args.habits.output, Some(Format::Yaml)) { "---\n" } else { "\n" };
+            let between = if matches!(args.kubectl.output, Some(Format::Yaml)) { "---\n" } else { "\n" };
             // A reader that has had enough ends it.
             if terminal.write_str(&format!("{}{text}", if last.is_some() { between } else { "" })).is_err() {
                 return Ok(());
@@ -64,33 +67,33 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
-    let (mut page, most) = (Page::new(namespace.is_none()), if all { usize::MAX } else { MOST_SHOWN });
+    let (mut page, limit) = (Page::new(namespace.is_none()), if all { usize::MAX } else { MAX_SHOWN });
     if status.items.is_empty() && status.problems.is_empty() {
         return match namespace {
             Some(namespace) => format!("There are no machines in the namespace {namespace}. -A looks in all.\n"),
             None => "There are no machines.\n".into(),
         };
     }
-    for problem in status.problems.iter().take(most) {
+    for problem in status.problems.iter().take(limit) {
         page.reason(&style("!").red().bold().to_string(), problem);
     }
-    if status.problems.len() > most {
-        page.line(format!("  and {} (--all)", counted(status.problems.len() - most, "more problem")));
+    if status.problems.len() > limit {
+        page.line(format!("  and {} (--all)", counted(status.problems.len() - limit, "more problem")));
     }
     page.gap();
     let mut rows = Vec::new();
     for item in &status.items {
         rows.push(cells(&style(page.name(&item.object)).bold().to_string(), item));
-        branch(&mut rows, "", item, most);
+        branch(&mut rows, "", item, limit);
     }
     page.table(&["NAME", "STATE", "CPU", "MEM", "PRICE", "AGE"], rows, 2..6);
     page.gap();
     if !status.kept.is_empty() {
         page.line(style("Kept:").bold().to_string());
     }
-    status.kept.iter().take(most).for_each(|kept| page.reason(&style("•").dim().to_string(), kept));
-    if status.kept.len() > most {
-        page.line(format!("  and {} (--all)", counted(status.kept.len() - most, "more machine")));
+    status.kept.iter().take(limit).for_each(|kept| page.reason(&style("•").dim().to_string(), kept));
+    if status.kept.len() > limit {
+        page.line(format!("  and {} (--all)", counted(status.kept.len() - limit, "more machine")));
     }
     page.gap();
     let pending = if status.pending_pods > 0 {
@@ -102,13 +105,13 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     page.finish()
 }
 
-fn branch(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, most: usize) {
-    let shown = parent.children.len().min(most.max(parent.children.iter().filter(|child| child.has_problem).count()));
+fn branch(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, limit: usize) {
+    let shown = parent.children.len().min(limit.max(parent.children.iter().filter(|child| child.has_problem).count()));
     let left_out = parent.children.len() - shown;
     for (index, child) in parent.children[..shown].iter().enumerate() {
         let (fork, stem) = if index + 1 == shown && left_out == 0 { ("└─", "  ") } else { ("├─", "│ ") };
         rows.push(cells(&format!("{}{}", style(format!("{indent}{fork}")).dim(), child.object.key.name), child));
-        branch(rows, &format!("{indent}{stem}"), child, most);
+        branch(rows, &format!("{indent}{stem}"), child, limit);
     }
     if left_out > 0 {
         rows.push(vec![style(format!("{indent}└─{left_out} more (--all)")).dim().to_string()]);

@@ -35,7 +35,7 @@ impl Page {
     }
 
     /// Wraps the `text`, which anyone may have written, beside the `label`.
-    pub fn hang(&mut self, label: &str, text: &str) {
+    pub fn wrap(&mut self, label: &str, text: &str) {
         let width = Term::stdout().size_checked().map_or(80, |(_, columns)| usize::from(columns).clamp(40, 120));
         let indent = measure_text_width(label);
         // Names are kept whole, to be copied.
@@ -87,9 +87,9 @@ impl Page {
         let object = object.as_ref().map(|object| format!("{}  ", style(self.name(object)).bold())).unwrap_or_default();
         let since = since.map(|since| style(format!("  for {}", age(since))).dim().to_string()).unwrap_or_default();
         self.line(format!("{mark} {object}{}{since}", style(reason).yellow()));
-        self.hang("  ", &sentence(message));
+        self.wrap("  ", &sentence(message));
         if let Some(remedy) = remedy {
-            self.hang(&format!("  {} ", style("→").green()), remedy);
+            self.wrap(&format!("  {} ", style("→").green()), remedy);
         }
     }
 }
@@ -121,8 +121,8 @@ pub fn counted(number: usize, noun: &str) -> String {
 }
 
 /// The first few.
-pub fn some(names: &[String]) -> String {
-    const MOST: usize = 4;
-    let more = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
-    names.iter().take(MOST).join(", ") + &more
+pub fn abbreviate(names: &[String]) -> String {
+    const MAX_NAMES: usize = 4;
+    let more = if names.len() > MAX_NAMES { format!(" and {} more", names.len() - MAX_NAMES) } else { String::new() };
+    names.iter().take(MAX_NAMES).join(", ") + &more
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
-use super::{Address, LARGEST_REPLY, Tls, root_cause};
+use super::{Address, MAX_REPLY_BYTES, Tls, root_cause};
 use crate::cloud::protocol::driver_client::DriverClient;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
@@ -32,7 +32,7 @@ pub struct Remote(DriverClient<Channel>);
 
 impl Remote {
     pub fn new(address: &Address, tls: Option<&Tls>) -> Result<Self, String> {
-        Ok(Self(DriverClient::new(channel(address, tls)?).max_decoding_message_size(LARGEST_REPLY)))
+        Ok(Self(DriverClient::new(channel(address, tls)?).max_decoding_message_size(MAX_REPLY_BYTES)))
     }
 }
 

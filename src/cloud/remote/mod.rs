@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::{Error, ErrorKind};
 
 /// The size in bytes of the largest gRPC response that a client accepts.
-pub const LARGEST_REPLY: usize = 32 << 20;
+pub const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// The certificates and the key that a client or a server needs for mutual TLS.
 #[derive(Clone)]
@@ -44,13 +44,13 @@ impl From<Status> for Error {
         let kind = match status.code() {
             // A status with a source was made by our own transport, so its code does not come from the driver.
             _ if std::error::Error::source(&status).is_some() => {
-                return ErrorKind::Passing.because(format!("unreachable: {}", root_cause(&status)));
+                return ErrorKind::Transient.because(format!("unreachable: {}", root_cause(&status)));
             }
             Code::NotFound => ErrorKind::NotFound,
             Code::ResourceExhausted => ErrorKind::Exhausted,
             Code::InvalidArgument => ErrorKind::BadClass,
             Code::Unauthenticated | Code::PermissionDenied => ErrorKind::NotAuthorised,
-            _ => ErrorKind::Passing,
+            _ => ErrorKind::Transient,
         };
         kind.because(if status.message().is_empty() { status.code().description() } else { status.message() })
     }
@@ -63,7 +63,7 @@ impl From<Error> for Status {
             ErrorKind::Exhausted => Code::ResourceExhausted,
             ErrorKind::BadClass => Code::InvalidArgument,
             ErrorKind::NotAuthorised => Code::Unauthenticated,
-            ErrorKind::Passing => Code::Unavailable,
+            ErrorKind::Transient => Code::Unavailable,
         };
         Self::new(code, message)
     }

@@ -122,7 +122,7 @@ impl UntypedCache {
             in_doubt: Mutex::default(),
             optional: optional || cluster.is_read_only(),
         });
-        if cluster.is_imaginary() {
+        if cluster.is_offline() {
             return Ok(cache);
         }
         let scopes = scopes.into_iter().enumerate();

@@ -1,20 +1,20 @@
 use std::sync::Arc;
 
 use crate::api::Invalid;
-use crate::api::extensions::{self, ControlPlane, Envelope, Infrastructure, Surroundings, Worker};
+use crate::api::extensions::{self, ClusterContext, ControlPlane, Envelope, Infrastructure, Worker};
 use crate::cluster::{Cached, Identity, Indexed, Key, Lookup, Stored};
 
 /// Gardener's Cluster, which is named after the namespace that it describes.
 pub struct Description {
     pub id: Identity,
-    pub surroundings: Result<Arc<Surroundings>, Invalid>,
+    pub context: Result<Arc<ClusterContext>, Invalid>,
 }
 
 impl Cached for Description {
     type Wire = extensions::Cluster;
 
     fn from_wire(id: Identity, cluster: Self::Wire) -> Self {
-        Self { id, surroundings: Surroundings::read(&cluster.spec).map(Arc::new) }
+        Self { id, context: ClusterContext::read(&cluster.spec).map(Arc::new) }
     }
 
     fn id(&self) -> &Identity {

@@ -25,7 +25,7 @@ pub struct Pod {
     pub labels: Shared<Labels>,
     pub needs: Shared<Needs>,
     /// Why a part of `needs` could not be read.
-    pub flaw: Option<Shared<String>>,
+    pub needs_error: Option<Shared<String>>,
     /// The scheduling state, which is kept only while the pod waits for a node.
     pub pending: Option<Box<Pending>>,
     /// The uid of the pod's controller, which would replace it.
@@ -191,7 +191,7 @@ impl Cached for Pod {
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::from_ref(&needs),
-            flaw: error.map(Shared::new),
+            needs_error: error.map(Shared::new),
             pending,
             controller: controller.map(|owner| Shared::new(owner.uid.clone())),
             controller_kind: match controller.map(|owner| &*owner.kind) {
@@ -247,7 +247,7 @@ fn eviction_preference(labels: &Labels, annotations: &Labels) -> EvictionPrefere
         _ if [autoscaler::SAFE_TO_EVICT, autoscaler::DAEMON_POD].map(annotated).contains(&Some(true)) => {
             EvictionPreference::SafeToEvict
         }
-        _ => EvictionPreference::Unsaid,
+        _ => EvictionPreference::Unspecified,
     }
 }
 

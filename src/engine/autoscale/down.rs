@@ -17,9 +17,9 @@ pub struct Group {
     /// The number of nodes that the group has above its minimum size.
     pub spare: u32,
     /// The nodes that a rollout is about to remove, whose pods need room too.
-    pub surplus: Vec<usize>,
+    pub surge: Vec<usize>,
     /// The end of the scale-down cooldown. No node of the group is removed before this time.
-    pub rests_until: Timestamp,
+    pub cooldown_until: Timestamp,
     pub rules: Rules,
 }
 
@@ -72,7 +72,7 @@ pub enum Stay {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Unneeded(Timestamp),
-    Resting(Timestamp),
+    Cooldown(Timestamp),
     GroupMinimum,
     ClusterMinimum,
     Turn,
@@ -88,7 +88,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn changes_at(self) -> Option<Timestamp> {
-        if let Self::Waits(Wait::Unneeded(until) | Wait::Resting(until)) = self { Some(until) } else { None }
+        if let Self::Waits(Wait::Unneeded(until) | Wait::Cooldown(until)) = self { Some(until) } else { None }
     }
 }
 
@@ -105,13 +105,13 @@ pub fn plan(
         let Candidate { mark, unneeded_since, utilisation, .. } = candidates[index];
         (mark, utilisation > 0, unneeded_since.unwrap_or(now), utilisation)
     });
-    let surplus = groups.iter().flat_map(|group| group.surplus.iter().copied());
-    let avoided = surplus.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
+    let surge = groups.iter().flat_map(|group| group.surge.iter().copied());
+    let avoided = surge.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
     let mut simulator = Simulator::avoiding(problem, &avoided);
-    let have_room = groups.iter().map(|group| group.surplus.iter().all(|&node| vacate(&mut simulator, node).is_ok()));
+    let have_room = groups.iter().map(|group| group.surge.iter().all(|&node| vacate(&mut simulator, node).is_ok()));
     let have_room = have_room.collect_vec();
     // A rollout takes its surge whether or not those pods have another place, so no other group may count on it.
-    for &node in groups.iter().flat_map(|group| &group.surplus) {
+    for &node in groups.iter().flat_map(|group| &group.surge) {
         simulator.close(node);
     }
 
@@ -120,7 +120,7 @@ pub fn plan(
     for index in order {
         let candidate = &candidates[index];
         let group = &mut groups[candidates[index].group];
-        if !have_room[candidate.group] || group.surplus.contains(&candidate.node) {
+        if !have_room[candidate.group] || group.surge.contains(&candidate.node) {
             continue;
         }
         let exhausted = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
@@ -139,10 +139,10 @@ fn vacate(simulator: &mut Simulator, node: usize) -> Result<bool, Stay> {
     if simulator.is_needed(node) {
         return Err(Stay::Needed);
     }
-    match simulator.settle(&Evacuation { nodes: &[node], most: u64::MAX, wary: true }) {
+    match simulator.settle(&Evacuation { nodes: &[node], max_price: u64::MAX, tries_several_orders: true }) {
         Ok(_) => Ok(simulator.pods_on(node) == 0),
         Err(Refusal::NoPlace(unschedulable)) => Err(Stay::NoPlace(unschedulable.pods.first().copied())),
-        Err(Refusal::TooDear) => Err(Stay::NoPlace(None)),
+        Err(Refusal::TooExpensive) => Err(Stay::NoPlace(None)),
     }
 }
 
@@ -158,8 +158,8 @@ impl Limits {
         if now < due {
             return Verdict::Waits(Wait::Unneeded(due));
         }
-        if now < group.rests_until {
-            return Verdict::Waits(Wait::Resting(group.rests_until));
+        if now < group.cooldown_until {
+            return Verdict::Waits(Wait::Cooldown(group.cooldown_until));
         }
         if group.spare == 0 {
             return Verdict::Waits(Wait::GroupMinimum);
@@ -200,7 +200,7 @@ mod tests {
         Case {
             loads: loads.into(),
             pending: 0,
-            group: Group { spare: 99, surplus: Vec::new(), rests_until: at(0), rules: RULES },
+            group: Group { spare: 99, surge: Vec::new(), cooldown_until: at(0), rules: RULES },
             limits: Limits { budgets: vec![1], spare, removals: 10, drains: 10 },
             edit: |_| {},
         }
@@ -248,7 +248,7 @@ mod tests {
     fn a_surge_node_that_cannot_be_emptied_is_no_room_for_another_group() {
         // The third node's pods have no place. The second node's would fit on the first.
         let mut case = case(&[2, 2, 5]);
-        case.group.surplus = vec![2, 0];
+        case.group.surge = vec![2, 0];
         case.edit = |all| all[1].group = 1;
         assert!(matches!(verdicts(case)[1], Verdict::Stays(Stay::NoPlace(_))));
     }
@@ -270,7 +270,7 @@ mod tests {
                 with(&[1, 1, 0, 2], |case| case.limits.drains = 1),
                 vec![Taint, Waits(Wait::Turn), Taint, Stays(Stay::Needed)],
             ),
-            (with(&[0], |case| case.group.rests_until = at(601)), vec![Waits(Wait::Resting(at(601)))]),
+            (with(&[0], |case| case.group.cooldown_until = at(601)), vec![Waits(Wait::Cooldown(at(601)))]),
             (with(&[0], |case| case.edit = |all| all[0].unneeded_since = None), vec![Waits(Wait::Unneeded(at(1200)))]),
             (with(&[0], |case| case.edit = |all| all[0].ready = false), vec![Waits(Wait::Unneeded(at(1200)))]),
             (
@@ -288,7 +288,7 @@ mod tests {
             ),
             // The empty node is a rollout's surge.
             (
-                with(&[2, 3, 0], |case| case.group.surplus = vec![1]),
+                with(&[2, 3, 0], |case| case.group.surge = vec![1]),
                 vec![Stays(Stay::Needed), Stays(Stay::Rollout), Stays(Stay::Needed)],
             ),
         ] {

@@ -51,7 +51,7 @@ impl Expander {
             Self::LeastWaste => -(i128::from(used(CPU)) + i128::from(used(MEMORY))),
             Self::MostPods => -i128::from(crate::count(option.pods.iter())),
             Self::LeastNodes => option.nodes.into(),
-            Self::Random => option.group.lot.into(),
+            Self::Random => option.group.tie_breaker.into(),
             Self::Priority => option.group.priority.map_or(i128::MAX, |priority| -i128::from(priority)),
             Self::Price => option
                 .group

@@ -21,7 +21,7 @@ pub struct Member {
     pub set_up: bool,
     pub node: Option<NodeState>,
     /// The error with which the cloud refuses to create the machine's VM.
-    pub fault: Option<ErrorInfo>,
+    pub error: Option<ErrorInfo>,
     /// Whether the machine is held up because its driver is down or its class is wrong.
     pub held: bool,
 }
@@ -42,7 +42,7 @@ pub struct Group<'a> {
     pub target: u32,
     pub min: u32,
     pub members: &'a [Member],
-    pub ledger: &'a ScalingHistory,
+    pub history: &'a ScalingHistory,
     pub provision_time: Duration,
     /// The time since which the group has had fewer machines than its target.
     pub short_since: Option<Timestamp>,
@@ -63,7 +63,7 @@ pub struct Upcoming {
     /// The upcoming nodes that have a Machine, as indexes into [`Group::members`].
     pub members: Vec<usize>,
     /// The number of upcoming nodes that have no Machine yet.
-    pub unmade: u32,
+    pub without_machine: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ pub struct Resize {
     pub target: u32,
     /// The members to delete with this resize.
     pub dismissed: Vec<usize>,
-    pub ledger: ScalingHistory,
+    pub history: ScalingHistory,
 }
 
 impl Group<'_> {
@@ -79,13 +79,13 @@ impl Group<'_> {
         count(self.members.iter().filter(|member| member.has_joined()))
     }
 
-    fn unmade(&self) -> u32 {
+    fn without_machine(&self) -> u32 {
         self.target.saturating_sub(count(self.members.iter().filter(|member| !member.going)))
     }
 
     /// Returns how many of the machines that the autoscaler requested have not joined yet.
     fn outstanding(&self) -> u32 {
-        self.ledger.request.map_or(0, |request| {
+        self.history.request.map_or(0, |request| {
             let goal = request.joined_before.saturating_add(request.machines).min(self.target);
             goal.saturating_sub(self.joined()).min(request.machines)
         })
@@ -96,8 +96,8 @@ impl Group<'_> {
     }
 
     fn request_due(&self) -> Option<Timestamp> {
-        let request = self.ledger.request?;
-        Some(after(self.ledger.last_increase.unwrap_or(request.since), self.provision_time))
+        let request = self.history.request?;
+        Some(after(self.history.last_increase.unwrap_or(request.since), self.provision_time))
     }
 
     pub fn counts(&self) -> Counts {
@@ -105,7 +105,7 @@ impl Group<'_> {
         for node in self.members.iter().filter_map(|member| member.node) {
             counts.add(node);
         }
-        for member in self.members.iter().filter(|member| member.is_unregistered() && member.fault.is_none()) {
+        for member in self.members.iter().filter(|member| member.is_unregistered() && member.error.is_none()) {
             if self.now < self.due(member) {
                 counts.unregistered += 1;
             } else {
@@ -115,7 +115,7 @@ impl Group<'_> {
         let waiting = self.members.iter().filter(|member| !member.going && !member.has_joined());
         let own = [
             self.request_due(),
-            self.ledger.backoff.as_ref().map(super::Backoff::until),
+            self.history.backoff.as_ref().map(super::Backoff::until),
             self.short_since.map(|since| after(since, self.provision_time)),
         ];
         let moments = waiting.map(|member| self.due(member)).chain(own.into_iter().flatten());
@@ -132,12 +132,12 @@ impl Group<'_> {
     }
 
     pub fn activity(&self, tolerance: Tolerance) -> Activity {
-        let Upcoming { members, unmade } = self.upcoming();
-        if self.outstanding() > 0 && (unmade > 0 || !members.is_empty()) {
+        let Upcoming { members, without_machine } = self.upcoming();
+        if self.outstanding() > 0 && (without_machine > 0 || !members.is_empty()) {
             Activity::InProgress
         } else if !self.is_healthy(tolerance) {
             Activity::Unhealthy
-        } else if self.ledger.backing_off(self.now).is_some() {
+        } else if self.history.backing_off(self.now).is_some() {
             Activity::Backoff
         } else {
             Activity::None
@@ -147,23 +147,23 @@ impl Group<'_> {
     /// Returns the upcoming nodes. A rollout's surge is not among them: its room is for the pods of an old machine.
     pub fn upcoming(&self) -> Upcoming {
         let is_coming = |member: &Member| {
-            !member.going && !member.has_joined() && member.fault.is_none() && self.now < self.due(member)
+            !member.going && !member.has_joined() && member.error.is_none() && self.now < self.due(member)
         };
         let max_upcoming = self.target.saturating_sub(self.joined()) as usize;
         let is_within_provision_time =
             self.short_since.is_none_or(|since| self.now < after(since, self.provision_time));
-        let expects =
-            self.ledger.backing_off(self.now).is_none() && (is_within_provision_time || self.ledger.request.is_some());
+        let expects = self.history.backing_off(self.now).is_none()
+            && (is_within_provision_time || self.history.request.is_some());
         Upcoming {
             members: self.members.iter().positions(is_coming).take(max_upcoming).collect(),
-            unmade: if expects { self.unmade() } else { 0 },
+            without_machine: if expects { self.without_machine() } else { 0 },
         }
     }
 
     pub fn increased(&self, machines: u32) -> Resize {
-        let mut ledger = self.ledger.clone();
-        ledger.increase(machines, self.joined(), self.now);
-        Resize { target: self.target.saturating_add(machines), dismissed: Vec::new(), ledger }
+        let mut history = self.history.clone();
+        history.increase(machines, self.joined(), self.now);
+        Resize { target: self.target.saturating_add(machines), dismissed: Vec::new(), history }
     }
 
     /// Returns the resize that the group needs regardless of pods: growing to its minimum, or closing a scale-up
@@ -175,10 +175,10 @@ impl Group<'_> {
         if self.target < self.min {
             return Some(self.increased(self.min - self.target));
         }
-        let mut request = self.ledger.request?;
+        let mut request = self.history.request?;
         let outstanding = self.outstanding();
-        let mut resize = Resize { target: self.target, dismissed: Vec::new(), ledger: self.ledger.clone() };
-        resize.ledger.request = None;
+        let mut resize = Resize { target: self.target, dismissed: Vec::new(), history: self.history.clone() };
+        resize.history.request = None;
         if outstanding == 0 {
             return Some(resize);
         }
@@ -186,24 +186,26 @@ impl Group<'_> {
         let has_failed = |member: &Member| {
             member.is_unregistered()
                 && after(member.created, MAX_CLOCK_SKEW) >= request.since
-                && (member.fault.is_some() || is_overdue || self.due(member) <= self.now)
+                && (member.error.is_some() || is_overdue || self.due(member) <= self.now)
         };
         let failed = self.members.iter().positions(has_failed).collect_vec();
-        let error = failed.iter().find_map(|&index| self.members[index].fault.clone());
+        let error = failed.iter().find_map(|&index| self.members[index].error.clone());
         if !is_overdue && failed.is_empty() {
             return None;
         }
-        resize.ledger.fail(error.unwrap_or_else(|| self.timeout()), policy, self.now);
+        resize.history.fail(error.unwrap_or_else(|| self.timeout()), policy, self.now);
 
         let removable = failed.into_iter().filter(|&index| !self.members[index].held);
-        let taken = outstanding.min(self.target - self.min).min(count(removable.clone()).saturating_add(self.unmade()));
+        let taken = outstanding
+            .min(self.target - self.min)
+            .min(count(removable.clone()).saturating_add(self.without_machine()));
         resize.target = self.target - taken;
         resize.dismissed = removable.take(taken as usize).collect();
         request.machines -= taken;
         if !is_overdue && taken < outstanding {
-            resize.ledger.request = Some(request);
+            resize.history.request = Some(request);
         }
-        (resize.ledger != *self.ledger).then_some(resize)
+        (resize.history != *self.history).then_some(resize)
     }
 
     fn timeout(&self) -> ErrorInfo {
@@ -234,23 +236,23 @@ mod tests {
                 'g' => Some(NodeState::BeingDeleted),
                 _ => None,
             },
-            fault: "fO".contains(letter).then(|| ErrorInfo::new("ResourceExhausted", "")),
+            error: "fO".contains(letter).then(|| ErrorInfo::new("ResourceExhausted", "")),
             held: letter == 'h',
         };
         letters.chars().map(member).collect()
     }
 
-    fn group<'a>(target: u32, members: &'a [Member], ledger: &'a ScalingHistory, now: i64) -> Group<'a> {
+    fn group<'a>(target: u32, members: &'a [Member], history: &'a ScalingHistory, now: i64) -> Group<'a> {
         let provision_time = super::super::RULES.provision_time;
-        Group { name: "pool", target, min: 1, members, ledger, provision_time, short_since: None, now: at(now) }
+        Group { name: "pool", target, min: 1, members, history, provision_time, short_since: None, now: at(now) }
     }
 
     fn asked(machines: u32, joined: u32) -> ScalingHistory {
-        let mut ledger = ScalingHistory::default();
+        let mut history = ScalingHistory::default();
         if machines > 0 {
-            ledger.increase(machines, joined, at(1000));
+            history.increase(machines, joined, at(1000));
         }
-        ledger
+        history
     }
 
     #[test]
@@ -273,32 +275,32 @@ mod tests {
             ("f", 1, 1, 1001, Some((1, vec![], FULL, true))),
         ] {
             let members = members(letters);
-            let ledger = asked(machines, letters.starts_with('r').into());
-            let resize = group(target, &members, &ledger, now).correction(POLICY);
-            let outcome = resize.as_ref().map(|Resize { target, dismissed, ledger }| {
-                let code = ledger.backoff.as_ref().map(|backoff| backoff.fault.code.as_str());
-                (*target, dismissed.clone(), code, ledger.request.is_some())
+            let history = asked(machines, letters.starts_with('r').into());
+            let resize = group(target, &members, &history, now).correction(POLICY);
+            let outcome = resize.as_ref().map(|Resize { target, dismissed, history }| {
+                let code = history.backoff.as_ref().map(|backoff| backoff.fault.code.as_str());
+                (*target, dismissed.clone(), code, history.request.is_some())
             });
             assert_eq!(outcome, expected, "{letters}");
-            if let Some(Resize { target, dismissed, ledger }) = resize {
+            if let Some(Resize { target, dismissed, history }) = resize {
                 let mut members = members.clone();
                 for index in dismissed {
                     members[index].going = true;
                 }
-                assert_eq!(group(target, &members, &ledger, now).correction(POLICY), None, "{letters} again");
+                assert_eq!(group(target, &members, &history, now).correction(POLICY), None, "{letters} again");
             }
         }
     }
 
     #[test]
     fn pods_wait_only_for_machines_that_may_still_come() {
-        for (letters, target, now, coming, unmade) in
+        for (letters, target, now, coming, without_machine) in
             [("rbnfg", 5, 1001, vec![1, 2], 1), ("rub", 2, 1001, vec![], 0), ("rbn", 4, 1902, vec![], 0)]
         {
             let members = members(letters);
-            let ledger = ScalingHistory::default();
-            let group = Group { short_since: Some(at(1000)), ..group(target, &members, &ledger, now) };
-            assert_eq!(group.upcoming(), Upcoming { members: coming, unmade }, "{letters}");
+            let history = ScalingHistory::default();
+            let group = Group { short_since: Some(at(1000)), ..group(target, &members, &history, now) };
+            assert_eq!(group.upcoming(), Upcoming { members: coming, without_machine }, "{letters}");
         }
     }
 
@@ -313,11 +315,11 @@ mod tests {
             ("uuur", 4, 0, false, Activity::None),
         ] {
             let members = members(letters);
-            let mut ledger = asked(machines, 0);
+            let mut history = asked(machines, 0);
             if failed {
-                ledger.fail(ErrorInfo::new("", ""), POLICY, at(1000));
+                history.fail(ErrorInfo::new("", ""), POLICY, at(1000));
             }
-            assert_eq!(group(target, &members, &ledger, 1001).activity(TOLERANCE), expected, "{letters}");
+            assert_eq!(group(target, &members, &history, 1001).activity(TOLERANCE), expected, "{letters}");
         }
     }
 }

@@ -56,7 +56,7 @@ impl ErrorInfo {
 #[derive(Clone, Copy, Debug)]
 pub struct BackoffPolicy {
     pub initial: Duration,
-    pub longest: Duration,
+    pub max: Duration,
     pub reset_after: Duration,
 }
 
@@ -76,7 +76,7 @@ impl ScalingHistory {
         if self.backing_off(now).is_none() {
             let recent = self.backoff.as_ref().filter(|last| now < after(last.since, policy.reset_after));
             let seconds = recent.map_or(policy.initial.as_secs(), |last| last.seconds.saturating_mul(2));
-            self.backoff = Some(Backoff { since: now, seconds: seconds.min(policy.longest.as_secs()).max(1), fault });
+            self.backoff = Some(Backoff { since: now, seconds: seconds.min(policy.max.as_secs()).max(1), fault });
         }
     }
 
@@ -91,7 +91,7 @@ impl ScalingHistory {
 #[cfg(test)]
 pub(super) const POLICY: BackoffPolicy = BackoffPolicy {
     initial: Duration::from_mins(5),
-    longest: Duration::from_mins(30),
+    max: Duration::from_mins(30),
     reset_after: Duration::from_hours(3),
 };
 

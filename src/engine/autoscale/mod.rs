@@ -8,9 +8,9 @@ mod expander;
 pub mod group;
 pub mod health;
 mod history;
-mod likeness;
 pub mod pods;
 pub mod screen;
+mod similarity;
 pub mod template;
 pub mod up;
 
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use expander::Expander;
 pub use history::{Backoff, BackoffPolicy, ErrorInfo, ScalingHistory};
-pub use likeness::Likeness;
+pub use similarity::SimilarityRules;
 
 pub const WHOLE: u64 = 1_000_000;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::expander::{self, ExpansionOption};
-use super::{Expander, Likeness};
+use super::{Expander, SimilarityRules};
 use crate::count;
 use crate::schedule::resources::{CPU, MEMORY};
 use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
@@ -16,11 +16,11 @@ use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
 pub struct Group {
     pub target: u32,
     pub max: u32,
-    pub bar: Option<SkipReason>,
+    pub skip_reason: Option<SkipReason>,
     pub priority: Option<i64>,
     pub price: Option<u64>,
     /// A random number for the `random` expander, which also breaks all remaining ties.
-    pub lot: u64,
+    pub tie_breaker: u64,
 }
 
 /// Why a group cannot grow.
@@ -51,9 +51,9 @@ impl fmt::Display for SkipReason {
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub expanders: Vec<Expander>,
-    pub balance: Option<Likeness>,
+    pub balance: Option<SimilarityRules>,
     /// The most nodes that one scale-up may add to each group.
-    pub most_at_once: u32,
+    pub max_at_once: u32,
 }
 
 /// Cluster-wide totals, used for limits, usage and remaining room. Resources are in thousandths.
@@ -91,7 +91,7 @@ impl Totals {
 pub struct Outcome {
     pub increases: Vec<u32>,
     /// The reason that each group cannot grow beyond these increases. It takes precedence over the plan's obstacles.
-    pub bars: Vec<Option<SkipReason>>,
+    pub skip_reasons: Vec<Option<SkipReason>>,
     pub plan: Plan,
 }
 
@@ -101,7 +101,7 @@ struct Sizes<'a> {
     types: Vec<&'a InstanceType>,
     increases: Vec<u32>,
     room: Totals,
-    most_at_once: u32,
+    max_at_once: u32,
 }
 
 impl Sizes<'_> {
@@ -113,9 +113,9 @@ impl Sizes<'_> {
     fn allowance(&self, index: usize) -> Result<u32, SkipReason> {
         let own = [
             (self.groups[index].max.saturating_sub(self.size(index)).into(), SkipReason::MaxSize),
-            (self.most_at_once.saturating_sub(self.increases[index]).into(), SkipReason::Round),
+            (self.max_at_once.saturating_sub(self.increases[index]).into(), SkipReason::Round),
         ];
-        if let Some(reason) = self.groups[index].bar {
+        if let Some(reason) = self.groups[index].skip_reason {
             return Err(reason);
         }
         own.into_iter().chain(self.room.nodes_that_fit(&self.types[index].capacity)).try_fold(
@@ -146,7 +146,7 @@ impl Sizes<'_> {
 /// Plans a scale-up. The best group takes the pods that it can, then the best group for the remaining pods, and so on.
 pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) -> Outcome {
     let types = problem.pools.iter().filter_map(|pool| pool.types.first()).collect();
-    let mut sizes = Sizes { groups, types, increases: vec![0; groups.len()], room, most_at_once: policy.most_at_once };
+    let mut sizes = Sizes { groups, types, increases: vec![0; groups.len()], room, max_at_once: policy.max_at_once };
     let mut growth = Growth::new(problem);
     while !growth.is_done() {
         let options = (0..groups.len())
@@ -161,7 +161,7 @@ pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) 
             if policy
                 .balance
                 .as_ref()
-                .is_some_and(|likeness| likeness.are_similar(sizes.types[best.index], sizes.types[index]))
+                .is_some_and(|similarity| similarity.are_similar(sizes.types[best.index], sizes.types[index]))
                 && expansion_option(&mut growth, &sizes, index, u32::MAX).is_some_and(takes_them)
             {
                 peers.push(index);
@@ -175,8 +175,8 @@ pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) 
             sizes.add(launch.pool);
         }
     }
-    let bars = (0..groups.len()).map(|index| sizes.allowance(index).err()).collect();
-    Outcome { increases: sizes.increases, bars, plan: growth.finish() }
+    let skip_reasons = (0..groups.len()).map(|index| sizes.allowance(index).err()).collect();
+    Outcome { increases: sizes.increases, skip_reasons, plan: growth.finish() }
 }
 
 fn expansion_option<'a>(
@@ -223,7 +223,7 @@ mod tests {
     }
 
     fn policy(expanders: &[Expander]) -> Policy {
-        Policy { expanders: expanders.into(), balance: None, most_at_once: 1000 }
+        Policy { expanders: expanders.into(), balance: None, max_at_once: 1000 }
     }
 
     fn problem(pods: Vec<Pod>, pools: &[(i64, &str)]) -> Problem<'static> {
@@ -238,11 +238,11 @@ mod tests {
     fn each_expander_has_its_own_favourite_and_the_rest_go_to_the_next() {
         let problem = problem(pods(6, "web", 3, |_| {}), &[(3, "a"), (8, "a"), (32, "a"), (4, "a"), (7, "a")]);
         let groups = [
-            Group { lot: 5, price: Some(30), ..group(4) },
-            Group { lot: 4, price: Some(40), priority: Some(-5), ..group(9) },
-            Group { lot: 3, price: Some(320), ..group(9) },
-            Group { lot: 2, priority: Some(7), ..group(5) },
-            Group { lot: 1, ..group(9) },
+            Group { tie_breaker: 5, price: Some(30), ..group(4) },
+            Group { tie_breaker: 4, price: Some(40), priority: Some(-5), ..group(9) },
+            Group { tie_breaker: 3, price: Some(320), ..group(9) },
+            Group { tie_breaker: 2, priority: Some(7), ..group(5) },
+            Group { tie_breaker: 1, ..group(9) },
         ];
         for (chain, expected) in [
             (&[Expander::LeastWaste][..], [4, 0, 0, 0, 1]),
@@ -261,23 +261,27 @@ mod tests {
         let problem = problem(pods(9, "web", 2, |_| {}), &[(2, "a")]);
         for (group, room, expected) in [
             (Group { target: 2, ..group(5) }, AMPLE, (3, SkipReason::MaxSize)),
-            (Group { bar: Some(SkipReason::Backoff), ..group(9) }, AMPLE, (0, SkipReason::Backoff)),
+            (Group { skip_reason: Some(SkipReason::Backoff), ..group(9) }, AMPLE, (0, SkipReason::Backoff)),
             (group(9), Totals { nodes: 4, ..AMPLE }, (4, SkipReason::TotalNodes)),
             (group(9), Totals { cpu: 5000, ..AMPLE }, (2, SkipReason::Total(CPU))),
             (group(9), Totals { memory: -1, ..AMPLE }, (0, SkipReason::Total(MEMORY))),
         ] {
             let outcome = plan(&problem, &[group], room, &policy(&[]));
-            assert_eq!((outcome.increases[0], outcome.bars[0].unwrap()), expected);
-            assert_eq!(outcome.plan.leftovers[0].pods.len(), 9 - expected.0 as usize);
+            assert_eq!((outcome.increases[0], outcome.skip_reasons[0].unwrap()), expected);
+            assert_eq!(outcome.plan.unschedulable[0].pods.len(), 9 - expected.0 as usize);
         }
     }
 
     #[test]
     fn alike_groups_share_an_increase_if_they_fit_the_same_pods() {
-        let balanced = Likeness { ignored_labels: vec![ZONE.into()], ..Likeness::default() };
+        let balanced = SimilarityRules { ignored_labels: vec![ZONE.into()], ..SimilarityRules::default() };
         let policy = Policy { balance: Some(balanced), ..policy(&[]) };
-        let groups =
-            [Group { target: 3, ..group(9) }, Group { lot: 1, ..group(9) }, group(1), Group { lot: 1, ..group(9) }];
+        let groups = [
+            Group { target: 3, ..group(9) },
+            Group { tie_breaker: 1, ..group(9) },
+            group(1),
+            Group { tie_breaker: 1, ..group(9) },
+        ];
         let pools = [(2, "a"), (2, "b"), (2, "c"), (3, "a")];
         let free = problem(pods(6, "web", 2, |_| {}), &pools);
         assert_eq!(plan(&free, &groups, AMPLE, &policy).increases, [1, 4, 1, 0]);
@@ -302,7 +306,7 @@ mod tests {
             &policy(&[]),
         );
         assert_eq!(outcome.increases, [1]);
-        assert!(matches!(outcome.plan.leftovers[0].obstacles[..], [Obstacle::TooLarge(_)]));
+        assert!(matches!(outcome.plan.unschedulable[0].obstacles[..], [Obstacle::TooLarge(_)]));
     }
 
     proptest! {
@@ -321,8 +325,8 @@ mod tests {
         ) {
             let all = sizes.iter().flat_map(|&(count, cpu)| pods(count, "web", cpu, |_| {})).collect();
             let problem = problem(all, &given.iter().map(|&(cores, ..)| (cores, "a")).collect_vec());
-            let groups = given.iter().map(|&(_, max, lot)| Group { lot, ..group(max) }).collect_vec();
-            let policy = Policy { balance: balanced.then(Likeness::default), ..policy(&[Expander::ALL[expander].1]) };
+            let groups = given.iter().map(|&(_, max, tie_breaker)| Group { tie_breaker, ..group(max) }).collect_vec();
+            let policy = Policy { balance: balanced.then(SimilarityRules::default), ..policy(&[Expander::ALL[expander].1]) };
             let room = Totals { cpu: cores * 1000, ..AMPLE };
             let Outcome { increases, plan, .. } = plan(&problem, &groups, room, &policy);
 
@@ -330,7 +334,7 @@ mod tests {
             prop_assert!(spent <= cores);
             prop_assert_eq!(plan.launches.len(), increases.iter().sum::<u32>() as usize);
             prop_assert!(plan.launches.iter().all(|launch| launch.requests.get(CPU) <= given[launch.pool].0 * 1000));
-            let smallest = plan.leftovers.iter().map(|left| problem.pods[left.pods[0]].needs.requests.get(CPU)).min();
+            let smallest = plan.unschedulable.iter().map(|left| problem.pods[left.pods[0]].needs.requests.get(CPU)).min();
             for (&(size, max, _), nodes) in given.iter().zip(increases) {
                 prop_assert!(nodes <= max);
                 prop_assert!(nodes == max || spent + size > cores || smallest.is_none_or(|cpu| cpu > size * 1000));

@@ -45,7 +45,7 @@ impl Budget {
 
     /// Whether the budget lets a command continue. A window limits only when a command may start, which is at its first
     /// launch.
-    pub fn lets_a_move_go_on(&self, has_launched: bool, now: Timestamp) -> bool {
+    pub fn allows_command(&self, has_launched: bool, now: Timestamp) -> bool {
         self.nodes.of(1, u64::div_ceil) > 0 && (has_launched || self.is_open(now))
     }
 
@@ -73,10 +73,7 @@ mod tests {
             assert_eq!(sunday_night.allows(nodes, leaving, now.parse().unwrap()), expected, "{now}");
         }
         let closed = "2024-01-08T02:00:00Z".parse().unwrap();
-        assert_eq!(
-            [false, true].map(|has_launched| sunday_night.lets_a_move_go_on(has_launched, closed)),
-            [false, true]
-        );
-        assert!(!Budget { nodes: Portion::Count(0), windows: Vec::new() }.lets_a_move_go_on(true, closed));
+        assert_eq!([false, true].map(|has_launched| sunday_night.allows_command(has_launched, closed)), [false, true]);
+        assert!(!Budget { nodes: Portion::Count(0), windows: Vec::new() }.allows_command(true, closed));
     }
 }

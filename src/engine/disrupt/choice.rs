@@ -32,7 +32,7 @@ pub struct Allowance {
 #[derive(Clone, Copy, Debug)]
 pub struct MinSavings {
     /// The saving that every consolidation must reach.
-    pub least: u64,
+    pub minimum: u64,
     /// The further saving that is required for each pod that is evicted from an average removed node.
     pub per_pod: u64,
 }
@@ -43,7 +43,7 @@ pub struct Command {
     pub candidates: Vec<usize>,
     pub launches: Vec<Launch>,
     /// The most that the replacements may cost together.
-    pub most: u64,
+    pub max_price: u64,
 }
 
 /// The reason that a candidate is not disrupted now.
@@ -59,7 +59,7 @@ pub enum Stay {
 
 #[derive(Debug)]
 pub struct Choice {
-    pub moves: Vec<Command>,
+    pub commands: Vec<Command>,
     /// The reason that each candidate stays, or `None` for a candidate that is in a command.
     pub stays: Vec<Option<Stay>>,
 }
@@ -67,7 +67,7 @@ pub struct Choice {
 impl From<Refusal> for Stay {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::TooDear => Self::NotCheaper,
+            Refusal::TooExpensive => Self::NotCheaper,
             Refusal::NoPlace(unschedulable) => Self::NoPlace(unschedulable),
         }
     }
@@ -109,7 +109,7 @@ impl Search<'_, '_> {
         const MILLION: u64 = 1_000_000;
         let share = self
             .min_savings
-            .least
+            .minimum
             .saturating_add(self.min_savings.per_pod.saturating_mul((self.pods(group) / group.len()) as u64));
         let max_price = match self.candidates[group[0]].reason {
             DisruptionReason::Expired | DisruptionReason::Drifted => u64::MAX,
@@ -119,22 +119,23 @@ impl Search<'_, '_> {
             }
         };
         let nodes = group.iter().map(|&each| self.candidates[each].node).collect_vec();
-        let evacuation = Evacuation { nodes: &nodes, most: max_price, wary: true };
+        let evacuation = Evacuation { nodes: &nodes, max_price, tries_several_orders: true };
         let launches = if commit { self.simulator.settle(&evacuation) } else { self.simulator.consider(&evacuation) }?;
-        Ok(Command { candidates: group.into(), launches, most: max_price })
+        Ok(Command { candidates: group.into(), launches, max_price })
     }
 
     /// Returns what a command saves beyond the required minimum, for each pod that it evicts.
     fn score(&self, proposal: &Command) -> f64 {
         let price: f64 = proposal.launches.iter().map(|launch| launch.price as f64).sum();
-        (proposal.most as f64 - price) / (1 + self.pods(&proposal.candidates)) as f64
+        (proposal.max_price as f64 - price) / (1 + self.pods(&proposal.candidates)) as f64
     }
 
     /// Returns the groups of candidates to try for multi-node consolidation. The candidates are sorted by how much of
     /// their price is wasted, and neighbours are grouped by twos, fours and eights. With few candidates, every pair is
     /// added.
     fn groups(&self, open: &[usize]) -> Vec<Vec<usize>> {
-        let used = |each: usize| self.simulator.worth(self.candidates[each].node) / self.price(&[each]) as f64;
+        let used =
+            |each: usize| self.simulator.min_replacement_price(self.candidates[each].node) / self.price(&[each]) as f64;
         let ranked = open.iter().map(|&each| (used(each), each)).sorted_by(|one, other| one.0.total_cmp(&other.0));
         let ranked = ranked.map(|(_, each)| each).collect_vec();
         let sizes = (1..=MAX_NODES_PER_COMMAND.ilog2()).map(|power| 1 << power);
@@ -206,5 +207,5 @@ pub fn choose(
             Err(_) => {}
         }
     }
-    Choice { moves: commands, stays }
+    Choice { commands, stays }
 }

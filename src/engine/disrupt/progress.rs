@@ -1,6 +1,6 @@
 //! Decides the next step of a disruption command from its stored state. A command can be undone until its drain starts.
 
-pub const CALLED_OFF: &str = "its Provisioner no longer calls for it, or allows it";
+pub const CANCELLED: &str = "its Provisioner no longer calls for it, or allows it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -18,7 +18,7 @@ pub struct CommandView {
     /// All of the command's nodes record it, and none has been deleted or become unhealthy.
     pub whole: bool,
     /// The Provisioner no longer calls for the command, for example because the edit that started it was reverted.
-    pub called_off: bool,
+    pub is_cancelled: bool,
     /// All of the command's nodes have the disruption taint.
     pub tainted: bool,
     /// The number of replacements that exist and have not been deleted.
@@ -45,7 +45,7 @@ pub fn next(view: CommandView) -> Step {
         Phase::Draining(_) => Step::Drain,
         _ if !view.whole => Step::Undo("one of its nodes has left it"),
         Phase::Launched(count) if view.replacements < count => Step::Undo("a replacement has failed"),
-        _ if view.called_off => Step::Undo(CALLED_OFF),
+        _ if view.is_cancelled => Step::Undo(CANCELLED),
         Phase::Launched(count) if view.ready >= count && view.tainted => Step::Commit,
         _ if view.overdue => Step::Undo("it has taken too long"),
         Phase::Tainting if view.tainted => Step::Launch,
@@ -62,7 +62,7 @@ mod tests {
         let begun = CommandView {
             phase: Phase::Tainting,
             whole: true,
-            called_off: false,
+            is_cancelled: false,
             tainted: true,
             replacements: 0,
             ready: 0,
@@ -76,8 +76,8 @@ mod tests {
             (launched, Step::Wait),
             (CommandView { ready: 2, ..launched }, Step::Commit),
             (CommandView { replacements: 1, ..launched }, Step::Undo("a replacement has failed")),
-            (CommandView { called_off: true, ready: 2, ..launched }, Step::Undo(CALLED_OFF)),
-            (CommandView { called_off: true, phase: Phase::Draining(1), ..launched }, Step::Drain),
+            (CommandView { is_cancelled: true, ready: 2, ..launched }, Step::Undo(CANCELLED)),
+            (CommandView { is_cancelled: true, phase: Phase::Draining(1), ..launched }, Step::Drain),
             (CommandView { overdue: true, ..launched }, Step::Undo("it has taken too long")),
             (CommandView { whole: false, ready: 2, ..launched }, Step::Undo("one of its nodes has left it")),
             (CommandView { phase: Phase::Draining(2), ..launched }, Step::Undo("a replacement has failed")),

@@ -99,7 +99,7 @@ pub struct Continuation {
     /// The pods to delete because their evictions were refused.
     pub delete: Vec<usize>,
     pub wait: Option<Wait>,
-    pub look_again: Timestamp,
+    pub requeue_at: Timestamp,
 }
 
 /// The state of an unfinished drain, as a person on call needs to know it.
@@ -163,7 +163,7 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
 
 impl Drain<'_> {
     /// Returns the status of the drain under `plan`, or `None` if the plan ends the drain.
-    pub fn outlook(&self, plan: &Plan) -> Option<DrainStatus> {
+    pub fn status(&self, plan: &Plan) -> Option<DrainStatus> {
         let Plan::Continue(Continuation { wait, .. }) = plan else { return None };
         let refused = self.pods.iter().any(|pod| pod.ends_at.is_none() && pod.refusal.is_some());
         let eviction_timeout = if refused { self.policy.eviction_timeout } else { None };
@@ -221,8 +221,8 @@ impl Drain<'_> {
         Continuation {
             evict,
             delete,
-            wait: waits.min_by_key(|wait| (!wait.is_hopeless(), !wait.needs_force())),
-            look_again: moments.into_iter().filter(|&moment| moment > now).min().unwrap_or(Timestamp::MAX),
+            wait: waits.min_by_key(|wait| (!wait.needs_intervention(), !wait.needs_force())),
+            requeue_at: moments.into_iter().filter(|&moment| moment > now).min().unwrap_or(Timestamp::MAX),
         }
     }
 }

@@ -49,7 +49,7 @@ fn refused(second: i64, budgets: &[Budget]) -> [PodView; 1] {
 #[track_caller]
 fn actions(drain: &Drain, now: i64) -> (Vec<usize>, Vec<usize>, i64) {
     match plan(drain, at(now)) {
-        Plan::Continue(next) => (next.evict, next.delete, next.look_again.as_second()),
+        Plan::Continue(next) => (next.evict, next.delete, next.requeue_at.as_second()),
         other => panic!("the drain ended: {other:?}"),
     }
 }
@@ -178,16 +178,16 @@ fn volumes_are_awaited_until_a_timeout() {
 }
 
 #[test]
-fn the_outlook_says_when_force_will_come() {
-    let outlook = |policy, pods: &[PodView]| {
+fn the_status_says_when_force_will_come() {
+    let status = |policy, pods: &[PodView]| {
         let drain = Drain { policy, ..drain(pods) };
-        drain.outlook(&plan(&drain, at(1))).map(|outlook| (outlook.blocked, outlook.forced_at))
+        drain.status(&plan(&drain, at(1))).map(|status| (status.blocked, status.forced_at))
     };
     let limited = Policy::new(TEN_MINUTES, Some(2));
-    assert_eq!(outlook(limited, &[pod()]), Some((false, Some(at(600)))));
-    assert_eq!(outlook(limited, &refused(0, &[])), Some((true, Some(at(40)))));
-    assert_eq!(outlook(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
-    assert_eq!(outlook(limited, &[]), None);
+    assert_eq!(status(limited, &[pod()]), Some((false, Some(at(600)))));
+    assert_eq!(status(limited, &refused(0, &[])), Some((true, Some(at(40)))));
+    assert_eq!(status(Policy::NEVER_FORCE, &refused(0, &[])), Some((true, None)));
+    assert_eq!(status(limited, &[]), None);
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Wait {
     }
 
     /// Whether waiting alone will never help.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn needs_intervention(&self) -> bool {
         matches!(self, Self::Blocked(Blocker::ImpossibleBudget { .. } | Blocker::SeveralBudgets { .. }))
     }
 

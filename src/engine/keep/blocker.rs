@@ -32,7 +32,7 @@ impl Blocker {
     }
 
     /// Returns what the user can do to lift the blocker.
-    pub fn way_out(&self) -> &'static str {
+    pub fn remedy(&self) -> &'static str {
         match self {
             Self::LocalVolume(_) => {
                 "Move the data and delete the claim, or annotate the Machine machinist/discard-local-volumes=true."
@@ -54,7 +54,7 @@ impl Blocker {
 
     /// Returns a message that names the blocker and says how to lift it.
     pub fn advice(&self) -> String {
-        format!("{self}. {}", self.way_out())
+        format!("{self}. {}", self.remedy())
     }
 
     /// Whether the blocker is a PodDisruptionBudget, which the eviction API enforces. Only machinist enforces the other

@@ -96,7 +96,7 @@ pub enum Controller {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EvictionPreference {
     #[default]
-    Unsaid,
+    Unspecified,
     SafeToEvict,
     /// The pod is not evicted, and ends with its node.
     Skip,
@@ -168,8 +168,8 @@ impl Pod {
             (EvictionPreference::Protected(mark), _) => Some(Blocker::ProtectedPod { pod: pod(), mark }),
             (EvictionPreference::Skip, _) => None,
             _ if removal.is_explicit_deletion() => self.budget_blocker(),
-            (EvictionPreference::Unsaid, Controller::None) => Some(Blocker::PodWithoutController { pod: pod() }),
-            (EvictionPreference::Unsaid, Controller::Job) => Some(Blocker::RunningJob { pod: pod() }),
+            (EvictionPreference::Unspecified, Controller::None) => Some(Blocker::PodWithoutController { pod: pod() }),
+            (EvictionPreference::Unspecified, Controller::Job) => Some(Blocker::RunningJob { pod: pod() }),
             _ => self.budget_blocker(),
         }
     }

@@ -29,19 +29,19 @@ fn each_kind_of_pod_keeps_its_node_from_the_removals_that_would_lose_it() {
     let budgets = vec![Arc::new(exhausted())];
     for (pod, expected) in [
         (pod(), "------"),
-        (of(Controller::None, EvictionPreference::Unsaid), "kkkk--"),
-        (of(Controller::Job, EvictionPreference::Unsaid), "kkkk--"),
+        (of(Controller::None, EvictionPreference::Unspecified), "kkkk--"),
+        (of(Controller::Job, EvictionPreference::Unspecified), "kkkk--"),
         (of(Controller::None, EvictionPreference::SafeToEvict), "------"),
         (of(Controller::Job, EvictionPreference::SafeToEvict), "------"),
         (of(Controller::None, EvictionPreference::Skip), "------"),
         (of(Controller::Other, protected), "kkkkkk"),
         (of(Controller::DaemonSet, protected), "------"),
         (of(Controller::Kubelet, protected), "------"),
-        (Pod { phase: Phase::Pending, ..of(Controller::None, EvictionPreference::Unsaid) }, "kkkk--"),
+        (Pod { phase: Phase::Pending, ..of(Controller::None, EvictionPreference::Unspecified) }, "kkkk--"),
         (Pod { phase: Phase::Finished, ..of(Controller::Job, protected) }, "------"),
         (Pod { terminating: true, ..of(Controller::None, protected) }, "------"),
         (Pod { budgets: budgets.clone(), ..of(Controller::Other, EvictionPreference::SafeToEvict) }, "kkkkkk"),
-        (Pod { budgets, ..of(Controller::None, EvictionPreference::Unsaid) }, "kkkkkk"),
+        (Pod { budgets, ..of(Controller::None, EvictionPreference::Unspecified) }, "kkkkkk"),
     ] {
         assert_eq!(blocked_removals(&Node { pods: vec![pod.clone()], ..Node::default() }), expected, "{pod:?}");
     }

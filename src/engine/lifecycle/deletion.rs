@@ -164,8 +164,8 @@ fn objection(machine: &MachineView) -> Option<Trouble> {
                 Cascade::Namespace => (Reason::NamespaceDeleted, "the namespace".into()),
                 Cascade::Crd(name) => (Reason::CrdDeleted, format!("the CRD {name}")),
             };
-            let way_out = "the VM is kept until the Machine is annotated machinist/protect=false";
-            Some(Trouble::new(reason, format!("{what} was deleted, so {way_out}")))
+            let remedy = "the VM is kept until the Machine is annotated machinist/protect=false";
+            Some(Trouble::new(reason, format!("{what} was deleted, so {remedy}")))
         }
         // Losing its deployment is no consent.
         DeletionGuard::NoDeployment if machine.was_kept && !machine.force_deletion => Some(Trouble::new(

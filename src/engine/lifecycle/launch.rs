@@ -9,7 +9,7 @@ use crate::Reason;
 use crate::time::deadline;
 
 /// A driver that did not answer may have made the VM all the same, so a launch has not failed before this time.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(30);
+const UNANSWERED_CREATE_GRACE: Duration = Duration::from_secs(30);
 
 /// Returns what keeps a machine from getting a VM, once its pods had better look elsewhere.
 ///
@@ -17,7 +17,8 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(30);
 pub fn failure(progress: Progress, has_vm: bool, hold: Option<(Reason, &str)>, now: Timestamp) -> Option<Trouble> {
     let (reason, message) = hold?;
     let is_launching = progress.stage == Stage::Creating && !has_vm;
-    let is_in_doubt = reason == Reason::DriverUnavailable && now < deadline(progress.held_since?, BENEFIT_OF_DOUBT);
+    let is_in_doubt =
+        reason == Reason::DriverUnavailable && now < deadline(progress.held_since?, UNANSWERED_CREATE_GRACE);
     (is_launching && !is_in_doubt).then(|| Trouble::new(Reason::BadClass, message))
 }
 

@@ -83,7 +83,7 @@ impl Note {
     /// Whether it will take a person, or at least luck, to get on.
     pub fn is_failure(&self) -> bool {
         match self {
-            Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::is_hopeless),
+            Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::needs_intervention),
             Self::TimedOut { .. }
             | Self::HealthCheckFailed(_)
             | Self::Trouble(_)

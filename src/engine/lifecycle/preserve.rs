@@ -17,7 +17,7 @@ pub enum PreserveMode {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Preservation {
-    pub wish: PreserveMode,
+    pub mode: PreserveMode,
     pub failed: bool,
     /// When the preservation expires. It is set once the preservation has begun.
     pub expiry: Option<Timestamp>,
@@ -35,7 +35,7 @@ impl Preservation {
     /// Whether the machine is to be preserved now. The preservation need not have begun, since a set may see the
     /// failure first.
     pub fn keeps(self, now: Timestamp) -> bool {
-        let wanted = match self.wish {
+        let wanted = match self.mode {
             PreserveMode::Unset | PreserveMode::Never => false,
             PreserveMode::Now => true,
             PreserveMode::WhenFailed | PreserveMode::Auto => self.failed,
@@ -46,7 +46,7 @@ impl Preservation {
 
     /// Returns the next change to the preservation, if any. `in_set` says that the machine belongs to a set.
     pub fn next(self, in_set: bool, now: Timestamp) -> Option<Change> {
-        match (self.wish, self.has_expired(now)) {
+        match (self.mode, self.has_expired(now)) {
             (PreserveMode::Unclear, _) => None,
             // The set deletes the machine now. Without its mode, the machine would look like a new failure to the set.
             (_, true) if self.failed && in_set => None,
@@ -90,7 +90,7 @@ mod tests {
             (Unclear, true, running, true, true, None),
             (Unclear, true, None, true, false, None),
         ] {
-            let preservation = Preservation { wish: mode, failed, expiry };
+            let preservation = Preservation { mode, failed, expiry };
             let decided = (preservation.keeps(at(100)), preservation.next(in_set, at(100)));
             assert_eq!(decided, (keeps, change), "{preservation:?}");
         }

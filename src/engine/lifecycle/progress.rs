@@ -52,7 +52,7 @@ impl Stage {
     }
 
     /// Whether the machine's health timeout is running.
-    pub fn is_ailing(self) -> bool {
+    pub fn is_unhealthy(self) -> bool {
         matches!(self, Self::Unhealthy | Self::UpdateFailed)
     }
 

@@ -316,9 +316,9 @@ pub(crate) mod tests {
         check(&machine(Stage::Running, USABLE, VmView::Unasked), LATE, &Step::SyncNode(None));
         let unhealthy_reason = UnhealthyReason::Condition { name: "DiskPressure".into(), status: "True".into() };
         let health = Health { unhealthy_reason: Some(unhealthy_reason.clone()), ..Health::default() };
-        let ailing = MachineView { health, ..machine(Stage::Joining, USABLE, VmView::Unasked) };
-        check(&ailing, EARLY, &Step::SyncNode(Some(at(61))));
-        check(&ailing, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason)));
+        let unhealthy = MachineView { health, ..machine(Stage::Joining, USABLE, VmView::Unasked) };
+        check(&unhealthy, EARLY, &Step::SyncNode(Some(at(61))));
+        check(&unhealthy, LATE, &Step::Enter(Stage::Unhealthy, Note::Unhealthy(unhealthy_reason)));
         let recovered = MachineView { failing: true, ..machine(Stage::Running, USABLE, VmView::Unasked) };
         check(&recovered, LATE, &Step::Enter(Stage::Running, Note::Joined));
     }

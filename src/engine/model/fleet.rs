@@ -117,7 +117,7 @@ pub enum Event {
 
 impl Event {
     /// Whether the event is an edit or a failure, rather than a normal step towards the spec.
-    pub fn is_disturbance(self) -> bool {
+    pub fn is_edit_or_failure(self) -> bool {
         matches!(self, Self::Edit(_) | Self::FailBoot(_) | Self::LoseReply(_) | Self::Restart)
     }
 }
@@ -209,7 +209,7 @@ impl Fleet {
         of_machines.chain([Event::WatchSpec]).chain(of_sets).chain([Event::PlanSizes])
     }
 
-    pub fn disturbances(&self) -> impl Iterator<Item = Event> {
+    pub fn edits_and_failures(&self) -> impl Iterator<Item = Event> {
         let Spec { replicas, template } = self.spec;
         let edits = [(replicas, 1 - template), (replicas.saturating_sub(1), template), (3.min(replicas + 1), template)];
         let edits = edits.map(|(replicas, template)| Event::Edit(Spec { replicas, template }));

@@ -93,12 +93,12 @@ impl Model for Deployment {
     }
 
     fn actions(&self, fleet: &Fleet, events: &mut Vec<Event>) {
-        events.extend(fleet.ordinary_events().chain(fleet.disturbances()));
+        events.extend(fleet.ordinary_events().chain(fleet.edits_and_failures()));
     }
 
     fn next_state(&self, fleet: &Fleet, event: Event) -> Option<Fleet> {
         let next = fleet.after(event, &self.rules)?;
-        if !event.is_disturbance() {
+        if !event.is_edit_or_failure() {
             let from = self.hasher.hash_one(fleet);
             let to = self.hasher.hash_one(&next);
             self.transitions.lock().add_edge(from, to, (fleet.stored() != next.stored()).then_some(event));

@@ -7,7 +7,7 @@ use super::sizes::{self, Rollout, Wait};
 use super::{Allowance, ReplicaState, SetView, Strategy};
 
 /// The largest deployment that is forecast. Simulating a larger one, a machine at a time, would take minutes.
-pub const MOST_REPLICAS: u32 = 10_000;
+pub const MAX_FORECAST_REPLICAS: u32 = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Set {

@@ -37,7 +37,9 @@ impl Omission {
         match self.last_apply {
             None | Some(Apply::WithReplicas) => true,
             Some(Apply::Untraceable) => self.names_machines,
-            Some(dated) => self.before.is_some_and(|(apply, known_for)| apply == dated && known_for >= RESOLUTION),
+            Some(timestamped) => {
+                self.before.is_some_and(|(apply, known_for)| apply == timestamped && known_for >= RESOLUTION)
+            }
         }
     }
 }

@@ -77,7 +77,7 @@ impl Replica {
                 DeletePolicy::Newest => -self.created.as_second(),
             },
             arriving: facts.arriving,
-            preserve: facts.preservation.map(|preservation| preservation.wish).unwrap_or_default(),
+            preserve: facts.preservation.map(|preservation| preservation.mode).unwrap_or_default(),
             preserved_until,
             kept: Kept::No,
         };
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn what_an_api_says_of_a_machine_goes_before_its_stage() {
         let plain = ReplicaFacts::default();
-        let preservation = Some(Preservation { wish: PreserveMode::Now, failed: true, expiry: Some(at(500)) });
+        let preservation = Some(Preservation { mode: PreserveMode::Now, failed: true, expiry: Some(at(500)) });
         let running = |facts| replica(Stage::Running, 0, facts);
         let dismissed = running(ReplicaFacts { is_dismissed: true, ..plain });
         for (replica, expected) in [

@@ -144,14 +144,14 @@ fn removal_order(member: &Member) -> impl Ord + use<> {
 
 /// The machines whose automatic preservation begins or ends, as indexes into the members.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Keeping {
+pub struct AutoPreservePlan {
     pub preserve: Vec<usize>,
     pub release: Vec<usize>,
 }
 
 /// Chooses the failed machines that the set preserves by itself: the newest ones, up to the `limit`, as long as each
 /// has a replica to fill.
-pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
+pub fn plan_auto_preserve(limit: u32, replicas: u32, members: &[Member]) -> AutoPreservePlan {
     let newest_first = |wanted: (ReplicaState, PreserveMode)| {
         let mut found: Vec<usize> =
             (0..members.len()).filter(|&index| (members[index].state, members[index].preserve) == wanted).collect();
@@ -162,7 +162,7 @@ pub fn keeping(limit: u32, replicas: u32, members: &[Member]) -> Keeping {
     let mut preserve = newest_first((ReplicaState::Failed, PreserveMode::Unset));
     let filled = members.iter().filter(|member| fills_a_replica(member.state)).count();
     preserve.truncate((limit as usize).saturating_sub(preserved.len()).min((replicas as usize).saturating_sub(filled)));
-    Keeping { preserve, release: preserved.into_iter().skip(limit as usize).collect() }
+    AutoPreservePlan { preserve, release: preserved.into_iter().skip(limit as usize).collect() }
 }
 
 impl Member {
@@ -298,7 +298,7 @@ mod tests {
         for (limit, replicas, preserve, release) in
             [(9, 6, vec![3, 2], vec![]), (3, 6, vec![3], vec![]), (9, 2, vec![], vec![]), (1, 6, vec![], vec![0])]
         {
-            assert_eq!(keeping(limit, replicas, &members), Keeping { preserve, release });
+            assert_eq!(plan_auto_preserve(limit, replicas, &members), AutoPreservePlan { preserve, release });
         }
     }
 }

@@ -122,7 +122,7 @@ impl<'a> OfferCatalogue<'a> {
 
     /// Returns the offers that are available and fit in their pool's `headroom`.
     pub fn within(&self, headroom: &[Resources]) -> FixedBitSet {
-        self.matching(|offer| offer.available && headroom[offer.pool].broken_by(offer.capacity).is_none())
+        self.matching(|offer| offer.available && headroom[offer.pool].exceeded_by(offer.capacity).is_none())
     }
 
     pub fn admitted_by(&mut self, classes: &PodClasses, filter: FilterId) -> OfferSetId {

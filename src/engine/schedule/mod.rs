@@ -53,7 +53,7 @@ pub struct Launch {
 
 /// The node that a pod is assigned to: an index into [`Problem::nodes`] or into [`Plan::launches`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seat {
+pub enum Destination {
     Node(usize),
     Launch(usize),
 }
@@ -69,9 +69,9 @@ pub struct Unschedulable {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The scheduled pods and their nodes, in an order in which kube-scheduler would admit them.
-    pub seats: Vec<(usize, Seat)>,
+    pub placements: Vec<(usize, Destination)>,
     pub launches: Vec<Launch>,
-    pub leftovers: Vec<Unschedulable>,
+    pub unschedulable: Vec<Unschedulable>,
 }
 
 impl Plan {

@@ -122,7 +122,7 @@ pub(super) fn find(
         &|offer| (!class.requests.fits_in(&offer.host.free)).then(|| Obstacle::TooLarge(Resources::default())),
         &|offer| (offer.host.topology.room_for(&constraints.host_topology) == 0).then_some(Obstacle::Daemons),
         &|offer| (!offer.available).then_some(Obstacle::OutOfCapacity),
-        &|offer| catalogue.headroom[pool].broken_by(offer.capacity).map(|resource| Obstacle::Limit(resource.into())),
+        &|offer| catalogue.headroom[pool].exceeded_by(offer.capacity).map(|resource| Obstacle::Limit(resource.into())),
     ];
     for check in checks {
         let cheapest = offers[0];

@@ -91,7 +91,7 @@ pub enum Place {
     /// The pod is pending.
     Wanted,
     /// The pod is pending, and an earlier plan nominated this node for it.
-    Promised(usize),
+    Nominated(usize),
     Bound(usize),
     /// The pod is bound, and a [simulation](super::Simulator) may evict it.
     Movable(usize),

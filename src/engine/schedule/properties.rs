@@ -252,9 +252,9 @@ fn violated_rule(cluster: &[Machine], pod: &Pod, at: &Machine) -> Option<&'stati
                     machine.pods.iter().filter(|other| selects(&spread.over, other)).count();
             }
         }
-        let least = counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);
+        let min_count = counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize).unwrap_or(&0);
         let here = at.labels.get(&spread.over.key).map(|domain| counts.get(domain).unwrap_or(&0));
-        here.is_some_and(|here| here + usize::from(selects(&spread.over, pod)) <= least + spread.max_skew as usize)
+        here.is_some_and(|here| here + usize::from(selects(&spread.over, pod)) <= min_count + spread.max_skew as usize)
     };
     let broken = [
         (!at.fits(pod), "node"),
@@ -278,13 +278,13 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
             Machine { labels: node.labels.clone(), taints: &node.taints, allocatable: &node.allocatable, pods };
         cluster.push(if node.readiness == Readiness::Starting { machine.with_daemons(problem) } else { machine });
     }
-    for &(pod, seat) in &plan.seats {
-        let at = match seat {
-            Seat::Node(node) => {
+    for &(pod, destination) in &plan.placements {
+        let at = match destination {
+            Destination::Node(node) => {
                 require(problem.nodes[node].readiness != Readiness::Closed, "a closed node is used")?;
                 node
             }
-            Seat::Launch(launch) => problem.nodes.len() + launch,
+            Destination::Launch(launch) => problem.nodes.len() + launch,
         };
         if at == cluster.len() {
             cluster.push(Machine::launched(problem, &plan.launches[at - problem.nodes.len()], at));
@@ -309,8 +309,8 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
     }
     require(headroom.iter().flat_map(Resources::iter).all(|(_, left)| left >= 0), "a limit is broken")?;
 
-    let left = || plan.leftovers.iter().flat_map(|unschedulable| unschedulable.pods.iter().copied());
-    let mut answered: Vec<usize> = plan.seats.iter().map(|(pod, _)| *pod).chain(left()).collect();
+    let left = || plan.unschedulable.iter().flat_map(|unschedulable| unschedulable.pods.iter().copied());
+    let mut answered: Vec<usize> = plan.placements.iter().map(|(pod, _)| *pod).chain(left()).collect();
     answered.sort_unstable();
     require(
         answered.into_iter().eq((0..problem.pods.len()).filter(|&pod| problem.pods[pod].place == Place::Wanted)),
@@ -324,7 +324,7 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
     {
         for (index, pool) in problem.pools.iter().enumerate().filter(|(_, pool)| pool.choices.is_empty()) {
             for (instance_type, kind) in
-                pool.types.iter().enumerate().filter(|(_, kind)| headroom[index].broken_by(&kind.capacity).is_none())
+                pool.types.iter().enumerate().filter(|(_, kind)| headroom[index].exceeded_by(&kind.capacity).is_none())
             {
                 for offering in (0..kind.offerings.len()).filter(|&offering| kind.offerings[offering].available) {
                     let launch = Launch {
@@ -383,7 +383,7 @@ fn the_checker_catches_a_pod_in_the_wrong_place() {
     for seed in 0..300 {
         let problem = Generator(StdRng::seed_from_u64(seed)).problem(&node_labels);
         let mut plan = plan(&problem);
-        if let [(_, first), .., (_, last)] = &mut plan.seats[..] {
+        if let [(_, first), .., (_, last)] = &mut plan.placements[..] {
             *last = *first;
             if let Err(error) = check(&problem, &plan)
                 && let Some((_, rule)) = error.split_once("rule of ")

@@ -50,7 +50,7 @@ impl Resources {
     }
 
     /// Treats `self` as remaining limits, and returns the first resource whose limit `wanted` would exceed.
-    pub fn broken_by(&self, wanted: &Self) -> Option<&str> {
+    pub fn exceeded_by(&self, wanted: &Self) -> Option<&str> {
         self.iter().find(|(name, left)| wanted.get(name) > (*left).max(0)).map(|(name, _)| name)
     }
 }
@@ -62,7 +62,7 @@ impl<Name: Into<String>> FromIterator<(Name, i64)> for Resources {
 }
 
 /// Formats thousandths as a Kubernetes quantity. Bytes get the largest binary unit that is exact.
-pub fn spell(name: &str, amount: i64) -> String {
+pub fn format_quantity(name: &str, amount: i64) -> String {
     if amount % 1000 != 0 {
         return format!("{amount}m");
     }
@@ -82,7 +82,7 @@ pub fn price(micros: u64) -> String {
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let listed = self.iter().filter(|(_, amount)| *amount != 0);
-        listed.map(|(name, amount)| format!("{name}={}", spell(name, amount))).format(", ").fmt(f)
+        listed.map(|(name, amount)| format!("{name}={}", format_quantity(name, amount))).format(", ").fmt(f)
     }
 }
 

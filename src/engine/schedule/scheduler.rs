@@ -16,7 +16,7 @@ use super::problem::{Place, Problem, Readiness};
 use super::resources::Resources;
 use super::selection::{Labels, NodeAttributes};
 use super::topology::Topology;
-use super::{Launch, Plan, Seat, Unschedulable, obstacle};
+use super::{Destination, Launch, Plan, Unschedulable, obstacle};
 
 /// A pod on a host, with the constraints under which it was placed there.
 #[derive(Clone, Copy)]
@@ -104,8 +104,8 @@ impl<'a> Scheduler<'a> {
         let mut by_class = IndexMap::<_, Vec<usize>>::new();
         for (index, pod) in self.problem.pods.iter().enumerate() {
             match pod.place {
-                Place::Promised(node) if self.assign_nominated(index, node) => {}
-                Place::Promised(_) | Place::Wanted => {
+                Place::Nominated(node) if self.assign_nominated(index, node) => {}
+                Place::Nominated(_) | Place::Wanted => {
                     by_class.entry(self.classes.of_pod[index]).or_default().push(index);
                 }
                 _ => {}
@@ -270,25 +270,27 @@ impl<'a> Scheduler<'a> {
     pub fn plan_since(&self, first: usize, queue: Vec<PendingPods>) -> Plan {
         let classes = &self.classes;
         let mut launches = IndexMap::new();
-        let mut to_seat = |pod: usize, host: usize| {
-            let Some(new_host) = host.checked_sub(self.problem.nodes.len()) else { return Seat::Node(host) };
+        let mut to_destination = |pod: usize, host: usize| {
+            let Some(new_host) = host.checked_sub(self.problem.nodes.len()) else { return Destination::Node(host) };
             let entry = launches.entry(new_host);
             let index = entry.index();
             let launch = entry.or_insert_with(|| self.launch(self.new_host_offers[new_host]));
             launch.requests.add(&self.problem.pods[pod].needs.requests);
             launch.pods.push(pod);
-            Seat::Launch(index)
+            Destination::Launch(index)
         };
-        let seats =
-            self.assignments[first..].iter().map(|&Assignment { pod, host, .. }| (pod, to_seat(pod, host))).collect();
+        let placements = self.assignments[first..]
+            .iter()
+            .map(|&Assignment { pod, host, .. }| (pod, to_destination(pod, host)))
+            .collect();
         let unschedulable = |PendingPods { class, pods, .. }| {
             let obstacle = |pool| obstacle::find(classes, &self.cluster.topology, &self.catalogue, class, pool);
             Unschedulable { pods, obstacles: (0..self.problem.pools.len()).map(obstacle).collect() }
         };
         Plan {
-            seats,
+            placements,
             launches: launches.into_values().collect(),
-            leftovers: queue.into_iter().map(unschedulable).collect(),
+            unschedulable: queue.into_iter().map(unschedulable).collect(),
         }
     }
 

@@ -45,17 +45,17 @@ impl Test {
 /// Otherwise there is at most one: `None`, which leaves the label out, or a made-up number.
 pub fn solutions(tests: &[&Test]) -> Vec<Option<String>> {
     let passes = |value: &Option<String>| tests.iter().all(|test| test.passes(value.as_deref()));
-    let mut least = 0i64;
+    let mut lowest = 0i64;
     let mut excluded = 0;
     for test in tests {
         match test {
             Test::In(values) => return values.iter().cloned().map(Some).filter(passes).collect(),
             Test::NotIn(values) => excluded += values.len(),
-            Test::Gt(bound) => least = least.max(bound.saturating_add(1)),
+            Test::Gt(bound) => lowest = lowest.max(bound.saturating_add(1)),
             _ => {}
         }
     }
-    let numbers = (least..=i64::MAX).take(excluded + 1).map(|number| Some(number.to_string()));
+    let numbers = (lowest..=i64::MAX).take(excluded + 1).map(|number| Some(number.to_string()));
     std::iter::once(None).chain(numbers).find(passes).into_iter().collect()
 }
 

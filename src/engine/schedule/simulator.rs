@@ -28,14 +28,14 @@ const EXCHANGE_RATES: std::ops::RangeInclusive<i32> = -6..=6;
 pub struct Evacuation<'d> {
     pub nodes: &'d [usize],
     /// The highest total price that the replacement nodes may have.
-    pub most: u64,
+    pub max_price: u64,
     /// Whether to try several orders of the evicted pods. If false, only the easiest is tried: largest first.
-    pub wary: bool,
+    pub tries_several_orders: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    TooDear,
+    TooExpensive,
     NoPlace(Unschedulable),
 }
 
@@ -149,7 +149,7 @@ impl<'a> Simulator<'a> {
     }
 
     /// Returns a lower bound on the price of new machines for the node's movable pods alone.
-    pub fn worth(&self, node: usize) -> f64 {
+    pub fn min_replacement_price(&self, node: usize) -> f64 {
         self.min_price(
             self.movable[node]
                 .iter()
@@ -249,7 +249,7 @@ impl<'a> Simulator<'a> {
         let first = self.scheduler.assignments.len();
         let hosts = self.scheduler.cluster.hosts.len();
         let mut orders = vec![pods.to_vec()];
-        if evacuation.wary {
+        if evacuation.tries_several_orders {
             let mixed = pods
                 .iter()
                 .enumerate()
@@ -262,11 +262,13 @@ impl<'a> Simulator<'a> {
         for order in orders {
             let left = self.assign_to_existing(order);
             self.scheduler.rewind(first, hosts);
-            if evacuation.most < u64::MAX && self.min_price(left.iter().map(|pod| pod.class)) > evacuation.most as f64 {
-                return Err(Refusal::TooDear);
+            if evacuation.max_price < u64::MAX
+                && self.min_price(left.iter().map(|pod| pod.class)) > evacuation.max_price as f64
+            {
+                return Err(Refusal::TooExpensive);
             }
             for (constraints, count) in left.iter().counts_by(|pod| pod.constraints) {
-                at_risk.entry(constraints).and_modify(|most| *most = count.max(*most)).or_insert(count);
+                at_risk.entry(constraints).and_modify(|max| *max = count.max(*max)).or_insert(count);
             }
         }
         let is_at_risk = |pod: &EvictedPod| match at_risk.get_mut(&pod.constraints) {
@@ -290,9 +292,9 @@ impl<'a> Simulator<'a> {
         );
         let mut plan = self.scheduler.plan_since(first, left.into_iter().take(1).collect());
         let price = plan.launches.iter().fold(0u64, |sum, launch| sum.saturating_add(launch.price.max(1)));
-        match plan.leftovers.pop() {
+        match plan.unschedulable.pop() {
             Some(unschedulable) => Err(Refusal::NoPlace(unschedulable)),
-            None if price > evacuation.most => Err(Refusal::TooDear),
+            None if price > evacuation.max_price => Err(Refusal::TooExpensive),
             None => Ok(plan.launches),
         }
     }
@@ -336,7 +338,7 @@ impl<'a> Simulator<'a> {
         });
         let mut best = None;
         for (room, host) in shortlist.iter().map(|&host| (room(host), host)) {
-            if best.is_none_or(|(most, _)| room > most) && admits(&host) {
+            if best.is_none_or(|(best_room, _)| room > best_room) && admits(&host) {
                 best = Some((room, host));
             }
         }

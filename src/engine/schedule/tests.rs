@@ -86,7 +86,7 @@ fn outcome(problem: &Problem) -> Vec<String> {
     };
     let mut lines: Vec<String> = plan.launches.iter().map(describe).collect();
     lines.sort();
-    lines.extend(plan.leftovers.iter().map(|left| format!("{} left: {}", left.pods.len(), left.obstacles[0])));
+    lines.extend(plan.unschedulable.iter().map(|left| format!("{} left: {}", left.pods.len(), left.obstacles[0])));
     lines
 }
 
@@ -111,14 +111,24 @@ fn ready_and_starting_nodes_are_used_first() {
         placed(Place::Everywhere, pods(1, "d", 1, |_| ())),
     ];
     let plan = plan(&Problem { pods: pods.concat(), nodes, pools: vec![pool("p")], ..Problem::default() });
-    let seats: Vec<Seat> = plan.seats.iter().map(|(_, seat)| *seat).collect();
-    assert_eq!(seats, [Seat::Node(2), Seat::Node(2), Seat::Node(1), Seat::Node(1), Seat::Launch(0), Seat::Launch(1)]);
+    let placements: Vec<Destination> = plan.placements.iter().map(|(_, destination)| *destination).collect();
+    assert_eq!(
+        placements,
+        [
+            Destination::Node(2),
+            Destination::Node(2),
+            Destination::Node(1),
+            Destination::Node(1),
+            Destination::Launch(0),
+            Destination::Launch(1)
+        ]
+    );
 }
 
 #[test]
 fn an_earlier_tight_plan_is_kept() {
     let at = Labels::new();
-    let sized = |node| [3, 2, 2].map(|cpu| placed(Place::Promised(node), pods(1, "x", cpu, |_| ()))).concat();
+    let sized = |node| [3, 2, 2].map(|cpu| placed(Place::Nominated(node), pods(1, "x", cpu, |_| ()))).concat();
     let problem = Problem {
         pods: [sized(0), sized(1)].concat(),
         nodes: vec![node(&at, 7, Readiness::Starting); 2],

@@ -125,9 +125,9 @@ impl Topology {
         let has_node = |domain: usize| self.spread_over[group].is_some_and(|over| self.nodes[over][domain] > 0);
         let counts = self.counts[group].iter().map(|count| count.members).enumerate();
         let existing = counts.filter(|&(domain, members)| members > 0 || has_node(domain) || is_offered(domain));
-        let (domains, least) =
-            existing.fold((0, u32::MAX), |(domains, least), (_, members)| (domains + 1, least.min(members)));
-        if domains < min_domains.max(1) { 0 } else { least }
+        let (domains, min_count) =
+            existing.fold((0, u32::MAX), |(domains, min_count), (_, members)| (domains + 1, min_count.min(members)));
+        if domains < min_domains.max(1) { 0 } else { min_count }
     }
 
     /// Returns the number of pods that the pod's spread constraints count in these `domains`.

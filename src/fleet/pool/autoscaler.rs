@@ -130,7 +130,7 @@ impl Autoscaler {
             connect_by: Mutex::default(),
             settings,
             config_maps,
-            events: scheduling.events.signed(names::COMPONENT),
+            events: scheduling.events.with_source(names::COMPONENT),
             memory: Mutex::default(),
             problems: Mutex::default(),
             unneeded: Mutex::default(),

@@ -70,7 +70,7 @@ impl NodeGroup {
             target: self.target,
             min: self.sizes.min,
             members: &self.members,
-            ledger: &self.history,
+            history: &self.history,
             provision_time: self.rules.provision_time,
             short_since: self.short_since,
             now: self.observed_at,
@@ -94,7 +94,7 @@ impl NodeGroup {
     /// Makes the group what it would be after the `resize`, and writes nothing. Only a preview does that.
     pub fn assume(&mut self, resize: Resize) {
         self.target = resize.target;
-        self.history = resize.ledger;
+        self.history = resize.history;
         for index in resize.dismissed {
             self.members[index].going = true;
         }
@@ -109,7 +109,7 @@ impl NodeGroup {
         let conflict = |why| Error::conflict(&format!("scale MachineDeployment {}", seen.key()), why);
 
         let mut patch =
-            json!({"metadata": {"annotations": {names::SCALING_HISTORY: json!(resize.ledger).to_string()}}});
+            json!({"metadata": {"annotations": {names::SCALING_HISTORY: json!(resize.history).to_string()}}});
         if resize.target != self.target {
             patch["spec"] = json!({"replicas": resize.target});
         }
@@ -308,7 +308,7 @@ impl Observer<'_> {
                 going,
                 set_up: !observed.progress.stage.needs_token(),
                 node: node.as_ref().map(|node| self.node_state(node, going, &rules)),
-                fault: deployment.scale_up_error(&*machine),
+                error: deployment.scale_up_error(&*machine),
                 held: observed.hold.is_some(),
             });
             let is_outdated = machine.controller().map(|set| &*set.uid) != newest_set.as_deref();

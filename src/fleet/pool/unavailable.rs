@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use engine::Reason;
 use engine::lifecycle::Trouble;
-use engine::unavailable_offerings::{SET_ASIDE_FOR, pauses};
+use engine::unavailable_offerings::{UNAVAILABLE_FOR, is_class_paused};
 use machinist::api::state::Launch;
 use machinist::cloud::catalogue::Catalogue;
 use machinist::cluster::Key;
@@ -64,14 +64,14 @@ impl UnavailableOfferings {
 
     pub fn of(&self, catalogue: &Catalogue) -> Unavailable {
         let mut all = self.0.lock();
-        all.retain(|_, failed| failed.at.elapsed() < SET_ASIDE_FOR);
+        all.retain(|_, failed| failed.at.elapsed() < UNAVAILABLE_FOR);
         let is_of_class =
             |offering: &OfferingId| offering.class == catalogue.class && offering.class_hash == catalogue.class_hash;
         let own = || all.iter().filter(|(offering, _)| is_of_class(offering));
         let faults = own().map(|(_, failed)| failed).filter(|failed| failed.trouble.reason != Reason::OutOfCapacity);
         Unavailable {
             offerings: own().map(|(offering, _)| offering.clone()).collect(),
-            is_class_paused: pauses(&faults.map(|failed| failed.at.elapsed()).collect::<Vec<_>>()),
+            is_class_paused: is_class_paused(&faults.map(|failed| failed.at.elapsed()).collect::<Vec<_>>()),
             last_failure: own().max_by_key(|(_, failed)| failed.at).map(|(_, failed)| failed.trouble.clone()),
         }
     }

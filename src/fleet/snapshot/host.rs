@@ -48,7 +48,7 @@ pub struct Host {
     pub allocatable: Shared<Resources>,
     /// The capacity that a host without a Node will have.
     pub expected_capacity: Option<Resources>,
-    /// The tags of the pods that a node group's last plan seated here. A Provisioner's machine stores its own.
+    /// The tags of the pods that a node group's last plan placed here. A Provisioner's machine stores its own.
     pub nominated_pods: Vec<String>,
     /// The name of a host without a Node.
     placeholder_name: String,

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use engine::schedule::{self, Needs, Place, Pool, Problem, Readiness, Resources, Shared};
-use engine::seats::{MAX_LAUNCHES_IN_VAIN, PlannedNode, Seats, SeekingPod, take_seat};
+use engine::seats::{MAX_UNUSED_LAUNCHES, PlannedNode, Seats, SeekingPod, take_seat};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cluster::events::Recorder;
@@ -159,7 +159,7 @@ impl Scheduling {
 
         for &pod in &sorted.seeking {
             let needs = if seats.is_given_up(pod.tag()) {
-                Err(format!("{MAX_LAUNCHES_IN_VAIN} machines were launched for it, and kube-scheduler has used none"))
+                Err(format!("{MAX_UNUSED_LAUNCHES} machines were launched for it, and kube-scheduler has used none"))
             } else {
                 self.needs_of(pod, |_| true)
             };
@@ -193,8 +193,8 @@ impl Scheduling {
     ///
     /// `needs_attachment` is asked once for each claim whether it takes an attachment of its own.
     pub fn needs_of(&self, pod: &Pod, needs_attachment: impl FnMut(Key) -> bool) -> Result<Shared<Needs>, String> {
-        match &pod.flaw {
-            Some(flaw) => Err(flaw.to_string()),
+        match &pod.needs_error {
+            Some(error) => Err(error.to_string()),
             None if pod.claims.is_empty() => Ok(pod.needs.clone()),
             None => self.storage.needs(pod, needs_attachment).map(Shared::new),
         }

@@ -55,7 +55,7 @@ impl Storage {
         if let Some(name) = &claim.volume {
             let volume = self.volumes.get(&Key::global(name)).ok_or("names a volume that does not exist")?;
             return Ok((
-                volume.terms.clone().map_err(|flaw| format!("has a volume with {flaw}"))?,
+                volume.terms.clone().map_err(|error| format!("has a volume with {error}"))?,
                 volume.driver.clone(),
             ));
         }
@@ -75,9 +75,9 @@ impl Storage {
         for known in self.limits.all() {
             let node = nodes.get(&known.id.key);
             let kind = node.as_ref().and_then(|node| node.label(INSTANCE_TYPE)).unwrap_or_default();
-            for (driver, &most) in &known.by_driver {
+            for (driver, &limit) in &known.by_driver {
                 if let Some(by_type) = limits.typical.get_mut(driver) {
-                    by_type.entry(kind.into()).and_modify(|least| *least = most.min(*least)).or_insert(most);
+                    by_type.entry(kind.into()).and_modify(|lowest| *lowest = limit.min(*lowest)).or_insert(limit);
                 }
             }
         }

@@ -93,7 +93,7 @@ async fn overlay_built_in(
         inspector.scheduling.daemon_sets.assume(manifest.typed(&applied.after)?);
     } else if PREVIEWED.contains(&manifest.kind.as_str()) {
         let problem = format!("it is left out, since its group {:?} is not known", manifest.group);
-        overlaid.warnings.push(manifest.flaw(problem).to_string());
+        overlaid.warnings.push(manifest.error(problem).to_string());
     }
     Ok(())
 }
@@ -113,11 +113,13 @@ impl Applied {
         namespace: &str,
     ) -> Result<Self, Error> {
         if manifest.version != K::version(&()) {
-            return Err(manifest.flaw(format!("apiVersion: only {} is served", K::api_version(&()))).into());
+            return Err(manifest.error(format!("apiVersion: only {} is served", K::api_version(&()))).into());
         }
         let generated = manifest.object["metadata"]["generateName"].as_str().map(|prefix| format!("{prefix}generated"));
-        let name =
-            manifest.name().or(generated.as_deref()).ok_or_else(|| manifest.flaw("metadata.name: it must have one"))?;
+        let name = manifest
+            .name()
+            .or(generated.as_deref())
+            .ok_or_else(|| manifest.error("metadata.name: it must have one"))?;
         let key = Key::new(manifest.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
         let before = cluster.raw::<K>(&key).await?;
         let mut after = manifest.over(before.clone());

@@ -36,7 +36,7 @@ pub async fn overlay(
     if manifest.is::<gardener::MachineClass>() {
         let before = classes.hash(&key_of(manifest, namespace));
         let key = assume(inspector, manifest, namespace, &classes.cache).await?;
-        classes.validate(&key).map_err(|trouble| manifest.flaw(trouble.message))?;
+        classes.validate(&key).map_err(|trouble| manifest.error(trouble.message))?;
         if before.is_some() && before != classes.hash(&key) {
             overlaid.edited_classes.insert(key);
         }
@@ -57,11 +57,11 @@ pub async fn overlay(
         }
     } else if manifest.is::<karpenter::Provisioner>() {
         let key = assume(inspector, manifest, "", &karpenter.provisioners).await?;
-        karpenter.assume_inline_class(&key).map_err(|invalid| manifest.flaw(invalid))?;
+        karpenter.assume_inline_class(&key).map_err(|invalid| manifest.error(invalid))?;
     } else if !IGNORED.contains(&kind)
         && (kind.starts_with("Machine") || kind.starts_with("Provision") || api == Api::Gardener)
     {
-        return Err(manifest.flaw(format!("kind: {} has no such kind", manifest.group)).into());
+        return Err(manifest.error(format!("kind: {} has no such kind", manifest.group)).into());
     }
     Ok(())
 }
@@ -79,14 +79,14 @@ async fn assume<K: Indexed>(
     if inspector.fleet.autoscaler.is_some() && manifest.kind == "MachineDeployment" {
         let annotations: Option<Labels> =
             machinist::api::read("", &after["metadata"]["annotations"]).unwrap_or_default();
-        Sizes::annotated(&annotations.unwrap_or_default()).map_err(|invalid| manifest.flaw(invalid))?;
+        Sizes::annotated(&annotations.unwrap_or_default()).map_err(|invalid| manifest.error(invalid))?;
     }
     if !key.namespace.is_empty() && !context.settings.serves(&key.namespace) {
         let problem =
             format!("metadata.namespace: the manager does not serve {}; -A previews it all the same", key.namespace);
-        return Err(manifest.flaw(problem).into());
+        return Err(manifest.error(problem).into());
     }
-    cache.assume(machinist::api::read("", &after).map_err(|invalid| manifest.flaw(invalid))?);
+    cache.assume(machinist::api::read("", &after).map_err(|invalid| manifest.error(invalid))?);
     Ok(key)
 }
 
@@ -107,7 +107,7 @@ pub async fn missing_template(
     {
         return None;
     }
-    let is_stored = !inspector.fleet.context.control.is_imaginary()
+    let is_stored = !inspector.fleet.context.control.is_offline()
         && matches!(cluster_api.externals.get(&key.namespace, reference).await, Ok(Some(_)));
     (!is_stored).then(|| {
         format!(

@@ -34,7 +34,7 @@ where
     let Applied { key, before, after } = Applied::of::<K>(manifest, &target.cluster, namespace).await?;
     manifest.typed::<K>(&after)?;
     let spec = &after["spec"];
-    let pod = pending_pod(&key, &after).map_err(|invalid| manifest.flaw(invalid))?;
+    let pod = pending_pod(&key, &after).map_err(|invalid| manifest.error(invalid))?;
     let number = |field: &str| spec[field].as_u64();
     let wanted = match manifest.kind.as_str() {
         "Pod" | "Job" if before.is_some() || spec["suspend"] == true => return Ok(()),
@@ -42,7 +42,7 @@ where
         _ => number("replicas").unwrap_or(1),
     };
     if wanted > MAX_PODS {
-        return Err(manifest.flaw(format!("spec: a preview takes at most {MAX_PODS} pods of a workload")).into());
+        return Err(manifest.error(format!("spec: a preview takes at most {MAX_PODS} pods of a workload")).into());
     }
     let needs = |pod: core::Pod| Pod::from_wire(Identity::of(&pod.metadata), pod).needs;
     let old_needs = before.as_ref().and_then(|before| pending_pod(&key, before).ok()).map(needs);
@@ -111,7 +111,7 @@ pub async fn overlay_budget(target: &Target, manifest: &Manifest, namespace: &st
     let amount = |field: &str, given: Option<IntOrString>| {
         let read = given.map(|given| api::read::<IntOrPercent>(field, &json!(given))).transpose();
         read.map(|portion| portion.map(|portion| portion.0.of(pods, u64::div_ceil)))
-            .map_err(|invalid| manifest.flaw(invalid))
+            .map_err(|invalid| manifest.error(invalid))
     };
     let spec = budget.spec.clone().unwrap_or_default();
     let needed = amount("spec.minAvailable", spec.min_available)?.unwrap_or(0);

@@ -182,6 +182,6 @@ fn why_machines_stay(inputs: &Inputs, deployment: &DeploymentView, change: Optio
     {
         return Some(format!("{subject} has old machines, but {wait}."));
     }
-    let unhealthy = staying.filter(|machine| machine.stage.is_ailing()).count();
+    let unhealthy = staying.filter(|machine| machine.stage.is_unhealthy()).count();
     (unhealthy > 0).then(|| format!("{unhealthy} machines of {subject} are unhealthy, and healing may replace them."))
 }

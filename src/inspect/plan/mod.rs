@@ -8,7 +8,7 @@ mod provisioner;
 
 use std::collections::BTreeMap;
 
-use engine::rollout::forecast::MOST_REPLICAS;
+use engine::rollout::forecast::MAX_FORECAST_REPLICAS;
 use itertools::Itertools;
 use machinist::api::manifest::Manifest;
 use machinist::cluster::Lookup;
@@ -98,8 +98,8 @@ pub async fn plan(
 
 /// The engine plays a rollout machine by machine, so an absurd size would take all memory.
 fn ensure_previewable(deployment: &Subject, what: &str, size: u32) -> Result<(), Error> {
-    if size > MOST_REPLICAS {
-        return Err(Error::Refused(format!("{deployment}: {what}: a preview takes at most {MOST_REPLICAS}")));
+    if size > MAX_FORECAST_REPLICAS {
+        return Err(Error::Refused(format!("{deployment}: {what}: a preview takes at most {MAX_FORECAST_REPLICAS}")));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use engine::autoscale::down::{Verdict, Wait};
 use engine::autoscale::up::SkipReason;
-use engine::schedule::{Seat, Unschedulable};
+use engine::schedule::{Destination, Unschedulable};
 use engine::{Explanation, Reason};
 use jiff::Timestamp;
 use machinist::api::autoscaler::Sizes;
@@ -79,17 +79,17 @@ fn record_scale_up(inputs: &GroupInputs, plan: &GroupPlan, preview: &mut Preview
     for (&index, &increase) in pools.iter().zip(&outcome.increases).filter(|(_, increase)| **increase > 0) {
         preview.increases.insert(subject(&groups[index]), (groups[index].target + increase, "pending pods"));
     }
-    for &(pod, seat) in &outcome.plan.seats {
-        let placement = match seat {
-            Seat::Node(host) => Placement::on(&snapshot.hosts[host]),
-            Seat::Launch(launch) => {
+    for &(pod, destination) in &outcome.plan.placements {
+        let placement = match destination {
+            Destination::Node(host) => Placement::on(&snapshot.hosts[host]),
+            Destination::Launch(launch) => {
                 let group = &groups[pools[outcome.plan.launches[launch].pool]];
                 Placement::New { pool: subject(group), node: "a new node".into() }
             }
         };
         preview.place(&snapshot.pods[pod], placement);
     }
-    for pods in &outcome.plan.leftovers {
+    for pods in &outcome.plan.unschedulable {
         let objections =
             (0..groups.len()).map(|index| (Some(subject(&groups[index])), objection(inputs, plan, index, pods, now)));
         let refused = Placement::Refused(objections.collect());
@@ -115,7 +115,7 @@ fn objection(
         Explanation::new(Reason::NotReady, why)
     };
     let Some(pool) = plan.pools.iter().position(|&group| group == index) else { return not_ready() };
-    match plan.outcome.bars[pool] {
+    match plan.outcome.skip_reasons[pool] {
         None => Explanation::new(pods.obstacles[pool].reason(), pods.obstacles[pool].to_string()),
         Some(SkipReason::Backoff) => Explanation::new(Reason::Backoff, backoff(group, now).unwrap_or_default().0),
         Some(SkipReason::MaxSize) => {
@@ -155,9 +155,9 @@ fn record_scale_down(Findings { groups, nodes }: Findings, preview: &mut Preview
 }
 
 fn explain_unneeded(verdict: Verdict, group_is_growing: bool) -> Explanation {
-    let (reason, outlook) = match verdict {
+    let (reason, why_it_waits) = match verdict {
         Verdict::Waits(Wait::Unneeded(until)) => (Reason::Waiting, format!("and goes at {until:.0} if it stays so")),
-        Verdict::Waits(Wait::Resting(until)) => {
+        Verdict::Waits(Wait::Cooldown(until)) => {
             (Reason::Waiting, format!("but a --scale-down-delay lasts until {until:.0}"))
         }
         Verdict::Waits(Wait::GroupMinimum) => {
@@ -170,5 +170,5 @@ fn explain_unneeded(verdict: Verdict, group_is_growing: bool) -> Explanation {
         _ if group_is_growing => (Reason::Waiting, "but its group is about to grow".into()),
         _ => (Reason::Goes, "and due to go".into()),
     };
-    Explanation::new(reason, format!("It is unneeded, {outlook}"))
+    Explanation::new(reason, format!("It is unneeded, {why_it_waits}"))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::disrupt::Allowance;
-use engine::schedule::{self, Seat};
+use engine::schedule::{self, Destination};
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -68,10 +68,10 @@ fn record_scale_up(
     preview: &mut Preview,
 ) {
     let new = new_machines(provisioners, &plan.launches);
-    for &(pod, seat) in &plan.seats {
-        let placement = match seat {
-            Seat::Node(host) => Placement::on(&snapshot.hosts[host]),
-            Seat::Launch(launch) => {
+    for &(pod, destination) in &plan.placements {
+        let placement = match destination {
+            Destination::Node(host) => Placement::on(&snapshot.hosts[host]),
+            Destination::Launch(launch) => {
                 Placement::New { pool: new[launch].0.clone(), node: format!("a new {}", new[launch].1) }
             }
         };
@@ -81,7 +81,7 @@ fn record_scale_up(
         let why = Explanation::new(Reason::NotReady, &not_ready.trouble()?.message);
         Some((Some(Subject::new(Kind::Provisioner, api.api, provisioner.key())), why))
     });
-    for pods in &plan.leftovers {
+    for pods in &plan.unschedulable {
         let obstacles = provisioners.ready.iter().zip(&pods.obstacles);
         let objections = obstacles
             .map(|(ready, obstacle)| (Some(subject(ready)), Explanation::new(obstacle.reason(), obstacle.to_string())));

@@ -91,10 +91,10 @@ impl MachineView {
     }
 
     /// Whether the machine may need a person's attention.
-    pub fn is_troubled(&self) -> bool {
+    pub fn may_need_attention(&self) -> bool {
         let has_lost_node = matches!(self.node_view, NodeView::Absent | NodeView::NotReady);
         let is_down = !self.deleted && self.stage == Stage::Running && has_lost_node;
-        self.failing || self.held_for.is_some() || self.stage.is_ailing() || self.stage == Stage::Failed || is_down
+        self.failing || self.held_for.is_some() || self.stage.is_unhealthy() || self.stage == Stage::Failed || is_down
     }
 }
 

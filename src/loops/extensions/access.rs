@@ -82,7 +82,7 @@ pub async fn record_project<K: Extension>(
 /// Logs in for a deletion, which needs nothing of the spec but the Secret. Returns `None` if the Shoot is
 /// force-deleted, since the cloud is then to be left as it is.
 pub async fn project_to_clean<K: Extension>(pass: &Pass<'_, K>) -> Result<Option<Project>, Problem> {
-    if pass.surroundings().is_ok_and(|surroundings| surroundings.shoot.is_force_deleted()) {
+    if pass.cluster_context().is_ok_and(|context| context.shoot.is_force_deleted()) {
         return Ok(None);
     }
     let recorded = pass.state();

@@ -1,4 +1,4 @@
-//! Builds and dismantles the network of an Infrastructure.
+//! Builds and tears down the network of an Infrastructure.
 
 use machinist::api::extensions::{Infrastructure, InfrastructureSpec, Ranges};
 use machinist::cloud::openstack::network::{self, Site};
@@ -28,13 +28,13 @@ impl Extension for Infrastructure {
         let project = access::project(pass, credentials).await?;
         let floating_pool = network::floating_pool(&project, &desired.config.floating_pool_name).await?;
 
-        let blueprint = desired.blueprint(floating_pool, gateway_subnets);
+        let network_spec = desired.network_spec(floating_pool, gateway_subnets);
 
         access::record_project(pass, &project, &cluster).await?;
         let mut state = pass.state();
-        state.set(FLOATING_POOL_NAME, &blueprint.floating_pool.name);
-        state.set(FLOATING_POOL_ID, &blueprint.floating_pool.id);
-        let built = Site::new(&project, pass.owner(), &mut state).build(&blueprint).await;
+        state.set(FLOATING_POOL_NAME, &network_spec.floating_pool.name);
+        state.set(FLOATING_POOL_ID, &network_spec.floating_pool.id);
+        let built = Site::new(&project, pass.owner(), &mut state).build(&network_spec).await;
         // The state is kept after a failure too, since it names the resources that were made so far.
         pass.set_state(&state);
         infrastructure::report(&mut pass.status, &built?, &cluster);
@@ -42,7 +42,7 @@ impl Extension for Infrastructure {
     }
 
     async fn delete(pass: &mut Pass<'_, Self>) -> Result<Outcome, Problem> {
-        match dismantle(pass).await {
+        match tear_down(pass).await {
             // An Infrastructure that never made anything must not need working credentials to be deleted.
             Err(Problem::Reported { .. }) if !pass.has_recorded_project() => Ok(Outcome::DONE),
             outcome => outcome,
@@ -50,9 +50,9 @@ impl Extension for Infrastructure {
     }
 }
 
-async fn dismantle(pass: &Pass<'_, Infrastructure>) -> Result<Outcome, Problem> {
+async fn tear_down(pass: &Pass<'_, Infrastructure>) -> Result<Outcome, Problem> {
     let Some(project) = access::project_to_clean(pass).await? else { return Ok(Outcome::DONE) };
     let mut state = pass.state();
-    let obstacle = Site::new(&project, pass.owner(), &mut state).dismantle().await?;
+    let obstacle = Site::new(&project, pass.owner(), &mut state).tear_down().await?;
     Ok(obstacle.map_or(Outcome::DONE, Outcome::Polling))
 }

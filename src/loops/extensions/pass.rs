@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use machinist::api::extensions::names::OPERATION;
-use machinist::api::extensions::{Envelope, Status, Surroundings};
+use machinist::api::extensions::{ClusterContext, Envelope, Status};
 use machinist::api::openstack::infrastructure::InfrastructureState;
 use machinist::cloud::protocol::Owner;
 use machinist::cluster::{Cache, Cached, Error, Key, Lookup, Stored, patch};
 
 use super::{Extension, Extensions};
-use crate::adapters::extensions::{ClusterConfig, Problem, state, surroundings};
+use crate::adapters::extensions::{ClusterConfig, Problem, cluster_context, state};
 use crate::fleet::Context;
 
 /// The value of the operation annotation with which Gardener asks for a reconcile.
@@ -71,13 +71,13 @@ impl<'a, K: Extension> Pass<'a, K> {
     }
 
     /// Returns the Shoot and the CloudProfile in the namespace's Cluster, even if we cannot serve them.
-    pub fn surroundings(&self) -> Result<Arc<Surroundings>, Problem> {
+    pub fn cluster_context(&self) -> Result<Arc<ClusterContext>, Problem> {
         let cluster = self.extensions.clusters.get(&Key::global(self.namespace()));
-        surroundings(self.namespace(), cluster.as_deref())
+        cluster_context(self.namespace(), cluster.as_deref())
     }
 
     pub fn cluster(&self) -> Result<ClusterConfig, Problem> {
-        ClusterConfig::read(self.namespace(), self.surroundings()?)
+        ClusterConfig::read(self.namespace(), self.cluster_context()?)
     }
 
     pub fn state(&self) -> InfrastructureState {

@@ -24,7 +24,7 @@ pub async fn reconcile<K: Extension>(extensions: Arc<Extensions>, key: Key) -> R
     let action = extension::action(ObjectView {
         is_deleted: pass.object.deleted,
         has_finalizer: pass.object.has_finalizer(K::FINALIZER),
-        shoot_has_failed: pass.surroundings().is_ok_and(|surroundings| surroundings.shoot.has_failed()),
+        shoot_has_failed: pass.cluster_context().is_ok_and(|context| context.shoot.has_failed()),
     });
     if action == Action::Skip {
         return Ok(Requeue::OnChange);

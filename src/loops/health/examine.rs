@@ -170,7 +170,7 @@ fn remediations_allowed(
         (Some(limit), _) => limit.room(unhealthy, total).ok_or_else(|| {
             format!("{unhealthy} of {total} machines are not healthy, which is beyond the check's limit")
         }),
-        (None, Some(domain)) => Err(heal::halt(domain, percent) + "; maxUnhealthy sets another limit"),
+        (None, Some(domain)) => Err(heal::halt_message(domain, percent) + "; maxUnhealthy sets another limit"),
         (None, None) => Ok(heal::room(unhealthy, total, percent)),
     };
     allowed.map_err(RemediationStop::TooManyUnhealthy)

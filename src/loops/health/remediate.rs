@@ -154,10 +154,12 @@ impl<'a> Remediation<'a> {
         let api = &self.health.api;
         // A machine without a pool is a control plane's, and that provider paces itself.
         let Some(pool) = api.pool_key(machine) else { return true };
-        let patience = self.spec.startup_timeout.map_or(api.context.settings.defaults.health_timeout, heal::patience);
+        let stuck_timeout =
+            self.spec.startup_timeout.map_or(api.context.settings.defaults.health_timeout, heal::stuck_timeout);
         let has_turn = !self.full_pools.contains(&pool)
-            && Peers::of(api, machine)
-                .is_none_or(|peers| peers.has_turn(patience, |key| self.overdue.contains(key), self.examination.now));
+            && Peers::of(api, machine).is_none_or(|peers| {
+                peers.has_turn(stuck_timeout, |key| self.overdue.contains(key), self.examination.now)
+            });
         if !has_turn {
             self.full_pools.insert(pool);
         }

@@ -94,7 +94,7 @@ impl Drains {
         }
     }
 
-    pub fn is_going_on(&self, machine: &Key) -> bool {
+    pub fn is_in_progress(&self, machine: &Key) -> bool {
         self.0.lock().get(machine).is_some_and(|memory| memory.status.is_some())
     }
 

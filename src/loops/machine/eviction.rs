@@ -101,8 +101,8 @@ pub async fn step(pass: &Pass<'_>, options: &DrainOptions) -> Result<DrainOutcom
             }
             Ok(DrainOutcome::Done)
         }
-        Plan::Continue(Continuation { evict, delete, wait, look_again }) if evict.is_empty() && delete.is_empty() => {
-            Ok(DrainOutcome::Waiting(wait, look_again))
+        Plan::Continue(Continuation { evict, delete, wait, requeue_at }) if evict.is_empty() && delete.is_empty() => {
+            Ok(DrainOutcome::Waiting(wait, requeue_at))
         }
         Plan::Continue(next) => {
             try_join_all(next.delete.iter().map(|&pod| delete_instead_of_evicting(pass, target, &pods[pod]))).await?;
@@ -153,7 +153,7 @@ async fn plan(
             volumes: &volumes,
         };
         let plan = drain::plan(&drain, now);
-        memory.status = drain.outlook(&plan);
+        memory.status = drain.status(&plan);
         plan
     });
     Ok(Planned { pods, volumes: volumes.len(), plan })

@@ -81,7 +81,7 @@ impl MachineLoop {
         let mut pass = Box::new(Pass::new(&self, machine, connection, Timestamp::now()));
         match Box::pin(steps::run(&mut pass)).await {
             Err(error) if error.is_permanent() => Box::pin(pass.retry(pass.stage(), error.into())).await,
-            Err(error) if error.is_outage() && pass.stage().is_ailing() => {
+            Err(error) if error.is_outage() && pass.stage().is_unhealthy() => {
                 self.remediator.record_outage();
                 Err(error)
             }

@@ -86,7 +86,7 @@ impl Remediator {
     fn tally(&self, api: &ServedApi) -> Tally<FailureDomain> {
         let joined = api.machines.all().into_iter().filter(|machine| {
             let stage = machine.observed().progress.stage;
-            !machine.deleted && (stage.is_in_service() || stage.is_ailing())
+            !machine.deleted && (stage.is_in_service() || stage.is_unhealthy())
         });
         let by_domain = joined.filter_map(|machine| {
             let conditions = machine.desired().ok()?.node_conditions;
@@ -108,7 +108,7 @@ impl Remediator {
         let domain = failure_domains(api, machine).find(|domain| tally.halts(domain, percent))?;
         // When many Nodes are deleted at once, their kubelets may well register again.
         self.forget(machine.key());
-        Some(heal::halt(domain, percent))
+        Some(heal::halt_message(domain, percent))
     }
 }
 
@@ -133,7 +133,7 @@ pub fn health(pass: &Pass) -> Health {
         watched_since: Timestamp::MIN,
         failed_health_check: observed.failed_health_check,
     };
-    if observed.progress.stage.is_ailing() {
+    if observed.progress.stage.is_unhealthy() {
         health.halt = remediator.halt(pass.api, machine, &remediator.recent_tally(pass.api));
         health.watched_since = remediator.watched_since(pass.now);
     }
@@ -153,8 +153,8 @@ pub async fn remediate(pass: &mut Pass<'_>, why: String, retire: bool) -> Result
     let api = pass.api;
     let remediator = &pass.machine_loop.remediator;
     let _turn = remediator.turn.lock().await;
-    let patience = configured_health_timeout(pass).min(heal::patience(observe::creation_timeout(pass)));
-    if Peers::of(api, &*pass.machine).is_some_and(|peers| !peers.has_turn(patience, |_| false, pass.now)) {
+    let stuck_timeout = configured_health_timeout(pass).min(heal::stuck_timeout(observe::creation_timeout(pass)));
+    if Peers::of(api, &*pass.machine).is_some_and(|peers| !peers.has_turn(stuck_timeout, |_| false, pass.now)) {
         pass.write_progress(pass.stage(), Note::AwaitingTurn(why)).await?;
         return Ok(Requeue::At(pass.progress().next_poll(pass.now)));
     }

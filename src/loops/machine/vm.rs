@@ -61,7 +61,7 @@ pub async fn observe(pass: &mut Pass<'_>) -> Result<(), Error> {
 
     // The next step may destroy something because the Node is missing or not Ready, so a cache's word is not enough.
     let node = pass.node();
-    let is_in_service = !pass.stage().is_ailing() && node.as_ref().is_some_and(|node| node.is("Ready"));
+    let is_in_service = !pass.stage().is_unhealthy() && node.as_ref().is_some_and(|node| node.is("Ready"));
     let name = node.as_ref().map(|node| node.name()).or(pass.node_name());
     if let Some((name, target)) = name.zip(pass.connection.target()).filter(|_| !is_in_service) {
         target.nodes.refresh(&Key::global(name)).await?;
@@ -134,7 +134,7 @@ pub async fn record(pass: &mut Pass<'_>) -> Result<(), Error> {
         patch["metadata"]["annotations"][names::DRIVER_STATE] = state.into();
     }
     // `managedFields` are a third of a Machine. Once they are cleared, the API server keeps none until someone applies.
-    if pass.machine.writers.only_we && kind.rival_controller.is_none() {
+    if pass.machine.writers.is_only_ours && kind.rival_controller.is_none() {
         patch["metadata"]["managedFields"] = json!([{}]);
     }
     pass.amend(Some(patch)).await?;

@@ -193,7 +193,7 @@ impl MachineLoop {
 
     fn trigger_drain(&self, nodes: &Cache<Node>, node: &str) {
         for machine in nodes.get(&Key::global(node)).iter().flat_map(|node| self.api.machines_on(node)) {
-            if machine.deleted || self.drains.is_going_on(machine.key()) {
+            if machine.deleted || self.drains.is_in_progress(machine.key()) {
                 self.reconciler.trigger_after(machine.key(), POD_DEBOUNCE);
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::keep::Removal;
-use engine::orphans::Use;
+use engine::orphans::VmUse;
 use engine::time::between;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -34,46 +34,46 @@ pub async fn catch_up(fleet: &Fleet, orphans: &[Orphan]) -> Result<(), Error> {
 }
 
 /// Returns the strongest use that any cluster has of the orphan.
-pub fn find(fleet: &Fleet, orphan: &Orphan, now: Timestamp) -> Option<Use> {
+pub fn find(fleet: &Fleet, orphan: &Orphan, now: Timestamp) -> Option<VmUse> {
     let uses = clusters(fleet, orphan).into_iter().filter_map(|cluster| use_in(cluster, orphan, now));
-    uses.min_by_key(|found| matches!(found, Use::UnreadyNode(_)))
+    uses.min_by_key(|found| matches!(found, VmUse::UnreadyNode(_)))
 }
 
-fn use_in(cluster: Connection, orphan: &Orphan, now: Timestamp) -> Option<Use> {
+fn use_in(cluster: Connection, orphan: &Orphan, now: Timestamp) -> Option<VmUse> {
     let target = match cluster {
         Connection::NoCluster => return None,
         Connection::Up(target) => target,
-        Connection::Down(trouble) => return Some(Use::Unknown(trouble.message)),
-        Connection::Connecting => return Some(Use::Unknown("a cluster is still being connected to".into())),
+        Connection::Down(trouble) => return Some(VmUse::Unknown(trouble.message)),
+        Connection::Connecting => return Some(VmUse::Unknown("a cluster is still being connected to".into())),
     };
     let node = target.nodes.of_vm(orphan.provider_id.as_deref(), orphan.node_name.as_deref());
     // A Node that has been deleted is held only by our own finalizer.
     let in_service = node.clone().filter(|node| !node.deleted);
     if let Some(ready) = in_service.as_ref().filter(|node| node.is("Ready")) {
-        return Some(Use::ReadyNode(ready.name().into()));
+        return Some(VmUse::ReadyNode(ready.name().into()));
     }
     // If a Node of that name exists and is not the orphan's, then volumes that name it are another VM's.
     let name = orphan.node_name.as_deref().filter(|name| target.nodes.get(&Key::global(name)).is_none());
     let volume = Occupancy::of_node(target, node, name, None)
         .and_then(|occupancy| occupancy.blocking_volume(Removal::Replacement));
     let unready_since = in_service.map(|node| node.ready_changed().unwrap_or(node.created));
-    volume.map(Use::Kept).or(unready_since.map(|since| Use::UnreadyNode(between(since, now))))
+    volume.map(VmUse::Kept).or(unready_since.map(|since| VmUse::UnreadyNode(between(since, now))))
 }
 
 /// Says why the orphan stays, and how to adopt or remove it.
-pub fn advice(orphan: &Orphan, in_use: &Use) -> String {
+pub fn advice(orphan: &Orphan, in_use: &VmUse) -> String {
     let what = &orphan.description;
     let adopt =
         format!("To adopt it, restore the Machine {}, or create it again with that provider ID.", orphan.owner.key());
     match in_use {
-        Use::ReadyNode(node) => format!(
+        VmUse::ReadyNode(node) => format!(
             "{what} is kept, since its Node {node} is Ready. {adopt} To remove it, run: kubectl drain {node} \
              --ignore-daemonsets && kubectl delete node {node} --wait=false"
         ),
-        Use::Kept(blocker) => {
+        VmUse::Kept(blocker) => {
             format!("{what} is kept, since {blocker}. {adopt} To remove it, move the data and delete that claim.")
         }
-        Use::Unknown(why) => format!("{what} is kept, since it may have a Ready Node: {why}"),
-        Use::UnreadyNode(_) => format!("{what} is in no Machine's use"),
+        VmUse::Unknown(why) => format!("{what} is kept, since it may have a Ready Node: {why}"),
+        VmUse::UnreadyNode(_) => format!("{what} is in no Machine's use"),
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::lifecycle::Trouble;
-use engine::orphans::{self, Deletions, Judged, Use, Verdict};
+use engine::orphans::{self, Deletions, JudgedOrphan, Verdict, VmUse};
 use engine::time::{after, between};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -160,7 +160,7 @@ impl OrphanLoop {
     }
 
     fn queue_deletions(&self, found: &[Orphan], verdicts: &[Verdict]) {
-        let judged = found.iter().zip(verdicts).map(|(orphan, &verdict)| Judged {
+        let judged = found.iter().zip(verdicts).map(|(orphan, &verdict)| JudgedOrphan {
             id: orphan.id(),
             owner: orphan.owner_id(),
             is_listed: !orphan.is_unlisted,
@@ -173,7 +173,7 @@ impl OrphanLoop {
         deletions.update(judged);
     }
 
-    fn report(&self, orphan: &Orphan, verdict: Verdict, in_use: Option<&Use>, now: Timestamp) {
+    fn report(&self, orphan: &Orphan, verdict: Verdict, in_use: Option<&VmUse>, now: Timestamp) {
         let Orphan { description, class, .. } = orphan;
         match (verdict, in_use) {
             (Verdict::Delete, _) | (Verdict::InUse, None) => {}

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names;
 use machinist::api::autoscaler::status::{self, BackoffInfo, Part, Parts, State, Status};
-use machinist::api::condition::clipped;
+use machinist::api::condition::truncated;
 use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -147,7 +147,7 @@ impl Reporter<'_> {
     fn describe(&self, groups: &NodeGroups, status: &mut Status) {
         let problems = groups.problems.iter().map(|problem| &problem.why.message).join("; ");
         status.autoscaler_status = State::Running;
-        status.message = clipped(&problems, MAX_MESSAGE_LENGTH).unwrap_or_default();
+        status.message = truncated(&problems, MAX_MESSAGE_LENGTH).unwrap_or_default();
         status.node_groups = groups.groups.iter().map(|group| self.group(group)).collect();
         let is_growing = status.node_groups.iter().any(|group| group.scale_up.status == State::InProgress);
         status.cluster_wide = Parts {

@@ -146,11 +146,12 @@ impl Pass<'_> {
 
     /// Begins and ends the preservations that the set makes of its own accord. Returns the set as it is afterwards.
     async fn preserve_failed_machines(&self, own: SetSnapshot) -> Result<SetSnapshot, Error> {
-        let keeping = set::keeping(self.set.spec().auto_preserve_max, own.view.replicas, &own.members());
-        if keeping == set::Keeping::default() {
+        let auto_preserve =
+            set::plan_auto_preserve(self.set.spec().auto_preserve_max, own.view.replicas, &own.members());
+        if auto_preserve == set::AutoPreservePlan::default() {
             return Ok(own);
         }
-        for (indexes, preserve) in [(keeping.preserve, true), (keeping.release, false)] {
+        for (indexes, preserve) in [(auto_preserve.preserve, true), (auto_preserve.release, false)] {
             for machine in own.machines_at(&indexes).collect_vec() {
                 let patch = machine.preservable().and_then(|preservable| preservable.auto_preserve_patch(preserve));
                 self.caches.machines.amend(&machine, patch).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::autoscale::Expander;
 use engine::autoscale::group::Resize;
 use engine::autoscale::up::{self, Outcome, SkipReason, Totals};
-use engine::schedule::{Readiness, Seat};
+use engine::schedule::{Destination, Readiness};
 use engine::time::after;
 use engine::{Explanation, Reason};
 use itertools::Itertools;
@@ -56,9 +56,9 @@ pub struct GroupPlanner {
     fleet: Arc<Fleet>,
     autoscaler: Arc<Autoscaler>,
     templates: GroupTemplates,
-    /// For each group's uid, the tags of the pods that the last plan seated on each upcoming node, the newest node last.
+    /// For each group's uid, the tags of the pods that the last plan placed on each upcoming node, the newest node last.
     ///
-    /// If all were seated afresh, a pod that fits anywhere might take the only node that another pod can use.
+    /// If all were placed afresh, a pod that fits anywhere might take the only node that another pod can use.
     nominations: Mutex<HashMap<Arc<str>, Vec<Vec<String>>>>,
 }
 
@@ -161,10 +161,10 @@ impl GroupPlanner {
         up::Group {
             target: group.target,
             max: group.sizes.max,
-            bar: skip_reason,
+            skip_reason,
             priority: inputs.priorities[index],
             price: template.price,
-            lot: rand::random(),
+            tie_breaker: rand::random(),
         }
     }
 
@@ -186,7 +186,8 @@ impl GroupPlanner {
         }
         hosts.retain(|host| !host.is_cordoned());
         hosts.extend(
-            (0..upcoming.unmade.min(group.sizes.max)).map(|index| Host::new(None, &format!("{} {index}", group.name))),
+            (0..upcoming.without_machine.min(group.sizes.max))
+                .map(|index| Host::new(None, &format!("{} {index}", group.name))),
         );
 
         let mut nominated = self.nominations.lock().get(group.uid()).cloned().unwrap_or_default();
@@ -218,14 +219,14 @@ impl GroupPlan {
     fn nominations(&self, groups: &[NodeGroup], starting: &[Vec<String>]) -> HashMap<Arc<str>, Vec<Vec<String>>> {
         let plan = &self.outcome.plan;
         let tag = |pod: usize| self.snapshot.pods[pod].tag().to_owned();
-        let seated = plan.seats.iter().filter_map(|&(pod, seat)| match seat {
-            Seat::Node(host) => Some((self.snapshot.hosts[host].name(), tag(pod))),
-            Seat::Launch(_) => None,
+        let placed = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
+            Destination::Node(host) => Some((self.snapshot.hosts[host].name(), tag(pod))),
+            Destination::Launch(_) => None,
         });
-        let mut seated = seated.into_group_map();
+        let mut placed = placed.into_group_map();
         let mut nominations = HashMap::new();
         for (pool, (&group, hosts)) in self.pools.iter().zip(starting).enumerate() {
-            let on_starting = hosts.iter().filter_map(|host| seated.remove(host.as_str()));
+            let on_starting = hosts.iter().filter_map(|host| placed.remove(host.as_str()));
             let launches = plan.launches.iter().filter(|launch| launch.pool == pool);
             let on_new = launches.map(|launch| launch.pods.iter().copied().map(tag).collect());
             nominations.insert(groups[group].uid().clone(), on_starting.chain(on_new).collect());
@@ -237,16 +238,14 @@ impl GroupPlan {
     pub fn declined(&self, autoscaler: &Autoscaler) -> Declined {
         let Self { snapshot, outcome, .. } = self;
         let is_groups_own = |host: &Host| host.readiness == Readiness::Starting && !host.is_provisioned();
-        let seated_elsewhere = outcome
-            .plan
-            .seats
-            .iter()
-            .filter(|(_, seat)| matches!(seat, Seat::Node(host) if !is_groups_own(&snapshot.hosts[*host])));
-        let unschedulable = outcome.plan.leftovers.iter().flat_map(|pods| &pods.pods);
+        let placed_elsewhere = outcome.plan.placements.iter().filter(
+            |(_, destination)| matches!(destination, Destination::Node(host) if !is_groups_own(&snapshot.hosts[*host])),
+        );
+        let unschedulable = outcome.plan.unschedulable.iter().flat_map(|pods| &pods.pods);
         let mut expendable = autoscaler.scheduling.target.pods.find(&Lookup::Unbound);
         expendable.retain(|pod| pod.needs.priority < autoscaler.settings.priority_cutoff);
 
-        let planned = seated_elsewhere.map(|(pod, _)| pod).chain(unschedulable).map(|&pod| &snapshot.pods[pod]);
+        let planned = placed_elsewhere.map(|(pod, _)| pod).chain(unschedulable).map(|&pod| &snapshot.pods[pod]);
         let pods = planned.chain(snapshot.unserved.iter().map(|(pod, _)| pod)).chain(&expendable);
         Declined::Pods(pods.map(|pod| pod.id.uid.clone()).collect())
     }

@@ -22,7 +22,7 @@ use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
 use crate::fleet::snapshot::spawn_blocking;
 
 /// This is long enough for an expander to see a burst of pods as a whole.
-const BATCH_LIMITS: Limits = Limits { idle: Duration::from_millis(200), most: Duration::from_secs(2) };
+const BATCH_LIMITS: Limits = Limits { idle: Duration::from_millis(200), max: Duration::from_secs(2) };
 /// At most this many pods of one plan get an event. Their group's own event stands for the rest.
 const MAX_POD_EVENTS: usize = 200;
 /// For this long after a failed write, a group is passed over, so that its pods go elsewhere.
@@ -155,7 +155,8 @@ impl GroupScaleUp {
         if !self.write(group, resize, now).await? {
             return Ok(());
         }
-        if let Some(backoff) = resize.ledger.backoff.as_ref().filter(|_| resize.ledger.backoff != group.history.backoff)
+        if let Some(backoff) =
+            resize.history.backoff.as_ref().filter(|_| resize.history.backoff != group.history.backoff)
         {
             let ErrorInfo { code, message } = &backoff.fault;
             autoscaler.metrics.failed_scale_up(code);
@@ -206,10 +207,7 @@ impl GroupScaleUp {
         if error.is_permanent() && history.backing_off(now).is_none() {
             history.fail(ErrorInfo::new(REFUSED, &error.to_string()), autoscaler.settings.backoff, now);
             let backoff = history.backoff.clone();
-            if group
-                .resize(&Resize { target: group.target, dismissed: Vec::new(), ledger: history }, now)
-                .await
-                .is_err()
+            if group.resize(&Resize { target: group.target, dismissed: Vec::new(), history }, now).await.is_err()
                 && let Some(backoff) = backoff
             {
                 autoscaler.memory.lock().unstored_backoffs.insert(group.uid().clone(), backoff);
@@ -231,8 +229,8 @@ impl GroupScaleUp {
     fn explain_unplaced(&self, plan: &GroupPlan, group_count: usize, now: Timestamp) -> Option<Timestamp> {
         let GroupPlan { snapshot, outcome, pools } = plan;
         let mut unplaced = snapshot.unserved.clone();
-        for pods in &outcome.plan.leftovers {
-            let of_pools = outcome.bars.iter().zip(&pods.obstacles);
+        for pods in &outcome.plan.unschedulable {
+            let of_pools = outcome.skip_reasons.iter().zip(&pods.obstacles);
             let of_pools = of_pools
                 .map(|(skipped, obstacle)| skipped.map_or_else(|| obstacle.to_string(), |reason| reason.to_string()));
             let without_template = (pools.len()..group_count).map(|_| SkipReason::NotReady.to_string());
@@ -244,7 +242,7 @@ impl GroupScaleUp {
                 .join(", ");
             unplaced.extend(pods.pods.iter().map(|&pod| (snapshot.pods[pod].clone(), why.clone())));
         }
-        if !outcome.plan.leftovers.is_empty() && outcome.bars.contains(&Some(SkipReason::TotalNodes)) {
+        if !outcome.plan.unschedulable.is_empty() && outcome.skip_reasons.contains(&Some(SkipReason::TotalNodes)) {
             let message = format!("Max total nodes in cluster reached: {}", self.autoscaler.settings.max_totals.nodes);
             self.autoscaler.announce("Warning", "MaxNodesTotalReached", &message);
         }

@@ -95,7 +95,7 @@ fn choose(
     let why = resolved
         .pool
         .contradiction()
-        .unwrap_or_else(|| plan.leftovers.iter().flat_map(|pods| &pods.obstacles).join(""));
+        .unwrap_or_else(|| plan.unschedulable.iter().flat_map(|pods| &pods.obstacles).join(""));
     Err(NotReady::Broken(Trouble::new(Reason::Unsatisfiable, format!("spec.requirements and spec.resources: {why}"))))
 }
 

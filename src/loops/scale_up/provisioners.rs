@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use engine::schedule::{self, Readiness, Seat};
+use engine::schedule::{self, Destination, Readiness};
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -52,7 +52,7 @@ impl ProvisionerPlan {
             .iter()
             .map(|(_, provisioner, _)| format!("Provisioner {} is not Ready", provisioner.name()));
         let mut unplaced = self.snapshot.unserved;
-        for pods in &self.plan.leftovers {
+        for pods in &self.plan.unschedulable {
             let why = provisioners.obstacles(pods).chain(not_ready.clone()).join("; ");
             unplaced.extend(pods.pods.iter().map(|&pod| (self.snapshot.pods[pod].clone(), why.clone())));
         }
@@ -146,9 +146,9 @@ impl ProvisionerScaleUp {
         let purpose = if reserves { LaunchPurpose::Burst } else { LaunchPurpose::Single };
         let launched = launch_machines(&self.scheduling, provisioners, &plan.launches, &snapshot.pods, purpose).await;
 
-        // A replacement that is reserved for its command admits only the pods that it lists, so those seated there are added.
-        let on_nodes = plan.seats.iter().filter_map(|&(pod, seat)| match seat {
-            Seat::Node(host) if snapshot.pods[pod].node.is_none() => Some((host, snapshot.pods[pod].tag())),
+        // A replacement that is reserved for its command admits only the pods that it lists, so those placed there are added.
+        let on_nodes = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
+            Destination::Node(host) if snapshot.pods[pod].node.is_none() => Some((host, snapshot.pods[pod].tag())),
             _ => None,
         });
         for (host, tags) in on_nodes.into_group_map() {

@@ -54,7 +54,7 @@ impl ProviderSpec {
         let spec: Self =
             api::read("providerSpec", &value).map_err(|invalid| ErrorKind::BadClass.because(invalid.to_string()))?;
         if spec.fault == Some(Fault::Flaky) && rand::random_ratio(1, 3) {
-            return Err(ErrorKind::Passing.because("the cloud is flaky"));
+            return Err(ErrorKind::Transient.because("the cloud is flaky"));
         }
         Ok(spec)
     }
@@ -63,7 +63,7 @@ impl ProviderSpec {
     /// their class has become invalid.
     fn inject_flakiness(class: Option<&Class>) -> Result<(), Error> {
         match Self::of(class) {
-            Err(error) if error.kind == ErrorKind::Passing => Err(error),
+            Err(error) if error.kind == ErrorKind::Transient => Err(error),
             _ => Ok(()),
         }
     }
@@ -146,7 +146,7 @@ impl Driver for Sim {
 
         let vm = store.put(vm)?;
         match spec.fault {
-            Some(Fault::LostReply) => Err(ErrorKind::Passing.because("the reply was lost")),
+            Some(Fault::LostReply) => Err(ErrorKind::Transient.because("the reply was lost")),
             _ => Ok(done(&vm)),
         }
     }
@@ -233,7 +233,7 @@ mod tests {
     async fn a_vm_is_found_by_its_marks_and_never_by_its_name() {
         let sim = Sim::open(Catalogue::default(), None).unwrap();
         let lossy = || create("ours", r#"{"fault": "LostReply"}"#);
-        assert_eq!(sim.create(lossy()).await.unwrap_err().kind, ErrorKind::Passing);
+        assert_eq!(sim.create(lossy()).await.unwrap_err().kind, ErrorKind::Transient);
         assert!(sim.create(lossy()).await.unwrap().done);
         let theirs = sim.create(create("theirs", "{}")).await.unwrap().vm.unwrap();
         assert_eq!((listed(&sim, "ours").await, listed(&sim, "theirs").await), (1, 1));

@@ -84,7 +84,7 @@ impl VmStore {
             let line = format!("{}\n", serde_json::json!(vm));
             journal
                 .write_all(line.as_bytes())
-                .map_err(|error| ErrorKind::Passing.because(format!("cannot write the state file: {error}")))?;
+                .map_err(|error| ErrorKind::Transient.because(format!("cannot write the state file: {error}")))?;
         }
         let vm = Arc::new(vm);
         if let Some(&index) = self.index_by_id.get(vm.id()) {

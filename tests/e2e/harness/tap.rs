@@ -69,7 +69,7 @@ impl Tap {
     async fn write<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let Some(proxy) = self.script().proxy.clone() else { return call.await };
         let answer = proxy.intercept(Some("cloud"), call).await;
-        answer.unwrap_or_else(|status| Err(ErrorKind::Passing.because(status.to_string())))
+        answer.unwrap_or_else(|status| Err(ErrorKind::Transient.because(status.to_string())))
     }
 
     pub fn user_data_of(&self, machine: &str) -> Option<String> {
@@ -82,7 +82,7 @@ impl Tap {
 fn fail_if_due(failures: &mut usize) -> Result<(), Error> {
     let Some(left) = failures.checked_sub(1) else { return Ok(()) };
     *failures = left;
-    Err(ErrorKind::Passing.because("not now"))
+    Err(ErrorKind::Transient.because("not now"))
 }
 
 #[async_trait::async_trait]

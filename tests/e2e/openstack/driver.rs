@@ -105,7 +105,7 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
     let mut cut_short = CreateRequest { owner: owner("cut-short"), state: String::new(), ..request.clone() };
     cut_short.state = driver.create(cut_short.clone()).await.unwrap().state;
     gateway.once("POST /nova/v2.1/servers", Fault::Refused(503));
-    assert_eq!(driver.create(cut_short.clone()).await.unwrap_err().kind, ErrorKind::Passing);
+    assert_eq!(driver.create(cut_short.clone()).await.unwrap_err().kind, ErrorKind::Transient);
     let too_long = driver.create(CreateRequest { user_data: vec![b'x'; 50_000], ..cut_short }).await.unwrap_err();
     assert!(
         too_long.kind == ErrorKind::BadClass && too_long.message.contains("userData: has 50000 bytes"),
@@ -153,5 +153,5 @@ async fn a_list_starts_over_if_its_marker_is_refused_and_a_silent_cloud_is_given
 
     gateway.once("GET /nova/v2.1/servers", Fault::Ignored);
     let error = driver.list(ListRequest { class, installation: "any".into() }).await.unwrap_err();
-    assert!(error.kind == ErrorKind::Passing && error.message.contains("no answer from Nova"), "{error}");
+    assert!(error.kind == ErrorKind::Transient && error.message.contains("no answer from Nova"), "{error}");
 }

@@ -142,8 +142,8 @@ async fn all_that_we_said_would_fit_is_placed_and_nothing_is_launched_for_the_re
     assert_eq!(waiting.len(), pods.len() - expected.iter().map(|(_, count)| count).sum::<usize>(), "{refused:?}");
 
     let machines = world.list("Machine").await;
-    let is_hopeless = |pod: &&Value| expected.contains(&(label(pod, "app").into(), 0));
-    for pod in waiting.iter().filter(is_hopeless) {
+    let fits_nowhere = |pod: &&Value| expected.contains(&(label(pod, "app").into(), 0));
+    for pod in waiting.iter().filter(fits_nowhere) {
         assert!(
             !says(&json!(machines), &pod["metadata"]["uid"].as_str().unwrap()[24..]),
             "a machine was planned for {}",

@@ -39,7 +39,7 @@ pub fn secrets(
         provider: &config.load_balancer_provider,
         classes: &config.classes(pool)?,
         infrastructure,
-        routes: !cluster.surroundings.shoot.has_overlay(),
+        routes: !cluster.context.shoot.has_overlay(),
     };
 
     let mut secrets = Vec::new();

@@ -44,7 +44,7 @@ pub fn machine_failure(deployment: &Stored<MachineDeployment>) -> Option<Problem
             Some(EXHAUSTED) => ErrorKind::Exhausted,
             Some("InvalidArgument") => ErrorKind::BadClass,
             Some("Unauthenticated" | "PermissionDenied") => ErrorKind::NotAuthorised,
-            _ => ErrorKind::Passing,
+            _ => ErrorKind::Transient,
         };
         let message = format!("Machine {}: {}", machine.name.as_deref()?, operation.description.as_deref()?);
         Some(Problem::from_stored_text(kind, message))
@@ -63,7 +63,7 @@ pub fn replica_problem(deployment: &str, condition: &Condition, class_failure: O
     let kind = match class_failure {
         Some(Reason::BadClass) => ErrorKind::BadClass,
         Some(Reason::NotAuthorised) => ErrorKind::NotAuthorised,
-        _ => ErrorKind::Passing,
+        _ => ErrorKind::Transient,
     };
     let message = format!("MachineDeployment {deployment}: {}", condition.message.as_deref().unwrap_or_default());
     Problem::from_stored_text(kind, message)

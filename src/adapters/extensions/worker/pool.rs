@@ -50,7 +50,7 @@ impl<'a> Pool<'a> {
         remembered: &[ImageInUse],
     ) -> Result<Self, Invalid> {
         let bad = |name: &str, problem: String| Invalid::new(format!("{field}.{name}"), problem);
-        let types = &cluster.surroundings.cloud_profile.spec.machine_types;
+        let types = &cluster.context.cloud_profile.spec.machine_types;
         let machine_type = types.iter().find(|kind| kind.name == pool.machine_type);
         if machine_type.is_none() && !types.is_empty() {
             return Err(bad("machineType", format!("{} is not among the profile's machineTypes", pool.machine_type)));
@@ -232,14 +232,14 @@ mod tests {
         });
         pool.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
         let types = json!([{"name": "small"}, {"name": "fast", "storage": {"type": "ssd", "size": "40Gi"}}]);
-        let surroundings = serde_json::from_value(json!({"cloudProfile": {"spec": {"machineTypes": types}}})).unwrap();
+        let context = serde_json::from_value(json!({"cloudProfile": {"spec": {"machineTypes": types}}})).unwrap();
         let profile =
             "{serverGroupPolicies: [affinity], machineImages: [{name: os, versions: [{version: '1', image: os-1}]}]}";
         let profile = CloudProfileConfig::decode("", Some(&serde_saphyr::from_str(profile).unwrap()))?;
         let remembered =
             ImageInUse { name: "os".into(), version: "0".into(), id: "old".into(), ..ImageInUse::default() };
         let pool = serde_json::from_value(pool).unwrap();
-        let cluster = ClusterConfig { surroundings: Arc::new(surroundings), profile };
+        let cluster = ClusterConfig { context: Arc::new(context), profile };
         Pool::read("pool".into(), &pool, user_data.into(), &cluster, "eu", &[remembered]).map(look)
     }
 

@@ -7,7 +7,7 @@ use super::Service;
 use crate::api::Invalid;
 use crate::cloud::{self, ErrorKind};
 
-const LONGEST_PAGE: usize = 200;
+const MAX_ERROR_TEXT_LENGTH: usize = 200;
 
 /// It is never of the kind `NotFound`: that says a VM is gone, which only the driver may conclude.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -66,9 +66,9 @@ impl Failure {
             400..=404 if service == Service::Keystone && !name.is_empty() => ErrorKind::NotAuthorised,
             401 => ErrorKind::NotAuthorised,
             403 if name.is_empty() || mentions(&["policy", "authorized"]) => ErrorKind::NotAuthorised,
-            404 if name.is_empty() && !matches!(service, Service::Keystone | Service::Glance) => ErrorKind::Passing,
+            404 if name.is_empty() && !matches!(service, Service::Keystone | Service::Glance) => ErrorKind::Transient,
             400 | 403 | 404 | 406 | 413 => ErrorKind::BadClass,
-            _ => ErrorKind::Passing,
+            _ => ErrorKind::Transient,
         };
         let message = format!("{service:?} answered {status}: {said}").trim_end_matches([':', ' ']).to_owned();
         Self { kind, message, status: Some(status), name, is_login: false, names_quota: names_quota(&said) }
@@ -78,7 +78,7 @@ impl Failure {
     pub fn from_fault(fault: &str) -> Self {
         let shortages = ["no valid host", "no fixed ip", "no more ip", "quota", "overlimit", "insufficient"];
         let short = shortages.iter().any(|phrase| fault.to_lowercase().contains(phrase));
-        let kind = if short { ErrorKind::Exhausted } else { ErrorKind::Passing };
+        let kind = if short { ErrorKind::Exhausted } else { ErrorKind::Transient };
         Self { names_quota: names_quota(fault), ..Self::new(kind, fault.trim()) }
     }
 
@@ -94,9 +94,9 @@ impl Failure {
             ErrorKind::NotAuthorised => Cause::Forbidden,
             ErrorKind::Exhausted if self.names_quota => Cause::QuotaExceeded,
             ErrorKind::Exhausted => Cause::OutOfCapacity,
-            ErrorKind::Passing if self.has(StatusCode::TOO_MANY_REQUESTS) => Cause::RateLimited,
-            ErrorKind::Passing if self.has(StatusCode::CONFLICT) => Cause::Conflict,
-            ErrorKind::Passing => Cause::Unavailable,
+            ErrorKind::Transient if self.has(StatusCode::TOO_MANY_REQUESTS) => Cause::RateLimited,
+            ErrorKind::Transient if self.has(StatusCode::CONFLICT) => Cause::Conflict,
+            ErrorKind::Transient => Cause::Unavailable,
         }
     }
 
@@ -136,7 +136,7 @@ fn read_body(body: &[u8]) -> (String, String) {
         let mut text = String::new();
         // Whole words, so that no secret is cut into something that redaction would miss.
         for word in between_tags.flat_map(str::split_whitespace) {
-            if text.len() < LONGEST_PAGE {
+            if text.len() < MAX_ERROR_TEXT_LENGTH {
                 text.extend([word, " "]);
             }
         }
@@ -158,13 +158,13 @@ impl From<Failure> for cloud::Error {
 
 #[cfg(test)]
 mod tests {
-    use ErrorKind::{BadClass, Exhausted, NotAuthorised, Passing};
+    use ErrorKind::{BadClass, Exhausted, NotAuthorised, Transient};
     use Service::{Cinder, Glance, Keystone, Neutron, Nova};
     use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::test_support::{rubble, seeded};
+    use crate::test_support::{awkward_text, seeded};
 
     fn reply(service: Service, status: u16, body: &str) -> Failure {
         Failure::from_reply(service, status.try_into().unwrap(), body.as_bytes())
@@ -178,9 +178,9 @@ mod tests {
             (Nova, 403, "forbidden", "Only volume-backed servers are allowed", BadClass),
             (Nova, 403, "forbidden", "Policy doesn't allow it", NotAuthorised),
             (Nova, 400, "badRequest", "Flavor quota-1 could not be found.", BadClass),
-            (Nova, 409, "conflictingRequest", "Instance is locked", Passing),
+            (Nova, 409, "conflictingRequest", "Instance is locked", Transient),
             (Nova, 401, "error", "requires authentication", NotAuthorised),
-            (Nova, 500, "computeFault", "Unexpected API Error", Passing),
+            (Nova, 500, "computeFault", "Unexpected API Error", Transient),
             (Cinder, 413, "overLimit", "VolumeLimitExceeded", Exhausted),
             (Neutron, 409, "IpAddressGenerationFailure", "No more IP addresses", Exhausted),
             (Neutron, 404, "NetworkNotFound", "Network x could not be found.", BadClass),
@@ -225,14 +225,14 @@ mod tests {
             assert!(!reply(Nova, 404, body).is_not_found(), "{body}");
         }
         assert_eq!(reply(Nova, 404, "<p>Wrong\n path</p>").message, "Nova answered 404 Not Found: Wrong path");
-        assert_eq!([reply(Nova, 404, "").kind, reply(Glance, 404, "").kind], [Passing, BadClass]);
+        assert_eq!([reply(Nova, 404, "").kind, reply(Glance, 404, "").kind], [Transient, BadClass]);
     }
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_body_gives_its_words(text in rubble(), noise: Vec<u8>) {
+        fn any_body_gives_its_words(text in awkward_text(), noise: Vec<u8>) {
             let wrapped = json!({"badRequest": {"message": text}}).to_string();
             prop_assert_eq!(read_body(wrapped.as_bytes()), ("badRequest".into(), text.clone()));
             let (_, page) = read_body(format!("<p>{text}</p>").as_bytes());

@@ -134,7 +134,7 @@ impl Project {
                 {
                     if attempts == MAX_LIST_ATTEMPTS {
                         return Err(Failure::new(
-                            ErrorKind::Passing,
+                            ErrorKind::Transient,
                             format!("the list of {} keeps changing", T::MANY),
                         ));
                     }
@@ -151,7 +151,9 @@ impl Project {
             match &marker {
                 None => return Ok(items),
                 Some(marker) if seen_markers.insert(marker.clone()) => {}
-                Some(_) => return Err(Failure::new(ErrorKind::Passing, format!("the list of {} never ends", T::MANY))),
+                Some(_) => {
+                    return Err(Failure::new(ErrorKind::Transient, format!("the list of {} never ends", T::MANY)));
+                }
             }
         }
     }
@@ -266,7 +268,7 @@ fn cannot<T: Resource>(verb: &str) -> impl Fn(Failure) -> Failure {
 fn decode<T: DeserializeOwned>(service: Service, value: &Value) -> Result<T, Failure> {
     crate::api::read("", value).map_err(|invalid| {
         let place = if invalid.field.is_empty() { "its top level" } else { &invalid.field };
-        Failure::new(ErrorKind::Passing, format!("{service:?}'s reply is not as expected, at {place}"))
+        Failure::new(ErrorKind::Transient, format!("{service:?}'s reply is not as expected, at {place}"))
     })
 }
 

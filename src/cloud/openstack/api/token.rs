@@ -63,7 +63,7 @@ struct CatalogEndpoint {
 
 impl Token {
     pub fn from_reply(reply: &Response<Vec<u8>>) -> Result<Self, Failure> {
-        let lacks = |what: &str| Failure::new(ErrorKind::Passing, format!("Keystone's reply has no {what}"));
+        let lacks = |what: &str| Failure::new(ErrorKind::Transient, format!("Keystone's reply has no {what}"));
         let mut secret = reply.headers().get("X-Subject-Token").cloned().ok_or_else(|| lacks("token"))?;
         secret.set_sensitive(true);
         // The parser's error is dropped, because it could quote the reply.

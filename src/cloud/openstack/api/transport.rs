@@ -78,7 +78,7 @@ impl Request<'_> {
             // page.
             let origin = url.origin().ascii_serialization();
             let cause = innermost(&error);
-            Failure::new(ErrorKind::Passing, format!("no answer from {service:?} at {origin}: {cause}"))
+            Failure::new(ErrorKind::Transient, format!("no answer from {service:?} at {origin}: {cause}"))
         })
     }
 
@@ -132,7 +132,7 @@ mod tests {
         };
         assert_eq!(send("near").await.unwrap().body(), b"found");
         let refused = send("far").await.unwrap_err();
-        assert_eq!(refused.kind, ErrorKind::Passing);
+        assert_eq!(refused.kind, ErrorKind::Transient);
         assert!(refused.message.contains(&format!("it redirects to http://localhost:{port},")), "{refused}");
     }
 

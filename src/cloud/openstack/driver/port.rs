@@ -97,7 +97,7 @@ impl Ports<'_> {
     pub(super) async fn delete(&self, port: &Port) -> Result<(), Failure> {
         if !port.device_id.is_empty() && self.project.get::<Server>(&port.device_id).await?.is_some() {
             let message = format!("the port {} is in use by the server {}; detach it", port.id, port.device_id);
-            return Err(Failure::new(crate::cloud::ErrorKind::Passing, message));
+            return Err(Failure::new(crate::cloud::ErrorKind::Transient, message));
         }
         self.project.delete::<Port>(&port.id).await
     }

@@ -22,7 +22,7 @@ use crate::cloud::ErrorKind;
 use crate::cloud::protocol::Owner;
 
 /// The desired state of an Infrastructure's network.
-pub struct Blueprint<'a> {
+pub struct NetworkSpec<'a> {
     pub config: &'a InfrastructureConfig,
     pub floating_pool: Part,
     /// Selects the floating pool's subnets in which a new router may get its external address.
@@ -67,13 +67,13 @@ impl<'a> Site<'a> {
     }
 
     /// Creates what is missing and corrects what has drifted.
-    pub async fn build(&mut self, blueprint: &Blueprint<'_>) -> Result<InfrastructureStatus, Failure> {
-        let network = subnet::ensure_network(self, &blueprint.config.networks.id).await?;
-        let subnet = subnet::ensure(self, &network, blueprint).await?;
-        let router = router::ensure(self, &subnet, blueprint).await?;
+    pub async fn build(&mut self, spec: &NetworkSpec<'_>) -> Result<InfrastructureStatus, Failure> {
+        let network = subnet::ensure_network(self, &spec.config.networks.id).await?;
+        let subnet = subnet::ensure(self, &network, spec).await?;
+        let router = router::ensure(self, &subnet, spec).await?;
         router::attach(self.project, &router, &subnet).await?;
-        let group = security_group::ensure(self, &blueprint.rules).await?;
-        let key_name = key_pair::ensure(self, blueprint.public_key).await?;
+        let group = security_group::ensure(self, &spec.rules).await?;
+        let key_name = key_pair::ensure(self, spec.public_key).await?;
 
         let addresses: Vec<String> =
             router.external_gateway_info.external_fixed_ips.into_iter().map(|address| address.ip_address).collect();
@@ -84,7 +84,7 @@ impl<'a> Site<'a> {
             networks: NetworkStatus {
                 id: network.id,
                 name: network.name,
-                floating_pool: blueprint.floating_pool.clone(),
+                floating_pool: spec.floating_pool.clone(),
                 router: RouterStatus {
                     id: router.id,
                     ip: addresses.first().cloned().unwrap_or_default(),

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Site, misconfigured};
+use super::{NetworkSpec, Site, misconfigured};
 use crate::api::openstack::given;
 use crate::api::openstack::infrastructure::field;
 use crate::cloud::ErrorKind;
@@ -26,8 +26,8 @@ impl Port {
 }
 
 /// Returns the router that the config names, or else finds or creates ours and corrects its drift.
-pub(super) async fn ensure(site: &mut Site<'_>, subnet: &Subnet, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
-    let id = &blueprint.config.networks.router.id;
+pub(super) async fn ensure(site: &mut Site<'_>, subnet: &Subnet, spec: &NetworkSpec<'_>) -> Result<Router, Failure> {
+    let id = &spec.config.networks.router.id;
     if let Some(former) = site.recorded::<Router>()
         && site.is_replaced::<Router>(id)
         && is_attached(site.project, former, subnet).await?
@@ -50,10 +50,10 @@ pub(super) async fn ensure(site: &mut Site<'_>, subnet: &Subnet, blueprint: &Blu
         None => site.create(json!({})).await?,
     };
     let gateway = &router.external_gateway_info;
-    let router = if gateway.network_id != blueprint.floating_pool.id {
-        set_gateway(site.project, &router, blueprint).await?
-    } else if blueprint.snat.is_some_and(|snat| gateway.enable_snat.is_some_and(|actual| actual != snat)) {
-        site.project.update(&router.id, gateway_fields(blueprint, None)).await?
+    let router = if gateway.network_id != spec.floating_pool.id {
+        set_gateway(site.project, &router, spec).await?
+    } else if spec.snat.is_some_and(|snat| gateway.enable_snat.is_some_and(|actual| actual != snat)) {
+        site.project.update(&router.id, gateway_fields(spec, None)).await?
     } else {
         router
     };
@@ -61,15 +61,15 @@ pub(super) async fn ensure(site: &mut Site<'_>, subnet: &Subnet, blueprint: &Blu
     site.correct_drift(router, fields).await
 }
 
-/// Sets the router's external gateway. Tries each subnet that the blueprint allows, until one has a free address.
-async fn set_gateway(project: &Project, router: &Router, blueprint: &Blueprint<'_>) -> Result<Router, Failure> {
-    let Some(pattern) = &blueprint.gateway_subnets else {
-        return project.update(&router.id, gateway_fields(blueprint, None)).await;
+/// Sets the router's external gateway. Tries each subnet that the `spec` allows, until one has a free address.
+async fn set_gateway(project: &Project, router: &Router, spec: &NetworkSpec<'_>) -> Result<Router, Failure> {
+    let Some(pattern) = &spec.gateway_subnets else {
+        return project.update(&router.id, gateway_fields(spec, None)).await;
     };
-    let subnets = project.list::<Subnet>(&[("network_id", &blueprint.floating_pool.id)]).await?;
+    let subnets = project.list::<Subnet>(&[("network_id", &spec.floating_pool.id)]).await?;
     let mut failure = misconfigured("floatingPoolSubnetName", "matches no subnet of the floating pool");
     for subnet in subnets.iter().filter(|subnet| pattern.matches(&subnet.name)) {
-        match project.update(&router.id, gateway_fields(blueprint, Some(subnet))).await {
+        match project.update(&router.id, gateway_fields(spec, Some(subnet))).await {
             Err(full) if full.kind == ErrorKind::Exhausted || full.is_not_found() => failure = full,
             outcome => return outcome,
         }
@@ -89,10 +89,10 @@ pub(super) async fn attach(project: &Project, router: &Router, subnet: &Subnet) 
     project.act::<Router>(Method::PUT, &router.id, "add_router_interface", json!({"subnet_id": subnet.id})).await
 }
 
-fn gateway_fields(blueprint: &Blueprint, subnet: Option<&Subnet>) -> Value {
-    let mut gateway = json!({"network_id": blueprint.floating_pool.id});
+fn gateway_fields(spec: &NetworkSpec, subnet: Option<&Subnet>) -> Value {
+    let mut gateway = json!({"network_id": spec.floating_pool.id});
     // Most clouds let only an administrator send these two fields, so they are sent only if they are asked for.
-    if let Some(snat) = blueprint.snat {
+    if let Some(snat) = spec.snat {
         gateway["enable_snat"] = snat.into();
     }
     if let Some(subnet) = subnet {

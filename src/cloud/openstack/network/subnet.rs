@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Blueprint, Site, misconfigured};
+use super::{NetworkSpec, Site, misconfigured};
 use crate::api::openstack::infrastructure::field;
 use crate::cloud::ErrorKind;
 use crate::cloud::openstack::Failure;
@@ -22,13 +22,9 @@ pub(super) async fn ensure_network(site: &mut Site<'_>, id: &str) -> Result<Netw
 }
 
 /// Finds or creates the nodes' subnet, and corrects its drift.
-pub(super) async fn ensure(
-    site: &mut Site<'_>,
-    network: &Network,
-    blueprint: &Blueprint<'_>,
-) -> Result<Subnet, Failure> {
-    let networks = &blueprint.config.networks;
-    let dns_servers = &blueprint.dns_servers;
+pub(super) async fn ensure(site: &mut Site<'_>, network: &Network, spec: &NetworkSpec<'_>) -> Result<Subnet, Failure> {
+    let networks = &spec.config.networks;
+    let dns_servers = &spec.dns_servers;
     let Some(subnet) = site.existing::<Subnet>().await? else {
         let mut subnet = json!({"network_id": network.id, "ip_version": 4, "dns_nameservers": dns_servers});
         let mut source = field("networks.subnetPool");

@@ -19,7 +19,7 @@ impl Site<'_> {
     /// Deletes the site's resources. Returns a message that says what blocks the teardown, or `None` once all are gone.
     ///
     /// Nothing is deleted while anything blocks the teardown: without their router, nodes could not even be drained.
-    pub async fn dismantle(&mut self) -> Result<Option<String>, Failure> {
+    pub async fn tear_down(&mut self) -> Result<Option<String>, Failure> {
         let networks = self.find_managed::<Network>().await?;
         let routers = self.find_managed::<Router>().await?;
         let subnets = self.find::<Subnet>().await?;

@@ -80,12 +80,12 @@ impl<'b> Batch<'b> {
         };
         let items = demands.map(item).collect_vec();
         let unit_cost = |item: &Item| {
-            let least = 1.0 / f64::from(HostTopology::default().room_for(item.host_topology));
+            let min_share = 1.0 / f64::from(HostTopology::default().room_for(item.host_topology));
             let share = |bin_type: &BinType| {
                 item.requests
                     .zip(&bin_type.free)
                     .map(|(wanted, free)| wanted as f64 / free.max(1) as f64)
-                    .fold(least, f64::max)
+                    .fold(min_share, f64::max)
             };
             let holding = bin_types.iter().filter(|bin_type| bin_type.holds(item.set, item.requests));
             holding.map(|bin_type| bin_type.cost * share(bin_type)).reduce(f64::min).unwrap_or(0.0)

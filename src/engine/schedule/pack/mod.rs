@@ -136,7 +136,7 @@ impl<'p> Packer<'p> {
         let mut allowed = true;
         for pattern @ Pattern { bin_type, .. } in &patterns {
             let offer = &self.catalogue.offers[bin_types[*bin_type].offer];
-            if self.headroom[offer.pool].broken_by(offer.capacity).is_some() {
+            if self.headroom[offer.pool].exceeded_by(offer.capacity).is_some() {
                 allowed = false;
                 continue;
             }

@@ -45,7 +45,7 @@ impl Extension for Worker {
             server_group_dependencies: server_groups::ensure(pass, &mut pools, &cluster, &before).await?,
             machine_images: worker::distinct_images(pools.iter().map(|pool| &pool.image)),
         };
-        let shoot = &cluster.surroundings.shoot;
+        let shoot = &cluster.context.shoot;
         let namespace = pass.namespace().to_owned();
         let shared = Shared {
             cluster: given(&shoot.status.technical_id).unwrap_or(&namespace),
@@ -93,7 +93,7 @@ impl Extension for Worker {
             apply::refresh_keystone(pass, &keystone).await?;
         }
         // If the whole Shoot is deleted, no pod has anywhere to move to.
-        if pass.surroundings().is_ok_and(|surroundings| surroundings.shoot.metadata.deletion_timestamp.is_some()) {
+        if pass.cluster_context().is_ok_and(|context| context.shoot.metadata.deletion_timestamp.is_some()) {
             apply::skip_drains(pass).await?;
         }
         if let Some(wait) = apply::remove_all_but(pass, &[]).await? {

@@ -18,7 +18,7 @@ pub async fn read<'a>(
     cluster: &'a ClusterConfig,
     before: &WorkerStatus,
 ) -> Result<Vec<Pool<'a>>, Problem> {
-    if !cluster.surroundings.cloud_profile.spec.machine_capabilities.is_empty() {
+    if !cluster.context.cloud_profile.spec.machine_capabilities.is_empty() {
         let field = format!("Cluster {}: spec.cloudProfile.spec.machineCapabilities", pass.namespace());
         return Err(unsupported(field, "choosing by capabilities").into());
     }

@@ -25,7 +25,7 @@ pub async fn ensure(
     let mut state = pass.state();
     let prefix = match state.get(SERVER_GROUP_PREFIX) {
         Some(recorded) => recorded.to_owned(),
-        None => server_groups::prefix(&cluster.surroundings.shoot.metadata.uid, &pass.owner()),
+        None => server_groups::prefix(&cluster.context.shoot.metadata.uid, &pass.owner()),
     };
     state.set(SERVER_GROUP_PREFIX, &prefix);
     pass.set_state(&state);

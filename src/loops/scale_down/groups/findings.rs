@@ -294,8 +294,8 @@ impl Search<'_> {
             |host: &Host| host.departure == Departure::Surge && host.deployment.as_ref() == Some(group.uid());
         down::Group {
             spare: group.target.saturating_sub(group.sizes.min),
-            surplus: snapshot.hosts.iter().positions(is_surge).collect(),
-            rests_until: self.cooldown_until(group),
+            surge: snapshot.hosts.iter().positions(is_surge).collect(),
+            cooldown_until: self.cooldown_until(group),
             rules: group.rules,
         }
     }

@@ -75,7 +75,7 @@ impl GroupScaleDown {
         self.autoscaler.set_unneeded(&UnneededNodes { probed: now, counts });
 
         let is_in_cooldown =
-            nodes.iter().any(|finding| matches!(finding.verdict, Ok(Verdict::Waits(Wait::Resting(_)))));
+            nodes.iter().any(|finding| matches!(finding.verdict, Ok(Verdict::Waits(Wait::Cooldown(_)))));
         let reasons = nodes.iter().filter_map(|finding| Some(finding.verdict.as_ref().err()?.reason.as_str()));
         self.autoscaler.metrics.unremovable(reasons, is_in_cooldown);
     }
@@ -85,7 +85,7 @@ impl GroupScaleDown {
         let resize = Resize {
             target: group.target.saturating_sub(count(chosen.iter())),
             dismissed: chosen.iter().map(|finding| finding.member).collect(),
-            ledger: ScalingHistory { last_removal: Some(now), ..group.history.clone() },
+            history: ScalingHistory { last_removal: Some(now), ..group.history.clone() },
         };
         let evicted =
             chosen.iter().flat_map(|finding| autoscaler.scheduling.target.workload_of(&finding.node)).collect_vec();

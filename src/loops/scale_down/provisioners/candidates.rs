@@ -70,8 +70,7 @@ impl Candidate {
             }
             (Some(blockage), None) => obstacle(&disruption.scheduling, blockage.blocker, &node),
         };
-        let may_close =
-            || ready.provisioner.budget().is_ok_and(|budget| budget.lets_a_move_go_on(stored.is_closed, now));
+        let may_close = || ready.provisioner.budget().is_ok_and(|budget| budget.allows_command(stored.is_closed, now));
         Some(Self {
             pool,
             price: ready.resolved.current_price(launch),

@@ -174,7 +174,7 @@ impl RunningCommand {
                 None => Phase::Tainting,
             },
             whole: machines.iter().filter(is_running).count() == record.machines.len(),
-            called_off: !machines.iter().all(|machine| is_still_wanted(machine, record.reason, readiness, now)),
+            is_cancelled: !machines.iter().all(|machine| is_still_wanted(machine, record.reason, readiness, now)),
             tainted: machines.iter().all(|machine| machine.node().is_some_and(|node| node.has_taint(names::DISRUPTED))),
             replacements: replacements.len(),
             ready: replacements.iter().filter(is_running).count(),

@@ -1,6 +1,6 @@
 //! Deciding a command again on the cluster as it is now, before it launches its replacements and before it commits.
 
-use engine::disrupt::progress::CALLED_OFF;
+use engine::disrupt::progress::CANCELLED;
 use engine::keep::Blocker;
 use engine::schedule::{Evacuation, Launch, Simulator};
 use itertools::Itertools;
@@ -96,8 +96,8 @@ fn objection(
     let has_launched = record.replacements.is_some() || !command.replacements.is_empty();
     let Some(node) = &confirmed.node else { return Some("its Node is gone".into()) };
     let budget = machine.api.provisioner_of(&**machine).and_then(|provisioner| provisioner.budget().ok());
-    if !budget.is_some_and(|budget| budget.lets_a_move_go_on(has_launched, now)) {
-        return Some(CALLED_OFF.into());
+    if !budget.is_some_and(|budget| budget.allows_command(has_launched, now)) {
+        return Some(CANCELLED.into());
     }
     let pods = disruption.scheduling.target.workload_of(node);
     if let Some(pod) = pods.iter().find(|pod| record.reason.is_cancelled_by(pod.created, record.since)) {
@@ -148,8 +148,12 @@ pub fn simulate(
         .sorted_by_key(|(_, command)| (command.record.replacements.is_none(), command.record.since));
     for (index, command) in order {
         let may_launch = command.record.replacements.is_none();
-        let most = if may_launch { command.left_to_spend() } else { 0 };
-        let settled = simulator.settle(&Evacuation { nodes: &hosts_of(&command.machines), most, wary: may_launch });
+        let max_price = if may_launch { command.left_to_spend() } else { 0 };
+        let settled = simulator.settle(&Evacuation {
+            nodes: &hosts_of(&command.machines),
+            max_price,
+            tries_several_orders: may_launch,
+        });
         // Other pods may have got onto a replacement before it was reserved.
         let is_overfull = hosts_of(&command.replacements).into_iter().any(|host| simulator.is_overfull(host));
         launches[index] = settled.ok().filter(|_| !is_overfull);

@@ -95,7 +95,7 @@ impl Survey {
             reason: eligible[plan.candidates[0]].reason,
             plan,
         };
-        Self { commands: choice.moves.into_iter().map(new_command).collect(), candidates, group_removals }
+        Self { commands: choice.commands.into_iter().map(new_command).collect(), candidates, group_removals }
     }
 
     /// Returns when to decide again.
@@ -164,7 +164,7 @@ impl Survey {
             reason: command.reason,
             machines: machines.iter().map(|machine| machine.name().into()).collect(),
             since: now,
-            max_price: Some(command.plan.most).filter(|&limit| limit < u64::MAX),
+            max_price: Some(command.plan.max_price).filter(|&limit| limit < u64::MAX),
             replacements: None,
             draining: false,
         };

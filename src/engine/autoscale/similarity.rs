@@ -6,7 +6,7 @@ use crate::schedule::selection::Labels;
 use crate::schedule::{InstanceType, Resources};
 
 #[derive(Clone, Debug, Default)]
-pub struct Likeness {
+pub struct SimilarityRules {
     /// The share, in millionths, by which memory capacity may differ.
     pub memory: u64,
     /// The share, in millionths, by which each allocatable resource may differ.
@@ -16,7 +16,7 @@ pub struct Likeness {
     pub only_labels: Vec<String>,
 }
 
-impl Likeness {
+impl SimilarityRules {
     pub(super) fn are_similar(&self, one: &InstanceType, other: &InstanceType) -> bool {
         if !self.only_labels.is_empty() {
             let is_shared = |key| one.labels.get(key).is_some_and(|value| other.labels.get(key) == Some(value));
