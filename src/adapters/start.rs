@@ -1,4 +1,5 @@
-//! Starting the caches and the adapters of the APIs that are served. The manager and a person's command both begin here.
+//! Starting the caches and the adapters of the APIs that are served. The manager and a person's command both begin
+//! here.
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ pub const READY: &str = "Ready";
 pub const HELD: &str = "Held";
 /// The condition, on a Machine of any API, that says its drain is waiting for something that does not go away.
 pub const DRAIN_BLOCKED: &str = "DrainBlocked";
-/// Upstream's CRDs reject a longer reason or message.
+/// Upstream's CRDs reject a reason or a message that is longer than these limits.
 const MAX_REASON_LENGTH: usize = 256;
 const MAX_MESSAGE_LENGTH: usize = 10_240;
 
@@ -76,7 +76,8 @@ impl Condition {
         (self.reason.as_deref().unwrap_or_default(), self.message.as_deref().unwrap_or_default())
     }
 
-    /// Whether the condition is False with severity Error or Warning, which means more than that something takes time.
+    /// Whether the condition is False with severity Error or Warning. Severity Info only means that something takes
+    /// time.
     pub fn is_bad(&self) -> bool {
         self.rank() < 2
     }
@@ -98,7 +99,7 @@ impl Condition {
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {
-    /// Sets or removes the two conditions that say what holds a machine up.
+    /// Sets or removes the Held and DrainBlocked conditions, which say what holds a machine up.
     pub fn report_obstacles(&mut self, progress: Progress, note: &Note) {
         let held = note.holds().map(|trouble| Condition::new(HELD, "True", trouble.reason.as_str(), &trouble.message));
         self.put(HELD, held.map(|held| Condition { last_transition_time: progress.held_since.map(Time), ..held }));
@@ -150,6 +151,7 @@ impl Conditions {
         self.0.retain(|condition| condition.r#type != kind);
     }
 
+    /// Sets the condition of this `kind`, or with `None` removes it.
     pub fn put(&mut self, kind: &str, condition: Option<Condition>) {
         match condition {
             Some(condition) => self.set(condition),

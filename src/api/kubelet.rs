@@ -168,7 +168,7 @@ impl KubeletConfiguration {
         static PATTERNS: LazyLock<[Regex; 2]> =
             LazyLock::new(|| [THRESHOLD, RUNTIME].map(|pattern| Regex::new(pattern).expect("the pattern is valid")));
         let require = |holds: bool, part: &str, problem: &str| {
-            holds.then_some(()).ok_or_else(|| Invalid::new(format!("{field}.{part}"), problem))
+            if holds { Ok(()) } else { Err(Invalid::new(format!("{field}.{part}"), problem)) }
         };
         require(
             self.cluster_dns.iter().all(|address| address.parse::<IpAddr>().is_ok()),
@@ -189,7 +189,8 @@ impl KubeletConfiguration {
             require(valid, part, &format!("may have only {}, each a quantity or a percentage", SIGNALS.join(", ")))?;
         }
         require(self.eviction_soft.keys().eq(self.eviction_soft_grace_period.keys()), "evictionSoft", SAME_SIGNALS)?;
-        let (high, low) = (self.image_gc_high.unwrap_or(100), self.image_gc_low.unwrap_or(0));
+        let high = self.image_gc_high.unwrap_or(100);
+        let low = self.image_gc_low.unwrap_or(0);
         require(low < high && high <= 100, "imageGCHighThresholdPercent", &format!("{GC_ORDER}, and at most 100"))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{autoscaler, cluster_api, gardener, labels};
 
-// These are upstream's, and hold whichever API a node or a deployment belongs to.
+// These names are upstream's, and apply whichever API a node or a deployment belongs to.
 pub use super::autoscaler::names::{MAX_SIZE, MIN_SIZE};
 pub use super::gardener::names::{LAST_VIRTUAL_CAPACITY, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
 pub use super::karpenter::names::{
@@ -28,8 +28,8 @@ pub fn is_own(key: &str) -> bool {
     key.starts_with("machinist/")
 }
 
-// Users set these.
-/// Keeps a deployment's VMs when the deployment is deleted. On a Machine, `false` lets a VM go that is kept.
+// Annotations that users set.
+/// On a deployment: keeps its VMs when it is deleted. On a Machine: `false` allows a kept VM to be deleted.
 pub const PROTECT: &str = "machinist/protect";
 pub const ROLL_ON_CLASS_EDIT: &str = "machinist/roll-on-class-edit";
 /// On a class: how many orphans of its namespace the next sweep may delete.
@@ -41,19 +41,19 @@ pub const WINDOWS: &str = "machinist/disruption-windows";
 /// On a Provisioner: sets its budget to zero.
 pub const PAUSED: &str = "machinist/paused";
 
-/// On any object: the manager leaves it to another controller that it has seen acting on it.
+/// On any object: another controller has been seen acting on it, so the manager leaves it alone.
 pub const OTHER_CONTROLLER: &str = "machinist/other-controller";
 /// On a class: the APIs beside Gardener's whose Machines use it, separated by commas.
 pub const USED_BY: &str = "machinist/used-by";
 
-// On Machines. Those that are more than plain text are fields of `state::MachineState`.
+// Annotations on Machines. Those that need parsing are fields of `state::MachineState`.
 pub const VERIFIED_VM: &str = "machinist/vm";
 pub const ORDINAL: &str = "machinist/ordinal";
-/// What the machine's class was like when the VM was made.
+/// The hash of the machine's class at the time that the VM was created.
 pub const CLASS_HASH: &str = "machinist/class-hash";
-/// What the driver wants to be told again, where the status has no field for that.
+/// The opaque state that is passed back to the driver, if the Machine's status has no field for it.
 pub const DRIVER_STATE: &str = "machinist/driver-state";
-/// The set that an update in place leads to.
+/// The set that the machine is being updated in place to.
 pub const UPDATING_TO: &str = "machinist/updating-to";
 pub const PRIORITISED: &str = "machinist/prioritised";
 pub const PRESERVED_UNTIL: &str = "machinist/preserved-until";
@@ -61,12 +61,12 @@ pub const BLUEPRINT: &str = "machinist/blueprint";
 /// The MachineHealthCheck that last found the machine unhealthy.
 pub const UNHEALTHY_BY: &str = "machinist/unhealthy-by";
 
-// On a Provisioner's Machines.
+// Annotations and taints of a Provisioner's Machines.
 pub const LAUNCH: &str = "machinist/launch";
 pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
-/// Set on a handwritten Machine while what was begun for an offering without capacity is being deleted.
+/// Marks a handwritten Machine while the remains of its launch on an offering without capacity are being deleted.
 pub const GIVING_WAY: &str = "machinist/giving-way";
-/// The pods that the machine was planned for, by the last group of their uids, separated by commas.
+/// The pods that the machine was planned for, separated by commas. Each is named by the last group of its uid.
 pub const PLANNED_PODS: &str = "machinist/planned-pods";
 /// The annotation that holds a `state::Reservation`, and also the taint that enforces it.
 pub const RESERVED: &str = "machinist/reserved";
@@ -74,18 +74,19 @@ pub const COMMAND: &str = "machinist/move";
 pub const REPLACES: &str = "machinist/replaces";
 /// The taint that a kubelet registers with, until its Node has all of its labels.
 pub const UNREGISTERED: &str = "machinist/unregistered";
-/// These two hold what the driver said of the VM. A backup restores annotations, and no status.
+/// This and [`NODE_NAME`] hold what the driver said of the VM, since a backup restores annotations but no status.
 pub const PROVIDER_ID: &str = "machinist/provider-id";
 pub const NODE_NAME: &str = "machinist/node-name";
 
-// On deployments, sets and Provisioners. Those that are more than plain text are fields of `state::PoolState`.
+// Annotations on deployments, sets and Provisioners. Those that need parsing are fields of `state::PoolState`.
 pub const NEXT_ORDINAL: &str = "machinist/next-ordinal";
 pub const SCALING_HISTORY: &str = "machinist/autoscaling";
 pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 pub const OBSERVED: &str = "machinist/observed";
-/// The Machines, separated by commas, that go with the lower count that was written along with this list.
+/// The Machines to delete, separated by commas. The list is written together with the lower replica count.
 pub const DISMISSED: &str = "machinist/dismissed";
-/// The marked Machines, separated by commas, that a scale-down takes, until the sets have their new sizes.
+/// The marked Machines that a scale-down has chosen, separated by commas. The list stays until the sets have their new
+/// sizes.
 pub const TAKEN: &str = "machinist/taken";
 /// The namespace of a Provisioner's class. Only a manager that serves that namespace acts on the Provisioner.
 pub const SERVED_FROM: &str = "machinist/served-from";

@@ -1,6 +1,6 @@
 //! What the manager stores in annotations, since upstream's CRDs prune unknown fields and a restore loses the status.
 //!
-//! It is parsed once, when an object enters the cache. Every later release must read all of it.
+//! The annotations are parsed once, when an object enters the cache. Every later release must be able to read them.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -22,7 +22,8 @@ use super::{Invalid, Quantities, names};
 pub trait State: Send + Sync {
     fn read(annotations: &Labels) -> Self;
 
-    /// The error of a record that cannot be found out again, without which the object must be left as it is.
+    /// Returns the error of an unreadable annotation whose value cannot be worked out again. An object with such an
+    /// error must be left as it is.
     fn fatal_error(&self) -> Option<&Invalid> {
         None
     }
@@ -32,7 +33,8 @@ impl State for () {
     fn read(_: &Labels) {}
 }
 
-/// An annotation of ours that cannot be parsed. The loop that writes it reports that, and works it out anew.
+/// An annotation of ours that cannot be parsed. The loop that writes the annotation reports the error, and works the
+/// value out anew.
 #[derive(Clone, Debug)]
 pub struct Unreadable {
     pub key: &'static str,
@@ -70,15 +72,15 @@ impl Parser<'_> {
 #[derive(Debug, Default)]
 pub struct MachineState {
     pub vm: Option<Box<VerifiedVm>>,
-    /// This is `None` where the user deleted the machine, or no one has.
+    /// Why the manager deleted the machine. This is `None` if a user deleted it, or if it is not deleted.
     pub deleted_by: Option<DeletedBy>,
-    /// The Node's labels that pin its local volumes, for when that Node is gone or cannot be seen.
+    /// The Node's labels that its local volumes are pinned to, kept for when the Node is gone or cannot be read.
     pub volume_pins: Option<Labels>,
     /// The number that the machine's name is derived from.
     pub ordinal: Option<u64>,
     /// The resource version at which the machine was first seen with an autoscaler's priority.
     pub prioritised: Option<u64>,
-    /// The end of a preservation, on a CRD that has no field for it.
+    /// When the machine's preservation ends. It is stored here if the CRD has no field for it.
     pub preserved_until: Option<Timestamp>,
     pub blueprint: Option<Box<Blueprint>>,
     pub launch: Option<Box<Launch>>,
@@ -151,7 +153,7 @@ impl State for PoolState {
     }
 }
 
-/// Written once the driver has said that the VM is the machine's own.
+/// The record of a machine's VM, written once the driver has confirmed that the VM belongs to the machine.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VerifiedVm {
@@ -161,7 +163,7 @@ pub struct VerifiedVm {
     /// The VM's zone, region and instance type, for a Node that nothing else labels.
     #[serde(default)]
     pub node_labels: Labels,
-    /// The machine named the VM before we had made one.
+    /// Whether the machine referred to this VM before we had created one for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
 }
@@ -200,7 +202,7 @@ impl Reservation {
 pub struct Launch {
     pub class_namespace: String,
     pub class: String,
-    /// See [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash).
+    /// The class's [`ClassSpec::hash`](crate::api::gardener::ClassSpec::hash) at the launch.
     pub class_hash: String,
     /// A hash of the class and of the kubelet's settings, which is all that bears on what is allocatable.
     pub setup: String,
@@ -210,12 +212,13 @@ pub struct Launch {
     pub price_micros: u64,
     pub capacity: Quantities,
     pub allocatable: Quantities,
-    /// A handwritten machine has inherited nothing.
+    /// The metadata that the machine got from its Provisioner. This is `None` for a handwritten machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
 }
 
-/// What the Provisioner said at the launch. The Machine's own metadata has more, and may be edited.
+/// The labels and annotations that the Provisioner specified at the launch. The Machine's own metadata has more, and
+/// may be edited.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Inherited {
     pub labels: Labels,
@@ -224,7 +227,7 @@ pub struct Inherited {
 
 /// A decision to remove some machines and to launch their replacements. Users know it as a move.
 ///
-/// Each of the machines that go stores the whole command.
+/// Each machine that the command removes stores the whole command.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Command {
@@ -240,14 +243,14 @@ pub struct Command {
     pub draining: bool,
 }
 
-/// A machine's part in a command that launched it.
+/// The record on a machine that a command launched as a replacement.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Replacement {
     /// The id of the [`Command`].
     pub id: String,
-    /// How many pods the machine has room for, by what an evicted pod and its successor have in common.
+    /// How many pods the machine has room for, by the name of their [seat](engine::seats).
     pub seats: BTreeMap<String, usize>,
-    /// The drain has begun, so the machine's room may be handed out.
+    /// Whether the command's drain has begun, so that pods may be given the machine's room.
     pub open: bool,
 }
 
@@ -256,7 +259,7 @@ pub struct Replacement {
 pub struct ObservedAllocatable {
     /// The amounts hold only for machines with this [`Launch::setup`].
     pub setup: String,
-    /// The amounts of each instance type.
+    /// The allocatable resources of each instance type.
     pub allocatable: BTreeMap<String, Quantities>,
 }
 

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The HTTP endpoints `/healthz`, `/readyz` and `/metrics`.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Serves in the background. `address` is `HOST:PORT`, or `:PORT` for every interface.
+/// Serves the endpoints in the background. `address` is `HOST:PORT`, or `:PORT` for every interface.
 pub(crate) async fn serve(address: &str, ready: Arc<AtomicBool>) -> Result<()> {
     let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => {

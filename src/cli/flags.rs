@@ -28,7 +28,8 @@ impl Clusters {
         Ok(Cluster::connect(self.kubeconfig.as_deref()).await?)
     }
 
-    /// `control` is asked for only if it is the target too.
+    /// Connects to the target cluster, if there is one. `control` is awaited only if the control cluster is the target
+    /// too.
     pub async fn target(&self, control: impl Future<Output = Result<Cluster>>) -> Result<Option<Cluster>> {
         match self.target_kubeconfig.as_deref() {
             None => control.await.map(Some),
@@ -61,6 +62,7 @@ impl DriverTls {
     }
 }
 
+/// Reads the authority, the certificate and the key, in that order. Returns `None` unless all three are given.
 pub fn read_tls(files: [&Option<PathBuf>; 3]) -> Result<Option<Tls>> {
     let [Some(authority), Some(certificate), Some(key)] = files else { return Ok(None) };
     Tls::read(authority, certificate, key).map(Some).map_err(|problem| anyhow!(problem))
@@ -98,7 +100,7 @@ impl Logging {
 }
 
 pub trait Switch {
-    /// A flag in Go's manner: `--name` alone is true, and it takes `=false`.
+    /// Makes this a boolean flag in Go's manner: `--name` alone is true, and `--name=false` is accepted.
     fn switch(self, default: bool) -> Self;
 }
 
@@ -110,14 +112,18 @@ impl Switch for clap::Arg {
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    (labels::is_domain(text) && !text.contains('.')).then(|| text.to_owned()).ok_or("not the name of a namespace")
+    if labels::is_domain(text) && !text.contains('.') {
+        Ok(text.to_owned())
+    } else {
+        Err("not the name of a namespace")
+    }
 }
 
 pub fn object_name(text: &str) -> Result<String, &'static str> {
-    labels::is_domain(text).then(|| text.to_owned()).ok_or("use a-z, 0-9, '-' and '.'")
+    if labels::is_domain(text) { Ok(text.to_owned()) } else { Err("use a-z, 0-9, '-' and '.'") }
 }
 
-/// In millionths.
+/// Parses a percentage from 0 to 100, and returns it as a share in millionths.
 pub fn percentage(text: &str) -> Result<u64, &'static str> {
     let thousandths =
         text.trim_end_matches('%').parse::<Quantity>().ok().and_then(|amount| u64::try_from(amount.millis()).ok());

@@ -33,7 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the manager
-    // machine-controller-manager's two lists of arguments may be joined, and both have some flags.
+    // machine-controller-manager's two lists of arguments may be joined into one, and some flags are in both.
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
     /// Show the deployments, Provisioners and their machines, problems first
@@ -66,20 +66,21 @@ pub fn main() -> ExitCode {
     let (command, flags) = match parsed {
         Ok(parsed) => parsed,
         Err(error) if error.use_stderr() && error.kind() != ClapError::DisplayHelpOnMissingArgumentOrSubcommand => {
-            // One line, which is all that a pod's status or a log search shows.
+            // The error is printed as one line, which is all that a pod's status or a log search shows.
             let text = error.to_string();
             let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
             eprintln!("{} (see --help)", lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
-            // There, 2 means that there are changes.
+            // With --detailed-exitcode, 2 means that there are changes, so a usage error must exit with 1.
             return ExitCode::from(if arguments.iter().any(|flag| flag == "--detailed-exitcode") { 1 } else { 2 });
         }
         Err(help) => help.exit(),
     };
-    // The work is waiting, but for planning, which has threads of its own. Each further one would keep a heap of its own.
+    // One thread is enough: all work is waiting for I/O, except for planning, which has its own threads. Each further
+    // thread would keep a heap of its own.
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
             let outcome = runtime.block_on(command.run(flags));
-            // Watches never end, and need no farewell.
+            // Watches never end, so the runtime does not wait for its tasks.
             runtime.shutdown_background();
             outcome
         });
@@ -92,12 +93,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// kubectl takes its own flags anywhere.
+/// Moves an inspecting subcommand in front of the flags that precede it, since kubectl takes its flags anywhere.
 fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let mut index = 1;
     while let Some(flag) = arguments.get(index).and_then(|flag| flag.to_str()).filter(|flag| flag.starts_with('-')) {
-        index +=
-            if ["-n", "--namespace", "--kubeconfig", "--context", "-o", "--output"].contains(&flag) { 2 } else { 1 };
+        let takes_value = ["-n", "--namespace", "--kubeconfig", "--context", "-o", "--output"].contains(&flag);
+        index += if takes_value { 2 } else { 1 };
     }
     if arguments.get(index).is_some_and(|word| ["status", "plan", "explain", "rollout"].iter().any(|name| word == name))
     {
@@ -107,7 +108,7 @@ fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
 }
 
 impl Command {
-    /// The `flags` are those that a manager publishes.
+    /// Runs the subcommand. `flags` are the flags that `run` publishes for the inspecting commands.
     async fn run(self, flags: Vec<String>) -> Result<ExitCode> {
         match self {
             Self::Plan(args) => return inspect::plan::run(args).await,
@@ -120,13 +121,9 @@ impl Command {
             Self::Sim(command) => sim::run(*command).await,
             Self::Completion { shell } => {
                 let mut script = Vec::new();
-                let linked = std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with(PLUGIN));
-                clap_complete::generate(
-                    shell,
-                    &mut Cli::command(),
-                    if linked { PLUGIN } else { "machinist" },
-                    &mut script,
-                );
+                let is_plugin = std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with(PLUGIN));
+                let program = if is_plugin { PLUGIN } else { "machinist" };
+                clap_complete::generate(shell, &mut Cli::command(), program, &mut script);
                 print(&String::from_utf8_lossy(&script))
             }
         }
@@ -134,9 +131,10 @@ impl Command {
     }
 }
 
-/// Ends at SIGTERM or Ctrl-C, from the moment of this call.
+/// Returns a future that completes at SIGTERM or Ctrl-C. The signals are caught from the moment of this call.
 fn interrupted() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -145,7 +143,7 @@ fn interrupted() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A reader that closes the pipe early, such as `head`, is not an error.
 fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),

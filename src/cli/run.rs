@@ -40,8 +40,8 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from `machinist crds`;
-    /// and `autoscaler`, which `*` never includes
+    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from
+    /// `machinist crds`; and `autoscaler`, which `*` never includes
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
     /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value. It does not
@@ -257,7 +257,7 @@ fn controller(text: &str) -> Result<Controller, String> {
 }
 
 fn label_value(text: &str) -> Result<String, &'static str> {
-    labels::is_value(text).then(|| text.to_owned()).ok_or("not the value of a label")
+    if labels::is_value(text) { Ok(text.to_owned()) } else { Err("not the value of a label") }
 }
 
 fn driver(text: &str) -> Result<(String, Address), String> {
@@ -266,7 +266,8 @@ fn driver(text: &str) -> Result<(String, Address), String> {
     Ok((name.to_owned(), address.parse()?))
 }
 
-/// The API server ignores a token with any other group, and says so only in its own log.
+/// Parses the groups of bootstrap tokens. Each must be under `system:bootstrappers:`, since the API server ignores a
+/// token with any other group and says so only in its own log.
 fn token_groups(text: &str) -> Result<String, String> {
     let groups: Vec<&str> = text.split(',').map(str::trim).filter(|group| !group.is_empty()).collect();
     let is_name = |name: &str| {
@@ -288,7 +289,8 @@ pub(crate) async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
     );
     args.logging.start();
     args.take_over.log_ignored_flags();
-    let (stop, interrupted) = (CancellationToken::new(), super::interrupted()?);
+    let stop = CancellationToken::new();
+    let interrupted = super::interrupted()?;
     let stopper = stop.clone();
     tokio::spawn(async move {
         interrupted.await;
@@ -309,7 +311,7 @@ pub(crate) async fn run(mut args: Args, flags: Vec<String>) -> Result<()> {
     Ok(Box::pin(manager.run(&stop)).await?)
 }
 
-/// In their order, since the first namespace has a meaning.
+/// Removes duplicates and keeps the order, since the first namespace has a special meaning.
 fn distinct(mut names: Vec<String>) -> Vec<String> {
     let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
@@ -317,7 +319,7 @@ fn distinct(mut names: Vec<String>) -> Vec<String> {
 }
 
 impl Args {
-    /// As if a manager had been started with these.
+    /// Parses the `flags` as if a manager had been started with them.
     pub fn of(flags: &[String]) -> Result<Self, clap::Error> {
         Self::from_arg_matches(&Self::command().no_binary_name(true).try_get_matches_from(flags)?)
     }
@@ -326,21 +328,21 @@ impl Args {
         <Self as clap::Args>::augment_args(clap::Command::new("run")).args_override_self(true)
     }
 
-    /// Those that were `given` of the flags that decide what becomes of machines. None of them holds a secret.
+    /// Returns the `given` flags that decide what becomes of machines. None of them holds a secret.
     pub fn flags_to_publish(given: &ArgMatches) -> Vec<String> {
         const HEADINGS: [&str; 4] = ["Machines", "Rollouts", "Provisioners", "Autoscaler"];
         const OTHERS: [&str; 5] =
             ["namespace", "controllers", "watch-filter", "installation", "ignore-min-ready-seconds"];
-        let (command, mut flags) = (Self::command(), Vec::new());
+        let command = Self::command();
+        let mut flags = Vec::new();
         for (flag, name) in command.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?))) {
-            let (id, heading) = (flag.get_id().as_str(), flag.get_help_heading().unwrap_or_default());
+            let id = flag.get_id().as_str();
+            let heading = flag.get_help_heading().unwrap_or_default();
             let decides = OTHERS.contains(&name) || HEADINGS.iter().any(|own| heading.starts_with(own));
-            for value in given
-                .get_raw(id)
-                .into_iter()
-                .flatten()
-                .filter(|_| decides && given.value_source(id) == Some(ValueSource::CommandLine))
-            {
+            if !decides || given.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            for value in given.get_raw(id).into_iter().flatten() {
                 flags.push(if flag.get_action().takes_values() {
                     format!("--{name}={}", value.display())
                 } else {
@@ -348,11 +350,10 @@ impl Args {
                 });
             }
         }
-        // Its path means nothing to anyone else.
-        let target = given.get_one::<std::path::PathBuf>("target_kubeconfig");
-        flags.extend(
-            target.map(|path| format!("--target-kubeconfig={}", if path == "none" { "none" } else { "another" })),
-        );
+        // The path of the target kubeconfig means nothing to anyone else, so a placeholder is published.
+        if let Some(path) = given.get_one::<std::path::PathBuf>("target_kubeconfig") {
+            flags.push(format!("--target-kubeconfig={}", if path == "none" { "none" } else { "another" }));
+        }
         flags
     }
 
@@ -375,8 +376,9 @@ impl Args {
             .leadership
             .leases(take_over, first_namespace.as_deref().unwrap_or(control.client().default_namespace()));
         let Orphans { period, min_age, limit, report_only } = self.orphans;
+        let default_installation = if take_over { first_namespace.clone() } else { None };
         let settings = Settings {
-            installation: self.installation.or(first_namespace.clone().filter(|_| take_over)).unwrap_or_default(),
+            installation: self.installation.or(default_installation).unwrap_or_default(),
             namespaces: self.namespace,
             default_class_namespace: first_namespace.unwrap_or("default".into()),
             machines_join_cluster: self.clusters.target_kubeconfig.as_deref() != Some("none".as_ref()),
@@ -416,9 +418,10 @@ impl Leadership {
             }
             return LEASES.map(|name| Key::new(namespace, name)).into();
         }
-        Vec::from_iter(
-            self.elect.then(|| Key::new(self.lease_namespace.as_deref().unwrap_or(namespace), &self.lease_name)),
-        )
+        if !self.elect {
+            return Vec::new();
+        }
+        vec![Key::new(self.lease_namespace.as_deref().unwrap_or(namespace), &self.lease_name)]
     }
 }
 

@@ -138,7 +138,10 @@ impl Console {
         let mut client = ConsoleClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
         let entries = async { anyhow::Ok(tokio::time::timeout(CONSOLE_TIMEOUT, call(&mut client)).await??) };
         let entries = entries.await.with_context(|| format!("the simulated cloud at {}", self.address))?;
-        entries.iter().try_for_each(|entry| super::print(&(serde_json::to_string(&Line::from(entry))? + "\n")))
+        for entry in &entries {
+            super::print(&(serde_json::to_string(&Line::from(entry))? + "\n"))?;
+        }
+        Ok(())
     }
 }
 

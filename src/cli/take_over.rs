@@ -43,10 +43,13 @@ impl TakeOver {
     }
 
     pub fn log_ignored_flags(&self) {
-        self.ignored.0.iter().for_each(|flag| info!("--{flag} has no meaning here, and is ignored"));
+        for flag in &self.ignored.0 {
+            info!("--{flag} has no meaning here, and is ignored");
+        }
     }
 
-    /// The control cluster and the target. Upstream's defaults go the other way: from the target to the control cluster.
+    /// Connects to the control cluster and to the target cluster. In upstream's flags the control cluster defaults to
+    /// the target, whereas in ours the target defaults to the control cluster.
     pub async fn connect(&self, given: &Clusters) -> Result<(Cluster, Option<Cluster>)> {
         let named = self.control_kubeconfig.as_deref().filter(|path| !path.is_empty());
         let control = match (named, &given.kubeconfig, given.target_kubeconfig.as_deref()) {
@@ -68,7 +71,7 @@ impl TakeOver {
     }
 }
 
-/// The last are the Cluster Autoscaler's.
+/// The ignored flags that take a value. Those from `kube-client-burst` on are the Cluster Autoscaler's.
 const WITH_A_VALUE: [&str; 30] = [
     "cloud-provider",
     "concurrent-syncs",
@@ -118,7 +121,7 @@ const SWITCHES: [&str; 13] = [
     "skip-log-headers",
 ];
 
-/// The names of those that were given.
+/// The names of the upstream flags that were given and have no meaning here.
 struct IgnoredFlags(Vec<&'static str>);
 
 impl IgnoredFlags {
@@ -152,6 +155,7 @@ impl clap::FromArgMatches for IgnoredFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }

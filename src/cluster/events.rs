@@ -14,10 +14,10 @@ use tracing::{debug, info, warn};
 
 use super::{Cluster, Meta};
 
-const BACKLOG: usize = 1024;
+const MAX_QUEUED_EVENTS: usize = 1024;
 const MAX_MESSAGE_LENGTH: usize = 1024;
 /// The same warning about the same object is sent once in this time.
-const QUIET: Duration = Duration::from_secs(600);
+const WARNING_REPEAT_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -27,18 +27,18 @@ pub struct Recorder {
 
 enum Job {
     Send(Box<Event>),
-    /// Dropped when its turn comes.
-    Mark(oneshot::Sender<()>),
+    /// The sender is dropped when this job is reached, which tells the receiver that all earlier jobs are done.
+    Flush(oneshot::Sender<()>),
 }
 
 impl Recorder {
     pub fn start(cluster: &Cluster) -> Self {
-        let (sender, events) = mpsc::channel(BACKLOG);
+        let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
         tokio::spawn(publish(cluster.clone(), events));
         Self { jobs: sender, source: "machinist" }
     }
 
-    /// For events that are known by another program's name.
+    /// Returns a recorder whose events name this `source`, for events that users know from another program.
     #[must_use]
     pub fn with_source(&self, source: &'static str) -> Self {
         Self { source, ..self.clone() }
@@ -46,8 +46,9 @@ impl Recorder {
 
     /// Returns once all events so far have been sent.
     pub async fn flush(&self) {
-        let (mark, reached) = oneshot::channel();
-        drop((self.jobs.send(Job::Mark(mark)).await, reached.await));
+        let (sender, reached) = oneshot::channel();
+        drop(self.jobs.send(Job::Flush(sender)).await);
+        drop(reached.await);
     }
 
     pub fn normal(&self, object: &Meta, reason: impl AsRef<str>, message: &str) {
@@ -62,7 +63,7 @@ impl Recorder {
         self.record(object.object_reference(), "Warning", reason, message);
     }
 
-    /// Whether there was room for it. It is not logged.
+    /// Queues an event without logging it, and returns whether the queue had room.
     pub fn record(&self, object: ObjectReference, type_: &str, reason: &str, message: &str) -> bool {
         let now = Timestamp::now();
         let name = object.name.as_deref().unwrap_or_default();
@@ -83,10 +84,11 @@ impl Recorder {
             source: Some(EventSource { component: Some(self.source.into()), host: None }),
             ..Event::default()
         };
-        self.jobs
-            .try_send(Job::Send(event.into()))
-            .inspect_err(|_| debug!("dropped an event: too many are waiting"))
-            .is_ok()
+        let is_queued = self.jobs.try_send(Job::Send(event.into())).is_ok();
+        if !is_queued {
+            debug!("dropped an event: too many are waiting");
+        }
+        is_queued
     }
 }
 
@@ -95,10 +97,10 @@ async fn publish(cluster: Cluster, mut jobs: mpsc::Receiver<Job>) {
     while let Some(job) = jobs.recv().await {
         let event = match job {
             Job::Send(event) => event,
-            Job::Mark(_reached) => continue,
+            Job::Flush(_reached) => continue,
         };
         if event.type_.as_deref() == Some("Warning") {
-            warned.retain(|_, at: &mut Instant| at.elapsed() < QUIET);
+            warned.retain(|_, at: &mut Instant| at.elapsed() < WARNING_REPEAT_INTERVAL);
             let warning = (event.involved_object.uid.clone(), event.message.clone());
             if warned.contains_key(&warning) {
                 continue;

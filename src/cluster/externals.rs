@@ -200,14 +200,16 @@ impl Externals {
         for api in apis {
             let events = watcher::<PartialObjectMeta<DynamicObject>>(api, watcher::Config::default()).default_backoff();
             let subscriber = subscriber.clone();
-            tokio::spawn(events.touched_objects().for_each(move |event| {
-                match event {
-                    Ok(object) => subscriber(&object.metadata),
-                    // A failed watch is harmless, since a reconcile that waits for such an object also polls.
-                    Err(error) => debug!(%error, "cannot watch a provider's objects"),
+            tokio::spawn(async move {
+                let mut events = Box::pin(events.touched_objects());
+                while let Some(event) = events.next().await {
+                    match event {
+                        Ok(object) => subscriber(&object.metadata),
+                        // A failed watch is harmless, since a reconcile that waits for such an object also polls.
+                        Err(error) => debug!(%error, "cannot watch a provider's objects"),
+                    }
                 }
-                async {}
-            }));
+            });
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct Meta {
     pub created: Timestamp,
     pub deleted: bool,
     pub writers: Writers,
-    /// A function takes less room in each object than the two strings that it returns.
+    /// Returns the object's kind and API version. A function pointer takes less memory in each object than two strings.
     kind_and_version: fn() -> TypeMeta,
 }
 
@@ -70,7 +70,8 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
-    /// Parses an annotation that users or other programs write. Our own are in [`state`](crate::api::state).
+    /// Parses an annotation that users or other programs write. Our own annotations are parsed in
+    /// [`state`](crate::api::state).
     pub fn parsed_annotation<T: FromStr>(&self, key: &str) -> Option<T> {
         self.annotation(key)?.parse().ok()
     }
@@ -111,12 +112,13 @@ impl Meta {
         self.key().sibling(&format!("{}/{}", self.kind(), self.name()))
     }
 
-    /// Returns what changes with anything but the status. A loop that woke for its own status would never back off.
+    /// Returns a value that changes with every change of the object except a change of its status. A loop that was
+    /// triggered by its own status writes would never back off.
     pub fn intent(&self) -> impl PartialEq {
         self.intent_without(None)
     }
 
-    /// Like [`Self::intent`], for a kind that keeps a part of its status in this annotation.
+    /// Like [`Self::intent`], but ignores the `annotation`, in which the kind keeps a part of its status.
     pub fn intent_without(&self, annotation: Option<&'static str>) -> impl PartialEq {
         let others: Vec<_> = self.annotations.iter().filter(|(key, _)| Some(key.as_str()) != annotation).collect();
         (&self.id.uid, self.generation, self.deleted, &self.labels, others, &self.finalizers, &self.owners)
@@ -157,7 +159,7 @@ impl<T: ApiObject + ?Sized> Cache<T> {
         is_of_kind.then(|| child.key().sibling(&owner.name))
     }
 
-    /// Returns the object that has the name of the `child`'s controller. It may be a successor of that controller.
+    /// Returns the object that has the name of the `child`'s controller. It may be a newer object of the same name.
     pub fn controller_by_name(&self, child: &Meta) -> Option<Arc<T>> {
         self.get(&self.controller_key(child)?)
     }
@@ -166,6 +168,7 @@ impl<T: ApiObject + ?Sized> Cache<T> {
         self.controller_by_name(child).filter(|controller| child.is_owned_by(controller))
     }
 
+    /// Patches the object, if there is a `patch`.
     pub async fn amend(&self, object: &Arc<T>, patch: Option<Value>) -> Result<Arc<T>, Error> {
         match patch {
             Some(patch) => self.patch(object, patch).await,
@@ -173,7 +176,7 @@ impl<T: ApiObject + ?Sized> Cache<T> {
         }
     }
 
-    /// The `patch` holds the fields of the status.
+    /// Patches the status, if there is a `patch`. The patch holds the fields within `status`.
     pub async fn amend_status(&self, object: &Arc<T>, patch: Option<Value>) -> Result<Arc<T>, Error> {
         match patch {
             Some(status) => self.patch_status(object, Patch::Merge(json!({"status": status}))).await,

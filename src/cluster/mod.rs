@@ -1,4 +1,5 @@
-//! Everything that talks to an API server: one watch per kind, caches that see our own writes, events, and running loops.
+//! Everything that talks to an API server: one watch per kind, caches that see our own writes, events, and running
+//! loops.
 
 mod cache;
 mod client;

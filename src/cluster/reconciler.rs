@@ -1,7 +1,7 @@
 //! Runs one loop on kube-runtime's [`applier`].
 //!
-//! The applier reconciles each object once at a time, merges repeated triggers, and requeues. This file connects it to
-//! our caches, and adds what it leaves to its caller: backoff for each object, a minimum interval, and metrics.
+//! The applier runs one reconcile of an object at a time, merges repeated triggers, and requeues. This file connects it
+//! to our caches, and adds what it leaves to its caller: backoff for each object, a minimum interval, and metrics.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -32,14 +32,17 @@ use tracing::{Instrument, debug, error, error_span, warn};
 use super::metrics::METRICS;
 use super::{Error, Key};
 
-/// The limit is high so that reconciles which hang on one driver leave room for all others. Requests have their own.
+/// This limit is high so that reconciles which hang on one driver leave room for all others. API requests have their
+/// own limits.
 const MAX_CONCURRENT_RECONCILES: u16 = 2048;
-/// The minimum interval grows with every so many machines, or a pool's cost would grow with the square of its size.
+/// An object waits one minimum interval for every this many machines that it has. Otherwise the cost of reconciling a
+/// pool would grow with the square of its size.
 const MACHINES_PER_INTERVAL: usize = 500;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const FIRST_BACKOFF_AFTER_CONFLICT: Duration = Duration::from_millis(2);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// Deadlines are in wall time and timers are not, so a far deadline is worked out again at least this often.
+/// The longest delay of a requeue. Deadlines are in wall time and timers are not, so a far deadline is worked out again
+/// at least this often.
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 
 /// When an object needs its next reconcile, unless a change triggers one sooner.
@@ -47,7 +50,7 @@ const MAX_DELAY: Duration = Duration::from_secs(3600);
 pub enum Requeue {
     OnChange,
     At(Timestamp),
-    /// Something is wrong and has been reported, so the retries come ever more rarely.
+    /// The reconcile has reported a problem, and is retried with exponential backoff.
     Backoff,
 }
 
@@ -63,7 +66,7 @@ type CountMachines<'a> = Box<dyn Fn(&Key) -> usize + Send + Sync + 'a>;
 type Reconcile<'a> = Box<dyn Fn(Key) -> BoxFuture<'static, Result<Requeue, Error>> + Send + Sync + 'a>;
 
 pub struct Reconciler {
-    /// The metrics and the log know the loop by this name.
+    /// The loop's name in the metrics and the log.
     name: &'static str,
     /// Two reconciles of one object begin at least this far apart, so that a burst of changes is handled as one.
     min_interval: Duration,
@@ -103,7 +106,8 @@ impl Reconciler {
         self.run_sized(stop, |_| 1, reconcile)
     }
 
-    /// Like [`Self::run`], for reconciles that look at many machines. `count_machines` says at how many.
+    /// Like [`Self::run`], for reconciles that look at many machines. The minimum interval of an object grows with the
+    /// number that `count_machines` returns for it.
     pub fn run_sized<'a, F>(
         &'a self,
         stop: &'a CancellationToken,
@@ -116,7 +120,7 @@ impl Reconciler {
         self.run_applier(stop, Box::new(count_machines), Box::new(move |key| reconcile(key).boxed())).boxed()
     }
 
-    /// This function is not generic, so that the applier is compiled once for all loops.
+    /// Runs the applier. This function is not generic, so that the applier is compiled once for all loops.
     async fn run_applier(&self, stop: &CancellationToken, count_machines: CountMachines<'_>, reconcile: Reconcile<'_>) {
         let triggers = self.receiver.lock().take().expect("a loop is run only once");
         let label = [("controller", self.name.to_owned())];
@@ -138,7 +142,10 @@ impl Reconciler {
             let interval = tokio::time::sleep_until(began + self.min_interval * intervals);
             let interval = (!self.min_interval.is_zero()).then(|| stop.clone().run_until_cancelled_owned(interval));
             let span = error_span!("reconcile", controller = self.name, object = %key);
-            let outcome = AssertUnwindSafe(reconcile(key.clone())).catch_unwind().map(log_outcome).instrument(span);
+            let outcome = AssertUnwindSafe(reconcile(key.clone()))
+                .catch_unwind()
+                .map(|caught| caught.map_or_else(|_| log_panic(), log_outcome))
+                .instrument(span);
             let durations = durations.clone();
             let task = tokio::spawn(async move {
                 let outcome = outcome.await;
@@ -151,7 +158,9 @@ impl Reconciler {
             AbortOnDropHandle::new(task).map(|joined| joined.unwrap_or(Err(Retry::Failure)))
         };
         let error_policy = |object: Arc<ObjectKey>, retry: &Retry, objects: Arc<Mutex<ActiveObjects>>| {
-            errors.inc_by((*retry == Retry::Failure).into());
+            if *retry == Retry::Failure {
+                errors.inc();
+            }
             objects.lock().fail(&Key::of(&object.metadata), *retry)
         };
         let config = controller::Config::default().concurrency(MAX_CONCURRENT_RECONCILES);
@@ -175,12 +184,13 @@ enum Retry {
     Failure,
 }
 
-/// A reconcile that succeeded may name the time of the next one.
-fn log_outcome(outcome: std::thread::Result<Result<Requeue, Error>>) -> Result<Option<Timestamp>, Retry> {
-    let Ok(outcome) = outcome else {
-        error!("the reconcile panicked");
-        return Err(Retry::Failure);
-    };
+fn log_panic() -> Result<Option<Timestamp>, Retry> {
+    error!("the reconcile panicked");
+    Err(Retry::Failure)
+}
+
+/// Logs the error of a reconcile. Returns the time of the requeue that it asked for, if any, or why it is retried.
+fn log_outcome(outcome: Result<Requeue, Error>) -> Result<Option<Timestamp>, Retry> {
     match outcome {
         Ok(Requeue::OnChange) => Ok(None),
         Ok(Requeue::At(moment)) => Ok(Some(moment)),
@@ -198,7 +208,7 @@ fn log_outcome(outcome: std::thread::Result<Result<Requeue, Error>>) -> Result<O
 
 /// An object's name, as the applier's store holds it. The reconcile reads the object itself from our caches.
 ///
-/// The applier needs some kind to inherit from, and sends no request for it.
+/// The applier requires a Kubernetes kind but sends no request for it, so this type poses as a ConfigMap.
 #[derive(Clone, Debug, Resource)]
 #[resource(inherit = ConfigMap)]
 struct ObjectKey {
@@ -221,7 +231,8 @@ struct Activity {
 
 /// The objects that are triggered, being reconciled or requeued.
 ///
-/// The applier reconciles only what is in its store. Ours holds these objects, so a deleted one is reconciled too.
+/// The applier reconciles only what is in its store. That store holds these objects rather than the cached ones, so
+/// that a deleted object is reconciled too.
 struct ActiveObjects {
     store: Writer<ObjectKey>,
     activities: HashMap<Key, Activity>,
@@ -278,7 +289,7 @@ impl ActiveObjects {
         Action::requeue(backoff.mul_f64(rand::random_range(0.5..=1.0)))
     }
 
-    /// Makes the `change`, and keeps the metric in step with it.
+    /// Applies the `change` to the object's activity, and keeps the queue depth metric in step.
     fn update(&mut self, key: Key, change: impl FnOnce(&mut Activity)) -> &Activity {
         let depth = |activity: &Activity| i64::from(activity.is_due || activity.is_running);
         let activity = self.activities.entry(key).or_default();
@@ -294,7 +305,7 @@ mod tests {
     use super::*;
 
     /// Returns when each reconcile began. Each takes a second, and ends as `outcome` says.
-    async fn passes(triggers: &[u64], outcome: fn() -> Requeue) -> Vec<Duration> {
+    async fn reconcile_times(triggers: &[u64], outcome: fn() -> Requeue) -> Vec<Duration> {
         let reconciler = Reconciler::new("test", Duration::ZERO);
         let stop = CancellationToken::new();
         let start = Instant::now();
@@ -319,19 +330,19 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn changes_during_a_pass_cause_one_more() {
-        let begun = passes(&[0, 100, 200, 300], || Requeue::OnChange).await;
+    async fn changes_during_a_reconcile_cause_one_more() {
+        let begun = reconcile_times(&[0, 100, 200, 300], || Requeue::OnChange).await;
         assert_eq!(begun.iter().map(Duration::as_secs).collect::<Vec<_>>(), [0, 1]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_object_that_has_come_to_rest_is_reconciled_again_on_a_change() {
-        let begun = passes(&[0, 1001, 5000], || Requeue::OnChange).await;
+        let begun = reconcile_times(&[0, 1001, 5000], || Requeue::OnChange).await;
         assert_eq!(begun.iter().map(Duration::as_secs).collect::<Vec<_>>(), [0, 1, 5]);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_heavy_object_is_looked_at_less_often() {
+    async fn an_object_with_many_machines_is_reconciled_less_often() {
         let reconciler = Reconciler::new("test", Duration::from_secs(1));
         let stop = CancellationToken::new();
         let seen = Mutex::new(String::new());
@@ -350,8 +361,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn failures_and_panics_back_off() {
         for outcome in [|| Requeue::Backoff, || panic!("a bug")] {
-            let count = passes(&[0], outcome).await.len();
-            assert!((8..=10).contains(&count), "{count} passes");
+            let count = reconcile_times(&[0], outcome).await.len();
+            assert!((8..=10).contains(&count), "{count} reconciles");
         }
     }
 }

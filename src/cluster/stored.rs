@@ -14,7 +14,7 @@ use super::{Cached, Identity, Lookup, Meta};
 use crate::api::state::State;
 use crate::api::{self, Invalid, Kind};
 
-/// An object that cannot be read is still there: it keeps its metadata, and its `spec` says what is wrong.
+/// A cached custom resource. An invalid object is cached too: it keeps its metadata, and its `spec` is the error.
 pub struct Stored<K: Indexed> {
     meta: Meta,
     pub spec: Result<K::Spec, Invalid>,
@@ -27,7 +27,8 @@ pub trait Indexed: Kind + Sized {
     /// What we store in the annotations of this kind.
     type State: State;
 
-    /// Returns what the object is looked up by, beside its owner.
+    /// Returns the index entries that are specific to this kind. Those that every kind has, such as the owner, are
+    /// added.
     fn lookups(stored: &Stored<Self>) -> Vec<Lookup>;
 }
 
@@ -51,7 +52,10 @@ impl<K: Indexed> Cached for Stored<K> {
             Ok(status) => (spec, status.unwrap_or_default()),
             Err(invalid) => (Err(invalid), K::Status::default()),
         };
-        let spec = spec.and_then(|spec| state.fatal_error().cloned().map_or(Ok(spec), Err));
+        let spec = match state.fatal_error() {
+            Some(error) if spec.is_ok() => Err(error.clone()),
+            _ => spec,
+        };
         Self { meta, spec, status, state }
     }
 
@@ -76,7 +80,7 @@ impl<K: Indexed> Cached for Stored<K> {
     }
 }
 
-/// A `K` of which only the metadata has been read, so that one bad object cannot fail a whole list.
+/// A `K` of which only the metadata has been parsed, so that one bad object cannot fail a whole list.
 #[derive(Deserialize)]
 #[serde(bound = "", transparent)]
 pub struct Unparsed<K> {
@@ -92,7 +96,7 @@ struct Parts {
     body: Value,
 }
 
-/// `#[serde(flatten)]` would do the same, and copy the body twice.
+/// Splits off the metadata. `#[serde(flatten)]` would do the same, but copy the body twice.
 impl TryFrom<Map<String, Value>> for Parts {
     type Error = Invalid;
 
@@ -104,7 +108,7 @@ impl TryFrom<Map<String, Value>> for Parts {
 
 impl<K: Kind> Resource for Unparsed<K> {
     type DynamicType = ();
-    /// This scope serves for a kind without namespaces too, whose keys name none.
+    /// This scope also works for a cluster-scoped kind, whose keys have no namespace.
     type Scope = NamespaceResourceScope;
 
     fn kind(of: &()) -> Cow<'_, str> {

@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::time::Duration;
 
-/// One dead node is a dead node, however small its pool.
+/// A single unhealthy machine never halts healing, however small its pool is.
 const MIN_UNHEALTHY_TO_HALT: u32 = 2;
-/// A machine that is not yet in service is given at least this long before it counts as stuck.
+/// A machine that is starting or leaving is given at least this long before it counts as stuck.
 const MIN_STUCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How many machines have joined, and how many of those ail, in each scope that they belong to.
+/// For each scope, such as a zone, the number of machines that have joined and the number of those that are unhealthy.
 pub struct Tally<Scope>(HashMap<Scope, (u32, u32)>);
 
 impl<Scope: Eq + Hash> FromIterator<(Scope, bool)> for Tally<Scope> {
@@ -18,36 +18,38 @@ impl<Scope: Eq + Hash> FromIterator<(Scope, bool)> for Tally<Scope> {
         let mut counts = HashMap::<Scope, (u32, u32)>::new();
         for (scope, is_unhealthy) in machines {
             let (joined, unhealthy) = counts.entry(scope).or_default();
-            (*joined, *unhealthy) = (*joined + 1, *unhealthy + u32::from(is_unhealthy));
+            *joined += 1;
+            *unhealthy += u32::from(is_unhealthy);
         }
         Self(counts)
     }
 }
 
 impl<Scope: Eq + Hash> Tally<Scope> {
-    /// So many ail together that the cause is more likely something they share.
+    /// Whether so many machines of the `scope` are unhealthy together that they probably share an outside cause.
     pub fn halts(&self, scope: &Scope, percent: u32) -> bool {
         let (joined, unhealthy) = self.0.get(scope).copied().unwrap_or_default();
         unhealthy >= MIN_UNHEALTHY_TO_HALT && u64::from(unhealthy) * 100 >= u64::from(joined) * u64::from(percent)
     }
 }
 
-/// It gives no counts, or each change of one would rewrite every held Machine.
+/// Returns the message for a halt. It has no counts, since each change of a count would rewrite every held Machine.
 pub fn halt_message(machines: impl Display, percent: u32) -> String {
     format!("healing has stopped: {percent}% or more of {machines} are unhealthy together")
 }
 
-/// One that never joins must count as stuck for a while before its successor starts afresh.
+/// Returns how long a replacement may take before it counts as stuck. This is shorter than the `time_to_join`, so that
+/// a machine that never joins counts as stuck for a while before its own replacement starts afresh.
 pub fn stuck_timeout(time_to_join: Duration) -> Duration {
     time_to_join / 2
 }
 
-/// How many more of the `total` may turn unhealthy short of a halt.
+/// Returns how many more of the `total` machines may become unhealthy without causing a halt.
 pub fn room(unhealthy: u32, total: u32, percent: u32) -> u32 {
     (total.saturating_mul(percent).div_ceil(100).max(MIN_UNHEALTHY_TO_HALT) - 1).saturating_sub(unhealthy)
 }
 
-/// A machine of a pool, with how long it has been so.
+/// The state of a machine of a pool. The durations say how long it has been in that state.
 #[derive(Clone, Copy, Debug)]
 pub enum Member {
     Joined,
@@ -55,17 +57,18 @@ pub enum Member {
     Leaving(Duration),
 }
 
-/// Whether a pool that wants `replicas` may lose another machine, with so many replaced `at_once`.
+/// Whether a pool that wants `replicas` may lose another machine, if at most `at_once` are replaced at a time.
 pub fn has_turn(replicas: u32, at_once: u32, members: &[Member], stuck_timeout: Duration) -> bool {
-    gaps(replicas, members, stuck_timeout) < at_once as usize
+    replacements_in_flight(replicas, members, stuck_timeout) < at_once as usize
 }
 
-/// The replacements that are under way. One that has been stuck for longer than the `stuck_timeout` is not waited for.
-fn gaps(replicas: u32, members: &[Member], stuck_timeout: Duration) -> usize {
+/// Counts the replacements that are under way. A machine that has been starting or leaving for longer than the
+/// `stuck_timeout` is not waited for.
+fn replacements_in_flight(replicas: u32, members: &[Member], stuck_timeout: Duration) -> usize {
     let count = |counts: &dyn Fn(&Member) -> bool| members.iter().filter(|member| counts(member)).count();
     let is_stuck = |age: &Duration| *age > stuck_timeout.max(MIN_STUCK_TIMEOUT);
     let present = count(&|member| !matches!(member, Member::Leaving(_)));
-    // One that will not go may hold the place under the ceiling that its replacement needs.
+    // A machine that is stuck leaving may take up the room under the pool's ceiling that its replacement needs.
     let missing = (replicas as usize).saturating_sub(present);
     missing.saturating_sub(count(&|member| matches!(member, Member::Leaving(age) if is_stuck(age))))
         + count(&|member| matches!(member, Member::Starting(age) if !is_stuck(age)))
@@ -105,7 +108,8 @@ mod tests {
 
     #[test]
     fn one_replacement_at_a_time_and_a_stuck_machine_stops_nothing() {
-        let (new, old) = (Duration::from_secs(5), Duration::from_secs(700));
+        let new = Duration::from_secs(5);
+        let old = Duration::from_secs(700);
         for (members, allowed) in [
             (&[Joined, Joined, Joined][..], true),
             (&[Joined, Joined], false),

@@ -46,7 +46,7 @@ pub enum NodeObservation<'a> {
 
 #[derive(Clone, Debug)]
 pub struct CheckedMachine<'a> {
-    /// Someone has asked for the machine to be remediated.
+    /// Whether someone has asked for the machine to be remediated.
     pub requested: bool,
     pub has_failed: bool,
     pub node: NodeObservation<'a>,

@@ -1,18 +1,18 @@
-//! Which of the things that a cloud holds for no Machine are deleted now.
+//! Decides which orphans are deleted now. An orphan is a cloud resource with our marks that belongs to no Machine.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::keep::Blocker;
 
-/// What the Machines say of something with an owner's marks.
+/// The claims that Machines have on a cloud resource with an owner's marks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Claims {
-    /// The Machine that its marks name exists.
+    /// Whether the owner, which is the Machine that the resource's marks name, exists.
     pub owner_exists: bool,
-    /// That Machine stays, and is known to have another VM.
+    /// Whether the owner is not being deleted, and is known to have another VM.
     pub owner_has_another: bool,
-    /// Some Machine, whichever, records this VM.
+    /// Whether any Machine, be it the owner or not, records this VM.
     pub recorded: bool,
     pub has_node: bool,
 }
@@ -31,29 +31,31 @@ pub struct Policy {
     pub limit: usize,
 }
 
-/// What a cluster says of an orphaned VM.
+/// How a cluster uses an orphaned VM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VmUse {
     ReadyNode(String),
-    /// Its Node has not been Ready for this long.
+    /// The VM's Node has not been Ready for this long.
     UnreadyNode(Duration),
     Kept(Blocker),
-    /// A cluster in which it may have a Node cannot be reached.
+    /// A cluster in which the VM may have a Node cannot be reached.
     Unknown(String),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Orphan<'a> {
     pub namespace: &'a str,
-    /// How long it has been known to have no Machine. Its own age is not enough: a restore may be under way.
+    /// How long the orphan has been known to have no Machine. The resource's own age would not do, since a restore of
+    /// the Machines may be under way.
     pub age: Duration,
-    /// How many the user has allowed to be deleted in its namespace.
+    /// How many orphans the user has allowed to be deleted in this orphan's namespace.
     pub allowed: usize,
     pub in_use: Option<&'a VmUse>,
 }
 
 impl Policy {
-    /// How long the sweep has to wait in any case, or `None` if the VM must stay. A blip must not cost a VM.
+    /// Returns how long the VM's use delays its deletion, or `None` if the VM must stay. An unready Node delays it, so
+    /// that a brief outage does not cost a VM.
     pub fn wait_for(self, in_use: Option<&VmUse>) -> Option<Duration> {
         match in_use {
             None => Some(Duration::ZERO),
@@ -71,7 +73,7 @@ pub enum Verdict {
     Report,
     /// The sweep does not drain, so it leaves a VM that a cluster still uses.
     InUse,
-    /// It is one of `of`, which are too many. Its namespace has `here` of them.
+    /// There are too many orphans to delete: `of` count against the limit, and `here` are in this orphan's namespace.
     Refuse {
         of: usize,
         here: usize,
@@ -80,7 +82,7 @@ pub enum Verdict {
 }
 
 pub fn plan(orphans: &[Orphan], policy: Policy) -> Vec<Verdict> {
-    // The young count too, or a lost fleet would go a few at a time as each comes of age.
+    // Young orphans count too, or a lost fleet would be deleted a few at a time as each reaches the minimum age.
     let mut counts = BTreeMap::<&str, usize>::new();
     for orphan in orphans {
         *counts.entry(orphan.namespace).or_default() += 1;
@@ -102,9 +104,9 @@ pub fn plan(orphans: &[Orphan], policy: Policy) -> Vec<Verdict> {
 /// One orphan of a sweep, with the verdict on it.
 pub struct JudgedOrphan<T> {
     pub id: String,
-    /// The same for all that has one machine's owner marks.
+    /// The orphan's owner marks, which all resources of one machine share.
     pub owner: String,
-    /// The sweep's own listing has the orphan, as opposed to only an earlier one.
+    /// Whether this sweep's own listing has the orphan, as opposed to only an earlier listing.
     pub is_listed: bool,
     pub verdict: Verdict,
     pub orphan: T,
@@ -116,8 +118,8 @@ struct Deletion<T> {
     orphan: T,
 }
 
-/// The orphans that are to be deleted, by their ids. One stays here when no listing has it any more, since its Node
-/// goes last.
+/// The orphans that are to be deleted, by their ids. An orphan stays here even when no listing has it any more, since
+/// its Node is deleted last.
 pub struct Deletions<T>(BTreeMap<String, Deletion<T>>);
 
 impl<T> Default for Deletions<T> {
@@ -140,7 +142,7 @@ impl<T> Deletions<T> {
                 self.0.insert(id, Deletion { owner, has_begun: false, orphan });
             }
         }
-        // A driver deletes all that has the owner's marks, so one orphan that is spared saves the others of its owner.
+        // A driver deletes everything that has the owner's marks, so sparing one orphan spares all others of its owner.
         self.0.retain(|_, deletion| !spared.contains(&deletion.owner));
     }
 
@@ -203,11 +205,13 @@ mod tests {
     }
 
     #[test]
-    fn few_and_old_orphans_are_deleted_and_many_only_with_leave() {
+    fn few_and_old_orphans_are_deleted_and_many_only_if_allowed() {
         let policy = Policy { report_only: false, min_age: Duration::from_secs(10), limit: 2 };
         let orphan =
             |namespace, age, allowed| Orphan { namespace, age: Duration::from_secs(age), allowed, in_use: None };
-        let (old, young, waits) = (orphan("a", 10, 0), orphan("a", 4, 0), Young { due_in: Duration::from_secs(6) });
+        let old = orphan("a", 10, 0);
+        let young = orphan("a", 4, 0);
+        let waits = Young { due_in: Duration::from_secs(6) };
         let refused = |of, here| Refuse { of, here };
         assert_eq!(plan(&[old, young], policy), [Delete, waits]);
         assert_eq!(plan(&[old, young], Policy { report_only: true, ..policy }), [Report, waits]);

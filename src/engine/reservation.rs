@@ -6,10 +6,12 @@ use jiff::Timestamp;
 
 use super::time::deadline;
 
-/// A node may need a DaemonSet to become Ready, which the reservation keeps away.
-const UNTIL_READY: Duration = Duration::from_secs(60);
+/// How long a node that does not become Ready stays reserved. It may need a DaemonSet to become Ready, whose pod the
+/// reservation keeps away.
+const MAX_WAIT_FOR_READY: Duration = Duration::from_secs(60);
 
-/// When to look again, or `None` once it is over.
+/// Returns when the reservation ends, or `None` if it is over. It lasts while `pods_wait`, and at most for `once_ready`
+/// after the node became Ready.
 pub fn holds_until(
     once_ready: Duration,
     pods_wait: bool,
@@ -17,10 +19,10 @@ pub fn holds_until(
     ready_since: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let latest = deadline(registered, UNTIL_READY.max(once_ready));
-    // That time is by the kubelet's clock.
+    let latest = deadline(registered, MAX_WAIT_FOR_READY.max(once_ready));
+    // `ready_since` is by the kubelet's clock, which may be wrong, so it is bounded on both sides.
     let end = ready_since.map_or(latest, |since| deadline(since.max(registered), once_ready).min(latest));
-    Some(end).filter(|end| pods_wait && now < *end)
+    if pods_wait && now < end { Some(end) } else { None }
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use jiff::Timestamp;
 
 use crate::schedule::{Place, Readiness};
 
-/// Once this many machines that were launched for one pod stand empty, another would fare no better.
+/// Once this many machines that were launched for one pod are up and empty, no more are launched for it, since another
+/// would fare no better.
 pub const MAX_UNUSED_LAUNCHES: usize = 3;
 
 /// A node that pods were planned for.
@@ -22,20 +23,21 @@ pub struct PlannedNode<'a> {
     pub index: usize,
     pub created: Timestamp,
     pub readiness: Readiness,
-    /// Some pod runs there that is not a DaemonSet's.
+    /// Whether the node runs any pod that is not a DaemonSet's.
     pub is_used: bool,
     /// The tags of the pods that were planned for the node.
     pub planned_pods: Vec<&'a str>,
-    /// For a replacement: how many of its seats no pod on it has taken yet, by [`SeekingPod::seat`].
+    /// The number of seats that no pod on the node has taken yet, by [`SeekingPod::seat`]. This is `None` unless the
+    /// node is a replacement.
     pub free_seats: Option<BTreeMap<String, usize>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct SeekingPod<'a> {
     pub tag: &'a str,
-    /// What the pod and its successor have in common.
+    /// The name of the seat that the pod needs, which its successor shares.
     pub seat: String,
-    /// The pod has no node, as opposed to being on one that is emptied.
+    /// Whether the pod has no node, as opposed to being on a node that is being emptied.
     pub is_pending: bool,
 }
 
@@ -48,7 +50,7 @@ struct Nomination {
 
 #[derive(Default)]
 pub struct Seats<'a> {
-    /// The nodes that are open to the pods, by the pods' tags.
+    /// The nominated node of each pod, by the pod's tag. Closed nodes are never nominated.
     nominations: HashMap<&'a str, Nomination>,
     /// The replacements that pods were planned for, open or not, by the pods' tags.
     replacements: HashMap<&'a str, usize>,
@@ -66,7 +68,8 @@ pub fn take_seat(free: &mut BTreeMap<String, usize>, seat: &str) -> bool {
 }
 
 impl<'a> Seats<'a> {
-    /// Earlier pods among the `seeking` get a free seat first.
+    /// Nominates a node for each pod that was planned for one, and gives the free seats to pending pods in the order of
+    /// `seeking`.
     pub fn assign(nodes: Vec<PlannedNode<'a>>, seeking: &[SeekingPod<'a>]) -> Self {
         let mut seats = Self::default();
         let mut open_replacements = Vec::new();
@@ -110,7 +113,8 @@ impl<'a> Seats<'a> {
         self.replacements.get(pod).copied()
     }
 
-    /// Whether kube-scheduler has refused the pod so many machines that no other is to be launched for it.
+    /// Whether kube-scheduler has left so many machines unused that were launched for the pod that no more are
+    /// launched.
     pub fn is_given_up(&self, pod: &str) -> bool {
         self.nominations.get(pod).is_some_and(|nomination| nomination.unused_launches >= MAX_UNUSED_LAUNCHES)
     }

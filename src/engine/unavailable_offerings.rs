@@ -1,4 +1,4 @@
-//! How long an offering, or its whole class, is not tried again after a failed launch.
+//! How long an offering, or its whole class, stays unavailable after a failed launch.
 
 use std::time::Duration;
 

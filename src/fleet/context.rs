@@ -46,7 +46,8 @@ pub struct Settings {
     pub namespaces: Vec<String>,
     /// The namespace of a class that a Provisioner gives by its name alone.
     pub default_class_namespace: String,
-    /// The machines join a cluster. That is so for the manager even where a person's command does not read that cluster.
+    /// The machines join a cluster. That is so for the manager even where a person's command does not read that
+    /// cluster.
     pub machines_join_cluster: bool,
     pub defaults: MachineDefaults,
     /// The manager stands in for machine-controller-manager, and has only its rights.

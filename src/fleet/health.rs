@@ -187,8 +187,8 @@ impl Peers {
 
     /// Whether the pool may lose another machine now.
     ///
-    /// A replacement that has been stuck for longer than the `stuck_timeout` is not waited for. A machine that `is_lost`
-    /// waits for a turn itself, so it is no replacement under way even if it never joined.
+    /// A replacement that has been stuck for longer than the `stuck_timeout` is not waited for. A machine that
+    /// `is_lost` waits for a turn itself, so it is no replacement under way even if it never joined.
     pub fn has_turn(&self, stuck_timeout: Duration, is_lost: impl Fn(&Key) -> bool, now: Timestamp) -> bool {
         let member = |machine: &Arc<dyn Machine>| {
             let observed = machine.observed();

@@ -40,7 +40,8 @@ pub trait Adapter: Send + Sync {
         Vec::new()
     }
 
-    /// Returns the patch that marks a Node as belonging to no Machine, if the API has such a mark and the Node lacks it.
+    /// Returns the patch that marks a Node as belonging to no Machine, if the API has such a mark and the Node lacks
+    /// it.
     fn unmanaged_node_patch(&self, _node: &Node) -> Option<Value> {
         None
     }

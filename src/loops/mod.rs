@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 #[async_trait::async_trait]
 pub trait Loop: Send + Sync {
-    /// Subscribes to the changes that trigger the loop. Only the leader calls this, since a standby's queue would only fill.
+    /// Subscribes to the changes that trigger the loop. Only the leader calls this, since a standby's queue would only
+    /// fill.
     fn watch(self: Arc<Self>);
 
     /// Reconciles until `stop`, and then lets the reconciles that have begun finish.

@@ -1,6 +1,7 @@
 //! Standing back from an object that its API's own controller acts on too.
 //!
-//! Cluster API's `--watch-filter` does not keep it off our Machines, and two controllers would each drain and delete them.
+//! Cluster API's `--watch-filter` does not keep its controller off our Machines, and two controllers would each drain
+//! and delete them.
 
 use std::sync::Arc;
 use std::time::Duration;

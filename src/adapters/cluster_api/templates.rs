@@ -119,7 +119,8 @@ impl ResolvedTemplates {
         Ok(resolved)
     }
 
-    /// Returns the providers' templates in the order in which they are cloned, each with the reason for a failure at that.
+    /// Returns the providers' templates in the order in which they are cloned, each with the reason to report if
+    /// cloning it fails.
     pub fn externals(&self) -> Vec<(&ExternalTemplate, Reason)> {
         let bootstrap = self.bootstrap.iter().map(|template| (template, Reason::BootstrapTemplateCloningFailed));
         let infrastructure =

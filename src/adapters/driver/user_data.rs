@@ -72,7 +72,8 @@ mod tests {
 
         #[test]
         fn only_placeholders_change_and_a_value_stays_text(before: Vec<u8>, value in awkward_text(), after in awkward_text()) {
-            let (value, around) = (value + NAME, |middle: &str| [&before, middle.as_bytes(), after.as_bytes()].concat());
+            let value = value + NAME;
+            let around = |middle: &str| [&before, middle.as_bytes(), after.as_bytes()].concat();
             let rendered = render(&around("<<X>>"), "m", None, [("<<X>>", value.clone())]);
             prop_assert_eq!(rendered.unwrap(), around(&value));
         }

@@ -51,7 +51,8 @@ fn new_class(mut fields: Value, provisioner: &Meta, key: &Key) -> Value {
     fields
 }
 
-/// Validates the inline provider, and returns it as a MachineClass's fields. Of its metadata, only our annotations count.
+/// Validates the inline provider, and returns it as a MachineClass's fields. Of its metadata, only our annotations
+/// count.
 fn class_fields(inline: &Map<String, Value>) -> Result<Value, Invalid> {
     let is_known = |key: &str| CLASS_FIELDS.contains(&key) || ["apiVersion", "kind", "metadata"].contains(&key);
     if let Some(unknown) = inline.keys().find(|key| !is_known(key)) {

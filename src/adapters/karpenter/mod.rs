@@ -49,7 +49,8 @@ impl Karpenter {
         }
     }
 
-    /// Puts the class that the Provisioner has inline into the cache, as if it had been stored. Only a preview does that.
+    /// Puts the class that the Provisioner has inline into the cache, as if it had been stored. Only a preview does
+    /// that.
     pub fn assume_inline_class(self: &Arc<Self>, provisioner: &Key) -> Result<(), machinist::api::Invalid> {
         match self.provisioners.get(provisioner) {
             Some(provisioner) => inline_class::assume(&KarpenterProvisioner::new(provisioner, self)),

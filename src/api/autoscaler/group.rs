@@ -47,9 +47,10 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// `None` unless it is autoscaled.
+    /// Reads the size annotations. Returns `None` unless they make the deployment a node group.
     pub fn annotated(annotations: &Annotations) -> Result<Option<Self>, Invalid> {
-        let (min, max) = (read(annotations, MIN_SIZE, count)?, read(annotations, MAX_SIZE, count)?);
+        let min = read(annotations, MIN_SIZE, count)?;
+        let max = read(annotations, MAX_SIZE, count)?;
         match (min.unwrap_or(0), max) {
             (_, Some(0)) | (0, None) => Ok(None),
             (min, Some(max)) if min <= max => Ok(Some(Self { min, max })),

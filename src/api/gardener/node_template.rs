@@ -85,7 +85,8 @@ pub struct ConfigMapSource {
 }
 
 impl NodeTemplate {
-    /// Adds a record of this template to what is `wanted` on the `node`, and returns the template recorded there before.
+    /// Adds a record of this template to what is `wanted` on the `node`, and returns the template recorded there
+    /// before.
     pub fn record_as_last_applied(&self, node: &NodeSettings, wanted: &mut NodeSettings) -> NodeSettings {
         let stored = node.annotations.get(super::names::LAST_APPLIED);
         let previous = stored.and_then(|text| serde_json::from_str::<Self>(text).ok()).unwrap_or_default().settings();

@@ -18,32 +18,32 @@ pub fn budget(annotations: &BTreeMap<String, String>) -> Result<Budget, Invalid>
         None => Portion::Percent(10),
     };
     let mut all = Vec::new();
-    for text in annotations
-        .get(WINDOWS)
-        .iter()
-        .flat_map(|list| list.split([';', '\n']))
-        .map(str::trim)
-        .filter(|text| !text.is_empty())
-    {
+    let list = annotations.get(WINDOWS).map_or("", String::as_str);
+    for text in list.split([';', '\n']).map(str::trim).filter(|text| !text.is_empty()) {
         let problem = || format!("{text:?} is not a window such as 22:00-04:00 or Mon-Fri,Sun 01:00-05:00");
         all.extend(windows(&text.to_lowercase()).ok_or_else(|| invalid(WINDOWS, problem()))?);
     }
     Ok(Budget { nodes, windows: all })
 }
 
+/// Parses a lower-case window such as `mon-fri,sun 01:00-05:00` into one [`Window`] for each day.
 fn windows(text: &str) -> Option<Vec<Window>> {
     let (days, times) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
     let minute = |time: &str| {
         let (hours, minutes) = time.trim().split_once(':')?;
-        let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.parse().ok().filter(|minutes| *minutes < 60)?);
+        let hours: u8 = hours.parse().ok()?;
+        let minutes: u8 = minutes.parse().ok().filter(|minutes| *minutes < 60)?;
         Some(i64::from(hours) * 60 + i64::from(minutes)).filter(|minute| *minute <= 24 * 60)
     };
     let day = |name: &str| (0..).zip(DAYS).find(|(_, known)| *known == name.trim()).map(|(day, _): (i64, _)| day);
     let (from, to) = times.split_once('-')?;
-    let (from, to, mut windows) = (minute(from)?, minute(to)?, Vec::new());
+    let from = minute(from)?;
+    let to = minute(to)?;
+    let mut windows = Vec::new();
     for range in if days.trim().is_empty() { "mon-sun" } else { days }.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (day(first)?, day(last)?);
+        let first = day(first)?;
+        let last = day(last)?;
         windows.extend((first..=first + (last - first).rem_euclid(7)).map(|day| Window::new(day % 7, from, to)));
     }
     Some(windows)
@@ -56,7 +56,7 @@ mod tests {
     #[test]
     fn windows_are_read_as_people_write_them() {
         let read = |text: &str| budget(&[(WINDOWS.into(), text.into())].into());
-        // A Saturday.
+        // This day is a Saturday.
         let now = "2024-01-06T01:30:00Z".parse().unwrap();
         for (text, open) in [
             ("", true),

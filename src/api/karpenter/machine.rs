@@ -100,6 +100,9 @@ impl Kind for Machine {
     fn validate(spec: &MachineSpec) -> Result<(), Invalid> {
         Requirement::validate_all(&spec.requirements)?;
         Taint::validate_all(&spec.taints, &spec.startup_taints)?;
-        spec.kubelet.iter().try_for_each(|kubelet| kubelet.validate("spec.kubelet"))
+        if let Some(kubelet) = &spec.kubelet {
+            kubelet.validate("spec.kubelet")?;
+        }
+        Ok(())
     }
 }

@@ -53,7 +53,7 @@ impl Requirement {
         Self { key: key.into(), operator: Operator::In, values: vec![value.into()] }
     }
 
-    /// `None` if it needs a number and has none.
+    /// Converts the requirement for the scheduler. Returns `None` if `Gt` or `Lt` does not have exactly one number.
     pub fn read(&self) -> Option<selection::Requirement> {
         let bound = || self.values.iter().exactly_one().ok()?.parse().ok();
         let test = match self.operator {
@@ -68,16 +68,19 @@ impl Requirement {
     }
 
     pub(super) fn validate_all(requirements: &[Self]) -> Result<(), Invalid> {
-        requirements.iter().enumerate().try_for_each(|(index, requirement)| {
+        for (index, requirement) in requirements.iter().enumerate() {
             let field = format!("spec.requirements[{index}]");
-            let mut values = requirement.values.iter().map(String::as_str).chain([""]);
-            values.try_for_each(|value| labels::validate(&field, &requirement.key, value))?;
-            match requirement.read().map(|read| read.test) {
-                Some(Test::In(values)) if values.is_empty() => Err(Invalid::new(field, NEEDS_VALUE)),
-                None => Err(Invalid::new(field, NEEDS_NUMBER)),
-                Some(_) => Ok(()),
+            // The empty value has the key validated even if there are no values.
+            for value in requirement.values.iter().map(String::as_str).chain([""]) {
+                labels::validate(&field, &requirement.key, value)?;
             }
-        })
+            match requirement.read().map(|read| read.test) {
+                Some(Test::In(values)) if values.is_empty() => return Err(Invalid::new(field, NEEDS_VALUE)),
+                None => return Err(Invalid::new(field, NEEDS_NUMBER)),
+                Some(_) => {}
+            }
+        }
+        Ok(())
     }
 }
 
@@ -136,18 +139,18 @@ pub struct ClassRef {
 }
 
 impl ClassRef {
-    /// The class's namespace and name.
-    pub fn resolve<'a>(&'a self, field: &str, home: &'a str) -> Result<(&'a str, &'a str), Invalid> {
+    /// Returns the class's namespace and name. Errors are reported for the `field`.
+    pub fn resolve<'a>(&'a self, field: &str, default_namespace: &'a str) -> Result<(&'a str, &'a str), Invalid> {
         let differs =
             |given: &'a Option<String>, ours: &str| given.as_ref().filter(|given| !given.is_empty() && *given != ours);
         let version = format!("{GROUP}/v1alpha1");
         if let Some(other) = differs(&self.kind, "MachineClass").or(differs(&self.api_version, &version)) {
             return Err(Invalid::new(field, format!("only a MachineClass of {version} can be served, not {other}")));
         }
-        let (namespace, name) = self.name.split_once('/').unwrap_or((home, &self.name));
-        let valid = labels::is_domain(namespace) && labels::is_domain(name);
-        valid
-            .then_some((namespace, name))
-            .ok_or_else(|| Invalid::new(format!("{field}.name"), "must be NAME or NAMESPACE/NAME"))
+        let (namespace, name) = self.name.split_once('/').unwrap_or((default_namespace, &self.name));
+        if !labels::is_domain(namespace) || !labels::is_domain(name) {
+            return Err(Invalid::new(format!("{field}.name"), "must be NAME or NAMESPACE/NAME"));
+        }
+        Ok((namespace, name))
     }
 }

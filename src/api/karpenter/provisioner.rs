@@ -25,6 +25,7 @@ const ONE_PROVIDER: &str = "needs exactly one of provider and providerRef";
 const ONE_WAY_TO_EMPTY: &str = "ttlSecondsAfterEmpty cannot be set together with consolidation.enabled";
 const TAINT_TWICE: &str = "two taints have the same key and effect";
 
+/// Returns a CEL expression that is true if the label `key` is not restricted, or is one of `also`.
 fn unrestricted(key: &str, also: &[&str]) -> String {
     let known = [&WELL_KNOWN, also].concat();
     format!("({key} in {known:?} || !{key}.matches('{RESTRICTED}') || {key}.matches('{EXEMPT}'))")
@@ -170,7 +171,9 @@ impl Kind for Provisioner {
         labels::validate_all("spec", &spec.labels, &spec.annotations)?;
         Requirement::validate_all(&spec.requirements)?;
         Taint::validate_all(&spec.taints, &spec.startup_taints)?;
-        spec.kubelet_configuration.iter().try_for_each(|kubelet| kubelet.validate("spec.kubeletConfiguration"))?;
+        if let Some(kubelet) = &spec.kubelet_configuration {
+            kubelet.validate("spec.kubeletConfiguration")?;
+        }
         let required =
             spec.requirements.iter().map(|requirement| ("spec.requirements", labels::unaliased(&requirement.key)));
         let mut keys = spec.labels.keys().map(|key| ("spec.labels", key.as_str())).chain(required);

@@ -14,7 +14,7 @@ use machinist::cluster::kinds::Pod;
 use super::scene::is_up;
 use super::screen::View;
 
-/// As in `examples/provisioner/burst.yaml`.
+/// The number of pods in `examples/provisioner/burst.yaml`.
 const PODS: usize = 30;
 
 struct Row {

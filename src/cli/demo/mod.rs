@@ -24,8 +24,8 @@ const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
 const PROVISIONER: &str = include_str!("../../../examples/provisioner/provisioner.yaml");
 const BURST: &str = include_str!("../../../examples/provisioner/burst.yaml");
 
-const FRAME: Duration = Duration::from_millis(100);
-const ACT_TIMEOUT: Duration = Duration::from_secs(300);
+const FRAME_INTERVAL: Duration = Duration::from_millis(100);
+const STEP_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +39,8 @@ pub struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let (screen, interrupted) = (Screen::new(), super::interrupted()?);
+    let screen = Screen::new();
+    let interrupted = super::interrupted()?;
     let mut demo = tokio::select! {
         played = Demo::play(&args, &screen) => played?,
         () = interrupted => bail!("interrupted"),
@@ -48,7 +49,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let interrupted = super::interrupted()?;
-    screen.print_line(&demo.invitation());
+    screen.print_line(&demo.usage_hints());
     tokio::select! {
         outcome = demo.stay_up() => outcome,
         () = interrupted => Ok(()),
@@ -118,7 +119,7 @@ impl Demo {
         let mut cloud = start("cloud", format!("sim serve --kubeconfig=cloud.kubeconfig --listen={cloud_address}"))?;
         while tokio::net::TcpStream::connect(&cloud_address).await.is_err() {
             cloud.ensure_alive()?;
-            tokio::time::sleep(FRAME).await;
+            tokio::time::sleep(FRAME_INTERVAL).await;
         }
         let manager = start(
             "manager",
@@ -128,18 +129,18 @@ impl Demo {
         Ok(Self { programs: [cloud, manager], sandbox, cloud_address })
     }
 
-    /// Shows the cluster until it is `done`, and returns what was shown.
+    /// Shows a view of the cluster on every frame until it is `done`, and returns the views that were shown.
     async fn show_until<P: View>(
         &mut self,
-        look: impl Fn() -> P,
+        observe: impl Fn() -> P,
         screen: &Screen,
         done: impl Fn(&P) -> bool,
     ) -> Result<Vec<P>> {
-        let deadline = Instant::now() + ACT_TIMEOUT;
+        let deadline = Instant::now() + STEP_TIMEOUT;
         let mut scenes = Vec::new();
         loop {
             self.ensure_alive()?;
-            let scene = look();
+            let scene = observe();
             screen.show(&scene.headline(), &scene.rows());
             let done = done(&scene);
             scenes.push(scene);
@@ -147,7 +148,7 @@ impl Demo {
                 return Ok(scenes);
             }
             ensure!(Instant::now() < deadline, "the demo is stuck; the manager's log:\n{}", self.programs[1].log());
-            tokio::time::sleep(FRAME).await;
+            tokio::time::sleep(FRAME_INTERVAL).await;
         }
     }
 
@@ -163,7 +164,7 @@ impl Demo {
         }
     }
 
-    fn invitation(&self) -> String {
+    fn usage_hints(&self) -> String {
         let quoted = |path: &std::path::Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
         let kubectl = self.sandbox.programs().path("kubectl");
         format!(

@@ -57,7 +57,8 @@ impl Observer {
     pub fn scene(&self) -> Scene {
         let deployment = self.deployments.get(&Key::new("default", "workers"));
         let replicas = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref().ok()?.replicas).unwrap_or(0);
-        let (mut machines, pods) = (self.machines.all(), self.pods.all());
+        let mut machines = self.machines.all();
+        let pods = self.pods.all();
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
         let row = |machine: &Arc<Stored<Machine>>| Row {
             name: machine.name().to_owned(),
@@ -92,7 +93,9 @@ impl Scene {
 impl View for Scene {
     fn headline(&self) -> String {
         let running = |class| self.rows.iter().filter(|row| row.phase == Phase::Running && row.class == class).count();
-        let (machines, small, large) = (self.rows.len(), running("small"), running("large"));
+        let machines = self.rows.len();
+        let small = running("small");
+        let large = running("large");
         format!(
             "machines {machines:>2}   running: small {small:>2}, large {large:>2}   pods ready {:>2}",
             self.ready_pods
@@ -115,7 +118,7 @@ impl View for Scene {
     }
 }
 
-/// The extremes that were seen.
+/// Describes the most machines, and the fewest running machines and ready pods, that the `scenes` had.
 pub fn summary(scenes: &[Scene]) -> String {
     format!(
         "There were at most {} machines.\nAt least {} were always running, and at least {} pods were always ready.",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish};
 use parking_lot::Mutex;
 
-/// Something that is going on.
+/// The state of a step of the demo at one moment, as a headline and a table.
 pub trait View {
     fn headline(&self) -> String;
 
@@ -14,7 +14,7 @@ pub trait View {
 
 pub struct Screen {
     live: ProgressBar,
-    /// What was last shown of something that is still going on: a headline, and the rows below it.
+    /// The headline and the rows that were last shown of the current step.
     shown: Mutex<(String, String)>,
 }
 
@@ -26,11 +26,11 @@ impl Screen {
         Self { live, shown: Mutex::default() }
     }
 
-    /// Prints text that stays.
+    /// Clears the live display, and prints text that is not redrawn.
     pub fn print_line(&self, text: &str) {
         self.live.disable_steady_tick();
         self.live.finish_and_clear();
-        // The demo goes on even if no one reads.
+        // The demo goes on even if its output cannot be written.
         drop(crate::cli::print(&format!("{text}\n")));
     }
 

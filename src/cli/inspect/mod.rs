@@ -1,4 +1,4 @@
-//! The commands that look at a cluster, and kubectl's habits, which they share.
+//! The commands that inspect a cluster, and the kubectl flags that they share.
 
 pub mod explain;
 pub mod plan;
@@ -60,9 +60,9 @@ enum Format {
 
 struct Session {
     inspector: Inspector,
-    /// For the one command that writes.
+    /// The connection that can write, which only `rollout` uses.
     cluster: Cluster,
-    /// For what names none.
+    /// The namespace of the objects that do not name one.
     namespace: String,
     all_namespaces: bool,
 }
@@ -72,7 +72,7 @@ impl Session {
         (!self.all_namespaces).then_some(&self.namespace)
     }
 
-    /// By `KIND/NAME`, `KIND NAME`, or a name alone, among the kinds that are `allowed`.
+    /// Finds an object of one of the `allowed` kinds by `KIND/NAME`, `KIND NAME`, or a name alone.
     fn find(&self, words: &[String], allowed: &[Kind]) -> Result<Subject> {
         let (kind, name) = match words {
             [kind, name] => (Some(&**kind), &**name),
@@ -92,7 +92,7 @@ impl Session {
     }
 }
 
-/// With kubectl's plurals, short names and groups.
+/// Parses the name of a kind. Like kubectl, it accepts plurals, short names and a group as a suffix.
 fn read_kind(word: &str) -> Option<(Kind, Option<Api>)> {
     let word = word.to_lowercase();
     let (name, group) = word.split_once('.').map_or((&*word, None), |(name, group)| (name, Some(group)));
@@ -122,7 +122,8 @@ impl KubectlFlags {
         Ok(Cluster::connect_to(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
     }
 
-    /// It reads what the manager serves, as far as the user may, since a pod may be served from any of those namespaces.
+    /// Opens a session that reads all namespaces that the manager serves, as far as the user may, since a pod may get
+    /// its machine from any of them.
     async fn open(
         &self,
         cluster: Cluster,
@@ -139,7 +140,7 @@ impl KubectlFlags {
         };
         let nearest = published.iter().min_by_key(|each| *each.class.namespace != *namespace);
         let args = match (&manager.flags[..], nearest) {
-            ([], Some(nearest)) => run::Args::of(&understood(nearest))?,
+            ([], Some(nearest)) => run::Args::of(&known_flags(nearest))?,
             (flags, _) => run::Args::of(flags).map_err(first_line)?,
         };
         let target = match (manager.target_kubeconfig.as_deref(), args.target_kubeconfig()) {
@@ -176,8 +177,8 @@ impl KubectlFlags {
     }
 }
 
-/// A newer manager may have flags that we lack.
-fn understood(published: &Published) -> Vec<String> {
+/// Returns the published flags that this release knows, and warns of the others, which a newer manager may have.
+fn known_flags(published: &Published) -> Vec<String> {
     let (known, unknown): (Vec<_>, Vec<_>) =
         published.flags.iter().cloned().partition(|flag| run::Args::of(std::slice::from_ref(flag)).is_ok());
     if !unknown.is_empty() {

@@ -45,7 +45,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         ensure!(!found.is_empty(), "{}: it holds no object", path.display());
         manifests.extend(found);
     }
-    let catalogue = args.catalogue.as_deref().map(offered).transpose()?;
+    let catalogue = args.catalogue.as_deref().map(read_catalogue).transpose()?;
     let cluster = if args.offline { Cluster::offline() } else { args.kubectl.connect().await? };
     let session = args.kubectl.open(cluster, &args.manager, catalogue).await?;
     let confined = args.kubectl.namespace.is_some() && !args.kubectl.all_namespaces;
@@ -59,7 +59,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(if args.detailed_exitcode && !plan.changes.is_empty() { 2 } else { 0 }))
 }
 
-fn offered(file: &Path) -> Result<InstanceTypesResponse> {
+fn read_catalogue(file: &Path) -> Result<InstanceTypesResponse> {
     let catalogue = Catalogue::read(file)?;
     let default_type = catalogue.choose(&Placement::default())?.0.name.clone();
     Ok(InstanceTypesResponse { instance_types: catalogue.describe(), default_type, default_zone: String::new() })
@@ -73,19 +73,15 @@ fn read(path: &Path, recursive: bool) -> Result<Vec<Manifest>> {
         return Ok(manifest::read(&path.display().to_string(), File::open(path).with_context(unreadable)?)?);
     }
     let mut manifests = Vec::new();
-    for entry in path
-        .read_dir()
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .with_context(unreadable)?
-        .iter()
-        .sorted_by_key(|entry| entry.path())
-    {
+    let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(unreadable)?;
+    for entry in entries.iter().sorted_by_key(|entry| entry.path()) {
         let is_manifest = entry
             .path()
             .extension()
             .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-        // A link to a folder is not followed, since it may lead back.
-        if if entry.path().is_dir() { recursive && entry.file_type()?.is_dir() } else { is_manifest } {
+        // A symbolic link to a folder is not followed, since it may form a cycle.
+        let is_wanted = if entry.path().is_dir() { recursive && entry.file_type()?.is_dir() } else { is_manifest };
+        if is_wanted {
             manifests.extend(read(&entry.path(), recursive)?);
         }
     }
@@ -96,9 +92,9 @@ fn page(plan: &Plan, namespace: &str) -> String {
     let is_elsewhere = |change: &Change| ![namespace, ""].contains(&&*change.object.key.namespace);
     let mut page = Page::new(plan.changes.iter().any(is_elsewhere));
     for change in &plan.changes {
-        let is_namesake =
+        let has_same_name =
             |other: &&Change| (other.object.kind, &other.object.key) == (change.object.kind, &change.object.key);
-        let is_shared = plan.changes.iter().filter(is_namesake).count() > 1;
+        let is_shared = plan.changes.iter().filter(has_same_name).count() > 1;
         page.line(
             style(if is_shared { change.object.in_full() } else { page.name(&change.object) }).bold().to_string(),
         );
@@ -110,7 +106,9 @@ fn page(plan: &Plan, namespace: &str) -> String {
             &format!("{} ", style("!").red().bold()),
             &format!("{} would get no machine: {}", counted(unplaced.pods.len(), "pod"), abbreviate(&unplaced.pods)),
         );
-        unplaced.reasons.iter().for_each(|reason| page.wrap("  - ", reason));
+        for reason in &unplaced.reasons {
+            page.wrap("  - ", reason);
+        }
         page.gap();
     }
     for warning in &plan.warnings {
@@ -123,8 +121,10 @@ fn page(plan: &Plan, namespace: &str) -> String {
     } else if plan.changes.is_empty() {
         page.line(format!("No machine would change. The price stays at {} an hour.", plan.price_before));
     } else {
-        let (created, replaced) = (sum(|change| change.created as usize), sum(|change| change.replaced.len()));
-        let (updated, removed) = (sum(|change| change.updated_in_place.len()), sum(|change| change.removed.len()));
+        let created = sum(|change| change.created as usize);
+        let replaced = sum(|change| change.replaced.len());
+        let updated = sum(|change| change.updated_in_place.len());
+        let removed = sum(|change| change.removed.len());
         page.line(format!(
             "{} {created} to create, {replaced} to replace, {updated} to update in place, {removed} to remove.",
             style("Plan:").bold()
@@ -186,8 +186,12 @@ fn describe(page: &mut Page, change: &Change) {
         let label = if *discarded { "discards" } else { "keeps" };
         entry("!", label, Color::Red, &format!("the local volume {volume} of the claim {claim}, on {machine}"));
     }
-    change.blockers.iter().for_each(|blocker| entry("!", "blocked", Color::Red, blocker));
-    change.then_waits.iter().for_each(|wait| entry("!", "stops", Color::Red, wait));
+    for blocker in &change.blockers {
+        entry("!", "blocked", Color::Red, blocker);
+    }
+    if let Some(wait) = &change.then_waits {
+        entry("!", "stops", Color::Red, wait);
+    }
     if change.price_before != change.price_after {
         entry("", "price", Color::Cyan, &format!("{} → {} an hour", change.price_before, change.price_after));
     }

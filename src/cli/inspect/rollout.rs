@@ -107,7 +107,7 @@ async fn follow(session: &Session, kubectl: &KubectlFlags, object: &Subject, wai
             RolloutState::Waiting(message) | RolloutState::Complete(message) => plain(message),
         };
         let is_last = !waits || matches!(state, RolloutState::Complete(_));
-        // A program gets one document.
+        // With --output, only the last state is printed, so that a program gets one document.
         if last.as_ref() != Some(&state) && (is_last || kubectl.output.is_none()) {
             print(&kubectl.render(&state, || message + "\n")?)?;
         }

@@ -8,9 +8,9 @@ use super::{Format, KubectlFlags, ManagerFlags};
 use crate::cli::{interrupted, print};
 use crate::inspect::{Kind, Row, Status, status};
 
-/// Of a pool's machines that have no problem, and of the problems.
+/// Without `--all`, the most entries that a list shows. A pool's machines that have a problem are always shown.
 const MAX_SHOWN: usize = 10;
-const BAR: u32 = 8;
+const PROGRESS_BAR_WIDTH: u32 = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +31,12 @@ pub struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let session = args.kubectl.open(args.kubectl.connect().await?, &args.manager, None).await?;
-    let only = (!args.object.is_empty())
-        .then(|| session.find(&args.object, &[Kind::Deployment, Kind::Provisioner]))
-        .transpose()?;
-    let look = || -> Result<_> {
+    let only = if args.object.is_empty() {
+        None
+    } else {
+        Some(session.find(&args.object, &[Kind::Deployment, Kind::Provisioner])?)
+    };
+    let observe = || -> Result<_> {
         let status = status(&session.inspector, session.scope(), only.as_ref());
         Ok((
             args.kubectl.render(&status, || page(&status, session.scope(), args.all))?,
@@ -42,19 +44,21 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         ))
     };
     if !args.watch {
-        return print(&look()?.0);
+        return print(&observe()?.0);
     }
-    let (terminal, mut last, mut interrupted) = (Term::stdout(), None, Box::pin(interrupted()?));
+    let terminal = Term::stdout();
+    let mut last = None;
+    let mut interrupted = Box::pin(interrupted()?);
     loop {
-        let (text, content) = look()?;
+        let (text, content) = observe()?;
         if terminal.is_term() && args.kubectl.output.is_none() {
             let lines = text.lines().take(usize::from(terminal.size().0).saturating_sub(1));
-            // To the top, and each line over the last, which does not flicker.
+            // Moving the cursor to the top and overwriting each line does not flicker, unlike clearing the screen.
             terminal.write_str(&lines.fold("\x1b[H".to_owned(), |all, line| all + line + "\x1b[K\n"))?;
             terminal.clear_to_end_of_screen()?;
         } else if last.as_ref() != Some(&content) {
             let between = if matches!(args.kubectl.output, Some(Format::Yaml)) { "---\n" } else { "\n" };
-            // A reader that has had enough ends it.
+            // The watch ends when the reader closes the pipe.
             if terminal.write_str(&format!("{}{text}", if last.is_some() { between } else { "" })).is_err() {
                 return Ok(());
             }
@@ -67,7 +71,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
-    let (mut page, limit) = (Page::new(namespace.is_none()), if all { usize::MAX } else { MAX_SHOWN });
+    let mut page = Page::new(namespace.is_none());
+    let limit = if all { usize::MAX } else { MAX_SHOWN };
     if status.items.is_empty() && status.problems.is_empty() {
         return match namespace {
             Some(namespace) => format!("There are no machines in the namespace {namespace}. -A looks in all.\n"),
@@ -84,14 +89,16 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     let mut rows = Vec::new();
     for item in &status.items {
         rows.push(cells(&style(page.name(&item.object)).bold().to_string(), item));
-        branch(&mut rows, "", item, limit);
+        add_children(&mut rows, "", item, limit);
     }
     page.table(&["NAME", "STATE", "CPU", "MEM", "PRICE", "AGE"], rows, 2..6);
     page.gap();
     if !status.kept.is_empty() {
         page.line(style("Kept:").bold().to_string());
     }
-    status.kept.iter().take(limit).for_each(|kept| page.reason(&style("•").dim().to_string(), kept));
+    for kept in status.kept.iter().take(limit) {
+        page.reason(&style("•").dim().to_string(), kept);
+    }
     if status.kept.len() > limit {
         page.line(format!("  and {} (--all)", counted(status.kept.len() - limit, "more machine")));
     }
@@ -105,13 +112,13 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     page.finish()
 }
 
-fn branch(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, limit: usize) {
+fn add_children(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, limit: usize) {
     let shown = parent.children.len().min(limit.max(parent.children.iter().filter(|child| child.has_problem).count()));
     let left_out = parent.children.len() - shown;
     for (index, child) in parent.children[..shown].iter().enumerate() {
         let (fork, stem) = if index + 1 == shown && left_out == 0 { ("└─", "  ") } else { ("├─", "│ ") };
         rows.push(cells(&format!("{}{}", style(format!("{indent}{fork}")).dim(), child.object.key.name), child));
-        branch(rows, &format!("{indent}{stem}"), child, limit);
+        add_children(rows, &format!("{indent}{stem}"), child, limit);
     }
     if left_out > 0 {
         rows.push(vec![style(format!("{indent}└─{left_out} more (--all)")).dim().to_string()]);
@@ -121,13 +128,15 @@ fn branch(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, limit: usize)
 fn cells(name: &str, row: &Row) -> Vec<String> {
     let state = match (row.progress, &row.phase) {
         (Some(progress), _) => {
-            let filled = (u64::from(progress.done) * u64::from(BAR))
+            let filled = (u64::from(progress.done) * u64::from(PROGRESS_BAR_WIDTH))
                 .checked_div(progress.wanted.into())
-                .map_or(BAR, |cells| cells.try_into().unwrap_or(BAR).min(BAR));
+                .map_or(PROGRESS_BAR_WIDTH, |cells| {
+                    cells.try_into().unwrap_or(PROGRESS_BAR_WIDTH).min(PROGRESS_BAR_WIDTH)
+                });
             format!(
                 "{}{} {}/{}",
                 "█".repeat(filled as usize),
-                "░".repeat((BAR - filled) as usize),
+                "░".repeat((PROGRESS_BAR_WIDTH - filled) as usize),
                 progress.done,
                 progress.wanted
             )

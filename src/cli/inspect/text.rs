@@ -27,18 +27,18 @@ impl Page {
         self.text.extend([line.as_ref().trim_end(), "\n"]);
     }
 
-    /// Between two parts.
+    /// Adds an empty line between two sections, unless there is one already.
     pub fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.line("");
         }
     }
 
-    /// Wraps the `text`, which anyone may have written, beside the `label`.
+    /// Adds the `text`, which may be untrusted, wrapped with a hanging indent beside the `label`.
     pub fn wrap(&mut self, label: &str, text: &str) {
         let width = Term::stdout().size_checked().map_or(80, |(_, columns)| usize::from(columns).clamp(40, 120));
         let indent = measure_text_width(label);
-        // Names are kept whole, to be copied.
+        // Words are never split, so that names can be copied.
         let options = textwrap::Options::new(width.saturating_sub(indent))
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -47,29 +47,21 @@ impl Page {
         }
     }
 
-    /// The columns from this one on hold numbers.
+    /// Adds a table. The columns in the range `numbers` are aligned to the right.
     pub fn table(&mut self, head: &[&str], rows: Vec<Vec<String>>, numbers: std::ops::Range<usize>) {
         let rows = std::iter::once(head.iter().map(|title| style(title).dim().to_string()).collect())
             .chain(rows)
             .collect_vec();
-        let widths = (0..head.len())
-            .map(|column| {
-                rows.iter()
-                    .filter_map(|row| row.get(column).filter(|_| row.len() > 1))
-                    .map(|cell| measure_text_width(cell))
-                    .max()
-                    .unwrap_or(0)
-            })
-            .collect_vec();
+        let width = |column: usize| {
+            // A row with a single cell is a remark, and does not widen the first column.
+            let cells = rows.iter().filter(|row| row.len() > 1).filter_map(|row| row.get(column));
+            cells.map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+        };
+        let widths = (0..head.len()).map(width).collect_vec();
         for row in &rows {
             let cell = |(column, cell): (usize, &String)| {
-                pad_str(
-                    cell,
-                    widths[column],
-                    if numbers.contains(&column) { Alignment::Right } else { Alignment::Left },
-                    None,
-                )
-                .into_owned()
+                let alignment = if numbers.contains(&column) { Alignment::Right } else { Alignment::Left };
+                pad_str(cell, widths[column], alignment, None).into_owned()
             };
             self.line(row.iter().enumerate().map(cell).join("  "));
         }
@@ -94,11 +86,12 @@ impl Page {
     }
 }
 
-/// No text may steer the terminal.
+/// Replaces control characters with spaces, so that untrusted text cannot send escape sequences to the terminal.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Capitalises the text and ends it with a full stop.
 fn sentence(text: &str) -> String {
     let mut letters = text.trim_end_matches('.').chars();
     // A field's path keeps its case.
@@ -120,7 +113,7 @@ pub fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few.
+/// Joins the first few names, and says how many more there are.
 pub fn abbreviate(names: &[String]) -> String {
     const MAX_NAMES: usize = 4;
     let more = if names.len() > MAX_NAMES { format!(" and {} more", names.len() - MAX_NAMES) } else { String::new() };

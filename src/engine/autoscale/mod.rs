@@ -1,7 +1,7 @@
 //! Sizing groups of alike nodes to their pods.
 //!
-//! [`health`] counts nodes. [`group`] says what a group has coming, and takes back an increase that fails. [`up`] shares
-//! pending pods among the groups, and [`down`] chooses the nodes to remove. Shares are in millionths.
+//! [`health`] counts nodes. [`group`] says what a group has coming, and takes back an increase that fails. [`up`]
+//! shares pending pods among the groups, and [`down`] chooses the nodes to remove. Shares are in millionths.
 
 pub mod down;
 mod expander;

@@ -22,7 +22,8 @@ pub struct PoolMachine {
 }
 
 impl PoolMachine {
-    /// Whether a budget is a share of this machine. A replacement that is not yet in use does not add to its pool's size.
+    /// Whether the machine counts towards the pool size that a budget is a share of. A replacement that is not yet in
+    /// use does not.
     pub fn is_budgeted(self) -> bool {
         self.has_registered && !self.is_replacement
     }

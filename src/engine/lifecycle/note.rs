@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::UnhealthyReason;
 use crate::{Reason, drain};
 
-/// What keeps a machine, a class or a pool from getting on, as its status reports it.
+/// A problem that keeps a machine, a class or a pool from making progress, as its status reports it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Trouble {
@@ -21,7 +21,8 @@ impl Trouble {
         Self { reason, message: message.into() }
     }
 
-    /// Whether the machine's clock stops. It does wherever another machine would fare no better.
+    /// Whether this problem holds the machine, which stops its timeouts. That is so for every problem that a
+    /// replacement would have too.
     pub fn holds(&self) -> bool {
         !matches!(self.reason, Reason::OutOfCapacity | Reason::VmMissing)
     }
@@ -31,7 +32,7 @@ impl Trouble {
 pub enum Note {
     Creating,
     Joined,
-    /// Made, where no Node is expected.
+    /// The VM was created, and no Node is expected.
     Created,
     TimedOut {
         timeout: Duration,
@@ -39,7 +40,7 @@ pub enum Note {
     },
     Unhealthy(UnhealthyReason),
     Rejoined,
-    /// It is to be replaced, for this reason, once an earlier replacement is done.
+    /// The machine is to be replaced for this reason, once an earlier replacement is done.
     AwaitingTurn(String),
     HealthCheckFailed(String),
     Updating,
@@ -50,6 +51,7 @@ pub enum Note {
 }
 
 impl Note {
+    /// Returns the problem that holds the machine, if there is one.
     pub fn holds(&self) -> Option<&Trouble> {
         match self {
             Self::Trouble(trouble) if trouble.holds() => Some(trouble),
@@ -80,7 +82,7 @@ impl Note {
         }
     }
 
-    /// Whether it will take a person, or at least luck, to get on.
+    /// Whether the machine is unlikely to make progress unless a person steps in.
     pub fn is_failure(&self) -> bool {
         match self {
             Self::Draining(wait) => wait.as_ref().is_some_and(drain::Wait::needs_intervention),
@@ -102,7 +104,10 @@ impl fmt::Display for Note {
             Self::TimedOut { timeout, last } => {
                 let timeout = SignedDuration::try_from(*timeout).unwrap_or(SignedDuration::MAX);
                 write!(f, "Machine failed to join the cluster in {timeout:#}")?;
-                last.iter().try_for_each(|trouble| write!(f, ": {trouble}"))
+                if let Some(trouble) = last {
+                    write!(f, ": {trouble}")?;
+                }
+                Ok(())
             }
             Self::Unhealthy(unhealthy_reason) => write!(f, "Machine is unhealthy: {unhealthy_reason}"),
             Self::Rejoined => write!(f, "Machine successfully re-joined the cluster"),

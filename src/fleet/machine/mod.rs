@@ -172,7 +172,8 @@ impl dyn Machine {
         traces.iter().any(Option::is_some)
     }
 
-    /// Whether the machine's class was edited after the VM was made. `class_hash` is [`Classes::hash`], or a cache of it.
+    /// Whether the machine's class was edited after the VM was made. `class_hash` is [`Classes::hash`], or a cache of
+    /// it.
     pub fn predates_class_edit(&self, class_hash: impl FnOnce(Key) -> Option<String>) -> bool {
         let Some(made_from) = self.annotation(names::CLASS_HASH) else { return false };
         // A machine that has no VM yet may still get it from the class as it is now.
@@ -194,7 +195,8 @@ impl dyn Machine {
         self.annotation(names::REPLACES).is_some()
     }
 
-    /// Returns the pods that the machine was launched for, as [`Pod::tag`](machinist::cluster::kinds::Pod::tag) names them.
+    /// Returns the pods that the machine was launched for, as [`Pod::tag`](machinist::cluster::kinds::Pod::tag) names
+    /// them.
     pub fn planned_pods(&self) -> impl Iterator<Item = &str> {
         self.listed_annotation(names::PLANNED_PODS)
     }

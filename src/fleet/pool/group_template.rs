@@ -102,7 +102,8 @@ struct Remembered {
     learned: Learned,
 }
 
-/// What is remembered of each group's Nodes, by its deployment's uid. Losing it costs an estimate in place of a real Node.
+/// What is remembered of each group's Nodes, by its deployment's uid. Losing it costs an estimate in place of a real
+/// Node.
 #[derive(Default)]
 pub struct GroupTemplates(Mutex<HashMap<Arc<str>, Remembered>>);
 

@@ -135,7 +135,8 @@ impl Host {
     }
 }
 
-/// Returns the machines of every API that have a Node in the `target`, and the Provisioners' machines that will have one.
+/// Returns the machines of every API that have a Node in the `target`, and the Provisioners' machines that will have
+/// one.
 pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
     let mut hosts = Vec::new();
     for api in &fleet.apis {

@@ -92,8 +92,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Adds the limits to `allocatable`. A node without its own is taken to be like others of its type, or else like the
-    /// lowest of all.
+    /// Adds the attach limits to `allocatable`. A node without limits of its own gets those of other nodes of its
+    /// instance type, or else the lowest of all.
     pub fn grant(&self, allocatable: &mut Resources, name: Option<&str>, labels: &Labels) {
         for (driver, by_type) in &self.typical {
             let own = name.and_then(|name| self.own.get(&Key::global(name))?.by_driver.get(driver).copied());

@@ -90,7 +90,8 @@ async fn assume<K: Indexed>(
     Ok(key)
 }
 
-/// Returns a warning if a Cluster API deployment refers to a provider's template that is neither stored nor among `all`.
+/// Returns a warning if a Cluster API deployment refers to a provider's template that is neither stored nor among
+/// `all`.
 pub async fn missing_template(
     inspector: &Inspector,
     manifest: &Manifest,

@@ -49,7 +49,8 @@ impl FinalizerLoop {
         Arc::new(Self { fleet: fleet.clone(), classes, secrets: Reconciler::new("secret", Duration::ZERO) })
     }
 
-    /// Gardener's Machines are watched along with the classes, whether or not they are served. These are the other APIs.
+    /// Returns the served APIs other than Gardener's, whose Machines are watched along with the classes whether or not
+    /// they are served.
     fn other_apis(&self) -> impl Iterator<Item = &Arc<ServedApi>> {
         self.fleet.apis.iter().filter(|api| api.api != Api::Gardener)
     }

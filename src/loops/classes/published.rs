@@ -1,5 +1,5 @@
-//! What the manager leaves in the cluster for commands that have no way to the cloud: a ConfigMap beside each class, with
-//! its instance types and the flags that decide what becomes of machines.
+//! What the manager leaves in the cluster for commands that have no way to the cloud: a ConfigMap beside each class,
+//! with its instance types and the flags that decide what becomes of machines.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};

@@ -95,7 +95,8 @@ impl Examination {
                     !is_selected && connection.target().is_some() && !node.as_ref().is_some_and(|node| node.is("Ready"))
                 }
             };
-            // A machine that was given up already does not count, so failures that come one after another are each healed.
+            // A machine that was given up already does not count, so failures that come one after another are each
+            // healed.
             if observed.has_registered && !observed.awaits_remediation {
                 let domains = failure_domains(api, &*machine, checked, node.as_deref(), is_selected);
                 if is_unhealthy && is_selected {

@@ -159,7 +159,8 @@ pub async fn remediate(pass: &mut Pass<'_>, why: String, retire: bool) -> Result
         return Ok(Requeue::At(pass.progress().next_poll(pass.now)));
     }
 
-    // A watch that lags may show the first of many failures as the only one, so the decision is made again on live Nodes.
+    // A watch that lags may show the first of many failures as the only one, so the decision is made again on live
+    // Nodes.
     if let Some(target) = &pass.context.target {
         target.nodes.catch_up().await?;
     }

@@ -1,4 +1,5 @@
-//! The orphan loop: it sweeps each cloud for what has this installation's marks and belongs to no Machine, and deletes it.
+//! The orphan loop: it sweeps each cloud for what has this installation's marks and belongs to no Machine, and deletes
+//! it.
 //!
 //! It runs only in the leader, whose caches are synced. A new leader judges every orphan anew.
 
@@ -208,7 +209,8 @@ impl OrphanLoop {
         }
     }
 
-    /// Returns whether there is nothing more to do. Before each request to delete, the VM and the Machine are read live.
+    /// Deletes an orphan, and returns whether there is nothing more to do. Before each request to delete, the VM and
+    /// the Machine are read live.
     async fn delete(&self, orphan: &Orphan, now: Timestamp) -> Result<bool, Trouble> {
         let fleet = &self.fleet;
         let driver = fleet.context.classes.driver(&orphan.class).await?;

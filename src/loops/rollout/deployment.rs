@@ -50,7 +50,8 @@ impl Pass<'_> {
         Rollout::observe(&self.rollouts.api, self.caches, self.deployment.clone(), self.now)
     }
 
-    /// Returns `None` if no status is due, since the deployment is gone, has just been edited, or cannot be counted yet.
+    /// Reconciles the deployment. Returns `None` if no status is due, since the deployment is gone, has just been
+    /// edited, or cannot be counted yet.
     async fn run(&mut self) -> Result<Option<Outcome>, Error> {
         let Deployments { kind, deployments, sets, .. } = self.caches;
         if observe::keeps_machines(&*self.deployment) {
@@ -93,7 +94,8 @@ impl Pass<'_> {
         in_place::move_updated_machines(self, &rollout).await?;
 
         let outcome = self.roll(&spec, &rollout).await?;
-        // Until the sets have their new sizes, the next reconcile would take other machines in place of those that went.
+        // Until the sets have their new sizes, the next reconcile would take other machines in place of those that
+        // went.
         if outcome.sizes.is_some() {
             dismissed::forget(self).await?;
         }

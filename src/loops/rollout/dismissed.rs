@@ -16,8 +16,8 @@ use crate::fleet::machine::Machine;
 
 /// Returns by how much the `parent` has shrunk from its count `before`.
 ///
-/// If it has, its Machines are read anew. The mark that chooses one comes by another watch than the lower count, and may
-/// lag behind that.
+/// If the parent has shrunk, its Machines are read anew. The mark that chooses a Machine for deletion arrives by
+/// another watch than the lower count, and may lag behind it.
 pub async fn refresh_if_shrunk(
     machines: &Cache<dyn Machine>,
     parent: &dyn Scalable,

@@ -57,7 +57,8 @@ pub async fn claim<P: Scalable + ?Sized, C: ApiObject + ?Sized>(
     try_join_all(patches.collect::<Vec<_>>()).await.map(drop)
 }
 
-/// Deletes a deleted parent's children, and removes its `finalizer` once they are gone. Returns whether it has done that.
+/// Deletes a deleted parent's children, and removes its `finalizer` once they are gone. Returns whether it has done
+/// that.
 pub async fn delete_children<P: ApiObject + ?Sized, C: ApiObject + ?Sized>(
     parents: &Cache<P>,
     parent: &Arc<P>,

@@ -1,7 +1,7 @@
 //! The scale-down loop: it removes the nodes that a pool can do without.
 //!
-//! Node groups and Provisioners each have their own policy for which nodes those are, as their upstreams do. Both remove
-//! them by the same protocol, in [`reconcile`]:
+//! Node groups and Provisioners each have their own policy for which nodes those are, as their upstreams do. Both
+//! remove them by the same protocol, in [`reconcile`]:
 //!
 //! 1. **Taint** the node, so that kube-scheduler puts no more pods there. Taking the taint off undoes everything.
 //! 2. **Read live** its Node, its pods and the volumes, since a cache may not show the last pod to have arrived.

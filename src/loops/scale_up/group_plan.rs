@@ -56,7 +56,8 @@ pub struct GroupPlanner {
     fleet: Arc<Fleet>,
     autoscaler: Arc<Autoscaler>,
     templates: GroupTemplates,
-    /// For each group's uid, the tags of the pods that the last plan placed on each upcoming node, the newest node last.
+    /// For each group's uid, the tags of the pods that the last plan placed on each upcoming node, the newest node
+    /// last.
     ///
     /// If all were placed afresh, a pod that fits anywhere might take the only node that another pod can use.
     nominations: Mutex<HashMap<Arc<str>, Vec<Vec<String>>>>,

@@ -100,7 +100,8 @@ impl GroupScaleUp {
         }
         moments.push(after(now, POLL_INTERVAL));
 
-        // The snapshot is taken under this lock, so no other launch can come between counting the cluster and growing it.
+        // The snapshot is taken under this lock, so no other launch can come between counting the cluster and growing
+        // it.
         let _lock = autoscaler.scheduling.commit_lock.lock().await;
         let this = self.clone();
         let (plan, inputs) = spawn_blocking(move || (this.planner.decide(&inputs, now), inputs)).await?;
@@ -196,7 +197,8 @@ impl GroupScaleUp {
         Ok(is_written)
     }
 
-    /// Returns whether the group was written. If not, it is passed over for a while, and after a refusal backed off too.
+    /// Writes the `resize`, and returns whether that succeeded. If not, the group is passed over for a while, and after
+    /// a permanent error it is backed off too.
     async fn write(&self, group: &NodeGroup, resize: &Resize, now: Timestamp) -> Result<bool, Error> {
         let autoscaler = &self.autoscaler;
         let error = match group.resize(resize, now).await {

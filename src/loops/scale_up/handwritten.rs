@@ -70,7 +70,8 @@ fn choose(
     let (class, requests) = provisioned.request()?;
     let mut resolved =
         ResolvedPool::new(api.context.catalogues.get(&class, now)?, &provisioned.node_spec().map_err(Clone::clone)?);
-    // A machine that came with its VM needs no more capacity. Any other is held to the limits of the Provisioner it names.
+    // A machine that came with its VM needs no more capacity. Any other is held to the limits of the Provisioner it
+    // names.
     if machine.observed().provider_id.is_none() {
         resolved.exclude_unavailable(&api.context);
         if let Some(provisioner) = api.provisioner_of(machine)

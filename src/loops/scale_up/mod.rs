@@ -28,7 +28,8 @@ use crate::fleet::{Fleet, ServedApi};
 const SOON: Duration = Duration::from_millis(20);
 /// The delay after a change that comes in crowds, and seldom calls for one.
 const LATER: Duration = Duration::from_secs(1);
-/// While pods wait, the loop looks this often for what no watch tells it: volumes, DaemonSets, and capacity that is back.
+/// While pods wait, the loop looks this often for what no watch tells it: volumes, DaemonSets, and capacity that is
+/// back.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The pending pods that Provisioners may launch machines for.

@@ -146,7 +146,8 @@ impl ProvisionerScaleUp {
         let purpose = if reserves { LaunchPurpose::Burst } else { LaunchPurpose::Single };
         let launched = launch_machines(&self.scheduling, provisioners, &plan.launches, &snapshot.pods, purpose).await;
 
-        // A replacement that is reserved for its command admits only the pods that it lists, so those placed there are added.
+        // A replacement that is reserved for its command admits only the pods that it lists, so those placed there are
+        // added.
         let on_nodes = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
             Destination::Node(host) if snapshot.pods[pod].node.is_none() => Some((host, snapshot.pods[pod].tag())),
             _ => None,

@@ -74,7 +74,8 @@ impl Commands {
     }
 }
 
-/// A record that cannot be read would keep its Node closed for ever. Without the record, the rest of its command is undone.
+/// Removes the command records that cannot be read, since each would keep its Node closed for ever. Without the record,
+/// the rest of its command is undone.
 pub async fn drop_unreadable_records(fleet: &Fleet) -> Result<(), Error> {
     let events = &fleet.context.events;
     for machine in machines_in_commands(fleet).iter().filter(|machine| !machine.deleted) {
@@ -109,7 +110,8 @@ pub fn next_steps(fleet: &Fleet, commands: &[RunningCommand], now: Timestamp) ->
 /// What keeps each Provisioner from launching, as far as that has been worked out.
 type Readiness = HashMap<Key, Option<NotReady>>;
 
-/// Whether the machine's Provisioner still wants it gone for this `reason`. The edit behind it may have been taken back.
+/// Whether the machine's Provisioner still wants it gone for this `reason`. The edit behind it may have been taken
+/// back.
 fn is_still_wanted(
     machine: &FleetMachine,
     reason: DisruptionReason,
@@ -227,7 +229,8 @@ impl RunningCommand {
         Ok(())
     }
 
-    /// Reserves the replacements, and then deletes the machines. Reserving only now lets DaemonSets' pods get there first.
+    /// Reserves the replacements, and then deletes the machines. Reserving only now lets DaemonSets' pods get there
+    /// first.
     pub async fn drain(&self, fleet: &Fleet, now: Timestamp) -> Result<(), Error> {
         // A drain that is blocked must not keep the replacements from general use.
         if self.is_overdue(fleet, now) && self.machines.iter().all(|machine| machine.deleted) {

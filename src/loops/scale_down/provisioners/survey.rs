@@ -138,7 +138,8 @@ impl Survey {
             return Ok(Some(now));
         }
 
-        // No watch tells of a disruption window that opens, which it does on the minute, or of capacity that comes back.
+        // No watch tells of a disruption window that opens, which it does on the minute, or of capacity that comes
+        // back.
         let context = &disruption.fleet.context;
         let has_failed_launch = |ready: &ReadyProvisioner| {
             context.unavailable_offerings.of(&ready.resolved.catalogue).last_failure.is_some()
