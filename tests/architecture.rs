@@ -282,3 +282,13 @@ fn a_type_has_its_methods_in_few_files() {
         Source::of(&["loops/a.rs", "loops/b.rs", "loops/c.rs", "loops/d.rs"].map(|file| (file, "impl Pass {}")));
     assert_eq!(broken.scattered_types(), ["loops: Pass has methods in 4 files"]);
 }
+
+#[test]
+fn every_path_in_the_tour_exists() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let tour = fs::read_to_string(root.join("docs/architecture.md")).unwrap();
+    let is_in_src = |code: &&str| code.split_once('/').is_some_and(|(folder, _)| LAYERS.contains(&folder));
+    let paths: Vec<&str> = tour.split('`').filter(is_in_src).collect();
+    assert!(paths.len() > 50, "{paths:?}");
+    assert_eq!(paths.into_iter().filter(|path| !root.join("src").join(path).exists()).collect::<Vec<_>>(), [""; 0]);
+}

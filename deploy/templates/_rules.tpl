@@ -1,4 +1,4 @@
-{{/* src/cluster/rights/needed.rs lists the same rights, and a test holds the two together. */}}
+{{/* src/cluster/rbac/needed.rs lists the same rights, and a test holds the two together. */}}
 
 {{- define "machinist.rules.secrets" }}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
