@@ -41,16 +41,16 @@ pub struct Autoscaling {
     /// The least and the most GiB of memory in the cluster
     #[arg(long, value_name = "MIN:MAX", default_value = "0:6400000", value_parser = range)]
     memory_total: Sizes,
-    /// So many Nodes may be unready, whatever their share
+    /// This many Nodes may be unready, whatever their share of the cluster
     #[arg(long, value_name = "COUNT", default_value = "3")]
     ok_total_unready_count: u32,
-    /// With a larger share unready, a group does not grow, and the cluster does not shrink
+    /// If a larger share of the Nodes is unready, a group does not grow, and the cluster does not shrink
     #[arg(long, value_name = "PERCENT", default_value = "45", value_parser = percentage)]
     max_total_unready_percentage: u64,
     /// How long a new Node that is not ready counts as starting
     #[arg(long, value_name = "DURATION", default_value = "15m")]
     max_node_startup_time: GoDuration,
-    /// Pods of a lower priority bring no node, and keep none
+    /// Pods of a lower priority than this cause no scale-up, and block no scale-down
     #[arg(long, value_name = "PRIORITY", default_value = "-10", allow_negative_numbers = true)]
     expendable_pods_priority_cutoff: i32,
     /// A taint that a Node has until it is ready; may be repeated
@@ -75,31 +75,31 @@ struct ScaleUp {
     /// Share an increase among groups that are alike
     #[arg(long, switch = false)]
     balance_similar_node_groups: bool,
-    /// A label in which such groups may differ; may be repeated
+    /// A label in which similar groups may differ; may be repeated
     #[arg(long, value_name = "KEY")]
     balancing_ignore_label: Vec<String>,
     /// Compare groups by this label alone; may be repeated
     #[arg(long, value_name = "KEY", conflicts_with = "balancing_ignore_label")]
     balancing_label: Vec<String>,
-    /// By how much the memory of such groups may differ
+    /// By how much the memory capacity of similar groups may differ
     #[arg(long, value_name = "SHARE", default_value = "0.015", value_parser = fraction)]
     memory_difference_ratio: u64,
-    /// And what they have allocatable
+    /// By how much the allocatable resources of similar groups may differ
     #[arg(long, value_name = "SHARE", default_value = "0.05", value_parser = fraction)]
     max_allocatable_difference_ratio: u64,
     /// The most nodes that a group gains in one round
     #[arg(long, value_name = "COUNT", default_value = "1000", value_parser = clap::value_parser!(u32).range(1..))]
     max_nodes_per_scaleup: u32,
-    /// How old a pod must be to bring a node
+    /// How old a pending pod must be to cause a scale-up
     #[arg(long, value_name = "DURATION", default_value = "0s")]
     new_pod_scale_up_delay: GoDuration,
-    /// An increase whose Nodes have not come by then is taken back
+    /// An increase whose Nodes have not registered after this long is taken back
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = GoDuration::above_zero)]
     max_node_provision_time: Duration,
     /// How long a group is left alone after its first failure; it doubles with each
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     initial_node_group_backoff_duration: GoDuration,
-    /// The longest that it is
+    /// The longest that a group is left alone after a failure
     #[arg(long, value_name = "DURATION", default_value = "30m")]
     max_node_group_backoff_duration: GoDuration,
     /// After this long a failure is forgotten
@@ -114,64 +114,64 @@ struct ScaleDown {
     /// Remove nodes that are unneeded
     #[arg(long, switch = true)]
     scale_down_enabled: bool,
-    /// Also those that are unready
+    /// Also remove unneeded nodes that are unready
     #[arg(long, switch = true)]
     scale_down_unready_enabled: bool,
-    /// A node whose pods ask for more of its CPU or memory stays
+    /// A node stays if its pods ask for more than this share of its CPU or memory
     #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = fraction)]
     scale_down_utilization_threshold: u64,
-    /// The same for a node with GPUs, of those alone
+    /// A node with GPUs stays if its pods ask for more than this share of them
     #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = fraction)]
     scale_down_gpu_utilization_threshold: u64,
-    /// Leave DaemonSets' pods out of that
+    /// Leave DaemonSets' pods out of a node's utilization
     #[arg(long, switch = false)]
     ignore_daemonsets_utilization: bool,
-    /// Leave static pods out of that
+    /// Leave static pods out of a node's utilization
     #[arg(long, switch = false)]
     ignore_mirror_pods_utilization: bool,
-    /// How long a node must have been unneeded
+    /// How long a node must have been unneeded before it is removed
     #[arg(long, value_name = "DURATION", default_value = "10m")]
     scale_down_unneeded_time: GoDuration,
-    /// The same for one that is unready
+    /// How long an unready node must have been unneeded before it is removed
     #[arg(long, value_name = "DURATION", default_value = "20m")]
     scale_down_unready_time: GoDuration,
     /// Nothing is removed for this long after an increase
     #[arg(long, value_name = "DURATION", default_value = "10m")]
     scale_down_delay_after_add: GoDuration,
-    /// Or after a removal
+    /// Nothing is removed for this long after a removal
     #[arg(long, value_name = "DURATION", default_value = "0s")]
     scale_down_delay_after_delete: GoDuration,
-    /// Or after one that was refused
+    /// Nothing is removed for this long after a removal that failed
     #[arg(long, value_name = "DURATION", default_value = "3m")]
     scale_down_delay_after_failure: GoDuration,
-    /// Those three hold up only the group that they are about
+    /// The --scale-down-delay-after-* delays hold up only the group that caused them
     #[arg(long, switch = false)]
     scale_down_delay_type_local: bool,
     /// A pod in kube-system without a PodDisruptionBudget keeps its node
     #[arg(long, switch = true)]
     skip_nodes_with_system_pods: bool,
-    /// Until it is this old
+    /// A pod in kube-system that is older than this no longer keeps its node
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     blocking_system_pod_distruption_timeout: GoDuration,
-    /// So does a pod with a hostPath, or an emptyDir on disk
+    /// A pod with a hostPath, or an emptyDir on disk, keeps its node
     #[arg(long, switch = true)]
     skip_nodes_with_local_storage: bool,
-    /// So does one whose controller is not one of Kubernetes' own
+    /// A pod whose controller is not one of Kubernetes' own keeps its node
     #[arg(long, switch = true)]
     skip_nodes_with_custom_controller_pods: bool,
-    /// So does one whose ReplicaSet has fewer pods than this
+    /// A pod whose ReplicaSet has fewer pods than this keeps its node
     #[arg(long, value_name = "COUNT", default_value = "0")]
     min_replica_count: u32,
     /// The most nodes that are being removed at once
     #[arg(long, value_name = "COUNT", default_value = "10")]
     max_scale_down_parallelism: u32,
-    /// The most of those that have pods
+    /// The most nodes with pods that are being drained at once
     #[arg(long, value_name = "COUNT", default_value = "1")]
     max_drain_parallelism: u32,
     /// How long a Node is tainted before it is looked at again and removed
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     node_delete_delay_after_taint: GoDuration,
-    /// The longest that a delay-deletion annotation makes that
+    /// The longest that a Node's delay-deletion annotation holds up its removal
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     node_deletion_delay_timeout: GoDuration,
     /// The most Nodes that gain or lose the PreferNoSchedule taint in one round, or 0 for no such taint

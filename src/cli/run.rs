@@ -97,22 +97,22 @@ struct Leadership {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Machines")]
 struct Machines {
-    /// For a Machine without creationTimeout
+    /// How long a Machine without creationTimeout may take to join
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = GoDuration::above_zero)]
     machine_creation_timeout: Duration,
     /// For a Gardener Machine without drainTimeout: after this a drain breaks budgets and protections [default: never]
     #[arg(long, value_name = "DURATION")]
     machine_drain_timeout: Option<GoDuration>,
-    /// For a Gardener Machine without maxEvictRetries [default: no limit]
+    /// How often an eviction is tried, for a Gardener Machine without maxEvictRetries [default: no limit]
     #[arg(long, value_name = "COUNT")]
     machine_max_evict_retries: Option<u32>,
     /// For a Machine without healthTimeout: a Node that has not been Ready for this long is dead
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = GoDuration::above_zero)]
     machine_health_timeout: Duration,
-    /// For a Machine without inPlaceUpdateTimeout
+    /// How long an update in place may take, for a Machine without inPlaceUpdateTimeout
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = GoDuration::above_zero)]
     machine_inplace_update_timeout: Duration,
-    /// For a Machine without machinePreserveTimeout
+    /// How long a Machine without machinePreserveTimeout is preserved
     #[arg(long, value_name = "DURATION", default_value = "96h", value_parser = GoDuration::above_zero)]
     machine_preserve_timeout: Duration,
     /// For a Machine without nodeConditions: the conditions that make a Node unhealthy unless they are False
@@ -142,7 +142,7 @@ struct Rollouts {
     /// Freeze a set that comes to have this many machines beyond its ceiling
     #[arg(long, value_name = "COUNT", default_value = "2")]
     safety_up: u32,
-    /// Thaw it once it has this many fewer
+    /// Thaw a frozen set once it has this many machines fewer than the count at which it freezes
     #[arg(long, value_name = "COUNT", default_value = "1")]
     safety_down: u32,
 }
@@ -154,7 +154,7 @@ struct Provisioning {
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     batch_idle_duration: GoDuration,
 
-    /// Plan for it after this long in any case
+    /// Plan for a burst of pending pods after this long in any case
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     batch_max_duration: GoDuration,
 
@@ -162,7 +162,7 @@ struct Provisioning {
     #[arg(long, switch = true)]
     reserve_nodes: bool,
 
-    /// The longest that such a Node is kept once it is Ready; the default is kube-scheduler's longest backoff
+    /// The longest that a Node is reserved once it is Ready; the default is kube-scheduler's longest backoff
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     reserve_for: GoDuration,
 
@@ -178,7 +178,7 @@ struct Provisioning {
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percentage)]
     consolidation_min_saving: u64,
 
-    /// And so much more for each pod that it evicts from a node
+    /// How much more a consolidation must save for each pod that it evicts from a node
     #[arg(long, value_name = "PERCENT", default_value = "0.05", value_parser = percentage)]
     consolidation_saving_per_pod: u64,
 
@@ -220,7 +220,7 @@ struct Orphans {
     /// How long something must have had no Machine before it is deleted
     #[arg(long = "orphan-min-age", value_name = "DURATION", default_value = "10m")]
     min_age: GoDuration,
-    /// Delete none if there are more than this many
+    /// Delete no orphan if there are more than this many
     #[arg(long = "orphan-limit", value_name = "COUNT", default_value = "3")]
     limit: usize,
     /// Say what would be deleted, and delete nothing

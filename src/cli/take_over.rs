@@ -14,16 +14,16 @@ use super::flags::Clusters;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Taking over from machine-controller-manager")]
 pub struct TakeOver {
-    /// Stand in for it in the one --namespace: hold its Leases, and count its VMs as ours
+    /// Stand in for machine-controller-manager in the one --namespace: hold its Leases, and count its VMs as ours
     #[arg(long = "take-over", requires = "namespace")]
     pub wanted: bool,
-    /// Count a machine as available as soon as it is ready, as it does
+    /// Count a machine as available as soon as it is ready, as machine-controller-manager does
     #[arg(long)]
     pub ignore_min_ready_seconds: bool,
-    /// Also export its mcm_machine_* metrics
+    /// Also export machine-controller-manager's mcm_machine_* metrics
     #[arg(long)]
     pub mcm_metrics: bool,
-    /// Its name for --kubeconfig; `inClusterConfig` is the pod's own cluster
+    /// machine-controller-manager's name for --kubeconfig; `inClusterConfig` is the pod's own cluster
     #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
     control_kubeconfig: Option<OsString>,
     /// Like --listen; may be repeated
