@@ -13,7 +13,8 @@ pub const LABEL: &str = "machinist/api";
 pub enum Api {
     Gardener,
     ClusterApi,
-    OpenStack,
+    /// Gardener's Infrastructure, ControlPlane and Worker for OpenStack. Users name this API `openstack`.
+    Extensions,
     Provisioner,
 }
 
@@ -24,13 +25,13 @@ pub struct Crd {
 }
 
 impl Api {
-    pub const ALL: [Self; 4] = [Self::Gardener, Self::ClusterApi, Self::OpenStack, Self::Provisioner];
+    pub const ALL: [Self; 4] = [Self::Gardener, Self::ClusterApi, Self::Extensions, Self::Provisioner];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Gardener => "gardener",
             Self::ClusterApi => "cluster-api",
-            Self::OpenStack => "openstack",
+            Self::Extensions => "openstack",
             Self::Provisioner => "provisioner",
         }
     }
@@ -43,7 +44,7 @@ impl Api {
         match self {
             Self::Gardener => gardener::names::GROUP,
             Self::ClusterApi => cluster_api::names::GROUP,
-            Self::OpenStack => extensions::names::GROUP,
+            Self::Extensions => extensions::names::GROUP,
             Self::Provisioner => karpenter::names::GROUP,
         }
     }
@@ -63,7 +64,7 @@ impl Api {
                 cluster_api::Machine::crd(),
                 cluster_api::MachineSet::crd(),
             ],
-            Self::OpenStack => vec![
+            Self::Extensions => vec![
                 extensions::Cluster::crd(),
                 extensions::ControlPlane::crd(),
                 extensions::Infrastructure::crd(),

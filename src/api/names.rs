@@ -85,8 +85,8 @@ pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 pub const OBSERVED: &str = "machinist/observed";
 /// The Machines to delete, separated by commas. The list is written together with the lower replica count.
 pub const DISMISSED: &str = "machinist/dismissed";
-/// The marked Machines that a scale-down has chosen, separated by commas. The list stays until the sets have their new
-/// sizes.
+/// On a deployment: which of the Machines that the user has annotated `cluster.x-k8s.io/delete-machine` this scale-down
+/// deletes, separated by commas. The list stays until the sets are resized, so that a retry picks no others.
 pub const TAKEN: &str = "machinist/taken";
 /// The namespace of a Provisioner's class. Only a manager that serves that namespace acts on the Provisioner.
 pub const SERVED_FROM: &str = "machinist/served-from";

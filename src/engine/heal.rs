@@ -10,7 +10,7 @@ const MIN_UNHEALTHY_TO_HALT: u32 = 2;
 /// A machine that is starting or leaving is given at least this long before it counts as stuck.
 const MIN_STUCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// For each scope, such as a zone, the number of machines that have joined and the number of those that are unhealthy.
+/// For each scope, such as a zone, how many machines or Nodes were counted, and how many of those are unhealthy.
 pub struct Tally<Scope>(HashMap<Scope, (u32, u32)>);
 
 impl<Scope: Eq + Hash> FromIterator<(Scope, bool)> for Tally<Scope> {

@@ -79,7 +79,7 @@ impl Manager {
             options.settings.installation = kube_system.uid.unwrap_or_default();
         }
         let election = (!leases.is_empty()).then(|| Election::new(&options.control, leases, fence));
-        let serves_extensions = options.apis.contains(&Api::OpenStack);
+        let serves_extensions = options.apis.contains(&Api::Extensions);
         let Adapters { fleet, gardener_deployments, .. } = Adapters::start(options).await?;
         let extensions =
             if serves_extensions { Some(Extensions::start(&fleet.context, gardener_deployments).await?) } else { None };

@@ -25,7 +25,7 @@ pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Ke
     }
     require("control", control, &needed::control(&required, &settings.namespaces, secret_namespaces, leases)).await?;
     // The OpenStack extensions have nothing to do in the target cluster.
-    if required.iter().all(|api| *api == Api::OpenStack) {
+    if required.iter().all(|api| *api == Api::Extensions) {
         *target = None;
     }
     let target = target.as_ref();

@@ -375,7 +375,7 @@ async fn what_is_out_of_scope_is_refused_by_name_and_other_types_are_left_alone(
 async fn new_crds_without_their_rights_do_not_stop_a_manager() {
     let mut world = World::unmanaged().await;
     world.kubectl("delete role machinist:default:openstack").await;
-    world.sandbox.install_crds(&Api::OpenStack.manifests()).await.unwrap();
+    world.sandbox.install_crds(&Api::Extensions.manifests()).await.unwrap();
     world.start_manager(&[]).await;
     assert!(world.manager.as_ref().unwrap().log().contains("not serving openstack"));
     world.let_the_manager_work().await;

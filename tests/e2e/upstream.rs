@@ -54,7 +54,7 @@ fn theirs_of(apis: &[Api]) -> String {
 }
 
 fn their_crds() -> String {
-    theirs_of(&[Api::Gardener, Api::OpenStack])
+    theirs_of(&[Api::Gardener, Api::Extensions])
 }
 
 fn their_cluster_api() -> String {

@@ -1,4 +1,4 @@
-//! A machine's own bootstrap token. It needs no rights but to get, create and delete Secrets.
+//! Issues and revokes each machine's bootstrap token. For that the manager needs only to get, create and delete Secrets.
 
 use std::collections::HashMap;
 use std::sync::Arc;

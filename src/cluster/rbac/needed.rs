@@ -111,14 +111,14 @@ pub fn control<'a>(
     let of_api = |api: &Api| match api {
         Api::Gardener => &GARDENER[..],
         Api::ClusterApi => &CLUSTER_API,
-        Api::OpenStack => &OPENSTACK,
+        Api::Extensions => &OPENSTACK,
         Api::Provisioner => &PROVISIONER,
     };
     let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);
     let each: Vec<&Rule> = SERVED.iter().chain(each).collect();
     let mut rules: Vec<Rule> =
         served.into_iter().flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
-    if apis.contains(&Api::OpenStack) {
+    if apis.contains(&Api::Extensions) {
         rules.push(Rule::new(EXTENSIONS, "clusters", "list watch"));
     }
     if apis.contains(&Api::Provisioner) {

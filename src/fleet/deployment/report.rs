@@ -129,6 +129,6 @@ pub struct SetReport<'a> {
     pub deleted: &'a MachineBatch,
     pub created: &'a MachineBatch,
     pub failure: Option<&'a Failure>,
-    /// Says why the set is frozen, if it is.
+    /// Says why the set may create no machines, if it has been frozen for having far too many.
     pub frozen: Option<String>,
 }

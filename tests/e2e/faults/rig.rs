@@ -55,7 +55,7 @@ impl Rig {
         extend_timeout();
         let mut crds = APIS.map(Api::manifests).concat();
         if openstack.is_some() {
-            crds += &Api::OpenStack.manifests();
+            crds += &Api::Extensions.manifests();
         }
         let mut world = World::plain(&crds).await;
         world.api = api;

@@ -2,6 +2,9 @@
 //!
 //! A removal is a command, which users know as a move. It is stored on its Machines, whose Nodes the machine loop then
 //! taints. A command may launch replacements, and is committed only once those are ready.
+//!
+//! `survey` looks at all machines and begins commands. `commands` carries those on, and `review` decides each again before
+//! it launches and before it commits.
 
 mod candidates;
 mod commands;

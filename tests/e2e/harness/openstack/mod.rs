@@ -13,7 +13,7 @@ use super::objects::Merge;
 use super::{World, extend_timeout};
 
 pub fn all_crds() -> String {
-    [Api::Gardener, Api::OpenStack].map(Api::manifests).concat()
+    [Api::Gardener, Api::Extensions].map(Api::manifests).concat()
 }
 
 /// A manager that reaches an empty project through a gateway, with kubelets for its servers.
