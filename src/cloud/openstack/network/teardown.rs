@@ -11,9 +11,12 @@ use super::{Site, key_pair};
 use crate::cloud::openstack::Failure;
 use crate::cloud::openstack::api::resources::{Network, Port, Router, SecurityGroup, SecurityGroupRule, Subnet};
 
-/// The router interfaces to remove, each as a router's ID and a subnet, or else the reason that the teardown is
-/// blocked.
-type TeardownPlan<'a> = Result<Vec<(String, &'a Subnet)>, String>;
+enum TeardownPlan<'a> {
+    /// These routers, by their ids, are to be detached from these subnets first.
+    Detach(Vec<(String, &'a Subnet)>),
+    /// Something that is not ours is still in the network, and this says what.
+    Blocked(String),
+}
 
 impl Site<'_> {
     /// Deletes the site's resources. Returns a message that says what blocks the teardown, or `None` once all are gone.
@@ -24,8 +27,8 @@ impl Site<'_> {
         let routers = self.find_managed::<Router>().await?;
         let subnets = self.find::<Subnet>().await?;
         let interfaces = match self.plan_teardown(&networks, &subnets, &routers).await? {
-            Ok(interfaces) => interfaces,
-            Err(blocker) => return Ok(Some(format!("Waiting, because {blocker}"))),
+            TeardownPlan::Detach(interfaces) => interfaces,
+            TeardownPlan::Blocked(blocker) => return Ok(Some(format!("Waiting, because {blocker}"))),
         };
         for (router, subnet) in interfaces {
             self.detach(&router, subnet).await?;
@@ -66,7 +69,7 @@ impl Site<'_> {
             if let Some(port) = blocking_port
                 && (self.is_managed(subnet) || !ours.is_empty())
             {
-                return Ok(Err(format!("the subnet is still used by the port {}", port.id)));
+                return Ok(TeardownPlan::Blocked(format!("the subnet is still used by the port {}", port.id)));
             }
             interfaces.extend(ours.into_iter().map(|port| (port.device_id, subnet)));
         }
@@ -75,13 +78,19 @@ impl Site<'_> {
             let is_foreign =
                 |port: &&Port| port.is_router_interface() && !subnets.iter().any(|subnet| port.is_in(subnet));
             if let Some(port) = ports.iter().find(is_foreign) {
-                return Ok(Err(format!("the router also serves another subnet, through the port {}", port.id)));
+                return Ok(TeardownPlan::Blocked(format!(
+                    "the router also serves another subnet, through the port {}",
+                    port.id
+                )));
             }
         }
         // Deleting a network would also delete every subnet in it.
         let is_ours = |id: &String| subnets.iter().any(|subnet| subnet.id == *id && self.is_managed(subnet));
         let other = networks.iter().flat_map(|network| &network.subnets).find(|id| !is_ours(id));
-        Ok(other.map_or(Ok(interfaces), |other| Err(format!("the network also holds the subnet {other}"))))
+        Ok(match other {
+            Some(other) => TeardownPlan::Blocked(format!("the network also holds the subnet {other}")),
+            None => TeardownPlan::Detach(interfaces),
+        })
     }
 
     /// Removes the router's interface to the subnet. The routes through the subnet go first, because the
