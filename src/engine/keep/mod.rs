@@ -158,6 +158,11 @@ impl Pod {
         self.blocker(Removal::Replacement).is_none_or(|blocker| blocker.is_budget())
     }
 
+    /// Whether a drain would wait for the pod until a person does something.
+    pub fn needs_intervention(&self) -> bool {
+        self.blocker(Removal::Replacement).is_some_and(|blocker| !blocker.ends_by_itself())
+    }
+
     /// Returns the blocker that this pod contributes to [`blockers`], if any.
     pub(crate) fn blocker(&self, removal: Removal) -> Option<Blocker> {
         if self.belongs_to_node() || self.terminating || self.phase == Phase::Finished {

@@ -77,6 +77,16 @@ fn units(amounts: &ResourceVector, rate: i32) -> f64 {
     amounts.0[0].max(0) as f64 + amounts.0[1].max(0) as f64 * 2f64.powi(rate - 32)
 }
 
+/// Returns each node's penalty. The first of the `avoided` nodes has the highest.
+fn penalties(problem: &Problem, avoided: &[usize]) -> Vec<f64> {
+    let mut penalties = vec![0.0; problem.nodes.len()];
+    for (rank, &node) in avoided.iter().rev().enumerate() {
+        // A node's free shares of CPU and memory add up to at most 2, so the penalty always outweighs them.
+        penalties[node] = 4.0 * (rank + 1) as f64;
+    }
+    penalties
+}
+
 impl<'a> Simulator<'a> {
     /// Creates a simulator in which the pending pods are already scheduled.
     pub fn new(problem: &'a Problem) -> Self {
@@ -86,14 +96,19 @@ impl<'a> Simulator<'a> {
     /// Like [`Self::new`], but the `avoided` nodes get pods only if no other node has room, and the first of them last
     /// of all.
     pub fn avoiding(problem: &'a Problem, avoided: &[usize]) -> Self {
+        let penalties = penalties(problem, avoided);
+        Self::with_penalties(problem, &penalties.clone(), penalties)
+    }
+
+    /// Like [`Self::avoiding`], but only the pending pods avoid the `spared` nodes. Evicted pods go where they would.
+    pub fn sparing(problem: &'a Problem, spared: &[usize]) -> Self {
+        Self::with_penalties(problem, &penalties(problem, spared), penalties(problem, &[]))
+    }
+
+    fn with_penalties(problem: &'a Problem, for_pending: &[f64], penalties: Vec<f64>) -> Self {
         let mut scheduler = Scheduler::new(problem);
         let nodes = problem.nodes.len();
-        let mut penalties = vec![0.0f64; nodes];
-        for (rank, &node) in avoided.iter().rev().enumerate() {
-            // A node's free shares of CPU and memory add up to at most 2, so the penalty always outweighs them.
-            penalties[node] = 4.0 * (rank + 1) as f64;
-        }
-        scheduler.usable_hosts[0].sort_by(|&one, &other| penalties[one].total_cmp(&penalties[other]));
+        scheduler.usable_hosts[0].sort_by(|&one, &other| for_pending[one].total_cmp(&for_pending[other]));
         scheduler.effort = 0;
         scheduler.schedule_pending();
         let mut movable = vec![Vec::new(); nodes];
@@ -363,5 +378,27 @@ impl<'a> Simulator<'a> {
         }
         // Free room only shrinks, so a complete list stays complete.
         self.shortlists.retain(|_, (_, is_complete)| *is_complete);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::tests::{labels, node, pods};
+
+    #[test]
+    fn a_pending_pod_needs_a_spared_node_only_if_no_other_has_room() {
+        let none = labels(&[]);
+        for (pending, spared, expected) in [
+            (1, &[][..], [true, false, false]),
+            (1, &[0], [false, true, false]),
+            (1, &[0, 1], [false, false, true]),
+            (2, &[0, 1], [false, true, true]),
+        ] {
+            let nodes = vec![node(&none, 4, Readiness::Up); 3];
+            let problem = Problem { pods: pods(pending, "web", 3, |_| {}), nodes, ..Problem::default() };
+            let simulator = Simulator::sparing(&problem, spared);
+            assert_eq!([0, 1, 2].map(|node| simulator.is_needed(node)), expected, "{pending} pods, sparing {spared:?}");
+        }
     }
 }

@@ -27,6 +27,7 @@ pub fn preview(
 ) {
     let provisioners = Provisioners::observe(fleet, now);
     record_scale_up(&provisioners, &ProvisionerPlan::decide(fleet, scheduling, &provisioners, declined, now), preview);
+    record_running_commands(&provisioners, preview);
     let allowance = match horizon {
         Horizon::Now => allowance(fleet, scheduling, &provisioners, now),
         Horizon::Eventually => eventual_allowance(&provisioners, now),
@@ -94,6 +95,16 @@ fn record_scale_up(
         preview.placements.insert(pod.id.uid.clone(), Placement::refused(Reason::Unserved, why));
     }
     preview.launches.push(Launches { cause: "pending pods".into(), new, old: Vec::new() });
+}
+
+/// The replacements of these commands exist already, so only their removals are still to come.
+fn record_running_commands(provisioners: &Provisioners, preview: &mut Preview) {
+    let mut old = Vec::new();
+    for ready in &provisioners.ready {
+        let going = ready.machines().into_iter().filter(|machine| machine.is_in_command() && !machine.deleted);
+        old.extend(going.map(|machine| Subject::new(Kind::Machine, ready.api.api, machine.key())));
+    }
+    preview.launches.push(Launches { cause: "a move that is under way".into(), new: Vec::new(), old });
 }
 
 fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands, .. }: &Survey, preview: &mut Preview) {

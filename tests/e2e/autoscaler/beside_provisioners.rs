@@ -4,7 +4,7 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
-use crate::harness::objects::{Merge, pod, says};
+use crate::harness::objects::{Merge, budget, pod, says};
 use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
 use crate::harness::{World, until};
 
@@ -119,4 +119,16 @@ async fn a_node_that_waits_for_its_jobs_to_end_is_no_room_for_a_group() {
     pair.let_both_shrink().await;
     pair.world.until_metric("cluster_autoscaler_unremovable_nodes_count{reason=\"NoPlaceToMovePods\"} 1\n").await;
     assert_eq!(pair.world.live_vms().await, 2);
+}
+
+#[tokio::test]
+async fn a_drain_that_waits_for_a_person_keeps_no_drifted_node() {
+    let mut pair = Pair::start().await;
+    pair.world.create(budget("keep", "web", 1)).await;
+    pair.world.api = Api::Gardener;
+    pair.world.patch("MachineDeployment", "pool", json!({"spec": {"replicas": 0}})).await;
+    pair.world.until_condition("Machine", &pair.of_group, "DrainBlocked", "misconfigured").await;
+    pair.world.api = Api::Provisioner;
+    pair.world.patch("Provisioner", "own", json!({"spec": {"labels": {"team": "red"}}})).await;
+    pair.world.until_gone("Machine", &pair.of_provisioner).await;
 }

@@ -285,6 +285,8 @@ async fn a_launch_that_was_cut_short_goes_on_with_replacements_that_have_no_node
     world.annotate("Machine", &large, MOVE, record.clone().with(json!({"replacements": null})).to_string()).await;
     world.start_manager(&["--consolidate-after=0s", "--disruption-retry-after=0s"]).await;
     assert_eq!(launched(&world).await, record);
+    let plan = world.machinist(&["plan", "--kubeconfig=admin.kubeconfig"]).await.unwrap();
+    assert!(plan.contains("a move that is under way") && plan.contains(&large), "{plan}");
     tap.script().slow = false;
     world.until_gone("Machine", &large).await;
     assert_eq!(world.vms().await.len(), 3);

@@ -2,7 +2,7 @@
 
 use engine::disrupt::progress::CANCELLED;
 use engine::keep::Blocker;
-use engine::schedule::{Evacuation, Launch, Simulator};
+use engine::schedule::{Evacuation, Launch, Problem, Simulator};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cluster::Error;
@@ -11,7 +11,7 @@ use super::commands::{self, Commands, RunningCommand};
 use super::{Disruption, candidates};
 use crate::fleet::FleetMachine;
 use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
-use crate::fleet::snapshot::{self, Departure, Scope, Snapshot};
+use crate::fleet::snapshot::{self, Departure, Host, Scope, Snapshot};
 use crate::loops::scale_down::{Confirmation, Confirmations};
 
 enum Verdict {
@@ -35,7 +35,7 @@ impl Review {
         let running = Commands::observe(&disruption.fleet).running;
         let steps = commands::next_steps(&disruption.fleet, &running, now);
         let snapshot = snapshot(disruption, provisioners, now);
-        let launches = simulate(&mut Simulator::new(&snapshot.problem()), &snapshot, &running);
+        let launches = simulate(&mut simulator(&snapshot.problem(), &snapshot, []), &snapshot, &running);
 
         let mut verdicts = Vec::new();
         for ((command, step), launches) in running.into_iter().zip(steps).zip(launches) {
@@ -122,10 +122,22 @@ pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Times
             Departure::Planned | Departure::Surge => !host.is_provisioned(),
             Departure::Staying => false,
         },
-        serves: &|_| true,
+        // A pod that no drain can evict until someone acts must not keep another node for that long.
+        serves: &|pod| pod.node.is_none() || !scheduling.target.eviction_view(pod).needs_intervention(),
         counts: &|_| true,
         movable: Some(&|_, host| host.is_provisioned()),
     })
+}
+
+/// A node that a pending or moving pod is placed on cannot go. So such a pod gets a Provisioner's node only if no other
+/// has room, and one of the `candidates` last of all.
+pub fn simulator<'a>(
+    problem: &'a Problem,
+    snapshot: &Snapshot,
+    candidates: impl IntoIterator<Item = usize>,
+) -> Simulator<'a> {
+    let provisioned = snapshot.hosts.iter().positions(Host::is_provisioned);
+    Simulator::sparing(problem, &candidates.into_iter().chain(provisioned).unique().collect_vec())
 }
 
 /// Lets the running `commands` claim the room for their pods, those that are furthest first.

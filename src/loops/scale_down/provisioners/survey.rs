@@ -9,7 +9,6 @@ use std::time::Duration;
 use engine::disrupt::spending::{self, ClusterNode, PoolMachine};
 use engine::disrupt::{self, Allowance, DisruptionReason, Stay};
 use engine::keep::Removal;
-use engine::schedule::Simulator;
 use engine::time::after;
 use engine::{Explanation, Reason};
 use itertools::Itertools;
@@ -63,8 +62,6 @@ impl Survey {
         let snapshot = review::snapshot(disruption, provisioners, now);
         let problem = snapshot.problem();
         let hosts = snapshot.provisioned_hosts();
-        let mut simulator = Simulator::new(&problem);
-        review::simulate(&mut simulator, &snapshot, &Commands::observe(&disruption.fleet).running);
         let eligible =
             candidates.iter().enumerate().filter_map(|(index, Candidate { machine, pool, price, reason, .. })| {
                 Some((
@@ -78,6 +75,9 @@ impl Survey {
                 ))
             });
         let (indexes, eligible): (Vec<_>, Vec<_>) = eligible.unzip();
+        let most_urgent_first = eligible.iter().sorted_by_key(|candidate| candidate.reason);
+        let mut simulator = review::simulator(&problem, &snapshot, most_urgent_first.map(|candidate| candidate.node));
+        review::simulate(&mut simulator, &snapshot, &Commands::observe(&disruption.fleet).running);
         let min_savings = disruption.fleet.context.settings.provisioner.disruption.min_savings;
         let choice = disrupt::choose(&mut simulator, &eligible, allowance, min_savings);
 
