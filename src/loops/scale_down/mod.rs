@@ -90,8 +90,8 @@ async fn reconcile<P: RemovalPolicy>(policy: Arc<P>, fleet: &Fleet, scheduling: 
         lock = Some(scheduling.commit_lock.lock().await);
     }
     let now = Timestamp::now();
-    let flags_to_publish = policy.clone();
-    let decision = spawn_blocking(move || flags_to_publish.decide(&confirmed, now)).await?;
+    let decider = policy.clone();
+    let decision = spawn_blocking(move || decider.decide(&confirmed, now)).await?;
     policy.commit(&decision, now).await?;
     drop(lock);
 

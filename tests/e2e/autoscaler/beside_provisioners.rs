@@ -4,7 +4,7 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
-use crate::harness::objects::{Merge, budget, pod, says};
+use crate::harness::objects::{Merge, budget, is_deleted, pod, says};
 use crate::harness::provisioner::{TYPE, label, one_of, provisioner, workload};
 use crate::harness::{World, until};
 
@@ -131,4 +131,24 @@ async fn a_drain_that_waits_for_a_person_keeps_no_drifted_node() {
     pair.world.api = Api::Provisioner;
     pair.world.patch("Provisioner", "own", json!({"spec": {"labels": {"team": "red"}}})).await;
     pair.world.until_gone("Machine", &pair.of_provisioner).await;
+}
+
+#[tokio::test]
+async fn a_provisioners_node_that_is_leaving_does_not_count_towards_the_clusters_minimum() {
+    let mut pair = Pair::start().await;
+    let Pair { world, of_group, of_provisioner } = &mut pair;
+    for app in ["web", "api"] {
+        world.patch("Deployment", app, json!({"spec": {"replicas": 0}})).await;
+    }
+    world.annotate("Node", of_provisioner, "karpenter.sh/do-not-disrupt", "true").await;
+    world.delete("Provisioner", "own").await;
+    world.until_object("Machine", of_provisioner, is_deleted).await;
+
+    let cores = world.get("Node", of_group).await["status"]["capacity"]["cpu"].take();
+    let minimum = format!("--cores-total={}:100", cores.as_str().unwrap());
+    world.start_manager(&[&NO_SCALE_DOWN_DELAY[..], &[&minimum]].concat()).await;
+    world.until_object("Node", of_group, |node| says(&node["spec"], "DeletionCandidateOfClusterAutoscaler")).await;
+    world.until_idle().await;
+    assert!(!says(&world.get("Node", of_group).await["spec"], "ToBeDeletedByClusterAutoscaler"));
+    assert_eq!(world.live_vms().await, 2);
 }

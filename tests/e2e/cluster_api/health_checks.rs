@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::world_with;
 use crate::harness::cluster_api::{deployment, object};
 use crate::harness::objects::{Merge, class, condition, is_deleted};
-use crate::harness::{World, until_some};
+use crate::harness::{World, until, until_some};
 
 /// Returns a MachineHealthCheck for the machines of `pool`. A Node with the condition Smoke is unhealthy.
 pub fn check(spec: Value) -> Value {
@@ -72,6 +72,27 @@ async fn many_failures_together_stop_remediation() {
     world.until_gone("Machine", &machines[1]).await;
     until_healthy(&world, 4).await;
     assert!(!is_deleted(&world.get("Machine", &machines[0]).await));
+}
+
+#[tokio::test]
+async fn no_more_machines_are_replaced_at_once_than_max_in_flight_allows() {
+    let world = world_with(deployment("pool", 0)).await;
+    world.create_classes([class("own", json!({}))]).await;
+    let edit = json!({"replicas": 5, "strategy": {"remediation": {"maxInFlight": 2}}});
+    world.edit_pool(world.of_class("own").with(edit)).await;
+    world.until_rolled_out().await;
+    let unhealthy = world.names("Machine").await;
+    // A replacement is in flight until it joins.
+    world.patch("MachineClass", "own", json!({"providerSpec": {"fault": "NeverJoins"}})).await;
+    for machine in &unhealthy {
+        world.annotate("Machine", machine, "cluster.x-k8s.io/remediate-machine", "").await;
+    }
+    world.create(check(json!({"maxUnhealthy": "100%"}))).await;
+
+    let left = async || world.names("Machine").await.into_iter().filter(|name| unhealthy.contains(name)).count();
+    until("two machines are gone", async || left().await <= 3).await;
+    world.let_the_manager_work().await;
+    assert_eq!(left().await, 3);
 }
 
 #[tokio::test]
