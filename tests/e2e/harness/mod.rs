@@ -20,7 +20,7 @@ mod wait;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -376,6 +376,22 @@ impl World {
     }
 }
 
+impl World {
+    /// Copies the logs, the audit log included, out of the sandbox, which is about to be deleted.
+    fn keep_logs(&self) -> std::io::Result<PathBuf> {
+        let test = std::thread::current().name().unwrap_or("unnamed").replace("::", "-");
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failed").join(test);
+        std::fs::create_dir_all(&folder)?;
+        for entry in std::fs::read_dir(self.sandbox.path(""))? {
+            let entry = entry?;
+            if entry.path().extension().is_some_and(|extension| extension == "log") {
+                std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
+            }
+        }
+        Ok(folder)
+    }
+}
+
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
@@ -383,6 +399,10 @@ impl Drop for World {
                 let log = std::fs::read_to_string(self.sandbox.path(&format!("{name}.log"))).unwrap_or_default();
                 let lines: Vec<&str> = log.lines().collect();
                 eprintln!("--- the end of the {name}'s log\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            }
+            match self.keep_logs() {
+                Ok(folder) => eprintln!("--- all logs are in {}", folder.display()),
+                Err(error) => eprintln!("--- cannot keep the logs: {error}"),
             }
         }
     }
