@@ -36,7 +36,7 @@ impl UntypedCache {
         {
             self.update(|store| store.replied_gone(cached.id()));
         }
-        Ok(live.map(|decoded| self.accept(decoded)))
+        Ok(live.map(|decoded| self.accept_read(decoded)))
     }
 
     pub async fn list_page(
@@ -63,7 +63,7 @@ impl UntypedCache {
             for text in page.items {
                 let decoded =
                     self.kind.decode(text.get()).map_err(|error| Error::of_request(&self.listing(), &error))?;
-                each(self.accept(decoded));
+                each(self.accept_read(decoded));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -162,7 +162,7 @@ impl UntypedCache {
             if kind.as_deref() == Some("Status") { Ok(None) } else { self.kind.decode(&text).map(Some) }
         };
         match self.write("delete", &id.key, request).await {
-            Ok(Some(decoded)) if decoded.deletion != Deletion::NotRequested => drop(self.accept(decoded)),
+            Ok(Some(decoded)) if decoded.deletion != Deletion::NotRequested => drop(self.accept_written(decoded)),
             Err(error) if !error.is_not_found() => return Err(error),
             _ => self.update(|store| store.replied_gone(id)),
         }
@@ -171,7 +171,7 @@ impl UntypedCache {
 
     async fn write_object(&self, verb: &str, key: &Key, request: BuiltRequest) -> Result<Arc<dyn Object>, Error> {
         let request = async { self.kind.decode(&self.send(request).await?) };
-        self.write(verb, key, request).await.map(|decoded| self.accept(decoded))
+        self.write(verb, key, request).await.map(|decoded| self.accept_written(decoded))
     }
 
     /// Sends a write. After a conflict the cache is stale, and after a lost response it may be, so in both cases the
@@ -204,8 +204,15 @@ impl UntypedCache {
         build(&self.collection(key.scope()), &key.name, &PatchParams::default(), patch)
     }
 
-    /// Puts an object from a response into the cache, or removes it if its deletion is done.
-    fn accept(&self, Decoded { object, deletion }: Decoded) -> Arc<dyn Object> {
+    /// Puts an object that was read into the cache, even if nothing delays its deletion any more. The API server deletes
+    /// a pod in two steps, and leaves it in that state if it dies between them.
+    fn accept_read(&self, Decoded { object, .. }: Decoded) -> Arc<dyn Object> {
+        self.update(|store| store.replied(object.clone()));
+        object
+    }
+
+    /// Puts the object that a write returned into the cache, or removes it if the write has finished its deletion.
+    fn accept_written(&self, Decoded { object, deletion }: Decoded) -> Arc<dyn Object> {
         self.update(|store| match deletion {
             Deletion::Done => store.replied_gone(object.id()),
             Deletion::NotRequested | Deletion::Pending => store.replied(object.clone()),

@@ -37,7 +37,8 @@ impl Cached for Pod {
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
         let spec = spec.unwrap_or_default();
         let task = match metadata.deletion_grace_period_seconds {
-            Some(0) => None,
+            // Without a finalizer such a pod is left only by a delete that was cut short, which a kubelet repeats.
+            Some(0) if metadata.finalizers.is_some() => None,
             Some(_) => Some(Task::Terminate),
             None if status.and_then(|status| status.phase).is_some_and(|phase| phase != "Pending") => None,
             None => Some(Task::Start(
@@ -139,4 +140,22 @@ fn running_status(vm: &Vm, containers: &[(String, String)]) -> Value {
         "conditions": conditions,
         "containerStatuses": containers.iter().map(container).collect::<Vec<_>>(),
     }})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_pod_is_terminated_until_only_a_finalizer_keeps_it() {
+        for (grace_period, finalizers, is_terminated) in
+            [(30, None, true), (30, Some(["a/b"]), true), (0, None, true), (0, Some(["a/b"]), false)]
+        {
+            let metadata = json!({"deletionGracePeriodSeconds": grace_period, "finalizers": finalizers});
+            let wire = json!({"metadata": metadata, "spec": {"nodeName": "node", "containers": []}});
+            let wire: core::Pod = serde_json::from_value(wire).unwrap();
+            let pod = Pod::from_wire(Identity::of(&wire.metadata), wire);
+            assert_eq!(matches!(pod.work, Some((_, Task::Terminate))), is_terminated, "{metadata}");
+        }
+    }
 }
