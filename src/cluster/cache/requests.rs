@@ -204,8 +204,8 @@ impl UntypedCache {
         build(&self.collection(key.scope()), &key.name, &PatchParams::default(), patch)
     }
 
-    /// Puts an object that was read into the cache, even if nothing delays its deletion any more. The API server deletes
-    /// a pod in two steps, and leaves it in that state if it dies between them.
+    /// Puts the object that a read returned into the cache, even if its deletion looks done. An API server that crashes
+    /// while it deletes a pod can leave the pod behind, with no grace period and no finalizer.
     fn accept_read(&self, Decoded { object, .. }: Decoded) -> Arc<dyn Object> {
         self.update(|store| store.replied(object.clone()));
         object

@@ -37,8 +37,8 @@ impl Cached for Pod {
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
         let spec = spec.unwrap_or_default();
         let task = match metadata.deletion_grace_period_seconds {
-            // Without a finalizer such a pod is left only by a delete that was cut short, which a kubelet repeats.
             Some(0) if metadata.finalizers.is_some() => None,
+            // A grace period of 0 without a finalizer means that a delete was cut short, so the kubelet repeats it.
             Some(_) => Some(Task::Terminate),
             None if status.and_then(|status| status.phase).is_some_and(|phase| phase != "Pending") => None,
             None => Some(Task::Start(

@@ -374,9 +374,7 @@ impl World {
             .filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap()) && stores(entry))
             .collect()
     }
-}
 
-impl World {
     /// Copies the logs, the audit log included, out of the sandbox, which is about to be deleted.
     fn keep_logs(&self) -> std::io::Result<PathBuf> {
         let test = std::thread::current().name().unwrap_or("unnamed").replace("::", "-");
