@@ -31,6 +31,11 @@ fn plain(cpu: i64, memory: i64) -> Pod {
     pod(Needs { requests: resources(cpu, memory, 1), ..Needs::default() }, labels(&[]))
 }
 
+fn term(key: &str, (label, value): (&str, &str)) -> PodTerm {
+    let labels = Some(vec![Requirement::equal(label, value)]);
+    PodTerm { key: key.into(), pods: PodSelector { labels, namespaces: vec![String::new()], namespace_labels: None } }
+}
+
 fn instance_type(allocatable: Resources, price: u64, offered: &[(&str, &str)]) -> InstanceType {
     let offering =
         |&(zone, terms)| Offering { labels: labels(&[(ZONE, zone), ("capacity-type", terms)]), price, available: true };
@@ -60,13 +65,6 @@ pub fn mix(count: usize) -> Problem<'static> {
         let cpu = [100, 250, 500, 1000, 1500][random.random_range(0..5)];
         let memory = [100, 256, 512, 1024, 2048, 4096][random.random_range(0..6)];
         let mut needs = Needs { requests: resources(cpu, memory * MI, 1), ..Needs::default() };
-        let term = |key: &str, (label, value): (&str, &str)| {
-            let labels = Some(vec![Requirement::equal(label, value)]);
-            PodTerm {
-                key: key.into(),
-                pods: PodSelector { labels, namespaces: vec![String::new()], namespace_labels: None },
-            }
-        };
         let label = [("label", own), ("label", own), ("label", own), ("affinity", own), ("app", "nginx")][index % 5];
         let spread = |key| Spread {
             over: term(key, ("label", other)),
@@ -99,6 +97,20 @@ pub fn varied(workloads: usize) -> Vec<Pod> {
     (0..workloads).flat_map(workload).collect()
 }
 
+/// Returns three replicas each of `count` services, which must be on different nodes. `size` gives a service's
+/// millicores and MiB.
+pub fn spread_services(count: usize, size: impl Fn(&mut StdRng) -> (i64, i64)) -> Vec<Pod> {
+    let mut random = StdRng::seed_from_u64(42);
+    let service = |index: usize| {
+        let name = index.to_string();
+        let (cpu, memory) = size(&mut random);
+        let mut needs = Needs { requests: resources(cpu, memory * MI, 1), ..Needs::default() };
+        needs.anti_affinity.required.push(term(HOSTNAME, ("app", &name)));
+        std::iter::repeat_n(pod(needs, labels(&[("app", &name)])), 3)
+    };
+    (0..count).flat_map(service).collect()
+}
+
 /// Returns one pod for each of `count` workloads, each with its own size.
 pub fn small_workloads(count: usize) -> Vec<Pod> {
     let mut random = StdRng::seed_from_u64(42);
@@ -107,6 +119,20 @@ pub fn small_workloads(count: usize) -> Vec<Pod> {
         plain(cpu, cpu * random.random_range(1..=8) * MI)
     };
     (0..count).map(workload).collect()
+}
+
+/// Returns `count` node groups, and as many workloads of 6 pods. Each workload has a size of its own.
+pub fn node_groups(count: usize, each_selects_a_group: bool) -> Problem<'static> {
+    let mut problem = Problem::default();
+    for (index, memory) in (0..count).zip(100..) {
+        let team = index.to_string();
+        let types = vec![instance_type(resources(4000, 8192 * MI, 110), 1, &[("a", "on-demand")])];
+        let selector = Vec::from_iter(each_selects_a_group.then(|| Requirement::equal("team", &team)));
+        let needs = Needs { requests: resources(1000, memory * MI, 1), selector, ..Needs::default() };
+        problem.pools.push(Pool { labels: [("team".into(), team)].into(), types, ..Pool::default() });
+        problem.pods.extend(std::iter::repeat_n(pod(needs, labels(&[])), 6));
+    }
+    problem
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -142,7 +168,11 @@ pub fn catalogue() -> Result<Vec<InstanceType>> {
         let allocatable =
             resources(millis(&kind["capacity"]["cpu"])? - 200, millis(&kind["capacity"]["memory"])? - 600 * MI, 110);
         let offered = ["zone-a", "zone-b", "zone-c"].map(|zone| (zone, "on-demand"));
-        Ok(instance_type(allocatable, micros(&kind["offerings"][0]["price"].to_string())?, &offered))
+        let name = kind["name"].as_str().context("no name")?.into();
+        Ok(InstanceType {
+            name,
+            ..instance_type(allocatable, micros(&kind["offerings"][0]["price"].to_string())?, &offered)
+        })
     };
     packing("catalogue.yaml")?["instanceTypes"].as_array().context("no instanceTypes")?.iter().map(kind).collect()
 }

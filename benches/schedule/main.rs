@@ -9,9 +9,12 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use engine::schedule::{self, InstanceType, Place, Plan, Pod, Problem};
+use anyhow::{Context, Error, Result, ensure};
+use engine::autoscale::{Expander, up};
+use engine::schedule::{self, InstanceType, Needs, Place, Plan, Pod, Problem};
 use itertools::Itertools;
+use rand::RngExt;
+use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 use self::model::{Fleet, Machine};
@@ -78,36 +81,95 @@ fn prices(title: &str, types: &[InstanceType], has_reference: bool) -> Result<()
     Ok(())
 }
 
-fn settling() -> Result<()> {
+/// Prices many small services with anti-affinity. No packing of them is cheaper than the best of the same pods without.
+fn spread_services() -> Result<()> {
+    type Size = fn(&mut StdRng) -> (i64, i64);
     println!(
-        "\n| 60% of the pods leave | pods left | to a fresh plan, median | worst | pods evicted, median |\n| --- |{}",
-        " --: |".repeat(4)
+        "\n| 660 services of 3 replicas | types | machines | ms | price | to the same pods without anti-affinity |"
     );
-    for name in cases::CASES {
-        let mut runs = Vec::new();
-        for seed in 0..9 {
-            let mut fleet = Fleet::new(cases::catalogue()?, seed);
-            fleet.add(cases::case(name)?.0);
-            fleet.remove_random_pods(0.6);
-            ensure!((0..1000).any(|_| fleet.consolidate() == 0), "{name} does not settle");
-            let pods: Vec<Pod> = fleet
-                .machines
-                .iter()
-                .flat_map(|machine| &machine.pods)
-                .map(|pod| Pod { place: Place::Wanted, ..pod.clone() })
-                .collect();
-            let count = pods.len();
-            let fresh = schedule::plan(&cases::problem(pods, fleet.types.clone())).price();
-            runs.push((100.0 * (fleet.price() as f64 / fresh as f64 - 1.0), count, fleet.evicted));
-        }
-        runs.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let above = runs[4].0;
-        let worst = runs[8].0;
-        let left = runs.iter().map(|run| run.1).sorted().nth(4).unwrap_or(0);
-        let evicted = runs.iter().map(|run| run.2).sorted().nth(4).unwrap_or(0);
-        println!("| {name} | {left} | {above:+.1}% | {worst:+.1}% | {evicted} |");
+    println!("| --- | --- |{}", " --: |".repeat(4));
+    let sizes: [(&str, Size); 4] = [
+        ("10m, 32Mi", |_| (10, 32)),
+        ("100m, 128Mi", |_| (100, 128)),
+        ("20m, 256Mi", |_| (20, 256)),
+        ("up to 200m, 512Mi", |random| (random.random_range(10..200), random.random_range(32..512))),
+    ];
+    let all = cases::catalogue()?;
+    let c_16 = all.iter().filter(|kind| kind.name == "c-16").cloned().collect_vec();
+    for ((title, size), (offered, types)) in sizes.into_iter().cartesian_product([("all", &all), ("c-16", &c_16)]) {
+        let pods = cases::spread_services(660, size);
+        let unconstrained = |pod: &Pod| {
+            let needs = Needs { requests: pod.needs.requests.clone(), ..Needs::default() };
+            Pod { needs: needs.into(), ..pod.clone() }
+        };
+        let best = schedule::plan(&cases::problem(pods.iter().map(unconstrained).collect(), types.clone())).price();
+        let (plan, seconds) = timed(&cases::problem(pods, types.clone()))?;
+        let price = plan.price() as f64;
+        println!(
+            "| {title} | {offered} | {} | {:.0} | {:.3} | {:.3} |",
+            plan.launches.len(),
+            seconds * 1e3,
+            price / 1e6,
+            price / best as f64
+        );
     }
     Ok(())
+}
+
+/// Times one scale-up of many node groups, with 6 pending pods for each group.
+fn many_groups() -> Result<()> {
+    println!("\n| groups | pods | nodes added | ms |\n| --: | --- | --: | --: |");
+    for (count, has_own_pods) in [50, 200].into_iter().cartesian_product([true, false]) {
+        let problem = cases::node_groups(count, has_own_pods);
+        let groups = vec![up::Group { max: 5, ..up::Group::default() }; count];
+        let room = up::Totals { nodes: i64::MAX, cpu: i64::MAX, memory: i64::MAX };
+        let policy = up::Policy { expanders: vec![Expander::LeastWaste], balance: None, max_at_once: 1000 };
+        let started = Instant::now();
+        let plan = up::plan(&problem, &groups, room, &policy).plan;
+        let millis = started.elapsed().as_millis();
+        ensure!(plan.unschedulable.is_empty(), "pods were left over: {:?}", plan.unschedulable.first());
+        let pods = if has_own_pods { "each select one group" } else { "fit every group" };
+        println!("| {count} | {pods} | {} | {millis} |", plan.launches.len());
+    }
+    Ok(())
+}
+
+fn settling() -> Result<()> {
+    println!(
+        "\n| 60% of the pods leave | pods left | to a fresh plan, median | worst | evictions for each pod, median | worst |"
+    );
+    println!("| --- |{}", " --: |".repeat(5));
+    let mut all: Vec<_> =
+        cases::CASES.into_iter().map(|name| Ok((name, cases::case(name)?.0))).try_collect::<_, _, Error>()?;
+    all.push(("100 sizes", cases::varied(100)));
+    for (name, pods) in all {
+        let mut counts = Vec::new();
+        let mut above = Vec::new();
+        let mut evictions = Vec::new();
+        for seed in 0..9 {
+            let mut fleet = Fleet::new(cases::catalogue()?, seed);
+            fleet.add(pods.clone());
+            fleet.remove_random_pods(0.6);
+            ensure!((0..1000).any(|_| fleet.consolidate() == 0), "{name} does not settle");
+            let left = fleet.machines.iter().flat_map(|machine| &machine.pods).cloned().collect_vec();
+            counts.push(left.len() as f64);
+            evictions.push(fleet.evicted as f64 / left.len() as f64);
+            let fresh = schedule::plan(&cases::problem(left.iter().map(wanted).collect(), fleet.types.clone())).price();
+            above.push(100.0 * (fleet.price() as f64 / fresh as f64 - 1.0));
+        }
+        for figures in [&mut counts, &mut above, &mut evictions] {
+            figures.sort_by(f64::total_cmp);
+        }
+        println!(
+            "| {name} | {} | {:+.1}% | {:+.1}% | {:.2} | {:.2} |",
+            counts[4], above[4], above[8], evictions[4], evictions[8]
+        );
+    }
+    Ok(())
+}
+
+fn wanted(pod: &Pod) -> Pod {
+    Pod { place: Place::Wanted, ..pod.clone() }
 }
 
 /// Times one choice of consolidations in a large fleet. Each node has 30 pods from 3,000 workloads, and the cheapest
@@ -130,7 +192,7 @@ fn large_fleets() -> Result<()> {
                 .iter()
                 .position(|kind| kind.allocatable.exceeded_by(&used).is_none())
                 .context("no type is large enough")?;
-            fleet.machines.push(Machine { kind, pods });
+            fleet.machines.push(Machine::new(kind, pods));
         }
         let problem = fleet.problem();
         let runs = [(); 3].map(|()| {
@@ -151,6 +213,8 @@ fn main() -> Result<()> {
         println!("| {count} | {} | {:.0} | {:.0} |", plan.launches.len(), seconds * 1e3, count as f64 / seconds);
     }
     prices("21 made-up types", &cases::catalogue()?, true)?;
+    spread_services()?;
+    many_groups()?;
     settling()?;
     large_fleets()?;
     match std::env::var_os("MACHINIST_UPSTREAM").map(PathBuf::from) {

@@ -1,11 +1,14 @@
-//! A fleet whose pods are placed as kube-scheduler would: in any order, each on the emptiest node that it fits.
+//! A fleet whose new pods are placed as kube-scheduler would: in any order, each on the emptiest node that it fits. A
+//! pod that is moved lands where it is steered to.
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank nodes")]
 
-use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, DisruptionReason, MinSavings};
+use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, DisruptionReason, MinSavings, Situation};
 use engine::rollout::Portion;
 use engine::schedule::selection::Labels;
-use engine::schedule::{self, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Simulator};
+use engine::schedule::{
+    self, Destination, InstanceType, Launch, Node, Place, Pod, Problem, Readiness, Resources, Simulator,
+};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -16,6 +19,15 @@ const MIN_SAVINGS: MinSavings = MinSavings { minimum: 20_000, per_pod: 500 };
 pub struct Machine {
     pub kind: usize,
     pub pods: Vec<Pod>,
+    /// See the fields of the same names in [`Candidate`].
+    was_going: bool,
+    has_moved_pods: bool,
+}
+
+impl Machine {
+    pub fn new(kind: usize, pods: Vec<Pod>) -> Self {
+        Self { kind, pods, was_going: false, has_moved_pods: false }
+    }
 }
 
 pub struct Fleet {
@@ -74,10 +86,8 @@ impl Fleet {
         let pending = self.spread(pods);
         let problem = super::cases::problem(pending, self.types.clone());
         for Launch { instance_type, pods, .. } in schedule::plan(&problem).launches {
-            self.machines.push(Machine {
-                kind: instance_type,
-                pods: pods.iter().map(|&pod| problem.pods[pod].clone()).collect(),
-            });
+            self.machines
+                .push(Machine::new(instance_type, pods.iter().map(|&pod| problem.pods[pod].clone()).collect()));
         }
     }
 
@@ -85,6 +95,7 @@ impl Fleet {
     pub fn remove_random_pods(&mut self, share: f64) {
         for machine in &mut self.machines {
             machine.pods.retain(|_| !self.random.random_bool(share));
+            machine.has_moved_pods = false;
         }
     }
 
@@ -107,38 +118,45 @@ impl Fleet {
 
     pub fn choose(&self, problem: &Problem) -> Choice {
         let candidate = |(node, machine): (usize, &Machine)| Candidate {
-            node,
-            pool: 0,
-            price: self.types[machine.kind].offerings[0].price,
-            reason: DisruptionReason::Underutilized,
+            was_going: machine.was_going,
+            has_moved_pods: machine.has_moved_pods,
+            ..Candidate::new(node, self.types[machine.kind].offerings[0].price, DisruptionReason::Underutilized)
         };
         let candidates: Vec<_> = self.machines.iter().enumerate().map(candidate).collect();
-        disrupt::choose(
-            &mut Simulator::new(problem),
-            &candidates,
-            Allowance { pools: vec![self.budget()], fleet: usize::MAX },
-            MIN_SAVINGS,
-        )
+        let situation = Situation {
+            allowance: Allowance { pools: vec![self.budget()], fleet: usize::MAX },
+            min_savings: MIN_SAVINGS,
+            replacements: &[],
+            is_consolidating: false,
+        };
+        disrupt::choose(&mut Simulator::new(problem), &candidates, situation)
     }
 
     /// Carries out the commands of one consolidation reconcile, and returns how many nodes were removed.
     pub fn consolidate(&mut self) -> usize {
         let problem = self.problem();
-        let commands = self.choose(&problem).commands;
+        let Choice { commands, going_later, .. } = self.choose(&problem);
+        for (node, machine) in self.machines.iter_mut().enumerate() {
+            machine.was_going = going_later.contains(&node);
+        }
+        for plan in commands.iter().map(|command| &command.plan) {
+            let first_launch = self.machines.len();
+            self.machines.extend(plan.launches.iter().map(|launch| Machine::new(launch.instance_type, Vec::new())));
+            for &(pod, destination) in &plan.placements {
+                let machine = match destination {
+                    Destination::Node(node) => &mut self.machines[node],
+                    Destination::Launch(launch) => &mut self.machines[first_launch + launch],
+                };
+                machine.pods.push(problem.pods[pod].clone());
+                machine.has_moved_pods = true;
+                self.evicted += 1;
+            }
+        }
         let mut going: Vec<usize> = commands.iter().flat_map(|each| each.candidates.clone()).collect();
         going.sort_unstable();
-        let evicted: Vec<Pod> = going.iter().rev().flat_map(|&node| self.machines.remove(node).pods).collect();
-        self.evicted += evicted.len();
-        // The replacements are reserved, and get the pods that fit nowhere else.
-        let mut pending = self.spread(evicted);
-        for launch in commands.iter().flat_map(|each| &each.launches) {
-            let take = |&planned: &usize| {
-                Some(pending.swap_remove(pending.iter().position(|pod| pod.needs == problem.pods[planned].needs)?))
-            };
-            self.machines
-                .push(Machine { kind: launch.instance_type, pods: launch.pods.iter().filter_map(take).collect() });
+        for &node in going.iter().rev() {
+            self.machines.remove(node);
         }
-        self.add(pending);
         going.len()
     }
 }

@@ -133,12 +133,13 @@
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
+# To know where an evicted or pending pod has room.
+- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
 {{- $provisions := include "machinist.apis" . | fromJsonArray | has "provisioner" }}
 {{- if or $provisions (has "autoscaler" .Values.controllers) }}
-# To plan for pending pods, and tell them why they get no machine.
-- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+# To tell pending pods why they get no machine.
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 {{- if $provisions }}

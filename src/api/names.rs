@@ -61,6 +61,9 @@ pub const BLUEPRINT: &str = "machinist/blueprint";
 /// The MachineHealthCheck that last found the machine unhealthy.
 pub const UNHEALTHY_BY: &str = "machinist/unhealthy-by";
 
+/// On a node group's Node: when the drain began that comes before its machine's deletion.
+pub const DRAINING_SINCE: &str = "machinist/draining-since";
+
 // Annotations and taints of a Provisioner's Machines.
 pub const LAUNCH: &str = "machinist/launch";
 pub const CHOSEN_LABELS: &str = "machinist/chosen-labels";
@@ -72,6 +75,8 @@ pub const PLANNED_PODS: &str = "machinist/planned-pods";
 pub const RESERVED: &str = "machinist/reserved";
 pub const COMMAND: &str = "machinist/move";
 pub const REPLACES: &str = "machinist/replaces";
+/// The soft taint that steers evicted pods' successors away from a Node.
+pub const STEERING: &str = "machinist/steering";
 /// The taint that a kubelet registers with, until its Node has all of its labels.
 pub const UNREGISTERED: &str = "machinist/unregistered";
 /// This and [`NODE_NAME`] hold what the driver said of the VM, since a backup restores annotations but no status.
@@ -83,6 +88,8 @@ pub const NEXT_ORDINAL: &str = "machinist/next-ordinal";
 pub const SCALING_HISTORY: &str = "machinist/autoscaling";
 pub const ROLLOUT_AFTER: &str = "machinist/rollout-after";
 pub const OBSERVED: &str = "machinist/observed";
+/// What the pool has learned from machines that kube-scheduler would not use.
+pub const LESSONS: &str = "machinist/learned";
 /// The Machines to delete, separated by commas. The list is written together with the lower replica count.
 pub const DISMISSED: &str = "machinist/dismissed";
 /// On a deployment: which of the Machines that the user has annotated `cluster.x-k8s.io/delete-machine` this scale-down

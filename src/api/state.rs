@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use engine::autoscale::ScalingHistory;
 use engine::disrupt::DisruptionReason;
+use engine::lessons::Lessons;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -137,6 +138,7 @@ pub struct PoolState {
     /// The `rolloutAfter` that a set was made for.
     pub rollout_after: Option<Timestamp>,
     pub observed: Option<ObservedAllocatable>,
+    pub lessons: Option<Box<Lessons>>,
     pub unreadable: Vec<Unreadable>,
 }
 
@@ -148,6 +150,7 @@ impl State for PoolState {
             scaling_history: parser.json(names::SCALING_HISTORY),
             rollout_after: parser.text(names::ROLLOUT_AFTER),
             observed: parser.json(names::OBSERVED),
+            lessons: parser.json(names::LESSONS),
             unreadable: parser.unreadable,
         }
     }
@@ -172,6 +175,8 @@ pub struct VerifiedVm {
 #[strum(serialize_all = "kebab-case")]
 pub enum DeletedBy {
     Manager,
+    /// The manager deleted the machine to replace it in a rollout, so its drain waits for room.
+    Rollout,
     /// The manager deleted the machine because someone deleted its Node.
     NodeDeletion,
 }
@@ -182,11 +187,8 @@ pub enum Reservation {
     /// The Node is reserved until those pods have come, or for a short time.
     #[strum(serialize = "true")]
     ForPlannedPods,
-    /// The Node is a replacement, and is reserved until its command has ended.
-    #[strum(serialize = "held")]
-    ForCommand,
-    /// The pods could not be given the toleration.
-    #[strum(serialize = "false")]
+    /// The pods could not be given the toleration. Format 1 has `held` on a replacement, which needs no reservation.
+    #[strum(to_string = "false", serialize = "held")]
     Refused,
 }
 
@@ -240,6 +242,7 @@ pub struct Command {
     pub max_price: Option<u64>,
     /// How many replacements were created, once all have been.
     pub replacements: Option<usize>,
+    /// The pods are being evicted. The machines are deleted once they have none left.
     pub draining: bool,
 }
 
@@ -248,10 +251,6 @@ pub struct Command {
 pub struct Replacement {
     /// The id of the [`Command`].
     pub id: String,
-    /// How many pods the machine has room for, by the name of their [seat](engine::seats).
-    pub seats: BTreeMap<String, usize>,
-    /// Whether the command's drain has begun, so that pods may be given the machine's room.
-    pub open: bool,
 }
 
 /// What a Provisioner's Nodes really had allocatable.
@@ -261,6 +260,9 @@ pub struct ObservedAllocatable {
     pub setup: String,
     /// The allocatable resources of each instance type.
     pub allocatable: BTreeMap<String, Quantities>,
+    /// What the static pods of one Node ask for.
+    #[serde(default, rename = "staticPods", skip_serializing_if = "Quantities::is_empty")]
+    pub static_pods: Quantities,
 }
 
 #[cfg(test)]
@@ -295,6 +297,8 @@ mod tests {
         let command = r#"{"id":"1","reason":"drift","machines":["a"],"since":"2026-01-01T00:00:00Z","mostMicros":5,"replacements":null,"draining":false}"#;
         assert_eq!(serde_json::to_string(&read(names::COMMAND, command).command).unwrap(), command);
         assert_eq!(read(DELETED_BY, "node-deletion").deleted_by, Some(DeletedBy::NodeDeletion));
-        assert_eq!(read(names::RESERVED, "held").reservation, Some(Reservation::ForCommand));
+        assert_eq!(read(names::RESERVED, "held").reservation, Some(Reservation::Refused));
+        let replacement = read(names::REPLACES, r#"{"id":"1","seats":{"web":2},"open":true}"#).replacement;
+        assert_eq!(replacement.unwrap().id, "1");
     }
 }

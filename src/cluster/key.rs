@@ -81,6 +81,8 @@ impl Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Lookup {
     InNamespace(Shared<str>),
+    /// The object with this uid.
+    Uid(Arc<str>),
     /// The objects whose controller has this uid.
     OwnedBy(Arc<str>),
     OwnerlessIn(Shared<str>),

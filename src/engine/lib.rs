@@ -12,6 +12,7 @@ pub mod extension;
 pub mod heal;
 pub mod health_check;
 pub mod keep;
+pub mod lessons;
 pub mod lifecycle;
 #[cfg(test)]
 mod model;
@@ -22,7 +23,6 @@ mod removal_properties;
 pub mod reservation;
 pub mod rollout;
 pub mod schedule;
-pub mod seats;
 pub mod time;
 pub mod unavailable_offerings;
 pub mod worker_pool;

@@ -74,6 +74,7 @@ pub enum Reason {
     Lingering,
     PodToleratesCordon,
     VolumeAttached,
+    WaitingForRoom,
 
     // Why a pool has no node for a pod.
     Pending,

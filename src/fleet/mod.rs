@@ -5,11 +5,13 @@
 
 mod context;
 pub mod deployment;
+pub mod emptying;
 pub mod health;
 pub mod machine;
 pub mod numbering;
 mod object;
 mod occupancy;
+pub mod pacer;
 pub mod pool;
 mod served_api;
 pub mod snapshot;

@@ -109,7 +109,7 @@ impl ServedApi {
     }
 
     /// Calls `subscriber` with the target cluster, and from then on with each workload cluster that is connected to.
-    pub fn subscribe_to_clusters(&self, subscriber: impl Fn(&Target) + Send + Sync + 'static) {
+    pub fn subscribe_to_clusters(&self, subscriber: impl Fn(&Arc<Target>) + Send + Sync + 'static) {
         if let Some(target) = &self.context.target {
             subscriber(target);
         }

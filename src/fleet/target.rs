@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use engine::keep;
 use engine::lifecycle::{NodeView, Trouble};
+use engine::schedule::Resources;
 use machinist::cluster::kinds::{Attachment, Budget, Node, Pod, Volume};
 use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, SharedRead, patch};
+use tokio::sync::OnceCell;
 
 use super::machine::ObservedMachine;
+use super::pacer::Pacer;
+use super::snapshot::Inputs;
 
 pub struct Target {
     pub cluster: Cluster,
@@ -16,6 +20,8 @@ pub struct Target {
     pub budgets: Arc<Cache<Budget>>,
     pub attachments: Arc<Cache<Attachment>>,
     pub volumes: Arc<Cache<Volume>>,
+    pub pacer: Pacer,
+    inputs: OnceCell<Arc<Inputs>>,
     volume_listing: SharedRead<()>,
 }
 
@@ -28,8 +34,26 @@ impl Target {
             Cache::start(&cluster, &[]),
             Cache::start(&cluster, &[]),
         )?;
-        let volume_listing = SharedRead::default();
-        Ok(Arc::new(Self { cluster, nodes, pods, budgets, attachments, volumes, volume_listing }))
+        Ok(Arc::new(Self {
+            cluster,
+            nodes,
+            pods,
+            budgets,
+            attachments,
+            volumes,
+            pacer: Pacer::default(),
+            inputs: OnceCell::new(),
+            volume_listing: SharedRead::default(),
+        }))
+    }
+
+    /// The first call starts their watches. A manager without pools needs them only to roll nodes that have pods.
+    pub async fn inputs(&self) -> Result<&Arc<Inputs>, Error> {
+        self.inputs.get_or_try_init(|| Box::pin(Inputs::start(self))).await
+    }
+
+    pub fn started_inputs(&self) -> Option<&Arc<Inputs>> {
+        self.inputs.get()
     }
 
     pub fn pods_on(&self, node: &Node) -> Vec<Arc<Pod>> {
@@ -44,6 +68,20 @@ impl Target {
     /// Returns the pods that would need another node if this one went.
     pub fn workload_of(&self, node: &Node) -> Vec<Arc<Pod>> {
         self.pods_on(node).into_iter().filter(|pod| pod.is_workload()).collect()
+    }
+
+    /// Returns what the Node's static pods ask for.
+    pub fn static_requests(&self, node: &Node) -> Resources {
+        self.requests_on(node, Pod::is_static)
+    }
+
+    /// Returns what those of the Node's pods ask for that `count`.
+    pub fn requests_on(&self, node: &Node, counts: impl Fn(&Pod) -> bool) -> Resources {
+        let mut total = Resources::default();
+        for pod in self.pods_on(node).iter().filter(|pod| !pod.is_finished() && counts(pod)) {
+            total.add(&pod.needs.requests);
+        }
+        total
     }
 
     pub fn budgets_of(&self, pod: &Pod) -> Vec<Arc<Budget>> {

@@ -1,7 +1,7 @@
 //! The reconcile loops, each written once against the model in `fleet`.
 //!
 //! A reconcile observes the caches, has the engine decide, and applies the decision. No loop imports another: they
-//! meet only in the objects that they write.
+//! meet in the objects that they write, and in the little that `fleet` holds in memory.
 
 pub mod classes;
 pub mod extensions;
@@ -9,6 +9,7 @@ pub mod health;
 pub mod machine;
 pub mod orphans;
 pub mod other_controller;
+pub mod pacing;
 pub mod pool_status;
 pub mod rollout;
 pub mod scale_down;

@@ -17,6 +17,7 @@ use crate::loops::health::HealthLoop;
 use crate::loops::machine::MachineLoop;
 use crate::loops::orphans::OrphanLoop;
 use crate::loops::other_controller::OtherControllerLoop;
+use crate::loops::pacing::PacingLoop;
 use crate::loops::pool_status::{NodeGroupStatusLoop, ProvisionerStatusLoop};
 use crate::loops::rollout::RolloutLoop;
 use crate::loops::scale_down::groups::GroupScaleDown;
@@ -100,6 +101,7 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         }
     }
     if !fleet.apis.is_empty() {
+        loops.push(PacingLoop::new(fleet));
         loops.push(FinalizerLoop::new(fleet));
         loops.push(PublishLoop::new(context));
         if !context.settings.orphans.period.is_zero() {

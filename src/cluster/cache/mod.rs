@@ -110,6 +110,17 @@ impl<T: Cached> Cache<T> {
         Ok(Arc::new(Self { untyped, cast: Arc::new(downcast) }))
     }
 
+    /// Watches all namespaces. If that is forbidden, it warns, and the cache stays empty.
+    pub async fn start_if_allowed(cluster: &Cluster) -> Result<Arc<Self>, Error> {
+        match Self::start(cluster, &[]).await {
+            Err(error) if error.is_forbidden() => {
+                tracing::warn!("{error}; pods are planned for without these objects, until a restart with that right");
+                Self::start(&Cluster::offline(), &[]).await
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Holds the object as if it were stored, whatever the watch says later. Only a preview does that.
     pub fn assume(&self, wire: T::Wire) {
         let mut id = Identity { version: Identity::ASSUMED, ..Identity::of(wire.meta()) };

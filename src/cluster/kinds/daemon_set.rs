@@ -10,6 +10,7 @@ pub struct DaemonSet {
     /// The scheduling needs of the pod template, or `None` if they cannot be read or the DaemonSet is being deleted.
     pub needs: Option<Needs>,
     pub labels: Shared<Labels>,
+    pub generation: Option<i64>,
 }
 
 impl Cached for DaemonSet {
@@ -23,7 +24,7 @@ impl Cached for DaemonSet {
         } else {
             template.spec.and_then(|spec| needs::read(&id.key.namespace, &labels, &spec, None).into_complete())
         };
-        Self { id, needs, labels: Shared::new(labels) }
+        Self { id, needs, labels: Shared::new(labels), generation: set.metadata.generation }
     }
 
     fn id(&self) -> &Identity {

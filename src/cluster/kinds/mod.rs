@@ -14,6 +14,7 @@ mod pod;
 mod secret;
 mod storage;
 mod volume;
+mod workload;
 
 pub use budget::Budget;
 pub use config_map::ConfigMap;
@@ -21,7 +22,8 @@ pub use daemon_set::DaemonSet;
 pub use extensions::Description;
 pub use namespace::{Namespace, is_namespace_deleted, namespace};
 pub use node::Node;
-pub use pod::{Pod, Verdict};
+pub use pod::{Pod, PodClaim, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
-pub use storage::{AttachLimits, Claim, StorageClass, Volume};
+pub use storage::{AttachLimits, Claim, CsiDriver, StorageCapacity, StorageClass, Volume};
 pub use volume::{Attachment, volume_names};
+pub use workload::{PodTemplate, ReplicaSet, StatefulSet};

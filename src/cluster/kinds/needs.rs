@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
+use super::workload::ContainerRequests;
 use crate::api::Quantity;
 use crate::api::labels::{self, Labels};
 use crate::api::names::RESERVED;
@@ -64,36 +65,52 @@ fn is_sidecar(container: &core::Container) -> bool {
     container.restart_policy.as_deref() == Some("Always")
 }
 
+/// Returns what kube-scheduler counts for one of a pod's containers.
+fn requests_of(container: &core::Container, status: Option<&core::PodStatus>) -> Resources {
+    let given = container.resources.iter().flat_map(|given| [&given.limits, &given.requests]);
+    // A limit stands in for a missing request, which matters in a template.
+    let lists = given.map(|list| amounts(list.as_ref())).collect_vec();
+    let mut wanted: Resources = lists.iter().flat_map(Resources::iter).collect();
+
+    let Some(status) = status else { return wanted };
+    let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let Some(own) = statuses.find(|own| own.name == container.name) else { return wanted };
+    let Some(actual) = &own.resources else { return wanted };
+    // A container that is being resized holds the largest of what it wants, is allocated and has. A resize that the
+    // kubelet has refused for good holds nothing.
+    let is_refusal = |condition: &core::PodCondition| {
+        condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible")
+    };
+    if status.conditions.iter().flatten().any(is_refusal) {
+        wanted = Resources::default();
+    }
+    wanted.raise_to(&amounts(actual.requests.as_ref()));
+    wanted.raise_to(&amounts(own.allocated_resources.as_ref()));
+    wanted
+}
+
+/// Returns the requests of the containers that run for as long as the pod does.
+pub fn container_requests(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> ContainerRequests {
+    long_running(spec).map(|container| (container.name.clone(), requests_of(container, status))).collect()
+}
+
+fn long_running(spec: &core::PodSpec) -> impl Iterator<Item = &core::Container> {
+    spec.containers.iter().chain(spec.init_containers.iter().flatten().filter(|each| is_sidecar(each)))
+}
+
 fn requests(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> Resources {
-    let statuses = || {
-        status
-            .into_iter()
-            .flat_map(|status| status.container_statuses.iter().chain(&status.init_container_statuses))
-            .flatten()
-    };
-    let requests_of = |container: &core::Container| {
-        let given = container.resources.iter().flat_map(|given| [&given.limits, &given.requests]);
-        // A limit stands in for a missing request, which matters in a template.
-        let lists = given.map(|list| amounts(list.as_ref())).collect_vec();
-        let mut wanted: Resources = lists.iter().flat_map(Resources::iter).collect();
-        // While a container is being resized, it holds the larger of the desired and the actual requests.
-        let actual =
-            statuses().find(|status| status.name == container.name).and_then(|status| status.resources.as_ref());
-        wanted.raise_to(&amounts(actual.and_then(|actual| actual.requests.as_ref())));
-        wanted
-    };
     let mut total = Resources::default();
     let mut peak = Resources::default();
     for container in spec.init_containers.iter().flatten() {
         let mut while_running = total.clone();
-        while_running.add(&requests_of(container));
+        while_running.add(&requests_of(container, status));
         peak.raise_to(&while_running);
         if is_sidecar(container) {
             total = while_running;
         }
     }
     for container in &spec.containers {
-        total.add(&requests_of(container));
+        total.add(&requests_of(container, status));
     }
     total.raise_to(&peak);
     let pod_level = amounts(spec.resources.as_ref().and_then(|pod| pod.requests.as_ref()));
@@ -106,8 +123,6 @@ fn requests(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> Resources
 }
 
 fn ports(spec: &core::PodSpec) -> Vec<HostPort> {
-    let long_running =
-        spec.containers.iter().chain(spec.init_containers.iter().flatten().filter(|each| is_sidecar(each)));
     let port = |port: &core::ContainerPort| {
         Some(HostPort {
             port: port
@@ -118,7 +133,21 @@ fn ports(spec: &core::PodSpec) -> Vec<HostPort> {
             protocol: port.protocol.clone().unwrap_or("TCP".into()),
         })
     };
-    long_running.flat_map(|container| container.ports.iter().flatten()).filter_map(port).collect()
+    let ports = long_running(spec).flat_map(|container| container.ports.iter().flatten()).filter_map(port);
+    ports.chain(spec.volumes.iter().flatten().filter_map(exclusive_disk)).collect()
+}
+
+/// Returns a disk that the pod writes to directly, without a claim. Like a host port, it serves one pod of a node.
+fn exclusive_disk(volume: &core::Volume) -> Option<HostPort> {
+    let iscsi = volume.iscsi.iter().map(|disk| ("iSCSI", disk.iqn.clone(), disk.read_only));
+    let rbd = volume
+        .rbd
+        .iter()
+        .map(|disk| ("RBD", format!("{:?} {:?} {}", disk.monitors, disk.pool, disk.image), disk.read_only));
+    let gce = volume.gce_persistent_disk.iter().map(|disk| ("GCE", disk.pd_name.clone(), disk.read_only));
+    let ebs = volume.aws_elastic_block_store.iter().map(|disk| ("EBS", disk.volume_id.clone(), None));
+    let (kind, name, _) = iscsi.chain(rbd).chain(gce).chain(ebs).find(|(.., read_only)| *read_only != Some(true))?;
+    Some(HostPort { address: Some(name), protocol: kind.into(), port: 0 })
 }
 
 fn read_constraints(needs: &mut Needs, labels: &Labels, spec: &core::PodSpec) -> Result<(), String> {
@@ -191,7 +220,7 @@ pub fn node_terms(selector: Option<&core::NodeSelector>) -> Result<Vec<Term>, St
     if terms.is_empty() { Err("a node affinity whose terms are all empty matches no node".into()) } else { Ok(terms) }
 }
 
-fn label_term(selector: Option<&LabelSelector>) -> Result<Option<Term>, String> {
+pub fn label_term(selector: Option<&LabelSelector>) -> Result<Option<Term>, String> {
     let Some(LabelSelector { match_labels, match_expressions }) = selector else { return Ok(None) };
     let labels = match_labels.iter().flatten().map(|(key, value)| Ok(Requirement::equal(key, value)));
     let expressions =
@@ -264,6 +293,9 @@ mod tests {
         }
         let shrinking = parse(&json!({"containers": [cpu("1")]}), &json!({"containerStatuses": [cpu("2")]}));
         assert_eq!(shrinking.needs.requests.to_string(), "cpu=2, pods=1");
+        let conditions = json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+        let refused = json!({"containerStatuses": [cpu("2")], "conditions": conditions});
+        assert_eq!(parse(&json!({"containers": [cpu("9")]}), &refused).needs.requests.to_string(), "cpu=2, pods=1");
     }
 
     #[test]

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use engine::autoscale::pods::{Mobility, Owner};
 use engine::keep::{Controller, EvictionPreference, Phase};
+use engine::lifecycle::node::Taint;
 use engine::schedule::{Needs, Shared};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -10,6 +11,7 @@ use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use super::needs;
+use super::workload::ContainerRequests;
 use crate::api::GoDuration;
 use crate::api::autoscaler::names as autoscaler;
 use crate::api::cluster_api::names::DRAIN;
@@ -40,13 +42,15 @@ pub struct Pod {
     /// When the pod's grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
     pub claims: Box<[PodClaim]>,
+    /// What each container asks for now, if the pod has been resized in place.
+    pub resized: Option<Shared<ContainerRequests>>,
 }
 
 #[derive(Debug)]
 pub struct PodClaim {
     pub name: String,
     /// Whether the claim is for an ephemeral volume, and so is deleted with the pod.
-    ephemeral: bool,
+    pub ephemeral: bool,
 }
 
 #[derive(Debug)]
@@ -56,6 +60,10 @@ pub struct Pending {
     pub reservations: Vec<String>,
     /// How old the pod must be before a node group scales up for it.
     pub scale_up_delay: Duration,
+    /// kube-scheduler's words for why the pod has no node.
+    pub message: Shared<String>,
+    /// When kube-scheduler last changed those words. It writes nothing after a try that ends as the last one did.
+    pub refused_at: Option<Timestamp>,
 }
 
 /// What kube-scheduler has decided about a pod that has no node.
@@ -123,6 +131,15 @@ impl Pod {
         self.verdict() == Some(&Verdict::Unschedulable) && !self.belongs_to_node()
     }
 
+    /// Whether kube-scheduler has yet to try the pod.
+    pub fn is_untried(&self) -> bool {
+        self.verdict() == Some(&Verdict::None) && !self.belongs_to_node()
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.needs.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
     pub async fn evict(&self, cluster: &Cluster) -> Result<(), Error> {
         let Identity { key, uid, .. } = &self.id;
         let eviction = json!({
@@ -166,6 +183,14 @@ impl Cached for Pod {
             _ => Phase::Running,
         };
         let finished = phase == Phase::Finished;
+        let writes_to = |subresource: &'static str| {
+            metadata
+                .managed_fields
+                .iter()
+                .flatten()
+                .filter(move |write| write.subresource.as_deref() == Some(subresource))
+        };
+        let resized = writes_to("resize").next().map(|_| Shared::new(needs::container_requests(&spec, Some(&status))));
         let pending = if spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished {
             let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
             Some(Box::new(Pending {
@@ -175,6 +200,10 @@ impl Cached for Pod {
                     .get(autoscaler::SCALE_UP_DELAY)
                     .and_then(|text| GoDuration::above_zero(text.trim()).ok())
                     .unwrap_or_default(),
+                message: Shared::new(
+                    scheduled(&status).and_then(|condition| condition.message.clone()).unwrap_or_default(),
+                ),
+                refused_at: writes_to("status").filter_map(|write| Some(write.time.as_ref()?.0)).max(),
             }))
         } else {
             None
@@ -211,6 +240,7 @@ impl Cached for Pod {
             phase,
             ends_at: metadata.deletion_timestamp.map(|time| time.0),
             claims: spec.volumes.into_iter().flatten().filter_map(claim).collect(),
+            resized,
             id,
         }
     }
@@ -277,9 +307,12 @@ fn mobility(controller: Option<&str>, is_static: bool, annotations: &Labels, spe
     }
 }
 
+fn scheduled(status: &core::PodStatus) -> Option<&core::PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled")
+}
+
 fn verdict(spec: &core::PodSpec, status: &core::PodStatus) -> Verdict {
-    let scheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
-    match (status.nominated_node_name.as_deref(), scheduled) {
+    match (status.nominated_node_name.as_deref(), scheduled(status)) {
         (Some(node), _) if !node.is_empty() => Verdict::Nominated(node.into()),
         (_, Some(condition)) if condition.reason.as_deref() == Some("Unschedulable") => Verdict::Unschedulable,
         (_, None) if spec.scheduler_name.as_deref() == Some("default-scheduler") => Verdict::None,

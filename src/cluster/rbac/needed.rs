@@ -76,6 +76,20 @@ pub const SCHEDULING: [Rule; 7] = [
     Rule::new("storage.k8s.io", "csinodes", "list watch"),
 ];
 
+/// The permissions in the target cluster that make drains and plans exact. Without one, the manager takes that kind to
+/// have no objects.
+pub const PLACEMENT: [Rule; 9] = [
+    Rule::new("", "namespaces", "list watch"),
+    Rule::new("", "persistentvolumeclaims", "list watch"),
+    Rule::new("apps", "daemonsets", "list watch"),
+    Rule::new("apps", "replicasets", "list watch"),
+    Rule::new("apps", "statefulsets", "list watch"),
+    Rule::new("storage.k8s.io", "storageclasses", "list watch"),
+    Rule::new("storage.k8s.io", "csinodes", "list watch"),
+    Rule::new("storage.k8s.io", "csidrivers", "list watch"),
+    Rule::new("storage.k8s.io", "csistoragecapacities", "list watch"),
+];
+
 /// Returns the permissions that the autoscaler needs in the target cluster. It writes no pod.
 pub fn autoscaler(status: &Key) -> Vec<Rule<'_>> {
     let maps = |verbs| Rule::new("", "configmaps", verbs).within(Some(&status.namespace));

@@ -1,6 +1,7 @@
 //! Scale-down: decides which nodes are unneeded, and which of them are removed now.
 //!
-//! A node is tainted first. A later plan removes it, if that plan has read the node again and still finds it unneeded.
+//! A node is tainted first. A later plan has it drained, if that plan has read the node again and still finds it
+//! unneeded. Once it is empty it is read once more, and removed.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 
 use super::Rules;
 use super::up::Totals;
-use crate::schedule::{Evacuation, Problem, Refusal, Resources, Simulator};
+use crate::schedule::{Evacuation, Placement, Problem, Refusal, Resources, Simulator};
 use crate::time::after;
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,10 @@ pub struct Candidate<'a> {
     pub budgets: Vec<usize>,
     pub unneeded_since: Option<Timestamp>,
     pub mark: Mark,
+    /// The node has pods that are evicted before its machine is deleted.
+    pub needs_drain: bool,
+    /// That drain has begun. It is not interrupted by a wait, or by a PodDisruptionBudget that it has used up itself.
+    pub is_draining: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +88,7 @@ pub enum Verdict {
     Stays(Stay),
     Waits(Wait),
     Taint,
+    Drain,
     Remove { is_empty: bool },
 }
 
@@ -92,23 +98,29 @@ impl Verdict {
     }
 }
 
-/// Returns the verdict on each candidate. The pods of all unneeded nodes fit on the other nodes at the same time.
+/// Returns the verdict on each candidate. The pods of all unneeded nodes fit on the other nodes at the same time,
+/// without the nodes that are `going_later` for another reason.
 pub fn plan(
     problem: &Problem,
     candidates: &[Candidate],
     groups: &[Group],
+    going_later: &[usize],
     mut limits: Limits,
     now: Timestamp,
 ) -> Vec<Verdict> {
     // Nodes that were already unneeded go first, so that they stay unneeded. Otherwise no wait would ever end.
     let order = (0..candidates.len()).sorted_by_key(|&index| {
-        let Candidate { mark, unneeded_since, utilisation, .. } = candidates[index];
-        (mark, utilisation > 0, unneeded_since.unwrap_or(now), utilisation)
+        let Candidate { is_draining, mark, unneeded_since, utilisation, .. } = candidates[index];
+        (!is_draining, mark, utilisation > 0, unneeded_since.unwrap_or(now), utilisation)
     });
     let surge = groups.iter().flat_map(|group| group.surge.iter().copied());
     let avoided = surge.chain(order.clone().map(|index| candidates[index].node)).unique().collect_vec();
     let mut simulator = Simulator::avoiding(problem, &avoided);
-    let have_room = groups.iter().map(|group| group.surge.iter().all(|&node| vacate(&mut simulator, node).is_ok()));
+    for &node in going_later {
+        simulator.set_aside(node);
+    }
+    let mut vacate_surge = |node| vacate(&mut simulator, Evacuation { is_forced: true, ..unsteered(&[node]) }).is_ok();
+    let have_room = groups.iter().map(|group| group.surge.iter().copied().all(&mut vacate_surge));
     let have_room = have_room.collect_vec();
     // A rollout takes its surge whether or not those pods have another place, so no other group may count on it.
     for &node in groups.iter().flat_map(|group| &group.surge) {
@@ -123,10 +135,13 @@ pub fn plan(
         if !have_room[candidate.group] || group.surge.contains(&candidate.node) {
             continue;
         }
-        let exhausted = candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0);
-        verdicts[index] = match exhausted
-            .map_or_else(|| vacate(&mut simulator, candidate.node), |&budget| Err(Stay::Budget(budget)))
-        {
+        let node = [candidate.node];
+        let outcome = match candidate.budgets.iter().find(|&&budget| limits.budgets[budget] == 0) {
+            _ if candidate.is_draining => vacate(&mut simulator, Evacuation::of(&node)),
+            Some(&budget) => Err(Stay::Budget(budget)),
+            None => vacate(&mut simulator, unsteered(&node)),
+        };
+        verdicts[index] = match outcome {
             Ok(is_empty) => limits.admit(candidate, group, is_empty, now),
             Err(stay) => Verdict::Stays(stay),
         };
@@ -134,14 +149,19 @@ pub fn plan(
     verdicts
 }
 
-/// Moves the node's pods elsewhere in the simulation, and returns whether it had none.
-fn vacate(simulator: &mut Simulator, node: usize) -> Result<bool, Stay> {
+fn unsteered(nodes: &[usize]) -> Evacuation<'_> {
+    Evacuation { placement: Placement::Unsteered, ..Evacuation::of(nodes) }
+}
+
+/// Moves one node's pods elsewhere in the simulation, and returns whether it had none.
+fn vacate(simulator: &mut Simulator, evacuation: Evacuation) -> Result<bool, Stay> {
+    let node = evacuation.nodes[0];
     if simulator.is_needed(node) {
         return Err(Stay::Needed);
     }
-    match simulator.settle(&Evacuation { nodes: &[node], max_price: u64::MAX, tries_several_orders: true }) {
-        Ok(_) => Ok(simulator.pods_on(node) == 0),
-        Err(Refusal::NoPlace(unschedulable)) => Err(Stay::NoPlace(unschedulable.pods.first().copied())),
+    match simulator.settle(&evacuation) {
+        Ok(_) => Ok(simulator.pods_on(node).len() == 0),
+        Err(Refusal::NoPlace(left)) => Err(Stay::NoPlace(left.iter().flat_map(|each| &each.pods).min().copied())),
         Err(Refusal::TooExpensive) => Err(Stay::NoPlace(None)),
     }
 }
@@ -155,10 +175,10 @@ impl Limits {
         let wait: Duration = if candidate.ready { group.rules.unneeded_time } else { group.rules.unready_time };
         let due = after(candidate.unneeded_since.unwrap_or(now), wait);
         let drains = u32::from(!is_empty);
-        if now < due {
+        if now < due && !candidate.is_draining {
             return Verdict::Waits(Wait::Unneeded(due));
         }
-        if now < group.cooldown_until {
+        if now < group.cooldown_until && !candidate.is_draining {
             return Verdict::Waits(Wait::Cooldown(group.cooldown_until));
         }
         if group.spare == 0 {
@@ -167,14 +187,19 @@ impl Limits {
         if self.spare.nodes_that_fit(candidate.capacity).iter().any(|(nodes, _)| *nodes < 1) {
             return Verdict::Waits(Wait::ClusterMinimum);
         }
-        if self.removals == 0 || self.drains < drains {
+        if (self.removals == 0 || self.drains < drains) && !candidate.is_draining {
             return Verdict::Waits(Wait::Turn);
         }
         self.spare.add(candidate.capacity, -1);
         group.spare -= 1;
-        self.removals -= 1;
-        self.drains -= drains;
-        if candidate.mark == Mark::Checked { Verdict::Remove { is_empty } } else { Verdict::Taint }
+        self.removals = self.removals.saturating_sub(1);
+        self.drains = self.drains.saturating_sub(drains);
+        match candidate.mark {
+            Mark::Checked if !candidate.needs_drain => Verdict::Remove { is_empty: is_empty && !candidate.is_draining },
+            Mark::Checked => Verdict::Drain,
+            _ if candidate.is_draining => Verdict::Drain,
+            _ => Verdict::Taint,
+        }
     }
 }
 
@@ -227,10 +252,12 @@ mod tests {
             budgets: Vec::new(),
             unneeded_since: Some(at(0)),
             mark: Mark::None,
+            needs_drain: false,
+            is_draining: false,
         };
         let mut candidates = loads.iter().enumerate().map(candidate).collect_vec();
         edit(&mut candidates);
-        plan(&problem, &candidates, &[group, case(&[]).group], limits, at(600))
+        plan(&problem, &candidates, &[group, case(&[]).group], &[], limits, at(600))
     }
 
     #[test]
@@ -285,6 +312,21 @@ mod tests {
             (
                 with(&[1, 2], |case| case.edit = |all| all[1].mark = Mark::Checked),
                 vec![Stays(Stay::Needed), Remove { is_empty: false }],
+            ),
+            (
+                with(&[1, 2], |case| {
+                    case.edit = |all| all[1] = Candidate { mark: Mark::Checked, needs_drain: true, ..all[1].clone() };
+                }),
+                vec![Stays(Stay::Needed), Verdict::Drain],
+            ),
+            // A drain that has begun outlasts a cooldown, and a budget that it has used up.
+            (
+                with(&[1, 2], |case| {
+                    case.group.cooldown_until = at(601);
+                    case.limits.budgets = vec![0];
+                    case.edit = |all| all[1] = Candidate { is_draining: true, budgets: vec![0], ..all[1].clone() };
+                }),
+                vec![Stays(Stay::Needed), Verdict::Drain],
             ),
             // The empty node is a rollout's surge.
             (

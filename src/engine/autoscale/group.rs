@@ -11,7 +11,7 @@ use crate::count;
 use crate::time::{after, deadline};
 
 /// The clock skew to allow, because the API server's clock dates Machines and our own clock dates requests.
-const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
+pub const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -158,6 +158,15 @@ impl Group<'_> {
             members: self.members.iter().positions(is_coming).take(max_upcoming).collect(),
             without_machine: if expects { self.without_machine() } else { 0 },
         }
+    }
+
+    /// Returns how many machines the group may add now, if the cloud has refused it one and has given it none since.
+    pub fn probe_allowance(&self, policy: BackoffPolicy) -> Option<u32> {
+        let ScalingHistory { request, backoff, last_increase, .. } = self.history;
+        let refusal = backoff.as_ref().filter(|last| last.fault.code != ErrorInfo::TIMEOUT)?;
+        let has_recovered = (request.is_none() && *last_increase > Some(refusal.since))
+            || self.members.iter().any(|member| member.created > refusal.since && member.node.is_some());
+        (!has_recovered && self.now < after(refusal.since, policy.reset_after)).then(|| request.is_none().into())
     }
 
     pub fn increased(&self, machines: u32) -> Resize {

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::lessons::{Lessons, SETTLE_TIME};
 use crate::lifecycle::node::Taint;
 use crate::schedule::resources::{CPU, MEMORY, PODS};
 use crate::schedule::selection::Labels;
 use crate::schedule::{InstanceType, Offering, Pool, Resources, Shared};
 use crate::time::after;
 
-/// By this age, a Node has the labels and devices that agents give it, and has lost the taints that they remove.
-const SETTLED_AFTER: Duration = Duration::from_secs(60);
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
 /// Whether a kubelet measures the resource, and would undo any other amount.
@@ -42,6 +41,16 @@ impl NodeTemplate {
         self.labels.extend(other.labels);
         self.taints.retain(|taint| !other.taints.iter().any(|new| new.same_slot(taint)));
         self.taints.extend(other.taints);
+    }
+
+    /// Gives the template the room and the labels that a group's node turned out to have.
+    pub fn correct(&mut self, lessons: &Lessons) {
+        for lesson in lessons.instance_types.values() {
+            for (name, room) in lesson.room.iter() {
+                self.allocatable.set(name, room);
+            }
+            lesson.correct(&mut self.labels);
+        }
     }
 
     /// Whether the template says enough to plan with.
@@ -120,7 +129,7 @@ impl Learned {
 
     /// Makes a template of the newest Node that is like the next one.
     fn observe(&self, sources: &Sources, now: Timestamp) -> Option<NodeTemplate> {
-        let is_settled = |sample: &Sample| after(sample.created, SETTLED_AFTER) <= now;
+        let is_settled = |sample: &Sample| after(sample.created, SETTLE_TIME) <= now;
         let alike = || sources.samples.iter().enumerate().filter(|(_, sample)| self.is_like_next(sample, sources, now));
         let (index, sample) =
             alike().max_by_key(|(_, sample)| (!sample.is_outdated, is_settled(sample), sample.created))?;

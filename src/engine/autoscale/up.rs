@@ -17,6 +17,8 @@ pub struct Group {
     pub target: u32,
     pub max: u32,
     pub skip_reason: Option<SkipReason>,
+    /// The most nodes that the group may add while it is only probed.
+    pub probe_allowance: Option<u32>,
     pub priority: Option<i64>,
     pub price: Option<u64>,
     /// A random number for the `random` expander, which also breaks all remaining ties.
@@ -114,6 +116,10 @@ impl Sizes<'_> {
         let own = [
             (self.groups[index].max.saturating_sub(self.size(index)).into(), SkipReason::MaxSize),
             (self.max_at_once.saturating_sub(self.increases[index]).into(), SkipReason::Round),
+            (
+                self.groups[index].probe_allowance.unwrap_or(u32::MAX).saturating_sub(self.increases[index]).into(),
+                SkipReason::Backoff,
+            ),
         ];
         if let Some(reason) = self.groups[index].skip_reason {
             return Err(reason);
@@ -187,7 +193,7 @@ fn expansion_option<'a>(
 ) -> Option<ExpansionOption<'a>> {
     let launches = growth.estimate(index, max_nodes);
     let mut requests = Resources::default();
-    for launch in &launches {
+    for launch in launches {
         requests.add(&launch.requests);
     }
     let pods = launches.iter().flat_map(|launch| launch.pods.iter().copied()).collect_vec();

@@ -4,13 +4,17 @@
 //! command removes some nodes and launches their replacements, and [`progress`] gives its next step.
 
 mod budget;
+mod candidate;
 mod choice;
 pub mod drift;
+mod end_state;
 pub mod forecast;
+mod places;
 pub mod progress;
 mod reason;
 pub mod spending;
 
 pub use budget::{Budget, Window};
-pub use choice::{Allowance, Candidate, Choice, Command, MinSavings, Stay, choose};
+pub use candidate::{Allowance, Candidate, MinSavings, Timing};
+pub use choice::{Choice, Command, Situation, Stay, choose};
 pub use reason::{Blockage, DisruptionReason, Eligibility, Facts, Policy};

@@ -115,6 +115,12 @@ impl Policy {
         }
     }
 
+    /// Returns the reason that a node will have once its pods have been left alone for long enough.
+    pub fn awaited_reason(self, is_empty: bool) -> Option<DisruptionReason> {
+        let emptiness = self.empty_after.filter(|_| is_empty).map(|_| DisruptionReason::Empty);
+        emptiness.or(self.consolidate_after.map(|_| DisruptionReason::Underutilized))
+    }
+
     /// Says why a node has no reason to go yet, if its pods are what this policy goes by.
     pub fn why_not_yet(self, is_empty: bool) -> Option<Explanation> {
         match (self.consolidate_after, self.empty_after) {

@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use crate::keep::{self, Blocker, Controller, EvictionPreference, Phase, Removal};
 use crate::time::{after, deadline};
 
+pub mod pacing;
 #[cfg(test)]
 mod tests;
+pub mod turns;
 mod wait;
 
 pub use wait::{Forced, Wait};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::pacing::RoomWait;
 use crate::Reason;
 use crate::keep::Blocker;
 
@@ -12,6 +13,7 @@ pub enum Wait {
     Lingering { pod: String },
     Returning { pod: String },
     Volume(String),
+    Room { pod: String, wait: RoomWait },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ impl Wait {
             Self::Lingering { .. } => Reason::Lingering,
             Self::Returning { .. } => Reason::PodToleratesCordon,
             Self::Volume(_) => Reason::VolumeAttached,
+            Self::Room { .. } => Reason::WaitingForRoom,
         }
     }
 
@@ -60,6 +63,7 @@ impl fmt::Display for Wait {
             Self::Refused { pod, message } => write!(f, "the eviction of pod {pod} was refused: {message}"),
             Self::Lingering { pod } => write!(f, "pod {pod} has outlived its grace period"),
             Self::Returning { pod } => write!(f, "pod {pod} tolerates the cordon, and came after it"),
+            Self::Room { pod, wait } => write!(f, "pod {pod} {wait}"),
             Self::Volume(volume) => write!(f, "waiting for volume {volume} to detach"),
         }
     }

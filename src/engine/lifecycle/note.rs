@@ -76,6 +76,7 @@ impl Note {
             Self::Rejoined => Reason::Rejoined,
             Self::HealthCheckFailed(_) => Reason::HealthCheckFailed,
             Self::Draining(None) => Reason::Draining,
+            Self::Draining(Some(drain::Wait::Room { .. })) => Reason::WaitingForRoom,
             Self::Draining(Some(_)) => Reason::DrainBlocked,
             Self::DeletingVm => Reason::DeletingVm,
             Self::Trouble(trouble) => trouble.reason,

@@ -16,6 +16,7 @@ pub mod progress;
 #[cfg(test)]
 mod properties;
 pub mod replica;
+pub mod room;
 pub mod set;
 pub mod sizes;
 

@@ -38,6 +38,8 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kept {
     No,
+    /// A pod of the node fits none that is to come, and so would have to wait.
+    ByLackOfRoom,
     /// A pod or an annotation blocks the node. The machine may be deleted: its drain then cordons the node, and waits.
     ByPods,
     /// A local volume blocks the node. The machine is left as it is, since a cordon would only keep the volume's pod

@@ -126,6 +126,7 @@ impl<'a> OfferCatalogue<'a> {
     }
 
     pub fn admitted_by(&mut self, classes: &PodClasses, filter: FilterId) -> OfferSetId {
+        self.admitted.resize(classes.groups.filters.len(), None);
         if let Some(known) = self.admitted[filter] {
             return known;
         }

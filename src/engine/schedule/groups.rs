@@ -17,8 +17,23 @@ pub type Domains = SmallVec<[Option<usize>; 2]>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Members<'a> {
-    SelectedByAll(Vec<&'a PodSelector>),
+    /// The pods that a topology spread constraint counts.
+    Spread(&'a PodSelector),
+    /// The pods that pod anti-affinity keeps away from.
+    Avoided(&'a PodSelector),
+    /// The pods that pod affinity looks for. Every selector must select them.
+    Sought(Vec<&'a PodSelector>),
     Using(&'a HostPort),
+}
+
+impl<'a> Members<'a> {
+    fn selectors(&self) -> &[&'a PodSelector] {
+        match self {
+            Self::Spread(selector) | Self::Avoided(selector) => std::slice::from_ref(selector),
+            Self::Sought(selectors) => selectors,
+            Self::Using(_) => &[],
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -55,16 +70,11 @@ impl<'a> TopologyGroups<'a> {
             entry.or_default();
             Some(id)
         };
-        let index_label = match &members {
-            Members::SelectedByAll(selectors) => selectors
-                .iter()
-                .flat_map(|selector| selector.labels.iter().flatten())
-                .find_map(|each| match &each.test {
-                    Test::In(values) => Some((each.key.as_str(), values)),
-                    _ => None,
-                }),
-            Members::Using(_) => None,
-        };
+        let mut requirements = members.selectors().iter().flat_map(|&selector| selector.labels.iter().flatten());
+        let index_label = requirements.find_map(|each| match &each.test {
+            Test::In(values) => Some((each.key.as_str(), values)),
+            _ => None,
+        });
         let (id, is_new) = self.all.insert_full(TopologyGroup { members, key, nodes: key.and(nodes) });
         if !is_new {
             return id;
@@ -80,15 +90,13 @@ impl<'a> TopologyGroups<'a> {
         id
     }
 
-    /// Returns the groups that a pod is in, sorted. Without `labels`, only its host ports count.
-    pub fn of(&self, needs: &Needs, labels: Option<&Labels>, namespace: &Labels) -> Vec<GroupId> {
-        let labelled =
-            labels.into_iter().flatten().filter_map(|(key, value)| self.by_label.get(&(key.as_str(), value.as_str())));
+    /// Returns the groups that a pod is in, sorted.
+    pub fn of(&self, needs: &Needs, labels: &Labels, namespace: &Labels) -> Vec<GroupId> {
+        let labelled = labels.iter().filter_map(|(key, value)| self.by_label.get(&(key.as_str(), value.as_str())));
         let mut groups: Vec<GroupId> = labelled.flatten().chain(&self.unindexed).copied().collect();
         groups.retain(|&group| match &self.all[group].members {
-            Members::SelectedByAll(selectors) => labels
-                .is_some_and(|labels| selectors.iter().all(|each| each.selects(labels, &needs.namespace, namespace))),
             Members::Using(port) => needs.ports.iter().any(|own| own.conflicts_with(port)),
+            members => members.selectors().iter().all(|each| each.selects(labels, &needs.namespace, namespace)),
         });
         groups.sort_unstable();
         groups.dedup();

@@ -44,6 +44,11 @@ impl HostTopology {
         self.counts.iter().map(|(group, _)| *group)
     }
 
+    /// Returns the groups that the pods are in, and those that they cap.
+    pub fn all_groups(&self) -> impl Iterator<Item = GroupId> {
+        self.groups().chain(self.caps.iter().map(|cap| cap.group))
+    }
+
     /// Returns how many copies of the `incoming` pods could be added without breaking a cap.
     pub fn room_for(&self, incoming: &Self) -> u32 {
         let room = |cap: &Cap| match cap.max.checked_sub(self.count(cap.group)) {

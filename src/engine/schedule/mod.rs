@@ -4,7 +4,9 @@
 //! assigns every pod again, one by one, to the nodes as they will be (`cluster_state`). Packing therefore only
 //! proposes, and cannot make a plan wrong.
 
+mod arrivals;
 mod catalogue;
+mod claims;
 mod classes;
 mod cluster_state;
 pub mod estimate;
@@ -14,17 +16,23 @@ mod host_topology;
 mod obstacle;
 mod pack;
 mod placer;
+mod price_bound;
 mod problem;
 #[cfg(test)]
 mod properties;
+mod refill;
 pub mod resources;
+mod room;
 mod scheduler;
 pub mod selection;
 mod simulator;
+mod successor;
 #[cfg(test)]
 pub mod tests;
 mod topology;
 
+pub use arrivals::Arrivals;
+pub use claims::{Claims, Standard};
 pub use growth::Growth;
 pub use obstacle::Obstacle;
 pub use problem::{
@@ -32,7 +40,7 @@ pub use problem::{
     Spread,
 };
 pub use resources::Resources;
-pub use simulator::{Evacuation, Refusal, Simulator};
+pub use simulator::{Evacuation, Placement, Refusal, Simulator};
 
 use self::scheduler::Scheduler;
 use self::selection::Labels;
@@ -52,7 +60,7 @@ pub struct Launch {
 }
 
 /// The node that a pod is assigned to: an index into [`Problem::nodes`] or into [`Plan::launches`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
     Node(usize),
     Launch(usize),
@@ -75,11 +83,29 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Returns the existing nodes that get pods. A node may be returned more than once.
+    pub fn used_nodes(&self) -> impl Iterator<Item = usize> {
+        self.placements.iter().filter_map(|(_, destination)| match destination {
+            Destination::Node(node) => Some(*node),
+            Destination::Launch(_) => None,
+        })
+    }
+
     pub fn price(&self) -> u64 {
         self.launches.iter().fold(0, |sum, launch| sum.saturating_add(launch.price))
     }
 }
 
 pub fn plan(problem: &Problem) -> Plan {
-    Scheduler::new(problem).solve()
+    let preferred = Scheduler::new(problem).solve();
+    let is_at_limit = |pods: &Unschedulable| pods.obstacles.iter().any(|each| matches!(each, Obstacle::Limit(_)));
+    if !preferred.unschedulable.iter().any(is_at_limit) {
+        return preferred;
+    }
+    // Preferences may have spent the limit on more and smaller machines than the pods need.
+    let mut scheduler = Scheduler::new(problem);
+    if !scheduler.classes.drop_preferences() {
+        return preferred;
+    }
+    Some(scheduler.solve()).filter(|plain| plain.placements.len() > preferred.placements.len()).unwrap_or(preferred)
 }

@@ -16,13 +16,16 @@ use super::cluster_state::ClusterState;
 use super::pack::Demand;
 use super::resources::ResourceVector;
 
+/// Comparing every host for every pod would take quadratic time.
+const MAX_COMPARED_HOSTS: usize = 64;
+
 /// The pods of one class that have no node yet.
 #[derive(Clone)]
 pub struct PendingPods {
     pub class: ClassId,
     pub pods: Vec<usize>,
-    /// The number of the class's `relaxations` that have failed, and are skipped from now on.
-    pub relaxation_level: usize,
+    /// The constraint sets that are still to be tried for a starting or new node, strictest first.
+    pub relaxations: Vec<ConstraintSetId>,
 }
 
 #[derive(Clone)]
@@ -85,7 +88,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         queue: &[PendingPods],
         quota: usize,
     ) -> Self {
-        let constraint_sets = queue.iter().flat_map(|pending| &classes.all[pending.class].relaxations);
+        let constraint_sets = queue.iter().flat_map(|pending| &pending.relaxations);
         let mut placer = Self {
             affinity_targets: constraint_sets
                 .flat_map(|&constraints| classes.constraint_sets[constraints].host_affinity.iter().copied())
@@ -165,12 +168,23 @@ impl<'s, 'a> Placer<'s, 'a> {
         };
         // kube-scheduler will use a ready node, whatever the pod prefers.
         among(self.cluster, hosts[0], class.hard).or_else(|| {
-            let mut relaxations = class.relaxations.iter().skip(pending.relaxation_level);
-            relaxations.find_map(|&constraints| {
-                among(self.cluster, hosts[1], constraints)
-                    .or_else(|| Some((constraints, self.place_on_new_node(constraints)?)))
+            pending.relaxations.iter().find_map(|&constraints| {
+                let starting = if constraints == class.relaxations[0] {
+                    among(self.cluster, hosts[1], constraints)
+                } else {
+                    self.with_fewest_peers(hosts[1], constraints)
+                };
+                starting.or_else(|| Some((constraints, self.place_on_new_node(constraints)?)))
             })
         })
+    }
+
+    /// Finds a host for a pod that has lost a preference. Pods that cannot each have a host still share them evenly.
+    fn with_fewest_peers(&self, hosts: &[usize], id: ConstraintSetId) -> Option<(ConstraintSetId, Target)> {
+        let groups = &self.classes.constraint_sets[id].host_topology;
+        let peers = |&&host: &&usize| groups.groups().map(|group| self.cluster.hosts[host].topology.count(group)).max();
+        let admitting = hosts.iter().filter(|&&host| self.cluster.admits(self.classes, host, id));
+        admitting.take(MAX_COMPARED_HOSTS).min_by_key(peers).map(|&host| (id, Target::Host(host)))
     }
 
     /// Chooses the partition of a new node for the pod, and adds the pod to a demand. The highest weight wins, then the

@@ -97,8 +97,26 @@ pub enum Place {
     Movable(usize),
     /// The pod is terminating. It holds its resources and ports, but no longer counts for spread or affinity.
     Leaving(usize),
+    /// Like `Leaving`, but anti-affinity still counts the pod, as it does in kube-scheduler until the pod is gone.
+    Terminating(usize),
+    /// kube-scheduler keeps room for the pod on this node, where it has preempted others. It satisfies no affinity yet.
+    Preempting(usize),
     /// A DaemonSet's pod, which is expected on every starting or new node that admits it.
     Everywhere,
+}
+
+impl Place {
+    /// Returns the node on which the pod takes up room.
+    pub fn node(self) -> Option<usize> {
+        match self {
+            Self::Wanted | Self::Nominated(_) | Self::Everywhere => None,
+            Self::Bound(node)
+            | Self::Movable(node)
+            | Self::Leaving(node)
+            | Self::Terminating(node)
+            | Self::Preempting(node) => Some(node),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::fmt;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub const CPU: &str = "cpu";
@@ -14,7 +15,7 @@ pub const PODS: &str = "pods";
 pub const GPU: &str = "nvidia.com/gpu";
 
 /// Amounts by resource name, in thousandths. A resource that is not listed is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Resources(BTreeMap<String, i64>);
 
 impl Resources {
@@ -23,7 +24,10 @@ impl Resources {
     }
 
     pub fn set(&mut self, name: &str, amount: i64) {
-        self.0.insert(name.into(), amount);
+        match self.0.get_mut(name) {
+            Some(known) => *known = amount,
+            None => drop(self.0.insert(name.into(), amount)),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {

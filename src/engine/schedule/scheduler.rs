@@ -44,9 +44,8 @@ impl<'a> Scheduler<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         static NO_LABELS: Labels = Labels::new();
         let mut classes = PodClasses::new(problem);
-        let hard = |classes: &PodClasses, pod: usize| classes.all[classes.of_pod[pod]].hard;
         let daemons = problem.pods.iter().positions(|pod| pod.place == Place::Everywhere);
-        let daemons: Vec<ConstraintSetId> = daemons.map(|pod| hard(&classes, pod)).collect();
+        let daemons: Vec<ConstraintSetId> = daemons.map(|pod| classes.hard_of(pod)).collect();
         let mut catalogue = OfferCatalogue::new(&problem.pools, &mut classes, &daemons);
         for filter in classes.groups.all.iter().filter_map(|group| group.nodes) {
             catalogue.admitted_by(&classes, filter);
@@ -76,8 +75,8 @@ impl<'a> Scheduler<'a> {
             cluster.add_host(&classes, host, &expected);
         }
         for (index, pod) in problem.pods.iter().enumerate() {
-            if let Place::Bound(node) | Place::Movable(node) | Place::Leaving(node) = pod.place {
-                cluster.add_pod(&classes, node, hard(&classes, index), 1);
+            if let Some(node) = pod.place.node() {
+                cluster.add_pod(&classes, node, classes.hard_of(index), 1);
             }
         }
         let usable_hosts = [Readiness::Up, Readiness::Starting]
@@ -95,8 +94,27 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn solve(mut self) -> Plan {
-        let left = self.schedule_pending();
+        let mut left = self.schedule_pending();
+        if !left.is_empty() && self.withdraw_preferences() {
+            left = self.schedule(left);
+        }
         self.plan_since(0, left)
+    }
+
+    /// Lets the assigned pods keep their nodes, but no longer keep other pods away by a mere preference. Returns whether
+    /// that changes anything.
+    fn withdraw_preferences(&mut self) -> bool {
+        let mut changed = false;
+        for Assignment { pod, host, constraints } in &mut self.assignments {
+            let hard = self.classes.hard_of(*pod);
+            if *constraints != hard {
+                self.cluster.add_pod(&self.classes, *host, *constraints, -1);
+                self.cluster.add_pod(&self.classes, *host, hard, 1);
+                *constraints = hard;
+                changed = true;
+            }
+        }
+        changed
     }
 
     /// Schedules the problem's pending pods, and returns the pods that remain unschedulable.
@@ -111,9 +129,9 @@ impl<'a> Scheduler<'a> {
                 _ => {}
             }
         }
-        self.schedule(
-            by_class.into_iter().map(|(class, pods)| PendingPods { class, pods, relaxation_level: 0 }).collect(),
-        )
+        let pending =
+            |(class, pods)| PendingPods { class, pods, relaxations: self.classes.all[class].relaxations.clone() };
+        self.schedule(by_class.into_iter().map(pending).collect())
     }
 
     /// Schedules the pods in the `queue`, and returns the pods that remain unschedulable. The order is highest priority
@@ -136,6 +154,15 @@ impl<'a> Scheduler<'a> {
         self.assignments.push(assignment);
     }
 
+    /// Assigns the pod if the host admits it, and returns whether it does.
+    pub fn try_assign(&mut self, pod: usize, host: usize, constraints: ConstraintSetId) -> bool {
+        let is_admitted = self.cluster.admits(&self.classes, host, constraints);
+        if is_admitted {
+            self.assign(Assignment { pod, host, constraints });
+        }
+        is_admitted
+    }
+
     /// Undoes all but the first `assignments` assignments, and removes all but the first `hosts` hosts.
     pub fn rewind(&mut self, assignments: usize, hosts: usize) {
         for Assignment { host, constraints, .. } in self.assignments.drain(assignments..) {
@@ -156,7 +183,7 @@ impl<'a> Scheduler<'a> {
     /// On a starting node, pod affinity and the constraints across domains are not checked again: the earlier plan
     /// checked them in an order of pods that is no longer known.
     fn assign_nominated(&mut self, pod: usize, node: usize) -> bool {
-        let constraints = self.classes.all[self.classes.of_pod[pod]].hard;
+        let constraints = self.classes.hard_of(pod);
         let host = &self.cluster.hosts[node];
         let kept = match host.readiness {
             Readiness::Starting => host.fits(&self.classes, constraints),
@@ -204,8 +231,8 @@ impl<'a> Scheduler<'a> {
         let mut relaxed = false;
         for index in rejected.iter().map(|placement| placement.queue_index).unique() {
             let pending = &mut queue[index];
-            if pending.relaxation_level + 1 < self.classes.all[pending.class].relaxations.len() {
-                pending.relaxation_level += 1;
+            if pending.relaxations.len() > 1 {
+                pending.relaxations.remove(0);
                 relaxed = true;
             }
         }
@@ -241,16 +268,24 @@ impl<'a> Scheduler<'a> {
         loop {
             let before = placements.len();
             placements.retain(|&Placement { pod, constraints, ref target, .. }| match *target {
-                Target::Host(host) if self.cluster.admits(&self.classes, host, constraints) => {
-                    self.assign(Assignment { pod, host, constraints });
-                    false
-                }
-                _ => true,
+                Target::Host(host) => !self.try_assign(pod, host, constraints),
+                Target::NewNode(..) => true,
             });
             if placements.len() == before {
                 return placements;
             }
         }
+    }
+
+    /// Adds a host for a launch of an earlier plan, unless its offering is no longer available or within the limits.
+    pub fn add_planned_host(&mut self, launch: &Launch) -> Option<usize> {
+        let index = self.catalogue.offers.iter().position(|offer| {
+            (offer.pool, offer.instance_type, offer.offering) == (launch.pool, launch.instance_type, launch.offering)
+                && offer.host.attributes.chosen.as_deref() == Some(&launch.chosen)
+                && offer.available
+                && self.catalogue.headroom[offer.pool].exceeded_by(offer.capacity).is_none()
+        })?;
+        Some(self.add_new_host(index))
     }
 
     fn add_new_host(&mut self, index: usize) -> usize {
@@ -260,7 +295,7 @@ impl<'a> Scheduler<'a> {
         self.cluster.add_host(&self.classes, offer.host.clone(), &offer.daemons)
     }
 
-    fn remove_new_host(&mut self, host: usize) {
+    pub fn remove_new_host(&mut self, host: usize) {
         let offer = &self.catalogue.offers[self.new_host_offers[host - self.problem.nodes.len()]];
         self.catalogue.headroom[offer.pool].spend(offer.capacity, -1);
         self.cluster.remove_host(&self.classes, host, &offer.daemons);

@@ -12,9 +12,11 @@ pub type Labels = BTreeMap<String, String>;
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The key that stands for a node's name in a [`Requirement`]. No label can have this key.
 pub const NODE_NAME: &str = "the Node's name";
+/// The key of a label that only a planned or starting node has. Such a node lacks what its agents will add later.
+pub const NOT_UP_YET: &str = "a node that is not up yet";
 /// The name and host name of a node that is only planned. No requirement lists such a value.
 const UNNAMED: &str = "(new)";
-pub(super) const PREFER_NO_SCHEDULE: &str = "PreferNoSchedule";
+pub const PREFER_NO_SCHEDULE: &str = "PreferNoSchedule";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
@@ -159,7 +161,7 @@ impl<'a> NodeAttributes<'a> {
         let found = self.layers.into_iter().chain(self.chosen.as_deref()).find_map(|layer| layer.get(key));
         found.map(String::as_str).or(match key {
             NODE_NAME => self.name.or(Some(UNNAMED)),
-            HOSTNAME if self.name.is_none() => Some(UNNAMED),
+            HOSTNAME | NOT_UP_YET if self.name.is_none() => Some(UNNAMED),
             _ => None,
         })
     }

@@ -1,55 +1,65 @@
-//! Simulates the removal of nodes.
-//!
-//! Evicted pods come back in no known order, and kube-scheduler spreads them over the free room. A simulation therefore
-//! spreads them in several orders, and launches nodes for every pod that any of the orders leaves pending.
+//! Simulates the removal of nodes: where their pods would go, and which nodes would have to be launched for them.
 
-#![allow(clippy::cast_precision_loss, reason = "floats only rank hosts, and rule out what is far too expensive")]
+#![allow(clippy::cast_precision_loss, reason = "floats only rule out what is far too expensive")]
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::classes::{ClassId, ConstraintSetId};
-use super::cluster_state::Host;
 use super::placer::PendingPods;
+use super::price_bound::PriceBound;
 use super::problem::{Place, Problem, Readiness};
-use super::resources::ResourceVector;
+use super::resources::{ResourceVector, Resources};
+use super::room::{self, FreeRoom};
 use super::scheduler::{Assignment, Scheduler};
-use super::{Launch, Unschedulable, pack};
-
-/// The number of hosts that are scored for a pod, taken from the emptiest hosts that fit it.
-const MAX_SCORED_HOSTS: usize = 16;
-/// Exchange rates between CPU and memory, as powers of two around 4 GiB for a core.
-const EXCHANGE_RATES: std::ops::RangeInclusive<i32> = -6..=6;
+use super::successor::{self, Successor};
+use super::{Destination, Plan, Unschedulable, pack, refill};
 
 /// Nodes to remove together.
+#[derive(Clone, Copy)]
 pub struct Evacuation<'d> {
     pub nodes: &'d [usize],
     /// The highest total price that the replacement nodes may have.
     pub max_price: u64,
-    /// Whether to try several orders of the evicted pods. If false, only the easiest is tried: largest first.
-    pub tries_several_orders: bool,
+    pub placement: Placement<'d>,
+    /// The nodes that this evacuation may use although they are closed to others, such as its own replacements.
+    pub own_nodes: &'d [usize],
+    /// The nodes have to go. So a pod that has no other place loses its preferences, or goes to a node that is
+    /// [set aside](Simulator::set_aside).
+    pub is_forced: bool,
+}
+
+impl<'d> Evacuation<'d> {
+    /// Returns an optional evacuation, at any price, that puts each pod on the emptiest node.
+    pub fn of(nodes: &'d [usize]) -> Self {
+        Self { nodes, max_price: u64::MAX, placement: Placement::Emptiest, own_nodes: &[], is_forced: false }
+    }
+}
+
+/// How evicted pods get to the existing nodes.
+#[derive(Clone, Copy)]
+pub enum Placement<'d> {
+    /// Each pod goes to the emptiest node, the largest pod first.
+    Emptiest,
+    /// Nothing steers the pods, and they come back in no known order. So several orders are tried, and a pod needs a new
+    /// node if any of them leaves it pending.
+    Unsteered,
+    /// The nodes are filled as tightly as can be, the fullest first.
+    Packed,
+    /// Each pod goes where this plan has it, if it fits there, and else to the emptiest node.
+    Proposed(&'d Plan),
+    /// Like `Proposed`, for a plan that is being carried out. The plan has weighed the preferences against where the pods
+    /// were then, so they are not checked again.
+    Planned(&'d Plan),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     TooExpensive,
-    NoPlace(Unschedulable),
+    NoPlace(Vec<Unschedulable>),
 }
-
-#[derive(Clone, Copy)]
-struct EvictedPod {
-    pod: usize,
-    class: ClassId,
-    /// The pod's constraints, including the preferences that its current node satisfies.
-    constraints: ConstraintSetId,
-    relaxation_level: usize,
-}
-
-/// A sort key that puts the emptiest node first: the node's free share in billionths, and its index.
-type Rank = (Reverse<i64>, usize);
 
 pub struct Simulator<'a> {
     scheduler: Scheduler<'a>,
@@ -58,33 +68,10 @@ pub struct Simulator<'a> {
     /// For each node, the pods that would end with the node.
     fixed: Vec<Vec<ConstraintSetId>>,
     needed: Vec<bool>,
-    /// The reciprocals of each node's allocatable CPU and memory.
-    scales: Vec<[f64; 2]>,
-    /// The amount subtracted from each node's free share, so that candidates for removal are the last to get pods.
-    penalties: Vec<f64>,
-    /// The ready nodes, emptiest first, with their free resources between simulations.
-    free_by_rank: BTreeMap<Rank, ResourceVector>,
-    /// Each node's latest key in `free_by_rank`.
-    ranks: Vec<Option<Rank>>,
-    /// For each constraint set, the emptiest nodes that fit it, and whether that list is complete.
-    shortlists: HashMap<ConstraintSetId, (Vec<usize>, bool)>,
-    /// For each exchange rate, the lowest price of one unit of capacity.
-    unit_prices: Vec<f64>,
-}
-
-/// Combines CPU and memory into one number at this exchange rate.
-fn units(amounts: &ResourceVector, rate: i32) -> f64 {
-    amounts.0[0].max(0) as f64 + amounts.0[1].max(0) as f64 * 2f64.powi(rate - 32)
-}
-
-/// Returns each node's penalty. The first of the `avoided` nodes has the highest.
-fn penalties(problem: &Problem, avoided: &[usize]) -> Vec<f64> {
-    let mut penalties = vec![0.0; problem.nodes.len()];
-    for (rank, &node) in avoided.iter().rev().enumerate() {
-        // A node's free shares of CPU and memory add up to at most 2, so the penalty always outweighs them.
-        penalties[node] = 4.0 * (rank + 1) as f64;
-    }
-    penalties
+    /// The nodes that only a forced evacuation may use, and only as a last resort.
+    aside: Vec<usize>,
+    room: FreeRoom,
+    price_bound: PriceBound,
 }
 
 impl<'a> Simulator<'a> {
@@ -96,21 +83,23 @@ impl<'a> Simulator<'a> {
     /// Like [`Self::new`], but the `avoided` nodes get pods only if no other node has room, and the first of them last
     /// of all.
     pub fn avoiding(problem: &'a Problem, avoided: &[usize]) -> Self {
-        let penalties = penalties(problem, avoided);
-        Self::with_penalties(problem, &penalties.clone(), penalties)
+        Self::with_order(problem, avoided, avoided)
     }
 
     /// Like [`Self::avoiding`], but only the pending pods avoid the `spared` nodes. Evicted pods go where they would.
     pub fn sparing(problem: &'a Problem, spared: &[usize]) -> Self {
-        Self::with_penalties(problem, &penalties(problem, spared), penalties(problem, &[]))
+        Self::with_order(problem, spared, &[])
     }
 
-    fn with_penalties(problem: &'a Problem, for_pending: &[f64], penalties: Vec<f64>) -> Self {
+    fn with_order(problem: &'a Problem, avoided_by_pending: &[usize], avoided_by_evicted: &[usize]) -> Self {
         let mut scheduler = Scheduler::new(problem);
         let nodes = problem.nodes.len();
-        scheduler.usable_hosts[0].sort_by(|&one, &other| for_pending[one].total_cmp(&for_pending[other]));
+        let penalties = room::penalties(nodes, avoided_by_pending);
+        scheduler.usable_hosts[0].sort_by(|&one, &other| penalties[one].total_cmp(&penalties[other]));
         scheduler.effort = 0;
         scheduler.schedule_pending();
+        scheduler.usable_hosts = Default::default();
+
         let mut movable = vec![Vec::new(); nodes];
         let mut fixed = vec![Vec::new(); nodes];
         let mut needed = vec![false; nodes];
@@ -118,31 +107,17 @@ impl<'a> Simulator<'a> {
             needed[assignment.host] = true;
         }
         for (pod, given) in problem.pods.iter().enumerate() {
-            let constraints = scheduler.classes.all[scheduler.classes.of_pod[pod]].hard;
+            let Some(host) = given.place.node() else { continue };
+            let constraints = scheduler.classes.hard_of(pod);
             match given.place {
-                Place::Movable(host) => movable[host].push(Assignment { pod, host, constraints }),
-                Place::Bound(host) | Place::Leaving(host) => fixed[host].push(constraints),
-                _ => {}
+                Place::Movable(_) => movable[host].push(Assignment { pod, host, constraints }),
+                Place::Preempting(_) => needed[host] = true,
+                _ => fixed[host].push(constraints),
             }
         }
-        let scale = |node: &super::Node| {
-            let allocatable = scheduler.classes.axes.measure(&node.allocatable);
-            [0, 1].map(|axis| 1.0 / allocatable.0[axis].max(1) as f64)
-        };
-        let unit_price = |rate| {
-            let offers = scheduler.catalogue.offers.iter().filter(|offer| offer.available);
-            offers.map(|offer| offer.price as f64 / units(&offer.host.free, rate).max(1.0)).fold(f64::MAX, f64::min)
-        };
-        let scales = problem.nodes.iter().map(scale).collect();
-        let unit_prices = EXCHANGE_RATES.map(unit_price).collect();
-        let [up, _] = std::mem::take(&mut scheduler.usable_hosts);
-        let ranks = vec![None; nodes];
-        let free_by_rank = BTreeMap::new();
-        let shortlists = HashMap::new();
-        let mut simulator =
-            Self { scheduler, movable, fixed, needed, scales, penalties, free_by_rank, ranks, shortlists, unit_prices };
-        simulator.update_ranks(up);
-        simulator
+        let room = FreeRoom::new(&scheduler, avoided_by_evicted);
+        let price_bound = PriceBound::new(&scheduler.catalogue);
+        Self { scheduler, movable, fixed, needed, aside: Vec::new(), room, price_bound }
     }
 
     /// Divides the bin-packing budget among this many simulations.
@@ -155,65 +130,85 @@ impl<'a> Simulator<'a> {
         self.needed[node]
     }
 
-    pub fn is_overfull(&self, node: usize) -> bool {
-        self.scheduler.cluster.hosts[node].free.0.iter().any(|free| *free < 0)
+    /// Returns the pods that would have to move if the node went.
+    pub fn pods_on(&self, node: usize) -> impl ExactSizeIterator<Item = usize> {
+        self.movable[node].iter().map(|assignment| assignment.pod)
     }
 
-    pub fn pods_on(&self, node: usize) -> usize {
-        self.movable[node].len()
+    pub fn node_of(&self, pod: usize) -> Option<usize> {
+        self.scheduler.problem.pods[pod].place.node()
     }
 
-    /// Returns a lower bound on the price of new machines for the node's movable pods alone.
-    pub fn min_replacement_price(&self, node: usize) -> f64 {
-        self.min_price(
-            self.movable[node]
-                .iter()
-                .map(|assignment| self.scheduler.classes.constraint_sets[assignment.constraints].class),
-        )
+    /// Returns a number that two pods share if either could take the other's place in a plan.
+    pub fn kind_of(&self, pod: usize) -> usize {
+        self.scheduler.classes.of_pod[pod]
     }
 
-    fn min_price(&self, pods: impl Iterator<Item = ClassId>) -> f64 {
-        let mut requests = pods.map(|class| &self.scheduler.classes.all[class].requests);
-        let Some(mut total) = requests.next().cloned() else { return 0.0 };
-        for more in requests {
-            total.add(more, 1);
+    /// Returns for each of the `nodes` what its movable pods' share is of the lowest price of new machines for them all.
+    pub fn worth(&self, nodes: &[usize]) -> Vec<f64> {
+        let classes_on = |node: usize| self.pods_on(node).map(|pod| self.scheduler.classes.of_pod[pod]);
+        let tariff = self.price_bound.tariff_for(&self.requests(nodes.iter().flat_map(|&node| classes_on(node))));
+        nodes.iter().map(|&node| tariff.of(&self.requests(classes_on(node)))).collect()
+    }
+
+    fn requests(&self, pods: impl Iterator<Item = ClassId>) -> ResourceVector {
+        let classes = &self.scheduler.classes;
+        let mut total = classes.axes.measure(&Resources::default());
+        for class in pods {
+            total.add(&classes.all[class].requests, 1);
         }
-        EXCHANGE_RATES.zip(&self.unit_prices).map(|(rate, price)| units(&total, rate) * price).fold(0.0, f64::max)
+        total
     }
 
-    /// Returns the replacement nodes that the evacuation would need. Changes nothing.
-    pub fn consider(&mut self, evacuation: &Evacuation) -> Result<Vec<Launch>, Refusal> {
+    /// Returns where the evacuation's pods would go, and the replacement nodes that it would need. Changes nothing.
+    pub fn consider(&mut self, evacuation: &Evacuation) -> Result<Plan, Refusal> {
         self.attempt(evacuation, false)
     }
 
     /// Like [`Self::consider`], but if the evacuation is possible, later simulations treat it as done.
-    pub fn settle(&mut self, evacuation: &Evacuation) -> Result<Vec<Launch>, Refusal> {
+    pub fn settle(&mut self, evacuation: &Evacuation) -> Result<Plan, Refusal> {
         self.attempt(evacuation, true)
     }
 
     /// Leaves the node its pods, and lets later simulations give it no more.
     pub fn close(&mut self, node: usize) {
         self.scheduler.cluster.hosts[node].readiness = Readiness::Closed;
-        self.update_ranks([node]);
+        self.room.update(&self.scheduler, [node]);
     }
 
-    fn attempt(&mut self, evacuation: &Evacuation, keep: bool) -> Result<Vec<Launch>, Refusal> {
+    /// Closes a node that goes in a later wave. A forced evacuation may still use it, if a pod has no other place.
+    pub fn set_aside(&mut self, node: usize) {
+        if self.scheduler.cluster.hosts[node].readiness == Readiness::Up {
+            self.close(node);
+            self.aside.push(node);
+        }
+    }
+
+    /// Takes [`Self::set_aside`] back for these nodes.
+    pub fn put_back(&mut self, nodes: &[usize]) {
+        let returned = self.aside.extract_if(.., |node| nodes.contains(node)).collect_vec();
+        for &node in &returned {
+            self.scheduler.cluster.hosts[node].readiness = Readiness::Up;
+        }
+        self.room.update(&self.scheduler, returned);
+        self.room.forget_shortlists();
+    }
+
+    fn attempt(&mut self, evacuation: &Evacuation, keep: bool) -> Result<Plan, Refusal> {
         let assignments = self.scheduler.assignments.len();
         let hosts = self.scheduler.cluster.hosts.len();
-        let pods = self.evicted_pods(evacuation.nodes);
+        let pods = self.successors(evacuation.nodes);
         let before = evacuation.nodes.iter().map(|&node| self.vacate(node, Readiness::Closed, -1)).collect_vec();
-        let outcome = self.reschedule(evacuation, &pods);
+        let outcome = self.reschedule(evacuation, pods);
         self.scheduler.usable_hosts[1].clear();
         if keep && outcome.is_ok() {
-            let used = self.scheduler.assignments[assignments..]
-                .iter()
-                .map(|assignment| assignment.host)
-                .filter(|&host| host < self.fixed.len());
-            let used = used.unique().collect_vec();
+            let used = self.scheduler.assignments[assignments..].iter().map(|assignment| assignment.host);
+            let used = used.filter(|&host| host < self.fixed.len()).unique().collect_vec();
             for &node in &used {
                 self.needed[node] = true;
             }
-            self.update_ranks(used.into_iter().chain(evacuation.nodes.iter().copied()));
+            self.aside.retain(|node| !evacuation.nodes.contains(node));
+            self.room.update(&self.scheduler, used.into_iter().chain(evacuation.nodes.iter().copied()));
         } else {
             self.scheduler.rewind(assignments, hosts);
             for (&node, readiness) in evacuation.nodes.iter().zip(before) {
@@ -235,89 +230,61 @@ impl<'a> Simulator<'a> {
         std::mem::replace(&mut cluster.hosts[node].readiness, readiness)
     }
 
-    /// Returns the movable pods of these nodes, largest first.
-    fn evicted_pods(&mut self, nodes: &[usize]) -> Vec<EvictedPod> {
-        let Scheduler { cluster, classes, .. } = &mut self.scheduler;
-        let mut evicted_pods = Vec::new();
-        for &Assignment { pod, host, constraints } in nodes.iter().flat_map(|&node| &self.movable[node]) {
-            let class = classes.constraint_sets[constraints].class;
-            let hard = classes.all[class].hard;
-            let relaxations = &classes.all[class].relaxations;
-            let mut level = None;
-            if relaxations.len() > 1 {
-                cluster.add_pod(classes, host, constraints, -1);
-                level = relaxations.iter().position(|&constraints| cluster.admits(classes, host, constraints));
-                cluster.add_pod(classes, host, constraints, 1);
-            }
-            evicted_pods.push(EvictedPod {
-                pod,
-                class,
-                constraints: level.map_or(hard, |level| relaxations[level]),
-                relaxation_level: level.unwrap_or(0),
-            });
-        }
-        evicted_pods.sort_by(|one, other| classes.all[other.class].requests.cmp(&classes.all[one.class].requests));
-        evicted_pods
+    /// Returns the successors of these nodes' movable pods, largest first.
+    fn successors(&mut self, nodes: &[usize]) -> Vec<Successor> {
+        let evicted = nodes.iter().flat_map(|&node| &self.movable[node]).copied().collect_vec();
+        // Of equal pods that leave one domain, the last has the fewest places, and so goes first.
+        let mut pods = successor::of(&mut self.scheduler, &evicted);
+        pods.reverse();
+        let classes = &self.scheduler.classes.all;
+        pods.sort_by(|one, other| classes[other.class].requests.cmp(&classes[one.class].requests));
+        pods
     }
 
-    fn reschedule(&mut self, evacuation: &Evacuation, pods: &[EvictedPod]) -> Result<Vec<Launch>, Refusal> {
+    fn reschedule(&mut self, evacuation: &Evacuation, pods: Vec<Successor>) -> Result<Plan, Refusal> {
         let first = self.scheduler.assignments.len();
-        let hosts = self.scheduler.cluster.hosts.len();
-        let mut orders = vec![pods.to_vec()];
-        if evacuation.tries_several_orders {
-            let mixed = pods
-                .iter()
-                .enumerate()
-                .sorted_by_key(|(rank, _)| rank.reverse_bits())
-                .map(|(_, pod)| *pod)
-                .collect_vec();
-            orders.extend([pods.iter().rev().copied().collect(), mixed.iter().rev().copied().collect(), mixed]);
-        }
-        let mut at_risk = HashMap::<ConstraintSetId, usize>::new();
-        for order in orders {
-            let left = self.assign_to_existing(order);
-            self.scheduler.rewind(first, hosts);
-            if evacuation.max_price < u64::MAX
-                && self.min_price(left.iter().map(|pod| pod.class)) > evacuation.max_price as f64
-            {
-                return Err(Refusal::TooExpensive);
+        let pending = match evacuation.placement {
+            Placement::Emptiest => self.assign_to_emptiest(pods),
+            Placement::Unsteered => self.assign_unsteered(&pods),
+            Placement::Packed => {
+                let tariff = self.price_bound.tariff_for(&self.requests(pods.iter().map(|pod| pod.class)));
+                let open = self
+                    .room
+                    .fullest_first()
+                    .filter(|&node| self.scheduler.cluster.hosts[node].readiness == Readiness::Up);
+                let hosts = evacuation.own_nodes.iter().copied().chain(open).collect_vec();
+                refill::refill(&mut self.scheduler, hosts.into_iter(), &pods, tariff)
             }
-            for (constraints, count) in left.iter().counts_by(|pod| pod.constraints) {
-                at_risk.entry(constraints).and_modify(|max| *max = count.max(*max)).or_insert(count);
+            Placement::Proposed(plan) | Placement::Planned(plan) => {
+                let unplanned = self.follow(plan, pods, evacuation);
+                self.assign_to_emptiest(unplanned)
             }
-        }
-        let is_at_risk = |pod: &EvictedPod| match at_risk.get_mut(&pod.constraints) {
-            Some(left) if *left > 0 => {
-                *left -= 1;
-                true
-            }
-            _ => false,
         };
-        let (mut pending, others): (Vec<_>, Vec<_>) = pods.iter().copied().partition(is_at_risk);
-        pending.extend(self.assign_to_existing(others));
-        let mut queue = IndexMap::<_, Vec<usize>>::new();
-        for EvictedPod { pod, class, relaxation_level, .. } in pending {
-            queue.entry((class, relaxation_level)).or_default().push(pod);
+        let pending = self.assign_among(pending, evacuation.own_nodes, |pod| pod.on_existing_node);
+        let min_price = || self.price_bound.of(&self.requests(pending.iter().map(|pod| pod.class)));
+        if evacuation.max_price < u64::MAX && min_price() > evacuation.max_price as f64 {
+            return Err(Refusal::TooExpensive);
         }
-        let left = self.scheduler.schedule(
-            queue
-                .into_iter()
-                .map(|((class, relaxation_level), pods)| PendingPods { class, pods, relaxation_level })
-                .collect(),
-        );
-        let mut plan = self.scheduler.plan_since(first, left.into_iter().take(1).collect());
+
+        let mut left = self.launch_for(&pending, evacuation);
+        if evacuation.is_forced {
+            self.assign_as_last_resort(&mut left, evacuation);
+        }
+        let plan = self.scheduler.plan_since(first, left);
         let price = plan.launches.iter().fold(0u64, |sum, launch| sum.saturating_add(launch.price.max(1)));
-        match plan.unschedulable.pop() {
-            Some(unschedulable) => Err(Refusal::NoPlace(unschedulable)),
-            None if price > evacuation.max_price => Err(Refusal::TooExpensive),
-            None => Ok(plan.launches),
+        if !plan.unschedulable.is_empty() {
+            Err(Refusal::NoPlace(plan.unschedulable))
+        } else if price > evacuation.max_price {
+            Err(Refusal::TooExpensive)
+        } else {
+            Ok(plan)
         }
     }
 
     /// Assigns each pod to the emptiest node that admits it, and returns the pods that no node admits.
-    fn assign_to_existing(&mut self, mut pods: Vec<EvictedPod>) -> Vec<EvictedPod> {
-        pods.retain(|&EvictedPod { pod, constraints, .. }| {
-            let host = self.choose(constraints);
+    fn assign_to_emptiest(&mut self, mut pods: Vec<Successor>) -> Vec<Successor> {
+        pods.retain(|&Successor { pod, on_existing_node: constraints, .. }| {
+            let host = self.room.choose(&self.scheduler, constraints);
             if let Some(host) = host {
                 self.scheduler.assign(Assignment { pod, host, constraints });
             }
@@ -326,58 +293,116 @@ impl<'a> Simulator<'a> {
         pods
     }
 
-    fn choose(&mut self, constraints: ConstraintSetId) -> Option<usize> {
-        let Scheduler { cluster, classes, .. } = &self.scheduler;
-        let scales = &self.scales;
-        let penalties = &self.penalties;
-        let requests = &classes.all[classes.constraint_sets[constraints].class].requests;
-        let admits = |&host: &usize| {
-            cluster.hosts[host].readiness == Readiness::Up && cluster.admits(classes, host, constraints)
-        };
-        let room = |host: usize| {
-            (0..2)
-                .map(|axis| (cluster.hosts[host].free.0[axis] - requests.0[axis]) as f64 * scales[host][axis])
-                .sum::<f64>()
-                - penalties[host]
-        };
-        let with_room =
-            || self.free_by_rank.iter().filter(|(_, free)| requests.fits_in(free)).map(|((_, host), _)| *host);
-        let (shortlist, is_complete) = self.shortlists.entry(constraints).or_insert_with(|| {
-            let filter = &classes.groups.filters[classes.constraint_sets[constraints].filter];
-            let shortlist = with_room()
-                .filter(|&host| filter.admits(&cluster.hosts[host].attributes))
-                .take(MAX_SCORED_HOSTS)
-                .collect_vec();
-            let is_complete = shortlist.len() < MAX_SCORED_HOSTS;
-            (shortlist, is_complete)
-        });
-        let mut best = None;
-        for (room, host) in shortlist.iter().map(|&host| (room(host), host)) {
-            if best.is_none_or(|(best_room, _)| room > best_room) && admits(&host) {
-                best = Some((room, host));
-            }
-        }
-        best.map(|(_, host)| host).or_else(|| if *is_complete { None } else { with_room().find(admits) })
+    /// Assigns each pod to the first of the `hosts` that admits it, and returns the pods that none admits.
+    fn assign_among(
+        &mut self,
+        mut pods: Vec<Successor>,
+        hosts: &[usize],
+        constraints: impl Fn(&Successor) -> ConstraintSetId,
+    ) -> Vec<Successor> {
+        pods.retain(|pod| !hosts.iter().any(|&host| self.scheduler.try_assign(pod.pod, host, constraints(pod))));
+        pods
     }
 
-    /// Updates the ranks of the `changed` nodes. Ranking all nodes each time would make simulating every node
-    /// quadratic.
-    fn update_ranks(&mut self, changed: impl IntoIterator<Item = usize>) {
-        for node in changed {
-            let Host { free, readiness, .. } = &self.scheduler.cluster.hosts[node];
-            let shares = [0, 1].map(|axis| free.0[axis] as f64 * self.scales[node][axis]);
-            #[expect(clippy::cast_possible_truncation, reason = "a billionth of a node makes no difference")]
-            let room = ((shares[0] + shares[1] - self.penalties[node]) * 1e9) as i64;
-            let rank = (Reverse(room), node);
-            if let Some(old) = self.ranks[node].replace(rank) {
-                self.free_by_rank.remove(&old);
-            }
-            if *readiness == Readiness::Up {
-                self.free_by_rank.insert(rank, free.clone());
+    /// Returns the pods that some order leaves pending, and assigns the others.
+    fn assign_unsteered(&mut self, pods: &[Successor]) -> Vec<Successor> {
+        let first = self.scheduler.assignments.len();
+        let hosts = self.scheduler.cluster.hosts.len();
+        let mixed = pods.iter().enumerate().sorted_by_key(|(rank, _)| rank.reverse_bits()).map(|(_, pod)| *pod);
+        let mut at_risk = HashMap::<ConstraintSetId, usize>::new();
+        for order in [pods.to_vec(), mixed.collect()] {
+            for order in [order.iter().rev().copied().collect(), order] {
+                let left = self.assign_to_emptiest(order);
+                self.scheduler.rewind(first, hosts);
+                for (constraints, count) in left.iter().counts_by(|pod| pod.on_existing_node) {
+                    at_risk.entry(constraints).and_modify(|max| *max = count.max(*max)).or_insert(count);
+                }
             }
         }
-        // Free room only shrinks, so a complete list stays complete.
-        self.shortlists.retain(|_, (_, is_complete)| *is_complete);
+        let is_at_risk = |pod: &Successor| match at_risk.get_mut(&pod.on_existing_node) {
+            Some(left) if *left > 0 => {
+                *left -= 1;
+                true
+            }
+            _ => false,
+        };
+        let (mut pending, others): (Vec<_>, Vec<_>) = pods.iter().copied().partition(is_at_risk);
+        pending.extend(self.assign_to_emptiest(others));
+        pending
+    }
+
+    /// Assigns the pods as the `plan` has them, and returns those that it leaves out or that no longer fit.
+    fn follow(&mut self, plan: &Plan, pods: Vec<Successor>, evacuation: &Evacuation) -> Vec<Successor> {
+        let mut unplaced: IndexMap<usize, Successor> = pods.into_iter().map(|pod| (pod.pod, pod)).collect();
+        let launched = plan.launches.iter().map(|launch| self.scheduler.add_planned_host(launch)).collect_vec();
+        let first = self.scheduler.assignments.len();
+        // A pod may have affinity to one that comes later.
+        loop {
+            let before = unplaced.len();
+            for &(pod, destination) in &plan.placements {
+                let is_open = |node: &usize| {
+                    self.scheduler.cluster.hosts[*node].readiness == Readiness::Up
+                        || evacuation.own_nodes.contains(node)
+                };
+                let host = match destination {
+                    Destination::Node(node) => Some(node).filter(is_open),
+                    Destination::Launch(launch) => launched[launch],
+                };
+                let Some((successor, host)) = unplaced.get(&pod).zip(host) else { continue };
+                let constraints = match (evacuation.placement, destination) {
+                    (Placement::Planned(_), _) => self.scheduler.classes.hard_of(pod),
+                    (_, Destination::Node(_)) => successor.on_existing_node,
+                    (_, Destination::Launch(_)) => successor.on_new_node,
+                };
+                if self.scheduler.try_assign(pod, host, constraints) {
+                    unplaced.shift_remove(&pod);
+                }
+            }
+            if unplaced.len() == before {
+                break;
+            }
+        }
+        for host in launched.into_iter().flatten() {
+            if self.scheduler.assignments[first..].iter().any(|assignment| assignment.host == host) {
+                self.scheduler.usable_hosts[1].push(host);
+            } else {
+                self.scheduler.remove_new_host(host);
+            }
+        }
+        unplaced.into_values().collect()
+    }
+
+    /// Packs the `pods` onto new nodes, and returns those that get none.
+    fn launch_for(&mut self, pods: &[Successor], evacuation: &Evacuation) -> Vec<PendingPods> {
+        let mut kinds = IndexMap::<_, Vec<usize>>::new();
+        for pod in pods {
+            kinds.entry((pod.class, pod.on_new_node)).or_default().push(pod.pod);
+        }
+        let classes = &self.scheduler.classes;
+        let pending = |((class, kept), pods): ((ClassId, ConstraintSetId), _)| {
+            let has_preferences = classes.has_preferences(class);
+            let mut relaxations = Vec::from_iter(has_preferences.then_some(kept));
+            if evacuation.is_forced || !has_preferences {
+                relaxations.extend(&classes.all[class].relaxations);
+            }
+            PendingPods { class, pods, relaxations }
+        };
+        let queue = kinds.into_iter().map(pending).collect();
+        self.scheduler.schedule(queue)
+    }
+
+    /// Assigns the pods in the `queue` wherever their hard constraints allow, and leaves it those that fit nowhere.
+    fn assign_as_last_resort(&mut self, queue: &mut Vec<PendingPods>, evacuation: &Evacuation) {
+        let aside = self.aside.iter().filter(|node| !evacuation.nodes.contains(node));
+        let closed = evacuation.own_nodes.iter().chain(aside).copied().collect_vec();
+        for PendingPods { class, pods, .. } in &mut *queue {
+            let hard = self.scheduler.classes.all[*class].hard;
+            pods.retain(|&pod| {
+                let open = self.room.choose(&self.scheduler, hard);
+                !open.iter().chain(&closed).any(|&host| self.scheduler.try_assign(pod, host, hard))
+            });
+        }
+        queue.retain(|pending| !pending.pods.is_empty());
     }
 }
 

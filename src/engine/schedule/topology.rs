@@ -99,16 +99,23 @@ impl Topology {
         let class = &classes.all[constraints.class];
         let allows = |key: KeyId, Rule { group, relation }: Rule| {
             let members = domains[key].map(|domain| self.counts[group][domain].members);
+            let is_within = |max_skew, min_domains, members: u32| {
+                let is_offered = |domain| offered.clone().any(|domains| domains[key] == Some(domain));
+                members + u32::from(class.is_in(group))
+                    <= self.global_minimum(group, min_domains, is_offered).saturating_add(max_skew)
+            };
             match relation {
                 Relation::AntiAffinity { .. } => members.unwrap_or(0) == 0,
                 Relation::Affinity => {
                     members.is_some_and(|members| members > 0 || self.is_first_member(classes, constraints, group))
                 }
-                Relation::Spread { max_skew, min_domains } => members.is_some_and(|members| {
-                    let is_offered = |domain| offered.clone().any(|domains| domains[key] == Some(domain));
-                    members + u32::from(class.is_in(group))
-                        <= self.global_minimum(group, min_domains, is_offered).saturating_add(max_skew)
-                }),
+                Relation::Spread { max_skew, min_domains } => {
+                    members.is_some_and(|members| is_within(max_skew, min_domains, members))
+                }
+                Relation::NoWorse { peers, max_skew: None } => members.unwrap_or(0) <= peers,
+                Relation::NoWorse { peers, max_skew: Some(max_skew) } => {
+                    members.is_some_and(|members| members <= peers || is_within(max_skew, 1, members))
+                }
             }
         };
         let excluded = |&group: &GroupId| {
@@ -130,9 +137,17 @@ impl Topology {
         if domains < min_domains.max(1) { 0 } else { min_count }
     }
 
+    /// Returns the number of the group's pods in one domain.
+    pub fn members(&self, group: GroupId, domain: usize) -> u32 {
+        self.counts[group][domain].members
+    }
+
     /// Returns the number of pods that the pod's spread constraints count in these `domains`.
     pub fn spread_count(&self, constraints: &ConstraintSet, domains: &Domains) -> u32 {
-        let spreads = constraints.rules.iter().filter(|(_, rule)| matches!(rule.relation, Relation::Spread { .. }));
+        let spreads = constraints
+            .rules
+            .iter()
+            .filter(|(_, rule)| matches!(rule.relation, Relation::Spread { .. } | Relation::NoWorse { .. }));
         spreads.filter_map(|(key, rule)| Some(self.counts[rule.group][domains[*key]?].members)).sum()
     }
 }

@@ -1,6 +1,7 @@
 //! The model of a deployment and of its sets.
 
 mod report;
+pub mod room;
 mod snapshot;
 
 use std::sync::Arc;
@@ -113,6 +114,17 @@ pub struct Deployments {
 impl Deployments {
     pub fn sets_of(&self, deployment: &Meta) -> Vec<Arc<dyn MachineSet>> {
         self.sets.find(&deployment.children())
+    }
+
+    /// Whether the deployment is replacing or updating machines now, as opposed to at rest or paused.
+    pub fn is_rolling(&self, deployment: &dyn Deployment) -> bool {
+        let is_active = deployment.spec().is_ok_and(|spec| !spec.paused && spec.strategy != Strategy::OnDelete);
+        let has_machines = |set: &&Arc<dyn MachineSet>| self.machines.any(&set.children());
+        let newest = self.newest_set(deployment).map(|set| set.id.uid.clone());
+        let sets = self.sets_of(deployment);
+        is_active
+            && (deployment.status().is_rolling_class_edit
+                || sets.iter().filter(has_machines).any(|set| Some(&set.id.uid) != newest.as_ref()))
     }
 
     pub fn machines_of(&self, deployment: &Meta) -> Vec<Arc<dyn Machine>> {

@@ -6,23 +6,21 @@ use std::time::Duration;
 
 use engine::Reason;
 use engine::autoscale::health::NodeState;
-use engine::autoscale::pods::Owner;
 use engine::autoscale::template::{Learned, NodeTemplate, Sample, Sources};
 use engine::lifecycle::node::Taint;
-use engine::schedule::Resources;
 use engine::schedule::resources::PODS;
 use engine::time::after;
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::{annotated_template, names as upstream};
-use machinist::api::labels::{ARCHITECTURE, OS, ZONE};
+use machinist::api::labels::{ARCHITECTURE, Labels, OS, ZONE};
 use machinist::api::{Invalid, names};
 use machinist::cloud::catalogue::{DEFAULT_MAX_PODS, NotReady};
 use machinist::cluster::kinds::Node;
 use parking_lot::Mutex;
 
-use super::{AutoscalerSettings, NodeGroup, SettingsProblem};
+use super::{AutoscalerSettings, Learner, NodeGroup, SettingsProblem};
 use crate::fleet::deployment::Deployment;
 use crate::fleet::{Context, Target};
 
@@ -79,6 +77,8 @@ pub fn describe_next_node(
 pub struct GroupTemplate {
     /// This is `None` if too little is known to plan with the group.
     pub template: Option<NodeTemplate>,
+    /// The labels that the group's description gives, whatever its Nodes have shown.
+    pub promised_labels: Labels,
     pub price: Option<u64>,
     /// The driver is yet to answer for the first time, and is worth waiting for until then.
     pub fetching_until: Option<Timestamp>,
@@ -103,7 +103,7 @@ struct Remembered {
 }
 
 /// What is remembered of each group's Nodes, by its deployment's uid. Losing it costs an estimate in place of a real
-/// Node.
+/// Node, corrected by the group's stored lessons.
 #[derive(Default)]
 pub struct GroupTemplates(Mutex<HashMap<Arc<str>, Remembered>>);
 
@@ -153,6 +153,9 @@ fn template_of(
     let deployment = &*group.deployment;
     let mut described = describe_next_node(&group.api.context, deployment, &remembered.provided, now);
     described.template.taints.retain(|taint| !is_transient(settings, taint));
+    let promised_labels = described.template.labels.clone();
+    let lessons = Learner::Group(group.deployment.clone()).lessons(&group.api.context);
+    described.template.correct(&lessons);
     let (fetching_until, broken) = match described.not_ready {
         Some(NotReady::Fetching(until)) => (Some(until), None),
         Some(NotReady::Broken(trouble)) => (None, Some(trouble)),
@@ -180,11 +183,14 @@ fn template_of(
         provision_time: group.rules.provision_time,
         is_own_label: &|key| names::PER_NODE_LABELS.contains(&key),
         is_transient_taint: &|taint| is_transient(settings, taint),
-        static_requests: &|index| static_requests(target, ready[index].2),
+        static_requests: &|index| target.static_requests(ready[index].2),
     };
     let observed = remembered.learned.update(&sources, now).cloned();
     let is_described = described.invalid_annotation.is_none() && described.template.is_complete();
-    let template = observed.or(is_described.then_some(described.template));
+    let mut template = observed.or(is_described.then_some(described.template));
+    if let Some(template) = &mut template {
+        template.overlay(NodeTemplate { taints: lessons.taints(now).into(), ..NodeTemplate::default() });
+    }
 
     let problem = if let Some(invalid) = described.invalid_annotation {
         Some(SettingsProblem::of_deployment(deployment, Reason::InvalidAnnotation, invalid))
@@ -197,15 +203,14 @@ fn template_of(
     } else {
         None
     };
-    GroupTemplate { template, price: described.price, fetching_until, class_is_broken: broken.is_some(), problem }
-}
-
-fn static_requests(target: &Target, node: &Node) -> Resources {
-    let mut total = Resources::default();
-    for pod in target.pods_on(node).iter().filter(|pod| pod.mobility.owner == Owner::Kubelet) {
-        total.add(&pod.needs.requests);
+    GroupTemplate {
+        template,
+        promised_labels,
+        price: described.price,
+        fetching_until,
+        class_is_broken: broken.is_some(),
+        problem,
     }
-    total
 }
 
 /// Whether a new Node would not keep the taint.

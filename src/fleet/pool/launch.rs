@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use engine::lifecycle::Stage;
 use engine::rollout::naming;
 use engine::schedule;
 use futures::FutureExt;
@@ -14,9 +15,9 @@ use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Cached, Error, Key};
 use serde_json::{Value, json};
 
-use super::{NewMachine, Provisioners, ReadyProvisioner};
+use super::{NewMachine, OfferingId, Provisioners, ReadyProvisioner};
 use crate::fleet::numbering::{NewName, Numbering};
-use crate::fleet::snapshot::{ATTACHMENTS, Scheduling, seat_of};
+use crate::fleet::snapshot::{ATTACHMENTS, Scheduling};
 
 /// At most this many pods of one pool and one plan get an event. The machine's own event stands for the rest.
 const MAX_NOMINATION_EVENTS: usize = 50;
@@ -31,6 +32,13 @@ pub enum LaunchPurpose<'a> {
     Command(&'a str),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Launched {
+    All,
+    /// Some launches wait until a first machine has shown that their offering can be had.
+    Probing,
+}
+
 /// The `launches` name their pods by indexes into `pods`, and their pools by indexes into the ready `provisioners`.
 pub async fn launch_machines(
     scheduling: &Scheduling,
@@ -38,12 +46,30 @@ pub async fn launch_machines(
     launches: &[schedule::Launch],
     pods: &[Arc<Pod>],
     purpose: LaunchPurpose<'_>,
-) -> Result<(), Error> {
+) -> Result<Launched, Error> {
+    let allowed = without_doubtful(provisioners, launches);
+    let outcome = if allowed.len() < launches.len() { Launched::Probing } else { Launched::All };
     let mut batches = Vec::new();
-    for (pool, launches) in launches.iter().into_group_map_by(|launch| launch.pool) {
+    for (pool, launches) in allowed.into_iter().into_group_map_by(|launch| launch.pool) {
         batches.push(launch_from(scheduling, &provisioners.ready[pool], launches, pods, purpose));
     }
-    join_all(batches).await.into_iter().collect()
+    join_all(batches).await.into_iter().try_collect().map(|()| outcome)
+}
+
+/// Returns the `launches`, less all but one for each offering that is in doubt.
+fn without_doubtful<'a>(provisioners: &Provisioners, launches: &'a [schedule::Launch]) -> Vec<&'a schedule::Launch> {
+    let machines = provisioners.ready.iter().flat_map(ReadyProvisioner::machines).collect_vec();
+    let creating =
+        machines.iter().filter(|machine| !machine.deleted && machine.observed().progress.stage == Stage::Creating);
+    let mut in_flight = creating.filter_map(|machine| machine.state().launch.as_deref().map(OfferingId::from)).counts();
+    let is_allowed = |launch: &&schedule::Launch| {
+        let ReadyProvisioner { api, resolved, .. } = &provisioners.ready[launch.pool];
+        let offering = resolved.offering(launch.instance_type, launch.offering);
+        let in_flight = in_flight.entry(offering.clone()).or_default();
+        *in_flight += 1;
+        api.context.unavailable_offerings.may_launch(&offering, *in_flight - 1) > 0
+    };
+    launches.iter().filter(is_allowed).collect()
 }
 
 async fn launch_from(
@@ -116,9 +142,7 @@ fn new_machine(
             annotations.insert(names::RESERVED.into(), Reservation::ForPlannedPods.as_str().into());
         }
         LaunchPurpose::Command(id) => {
-            let seats = chosen.pods.iter().counts_by(|&pod| seat_of(&pods[pod])).into_iter().collect();
-            annotations
-                .insert(names::REPLACES.into(), json!(Replacement { id: id.into(), seats, open: false }).to_string());
+            annotations.insert(names::REPLACES.into(), json!(Replacement { id: id.into() }).to_string());
         }
     }
     let requests = chosen.requests.iter().filter(|(resource, _)| !resource.starts_with(ATTACHMENTS)).collect();

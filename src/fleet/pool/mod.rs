@@ -11,6 +11,7 @@ mod autoscaler_metrics;
 mod group;
 mod group_template;
 mod launch;
+mod lessons;
 mod provisioner;
 mod resolved;
 mod unavailable;
@@ -18,7 +19,8 @@ mod unavailable;
 pub use self::autoscaler::{Autoscaler, AutoscalerSettings, ScaleDownSettings, SettingsProblem, UnneededNodes};
 pub use self::group::{NodeGroup, NodeGroups};
 pub use self::group_template::{GroupTemplate, GroupTemplates, describe_next_node};
-pub use self::launch::{LaunchPurpose, launch_machines};
+pub use self::launch::{LaunchPurpose, Launched, launch_machines};
+pub use self::lessons::{Learner, Refusals, refusal_key};
 pub use self::provisioner::{
     DisruptionSettings, NewMachine, Provisioner, ProvisionerReport, ProvisionerSettings, ProvisionerSpec,
     ProvisionerStatus, awaited_pods, drift, launch_failure_reason, reservation_taint, usage,

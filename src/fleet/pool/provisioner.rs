@@ -111,8 +111,7 @@ pub fn launch_failure_reason(trouble: &Trouble) -> Reason {
 
 /// Returns the taint that keeps other pods off the machine's Node, if the machine is reserved.
 pub fn reservation_taint(machine: &dyn Machine) -> Option<Taint> {
-    let is_reserved =
-        matches!(machine.state().reservation, Some(Reservation::ForPlannedPods | Reservation::ForCommand));
+    let is_reserved = machine.state().reservation == Some(Reservation::ForPlannedPods);
     is_reserved.then(|| Taint::new(names::RESERVED, machine.name(), "NoSchedule"))
 }
 

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use engine::Reason;
 use engine::autoscale::template::is_measured;
+use engine::lessons::{Lessons, SETTLE_TIME};
 use engine::lifecycle::Trouble;
 use engine::schedule::selection::Requirement;
 use engine::schedule::{self, Pool, Resources, Unschedulable, estimate};
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::{ALIASES, ARCHITECTURE, Labels, OS, ZONE};
@@ -18,7 +20,7 @@ use machinist::cloud::protocol::ON_DEMAND;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{OfferingId, Provisioner, ProvisionerSpec, usage};
+use super::{Learner, OfferingId, Provisioner, ProvisionerSpec, usage};
 use crate::fleet::machine::Machine;
 use crate::fleet::machine::NodeSpec;
 use crate::fleet::{Context, Fleet, ServedApi};
@@ -91,8 +93,8 @@ impl ResolvedPool {
         }
     }
 
-    pub fn exclude_unavailable(&mut self, context: &Context) {
-        let unavailable = context.unavailable_offerings.of(&self.catalogue);
+    pub fn exclude_unavailable(&mut self, context: &Context, now: Timestamp) {
+        let unavailable = context.unavailable_offerings.of(&self.catalogue, now);
         if unavailable.offerings.is_empty() {
             return;
         }
@@ -163,6 +165,7 @@ pub struct ReadyProvisioner {
     pub provisioner: Arc<dyn Provisioner>,
     pub spec: ProvisionerSpec,
     pub resolved: ResolvedPool,
+    lessons: Lessons,
 }
 
 impl ReadyProvisioner {
@@ -170,9 +173,13 @@ impl ReadyProvisioner {
         let spec = provisioner.spec().map_err(Clone::clone)?;
         let mut resolved = ResolvedPool::of_spec(&api.context, &**provisioner, &spec.node, now)?;
         let machines = api.machines_of_provisioner(provisioner.key());
-        let observed = observed_allocatable(&**provisioner, &resolved.setup, &machines);
+        let observed = observed_allocatable(&**provisioner, &resolved.setup, &machines, now);
         estimate::correct(&mut resolved.pool.types, |name| observed.allocatable.get(name).map(resources));
-        resolved.exclude_unavailable(&api.context);
+        let static_pods = resources(&observed.static_pods);
+        for instance_type in &mut resolved.pool.types {
+            instance_type.allocatable.spend(&static_pods, 1);
+        }
+        resolved.exclude_unavailable(&api.context, now);
         if let Some(limits) = &spec.limits {
             resolved.limit(limits, &usage(&machines));
         }
@@ -183,7 +190,16 @@ impl ReadyProvisioner {
         pool.labels.extend([provisioner.node_label()]);
         // A pod may ask for these two labels, which every Node gets in the end.
         pool.labels.extend([REGISTERED, INITIALIZED].map(|key| (key.into(), "true".into())));
-        Ok(Self { api: api.clone(), provisioner: provisioner.clone(), spec, resolved })
+        let lessons = Learner::Provisioner(provisioner.clone()).lessons(&api.context);
+        pool.taints.extend_from_slice(lessons.taints(now));
+        Ok(Self { api: api.clone(), provisioner: provisioner.clone(), spec, resolved, lessons })
+    }
+
+    /// Returns the pool as its Nodes have turned out to be. A machine records only the labels that were promised.
+    fn pool(&self) -> Pool {
+        let mut pool = self.resolved.pool.clone();
+        self.lessons.correct_labels(&mut pool);
+        pool
     }
 
     pub fn machines(&self) -> Vec<Arc<dyn Machine>> {
@@ -191,11 +207,13 @@ impl ReadyProvisioner {
     }
 }
 
-/// Returns what the Provisioner has recorded, overruled by the smallest Node of each instance type that there is.
+/// Returns what the Provisioner has recorded, overruled by the smallest Node of each instance type that there is, and
+/// by the static pods of the newest.
 pub fn observed_allocatable(
     provisioner: &dyn Provisioner,
     setup: &str,
     machines: &[Arc<dyn Machine>],
+    now: Timestamp,
 ) -> ObservedAllocatable {
     let recorded = provisioner.state().observed.clone().filter(|recorded| recorded.setup == setup);
     let mut observed =
@@ -210,7 +228,21 @@ pub fn observed_allocatable(
         let smallest: Resources = measured.into_grouping_map().min().into_iter().collect();
         observed.allocatable.insert(instance_type.clone(), quantities(&smallest));
     }
+    let alike =
+        machines.iter().filter(|machine| machine.state().launch.as_ref().is_some_and(|launch| launch.setup == setup));
+    if let Some(requests) = static_pods(alike, now) {
+        observed.static_pods = quantities(&requests);
+    }
     observed
+}
+
+/// Returns what the static pods of the newest Node ask for. A Node that has none counts only once it has settled.
+fn static_pods<'a>(machines: impl Iterator<Item = &'a Arc<dyn Machine>>, now: Timestamp) -> Option<Resources> {
+    machines.sorted_by_key(|machine| (machine.created, machine.key())).rev().find_map(|machine| {
+        let node = machine.node().filter(|node| !machine.deleted && node.is("Ready"))?;
+        let requests = machine.connection().target()?.static_requests(&node);
+        (requests != Resources::default() || after(node.created, SETTLE_TIME) <= now).then_some(requests)
+    })
 }
 
 /// The Provisioners of every API at one moment.
@@ -256,7 +288,7 @@ impl Provisioners {
     }
 
     pub fn pools(&self) -> Vec<Pool> {
-        self.ready.iter().map(|ready| ready.resolved.pool.clone()).collect()
+        self.ready.iter().map(ReadyProvisioner::pool).collect()
     }
 
     /// Says what each Provisioner that is ready has against these `pods`.

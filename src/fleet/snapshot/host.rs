@@ -1,24 +1,26 @@
 //! Every machine of every API as a place for pods.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use engine::autoscale::pods::{self, Owner};
+use engine::lessons::SETTLE_TIME;
 use engine::lifecycle::node::Taint;
 use engine::rollout::replica::{JoinedMachine, surge};
-use engine::schedule::selection::HOSTNAME;
+use engine::schedule::selection::{HOSTNAME, NOT_UP_YET};
 use engine::schedule::{Readiness, Resources, Shared};
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::autoscaler::names::TO_BE_DELETED;
+use machinist::api::autoscaler::names::{CANDIDATE, TO_BE_DELETED};
 use machinist::api::crds::Api;
-use machinist::api::labels::{Labels, UNINITIALIZED};
-use machinist::api::state::Reservation;
+use machinist::api::labels::Labels;
 use machinist::api::{names, resources};
 use machinist::cluster::kinds::Node;
 
 use crate::fleet::deployment::{Deployment, Deployments};
 use crate::fleet::machine::{Machine, Provisioned};
+use crate::fleet::pool::awaited_pods;
 use crate::fleet::{Fleet, ServedApi, Target};
 
 /// These taints say only what the Node's conditions say, and lag behind them.
@@ -28,6 +30,9 @@ const HEALTH_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernet
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Departure {
     Staying,
+    /// The host goes in a later wave of a rollout or a consolidation, or has been found unneeded. It takes pending pods,
+    /// but no pod is moved there if that can be helped.
+    Later,
     /// The host's deployment has more machines than it wants, and this one is the worst that it could lose.
     Surge,
     /// A loop has chosen the host for removal, and may yet take that back.
@@ -60,13 +65,16 @@ impl Host {
     /// The `placeholder_name` serves for as long as there is no `node`.
     pub fn new(node: Option<Arc<Node>>, placeholder_name: &str) -> Self {
         let mut taints = node.iter().flat_map(|node| node.settings.taints.clone()).collect_vec();
-        taints.retain(|taint| !HEALTH_TAINTS.contains(&taint.key.as_str()) && taint.key != names::DISRUPTED);
+        let is_ready = node.as_ref().is_some_and(|node| node.is("Ready"));
+        taints
+            .retain(|taint| taint.key != names::STEERING && !(is_ready && HEALTH_TAINTS.contains(&taint.key.as_str())));
+        let is_unneeded = taints.iter().any(|taint| taint.key == CANDIDATE);
         let mut host = Self {
             allocatable: node.as_ref().map(|node| node.allocatable.clone()).unwrap_or_default(),
             node,
             machine: None,
             deployment: None,
-            departure: Departure::Staying,
+            departure: if is_unneeded { Departure::Later } else { Departure::Staying },
             readiness: Readiness::Closed,
             taints,
             expected_capacity: None,
@@ -74,7 +82,7 @@ impl Host {
             placeholder_name: placeholder_name.into(),
             expected_labels: None,
         };
-        if !host.is_cordoned() && host.node.as_ref().is_some_and(|node| node.is("Ready")) {
+        if !host.is_cordoned() && is_ready {
             host.readiness = Readiness::Up;
         }
         host
@@ -93,7 +101,7 @@ impl Host {
 
     /// Makes the host what it will be once it is up. What its Node has allocatable goes before the `estimate`.
     pub fn expect(&mut self, labels: Labels, estimate: &Resources) {
-        let mut all = Labels::from([(HOSTNAME.into(), self.name().into())]);
+        let mut all = Labels::from([(HOSTNAME.into(), self.name().into()), (NOT_UP_YET.into(), String::new())]);
         all.extend(self.node.iter().flat_map(|node| node.settings.labels.clone()).chain(labels));
         let known = self.allocatable.iter().filter(|(_, amount)| *amount != 0);
         self.allocatable = Shared::new(estimate.iter().chain(known).collect());
@@ -123,15 +131,14 @@ impl Host {
     }
 
     /// Returns the tags of the pods that are on their way to the host.
-    pub(super) fn planned_pods(&self) -> Vec<&str> {
+    pub fn planned_pods(&self) -> Vec<&str> {
         let stored = self.provisioned_machine().filter(|machine| !machine.deleted);
         let stored = stored.into_iter().flat_map(|machine| machine.planned_pods());
         stored.chain(self.nominated_pods.iter().map(String::as_str)).collect()
     }
 
-    pub(super) fn replacement_seats(&self) -> Option<&BTreeMap<String, usize>> {
-        let machine = self.provisioned_machine().filter(|machine| !machine.deleted)?;
-        Some(&machine.state().replacement.as_ref()?.seats)
+    pub fn is_replacement(&self) -> bool {
+        self.provisioned_machine().is_some_and(|machine| !machine.deleted && machine.is_replacement())
     }
 }
 
@@ -139,6 +146,7 @@ impl Host {
 /// one.
 pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
     let mut hosts = Vec::new();
+    let steering = target.pacer.steering();
     for api in &fleet.apis {
         let mut in_deployment = HashSet::new();
         if let Some(caches) = &api.deployments {
@@ -157,7 +165,20 @@ pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
             hosts.extend(host);
         }
     }
+    for host in hosts.iter_mut().filter(|host| host.departure == Departure::Staying) {
+        if steering.going_later.contains(host.name()) {
+            host.departure = Departure::Later;
+        }
+    }
     hosts
+}
+
+/// Whether Kubernetes, the cloud controller or we ourselves put this taint on a Node, and take it off again.
+pub fn is_passing(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/")
+        || names::is_own(&taint.key)
+        || taint.key == names::DISRUPTED
+        || names::TRANSIENT_TAINTS.contains(&taint.key.as_str())
 }
 
 fn node_of(machine: &dyn Machine, target: &Target) -> Option<Arc<Node>> {
@@ -167,18 +188,15 @@ fn node_of(machine: &dyn Machine, target: &Target) -> Option<Arc<Node>> {
 
 fn replica_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target) -> Option<Host> {
     let node = node_of(&*machine, target)?;
-    let departure = if machine.deleted {
-        Departure::Going
-    } else if node.has_taint(TO_BE_DELETED) {
-        Departure::Planned
-    } else {
-        Departure::Staying
-    };
-    let mut host = Host { machine: Some((api.api, machine)), departure, ..Host::of_node(node) };
-    // A deleted machine may wait uncordoned for a hook or for its driver, and is no room for all that.
-    if departure == Departure::Going {
+    let mut host = Host::of_node(node.clone());
+    if machine.deleted {
+        // A deleted machine may wait uncordoned for a hook or for its driver, and is no room for all that.
+        host.departure = Departure::Going;
         host.readiness = Readiness::Closed;
+    } else if node.has_taint(TO_BE_DELETED) {
+        host.departure = Departure::Planned;
     }
+    host.machine = Some((api.api, machine));
     Some(host)
 }
 
@@ -190,11 +208,15 @@ fn deployment_hosts(
     target: &Target,
 ) -> Vec<Host> {
     let dismissed = deployment.dismissed();
+    let is_rolling = caches.is_rolling(deployment);
     let mut hosts = Vec::new();
     let mut joined = Vec::new();
     for machine in machines {
         let Some(mut host) = replica_host(api, machine.clone(), target) else { continue };
         host.deployment = Some(deployment.id.uid.clone());
+        if is_rolling && host.departure == Departure::Staying && machine.rollout_role().is_outdated {
+            host.departure = Departure::Later;
+        }
         if dismissed.contains(&machine.name()) {
             host.departure = Departure::Going;
             host.readiness = Readiness::Closed;
@@ -221,10 +243,7 @@ fn deployment_hosts(
 
 /// Returns the share of the Node that the pods ask for which would have to move.
 fn utilisation(target: &Target, node: &Node) -> u64 {
-    let mut requests = Resources::default();
-    for pod in target.workload_of(node).iter().filter(|pod| pod.mobility.owner != Owner::DaemonSet) {
-        requests.add(&pod.needs.requests);
-    }
+    let requests = target.requests_on(node, |pod| pod.is_workload() && pod.mobility.owner != Owner::DaemonSet);
     pods::dominant_share(&requests, &node.allocatable)
 }
 
@@ -240,17 +259,22 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
     // A machine that was planned for pods is deleted instead, once its offering has been marked as unavailable.
     let is_stuck = !machine.was_planned() && observed.launch_failure(now).is_some();
     let is_lost = host.is_cordoned() || machine.deleted || is_stuck;
+    let is_settling = |node: &Node| {
+        now < after(observed.progress.clock_start(now), SETTLE_TIME)
+            && !awaited_pods(&*machine, target).is_empty()
+            && target.workload_of(node).is_empty()
+    };
     let is_starting = observed.progress.stage.needs_token()
-        || state.reservation == Some(Reservation::ForCommand)
+        || host.node.as_deref().is_some_and(is_settling)
         || host.node.as_ref().is_some_and(|node| node.is("Ready") && node.has_taint(names::RESERVED));
     if !is_lost
         && is_starting
         && let Ok(spec) = machine.provisioned()?.node_spec()
     {
+        // An agent may be yet to take off a taint that the Provisioner does not declare.
+        let is_unused = host.node.as_ref().is_none_or(|node| target.workload_of(node).is_empty());
         let is_transient = |taint: &Taint| {
-            [UNINITIALIZED, names::RESERVED, names::UNREGISTERED].contains(&taint.key.as_str())
-                || taint.key.starts_with("node.kubernetes.io/")
-                || spec.startup_taints.iter().any(|startup| startup.same_slot(taint))
+            is_unused || is_passing(taint) || spec.startup_taints.iter().any(|own| own.same_slot(taint))
         };
         host.taints.retain(|taint| !is_transient(taint));
         host.taints.extend(spec.taints);
@@ -258,9 +282,8 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
         labels.extend([names::REGISTERED, names::INITIALIZED].map(|key| (key.into(), "true".into())));
         host.expect(labels, &resources(&launch.allocatable));
     }
-    // A replacement is closed to other pods, but keeps its size and its zone for the pods of its command.
-    let is_spoken_for =
-        machine.is_in_command() || state.replacement.as_ref().is_some_and(|replacement| !replacement.open);
+    // No pending pod waits for a replacement, which keeps its size and its zone for the pods of its command.
+    let is_spoken_for = machine.is_in_command() || (machine.is_replacement() && host.readiness != Readiness::Up);
     // A Node that waits for its Jobs to end has no command yet, and takes no pods all the same.
     if is_lost || is_spoken_for || machine.provisioned().is_some_and(Provisioned::is_closed) {
         host.readiness = Readiness::Closed;

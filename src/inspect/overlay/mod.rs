@@ -90,7 +90,7 @@ async fn overlay_built_in(
         workloads::overlay::<Pod>(target, manifest, namespace, overlaid).await?;
     } else if manifest.is::<apps::DaemonSet>() {
         let applied = Applied::of::<apps::DaemonSet>(manifest, &target.cluster, namespace).await?;
-        inspector.scheduling.daemon_sets.assume(manifest.typed(&applied.after)?);
+        inspector.scheduling.inputs.daemon_sets.assume(manifest.typed(&applied.after)?);
     } else if PREVIEWED.contains(&manifest.kind.as_str()) {
         let problem = format!("it is left out, since its group {:?} is not known", manifest.group);
         overlaid.warnings.push(manifest.error(problem).to_string());

@@ -66,6 +66,8 @@ pub async fn plan(
     for (group, sizes) in &groups.sizes {
         ensure_previewable(group, "its minimum size", sizes.min)?;
     }
+    let without_room =
+        deployments.iter().map(|deployment| nodes::pods_without_room(inspector, deployment)).collect_vec();
     if inspector.scheduling.target.pods.any(&Lookup::Unbound) {
         nodes::assume_after_rollouts(inspector, &deployments, &groups);
     }
@@ -77,13 +79,14 @@ pub async fn plan(
         ..Plan::default()
     };
     let inputs = Inputs { inspector, overlaid, preview: Preview::of(inspector, Horizon::Eventually).await };
-    for deployment in deployments {
+    for (deployment, without_room) in deployments.into_iter().zip(without_room) {
         let subject = &deployment.subject;
         let is_touched = *subject.key.namespace == *namespace
             || inputs.overlaid.namespaces.contains(&*subject.key.namespace)
             || (!manifests.is_empty() && inputs.preview.increases.contains_key(subject));
         if is_touched || !confined {
             deployment::add(&mut plan, &inputs, deployment)?;
+            plan.warnings.extend(without_room);
         }
     }
     for provisioner in inspector.provisioners().iter().filter(|provisioner| inspector.is_served(&provisioner.subject)) {

@@ -1,16 +1,54 @@
-//! The Nodes that deployments would end up with, so that pending pods are planned against those.
+//! The Nodes that deployments would end up with: which of today's pods they have no room for, and what pending pods
+//! are planned against.
 
 use engine::autoscale::template::NodeTemplate;
-use engine::schedule::selection::HOSTNAME;
+use engine::rollout::Strategy;
+use engine::schedule::selection::{HOSTNAME, NOT_UP_YET};
 use itertools::{EitherOrBoth, Itertools};
 use jiff::Timestamp;
 use machinist::api::{self, quantities};
 use serde_json::{Value, json};
 
+use crate::fleet::deployment::room::{self, RolloutRoom};
 use crate::fleet::pool::describe_next_node;
+use crate::fleet::snapshot::Scheduling;
 use crate::inspect::Inspector;
 use crate::inspect::preview::GroupViews;
 use crate::inspect::views::DeploymentView;
+
+/// A warning names at most this many pods.
+const MAX_NAMED_PODS: usize = 5;
+
+/// Returns a warning if the deployment's rollout would evict pods for which no node has room.
+pub fn pods_without_room(inspector: &Inspector, view: &DeploymentView) -> Option<String> {
+    let Scheduling { target, inputs, .. } = &*inspector.scheduling;
+    let is_rolled = view.halt.is_none() && view.obstacle.is_none() && view.strategy != Strategy::Recreate;
+    let forecast = is_rolled.then(|| view.forecast_input().forecast())?;
+    let made: u32 = forecast.made.iter().sum();
+    let going = forecast.removed.iter().map(|&(set, member)| &view.sets[set].machines[member].0);
+    let going = going.filter(|machine| !machine.deleted && machine.node.is_some()).collect_vec();
+    let old = going.iter().filter_map(|machine| machine.node.clone()).collect_vec();
+    if made == 0
+        || !inspector.scheduling.is_joined_by(&*view.deployment)
+        || old.iter().all(|node| target.workload_of(node).is_empty())
+    {
+        return None;
+    }
+    let sample = inspector.fleet.api(view.subject.api?)?.machines.get(&going[0].subject.key)?;
+    let next = room::next_node(&inspector.fleet.context, &*view.deployment, None, &*sample, Timestamp::now())?;
+    let room = RolloutRoom::observe(target, inputs, &old, &next);
+    let waiting = room.waiting_pods(made, forecast.peak as usize > view.machines().count());
+    let mut names = waiting.iter().map(|pod| pod.id.key.to_string()).sorted().take(MAX_NAMED_PODS).join(", ");
+    if waiting.len() > MAX_NAMED_PODS {
+        names = format!("{names} and {} more", waiting.len() - MAX_NAMED_PODS);
+    }
+    (!waiting.is_empty()).then(|| {
+        format!(
+            "The rollout of {} would evict pods that no node has room for, and that would wait: {names}.",
+            view.subject
+        )
+    })
+}
 
 /// Edits the cache of Nodes. A replacement takes over the name and the pods of the Node that it replaces.
 pub fn assume_after_rollouts(inspector: &Inspector, deployments: &[DeploymentView], groups: &GroupViews) {
@@ -27,7 +65,7 @@ pub fn assume_after_rollouts(inspector: &Inspector, deployments: &[DeploymentVie
                 EitherOrBoth::Right(index) => (format!("{}-{index}", deployment.subject.in_full()), None),
             };
             let mut node = next.clone();
-            let metadata = json!({"name": name, "labels": {HOSTNAME: name}});
+            let metadata = json!({"name": name, "labels": {HOSTNAME: name, NOT_UP_YET: ""}});
             // A Node that goes without a replacement is cordoned.
             let spec = json!({"providerID": provider_id, "unschedulable": pair.is_left()});
             json_patch::merge(&mut node, &json!({"metadata": metadata, "spec": spec}));

@@ -126,6 +126,6 @@ fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands,
             let why = Explanation::new(Reason::Goes, format!("It is due to go, for {cause}"));
             preview.stays.insert(machine.clone(), (why, None));
         }
-        preview.launches.push(Launches { cause, new: new_machines(provisioners, &command.plan.launches), old });
+        preview.launches.push(Launches { cause, new: new_machines(provisioners, &command.launches), old });
     }
 }

@@ -1,19 +1,23 @@
-//! The drain of a deleted machine: as a whole, in phases, or not at all if its node is vacant.
+//! The drain of a deleted machine: as a whole, in phases, or not at all if its node is vacant. A voluntary removal may
+//! also empty the node first.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use engine::drain::Policy;
+use engine::Reason;
+use engine::drain::{Policy, Wait};
 use engine::lifecycle::deletion::DrainPhase;
 use engine::lifecycle::{Note, Stage};
+use machinist::api::state::DeletedBy;
 use machinist::cluster::kinds::Pod;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Lookup, Requeue};
 
-use super::eviction::{self, DrainOptions, DrainOutcome};
+use super::eviction::{self, DrainKind, DrainOptions, DrainOutcome};
 use super::node;
 use super::pass::Pass;
 use super::steps::{self, Flow};
+use crate::fleet::emptying;
 use crate::fleet::machine::DrainPhases;
 
 pub async fn for_deletion(pass: &mut Pass<'_>, vm_is_down: bool) -> Result<Flow, Error> {
@@ -21,11 +25,50 @@ pub async fn for_deletion(pass: &mut Pass<'_>, vm_is_down: bool) -> Result<Flow,
         in_phases(pass, phases, vm_is_down).await?
     } else {
         node::take_out_of_service(pass).await?;
-        let options = DrainOptions::new(pass, pass.desired.force_deletion, vm_is_down);
+        let options =
+            DrainOptions { kind: kind(pass), ..DrainOptions::new(pass, pass.desired.force_deletion, vm_is_down) };
         step_and_report(pass, &options).await?
     };
     pass.deletion.is_drained = requeue.is_none();
     Ok(requeue.map_or(Flow::Again, Flow::Stop))
+}
+
+/// A rollout's drain waits for no room once the user has deleted the deployment.
+fn kind(pass: &Pass) -> DrainKind {
+    let has_deployment = || pass.api.deployment_of(&*pass.machine).is_some_and(|deployment| !deployment.deleted);
+    let is_rollout = pass.machine.state().deleted_by == Some(DeletedBy::Rollout) && has_deployment();
+    if is_rollout { DrainKind::Rollout } else { DrainKind::Immediate }
+}
+
+/// Evicts the pods of a machine that a move or the autoscaler deletes once it has none. The machine goes on running, so
+/// its status says nothing of this, and no timeout forces anything.
+pub async fn before_deletion(pass: &Pass<'_>) -> Result<(), Error> {
+    let Some((target, node)) = pass.target_and_node() else { return Ok(()) };
+    let Some(started) = emptying::since(&*pass.machine, &node) else { return Ok(()) };
+    if emptying::pods_left(target, &node).is_empty() {
+        return Ok(());
+    }
+    let options = DrainOptions {
+        phase: DrainPhase::Pods,
+        policy: Policy::NEVER_FORCE,
+        started,
+        force: false,
+        vm_is_down: false,
+        health_timeout: None,
+        deletes_pods: false,
+        kind: DrainKind::BeforeDeletion,
+    };
+    match eviction::step(pass, &options).await? {
+        DrainOutcome::Done => {}
+        DrainOutcome::Acted => pass.trigger_at(pass.now),
+        DrainOutcome::Waiting(wait, until) => {
+            pass.trigger_at(until);
+            if let Some(wait) = wait.filter(Wait::needs_force) {
+                pass.warn(Reason::DrainBlocked, &format!("Draining the node: {}", wait.advice()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Takes the drain one step on, and says in the status what it waits for. Returns `None` once the drain is over.
@@ -44,8 +87,11 @@ pub async fn step_and_report(pass: &mut Pass<'_>, options: &DrainOptions) -> Res
 async fn in_phases(pass: &mut Pass<'_>, phases: DrainPhases, vm_is_down: bool) -> Result<Option<Requeue>, Error> {
     let Some(node) = pass.node() else { return Ok(Some(Requeue::NOW)) };
     // An external provider's object may be gone while its VM runs on, so a Node that is Ready overrules that.
-    let options =
-        DrainOptions { deletes_pods: false, ..DrainOptions::new(pass, false, vm_is_down && !node.is("Ready")) };
+    let options = DrainOptions {
+        deletes_pods: false,
+        kind: kind(pass),
+        ..DrainOptions::new(pass, false, vm_is_down && !node.is("Ready"))
+    };
     let mut progress = pass.machine.observed().drain;
     for phase in progress.remaining(phases.skips_pods, phases.skips_volumes) {
         let mut options = DrainOptions { phase, ..options };

@@ -8,18 +8,21 @@ use engine::heal::Tally;
 use engine::keep::{Blocker, EvictionPreference, Removal};
 use engine::lifecycle::deletion::DrainPhase;
 use engine::time::after;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
+use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::ZONE;
 use machinist::api::removal::NO_LOAD_BALANCERS;
 use machinist::cluster::kinds::{Node, Pod, volume_names};
 use machinist::cluster::metrics::METRICS;
-use machinist::cluster::{Error, Lookup};
+use machinist::cluster::{Error, Key, Lookup};
 
 use super::drain_memory::{Attempt, DrainMemory};
 use super::pass::Pass;
 use super::remediation;
-use crate::fleet::{Target, health};
+use crate::fleet::pacer::{Answer, Request};
+use crate::fleet::snapshot::would_return;
+use crate::fleet::{Target, emptying, health};
 
 /// An evicted pod is expected to end within this time, until the watch shows its own grace period.
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(30);
@@ -37,6 +40,17 @@ pub struct DrainOptions {
     pub health_timeout: Option<Duration>,
     /// Force deletes the pods that are left. Otherwise it lets them end with their node.
     pub deletes_pods: bool,
+    pub kind: DrainKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DrainKind {
+    /// A user or a failure has chosen the moment, so no pod waits for room.
+    Immediate,
+    /// A pod waits for room for as long as the rollout may bring some.
+    Rollout,
+    /// The machine is not deleted yet, and stays if a pod has no room.
+    BeforeDeletion,
 }
 
 impl DrainOptions {
@@ -51,11 +65,13 @@ impl DrainOptions {
             vm_is_down,
             health_timeout: of_health_check.or(remediation::health_timeout(pass)),
             deletes_pods: true,
+            kind: DrainKind::Immediate,
         }
     }
 
-    fn includes(&self, pod: &Pod) -> bool {
+    fn includes(&self, pod: &Pod, node: &Node) -> bool {
         match self.phase {
+            _ if self.kind == DrainKind::BeforeDeletion => emptying::evicts(pod, node),
             DrainPhase::Whole => true,
             DrainPhase::Pods => !pod.belongs_to_node(),
             DrainPhase::Volumes => false,
@@ -89,6 +105,8 @@ pub async fn step(pass: &Pass<'_>, options: &DrainOptions) -> Result<DrainOutcom
         planned = plan(pass, options, target, &target.nodes.get(&node.id.key).unwrap_or(node), pods).await?;
     }
     let Planned { pods, volumes, plan } = planned;
+    let wanted = if let Plan::Continue(next) = &plan { &next.evict[..] } else { &[] };
+    let answer = clear_evictions(pass, options, wanted.iter().map(|&pod| pods[pod].clone()).collect());
     match plan {
         Plan::Done => Ok(DrainOutcome::Done),
         Plan::Force { pods: left, why } => {
@@ -101,15 +119,36 @@ pub async fn step(pass: &Pass<'_>, options: &DrainOptions) -> Result<DrainOutcom
             }
             Ok(DrainOutcome::Done)
         }
-        Plan::Continue(Continuation { evict, delete, wait, requeue_at }) if evict.is_empty() && delete.is_empty() => {
-            Ok(DrainOutcome::Waiting(wait, requeue_at))
+        Plan::Continue(Continuation { delete, wait, requeue_at, .. })
+            if answer.evict.is_empty() && delete.is_empty() =>
+        {
+            Ok(DrainOutcome::Waiting(wait.or(answer.wait), requeue_at))
         }
         Plan::Continue(next) => {
             try_join_all(next.delete.iter().map(|&pod| delete_instead_of_evicting(pass, target, &pods[pod]))).await?;
-            try_join_all(next.evict.iter().map(|&pod| evict(pass, target, &pods[pod]))).await?;
+            // No eviction is cut short, since a pod that was cleared is expected to have a successor until it has failed.
+            let evictions = answer.evict.iter().map(|pod| evict(pass, target, pod, &answer.without_room));
+            join_all(evictions.collect_vec()).await.into_iter().collect::<Result<(), _>>()?;
             Ok(DrainOutcome::Acted)
         }
     }
+}
+
+/// Returns which of the `wanted` pods may be evicted now. In a voluntary drain, one that comes back needs room first.
+fn clear_evictions(pass: &Pass, options: &DrainOptions, wanted: Vec<Arc<Pod>>) -> Answer {
+    let Some((target, node)) = pass.target_and_node() else { return Answer::default() };
+    // The pods of a Node that is down are of no use there.
+    let is_paced = options.kind != DrainKind::Immediate && node.is("Ready");
+    let (pods, others) = wanted.into_iter().partition(|pod| is_paced && would_return(pod));
+    let request = Request {
+        machine: (pass.api.api, pass.machine.key().clone()),
+        is_rollout: options.kind == DrainKind::Rollout,
+        started: options.started,
+        pods,
+    };
+    let mut answer = target.pacer.ask(&node.id.key.name, request, pass.now);
+    answer.evict.extend::<Vec<_>>(others);
+    answer
 }
 
 /// Returns the annotation on the Node or the Machine that forbids the drain.
@@ -137,7 +176,7 @@ async fn plan(
     let blocker = node_protection(pass).filter(|_| matches!(options.phase, DrainPhase::Whole | DrainPhase::Pods));
     let plan = pass.machine_loop.drains.with(pass.machine.key(), |memory| {
         memory.attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
-        pods.retain(|pod| options.includes(pod));
+        pods.retain(|pod| options.includes(pod, node));
         let views: Vec<PodView> = pods.iter().map(|pod| pod_view(target, pod, memory)).collect();
         let is_outage_shared = || is_in_shared_outage(target, node, defaults.unhealthy_percent);
         let unready_since = memory.unready_since(node, options.started, is_outage_shared, now);
@@ -220,9 +259,19 @@ fn attempt(target: &Target, pod: &Pod, now: Timestamp) -> Attempt {
     Attempt { at: now, namespace: pod.id.key.namespace.clone(), budgets, refusal: None }
 }
 
-async fn evict(pass: &Pass<'_>, target: &Target, pod: &Pod) -> Result<(), Error> {
+async fn evict(pass: &Pass<'_>, target: &Target, pod: &Pod, without_room: &[Key]) -> Result<(), Error> {
     let mut attempt = attempt(target, pod, pass.now);
-    match pod.evict(&target.cluster).await {
+    let outcome = pod.evict(&target.cluster).await;
+    if outcome.is_err() {
+        target.pacer.cancel(pod);
+    } else if without_room.contains(&pod.id.key) {
+        let message = format!(
+            "Evicted pod {}, which has to wait for a node: none has room for it, and the rollout can bring no more first",
+            pod.id.key
+        );
+        pass.warn("EvictedWithoutRoom", &message);
+    }
+    match outcome {
         Err(error) if error.is_outage() => return Err(error),
         Err(error) if !error.is_not_found() => attempt.refusal = Some(error.cause().to_owned()),
         _ => {}

@@ -7,7 +7,7 @@ use engine::lifecycle::{self, Note, Stage};
 use machinist::api::names::UPDATING_TO;
 use machinist::cluster::Error;
 
-use super::eviction::DrainOptions;
+use super::eviction::{DrainKind, DrainOptions};
 use super::pass::Pass;
 use super::steps::{self, Flow};
 use super::{drain, node, observe};
@@ -70,7 +70,8 @@ async fn tell_agent(pass: &Pass<'_>, updatable: &dyn InPlaceUpdatable, update: &
 async fn drain_node(pass: &mut Pass<'_>, updatable: &dyn InPlaceUpdatable, vm_is_down: bool) -> Result<Flow, Error> {
     node::change(pass, |settings| settings.unschedulable = true).await?;
     node::set_condition(pass, updatable.condition(UpdateStatus::Draining)).await?;
-    let options = DrainOptions::new(pass, updatable.forces_drain(), vm_is_down);
+    let options =
+        DrainOptions { kind: DrainKind::Rollout, ..DrainOptions::new(pass, updatable.forces_drain(), vm_is_down) };
     if let Some(requeue) = drain::step_and_report(pass, &options).await? {
         return Ok(Flow::Stop(requeue));
     }

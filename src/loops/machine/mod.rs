@@ -17,6 +17,7 @@ mod pass;
 mod preserve;
 mod provisioned;
 mod remediation;
+mod reservation;
 mod steps;
 mod vm;
 mod watches;
@@ -33,6 +34,7 @@ use self::cascade::Cascades;
 use self::drain_memory::Drains;
 use self::pass::Pass;
 use self::remediation::Remediator;
+use self::reservation::Reservations;
 use super::Loop;
 use crate::adapters::driver::Tokens;
 use crate::fleet::ServedApi;
@@ -43,6 +45,7 @@ pub struct MachineLoop {
     reconciler: Reconciler,
     drains: Drains,
     remediator: Remediator,
+    reservations: Reservations,
     tokens: Tokens,
     cascades: Cascades,
 }
@@ -54,6 +57,7 @@ impl MachineLoop {
             reconciler: Reconciler::new(api.machine_kind.loop_name, Duration::ZERO),
             drains: Drains::default(),
             remediator: Remediator::default(),
+            reservations: Reservations::default(),
             tokens: Tokens::default(),
             cascades: Cascades::default(),
         })
@@ -68,6 +72,7 @@ impl MachineLoop {
         let Some(machine) = self.api.machines.get(&key) else {
             self.drains.forget(&key);
             self.remediator.forget(&key);
+            self.reservations.forget(&key);
             self.tokens.forget(&key);
             return Ok(Requeue::OnChange);
         };

@@ -1,28 +1,23 @@
-//! The steps that only a Provisioner's machine has: registering its Node, reserving that for the pods that it was
-//! launched for, and giving way when its offering cannot be had.
+//! The steps that only a Provisioner's machine has: registering its Node, and giving way when its offering cannot be
+//! had.
 
+use engine::Reason;
 use engine::lifecycle::launch::{self, LaunchView, Step};
 use engine::lifecycle::node::{NodeSettings, Taint};
 use engine::lifecycle::{NodeView, Stage, Trouble};
-use engine::{Reason, reservation};
-use futures::{StreamExt, TryStreamExt, stream};
 use machinist::api::names;
 use machinist::api::removal::POOL_DISCARDS_LOCAL_VOLUMES;
-use machinist::api::state::{DeletedBy, Reservation};
-use machinist::cluster::kinds::{Node, Pod};
+use machinist::api::state::DeletedBy;
+use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Requeue, patch};
 use serde_json::{Value, json};
 
 use super::pass::Pass;
 use super::steps::Flow;
-use super::{local_volumes, node, observe, vm};
-use crate::fleet::Target;
+use super::{local_volumes, node, observe, reservation, vm};
 use crate::fleet::machine::Deletion;
 use crate::fleet::machine::Provisioned;
-use crate::fleet::pool::{OfferingId, awaited_pods, launch_failure_reason, reservation_taint};
-
-/// This limit is for each machine, so that one with many pods does not keep the others waiting.
-const MAX_CONCURRENT_POD_PATCHES: usize = 4;
+use crate::fleet::pool::{OfferingId, launch_failure_reason, reservation_taint};
 
 pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
     let discards_volumes = pass.api.pool_consent(&*pass.machine) == Some(true);
@@ -51,7 +46,7 @@ pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
 async fn apply(pass: &mut Pass<'_>, step: Step) -> Result<Option<Flow>, Error> {
     match step {
         Step::Continue => return Ok(None),
-        Step::AdmitPods => return admit_pods(pass).await,
+        Step::AdmitPods => return reservation::admit_pods(pass).await,
         Step::StartOver => return start_over(pass).await.map(|requeue| Some(Flow::Stop(requeue))),
         Step::GiveWay(trouble) => {
             mark_offering_unavailable(pass, &trouble);
@@ -79,9 +74,15 @@ async fn apply(pass: &mut Pass<'_>, step: Step) -> Result<Option<Flow>, Error> {
 
 fn mark_offering_unavailable(pass: &Pass, trouble: &Trouble) {
     let Some(launch) = pass.machine.state().launch.as_deref() else { return };
-    pass.context.unavailable_offerings.record(OfferingId::from(launch), trouble.clone());
+    pass.context.unavailable_offerings.record_failure(OfferingId::from(launch), trouble.clone(), pass.now);
     if trouble.reason != Reason::OutOfCapacity {
         pass.context.catalogues.invalidate(&launch.class_key());
+    }
+}
+
+pub fn mark_offering_available(pass: &Pass) {
+    if let Some(launch) = pass.machine.state().launch.as_deref() {
+        pass.context.unavailable_offerings.record_success(OfferingId::from(launch), pass.now);
     }
 }
 
@@ -106,7 +107,7 @@ async fn start_over(pass: &mut Pass<'_>) -> Result<Requeue, Error> {
 async fn register_and_taint(pass: &Pass<'_>, node: &Node) -> Result<(), Error> {
     let machine = &*pass.machine;
     let is_registered = node.has_label(names::REGISTERED);
-    let is_reserved = is_reserved(pass, node);
+    let is_reserved = reservation::holds(pass, node);
     let is_disrupted = machine.is_in_command() || machine.provisioned().is_some_and(Provisioned::is_closed);
     node::change(pass, |settings| {
         if is_registered {
@@ -155,59 +156,5 @@ async fn mark_initialized(pass: &Pass<'_>) -> Result<(), Error> {
     match patch {
         Some(patch) => target.nodes.patch(&node, patch).await.map(drop),
         None => Ok(()),
-    }
-}
-
-fn is_reserved(pass: &Pass, node: &Node) -> bool {
-    let settings = &pass.context.settings.provisioner;
-    let Some(target) = pass.connection.target().filter(|_| settings.reserve) else { return false };
-    // A Node that has been open to all pods is not closed again, unless a command needs it.
-    let was_opened = node.has_label(names::REGISTERED) && !node.has_taint(names::RESERVED);
-    match pass.machine.state().reservation {
-        Some(Reservation::ForCommand) => true,
-        Some(Reservation::ForPlannedPods) if !was_opened => {
-            let pods_wait = !awaited_pods(&*pass.machine, target).is_empty();
-            let ready_since = node.is("Ready").then(|| node.ready_changed().unwrap_or(node.created));
-            let end = reservation::holds_until(settings.reserve_for, pods_wait, node.created, ready_since, pass.now);
-            end.inspect(|&end| pass.trigger_at(end)).is_some()
-        }
-        _ => false,
-    }
-}
-
-/// Gives the pods that the machine was launched for a toleration of its reservation. If that is refused, there is none.
-async fn admit_pods(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
-    let is_over =
-        !pass.context.settings.provisioner.reserve || pass.node().is_some_and(|node| !node.has_taint(names::RESERVED));
-    let Some((taint, target)) = reservation_taint(&*pass.machine).zip(pass.connection.target()).filter(|_| !is_over)
-    else {
-        return Ok(None);
-    };
-    let pods = awaited_pods(&*pass.machine, target);
-    let patches: Vec<_> = pods.iter().map(|pod| add_toleration(target, pod, &taint)).collect();
-    let outcome = stream::iter(patches).buffer_unordered(MAX_CONCURRENT_POD_PATCHES).try_collect().await;
-    match outcome {
-        Ok(()) => Ok(None),
-        Err(error) if error.is_permanent() => {
-            pass.warn("NotReserved", &format!("Its Node is not reserved for its pods: {error}"));
-            pass.annotate(names::RESERVED, Some(Reservation::Refused.as_str())).await.map(|()| Some(Flow::Again))
-        }
-        Err(error) => Err(error),
-    }
-}
-
-async fn add_toleration(target: &Target, pod: &Pod, taint: &Taint) -> Result<(), Error> {
-    let Some(pending) = pod.pending.as_ref().filter(|pending| !pending.reservations.contains(&taint.value)) else {
-        return Ok(());
-    };
-    let toleration = json!({"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect});
-    let outcome = if pod.needs.tolerations.is_empty() && pending.reservations.is_empty() {
-        target.pods.add_to(pod, "/spec/tolerations", json!([toleration])).await
-    } else {
-        target.pods.add_to(pod, "/spec/tolerations/-", toleration).await
-    };
-    match outcome {
-        Err(error) if !error.is_conflict() => Err(error),
-        _ => Ok(()),
     }
 }

@@ -52,6 +52,7 @@ pub async fn run(pass: &mut Pass<'_>) -> Result<Requeue, Error> {
         };
         if let Flow::Stop(requeue) = flow {
             Box::pin(local_volumes::watch_for_loss(pass)).await?;
+            Box::pin(drain::before_deletion(pass)).await?;
             return Ok(requeue);
         }
     }
@@ -143,6 +144,9 @@ pub async fn enter(pass: &mut Pass<'_>, stage: Stage, note: Note) -> Result<(), 
         return Ok(());
     }
     let before = pass.progress();
+    if before.stage == Stage::Creating && matches!(stage, Stage::Joining | Stage::Running) {
+        provisioned::mark_offering_available(pass);
+    }
     pass.write_progress(stage, note).await?;
     let seconds_since = |start| between(start, pass.now).as_secs_f64();
     match (before.stage, stage) {

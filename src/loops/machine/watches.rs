@@ -14,7 +14,7 @@ use crate::fleet::deployment::{Deployments, MachineSet};
 use crate::fleet::machine::Machine;
 use crate::fleet::machine::Provisioned;
 use crate::fleet::pool::Provisioner;
-use crate::fleet::{Affected, Target};
+use crate::fleet::{Affected, Target, emptying};
 
 /// The pods of a node change in bursts, and this delay lets one reconcile handle a whole burst.
 const POD_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -89,6 +89,12 @@ fn subscribe_to_cluster(machines: &Arc<MachineLoop>, target: &Target) {
         }
     });
     let this = machines.clone();
+    target.pacer.answered.subscribe(move |(api, machine)| {
+        if *api == this.api.api {
+            this.reconciler.trigger(machine);
+        }
+    });
+    let this = machines.clone();
     let nodes = target.nodes.clone();
     target.attachments.subscribe(move |change| this.trigger_drain(&nodes, &change.latest().node));
     let this = machines.clone();
@@ -156,16 +162,21 @@ fn subscribe_to_provisioners(machines: &Arc<MachineLoop>, provisioners: &Cache<d
         }
     });
 
-    // A reservation may end once a pod that it was for has been scheduled.
+    // A reservation may end once a pod that it was for has been scheduled, or refused again.
     let Some(target) = &machines.api.context.target else { return };
     let this = machines.clone();
     target.pods.subscribe(move |change| {
-        if let Some(old) = change.old.as_ref().filter(|old| old.is_unschedulable())
-            && !change.new.as_ref().is_some_and(|new| new.is_unschedulable())
+        let Some(pending) = change.old.as_ref().and_then(|old| old.pending.as_ref()) else { return };
+        if pending.reservations.is_empty()
+            || !change.affects(|pod| pod.pending.as_ref().map(|pending| pending.refused_at))
         {
-            for machine in old.pending.iter().flat_map(|pending| &pending.reservations) {
-                this.reconciler.trigger_after(&Key::global(machine), POD_DEBOUNCE);
-            }
+            return;
+        }
+        if change.latest().node.is_some() {
+            this.reservations.record_landing(Timestamp::now());
+        }
+        for machine in &pending.reservations {
+            this.reconciler.trigger_after(&Key::global(machine), POD_DEBOUNCE);
         }
     });
 }
@@ -192,8 +203,12 @@ impl MachineLoop {
     }
 
     fn trigger_drain(&self, nodes: &Cache<Node>, node: &str) {
-        for machine in nodes.get(&Key::global(node)).iter().flat_map(|node| self.api.machines_on(node)) {
-            if machine.deleted || self.drains.is_in_progress(machine.key()) {
+        let Some(node) = nodes.get(&Key::global(node)) else { return };
+        for machine in self.api.machines_on(&node) {
+            if machine.deleted
+                || self.drains.is_in_progress(machine.key())
+                || emptying::since(&*machine, &node).is_some()
+            {
                 self.reconciler.trigger_after(machine.key(), POD_DEBOUNCE);
             }
         }

@@ -64,7 +64,7 @@ impl ProvisionerStatusLoop {
         };
         match resolved.as_ref().map_err(NotReady::trouble) {
             Ok(resolved) => {
-                let observed = observed_allocatable(&*provisioner, &resolved.setup, &machines);
+                let observed = observed_allocatable(&*provisioner, &resolved.setup, &machines, now);
                 let observed = (!observed.allocatable.is_empty()).then(|| json!(observed).to_string());
                 provisioner = self
                     .provisioners
@@ -72,7 +72,7 @@ impl ProvisionerStatusLoop {
                     .await?;
                 provisioner = self.provisioners.annotate(&provisioner, names::OBSERVED, observed.as_deref()).await?;
                 report.ready = Some(Ok(()));
-                report.last_launch_failure = context.unavailable_offerings.of(&resolved.catalogue).last_failure;
+                report.last_launch_failure = context.unavailable_offerings.of(&resolved.catalogue, now).last_failure;
             }
             Err(Some(trouble)) => {
                 // A Provisioner that now names a class in another manager's namespace is handed over to that manager.

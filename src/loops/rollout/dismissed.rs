@@ -72,7 +72,7 @@ pub async fn delete(pass: &mut Pass<'_>) -> Result<(), Error> {
         let chosen = machines.find(&set.children()).into_iter().filter(is_chosen).collect_vec();
         if !chosen.is_empty() {
             deployments.confirm(&*pass.deployment).await?;
-            if let Some(refusal) = set::delete_machines(pass.rollouts, &**set, &chosen).await?.error {
+            if let Some(refusal) = set::delete_machines(pass.rollouts, &**set, &chosen, &[]).await?.error {
                 return Err(refusal);
             }
         }

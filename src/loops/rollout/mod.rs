@@ -4,6 +4,7 @@ mod class_edit;
 mod deployment;
 mod dismissed;
 mod in_place;
+mod last_to_go;
 mod observe;
 mod ownership;
 mod set;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use machinist::cluster::{Key, Locks, Reconciler};
 use tokio_util::sync::CancellationToken;
 
+use self::last_to_go::LastToGo;
 pub use self::observe::Rollout;
 use super::Loop;
 use crate::fleet::ServedApi;
@@ -32,6 +34,7 @@ pub struct RolloutLoop {
     sets: Reconciler,
     /// A deployment and its sets take turns under the deployment's key, so that no two spend the same surge.
     turns: Locks<Key>,
+    last_to_go: LastToGo,
 }
 
 impl RolloutLoop {
@@ -42,6 +45,7 @@ impl RolloutLoop {
             deployments: Reconciler::new(caches.kind.deployment_loop_name, MIN_INTERVAL),
             sets: Reconciler::new(caches.kind.set_loop_name, MIN_INTERVAL),
             turns: Locks::default(),
+            last_to_go: LastToGo::default(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use engine::keep::Removal;
 use engine::rollout::overshoot::Count;
 use engine::rollout::set::{self, Wait};
-use engine::rollout::{Allowance, Bounds, SetView};
+use engine::rollout::{Allowance, Bounds, ReplicaState, SetView, Strategy};
 use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
@@ -16,7 +16,7 @@ use machinist::cluster::{Error, Key, Requeue};
 use serde_json::json;
 
 use super::class_edit::{self, SplitSet};
-use super::{RolloutLoop, dismissed, ownership};
+use super::{RolloutLoop, dismissed, last_to_go, ownership};
 use crate::fleet::deployment::{
     Deployment, Deployments, Failure, MachineBatch, MachineSet, Operation, SetReport, SetSnapshot,
 };
@@ -71,6 +71,8 @@ struct Outcome {
 #[derive(Default)]
 struct Decision {
     delete: Vec<Arc<dyn Machine>>,
+    /// Those of them that a rollout replaces, whose drains wait for room.
+    replaced: Vec<Arc<dyn Machine>>,
     /// These machines would be deleted, but for their local volumes.
     withheld: Vec<Arc<dyn Machine>>,
     create: u32,
@@ -178,8 +180,18 @@ impl Pass<'_> {
             _ => None,
         };
         let rolls_class_edit = split.is_some();
-        let parts = split.map_or_else(|| vec![own], |split| vec![split.stale, split.fresh]);
-        let decision = self.decide(parts, &siblings);
+        let mut parts = split.map_or_else(|| vec![own], |split| vec![split.stale, split.fresh]);
+        let replacer =
+            deployment.as_deref().filter(|deployment| rolls_class_edit || self.is_being_replaced(*deployment));
+        for (index, part) in
+            parts.iter_mut().enumerate().filter(|(_, part)| part.view.counts.staying() > part.view.replicas)
+        {
+            part.consider_pods(&self.rollouts.api);
+            if let Some(deployment) = replacer.filter(|_| index == 0) {
+                last_to_go::mark(self.rollouts, deployment, part, self.now).await?;
+            }
+        }
+        let decision = self.decide(&parts, &siblings, replacer.is_some());
 
         self.outcome.wait = decision.wait;
         for machine in &decision.withheld {
@@ -192,12 +204,19 @@ impl Pass<'_> {
             self.caches.deployments.confirm(&*deployment).await?;
             context.classes.cache.confirm(&class).await?;
         }
-        self.outcome.deleted = delete_machines(self.rollouts, &*self.set, &decision.delete).await?;
+        self.outcome.deleted = delete_machines(self.rollouts, &*self.set, &decision.delete, &decision.replaced).await?;
         if decision.create > 0 && self.set.spec().may_create {
             self.create_machines(decision.create).await
         } else {
             self.numbering().repair().await
         }
+    }
+
+    /// Whether the set is an old one, whose machines a rollout gives up for new ones while it keeps others in service.
+    fn is_being_replaced(&self, deployment: &dyn Deployment) -> bool {
+        let is_gradual = deployment.spec().is_ok_and(|spec| spec.strategy != Strategy::Recreate);
+        let is_old = self.caches.newest_set(deployment).is_some_and(|newest| newest.id.uid != self.set.id.uid);
+        is_gradual && is_old && self.caches.is_rolling(deployment) && deployment.replicas() > Some(0)
     }
 
     fn numbering(&self) -> Numbering<'_, dyn MachineSet> {
@@ -225,15 +244,13 @@ impl Pass<'_> {
         Some(split)
     }
 
-    /// Plans for each of the set's `parts`, within the bounds that they share with the set's `siblings`.
-    fn decide(&self, parts: Vec<SetSnapshot>, siblings: &[SetView]) -> Decision {
+    /// Plans for each of the set's `parts`, within the bounds that they share with the set's `siblings`. If the
+    /// set `is_replaced`, then that holds for its first part.
+    fn decide(&self, parts: &[SetSnapshot], siblings: &[SetView], is_replaced: bool) -> Decision {
         let all = parts.iter().map(|part| part.view).chain(siblings.iter().copied()).collect_vec();
         let has_deployment = self.caches.deployments.controller_key(&self.set).is_some();
         let mut decision = Decision::default();
-        for mut part in parts {
-            if part.view.counts.staying() > part.view.replicas {
-                part.consider_pods(&self.rollouts.api);
-            }
+        for (index, part) in parts.iter().enumerate() {
             let allowance = if has_deployment {
                 Allowance::within(self.bounds(), part.view.replicas, &all)
             } else {
@@ -241,6 +258,12 @@ impl Pass<'_> {
             };
             let plan = set::plan(part.view.replicas, &part.members(), allowance);
             decision.delete.extend(part.machines_at(&plan.remove));
+            if is_replaced && index == 0 {
+                let chosen = plan.remove.iter().map(|&member| &part.machines[member]);
+                let in_service = chosen
+                    .filter(|(_, member)| !matches!(member.state, ReplicaState::Failed | ReplicaState::Dismissed));
+                decision.replaced.extend(in_service.map(|(machine, _)| machine.clone()));
+            }
             decision.withheld.extend(part.machines_at(&plan.withheld));
             // New machines are of the class as it is now, so only the last part, the fresh one, creates any.
             decision.create = plan.create;
@@ -330,10 +353,12 @@ impl Pass<'_> {
     }
 }
 
+/// Deletes the `chosen` machines. Those that are also `replaced` are marked as a rollout's.
 pub async fn delete_machines(
     rollouts: &RolloutLoop,
     set: &dyn MachineSet,
     chosen: &[Arc<dyn Machine>],
+    replaced: &[Arc<dyn Machine>],
 ) -> Result<MachineBatch, Error> {
     let RolloutLoop { api, caches, .. } = rollouts;
     if !chosen.is_empty() {
@@ -341,16 +366,17 @@ pub async fn delete_machines(
     }
     // A deletion that was cut short must not leave its mark, or a later deletion by the user would not count as theirs.
     for machine in caches.machines.find(&set.children()) {
-        let is_marked = !machine.deleted && machine.state().deleted_by == Some(DeletedBy::Manager);
+        let is_marked =
+            !machine.deleted && matches!(machine.state().deleted_by, Some(DeletedBy::Manager | DeletedBy::Rollout));
         if is_marked && chosen.iter().all(|other| other.key() != machine.key()) {
             caches.machines.annotate(&machine, DELETED_BY, None).await?;
         }
     }
     let mut deletions = Vec::new();
     for machine in chosen {
-        deletions.push(async {
-            api.delete_machine(&**machine, DeletedBy::Manager).await.map(|()| machine.name().to_owned())
-        });
+        let is_replaced = replaced.iter().any(|other| other.key() == machine.key());
+        let by = if is_replaced { DeletedBy::Rollout } else { DeletedBy::Manager };
+        deletions.push(async move { api.delete_machine(&**machine, by).await.map(|()| machine.name().to_owned()) });
     }
     summarise(rollouts, set, "Delete", join_all(deletions).await)
 }

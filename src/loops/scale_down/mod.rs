@@ -7,7 +7,9 @@
 //! 2. **Read live** its Node, its pods and the volumes, since a cache may not show the last pod to have arrived.
 //! 3. **Check its driver**, since no node is drained whose VM could not be deleted.
 //! 4. **Decide again**, under the lock that every launch and removal takes, on a snapshot that has all other removals.
-//! 5. **Commit or undo.** After the commit the machine is deleted, and the machine loop drains it.
+//! 5. **Drain or undo.** The machine loop evicts the pods as the pacing loop finds room for them. A node whose pods turn
+//!    out to have none is opened again.
+//! 6. **Delete** the machine once it is empty.
 
 pub mod groups;
 pub mod provisioners;

@@ -17,11 +17,12 @@ use machinist::cluster::{Cached, Lookup};
 use parking_lot::Mutex;
 
 use super::Declined;
+use super::trials::Raises;
 use crate::fleet::Fleet;
 use crate::fleet::pool::{
     Autoscaler, AutoscalerSettings, GroupTemplate, GroupTemplates, NodeGroup, NodeGroups, SettingsProblem,
 };
-use crate::fleet::snapshot::{self, Departure, Host, Scope, Snapshot};
+use crate::fleet::snapshot::{Departure, Host, Scope, Snapshot};
 
 /// Returns when a pod is old enough for a group to grow for it.
 pub fn eligible_at(settings: &AutoscalerSettings, pod: &Pod) -> Timestamp {
@@ -56,6 +57,7 @@ pub struct GroupPlanner {
     fleet: Arc<Fleet>,
     autoscaler: Arc<Autoscaler>,
     templates: GroupTemplates,
+    pub(super) raises: Raises,
     /// For each group's uid, the tags of the pods that the last plan placed on each upcoming node, the newest node
     /// last.
     ///
@@ -69,6 +71,7 @@ impl GroupPlanner {
             fleet: fleet.clone(),
             autoscaler: autoscaler.clone(),
             templates: GroupTemplates::default(),
+            raises: Raises::default(),
             nominations: Mutex::default(),
         }
     }
@@ -121,12 +124,9 @@ impl GroupPlanner {
         let starting_names =
             starting.iter().map(|hosts| hosts.iter().map(|host| host.name().to_owned()).collect_vec()).collect_vec();
 
+        let mut scope = Scope::of(&self.fleet, &scheduling.target, now);
         let snapshot = scheduling.snapshot(Scope {
-            hosts: starting
-                .into_iter()
-                .flatten()
-                .chain(snapshot::hosts(&self.fleet, &scheduling.target, now))
-                .collect(),
+            hosts: starting.into_iter().flatten().chain(std::mem::take(&mut scope.hosts)).collect(),
             pools: inputs.templates.iter().filter_map(|template| Some(template.template.as_ref()?.pool())).collect(),
             evacuates: &|host| host.departure == Departure::Going,
             // A pod that is being drained gets a node only once its successor has proved to need one.
@@ -135,8 +135,7 @@ impl GroupPlanner {
                     && pod.needs.priority >= settings.priority_cutoff
                     && eligible_at(settings, pod) <= now
             },
-            counts: &|_| true,
-            movable: None,
+            ..scope
         });
         let options = pools.iter().map(|&index| self.option(inputs, index, now)).collect_vec();
         let room = settings.max_totals.less(totals(&snapshot, &inputs.groups));
@@ -163,6 +162,7 @@ impl GroupPlanner {
             target: group.target,
             max: group.sizes.max,
             skip_reason,
+            probe_allowance: group.view().probe_allowance(self.autoscaler.settings.backoff),
             priority: inputs.priorities[index],
             price: template.price,
             tie_breaker: rand::random(),
@@ -173,11 +173,13 @@ impl GroupPlanner {
     fn starting_hosts(&self, group: &NodeGroup, template: &GroupTemplate, now: Timestamp) -> Vec<Host> {
         let Some(node) = &template.template else { return Vec::new() };
         let upcoming = group.view().upcoming();
-        let awaiting_devices =
-            group.nodes().filter(|(_, member, node)| member.has_joined() && template.awaits_devices(group, node, now));
-        let machines = awaiting_devices
-            .map(|(machine, ..)| machine)
-            .chain(upcoming.members.iter().map(|&index| &group.machines[index]));
+        let target = &self.autoscaler.scheduling.target;
+        let settling = group.nodes().filter(|(own, member, node)| {
+            let is_settling = || self.raises.is_settling(group, &*own.machine, node, target, now);
+            member.has_joined() && (template.awaits_devices(group, node, now) || is_settling())
+        });
+        let machines =
+            settling.map(|(machine, ..)| machine).chain(upcoming.members.iter().map(|&index| &group.machines[index]));
 
         let mut hosts = Vec::new();
         for own in machines.sorted_by_key(|own| own.machine.created) {

@@ -15,7 +15,8 @@ use jiff::Timestamp;
 use machinist::cluster::{Cached, Error, Lookup};
 
 use super::group_plan::{self, GroupInputs, GroupPlan, GroupPlanner};
-use super::pending::{Batcher, UnplacedEvents};
+use super::pending::{self, Batcher, UnplacedEvents};
+use super::trials::{Launched, Trials};
 use super::{Declined, POLL_INTERVAL};
 use crate::fleet::Fleet;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
@@ -36,6 +37,7 @@ pub struct GroupScaleUp {
     planner: GroupPlanner,
     pub batcher: Batcher,
     unplaced: UnplacedEvents,
+    trials: Trials,
 }
 
 impl GroupScaleUp {
@@ -46,6 +48,7 @@ impl GroupScaleUp {
             planner: GroupPlanner::new(fleet, autoscaler),
             batcher: Batcher::default(),
             unplaced: UnplacedEvents::new(autoscaler.events.clone(), "Normal", "NotTriggerScaleUp"),
+            trials: Trials::default(),
         })
     }
 
@@ -89,6 +92,7 @@ impl GroupScaleUp {
         }
         autoscaler.set_problems(&inputs.problems);
 
+        self.planner.raises.forget_bound(&autoscaler.scheduling.target);
         pending.retain(|pod| pod.is_unschedulable());
         autoscaler.metrics.pending(pending.len());
         let eligible = pending.iter().map(|pod| group_plan::eligible_at(&autoscaler.settings, pod));
@@ -105,6 +109,14 @@ impl GroupScaleUp {
         let _lock = autoscaler.scheduling.commit_lock.lock().await;
         let this = self.clone();
         let (plan, inputs) = spawn_blocking(move || (this.planner.decide(&inputs, now), inputs)).await?;
+        let launched = inputs.groups.groups.iter().zip(&inputs.templates).flat_map(|(group, template)| {
+            Launched::of_group(group, template, &self.planner.raises, &autoscaler.scheduling.target, now)
+        });
+        let planned = (&plan.snapshot, &plan.outcome.plan);
+        if self.trials.judge(launched.collect(), &autoscaler.scheduling, planned, moments, now).await? {
+            moments.push(now);
+            return Ok(None);
+        }
         let applied = self.apply(&inputs, &plan, moments, now).await;
         moments.extend(self.explain_unplaced(&plan, inputs.groups.groups.len(), now));
         applied.map(|()| Some(plan.declined(autoscaler)))
@@ -136,6 +148,7 @@ impl GroupScaleUp {
                 format!("pod triggered scale-up: [{{{name} {target}->{} (max: {})}}]", resize.target, sizes.max);
             let pods =
                 plan.outcome.plan.launches.iter().filter(|launch| launch.pool == pool).flat_map(|launch| &launch.pods);
+            self.planner.raises.record(group_of(pool), pods.clone().map(|&pod| &plan.snapshot.pods[pod]), now);
             for &pod in pods.take(MAX_POD_EVENTS / raised.len()) {
                 self.autoscaler.events.record(
                     plan.snapshot.pods[pod].reference(),
@@ -230,7 +243,7 @@ impl GroupScaleUp {
     /// Tells the pods that no group grows for why. Returns when to go on with that, if not all could be told.
     fn explain_unplaced(&self, plan: &GroupPlan, group_count: usize, now: Timestamp) -> Option<Timestamp> {
         let GroupPlan { snapshot, outcome, pools } = plan;
-        let mut unplaced = snapshot.unserved.clone();
+        let mut unplaced = Vec::new();
         for pods in &outcome.plan.unschedulable {
             let of_pools = outcome.skip_reasons.iter().zip(&pods.obstacles);
             let of_pools = of_pools
@@ -244,6 +257,8 @@ impl GroupScaleUp {
                 .join(", ");
             unplaced.extend(pods.pods.iter().map(|&pod| (snapshot.pods[pod].clone(), why.clone())));
         }
+        pending::add_last_refusals(&self.fleet, &self.autoscaler.scheduling, &mut unplaced);
+        unplaced.extend(snapshot.unserved.iter().cloned().chain(pending::disagreements(snapshot, &outcome.plan, now)));
         if !outcome.plan.unschedulable.is_empty() && outcome.skip_reasons.contains(&Some(SkipReason::TotalNodes)) {
             let message = format!("Max total nodes in cluster reached: {}", self.autoscaler.settings.max_totals.nodes);
             self.autoscaler.announce("Warning", "MaxNodesTotalReached", &message);

@@ -73,7 +73,7 @@ fn choose(
     // A machine that came with its VM needs no more capacity. Any other is held to the limits of the Provisioner it
     // names.
     if machine.observed().provider_id.is_none() {
-        resolved.exclude_unavailable(&api.context);
+        resolved.exclude_unavailable(&api.context, now);
         if let Some(provisioner) = api.provisioner_of(machine)
             && let Some(limits) = provisioner.spec().ok().and_then(|spec| spec.limits)
         {

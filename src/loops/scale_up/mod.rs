@@ -5,11 +5,14 @@ mod groups;
 mod handwritten;
 mod pending;
 mod provisioners;
+mod trials;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::Stage;
+use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::names;
 use machinist::cluster::kinds::Pod;
@@ -31,6 +34,9 @@ const LATER: Duration = Duration::from_secs(1);
 /// While pods wait, the loop looks this often for what no watch tells it: volumes, DaemonSets, and capacity that is
 /// back.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// While a pool has lessons that time may end, they are looked at this often.
+const LESSON_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The pending pods that Provisioners may launch machines for.
 pub enum Declined {
@@ -79,6 +85,10 @@ impl ScaleUpLoop {
 
     async fn reconcile(self: Arc<Self>) -> Result<Requeue, Error> {
         let mut moments = Vec::new();
+        match trials::forget(&self.fleet, &self.scheduling, Timestamp::now()).await {
+            Ok(some_are_left) => moments.extend(some_are_left.then(|| after(Timestamp::now(), LESSON_POLL_INTERVAL))),
+            Err(error) => tracing::warn!("{error}"),
+        }
         let by_groups = match &self.groups {
             Some(groups) => groups.reconcile(&mut moments, Timestamp::now()).await,
             None => Ok(Some(Declined::All)),
@@ -118,7 +128,15 @@ impl ScaleUpLoop {
         api.machines.subscribe(move |change| {
             let matters = change.affects(|machine| {
                 let records = [names::LAUNCH, names::REPLACES].map(|key| machine.annotation(key));
-                (machine.deleted, machine.generation, records, machine.observed().failing)
+                let observed = machine.observed();
+                // A machine that has got its VM shows that its offering can be had.
+                (
+                    machine.deleted,
+                    machine.generation,
+                    records,
+                    observed.failing,
+                    observed.progress.stage == Stage::Creating,
+                )
             });
             if matters {
                 this.trigger_after(SOON);
@@ -146,7 +164,7 @@ impl Loop for ScaleUpLoop {
                     provisioners.batcher.add(now);
                 }
                 this.trigger_after(SOON);
-            } else if was_pending && this.groups.is_some() {
+            } else if was_pending {
                 this.trigger_after(LATER);
             }
         });

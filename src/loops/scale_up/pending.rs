@@ -5,12 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::batch::{Batch, Limits};
+use engine::lessons::SETTLE_TIME;
+use engine::schedule::{Destination, Plan, Readiness};
 use engine::time::{after, between};
 use jiff::Timestamp;
 use machinist::cluster::Cached;
 use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{Pod, Verdict};
 use parking_lot::Mutex;
+
+use crate::fleet::Fleet;
+use crate::fleet::pool::Refusals;
+use crate::fleet::snapshot::{Scheduling, Snapshot};
 
 /// A new pod that kube-scheduler has not tried yet is a sign that a burst goes on, but only for this long.
 const MAX_UNTRIED_AGE: Duration = Duration::from_secs(3);
@@ -40,6 +46,29 @@ impl Batcher {
         }
         until
     }
+}
+
+/// Adds to the message of each pod how its last machine has fared, since that may be why no pool suits it any more.
+pub fn add_last_refusals(fleet: &Fleet, scheduling: &Scheduling, unplaced: &mut [(Arc<Pod>, String)]) {
+    let refusals = Refusals::of(fleet);
+    for (pod, message) in unplaced {
+        if let Some(last) = scheduling.inputs.pending_needs(pod).ok().and_then(|needs| refusals.last(pod, &needs)) {
+            *message = format!("{message}. Before that, {last}");
+        }
+    }
+}
+
+/// Returns the pods for which the `plan` has room on a node that kube-scheduler has long left them off, and says so.
+pub fn disagreements(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Vec<(Arc<Pod>, String)> {
+    let describe = |&(pod, destination): &(usize, Destination)| {
+        let Destination::Node(host) = destination else { return None };
+        let (pod, host) = (&snapshot.pods[pod], &snapshot.hosts[host]);
+        let pending = pod.pending.as_ref().filter(|_| host.readiness == Readiness::Up)?;
+        let since = pending.refused_at?.max(host.node.as_ref()?.ready_changed()?);
+        let message = || format!("it seems to fit an existing node, but kube-scheduler says: {}", *pending.message);
+        (after(since, SETTLE_TIME) <= now).then(|| (pod.clone(), message()))
+    };
+    plan.placements.iter().filter_map(describe).collect()
 }
 
 struct SentEvent {

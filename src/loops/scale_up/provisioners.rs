@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use engine::schedule::{self, Destination, Readiness};
+use engine::schedule::{self, Readiness};
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -13,11 +13,12 @@ use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Error, Lookup};
 use serde_json::json;
 
-use super::pending::{Batcher, UnplacedEvents};
+use super::pending::{self, Batcher, UnplacedEvents};
+use super::trials::{Launched, Trials};
 use super::{Declined, POLL_INTERVAL, handwritten};
 use crate::fleet::Fleet;
 use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
-use crate::fleet::snapshot::{self, Departure, Host, Scheduling, Scope, Snapshot, spawn_blocking, would_return};
+use crate::fleet::snapshot::{Departure, Host, Scheduling, Scope, Snapshot, spawn_blocking, would_return};
 
 pub struct ProvisionerPlan {
     pub snapshot: Snapshot,
@@ -34,28 +35,35 @@ impl ProvisionerPlan {
         now: Timestamp,
     ) -> Self {
         let snapshot = scheduling.snapshot(Scope {
-            hosts: snapshot::hosts(fleet, &scheduling.target, now),
             pools: provisioners.pools(),
             // A deployment replaces its own machines, so only a Provisioner's get a launch ahead of their drain.
             evacuates: &|host| host.departure == Departure::Going && host.is_provisioned(),
             serves: &|pod| pod.node.is_some() || declined.contains(pod),
-            counts: &|_| true,
-            movable: None,
+            ..Scope::of(fleet, &scheduling.target, now)
         });
         Self { plan: schedule::plan(&snapshot.problem()), snapshot }
     }
 
     /// Returns the pods that get no machine, each with the message for its event.
-    fn unplaced(self, provisioners: &Provisioners) -> Vec<(Arc<Pod>, String)> {
+    fn unplaced(
+        self,
+        fleet: &Fleet,
+        scheduling: &Scheduling,
+        provisioners: &Provisioners,
+        now: Timestamp,
+    ) -> Vec<(Arc<Pod>, String)> {
         let not_ready = provisioners
             .not_ready
             .iter()
             .map(|(_, provisioner, _)| format!("Provisioner {} is not Ready", provisioner.name()));
-        let mut unplaced = self.snapshot.unserved;
+        let mut unplaced = Vec::new();
         for pods in &self.plan.unschedulable {
             let why = provisioners.obstacles(pods).chain(not_ready.clone()).join("; ");
             unplaced.extend(pods.pods.iter().map(|&pod| (self.snapshot.pods[pod].clone(), why.clone())));
         }
+        pending::add_last_refusals(fleet, scheduling, &mut unplaced);
+        unplaced.extend(pending::disagreements(&self.snapshot, &self.plan, now));
+        unplaced.extend(self.snapshot.unserved);
         unplaced.into_iter().map(|(pod, why)| (pod, format!("No machine is launched for this pod: {why}"))).collect()
     }
 }
@@ -65,12 +73,19 @@ pub struct ProvisionerScaleUp {
     scheduling: Arc<Scheduling>,
     pub batcher: Batcher,
     unplaced: UnplacedEvents,
+    trials: Trials,
 }
 
 impl ProvisionerScaleUp {
     pub fn new(fleet: &Arc<Fleet>, scheduling: &Arc<Scheduling>) -> Self {
         let unplaced = UnplacedEvents::new(scheduling.events.clone(), "Warning", "FailedScheduling");
-        Self { fleet: fleet.clone(), scheduling: scheduling.clone(), batcher: Batcher::default(), unplaced }
+        Self {
+            fleet: fleet.clone(),
+            scheduling: scheduling.clone(),
+            batcher: Batcher::default(),
+            unplaced,
+            trials: Trials::default(),
+        }
     }
 
     pub fn unplaced_pods(&self) -> usize {
@@ -118,9 +133,15 @@ impl ProvisionerScaleUp {
         let decide =
             move || (ProvisionerPlan::decide(&fleet, &scheduling, &provisioners, &declined, now), provisioners);
         let (plan, provisioners) = spawn_blocking(decide).await?;
+        let launched =
+            provisioners.ready.iter().flat_map(|ready| Launched::of_provisioner(ready, &self.scheduling.target, now));
+        if self.trials.judge(launched.collect(), &self.scheduling, (&plan.snapshot, &plan.plan), moments, now).await? {
+            moments.push(now);
+            return Ok(());
+        }
         let applied = self.apply(&plan, &provisioners).await;
         if groups_have_decided {
-            moments.extend(self.unplaced.send(plan.unplaced(&provisioners), now));
+            moments.extend(self.unplaced.send(plan.unplaced(&self.fleet, &self.scheduling, &provisioners, now), now));
         }
         moments.push(after(now, POLL_INTERVAL));
         applied
@@ -146,23 +167,6 @@ impl ProvisionerScaleUp {
         let purpose = if reserves { LaunchPurpose::Burst } else { LaunchPurpose::Single };
         let launched = launch_machines(&self.scheduling, provisioners, &plan.launches, &snapshot.pods, purpose).await;
 
-        // A replacement that is reserved for its command admits only the pods that it lists, so those placed there are
-        // added.
-        let on_nodes = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
-            Destination::Node(host) if snapshot.pods[pod].node.is_none() => Some((host, snapshot.pods[pod].tag())),
-            _ => None,
-        });
-        for (host, tags) in on_nodes.into_group_map() {
-            let host = &snapshot.hosts[host];
-            if let Some(machine) = host
-                .provisioned_machine()
-                .filter(|machine| machine.state().reservation == Some(Reservation::ForCommand))
-            {
-                let listed = machine.planned_pods().chain(tags).unique().join(",");
-                self.annotate(host, names::PLANNED_PODS, &listed).await?;
-            }
-        }
-
         // A machine that was launched alone, and so without a reservation, now has other pods competing for its room.
         for host in starting.into_iter().filter(|host| reserves && host.node.is_none()) {
             if host
@@ -172,7 +176,7 @@ impl ProvisionerScaleUp {
                 self.annotate(host, names::RESERVED, Reservation::ForPlannedPods.as_str()).await?;
             }
         }
-        launched
+        launched.map(drop)
     }
 
     async fn annotate(&self, host: &Host, key: &str, value: &str) -> Result<(), Error> {

@@ -8,15 +8,17 @@
 
 mod batch;
 mod dive;
+mod merge;
 mod simplex;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
 use self::batch::{Batch, BinType, Pattern};
+use self::merge::Merged;
 use super::catalogue::{Offer, OfferCatalogue, OfferSetId};
 use super::host_topology::HostTopology;
 use super::resources::{ResourceVector, Resources};
@@ -25,6 +27,10 @@ use super::resources::{ResourceVector, Resources};
 const BATCH_SIZE: usize = 32;
 /// With more demands than this there are too many batches to solve each well, and variety fills the gaps anyway.
 const MAX_DEMANDS_TO_OPTIMISE: usize = 8 * BATCH_SIZE;
+/// A batch tops up at most this many earlier nodes, so that packing takes linear time.
+const MAX_OPEN_NODES: usize = 64;
+/// The number of items that [`fill`] tries as the first in the room.
+const MAX_SEEDS: usize = 8;
 /// The step budget of all batches together, which takes a few tenths of a second.
 pub const EFFORT: u64 = 25_000_000;
 
@@ -56,12 +62,28 @@ pub fn pack(catalogue: &OfferCatalogue, demands: &[Demand], effort: u64) -> Vec<
     let units = |packed_nodes: &[PackedNode]| {
         packed_nodes.iter().flat_map(|each| &each.contents).map(|(_, count)| count).sum::<u32>()
     };
-    let cheapest = Packer::new(catalogue, demands, Objective::Price).run(effort);
+    let merged = Merged::new(demands);
+    let pack_for = |objective| merged.deal_out(Packer::new(catalogue, &merged.demands, objective).run(effort));
+    let cheapest = pack_for(Objective::Price);
     if units(&cheapest) == demands.iter().map(|demand| demand.count).sum::<u32>() {
         return cheapest;
     }
-    let most_compact = Packer::new(catalogue, demands, Objective::LimitUsage).run(effort);
+    let most_compact = pack_for(Objective::LimitUsage);
     if units(&most_compact) > units(&cheapest) { most_compact } else { cheapest }
+}
+
+/// Returns how many units of each of the `demands`, at most 64, fill the `free` room with the most of these `values`.
+/// Their offers are ignored.
+pub fn fill(free: &ResourceVector, demands: &[Demand], values: &[f64]) -> Vec<u32> {
+    let room = [BinType { offer: 0, cost: 1.0, free: free.clone(), serves: u64::MAX }];
+    let mut batch = Batch::new(demands.iter(), &[], &room);
+    let left = demands.iter().map(|demand| demand.count).collect_vec();
+    let seeds = (0..demands.len()).step_by(demands.len().div_ceil(MAX_SEEDS).max(1));
+    let patterns = seeds.filter_map(|seed| batch.fill(0, Some(seed), values, &left));
+    patterns
+        .max_by(|one, other| one.value(values).total_cmp(&other.value(values)))
+        .map(|best| best.counts)
+        .unwrap_or_default()
 }
 
 struct Packer<'p> {
@@ -74,6 +96,15 @@ struct Packer<'p> {
     /// Caches the bin types for batches whose demands have these offer sets.
     bin_types: HashMap<Vec<OfferSetId>, Rc<[BinType]>>,
     packed_nodes: Vec<PackedNode>,
+    /// The packed nodes that later batches may still add to, the newest last.
+    open_nodes: VecDeque<OpenNode>,
+}
+
+struct OpenNode {
+    /// The node's index in [`Packer::packed_nodes`].
+    index: usize,
+    free: ResourceVector,
+    host_topology: HostTopology,
 }
 
 impl<'p> Packer<'p> {
@@ -87,6 +118,7 @@ impl<'p> Packer<'p> {
             launchable: catalogue.within(&catalogue.headroom),
             bin_types: HashMap::new(),
             packed_nodes: Vec::new(),
+            open_nodes: VecDeque::new(),
         }
     }
 
@@ -100,6 +132,7 @@ impl<'p> Packer<'p> {
         let mut members = Vec::new();
         for (index, fresh) in queue.chunks(BATCH_SIZE).enumerate() {
             members.extend(fresh);
+            self.top_up(&members);
             while !self.pack_batch(&members, effort, index + 1 < batches) {
                 self.launchable = self.catalogue.within(&self.headroom);
                 self.bin_types.clear();
@@ -141,13 +174,47 @@ impl<'p> Packer<'p> {
                 continue;
             }
             self.headroom[offer.pool].spend(offer.capacity, 1);
-            let contents = pattern.contents().map(|(item, count)| (members[item], count)).collect_vec();
-            for &(demand, count) in &contents {
-                self.left[demand] -= count;
+            let index = self.packed_nodes.len();
+            self.open_nodes.push_back(OpenNode {
+                index,
+                free: offer.host.free.clone(),
+                host_topology: HostTopology::default(),
+            });
+            self.packed_nodes.push(PackedNode { offer: bin_types[*bin_type].offer, contents: Vec::new() });
+            for (item, count) in pattern.contents() {
+                self.put(self.open_nodes.len() - 1, members[item], count);
             }
-            self.packed_nodes.push(PackedNode { offer: bin_types[*bin_type].offer, contents });
         }
+        self.open_nodes.drain(..self.open_nodes.len().saturating_sub(MAX_OPEN_NODES));
         allowed
+    }
+
+    /// Fills the room that earlier batches have left. A batch of small services with anti-affinity needs as many nodes
+    /// as a service has replicas, and leaves most of each empty.
+    fn top_up(&mut self, members: &[usize]) {
+        let demands = self.demands;
+        for &demand in members.iter().sorted_by_key(|&&demand| &demands[demand].requests).rev() {
+            let Demand { offers, requests, host_topology, .. } = &demands[demand];
+            for open in 0..self.open_nodes.len() {
+                let node = &self.open_nodes[open];
+                let count = requests.times_in(&node.free).min(self.left[demand]);
+                if count > 0 && self.catalogue.set(*offers)[self.packed_nodes[node.index].offer] {
+                    self.put(open, demand, count.min(node.host_topology.room_for(host_topology)));
+                }
+            }
+        }
+    }
+
+    /// Puts `count` units of the `demand` on the open node with this index.
+    fn put(&mut self, open: usize, demand: usize, count: u32) {
+        if count == 0 {
+            return;
+        }
+        let node = &mut self.open_nodes[open];
+        node.free.add(&self.demands[demand].requests, -i64::from(count));
+        node.host_topology.add(&self.demands[demand].host_topology, count.cast_signed());
+        self.packed_nodes[node.index].contents.push((demand, count));
+        self.left[demand] -= count;
     }
 
     /// Returns the offers that no cheaper offer dominates, cheapest first.

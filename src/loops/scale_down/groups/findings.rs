@@ -7,7 +7,7 @@ use std::time::Duration;
 use engine::autoscale::WHOLE;
 use engine::autoscale::down::{self, Candidate, Limits, Mark, Stay, Verdict};
 use engine::autoscale::health::NodeState;
-use engine::autoscale::pods::PodFacts;
+use engine::autoscale::pods::{BlockingPodReason, PodFacts};
 use engine::autoscale::screen::{self, Kept};
 use engine::keep::{Blocker, Removal};
 use engine::schedule::Shared;
@@ -21,9 +21,10 @@ use machinist::api::names::SCALE_DOWN_DISABLED;
 use machinist::cluster::kinds::{Node, Pod};
 
 use super::taints::{removable_at, tainted_at};
+use crate::fleet::machine::Machine;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
-use crate::fleet::snapshot::{self, Departure, Host, Scope, Snapshot};
-use crate::fleet::{Connection, Fleet, Occupancy};
+use crate::fleet::snapshot::{Departure, Host, Scope, Snapshot};
+use crate::fleet::{Connection, Fleet, Occupancy, Target, emptying};
 use crate::loops::scale_down::Confirmations;
 
 /// A pod that is still there this long after its grace period no longer counts towards its node's utilisation.
@@ -47,6 +48,8 @@ pub struct Finding {
     pub member: usize,
     pub node: Arc<Node>,
     utilisation: u64,
+    /// When the node's drain began, if it has.
+    pub draining_since: Option<Timestamp>,
     /// Since when the node had been unneeded at the last decision.
     pub was_unneeded_since: Option<Timestamp>,
     /// The verdict on a node that is unneeded, or else why the node stays.
@@ -106,7 +109,9 @@ impl Findings {
                     None => tainted_at(&node, CANDIDATE),
                 };
                 let verdict = Err(Explanation::new(Reason::Gone, "It has gone"));
-                let mut finding = Finding { group, member, node, utilisation: 0, was_unneeded_since, verdict };
+                let draining_since = emptying::since(&*machine.machine, &node);
+                let mut finding =
+                    Finding { group, member, node, utilisation: 0, draining_since, was_unneeded_since, verdict };
                 match search.screen(&mut finding) {
                     Ok(budgets) => screened.push(Screened { finding: nodes.len(), budgets }),
                     Err(why) => finding.verdict = Err(why),
@@ -164,17 +169,26 @@ impl Search<'_> {
         let machine = &*group.machines[finding.member].machine;
         let occupancy =
             || Occupancy::of(machine, &Connection::Up(scheduling.target.clone()), group.api.pool_consent(machine));
-        let blockers = (utilisation <= threshold)
-            .then(occupancy)
-            .flatten()
-            .map(|occupancy| occupancy.blockers(Removal::Consolidation));
+        let blockers = (utilisation <= threshold).then(occupancy).flatten();
+        let mut blockers = blockers.map(|occupancy| occupancy.blockers(Removal::Consolidation)).unwrap_or_default();
+        if let Some(since) = finding.draining_since {
+            if after(since, group.rules.provision_time) <= self.now
+                && !emptying::pods_left(&scheduling.target, node).is_empty()
+            {
+                return Err(Explanation::new(
+                    Reason::DrainTimeout,
+                    "Its drain has not ended within --max-node-provision-time",
+                ));
+            }
+            blockers.retain(|blocker| !matches!(blocker, Blocker::Budget { .. }));
+        }
         let facts = screen::Facts {
             enabled: settings.down.enabled,
             cluster_is_healthy: settings.tolerance.admits_cluster(self.groups.counts),
             group_is_scalable: group.is_scalable(),
             group_has_spare: group.target > group.sizes.min,
             pinned: node.annotation(SCALE_DOWN_DISABLED) == Some("true"),
-            blockers: blockers.as_deref().unwrap_or_default(),
+            blockers: &blockers,
             state: member.node,
             set_up: member.set_up,
             removes_unready: settings.down.removes_unready,
@@ -199,10 +213,13 @@ impl Search<'_> {
                     .map_or(0, |&pods| count(0..pods)),
                 budgets: view.budgets.len(),
             };
-            if let Some(why) = settings.down.pods.blocker(facts, self.now) {
+            // The drain itself leaves a controller short of a replica for a moment.
+            let is_own_doing =
+                |why: &BlockingPodReason| *why == BlockingPodReason::FewReplicas && finding.draining_since.is_some();
+            if let Some(why) = settings.down.pods.blocker(facts, self.now).filter(|why| !is_own_doing(why)) {
                 return Err(Explanation::new(Reason::BlockedByPod, format!("Pod {key} {why}")));
             }
-            if let Err(why) = scheduling.needs_of(pod, |_| true) {
+            if let Err(why) = scheduling.inputs.successor_needs(pod) {
                 return Err(Explanation::new(
                     Reason::NoPlaceToMovePods,
                     format!("No other place is known for pod {key}: {why}"),
@@ -228,9 +245,22 @@ impl Search<'_> {
             }
         }
         let groups = self.groups.groups.iter().map(|group| self.group(group, &snapshot)).collect_vec();
-        let verdicts = down::plan(&snapshot.problem(), &candidates, &groups, self.limits(&snapshot), self.now);
+        // Which of the groups' own nodes are unneeded is only now being decided.
+        let is_undecided = |host: &Host| {
+            self.groups.contains(host.deployment.as_ref())
+                && !host.machine.as_ref().is_some_and(|(_, machine)| machine.rollout_role().is_outdated)
+        };
+        let mut going_later = snapshot.going_later();
+        going_later.retain(|&host| !is_undecided(&snapshot.hosts[host]));
+        let limits = self.limits(&snapshot);
+        let verdicts = down::plan(&snapshot.problem(), &candidates, &groups, &going_later, limits, self.now);
+        // Where successors will land is only a guess, and a drain evicts nothing meanwhile that has no room.
+        let is_landing = self.autoscaler.scheduling.target.pacer.is_landing();
         for (index, verdict) in indexes.into_iter().zip(verdicts) {
             findings[index].verdict = match verdict {
+                Verdict::Stays(Stay::NoPlace(_)) if is_landing && findings[index].draining_since.is_some() => {
+                    Ok(Verdict::Drain)
+                }
                 Verdict::Stays(stay) => Err(self.explain_stay(stay, &snapshot)),
                 verdict => Ok(verdict),
             };
@@ -244,19 +274,18 @@ impl Search<'_> {
         let is_own_surge =
             |host: &Host| host.departure == Departure::Surge && self.groups.contains(host.deployment.as_ref());
         scheduling.snapshot(Scope {
-            hosts: snapshot::hosts(self.fleet, &scheduling.target, self.now),
-            pools: Vec::new(),
             evacuates: &|host| match host.departure {
                 Departure::Going => true,
                 Departure::Planned => host.is_provisioned(),
                 Departure::Surge => !is_own_surge(host),
-                Departure::Staying => false,
+                Departure::Staying | Departure::Later => false,
             },
             serves: &|pod| self.counts(pod),
             counts: &|pod| self.counts(pod),
             movable: Some(&move |pod, host| {
                 pod.mobility.needs_place() && (candidates.contains(host.name()) || is_own_surge(host))
             }),
+            ..Scope::of(self.fleet, &scheduling.target, self.now)
         })
     }
 
@@ -286,6 +315,13 @@ impl Search<'_> {
             budgets,
             unneeded_since: finding.was_unneeded_since,
             mark,
+            needs_drain: mark != Mark::None
+                && needs_drain(
+                    &self.autoscaler.scheduling.target,
+                    &*group.machines[finding.member].machine,
+                    &finding.node,
+                ),
+            is_draining: finding.draining_since.is_some(),
         }
     }
 
@@ -356,6 +392,11 @@ impl Search<'_> {
             }
         }
     }
+}
+
+/// Whether the tainted Node has pods to evict before its machine is deleted.
+pub fn needs_drain(target: &Target, machine: &dyn Machine, node: &Node) -> bool {
+    emptying::is_possible(machine, node) && !emptying::pods_left(target, node).is_empty()
 }
 
 fn explain_kept(kept: Kept, facts: screen::Facts, group: &NodeGroup) -> Explanation {

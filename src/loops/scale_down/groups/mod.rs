@@ -1,6 +1,6 @@
 //! The Cluster Autoscaler's policy: a node group's node goes once it has been unneeded for long enough.
 //!
-//! The commit is the one write that lowers the group's count and names the machine.
+//! Its pods are evicted first, and it is opened again if they turn out to have no room. The commit is the one write that lowers the group's count and names the machine.
 
 mod findings;
 mod taints;
@@ -17,14 +17,17 @@ use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::TO_BE_DELETED;
+use machinist::api::names;
+use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Cached, Error, Key, Reconciler, Requeue};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 pub use self::findings::{Finding, Findings, Memory};
 use super::{Advanced, Confirmations, RemovalPolicy, check_driver};
-use crate::fleet::Fleet;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups, UnneededNodes};
+use crate::fleet::{Fleet, emptying};
 use crate::loops::Loop;
 
 /// For this long after its driver was found down, a group keeps all of its nodes.
@@ -122,10 +125,32 @@ impl GroupScaleDown {
                 autoscaler.announce("Normal", "ScaleDown", &format!("Scale-down: removing node {}", node.name()));
             }
         }
-        for pod in evicted {
-            autoscaler.events.record(pod.reference(), "Normal", "ScaleDown", "deleting pod for node scale down");
-        }
+        self.announce_evictions(&evicted);
         Ok(())
+    }
+
+    fn announce_evictions(&self, pods: &[Arc<Pod>]) {
+        for pod in pods {
+            self.autoscaler.events.record(pod.reference(), "Normal", "ScaleDown", "deleting pod for node scale down");
+        }
+    }
+
+    async fn begin_drain(&self, node: &Node, now: Timestamp) -> Result<(), Error> {
+        let target = &self.autoscaler.scheduling.target;
+        let pods = emptying::pods_left(target, node);
+        target.nodes.patch(node, json!({"metadata": {"annotations": {names::DRAINING_SINCE: now}}})).await?;
+        self.announce_evictions(&pods);
+        Ok(())
+    }
+
+    /// Tells of the drains that are taken back, and has their groups pause as after any failed removal.
+    fn record_failed_drains(&self, Findings { groups, nodes }: &Findings, now: Timestamp) {
+        for finding in nodes.iter().filter(|finding| finding.draining_since.is_some()) {
+            let Err(why) = &finding.verdict else { continue };
+            self.memory.lock().failed_at.insert(groups.groups[finding.group].uid().clone(), now);
+            let message = format!("failed to drain the node, aborting ScaleDown: {}", why.message);
+            self.autoscaler.events.record(finding.node.reference(), "Warning", "ScaleDownFailed", &message);
+        }
     }
 }
 
@@ -143,6 +168,10 @@ impl RemovalPolicy for GroupScaleDown {
         }
         let groups = NodeGroups::observe(&self.fleet, &self.autoscaler, now);
         for (own, _, node) in groups.groups.iter().flat_map(NodeGroup::nodes).filter(|(_, member, _)| !member.going) {
+            let target = &self.autoscaler.scheduling.target;
+            if emptying::since(&*own.machine, node).is_some() && findings::needs_drain(target, &*own.machine, node) {
+                continue;
+            }
             match taints::removable_at(&self.autoscaler.settings.down, node, now) {
                 Some(due) if now < due => {
                     advanced.requeue_at = Some(advanced.requeue_at.map_or(due, |other| other.min(due)));
@@ -170,11 +199,17 @@ impl RemovalPolicy for GroupScaleDown {
         for (group, chosen) in findings.to_remove().into_group_map_by(|finding| finding.group) {
             self.lower_count(&findings.groups.groups[group], &chosen, now).await?;
         }
+        for finding in &findings.nodes {
+            if finding.verdict == Ok(Verdict::Drain) && finding.draining_since.is_none() {
+                self.begin_drain(&finding.node, now).await?;
+            }
+        }
         Ok(())
     }
 
     async fn begin(&self, findings: Findings, now: Timestamp) -> Result<Option<Timestamp>, Error> {
         self.record(&findings, now);
+        self.record_failed_drains(&findings, now);
         let groups = &findings.groups.groups;
         // A node is not even tainted while its driver is down.
         let to_taint = findings.nodes.iter().filter(|finding| finding.verdict == Ok(Verdict::Taint));

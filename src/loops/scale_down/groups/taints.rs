@@ -9,6 +9,7 @@ use engine::lifecycle::node::Taint;
 use engine::time::deadline;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::{CANDIDATE, DELAY_DELETION, TO_BE_DELETED};
+use machinist::api::names::DRAINING_SINCE;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Cached, Error};
 
@@ -59,8 +60,9 @@ pub async fn update(
     for node in nodes.all().into_iter().filter(|node| !going.contains(node.name())) {
         let finding = by_name.get(node.name());
         let soft = finding.and_then(|finding| finding.unneeded_since(now)).filter(|_| max_soft_changes > 0);
-        let is_to_go =
-            finding.is_some_and(|finding| matches!(finding.verdict, Ok(Verdict::Taint | Verdict::Remove { .. })));
+        let is_to_go = finding.is_some_and(|finding| {
+            matches!(finding.verdict, Ok(Verdict::Taint | Verdict::Drain | Verdict::Remove { .. }))
+        });
         let hard = is_to_go.then(|| tainted_at(&node, TO_BE_DELETED).unwrap_or(now));
         let hard_changes = is_to_go != node.has_taint(TO_BE_DELETED);
         let soft_changes_here =
@@ -82,6 +84,9 @@ pub async fn update(
         settings.taints.retain(|taint| ![CANDIDATE, TO_BE_DELETED].contains(&taint.key.as_str()));
         for (key, since, effect) in [(CANDIDATE, soft, "PreferNoSchedule"), (TO_BE_DELETED, hard, "NoSchedule")] {
             settings.taints.extend(since.map(|since| Taint::new(key, &since.as_second().to_string(), effect)));
+        }
+        if hard_changes {
+            settings.annotations.remove(DRAINING_SINCE);
         }
         if let Err(error) = nodes.set(&node, &settings).await {
             failure.get_or_insert(error);

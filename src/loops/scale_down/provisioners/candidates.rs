@@ -1,6 +1,8 @@
 //! Whether a Provisioner's machine has a reason to go, and what keeps it.
 
-use engine::disrupt::{DisruptionReason, Facts};
+use std::time::Duration;
+
+use engine::disrupt::{DisruptionReason, Facts, Timing};
 use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::time::after;
@@ -15,14 +17,20 @@ use crate::fleet::pool::{Provisioner, Provisioners, drift};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Context, FleetMachine};
 
+/// A consolidation plans on a node that is not due yet for this long, beyond two waits of `--consolidate-after`. A node
+/// whose pods never rest would otherwise hold up the others.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 /// A machine that is simply in service, and so might be removed.
 pub struct Candidate {
     pub machine: FleetMachine,
     /// The index of its Provisioner among the ready ones.
     pub pool: usize,
     pub price: u64,
-    /// The reason for the machine to go. This is `None` if it has none, or if something keeps it.
-    pub reason: Option<DisruptionReason>,
+    /// Why and when the machine may go. This is `None` if it has no reason to, or if something keeps it for long.
+    pub prospect: Option<(DisruptionReason, Timing)>,
+    pub is_empty: bool,
+    pub has_moved_pods: bool,
     /// What the machine's status is to say.
     pub status: DisruptionStatus,
     /// When time alone may give the machine a reason to go.
@@ -52,35 +60,62 @@ impl Candidate {
 
         let last_pod_event = disruption.memory.lock().last_pod_event.get(node.name()).copied();
         let quiet_since = progress.clock_start(now).max(last_pod_event.unwrap_or(Timestamp::MIN));
-        let is_empty = policy.empty_after.is_some() && disruption.scheduling.target.workload_of(&node).is_empty();
+        let is_empty = disruption.scheduling.target.workload_of(&node).is_empty();
         let has_stayed_empty = |since: &Timestamp| since.as_second() >= quiet_since.as_second();
-        let empty_since = is_empty.then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
+        let empty_since = (is_empty && policy.empty_after.is_some())
+            .then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
         let facts =
             Facts { created: machine.created, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
         let eligibility = policy.eligibility(facts, now);
 
         let undone = disruption.memory.lock().undone.get(machine.name()).cloned();
-        let cooldown = undone.map(|(at, why)| (after(at, settings.retry_after), why)).filter(|(until, _)| now < *until);
-        let blockers = eligibility.reason.map(|reason| blockers(&machine, reason)).unwrap_or_default();
+        let cooldown = undone.map(|undone| (undone.retry_at(settings.retry_after), undone.why));
+        let cooldown = cooldown.filter(|(until, _)| now < *until);
+        let reason = eligibility.reason.or(policy.awaited_reason(is_empty));
+        let blockers = reason.map(|reason| blockers(&machine, reason)).unwrap_or_default();
         let blockage = eligibility.reason.map(|reason| reason.blockage(&blockers, stored.is_closed));
-        let stays = match (&blockage, &cooldown) {
+        let stays = match (eligibility.reason, &cooldown) {
             (None, _) => policy.why_not_yet(is_empty),
             (Some(_), Some((_, why))) => {
                 Some(Explanation::new(Reason::MoveUndone, format!("Its last move was undone: {why}")))
             }
-            (Some(blockage), None) => obstacle(&disruption.scheduling, blockage.blocker, &node),
+            (Some(reason), None) => obstacle(&disruption.scheduling, blockers.first(), &node, reason),
         };
-        let may_close = || ready.provisioner.budget().is_ok_and(|budget| budget.allows_command(stored.is_closed, now));
+
+        let budget = ready.provisioner.budget().ok();
+        let may_close = || budget.as_ref().is_some_and(|budget| budget.allows_command(stored.is_closed, now));
+        let is_foreseen = budget.as_ref().is_some_and(|budget| budget.allows(1, 0, now) > 0)
+            && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0;
+        let is_soon = |reason: DisruptionReason| {
+            let lasting =
+                blockers.iter().find(|blocker| !matches!(blocker, Blocker::Budget { .. }) || !blocker.ends_by_itself());
+            is_foreseen && cooldown.is_none() && obstacle(&disruption.scheduling, lasting, &node, reason).is_none()
+        };
+        let mut prospect = reason.and_then(|reason| match stays {
+            None => Some((reason, if is_foreseen { Timing::Due } else { Timing::NotForeseen })),
+            Some(_) => is_soon(reason).then_some((reason, Timing::Soon)),
+        });
+
+        let mut memory = disruption.memory.lock();
+        let mut patience_ends = None;
+        if prospect == Some((DisruptionReason::Underutilized, Timing::Soon)) && !is_empty {
+            let since = *memory.waiting_since.entry(machine.name().into()).or_insert(now);
+            let patience = settings.consolidate_after.saturating_mul(2).saturating_add(PATIENCE);
+            patience_ends = Some(after(since, patience)).filter(|end| now < *end);
+            prospect = prospect.filter(|_| patience_ends.is_some());
+        } else {
+            memory.waiting_since.remove(machine.name());
+        }
+        let moved_until = memory.moved_until(node.name(), now);
+        let moments =
+            [eligibility.next.map(|(at, _)| at), cooldown.map(|(until, _)| until), patience_ends, moved_until];
         Some(Self {
             pool,
             price: ready.resolved.current_price(launch),
-            reason: eligibility.reason.filter(|_| stays.is_none()),
-            requeue_at: eligibility
-                .next
-                .map(|(moment, _)| moment)
-                .into_iter()
-                .chain(cooldown.map(|(until, _)| until))
-                .min(),
+            prospect,
+            is_empty,
+            has_moved_pods: moved_until.is_some(),
+            requeue_at: moments.into_iter().flatten().min(),
             status: DisruptionStatus {
                 empty_since,
                 is_expired: eligibility.reason == Some(DisruptionReason::Expired),
@@ -90,6 +125,10 @@ impl Candidate {
             },
             machine,
         })
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.prospect.is_some_and(|(_, timing)| timing != Timing::Soon)
     }
 }
 
@@ -112,12 +151,22 @@ pub fn blockers(machine: &FleetMachine, reason: DisruptionReason) -> Vec<Blocker
 }
 
 /// Returns what forbids the node's removal: the `blocker`, or else a pod whose needs are not understood.
-pub fn obstacle(scheduling: &Scheduling, blocker: Option<&Blocker>, node: &Node) -> Option<Explanation> {
+pub fn obstacle(
+    scheduling: &Scheduling,
+    blocker: Option<&Blocker>,
+    node: &Node,
+    reason: DisruptionReason,
+) -> Option<Explanation> {
     if let Some(blocker) = blocker {
         return Some(Explanation::new(blocker.reason(), blocker.advice()));
     }
     scheduling.target.workload_of(node).iter().find_map(|pod| {
-        let why = scheduling.needs_of(pod, |_| true).err()?;
+        let is_size_unknown = pod.resized.is_some() && scheduling.inputs.template_of(pod).is_none();
+        let why = if is_size_unknown && reason == DisruptionReason::Underutilized {
+            "it has been resized, and what its successor would ask for is unknown".into()
+        } else {
+            scheduling.inputs.successor_needs(pod).err()?
+        };
         Some(Explanation::new(Reason::NoPlace, format!("No other place is known for pod {}: {why}", pod.id.key)))
     })
 }

@@ -1,26 +1,31 @@
 //! The commands that are running, and their writes. After each write, a new manager could finish or undo the command.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use engine::Reason;
 use engine::disrupt::DisruptionReason;
 use engine::disrupt::progress::{self, CommandView, Phase, Step};
+use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::schedule::resources::price;
-use engine::time::deadline;
+use engine::time::{after, deadline};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::names;
-use machinist::api::state::{Command, DeletedBy, Replacement, Reservation};
+use machinist::api::state::{Command, DeletedBy};
 use machinist::cloud::catalogue::NotReady;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Key};
 use serde_json::{Value, json};
 
 use super::Disruption;
-use super::candidates::drift_of;
+use super::candidates::{blockers, drift_of};
 use crate::fleet::pool::ResolvedPool;
-use crate::fleet::{Fleet, FleetMachine};
+use crate::fleet::{Fleet, FleetMachine, emptying};
+
+/// A drain is reconsidered once a pod has had no place for this long. Pods that are landing take room for a moment.
+pub const MAX_STRANDED_TIME: Duration = Duration::from_secs(3);
 
 pub struct RunningCommand {
     /// The furthest that any of the command's machines records it.
@@ -32,7 +37,7 @@ pub struct RunningCommand {
 
 pub struct Commands {
     pub running: Vec<RunningCommand>,
-    /// The replacements that are still reserved, although their command is over.
+    /// The machines that are still marked as replacements, although their command is over.
     pub ended_replacements: Vec<FleetMachine>,
 }
 
@@ -98,13 +103,9 @@ pub async fn drop_unreadable_records(fleet: &Fleet) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn needs_review(step: &Step) -> bool {
-    matches!(step, Step::Launch | Step::Commit)
-}
-
-pub fn next_steps(fleet: &Fleet, commands: &[RunningCommand], now: Timestamp) -> Vec<Step> {
+pub fn next_steps(disruption: &Disruption, commands: &[RunningCommand], now: Timestamp) -> Vec<Step> {
     let mut readiness = HashMap::new();
-    commands.iter().map(|command| command.next_step(fleet, &mut readiness, now)).collect()
+    commands.iter().map(|command| command.next_step(disruption, &mut readiness, now)).collect()
 }
 
 /// What keeps each Provisioner from launching, as far as that has been worked out.
@@ -159,14 +160,16 @@ pub async fn store(machines: &[FleetMachine], record: &Command) -> Result<(), Er
     Ok(())
 }
 
-/// Makes a replacement an ordinary machine, which any pod may use.
+/// Makes a replacement an ordinary machine, which other moves may use or remove.
 pub async fn release(replacement: &FleetMachine) -> Result<(), Error> {
-    annotate(replacement, json!({names::REPLACES: null, names::RESERVED: null})).await
+    annotate(replacement, json!({names::REPLACES: null})).await
 }
 
 impl RunningCommand {
-    fn next_step(&self, fleet: &Fleet, readiness: &mut Readiness, now: Timestamp) -> Step {
+    fn next_step(&self, disruption: &Disruption, readiness: &mut Readiness, now: Timestamp) -> Step {
         let Self { record, machines, replacements } = self;
+        let target = &disruption.scheduling.target;
+        let mut nodes = machines.iter().filter(|machine| !machine.deleted).filter_map(|machine| machine.node());
         let is_running =
             |machine: &&FleetMachine| !machine.deleted && machine.observed().progress.stage == Stage::Running;
         progress::next(CommandView {
@@ -180,8 +183,25 @@ impl RunningCommand {
             tainted: machines.iter().all(|machine| machine.node().is_some_and(|node| node.has_taint(names::DISRUPTED))),
             replacements: replacements.len(),
             ready: replacements.iter().filter(is_running).count(),
-            overdue: self.is_overdue(fleet, now),
+            overdue: self.is_overdue(&disruption.fleet, now),
+            is_emptied: nodes.all(|node| emptying::pods_left(target, &node).is_empty()),
+            is_stuck: record.draining && self.is_stuck(disruption, now),
         })
+    }
+
+    pub fn has_machines_left(&self) -> bool {
+        self.machines.iter().any(|machine| !machine.deleted)
+    }
+
+    pub fn has_launched(&self) -> bool {
+        self.record.replacements.is_some()
+    }
+
+    fn is_stuck(&self, disruption: &Disruption, now: Timestamp) -> bool {
+        let stranded_since = disruption.memory.lock().commands.get(&self.record.id).and_then(|own| own.stranded_since);
+        let mut blockers = self.machines.iter().flat_map(|machine| blockers(machine, self.record.reason));
+        stranded_since.is_some_and(|since| after(since, MAX_STRANDED_TIME) <= now)
+            || blockers.any(|blocker| !matches!(blocker, Blocker::Budget { .. }))
     }
 
     /// A replacement has the creation timeout once for its VM, and again for its Node.
@@ -211,8 +231,9 @@ impl RunningCommand {
                 machine.api.delete_machine(&**machine, DeletedBy::Manager).await?;
             }
         }
-        for machine in &self.machines {
-            disruption.record_undone(machine.name(), why, now);
+        // A deleted machine keeps the record of a drain, so that the command is never taken for one that is yet to begin.
+        for machine in self.machines.iter().filter(|machine| !(machine.deleted && self.record.draining)) {
+            disruption.memory.lock().record_undone(machine.name(), why, now);
             annotate(machine, json!({names::COMMAND: null})).await?;
             machine.api.context.events.normal(machine, "DeprovisioningUndone", &format!("It stays after all: {why}"));
         }
@@ -220,44 +241,43 @@ impl RunningCommand {
         Ok(())
     }
 
-    pub async fn commit(&self) -> Result<(), Error> {
+    /// Has the machine loop begin to evict the pods.
+    pub async fn commit(&self, disruption: &Disruption, now: Timestamp) -> Result<(), Error> {
         store(&self.machines, &Command { draining: true, ..self.record.clone() }).await?;
-        self.count("drained");
+        {
+            let mut memory = disruption.memory.lock();
+            let targets = memory.command(&self.record.id).plan.target_names().cloned().collect_vec();
+            memory.last_move.extend(targets.into_iter().map(|node| (node, now)));
+        }
         for machine in &self.machines {
             machine.api.context.events.normal(machine, "DeprovisioningTerminating", &self.describe());
         }
         Ok(())
     }
 
-    /// Reserves the replacements, and then deletes the machines. Reserving only now lets DaemonSets' pods get there
-    /// first.
-    pub async fn drain(&self, fleet: &Fleet, now: Timestamp) -> Result<(), Error> {
-        // A drain that is blocked must not keep the replacements from general use.
-        if self.is_overdue(fleet, now) && self.machines.iter().all(|machine| machine.deleted) {
-            for machine in &self.replacements {
-                release(machine).await?;
-            }
-            return Ok(());
+    /// Takes the command back to its launch, where it adds to its replacements.
+    pub async fn extend(&self, disruption: &Disruption) -> Result<(), Error> {
+        store(&self.machines, &Command { replacements: None, draining: false, ..self.record.clone() }).await?;
+        disruption.memory.lock().command(&self.record.id).is_extended = true;
+        Ok(())
+    }
+
+    /// Gives the furthest record to the machines that a crash has left without it.
+    pub async fn complete_record(&self) -> Result<(), Error> {
+        store(&self.machines, &self.record).await
+    }
+
+    pub async fn finish(&self) -> Result<(), Error> {
+        let remaining = self.machines.iter().filter(|machine| !machine.deleted).cloned().collect_vec();
+        store(&remaining, &self.record).await?;
+        for machine in &remaining {
+            machine.api.machines.delete_now(&**machine).await?;
         }
-        let reserves = fleet.context.settings.provisioner.reserve;
-        let mut are_reserved = true;
+        if !remaining.is_empty() {
+            self.count("drained");
+        }
         for machine in &self.replacements {
-            if let Some(closed) = machine.state().replacement.as_deref().filter(|replacement| !replacement.open) {
-                let opened = json!(Replacement { open: true, ..closed.clone() }).to_string();
-                let reservation = reserves.then_some(Reservation::ForCommand.as_str());
-                annotate(machine, json!({names::REPLACES: opened, names::RESERVED: reservation})).await?;
-                are_reserved = false;
-            }
-            let lacks_taint = machine.node().is_some_and(|node| !node.has_taint(names::RESERVED));
-            if reserves && machine.state().reservation == Some(Reservation::ForCommand) && lacks_taint {
-                are_reserved = false;
-            }
-        }
-        if are_reserved {
-            for machine in self.machines.iter().filter(|machine| !machine.deleted) {
-                store(std::slice::from_ref(machine), &self.record).await?;
-                machine.api.machines.delete_now(&**machine).await?;
-            }
+            release(machine).await?;
         }
         Ok(())
     }

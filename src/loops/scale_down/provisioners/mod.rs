@@ -1,58 +1,46 @@
 //! Karpenter's policy: a Provisioner's machine goes once it has expired, has drifted, is empty, or can be consolidated.
 //!
 //! A removal is a command, which users know as a move. It is stored on its Machines, whose Nodes the machine loop then
-//! taints. A command may launch replacements, and is committed only once those are ready.
+//! taints. A command may launch replacements, drains once those are ready, and deletes its machines once they are empty.
 //!
 //! `survey` looks at all machines and begins commands. `commands` carries those on, and `review` decides each again before
-//! it launches and before it commits.
+//! it launches and before it drains. `plans` keeps track of where their pods are to go.
 
+mod budgets;
 mod candidates;
 mod commands;
+mod memory;
+mod plans;
 mod review;
 mod survey;
 mod watches;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::disrupt::progress::Step;
-use engine::time::{after, between};
+use engine::time::after;
 use futures::FutureExt;
 use futures::future::join_all;
 use jiff::Timestamp;
-use machinist::cluster::kinds::{Pod, Verdict};
-use machinist::cluster::{Error, Key, Lookup, Reconciler};
+use machinist::cluster::{Error, Key, Reconciler};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+pub use self::budgets::{allowance, budgeted_machines};
 pub use self::candidates::drift_of;
 use self::commands::{Commands, RunningCommand};
+use self::memory::Memory;
 use self::review::Review;
-pub use self::survey::{Survey, allowance, budgeted_machines};
+pub use self::survey::Survey;
 use super::{Advanced, Confirmations, RemovalPolicy};
-use crate::fleet::pool::{Provisioners, awaited_pods};
+use crate::fleet::Fleet;
+use crate::fleet::pool::Provisioners;
 use crate::fleet::snapshot::Scheduling;
-use crate::fleet::{Fleet, FleetMachine};
 use crate::loops::Loop;
 
-/// After its command has ended, a replacement stays reserved for this long, so that the last evicted pods can return.
-const RESERVATION_TAIL: Duration = Duration::from_secs(5);
-/// While pods are still waiting for it or for kube-scheduler, it stays reserved for up to this long.
-const MAX_RESERVATION_TAIL: Duration = Duration::from_secs(20);
 /// While a command runs, its timeout is checked this often.
 const COMMAND_POLL_INTERVAL: Duration = Duration::from_secs(30);
-
-/// Losing this makes some waits begin anew, and lets a command that was undone be tried again at once.
-#[derive(Default)]
-struct Memory {
-    /// When a pod last came to or left each Node, by the Node's name.
-    last_pod_event: HashMap<Arc<str>, Timestamp>,
-    /// When and why each machine's last command was undone, by the machine's name.
-    undone: HashMap<String, (Timestamp, String)>,
-    /// Since when the command of each replacement that is still reserved has been over, by the replacement's name.
-    command_ended: HashMap<String, Timestamp>,
-}
 
 pub struct Disruption {
     fleet: Arc<Fleet>,
@@ -64,7 +52,7 @@ pub struct Disruption {
 pub enum Decision {
     /// A catalogue is being fetched for the first time, and is worth waiting for until then.
     Wait(Timestamp),
-    /// Commands are due to launch or to commit. No new one begins until they have.
+    /// Commands are due to launch or to drain. No new one begins until they have.
     Review(Provisioners, Review),
     Survey(Provisioners, Survey),
 }
@@ -75,48 +63,18 @@ impl Disruption {
         Arc::new(Self { fleet: fleet.clone(), scheduling: scheduling.clone(), memory: Mutex::default(), reconciler })
     }
 
-    fn record_undone(&self, machine: &str, why: &str, now: Timestamp) {
-        self.memory.lock().undone.insert(machine.into(), (now, why.into()));
-    }
-
-    /// Returns each command's next step. A launch or a commit is decided only on Provisioners that were just read live.
+    /// Returns each command's next step. A launch or a drain is decided only on Provisioners that were just read live.
     async fn next_steps(&self, commands: &[RunningCommand], now: Timestamp) -> (Vec<Step>, Option<Error>) {
-        let steps = commands::next_steps(&self.fleet, commands, now);
-        if !steps.iter().any(commands::needs_review) {
+        let steps = commands::next_steps(self, commands, now);
+        if !steps.iter().any(|step| step.needs_review()) {
             return (steps, None);
         }
         let mut failure = None;
         for provisioners in self.fleet.apis.iter().filter_map(|api| api.provisioners.as_ref()) {
             failure = failure.or(provisioners.catch_up().await.err());
         }
-        let steps = commands::next_steps(&self.fleet, commands, now).into_iter();
-        (
-            steps
-                .map(|step| if failure.is_some() && commands::needs_review(&step) { Step::Wait } else { step })
-                .collect(),
-            failure,
-        )
-    }
-
-    /// Opens the `replacements` of commands that have ended to all pods, once the evicted pods have had their chance.
-    async fn release_replacements(&self, replacements: &[FleetMachine], now: Timestamp) -> Result<(), Error> {
-        let target = &self.scheduling.target;
-        let ended = {
-            let known = &mut self.memory.lock().command_ended;
-            let since =
-                |machine: &FleetMachine| (machine.name().into(), known.get(machine.name()).copied().unwrap_or(now));
-            *known = replacements.iter().map(since).collect();
-            known.clone()
-        };
-        for machine in replacements {
-            let is_untried = |pod: &Arc<Pod>| pod.verdict() == Some(&Verdict::None);
-            let pods_wait = !awaited_pods(&**machine, target).is_empty()
-                || target.pods.find(&Lookup::Unbound).iter().any(is_untried);
-            if between(ended[machine.name()], now) >= if pods_wait { MAX_RESERVATION_TAIL } else { RESERVATION_TAIL } {
-                commands::release(machine).await?;
-            }
-        }
-        Ok(())
+        let steps = commands::next_steps(self, commands, now).into_iter();
+        (steps.map(|step| if failure.is_some() && step.needs_review() { Step::Wait } else { step }).collect(), failure)
     }
 }
 
@@ -135,24 +93,27 @@ impl RemovalPolicy for Disruption {
         let Commands { running, ended_replacements } = Commands::observe(&self.fleet);
         let (steps, failure) = self.next_steps(&running, now).await;
 
+        self.memory.lock().commands.retain(|id, _| running.iter().any(|command| command.record.id == *id));
+
         let mut due = Vec::new();
+        let mut moments = Vec::from_iter((!running.is_empty()).then(|| after(now, COMMAND_POLL_INTERVAL)));
         let mut writes = Vec::new();
         for (command, step) in running.iter().zip(steps) {
+            let next_review = self.memory.lock().command(&command.record.id).next_review.filter(|next| now < *next);
             match step {
+                Step::Wait if command.record.draining => writes.push(command.complete_record().boxed()),
                 Step::Wait => {}
-                Step::Launch | Step::Commit => due.extend(command.machines.iter().map(|own| own.machine.clone())),
+                Step::Launch | Step::Commit | Step::Reconsider => match next_review {
+                    Some(next) => moments.push(next),
+                    None => due.extend(command.machines.iter().map(|own| own.machine.clone())),
+                },
+                Step::Finish => writes.push(command.finish().boxed()),
                 Step::Undo(why) => writes.push(command.undo(self, why, now).boxed()),
-                Step::Drain => writes.push(command.drain(&self.fleet, now).boxed()),
             }
         }
+        writes.extend(ended_replacements.iter().map(|machine| commands::release(machine).boxed()));
         let failure = failure.or(join_all(writes).await.into_iter().find_map(Result::err));
-        self.release_replacements(&ended_replacements, now).await?;
-
-        let delays = [
-            (!ended_replacements.is_empty()).then_some(Duration::from_secs(1)),
-            (!running.is_empty()).then_some(COMMAND_POLL_INTERVAL),
-        ];
-        Ok(Advanced { due, requeue_at: delays.into_iter().flatten().min().map(|delay| after(now, delay)), failure })
+        Ok(Advanced { due, requeue_at: moments.into_iter().min(), failure })
     }
 
     fn decide(&self, confirmed: &Confirmations, now: Timestamp) -> Decision {

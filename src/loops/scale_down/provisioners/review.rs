@@ -1,27 +1,43 @@
-//! Deciding a command again on the cluster as it is now, before it launches its replacements and before it commits.
+//! Deciding a command again on the cluster as it is now: before it launches its replacements, before it drains, and
+//! when its pods have lost their places.
 
-use engine::disrupt::progress::CANCELLED;
+use std::time::Duration;
+
+use engine::disrupt::progress::{CANCELLED, Step};
 use engine::keep::Blocker;
-use engine::schedule::{Evacuation, Launch, Problem, Simulator};
+use engine::lessons::SETTLE_TIME;
+use engine::lifecycle::node::Taint;
+use engine::schedule::Launch;
+use engine::schedule::selection::PREFER_NO_SCHEDULE;
+use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::resources;
 use machinist::cluster::Error;
 
 use super::commands::{self, Commands, RunningCommand};
+use super::plans::{self, Outlook, PlanUpdate, Planner};
 use super::{Disruption, candidates};
 use crate::fleet::FleetMachine;
-use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
-use crate::fleet::snapshot::{self, Departure, Host, Scope, Snapshot};
+use crate::fleet::pool::{LaunchPurpose, Launched, Learner, Provisioners, launch_machines};
+use crate::fleet::snapshot::{Snapshot, is_passing};
 use crate::loops::scale_down::{Confirmation, Confirmations};
+
+/// How soon a command is reviewed again that has had to wait.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 enum Verdict {
     Launch(Vec<Launch>),
     Commit,
+    /// The command goes back to launch more.
+    Extend,
+    Wait,
     Undo(String),
 }
 
 pub struct Review {
     snapshot: Snapshot,
+    plans: PlanUpdate,
     verdicts: Vec<(RunningCommand, Verdict)>,
 }
 
@@ -33,27 +49,24 @@ impl Review {
         now: Timestamp,
     ) -> Self {
         let running = Commands::observe(&disruption.fleet).running;
-        let steps = commands::next_steps(&disruption.fleet, &running, now);
-        let snapshot = snapshot(disruption, provisioners, now);
-        let launches = simulate(&mut simulator(&snapshot.problem(), &snapshot, []), &snapshot, &running);
+        let steps = commands::next_steps(disruption, &running, now);
+        let snapshot = plans::snapshot(disruption, provisioners, now);
+        let planner = Planner { disruption, provisioners, snapshot: &snapshot };
+        let outlooks = planner.simulate(&snapshot.problem(), &running, []).outlooks;
+        let plans = planner.update(&running, &outlooks);
 
         let mut verdicts = Vec::new();
-        for ((command, step), launches) in running.into_iter().zip(steps).zip(launches) {
+        for ((command, step), outlook) in running.into_iter().zip(steps).zip(outlooks) {
             let confirmations: Option<Vec<_>> =
                 command.machines.iter().map(|machine| confirmed.get(&machine.id.uid)).collect();
-            let Some(confirmations) = confirmations.filter(|_| commands::needs_review(&step)) else { continue };
+            let Some(confirmations) = confirmations.filter(|_| step.needs_review()) else { continue };
             let mut machines = command.machines.iter().zip(confirmations);
             let objection = machines
                 .find_map(|(machine, confirmation)| objection(disruption, &command, machine, confirmation, now));
-            let verdict = match (objection, launches) {
-                (Some(why), _) => Verdict::Undo(why),
-                (None, None) => Verdict::Undo("its pods no longer have a place at that price".into()),
-                (None, Some(_)) if command.record.replacements.is_some() => Verdict::Commit,
-                (None, Some(launches)) => Verdict::Launch(launches),
-            };
+            let verdict = objection.map_or_else(|| verdict(&command, step, outlook, now), Verdict::Undo);
             verdicts.push((command, verdict));
         }
-        Self { snapshot, verdicts }
+        Self { snapshot, plans, verdicts }
     }
 
     pub async fn apply(
@@ -62,26 +75,103 @@ impl Review {
         provisioners: &Provisioners,
         now: Timestamp,
     ) -> Result<(), Error> {
+        // The steering has to be in place before a drain asks to evict.
+        self.plans.publish(disruption, disruption.scheduling.target.pacer.steering().going_later.clone(), now);
         let mut failure = None;
         for (command, verdict) in &self.verdicts {
             let outcome = match verdict {
-                Verdict::Commit => command.commit().await,
-                Verdict::Undo(why) => command.undo(disruption, why, now).await,
-                Verdict::Launch(launches) => {
-                    let purpose = LaunchPurpose::Command(&command.record.id);
-                    match launch_machines(&disruption.scheduling, provisioners, launches, &self.snapshot.pods, purpose)
-                        .await
-                    {
-                        Ok(()) => command.record_launched(launches.len()).await,
-                        Err(error) if error.is_permanent() => command.undo(disruption, &error.to_string(), now).await,
-                        Err(error) => Err(error),
-                    }
+                Verdict::Launch(launches) => self.launch(disruption, provisioners, command, launches, now).await,
+                Verdict::Commit => command.commit(disruption, now).await,
+                Verdict::Extend => command.extend(disruption).await,
+                Verdict::Wait => {
+                    postpone(disruption, command, now);
+                    Ok(())
                 }
+                Verdict::Undo(why) => learn_taints(command, now).await.and(command.undo(disruption, why, now).await),
             };
             failure = failure.or(outcome.err());
         }
         failure.map_or(Ok(()), Err)
     }
+
+    async fn launch(
+        &self,
+        disruption: &Disruption,
+        provisioners: &Provisioners,
+        command: &RunningCommand,
+        launches: &[Launch],
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let purpose = LaunchPurpose::Command(&command.record.id);
+        match launch_machines(&disruption.scheduling, provisioners, launches, &self.snapshot.pods, purpose).await {
+            Ok(Launched::All) => command.record_launched(launches.len()).await,
+            Ok(Launched::Probing) => {
+                postpone(disruption, command, now);
+                Ok(())
+            }
+            Err(error) if error.is_permanent() => command.undo(disruption, &error.to_string(), now).await,
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn postpone(disruption: &Disruption, command: &RunningCommand, now: Timestamp) {
+    disruption.memory.lock().command(&command.record.id).next_review = Some(after(now, REVIEW_INTERVAL));
+}
+
+fn verdict(command: &RunningCommand, step: Step, outlook: Outlook, now: Timestamp) -> Verdict {
+    let surprising_taint = || command.replacements.iter().flat_map(undeclared_taints).next();
+    match (outlook, step) {
+        (Outlook::Placed(plan), Step::Launch) => Verdict::Launch(plan.launches),
+        (Outlook::Placed(_), Step::Commit) => Verdict::Commit,
+        (Outlook::Placed(_), _) => Verdict::Wait,
+        _ if command.replacements.iter().any(|replacement| is_settling(replacement, now)) => Verdict::Wait,
+        (outlook, _) => match (surprising_taint(), outlook) {
+            (Some(taint), _) => {
+                Verdict::Undo(format!("a replacement has the taint {}, which is not declared", taint.key))
+            }
+            (None, Outlook::NeedsMore(_)) => Verdict::Extend,
+            (None, _) => Verdict::Undo("its pods no longer have a place at that price".into()),
+        },
+    }
+}
+
+/// Returns the taints that keep pods off the machine's Node, although the machine does not declare them.
+fn undeclared_taints(machine: &FleetMachine) -> Vec<Taint> {
+    let Some((node, Ok(spec))) = machine.node().zip(machine.provisioned().map(|own| own.node_spec())) else {
+        return Vec::new();
+    };
+    let is_declared = |taint: &Taint| spec.taints.iter().chain(&spec.startup_taints).any(|own| own.same_slot(taint));
+    let blocking = node.settings.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE && !is_passing(taint));
+    blocking.filter(|taint| !is_declared(taint)).cloned().collect()
+}
+
+fn has_had_its_time(machine: &FleetMachine, now: Timestamp) -> bool {
+    after(machine.observed().progress.clock_start(now), SETTLE_TIME) <= now
+}
+
+/// Whether an agent may be about to take a taint off the machine's Node, or to announce its devices.
+fn is_settling(machine: &FleetMachine, now: Timestamp) -> bool {
+    let lacks_devices = machine.node().zip(machine.state().launch.as_ref()).is_some_and(|(node, launch)| {
+        resources(&launch.allocatable).iter().any(|(name, amount)| amount > 0 && node.allocatable.get(name) == 0)
+    });
+    !has_had_its_time(machine, now) && (lacks_devices || !undeclared_taints(machine).is_empty())
+}
+
+/// Has the Provisioners of the command's unused replacements expect those Nodes' taints on their next.
+async fn learn_taints(command: &RunningCommand, now: Timestamp) -> Result<(), Error> {
+    let settled = command.replacements.iter().filter(|machine| has_had_its_time(machine, now)).collect_vec();
+    for machine in settled {
+        let taints = undeclared_taints(machine);
+        let Some((provisioner, node)) = machine.api.provisioner_of(&**machine).zip(machine.node()) else { continue };
+        if !taints.is_empty() {
+            let pool = Learner::Provisioner(provisioner);
+            let mut lessons = pool.lessons(&machine.api.context);
+            lessons.learn_taints(taints, node.name(), now);
+            pool.store(&machine.api, lessons).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns why this `machine` of the `command` has to stay after all, if it has to.
@@ -93,82 +183,19 @@ fn objection(
     now: Timestamp,
 ) -> Option<String> {
     let record = &command.record;
-    let has_launched = record.replacements.is_some() || !command.replacements.is_empty();
+    let has_begun = command.has_launched() || !command.replacements.is_empty();
     let Some(node) = &confirmed.node else { return Some("its Node is gone".into()) };
     let budget = machine.api.provisioner_of(&**machine).and_then(|provisioner| provisioner.budget().ok());
-    if !budget.is_some_and(|budget| budget.allows_command(has_launched, now)) {
+    if !budget.is_some_and(|budget| budget.allows_command(has_begun, now)) {
         return Some(CANCELLED.into());
     }
     let pods = disruption.scheduling.target.workload_of(node);
     if let Some(pod) = pods.iter().find(|pod| record.reason.is_cancelled_by(pod.created, record.since)) {
         return Some(format!("pod {} has come", pod.id.key));
     }
-    // Once replacements are paid for, a disruption budget that other drains have used up only makes this drain wait.
+    // Once a command has begun, a disruption budget that other drains have used up only makes its drain wait.
     let mut blockers = candidates::blockers(machine, record.reason);
-    blockers.retain(|blocker| !(has_launched && matches!(blocker, Blocker::Budget { .. })));
-    let obstacle = candidates::obstacle(&disruption.scheduling, blockers.first(), node);
+    blockers.retain(|blocker| !(has_begun && matches!(blocker, Blocker::Budget { .. })));
+    let obstacle = candidates::obstacle(&disruption.scheduling, blockers.first(), node, record.reason);
     obstacle.map(|why| why.message).or(confirmed.driver.clone().err().map(|trouble| trouble.message))
-}
-
-/// Returns a snapshot in which the pods of every Provisioner's machine may move.
-pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Timestamp) -> Snapshot {
-    let scheduling = &disruption.scheduling;
-    scheduling.snapshot(Scope {
-        hosts: snapshot::hosts(&disruption.fleet, &scheduling.target, now),
-        pools: provisioners.pools(),
-        evacuates: &|host| match host.departure {
-            Departure::Going => true,
-            // `simulate` empties the nodes of the running commands, each at its own price.
-            Departure::Planned | Departure::Surge => !host.is_provisioned(),
-            Departure::Staying => false,
-        },
-        // A pod that no drain can evict until someone acts must not keep another node for that long.
-        serves: &|pod| pod.node.is_none() || !scheduling.target.eviction_view(pod).needs_intervention(),
-        counts: &|_| true,
-        movable: Some(&|_, host| host.is_provisioned()),
-    })
-}
-
-/// A node that a pending or moving pod is placed on cannot go. So such a pod gets a Provisioner's node only if no other
-/// has room, and one of the `candidates` last of all.
-pub fn simulator<'a>(
-    problem: &'a Problem,
-    snapshot: &Snapshot,
-    candidates: impl IntoIterator<Item = usize>,
-) -> Simulator<'a> {
-    let provisioned = snapshot.hosts.iter().positions(Host::is_provisioned);
-    Simulator::sparing(problem, &candidates.into_iter().chain(provisioned).unique().collect_vec())
-}
-
-/// Lets the running `commands` claim the room for their pods, those that are furthest first.
-///
-/// Returns what each command still has to launch, or `None` for one whose pods no longer have a place.
-pub fn simulate(
-    simulator: &mut Simulator,
-    snapshot: &Snapshot,
-    commands: &[RunningCommand],
-) -> Vec<Option<Vec<Launch>>> {
-    let hosts = snapshot.provisioned_hosts();
-    let hosts_of = |machines: &[FleetMachine]| {
-        machines.iter().filter_map(|machine| hosts.get(machine.name()).copied()).collect_vec()
-    };
-    simulator.expect(commands.len());
-    let mut launches = vec![None; commands.len()];
-    let order = commands
-        .iter()
-        .enumerate()
-        .sorted_by_key(|(_, command)| (command.record.replacements.is_none(), command.record.since));
-    for (index, command) in order {
-        let may_launch = command.record.replacements.is_none();
-        let max_price = if may_launch { command.left_to_spend() } else { 0 };
-        let settled = simulator.settle(&Evacuation {
-            nodes: &hosts_of(&command.machines),
-            max_price,
-            tries_several_orders: may_launch,
-        });
-        // Other pods may have got onto a replacement before it was reserved.
-        let is_overfull = hosts_of(&command.replacements).into_iter().any(|host| simulator.is_overfull(host));
-        launches[index] = settled.ok().filter(|_| !is_overfull);
-    }
-    launches
 }

@@ -6,9 +6,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::disrupt::spending::{self, ClusterNode, PoolMachine};
-use engine::disrupt::{self, Allowance, DisruptionReason, Stay};
-use engine::keep::Removal;
+use engine::disrupt::{self, Allowance, DisruptionReason, Situation, Stay};
+use engine::schedule::Launch;
 use engine::time::after;
 use engine::{Explanation, Reason};
 use itertools::Itertools;
@@ -16,32 +15,40 @@ use jiff::Timestamp;
 use machinist::api::autoscaler::names::TO_BE_DELETED;
 use machinist::api::names;
 use machinist::api::state::Command;
-use machinist::cluster::{Error, Key};
+use machinist::cluster::Error;
 
 use super::candidates::Candidate;
-use super::commands::{self, Commands};
-use super::{Disruption, review, watches};
+use super::commands::{self, Commands, RunningCommand};
+use super::plans::{self, PlanUpdate, Planner, RememberedPlan, Simulation};
+use super::{Disruption, watches};
+use crate::fleet::FleetMachine;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::{Provisioners, ReadyProvisioner};
-use crate::fleet::snapshot::{Scheduling, Snapshot};
-use crate::fleet::{Fleet, FleetMachine, ServedApi};
+use crate::fleet::snapshot::{Departure, Host, Scheduling, Snapshot};
 
 /// One reconcile writes at most this many statuses, so that the running commands do not wait for thousands.
 const MAX_STATUS_WRITES: usize = 100;
 
+#[derive(Default)]
 pub struct Survey {
     /// The machines that are simply in service, the oldest first.
     pub candidates: Vec<Candidate>,
     pub commands: Vec<NewCommand>,
     /// The Nodes that node groups were removing when the survey began. It has left room for their pods.
     group_removals: HashSet<Arc<str>>,
+    plans: PlanUpdate,
+    /// These two are as in [`disrupt::Choice`], by the Nodes' names.
+    going_later: HashSet<Arc<str>>,
+    receiving: Option<HashSet<Arc<str>>>,
 }
 
 pub struct NewCommand {
     /// The indexes of the candidates that go.
     pub candidates: Vec<usize>,
     pub reason: DisruptionReason,
-    pub plan: disrupt::Command,
+    pub launches: Vec<Launch>,
+    max_price: u64,
+    plan: RememberedPlan,
 }
 
 impl Survey {
@@ -54,57 +61,95 @@ impl Survey {
             );
         }
         candidates.sort_by_key(|candidate| candidate.machine.created);
-        if candidates.iter().all(|candidate| candidate.reason.is_none()) {
-            return Self { candidates, commands: Vec::new(), group_removals: HashSet::new() };
+        let mut survey = Self { candidates, ..Self::default() };
+        let running = Commands::observe(&disruption.fleet).running;
+        if survey.candidates.iter().any(Candidate::is_due) || running.iter().any(RunningCommand::has_machines_left) {
+            survey.simulate(disruption, provisioners, &running, allowance, now);
+        } else {
+            let emptied =
+                survey.candidates.iter().filter(|candidate| candidate.is_empty && candidate.prospect.is_some());
+            survey.going_later =
+                emptied.filter_map(|candidate| Some(candidate.machine.node()?.id.key.name.clone())).collect();
+            survey.receiving = Some(HashSet::new());
         }
+        survey
+    }
 
-        let group_removals = group_removals(&disruption.scheduling);
-        let snapshot = review::snapshot(disruption, provisioners, now);
+    fn simulate(
+        &mut self,
+        disruption: &Disruption,
+        provisioners: &Provisioners,
+        running: &[RunningCommand],
+        allowance: Allowance,
+        now: Timestamp,
+    ) {
+        self.group_removals = group_removals(&disruption.scheduling);
+        let snapshot = plans::snapshot(disruption, provisioners, now);
         let problem = snapshot.problem();
-        let hosts = snapshot.provisioned_hosts();
-        let eligible =
-            candidates.iter().enumerate().filter_map(|(index, Candidate { machine, pool, price, reason, .. })| {
-                Some((
-                    index,
-                    disrupt::Candidate {
-                        node: *hosts.get(machine.name())?,
-                        pool: *pool,
-                        price: *price,
-                        reason: (*reason)?,
-                    },
-                ))
-            });
-        let (indexes, eligible): (Vec<_>, Vec<_>) = eligible.unzip();
-        let most_urgent_first = eligible.iter().sorted_by_key(|candidate| candidate.reason);
-        let mut simulator = review::simulator(&problem, &snapshot, most_urgent_first.map(|candidate| candidate.node));
-        review::simulate(&mut simulator, &snapshot, &Commands::observe(&disruption.fleet).running);
-        let min_savings = disruption.fleet.context.settings.provisioner.disruption.min_savings;
-        let choice = disrupt::choose(&mut simulator, &eligible, allowance, min_savings);
+        let (indexes, eligible) = self.eligible(&snapshot);
+        let most_urgent_first = eligible.iter().sorted_by_key(|candidate| (candidate.reason, !candidate.was_going));
+        let planner = Planner { disruption, provisioners, snapshot: &snapshot };
+        let Simulation { mut simulator, outlooks, replacements } =
+            planner.simulate(&problem, running, most_urgent_first.map(|candidate| candidate.node));
+        self.plans = planner.update(running, &outlooks);
+
+        // Which of the Provisioners' nodes go later is decided anew.
+        simulator.put_back(&snapshot.hosts.iter().positions(Host::is_provisioned).collect_vec());
+        let settings = &disruption.fleet.context.settings;
+        let is_consolidating = running.iter().any(|RunningCommand { record, .. }| {
+            record.reason == DisruptionReason::Underutilized
+                && now < after(record.since, settings.defaults.creation_timeout)
+        });
+        let min_savings = settings.provisioner.disruption.min_savings;
+        let situation = Situation { allowance, min_savings, replacements: &replacements, is_consolidating };
+        let choice = disrupt::choose(&mut simulator, &eligible, situation);
 
         for (&index, stay) in indexes.iter().zip(&choice.stays) {
-            let Some(stay) = stay else { continue };
-            let candidate = &mut candidates[index];
-            candidate.reason = None;
+            let candidate = &mut self.candidates[index];
+            let Some(stay) = stay.as_ref().filter(|_| candidate.is_due()) else { continue };
             candidate.status.stays =
                 Some(explain(stay, &provisioners.ready[candidate.pool], provisioners, &snapshot, now));
             // A node that cannot go for lack of room had better be used.
             candidate.status.is_closed &= !matches!(stay, Stay::NoPlace(_));
         }
-        let new_command = |plan: disrupt::Command| NewCommand {
-            candidates: plan.candidates.iter().map(|&chosen| indexes[chosen]).collect(),
-            reason: eligible[plan.candidates[0]].reason,
-            plan,
+        let name = |host: usize| Arc::from(snapshot.hosts[host].name());
+        self.going_later = choice.going_later.into_iter().map(name).collect();
+        self.receiving = choice.receiving.map(|hosts| hosts.into_iter().map(name).collect());
+        let new_command = |command: disrupt::Command| NewCommand {
+            candidates: command.candidates.iter().map(|&chosen| indexes[chosen]).collect(),
+            reason: eligible[command.candidates[0]].reason,
+            max_price: command.max_price,
+            plan: RememberedPlan::of(&command.plan, &snapshot, provisioners),
+            launches: command.plan.launches,
         };
-        Self { commands: choice.commands.into_iter().map(new_command).collect(), candidates, group_removals }
+        self.commands = choice.commands.into_iter().map(new_command).collect();
+    }
+
+    /// Returns the candidates that may go, as their indexes and as the engine takes them.
+    fn eligible(&self, snapshot: &Snapshot) -> (Vec<usize>, Vec<disrupt::Candidate>) {
+        let hosts = snapshot.provisioned_hosts();
+        let describe = |candidate: &Candidate| {
+            let Candidate { pool, price, has_moved_pods, .. } = *candidate;
+            let (reason, timing) = candidate.prospect?;
+            let node = *hosts.get(candidate.machine.name())?;
+            let was_going = snapshot.hosts[node].departure == Departure::Later;
+            Some(disrupt::Candidate { node, pool, price, reason, timing, was_going, has_moved_pods })
+        };
+        self.candidates.iter().enumerate().filter_map(|(index, candidate)| Some((index, describe(candidate)?))).unzip()
     }
 
     /// Returns when to decide again.
     pub(super) async fn apply(
-        self,
+        mut self,
         disruption: &Disruption,
         provisioners: &Provisioners,
         now: Timestamp,
     ) -> Result<Option<Timestamp>, Error> {
+        if let Some(receiving) = self.receiving.take() {
+            disruption.memory.lock().receiving = receiving;
+        }
+        self.plans.publish(disruption, std::mem::take(&mut self.going_later), now);
+
         // One Machine that may not be written must not stop the others.
         let mut refusal = None;
         if !self.commands.is_empty() {
@@ -142,7 +187,7 @@ impl Survey {
         // back.
         let context = &disruption.fleet.context;
         let has_failed_launch = |ready: &ReadyProvisioner| {
-            context.unavailable_offerings.of(&ready.resolved.catalogue).last_failure.is_some()
+            context.unavailable_offerings.of(&ready.resolved.catalogue, now).last_failure.is_some()
         };
         let mut stays = self.candidates.iter().filter_map(|candidate| candidate.status.stays.as_ref());
         let must_poll = provisioners.ready.iter().any(has_failed_launch)
@@ -150,12 +195,10 @@ impl Survey {
                 matches!(why.reason, Reason::Budget | Reason::Needed | Reason::NoPlace | Reason::RunningJob)
             });
         let next_minute = after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()));
-        Ok(self
-            .candidates
-            .iter()
-            .filter_map(|candidate| candidate.requeue_at)
-            .chain(must_poll.then_some(next_minute))
-            .min())
+        let stranded_since = disruption.memory.lock().commands.values().filter_map(|own| own.stranded_since).min();
+        let moments =
+            [must_poll.then_some(next_minute), stranded_since.map(|_| after(now, commands::MAX_STRANDED_TIME))];
+        Ok(self.candidates.iter().map(|candidate| candidate.requeue_at).chain(moments).flatten().min())
     }
 
     async fn begin(&self, disruption: &Disruption, command: &NewCommand, now: Timestamp) -> Result<(), Error> {
@@ -165,14 +208,15 @@ impl Survey {
             reason: command.reason,
             machines: machines.iter().map(|machine| machine.name().into()).collect(),
             since: now,
-            max_price: Some(command.plan.max_price).filter(|&limit| limit < u64::MAX),
+            max_price: Some(command.max_price).filter(|&limit| limit < u64::MAX),
             replacements: None,
             draining: false,
         };
+        disruption.memory.lock().command(&record.id).plan = command.plan.clone();
         let stored = commands::store(&machines, &record).await;
         if let Some(refusal) = stored.as_ref().err().filter(|error| error.is_permanent()) {
             for machine in &machines {
-                disruption.record_undone(machine.name(), &refusal.to_string(), now);
+                disruption.memory.lock().record_undone(machine.name(), &refusal.to_string(), now);
             }
         }
         stored
@@ -226,61 +270,16 @@ fn explain(
         }
         Stay::FleetBudget => Explanation::new(Reason::Budget, "--max-disrupted-nodes allows no more"),
         Stay::NotCheaper => Explanation::new(Reason::NoCheaperOption, "No other place for its pods saves enough"),
-        Stay::NoPlace(pods) => {
+        Stay::LaterWave => Explanation::new(Reason::Waiting, "It goes in a later move, together with other nodes"),
+        Stay::NoPlace(all) => {
+            let Some(pods) = all.first() else {
+                return Explanation::new(Reason::NoPlace, "Its pods have no other place");
+            };
             let pod = pods.pods.first().map(|&pod| snapshot.pods[pod].id.key.to_string()).unwrap_or_default();
             Explanation::new(
                 Reason::NoPlace,
                 format!("There is no other place for pod {pod}: {}", provisioners.obstacles(pods).join("; ")),
             )
         }
-    }
-}
-
-fn pool_machine(api: &ServedApi, machine: &dyn Machine) -> PoolMachine {
-    let observed = machine.observed();
-    let mut view = PoolMachine {
-        has_registered: observed.has_registered,
-        is_replacement: machine.is_replacement(),
-        is_deleted: machine.deleted,
-        is_in_command: machine.is_in_command(),
-        stage: observed.progress.stage,
-        is_kept_for_volume: false,
-    };
-    // Volumes matter only for a machine that would otherwise be leaving, and looking for them is not cheap.
-    if view.is_leaving() {
-        view.is_kept_for_volume =
-            api.occupancy(machine).is_some_and(|occupancy| occupancy.blocking_volume(Removal::Replacement).is_some());
-    }
-    view
-}
-
-/// Returns the Provisioner's machines as its disruption budget counts them.
-pub fn budgeted_machines(api: &ServedApi, provisioner: &Key) -> Vec<PoolMachine> {
-    let machines = api.machines_of_provisioner(provisioner);
-    machines.iter().map(|machine| pool_machine(api, &**machine)).filter(|machine| machine.is_budgeted()).collect()
-}
-
-/// Returns how many more nodes may begin to leave, of each ready Provisioner and of the whole cluster.
-pub fn allowance(fleet: &Fleet, scheduling: &Scheduling, provisioners: &Provisioners, now: Timestamp) -> Allowance {
-    let of_pool = |ReadyProvisioner { api, provisioner, .. }: &ReadyProvisioner| {
-        provisioner
-            .budget()
-            .map_or(0, |budget| spending::pool_allowance(&budget, &budgeted_machines(api, provisioner.key()), now))
-    };
-    let mut leaving = HashSet::new();
-    for api in fleet.provisioner_apis() {
-        let machines = api.machines.all().into_iter().filter(|machine| pool_machine(api, &**machine).is_leaving());
-        leaving.extend(machines.filter_map(|machine| Some(machine.node()?.id.uid.clone())));
-    }
-    let nodes = scheduling.target.nodes.all().into_iter().map(|node| ClusterNode {
-        is_leaving: node.deleted || node.settings.unschedulable || leaving.contains(&node.id.uid),
-        is_ready: node.is("Ready"),
-        created: node.created,
-    });
-    let settings = &fleet.context.settings;
-    let limit = settings.provisioner.disruption.max_disrupted_nodes;
-    Allowance {
-        pools: provisioners.ready.iter().map(of_pool).collect(),
-        fleet: spending::cluster_allowance(limit, &nodes.collect_vec(), settings.defaults.creation_timeout, now),
     }
 }

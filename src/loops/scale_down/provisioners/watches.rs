@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use machinist::api::names;
 use machinist::cluster::Key;
-use machinist::cluster::kinds::Pod;
+use machinist::cluster::kinds::{Node, Pod};
 
 use super::Disruption;
-use crate::fleet::ServedApi;
+use crate::fleet::{ServedApi, emptying};
 
 /// The delay after a change that no running command waits for. Such changes come in crowds.
 pub const LATER: Duration = Duration::from_secs(2);
@@ -40,11 +40,9 @@ pub fn subscribe(disruption: &Arc<Disruption>) {
     let this = disruption.clone();
     target.nodes.subscribe(move |change| {
         if change.new.is_none() {
-            this.memory.lock().last_pod_event.remove(change.latest().name());
+            this.memory.lock().forget_node(change.latest().name());
         }
-        if change.old.is_some()
-            && change.affects(|node| [names::DISRUPTED, names::RESERVED].map(|taint| node.has_taint(taint)))
-        {
+        if change.old.is_some() && change.affects(|node| node.has_taint(names::DISRUPTED)) {
             this.trigger_after(Duration::ZERO);
         } else if change.affects(|node| (node.view(), &node.settings)) {
             this.trigger_after(LATER);
@@ -64,7 +62,12 @@ pub fn subscribe(disruption: &Arc<Disruption>) {
                 this.memory.lock().last_pod_event.insert(Arc::from(&**node), Timestamp::now());
             }
         }
-        if old != new || change.affects(Pod::eviction_inputs) {
+        let target = &this.scheduling.target;
+        let is_emptied =
+            |node: Arc<Node>| node.has_taint(names::DISRUPTED) && emptying::pods_left(target, &node).is_empty();
+        if old != new && old.as_ref().and_then(|node| target.nodes.get(&Key::global(node))).is_some_and(is_emptied) {
+            this.trigger_after(Duration::ZERO);
+        } else if old != new || change.affects(Pod::eviction_inputs) {
             this.trigger_after(LATER);
         }
     });
@@ -82,7 +85,7 @@ fn subscribe_to_api(disruption: &Arc<Disruption>, api: &ServedApi) {
     let this = disruption.clone();
     api.machines.subscribe(move |change| {
         if change.new.is_none() {
-            this.memory.lock().undone.remove(change.latest().name());
+            this.memory.lock().forget_machine(change.latest().name());
         }
         if change.versions().any(|machine| machine.is_in_command() || machine.is_replacement()) {
             this.trigger_after(Duration::ZERO);

@@ -1,0 +1,87 @@
+//! The nodes that have a reason to go, and the limits and the least saving that hold for their removal.
+
+use super::DisruptionReason;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    pub node: usize,
+    /// The index of the node's pool in [`Allowance::pools`].
+    pub pool: usize,
+    pub price: u64,
+    pub reason: DisruptionReason,
+    pub timing: Timing,
+    /// The last choice had the node go in a later wave.
+    pub was_going: bool,
+    /// A move has lately brought pods to the node, which are not to be disturbed again for a small saving.
+    pub has_moved_pods: bool,
+}
+
+impl Candidate {
+    /// Returns a candidate of the first pool that is due, and has no past.
+    pub fn new(node: usize, price: u64, reason: DisruptionReason) -> Self {
+        Self { node, pool: 0, price, reason, timing: Timing::Due, was_going: false, has_moved_pods: false }
+    }
+
+    pub(super) fn is_optional(&self) -> bool {
+        self.reason == DisruptionReason::Underutilized
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Due,
+    /// The node waits for a short time, or for a PodDisruptionBudget. It is planned for, but no command takes it yet.
+    Soon,
+    /// The node is due, but its pool is paused or outside its windows, or has a budget of zero.
+    NotForeseen,
+}
+
+/// How many more nodes the budgets allow to be disrupted, in each pool and in the whole fleet.
+#[derive(Clone, Debug)]
+pub struct Allowance {
+    pub pools: Vec<usize>,
+    pub fleet: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExceededBudget {
+    Pool,
+    Fleet,
+}
+
+impl Allowance {
+    /// Returns the budget that removing `group` would exceed, if any.
+    pub(super) fn exceeded_by<'c>(&self, group: impl Iterator<Item = &'c Candidate> + Clone) -> Option<ExceededBudget> {
+        let overdrawn = group
+            .clone()
+            .any(|one| group.clone().filter(|other| other.pool == one.pool).count() > self.pools[one.pool]);
+        if overdrawn {
+            Some(ExceededBudget::Pool)
+        } else {
+            (group.count() > self.fleet).then_some(ExceededBudget::Fleet)
+        }
+    }
+
+    pub(super) fn spend(&mut self, candidate: &Candidate) {
+        self.pools[candidate.pool] -= 1;
+        self.fleet -= 1;
+    }
+}
+
+/// What a consolidation must save, in millionths of the price of the nodes that it removes.
+#[derive(Clone, Copy, Debug)]
+pub struct MinSavings {
+    /// The saving that every consolidation must reach.
+    pub minimum: u64,
+    /// The further saving that is required for each pod that is evicted from an average removed node.
+    pub per_pod: u64,
+}
+
+impl MinSavings {
+    /// Returns the least saving for removing nodes of this total `price`, which have so many `pods` each.
+    pub(super) fn of(self, price: u64, pods: usize) -> u64 {
+        const MILLION: u64 = 1_000_000;
+        let share = self.minimum.saturating_add(self.per_pod.saturating_mul(pods as u64));
+        (price.saturating_mul(share.min(MILLION)) / MILLION).max(1)
+    }
+}

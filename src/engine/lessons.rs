@@ -1,0 +1,258 @@
+//! What a pool learns when kube-scheduler refuses a pod on the node that was launched for it.
+//!
+//! Where the node is not what the pool promised, the next plan knows better. And whatever the cause, a pod gets only so
+//! many machines. The pool stores both, so that they outlive its nodes and the manager.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::lifecycle::node::Taint;
+use crate::schedule::selection::{Labels, PREFER_NO_SCHEDULE, Term, holds};
+use crate::schedule::{Needs, Pool, Resources};
+use crate::time::after;
+
+/// A pod gets no more machines once this many have been launched for it in vain.
+pub const MAX_LAUNCHES: u32 = 3;
+/// A new node has this long to lose the taints, and to get the labels, that its agents see to.
+pub const SETTLE_TIME: Duration = Duration::from_secs(60);
+/// A taint keeps every pod from the pool, and only a new node could show that its cause is mended. So it is forgotten.
+const TAINT_MEMORY: Duration = Duration::from_mins(15);
+/// The most workloads that one pool stores a refusal of, which keeps its annotation below 100 kB.
+const MAX_REFUSALS: usize = 128;
+const MAX_MESSAGE_LENGTH: usize = 400;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lessons {
+    /// A hash of all whose change may be the cure. The rest holds only while that is the same.
+    pub setup: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub instance_types: BTreeMap<String, TypeLesson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taints: Option<TaintLesson>,
+    /// The refusals, by a hash of the pod's controller and needs.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refusals: BTreeMap<String, Refusal>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TypeLesson {
+    /// The thousandths that a node had allocatable beside its static pods, of the resources that it had too little of.
+    pub room: Resources,
+    /// The labels that a node had otherwise than promised. One without a value was missing.
+    pub labels: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct TaintLesson {
+    pub taints: Vec<Taint>,
+    /// The node that had them.
+    pub node: String,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    /// The namespace and the name of the last pod that was refused.
+    pub pod: (String, String),
+    pub node: String,
+    pub at: Timestamp,
+    /// What kube-scheduler said of the pod.
+    pub message: String,
+    /// How many machines in a row were launched in vain.
+    pub launches: u32,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Cause {
+    /// The node was too small, or had other taints or labels than promised, or never became usable.
+    Node,
+    /// Other pods had come or gone, so that spread or affinity ruled the node out.
+    Cluster,
+    /// Nothing that we know of, but kube-scheduler may not have tried again since the node became usable.
+    Unconfirmed,
+    /// Nothing that we know of, so another machine would fare no better.
+    Unknown,
+}
+
+/// A machine that was launched for a pod, and whose node has no workload while the pod is still unschedulable.
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    pub pod: &'a Needs,
+    /// When kube-scheduler last said something new of the pod.
+    pub refused_at: Option<Timestamp>,
+    pub registered: Timestamp,
+    /// When the node became Ready, and lost its startup taints.
+    pub usable_since: Option<Timestamp>,
+    pub is_ready: bool,
+    /// The machine is being removed, or is gone.
+    pub is_over: bool,
+    pub labels: &'a Labels,
+    /// The node's taints, without those that Kubernetes or we take off again.
+    pub taints: &'a [Taint],
+    /// What the node has allocatable beside its static pods.
+    pub room: &'a Resources,
+    /// What the node's DaemonSet pods ask for.
+    pub daemons: &'a Resources,
+    /// Our own model has a place for the pod on the node, as that is now.
+    pub is_admitted: bool,
+}
+
+impl Trial<'_> {
+    /// Returns when the node has had its time.
+    pub fn settles_at(&self) -> Option<Timestamp> {
+        self.usable_since.map(|since| after(since, SETTLE_TIME))
+    }
+
+    /// Returns why the launch was in vain, once that is known.
+    pub fn cause(&self, now: Timestamp) -> Option<Cause> {
+        let is_settled = self.settles_at().is_some_and(|settled| settled <= now);
+        if self.usable_since.is_some() && self.lacking_resources().next().is_some() {
+            return Some(Cause::Node);
+        }
+        if !is_settled && !self.is_over {
+            return None;
+        }
+        if (self.usable_since.is_none() && self.is_ready)
+            || self.untolerated().next().is_some()
+            || !self.meets_node_affinity()
+        {
+            return Some(Cause::Node);
+        }
+        // A scheduler that has said nothing since the node came may be down.
+        let refused_at = self.refused_at.filter(|refused_at| *refused_at >= self.registered && is_settled)?;
+        Some(match self.usable_since {
+            _ if !self.is_admitted => Cause::Cluster,
+            Some(usable) if refused_at > usable => Cause::Unknown,
+            _ => Cause::Unconfirmed,
+        })
+    }
+
+    fn lacking_resources(&self) -> impl Iterator<Item = &str> {
+        let lacks = |&(name, wanted): &(&str, i64)| {
+            // A device plugin may be yet to announce a resource that the node has none of.
+            let room = self.room.get(name);
+            wanted > 0 && room > 0 && wanted > room - self.daemons.get(name)
+        };
+        self.pod.requests.iter().filter(lacks).map(|(name, _)| name)
+    }
+
+    fn untolerated(&self) -> impl Iterator<Item = &Taint> {
+        let is_tolerated = |taint| self.pod.tolerations.iter().any(|toleration| toleration.tolerates(taint));
+        self.taints.iter().filter(move |taint| taint.effect != PREFER_NO_SCHEDULE && !is_tolerated(taint))
+    }
+
+    fn meets_node_affinity(&self) -> bool {
+        let meets_one = |terms: &[Term]| terms.is_empty() || terms.iter().any(|term| holds(term, self.labels));
+        holds(&self.pod.selector, self.labels) && meets_one(&self.pod.terms)
+    }
+}
+
+/// What a pool had promised of a node.
+#[derive(Clone, Copy)]
+pub struct Promise<'a> {
+    pub instance_type: &'a str,
+    pub labels: &'a Labels,
+    /// The keys of the labels that bear on the pod, or on which DaemonSets run.
+    pub relevant_labels: &'a [&'a str],
+}
+
+impl Lessons {
+    pub fn is_empty(&self) -> bool {
+        self.instance_types.is_empty() && self.taints.is_none() && self.refusals.is_empty()
+    }
+
+    /// Whether a machine that was `created` then is already counted against the workload with this `key`. Machines that
+    /// were launched side by side count as one, since each was for another pod.
+    pub fn has_counted(&self, key: &str, created: Timestamp) -> bool {
+        self.refusals.get(key).is_some_and(|refusal| created.as_second() <= refusal.at.as_second())
+    }
+
+    /// Counts one more launch against the workload with this `key`. The `refusal`'s own count is ignored.
+    pub fn count(&mut self, key: String, mut refusal: Refusal) {
+        refusal.launches = self.refusals.get(&key).map_or(0, |last| last.launches).saturating_add(1);
+        refusal.message.truncate(refusal.message.floor_char_boundary(MAX_MESSAGE_LENGTH));
+        self.refusals.insert(key, refusal);
+        if self.refusals.len() > MAX_REFUSALS
+            && let Some(oldest) = self.refusals.iter().min_by_key(|(_, refusal)| refusal.at).map(|(key, _)| key.clone())
+        {
+            self.refusals.remove(&oldest);
+        }
+    }
+
+    /// Learns in what the `node` of this `trial` differs from the `promise`. Taints and labels may change until it has
+    /// settled.
+    pub fn learn(&mut self, trial: &Trial, node: &str, promise: Promise, now: Timestamp) {
+        let is_settled = trial.settles_at().is_some_and(|settled| settled <= now);
+        if is_settled {
+            self.learn_taints(trial.untolerated().cloned().collect(), node, now);
+        }
+        let mut lesson = self.instance_types.remove(promise.instance_type).unwrap_or_default();
+        for name in trial.lacking_resources() {
+            lesson.room.set(name, trial.room.get(name));
+        }
+        for &key in promise.relevant_labels {
+            let real = trial.labels.get(key);
+            if real != promise.labels.get(key) && (is_settled || real.is_some()) {
+                lesson.labels.insert(key.into(), real.cloned());
+            }
+        }
+        if lesson != TypeLesson::default() {
+            self.instance_types.insert(promise.instance_type.into(), lesson);
+        }
+    }
+
+    /// Learns that a `node` which has settled has these `taints`, although its pool does not declare them.
+    pub fn learn_taints(&mut self, taints: Vec<Taint>, node: &str, now: Timestamp) {
+        if !taints.is_empty() {
+            self.taints = Some(TaintLesson { taints, node: node.into(), until: after(now, TAINT_MEMORY) });
+        }
+    }
+
+    /// Returns the taints that the pool's next node is expected to have, beside those that it declares.
+    pub fn taints(&self, now: Timestamp) -> &[Taint] {
+        self.taints.as_ref().filter(|lesson| now < lesson.until).map_or(&[], |lesson| &lesson.taints)
+    }
+
+    /// Gives the `pool`'s instance types the labels that their nodes really had. What two types agree on holds for all.
+    pub fn correct_labels(&self, pool: &mut Pool) {
+        let all = self.instance_types.values().flat_map(|lesson| lesson.labels.clone()).collect_vec();
+        if all.is_empty() {
+            return;
+        }
+        let shared = TypeLesson { labels: all.into_iter().duplicates().collect(), ..TypeLesson::default() };
+        let of_pool = std::mem::take(&mut pool.labels);
+        for instance_type in &mut pool.types {
+            let given = std::mem::replace(&mut instance_type.labels, of_pool.clone());
+            instance_type.labels.extend(given);
+            for lesson in [&shared].into_iter().chain(self.instance_types.get(&instance_type.name)) {
+                lesson.correct(&mut instance_type.labels);
+            }
+        }
+    }
+}
+
+impl TypeLesson {
+    pub fn correct(&self, labels: &mut Labels) {
+        labels.retain(|key, _| !self.labels.contains_key(key));
+        labels.extend(self.labels.iter().filter_map(|(key, real)| Some((key.clone(), real.clone()?))));
+    }
+}
+
+/// Whether a pod gets no machine, after these `refusals` in all pools. `exists` says whether a node is still there.
+pub fn is_stopped<'r>(refusals: impl Iterator<Item = &'r Refusal> + Clone, exists: impl Fn(&str) -> bool) -> bool {
+    let is_final = |refusal: &Refusal| match refusal.cause {
+        Cause::Unknown => true,
+        Cause::Unconfirmed => exists(&refusal.node),
+        Cause::Node | Cause::Cluster => false,
+    };
+    refusals.clone().any(is_final)
+        || refusals.fold(0, |sum: u32, each| sum.saturating_add(each.launches)) >= MAX_LAUNCHES
+}

@@ -1,0 +1,81 @@
+//! Which pods a rollout would leave without a node. `engine::rollout::room` works that out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use engine::autoscale::template::NodeTemplate;
+use engine::rollout::room::Replacement;
+use engine::schedule::Resources;
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::names::PER_NODE_LABELS;
+use machinist::cluster::kinds::{Node, Pod};
+
+use super::Deployment;
+use crate::fleet::machine::Machine;
+use crate::fleet::pool::describe_next_node;
+use crate::fleet::snapshot::{Inputs, Scope, Snapshot, is_passing, would_return};
+use crate::fleet::{Context, Target};
+
+/// The cluster in which a rollout is to replace some Nodes.
+pub struct RolloutRoom {
+    snapshot: Snapshot,
+    old_nodes: Vec<usize>,
+}
+
+impl RolloutRoom {
+    pub fn observe(target: &Target, inputs: &Inputs, old: &[Arc<Node>], next: &NodeTemplate) -> Self {
+        let names: HashSet<&str> = old.iter().map(|node| node.name()).collect();
+        let scope = Scope {
+            pools: vec![next.pool()],
+            serves: &|_| false,
+            movable: Some(&|pod, host| would_return(pod) && names.contains(host.name())),
+            ..Scope::of_nodes()
+        };
+        let snapshot = Snapshot::take(target, inputs, scope);
+        Self { old_nodes: snapshot.hosts.iter().positions(|host| names.contains(host.name())).collect(), snapshot }
+    }
+
+    /// Returns the pods that fit neither a new node nor one that stays.
+    pub fn misfits(&self) -> Vec<&Arc<Pod>> {
+        self.pods(Replacement { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes }.misfits())
+    }
+
+    /// Returns the pods that would wait for a node, if the rollout makes so many `new_nodes`.
+    pub fn waiting_pods(&self, new_nodes: u32, has_surge: bool) -> Vec<&Arc<Pod>> {
+        let replacement = Replacement { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes };
+        self.pods(replacement.waiting_pods(new_nodes, has_surge))
+    }
+
+    fn pods(&self, indexes: Vec<usize>) -> Vec<&Arc<Pod>> {
+        indexes.into_iter().map(|pod| &self.snapshot.pods[pod]).collect()
+    }
+}
+
+/// Returns what the deployment's next Node will be like, if that is known. A `new` Node shows it best.
+///
+/// Else it is taken to have the labels of the `old` machine's Node that came from its kubelet or its cloud.
+pub fn next_node(
+    context: &Context,
+    deployment: &dyn Deployment,
+    new: Option<&Node>,
+    old: &dyn Machine,
+    now: Timestamp,
+) -> Option<NodeTemplate> {
+    let mut next = if let Some(node) = new {
+        NodeTemplate {
+            capacity: Resources::clone(&node.capacity),
+            allocatable: Resources::clone(&node.allocatable),
+            labels: node.settings.labels.clone(),
+            taints: node.settings.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect(),
+        }
+    } else {
+        let declared = old.desired().ok()?.node.labels;
+        let mut next = NodeTemplate { labels: old.node()?.settings.labels.clone(), ..NodeTemplate::default() };
+        next.labels.retain(|key, _| !declared.contains_key(key));
+        next.overlay(describe_next_node(context, deployment, &NodeTemplate::default(), now).template);
+        next
+    };
+    next.labels.retain(|key, _| !PER_NODE_LABELS.contains(&key.as_str()));
+    next.is_complete().then_some(next)
+}

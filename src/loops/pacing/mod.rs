@@ -1,0 +1,158 @@
+//! The pacing loop: it tells the voluntary drains of each cluster which pods they may evict now.
+//!
+//! A drain asks through the cluster's [`Pacer`](crate::fleet::pacer::Pacer), and the machine loop evicts. One reconcile
+//! answers all drains on one snapshot, so that no two count on the same room.
+
+mod round;
+mod steering;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use engine::autoscale::pods::Owner;
+use engine::keep::Controller;
+use jiff::Timestamp;
+use machinist::cluster::{Error, Key, Reconciler, Requeue};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use self::round::Drain;
+use self::steering::Turns;
+use super::Loop;
+use crate::fleet::snapshot::spawn_blocking;
+use crate::fleet::{Fleet, Target};
+
+/// While no successor is landing, a change of a pod seldom makes room, and such changes come in crowds.
+const LATER: Duration = Duration::from_secs(1);
+/// While a drain waits, the loop looks this often for what no watch tells it, such as volumes.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct PacingLoop {
+    fleet: Arc<Fleet>,
+    /// The clusters that machines join, each under a key of its own. A lost connection drops its cluster.
+    clusters: Mutex<HashMap<Key, Weak<Target>>>,
+    /// Only the cluster that Provisioners launch machines for has any.
+    turns: tokio::sync::Mutex<Turns>,
+    reconciler: Reconciler,
+}
+
+impl PacingLoop {
+    pub fn new(fleet: &Arc<Fleet>) -> Arc<Self> {
+        Arc::new(Self {
+            fleet: fleet.clone(),
+            clusters: Mutex::default(),
+            turns: tokio::sync::Mutex::default(),
+            reconciler: Reconciler::new("pacing", Duration::from_millis(50)),
+        })
+    }
+
+    fn cluster(&self, key: &Key) -> Option<Arc<Target>> {
+        self.clusters.lock().get(key)?.upgrade()
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
+        let Some(target) = self.cluster(&key) else { return Ok(Requeue::OnChange) };
+        let drains = Drain::all(&self.fleet, &target);
+        let inputs = if target.pacer.is_idle() { None } else { Some(target.inputs().await?.clone()) };
+        let now = Timestamp::now();
+        let mut moments = Vec::new();
+        if let Some(inputs) = &inputs {
+            expect_slow_successors(&target, &drains, now);
+            moments.extend(target.pacer.expire(&target, inputs, now));
+        }
+
+        let mut held = Vec::new();
+        if self.fleet.has_provisioners()
+            && self.fleet.context.target.as_ref().is_some_and(|own| Arc::ptr_eq(own, &target))
+        {
+            let mut turns = self.turns.lock().await;
+            moments.extend(turns.advance(&self.fleet, &target, &drains, now).await?);
+            if let Some(seen_at) = turns.seen_by_scheduler_at().filter(|seen_at| Timestamp::now() < *seen_at) {
+                return Ok(Requeue::At(seen_at));
+            }
+            held = turns.closed();
+        }
+        if let Some(inputs) = inputs.filter(|_| !drains.is_empty()) {
+            let fleet = self.fleet.clone();
+            spawn_blocking(move || round::answer(&fleet, &target, &inputs, &drains, &held, now)).await?;
+            moments.push(engine::time::after(now, POLL_INTERVAL));
+        }
+        Ok(Requeue::earliest(moments))
+    }
+
+    fn watch_cluster(self: &Arc<Self>, target: &Arc<Target>) {
+        let key = Key::global(&uuid::Uuid::new_v4().to_string());
+        {
+            let mut clusters = self.clusters.lock();
+            clusters.retain(|_, known| known.strong_count() > 0);
+            if clusters.values().any(|known| known.ptr_eq(&Arc::downgrade(target))) {
+                return;
+            }
+            clusters.insert(key.clone(), Arc::downgrade(target));
+        }
+        // An earlier manager may have left taints.
+        self.reconciler.trigger(&key);
+
+        let (this, own) = (self.clone(), key.clone());
+        target.pacer.asked.subscribe(move |()| this.reconciler.trigger(&own));
+        let (this, own) = (self.clone(), key.clone());
+        target.pods.subscribe(move |change| {
+            let Some(target) = this.cluster(&own).filter(|target| !target.pacer.is_idle()) else { return };
+            if let (None, Some(pod)) = (&change.old, &change.new) {
+                target.pacer.record_created(pod);
+            }
+            if change.affects(|pod| (&pod.node, pod.verdict(), pod.is_finished())) {
+                this.reconciler.trigger_after(&own, if target.pacer.is_landing() { Duration::ZERO } else { LATER });
+            }
+        });
+        let this = self.clone();
+        target.nodes.subscribe(move |change| {
+            if change.affects(|node| (node.view(), &node.settings.taints, node.settings.unschedulable)) {
+                this.trigger_if_busy(&key);
+            }
+        });
+    }
+
+    fn trigger_if_busy(&self, key: &Key) {
+        if self.cluster(key).is_some_and(|target| !target.pacer.is_idle() || !target.pacer.steering().held.is_empty()) {
+            self.reconciler.trigger(key);
+        }
+    }
+}
+
+/// A StatefulSet makes a successor only once the evicted pod has ended, which may outlast the manager that evicted it.
+fn expect_slow_successors(target: &Target, drains: &[Drain], now: Timestamp) {
+    for pod in drains.iter().flat_map(|drain| target.pods_on(&drain.node)) {
+        if pod.ends_at.is_some() && pod.mobility.owner == Owner::Usual && pod.controller_kind != Controller::Job {
+            target.pacer.expect(&pod, now);
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Loop for PacingLoop {
+    fn watch(self: Arc<Self>) {
+        for api in &self.fleet.apis {
+            let this = self.clone();
+            api.subscribe_to_clusters(move |target| this.watch_cluster(target));
+            // A rollout's drain waits for as long as a machine is to come.
+            let this = self.clone();
+            api.machines.subscribe(move |change| {
+                if change
+                    .affects(|machine| (machine.deleted, machine.observed().progress.stage, machine.observed().failing))
+                {
+                    let keys: Vec<Key> = this.clusters.lock().keys().cloned().collect();
+                    for key in &keys {
+                        this.trigger_if_busy(key);
+                    }
+                }
+            });
+        }
+    }
+
+    async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let count_nodes = |key: &Key| self.cluster(key).map_or(0, |target| target.nodes.count());
+        self.reconciler.run_sized(&stop, count_nodes, |key| self.clone().reconcile(key)).await;
+    }
+}

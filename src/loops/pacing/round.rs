@@ -1,0 +1,152 @@
+//! One round of answers: observing the drains and their rollouts, and asking `engine::drain::pacing`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use engine::count;
+use engine::drain::pacing::{PacedDrain, Pacing, Prospect, RolloutFacts};
+use engine::keep::Removal;
+use engine::lifecycle::Stage;
+use engine::time::after;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::cluster::Key;
+use machinist::cluster::kinds::Node;
+
+use crate::fleet::deployment::Deployment;
+use crate::fleet::machine::Machine;
+use crate::fleet::pacer::{PodVerdict, Request};
+use crate::fleet::snapshot::{Inputs, Scope, Snapshot, would_return};
+use crate::fleet::{Fleet, FleetMachine, ServedApi, Target, emptying};
+
+/// A drain that is asking.
+pub struct Drain {
+    pub node: Arc<Node>,
+    machine: FleetMachine,
+    pub request: Request,
+    stalled_since: Timestamp,
+}
+
+impl Drain {
+    /// Returns the drains in the order in which they get room: first those that were promised it, and then the oldest.
+    pub fn all(fleet: &Fleet, target: &Target) -> Vec<Self> {
+        let mut drains = Vec::new();
+        for (name, request, stalled_since) in target.pacer.requests() {
+            let machine = fleet.api(request.machine.0).and_then(|api| {
+                Some(FleetMachine { api: api.clone(), machine: api.machines.get(&request.machine.1)? })
+            });
+            let is_going_on = |(machine, node): &(FleetMachine, Arc<Node>)| match machine.observed().progress.stage {
+                _ if machine.suspension().is_some() => false,
+                stage if request.is_rollout => matches!(stage, Stage::Draining | Stage::Vacating),
+                _ => emptying::since(&**machine, node).is_some() && !emptying::pods_left(target, node).is_empty(),
+            };
+            match machine.zip(target.nodes.get(&Key::global(&name))).filter(is_going_on) {
+                Some((machine, node)) => drains.push(Self { node, machine, request, stalled_since }),
+                None => target.pacer.drop_request(&name),
+            }
+        }
+        drains.sort_by_key(|drain| (drain.request.is_rollout, drain.request.started, drain.node.id.key.clone()));
+        drains
+    }
+}
+
+/// Answers all `drains`. Successors are being steered away from the `held` Nodes.
+pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain], held: &[Arc<str>], now: Timestamp) {
+    let draining: HashMap<&str, &Drain> = drains.iter().map(|drain| (drain.node.name(), drain)).collect();
+    // A pod that has long been unschedulable has had its try at every node but the newest.
+    let newest_node = target.nodes.all().iter().filter_map(|node| node.ready_changed()).max().unwrap_or_default();
+    let snapshot = Snapshot::take(
+        target,
+        inputs,
+        Scope {
+            serves: &|pod| !pod.is_unschedulable() || now < after(pod.created.max(newest_node), Pacing::RETRY_TIME),
+            movable: Some(&|pod, host| {
+                let drain = draining.get(host.name());
+                would_return(pod)
+                    && drain.is_some_and(|drain| drain.request.is_rollout || emptying::evicts(pod, &drain.node))
+            }),
+            counts_terminating: true,
+            ..Scope::of(fleet, target, now)
+        },
+    );
+    let hosts = snapshot.hosts_by_name();
+    let movable: HashMap<&str, usize> = snapshot.movable_pods().map(|(index, pod, _)| (&*pod.id.uid, index)).collect();
+    let steering = target.pacer.steering();
+    let planned = snapshot
+        .movable_pods()
+        .filter_map(|(index, pod, _)| Some((index, *hosts.get(&**steering.targets.get(&pod.id.uid)?)?)));
+    let targets: HashMap<usize, usize> = planned.collect();
+
+    let mut rollouts = IndexMap::new();
+    let mut paced = Vec::new();
+    for drain in drains {
+        let Some(&node) = hosts.get(drain.node.name()) else { continue };
+        let FleetMachine { api, machine } = &drain.machine;
+        let rollout = drain.request.is_rollout.then(|| {
+            let deployment = api.deployment_of(&**machine);
+            let entry = rollouts.entry(deployment.as_ref().map(|deployment| deployment.id.uid.clone()));
+            let index = entry.index();
+            entry
+                .or_insert_with(|| deployment.map_or(Prospect::None, |deployment| prospect(api, &*deployment, drains)));
+            index
+        });
+        paced.push(PacedDrain {
+            node,
+            asked: drain.request.pods.iter().filter_map(|pod| movable.get(&*pod.id.uid).copied()).collect(),
+            rollout,
+            is_overdue: after(drain.stalled_since, fleet.context.settings.defaults.creation_timeout) <= now,
+        });
+    }
+    let pacing = Pacing {
+        problem: &snapshot.problem(),
+        drains: &paced,
+        rollouts: &rollouts.into_values().collect_vec(),
+        targets: &targets,
+        going_later: &snapshot.going_later(),
+        held: &held.iter().filter_map(|name| hosts.get(&**name).copied()).collect_vec(),
+        is_landing: target.pacer.is_landing_with_room(),
+    };
+    let verdicts = pacing.decide();
+    for drain in &paced {
+        let verdict = |pod: &usize| {
+            let target = targets.get(pod).map(|&host| snapshot.hosts[host].name().into());
+            PodVerdict { pod: &snapshot.pods[*pod], verdict: verdicts[pod], target }
+        };
+        target.pacer.answer(
+            snapshot.hosts[drain.node].name(),
+            &drain.asked.iter().map(verdict).collect_vec(),
+            Timestamp::now(),
+        );
+    }
+}
+
+fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain]) -> Prospect {
+    let (Some(caches), Ok(spec), Some(replicas)) = (&api.deployments, deployment.spec(), deployment.replicas()) else {
+        return Prospect::None;
+    };
+    let asking: HashSet<&str> = drains.iter().map(|drain| &*drain.machine.id.uid).collect();
+    let machines = caches.machines_of(deployment);
+    let stage = |machine: &dyn Machine| machine.observed().progress.stage;
+    let is_leaving = |machine: &dyn Machine| machine.deleted || stage(machine) == Stage::Vacating;
+    let is_out_of_capacity = |machine: &dyn Machine| !machine.deleted && deployment.scale_up_error(machine).is_some();
+    let is_starting = |machine: &dyn Machine| {
+        let is_updating = matches!(stage(machine), Stage::Updating | Stage::Updated);
+        !machine.deleted && (is_updating || stage(machine).needs_token()) && !is_out_of_capacity(machine)
+    };
+    let ends_by_itself = |machine: &dyn Machine| {
+        let blockers = api.occupancy(machine).map(|occupancy| occupancy.blockers(Removal::Replacement));
+        !asking.contains(&*machine.id.uid) && blockers.iter().flatten().all(engine::keep::Blocker::ends_by_itself)
+    };
+    let all = || machines.iter().map(|machine| &**machine);
+    let facts = RolloutFacts {
+        is_starting: all().any(is_starting),
+        is_out_of_capacity: all().any(is_out_of_capacity),
+        is_short: count(all().filter(|machine| !is_leaving(*machine) && !machine.rollout_role().is_outdated))
+            < replicas,
+        is_paused: spec.paused,
+        is_below_ceiling: count(all()) < spec.strategy.bounds(replicas).ceiling && !spec.strategy.is_in_place(),
+        is_ending_a_drain: all().any(|machine| is_leaving(machine) && ends_by_itself(machine)),
+    };
+    facts.prospect()
+}
