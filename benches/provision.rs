@@ -1,6 +1,6 @@
 //! How soon a pending pod brings a VM, what a burst of pods costs once kube-scheduler has placed it, and what it
 //! settles to:
-//! `cargo bench --bench provision`. With `-- CASE`, only that burst is run.
+//! `cargo bench --bench provision`. With `-- delay`, `-- bursts` or `-- settling`, only that part is run.
 
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to a few digits")]
 
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use machinist::api::crds::Api;
 use machinist::cloud::remote;
@@ -21,6 +21,7 @@ use machinist::sandbox::sim::console::console_client::ConsoleClient;
 use machinist::sandbox::sim::console::{Entry, HistoryRequest};
 use machinist::sandbox::{Process, Purpose, Sandbox, free_port};
 use rand::seq::SliceRandom;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const PACKING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/packing");
@@ -34,26 +35,46 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    if let Some(case) = std::env::args().skip(1).find(|argument| argument != "--bench") {
-        println!("| {case} | on | {} |", Bench::start("", "5s").await?.burst(&case).await?);
-        return Ok(());
+    let part = std::env::args().skip(1).find(|argument| argument != "--bench");
+    let is_wanted = |name: &str| part.as_ref().is_none_or(|part| part == name);
+    if is_wanted("delay") {
+        print_delay().await?;
     }
+    if is_wanted("bursts") {
+        print_bursts().await?;
+    }
+    if is_wanted("settling") {
+        println!("\n| case | seconds | to a fresh plan | evictions | pods | unschedulable or preempted |");
+        println!("| --- |{}", " --: |".repeat(5));
+        for case in ["medium", "large"] {
+            println!("| {case} | {} |", Bench::start("", "1s").await?.settle(case).await?);
+        }
+    }
+    Ok(())
+}
+
+async fn print_delay() -> Result<()> {
     let mut delays = Bench::start("", "0s").await?.lone_pods().await?;
     delays.sort();
     let [median, worst] = [delays.len() / 2, delays.len() - 1].map(|index| delays[index].as_millis());
     println!("From a lone unschedulable pod to its VM: median {median} ms, worst {worst} ms of {}.", delays.len());
-    println!(
-        "\n| case | reserving | planned | resulting | to reference | machines launched later |\n| --- | --- |{}",
-        " --: |".repeat(4)
-    );
-    for case in ["small", "medium"] {
-        for reserve in [true, false] {
-            let mut bench = Bench::start(&format!(" --reserve-nodes={reserve}"), "5s").await?;
-            println!("| {case} | {} | {} |", if reserve { "on" } else { "off" }, bench.burst(case).await?);
-        }
+    Ok(())
+}
+
+async fn print_bursts() -> Result<()> {
+    println!("\n| case | reserving | scheduler | planned | resulting | to reference | machines launched later |");
+    println!("| --- | --- | --- |{}", " --: |".repeat(4));
+    for (case, reserve, stalls) in [
+        ("small", true, false),
+        ("medium", true, false),
+        ("medium", true, true),
+        ("large", true, false),
+        ("medium", false, false),
+    ] {
+        let figures = Bench::start(&format!(" --reserve-nodes={reserve}"), "5s").await?.burst(case, stalls).await?;
+        let scheduler = if stalls { "stalls for 30 s" } else { "runs" };
+        println!("| {case} | {} | {scheduler} | {figures} |", if reserve { "on" } else { "off" });
     }
-    let mut bench = Bench::start("", "1s").await?;
-    println!("\n{}", bench.settle().await?);
     Ok(())
 }
 
@@ -74,7 +95,7 @@ impl Bench {
     /// Starts a sandbox in which each VM takes between `boot` and four times as long to boot.
     async fn start(flags: &str, boot: &str) -> Result<Self> {
         let sandbox =
-            common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), Purpose::Show).await?;
+            common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), Purpose::Count).await?;
         let address = format!("127.0.0.1:{}", free_port());
         std::fs::copy(Path::new(PACKING).join("catalogue.yaml"), sandbox.path("catalogue.yaml"))?;
         let serve = format!("sim serve --kubeconfig=cloud.kubeconfig --catalogue=catalogue.yaml --listen={address}");
@@ -122,11 +143,11 @@ impl Bench {
         Ok(delays)
     }
 
-    /// Runs the case `medium` as Deployments, removes 60% of the pods, and reports the price at which consolidation
+    /// Runs the `case` as Deployments, removes 60% of the pods, and reports the price at which consolidation
     /// settles.
-    async fn settle(&mut self) -> Result<String> {
+    async fn settle(&mut self, case: &str) -> Result<String> {
         self.sandbox.start_controllers().await?;
-        let shapes = read_case("medium")?["pods"].take();
+        let shapes = read_case(case)?["pods"].take();
         let shapes = shapes.as_array().context("no pods")?;
         let whole: Vec<u64> = shapes.iter().filter_map(|shape| shape["count"].as_u64()).collect();
         let fewer: Vec<u64> =
@@ -134,16 +155,15 @@ impl Bench {
         self.deploy(shapes, &whole).await?;
         self.deploy(shapes, &fewer).await?;
         let before = self.uids().await?;
+        let troubled_before = self.refused_or_preempted().await?;
         let enable = r#"{"spec": {"consolidation": {"enabled": true}}}"#;
         self.sandbox.kubectl(&["patch", "provisioner/bench", "--type=merge", "--patch", enable], "").await?;
         let started = Instant::now();
         let mut changed = Instant::now();
         let mut last = self.vms().await?;
-        let mut seen = before.clone();
         while changed.elapsed() < Duration::from_secs(45) {
             ensure!(started.elapsed() < Duration::from_secs(900), "it does not settle");
             tokio::time::sleep(Duration::from_secs(1)).await;
-            seen.extend(self.uids().await?);
             let vms = self.vms().await?;
             if vms != last {
                 changed = Instant::now();
@@ -151,6 +171,12 @@ impl Bench {
             }
         }
         last.retain(|vm| !vm.deleted);
+        let troubled = self.refused_or_preempted().await?.difference(&troubled_before).count();
+        let audit = std::fs::read_to_string(self.sandbox.path("audit.log"))?;
+        let evictions = audit
+            .lines()
+            .filter(|line| line.contains(r#""subresource":"eviction""#) && line.contains(r#""code":201"#))
+            .count();
 
         // For comparison, a fresh cluster is provisioned for the same pods.
         self.sandbox.kubectl(&["delete", "deployments", "--all"], "").await?;
@@ -160,12 +186,21 @@ impl Bench {
         let settled = price(&last);
         let fresh = price(&fresh.vms().await?);
         Ok(format!(
-            "`medium` settled after {:.0} s at {settled:.3}, {:+.1}% on a fresh {fresh:.3}, with {} evictions for {} pods and nothing in the next 45 s.",
+            "{:.0} | {:+.1}% | {evictions} | {} | {troubled}",
             (changed - started).as_secs_f64(),
             100.0 * (settled / fresh - 1.0),
-            seen.len() - before.len(),
             before.len(),
         ))
+    }
+
+    async fn refused_or_preempted(&self) -> Result<HashSet<Option<String>>> {
+        let events = kube::Api::<Event>::default_namespaced(self.pods.clone().into_client());
+        let mut pods = HashSet::new();
+        for reason in ["FailedScheduling", "Preempted"] {
+            let found = events.list(&ListParams::default().fields(&format!("reason={reason}"))).await?;
+            pods.extend(found.into_iter().map(|event| event.involved_object.uid));
+        }
+        Ok(pods)
     }
 
     async fn uids(&self) -> Result<HashSet<Option<String>>> {
@@ -191,7 +226,8 @@ impl Bench {
         Ok(())
     }
 
-    async fn burst(&mut self, case: &str) -> Result<String> {
+    /// A scheduler that `stalls` does so from when the first pod is bound.
+    async fn burst(&mut self, case: &str, stalls: bool) -> Result<String> {
         self.sandbox.start_controllers().await?;
         let case = read_case(case)?;
         let mut pods = Vec::new();
@@ -214,6 +250,11 @@ impl Bench {
             let unbound = self.pods.list_metadata(&ListParams::default().fields("spec.nodeName=")).await?.items.len();
             if unbound < pods.len() && planned.is_none() {
                 planned = Some(self.vms().await?);
+                if stalls {
+                    self.sandbox.signal("kube-scheduler", Signal::STOP)?;
+                    tokio::time::sleep(Duration::from_secs(30)).await;
+                    self.sandbox.signal("kube-scheduler", Signal::CONT)?;
+                }
             }
             if unbound == 0 {
                 break;

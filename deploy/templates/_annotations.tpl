@@ -66,6 +66,8 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
     cluster.x-k8s.io/autoscaling-options-{{ replace "-" "" $flag }}: {{ $format }}
     {{- end }}
   known: [machinist/autoscaling]
+- kinds: [{{ $deployments }}, Provisioner]
+  known: [machinist/learned]
 
 - kinds: [Gardener MachineDeployment]
   checked:
@@ -109,7 +111,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   known: [machinist/next-ordinal]
 - kinds: [Node]
   checked: {cluster-autoscaler.kubernetes.io/scale-down-disabled: lowerCaseTrue}
-  known: [machinist/sim-update]
+  known: [machinist/sim-update, machinist/draining-since]
 
 - kinds: [MachineClass]
   checked:

@@ -256,3 +256,103 @@ pub fn is_stopped<'r>(refusals: impl Iterator<Item = &'r Refusal> + Clone, exist
     refusals.clone().any(is_final)
         || refusals.fold(0, |sum: u32, each| sum.saturating_add(each.launches)) >= MAX_LAUNCHES
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::selection::Requirement;
+    use crate::schedule::tests::{amounts, labels, pool};
+    use crate::time::at;
+
+    /// Calls the `test` with a trial in which nothing explains the refusal. Its node has been usable since second 100.
+    fn with_trial(test: impl FnOnce(Trial)) {
+        let pod =
+            Needs { requests: amounts(2, 1, 1), selector: vec![Requirement::equal("disk", "ssd")], ..Needs::default() };
+        test(Trial {
+            pod: &pod,
+            refused_at: Some(at(101)),
+            registered: at(90),
+            usable_since: Some(at(100)),
+            is_ready: true,
+            is_over: false,
+            labels: &labels(&[("disk", "ssd")]),
+            taints: &[],
+            room: &amounts(3, 8, 20),
+            daemons: &amounts(1, 1, 1),
+            is_admitted: true,
+        });
+    }
+
+    fn refusal(cause: Cause, launches: u32) -> Refusal {
+        Refusal {
+            pod: ("default".into(), "web".into()),
+            node: "n".into(),
+            at: at(200),
+            message: String::new(),
+            launches,
+            cause,
+        }
+    }
+
+    #[test]
+    fn a_launch_is_judged_once_its_node_has_had_its_time() {
+        let (taints, small, bare) = ([Taint::new("agent", "", "NoSchedule")], amounts(2, 8, 20), labels(&[]));
+        with_trial(|trial| {
+            for (case, trial, now, expected) in [
+                ("too early", trial, 159, None),
+                ("unexplained", trial, 160, Some(Cause::Unknown)),
+                ("too small, which is plain at once", Trial { room: &small, ..trial }, 100, Some(Cause::Node)),
+                ("a taint that may go", Trial { taints: &taints, ..trial }, 159, None),
+                ("a taint that stays", Trial { taints: &taints, ..trial }, 160, Some(Cause::Node)),
+                ("a missing label", Trial { labels: &bare, ..trial }, 160, Some(Cause::Node)),
+                ("never usable", Trial { usable_since: None, is_over: true, ..trial }, 120, Some(Cause::Node)),
+                ("a scheduler that is down", Trial { refused_at: Some(at(50)), ..trial }, 900, None),
+                (
+                    "last tried while it started",
+                    Trial { refused_at: Some(at(95)), ..trial },
+                    160,
+                    Some(Cause::Unconfirmed),
+                ),
+                ("other pods have moved", Trial { is_admitted: false, ..trial }, 160, Some(Cause::Cluster)),
+            ] {
+                assert_eq!(trial.cause(at(now)), expected, "{case}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_pod_is_stopped_after_three_launches_or_one_that_teaches_nothing() {
+        for (refusals, node_exists, expected) in [
+            (vec![refusal(Cause::Node, 2)], true, false),
+            (vec![refusal(Cause::Node, 2), refusal(Cause::Cluster, 1)], false, true),
+            (vec![refusal(Cause::Unknown, 1)], false, true),
+            (vec![refusal(Cause::Unconfirmed, 1)], true, true),
+            (vec![refusal(Cause::Unconfirmed, 1)], false, false),
+        ] {
+            assert_eq!(is_stopped(refusals.iter(), |_| node_exists), expected, "{refusals:?}");
+        }
+    }
+
+    #[test]
+    fn machines_that_were_launched_side_by_side_count_as_one() {
+        let mut lessons = Lessons::default();
+        lessons.count("web".into(), refusal(Cause::Node, 9));
+        assert_eq!([200, 201].map(|created| lessons.has_counted("web", at(created))), [true, false]);
+        assert_eq!(lessons.refusals["web"].launches, 1);
+    }
+
+    #[test]
+    fn a_label_that_two_types_lack_is_expected_of_none() {
+        let (promised, bare) = (labels(&[("disk", "ssd")]), labels(&[]));
+        let mut lessons = Lessons::default();
+        with_trial(|trial| {
+            for (instance_type, types_with_label) in [("c-2", 5), ("c-4", 0)] {
+                let promise = Promise { instance_type, labels: &promised, relevant_labels: &["disk"] };
+                lessons.learn(&Trial { labels: &bare, ..trial }, "n", promise, at(160));
+                let mut pool = Pool { labels: promised.clone(), ..pool("own") };
+                lessons.correct_labels(&mut pool);
+                assert_eq!(pool.types.iter().filter(|each| each.labels.contains_key("disk")).count(), types_with_label);
+            }
+        });
+    }
+}

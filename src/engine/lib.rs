@@ -17,6 +17,7 @@ pub mod lifecycle;
 #[cfg(test)]
 mod model;
 pub mod orphans;
+pub mod pacing;
 mod reason;
 #[cfg(test)]
 mod removal_properties;

@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::drain::Wait;
-use engine::drain::pacing::{RoomWait, Verdict};
+use engine::drain::{RoomWait, Wait};
+use engine::pacing::Verdict;
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::crds::Api;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
@@ -120,6 +121,14 @@ impl Sandbox {
         )?;
         self.launch("kube-scheduler", common)?;
         self.await_path("/api/v1/namespaces/default/serviceaccounts/default").await
+    }
+
+    /// Sends the `signal` to one of the control plane's programs, for example to stall it.
+    pub fn signal(&mut self, program: &str, signal: Signal) -> Result<()> {
+        self.processes
+            .iter_mut()
+            .filter(|process| process.name() == program)
+            .try_for_each(|process| process.signal(signal))
     }
 
     pub fn stop_controllers(&mut self) {

@@ -394,7 +394,8 @@ fn sources(folder: &Path) -> String {
 #[tokio::test]
 async fn the_policies_know_every_key_in_the_source() {
     // These are labels, taints, finalizers, keys of a status, and an annotation of a Secret.
-    let others = "api instance-types simulated unregistered openstack project region server-group-prefix machine-uid";
+    let others =
+        "api instance-types simulated unregistered steering openstack project region server-group-prefix machine-uid";
     let key = Regex::new(r#""machinist/([a-z0-9-]+)""#).unwrap();
     let keys = |text: &str| key.captures_iter(text).map(|found| found[1].to_owned()).collect::<BTreeSet<_>>();
 

@@ -31,6 +31,7 @@ mod release;
 mod rollouts;
 mod safety;
 mod scaler;
+mod scheduler;
 mod sets;
 mod sim;
 mod take_over;

@@ -267,7 +267,7 @@ mod tests {
         assert_eq!([&[1; 40][..], &[2; 9]].map(unneeded), [30, 4]);
         assert_eq!(
             verdicts(case(&[2, 3])),
-            [Verdict::Stays(Stay::NoPlace(Some(0))), Verdict::Stays(Stay::NoPlace(Some(2)))]
+            [Verdict::Stays(Stay::NoPlace(Some(1))), Verdict::Stays(Stay::NoPlace(Some(4)))]
         );
     }
 

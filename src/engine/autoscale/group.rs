@@ -265,6 +265,20 @@ mod tests {
     }
 
     #[test]
+    fn a_group_that_the_cloud_has_refused_gets_one_machine_until_one_has_come() {
+        for (case, code, letters, machines, expected) in [
+            ("after the backoff", "ResourceExhausted", "r", 0, Some(1)),
+            ("while the probe boots", "ResourceExhausted", "rb", 1, Some(0)),
+            ("once it has a Node", "ResourceExhausted", "rn", 1, None),
+            ("a timeout is no refusal", ErrorInfo::TIMEOUT, "r", 0, None),
+        ] {
+            let mut history = asked(machines, 1);
+            history.fail(ErrorInfo::new(code, ""), POLICY, at(100));
+            assert_eq!(group(2, &members(letters), &history, 1001).probe_allowance(POLICY), expected, "{case}");
+        }
+    }
+
+    #[test]
     fn f18_only_what_was_asked_for_and_has_failed_is_taken_back() {
         const FULL: Option<&str> = Some("ResourceExhausted");
         for (letters, target, machines, now, expected) in [

@@ -13,6 +13,8 @@ mod places;
 pub mod progress;
 mod reason;
 pub mod spending;
+#[cfg(test)]
+mod tests;
 
 pub use budget::{Budget, Window};
 pub use candidate::{Allowance, Candidate, MinSavings, Timing};

@@ -9,13 +9,11 @@ use jiff::Timestamp;
 use crate::keep::{self, Blocker, Controller, EvictionPreference, Phase, Removal};
 use crate::time::{after, deadline};
 
-pub mod pacing;
 #[cfg(test)]
 mod tests;
-pub mod turns;
 mod wait;
 
-pub use wait::{Forced, Wait};
+pub use wait::{Forced, RoomWait, Wait};
 
 /// How often a refused eviction is retried. A limit on retries is converted to a time at this rate.
 const RETRY_INTERVAL: Duration = Duration::from_secs(20);

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::pacing::RoomWait;
 use crate::Reason;
 use crate::keep::Blocker;
 
@@ -76,6 +75,25 @@ impl fmt::Display for Forced {
             Self::VmIsDown => "the VM is stopped or gone",
             Self::NodeIsDead => "the Node has not been Ready for its health timeout",
             Self::Timeout => "the drain timeout has passed",
+        })
+    }
+}
+
+/// Why a pod is not evicted yet. The later a variant, the more a person needs to know of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RoomWait {
+    /// The pod has a place, but other pods land first.
+    Turn,
+    NewNode,
+    NoRoom,
+}
+
+impl fmt::Display for RoomWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Turn => "waits for other pods to land",
+            Self::NewNode => "waits for a new node, since none that stays has room for it",
+            Self::NoRoom => "has no room on any other node",
         })
     }
 }

@@ -48,3 +48,32 @@ fn without_place(simulator: &mut Simulator, nodes: &[usize]) -> Vec<usize> {
         Ok(_) | Err(Refusal::TooExpensive) => Vec::new(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::tests::{labels, node, placed, pods, pool};
+    use crate::schedule::{Place, Readiness};
+
+    #[test]
+    fn a_pod_waits_if_it_fits_no_new_node_or_the_rollout_has_no_surge() {
+        let none = labels(&[]);
+        let mut next = pool("next");
+        next.types.retain(|instance_type| instance_type.name == "c-4");
+        // The two old nodes have 8 CPUs, and one pod each.
+        for (sizes, new_nodes, has_surge, misfits, waiting) in [
+            ([3, 3], 2, true, 0, 0),
+            ([3, 3], 2, false, 0, 0),
+            ([3, 3], 1, true, 0, 1),
+            ([3, 5], 2, true, 1, 1),
+            ([4, 5], 2, false, 1, 2),
+        ] {
+            let pods = [0, 1].map(|node| placed(Place::Movable(node), pods(1, "web", sizes[node], |_| {}))).concat();
+            let nodes = vec![node(&none, 8, Readiness::Up); 2];
+            let problem = Problem { pods, nodes, pools: vec![next.clone()], ..Problem::default() };
+            let replacement = Replacement { problem: &problem, old_nodes: &[0, 1] };
+            let found = (replacement.misfits().len(), replacement.waiting_pods(new_nodes, has_surge).len());
+            assert_eq!(found, (misfits, waiting), "{sizes:?} onto {new_nodes}");
+        }
+    }
+}

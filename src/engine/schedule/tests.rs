@@ -247,6 +247,27 @@ fn spread_and_affinity_shape_the_machines() {
 }
 
 #[test]
+fn many_small_services_that_keep_apart_share_their_nodes() {
+    let service = |index: usize| {
+        let app = format!("app-{index}");
+        pods(3, &app, 0, |needs| {
+            needs.requests = [("cpu", 100), ("pods", 1000)].into_iter().collect();
+            needs.anti_affinity.required.push(term(HOSTNAME, &app));
+        })
+    };
+    let plan =
+        plan(&Problem { pods: (0..40).flat_map(service).collect(), pools: vec![pool("own")], ..Problem::default() });
+    assert_eq!((plan.launches.len(), plan.price()), (6, 6 * 20));
+}
+
+#[test]
+fn a_preference_is_dropped_where_a_limit_allows_no_more_machines() {
+    let apart = pods(4, "web", 1, |needs| needs.spreads.push(Spread { required: false, ..spread(HOSTNAME, "web") }));
+    let limited = Pool { headroom: [("cpu", 4000)].into_iter().collect(), ..pool("own") };
+    assert_eq!(plan(&Problem { pods: apart, pools: vec![limited], ..Problem::default() }).placements.len(), 4);
+}
+
+#[test]
 fn preferences_are_relaxed_in_order() {
     let zone = |zone| vec![Requirement::equal(ZONE, zone)];
     assert_eq!(

@@ -1,7 +1,6 @@
 //! The model of a deployment and of its sets.
 
 mod report;
-pub mod room;
 mod snapshot;
 
 use std::sync::Arc;

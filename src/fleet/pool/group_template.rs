@@ -20,9 +20,9 @@ use machinist::cloud::catalogue::{DEFAULT_MAX_PODS, NotReady};
 use machinist::cluster::kinds::Node;
 use parking_lot::Mutex;
 
-use super::{AutoscalerSettings, Learner, NodeGroup, SettingsProblem};
+use super::{AutoscalerSettings, NodeGroup, SettingsProblem};
 use crate::fleet::deployment::Deployment;
-use crate::fleet::{Context, Target};
+use crate::fleet::{Context, Learner, Target};
 
 /// No pod should wait longer than this for an external provider's template to be read.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(2);

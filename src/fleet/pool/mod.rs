@@ -11,7 +11,6 @@ mod autoscaler_metrics;
 mod group;
 mod group_template;
 mod launch;
-mod lessons;
 mod provisioner;
 mod resolved;
 mod unavailable;
@@ -20,10 +19,9 @@ pub use self::autoscaler::{Autoscaler, AutoscalerSettings, ScaleDownSettings, Se
 pub use self::group::{NodeGroup, NodeGroups};
 pub use self::group_template::{GroupTemplate, GroupTemplates, describe_next_node};
 pub use self::launch::{LaunchPurpose, Launched, launch_machines};
-pub use self::lessons::{Learner, Refusals, refusal_key};
 pub use self::provisioner::{
     DisruptionSettings, NewMachine, Provisioner, ProvisionerReport, ProvisionerSettings, ProvisionerSpec,
-    ProvisionerStatus, awaited_pods, drift, launch_failure_reason, reservation_taint, usage,
+    ProvisionerStatus, drift, launch_failure_reason, reservation_taint, usage,
 };
 pub use self::resolved::{Provisioners, ReadyProvisioner, ResolvedPool, observed_allocatable};
 pub use self::unavailable::{OfferingId, UnavailableOfferings};

@@ -13,12 +13,11 @@ use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::state::{Launch, PoolState, Reservation};
 use machinist::api::{Invalid, names, resources};
-use machinist::cluster::kinds::Pod;
-use machinist::cluster::{Error, Key, Lookup};
+use machinist::cluster::{Error, Key};
 use serde_json::Value;
 
+use crate::fleet::Object;
 use crate::fleet::machine::{Machine, NodeSpec};
-use crate::fleet::{Object, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProvisionerSettings {
@@ -113,11 +112,6 @@ pub fn launch_failure_reason(trouble: &Trouble) -> Reason {
 pub fn reservation_taint(machine: &dyn Machine) -> Option<Taint> {
     let is_reserved = machine.state().reservation == Some(Reservation::ForPlannedPods);
     is_reserved.then(|| Taint::new(names::RESERVED, machine.name(), "NoSchedule"))
-}
-
-/// Returns the pods that the machine was launched for, as far as they still have no node.
-pub fn awaited_pods(machine: &dyn Machine, target: &Target) -> Vec<Arc<Pod>> {
-    machine.planned_pods().flat_map(|tag| target.pods.find(&Lookup::UnboundPod(tag.into()))).collect()
 }
 
 /// Returns the capacity of these machines. A machine counts from when it is planned until it is gone.

@@ -20,10 +20,10 @@ use machinist::cloud::protocol::ON_DEMAND;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{Learner, OfferingId, Provisioner, ProvisionerSpec, usage};
+use super::{OfferingId, Provisioner, ProvisionerSpec, usage};
 use crate::fleet::machine::Machine;
 use crate::fleet::machine::NodeSpec;
-use crate::fleet::{Context, Fleet, ServedApi};
+use crate::fleet::{Context, Fleet, Learner, ServedApi};
 
 /// A Node gets these labels where no requirement speaks of their keys.
 const DEFAULT_LABELS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];

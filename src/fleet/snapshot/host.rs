@@ -16,11 +16,11 @@ use machinist::api::autoscaler::names::{CANDIDATE, TO_BE_DELETED};
 use machinist::api::crds::Api;
 use machinist::api::labels::Labels;
 use machinist::api::{names, resources};
-use machinist::cluster::kinds::Node;
+use machinist::cluster::Lookup;
+use machinist::cluster::kinds::{Node, Pod};
 
 use crate::fleet::deployment::{Deployment, Deployments};
 use crate::fleet::machine::{Machine, Provisioned};
-use crate::fleet::pool::awaited_pods;
 use crate::fleet::{Fleet, ServedApi, Target};
 
 /// These taints say only what the Node's conditions say, and lag behind them.
@@ -109,6 +109,12 @@ impl Host {
         self.readiness = Readiness::Starting;
     }
 
+    /// Gives the host the taints that its Node still has although it is Ready, since kube-scheduler heeds them.
+    pub(super) fn add_lagging_taints(&mut self) {
+        let all = self.node.iter().flat_map(|node| &node.settings.taints);
+        self.taints.extend(all.filter(|taint| HEALTH_TAINTS.contains(&taint.key.as_str())).cloned());
+    }
+
     pub fn name(&self) -> &str {
         self.node.as_ref().map_or(&self.placeholder_name, |node| node.name())
     }
@@ -179,6 +185,11 @@ pub fn is_passing(taint: &Taint) -> bool {
         || names::is_own(&taint.key)
         || taint.key == names::DISRUPTED
         || names::TRANSIENT_TAINTS.contains(&taint.key.as_str())
+}
+
+/// Returns the pods that the machine was launched for, as far as they still have no node.
+pub fn awaited_pods(machine: &dyn Machine, target: &Target) -> Vec<Arc<Pod>> {
+    machine.planned_pods().flat_map(|tag| target.pods.find(&Lookup::UnboundPod(tag.into()))).collect()
 }
 
 fn node_of(machine: &dyn Machine, target: &Target) -> Option<Arc<Node>> {

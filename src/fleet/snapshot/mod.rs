@@ -19,13 +19,12 @@ use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{Namespace, Pod};
 use machinist::cluster::{Error, Key};
 
-pub use self::host::{Departure, Host, hosts, is_passing};
+pub use self::host::{Departure, Host, awaited_pods, hosts, is_passing};
 pub use self::inputs::Inputs;
 use self::pods::PodSorter;
 pub use self::volumes::ATTACHMENTS;
 use super::deployment::Deployment;
-use super::pool::Refusals;
-use super::{Fleet, Target};
+use super::{Fleet, Refusals, Target};
 
 /// The cluster that pools launch machines for.
 pub struct Scheduling {
@@ -52,8 +51,9 @@ pub struct Scope<'a> {
     pub counts: &'a dyn Fn(&Pod) -> bool,
     /// A snapshot for simulating removals says which pods those may evict.
     pub movable: Option<&'a Movable<'a>>,
-    /// The snapshot is for this very moment, so pods that are ending and volumes that are detaching still count in full.
-    pub counts_terminating: bool,
+    /// The snapshot is for this very moment, so what is about to go still counts: pods that are ending, volumes that are
+    /// detaching, and the taints of a Node that has only just become Ready.
+    pub is_for_now: bool,
 }
 
 pub type Movable<'a> = dyn Fn(&Pod, &Host) -> bool + 'a;
@@ -74,7 +74,7 @@ impl Scope<'_> {
             serves: &|_| true,
             counts: &|_| true,
             movable: None,
-            counts_terminating: false,
+            is_for_now: false,
         }
     }
 }
@@ -95,6 +95,9 @@ impl Snapshot {
         let mut hosts = with_other_nodes(target, std::mem::take(&mut scope.hosts));
         for host in hosts.iter_mut().filter(|host| (scope.evacuates)(host)) {
             host.readiness = Readiness::Closed;
+        }
+        if scope.is_for_now {
+            hosts.iter_mut().filter(|host| host.readiness == Readiness::Up).for_each(Host::add_lagging_taints);
         }
         let mut snapshot = Self {
             hosts: Vec::new(),

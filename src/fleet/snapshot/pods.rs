@@ -70,7 +70,7 @@ impl PodSorter<'_> {
 
     fn place_of_terminating(&self, host: usize) -> Place {
         // A successor waits for its predecessor wherever it goes, so the pods of a node that is drained are left out.
-        if self.scope.counts_terminating && self.hosts[host].readiness != Readiness::Closed {
+        if self.scope.is_for_now && self.hosts[host].readiness != Readiness::Closed {
             Place::Terminating(host)
         } else {
             Place::Leaving(host)
@@ -220,8 +220,7 @@ impl PodSorter<'_> {
             limits.grant(&mut instance_type.allocatable, None, &instance_type.labels);
         }
         // A new machine takes longer than a volume takes to detach, so only an eviction waits for that.
-        let lingering =
-            self.scope.counts_terminating.then(|| self.inputs.storage.lingering_attachments(self.target, is_used));
+        let lingering = self.scope.is_for_now.then(|| self.inputs.storage.lingering_attachments(self.target, is_used));
         let allocatable = |host: &Host| {
             let mut allocatable = Resources::clone(&host.allocatable);
             limits.grant(&mut allocatable, Some(host.name()), host.labels());

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use machinist::api::{self, quantities};
 use serde_json::{Value, json};
 
-use crate::fleet::deployment::room::{self, RolloutRoom};
 use crate::fleet::pool::describe_next_node;
+use crate::fleet::rollout_room::{self, RolloutRoom};
 use crate::fleet::snapshot::Scheduling;
 use crate::inspect::Inspector;
 use crate::inspect::preview::GroupViews;
@@ -35,7 +35,7 @@ pub fn pods_without_room(inspector: &Inspector, view: &DeploymentView) -> Option
         return None;
     }
     let sample = inspector.fleet.api(view.subject.api?)?.machines.get(&going[0].subject.key)?;
-    let next = room::next_node(&inspector.fleet.context, &*view.deployment, None, &*sample, Timestamp::now())?;
+    let next = rollout_room::next_node(&inspector.fleet.context, &*view.deployment, None, &*sample, Timestamp::now())?;
     let room = RolloutRoom::observe(target, inputs, &old, &next);
     let waiting = room.waiting_pods(made, forecast.peak as usize > view.machines().count());
     let mut names = waiting.iter().map(|pod| pod.id.key.to_string()).sorted().take(MAX_NAMED_PODS).join(", ");

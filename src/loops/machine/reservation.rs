@@ -17,8 +17,8 @@ use serde_json::json;
 use super::pass::Pass;
 use super::steps::Flow;
 use crate::fleet::Target;
-use crate::fleet::pool::{awaited_pods, reservation_taint};
-use crate::fleet::snapshot::is_passing;
+use crate::fleet::pool::reservation_taint;
+use crate::fleet::snapshot::{awaited_pods, is_passing};
 
 /// This limit is for each machine, so that one with many pods does not keep the others waiting.
 const MAX_CONCURRENT_POD_PATCHES: usize = 4;

@@ -1,12 +1,14 @@
-//! One round of answers: observing the drains and their rollouts, and asking `engine::drain::pacing`.
+//! One round of answers: observing the drains and their rollouts, and asking `engine::pacing`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use engine::count;
-use engine::drain::pacing::{PacedDrain, Pacing, Prospect, RolloutFacts};
 use engine::keep::Removal;
+use engine::lessons::SETTLE_TIME;
 use engine::lifecycle::Stage;
+use engine::pacing::{PacedDrain, Pacing, Prospect, RolloutFacts};
+use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -66,7 +68,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
                 would_return(pod)
                     && drain.is_some_and(|drain| drain.request.is_rollout || emptying::evicts(pod, &drain.node))
             }),
-            counts_terminating: true,
+            is_for_now: true,
             ..Scope::of(fleet, target, now)
         },
     );
@@ -87,8 +89,9 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             let deployment = api.deployment_of(&**machine);
             let entry = rollouts.entry(deployment.as_ref().map(|deployment| deployment.id.uid.clone()));
             let index = entry.index();
-            entry
-                .or_insert_with(|| deployment.map_or(Prospect::None, |deployment| prospect(api, &*deployment, drains)));
+            entry.or_insert_with(|| {
+                deployment.map_or(Prospect::None, |deployment| prospect(api, &*deployment, drains, now))
+            });
             index
         });
         paced.push(PacedDrain {
@@ -121,7 +124,19 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
     }
 }
 
-fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain]) -> Prospect {
+/// Whether the machine has only just come into service, and its Node still has a taint that is not declared.
+fn is_opening(machine: &dyn Machine, now: Timestamp) -> bool {
+    let progress = machine.observed().progress;
+    if progress.stage != Stage::Running || after(progress.clock_start(now), SETTLE_TIME) <= now {
+        return false;
+    }
+    let Some((node, Ok(desired))) = machine.node().map(|node| (node, machine.desired())) else { return false };
+    let mut blocking = node.settings.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE);
+    !machine.rollout_role().is_outdated
+        && blocking.any(|taint| !desired.node.taints.iter().any(|own| own.same_slot(taint)))
+}
+
+fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain], now: Timestamp) -> Prospect {
     let (Some(caches), Ok(spec), Some(replicas)) = (&api.deployments, deployment.spec(), deployment.replicas()) else {
         return Prospect::None;
     };
@@ -132,7 +147,9 @@ fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain]) -> P
     let is_out_of_capacity = |machine: &dyn Machine| !machine.deleted && deployment.scale_up_error(machine).is_some();
     let is_starting = |machine: &dyn Machine| {
         let is_updating = matches!(stage(machine), Stage::Updating | Stage::Updated);
-        !machine.deleted && (is_updating || stage(machine).needs_token()) && !is_out_of_capacity(machine)
+        !machine.deleted
+            && (is_updating || stage(machine).needs_token() || is_opening(machine, now))
+            && !is_out_of_capacity(machine)
     };
     let ends_by_itself = |machine: &dyn Machine| {
         let blockers = api.occupancy(machine).map(|occupancy| occupancy.blockers(Removal::Replacement));

@@ -1,11 +1,11 @@
-//! Writes the soft taints that steer successors. `engine::drain::turns` says which node's turn it is.
+//! Writes the soft taints that steer successors. `engine::pacing::turns` says which node's turn it is.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::drain::turns;
 use engine::lifecycle::node::Taint;
+use engine::pacing::turns;
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use engine::time::after;
 use futures::future::join_all;

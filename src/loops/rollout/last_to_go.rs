@@ -12,8 +12,8 @@ use machinist::cluster::Error;
 use parking_lot::Mutex;
 
 use super::RolloutLoop;
-use crate::fleet::deployment::room::{RolloutRoom, next_node};
 use crate::fleet::deployment::{Deployment, SetSnapshot};
+use crate::fleet::rollout_room::{RolloutRoom, next_node};
 use crate::fleet::snapshot::spawn_blocking;
 
 /// Finding them takes a look at every pod, so the answer serves for this long.

@@ -146,6 +146,13 @@ impl GroupPlanner {
         plan
     }
 
+    /// Forgets the last plan's nominations to so many new `nodes` of the group, which it has not got.
+    pub(super) fn withdraw(&self, group: &NodeGroup, nodes: u32) {
+        if let Some(nominated) = self.nominations.lock().get_mut(group.uid()) {
+            nominated.truncate(nominated.len().saturating_sub(nodes as usize));
+        }
+    }
+
     /// Returns the group with this `index` as an option for the expander.
     fn option(&self, inputs: &GroupInputs, index: usize, now: Timestamp) -> up::Group {
         let group = &inputs.groups.groups[index];

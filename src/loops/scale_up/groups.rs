@@ -141,6 +141,7 @@ impl GroupScaleUp {
             let NodeGroup { name, target, sizes, .. } = group_of(pool);
             if !matches!(outcome, Ok(true)) {
                 // The group's pods have to be planned for again.
+                self.planner.withdraw(group_of(pool), plan.outcome.increases[pool]);
                 moments.push(now);
                 continue;
             }

@@ -14,9 +14,8 @@ use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{Pod, Verdict};
 use parking_lot::Mutex;
 
-use crate::fleet::Fleet;
-use crate::fleet::pool::Refusals;
 use crate::fleet::snapshot::{Scheduling, Snapshot};
+use crate::fleet::{Fleet, Refusals};
 
 /// A new pod that kube-scheduler has not tried yet is a sign that a burst goes on, but only for this long.
 const MAX_UNTRIED_AGE: Duration = Duration::from_secs(3);

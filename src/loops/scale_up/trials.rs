@@ -19,9 +19,9 @@ use machinist::cluster::{Error, Key, Lookup};
 use parking_lot::Mutex;
 
 use crate::fleet::machine::Machine;
-use crate::fleet::pool::{GroupTemplate, Learner, NodeGroup, ReadyProvisioner, awaited_pods, refusal_key};
-use crate::fleet::snapshot::{Scheduling, Snapshot, is_passing};
-use crate::fleet::{Fleet, ServedApi, Target};
+use crate::fleet::pool::{GroupTemplate, NodeGroup, ReadyProvisioner};
+use crate::fleet::snapshot::{Scheduling, Snapshot, awaited_pods, is_passing};
+use crate::fleet::{Fleet, Learner, ServedApi, Target, refusal_key};
 
 /// A refusal is kept for at least this long after its pod has gone, since the pod's controller may make another.
 const REFUSAL_MEMORY: Duration = Duration::from_mins(10);
@@ -194,8 +194,12 @@ impl Trials {
             learned.into_values().filter(|(_, stored, new)| stored != new).collect_vec()
         {
             if let Some(pool) = pool.latest(api) {
-                pool.store(api, lessons).await?;
-                has_learned = true;
+                match pool.store(api, lessons).await {
+                    Ok(()) => has_learned = true,
+                    // A pool that may not be written launches nothing either, and must not hold up the others.
+                    Err(error) if error.is_permanent() => tracing::warn!("{error}"),
+                    Err(error) => return Err(error),
+                }
             }
         }
         watched.retain(|_, each| !each.is_over());

@@ -32,8 +32,9 @@ pub fn matches_pattern(value: &Value, pattern: &Value) -> bool {
 }
 
 /// Returns a ReplicaSet's pod that requests `cpu`. The ReplicaSet does not exist, which only a controller manager would
-/// notice.
+/// notice. Without one, a Node also keeps the taint that it is created with, so the pod tolerates that.
 pub fn replica(name: &str, cpu: &str, spec: Value) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "set", "uid": "1", "controller": true});
-    pending(name, cpu, spec).with(json!({"metadata": {"ownerReferences": [owner]}}))
+    let tolerant = json!({"tolerations": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]});
+    pending(name, cpu, tolerant.with(spec)).with(json!({"metadata": {"ownerReferences": [owner]}}))
 }

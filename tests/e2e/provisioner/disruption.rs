@@ -221,17 +221,22 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     world
         .create_all([
             provisioner("own", json!({"requirements": [one_of(TYPE, &["c-8"])]})),
-            workload("Deployment", "web", "1", json!({})),
+            workload("Deployment", "web", "1500m", json!({})).with(replicas(2)),
         ])
         .await;
-    world.until_all_run("web", 1).await;
+    world.until_all_run("web", 2).await;
     let large = world.first_machine_of("own").await;
     until("it is up", async || is_at_rest(&world).await).await;
     world.manager = None;
     world
-        .patch("Provisioner", "own", json!({"spec": {"requirements": null, "consolidation": {"enabled": true}}}))
+        .patch(
+            "Provisioner",
+            "own",
+            json!({"spec": {"requirements": [one_of(TYPE, &["c-2", "c-8"])], "consolidation": {"enabled": true}}}),
+        )
         .await;
 
+    // The move has two replacements, so that its pods are steered.
     let proxy = Proxy::start(&world).await;
     let mut killed_in = Vec::new();
     let is_done = async |world: &World| !world.names("Machine").await.contains(&large) && is_at_rest(world).await;
@@ -248,14 +253,14 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
         until("it has written", async || proxy.is_down() || is_done(&world).await).await;
         world.manager = None;
         killed_in.push(stage_of_move(&world.get("Machine", &large).await));
-        assert!(killed_in.len() < 80, "the move does not end");
+        assert!(killed_in.len() < 150, "the move does not end");
     }
-    world.until_all_run("web", 1).await;
-    assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"]);
+    world.until_all_run("web", 2).await;
+    assert_eq!(world.list("Machine").await.iter().map(|machine| label(machine, TYPE)).collect::<Vec<_>>(), ["c-2"; 2]);
     for stage in ["launching", "awaiting the replacements", "draining", "deleting", "gone"] {
         assert!(killed_in.contains(&stage), "no manager was killed while {stage}: {killed_in:?}");
     }
-    assert_eq!(world.vms().await.len(), 2);
+    assert_eq!(world.vms().await.len(), 3);
 }
 
 #[tokio::test]

@@ -17,9 +17,7 @@ async fn until_none_is_reserved(world: &World, nodes: usize) {
 
 #[tokio::test]
 async fn the_price_that_results_is_the_price_that_was_planned() {
-    // Beside other tests, the control plane may take longer than the default to get a pod onto a Ready Node.
-    let patient = ["--reserve-for=100s"];
-    let mut world = World::provisioning(json!({"bootTime": "2s", "bootJitter": "4s"}), &patient).await;
+    let mut world = World::provisioning(json!({"bootTime": "2s", "bootJitter": "4s"}), &[]).await;
     let case: Value = serde_json::from_str(include_str!("../../packing/small.json")).unwrap();
     let mut pods = Vec::new();
     for shape in case["pods"].as_array().unwrap() {
@@ -47,7 +45,7 @@ async fn the_price_that_results_is_the_price_that_was_planned() {
     })
     .await;
     let planned = world.names("Machine").await;
-    world.start_manager(&patient).await;
+    world.start_manager(&[]).await;
     world.until_all_run("case", pods.len()).await;
     until_none_is_reserved(&world, planned.len()).await;
     assert_eq!(world.names("Machine").await, planned);

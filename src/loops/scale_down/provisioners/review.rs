@@ -18,9 +18,9 @@ use machinist::cluster::Error;
 use super::commands::{self, Commands, RunningCommand};
 use super::plans::{self, Outlook, PlanUpdate, Planner};
 use super::{Disruption, candidates};
-use crate::fleet::FleetMachine;
-use crate::fleet::pool::{LaunchPurpose, Launched, Learner, Provisioners, launch_machines};
+use crate::fleet::pool::{LaunchPurpose, Launched, Provisioners, launch_machines};
 use crate::fleet::snapshot::{Snapshot, is_passing};
+use crate::fleet::{FleetMachine, Learner};
 use crate::loops::scale_down::{Confirmation, Confirmations};
 
 /// How soon a command is reviewed again that has had to wait.

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use machinist::api::names::PER_NODE_LABELS;
 use machinist::cluster::kinds::{Node, Pod};
 
-use super::Deployment;
+use crate::fleet::deployment::Deployment;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::describe_next_node;
 use crate::fleet::snapshot::{Inputs, Scope, Snapshot, is_passing, would_return};

@@ -13,8 +13,8 @@ use machinist::cluster::{Error, Key, Meta};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::Provisioner;
 use crate::fleet::deployment::Deployment;
+use crate::fleet::pool::Provisioner;
 use crate::fleet::{Context, Fleet, ServedApi, Target};
 
 /// A pool of either kind, as the object that stores its lessons.

@@ -3,12 +3,14 @@
 //! A successor that kube-scheduler cannot place at its first try preempts other pods, or brings a machine. And one that
 //! lands on a node which goes next is disturbed twice.
 
+pub mod turns;
+
 use std::collections::HashMap;
-use std::fmt;
 use std::time::Duration;
 
 use itertools::Itertools;
 
+use crate::drain::RoomWait;
 use crate::schedule::resources::{CPU, MEMORY};
 use crate::schedule::{Arrivals, Claims, Problem, Standard};
 
@@ -85,25 +87,6 @@ pub enum Verdict {
     /// The rollout cannot end unless the pod is evicted, and waits for a node.
     EvictWithoutRoom,
     Wait(RoomWait),
-}
-
-/// Why a pod is not evicted yet. The later a variant, the more a person needs to know of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RoomWait {
-    /// The pod has a place, but other pods land first.
-    Turn,
-    NewNode,
-    NoRoom,
-}
-
-impl fmt::Display for RoomWait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Turn => "waits for other pods to land",
-            Self::NewNode => "waits for a new node, since none that stays has room for it",
-            Self::NoRoom => "has no room on any other node",
-        })
-    }
 }
 
 impl Pacing<'_> {
@@ -203,5 +186,99 @@ impl Pacing<'_> {
             }
         }
         shortages
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::{IndexedRandom, SliceRandom};
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::schedule::tests::{labels, node, placed, pods};
+    use crate::schedule::{Place, Readiness};
+
+    /// Node 0 is drained of pods with so many CPUs each, and the other nodes have so many CPUs free.
+    #[derive(Clone, Default)]
+    struct Case {
+        evicted: Vec<i64>,
+        free: Vec<i64>,
+        pending: Vec<i64>,
+        rollout: Option<Prospect>,
+        going_later: Vec<usize>,
+    }
+
+    impl Case {
+        fn of(evicted: &[i64], free: &[i64]) -> Self {
+            Self { evicted: evicted.into(), free: free.into(), ..Self::default() }
+        }
+
+        fn verdicts(&self) -> Vec<Verdict> {
+            let none = labels(&[]);
+            let open = self.free.iter().map(|&cpu| node(&none, cpu, Readiness::Up));
+            let nodes = [node(&none, 99, Readiness::Closed)].into_iter().chain(open).collect();
+            let sized = |sizes: &[i64]| sizes.iter().flat_map(|&cpu| pods(1, "web", cpu, |_| {})).collect_vec();
+            let pods = [placed(Place::Movable(0), sized(&self.evicted)), sized(&self.pending)].concat();
+            let asked = (0..self.evicted.len()).collect_vec();
+            let drain =
+                PacedDrain { node: 0, asked: asked.clone(), rollout: self.rollout.map(|_| 0), is_overdue: false };
+            let pacing = Pacing {
+                problem: &Problem { pods, nodes, ..Problem::default() },
+                drains: &[drain],
+                rollouts: self.rollout.as_slice(),
+                targets: &HashMap::new(),
+                going_later: &self.going_later,
+                held: &[],
+                is_landing: !self.pending.is_empty(),
+            };
+            let verdicts = pacing.decide();
+            asked.iter().map(|pod| verdicts[pod]).collect()
+        }
+    }
+
+    #[test]
+    fn a_pod_is_evicted_only_while_it_has_room_and_a_rollout_still_ends() {
+        use RoomWait::{NewNode, NoRoom, Turn};
+        use Verdict::{Evict, EvictWithoutRoom, Wait};
+        let rolled = |prospect, case| Case { rollout: Some(prospect), ..case };
+        let only_later = Case { going_later: vec![1], ..Case::of(&[2], &[4]) };
+        for (name, case, expected) in [
+            ("one node holds all", Case::of(&[2, 1], &[3]), vec![Evict, Evict]),
+            ("the small pod could take the large one's room", Case::of(&[3, 1], &[3, 1]), vec![Evict, Wait(Turn)]),
+            ("a pending pod comes first", Case { pending: vec![2], ..Case::of(&[2], &[3]) }, vec![Wait(NoRoom)]),
+            ("a drain that cannot end disturbs no pod", Case::of(&[5, 1], &[3]), vec![Wait(NoRoom), Wait(Turn)]),
+            ("a rollout waits for its node", rolled(Prospect::Starting, Case::of(&[5], &[3])), vec![Wait(NewNode)]),
+            ("a rollout at its end", rolled(Prospect::None, Case::of(&[5], &[3])), vec![EvictWithoutRoom]),
+            ("pods with room go first", rolled(Prospect::None, Case::of(&[5, 1], &[3])), vec![Wait(NoRoom), Evict]),
+            ("an old node is no room", rolled(Prospect::Soon, only_later.clone()), vec![Wait(NewNode)]),
+            ("unless no other is to come", rolled(Prospect::AfterDrain, only_later), vec![Evict]),
+        ] {
+            assert_eq!(case.verdicts(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_evicted_pods_all_land_in_whatever_order_and_on_whatever_node() {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut evictions = 0;
+        for _ in 0..500 {
+            let mut sizes =
+                |count: usize, largest: i64| (0..count).map(|_| random.random_range(1..=largest)).collect_vec();
+            let case = Case::of(&sizes(6, 4), &sizes(4, 8));
+            let cleared = case.evicted.iter().zip(case.verdicts()).filter(|(_, verdict)| *verdict == Verdict::Evict);
+            let mut cleared = cleared.map(|(&cpu, _)| cpu).collect_vec();
+            evictions += cleared.len();
+            for _ in 0..30 {
+                cleared.shuffle(&mut random);
+                let mut free = case.free.clone();
+                for &cpu in &cleared {
+                    let admitting = free.iter().positions(|&room| room >= cpu).collect_vec();
+                    let chosen = admitting.choose(&mut random);
+                    free[*chosen.unwrap_or_else(|| panic!("{cleared:?} onto {:?}", case.free))] -= cpu;
+                }
+            }
+        }
+        assert!(evictions > 500, "{evictions}");
     }
 }

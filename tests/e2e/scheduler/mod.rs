@@ -1,0 +1,84 @@
+//! Moves and launches beside the real kube-scheduler.
+
+mod filters;
+mod launches;
+mod moves;
+mod rollouts;
+mod together;
+
+use machinist::api::crds::Api;
+use serde_json::{Value, json};
+
+use crate::harness::World;
+use crate::harness::objects::Merge;
+use crate::harness::provisioner::{label, workload};
+
+const HOST: &str = "kubernetes.io/hostname";
+
+fn deployment(name: &str, replicas: u32, cpu: &str, spec: Value) -> Value {
+    workload("Deployment", name, cpu, spec).with(json!({"spec": {"replicas": replicas}}))
+}
+
+fn term(key: &str, app: &str) -> Value {
+    json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}})
+}
+
+fn spread(key: &str, app: &str, when_unsatisfiable: &str) -> Value {
+    term(key, app).with(json!({"maxSkew": 1, "whenUnsatisfiable": when_unsatisfiable}))
+}
+
+/// Returns a volume of a CSI driver, and the claim of the same name that is bound to it.
+fn bound_volume(name: &str, access_mode: &str, volume: Value) -> [Value; 2] {
+    let common = json!({"accessModes": [access_mode], "storageClassName": ""});
+    let own = json!({"capacity": {"storage": "1Gi"}, "csi": {"driver": "disks.example.com", "volumeHandle": name}});
+    let claim = json!({"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}});
+    let object = |kind, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    [
+        object("PersistentVolume", common.clone().with(own)).with(volume),
+        object("PersistentVolumeClaim", common.with(claim)),
+    ]
+}
+
+fn mounting(claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
+}
+
+impl World {
+    /// Starts a whole control plane and a manager for node groups and Provisioners, with the classes `a` and `b`.
+    async fn with_both_kinds_of_pool(flags: &[&str]) -> Self {
+        let mut world = Self::for_groups(Api::Gardener, &Api::Provisioner.manifests()).await;
+        world.start_manager(flags).await;
+        world.sandbox.start_controllers().await.unwrap();
+        world
+    }
+
+    async fn pods_of(&self, app: &str) -> Vec<Value> {
+        self.list("Pod").await.into_iter().filter(|pod| label(pod, "app") == app).collect()
+    }
+
+    async fn scale(&self, deployment: &str, replicas: u32) {
+        self.patch("Deployment", deployment, json!({"spec": {"replicas": replicas}})).await;
+    }
+
+    /// Returns the names of the pods that the manager has evicted.
+    fn evicted(&self) -> Vec<String> {
+        let is_eviction =
+            |write: &Value| write["objectRef"]["subresource"] == "eviction" && write["responseStatus"]["code"] == 201;
+        let evictions = self.manager_writes().into_iter().filter(is_eviction);
+        evictions.map(|write| write["objectRef"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Returns the names of the pods that kube-scheduler has found no node for, or has preempted.
+    async fn refused_or_preempted(&self) -> Vec<String> {
+        let mut events = self.events_with_reason("FailedScheduling").await;
+        events.extend(self.events_with_reason("Preempted").await);
+        let mut names: Vec<String> = events.into_iter().map(|event| event.involved_object.name).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    async fn instance_types(&self) -> Vec<String> {
+        self.vms().await.into_iter().map(|vm| vm.instance_type).collect()
+    }
+}
