@@ -22,6 +22,8 @@ pub struct PacedDrain {
     pub asked: Vec<usize>,
     /// The index of its rollout in [`Pacing::rollouts`]. Any other drain is taken back if its pods have no room.
     pub rollout: Option<usize>,
+    /// The drain follows a plan, which is revised if a target has no room. So its pods wait for their targets.
+    pub is_planned: bool,
     /// The drain has waited so long that only a machine which is really starting is worth waiting for.
     pub is_overdue: bool,
 }
@@ -155,8 +157,12 @@ impl Pacing<'_> {
         let mut can_end = vec![false; self.rollouts.len()];
         let mut shortages = Vec::new();
         for drain in self.drains {
-            let has_room = claims.claim(drain.node, Standard::Preferred, self.targets)
-                || (drain.rollout.is_none() && make_do(claims, drain.node));
+            let has_room = if drain.is_planned && !drain.is_overdue {
+                claims.claim(drain.node, Standard::Planned, self.targets)
+            } else {
+                claims.claim(drain.node, Standard::Preferred, self.targets)
+                    || (drain.rollout.is_none() && make_do(claims, drain.node))
+            };
             if let Some(rollout) = drain.rollout {
                 can_end[rollout] |= has_room;
             }
@@ -207,6 +213,8 @@ mod tests {
         pending: Vec<i64>,
         rollout: Option<Prospect>,
         going_later: Vec<usize>,
+        /// The node that the first pod is planned for.
+        target: Option<usize>,
     }
 
     impl Case {
@@ -221,13 +229,18 @@ mod tests {
             let sized = |sizes: &[i64]| sizes.iter().flat_map(|&cpu| pods(1, "web", cpu, |_| {})).collect_vec();
             let pods = [placed(Place::Movable(0), sized(&self.evicted)), sized(&self.pending)].concat();
             let asked = (0..self.evicted.len()).collect_vec();
-            let drain =
-                PacedDrain { node: 0, asked: asked.clone(), rollout: self.rollout.map(|_| 0), is_overdue: false };
+            let drain = PacedDrain {
+                node: 0,
+                asked: asked.clone(),
+                rollout: self.rollout.map(|_| 0),
+                is_planned: self.target.is_some(),
+                is_overdue: false,
+            };
             let pacing = Pacing {
                 problem: &Problem { pods, nodes, ..Problem::default() },
                 drains: &[drain],
                 rollouts: self.rollout.as_slice(),
-                targets: &HashMap::new(),
+                targets: &self.target.map(|node| (0, node)).into_iter().collect(),
                 going_later: &self.going_later,
                 held: &[],
                 is_landing: !self.pending.is_empty(),
@@ -248,6 +261,7 @@ mod tests {
             ("the small pod could take the large one's room", Case::of(&[3, 1], &[3, 1]), vec![Evict, Wait(Turn)]),
             ("a pending pod comes first", Case { pending: vec![2], ..Case::of(&[2], &[3]) }, vec![Wait(NoRoom)]),
             ("a drain that cannot end disturbs no pod", Case::of(&[5, 1], &[3]), vec![Wait(NoRoom), Wait(Turn)]),
+            ("a pod waits for its target", Case { target: Some(1), ..Case::of(&[2], &[1, 4]) }, vec![Wait(NoRoom)]),
             ("a rollout waits for its node", rolled(Prospect::Starting, Case::of(&[5], &[3])), vec![Wait(NewNode)]),
             ("a rollout at its end", rolled(Prospect::None, Case::of(&[5], &[3])), vec![EvictWithoutRoom]),
             ("pods with room go first", rolled(Prospect::None, Case::of(&[5, 1], &[3])), vec![Wait(NoRoom), Evict]),

@@ -13,6 +13,8 @@ use super::successor::{self, Successor};
 /// What a pod will make do with. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standard {
+    /// Only the node that the pod is planned for.
+    Planned,
     /// A node that stays, and on which the pod's preferences are no worse off.
     Preferred,
     /// Any node that stays.
@@ -96,8 +98,11 @@ impl<'a> Claims<'a> {
     }
 
     fn choose(&mut self, pod: &Successor, standard: Standard) -> Option<usize> {
-        let hard = self.scheduler.classes.hard_of(pod.pod);
-        let constraints = if standard == Standard::Preferred { pod.on_existing_node } else { hard };
+        let constraints = match standard {
+            Standard::Planned => return None,
+            Standard::Preferred => pod.on_existing_node,
+            Standard::Staying | Standard::Anywhere => self.scheduler.classes.hard_of(pod.pod),
+        };
         let host = self.room.choose(&self.scheduler, constraints)?;
         (standard == Standard::Anywhere || !self.goes_later[host]).then_some(host)
     }

@@ -98,6 +98,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             node,
             asked: drain.request.pods.iter().filter_map(|pod| movable.get(&*pod.id.uid).copied()).collect(),
             rollout,
+            is_planned: machine.is_in_command(),
             is_overdue: after(drain.stalled_since, fleet.context.settings.defaults.creation_timeout) <= now,
         });
     }
