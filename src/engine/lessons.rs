@@ -21,6 +21,8 @@ pub const MAX_LAUNCHES: u32 = 3;
 pub const SETTLE_TIME: Duration = Duration::from_secs(60);
 /// A taint keeps every pod from the pool, and only a new node could show that its cause is mended. So it is forgotten.
 const TAINT_MEMORY: Duration = Duration::from_mins(15);
+/// The same holds for a label or a size, which keep fewer pods away.
+const TYPE_MEMORY: Duration = Duration::from_hours(1);
 /// The most workloads that one pool stores a refusal of, which keeps its annotation below 100 kB.
 const MAX_REFUSALS: usize = 128;
 const MAX_MESSAGE_LENGTH: usize = 400;
@@ -32,6 +34,9 @@ pub struct Lessons {
     pub setup: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub instance_types: BTreeMap<String, TypeLesson>,
+    /// When those are forgotten.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_types_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taints: Option<TaintLesson>,
     /// The refusals, by a hash of the pod's controller and needs.
@@ -49,10 +54,13 @@ pub struct TypeLesson {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TaintLesson {
     pub taints: Vec<Taint>,
-    /// The node that had them.
+    /// The last node that had them.
     pub node: String,
+    /// A second node has had them, so they are not one node's own trouble.
+    pub is_confirmed: bool,
     pub until: Timestamp,
 }
 
@@ -62,6 +70,8 @@ pub struct Refusal {
     /// The namespace and the name of the last pod that was refused.
     pub pod: (String, String),
     pub node: String,
+    /// When that node's machine was created.
+    pub launched: Timestamp,
     pub at: Timestamp,
     /// What kube-scheduler said of the pod.
     pub message: String,
@@ -72,8 +82,10 @@ pub struct Refusal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Cause {
-    /// The node was too small, or had other taints or labels than promised, or never became usable.
+    /// The node was too small, or had other labels than promised.
     Node,
+    /// The node never became usable, or kept a taint. That is over once a later node of the pool is in use.
+    Unusable,
     /// Other pods had come or gone, so that spread or affinity ruled the node out.
     Cluster,
     /// Nothing that we know of, but kube-scheduler may not have tried again since the node became usable.
@@ -106,24 +118,28 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Returns when the node has had its time.
-    pub fn settles_at(&self) -> Option<Timestamp> {
-        self.usable_since.map(|since| after(since, SETTLE_TIME))
+    fn is_settled(&self, now: Timestamp) -> bool {
+        self.usable_since.is_some_and(|since| after(since, SETTLE_TIME) <= now)
+    }
+
+    /// Returns the taints that keep the pod off the node although that has had its time.
+    pub fn lasting_taints(&self, now: Timestamp) -> Vec<Taint> {
+        self.untolerated().filter(|_| self.is_settled(now)).cloned().collect()
     }
 
     /// Returns why the launch was in vain, once that is known.
     pub fn cause(&self, now: Timestamp) -> Option<Cause> {
-        let is_settled = self.settles_at().is_some_and(|settled| settled <= now);
+        let is_settled = self.is_settled(now);
         if self.usable_since.is_some() && self.lacking_resources().next().is_some() {
             return Some(Cause::Node);
         }
         if !is_settled && !self.is_over {
             return None;
         }
-        if (self.usable_since.is_none() && self.is_ready)
-            || self.untolerated().next().is_some()
-            || !self.meets_node_affinity()
-        {
+        if (self.usable_since.is_none() && self.is_ready) || self.untolerated().next().is_some() {
+            return Some(Cause::Unusable);
+        }
+        if !self.meets_node_affinity() {
             return Some(Cause::Node);
         }
         // A scheduler that has said nothing since the node came may be down.
@@ -164,6 +180,17 @@ pub struct Promise<'a> {
     pub relevant_labels: &'a [&'a str],
 }
 
+/// A node that a pool has now.
+pub struct PoolNode<'a> {
+    pub name: &'a str,
+    pub instance_type: &'a str,
+    /// When its machine was created.
+    pub launched: Timestamp,
+    pub labels: &'a Labels,
+    pub taints: &'a [Taint],
+    pub is_in_use: bool,
+}
+
 impl Lessons {
     pub fn is_empty(&self) -> bool {
         self.instance_types.is_empty() && self.taints.is_none() && self.refusals.is_empty()
@@ -172,7 +199,9 @@ impl Lessons {
     /// Whether a machine that was `created` then is already counted against the workload with this `key`. Machines that
     /// were launched side by side count as one, since each was for another pod.
     pub fn has_counted(&self, key: &str, created: Timestamp) -> bool {
-        self.refusals.get(key).is_some_and(|refusal| created.as_second() <= refusal.at.as_second())
+        self.refusals
+            .get(key)
+            .is_some_and(|refusal| created <= refusal.launched || created.as_second() < refusal.at.as_second())
     }
 
     /// Counts one more launch against the workload with this `key`. The `refusal`'s own count is ignored.
@@ -187,13 +216,9 @@ impl Lessons {
         }
     }
 
-    /// Learns in what the `node` of this `trial` differs from the `promise`. Taints and labels may change until it has
-    /// settled.
-    pub fn learn(&mut self, trial: &Trial, node: &str, promise: Promise, now: Timestamp) {
-        let is_settled = trial.settles_at().is_some_and(|settled| settled <= now);
-        if is_settled {
-            self.learn_taints(trial.untolerated().cloned().collect(), node, now);
-        }
+    /// Learns in what the node of this `trial` differs from the `promise`. Labels may come until it has settled.
+    pub fn learn(&mut self, trial: &Trial, promise: Promise, now: Timestamp) {
+        let is_settled = trial.is_settled(now);
         let mut lesson = self.instance_types.remove(promise.instance_type).unwrap_or_default();
         for name in trial.lacking_resources() {
             lesson.room.set(name, trial.room.get(name));
@@ -206,19 +231,54 @@ impl Lessons {
         }
         if lesson != TypeLesson::default() {
             self.instance_types.insert(promise.instance_type.into(), lesson);
+            self.instance_types_until = Some(after(now, TYPE_MEMORY));
         }
     }
 
     /// Learns that a `node` which has settled has these `taints`, although its pool does not declare them.
-    pub fn learn_taints(&mut self, taints: Vec<Taint>, node: &str, now: Timestamp) {
+    pub fn learn_taints(&mut self, mut taints: Vec<Taint>, node: &str, now: Timestamp) {
+        let earlier = self.taints.as_ref().filter(|lesson| now < lesson.until);
+        if let Some(earlier) = earlier {
+            taints.retain(|taint| !earlier.is_confirmed && earlier.node != node && earlier.taints.contains(taint));
+        }
         if !taints.is_empty() {
-            self.taints = Some(TaintLesson { taints, node: node.into(), until: after(now, TAINT_MEMORY) });
+            let is_confirmed = earlier.is_some();
+            self.taints =
+                Some(TaintLesson { taints, node: node.into(), is_confirmed, until: after(now, TAINT_MEMORY) });
         }
     }
 
     /// Returns the taints that the pool's next node is expected to have, beside those that it declares.
     pub fn taints(&self, now: Timestamp) -> &[Taint] {
-        self.taints.as_ref().filter(|lesson| now < lesson.until).map_or(&[], |lesson| &lesson.taints)
+        self.taints
+            .as_ref()
+            .filter(|lesson| lesson.is_confirmed && now < lesson.until)
+            .map_or(&[], |lesson| &lesson.taints)
+    }
+
+    /// Forgets what time has ended, and what the pool's `nodes` disprove.
+    pub fn revise(&mut self, nodes: &[PoolNode], now: Timestamp) {
+        self.taints.take_if(|lesson| {
+            let has_lost_them = |node: &PoolNode| {
+                node.name == lesson.node && !lesson.taints.iter().any(|taint| node.taints.contains(taint))
+            };
+            lesson.until <= now || nodes.iter().any(has_lost_them)
+        });
+        for node in nodes {
+            if let Some(lesson) = self.instance_types.get_mut(node.instance_type) {
+                lesson
+                    .labels
+                    .retain(|key, learned| node.labels.get(key).is_none_or(|real| Some(real) == learned.as_ref()));
+            }
+        }
+        let is_current = self.instance_types_until.is_some_and(|until| now < until);
+        self.instance_types.retain(|_, lesson| is_current && *lesson != TypeLesson::default());
+
+        let taints = self.taints.as_ref().map_or(&[][..], |lesson| &lesson.taints);
+        let in_use =
+            nodes.iter().filter(|node| node.is_in_use && !taints.iter().any(|taint| node.taints.contains(taint)));
+        let newest = in_use.map(|node| node.launched).max();
+        self.refusals.retain(|_, refusal| refusal.cause != Cause::Unusable || newest <= Some(refusal.at));
     }
 
     /// Gives the `pool`'s instance types the labels that their nodes really had. What two types agree on holds for all.
@@ -251,7 +311,7 @@ pub fn is_stopped<'r>(refusals: impl Iterator<Item = &'r Refusal> + Clone, exist
     let is_final = |refusal: &Refusal| match refusal.cause {
         Cause::Unknown => true,
         Cause::Unconfirmed => exists(&refusal.node),
-        Cause::Node | Cause::Cluster => false,
+        Cause::Node | Cause::Unusable | Cause::Cluster => false,
     };
     refusals.clone().any(is_final)
         || refusals.fold(0, |sum: u32, each| sum.saturating_add(each.launches)) >= MAX_LAUNCHES
@@ -287,6 +347,7 @@ mod tests {
         Refusal {
             pod: ("default".into(), "web".into()),
             node: "n".into(),
+            launched: at(100),
             at: at(200),
             message: String::new(),
             launches,
@@ -303,9 +364,9 @@ mod tests {
                 ("unexplained", trial, 160, Some(Cause::Unknown)),
                 ("too small, which is plain at once", Trial { room: &small, ..trial }, 100, Some(Cause::Node)),
                 ("a taint that may go", Trial { taints: &taints, ..trial }, 159, None),
-                ("a taint that stays", Trial { taints: &taints, ..trial }, 160, Some(Cause::Node)),
+                ("a taint that stays", Trial { taints: &taints, ..trial }, 160, Some(Cause::Unusable)),
                 ("a missing label", Trial { labels: &bare, ..trial }, 160, Some(Cause::Node)),
-                ("never usable", Trial { usable_since: None, is_over: true, ..trial }, 120, Some(Cause::Node)),
+                ("never usable", Trial { usable_since: None, is_over: true, ..trial }, 120, Some(Cause::Unusable)),
                 ("a scheduler that is down", Trial { refused_at: Some(at(50)), ..trial }, 900, None),
                 (
                     "last tried while it started",
@@ -337,8 +398,46 @@ mod tests {
     fn machines_that_were_launched_side_by_side_count_as_one() {
         let mut lessons = Lessons::default();
         lessons.count("web".into(), refusal(Cause::Node, 9));
-        assert_eq!([200, 201].map(|created| lessons.has_counted("web", at(created))), [true, false]);
+        assert_eq!([199, 200].map(|created| lessons.has_counted("web", at(created))), [true, false]);
         assert_eq!(lessons.refusals["web"].launches, 1);
+    }
+
+    #[test]
+    fn a_taint_is_expected_once_a_second_node_has_had_it() {
+        let taints = vec![Taint::new("agent", "", "NoSchedule")];
+        let mut lessons = Lessons::default();
+        for (node, expected) in [("one", 0), ("one", 0), ("two", 1)] {
+            lessons.learn_taints(taints.clone(), node, at(100));
+            assert_eq!(lessons.taints(at(100)).len(), expected, "{node}");
+        }
+        assert!(lessons.taints(after(at(100), TAINT_MEMORY)).is_empty());
+    }
+
+    #[test]
+    fn a_lesson_ends_with_time_or_when_a_node_disproves_it() {
+        let (labelled, bare) = (labels(&[("disk", "ssd")]), labels(&[]));
+        let mut learned = Lessons::default();
+        let promise = Promise { instance_type: "c-2", labels: &labelled, relevant_labels: &["disk"] };
+        with_trial(|trial| learned.learn(&Trial { labels: &bare, ..trial }, promise, at(200)));
+        learned.count("web".into(), refusal(Cause::Unusable, 1));
+        for (case, labels, launched, now, expected) in [
+            ("nothing new", &bare, 100, 300, (1, 1)),
+            ("the label has come", &labelled, 100, 300, (0, 1)),
+            ("a later node is in use", &bare, 250, 300, (1, 0)),
+            ("an hour has passed", &bare, 100, 3800, (0, 1)),
+        ] {
+            let node = PoolNode {
+                name: "n",
+                instance_type: "c-2",
+                launched: at(launched),
+                labels,
+                taints: &[],
+                is_in_use: true,
+            };
+            let mut lessons = learned.clone();
+            lessons.revise(&[node], at(now));
+            assert_eq!((lessons.instance_types.len(), lessons.refusals.len()), expected, "{case}");
+        }
     }
 
     #[test]
@@ -348,7 +447,7 @@ mod tests {
         with_trial(|trial| {
             for (instance_type, types_with_label) in [("c-2", 5), ("c-4", 0)] {
                 let promise = Promise { instance_type, labels: &promised, relevant_labels: &["disk"] };
-                lessons.learn(&Trial { labels: &bare, ..trial }, "n", promise, at(160));
+                lessons.learn(&Trial { labels: &bare, ..trial }, promise, at(160));
                 let mut pool = Pool { labels: promised.clone(), ..pool("own") };
                 lessons.correct_labels(&mut pool);
                 assert_eq!(pool.types.iter().filter(|each| each.labels.contains_key("disk")).count(), types_with_label);

@@ -14,6 +14,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::fleet::deployment::Deployment;
+use crate::fleet::machine::Machine;
 use crate::fleet::pool::Provisioner;
 use crate::fleet::{Context, Fleet, ServedApi, Target};
 
@@ -62,6 +63,17 @@ impl Learner {
         (latest.meta().id.uid == self.meta().id.uid).then_some(latest)
     }
 
+    /// Returns the machines that are what the pool would launch now, as far as it knows.
+    pub fn machines(&self, api: &ServedApi) -> Vec<Arc<dyn Machine>> {
+        match self {
+            Self::Provisioner(own) => api.machines_of_provisioner(own.key()),
+            Self::Group(own) => {
+                let all = api.deployments.iter().flat_map(|caches| caches.machines_of(own));
+                all.filter(|machine| !machine.rollout_role().is_outdated).collect()
+            }
+        }
+    }
+
     fn is_served(&self) -> bool {
         match self {
             Self::Provisioner(provisioner) => provisioner.suspension().is_none(),
@@ -69,7 +81,7 @@ impl Learner {
         }
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let kind = if matches!(self, Self::Group(_)) { "MachineDeployment" } else { "Provisioner" };
         format!("{kind} {}", self.meta().name())
     }

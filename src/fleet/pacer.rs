@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::drain::{RoomWait, Wait};
+use engine::drain::{self, RoomWait, Wait};
 use engine::pacing::Verdict;
 use engine::time::after;
 use jiff::Timestamp;
@@ -233,7 +233,8 @@ impl Pacer {
         let latest = |pod: &Pod| target.pods.get(&pod.id.key).filter(|latest| latest.id.uid == pod.id.uid);
         let mut state = self.state.lock();
         state.landings.retain_mut(|landing| {
-            if latest(&landing.pod).is_none() {
+            // A finalizer or a hung kubelet may keep the pod's object for ever.
+            if latest(&landing.pod).is_none_or(|pod| drain::is_abandoned(pod.ends_at, now)) {
                 landing.ended.get_or_insert(now);
             }
             let has_had_its_try = |successor: &Arc<Pod>| !latest(successor).is_some_and(|pod| pod.is_untried());

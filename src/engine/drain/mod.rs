@@ -35,6 +35,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Returns until when a drain may wait for room. The other half of its timeout is for the pods to end gracefully.
+    pub fn waits_for_room_until(self, started: Timestamp) -> Option<Timestamp> {
+        self.timeout.map(|timeout| after(started, timeout / 2))
+    }
+
     pub const NEVER_FORCE: Self = Self { timeout: None, eviction_timeout: None };
 
     pub fn new(timeout: Option<Duration>, retries: Option<u32>) -> Self {

@@ -124,7 +124,7 @@ impl Pacing<'_> {
         }
 
         let is_still = !self.is_landing && !verdicts.values().contains(&Verdict::Evict);
-        for (drain, shortage) in self.drains.iter().zip(shortages).filter(|_| is_still) {
+        for (drain, shortage) in self.drains.iter().zip(shortages).filter(|(drain, _)| is_still || drain.is_overdue) {
             let is_steered_away = |pod: &usize| self.targets.get(pod).is_some_and(|target| self.held.contains(target));
             let (pods, verdict) = match shortage {
                 Some(RoomWait::NoRoom) if drain.rollout.is_some() => (&drain.asked[..], Verdict::EvictWithoutRoom),

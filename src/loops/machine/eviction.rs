@@ -139,7 +139,17 @@ fn clear_evictions(pass: &Pass, options: &DrainOptions, wanted: Vec<Arc<Pod>>) -
     let Some((target, node)) = pass.target_and_node() else { return Answer::default() };
     // The pods of a Node that is down are of no use there.
     let is_paced = options.kind != DrainKind::Immediate && node.is("Ready");
-    let (pods, others) = wanted.into_iter().partition(|pod| is_paced && would_return(pod));
+    let (mut pods, mut others): (Vec<_>, Vec<_>) = wanted.into_iter().partition(|pod| is_paced && would_return(pod));
+    let mut without_room = Vec::new();
+    let may_be_forced = !pods.is_empty() && !pass.context.settings.defaults.never_force_drain;
+    match options.policy.waits_for_room_until(options.started).filter(|_| may_be_forced) {
+        Some(end) if pass.now < end => pass.trigger_at(end),
+        Some(_) => {
+            without_room = pods.iter().map(|pod| pod.id.key.clone()).collect();
+            others.append(&mut pods);
+        }
+        None => {}
+    }
     let request = Request {
         machine: (pass.api.api, pass.machine.key().clone()),
         is_rollout: options.kind == DrainKind::Rollout,
@@ -147,7 +157,8 @@ fn clear_evictions(pass: &Pass, options: &DrainOptions, wanted: Vec<Arc<Pod>>) -
         pods,
     };
     let mut answer = target.pacer.ask(&node.id.key.name, request, pass.now);
-    answer.evict.extend::<Vec<_>>(others);
+    answer.evict.extend(others);
+    answer.without_room.extend(without_room);
     answer
 }
 
@@ -266,7 +277,7 @@ async fn evict(pass: &Pass<'_>, target: &Target, pod: &Pod, without_room: &[Key]
         target.pacer.cancel(pod);
     } else if without_room.contains(&pod.id.key) {
         let message = format!(
-            "Evicted pod {}, which has to wait for a node: none has room for it, and the rollout can bring no more first",
+            "Evicted pod {}, which has to wait for a node: none has room for it, and the rollout cannot wait for more",
             pod.id.key
         );
         pass.warn("EvictedWithoutRoom", &message);

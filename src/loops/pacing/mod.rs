@@ -11,7 +11,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use engine::autoscale::pods::Owner;
+use engine::drain;
 use engine::keep::Controller;
+use engine::time::after;
 use jiff::Timestamp;
 use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use parking_lot::Mutex;
@@ -25,7 +27,7 @@ use crate::fleet::{Fleet, Target};
 
 /// While no successor is landing, a change of a pod seldom makes room, and such changes come in crowds.
 const LATER: Duration = Duration::from_secs(1);
-/// While a drain waits, the loop looks this often for what no watch tells it, such as volumes.
+/// While a drain waits or a successor is expected, the loop looks this often for what no watch tells it, such as volumes.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct PacingLoop {
@@ -60,6 +62,7 @@ impl PacingLoop {
         if let Some(inputs) = &inputs {
             expect_slow_successors(&target, &drains, now);
             moments.extend(target.pacer.expire(&target, inputs, now));
+            moments.push(after(now, POLL_INTERVAL));
         }
 
         let mut held = Vec::new();
@@ -76,7 +79,6 @@ impl PacingLoop {
         if let Some(inputs) = inputs.filter(|_| !drains.is_empty()) {
             let fleet = self.fleet.clone();
             spawn_blocking(move || round::answer(&fleet, &target, &inputs, &drains, &held, now)).await?;
-            moments.push(engine::time::after(now, POLL_INTERVAL));
         }
         Ok(Requeue::earliest(moments))
     }
@@ -124,7 +126,8 @@ impl PacingLoop {
 /// A StatefulSet makes a successor only once the evicted pod has ended, which may outlast the manager that evicted it.
 fn expect_slow_successors(target: &Target, drains: &[Drain], now: Timestamp) {
     for pod in drains.iter().flat_map(|drain| target.pods_on(&drain.node)) {
-        if pod.ends_at.is_some() && pod.mobility.owner == Owner::Usual && pod.controller_kind != Controller::Job {
+        let is_ending = pod.ends_at.is_some() && !drain::is_abandoned(pod.ends_at, now);
+        if is_ending && pod.mobility.owner == Owner::Usual && pod.controller_kind != Controller::Job {
             target.pacer.expect(&pod, now);
         }
     }

@@ -21,6 +21,9 @@ use crate::fleet::{Fleet, Target};
 /// How long kube-scheduler is given to see a change of taints.
 const SCHEDULER_LAG: Duration = Duration::from_millis(200);
 
+/// The taints outlast a move by at most this long after its last eviction.
+const MAX_TAIL: Duration = Duration::from_secs(60);
+
 /// A Node that pods are planned for. Those that cannot be closed come first, or they would take the others' pods.
 type Destination = (Closable, Arc<str>);
 type Closable = bool;
@@ -55,7 +58,7 @@ impl Turns {
         let steering = target.pacer.steering();
         let landings = target.pacer.landings();
         // A move may end before its last successors have landed.
-        if landings.iter().all(|landing| landing.target.is_none()) {
+        if landings.iter().all(|landing| landing.target.is_none() || after(landing.since, MAX_TAIL) <= now) {
             self.held.clear();
         }
         self.held.extend(steering.held.iter().cloned());

@@ -258,7 +258,7 @@ impl GroupScaleUp {
                 .join(", ");
             unplaced.extend(pods.pods.iter().map(|&pod| (snapshot.pods[pod].clone(), why.clone())));
         }
-        pending::add_last_refusals(&self.fleet, &self.autoscaler.scheduling, &mut unplaced);
+        pending::add_lessons(&self.fleet, &self.autoscaler.scheduling, &mut unplaced);
         unplaced.extend(snapshot.unserved.iter().cloned().chain(pending::disagreements(snapshot, &outcome.plan, now)));
         if !outcome.plan.unschedulable.is_empty() && outcome.skip_reasons.contains(&Some(SkipReason::TotalNodes)) {
             let message = format!("Max total nodes in cluster reached: {}", self.autoscaler.settings.max_totals.nodes);

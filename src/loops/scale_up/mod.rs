@@ -35,7 +35,7 @@ const LATER: Duration = Duration::from_secs(1);
 /// back.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-/// While a pool has lessons that time may end, they are looked at this often.
+/// While a pool has lessons, they are looked at this often.
 const LESSON_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The pending pods that Provisioners may launch machines for.

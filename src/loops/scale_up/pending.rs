@@ -8,14 +8,16 @@ use engine::batch::{Batch, Limits};
 use engine::lessons::SETTLE_TIME;
 use engine::schedule::{Destination, Plan, Readiness};
 use engine::time::{after, between};
+use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::names::LESSONS;
 use machinist::cluster::Cached;
 use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{Pod, Verdict};
 use parking_lot::Mutex;
 
 use crate::fleet::snapshot::{Scheduling, Snapshot};
-use crate::fleet::{Fleet, Refusals};
+use crate::fleet::{Fleet, Learner, Refusals};
 
 /// A new pod that kube-scheduler has not tried yet is a sign that a burst goes on, but only for this long.
 const MAX_UNTRIED_AGE: Duration = Duration::from_secs(3);
@@ -47,10 +49,19 @@ impl Batcher {
     }
 }
 
-/// Adds to the message of each pod how its last machine has fared, since that may be why no pool suits it any more.
-pub fn add_last_refusals(fleet: &Fleet, scheduling: &Scheduling, unplaced: &mut [(Arc<Pod>, String)]) {
+/// Adds to the message of each pod what pools have learned, since that may be why none suits it any more.
+pub fn add_lessons(fleet: &Fleet, scheduling: &Scheduling, unplaced: &mut [(Arc<Pod>, String)]) {
     let refusals = Refusals::of(fleet);
+    let is_corrected = |pool: &Learner| {
+        let lessons = pool.lessons(&fleet.context);
+        !lessons.instance_types.is_empty() || lessons.taints.is_some_and(|lesson| lesson.is_confirmed)
+    };
+    let corrected = Learner::with_lessons(fleet).into_iter().map(|(_, pool)| pool).filter(is_corrected);
+    let corrected = corrected.map(|pool| pool.describe()).sorted().join(", ");
     for (pod, message) in unplaced {
+        if !corrected.is_empty() {
+            *message = format!("{message}. The annotation {LESSONS} has what its nodes have taught {corrected}");
+        }
         if let Some(last) = scheduling.inputs.pending_needs(pod).ok().and_then(|needs| refusals.last(pod, &needs)) {
             *message = format!("{message}. Before that, {last}");
         }

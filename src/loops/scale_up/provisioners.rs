@@ -61,7 +61,7 @@ impl ProvisionerPlan {
             let why = provisioners.obstacles(pods).chain(not_ready.clone()).join("; ");
             unplaced.extend(pods.pods.iter().map(|&pod| (self.snapshot.pods[pod].clone(), why.clone())));
         }
-        pending::add_last_refusals(fleet, scheduling, &mut unplaced);
+        pending::add_lessons(fleet, scheduling, &mut unplaced);
         unplaced.extend(pending::disagreements(&self.snapshot, &self.plan, now));
         unplaced.extend(self.snapshot.unserved);
         unplaced.into_iter().map(|(pod, why)| (pod, format!("No machine is launched for this pod: {why}"))).collect()

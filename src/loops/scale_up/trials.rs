@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::autoscale::group::MAX_CLOCK_SKEW;
-use engine::lessons::{Cause, Lessons, Promise, Refusal, SETTLE_TIME, Trial};
+use engine::lessons::{Cause, Lessons, PoolNode, Promise, Refusal, SETTLE_TIME, Trial};
 use engine::schedule::selection::HOSTNAME;
 use engine::schedule::{Destination, Needs, Plan, Readiness, Resources};
 use engine::time::after;
@@ -248,9 +248,12 @@ impl<'a> Judge<'a> {
                 is_admitted: place == Some(Readiness::Up),
             };
             // If other pods have taken the node, or the pod is still expected somewhere, only the node can be at fault.
-            let is_conclusive =
-                |cause: &Cause| *cause == Cause::Node || !(is_used || is_over || place == Some(Readiness::Starting));
+            let is_conclusive = |cause: &Cause| {
+                matches!(cause, Cause::Node | Cause::Unusable)
+                    || !(is_used || is_over || place == Some(Readiness::Starting))
+            };
             let Some(cause) = trial.cause(self.now).filter(is_conclusive) else { continue };
+            lessons.learn_taints(trial.lasting_taints(self.now), node.name(), self.now);
             let key = refusal_key(&pod, &needs);
             if lessons.has_counted(&key, launched.machine.created) {
                 continue;
@@ -262,11 +265,22 @@ impl<'a> Judge<'a> {
                 labels: &launched.promised_labels,
                 relevant_labels: &all_needs.flat_map(selected_labels).unique().collect_vec(),
             };
-            lessons.learn(&trial, node.name(), promise, self.now);
+            lessons.learn(&trial, promise, self.now);
             let Key { namespace, name } = &pod.id.key;
             let pod = (namespace.to_string(), name.to_string());
             let message = pending.message.to_string();
-            lessons.count(key, Refusal { pod, node: node.name().into(), at: self.now, message, launches: 0, cause });
+            lessons.count(
+                key,
+                Refusal {
+                    pod,
+                    node: node.name().into(),
+                    launched: launched.machine.created,
+                    at: self.now,
+                    message,
+                    launches: 0,
+                    cause,
+                },
+            );
         }
     }
 }
@@ -277,7 +291,7 @@ fn selected_labels(needs: &Needs) -> impl Iterator<Item = &str> {
     requirements.map(|requirement| requirement.key.as_str()).filter(|key| *key != HOSTNAME)
 }
 
-/// Removes from every pool the lessons that no longer hold. Returns whether any are left that time may end.
+/// Removes from every pool the lessons that no longer hold. Returns whether any are left.
 pub async fn forget(fleet: &Fleet, scheduling: &Scheduling, now: Timestamp) -> Result<bool, Error> {
     let Scheduling { target, inputs, .. } = scheduling;
     let mut some_are_left = false;
@@ -291,11 +305,18 @@ pub async fn forget(fleet: &Fleet, scheduling: &Scheduling, now: Timestamp) -> R
             let has_landed = target.pods.get(&Key::new(namespace, name)).is_some_and(|pod| pod.node.is_some());
             !has_landed && (keys.contains(key) || now < after(*at, REFUSAL_MEMORY))
         });
-        lessons.taints.take_if(|lesson| {
-            let has_lost_them = |node: Arc<Node>| !lesson.taints.iter().any(|taint| node.has_taint(&taint.key));
-            lesson.until <= now || target.nodes.get(&Key::global(&lesson.node)).is_some_and(has_lost_them)
+        let machines = pool.machines(&api);
+        let nodes = machines.iter().filter_map(|machine| Some((machine, machine.node()?))).collect_vec();
+        let nodes = nodes.iter().map(|(machine, node)| PoolNode {
+            name: node.name(),
+            instance_type: machine.state().launch.as_ref().map_or("", |launch| &launch.instance_type),
+            launched: machine.created,
+            labels: &node.settings.labels,
+            taints: &node.settings.taints,
+            is_in_use: !target.workload_of(node).is_empty(),
         });
-        some_are_left |= !lessons.refusals.is_empty() || lessons.taints.is_some();
+        lessons.revise(&nodes.collect_vec(), now);
+        some_are_left |= !lessons.is_empty();
         pool.store(&api, lessons).await?;
     }
     Ok(some_are_left)

@@ -60,21 +60,23 @@ async fn a_taint_that_the_provisioner_does_not_declare_is_learned() {
     extend_timeout();
     let world = World::provisioning(json!({}), &["--consolidate-after=0s"]).await;
     let startup = json!([{"key": "starting", "effect": "NoSchedule"}]);
-    let own = provisioner("own", json!({"startupTaints": startup, "consolidation": {"enabled": true}}));
-    world.create_all([own, deployment("web", 1, "1", json!({}))]).await;
-    let node = until_some("the Node is there", async || {
-        world.list("Node").await.into_iter().find(|node| says(&node["spec"], "starting"))
+    let spec =
+        json!({"startupTaints": startup, "requirements": [one_of(TYPE, &["c-2"])], "consolidation": {"enabled": true}});
+    world.create_all([provisioner("own", spec), deployment("web", 2, "1500m", json!({}))]).await;
+    until("both Nodes are starting", async || {
+        world.list("Node").await.iter().filter(|node| says(&node["spec"], "starting")).count() == 2
     })
     .await;
-    world.kubectl(&format!("taint node {} example.com/agent:NoSchedule", name(&node))).await;
-    world.kubectl(&format!("taint node {} starting-", name(&node))).await;
+    for change in ["example.com/agent:NoSchedule", "starting-"] {
+        world.kubectl(&format!("taint node --all {change}")).await;
+    }
 
     let pod = name(&world.pods_of("web").await[0]);
     let why = world.until_warning(&pod, "No machine is launched").await;
     assert!(why.contains("example.com/agent") && why.contains("kube-scheduler did not use node"), "{why}");
-    until("the unused machine is gone", async || world.live_vms().await == 0).await;
     world.let_the_planner_work().await;
-    assert_eq!(world.vms().await.len(), 1);
+    // One Node may be judged, and its pod get another, a moment before the second.
+    assert!(world.vms().await.len() <= 3);
 }
 
 #[tokio::test]

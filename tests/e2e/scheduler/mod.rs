@@ -10,8 +10,8 @@ use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use crate::harness::World;
-use crate::harness::objects::Merge;
-use crate::harness::provisioner::{label, workload};
+use crate::harness::objects::{Merge, name};
+use crate::harness::provisioner::{ZONE, label, one_of, workload};
 
 const HOST: &str = "kubernetes.io/hostname";
 
@@ -50,6 +50,24 @@ impl World {
         world.start_manager(flags).await;
         world.sandbox.start_controllers().await.unwrap();
         world
+    }
+
+    /// Plays a CSI provisioner, which makes a volume in the zone of the node that kube-scheduler has chosen.
+    async fn provision_volumes(&self) {
+        for claim in self.list("PersistentVolumeClaim").await {
+            let chosen = claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str();
+            let Some(node) = chosen.filter(|_| claim["spec"]["volumeName"].is_null()) else { continue };
+            let here = one_of(ZONE, &[label(&self.get("Node", node).await, ZONE)]);
+            let spec = json!({
+                "storageClassName": claim["spec"]["storageClassName"],
+                "accessModes": claim["spec"]["accessModes"],
+                "capacity": claim["spec"]["resources"]["requests"],
+                "claimRef": {"namespace": "default", "name": name(&claim), "uid": claim["metadata"]["uid"]},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+            });
+            let [volume, _] = bound_volume(&name(&claim), "", json!({"spec": spec}));
+            self.apply(&volume).await;
+        }
     }
 
     async fn pods_of(&self, app: &str) -> Vec<Value> {

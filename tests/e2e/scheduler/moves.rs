@@ -141,23 +141,9 @@ async fn only_a_volume_that_outlives_its_pod_keeps_it_in_its_zone() {
     world.create_all(bound_volume("data", "ReadWriteOnce", json!({"metadata": {"labels": {ZONE: "zone-b"}}}))).await;
     let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "disk", "resources": {"requests": {"storage": "1Gi"}}});
     let scratch = json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]});
-    // The test plays the CSI provisioner, which makes a volume in the zone that kube-scheduler has chosen.
     let until_it_runs_in = async |zone: &str| {
         until("the pod with the scratch volume runs", async || {
-            for claim in world.list("PersistentVolumeClaim").await {
-                let Some(node) = claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str() else {
-                    continue;
-                };
-                let here = one_of(ZONE, &[label(&world.get("Node", node).await, ZONE)]);
-                let spec = json!({
-                    "storageClassName": "disk",
-                    "claimRef": {"namespace": "default", "name": name(&claim), "uid": claim["metadata"]["uid"]},
-                    "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
-                });
-                if world.get("PersistentVolume", &name(&claim)).await.is_null() {
-                    world.create(bound_volume(&name(&claim), "ReadWriteOnce", json!({"spec": spec}))[0].clone()).await;
-                }
-            }
+            world.provision_volumes().await;
             let running = world.pods_of("job").await.into_iter().find(|pod| pod["status"]["phase"] == "Running");
             let Some(pod) = running else { return false };
             label(&world.get("Node", pod["spec"]["nodeName"].as_str().unwrap()).await, ZONE) == zone

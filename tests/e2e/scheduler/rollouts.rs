@@ -61,6 +61,23 @@ async fn a_node_whose_pod_fits_no_new_one_goes_last_and_plan_says_so() {
 }
 
 #[tokio::test]
+async fn a_pod_that_waits_for_room_is_evicted_before_the_drains_timeout_forces_it() {
+    let world = World::full().await;
+    pool_of(&world, "c-4", 1, [1, 1]).await;
+    world.patch("MachineClass", "b", json!({"providerSpec": {"bootTime": "10m"}})).await;
+    world.edit_pool(json!({"template": {"spec": {"drainTimeout": "20s"}}})).await;
+    let old = world.names("Machine").await.remove(0);
+    world.until_object("Machine", &old, |machine| machine["spec"]["drainTimeout"] == "20s").await;
+    world.create(deployment("web", 1, "3", json!({}))).await;
+    world.until_all_run("web", 1).await;
+
+    world.roll_to("b").await;
+    world.until_condition("Machine", &old, "DrainBlocked", "WaitingForRoom").await;
+    world.until_gone("Machine", &old).await;
+    assert_eq!((world.evicted().len(), world.events_with_reason("DrainForced").await.len()), (1, 0));
+}
+
+#[tokio::test]
 async fn a_users_own_scale_down_waits_for_no_room() {
     let world = World::full().await;
     pool_of(&world, "c-4", 2, [1, 0]).await;

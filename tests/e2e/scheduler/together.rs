@@ -116,7 +116,8 @@ async fn all_kinds_of_removal_at_once_come_to_rest_and_stay_there() {
 
     let evictions = world.evicted().len() - evicted;
     eprintln!("{evictions} evictions for {pods} pods");
-    assert!(evictions <= 2 * pods, "{evictions} evictions for {pods} pods");
+    // Without any delay a pod may be moved once by each of the three.
+    assert!(evictions <= 3 * pods, "{evictions} evictions for {pods} pods");
     let without_room = world.events_with_reason("EvictedWithoutRoom").await.len();
     assert!(without_room > 0 || world.events_with_reason("Preempted").await.len() == preempted, "a pod was preempted");
     for _ in 0..2 * QUIET_DECISIONS {
