@@ -62,7 +62,7 @@ async fn print_delay() -> Result<()> {
 }
 
 async fn print_bursts() -> Result<()> {
-    println!("\n| case | reserving | scheduler | planned | resulting | to reference | machines launched later |");
+    println!("\n| case | reserving | scheduler | planned | resulting | to reference | machines launched again |");
     println!("| --- | --- | --- |{}", " --: |".repeat(4));
     for (case, reserve, stalls) in [
         ("small", true, false),
@@ -203,6 +203,18 @@ impl Bench {
         Ok(pods)
     }
 
+    /// Returns the machines that were launched for a pod which an earlier machine had been launched for.
+    async fn repeated_launches(&self) -> Result<HashSet<String>> {
+        let columns = r"{.metadata.name} {.metadata.annotations.machinist/planned-pods}{'\n'}";
+        let output = format!("--output=jsonpath={{range .items[*]}}{columns}{{end}}");
+        let by_age = ["get", "machines.karpenter.sh", "--sort-by=.metadata.creationTimestamp", &output];
+        let listed = self.sandbox.kubectl(&by_age, "").await?;
+        let mut seen = HashSet::new();
+        let machines = listed.lines().filter_map(|line| line.split_once(' '));
+        let repeated = machines.filter(|(_, pods)| pods.split(',').filter(|pod| !seen.insert(*pod)).count() > 0);
+        Ok(repeated.map(|(name, _)| name.to_owned()).collect())
+    }
+
     async fn uids(&self) -> Result<HashSet<Option<String>>> {
         Ok(self.pods.list_metadata(&ListParams::default()).await?.into_iter().map(|pod| pod.metadata.uid).collect())
     }
@@ -244,17 +256,13 @@ impl Bench {
             .buffer_unordered(4)
             .try_collect::<Vec<_>>()
             .await?;
-        // The machines that have been launched when the first pod is bound count as the plan.
-        let mut planned = None;
+        let mut is_due_to_stall = stalls;
         loop {
             let unbound = self.pods.list_metadata(&ListParams::default().fields("spec.nodeName=")).await?.items.len();
-            if unbound < pods.len() && planned.is_none() {
-                planned = Some(self.vms().await?);
-                if stalls {
-                    self.sandbox.signal("kube-scheduler", Signal::STOP)?;
-                    tokio::time::sleep(Duration::from_secs(30)).await;
-                    self.sandbox.signal("kube-scheduler", Signal::CONT)?;
-                }
+            if unbound < pods.len() && std::mem::take(&mut is_due_to_stall) {
+                self.sandbox.signal("kube-scheduler", Signal::STOP)?;
+                tokio::time::sleep(Duration::from_secs(30)).await;
+                self.sandbox.signal("kube-scheduler", Signal::CONT)?;
             }
             if unbound == 0 {
                 break;
@@ -262,8 +270,9 @@ impl Bench {
             ensure!(started.elapsed() < Duration::from_secs(300), "{unbound} pods are still pending");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        let planned = planned.unwrap_or_default();
         let all = self.vms().await?;
+        let repeated = self.repeated_launches().await?;
+        let planned: Vec<Entry> = all.iter().filter(|vm| !repeated.contains(&vm.name)).cloned().collect();
         let above = 100.0 * (price(&all) / case["bestKnown"].as_f64().context("no bestKnown")? - 1.0);
         Ok(format!("{:.3} | {:.3} | {above:+.1}% | {}", price(&planned), price(&all), all.len() - planned.len()))
     }
