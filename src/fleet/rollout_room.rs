@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use engine::autoscale::template::NodeTemplate;
 use engine::rollout::room::Replacement;
-use engine::schedule::Resources;
+use engine::schedule::selection::{PREFER_NO_SCHEDULE, holds};
+use engine::schedule::{Needs, Resources};
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::labels::ZONE;
 use machinist::api::names::PER_NODE_LABELS;
 use machinist::cluster::kinds::{Node, Pod};
 
@@ -50,6 +52,19 @@ impl RolloutRoom {
     fn pods(&self, indexes: Vec<usize>) -> Vec<&Arc<Pod>> {
         indexes.into_iter().map(|pod| &self.snapshot.pods[pod]).collect()
     }
+}
+
+/// Whether the `next` Node could take all pods of the `old` one. That is the usual case, and spares a simulation.
+pub fn can_stand_in(target: &Target, next: &NodeTemplate, old: &Node) -> bool {
+    let has_room = target.requests_on(old, |_| true).iter().all(|(name, amount)| amount <= next.allocatable.get(name));
+    let in_zone = old.label(ZONE) == next.labels.get(ZONE).map(String::as_str);
+    let suits = |pod: &Arc<Pod>| {
+        let Needs { selector, terms, .. } = &*pod.needs;
+        holds(selector, &next.labels)
+            && (terms.is_empty() || terms.iter().any(|term| holds(term, &next.labels)))
+            && next.taints.iter().all(|taint| taint.effect == PREFER_NO_SCHEDULE || pod.tolerates(taint))
+    };
+    has_room && in_zone && target.workload_of(old).iter().all(suits)
 }
 
 /// Returns what the deployment's next Node will be like, if that is known. A `new` Node shows it best.

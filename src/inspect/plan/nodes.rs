@@ -36,8 +36,13 @@ pub fn pods_without_room(inspector: &Inspector, view: &DeploymentView) -> Option
     }
     let sample = inspector.fleet.api(view.subject.api?)?.machines.get(&going[0].subject.key)?;
     let next = rollout_room::next_node(&inspector.fleet.context, &*view.deployment, None, &*sample, Timestamp::now())?;
+    let has_surge = forecast.peak as usize > view.machines().count();
+    if has_surge && made as usize >= old.len() && old.iter().all(|node| rollout_room::can_stand_in(target, &next, node))
+    {
+        return None;
+    }
     let room = RolloutRoom::observe(target, inputs, &old, &next);
-    let waiting = room.waiting_pods(made, forecast.peak as usize > view.machines().count());
+    let waiting = room.waiting_pods(made, has_surge);
     let mut names = waiting.iter().map(|pod| pod.id.key.to_string()).sorted().take(MAX_NAMED_PODS).join(", ");
     if waiting.len() > MAX_NAMED_PODS {
         names = format!("{names} and {} more", waiting.len() - MAX_NAMED_PODS);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::RolloutLoop;
 use crate::fleet::deployment::{Deployment, SetSnapshot};
-use crate::fleet::rollout_room::{RolloutRoom, next_node};
+use crate::fleet::rollout_room::{RolloutRoom, can_stand_in, next_node};
 use crate::fleet::snapshot::spawn_blocking;
 
 /// Finding them takes a look at every pod, so the answer serves for this long.
@@ -78,6 +78,9 @@ async fn find(
     let Some(next) = next_node(&rollouts.api.context, deployment, new.as_deref(), &**sample, now) else {
         return Ok(HashSet::new());
     };
+    if old.iter().all(|node| can_stand_in(target, &next, node)) {
+        return Ok(HashSet::new());
+    }
     let room = RolloutRoom::observe(target, target.inputs().await?, &old, &next);
     spawn_blocking(move || {
         room.misfits().into_iter().filter_map(|pod| Some(Arc::from(&**pod.node.as_ref()?))).collect()
