@@ -162,7 +162,7 @@ struct Provisioning {
     #[arg(long, switch = true)]
     reserve_nodes: bool,
 
-    /// How long a Node stays reserved after kube-scheduler has refused its pods; the default is that one's longest backoff
+    /// How long a Node stays reserved after kube-scheduler has refused its pods; the default is its longest backoff
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     reserve_for: GoDuration,
 

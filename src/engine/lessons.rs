@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::lifecycle::node::Taint;
-use crate::schedule::selection::{Labels, PREFER_NO_SCHEDULE, Term, holds};
+use crate::schedule::selection::{Labels, PREFER_NO_SCHEDULE};
 use crate::schedule::{Needs, Pool, Resources};
 use crate::time::after;
 
@@ -139,7 +139,7 @@ impl Trial<'_> {
         if (self.usable_since.is_none() && self.is_ready) || self.untolerated().next().is_some() {
             return Some(Cause::Unusable);
         }
-        if !self.meets_node_affinity() {
+        if !self.pod.selects(self.labels) {
             return Some(Cause::Node);
         }
         // A scheduler that has said nothing since the node came may be down.
@@ -161,13 +161,7 @@ impl Trial<'_> {
     }
 
     fn untolerated(&self) -> impl Iterator<Item = &Taint> {
-        let is_tolerated = |taint| self.pod.tolerations.iter().any(|toleration| toleration.tolerates(taint));
-        self.taints.iter().filter(move |taint| taint.effect != PREFER_NO_SCHEDULE && !is_tolerated(taint))
-    }
-
-    fn meets_node_affinity(&self) -> bool {
-        let meets_one = |terms: &[Term]| terms.is_empty() || terms.iter().any(|term| holds(term, self.labels));
-        holds(&self.pod.selector, self.labels) && meets_one(&self.pod.terms)
+        self.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE && !self.pod.tolerates(taint))
     }
 }
 

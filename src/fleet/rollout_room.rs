@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use engine::autoscale::template::NodeTemplate;
 use engine::rollout::room::Replacement;
-use engine::schedule::selection::{PREFER_NO_SCHEDULE, holds};
-use engine::schedule::{Needs, Resources};
+use engine::schedule::Resources;
+use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::ZONE;
@@ -59,9 +59,7 @@ pub fn can_stand_in(target: &Target, next: &NodeTemplate, old: &Node) -> bool {
     let has_room = target.requests_on(old, |_| true).iter().all(|(name, amount)| amount <= next.allocatable.get(name));
     let in_zone = old.label(ZONE) == next.labels.get(ZONE).map(String::as_str);
     let suits = |pod: &Arc<Pod>| {
-        let Needs { selector, terms, .. } = &*pod.needs;
-        holds(selector, &next.labels)
-            && (terms.is_empty() || terms.iter().any(|term| holds(term, &next.labels)))
+        pod.needs.selects(&next.labels)
             && next.taints.iter().all(|taint| taint.effect == PREFER_NO_SCHEDULE || pod.tolerates(taint))
     };
     has_room && in_zone && target.workload_of(old).iter().all(suits)

@@ -137,7 +137,7 @@ impl Pod {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.needs.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.needs.tolerates(taint)
     }
 
     pub async fn evict(&self, cluster: &Cluster) -> Result<(), Error> {

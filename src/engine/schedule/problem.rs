@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::resources::Resources;
-use super::selection::{Labels, PodSelector, Term, Toleration};
+use super::selection::{Labels, PodSelector, Term, Toleration, holds};
 use crate::lifecycle::node::Taint;
 
 /// An interned value. Equal values share one allocation, and are compared and hashed by address.
@@ -28,6 +28,17 @@ pub struct Needs {
     pub affinity: Affinity,
     pub anti_affinity: Affinity,
     pub ports: Vec<HostPort>,
+}
+
+impl Needs {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Whether a node with these `labels` meets the node selector and the required node affinity.
+    pub fn selects(&self, labels: &Labels) -> bool {
+        holds(&self.selector, labels) && (self.terms.is_empty() || self.terms.iter().any(|term| holds(term, labels)))
+    }
 }
 
 /// Lets [`Shared::from_ref`] clone only the values that are not interned yet. A clone has no spare capacity.

@@ -73,7 +73,7 @@ fn observe(pass: &Pass, target: &Target, node: &Node, reservation: &Taint) -> Op
     let keeps_daemon_away = || {
         let daemon_sets = target.started_inputs().map(|inputs| inputs.daemon_sets.all()).unwrap_or_default();
         let mut templates = daemon_sets.iter().filter_map(|set| set.needs.as_ref());
-        templates.any(|needs| !needs.tolerations.iter().any(|toleration| toleration.tolerates(reservation)))
+        templates.any(|needs| !needs.tolerates(reservation))
     };
     let may_await_daemon = !by_agents.is_empty() && keeps_daemon_away();
     let is_ready = node.is("Ready") && by_control_plane.is_empty() && (by_agents.is_empty() || may_await_daemon);

@@ -33,7 +33,7 @@ pub struct Turns {
     held: HashSet<Arc<str>>,
     open: BTreeSet<Destination>,
     last_write: Option<Timestamp>,
-    /// The Nodes whose taints the API server would not change. Steering is not worth asking again.
+    /// The Nodes whose taints the API server refused to change. They are not tried again during this move.
     refused: HashSet<Arc<str>>,
 }
 

@@ -60,7 +60,8 @@ pub fn add_lessons(fleet: &Fleet, scheduling: &Scheduling, unplaced: &mut [(Arc<
     let corrected = corrected.map(|pool| pool.describe()).sorted().join(", ");
     for (pod, message) in unplaced {
         if !corrected.is_empty() {
-            *message = format!("{message}. The annotation {LESSONS} has what its nodes have taught {corrected}");
+            *message =
+                format!("{message}. Earlier nodes of {corrected} were not as promised: see the annotation {LESSONS}");
         }
         if let Some(last) = scheduling.inputs.pending_needs(pod).ok().and_then(|needs| refusals.last(pod, &needs)) {
             *message = format!("{message}. Before that, {last}");

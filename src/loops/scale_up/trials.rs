@@ -23,7 +23,7 @@ use crate::fleet::pool::{GroupTemplate, NodeGroup, ReadyProvisioner};
 use crate::fleet::snapshot::{Scheduling, Snapshot, awaited_pods, is_passing};
 use crate::fleet::{Fleet, Learner, ServedApi, Target, refusal_key};
 
-/// A refusal is kept for at least this long after its pod has gone, since the pod's controller may make another.
+/// A refusal is kept for at least this long even if its pod has gone, since the pod's controller may make another.
 const REFUSAL_MEMORY: Duration = Duration::from_mins(10);
 
 /// A machine that has a Node, and some of whose pods are still waiting.

@@ -1,6 +1,7 @@
 //! The Cluster Autoscaler's policy: a node group's node goes once it has been unneeded for long enough.
 //!
-//! Its pods are evicted first, and it is opened again if they turn out to have no room. The commit is the one write that lowers the group's count and names the machine.
+//! The node's pods are evicted first, and the node stays if one of them has no room. The commit is the one write that
+//! lowers the group's count and names the machine.
 
 mod findings;
 mod taints;

@@ -17,8 +17,8 @@ use crate::fleet::pool::{Provisioner, Provisioners, drift};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Context, FleetMachine};
 
-/// A consolidation plans on a node that is not due yet for this long, beyond two waits of `--consolidate-after`. A node
-/// whose pods never rest would otherwise hold up the others.
+/// Consolidation counts on a node becoming due for twice `--consolidate-after` plus this long. Without a limit, a node
+/// whose pods keep changing would hold up the others.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A machine that is simply in service, and so might be removed.
@@ -87,8 +87,7 @@ impl Candidate {
         let is_foreseen = budget.as_ref().is_some_and(|budget| budget.allows(1, 0, now) > 0)
             && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0;
         let is_soon = |reason: DisruptionReason| {
-            let lasting =
-                blockers.iter().find(|blocker| !matches!(blocker, Blocker::Budget { .. }) || !blocker.ends_by_itself());
+            let lasting = blockers.iter().find(|blocker| !matches!(blocker, Blocker::Budget { .. }));
             is_foreseen && cooldown.is_none() && obstacle(&disruption.scheduling, lasting, &node, reason).is_none()
         };
         let mut prospect = reason.and_then(|reason| match stays {

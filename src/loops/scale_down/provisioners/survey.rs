@@ -195,9 +195,9 @@ impl Survey {
                 matches!(why.reason, Reason::Budget | Reason::Needed | Reason::NoPlace | Reason::RunningJob)
             });
         let next_minute = after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()));
-        let stranded_since = disruption.memory.lock().commands.values().filter_map(|own| own.stranded_since).min();
+        let is_any_stranded = disruption.memory.lock().commands.values().any(|own| own.stranded_since.is_some());
         let moments =
-            [must_poll.then_some(next_minute), stranded_since.map(|_| after(now, commands::MAX_STRANDED_TIME))];
+            [must_poll.then_some(next_minute), is_any_stranded.then(|| after(now, commands::MAX_STRANDED_TIME))];
         Ok(self.candidates.iter().map(|candidate| candidate.requeue_at).chain(moments).flatten().min())
     }
 
