@@ -1,7 +1,6 @@
 //! Reading what the pools have learned from kube-scheduler's refusals. `engine::lessons` says what that is.
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use engine::lessons::{self, Lessons, Refusal};
@@ -10,7 +9,7 @@ use itertools::Itertools;
 use machinist::api::names;
 use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Error, Key, Meta};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::fleet::deployment::Deployment;
@@ -25,13 +24,13 @@ pub enum Learner {
     Group(Arc<dyn Deployment>),
 }
 
-fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..8])
+fn digest(value: &Value) -> String {
+    hex::encode(&Sha256::digest(value.to_string())[..8])
 }
 
 /// Returns the key under which a pool stores the refusal of this pod, and of the pods that follow it unchanged.
 pub fn refusal_key(pod: &Pod, needs: &Needs) -> String {
-    digest(&format!("{} {needs:?}", pod.controller.as_deref().map_or(&*pod.id.uid, String::as_str)))
+    digest(&json!([pod.controller.as_deref().map_or(&*pod.id.uid, String::as_str), needs]))
 }
 
 impl Learner {
@@ -100,12 +99,10 @@ impl Learner {
             Self::Provisioner(provisioner) => (json!(provisioner.generation), provisioner.class().ok()),
             Self::Group(deployment) => (deployment.template(), deployment.spec().ok().and_then(|spec| spec.class)),
         };
-        let mut setup = json!([own, class.and_then(|class| context.classes.hash(&class))]).to_string();
         let inputs = context.target.as_deref().and_then(Target::started_inputs);
-        for set in inputs.iter().flat_map(|inputs| inputs.daemon_sets.all()).sorted_by_key(|set| set.id.uid.clone()) {
-            write!(setup, " {} {:?}", set.id.uid, set.generation).expect("a string takes any text");
-        }
-        digest(&setup)
+        let daemon_sets = inputs.iter().flat_map(|inputs| inputs.daemon_sets.all());
+        let daemon_sets = daemon_sets.map(|set| (set.id.uid.clone(), set.generation)).sorted().collect_vec();
+        digest(&json!([own, class.and_then(|class| context.classes.hash(&class)), daemon_sets]))
     }
 
     /// Stores the `lessons`, unless the pool has them already.
@@ -160,5 +157,38 @@ impl Refusals {
              pool's annotation {} is removed",
             names::LESSONS
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use machinist::cluster::{Cached, Identity};
+
+    use super::*;
+
+    /// A release that changed the key would launch machines again for the pods that its predecessor had stopped.
+    #[test]
+    fn the_key_of_a_refusal_is_the_same_in_every_release() {
+        let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}});
+        let spread = json!({"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+        let ports = json!([{"containerPort": 80, "hostPort": 80}]);
+        let key = |name: &str, cpu: &str| {
+            let owner =
+                json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": true});
+            let spec = json!({
+                "containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}, "ports": ports}],
+                "nodeSelector": {"disk": "ssd"},
+                "tolerations": [{"key": "team", "operator": "Exists"}],
+                "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+                "topologySpreadConstraints": [spread],
+            });
+            let metadata = json!({"namespace": "default", "name": name, "uid": name, "ownerReferences": [owner]});
+            let wire: <Pod as Cached>::Wire =
+                serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+            let pod = Pod::from_wire(Identity::of(&wire.metadata), wire);
+            refusal_key(&pod, &pod.needs)
+        };
+        assert_eq!([key("web-0", "1"), key("web-1", "1")], ["46ae7a62d12965e8"; 2]);
+        assert_ne!(key("web-0", "1"), key("web-0", "2"));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::resources::Resources;
 use super::selection::{Labels, PodSelector, Term, Toleration, holds};
 use crate::lifecycle::node::Taint;
@@ -10,7 +12,9 @@ use crate::lifecycle::node::Taint;
 pub type Shared<T> = internment::ArcIntern<T>;
 
 /// A pod's scheduling requirements and preferences. Replicas share one value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// Pools store a hash of its JSON, so a new field must be left out of that while it has its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Needs {
     pub namespace: String,
     pub priority: i32,
@@ -48,7 +52,7 @@ impl From<&Self> for Needs {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Affinity {
     pub required: Vec<PodTerm>,
     /// The preferred terms, highest weight first.
@@ -56,14 +60,14 @@ pub struct Affinity {
 }
 
 /// A topology key, and the pods that are counted in its domains.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct PodTerm {
     pub key: String,
     pub pods: PodSelector,
 }
 
 /// A topology spread constraint.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Spread {
     pub over: PodTerm,
     pub max_skew: u32,
@@ -74,7 +78,7 @@ pub struct Spread {
     pub honours_taints: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct HostPort {
     /// The host IP, or `None` for every address.
     pub address: Option<String>,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
+use serde::Serialize;
+
 use super::problem::{InstanceType, Offering, Pool};
 use crate::lifecycle::node::Taint;
 
@@ -18,7 +20,7 @@ pub const NOT_UP_YET: &str = "a node that is not up yet";
 const UNNAMED: &str = "(new)";
 pub const PREFER_NO_SCHEDULE: &str = "PreferNoSchedule";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Test {
     In(Vec<String>),
     NotIn(Vec<String>),
@@ -61,7 +63,7 @@ pub fn solutions(tests: &[&Test]) -> Vec<Option<String>> {
     std::iter::once(None).chain(numbers).find(passes).into_iter().collect()
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Requirement {
     pub key: String,
     pub test: Test,
@@ -99,7 +101,7 @@ pub fn holds(term: &[Requirement], labels: &Labels) -> bool {
 }
 
 /// A pod's toleration. A field that is `None` or empty matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Toleration {
     pub key: String,
     pub value: Option<String>,
@@ -114,7 +116,7 @@ impl Toleration {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct PodSelector {
     /// The label selector. `None` selects no pod.
     pub labels: Option<Term>,
