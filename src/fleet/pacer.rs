@@ -90,7 +90,8 @@ struct State {
     /// The drains, by the names of their Nodes.
     drains: HashMap<Arc<str>, Asked>,
     landings: Vec<Landing>,
-    steering: Arc<Steering>,
+    /// This is `None` until this manager has planned the moves.
+    steering: Option<Arc<Steering>>,
 }
 
 #[derive(Default)]
@@ -169,12 +170,17 @@ impl Pacer {
 /// The side of the moves.
 impl Pacer {
     pub fn steering(&self) -> Arc<Steering> {
-        self.state.lock().steering.clone()
+        self.state.lock().steering.clone().unwrap_or_default()
+    }
+
+    /// Whether this manager has planned the moves, which an earlier one may have begun.
+    pub fn has_steering(&self) -> bool {
+        self.state.lock().steering.is_some()
     }
 
     pub fn steer(&self, steering: Steering) {
-        let before = std::mem::replace(&mut self.state.lock().steering, Arc::new(steering));
-        if before != self.steering() {
+        let before = self.state.lock().steering.replace(Arc::new(steering));
+        if before != Some(self.steering()) {
             self.asked.notify(&());
         }
     }

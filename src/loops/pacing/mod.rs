@@ -55,7 +55,7 @@ impl PacingLoop {
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let Some(target) = self.cluster(&key) else { return Ok(Requeue::OnChange) };
-        let drains = Drain::all(&self.fleet, &target);
+        let mut drains = Drain::all(&self.fleet, &target);
         let inputs = if target.pacer.is_idle() { None } else { Some(target.inputs().await?.clone()) };
         let now = Timestamp::now();
         let mut moments = Vec::new();
@@ -66,15 +66,16 @@ impl PacingLoop {
         }
 
         let mut held = Vec::new();
-        if self.fleet.has_provisioners()
-            && self.fleet.context.target.as_ref().is_some_and(|own| Arc::ptr_eq(own, &target))
-        {
+        if target.pacer.has_steering() {
             let mut turns = self.turns.lock().await;
             moments.extend(turns.advance(&self.fleet, &target, &drains, now).await?);
             if let Some(seen_at) = turns.seen_by_scheduler_at().filter(|seen_at| Timestamp::now() < *seen_at) {
                 return Ok(Requeue::At(seen_at));
             }
             held = turns.closed();
+        } else {
+            // An earlier manager's move keeps its taints, and evicts no pod that it could not steer.
+            drains.retain(|drain| !drain.machine.is_in_command());
         }
         if let Some(inputs) = inputs.filter(|_| !drains.is_empty()) {
             let fleet = self.fleet.clone();

@@ -25,7 +25,7 @@ use crate::fleet::{Fleet, FleetMachine, ServedApi, Target, emptying};
 /// A drain that is asking.
 pub struct Drain {
     pub node: Arc<Node>,
-    machine: FleetMachine,
+    pub machine: FleetMachine,
     pub request: Request,
     stalled_since: Timestamp,
 }

@@ -241,9 +241,7 @@ async fn a_manager_that_is_killed_at_each_step_of_a_move_leaves_no_taint_and_no_
     let mut killed_in = Vec::new();
     let is_done = async |world: &World| !world.names("Machine").await.contains(&large) && is_at_rest(world).await;
     while !is_done(&world).await {
-        // Each new manager sets the soft taints anew before it evicts, so in a long drain it gets more writes.
-        let in_drain = killed_in.iter().rev().take_while(|stage| **stage == "draining").count();
-        proxy.cut_after(1 + in_drain.saturating_sub(10) % 6);
+        proxy.cut_after(1);
         world
             .start_manager(&[
                 "--kubeconfig=proxy.kubeconfig",
