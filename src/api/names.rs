@@ -1,5 +1,7 @@
 //! The labels, annotations and taints that mean the same in every API.
 
+use engine::lifecycle::node::Taint;
+
 use super::{autoscaler, cluster_api, gardener, labels};
 
 // These names are upstream's, and apply whichever API a node or a deployment belongs to.
@@ -12,8 +14,8 @@ pub use super::karpenter::names::{
 /// The labels whose values differ from one Node of a deployment to the next.
 pub const PER_NODE_LABELS: [&str; 2] = [engine::schedule::selection::HOSTNAME, gardener::names::MACHINE_NAME];
 
-/// The taints that a new Node of a deployment will not have, or will not keep.
-pub const TRANSIENT_TAINTS: [&str; 7] = [
+const TRANSIENT_TAINTS: [&str; 8] = [
+    DISRUPTED,
     autoscaler::names::CANDIDATE,
     autoscaler::names::TO_BE_DELETED,
     labels::UNINITIALIZED,
@@ -26,6 +28,11 @@ pub const TRANSIENT_TAINTS: [&str; 7] = [
 /// Whether the key is one of machinist's own.
 pub fn is_own(key: &str) -> bool {
     key.starts_with("machinist/")
+}
+
+/// Whether Kubernetes, the cloud controller or we ourselves put this taint on a Node, and take it off again.
+pub fn is_transient(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/") || is_own(&taint.key) || TRANSIENT_TAINTS.contains(&taint.key.as_str())
 }
 
 // Annotations that users set.

@@ -10,15 +10,13 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::lifecycle::node::Taint;
+use crate::lifecycle::node::{SETTLE_TIME, Taint};
 use crate::schedule::selection::{Labels, PREFER_NO_SCHEDULE};
 use crate::schedule::{Needs, Pool, Resources};
 use crate::time::after;
 
 /// A pod gets no more machines once this many have been launched for it in vain.
 pub const MAX_LAUNCHES: u32 = 3;
-/// A new node has this long to lose the taints, and to get the labels, that its agents see to.
-pub const SETTLE_TIME: Duration = Duration::from_secs(60);
 /// A taint keeps every pod from the pool, and only a new node could show that its cause is mended. So it is forgotten.
 const TAINT_MEMORY: Duration = Duration::from_mins(15);
 /// The same holds for a label or a size, which keep fewer pods away.

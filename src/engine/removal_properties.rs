@@ -128,11 +128,10 @@ proptest! {
     })]
 
     #[test]
-    fn provisioners_and_the_autoscaler_leave_exactly_the_blocked_nodes(node in node(), was_closed in any::<bool>()) {
+    fn provisioners_and_the_autoscaler_leave_exactly_the_blocked_nodes(node in node()) {
         use DisruptionReason::{Underutilized, Drifted, Empty, Expired};
         for reason in [Expired, Drifted, Empty, Underutilized] {
             let found = blockers(&node, reason.removal());
-            prop_assert_eq!(reason.blockage(&found, was_closed).blocker.is_some(), !found.is_empty());
             // A command's drain runs as a replacement, and must find no blocker that the command overlooked.
             prop_assert!(!found.is_empty() || deletion_ends(&node, Removal::Replacement, 0)?);
         }

@@ -4,19 +4,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use engine::autoscale::template::NodeTemplate;
-use engine::rollout::room::Replacement;
+use engine::rollout::room::RolloutProblem;
 use engine::schedule::Resources;
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::ZONE;
-use machinist::api::names::PER_NODE_LABELS;
+use machinist::api::names;
 use machinist::cluster::kinds::{Node, Pod};
 
 use crate::fleet::deployment::Deployment;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::describe_next_node;
-use crate::fleet::snapshot::{Inputs, Scope, Snapshot, is_passing, would_return};
+use crate::fleet::snapshot::{Inputs, Scope, Snapshot, would_return};
 use crate::fleet::{Context, Target};
 
 /// The cluster in which a rollout is to replace some Nodes.
@@ -40,13 +40,13 @@ impl RolloutRoom {
 
     /// Returns the pods that fit neither a new node nor one that stays.
     pub fn misfits(&self) -> Vec<&Arc<Pod>> {
-        self.pods(Replacement { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes }.misfits())
+        self.pods(RolloutProblem { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes }.misfits())
     }
 
     /// Returns the pods that would wait for a node, if the rollout makes so many `new_nodes`.
     pub fn waiting_pods(&self, new_nodes: u32, has_surge: bool) -> Vec<&Arc<Pod>> {
-        let replacement = Replacement { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes };
-        self.pods(replacement.waiting_pods(new_nodes, has_surge))
+        let rollout = RolloutProblem { problem: &self.snapshot.problem(), old_nodes: &self.old_nodes };
+        self.pods(rollout.waiting_pods(new_nodes, has_surge))
     }
 
     fn pods(&self, indexes: Vec<usize>) -> Vec<&Arc<Pod>> {
@@ -80,7 +80,7 @@ pub fn next_node(
             capacity: Resources::clone(&node.capacity),
             allocatable: Resources::clone(&node.allocatable),
             labels: node.settings.labels.clone(),
-            taints: node.settings.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect(),
+            taints: node.settings.taints.iter().filter(|taint| !names::is_transient(taint)).cloned().collect(),
         }
     } else {
         let declared = old.desired().ok()?.node.labels;
@@ -89,6 +89,6 @@ pub fn next_node(
         next.overlay(describe_next_node(context, deployment, &NodeTemplate::default(), now).template);
         next
     };
-    next.labels.retain(|key, _| !PER_NODE_LABELS.contains(&key.as_str()));
+    next.labels.retain(|key, _| !names::PER_NODE_LABELS.contains(&key.as_str()));
     next.is_complete().then_some(next)
 }

@@ -76,16 +76,11 @@ pub const SCHEDULING: [Rule; 7] = [
     Rule::new("storage.k8s.io", "csinodes", "list watch"),
 ];
 
-/// The permissions in the target cluster that make drains and plans exact. Without one, the manager takes that kind to
-/// have no objects.
-pub const PLACEMENT: [Rule; 9] = [
-    Rule::new("", "namespaces", "list watch"),
-    Rule::new("", "persistentvolumeclaims", "list watch"),
-    Rule::new("apps", "daemonsets", "list watch"),
+/// The further permissions in the target cluster that make drains and plans exact. Without one, the manager takes that
+/// kind to have no objects.
+pub const PLACEMENT: [Rule; 4] = [
     Rule::new("apps", "replicasets", "list watch"),
     Rule::new("apps", "statefulsets", "list watch"),
-    Rule::new("storage.k8s.io", "storageclasses", "list watch"),
-    Rule::new("storage.k8s.io", "csinodes", "list watch"),
     Rule::new("storage.k8s.io", "csidrivers", "list watch"),
     Rule::new("storage.k8s.io", "csistoragecapacities", "list watch"),
 ];

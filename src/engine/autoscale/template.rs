@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::lessons::{Lessons, SETTLE_TIME};
-use crate::lifecycle::node::Taint;
+use crate::lessons::Lessons;
+use crate::lifecycle::node::{SETTLE_TIME, Taint};
 use crate::schedule::resources::{CPU, MEMORY, PODS};
 use crate::schedule::selection::Labels;
 use crate::schedule::{InstanceType, Offering, Pool, Resources, Shared};

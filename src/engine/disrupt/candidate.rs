@@ -36,6 +36,28 @@ pub enum Timing {
     NotForeseen,
 }
 
+/// What keeps a node that has a reason to go, or is about to have one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    None,
+    /// The node waits for its pods to be quiet, or for a PodDisruptionBudget.
+    Brief,
+    /// A pod protects the node, or its last move was undone.
+    Lasting,
+}
+
+impl Timing {
+    /// Returns `None` for a node that no plan should count on. `may_disrupt` says whether its pool's budget allows any.
+    pub fn of(hindrance: Hindrance, may_disrupt: bool) -> Option<Self> {
+        match (hindrance, may_disrupt) {
+            (Hindrance::None, true) => Some(Self::Due),
+            (Hindrance::None, false) => Some(Self::NotForeseen),
+            (Hindrance::Brief, true) => Some(Self::Soon),
+            (Hindrance::Brief, false) | (Hindrance::Lasting, _) => None,
+        }
+    }
+}
+
 /// How many more nodes the budgets allow to be disrupted, in each pool and in the whole fleet.
 #[derive(Clone, Debug)]
 pub struct Allowance {

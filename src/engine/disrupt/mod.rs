@@ -17,6 +17,6 @@ pub mod spending;
 mod tests;
 
 pub use budget::{Budget, Window};
-pub use candidate::{Allowance, Candidate, MinSavings, Timing};
+pub use candidate::{Allowance, Candidate, Hindrance, MinSavings, Timing};
 pub use choice::{Choice, Command, Situation, Stay, choose};
-pub use reason::{Blockage, DisruptionReason, Eligibility, Facts, Policy};
+pub use reason::{DisruptionReason, Eligibility, Facts, Policy};

@@ -27,15 +27,6 @@ pub enum DisruptionReason {
     Underutilized,
 }
 
-/// What its blockers mean for a node that has a reason to go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Blockage<'a> {
-    /// No command takes the node while there is a blocker.
-    pub blocker: Option<&'a Blocker>,
-    /// The node takes no new pods, so that its Jobs are its last.
-    pub closed: bool,
-}
-
 impl DisruptionReason {
     pub fn removal(self) -> Removal {
         match self {
@@ -45,14 +36,16 @@ impl DisruptionReason {
         }
     }
 
+    /// Whether a node with these `blockers` is to take no new pods, so that its Jobs are its last.
+    ///
     /// A node that `was_closed` stays closed while it waits for a budget, or the next Job would take it again.
-    pub fn blockage(self, blockers: &[Blocker], was_closed: bool) -> Blockage<'_> {
+    pub fn closes_node(self, blockers: &[Blocker], was_closed: bool) -> bool {
         let closed = if was_closed {
             blockers.iter().all(Blocker::ends_by_itself)
         } else {
             !blockers.is_empty() && blockers.iter().all(|blocker| matches!(blocker, Blocker::RunningJob { .. }))
         };
-        Blockage { blocker: blockers.first(), closed: closed && self.removal() == Removal::Replacement }
+        closed && self.removal() == Removal::Replacement
     }
 
     /// Whether a pod on the node cancels a command that began at `since`.
@@ -154,7 +147,7 @@ mod tests {
             (DisruptionReason::Drifted, vec![job(), budget()], true, true),
             (DisruptionReason::Drifted, vec![bare, job()], true, false),
         ] {
-            assert_eq!(reason.blockage(&blockers, was_closed).closed, closed, "{reason:?} {blockers:?} {was_closed}");
+            assert_eq!(reason.closes_node(&blockers, was_closed), closed, "{reason:?} {blockers:?} {was_closed}");
         }
     }
 

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+/// A new node has this long to lose the taints, and to get the labels, that its agents see to.
+pub const SETTLE_TIME: Duration = Duration::from_secs(60);
 
 pub type Entries = BTreeMap<String, String>;
 

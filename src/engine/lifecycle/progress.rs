@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::node::SETTLE_TIME;
 use crate::time::{after, between, deadline};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,6 +96,11 @@ impl Progress {
     pub fn clock_start(self, now: Timestamp) -> Timestamp {
         let held_for = self.held_since.map_or(Duration::ZERO, |held| between(held, now));
         self.since.map_or(now, |since| after(since, held_for).min(now))
+    }
+
+    /// Whether the stage began so recently that agents may be yet to finish setting up the Node.
+    pub fn is_recent(self, now: Timestamp) -> bool {
+        now < after(self.clock_start(now), SETTLE_TIME)
     }
 
     pub fn deadline(self, timeout: Duration, now: Timestamp) -> Timestamp {

@@ -30,7 +30,7 @@ pub struct PacedDrain {
 
 /// Whether a rollout is going to bring more room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prospect {
+pub enum MoreRoom {
     /// One of its machines is starting, or is being updated in place.
     Starting,
     /// It may create a machine now, or as soon as a machine has gone whose drain needs no more room.
@@ -54,15 +54,15 @@ pub struct RolloutFacts {
 }
 
 impl RolloutFacts {
-    pub fn prospect(self) -> Prospect {
+    pub fn more_room(self) -> MoreRoom {
         if self.is_starting {
-            Prospect::Starting
+            MoreRoom::Starting
         } else if self.is_out_of_capacity || self.is_paused || !self.is_short {
-            Prospect::None
+            MoreRoom::None
         } else if self.is_below_ceiling || self.is_ending_a_drain {
-            Prospect::Soon
+            MoreRoom::Soon
         } else {
-            Prospect::AfterDrain
+            MoreRoom::AfterDrain
         }
     }
 }
@@ -72,7 +72,7 @@ pub struct Pacing<'p> {
     pub problem: &'p Problem<'p>,
     /// The drains in the order in which they get room.
     pub drains: &'p [PacedDrain],
-    pub rollouts: &'p [Prospect],
+    pub rollouts: &'p [MoreRoom],
     /// The node that each steered pod is planned for.
     pub targets: &'p HashMap<usize, usize>,
     /// The nodes that go in a later wave.
@@ -171,10 +171,10 @@ impl Pacing<'_> {
 
         let is_room_to_come = |drain: &PacedDrain, can_end: &[bool]| {
             drain.rollout.is_some_and(|rollout| match self.rollouts[rollout] {
-                Prospect::Starting => true,
-                Prospect::Soon => !drain.is_overdue,
-                Prospect::AfterDrain => !drain.is_overdue && can_end[rollout],
-                Prospect::None => false,
+                MoreRoom::Starting => true,
+                MoreRoom::Soon => !drain.is_overdue,
+                MoreRoom::AfterDrain => !drain.is_overdue && can_end[rollout],
+                MoreRoom::None => false,
             })
         };
         for (drain, shortage) in self.drains.iter().zip(&mut shortages).filter(|(_, shortage)| shortage.is_some()) {
@@ -211,7 +211,7 @@ mod tests {
         evicted: Vec<i64>,
         free: Vec<i64>,
         pending: Vec<i64>,
-        rollout: Option<Prospect>,
+        rollout: Option<MoreRoom>,
         going_later: Vec<usize>,
         /// The node that the first pod is planned for.
         target: Option<usize>,
@@ -254,7 +254,7 @@ mod tests {
     fn a_pod_is_evicted_only_while_it_has_room_and_a_rollout_still_ends() {
         use RoomWait::{NewNode, NoRoom, Turn};
         use Verdict::{Evict, EvictWithoutRoom, Wait};
-        let rolled = |prospect, case| Case { rollout: Some(prospect), ..case };
+        let rolled = |more_room, case| Case { rollout: Some(more_room), ..case };
         let only_later = Case { going_later: vec![1], ..Case::of(&[2], &[4]) };
         for (name, case, expected) in [
             ("one node holds all", Case::of(&[2, 1], &[3]), vec![Evict, Evict]),
@@ -262,11 +262,11 @@ mod tests {
             ("a pending pod comes first", Case { pending: vec![2], ..Case::of(&[2], &[3]) }, vec![Wait(NoRoom)]),
             ("a drain that cannot end disturbs no pod", Case::of(&[5, 1], &[3]), vec![Wait(NoRoom), Wait(Turn)]),
             ("a pod waits for its target", Case { target: Some(1), ..Case::of(&[2], &[1, 4]) }, vec![Wait(NoRoom)]),
-            ("a rollout waits for its node", rolled(Prospect::Starting, Case::of(&[5], &[3])), vec![Wait(NewNode)]),
-            ("a rollout at its end", rolled(Prospect::None, Case::of(&[5], &[3])), vec![EvictWithoutRoom]),
-            ("pods with room go first", rolled(Prospect::None, Case::of(&[5, 1], &[3])), vec![Wait(NoRoom), Evict]),
-            ("an old node is no room", rolled(Prospect::Soon, only_later.clone()), vec![Wait(NewNode)]),
-            ("unless no other is to come", rolled(Prospect::AfterDrain, only_later), vec![Evict]),
+            ("a rollout waits for its node", rolled(MoreRoom::Starting, Case::of(&[5], &[3])), vec![Wait(NewNode)]),
+            ("a rollout at its end", rolled(MoreRoom::None, Case::of(&[5], &[3])), vec![EvictWithoutRoom]),
+            ("pods with room go first", rolled(MoreRoom::None, Case::of(&[5, 1], &[3])), vec![Wait(NoRoom), Evict]),
+            ("an old node is no room", rolled(MoreRoom::Soon, only_later.clone()), vec![Wait(NewNode)]),
+            ("unless no other is to come", rolled(MoreRoom::AfterDrain, only_later), vec![Evict]),
         ] {
             assert_eq!(case.verdicts(), expected, "{name}");
         }

@@ -5,12 +5,12 @@ use itertools::Itertools;
 use crate::schedule::{Evacuation, Problem, Refusal, Resources, Simulator};
 
 /// A rollout's old nodes, whose pods are movable. The problem's one pool has the new node as its only instance type.
-pub struct Replacement<'a> {
+pub struct RolloutProblem<'a> {
     pub problem: &'a Problem<'a>,
     pub old_nodes: &'a [usize],
 }
 
-impl Replacement<'_> {
+impl RolloutProblem<'_> {
     /// Returns the pods that fit neither a new node nor one that stays.
     pub fn misfits(&self) -> Vec<usize> {
         without_place(&mut Simulator::new(self.problem), self.old_nodes)
@@ -71,8 +71,8 @@ mod tests {
             let pods = [0, 1].map(|node| placed(Place::Movable(node), pods(1, "web", sizes[node], |_| {}))).concat();
             let nodes = vec![node(&none, 8, Readiness::Up); 2];
             let problem = Problem { pods, nodes, pools: vec![next.clone()], ..Problem::default() };
-            let replacement = Replacement { problem: &problem, old_nodes: &[0, 1] };
-            let found = (replacement.misfits().len(), replacement.waiting_pods(new_nodes, has_surge).len());
+            let rollout = RolloutProblem { problem: &problem, old_nodes: &[0, 1] };
+            let found = (rollout.misfits().len(), rollout.waiting_pods(new_nodes, has_surge).len());
             assert_eq!(found, (misfits, waiting), "{sizes:?} onto {new_nodes}");
         }
     }

@@ -215,8 +215,8 @@ fn template_of(
 
 /// Whether a new Node would not keep the taint.
 fn is_transient(settings: &AutoscalerSettings, taint: &Taint) -> bool {
-    names::TRANSIENT_TAINTS.contains(&taint.key.as_str())
-        || ["node.kubernetes.io/", upstream::STATUS_TAINTS].iter().any(|prefix| taint.key.starts_with(prefix))
+    names::is_transient(taint)
+        || taint.key.starts_with(upstream::STATUS_TAINTS)
         || settings.status_taints.contains(&taint.key)
         || settings.is_startup_taint(taint)
 }

@@ -47,6 +47,9 @@ pub async fn launch_machines(
     pods: &[Arc<Pod>],
     purpose: LaunchPurpose<'_>,
 ) -> Result<Launched, Error> {
+    if launches.is_empty() {
+        return Ok(Launched::All);
+    }
     let allowed = without_doubtful(provisioners, launches);
     let outcome = if allowed.len() < launches.len() { Launched::Probing } else { Launched::All };
     let mut batches = Vec::new();

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use engine::Reason;
 use engine::autoscale::template::is_measured;
-use engine::lessons::{Lessons, SETTLE_TIME};
+use engine::lessons::Lessons;
 use engine::lifecycle::Trouble;
+use engine::lifecycle::node::SETTLE_TIME;
 use engine::schedule::selection::Requirement;
 use engine::schedule::{self, Pool, Resources, Unschedulable, estimate};
 use engine::time::after;

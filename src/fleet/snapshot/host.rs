@@ -4,12 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use engine::autoscale::pods::{self, Owner};
-use engine::lessons::SETTLE_TIME;
 use engine::lifecycle::node::Taint;
 use engine::rollout::replica::{JoinedMachine, surge};
 use engine::schedule::selection::{HOSTNAME, NOT_UP_YET};
 use engine::schedule::{Readiness, Resources, Shared};
-use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::{CANDIDATE, TO_BE_DELETED};
@@ -179,14 +177,6 @@ pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
     hosts
 }
 
-/// Whether Kubernetes, the cloud controller or we ourselves put this taint on a Node, and take it off again.
-pub fn is_passing(taint: &Taint) -> bool {
-    taint.key.starts_with("node.kubernetes.io/")
-        || names::is_own(&taint.key)
-        || taint.key == names::DISRUPTED
-        || names::TRANSIENT_TAINTS.contains(&taint.key.as_str())
-}
-
 /// Returns the pods that the machine was launched for, as far as they still have no node.
 pub fn awaited_pods(machine: &dyn Machine, target: &Target) -> Vec<Arc<Pod>> {
     machine.planned_pods().flat_map(|tag| target.pods.find(&Lookup::UnboundPod(tag.into()))).collect()
@@ -271,7 +261,7 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
     let is_stuck = !machine.was_planned() && observed.launch_failure(now).is_some();
     let is_lost = host.is_cordoned() || machine.deleted || is_stuck;
     let is_settling = |node: &Node| {
-        now < after(observed.progress.clock_start(now), SETTLE_TIME)
+        observed.progress.is_recent(now)
             && !awaited_pods(&*machine, target).is_empty()
             && target.workload_of(node).is_empty()
     };
@@ -285,7 +275,7 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
         // An agent may be yet to take off a taint that the Provisioner does not declare.
         let is_unused = host.node.as_ref().is_none_or(|node| target.workload_of(node).is_empty());
         let is_transient = |taint: &Taint| {
-            is_unused || is_passing(taint) || spec.startup_taints.iter().any(|own| own.same_slot(taint))
+            is_unused || names::is_transient(taint) || spec.startup_taints.iter().any(|own| own.same_slot(taint))
         };
         host.taints.retain(|taint| !is_transient(taint));
         host.taints.extend(spec.taints);

@@ -19,7 +19,7 @@ use machinist::cluster::events::Recorder;
 use machinist::cluster::kinds::{Namespace, Pod};
 use machinist::cluster::{Error, Key};
 
-pub use self::host::{Departure, Host, awaited_pods, hosts, is_passing};
+pub use self::host::{Departure, Host, awaited_pods, hosts};
 pub use self::inputs::Inputs;
 use self::pods::PodSorter;
 pub use self::volumes::ATTACHMENTS;

@@ -18,7 +18,7 @@ use super::pass::Pass;
 use super::steps::Flow;
 use crate::fleet::Target;
 use crate::fleet::pool::reservation_taint;
-use crate::fleet::snapshot::{awaited_pods, is_passing};
+use crate::fleet::snapshot::awaited_pods;
 
 /// This limit is for each machine, so that one with many pods does not keep the others waiting.
 const MAX_CONCURRENT_POD_PATCHES: usize = 4;
@@ -69,7 +69,7 @@ fn observe(pass: &Pass, target: &Target, node: &Node, reservation: &Taint) -> Op
             && !pods.iter().all(|pod| pod.tolerates(taint))
     };
     let (by_control_plane, by_agents): (Vec<_>, Vec<_>) =
-        node.settings.taints.iter().filter(blocks).partition(|taint| is_passing(taint));
+        node.settings.taints.iter().filter(blocks).partition(|taint| names::is_transient(taint));
     let keeps_daemon_away = || {
         let daemon_sets = target.started_inputs().map(|inputs| inputs.daemon_sets.all()).unwrap_or_default();
         let mut templates = daemon_sets.iter().filter_map(|set| set.needs.as_ref());

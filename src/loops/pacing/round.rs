@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use engine::count;
 use engine::keep::Removal;
-use engine::lessons::SETTLE_TIME;
 use engine::lifecycle::Stage;
-use engine::pacing::{PacedDrain, Pacing, Prospect, RolloutFacts};
+use engine::pacing::{MoreRoom, PacedDrain, Pacing, RolloutFacts};
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use engine::time::after;
 use indexmap::IndexMap;
@@ -90,7 +89,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             let entry = rollouts.entry(deployment.as_ref().map(|deployment| deployment.id.uid.clone()));
             let index = entry.index();
             entry.or_insert_with(|| {
-                deployment.map_or(Prospect::None, |deployment| prospect(api, &*deployment, drains, now))
+                deployment.map_or(MoreRoom::None, |deployment| more_room(api, &*deployment, drains, now))
             });
             index
         });
@@ -128,7 +127,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
 /// Whether the machine has only just come into service, and its Node still has a taint that is not declared.
 fn is_opening(machine: &dyn Machine, now: Timestamp) -> bool {
     let progress = machine.observed().progress;
-    if progress.stage != Stage::Running || after(progress.clock_start(now), SETTLE_TIME) <= now {
+    if progress.stage != Stage::Running || !progress.is_recent(now) {
         return false;
     }
     let Some((node, Ok(desired))) = machine.node().map(|node| (node, machine.desired())) else { return false };
@@ -137,9 +136,9 @@ fn is_opening(machine: &dyn Machine, now: Timestamp) -> bool {
         && blocking.any(|taint| !desired.node.taints.iter().any(|own| own.same_slot(taint)))
 }
 
-fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain], now: Timestamp) -> Prospect {
+fn more_room(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain], now: Timestamp) -> MoreRoom {
     let (Some(caches), Ok(spec), Some(replicas)) = (&api.deployments, deployment.spec(), deployment.replicas()) else {
-        return Prospect::None;
+        return MoreRoom::None;
     };
     let asking: HashSet<&str> = drains.iter().map(|drain| &*drain.machine.id.uid).collect();
     let machines = caches.machines_of(deployment);
@@ -166,5 +165,5 @@ fn prospect(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain], now:
         is_below_ceiling: count(all()) < spec.strategy.bounds(replicas).ceiling && !spec.strategy.is_in_place(),
         is_ending_a_drain: all().any(|machine| is_leaving(machine) && ends_by_itself(machine)),
     };
-    facts.prospect()
+    facts.more_room()
 }

@@ -16,7 +16,7 @@ use machinist::cluster::{Cached, Error, Lookup};
 
 use super::group_plan::{self, GroupInputs, GroupPlan, GroupPlanner};
 use super::pending::{self, Batcher, UnplacedEvents};
-use super::trials::{Launched, Trials};
+use super::trials::{Trials, WatchedLaunch};
 use super::{Declined, POLL_INTERVAL};
 use crate::fleet::Fleet;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
@@ -110,7 +110,7 @@ impl GroupScaleUp {
         let this = self.clone();
         let (plan, inputs) = spawn_blocking(move || (this.planner.decide(&inputs, now), inputs)).await?;
         let launched = inputs.groups.groups.iter().zip(&inputs.templates).flat_map(|(group, template)| {
-            Launched::of_group(group, template, &self.planner.raises, &autoscaler.scheduling.target, now)
+            WatchedLaunch::of_group(group, template, &self.planner.raises, &autoscaler.scheduling.target, now)
         });
         let planned = (&plan.snapshot, &plan.outcome.plan);
         if self.trials.judge(launched.collect(), &autoscaler.scheduling, planned, moments, now).await? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::batch::{Batch, Limits};
-use engine::lessons::SETTLE_TIME;
+use engine::lifecycle::node::SETTLE_TIME;
 use engine::schedule::{Destination, Plan, Readiness};
 use engine::time::{after, between};
 use itertools::Itertools;

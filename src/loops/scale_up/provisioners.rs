@@ -14,7 +14,7 @@ use machinist::cluster::{Error, Lookup};
 use serde_json::json;
 
 use super::pending::{self, Batcher, UnplacedEvents};
-use super::trials::{Launched, Trials};
+use super::trials::{Trials, WatchedLaunch};
 use super::{Declined, POLL_INTERVAL, handwritten};
 use crate::fleet::Fleet;
 use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
@@ -133,8 +133,10 @@ impl ProvisionerScaleUp {
         let decide =
             move || (ProvisionerPlan::decide(&fleet, &scheduling, &provisioners, &declined, now), provisioners);
         let (plan, provisioners) = spawn_blocking(decide).await?;
-        let launched =
-            provisioners.ready.iter().flat_map(|ready| Launched::of_provisioner(ready, &self.scheduling.target, now));
+        let launched = provisioners
+            .ready
+            .iter()
+            .flat_map(|ready| WatchedLaunch::of_provisioner(ready, &self.scheduling.target, now));
         if self.trials.judge(launched.collect(), &self.scheduling, (&plan.snapshot, &plan.plan), moments, now).await? {
             moments.push(now);
             return Ok(());

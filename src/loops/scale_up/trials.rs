@@ -2,11 +2,12 @@
 //! pool learns if it does not.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use engine::autoscale::group::MAX_CLOCK_SKEW;
-use engine::lessons::{Cause, Lessons, PoolNode, Promise, Refusal, SETTLE_TIME, Trial};
+use engine::lessons::{Cause, Lessons, PoolNode, Promise, Refusal, Trial};
+use engine::lifecycle::node::SETTLE_TIME;
 use engine::schedule::selection::HOSTNAME;
 use engine::schedule::{Destination, Needs, Plan, Readiness, Resources};
 use engine::time::after;
@@ -14,13 +15,14 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
+use machinist::api::names;
 use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Error, Key, Lookup};
 use parking_lot::Mutex;
 
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::{GroupTemplate, NodeGroup, ReadyProvisioner};
-use crate::fleet::snapshot::{Scheduling, Snapshot, awaited_pods, is_passing};
+use crate::fleet::snapshot::{Scheduling, Snapshot, awaited_pods};
 use crate::fleet::{Fleet, Learner, ServedApi, Target, refusal_key};
 
 /// A refusal is kept for at least this long even if its pod has gone, since the pod's controller may make another.
@@ -28,7 +30,7 @@ const REFUSAL_MEMORY: Duration = Duration::from_mins(10);
 
 /// A machine that has a Node, and some of whose pods are still waiting.
 #[derive(Clone)]
-pub struct Launched {
+pub struct WatchedLaunch {
     api: Arc<ServedApi>,
     pool: Learner,
     machine: Arc<dyn Machine>,
@@ -44,7 +46,7 @@ pub struct Launched {
     daemons: Resources,
 }
 
-impl Launched {
+impl WatchedLaunch {
     fn new(api: &Arc<ServedApi>, pool: Learner, machine: &Arc<dyn Machine>, node: Arc<Node>, target: &Target) -> Self {
         let mut room = Resources::clone(&node.allocatable);
         room.spend(&target.static_requests(&node), 1);
@@ -150,7 +152,9 @@ impl Raises {
         target: &Target,
         now: Timestamp,
     ) -> bool {
-        running_since(machine, now).is_some_and(|since| now < after(since, SETTLE_TIME))
+        let progress = machine.observed().progress;
+        !progress.stage.needs_token()
+            && progress.is_recent(now)
             && target.workload_of(node).is_empty()
             && !self.pods_for(group, machine).is_empty()
     }
@@ -159,7 +163,7 @@ impl Raises {
 /// The launches of one kind of pool that are being watched, by their machines' uids. One is judged even if its machine
 /// has gone meanwhile.
 #[derive(Default)]
-pub struct Trials(Mutex<IndexMap<Arc<str>, Launched>>);
+pub struct Trials(Mutex<IndexMap<Arc<str>, WatchedLaunch>>);
 
 impl Trials {
     /// Stores what the `launched` machines teach, given this `plan`. Returns whether there was anything, in which case
@@ -168,7 +172,7 @@ impl Trials {
     /// It adds to the `moments` at which more will be known.
     pub async fn judge(
         &self,
-        launched: Vec<Launched>,
+        launched: Vec<WatchedLaunch>,
         scheduling: &Scheduling,
         (snapshot, plan): (&Snapshot, &Plan),
         moments: &mut Vec<Timestamp>,
@@ -179,7 +183,7 @@ impl Trials {
         watched.extend(launched.into_iter().map(|each| (each.machine.id.uid.clone(), each)));
 
         let judge = Judge::new(scheduling, snapshot, plan, now);
-        let mut learned = IndexMap::<Arc<str>, (&Launched, Lessons, Lessons)>::new();
+        let mut learned = IndexMap::<Arc<str>, (&WatchedLaunch, Lessons, Lessons)>::new();
         for each in watched.values() {
             let (.., lessons) = learned.entry(each.pool.meta().id.uid.clone()).or_insert_with(|| {
                 let stored =
@@ -190,7 +194,7 @@ impl Trials {
             moments.extend(each.usable_since.map(|since| after(since, SETTLE_TIME)).filter(|settled| now < *settled));
         }
         let mut has_learned = false;
-        for (Launched { api, pool, .. }, _, lessons) in
+        for (WatchedLaunch { api, pool, .. }, _, lessons) in
             learned.into_values().filter(|(_, stored, new)| stored != new).collect_vec()
         {
             if let Some(pool) = pool.latest(api) {
@@ -224,10 +228,10 @@ impl<'a> Judge<'a> {
         Self { scheduling, placed: placed.collect(), now }
     }
 
-    fn judge(&self, launched: &Launched, lessons: &mut Lessons) {
+    fn judge(&self, launched: &WatchedLaunch, lessons: &mut Lessons) {
         let Scheduling { target, inputs, .. } = self.scheduling;
         let node = &launched.node;
-        let taints = node.settings.taints.iter().filter(|taint| !is_passing(taint)).cloned().collect_vec();
+        let taints = node.settings.taints.iter().filter(|taint| !names::is_transient(taint)).cloned().collect_vec();
         let is_used = !target.workload_of(node).is_empty();
         let is_over = launched.is_over();
         let pods = launched.pods.iter().flat_map(|tag| target.pods.find(&Lookup::UnboundPod(tag.as_str().into())));
@@ -294,16 +298,17 @@ fn selected_labels(needs: &Needs) -> impl Iterator<Item = &str> {
 /// Removes from every pool the lessons that no longer hold. Returns whether any are left.
 pub async fn forget(fleet: &Fleet, scheduling: &Scheduling, now: Timestamp) -> Result<bool, Error> {
     let Scheduling { target, inputs, .. } = scheduling;
+    let keys_of_waiting_pods = || -> HashSet<String> {
+        let pods = target.pods.find(&Lookup::Unbound);
+        pods.iter().filter_map(|pod| Some(refusal_key(pod, &*inputs.pending_needs(pod).ok()?))).collect()
+    };
+    let waiting = OnceLock::new();
     let mut some_are_left = false;
     for (api, pool) in Learner::with_lessons(fleet) {
         let mut lessons = pool.lessons(&fleet.context);
-        let waiting = target.pods.find(&Lookup::Unbound);
-        let waiting = waiting.iter().filter(|_| !lessons.refusals.is_empty());
-        let keys: HashSet<String> =
-            waiting.filter_map(|pod| Some(refusal_key(pod, &*inputs.pending_needs(pod).ok()?))).collect();
         lessons.refusals.retain(|key, Refusal { pod: (namespace, name), at, .. }| {
             let has_landed = target.pods.get(&Key::new(namespace, name)).is_some_and(|pod| pod.node.is_some());
-            !has_landed && (keys.contains(key) || now < after(*at, REFUSAL_MEMORY))
+            !has_landed && (now < after(*at, REFUSAL_MEMORY) || waiting.get_or_init(keys_of_waiting_pods).contains(key))
         });
         let machines = pool.machines(&api);
         let nodes = machines.iter().filter_map(|machine| Some((machine, machine.node()?))).collect_vec();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use engine::disrupt::{DisruptionReason, Facts, Timing};
+use engine::disrupt::{DisruptionReason, Facts, Hindrance, Timing};
 use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::time::after;
@@ -73,7 +73,6 @@ impl Candidate {
         let cooldown = cooldown.filter(|(until, _)| now < *until);
         let reason = eligibility.reason.or(policy.awaited_reason(is_empty));
         let blockers = reason.map(|reason| blockers(&machine, reason)).unwrap_or_default();
-        let blockage = eligibility.reason.map(|reason| reason.blockage(&blockers, stored.is_closed));
         let stays = match (eligibility.reason, &cooldown) {
             (None, _) => policy.why_not_yet(is_empty),
             (Some(_), Some((_, why))) => {
@@ -83,29 +82,21 @@ impl Candidate {
         };
 
         let budget = ready.provisioner.budget().ok();
-        let may_close = || budget.as_ref().is_some_and(|budget| budget.allows_command(stored.is_closed, now));
-        let is_foreseen = budget.as_ref().is_some_and(|budget| budget.allows(1, 0, now) > 0)
+        let is_closed = eligibility.reason.is_some_and(|reason| reason.closes_node(&blockers, stored.is_closed))
+            && budget.as_ref().is_some_and(|budget| budget.allows_command(stored.is_closed, now));
+        let may_disrupt = budget.is_some_and(|budget| budget.allows(1, 0, now) > 0)
             && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0;
-        let is_soon = |reason: DisruptionReason| {
-            let lasting = blockers.iter().find(|blocker| !matches!(blocker, Blocker::Budget { .. }));
-            is_foreseen && cooldown.is_none() && obstacle(&disruption.scheduling, lasting, &node, reason).is_none()
+        let hindrance = |reason| match (&stays, &cooldown) {
+            (None, _) => Hindrance::None,
+            (Some(_), None) if !is_kept_for_long(&disruption.scheduling, &blockers, &node, reason) => Hindrance::Brief,
+            (Some(_), _) => Hindrance::Lasting,
         };
-        let mut prospect = reason.and_then(|reason| match stays {
-            None => Some((reason, if is_foreseen { Timing::Due } else { Timing::NotForeseen })),
-            Some(_) => is_soon(reason).then_some((reason, Timing::Soon)),
-        });
+        let prospect = reason.and_then(|reason| Some((reason, Timing::of(hindrance(reason), may_disrupt)?)));
+        let awaits_quiet = prospect == Some((DisruptionReason::Underutilized, Timing::Soon)) && !is_empty;
+        let patience_ends = patience_ends(disruption, &machine, awaits_quiet, now);
+        let prospect = prospect.filter(|_| !awaits_quiet || patience_ends.is_some());
 
-        let mut memory = disruption.memory.lock();
-        let mut patience_ends = None;
-        if prospect == Some((DisruptionReason::Underutilized, Timing::Soon)) && !is_empty {
-            let since = *memory.waiting_since.entry(machine.name().into()).or_insert(now);
-            let patience = settings.consolidate_after.saturating_mul(2).saturating_add(PATIENCE);
-            patience_ends = Some(after(since, patience)).filter(|end| now < *end);
-            prospect = prospect.filter(|_| patience_ends.is_some());
-        } else {
-            memory.waiting_since.remove(machine.name());
-        }
-        let moved_until = memory.moved_until(node.name(), now);
+        let moved_until = disruption.memory.lock().moved_until(node.name(), now);
         let moments =
             [eligibility.next.map(|(at, _)| at), cooldown.map(|(until, _)| until), patience_ends, moved_until];
         Some(Self {
@@ -119,7 +110,7 @@ impl Candidate {
                 empty_since,
                 is_expired: eligibility.reason == Some(DisruptionReason::Expired),
                 drift,
-                is_closed: blockage.is_some_and(|blockage| blockage.closed) && may_close(),
+                is_closed,
                 stays,
             },
             machine,
@@ -129,6 +120,29 @@ impl Candidate {
     pub fn is_due(&self) -> bool {
         self.prospect.is_some_and(|(_, timing)| timing != Timing::Soon)
     }
+}
+
+/// Returns until when consolidation counts on a machine that `awaits_quiet`, unless that time is over.
+fn patience_ends(
+    disruption: &Disruption,
+    machine: &FleetMachine,
+    awaits_quiet: bool,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let waiting_since = &mut disruption.memory.lock().waiting_since;
+    if !awaits_quiet {
+        waiting_since.remove(machine.name());
+        return None;
+    }
+    let since = *waiting_since.entry(machine.name().into()).or_insert(now);
+    let consolidate_after = disruption.fleet.context.settings.provisioner.disruption.consolidate_after;
+    Some(after(since, consolidate_after.saturating_mul(2).saturating_add(PATIENCE))).filter(|end| now < *end)
+}
+
+/// Whether anything but a PodDisruptionBudget forbids the node's removal.
+fn is_kept_for_long(scheduling: &Scheduling, blockers: &[Blocker], node: &Node, reason: DisruptionReason) -> bool {
+    let lasting = blockers.iter().find(|blocker| !matches!(blocker, Blocker::Budget { .. }));
+    obstacle(scheduling, lasting, node, reason).is_some()
 }
 
 /// Says how the machine differs from what its Provisioner would make now, if it is to be replaced for that.

@@ -5,21 +5,20 @@ use std::time::Duration;
 
 use engine::disrupt::progress::{CANCELLED, Step};
 use engine::keep::Blocker;
-use engine::lessons::SETTLE_TIME;
 use engine::lifecycle::node::Taint;
 use engine::schedule::Launch;
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::resources;
+use machinist::api::{names, resources};
 use machinist::cluster::Error;
 
 use super::commands::{self, Commands, RunningCommand};
 use super::plans::{self, Outlook, PlanUpdate, Planner};
 use super::{Disruption, candidates};
 use crate::fleet::pool::{LaunchPurpose, Launched, Provisioners, launch_machines};
-use crate::fleet::snapshot::{Snapshot, is_passing};
+use crate::fleet::snapshot::Snapshot;
 use crate::fleet::{FleetMachine, Learner};
 use crate::loops::scale_down::{Confirmation, Confirmations};
 
@@ -142,12 +141,9 @@ fn undeclared_taints(machine: &FleetMachine) -> Vec<Taint> {
         return Vec::new();
     };
     let is_declared = |taint: &Taint| spec.taints.iter().chain(&spec.startup_taints).any(|own| own.same_slot(taint));
-    let blocking = node.settings.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE && !is_passing(taint));
+    let blocking =
+        node.settings.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE && !names::is_transient(taint));
     blocking.filter(|taint| !is_declared(taint)).cloned().collect()
-}
-
-fn has_had_its_time(machine: &FleetMachine, now: Timestamp) -> bool {
-    after(machine.observed().progress.clock_start(now), SETTLE_TIME) <= now
 }
 
 /// Whether an agent may be about to take a taint off the machine's Node, or to announce its devices.
@@ -155,12 +151,13 @@ fn is_settling(machine: &FleetMachine, now: Timestamp) -> bool {
     let lacks_devices = machine.node().zip(machine.state().launch.as_ref()).is_some_and(|(node, launch)| {
         resources(&launch.allocatable).iter().any(|(name, amount)| amount > 0 && node.allocatable.get(name) == 0)
     });
-    !has_had_its_time(machine, now) && (lacks_devices || !undeclared_taints(machine).is_empty())
+    machine.observed().progress.is_recent(now) && (lacks_devices || !undeclared_taints(machine).is_empty())
 }
 
 /// Has the Provisioners of the command's unused replacements expect those Nodes' taints on their next.
 async fn learn_taints(command: &RunningCommand, now: Timestamp) -> Result<(), Error> {
-    let settled = command.replacements.iter().filter(|machine| has_had_its_time(machine, now)).collect_vec();
+    let settled =
+        command.replacements.iter().filter(|machine| !machine.observed().progress.is_recent(now)).collect_vec();
     for machine in settled {
         let taints = undeclared_taints(machine);
         let Some((provisioner, node)) = machine.api.provisioner_of(&**machine).zip(machine.node()) else { continue };
