@@ -161,3 +161,63 @@ async fn our_model_and_kube_scheduler_agree_on_which_pods_have_room() {
         );
     }
 }
+
+/// Starts a cluster of one Node with four CPUs.
+async fn with_one_node() -> World {
+    let world = World::with_both_kinds_of_pool(&[]).await;
+    world.create(objects::machine("node", "a")).await;
+    world.until_phase("node", "Running").await;
+    world.until_object("Node", "node", |node| node["spec"]["taints"].is_null()).await;
+    world
+}
+
+async fn assert_both_find_room(world: &World, pod: &Value, expected: bool) {
+    let (ours, explanation) = has_room_by_our_model(world, pod).await;
+    let (theirs, status) = has_room_by_kube_scheduler(world, pod).await;
+    assert_eq!((ours, theirs), (expected, expected), "{}\n{explanation}\n{status}", name(pod));
+    if theirs {
+        world.kubectl(&format!("delete pod {}", name(pod))).await;
+    }
+}
+
+#[tokio::test]
+async fn both_keep_room_for_a_pod_that_has_preempted_another() {
+    let world = with_one_node().await;
+    world.kubectl("create priorityclass high --value=1000").await;
+    world
+        .create(pending("victim", "2", json!({})).with(json!({"metadata": {"finalizers": ["example.com/slow"]}})))
+        .await;
+    world.until_all_run("victim", 1).await;
+    assert_both_find_room(&world, &pending("before", "1", json!({})), true).await;
+
+    world.create(pending("urgent", "3", json!({"priorityClassName": "high"}))).await;
+    world.until_object("Pod", "urgent", |pod| pod["status"]["nominatedNodeName"] == "node").await;
+    assert_both_find_room(&world, &pending("after", "1", json!({})), false).await;
+}
+
+#[tokio::test]
+async fn both_count_the_larger_size_of_a_pod_that_is_being_resized() {
+    let world = with_one_node().await;
+    world.create(pending("java", "3", json!({}))).await;
+    world.until_all_run("java", 1).await;
+    // The simulated kubelet reports no resources, so the test does.
+    let report = async |cpu: &str| {
+        let resources = &containers(cpu, "100Mi")[0]["resources"];
+        let patch = json!([{"op": "add", "path": "/status/containerStatuses/0/resources", "value": resources}]);
+        world.kubectl(&format!("patch pod java --subresource=status --type=json --patch={patch}")).await;
+    };
+    let resize = async |cpu: &str| {
+        let patch = json!({"spec": {"containers": containers(cpu, "100Mi")}});
+        world.kubectl(&format!("patch pod java --subresource=resize --patch={patch}")).await;
+    };
+    report("3").await;
+
+    resize("1").await;
+    assert_both_find_room(&world, &pending("while-shrinking", "2", json!({})), false).await;
+    report("1").await;
+    assert_both_find_room(&world, &pending("once-shrunk", "2", json!({})), true).await;
+    resize("3").await;
+    assert_both_find_room(&world, &pending("while-growing", "2", json!({})), false).await;
+    world.kubectl(r#"patch pod java --subresource=status --patch={"status":{"conditions":[{"type":"PodResizePending","status":"True","reason":"Infeasible"}]}}"#).await;
+    assert_both_find_room(&world, &pending("once-refused", "2", json!({})), true).await;
+}

@@ -142,6 +142,24 @@ async fn a_full_cloud_gets_one_machine_for_each_offering_that_is_in_doubt() {
 }
 
 #[tokio::test]
+async fn a_group_that_the_cloud_has_refused_is_probed_with_one_machine() {
+    let backoff = ["--initial-node-group-backoff-duration=1s", "--max-node-group-backoff-duration=1s"];
+    let world = World::with_both_kinds_of_pool(&backoff).await;
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": "OutOfCapacity"}})).await;
+    world.create(deployment("web", 5, "3", json!({}))).await;
+    until("all are pending", async || world.refused_or_preempted().await.len() == 5).await;
+    world.create(world.group("pool", "a", [0, 0, 9])).await;
+    let is_creation = |write: &&Value| write["objectRef"]["resource"] == "machines" && write["verb"] == "create";
+    until("it has been probed twice", async || world.manager_writes().iter().filter(is_creation).count() >= 5 + 2)
+        .await;
+    world.until_event("cluster-autoscaler-status", "ScaledUpGroup", "size set to 1 instead of 0").await;
+
+    world.patch("MachineClass", "a", json!({"providerSpec": {"fault": null}})).await;
+    world.until_all_run("web", 5).await;
+    assert_eq!(world.live_vms().await, 5);
+}
+
+#[tokio::test]
 async fn a_reservation_outlasts_a_scheduler_that_stalls() {
     let mut world = World::provisioning(json!({}), &["--reserve-for=1s"]).await;
     world.create_all([deployment("large", 2, "3", json!({})), deployment("small", 6, "300m", json!({}))]).await;

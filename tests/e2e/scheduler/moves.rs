@@ -4,8 +4,9 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{HOST, bound_volume, deployment, mounting, spread, term};
-use crate::harness::objects::{Merge, condition, name};
-use crate::harness::provisioner::{TYPE, ZONE, containers, label, one_of, provisioner};
+use crate::harness::autoscaler::{MIN, NO_SCALE_DOWN_DELAY};
+use crate::harness::objects::{Merge, condition, name, says};
+use crate::harness::provisioner::{TYPE, ZONE, containers, label, one_of, pending, provisioner};
 use crate::harness::{World, until};
 
 const AT_ONCE: &str = "--consolidate-after=1s";
@@ -175,9 +176,56 @@ async fn a_drain_whose_room_is_taken_is_undone() {
     world.patch("Provisioner", "own", json!({"spec": {"consolidation": {"enabled": true}}})).await;
     world.until_event(&drained, "DeprovisioningTerminating", "consolidation").await;
 
-    world.create(crate::harness::provisioner::pending("late", "2500m", json!({"nodeName": other}))).await;
+    world.create(pending("late", "2500m", json!({"nodeName": other}))).await;
     world.until_event(&drained, "DeprovisioningUndone", "its pods no longer have a place").await;
     until("no Node has a taint", async || world.list("Node").await.iter().all(|node| node["spec"]["taints"].is_null()))
         .await;
     assert_eq!((world.evicted().len(), world.vms().await.len(), world.live_vms().await), (0, 2, 2));
+}
+
+#[tokio::test]
+async fn a_drain_whose_room_is_taken_launches_a_machine_if_the_move_still_pays() {
+    let world = World::provisioning(json!({}), &[AT_ONCE]).await;
+    world.create(provisioner("own", json!({"requirements": [one_of(TYPE, &["c-8"])]}))).await;
+    world.create(deployment("web", 1, "1500m", json!({}))).await;
+    world.until_all_run("web", 1).await;
+    let drained = world.first_machine_of("own").await;
+    world.patch("Provisioner", "own", json!({"spec": {"requirements": [one_of(TYPE, &["c-2", "c-4", "c-8"])]}})).await;
+    world.create(pending("anchor", "2100m", json!({"nodeSelector": {ZONE: "zone-b"}}))).await;
+    world.until_all_run("anchor", 1).await;
+    let other = world.get("Pod", "anchor").await["spec"]["nodeName"].take();
+    let refused = world.refused_or_preempted().await;
+    world.forbid("CREATE", "pods/eviction", &format!("drain {drained} --timeout=5s")).await;
+    world.patch("Provisioner", "own", json!({"spec": {"consolidation": {"enabled": true}}})).await;
+    world.until_event(&drained, "DeprovisioningTerminating", "consolidation").await;
+
+    world.create(pending("late", "1", json!({"nodeName": other}))).await;
+    until("a replacement is launched", async || world.vms().await.len() == 3).await;
+    world.kubectl("delete validatingadmissionpolicybinding no").await;
+    world.until_gone("Machine", &drained).await;
+    world.until_all_run("web", 1).await;
+    assert_eq!(world.instance_types().await, ["c-8", "c-4", "c-2"]);
+    assert_eq!((world.evicted().len(), world.refused_or_preempted().await), (1, refused));
+    assert!(world.events_with_reason("DeprovisioningUndone").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_autoscaler_opens_a_node_again_whose_pods_room_is_taken() {
+    let world = World::with_both_kinds_of_pool(&NO_SCALE_DOWN_DELAY).await;
+    world.create(world.group("pool", "a", [2, 2, 2])).await;
+    world.until_rolled_out().await;
+    world.create(deployment("web", 1, "1", json!({}))).await;
+    world.until_all_run("web", 1).await;
+    let drained = world.pods_of("web").await[0]["spec"]["nodeName"].as_str().unwrap().to_owned();
+    let other = world.names("Node").await.into_iter().find(|node| *node != drained).unwrap();
+    world.create(pending("anchor", "1", json!({"nodeName": other}))).await;
+    world.forbid("CREATE", "pods/eviction", &format!("drain {drained} --timeout=5s")).await;
+    world.annotate("MachineDeployment", "pool", MIN, "1").await;
+    world.until_object("Node", &drained, |node| says(&node["metadata"]["annotations"], "draining-since")).await;
+
+    world.create(pending("late", "2500m", json!({"nodeName": other}))).await;
+    world.until_event(&drained, "ScaleDownFailed", "aborting ScaleDown").await;
+    world.until_object("Node", &drained, |node| node["spec"]["taints"].is_null()).await;
+    assert_eq!(world.get("MachineDeployment", "pool").await["spec"]["replicas"], 2);
+    assert_eq!((world.evicted().len(), world.live_vms().await), (0, 2));
 }

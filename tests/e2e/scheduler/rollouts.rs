@@ -4,22 +4,29 @@ use machinist::api::crds::Api;
 use serde_json::json;
 
 use super::deployment;
-use crate::harness::objects::{Merge, class, name};
-use crate::harness::provisioner::provisioner;
-use crate::harness::{World, until};
+use crate::harness::cluster_api::for_both_apis;
+use crate::harness::objects::{self, Merge, class, name};
+use crate::harness::provisioner::{provisioner, workload};
+use crate::harness::{World, extend_timeout, until};
+
+for_both_apis!(a_pod_waits_on_its_old_node_until_a_new_one_is_ready);
 
 async fn pool_of(world: &World, instance_type: &str, replicas: u32, [surge, unavailable]: [u32; 2]) {
     world.patch("MachineClass", "a", json!({"providerSpec": {"instanceType": instance_type}})).await;
     world.patch("MachineClass", "b", json!({"providerSpec": {"instanceType": "c-4", "bootTime": "2s"}})).await;
     world.create(world.pool(replicas, surge, unavailable)).await;
+    until_open(world).await;
+}
+
+async fn until_open(world: &World) {
     world.until_rolled_out().await;
     until("the Nodes are open", async || world.list("Node").await.iter().all(|node| node["spec"]["taints"].is_null()))
         .await;
 }
 
-#[tokio::test]
-async fn a_pod_waits_on_its_old_node_until_a_new_one_is_ready() {
-    let world = World::full().await;
+async fn a_pod_waits_on_its_old_node_until_a_new_one_is_ready(api: Api) {
+    let mut world = World::of(api).await;
+    world.sandbox.start_controllers().await.unwrap();
     pool_of(&world, "c-4", 3, [1, 1]).await;
     world.create(deployment("web", 3, "3", json!({}))).await;
     world.until_all_run("web", 3).await;
@@ -31,6 +38,47 @@ async fn a_pod_waits_on_its_old_node_until_a_new_one_is_ready() {
     let mut evicted = world.evicted();
     evicted.sort();
     assert_eq!((evicted, world.refused_or_preempted().await), (first, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_pod_waits_on_its_node_until_another_has_been_updated_in_place() {
+    let world = World::full().await;
+    let bounds = json!({"maxSurge": 0, "maxUnavailable": 2, "orchestrationType": "Auto"});
+    let strategy = json!({"type": "InPlaceUpdate", "inPlaceUpdate": bounds});
+    world.create(objects::deployment("pool", 3).with(json!({"spec": {"strategy": strategy}}))).await;
+    until_open(&world).await;
+    world.create(deployment("web", 2, "3", json!({}))).await;
+    world.until_all_run("web", 2).await;
+
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+    world.until_all_run("web", 2).await;
+    assert_eq!((world.vms().await.len(), world.refused_or_preempted().await), (3, Vec::new()));
+    assert!((2..=3).contains(&world.evicted().len()), "{:?}", world.evicted());
+}
+
+/// A StatefulSet makes no successor while the evicted pod's object is there.
+#[tokio::test]
+async fn a_successor_that_a_finalizer_holds_back_does_not_hold_up_another_rollout() {
+    extend_timeout();
+    let world = World::full().await;
+    let labelled = |pool: &str| json!({"spec": {"template": {"spec": {"nodeTemplate": {"metadata": {"labels": {"pool": pool}}}}}}});
+    world.create(objects::deployment("other", 1).with(labelled("other"))).await;
+    world.create(world.pool(1, 0, 1).with(labelled("pool"))).await;
+    let database = workload("StatefulSet", "database", "1", json!({"nodeSelector": {"pool": "other"}}));
+    world
+        .create(database.with(json!({"spec": {"template": {"metadata": {"finalizers": ["example.com/backup"]}}}})))
+        .await;
+    world.create(deployment("web", 1, "1", json!({"nodeSelector": {"pool": "pool"}}))).await;
+    world.until_all_run("database", 1).await;
+    world.until_all_run("web", 1).await;
+    world.patch("MachineDeployment", "other", json!({"spec": world.of_class("b")})).await;
+    until("the database is evicted", async || world.evicted() == ["database-0"]).await;
+
+    world.roll_to("b").await;
+    world.until_rolled_out().await;
+    world.until_all_run("web", 1).await;
+    assert!(objects::is_deleted(&world.get("Pod", "database-0").await));
 }
 
 #[tokio::test]
