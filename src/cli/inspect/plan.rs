@@ -51,6 +51,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let confined = args.kubectl.namespace.is_some() && !args.kubectl.all_namespaces;
     let plan = Box::pin(plan(&session.inspector, &manifests, &session.namespace, confined)).await?;
     print(&args.kubectl.render(&plan, || page(&plan, &session.namespace))?)?;
+    // The process is about to end, and freeing a large cluster's caches would add a fifth to the plan's time.
+    std::mem::forget(session);
     ensure!(
         plan.not_previewed.is_empty(),
         "the plan is incomplete:\n  {}",

@@ -14,7 +14,7 @@ use super::resources::ResourceVector;
 use super::scheduler::Scheduler;
 
 /// The number of hosts that are scored for a pod, taken from the emptiest hosts that fit it.
-const MAX_SCORED_HOSTS: usize = 16;
+pub const MAX_SCORED_HOSTS: usize = 16;
 
 /// A sort key that puts the emptiest node first: the node's free share in billionths, and its index.
 type Rank = (Reverse<i64>, usize);

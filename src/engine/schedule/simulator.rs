@@ -199,6 +199,11 @@ impl<'a> Simulator<'a> {
         let hosts = self.scheduler.cluster.hosts.len();
         let pods = self.successors(evacuation.nodes);
         let before = evacuation.nodes.iter().map(|&node| self.vacate(node, Readiness::Closed, -1)).collect_vec();
+        // Each pod would otherwise look at all these nodes before it finds that there is no other.
+        let is_large = evacuation.nodes.len() > room::MAX_SCORED_HOSTS;
+        if is_large {
+            self.room.update(&self.scheduler, evacuation.nodes.iter().copied());
+        }
         let outcome = self.reschedule(evacuation, pods);
         self.scheduler.usable_hosts[1].clear();
         if keep && outcome.is_ok() {
@@ -213,6 +218,10 @@ impl<'a> Simulator<'a> {
             self.scheduler.rewind(assignments, hosts);
             for (&node, readiness) in evacuation.nodes.iter().zip(before) {
                 self.vacate(node, readiness, 1);
+            }
+            if is_large {
+                self.room.update(&self.scheduler, evacuation.nodes.iter().copied());
+                self.room.forget_shortlists();
             }
         }
         outcome

@@ -107,7 +107,9 @@ impl Snapshot {
             pools: std::mem::take(&mut scope.pools),
             namespaces: inputs.namespaces.all(),
         };
-        let all_pods = target.pods.all();
+        let mut all_pods = target.pods.all();
+        // A large cluster's pods do not fit the processor's cache, and are read much faster in their order in memory.
+        all_pods.sort_unstable_by_key(Arc::as_ptr);
         let daemons = inputs.daemon_templates(&all_pods);
         snapshot.problem_pods.reserve_exact(daemons.len());
         let with_limits = PodSorter { target, inputs, scope: &scope, hosts: &hosts }.fill(&mut snapshot, &all_pods);

@@ -48,16 +48,13 @@ impl PodSorter<'_> {
         let replacements = self.replacements();
         let mut attached = HashSet::new();
         for &(pod, host) in &placed {
-            let place = match replacements.get(pod.tag()) {
+            let place = match self.replacement_of(pod, host, &replacements) {
                 _ if pod.node.is_none() => Place::Preempting(host),
                 _ if pod.ends_at.is_some() || evicted.contains(&*pod.id.uid) => self.place_of_terminating(host),
                 _ if pod.is_workload() && self.scope.movable.is_some_and(|movable| movable(pod, &self.hosts[host])) => {
                     Place::Movable(host)
                 }
-                Some(&replacement) if pod.is_workload() && (self.scope.evacuates)(&self.hosts[host]) => {
-                    Place::Bound(replacement)
-                }
-                _ => Place::Bound(host),
+                replacement => Place::Bound(replacement.unwrap_or(host)),
             };
             let of = if matches!(place, Place::Movable(_)) { Of::Successor } else { Of::Pod };
             let needs = counts_volumes.then(|| self.inputs.needs(pod, of, |claim| attached.insert((host, claim))).ok());
@@ -81,6 +78,11 @@ impl PodSorter<'_> {
     fn replacements(&self) -> HashMap<&str, usize> {
         let replacements = self.hosts.iter().enumerate().filter(|(_, host)| host.is_replacement());
         replacements.flat_map(|(index, host)| host.planned_pods().into_iter().map(move |tag| (tag, index))).collect()
+    }
+
+    fn replacement_of(&self, pod: &Pod, host: usize, replacements: &HashMap<&str, usize>) -> Option<usize> {
+        let is_leaving = !replacements.is_empty() && pod.is_workload() && (self.scope.evacuates)(&self.hosts[host]);
+        is_leaving.then(|| replacements.get(pod.tag()).copied())?
     }
 
     /// Returns the newest open host that each pod was planned for, by the pod's tag. Without that, a pod that fits
@@ -119,11 +121,10 @@ impl PodSorter<'_> {
                 Some(host)
                     if pod.controller_kind == Controller::DaemonSet && hosts[host].readiness == Readiness::Starting => {
                 }
-                Some(host) => placed.push((pod, host)),
+                Some(host) => placed.extend((scope.counts)(pod).then_some((pod, host))),
             }
         }
         seeking.retain(|pod| (scope.serves)(pod));
-        placed.retain(|(pod, _)| (scope.counts)(pod));
         seeking.sort_by_key(|pod| (pod.created, &pod.id.key));
         if scope.movable.is_some() {
             // Any order that is always the same would do. Sorting by host first spares most comparisons reading a pod.

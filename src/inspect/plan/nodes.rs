@@ -28,16 +28,16 @@ pub fn pods_without_room(inspector: &Inspector, view: &DeploymentView) -> Option
     let going = forecast.removed.iter().map(|&(set, member)| &view.sets[set].machines[member].0);
     let going = going.filter(|machine| !machine.deleted && machine.node.is_some()).collect_vec();
     let old = going.iter().filter_map(|machine| machine.node.clone()).collect_vec();
-    if made == 0
-        || !inspector.scheduling.is_joined_by(&*view.deployment)
-        || old.iter().all(|node| target.workload_of(node).is_empty())
-    {
+    let in_use = old.iter().filter(|node| !target.workload_of(node).is_empty()).collect_vec();
+    if made == 0 || !inspector.scheduling.is_joined_by(&*view.deployment) || in_use.is_empty() {
         return None;
     }
     let sample = inspector.fleet.api(view.subject.api?)?.machines.get(&going[0].subject.key)?;
     let next = rollout_room::next_node(&inspector.fleet.context, &*view.deployment, None, &*sample, Timestamp::now())?;
     let has_surge = forecast.peak as usize > view.machines().count();
-    if has_surge && made as usize >= old.len() && old.iter().all(|node| rollout_room::can_stand_in(target, &next, node))
+    if has_surge
+        && made as usize >= in_use.len()
+        && in_use.iter().all(|node| rollout_room::can_stand_in(target, &next, node))
     {
         return None;
     }
