@@ -311,6 +311,8 @@ pub fn is_stopped<'r>(refusals: impl Iterator<Item = &'r Refusal> + Clone, exist
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::schedule::selection::Requirement;
     use crate::schedule::tests::{amounts, labels, pool};
@@ -345,6 +347,25 @@ mod tests {
             launches,
             cause,
         }
+    }
+
+    #[test]
+    fn stored_lessons_open_whole() {
+        let time = "2027-01-01T00:00:00Z";
+        let refusal = |cause: &str| {
+            let pod = ["default", "web"];
+            json!({"pod": pod, "node": "n", "launched": time, "at": time, "message": "no", "launches": 2, "cause": cause})
+        };
+        let causes = ["Node", "Unusable", "Cluster", "Unconfirmed", "Unknown"];
+        let taint = json!({"key": "agent", "value": "", "effect": "NoSchedule"});
+        let stored = json!({
+            "setup": "46ae7a62d12965e8",
+            "instanceTypes": {"c-2": {"room": {"cpu": 1750}, "labels": {"disk": "hdd", "rack": null}}},
+            "instanceTypesUntil": time,
+            "taints": {"taints": [taint], "node": "n", "isConfirmed": true, "until": time},
+            "refusals": BTreeMap::from(causes.map(|cause| (cause, refusal(cause)))),
+        });
+        assert_eq!(json!(serde_json::from_value::<Lessons>(stored.clone()).unwrap()), stored);
     }
 
     #[test]
