@@ -176,8 +176,8 @@ pub struct Promise<'a> {
 pub struct PoolNode<'a> {
     pub name: &'a str,
     pub instance_type: &'a str,
-    /// When its machine was created.
-    pub launched: Timestamp,
+    /// When the node registered, in whole seconds.
+    pub registered: Timestamp,
     pub labels: &'a Labels,
     pub taints: &'a [Taint],
     pub is_in_use: bool,
@@ -269,8 +269,8 @@ impl Lessons {
         let taints = self.taints.as_ref().map_or(&[][..], |lesson| &lesson.taints);
         let in_use =
             nodes.iter().filter(|node| node.is_in_use && !taints.iter().any(|taint| node.taints.contains(taint)));
-        let newest = in_use.map(|node| node.launched).max();
-        self.refusals.retain(|_, refusal| refusal.cause != Cause::Unusable || newest <= Some(refusal.at));
+        let newest = in_use.map(|node| node.registered.as_second()).max();
+        self.refusals.retain(|_, refusal| refusal.cause != Cause::Unusable || newest < Some(refusal.at.as_second()));
     }
 
     /// Gives the `pool`'s instance types the labels that their nodes really had. What two types agree on holds for all.
@@ -432,17 +432,21 @@ mod tests {
         let mut learned = Lessons::default();
         let promise = Promise { instance_type: "c-2", labels: &labelled, relevant_labels: &["disk"] };
         with_trial(|trial| learned.learn(&Trial { labels: &bare, ..trial }, promise, at(200)));
-        learned.count("web".into(), refusal(Cause::Unusable, 1));
-        for (case, labels, launched, now, expected) in [
+        learned.count(
+            "web".into(),
+            Refusal { at: after(at(200), Duration::from_millis(40)), ..refusal(Cause::Unusable, 1) },
+        );
+        for (case, labels, registered, now, expected) in [
             ("nothing new", &bare, 100, 300, (1, 1)),
             ("the label has come", &labelled, 100, 300, (0, 1)),
             ("a later node is in use", &bare, 250, 300, (1, 0)),
+            ("it came in the second of the refusal", &bare, 200, 300, (1, 0)),
             ("an hour has passed", &bare, 100, 3800, (0, 1)),
         ] {
             let node = PoolNode {
                 name: "n",
                 instance_type: "c-2",
-                launched: at(launched),
+                registered: at(registered),
                 labels,
                 taints: &[],
                 is_in_use: true,

@@ -315,7 +315,7 @@ pub async fn forget(fleet: &Fleet, scheduling: &Scheduling, now: Timestamp) -> R
         let nodes = nodes.iter().map(|(machine, node)| PoolNode {
             name: node.name(),
             instance_type: machine.state().launch.as_ref().map_or("", |launch| &launch.instance_type),
-            launched: machine.created,
+            registered: node.created,
             labels: &node.settings.labels,
             taints: &node.settings.taints,
             is_in_use: !target.workload_of(node).is_empty(),
