@@ -80,6 +80,38 @@ async fn a_taint_that_the_provisioner_does_not_declare_is_learned() {
 }
 
 #[tokio::test]
+async fn a_pod_that_an_outage_stopped_gets_a_machine_once_its_pool_works_again() {
+    extend_timeout();
+    let world = World::provisioning(json!({}), &[]).await;
+    let startup = json!([{"key": "starting", "effect": "NoSchedule"}]);
+    let spec = json!({"startupTaints": startup, "requirements": [one_of(TYPE, &["c-2", "c-4"])]});
+    world.create_all([provisioner("own", spec), pending("web", "3", json!({}))]).await;
+    let starting_node = async || {
+        let is_starting = |node: &Value| says(&node["spec"]["taints"], "starting");
+        until_some("a Node is starting", async || world.list("Node").await.into_iter().find(is_starting)).await
+    };
+
+    // The agent that takes the taint off is down, so each machine is given up in turn.
+    for _ in 0..3 {
+        starting_node().await;
+        world.let_the_planner_work().await;
+        let machine = name(&world.list("Machine").await[0]);
+        world.delete("Machine", &machine).await;
+        world.until_gone("Machine", &machine).await;
+    }
+    world.until_warning("web", "No machine is launched").await;
+    assert_eq!(world.vms().await.len(), 3);
+
+    // This pod's Node is too small for the stopped one, and only shows that the agent is back.
+    world.create(pending("small", "1", json!({}))).await;
+    for pod in ["small", "web"] {
+        world.kubectl(&format!("taint node {} starting-", name(&starting_node().await))).await;
+        world.until_placed(pod).await;
+    }
+    assert_eq!(world.instance_types().await, ["c-2", "c-4"]);
+}
+
+#[tokio::test]
 async fn a_provisioner_learns_what_its_nodes_static_pods_take() {
     let world = World::provisioning(json!({}), &[]).await;
     let startup = json!([{"key": "starting", "effect": "NoSchedule"}]);
