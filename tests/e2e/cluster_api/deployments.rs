@@ -8,7 +8,7 @@ use super::{DELETE_MACHINE, PAUSED, world_with};
 use crate::harness::cluster_api::{deployment, object};
 use crate::harness::monitor::Monitor;
 use crate::harness::objects::{Merge, class, class_of, condition, name, says};
-use crate::harness::{World, until};
+use crate::harness::{World, until, until_the_next_second};
 
 async fn classes(world: &World) -> String {
     let mut classes: Vec<String> =
@@ -43,9 +43,7 @@ async fn the_delete_policy_picks_and_delete_machine_overrides_it() {
     let world = world_with(deployment("pool", 0)).await;
     let mut by_age = Vec::new();
     for replicas in 1..=5 {
-        // Creation times are whole seconds.
-        let last = Timestamp::now().as_second();
-        until("a new second has begun", async || Timestamp::now().as_second() > last).await;
+        until_the_next_second().await;
         world.edit_pool(json!({"replicas": replicas})).await;
         world.until_rolled_out().await;
         by_age.extend(world.names("Machine").await.into_iter().find(|machine| !by_age.contains(machine)));
@@ -167,8 +165,7 @@ async fn clusterctl_pauses_resumes_restarts_and_undoes() {
 
     // `rolloutAfter` is first now, and then a time in the future, when no event will wake the loop.
     for (ahead, revision) in [(0, "4"), (3, "5")] {
-        let last = Timestamp::now().as_second();
-        until("a new second has begun", async || Timestamp::now().as_second() > last).await;
+        until_the_next_second().await;
         let due = Timestamp::from_second(Timestamp::now().as_second() + ahead).unwrap();
         world.edit_pool(json!({"rolloutAfter": due.to_string()})).await;
         world.until_pool(|pool| world.revision_annotation(pool, "revision") == revision).await;

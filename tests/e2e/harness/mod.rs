@@ -70,6 +70,12 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
+/// Waits until what is created next counts as newer than all that exists, since creation times are whole seconds.
+pub async fn until_the_next_second() {
+    let last = jiff::Timestamp::now().as_second();
+    until("a new second has begun", async || jiff::Timestamp::now().as_second() > last).await;
+}
+
 /// Returns the seed of this run's random choices, and prints it so that a failed test can be repeated.
 pub fn seed() -> u64 {
     static SEED: LazyLock<u32> = LazyLock::new(|| match std::env::var("MACHINIST_SEED") {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{bound_volume, deployment, mounting, spread};
 use crate::harness::objects::{Merge, name, says};
 use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending, provisioner};
-use crate::harness::{World, extend_timeout, until, until_some};
+use crate::harness::{World, extend_timeout, until, until_some, until_the_next_second};
 
 const LEARNED: &str = "machinist/learned";
 
@@ -95,6 +95,8 @@ async fn a_pod_that_an_outage_stopped_gets_a_machine_once_its_pool_works_again()
     for _ in 0..3 {
         starting_node().await;
         world.let_the_planner_work().await;
+        // Machines of one second count as launched side by side.
+        until_the_next_second().await;
         let machine = name(&world.list("Machine").await[0]);
         world.delete("Machine", &machine).await;
         world.until_gone("Machine", &machine).await;
@@ -108,7 +110,7 @@ async fn a_pod_that_an_outage_stopped_gets_a_machine_once_its_pool_works_again()
         world.kubectl(&format!("taint node {} starting-", name(&starting_node().await))).await;
         world.until_placed(pod).await;
     }
-    assert_eq!(world.instance_types().await, ["c-2", "c-4"]);
+    assert_eq!(world.instance_types().await, ["c-4", "c-4", "c-4", "c-2", "c-4"]);
 }
 
 #[tokio::test]
