@@ -70,7 +70,7 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     until_some(what, async || holds().await.then_some(())).await;
 }
 
-/// Waits until what is created next counts as newer than all that exists, since creation times are whole seconds.
+/// Waits for the next second. A `creationTimestamp` has whole seconds, so only then is a new object strictly newer.
 pub async fn until_the_next_second() {
     let last = jiff::Timestamp::now().as_second();
     until("a new second has begun", async || jiff::Timestamp::now().as_second() > last).await;

@@ -95,7 +95,7 @@ async fn a_pod_that_an_outage_stopped_gets_a_machine_once_its_pool_works_again()
     for _ in 0..3 {
         starting_node().await;
         world.let_the_planner_work().await;
-        // Machines of one second count as launched side by side.
+        // Machines that are created within the same second count as a single failed launch.
         until_the_next_second().await;
         let machine = name(&world.list("Machine").await[0]);
         world.delete("Machine", &machine).await;
