@@ -10,8 +10,9 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
-# The APIs to install and serve: gardener, cluster-api, openstack and provisioner. "*" is all, and serves them only on
-# machinist's own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller first.
+# The APIs to install and serve: gardener, cluster-api, openstack, provisioner and nodepool. "*" is all, and serves them
+# only on machinist's own CRDs. Naming one, as in [gardener], serves it on someone else's CRDs too: stop their controller
+# first. Only nodepool can run beside its upstream.
 # Add autoscaler, as in ["*", autoscaler], to stand in for the Cluster Autoscaler.
 controllers: ["*"]
 
@@ -125,6 +126,7 @@ affinity:
           matchExpressions:
             - {key: node.gardener.cloud/machine-name, operator: DoesNotExist}
             - {key: karpenter.sh/provisioner-name, operator: DoesNotExist}
+            - {key: machinist.dev/nodeclass, operator: DoesNotExist}
 # Empty to spread over nodes and zones where it can.
 topologySpreadConstraints: []
 hostAliases: []

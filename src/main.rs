@@ -4,6 +4,7 @@
 
 mod adapters;
 mod cli;
+mod convert;
 mod fleet;
 mod inspect;
 mod loops;

@@ -8,8 +8,10 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 
 /// A layer may import only those that come after it.
-const LAYERS: [&str; 11] =
-    ["cli", "sandbox", "manager", "inspect", "loops", "adapters", "fleet", "cloud", "cluster", "api", "engine"];
+const LAYERS: [&str; 12] = [
+    "cli", "convert", "sandbox", "manager", "inspect", "loops", "adapters", "fleet", "cloud", "cluster", "api",
+    "engine",
+];
 /// The modules of `api` that hold one API's wire types.
 const WIRE_MODULES: [&str; 3] = ["gardener", "cluster_api", "karpenter"];
 const MAX_FILES_OF_A_TYPE: usize = 3;

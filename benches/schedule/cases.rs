@@ -37,8 +37,12 @@ fn term(key: &str, (label, value): (&str, &str)) -> PodTerm {
 }
 
 fn instance_type(allocatable: Resources, price: u64, offered: &[(&str, &str)]) -> InstanceType {
-    let offering =
-        |&(zone, terms)| Offering { labels: labels(&[(ZONE, zone), ("capacity-type", terms)]), price, available: true };
+    let offering = |&(zone, terms)| Offering {
+        labels: labels(&[(ZONE, zone), ("capacity-type", terms)]),
+        price,
+        available: true,
+        reservation: None,
+    };
     InstanceType {
         capacity: allocatable.clone(),
         allocatable,

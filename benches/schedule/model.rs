@@ -3,7 +3,9 @@
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rank nodes")]
 
-use engine::disrupt::{self, Allowance, Budget, Candidate, Choice, DisruptionReason, MinSavings, Situation};
+use engine::disrupt::{
+    self, Allowance, Budget, Candidate, Choice, DisruptionReason, MinSavings, NodeLimit, PerReason, Situation,
+};
 use engine::rollout::Portion;
 use engine::schedule::selection::Labels;
 use engine::schedule::{
@@ -47,7 +49,8 @@ impl Fleet {
     }
 
     pub fn budget(&self) -> usize {
-        Budget { nodes: Portion::Percent(10), windows: Vec::new() }.allows(
+        Budget { limits: vec![NodeLimit::always(Portion::Percent(10))], windows: Vec::new() }.allows(
+            DisruptionReason::Underutilized,
             self.machines.len(),
             0,
             jiff::Timestamp::UNIX_EPOCH,
@@ -124,7 +127,7 @@ impl Fleet {
         };
         let candidates: Vec<_> = self.machines.iter().enumerate().map(candidate).collect();
         let situation = Situation {
-            allowance: Allowance { pools: vec![self.budget()], fleet: usize::MAX },
+            allowance: Allowance { pools: vec![PerReason::new(|_| self.budget())], fleet: usize::MAX },
             min_savings: MIN_SAVINGS,
             replacements: &[],
             is_consolidating: false,

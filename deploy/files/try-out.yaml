@@ -1,27 +1,22 @@
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
-metadata: {name: try-out-small}
+metadata: {name: try-out}
 provider: sim
-providerSpec: {instanceType: m-4, bootTime: 2s}
+providerSpec: {bootTime: 2s}
 ---
-apiVersion: machine.sapcloud.io/v1alpha1
-kind: MachineClass
-metadata: {name: try-out-large}
-provider: sim
-providerSpec: {instanceType: m-8, bootTime: 2s}
+apiVersion: machinist.dev/v1alpha1
+kind: NodeClass
+metadata: {name: try-out}
+spec:
+  machineClassRef: {name: try-out}
 ---
-apiVersion: machine.sapcloud.io/v1alpha1
-kind: MachineDeployment
+apiVersion: karpenter.sh/v1
+kind: NodePool
 metadata: {name: try-out}
 spec:
   replicas: 3
-  selector:
-    matchLabels: {name: try-out}
   template:
-    metadata:
-      labels: {name: try-out}
     spec:
-      class: {kind: MachineClass, name: try-out-small}
-      nodeTemplate:
-        spec:
-          taints: [{key: machinist/simulated, effect: NoSchedule}]
+      nodeClassRef: {group: machinist.dev, kind: NodeClass, name: try-out}
+      requirements: [{key: node.kubernetes.io/instance-type, operator: In, values: [m-4]}]
+      taints: [{key: machinist/simulated, effect: NoSchedule}]

@@ -2,7 +2,7 @@
 
 {{/* The kinds that are checked, by the names that messages use. Each is checked if one of its APIs is served. */}}
 {{- define "machinist.annotations.kinds" -}}
-MachineClass: {group: machine.sapcloud.io, resource: machineclasses, apis: [gardener, cluster-api, provisioner]}
+MachineClass: {group: machine.sapcloud.io, resource: machineclasses, apis: [gardener, cluster-api, provisioner, nodepool]}
 MachineTemplate: {group: machine.sapcloud.io, resource: machinetemplates, apis: [cluster-api]}
 Gardener MachineDeployment: {group: machine.sapcloud.io, resource: machinedeployments, apis: [gardener]}
 Gardener MachineSet: {group: machine.sapcloud.io, resource: machinesets, apis: [gardener]}
@@ -13,10 +13,12 @@ Cluster API Machine: {group: cluster.x-k8s.io, resource: machines, apis: [cluste
 MachineHealthCheck: {group: cluster.x-k8s.io, resource: machinehealthchecks, apis: [cluster-api]}
 Provisioner: {group: karpenter.sh, resource: provisioners, apis: [provisioner]}
 karpenter.sh Machine: {group: karpenter.sh, resource: machines, apis: [provisioner]}
+NodePool: {group: karpenter.sh, resource: nodepools, apis: [nodepool]}
+NodeClaim: {group: karpenter.sh, resource: nodeclaims, apis: [nodepool]}
 Infrastructure: {group: extensions.gardener.cloud, resource: infrastructures, apis: [openstack]}
 ControlPlane: {group: extensions.gardener.cloud, resource: controlplanes, apis: [openstack]}
 Worker: {group: extensions.gardener.cloud, resource: workers, apis: [openstack]}
-Node: {group: "", resource: nodes, apis: [gardener, cluster-api, provisioner]}
+Node: {group: "", resource: nodes, apis: [gardener, cluster-api, provisioner, nodepool]}
 {{- end -}}
 
 {{/* The fields that hold annotations for another object: the kinds with that field, and the kind that each passes it to. */}}
@@ -26,6 +28,7 @@ spec.template.metadata.annotations:
   Gardener MachineSet: Gardener Machine
   Cluster API MachineDeployment: Cluster API Machine
   Cluster API MachineSet: Cluster API Machine
+  NodePool: NodeClaim
 spec.template.spec.nodeTemplate.metadata.annotations: {Gardener MachineDeployment: Node, Gardener MachineSet: Node}
 spec.nodeTemplate.metadata.annotations: {Gardener Machine: Node}
 template.spec.nodeTemplate.metadata.annotations: {MachineTemplate: Node}
@@ -35,12 +38,12 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
 
 {{/* Each key once, with the kinds on which it is read. `checked` gives a key's format, and `known` takes any value. */}}
 {{- define "machinist.annotations.keys" -}}
-{{- $machines := "Gardener Machine, Cluster API Machine, karpenter.sh Machine" -}}
+{{- $machines := "Gardener Machine, Cluster API Machine, karpenter.sh Machine, NodeClaim" -}}
 {{- $deployments := "Gardener MachineDeployment, Cluster API MachineDeployment" -}}
 {{- $sets := "Gardener MachineSet, Cluster API MachineSet" -}}
 - kinds: [Gardener MachineDeployment, {{ $machines }}]
   checked: {machinist/protect: mark}
-- kinds: [Node, {{ $machines }}, {{ $sets }}, {{ $deployments }}, Provisioner]
+- kinds: [Node, {{ $machines }}, {{ $sets }}, {{ $deployments }}, Provisioner, NodePool]
   checked: {machinist/discard-local-volumes: boolean}
 
 - kinds: [{{ $deployments }}, Cluster API MachineSet]
@@ -66,7 +69,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
     cluster.x-k8s.io/autoscaling-options-{{ replace "-" "" $flag }}: {{ $format }}
     {{- end }}
   known: [machinist/autoscaling]
-- kinds: [{{ $deployments }}, Provisioner]
+- kinds: [{{ $deployments }}, Provisioner, NodePool]
   known: [machinist/learned]
 
 - kinds: [Gardener MachineDeployment]
@@ -92,22 +95,28 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
 - kinds: [Cluster API MachineDeployment, Cluster API MachineSet, Cluster API Machine, MachineHealthCheck]
   known: [machinist/other-controller]
 
-- kinds: [Provisioner]
+- kinds: [NodePool]
+  known: [machinist/adopts]
+- kinds: [Provisioner, NodePool]
   checked: {machinist/disruption-budget: budget, machinist/disruption-windows: windows, machinist/paused: mark}
   known: [machinist/observed, machinist/served-from]
 - kinds: [karpenter.sh Machine]
+  known: [machinist/handed-to]
+- kinds: [NodeClaim]
+  known: [machinist/adopted]
+- kinds: [karpenter.sh Machine, NodeClaim]
   known:
     [machinist/launch, machinist/chosen-labels, machinist/giving-way, machinist/planned-pods, machinist/reserved,
      machinist/move, machinist/replaces, machinist/provider-id, machinist/node-name,
      machinist/pool-discards-local-volumes]
-- kinds: [karpenter.sh Machine, Node]
+- kinds: [karpenter.sh Machine, NodeClaim, Node]
   checked: {karpenter.sh/do-not-consolidate: lowerCaseTrue}
 
 - kinds: [{{ $machines }}]
   known: [machinist/ordinal, machinist/vm, machinist/deleted-by, machinist/vm-gone, machinist/volume-pins]
-- kinds: [Cluster API Machine, karpenter.sh Machine]
+- kinds: [Cluster API Machine, karpenter.sh Machine, NodeClaim]
   known: [machinist/driver-state]
-- kinds: [{{ $sets }}, Provisioner]
+- kinds: [{{ $sets }}, Provisioner, NodePool]
   known: [machinist/next-ordinal]
 - kinds: [Node]
   checked: {cluster-autoscaler.kubernetes.io/scale-down-disabled: lowerCaseTrue}

@@ -54,8 +54,14 @@ securityContext:
 
 {{/* The APIs that are enabled, as a JSON list. */}}
 {{- define "machinist.apis" -}}
-{{- $implied := ternary (list "gardener" "cluster-api" "openstack" "provisioner") (list) (has "*" .Values.controllers) -}}
+{{- $implied := ternary (list "gardener" "cluster-api" "openstack" "provisioner" "nodepool") (list) (has "*" .Values.controllers) -}}
 {{- concat $implied (without .Values.controllers "*" "autoscaler") | uniq | toJson -}}
+{{- end -}}
+
+{{/* Not empty if one of Karpenter's APIs is enabled. */}}
+{{- define "machinist.provisions" -}}
+{{- $apis := include "machinist.apis" . | fromJsonArray -}}
+{{- if or (has "provisioner" $apis) (has "nodepool" $apis) }}true{{ end -}}
 {{- end -}}
 
 {{/* An upgrade with --reuse-values has no defaults for these. */}}

@@ -70,11 +70,17 @@
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
 {{- end }}
 
-{{- define "machinist.rules.provisioner" }}
-- {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [get, list, watch, create, patch]}
-- {apiGroups: [machine.sapcloud.io], resources: [machinedeployments, machines], verbs: [get, list, watch, patch]}
+{{- define "machinist.rules.nodepool" }}
+- apiGroups: [machine.sapcloud.io]
+  resources: [machineclasses, machinedeployments, machines]
+  verbs: [get, list, watch, patch]
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- include "machinist.rules.secrets" . }}
+{{- end }}
+
+{{- define "machinist.rules.provisioner" }}
+- {apiGroups: [machine.sapcloud.io], resources: [machineclasses], verbs: [create]}
+{{- include "machinist.rules.nodepool" . }}
 {{- end }}
 
 {{/* For objects without a namespace, whose events go to default. */}}
@@ -112,12 +118,21 @@
 - {apiGroups: [karpenter.sh], resources: [provisioners/status, machines/status], verbs: [patch]}
 - {apiGroups: [karpenter.sh], resources: [provisioners/finalizers], verbs: [update]}
 {{- end }}
+{{- if include "machinist.apis" . | fromJsonArray | has "nodepool" }}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [get, list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools/status, nodeclaims/status, nodeoverlays/status], verbs: [patch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update]}
+- {apiGroups: [machinist.dev], resources: [nodeclasses], verbs: [get, list, watch, patch]}
+- {apiGroups: [machinist.dev], resources: [nodeclasses/status], verbs: [patch]}
+{{- end }}
 # To see that Machines are being deleted only because a CRD is.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
     [machines.machine.sapcloud.io, machinesets.machine.sapcloud.io, machinedeployments.machine.sapcloud.io,
-     machines.karpenter.sh, provisioners.karpenter.sh]
+     machines.karpenter.sh, provisioners.karpenter.sh, nodeclaims.karpenter.sh, nodepools.karpenter.sh]
   verbs: [get]
 {{- if has "*" .Values.controllers }}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list]}
@@ -137,7 +152,7 @@
 - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
-{{- $provisions := include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+{{- $provisions := include "machinist.provisions" . }}
 {{- if or $provisions (has "autoscaler" .Values.controllers) }}
 # To tell pending pods why they get no machine.
 - {apiGroups: [""], resources: [events], verbs: [create]}

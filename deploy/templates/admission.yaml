@@ -5,7 +5,7 @@
 {{- /* Unless an API is named, the manager does not serve it on someone else's CRDs. */}}
 {{- $kinds := include "machinist.annotations.kinds" . | fromYaml }}
 {{- $apis := include "machinist.apis" . | fromJsonArray }}
-{{- range $api, $name := dict "gardener" "Gardener Machine" "cluster-api" "Cluster API Machine" "provisioner" "Provisioner" "openstack" "Worker" }}
+{{- range $api, $name := dict "gardener" "Gardener Machine" "cluster-api" "Cluster API Machine" "provisioner" "Provisioner" "nodepool" "NodePool" "openstack" "Worker" }}
   {{- $kind := get $kinds $name }}
   {{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (print $kind.resource "." $kind.group) }}
   {{- if and $stored (not (dig "metadata" "labels" "machinist/api" "" $stored)) (not (has $api $.Values.controllers)) }}
@@ -85,8 +85,13 @@ spec:
         object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({}) &&
         (object.metadata.?labels[?'node.gardener.cloud/machine-name'].hasValue() ||
         object.metadata.?labels[?'karpenter.sh/provisioner-name'].hasValue() ||
+        object.metadata.?labels[?'machinist.dev/nodeclass'].hasValue() ||
         object.metadata.?annotations[?'cluster.x-k8s.io/machine'].hasValue())
-    {{- with $.Values.watchFilter }}
+        - name: not-another-karpenters
+      expression: >-
+        !(request.resource.resource in ['nodepools', 'nodeclaims']) ||
+        object.spec.?template.?spec.orValue(object.spec).?nodeClassRef.?group.orValue('') == 'machinist.dev'
+{{- with $.Values.watchFilter }}
     - name: within-the-watch-filter
       expression: >-
         request.resource.group != 'cluster.x-k8s.io' ||

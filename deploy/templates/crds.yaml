@@ -2,9 +2,9 @@
 {{- if and .Values.crds.install (not .Values.target.rbacOnly) }}
 {{- $apis := include "machinist.apis" . | fromJsonArray }}
 {{- /* MachineClass and MachineTemplate are among Gardener's. */}}
-{{- range $api := ternary (append $apis "gardener" | uniq) $apis (or (has "cluster-api" $apis) (has "provisioner" $apis)) }}
-{{- /* These change what `kubectl get machines` means, so an upgrade adds them only when asked. */}}
-{{- $unasked := and $.Release.IsUpgrade (has $api (list "cluster-api" "provisioner")) (not (has $api $.Values.controllers)) }}
+{{- range $api := ternary (append $apis "gardener" | uniq) $apis (or (has "cluster-api" $apis) (include "machinist.provisions" .)) }}
+{{- /* These change what `kubectl get machines` means, or take names from Karpenter, so an upgrade adds them only when asked. */}}
+{{- $unasked := and $.Release.IsUpgrade (has $api (list "cluster-api" "provisioner" "nodepool")) (not (has $api $.Values.controllers)) }}
 {{- range $path, $_ := $.Files.Glob (printf "files/crds/%s/*.yaml" $api) }}
 {{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (base $path | trimSuffix ".yaml") }}
 {{- $notes := dig "metadata" "annotations" dict $stored }}

@@ -13,7 +13,7 @@ kind: ServiceAccount
     {{- end }}
     {{- $grants = append $grants (list "instance-types" $namespace) }}
   {{- end }}
-  {{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
+  {{- if include "machinist.provisions" . }}
     {{- $grants = append $grants (list "events" "default") }}
   {{- end }}
   {{- range uniq .Values.secretNamespaces }}

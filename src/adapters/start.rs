@@ -13,7 +13,8 @@ use machinist::cluster::{Cache, Cluster, Error, Stored};
 
 use super::cluster_api::ClusterApi;
 use super::gardener::Gardener;
-use super::karpenter::Karpenter;
+use super::karpenter::v1::NodePools;
+use super::karpenter::v1alpha5::Karpenter;
 use crate::fleet::pool::{Autoscaler, UnavailableOfferings};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Context, Fleet, Settings, Target};
@@ -36,6 +37,7 @@ pub struct Adapters {
     pub gardener_deployments: Arc<Cache<Stored<MachineDeployment>>>,
     pub cluster_api: Option<Arc<ClusterApi>>,
     pub karpenter: Option<Arc<Karpenter>>,
+    pub node_pools: Option<Arc<NodePools>>,
 }
 
 impl Adapters {
@@ -61,24 +63,28 @@ impl Adapters {
         });
 
         let serves = |api| apis.contains(&api);
-        let has_pools = serves(Api::Provisioner) || context.settings.autoscaler.is_some();
+        let has_pools = apis.iter().any(|api| api.has_provisioners()) || context.settings.autoscaler.is_some();
         let scheduling = if has_pools { start_scheduling(&context).await? } else { None };
-        let provisioned = scheduling.as_ref().filter(|_| serves(Api::Provisioner));
+        let scheduling_for = |api| scheduling.as_ref().filter(|_| serves(api));
         let node_groups = scheduling.as_ref().zip(context.settings.autoscaler.clone());
-        let (gardener, cluster_api, karpenter, autoscaler) = tokio::try_join!(
+        let (gardener, cluster_api, node_pools, autoscaler) = tokio::try_join!(
             optionally(serves(Api::Gardener).then(|| Gardener::start(&context, gardener_deployments.clone()))),
             optionally(serves(Api::ClusterApi).then(|| ClusterApi::start(&context))),
-            optionally(provisioned.map(|scheduling| Karpenter::start(&context, scheduling.target.clone()))),
+            optionally(scheduling_for(Api::NodePool).map(|scheduling| NodePools::start(&context, scheduling))),
             optionally(node_groups.map(|(scheduling, settings)| Autoscaler::start(scheduling, settings))),
         )?;
+        let start_karpenter =
+            |scheduling: &Arc<Scheduling>| Karpenter::start(&context, scheduling.target.clone(), node_pools.clone());
+        let karpenter = optionally(scheduling_for(Api::Provisioner).map(start_karpenter)).await?;
         let started = [
             gardener.as_ref().map(Gardener::served_api),
             cluster_api.as_ref().map(ClusterApi::served_api),
             karpenter.as_ref().map(Karpenter::served_api),
+            node_pools.as_ref().map(NodePools::served_api),
         ];
         let apis = started.into_iter().flatten().map(Arc::new).collect();
         let fleet = Arc::new(Fleet { context, apis, scheduling, autoscaler });
-        Ok(Self { fleet, gardener_deployments, cluster_api, karpenter })
+        Ok(Self { fleet, gardener_deployments, cluster_api, karpenter, node_pools })
     }
 }
 

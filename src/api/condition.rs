@@ -2,7 +2,7 @@ use engine::drain::Wait;
 use engine::lifecycle::{Note, Progress};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -38,6 +38,9 @@ pub struct Condition {
     pub message: Option<String>,
     /// When its status or its reason last changed.
     pub last_transition_time: Option<Time>,
+    /// Only [standard](Conditions::standardize) conditions have this.
+    #[schemars(skip)]
+    pub observed_generation: Option<i64>,
 }
 
 /// Truncates `text` to at most `max_length` bytes. Returns `None` if the result is empty.
@@ -157,6 +160,37 @@ impl Conditions {
             Some(condition) => self.set(condition),
             None => self.remove(kind),
         }
+    }
+
+    /// Makes the conditions those of `metav1.Condition`, which must have a reason and a message, and has no severity.
+    pub fn standardize(&mut self, generation: Option<i64>) {
+        for condition in &mut self.0 {
+            condition.reason.get_or_insert_with(|| condition.r#type.clone());
+            condition.message.get_or_insert_default();
+            condition.observed_generation = generation;
+            condition.severity = None;
+        }
+    }
+
+    pub(super) fn standard_schema(_: &mut SchemaGenerator) -> Schema {
+        let text = |description: &str| json_schema!({"type": "string", "description": description});
+        json_schema!({
+            "type": "array",
+            "x-kubernetes-list-type": "map",
+            "x-kubernetes-list-map-keys": ["type"],
+            "items": {
+                "type": "object",
+                "required": ["type", "status", "lastTransitionTime"],
+                "properties": {
+                    "type": text("What the condition is about."),
+                    "status": text("True, False or Unknown."),
+                    "reason": text("The cause, as one word for programs."),
+                    "message": text("The cause, for people."),
+                    "lastTransitionTime": {"type": "string", "format": "date-time", "description": "When its status or its reason last changed."},
+                    "observedGeneration": {"type": "integer", "format": "int64", "description": "The generation of the object that it is about."},
+                },
+            },
+        })
     }
 
     /// Sets Ready to a copy of the most severe of the conditions of these types.

@@ -4,6 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use super::karpenter::v1;
 use super::{cluster_api, extensions, gardener, karpenter};
 
 /// Marks a CRD as one of ours, whose objects no other controller is expected to serve. The value is the API's name.
@@ -16,6 +17,7 @@ pub enum Api {
     /// Gardener's Infrastructure, ControlPlane and Worker for OpenStack. Users name this API `openstack`.
     Extensions,
     Provisioner,
+    NodePool,
 }
 
 /// One file of `crds/`.
@@ -25,7 +27,7 @@ pub struct Crd {
 }
 
 impl Api {
-    pub const ALL: [Self; 4] = [Self::Gardener, Self::ClusterApi, Self::Extensions, Self::Provisioner];
+    pub const ALL: [Self; 5] = [Self::Gardener, Self::ClusterApi, Self::Extensions, Self::Provisioner, Self::NodePool];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,6 +35,7 @@ impl Api {
             Self::ClusterApi => "cluster-api",
             Self::Extensions => "openstack",
             Self::Provisioner => "provisioner",
+            Self::NodePool => "nodepool",
         }
     }
 
@@ -45,8 +48,13 @@ impl Api {
             Self::Gardener => gardener::names::GROUP,
             Self::ClusterApi => cluster_api::names::GROUP,
             Self::Extensions => extensions::names::GROUP,
-            Self::Provisioner => karpenter::names::GROUP,
+            Self::Provisioner | Self::NodePool => karpenter::names::GROUP,
         }
+    }
+
+    /// Whether the API's pools launch machines for pods, and so need a cluster that has pods.
+    pub fn has_provisioners(self) -> bool {
+        matches!(self, Self::Provisioner | Self::NodePool)
     }
 
     pub fn definitions(self) -> Vec<CustomResourceDefinition> {
@@ -71,6 +79,9 @@ impl Api {
                 extensions::Worker::crd(),
             ],
             Self::Provisioner => vec![karpenter::Machine::crd(), karpenter::Provisioner::crd()],
+            Self::NodePool => {
+                vec![v1::NodeClaim::crd(), v1::NodeClass::crd(), v1::NodeOverlay::crd(), v1::NodePool::crd()]
+            }
         }
     }
 

@@ -31,8 +31,8 @@ pub use gardener::Address;
 pub use kubelet::KubeletConfiguration;
 pub use portion::IntOrPercent;
 pub use quantity::Quantity;
-pub use reader::read;
-pub use resource_list::{Quantities, quantities, resources};
+pub use reader::{read, read_strictly};
+pub use resource_list::{Quantities, quantities, quantities_with, resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -54,6 +54,11 @@ pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
     /// Checks what the types cannot. Nothing is assumed of the CRD, which may be someone else's.
     fn validate(_spec: &Self::Spec) -> Result<(), Invalid> {
         Ok(())
+    }
+
+    /// Whether the `spec`, which need not be valid, says that another program serves the object.
+    fn is_foreign(_spec: &Value) -> bool {
+        false
     }
 }
 

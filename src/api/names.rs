@@ -8,14 +8,16 @@ use super::{autoscaler, cluster_api, gardener, labels};
 pub use super::autoscaler::names::{MAX_SIZE, MIN_SIZE};
 pub use super::gardener::names::{LAST_VIRTUAL_CAPACITY, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
 pub use super::karpenter::names::{
-    CAPACITY_TYPE, DISRUPTED, DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, INITIALIZED, REGISTERED,
+    CAPACITY_TYPE, DISRUPTED, DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, DO_NOT_SYNC_TAINTS, INITIALIZED,
+    NODE_CLASS_FINALIZER, REGISTERED, UNREGISTERED as KARPENTER_UNREGISTERED,
 };
 
 /// The labels whose values differ from one Node of a deployment to the next.
 pub const PER_NODE_LABELS: [&str; 2] = [engine::schedule::selection::HOSTNAME, gardener::names::MACHINE_NAME];
 
-const TRANSIENT_TAINTS: [&str; 8] = [
+const TRANSIENT_TAINTS: [&str; 9] = [
     DISRUPTED,
+    KARPENTER_UNREGISTERED,
     autoscaler::names::CANDIDATE,
     autoscaler::names::TO_BE_DELETED,
     labels::UNINITIALIZED,
@@ -41,12 +43,14 @@ pub const PROTECT: &str = "machinist/protect";
 pub const ROLL_ON_CLASS_EDIT: &str = "machinist/roll-on-class-edit";
 /// On a class: how many orphans of its namespace the next sweep may delete.
 pub const ALLOW_SWEEP: &str = "machinist/allow-sweep";
-/// On a Provisioner: how many of its Nodes may be leaving at once.
+/// On a Provisioner or a NodePool: how many of its Nodes may be leaving at once.
 pub const BUDGET: &str = "machinist/disruption-budget";
-/// On a Provisioner: when its Nodes may begin to leave.
+/// On a Provisioner or a NodePool: when its Nodes may begin to leave.
 pub const WINDOWS: &str = "machinist/disruption-windows";
-/// On a Provisioner: sets its budget to zero.
+/// On a Provisioner or a NodePool: sets its budget to zero.
 pub const PAUSED: &str = "machinist/paused";
+/// On a NodePool: the Provisioner whose machines it takes over.
+pub const ADOPTS: &str = "machinist/adopts";
 
 /// On any object: another controller has been seen acting on it, so the manager leaves it alone.
 pub const OTHER_CONTROLLER: &str = "machinist/other-controller";
@@ -89,6 +93,10 @@ pub const UNREGISTERED: &str = "machinist/unregistered";
 /// This and [`NODE_NAME`] hold what the driver said of the VM, since a backup restores annotations but no status.
 pub const PROVIDER_ID: &str = "machinist/provider-id";
 pub const NODE_NAME: &str = "machinist/node-name";
+/// On a Machine: the NodePool that is taking it over. Nothing but that adoption acts on it any more.
+pub const HANDED_TO: &str = "machinist/handed-to";
+/// On a NodeClaim: the Machine that it was before.
+pub const ADOPTED: &str = "machinist/adopted";
 
 // Annotations on deployments, sets and Provisioners. Those that need parsing are fields of `state::PoolState`.
 pub const NEXT_ORDINAL: &str = "machinist/next-ordinal";

@@ -34,7 +34,7 @@ proptest! {
     #[test]
     fn any_text_is_read_or_refused_with_a_reason(text in awkward_text()) {
         let capacity = |name| annotated_template(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
-        let budget = |key| karpenter::budget(&annotated(key, &text));
+        let budget = |key| karpenter::budget(&annotated(key, &text), None);
         let flavor = |name| flavors::FlavorSettings::read(|key| key.ends_with(name).then_some(&*text)).err();
         let rule = |rule| rules::Rule::all(&json!([rule]).to_string()).err();
         let invalids = ["cpu", "labels", "taints"].map(|name| capacity(name).err()).into_iter();
@@ -57,6 +57,8 @@ proptest! {
             text.parse::<Quantity>().err(),
             text.parse::<GoDuration>().err(),
             text.parse::<Pattern>().err(),
+            text.parse::<karpenter::v1::PeriodOrNever>().err(),
+            text.parse::<engine::disrupt::Schedule>().err(),
             autoscaler::fraction(&text).err(),
         ];
         for error in quoted.into_iter().flatten() {
@@ -110,7 +112,7 @@ proptest! {
         let name = ["Mon", "tue", "WED", "Thu", "Fri", "Sat", "Sun"][usize::try_from(day).unwrap()];
         let to = (from + length) % 1440;
         let text = format!("{name} {}:{:02} - {:02}:{:02}", from / 60, from % 60, to / 60, to % 60);
-        let budget = karpenter::budget(&annotated(super::names::WINDOWS, &text)).unwrap();
+        let budget = karpenter::budget(&annotated(super::names::WINDOWS, &text), None).unwrap();
         let monday: Timestamp = "2024-01-01T00:00:00Z".parse().unwrap();
         let now = Timestamp::from_second(monday.as_second() + 60 * (day * 1440 + from + minute)).unwrap();
         prop_assert_eq!(budget.is_open(now), minute < length);

@@ -18,3 +18,9 @@ pub fn quantities(resources: &Resources) -> Quantities {
     let listed = resources.iter().filter(|(_, amount)| *amount != 0);
     listed.filter_map(|(name, amount)| Some((name.into(), format_quantity(name, amount).parse().ok()?))).collect()
 }
+
+/// Like [`quantities`], but lists the resources that are `always` wanted even at zero.
+pub fn quantities_with(resources: &Resources, always: &[&str]) -> Quantities {
+    let zeros = always.iter().map(|name| ((*name).into(), Quantity::from_millis(0)));
+    zeros.chain(quantities(resources)).collect()
+}

@@ -17,7 +17,7 @@ use strum::{EnumString, IntoStaticStr};
 use super::cluster_api::Blueprint;
 use super::labels::Labels;
 use super::removal::{DELETED_BY, VOLUME_PINS};
-use super::{Invalid, Quantities, names};
+use super::{Invalid, KubeletConfiguration, Quantities, names};
 
 /// The annotations of one kind, parsed.
 pub trait State: Send + Sync {
@@ -91,6 +91,7 @@ pub struct MachineState {
     /// The command that is removing the machine.
     pub command: Option<Box<Command>>,
     pub replacement: Option<Box<Replacement>>,
+    pub adopted: Option<Box<Adopted>>,
     pub unreadable: Vec<Unreadable>,
 }
 
@@ -108,17 +109,21 @@ impl State for MachineState {
             prioritised: parser.text(names::PRIORITISED),
             preserved_until: parser.text(names::PRESERVED_UNTIL),
             blueprint: parser.json(names::BLUEPRINT),
-            launch: parser.json(names::LAUNCH),
+            launch: parser.parse(names::LAUNCH, Launch::parse).map(Box::new),
             chosen_labels: parser.json(names::CHOSEN_LABELS).unwrap_or_default(),
             reservation: parser.text(names::RESERVED),
             command: parser.json(names::COMMAND),
             replacement: parser.json(names::REPLACES),
+            adopted: parser.json(names::ADOPTED),
             unreadable: parser.unreadable,
         }
     }
 
     fn fatal_error(&self) -> Option<&Invalid> {
-        let fatal = self.unreadable.iter().find(|record| [names::LAUNCH, names::BLUEPRINT].contains(&record.key));
+        let fatal = self
+            .unreadable
+            .iter()
+            .find(|record| [names::LAUNCH, names::BLUEPRINT, names::ADOPTED].contains(&record.key));
         fatal.map(|record| &record.error)
     }
 }
@@ -157,7 +162,7 @@ impl State for PoolState {
 }
 
 /// The record of a machine's VM, written once the driver has confirmed that the VM belongs to the machine.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VerifiedVm {
     pub installation: String,
@@ -169,6 +174,17 @@ pub struct VerifiedVm {
     /// Whether the machine referred to this VM before we had created one for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// The image that the VM was made from, if the driver says.
+    #[serde(default, rename = "imageID", skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+}
+
+/// What a machine was before a pool of another API took it over.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Adopted {
+    /// The kind that the VM's owner marks go on naming.
+    pub kind: String,
+    pub created: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
@@ -179,6 +195,8 @@ pub enum DeletedBy {
     Rollout,
     /// The manager deleted the machine because someone deleted its Node.
     NodeDeletion,
+    /// The manager deleted the machine because its cloud is about to take the VM away.
+    Interruption,
 }
 
 /// Whether a new Node is kept for the pods that it was planned for.
@@ -217,6 +235,29 @@ pub struct Launch {
     /// The metadata that the machine got from its Provisioner. This is `None` for a handwritten machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
+    /// The kubelet's settings, where they come from a class that may be edited or go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<Box<KubeletConfiguration>>,
+    /// The capacity reservation that the VM is in.
+    #[serde(default, rename = "reservationID", skip_serializing_if = "Option::is_none")]
+    pub reservation_id: Option<String>,
+    /// The image that the driver had named for the instance type.
+    #[serde(default, rename = "imageID", skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+}
+
+impl Launch {
+    /// Returns the value of [`Self::kubelet`] for these `settings`.
+    pub fn kubelet_record(settings: &KubeletConfiguration) -> Option<Box<KubeletConfiguration>> {
+        (!super::is_default(settings)).then(|| Box::new(settings.clone()))
+    }
+
+    /// The kubelet's settings go into user data, so they are validated like those of a spec.
+    fn parse(text: &str) -> Result<Self, String> {
+        let launch: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let checked = launch.kubelet.as_ref().map_or(Ok(()), |kubelet| kubelet.validate("kubelet"));
+        checked.map(|()| launch).map_err(|invalid| invalid.to_string())
+    }
 }
 
 /// The labels and annotations that the Provisioner specified at the launch. The Machine's own metadata has more, and

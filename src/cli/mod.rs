@@ -1,11 +1,13 @@
 //! The command line: flags, subcommands, and what is printed.
 
 mod autoscaler;
+mod convert;
 mod crds;
 mod demo;
 mod endpoints;
 mod flags;
 mod inspect;
+mod manifests;
 mod run;
 mod sim;
 mod take_over;
@@ -36,7 +38,7 @@ enum Command {
     // machine-controller-manager's two lists of arguments may be joined into one, and some flags are in both.
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
-    /// Show the deployments, Provisioners and their machines, problems first
+    /// Show the deployments, pools and their machines, problems first
     Status(inspect::status::Args),
     /// Show what applying manifests would do to the machines, and write nothing
     Plan(inspect::plan::Args),
@@ -44,6 +46,8 @@ enum Command {
     Explain(inspect::explain::Args),
     /// Follow or steer a rollout
     Rollout(inspect::rollout::Args),
+    /// Turn Provisioners, node groups and other providers' NodePools into NodePools and NodeClasses
+    Convert(convert::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
     /// Watch a rollout on a local control plane and a simulated cloud
@@ -116,6 +120,7 @@ impl Command {
             Self::Status(args) => inspect::status::run(args).await,
             Self::Explain(args) => inspect::explain::run(args).await,
             Self::Rollout(args) => inspect::rollout::run(args).await,
+            Self::Convert(args) => convert::run(args),
             Self::Crds(args) => crds::run(&args),
             Self::Demo(args) => demo::run(args).await,
             Self::Sim(command) => sim::run(*command).await,

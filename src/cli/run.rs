@@ -40,7 +40,7 @@ pub struct Args {
     /// A namespace whose Secrets any class may use; may be repeated
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
     secret_namespace: Vec<String>,
-    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, or `*` for each whose CRDs came from
+    /// The APIs to serve: `gardener`, `cluster-api`, `openstack`, `provisioner`, `nodepool`, or `*` for each whose CRDs came from
     /// `machinist crds`; and `autoscaler`, which `*` never includes
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
@@ -58,6 +58,9 @@ pub struct Args {
     /// Serve /healthz, /readyz and /metrics on HOST:PORT, or on :PORT for every interface
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
+    /// Serve karpenter_pods_state, which has a series for each pod, while there is a NodePool
+    #[arg(long, switch = true)]
+    pod_metrics: bool,
     #[command(flatten)]
     leadership: Leadership,
     #[command(flatten)]
@@ -125,7 +128,7 @@ struct Machines {
     /// Stop healing while this percentage of a deployment, a zone or the fleet is unhealthy, and at least two machines
     #[arg(long, value_name = "PERCENT", default_value = "40", value_parser = clap::value_parser!(u32).range(1..=100))]
     healing_halt_percent: u32,
-    /// Ignore the Machines' own drainTimeout, nodeDrainTimeout and maxEvictRetries, so that none breaks a budget
+    /// Ignore drainTimeout, nodeDrainTimeout, maxEvictRetries and terminationGracePeriod, so that none breaks a budget
     #[arg(long)]
     never_force_drain: bool,
     /// The groups that bootstrap tokens are in, separated by commas [default: kubeadm's, or with --take-over none]
@@ -148,7 +151,7 @@ struct Rollouts {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Provisioners")]
+#[command(next_help_heading = "Provisioners and NodePools")]
 struct Provisioning {
     /// Plan for a burst of pending pods once none has come for this long; a lone pod waits 100 ms at most
     #[arg(long, value_name = "DURATION", default_value = "1s")]
@@ -166,11 +169,11 @@ struct Provisioning {
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     reserve_for: GoDuration,
 
-    /// Replace the machines that no longer match their Provisioner or its class
+    /// Replace the machines that no longer match their pool or its class
     #[arg(long, switch = true)]
     replace_drifted: bool,
 
-    /// Consolidate a node only once no pod has come or gone there for this long
+    /// Consolidate a node only once no pod has come or gone there for this long; a NodePool may ask for longer
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     consolidate_after: GoDuration,
 
@@ -388,6 +391,7 @@ impl Args {
             pin_nodes: self.rollouts.pin_nodes,
             overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
             mcm_metrics: self.take_over.mcm_metrics,
+            pod_metrics: self.pod_metrics,
             watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
             provisioner: self.provisioning.settings(),
             autoscaler: self.controllers.contains(&Controller::Autoscaler).then(|| self.autoscaling.settings()),

@@ -24,7 +24,7 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Print a line of JSON for every VM ever made
     Vms(Console),
-    /// Create, stop or delete a VM behind the manager's back
+    /// Create, stop or delete a VM behind the manager's back, or give notice of its interruption
     Vm {
         action: Action,
         name: String,
@@ -38,6 +38,7 @@ pub enum Action {
     Create,
     Stop,
     Delete,
+    Interrupt,
 }
 
 #[derive(clap::Args)]
@@ -99,6 +100,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
                 Action::Create => Operation::Create,
                 Action::Stop => Operation::Stop,
                 Action::Delete => Operation::Delete,
+                Action::Interrupt => Operation::Interrupt,
             };
             let request = OperateRequest { operation: operation.into(), name };
             console.print(async |client| Ok(client.operate(request).await?.into_inner().entries)).await

@@ -10,7 +10,7 @@ use engine::Reason;
 use engine::autoscale::template::NodeTemplate;
 use engine::lifecycle::Trouble;
 use engine::schedule::resources::PODS;
-use engine::schedule::{InstanceType, Offering, Shared, estimate};
+use engine::schedule::{CapacityReservation, InstanceType, Offering, Shared, estimate};
 use engine::time::after;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::Classes;
 use super::classes::missing_class;
-use super::protocol::{self, InstanceTypesResponse, ON_DEMAND};
+use super::protocol::{self, InstanceTypesResponse, ON_DEMAND, optional_id};
 use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
 use crate::api::names::CAPACITY_TYPE;
 use crate::api::{Invalid, Quantities, resources};
@@ -32,8 +32,10 @@ pub const DEFAULT_MAX_PODS: i64 = 110_000;
 pub struct Catalogue {
     pub class: Key,
     pub class_hash: String,
-    /// Each type's `allocatable` is what a kubelet will find, before it reserves anything.
+    /// Each type's `allocatable` is what a kubelet will find, before it reserves anything. Each reservation has all its room.
     pub types: Vec<InstanceType>,
+    /// The image that each type would be made from now, as far as the driver says.
+    pub images: HashMap<String, String>,
     /// The class makes this type, in this zone, where nothing else is asked for. Either may be empty.
     pub default_type: String,
     pub default_zone: String,
@@ -73,6 +75,8 @@ impl Catalogue {
         else {
             return Err(Trouble::new(Reason::BadClass, format!("MachineClass {} is being deleted", key.name)));
         };
+        let image = |offered: &protocol::InstanceType| Some((offered.name.clone(), optional_id(&offered.image_id)?));
+        let images = offered.instance_types.iter().filter_map(image).collect();
         let mut types = Vec::new();
         for offered in offered.instance_types {
             let name = offered.name.clone();
@@ -85,6 +89,7 @@ impl Catalogue {
             class: key.clone(),
             class_hash,
             types,
+            images,
             default_type: offered.default_type,
             default_zone: offered.default_zone,
         })
@@ -175,6 +180,11 @@ impl Catalogues {
         is_wanted
     }
 
+    /// Has every pool looked at again, since something other than a driver has changed what it may launch.
+    pub fn announce_change(&self) {
+        self.changes.notify(&Key::all());
+    }
+
     pub fn store(&self, class: &Key, outcome: Result<Catalogue, NotReady>) {
         let outcome = outcome.map(Arc::new);
         let mut entries = self.entries.lock();
@@ -209,7 +219,9 @@ fn instance_type(given: protocol::InstanceType, virtual_capacity: &Quantities) -
         if !offering.zone.is_empty() {
             labels.insert(ZONE.into(), offering.zone.clone());
         }
-        Offering { labels: Shared::new(labels), price: offering.price_micros, available: true }
+        let reservation = optional_id(&offering.reservation_id)
+            .map(|id| CapacityReservation { id: id.as_str().into(), left: offering.reservation_count });
+        Offering { labels: Shared::new(labels), price: offering.price_micros, available: true, reservation }
     };
     let offerings: Vec<Offering> = given.offerings.iter().map(offering).collect();
     for (key, value) in labels.iter().chain(offerings.iter().flat_map(|offering| offering.labels.iter())) {

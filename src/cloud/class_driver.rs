@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{
     CheckRequest, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NodeSetup, Owner, Placement, Vm,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NodeSetup, Notice, NoticesRequest, Owner,
+    Placement, Vm,
 };
 use super::redact::redact;
 use super::{Driver, Error, ErrorKind};
@@ -100,6 +101,14 @@ impl ClassDriver {
         Ok(response)
     }
 
+    /// Returns `None` if the driver never has notices.
+    pub async fn notices(&self, installation: &str) -> Result<Option<Vec<Notice>>, Error> {
+        let request = NoticesRequest { class: self.class(), installation: installation.into() };
+        let response = self.call("notices", self.driver.check_timeout(), &[], self.driver.notices(request)).await?;
+        let redacted = |notice: Notice| Notice { message: self.redact(&notice.message, &[]), ..notice };
+        Ok(response.map(|response| response.notices.into_iter().map(redacted).collect()))
+    }
+
     /// Deletes everything that the owner has or, with `keep_others`, only the VM with this provider ID.
     pub async fn delete(
         &self,
@@ -139,14 +148,14 @@ impl ClassDriver {
         METRICS.driver_calls.get_or_create(&[driver.clone(), call.clone(), ("result", result.into())]).inc();
         METRICS.driver_call_duration.get_or_create(&[driver, call]).observe(started.elapsed().as_secs_f64());
 
-        let error = match outcome {
-            Ok(response) => return Ok(response),
-            Err(error) => error,
-        };
+        outcome.map_err(|error| self.error(error.kind, &self.redact(&error.message, sent_secrets)))
+    }
+
+    fn redact(&self, message: &str, sent_secrets: &[&[u8]]) -> String {
         let private =
             self.class.secret_data.iter().filter(|(key, _)| !self.driver.public_keys().contains(&key.as_str()));
         let secrets = private.map(|(_, value)| value).chain([&self.user_data]).map(Vec::as_slice);
-        Err(self.error(error.kind, &redact(&error.message, secrets.chain(sent_secrets.iter().copied()))))
+        redact(message, secrets.chain(sent_secrets.iter().copied()))
     }
 
     fn require_id(&self, vm: Option<Vm>) -> Result<Vm, Error> {

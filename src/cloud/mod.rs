@@ -18,7 +18,7 @@ use engine::Reason;
 use engine::lifecycle::Trouble;
 use protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest, NoticesResponse,
 };
 
 /// A driver, built in or remote. `proto/machinist/driver/v1/driver.proto` is its contract.
@@ -39,6 +39,11 @@ pub trait Driver: Send + Sync + 'static {
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error>;
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error>;
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error>;
+
+    /// Returns `None` if the driver never has notices.
+    async fn notices(&self, _request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

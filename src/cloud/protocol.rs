@@ -14,6 +14,13 @@ mod generated {
 }
 
 pub const ON_DEMAND: &str = "on-demand";
+/// An ID is stored in annotations and statuses, so a longer one is taken for none.
+const MAX_ID_LENGTH: usize = 512;
+
+/// Returns an ID that a driver may have left out.
+pub fn optional_id(id: &str) -> Option<String> {
+    (1..=MAX_ID_LENGTH).contains(&id.len()).then(|| id.into())
+}
 
 impl fmt::Debug for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

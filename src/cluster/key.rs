@@ -98,9 +98,10 @@ pub enum Lookup {
     Unbound,
     /// The pod without a node whose uid ends in this dash-separated group.
     UnboundPod(Arc<str>),
-    /// The objects that belong to the Provisioner of this name.
+    /// The objects that belong to the Provisioner or NodePool of this name.
     ProvisionedBy(Arc<str>),
     UsesClass(Key),
+    UsesNodeClass(Arc<str>),
     UsesSecret(Key),
     /// The objects that belong to this Cluster API cluster.
     InCluster(Key),

@@ -66,6 +66,11 @@ impl Meta {
         (self.kind_and_version)().kind
     }
 
+    /// Returns the kind and the name, as a message begins with them.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind(), self.name())
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }

@@ -20,6 +20,8 @@ pub struct Stored<K: Indexed> {
     pub spec: Result<K::Spec, Invalid>,
     pub status: K::Status,
     pub state: K::State,
+    /// See [`Kind::is_foreign`].
+    pub is_foreign: bool,
 }
 
 /// A kind that we keep in a cache.
@@ -29,7 +31,9 @@ pub trait Indexed: Kind + Sized {
 
     /// Returns the index entries that are specific to this kind. Those that every kind has, such as the owner, are
     /// added.
-    fn lookups(stored: &Stored<Self>) -> Vec<Lookup>;
+    fn lookups(_stored: &Stored<Self>) -> Vec<Lookup> {
+        Vec::new()
+    }
 }
 
 impl<K: Indexed> Deref for Stored<K> {
@@ -46,7 +50,8 @@ impl<K: Indexed> Cached for Stored<K> {
     fn from_wire(id: Identity, Unparsed { parts: Parts { metadata, body }, .. }: Unparsed<K>) -> Self {
         let meta = Meta::new::<K>(id, metadata);
         let state = K::State::read(&meta.annotations);
-        let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), K::SPEC_FIELD.map_or(&body, |field| &body[field]));
+        let raw_spec = K::SPEC_FIELD.map_or(&body, |field| &body[field]);
+        let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), raw_spec);
         let spec = spec.and_then(|spec| K::validate(&spec).map(|()| spec));
         let (spec, status) = match api::read::<Option<K::Status>>("status", &body["status"]) {
             Ok(status) => (spec, status.unwrap_or_default()),
@@ -56,7 +61,7 @@ impl<K: Indexed> Cached for Stored<K> {
             Some(error) if spec.is_ok() => Err(error.clone()),
             _ => spec,
         };
-        Self { meta, spec, status, state }
+        Self { meta, spec, status, state, is_foreign: K::is_foreign(raw_spec) }
     }
 
     fn id(&self) -> &Identity {

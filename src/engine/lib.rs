@@ -24,6 +24,7 @@ mod removal_properties;
 pub mod reservation;
 pub mod rollout;
 pub mod schedule;
+pub mod static_pool;
 pub mod time;
 pub mod unavailable_offerings;
 pub mod worker_pool;

@@ -83,6 +83,7 @@ pub enum Reason {
     Taint,
     Requirement,
     TooLarge,
+    MinValues,
     Limit,
     Topology,
     Backoff,
@@ -91,6 +92,13 @@ pub enum Reason {
     NotReady,
     Expendable,
     Unserved,
+
+    // Why a pool or an overlay is not Ready.
+    NodeClassNotFound,
+    NodeClassTerminating,
+    /// A NodePool has taken the Provisioner's place.
+    Superseded,
+    Conflict,
 
     // Why a Provisioner does not remove a node.
     Waiting,
@@ -107,6 +115,9 @@ pub enum Reason {
     ProvisionerDrifted,
     RequirementsDrifted,
     MachineClassDrifted,
+    NodePoolDrifted,
+    NodeClassDrifted,
+    ImageDrifted,
 
     // Why a node group does not remove a node, in the Cluster Autoscaler's words where it has them.
     ScaleDownDisabled,

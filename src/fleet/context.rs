@@ -58,6 +58,8 @@ pub struct Settings {
     /// How far a set may exceed its size before it is frozen, and how far it must come back to be thawed.
     pub overshoot: Margins,
     pub mcm_metrics: bool,
+    /// Karpenter's metrics include a series for each pod.
+    pub pod_metrics: bool,
     /// The value of the label that Cluster API's objects must have to be ours.
     pub watch_filter: Option<String>,
     pub provisioner: ProvisionerSettings,

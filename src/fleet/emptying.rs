@@ -45,3 +45,10 @@ pub fn evicts(pod: &Pod, node: &Node) -> bool {
 pub fn pods_left(target: &Target, node: &Node) -> Vec<Arc<Pod>> {
     target.pods_on(node).into_iter().filter(|pod| evicts(pod, node)).collect()
 }
+
+/// Whether only force or a long wait would get the drain further. It evicts critical pods after all others.
+pub fn is_blocked(target: &Target, node: &Node) -> bool {
+    let (critical, ordinary): (Vec<_>, Vec<_>) = pods_left(target, node).into_iter().partition(|pod| pod.is_critical());
+    let next = if ordinary.is_empty() { critical } else { ordinary };
+    next.iter().map(|pod| target.eviction_view(pod)).all(|pod| pod.needs_intervention() || !pod.is_evictable())
+}

@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use super::deployment::Scalable;
 use super::machine::Machine;
+use super::pool::{Provisioner, ResolvedPool};
 use super::{Object, ServedApi, StatusUpdate};
 
 /// An object that says which machines are unhealthy, such as a MachineHealthCheck.
@@ -150,7 +151,7 @@ pub fn ready_timeout(api: &ServedApi, machine: &dyn Machine, node: &Node) -> Opt
 
 /// The machines that are replaced alongside one another, so that their pool loses only so many at once.
 pub struct Peers {
-    /// This is `None` for a pool that cannot be read. Such a pool replaces nothing, so none of its machines has a turn.
+    /// This is `None` for a pool that cannot be read or cannot launch. Such a pool replaces nothing, so none of its machines has a turn.
     replicas: Option<u32>,
     max_in_flight: Portion,
     machines: Vec<Arc<dyn Machine>>,
@@ -167,7 +168,12 @@ impl Peers {
                 let observed = peer.observed();
                 observed.has_registered && !matches!(observed.progress.stage, Stage::Creating | Stage::Joining)
             });
-            return Some(Self { replicas: machines.len().try_into().ok(), max_in_flight: one_at_a_time, machines });
+            let is_broken = |pool: Arc<dyn Provisioner>| {
+                !pool.spec().is_ok_and(|spec| ResolvedPool::of_spec(api, &*pool, &spec, Timestamp::now()).is_ok())
+            };
+            let replicas =
+                machines.len().try_into().ok().filter(|_| !api.provisioner_of(machine).is_some_and(is_broken));
+            return Some(Self { replicas, max_in_flight: one_at_a_time, machines });
         };
         let wanted = |pool: &dyn Scalable| pool.invalid().is_none().then(|| pool.replicas().unwrap_or(0));
         let set = api.set_of(machine)?;

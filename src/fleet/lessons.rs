@@ -81,8 +81,7 @@ impl Learner {
     }
 
     pub fn describe(&self) -> String {
-        let kind = if matches!(self, Self::Group(_)) { "MachineDeployment" } else { "Provisioner" };
-        format!("{kind} {}", self.meta().name())
+        self.meta().title()
     }
 
     /// Returns the pool's lessons, which are none once the pool, its class or a DaemonSet has been edited.
@@ -96,7 +95,15 @@ impl Learner {
 
     fn setup(&self, context: &Context) -> String {
         let (own, class) = match self {
-            Self::Provisioner(provisioner) => (json!(provisioner.generation), provisioner.class().ok()),
+            Self::Provisioner(provisioner) => {
+                let spec = provisioner.spec().ok();
+                // A kubelet's settings that are not the pool's own are not counted in its generation.
+                let own = match spec.as_ref().filter(|spec| spec.node.kind.spelling.has_node_class) {
+                    Some(spec) => json!([provisioner.generation, spec.node.kubelet]),
+                    None => json!(provisioner.generation),
+                };
+                (own, spec.and_then(|spec| spec.class.ok()))
+            }
             Self::Group(deployment) => (deployment.template(), deployment.spec().ok().and_then(|spec| spec.class)),
         };
         let inputs = context.target.as_deref().and_then(Target::started_inputs);

@@ -30,10 +30,12 @@ pub trait Object: ApiObject {
 pub enum Suspension {
     /// We have seen the API's own controller act on the object.
     OtherController,
-    /// The object is another manager's, by its label or by the namespace of its class.
+    /// The object is another manager's, by its label or by its class.
     OtherManager,
     /// The object or its cluster is paused.
     Paused,
+    /// A pool of another API is taking the machine over.
+    HandedOver,
 }
 
 /// A wire object `W` with the caches `C` of its API. Each adapter implements the model's traits for this pair.

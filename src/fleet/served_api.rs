@@ -7,7 +7,7 @@ use engine::lifecycle::Stage;
 use machinist::api::crds::Api;
 use machinist::api::state::DeletedBy;
 use machinist::api::{Invalid, Quantities, removal};
-use machinist::cluster::kinds::Node;
+use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Cache, Error, Key, Lookup, Subscribers};
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use super::deployment::{Deployment, Deployments, MachineSet};
 use super::health::HealthCheck;
 use super::machine::Provisioned;
 use super::machine::{Machine, MachineKind};
-use super::pool::Provisioner;
+use super::pool::{NodeClass, NodeOverlay, Provisioner};
 use super::{Connection, Context, Object, Occupancy, Target};
 
 /// The objects that a change outside our own kinds concerns, such as that of a Cluster or of a provider's object.
@@ -46,6 +46,9 @@ pub trait Adapter: Send + Sync {
         None
     }
 
+    /// Tells the API's users that a drain has evicted the pod, or has deleted it by force.
+    fn report_eviction(&self, _machine: &dyn Machine, _pod: &Pod, _is_forced: bool) {}
+
     /// Brings the caches that the loops do not see up to the present.
     async fn catch_up(&self) -> Result<(), Error> {
         Ok(())
@@ -67,6 +70,8 @@ pub struct ServedApi {
     pub machines: Arc<Cache<dyn Machine>>,
     pub deployments: Option<Deployments>,
     pub provisioners: Option<Arc<Cache<dyn Provisioner>>>,
+    pub node_classes: Option<Arc<Cache<dyn NodeClass>>>,
+    pub overlays: Option<Arc<Cache<dyn NodeOverlay>>>,
     pub health_checks: Option<Arc<Cache<dyn HealthCheck>>>,
     pub templates: Option<Arc<Cache<dyn MachineTemplate>>>,
     pub adapter: Arc<dyn Adapter>,
@@ -89,6 +94,8 @@ impl ServedApi {
             machines,
             deployments: None,
             provisioners: None,
+            node_classes: None,
+            overlays: None,
             health_checks: None,
             templates: None,
             adapter,
@@ -102,10 +109,19 @@ impl ServedApi {
         if let Some(Deployments { deployments, sets, .. }) = &self.deployments {
             tokio::try_join!(deployments.catch_up(), sets.catch_up())?;
         }
+        self.catch_up_on_provisioners().await?;
+        self.adapter.catch_up().await
+    }
+
+    /// Lists the Provisioners, and the NodeClasses that they may depend on, from the API server itself.
+    pub async fn catch_up_on_provisioners(&self) -> Result<(), Error> {
         if let Some(provisioners) = &self.provisioners {
             provisioners.catch_up().await?;
         }
-        self.adapter.catch_up().await
+        match &self.node_classes {
+            Some(classes) => classes.catch_up().await,
+            None => Ok(()),
+        }
     }
 
     /// Calls `subscriber` with the target cluster, and from then on with each workload cluster that is connected to.
@@ -176,7 +192,8 @@ impl ServedApi {
         match machine.state().deleted_by {
             _ if !machine.deleted && machine.observed().progress.stage == Stage::Vacating => Removal::Maintenance,
             _ if !machine.deleted => Removal::Replacement,
-            Some(DeletedBy::NodeDeletion) => Removal::NodeDeletion,
+            // A VM that its cloud takes away does not wait for a Job to end.
+            Some(DeletedBy::NodeDeletion | DeletedBy::Interruption) => Removal::NodeDeletion,
             None if !self.is_removed_by_pool(machine) => Removal::MachineDeletion,
             _ => Removal::Replacement,
         }
@@ -187,12 +204,17 @@ impl ServedApi {
         if let Some(Deployments { sets, .. }) = &self.deployments {
             return sets.controller_key(machine).is_some() && sets.controller_of(machine).is_none_or(|set| set.deleted);
         }
+        machine.is_in_command() || self.has_lost_provisioner(machine)
+    }
+
+    /// Whether the Provisioner that owns the machine is deleted or gone.
+    pub fn has_lost_provisioner(&self, machine: &dyn Machine) -> bool {
         let Some((provisioners, provisioned)) = self.provisioners.as_ref().zip(machine.provisioned()) else {
             return false;
         };
         let is_gone =
             |owner: Key| provisioners.get(&owner).is_none_or(|found| found.deleted || !machine.is_owned_by(&found));
-        machine.is_in_command() || provisioned.owner().is_some_and(is_gone)
+        provisioned.owner().is_some_and(is_gone)
     }
 
     /// Reads the machine's set or Provisioner from the API server itself.

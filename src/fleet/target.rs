@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use engine::disrupt::balanced::DisruptionCost;
 use engine::keep;
 use engine::lifecycle::{NodeView, Trouble};
 use engine::schedule::Resources;
+use jiff::Timestamp;
 use machinist::cluster::kinds::{Attachment, Budget, Node, Pod, Volume};
 use machinist::cluster::{Cache, Cluster, Error, Key, Lookup, SharedRead, patch};
 use tokio::sync::OnceCell;
@@ -70,6 +72,12 @@ impl Target {
         self.pods_on(node).into_iter().filter(|pod| pod.is_workload()).collect()
     }
 
+    /// Returns what it costs to disturb the pods of a machine that has this `node`, or none yet.
+    pub fn disruption_cost(&self, node: Option<&Node>) -> DisruptionCost {
+        let pods = node.into_iter().flat_map(|node| self.workload_of(node));
+        DisruptionCost::of_node(pods.map(|pod| (pod.deletion_cost, pod.needs.priority)))
+    }
+
     /// Returns what the Node's static pods ask for.
     pub fn static_requests(&self, node: &Node) -> Resources {
         self.requests_on(node, Pod::is_static)
@@ -95,7 +103,7 @@ impl Target {
         keep::Pod {
             name: pod.id.key.to_string(),
             controller: pod.controller_kind,
-            eviction_preference: pod.eviction_preference,
+            eviction_preference: pod.eviction_preference_at(Timestamp::now()),
             phase: pod.phase,
             terminating: pod.ends_at.is_some(),
             ready: pod.ready,

@@ -11,10 +11,6 @@ use machinist::cluster::Key;
 use crate::fleet::Context;
 use crate::loops::classes::Published;
 
-/// Where the drivers that we know of have the instance type and the zone in a providerSpec.
-const TYPE_FIELDS: [&str; 2] = ["/instanceType", "/spec/flavorName"];
-const ZONE_FIELDS: [&str; 2] = ["/zone", "/spec/availabilityZone"];
-
 pub struct KnownTypes {
     pub published: Vec<Published>,
     /// The user's own catalogue, which stands for every class.
@@ -52,14 +48,10 @@ impl KnownTypes {
             return Some(exact.offered.clone());
         }
         let mut offered = self.catalogue.as_ref().or(nearest.map(|nearest| &nearest.offered))?.clone();
-        let provider_spec = serde_json::json!(spec.provider_spec);
-        let field = |paths: [&str; 2]| paths.iter().find_map(|path| provider_spec.pointer(path)?.as_str());
-        let node = spec.node_template.as_ref();
-        let instance_type = field(TYPE_FIELDS)
-            .or(node.map(|node| &*node.instance_type))
-            .or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));
+        let instance_type =
+            spec.stated_instance_type().or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));
         offered.default_type = instance_type.unwrap_or_default().into();
-        offered.default_zone = field(ZONE_FIELDS).or(node.map(|node| &*node.zone)).unwrap_or_default().into();
+        offered.default_zone = spec.stated_zone().unwrap_or_default().into();
         Some(offered)
     }
 }

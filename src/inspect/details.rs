@@ -15,7 +15,7 @@ use super::views::{DeploymentView, MachineView, ProvisionerView};
 
 /// At most this many of a deployment's machines, or of a node's blockers, are listed.
 pub const MAX_LISTED: usize = 5;
-pub const NO_POOL: &str = "It fits no node, and there is no Provisioner or node group";
+pub const NO_POOL: &str = "It fits no node, and there is no NodePool, Provisioner or node group";
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize)]
@@ -52,11 +52,11 @@ fn remedy(reason: Reason) -> Option<&'static str> {
         }
         Reason::TooLarge => "Lower the pod's requests, or offer a larger instance type.",
         Reason::Topology => "Loosen the pod's spread or affinity, or offer nodes in another domain.",
-        Reason::Limit => "Raise the Provisioner's spec.limits.",
+        Reason::Limit => "Raise the pool's spec.limits.",
         Reason::MaxSize => "Raise the group's maximum size.",
         Reason::ClusterLimit => "Change --max-nodes-total, --cores-total or --memory-total.",
         Reason::OutOfCapacity | Reason::Backoff => "Raise the quota, or offer another instance type or zone.",
-        Reason::NoSource => "Add a Provisioner, or turn the autoscaler on and give a deployment its sizes.",
+        Reason::NoSource => "Add a NodePool, or turn the autoscaler on and give a deployment its sizes.",
         Reason::ScaleDownDisabledAnnotation | Reason::Protected => "Remove the annotation.",
         Reason::BlockedByPod => {
             "Annotate the pod cluster-autoscaler.kubernetes.io/safe-to-evict=true, or make room in its budget."
@@ -66,9 +66,12 @@ fn remedy(reason: Reason) -> Option<&'static str> {
         Reason::NoPlace | Reason::NoPlaceToMovePods => "Make room elsewhere, or loosen the pod's constraints.",
         Reason::NotUnderutilized => "Lower its pods' requests, or raise the scale-down utilization threshold.",
         Reason::NodeGroupMinSizeReached => "Lower the group's minimum size.",
-        Reason::Budget => "Resume the Provisioner, or widen its machinist/disruption-budget or its windows.",
+        Reason::Budget => "Resume the pool, or widen its disruption budgets or its windows.",
         Reason::Fixed => "Lower the deployment's replicas, or give it sizes for the autoscaler.",
-        Reason::NoPolicy => "Set the Provisioner's consolidation.enabled or ttlSecondsAfterEmpty.",
+        Reason::NoPolicy => {
+            "Set a NodePool's consolidateAfter, or a Provisioner's consolidation.enabled or ttlSecondsAfterEmpty."
+        }
+        Reason::Conflict => "Give one of them a higher weight.",
         Reason::Paused => "Run `machinist rollout resume`.",
         Reason::Obstacle | Reason::BadClass | Reason::ReferenceNotFound | Reason::InvalidSpec => {
             "Mend or create what is named. `machinist rollout undo` goes back to the last template."

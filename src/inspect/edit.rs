@@ -54,16 +54,17 @@ impl Planned {
 
 /// Writes through the `cluster`, since the inspector's own client is read-only. Returns what was done.
 pub async fn edit(inspector: &Inspector, cluster: &Cluster, object: &Subject, edit: Edit) -> Result<String, Error> {
-    let Planned { patch, outcome } = if object.kind == Kind::Provisioner {
-        edit_provisioner(&inspector.provisioner(object)?, &edit)?
-    } else {
+    let Planned { patch, outcome } = if object.kind == Kind::Deployment {
         edit_deployment(&inspector.deployment(object)?, &edit)?
+    } else {
+        edit_provisioner(&inspector.provisioner(object)?, &edit)?
     };
     let Some(patch) = patch else { return Ok(outcome) };
     let key = &object.key;
     let resource = match object.api {
         Some(Api::Gardener) => ApiResource::erase::<gardener::MachineDeployment>(&()),
         Some(Api::ClusterApi) => ApiResource::erase::<cluster_api::MachineDeployment>(&()),
+        Some(Api::NodePool) => ApiResource::erase::<karpenter::v1::NodePool>(&()),
         _ => ApiResource::erase::<karpenter::Provisioner>(&()),
     };
     let api = if key.namespace.is_empty() {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::details::{self, Detail, MAX_LISTED, NO_POOL};
 use super::preview::{Horizon, Placement, Preview};
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
-use super::{Error, Inspector, Kind, Subject};
+use super::{Error, Inspector, Kind, LEFT_ALONE, Subject, node_pools};
 
 #[derive(Debug, Serialize)]
 pub struct Explained {
@@ -27,9 +27,16 @@ type Answer = (String, Vec<Detail>);
 
 pub async fn explain(inspector: &Inspector, object: &Subject) -> Result<Explained, Error> {
     let (summary, reasons) = match object.kind {
+        _ if inspector.is_left_alone(object) => {
+            let mut details = node_pools::unserved_pools(inspector);
+            details.retain(|detail| detail.object.as_ref() == Some(object));
+            (LEFT_ALONE.into(), details)
+        }
         Kind::Pod => explain_pod(inspector, object).await?,
+        Kind::NodeClass => node_pools::explain_class(inspector, object)?,
+        Kind::NodeOverlay => node_pools::explain_overlay(inspector, object),
         Kind::Deployment => explain_deployment(inspector, &inspector.deployment(object)?),
-        Kind::Provisioner => explain_provisioner(inspector, &inspector.provisioner(object)?).await,
+        Kind::Provisioner | Kind::NodePool => explain_provisioner(inspector, &inspector.provisioner(object)?).await,
         Kind::Node => {
             let is_its = |machine: &MachineView| machine.node.as_ref().is_some_and(|node| node.id.key == object.key);
             match inspector.machines().into_iter().find(is_its) {
@@ -40,7 +47,7 @@ pub async fn explain(inspector: &Inspector, object: &Subject) -> Result<Explaine
                 None => ("is no Machine's, so it is never removed".into(), Vec::new()),
             }
         }
-        Kind::Machine | Kind::Set => {
+        Kind::Machine | Kind::NodeClaim | Kind::Set => {
             let machine = inspector.machines().into_iter().find(|machine| machine.subject == *object);
             let machine = machine.ok_or_else(|| Error::gone(object))?;
             (format!("is {}", machine.phase), explain_machine(inspector, &machine).await)
@@ -92,7 +99,10 @@ fn explain_pending(inspector: &Inspector, placement: Placement, since: Timestamp
             let objections = objections
                 .into_iter()
                 .map(|(object, why)| Detail { object, ..Detail::new(why.reason, why.message, None) });
-            ("gets no machine".into(), [pending].into_iter().chain(objections).collect())
+            (
+                "gets no machine".into(),
+                [pending].into_iter().chain(objections).chain(node_pools::unserved_pools(inspector)).collect(),
+            )
         }
     }
 }
@@ -136,16 +146,16 @@ fn why_no_loop_removes(inspector: &Inspector, machine: &MachineView, deployment:
     }
     let has_it = |provisioner: &ProvisionerView| provisioner.machines().any(|own| own.subject == machine.subject);
     let Some(provisioner) = inspector.provisioners().into_iter().find(has_it) else {
-        return Detail::new(
-            Reason::Alone,
-            "No deployment or Provisioner has it, so it stays until it is deleted",
-            None,
-        );
+        return Detail::new(Reason::Alone, "No deployment or pool has it, so it stays until it is deleted", None);
     };
     let detail = match details::of_provisioner(&provisioner).into_iter().next() {
         Some(problem) => problem,
         None if machine.node.as_ref().is_some_and(|node| node.has_taint(DISRUPTED)) => {
             Detail::new(Reason::Moving, "It goes once its replacements are ready", None)
+        }
+        None if let Some(replicas) = provisioner.replicas => {
+            let message = format!("It is one of {replicas} replicas, and has neither expired nor drifted");
+            Detail { remedy: Some("Lower the NodePool's replicas."), ..Detail::new(Reason::Fixed, message, None) }
         }
         None => Detail::new(Reason::NoPolicy, "It has neither expired nor drifted, and nothing else removes it", None),
     };

@@ -5,7 +5,6 @@ use machinist::api::crds::Api;
 use machinist::cluster::Key;
 
 use super::{Error, Inspector, Kind, Subject};
-use crate::fleet::pool::Provisioners;
 
 /// Each of the `kinds` may be confined to one API. A name without a `namespace` is looked for in all that are read.
 pub fn find(
@@ -25,7 +24,7 @@ pub fn find(
         return Err(Error::Refused(format!("which {name} do you mean? There are {choices}")));
     }
     found.pop().ok_or_else(|| {
-        let is_namespaced = kinds.iter().any(|(kind, _)| !matches!(kind, Kind::Node | Kind::Provisioner));
+        let is_namespaced = kinds.iter().any(|(kind, _)| kind.is_namespaced());
         let place = namespace.filter(|_| is_namespaced).map(|namespace| format!(" in the namespace {namespace}"));
         let kinds = kinds.iter().map(|(kind, _)| kind.word()).join(" or ");
         Error::Refused(format!("there is no {kinds} {name}{}", place.unwrap_or_default()))
@@ -38,9 +37,11 @@ fn objects(Inspector { fleet, scheduling, .. }: &Inspector, kind: Kind) -> Vec<S
     match kind {
         Kind::Pod => objects.extend(scheduling.target.pods.all().iter().map(|pod| built_in(&pod.id.key))),
         Kind::Node => objects.extend(scheduling.target.nodes.all().iter().map(|node| built_in(&node.id.key))),
-        Kind::Machine => {
+        Kind::Machine | Kind::NodeClaim => {
             for api in &fleet.apis {
-                objects.extend(api.machines.all().iter().map(|machine| Subject::new(kind, api.api, machine.key())));
+                objects.extend(
+                    api.machines.all().iter().map(|machine| Subject::new(Kind::Machine, api.api, machine.key())),
+                );
             }
         }
         Kind::Deployment => {
@@ -50,11 +51,22 @@ fn objects(Inspector { fleet, scheduling, .. }: &Inspector, kind: Kind) -> Vec<S
             }
             objects.sort();
         }
-        Kind::Provisioner => {
-            let served = Provisioners::served(fleet);
-            objects.extend(served.iter().map(|(api, provisioner)| Subject::new(kind, api.api, provisioner.key())));
+        Kind::Provisioner | Kind::NodePool => {
+            for api in &fleet.apis {
+                let pools = api.provisioners.iter().flat_map(|pools| pools.all());
+                objects.extend(pools.map(|pool| Subject::new(Kind::Provisioner, api.api, pool.key())));
+            }
+        }
+        Kind::NodeClass => {
+            let classes = fleet.apis.iter().filter_map(|api| api.node_classes.as_ref()).flat_map(|all| all.all());
+            objects.extend(classes.map(|class| Subject::new(kind, Api::NodePool, class.key())));
+        }
+        Kind::NodeOverlay => {
+            let overlays = fleet.apis.iter().filter_map(|api| api.overlays.as_ref()).flat_map(|all| all.all());
+            objects.extend(overlays.map(|overlay| Subject::new(kind, Api::NodePool, overlay.key())));
         }
         Kind::Set => {}
     }
+    objects.retain(|object| object.kind == kind);
     objects
 }

@@ -8,6 +8,7 @@ mod details;
 mod edit;
 mod explain;
 mod find;
+mod node_pools;
 mod overlay;
 mod plan;
 mod preview;
@@ -42,7 +43,10 @@ use crate::fleet::snapshot::Scheduling;
 use crate::loops::classes::Published;
 
 /// Every API that has machines. A command reads them all, whichever the manager serves.
-const MACHINE_APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
+const MACHINE_APIS: [Api; 4] = [Api::Gardener, Api::ClusterApi, Api::Provisioner, Api::NodePool];
+
+/// The rest of a sentence about a pool or a claim that is not this manager's.
+const LEFT_ALONE: &str = "is left alone: its class is another provider's, or in a namespace that is not served";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -104,7 +108,10 @@ impl Inspector {
     fn machines(&self) -> Vec<MachineView> {
         let mut views = Vec::new();
         for api in &self.fleet.apis {
-            views.extend(api.machines.all().iter().map(|machine| MachineView::of(api, &**machine)));
+            let mut machines = api.machines.all();
+            // Another Karpenter's claims have none of our records, and would all look as if they were stuck.
+            machines.retain(|machine| api.api != Api::NodePool || machine.suspension().is_none());
+            views.extend(machines.iter().map(|machine| MachineView::of(api, &**machine)));
         }
         views
     }
@@ -134,7 +141,26 @@ impl Inspector {
     }
 
     fn provisioner(&self, object: &Subject) -> Result<ProvisionerView, Error> {
-        self.provisioners().into_iter().find(|found| found.subject == *object).ok_or_else(|| Error::gone(object))
+        let found = self.provisioners().into_iter().find(|found| found.subject == *object);
+        found.ok_or_else(|| {
+            if self.is_left_alone(object) {
+                Error::Refused(format!("{object} {LEFT_ALONE}"))
+            } else {
+                Error::gone(object)
+            }
+        })
+    }
+
+    fn is_left_alone(&self, object: &Subject) -> bool {
+        let Some(api) = object.api.and_then(|api| self.fleet.api(api)) else { return false };
+        let suspension = match object.kind {
+            Kind::NodeClaim => api.machines.get(&object.key).and_then(|claim| claim.suspension()),
+            Kind::Provisioner | Kind::NodePool => {
+                api.provisioners.as_ref().and_then(|pools| pools.get(&object.key)?.suspension())
+            }
+            _ => None,
+        };
+        suspension.is_some()
     }
 
     fn node_groups(&self) -> preview::GroupViews {

@@ -33,7 +33,7 @@ pub struct Revision {
 }
 
 pub fn rollout_state(inspector: &Inspector, object: &Subject) -> Result<RolloutState, Error> {
-    let wait = if object.kind == Kind::Provisioner {
+    let wait = if matches!(object.kind, Kind::Provisioner | Kind::NodePool) {
         provisioner_wait(&inspector.provisioner(object)?)
     } else {
         let deployment = inspector.deployment(object)?;
@@ -82,7 +82,7 @@ fn deployment_wait(deployment: &DeploymentView) -> Option<String> {
 
 /// Returns a deployment's revisions, the oldest first.
 pub fn history(inspector: &Inspector, object: &Subject) -> Result<Vec<Revision>, Error> {
-    if object.kind == Kind::Provisioner {
+    if matches!(object.kind, Kind::Provisioner | Kind::NodePool) {
         return Err(no_revisions(object));
     }
     Ok(revisions(&inspector.deployment(object)?))

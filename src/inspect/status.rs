@@ -17,7 +17,7 @@ use super::details::{self, Detail};
 use super::preview::GroupViews;
 use super::price::Price;
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
-use super::{Inspector, Subject};
+use super::{Inspector, Subject, node_pools};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -135,6 +135,7 @@ pub fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subj
     if only.is_none() {
         tree.problems
             .extend(groups.problems.iter().map(|message| Detail::new(Reason::InvalidAnnotation, message, None)));
+        tree.problems.extend(node_pools::problems(inspector));
     }
     let mut items = Vec::new();
     for deployment in deployments.iter().filter(|deployment| is_shown(&deployment.subject)) {
@@ -240,7 +241,7 @@ impl Tree<'_> {
         }
         let progress = Progress {
             done: count(machines.iter().filter(|(machine, has_drifted)| machine.is_in_service() && !has_drifted)),
-            wanted: count(provisioner.machines().filter(|machine| !machine.deleted)),
+            wanted: provisioner.replicas.unwrap_or(count(provisioner.machines().filter(|machine| !machine.deleted))),
         };
         let mut row = Row::parent(subject, provisioner.provisioner.created, progress, rows);
         row.has_problem |= has_problem;

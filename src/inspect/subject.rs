@@ -3,6 +3,7 @@
 use std::fmt;
 
 use machinist::api::crds::Api;
+use machinist::api::karpenter::names::NODE_CLASS_GROUP;
 use machinist::cluster::Key;
 use serde::{Serialize, Serializer};
 use serde_json::json;
@@ -12,20 +13,34 @@ pub enum Kind {
     #[serde(rename = "MachineDeployment")]
     Deployment,
     Provisioner,
+    NodePool,
+    NodeClass,
+    NodeOverlay,
     #[serde(rename = "MachineSet")]
     Set,
     Machine,
+    NodeClaim,
     Node,
     Pod,
 }
 
 impl Kind {
+    /// The kinds that keep a number of machines, or launch them.
+    pub const POOLS: [Self; 3] = [Self::Deployment, Self::Provisioner, Self::NodePool];
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(self, Self::Deployment | Self::Set | Self::Machine | Self::Pod)
+    }
     pub fn word(self) -> &'static str {
         match self {
             Self::Deployment => "deployment",
             Self::Provisioner => "provisioner",
+            Self::NodePool => "nodepool",
+            Self::NodeClass => "nodeclass",
+            Self::NodeOverlay => "nodeoverlay",
             Self::Set => "set",
             Self::Machine => "machine",
+            Self::NodeClaim => "nodeclaim",
             Self::Node => "node",
             Self::Pod => "pod",
         }
@@ -42,14 +57,24 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// The model's Provisioners and machines have kinds of their own in the NodePool API.
     pub fn new(kind: Kind, api: Api, key: &Key) -> Self {
+        let kind = match (kind, api) {
+            (Kind::Provisioner, Api::NodePool) => Kind::NodePool,
+            (Kind::Machine, Api::NodePool) => Kind::NodeClaim,
+            _ => kind,
+        };
         Self { kind, api: Some(api), key: key.clone() }
+    }
+
+    fn group(&self) -> Option<&'static str> {
+        if self.kind == Kind::NodeClass { Some(NODE_CLASS_GROUP) } else { self.api.map(Api::group) }
     }
 
     /// Returns the name with its API group and its namespace, as it has to be typed to mean no other object.
     pub fn in_full(&self) -> String {
         let kind = if self.kind == Kind::Deployment { "machinedeployment" } else { self.kind.word() };
-        let group = self.api.map(|api| format!(".{}", api.group())).unwrap_or_default();
+        let group = self.group().map(|group| format!(".{group}")).unwrap_or_default();
         let place = if self.key.namespace.is_empty() { String::new() } else { format!(" -n {}", self.key.namespace) };
         format!("{kind}{group}/{}{place}", self.key.name)
     }
@@ -69,7 +94,7 @@ impl fmt::Display for Subject {
 impl Serialize for Subject {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Key { namespace, name } = &self.key;
-        json!({"kind": self.kind, "apiGroup": self.api.map_or("", Api::group), "namespace": namespace, "name": name})
+        json!({"kind": self.kind, "apiGroup": self.group().unwrap_or_default(), "namespace": namespace, "name": name})
             .serialize(to)
     }
 }

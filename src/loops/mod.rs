@@ -3,9 +3,11 @@
 //! A reconcile observes the caches, has the engine decide, and applies the decision. No loop imports another: they
 //! meet in the objects that they write, and in the little that `fleet` holds in memory.
 
+pub mod adoption;
 pub mod classes;
 pub mod extensions;
 pub mod health;
+pub mod interruptions;
 pub mod machine;
 pub mod orphans;
 pub mod other_controller;

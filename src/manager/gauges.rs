@@ -14,6 +14,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::fleet::ServedApi;
 use crate::fleet::deployment::Deployment;
+use crate::fleet::machine::Machine;
 use crate::fleet::pool::Provisioner;
 use crate::loops::machine::MachineLoop;
 use crate::loops::scale_up::ScaleUpLoop;
@@ -47,6 +48,8 @@ pub struct FleetCollector {
 impl FleetCollector {
     fn sample(&self) -> Samples {
         let mut all = Samples::new();
+        // All pools plan together, so the first of their APIs has the pods that none of them serves.
+        let mut scale_up = self.scale_up.as_ref();
         for machine_loop in &self.machine_loops {
             let api = &machine_loop.api;
             let mut sampler = Sampler { api: api.api, samples: &mut all };
@@ -54,11 +57,18 @@ impl FleetCollector {
             for deployment in api.deployments.iter().flat_map(|caches| caches.deployments.all()) {
                 sampler.deployment(&*deployment);
             }
-            if let Some((provisioners, scale_up)) = api.provisioners.as_ref().zip(self.scale_up.as_ref()) {
+            if let Some(provisioners) = &api.provisioners {
                 for provisioner in provisioners.all().iter().filter(|provisioner| provisioner.suspension().is_none()) {
                     sampler.provisioner(api, &**provisioner);
                 }
-                sampler.add(UNPLACED, &Key::default(), &[], scale_up.unplaced_pods().try_into().unwrap_or(i64::MAX));
+                if let Some(scale_up) = scale_up.take() {
+                    sampler.add(
+                        UNPLACED,
+                        &Key::default(),
+                        &[],
+                        scale_up.unplaced_pods().try_into().unwrap_or(i64::MAX),
+                    );
+                }
             }
         }
         all
@@ -73,7 +83,9 @@ struct Sampler<'a> {
 
 impl Sampler<'_> {
     fn machines(&mut self, machine_loop: &MachineLoop) {
-        for machine in machine_loop.api.machines.all() {
+        // Another Karpenter's NodeClaims have no stage, and would all count as being created.
+        let is_foreign = |machine: &Arc<dyn Machine>| machine.provisioned().is_some() && machine.suspension().is_some();
+        for machine in machine_loop.api.machines.all().into_iter().filter(|machine| !is_foreign(machine)) {
             // Anyone may have written the phase.
             let phase = Some(machine.phase()).filter(|phase| labels::is_value(phase)).unwrap_or("Unknown".into());
             self.add(MACHINES, machine.key(), &[("phase", &phase)], 1);

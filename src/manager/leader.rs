@@ -11,14 +11,16 @@ use tracing::{info, warn};
 use super::gauges::FleetCollector;
 use crate::fleet::Fleet;
 use crate::loops::Loop;
-use crate::loops::classes::{CatalogueLoop, FinalizerLoop, PublishLoop, TemplateLoop};
+use crate::loops::adoption::AdoptionLoop;
+use crate::loops::classes::{CatalogueLoop, FinalizerLoop, NodeClassLoop, PublishLoop, TemplateLoop};
 use crate::loops::extensions::Extensions;
 use crate::loops::health::HealthLoop;
+use crate::loops::interruptions::InterruptionLoop;
 use crate::loops::machine::MachineLoop;
 use crate::loops::orphans::OrphanLoop;
 use crate::loops::other_controller::OtherControllerLoop;
 use crate::loops::pacing::PacingLoop;
-use crate::loops::pool_status::{NodeGroupStatusLoop, ProvisionerStatusLoop};
+use crate::loops::pool_status::{NodeGroupStatusLoop, OverlayStatusLoop, ProvisionerStatusLoop};
 use crate::loops::rollout::RolloutLoop;
 use crate::loops::scale_down::groups::GroupScaleDown;
 use crate::loops::scale_down::provisioners::Disruption;
@@ -75,6 +77,9 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         if fleet.has_provisioners() {
             loops.push(Disruption::new(fleet, scheduling));
         }
+        if fleet.provisioner_apis().count() > 1 {
+            loops.push(AdoptionLoop::new(fleet));
+        }
     }
     if let Some(autoscaler) = &fleet.autoscaler {
         loops.push(GroupScaleDown::new(fleet, autoscaler));
@@ -93,6 +98,12 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         if let Some(provisioners) = &api.provisioners {
             loops.push(ProvisionerStatusLoop::new(api, provisioners));
         }
+        if let Some(classes) = &api.node_classes {
+            loops.push(NodeClassLoop::new(api, classes));
+        }
+        if let Some(overlays) = &api.overlays {
+            loops.push(OverlayStatusLoop::new(api, overlays));
+        }
         if let Some(templates) = &api.templates {
             loops.push(TemplateLoop::new(context, templates));
         }
@@ -104,6 +115,7 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         loops.push(PacingLoop::new(fleet));
         loops.push(FinalizerLoop::new(fleet));
         loops.push(PublishLoop::new(context));
+        loops.push(InterruptionLoop::new(fleet));
         if !context.settings.orphans.period.is_zero() {
             loops.push(OrphanLoop::new(fleet));
         }

@@ -32,8 +32,8 @@ pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Ke
     if let Some(target) = target {
         require("target", target, &needed::TARGET).await?;
     }
-    if apis.contains(&Api::Provisioner) {
-        require("target", target.ok_or(StartError::NoTarget("provisioner"))?, &needed::SCHEDULING).await?;
+    if let Some(api) = apis.iter().find(|api| api.has_provisioners()) {
+        require("target", target.ok_or(StartError::NoTarget(api.name()))?, &needed::SCHEDULING).await?;
     }
     if discover_apis {
         discover(control, target, &settings.namespaces, apis).await?;
@@ -68,10 +68,10 @@ async fn discover(
             continue;
         }
         // New CRDs may arrive before the rights for them, which must not stop a manager that worked.
-        let rights = match (api, target) {
-            (Api::Provisioner, None) => continue,
-            (Api::Provisioner, Some(target)) => require("target", target, &needed::SCHEDULING).await,
-            _ => Ok(()),
+        let rights = match (api.has_provisioners(), target) {
+            (true, None) => continue,
+            (true, Some(target)) => require("target", target, &needed::SCHEDULING).await,
+            (false, _) => Ok(()),
         };
         match require("control", cluster, &needed::control(&[api], namespaces, &[], &[])).await.and(rights) {
             Ok(()) => apis.push(api),

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use crate::api::lax_crds;
 use crate::harness::chart::of_kind;
 use crate::harness::cluster_api::{self as capi, for_both_apis};
+use crate::harness::node_pool::node_pool;
 use crate::harness::objects::{Merge, class, deployment, machine, name, says, set};
 use crate::harness::provisioner::provisioner;
 use crate::harness::rest::path;
@@ -126,7 +127,7 @@ async fn a_value_is_refused_exactly_if_the_manager_cannot_read_it() {
     let sizes: Parser = |all| Sizes::annotated(all).is_ok_and(|sizes| sizes.is_none_or(|sizes| sizes.max <= 100_000));
     let promise: Parser = |all| annotated_template(all).is_ok();
     let option: Parser = |all| overridden(RULES, all).1.is_empty();
-    let budget: Parser = |all| karpenter::budget(all).is_ok();
+    let budget: Parser = |all| karpenter::budget(all, None).is_ok();
     let flavors: Parser = |all| FlavorSettings::read(|key| all.get(key).map(String::as_str)).is_ok();
     let table: [(Target, &str, Parser); 15] = [
         (DEPLOYMENT, MIN_SIZE, sizes),
@@ -292,6 +293,10 @@ async fn what_is_not_the_releases_to_judge_passes() {
     let pool = deployment("new", 1).with(annotation(OWN, PROTECT, "yes"));
     let capi_pool = capi::deployment("new", 1).with(annotation(OWN, MAX_SIZE, "many"));
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Pool", "name": "a", "uid": "1", "controller": true});
+    let pool_of = |group: &str| {
+        let pool = node_pool("new", json!({"nodeClassRef": {"group": group}}), json!({}));
+        pool.with(annotation(TEMPLATE, DISCARD, "yes"))
+    };
     let bad_node = |name, labels| node(name, labels).with(annotation(OWN, PRESERVE, "yes"));
     for (object, metadata, is_refused) in [
         (&pool, json!({"namespace": "served"}), true),
@@ -299,6 +304,8 @@ async fn what_is_not_the_releases_to_judge_passes() {
         (&pool, json!({"ownerReferences": [owner]}), false),
         (&capi_pool, json!({"labels": {"cluster.x-k8s.io/watch-filter": "ours"}}), true),
         (&capi_pool, json!({}), false),
+        (&pool_of("machinist.dev"), json!({}), true),
+        (&pool_of("karpenter.k8s.aws"), json!({}), false),
         (&bad_node("one", json!({})), json!({}), true),
         (&bad_node("foreign", json!({})), json!({}), false),
         (&bad_node("registering", json!({"karpenter.sh/provisioner-name": "one"})), json!({}), false),
@@ -322,6 +329,7 @@ async fn the_values_decide_what_is_checked() {
             "Warn machineclasses machinedeployments machines machinesets",
         ),
         ("controllers={provisioner},target.none=true", "Deny Warn machineclasses machines provisioners"),
+        ("controllers={nodepool}", "Deny Warn machineclasses nodeclaims nodepools nodes"),
         ("controllers={autoscaler}", ""),
         ("admissionPolicies.enabled=false", ""),
         ("target.rbacOnly=true", ""),

@@ -22,6 +22,7 @@ mod inspect;
 mod leadership;
 mod machines;
 mod monitoring;
+mod node_pool;
 mod openstack;
 mod orphans;
 mod preserve;

@@ -15,6 +15,7 @@ use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret}
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{example_text, infrastructure, server_id, worker};
 use crate::harness::openstack::rig::Tenant;
+use crate::harness::provisioner::{TYPE, one_of};
 use crate::harness::provisioner::{ZONE, label, pending};
 use crate::harness::until_some;
 use crate::release::Release;
@@ -101,12 +102,10 @@ async fn the_releases_chart_and_image_roll_a_deployment_on_a_real_kubelet() {
     world.helm(&format!("upgrade {release} {alias}")).await.unwrap();
 
     world.sandbox.kubectl(&["apply", "--namespace=fleet", "--filename=-"], try_out(&printed)).await.unwrap();
-    wait("--for=jsonpath={.status.availableReplicas}=3 mcd/try-out").await;
-    let edit = json!({"spec": {"template": {"spec": {"class": {"name": "try-out-large"}}}}});
-    world.patch("MachineDeployment", "fleet/try-out", edit).await;
-    wait("--for=jsonpath={.status.observedGeneration}=2 mcd/try-out").await;
-    wait(r#"--for=jsonpath={.status.conditions[?(@.type=="Progressing")].reason}=NewMachineSetAvailable mcd/try-out"#)
-        .await;
+    wait("--for=jsonpath={.status.nodes}=3 nodepool/try-out").await;
+    let larger = [one_of(TYPE, &["m-8"])];
+    world.edit_node_pool("try-out", json!({"requirements": larger}), json!({})).await;
+    world.until_claims("try-out", &["m-8"; 3]).await;
 
     let nodes = world.list("Node").await;
     let kind = |node: &Value| node["metadata"]["labels"]["node.kubernetes.io/instance-type"].clone();

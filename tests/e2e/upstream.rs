@@ -19,12 +19,14 @@ use serde_json::{Value, json};
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
 use crate::cluster_api::providers::machines_are_made_rolled_and_deleted_by_the_contract;
 use crate::extensions::{built, roll_out, with_inputs, without_machines};
+use crate::harness::node_pool::{CAPACITY_TYPE, POOL};
 use crate::harness::objects::{Merge, class, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
 use crate::harness::provider::Contract;
+use crate::harness::provisioner::{label, pending};
 use crate::harness::{World, until_some};
-use crate::take_over;
+use crate::{node_pool, take_over};
 
 fn upstream(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set")).join(path)
@@ -46,7 +48,10 @@ fn their_crd(name: &str) -> String {
 
 /// Returns those of our CRDs that upstream has too.
 fn shared(apis: &[Api]) -> impl Iterator<Item = Crd> {
-    apis.iter().copied().flat_map(Api::crds).filter(|crd| !crd.name.starts_with("machinetemplates."))
+    apis.iter()
+        .copied()
+        .flat_map(Api::crds)
+        .filter(|crd| !["machinetemplates.", "nodeclasses."].iter().any(|own| crd.name.starts_with(own)))
 }
 
 fn theirs_of(apis: &[Api]) -> String {
@@ -301,6 +306,38 @@ async fn karpenters_examples_apply_unchanged_and_are_understood() {
             .until_condition("Provisioner", "default", "Ready", if example == "spot" { "In [spot]" } else { "True" })
             .await;
         world.delete("Provisioner", "default").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn the_node_pool_loops_run_on_upstreams_crds() {
+    let class = Api::NodePool.crds().into_iter().find(|crd| crd.name.starts_with("nodeclasses.")).unwrap();
+    let crds = theirs_of(&[Api::NodePool]) + &class.yaml + &Api::Gardener.manifests();
+    let mut world = World::for_node_pools(&crds, None, &["--controllers=nodepool", "--consolidate-after=1s"]).await;
+    world.sandbox.start_controllers().await.unwrap();
+    assert!(node_pool::api::the_manager_finds_what_the_crds_let_through(&world).await >= 2);
+    node_pool::life::a_claim_is_launched_and_given_back(&world).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn karpenters_node_pools_serve_a_pod_with_only_their_class_changed() {
+    let offerings = json!([{"zone": "a", "price": 1.0}, {"zone": "a", "capacityType": "spot", "price": 0.3}]);
+    let only = json!({"name": "m-4", "capacity": {"cpu": 4, "memory": "16Gi", "pods": 110}, "offerings": offerings});
+    let world = World::with_node_pools(Some(json!({"instanceTypes": [only]})), &[]).await;
+    for (example, capacity_type) in [
+        ("general-purpose", "on-demand"),
+        ("kwok-default-nodepool", "on-demand"),
+        ("max-node-lifetime", "on-demand"),
+        ("min-values-family", "spot"),
+    ] {
+        let mut pool = documents(&upstream(&format!("karpenter/examples/v1/{example}.yaml"))).swap_remove(0);
+        pool["spec"]["template"]["spec"]["nodeClassRef"] =
+            json!({"group": "machinist.dev", "kind": "NodeClass", "name": "a"});
+        world.sandbox.kubectl(&["apply", "--validate=strict", "--filename=-"], &pool.to_string()).await.unwrap();
+        world.create(pending(example, "3", json!({"nodeSelector": {POOL: name(&pool)}}))).await;
+        assert_eq!(label(&world.until_placed(example).await, CAPACITY_TYPE), capacity_type, "{example}");
     }
 }
 

@@ -189,6 +189,7 @@ fn found_vm(object: &External, machine: &MachineSpec) -> Option<FoundVm> {
     Some(FoundVm {
         provider_id: object.text(&["/spec/providerID"])?.into(),
         node_name: None,
+        image_id: None,
         placement: zone.map(|zone| (ZONE.into(), zone.into())).into_iter().collect(),
     })
 }

@@ -106,6 +106,7 @@ impl InfrastructureProvider for DriverProvider<'_> {
             provider_id,
             node_labels: found.placement.clone(),
             adopted: observed.provider_id.is_some() && observed.progress.stage == Stage::Creating,
+            image_id: found.image_id.clone(),
         };
         patch["metadata"]["annotations"][names::VERIFIED_VM] = json!(verified).to_string().into();
         patch
@@ -167,7 +168,9 @@ impl DriverProvider<'_> {
 
     fn owner(&self) -> Owner {
         let resource = self.api.machines.resource();
-        Owner::new(self.installation(), &resource.group, &resource.kind, self.machine.key())
+        // A VM keeps the marks of the machine that it was made for.
+        let kind = self.machine.state().adopted.as_ref().map_or(&resource.kind, |adopted| &adopted.kind);
+        Owner::new(self.installation(), &resource.group, kind, self.machine.key())
     }
 
     fn vm_ref(&self) -> VmRef {
@@ -204,6 +207,7 @@ impl DriverProvider<'_> {
             provider_id: vm.provider_id.clone(),
             node_name: non_empty(vm.node_name.clone()),
             placement: self.placement_labels(vm),
+            image_id: protocol::optional_id(&vm.image_id),
         };
         VmStatus { found: Some(found), addresses: Some(vm.node_addresses()), ..VmView::Present { stopped }.into() }
     }

@@ -87,6 +87,21 @@ impl SecretRef {
 }
 
 impl ClassSpec {
+    /// Returns the instance type as far as it can be told without asking the driver.
+    pub fn stated_instance_type(&self) -> Option<&str> {
+        self.stated("instanceType", "flavorName").or(self.node_template.as_ref().map(|node| &*node.instance_type))
+    }
+
+    /// Returns the zone as far as it can be told without asking the driver.
+    pub fn stated_zone(&self) -> Option<&str> {
+        self.stated("zone", "availabilityZone").or(self.node_template.as_ref().map(|node| &*node.zone))
+    }
+
+    /// Reads a field of the providerSpec, by the names that the drivers that we know of have for it.
+    fn stated(&self, simulated: &str, openstack: &str) -> Option<&str> {
+        let spec = self.provider_spec.as_ref()?;
+        spec.get(simulated).and_then(Value::as_str).or_else(|| spec.get("spec")?[openstack].as_str())
+    }
     /// Returns a hash of everything that a VM is created from. Machines store the hash and may be replaced when it
     /// differs, so no release may change how it is computed.
     pub fn hash(&self) -> String {

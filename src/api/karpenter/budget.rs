@@ -1,8 +1,8 @@
-//! The annotations that give a Provisioner its disruption budget.
+//! The annotations that give a pool its disruption budget, or add to it.
 
 use std::collections::BTreeMap;
 
-use engine::disrupt::{Budget, Window};
+use engine::disrupt::{Budget, NodeLimit, Window};
 use engine::rollout::Portion;
 
 use crate::api::names::{BUDGET, PAUSED, WINDOWS};
@@ -10,20 +10,24 @@ use crate::api::{IntOrPercent, Invalid};
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
-pub fn budget(annotations: &BTreeMap<String, String>) -> Result<Budget, Invalid> {
+/// The `limits` are those of the pool's spec. A kind whose spec has no such field gets 10%, unless it is annotated.
+pub fn budget(annotations: &BTreeMap<String, String>, limits: Option<Vec<NodeLimit>>) -> Result<Budget, Invalid> {
     let invalid = |key: &str, problem: String| Invalid::new(format!("annotation {key}"), problem);
-    let nodes = match annotations.get(BUDGET) {
-        _ if annotations.get(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false")) => Portion::Count(0),
-        Some(text) => text.parse::<IntOrPercent>().map_err(|problem| invalid(BUDGET, problem))?.0,
-        None => Portion::Percent(10),
+    let annotated = match annotations.get(BUDGET) {
+        _ if annotations.get(PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false")) => {
+            Some(Portion::Count(0))
+        }
+        Some(text) => Some(text.parse::<IntOrPercent>().map_err(|problem| invalid(BUDGET, problem))?.0),
+        None => limits.is_none().then_some(Portion::Percent(10)),
     };
+    let limits = limits.into_iter().flatten().chain(annotated.map(NodeLimit::always)).collect();
     let mut all = Vec::new();
     let list = annotations.get(WINDOWS).map_or("", String::as_str);
     for text in list.split([';', '\n']).map(str::trim).filter(|text| !text.is_empty()) {
         let problem = || format!("{text:?} is not a window such as 22:00-04:00 or Mon-Fri,Sun 01:00-05:00");
         all.extend(windows(&text.to_lowercase()).ok_or_else(|| invalid(WINDOWS, problem()))?);
     }
-    Ok(Budget { nodes, windows: all })
+    Ok(Budget { limits, windows: all })
 }
 
 /// Parses a lower-case window such as `mon-fri,sun 01:00-05:00` into one [`Window`] for each day.
@@ -55,7 +59,7 @@ mod tests {
 
     #[test]
     fn windows_are_read_as_people_write_them() {
-        let read = |text: &str| budget(&[(WINDOWS.into(), text.into())].into());
+        let read = |text: &str| budget(&[(WINDOWS.into(), text.into())].into(), None);
         // This day is a Saturday.
         let now = "2024-01-06T01:30:00Z".parse().unwrap();
         for (text, open) in [

@@ -99,7 +99,7 @@ impl Kind for Machine {
 
     fn validate(spec: &MachineSpec) -> Result<(), Invalid> {
         Requirement::validate_all(&spec.requirements)?;
-        Taint::validate_all(&spec.taints, &spec.startup_taints)?;
+        Taint::validate_all("spec", &spec.taints, &spec.startup_taints)?;
         if let Some(kubelet) = &spec.kubelet {
             kubelet.validate("spec.kubelet")?;
         }

@@ -1,4 +1,4 @@
-//! What a Provisioner and a Machine have in common.
+//! What Karpenter's pools and machines have in common.
 
 use engine::lifecycle::node;
 use engine::schedule::selection;
@@ -7,16 +7,40 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
+use super::names::CAPACITY_TYPE;
 use crate::api::gardener::names::GROUP;
+use crate::api::labels::{ARCHITECTURE, INSTANCE_TYPE, OS, REGION, ZONE};
 use crate::api::{Invalid, labels};
 
 pub(super) const KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 pub(super) const VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 const EFFECTS: [&str; 4] = ["NoSchedule", "PreferNoSchedule", "NoExecute", ""];
-const NEEDS_VALUE: &str = "In needs at least one value";
+/// The labels that instance types and their offerings give a Node, so that no pool can choose their values.
+pub(super) const WELL_KNOWN: [&str; 6] = [CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, ARCHITECTURE, OS];
+pub(super) const TAINT_TWICE: &str = "two taints have the same key and effect";
+pub(super) const NEEDS_VALUE: &str = "In needs at least one value";
 const NEEDS_NUMBER: &str = "Gt and Lt need exactly one value, a whole number of 0 or more";
+
+pub(super) fn taint_rules() -> Value {
+    json!([{"rule": "self.all(one, self.exists_one(other, one.key == other.key && one.effect == other.effect))", "message": TAINT_TWICE}])
+}
+
+/// Returns the rule for the object that has both lists of taints.
+pub(super) fn startup_taint_rule() -> Value {
+    json!({
+        "rule": "!has(self.taints) || !has(self.startupTaints) \
+            || self.taints.all(one, self.startupTaints.all(other, one.key != other.key || one.effect != other.effect))",
+        "message": TAINT_TWICE,
+    })
+}
+
+pub(super) fn validate_labels(field: &str, key: &str, values: &[String]) -> Result<(), Invalid> {
+    // The empty value has the key validated even if there are no values.
+    values.iter().map(String::as_str).chain([""]).try_for_each(|value| labels::validate(field, key, value))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -70,10 +94,7 @@ impl Requirement {
     pub(super) fn validate_all(requirements: &[Self]) -> Result<(), Invalid> {
         for (index, requirement) in requirements.iter().enumerate() {
             let field = format!("spec.requirements[{index}]");
-            // The empty value has the key validated even if there are no values.
-            for value in requirement.values.iter().map(String::as_str).chain([""]) {
-                labels::validate(&field, &requirement.key, value)?;
-            }
+            validate_labels(&field, &requirement.key, &requirement.values)?;
             match requirement.read().map(|read| read.test) {
                 Some(Test::In(values)) if values.is_empty() => return Err(Invalid::new(field, NEEDS_VALUE)),
                 None => return Err(Invalid::new(field, NEEDS_NUMBER)),
@@ -101,17 +122,25 @@ pub struct Taint {
     pub time_added: Option<Time>,
 }
 
+impl From<&node::Taint> for Taint {
+    fn from(node::Taint { key, value, effect }: &node::Taint) -> Self {
+        let value = Some(value.clone()).filter(|value| !value.is_empty());
+        Self { key: key.clone(), value, effect: effect.clone(), time_added: None }
+    }
+}
+
 impl Taint {
     pub fn read(&self) -> node::Taint {
         let effect = if self.effect.is_empty() { EFFECTS[0] } else { &self.effect };
         node::Taint::new(&self.key, self.value.as_deref().unwrap_or_default(), effect)
     }
 
-    pub(super) fn validate_all(taints: &[Self], startup_taints: &[Self]) -> Result<(), Invalid> {
+    /// The lists are fields of the `parent`.
+    pub(super) fn validate_all(parent: &str, taints: &[Self], startup_taints: &[Self]) -> Result<(), Invalid> {
         let mut seen: Vec<node::Taint> = Vec::new();
         for (list, taints) in [("taints", taints), ("startupTaints", startup_taints)] {
             for (index, taint) in taints.iter().map(Self::read).enumerate() {
-                let field = format!("spec.{list}[{index}]");
+                let field = format!("{parent}.{list}[{index}]");
                 labels::validate(&field, &taint.key, &taint.value)?;
                 if !EFFECTS.contains(&taint.effect.as_str()) {
                     return Err(Invalid::new(field, format!("the effect must be one of {}", EFFECTS[..3].join(", "))));

@@ -10,20 +10,18 @@ use serde_json::{Map, Value, json};
 use serde_with::skip_serializing_none;
 
 use super::names::CAPACITY_TYPE;
-use super::parts::{KEY, VALUE};
+use super::parts::{KEY, VALUE, WELL_KNOWN, startup_taint_rule, taint_rules};
 use super::{ClassRef, Requirement, Taint};
 use crate::api::condition::Conditions;
-use crate::api::labels::{self, ALIASES, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, REGION, ZONE};
+use crate::api::labels::{self, ALIASES, Labels};
 use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities};
 
-const WELL_KNOWN: [&str; 6] = [CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, ARCHITECTURE, OS];
 const RESTRICTED: &str = "^[^/]*(kubernetes[.]io|k8s[.]io|karpenter[.]sh)/";
 const EXEMPT: &str = "^(kops[.]k8s|node[.]kubernetes|node-restriction[.]kubernetes)[.]io/";
 const IS_RESTRICTED: &str = "a key in kubernetes.io, k8s.io or karpenter.sh is restricted, unless it is a well-known label \
     or in node.kubernetes.io, node-restriction.kubernetes.io or kops.k8s.io";
 const ONE_PROVIDER: &str = "needs exactly one of provider and providerRef";
 const ONE_WAY_TO_EMPTY: &str = "ttlSecondsAfterEmpty cannot be set together with consolidation.enabled";
-const TAINT_TWICE: &str = "two taints have the same key and effect";
 
 /// Returns a CEL expression that is true if the label `key` is not restricted, or is one of `also`.
 fn unrestricted(key: &str, also: &[&str]) -> String {
@@ -40,10 +38,6 @@ fn label_rules() -> Value {
 
 fn requirement_rules() -> Value {
     json!([{"rule": format!("self.all(each, {})", unrestricted("each.key", &ALIASES.map(|(alias, _)| alias))), "message": IS_RESTRICTED}])
-}
-
-fn taint_rules() -> Value {
-    json!([{"rule": "self.all(one, self.exists_one(other, one.key == other.key && one.effect == other.effect))", "message": TAINT_TWICE}])
 }
 
 /// Which machines may be launched for pods that fit nowhere.
@@ -79,11 +73,7 @@ fn taint_rules() -> Value {
         "rule": "!has(self.ttlSecondsAfterEmpty) || !has(self.consolidation) || !has(self.consolidation.enabled) || !self.consolidation.enabled",
         "message": ONE_WAY_TO_EMPTY,
     },
-    {
-        "rule": "!has(self.taints) || !has(self.startupTaints) \
-            || self.taints.all(one, self.startupTaints.all(other, one.key != other.key || one.effect != other.effect))",
-        "message": TAINT_TWICE,
-    },
+    startup_taint_rule(),
 ]))]
 pub struct ProvisionerSpec {
     /// Annotations for each Machine and its Node.
@@ -156,6 +146,9 @@ pub struct ProvisionerStatus {
 }
 
 impl ProvisionerSpec {
+    /// A Node gets these labels where no requirement speaks of their keys.
+    pub const DEFAULT_LABELS: [(&str, &str); 3] =
+        [(CAPACITY_TYPE, "on-demand"), (labels::ARCHITECTURE, "amd64"), (labels::OS, "linux")];
     pub fn is_well_known(key: &str) -> bool {
         WELL_KNOWN.contains(&key)
     }
@@ -170,7 +163,7 @@ impl Kind for Provisioner {
             LazyLock::new(|| [RESTRICTED, EXEMPT].map(|pattern| Regex::new(pattern).expect("the pattern is valid")));
         labels::validate_all("spec", &spec.labels, &spec.annotations)?;
         Requirement::validate_all(&spec.requirements)?;
-        Taint::validate_all(&spec.taints, &spec.startup_taints)?;
+        Taint::validate_all("spec", &spec.taints, &spec.startup_taints)?;
         if let Some(kubelet) = &spec.kubelet_configuration {
             kubelet.validate("spec.kubeletConfiguration")?;
         }

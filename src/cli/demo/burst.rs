@@ -1,11 +1,11 @@
-//! The machines that the demo's Provisioner has launched, at one moment.
+//! The machines that the demo's NodePool has launched, at one moment.
 
 use std::sync::Arc;
 
 use console::{Color, style};
 use engine::schedule::resources::price;
 use machinist::api::condition::READY;
-use machinist::api::karpenter::Machine;
+use machinist::api::karpenter::v1::NodeClaim;
 use machinist::api::names;
 use machinist::api::state::Launch;
 use machinist::cluster::Stored;
@@ -14,7 +14,7 @@ use machinist::cluster::kinds::Pod;
 use super::scene::is_up;
 use super::screen::View;
 
-/// The number of pods in `examples/provisioner/burst.yaml`.
+/// The number of pods in `examples/nodepool/burst.yaml`.
 const PODS: usize = 30;
 
 struct Row {
@@ -31,11 +31,11 @@ pub struct Burst {
 }
 
 impl Burst {
-    pub fn of(mut machines: Vec<Arc<Stored<Machine>>>, mut pods: Vec<Arc<Pod>>) -> Self {
+    pub fn of(mut machines: Vec<Arc<Stored<NodeClaim>>>, mut pods: Vec<Arc<Pod>>) -> Self {
         machines.sort_by_key(|machine| machine.key().clone());
         let waiting = pods.iter().filter(|pod| pod.pending.is_some()).count();
         pods.retain(|pod| is_up(pod));
-        let row = |machine: &Arc<Stored<Machine>>| Row {
+        let row = |machine: &Arc<Stored<NodeClaim>>| Row {
             name: machine.name().into(),
             launch: machine.state.launch.as_deref().cloned().unwrap_or_default(),
             leaving: machine.annotation(names::COMMAND).is_some(),
@@ -86,7 +86,7 @@ impl View for Burst {
                 "o".repeat(*pods)
             )
         };
-        let heading = format!("{:<12} {:<5} {:<7} {:<6} {:<8} PODS", "MACHINE", "TYPE", "ZONE", "PRICE", "STATE");
+        let heading = format!("{:<12} {:<5} {:<7} {:<6} {:<8} PODS", "NODECLAIM", "TYPE", "ZONE", "PRICE", "STATE");
         std::iter::once(style(heading).dim().to_string()).chain(self.rows.iter().map(line)).collect()
     }
 }

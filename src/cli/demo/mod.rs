@@ -21,8 +21,8 @@ use self::screen::{Screen, View};
 const CLASSES: &str = include_str!("../../../examples/classes.yaml");
 const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
 const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
-const PROVISIONER: &str = include_str!("../../../examples/provisioner/provisioner.yaml");
-const BURST: &str = include_str!("../../../examples/provisioner/burst.yaml");
+const NODE_POOL: &str = include_str!("../../../examples/nodepool/nodepool.yaml");
+const BURST: &str = include_str!("../../../examples/nodepool/burst.yaml");
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const STEP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -85,8 +85,8 @@ impl Demo {
         screen.keep();
         screen.print_line(&format!("\nRolled in {} s. {}", started.elapsed().as_secs(), scene::summary(&scenes)));
 
-        screen.print_line("\nCreating a Provisioner, and a burst of pods that fit nowhere");
-        demo.sandbox.kubectl(&["apply", "--filename=-"], &[PROVISIONER, BURST].join("---\n")).await?;
+        screen.print_line("\nCreating a NodePool, and a burst of pods that fit nowhere");
+        demo.sandbox.kubectl(&["apply", "--filename=-"], &[NODE_POOL, BURST].join("---\n")).await?;
         let started = Instant::now();
         demo.show_until(|| observer.burst(), screen, Burst::is_served).await?;
         screen.keep();
@@ -107,7 +107,7 @@ impl Demo {
         screen.busy("Starting etcd and kube-apiserver");
         let mut sandbox = Sandbox::start(programs, Purpose::Show).await?;
         screen.busy("Installing the CRDs");
-        sandbox.install_crds(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat()).await?;
+        sandbox.install_crds(&[Api::Gardener, Api::Provisioner, Api::NodePool].map(Api::manifests).concat()).await?;
         screen.busy("Starting kube-controller-manager and kube-scheduler");
         sandbox.start_controllers().await?;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use console::{Color, style};
 use machinist::api::gardener::{Machine, MachineDeployment, Phase};
-use machinist::api::karpenter;
+use machinist::api::karpenter::v1::NodeClaim;
 use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Cache, Cluster, Key, Stored};
 
@@ -19,7 +19,7 @@ pub fn is_up(pod: &Pod) -> bool {
 pub struct Observer {
     deployments: Arc<Cache<Stored<MachineDeployment>>>,
     machines: Arc<Cache<Stored<Machine>>>,
-    provisioned: Arc<Cache<Stored<karpenter::Machine>>>,
+    provisioned: Arc<Cache<Stored<NodeClaim>>>,
     pods: Arc<Cache<Pod>>,
 }
 

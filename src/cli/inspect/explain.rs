@@ -8,7 +8,7 @@ use crate::inspect::{Explained, Kind, explain};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A pod, node, machine, deployment or provisioner, as KIND NAME or KIND/NAME
+    /// A pod, node, machine, deployment, provisioner, nodepool, nodeclaim, nodeclass or nodeoverlay, as KIND NAME or KIND/NAME
     #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
     #[command(flatten)]
@@ -19,7 +19,8 @@ pub struct Args {
 
 pub(crate) async fn run(Args { object, kubectl, manager }: Args) -> Result<()> {
     let session = kubectl.open(kubectl.connect().await?, &manager, None).await?;
-    let object = session.find(&object, &[Kind::Pod, Kind::Node, Kind::Machine, Kind::Deployment, Kind::Provisioner])?;
+    let others = [Kind::NodeClaim, Kind::NodeClass, Kind::NodeOverlay];
+    let object = session.find(&object, &[[Kind::Pod, Kind::Node, Kind::Machine], Kind::POOLS, others].concat())?;
     let explanation = explain(&session.inspector, &object).await?;
     print(&kubectl.render(&explanation, || page(&explanation, session.all_namespaces))?)
 }

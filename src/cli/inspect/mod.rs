@@ -80,7 +80,7 @@ impl Session {
             _ => bail!("name one object, as KIND/NAME"),
         };
         let kinds = match kind.map(|word| (word, read_kind(word).filter(|(kind, _)| allowed.contains(kind)))) {
-            None if read_kind(name).is_some() && allowed.len() > 2 => bail!("which {name}? Add its name"),
+            None if read_kind(name).is_some() && allowed.contains(&Kind::Pod) => bail!("which {name}? Add its name"),
             None => allowed.iter().map(|&kind| (kind, None)).collect(),
             Some((_, Some(kind))) => vec![kind],
             Some((word, None)) => {
@@ -106,9 +106,15 @@ fn read_kind(word: &str) -> Option<(Kind, Option<Api>)> {
         "mcd" => (Kind::Deployment, Some(Api::Gardener)),
         "md" => (Kind::Deployment, Some(Api::ClusterApi)),
         "provisioner" => (Kind::Provisioner, None),
+        "nodepool" => (Kind::NodePool, Some(Api::NodePool)),
+        "nodeclaim" => (Kind::NodeClaim, Some(Api::NodePool)),
+        "nodeoverlay" | "overlay" => (Kind::NodeOverlay, Some(Api::NodePool)),
+        _ if ["nodeclass", "nodeclasses"].contains(&name) => (Kind::NodeClass, Some(Api::NodePool)),
         _ => return None,
     };
     match group {
+        // Each of the NodePool API's kinds is in one group only.
+        _ if api == Some(Api::NodePool) => Some((kind, api)),
         None => Some((kind, api)),
         Some(group) => Api::ALL
             .into_iter()
@@ -191,7 +197,7 @@ fn known_flags(published: &Published) -> Vec<String> {
     known
 }
 
-fn warn(message: &str) {
+pub fn warn(message: &str) {
     eprintln!("Warning: {}", text::plain(message));
 }
 

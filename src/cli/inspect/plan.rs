@@ -1,18 +1,17 @@
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use console::{Color, style};
 use itertools::Itertools;
-use machinist::api::manifest::{self, Manifest};
+
 use machinist::cloud::protocol::{InstanceTypesResponse, Placement};
 use machinist::cluster::Cluster;
 use machinist::sandbox::sim::Catalogue;
 
 use super::text::{Page, abbreviate, counted, plain};
 use super::{KubectlFlags, ManagerFlags};
-use crate::cli::print;
+use crate::cli::{manifests, print};
 use crate::inspect::{Change, LocalVolume, Plan, plan};
 
 #[derive(clap::Args)]
@@ -39,12 +38,7 @@ pub struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let mut manifests = Vec::new();
-    for path in &args.filename {
-        let found = read(path, args.recursive)?;
-        ensure!(!found.is_empty(), "{}: it holds no object", path.display());
-        manifests.extend(found);
-    }
+    let manifests = manifests::read_all(&args.filename, args.recursive)?;
     let catalogue = args.catalogue.as_deref().map(read_catalogue).transpose()?;
     let cluster = if args.offline { Cluster::offline() } else { args.kubectl.connect().await? };
     let session = args.kubectl.open(cluster, &args.manager, catalogue).await?;
@@ -65,29 +59,6 @@ fn read_catalogue(file: &Path) -> Result<InstanceTypesResponse> {
     let catalogue = Catalogue::read(file)?;
     let default_type = catalogue.choose(&Placement::default())?.0.name.clone();
     Ok(InstanceTypesResponse { instance_types: catalogue.describe(), default_type, default_zone: String::new() })
-}
-
-fn read(path: &Path, recursive: bool) -> Result<Vec<Manifest>> {
-    let unreadable = || format!("cannot read {}", path.display());
-    if path == Path::new("-") {
-        return Ok(manifest::read("standard input", std::io::stdin())?);
-    } else if !path.is_dir() {
-        return Ok(manifest::read(&path.display().to_string(), File::open(path).with_context(unreadable)?)?);
-    }
-    let mut manifests = Vec::new();
-    let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(unreadable)?;
-    for entry in entries.iter().sorted_by_key(|entry| entry.path()) {
-        let is_manifest = entry
-            .path()
-            .extension()
-            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-        // A symbolic link to a folder is not followed, since it may form a cycle.
-        let is_wanted = if entry.path().is_dir() { recursive && entry.file_type()?.is_dir() } else { is_manifest };
-        if is_wanted {
-            manifests.extend(read(&entry.path(), recursive)?);
-        }
-    }
-    Ok(manifests)
 }
 
 fn page(plan: &Plan, namespace: &str) -> String {

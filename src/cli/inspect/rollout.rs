@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Object {
-    /// A deployment or a Provisioner, as NAME, KIND NAME or KIND/NAME
+    /// A deployment, NodePool or Provisioner, as NAME, KIND NAME or KIND/NAME
     #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
     words: Vec<String>,
 }
@@ -79,7 +79,7 @@ pub(crate) async fn run(Args { verb, kubectl }: Args) -> Result<()> {
     | Verb::Restart(object)) = &verb;
     let without_pods = ManagerFlags { target_kubeconfig: Some("none".into()), flags: Vec::new() };
     let session = kubectl.open(kubectl.connect().await?, &without_pods, None).await?;
-    let object = session.find(&object.words, &[Kind::Deployment, Kind::Provisioner])?;
+    let object = session.find(&object.words, &Kind::POOLS)?;
     let edit = match verb {
         Verb::Status { watch, timeout, .. } => {
             let limit = GoDuration::unless_zero(Some(&timeout)).unwrap_or(Duration::MAX);

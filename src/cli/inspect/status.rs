@@ -14,7 +14,7 @@ const PROGRESS_BAR_WIDTH: u32 = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this deployment or Provisioner
+    /// Only this deployment, NodePool or Provisioner
     #[arg(value_name = "KIND/NAME", num_args = 0..=2)]
     object: Vec<String>,
     /// Keep it up to date
@@ -31,11 +31,7 @@ pub struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let session = args.kubectl.open(args.kubectl.connect().await?, &args.manager, None).await?;
-    let only = if args.object.is_empty() {
-        None
-    } else {
-        Some(session.find(&args.object, &[Kind::Deployment, Kind::Provisioner])?)
-    };
+    let only = if args.object.is_empty() { None } else { Some(session.find(&args.object, &Kind::POOLS)?) };
     let observe = || -> Result<_> {
         let status = status(&session.inspector, session.scope(), only.as_ref());
         Ok((

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
+use tonic::Code;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use super::{Address, MAX_REPLY_BYTES, Tls, root_cause};
 use crate::cloud::protocol::driver_client::DriverClient;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest, NoticesResponse,
 };
 use crate::cloud::{Driver, Error};
 
@@ -60,5 +61,12 @@ impl Driver for Remote {
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
         Ok(self.0.clone().instance_types(request).await?.into_inner())
+    }
+
+    async fn notices(&self, request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        match self.0.clone().notices(request).await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            outcome => Ok(Some(outcome?.into_inner())),
+        }
     }
 }

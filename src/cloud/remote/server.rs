@@ -14,7 +14,8 @@ use super::{Address, Tls, root_cause};
 use crate::cloud::Driver;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, driver_server,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest, NoticesResponse,
+    driver_server,
 };
 
 /// Returns the gRPC routes that serve a driver of this process to other processes.
@@ -102,5 +103,10 @@ impl driver_server::Driver for DriverService {
 
     async fn instance_types(&self, request: Request<InstanceTypesRequest>) -> Reply<InstanceTypesResponse> {
         Ok(self.0.instance_types(request.into_inner()).await?.into())
+    }
+
+    async fn notices(&self, request: Request<NoticesRequest>) -> Reply<NoticesResponse> {
+        let notices = self.0.notices(request.into_inner()).await?;
+        notices.map(Into::into).ok_or_else(|| Status::unimplemented("this driver has no notices"))
     }
 }

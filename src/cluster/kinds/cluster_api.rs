@@ -53,10 +53,6 @@ impl Indexed for MachineHealthCheck {
 
 impl Indexed for Cluster {
     type State = ();
-
-    fn lookups(_: &Stored<Self>) -> Vec<Lookup> {
-        Vec::new()
-    }
 }
 
 impl Indexed for MachineTemplate {

@@ -22,7 +22,7 @@ pub use daemon_set::DaemonSet;
 pub use extensions::Description;
 pub use namespace::{Namespace, is_namespace_deleted, namespace};
 pub use node::Node;
-pub use pod::{Pod, PodClaim, Verdict};
+pub use pod::{Pod, PodClaim, Protection, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
 pub use storage::{AttachLimits, Claim, CsiDriver, StorageCapacity, StorageClass, Volume};
 pub use volume::{Attachment, volume_names};

@@ -4,6 +4,7 @@ use engine::autoscale::pods::{Mobility, Owner};
 use engine::keep::{Controller, EvictionPreference, Phase};
 use engine::lifecycle::node::Taint;
 use engine::schedule::{Needs, Shared};
+use engine::time::deadline;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
@@ -20,6 +21,10 @@ use crate::api::labels::Labels;
 use crate::api::names::RESERVED;
 use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
 
+/// The priority of `system-cluster-critical`. Only the system's own two priority classes may have as much.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
 #[derive(Debug)]
 pub struct Pod {
     pub id: Identity,
@@ -33,17 +38,31 @@ pub struct Pod {
     /// The uid of the pod's controller, which would replace it.
     pub controller: Option<Shared<String>>,
     pub controller_kind: Controller,
+    /// What holds unless [`Self::protection`] does.
     pub eviction_preference: EvictionPreference,
+    pub protection: Option<Box<Protection>>,
+    grace_seconds: u32,
+    pub deletion_cost: i32,
     pub mobility: Mobility,
     pub created: Timestamp,
     pub tolerates_cordon: bool,
     pub ready: bool,
     pub phase: Phase,
+    pub has_failed: bool,
     /// When the pod's grace period ends, if it is being deleted.
     pub ends_at: Option<Timestamp>,
     pub claims: Box<[PodClaim]>,
     /// What each container asks for now, if the pod has been resized in place.
     pub resized: Option<Shared<ContainerRequests>>,
+}
+
+/// A `karpenter.sh/do-not-disrupt` that says neither `true` nor `false`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// It is a duration, which ends then. That is `None` until the pod has started.
+    Until(Option<Timestamp>),
+    /// It is this text. A typing mistake must not get the pod evicted, so that protects it for good.
+    Unreadable(String),
 }
 
 #[derive(Debug)]
@@ -78,6 +97,25 @@ pub enum Verdict {
     Deferred,
 }
 
+impl Pending {
+    fn new(
+        annotations: &Labels,
+        spec: &core::PodSpec,
+        status: &core::PodStatus,
+        refused_at: Option<Timestamp>,
+    ) -> Self {
+        let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
+        let delay = annotations.get(autoscaler::SCALE_UP_DELAY);
+        Self {
+            verdict: verdict(spec, status),
+            reservations: reserved.filter_map(|each| each.value.clone()).collect(),
+            scale_up_delay: delay.and_then(|text| GoDuration::above_zero(text.trim()).ok()).unwrap_or_default(),
+            message: Shared::new(scheduled(status).and_then(|condition| condition.message.clone()).unwrap_or_default()),
+            refused_at,
+        }
+    }
+}
+
 impl Pod {
     /// Returns the last dash-separated group of the pod's uid, which is short and as good as unique.
     pub fn tag(&self) -> &str {
@@ -102,6 +140,25 @@ impl Pod {
         !self.belongs_to_node() && !self.is_finished() && self.ends_at.is_none()
     }
 
+    /// Whether the pod has a system priority class, so that other pods may depend on it.
+    pub fn is_critical(&self) -> bool {
+        self.needs.priority >= CRITICAL_PRIORITY
+    }
+
+    pub fn grace_period(&self) -> Duration {
+        Duration::from_secs(self.grace_seconds.into())
+    }
+
+    /// Returns when the pod's protection ends, if it is for a time that has begun.
+    pub fn protected_until(&self) -> Option<Timestamp> {
+        if let Protection::Until(end) = self.protection.as_deref()? { *end } else { None }
+    }
+
+    pub fn eviction_preference_at(&self, now: Timestamp) -> EvictionPreference {
+        let is_protected = self.protection.is_some() && self.protected_until().is_none_or(|end| now < end);
+        if is_protected { EvictionPreference::Protected(DO_NOT_DISRUPT) } else { self.eviction_preference }
+    }
+
     pub fn owns_claim(&self, claim: &Key) -> bool {
         self.id.key.namespace == claim.namespace
             && self.claims.iter().any(|own| own.ephemeral && own.name == *claim.name)
@@ -115,6 +172,7 @@ impl Pod {
             self.labels.clone(),
             self.controller_kind,
             self.eviction_preference,
+            self.protection.clone(),
             self.phase,
             self.ready,
             self.ends_at,
@@ -191,23 +249,9 @@ impl Cached for Pod {
                 .filter(move |write| write.subresource.as_deref() == Some(subresource))
         };
         let resized = writes_to("resize").next().map(|_| Shared::new(needs::container_requests(&spec, Some(&status))));
-        let pending = if spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished {
-            let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
-            Some(Box::new(Pending {
-                verdict: verdict(&spec, &status),
-                reservations: reserved.filter_map(|each| each.value.clone()).collect(),
-                scale_up_delay: annotations
-                    .get(autoscaler::SCALE_UP_DELAY)
-                    .and_then(|text| GoDuration::above_zero(text.trim()).ok())
-                    .unwrap_or_default(),
-                message: Shared::new(
-                    scheduled(&status).and_then(|condition| condition.message.clone()).unwrap_or_default(),
-                ),
-                refused_at: writes_to("status").filter_map(|write| Some(write.time.as_ref()?.0)).max(),
-            }))
-        } else {
-            None
-        };
+        let is_pending = spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished;
+        let refused_at = || writes_to("status").filter_map(|write| Some(write.time.as_ref()?.0)).max();
+        let pending = is_pending.then(|| Box::new(Pending::new(&annotations, &spec, &status, refused_at())));
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
             Some(claim) => Some(PodClaim { name: claim.claim_name, ephemeral: false }),
             None => {
@@ -217,6 +261,10 @@ impl Cached for Pod {
         Self {
             mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
             eviction_preference: eviction_preference(&labels, &annotations),
+            protection: protection(&annotations, &status).map(Box::new),
+            grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30).max(0).try_into().unwrap_or(u32::MAX),
+            deletion_cost: annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            has_failed: status.phase.as_deref() == Some("Failed"),
             node: spec.node_name.map(Shared::from),
             labels: Shared::new(labels),
             needs: Shared::from_ref(&needs),
@@ -260,6 +308,14 @@ impl Cached for Pod {
 
 fn flag(annotations: &Labels, key: &str) -> Option<bool> {
     annotations.get(key)?.trim().to_ascii_lowercase().parse().ok()
+}
+
+fn protection(annotations: &Labels, status: &core::PodStatus) -> Option<Protection> {
+    let text = annotations.get(DO_NOT_DISRUPT).filter(|_| flag(annotations, DO_NOT_DISRUPT).is_none())?;
+    Some(match GoDuration::above_zero(text.trim()) {
+        Ok(duration) => Protection::Until(status.start_time.as_ref().map(|start| deadline(start.0, duration))),
+        Err(_) => Protection::Unreadable(text.clone()),
+    })
 }
 
 /// Reads the labels and annotations by which a pod forbids or allows its eviction. The keys of each API apply on the

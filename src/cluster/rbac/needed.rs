@@ -5,7 +5,7 @@ use crate::api::cluster_api::names::GROUP as CLUSTER;
 use crate::api::crds::Api;
 use crate::api::extensions::names::GROUP as EXTENSIONS;
 use crate::api::gardener::names::GROUP;
-use crate::api::karpenter::names::GROUP as KARPENTER;
+use crate::api::karpenter::names::{GROUP as KARPENTER, NODE_CLASS_GROUP};
 use crate::cluster::Key;
 
 const SECRETS: Rule = Rule::new("", "secrets", "get list watch patch");
@@ -56,13 +56,27 @@ const OPENSTACK: [Rule; 9] = [
 /// The permission to create the MachineClass for a Provisioner's inline provider.
 const PROVISIONER: [Rule; 1] = [Rule::new(GROUP, "machineclasses", "create")];
 
+/// Events about cluster-scoped objects go into the namespace `default`.
+const GLOBAL_EVENTS: Rule = Rule::new("", "events", "create").within(Some("default"));
+
 const PROVISIONER_GLOBAL: [Rule; 5] = [
     Rule::new(KARPENTER, "provisioners", "get list watch patch"),
     Rule::new(KARPENTER, "machines", "get list watch create patch delete"),
     Rule::new(KARPENTER, "provisioners/status", "patch"),
     Rule::new(KARPENTER, "machines/status", "patch"),
-    // Events about cluster-scoped objects go into the namespace `default`.
-    Rule::new("", "events", "create").within(Some("default")),
+    GLOBAL_EVENTS,
+];
+
+const NODE_POOL_GLOBAL: [Rule; 9] = [
+    Rule::new(KARPENTER, "nodepools", "get list watch patch"),
+    Rule::new(KARPENTER, "nodeclaims", "get list watch create patch delete"),
+    Rule::new(KARPENTER, "nodeoverlays", "get list watch"),
+    Rule::new(NODE_CLASS_GROUP, "nodeclasses", "get list watch patch"),
+    Rule::new(KARPENTER, "nodepools/status", "patch"),
+    Rule::new(KARPENTER, "nodeclaims/status", "patch"),
+    Rule::new(KARPENTER, "nodeoverlays/status", "patch"),
+    Rule::new(NODE_CLASS_GROUP, "nodeclasses/status", "patch"),
+    GLOBAL_EVENTS,
 ];
 
 /// The permissions needed in the target cluster to plan for its pods.
@@ -122,6 +136,7 @@ pub fn control<'a>(
         Api::ClusterApi => &CLUSTER_API,
         Api::Extensions => &OPENSTACK,
         Api::Provisioner => &PROVISIONER,
+        Api::NodePool => &[],
     };
     let each = Api::ALL.iter().filter(|api| apis.contains(api)).flat_map(of_api);
     let each: Vec<&Rule> = SERVED.iter().chain(each).collect();
@@ -132,6 +147,9 @@ pub fn control<'a>(
     }
     if apis.contains(&Api::Provisioner) {
         rules.extend(PROVISIONER_GLOBAL);
+    }
+    if apis.contains(&Api::NodePool) {
+        rules.extend(NODE_POOL_GLOBAL);
     }
     rules.extend(secret_namespaces.iter().map(|namespace| SECRETS.within(Some(namespace))));
     for (index, lease) in leases.iter().enumerate() {

@@ -66,7 +66,7 @@ impl NodeTemplate {
     /// Returns the group as the scheduler's pool, which has this one instance type.
     pub fn pool(&self) -> Pool {
         let Self { capacity, allocatable, labels, taints } = self.clone();
-        let offerings = vec![Offering { labels: Shared::default(), price: 1, available: true }];
+        let offerings = vec![Offering { labels: Shared::default(), price: 1, available: true, reservation: None }];
         let instance_type = InstanceType { name: String::new(), labels, capacity, allocatable, offerings };
         Pool { taints, types: vec![instance_type], ..Pool::default() }
     }

@@ -222,7 +222,7 @@ mod tests {
             labels: labels(&[(ZONE, zone)]),
             allocatable: capacity.clone(),
             capacity,
-            offerings: vec![Offering { labels: Shared::default(), price: 1, available: true }],
+            offerings: vec![Offering { labels: Shared::default(), price: 1, available: true, reservation: None }],
             ..InstanceType::default()
         };
         Pool { types: vec![instance_type], ..Pool::default() }

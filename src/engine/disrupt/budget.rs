@@ -1,7 +1,10 @@
 //! Disruption budgets: how many nodes may be disrupted at once, and when.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
+use super::{DisruptionReason, Schedule};
 use crate::rollout::Portion;
 
 const MINUTES_PER_DAY: i64 = 24 * 60;
@@ -33,9 +36,31 @@ impl Window {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Budget {
-    pub nodes: Portion,
+    /// The smallest limit that applies holds. Where none applies, there is no bound.
+    pub limits: Vec<NodeLimit>,
     /// The windows in which a disruption may start. A budget without windows is always open.
     pub windows: Vec<Window>,
+}
+
+/// How many nodes may be leaving at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeLimit {
+    pub nodes: Portion,
+    /// The reasons that the limit is for, or `None` for all.
+    pub reasons: Option<Vec<DisruptionReason>>,
+    /// The limit holds for this long after each firing, or else always.
+    pub schedule: Option<(Schedule, Duration)>,
+}
+
+impl NodeLimit {
+    pub fn always(nodes: Portion) -> Self {
+        Self { nodes, reasons: None, schedule: None }
+    }
+
+    /// Returns the limit for a total of `nodes`. A share is rounded up.
+    pub(super) fn of(&self, nodes: usize) -> usize {
+        self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize
+    }
 }
 
 impl Budget {
@@ -43,26 +68,37 @@ impl Budget {
         self.windows.is_empty() || self.windows.iter().any(|window| window.contains(now))
     }
 
-    /// Whether the budget lets a command continue. A window limits only when a command may start, which is at its first
-    /// launch.
-    pub fn allows_command(&self, has_launched: bool, now: Timestamp) -> bool {
-        self.nodes.of(1, u64::div_ceil) > 0 && (has_launched || self.is_open(now))
+    fn limits_for(&self, reason: DisruptionReason) -> impl Iterator<Item = &NodeLimit> {
+        self.limits.iter().filter(move |limit| limit.reasons.as_ref().is_none_or(|listed| listed.contains(&reason)))
     }
 
-    /// Returns how many more of a total of `nodes` may be disrupted now, given that `leaving` of them already are.
-    pub fn allows(&self, nodes: usize, leaving: usize, now: Timestamp) -> usize {
-        let max_nodes = self.nodes.of(nodes.try_into().unwrap_or(u32::MAX), u64::div_ceil) as usize;
-        if self.is_open(now) { max_nodes.saturating_sub(leaving) } else { 0 }
+    /// Whether the budget lets a command continue. Windows and schedules limit only when a command may start, which is
+    /// at its first launch.
+    pub fn allows_command(&self, reason: DisruptionReason, has_launched: bool, now: Timestamp) -> bool {
+        let is_stopped = self.limits_for(reason).any(|limit| limit.schedule.is_none() && limit.of(1) == 0);
+        !is_stopped && (has_launched || self.allows(reason, 1, 0, now) > 0)
+    }
+
+    /// Returns how many more of a total of `nodes` may be disrupted now for the `reason`, given that `leaving` of them
+    /// already are for any.
+    pub fn allows(&self, reason: DisruptionReason, nodes: usize, leaving: usize, now: Timestamp) -> usize {
+        let is_active = |limit: &&NodeLimit| {
+            limit.schedule.as_ref().is_none_or(|(schedule, duration)| schedule.is_active(*duration, now))
+        };
+        let max_nodes = self.limits_for(reason).filter(is_active).map(|limit| limit.of(nodes)).min();
+        if self.is_open(now) { max_nodes.unwrap_or(usize::MAX).saturating_sub(leaving) } else { 0 }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::DisruptionReason::{Drifted, Empty, Underutilized};
     use super::*;
 
     #[test]
     fn a_share_is_rounded_up_and_holds_only_within_a_window() {
-        let sunday_night = Budget { nodes: Portion::Percent(10), windows: vec![Window::new(6, 22 * 60, 2 * 60)] };
+        let limits = vec![NodeLimit::always(Portion::Percent(10))];
+        let sunday_night = Budget { limits, windows: vec![Window::new(6, 22 * 60, 2 * 60)] };
         for (nodes, leaving, now, expected) in [
             (11, 0, "2024-01-07T22:00:00Z", 2),
             (11, 1, "2024-01-08T01:59:59Z", 1),
@@ -70,10 +106,29 @@ mod tests {
             (11, 0, "2024-01-08T02:00:00Z", 0),
             (11, 0, "2024-01-06T23:00:00Z", 0),
         ] {
-            assert_eq!(sunday_night.allows(nodes, leaving, now.parse().unwrap()), expected, "{now}");
+            assert_eq!(sunday_night.allows(Empty, nodes, leaving, now.parse().unwrap()), expected, "{now}");
         }
         let closed = "2024-01-08T02:00:00Z".parse().unwrap();
-        assert_eq!([false, true].map(|has_launched| sunday_night.allows_command(has_launched, closed)), [false, true]);
-        assert!(!Budget { nodes: Portion::Count(0), windows: Vec::new() }.allows_command(true, closed));
+        let goes_on = [false, true].map(|has_launched| sunday_night.allows_command(Empty, has_launched, closed));
+        assert_eq!(goes_on, [false, true]);
+        let none = Budget { limits: vec![NodeLimit::always(Portion::Count(0))], windows: Vec::new() };
+        assert!(!none.allows_command(Empty, true, closed));
+    }
+
+    #[test]
+    fn the_smallest_active_limit_for_a_reason_holds() {
+        let office_hours = Some(("0 9 * * *".parse().unwrap(), Duration::from_hours(8)));
+        let limits = vec![
+            NodeLimit { nodes: Portion::Percent(20), reasons: Some(vec![Empty, Drifted]), schedule: None },
+            NodeLimit { nodes: Portion::Count(3), reasons: Some(vec![Drifted]), schedule: None },
+            NodeLimit { nodes: Portion::Count(0), reasons: Some(vec![Drifted, Underutilized]), schedule: office_hours },
+        ];
+        let budget = Budget { limits, windows: Vec::new() };
+        let [noon, night] = ["2024-01-08T12:00:00Z", "2024-01-08T23:00:00Z"].map(|time| time.parse().unwrap());
+        let allowed = |now| [Empty, Drifted, Underutilized].map(|reason| budget.allows(reason, 21, 1, now));
+        assert_eq!(allowed(noon), [4, 0, 0]);
+        assert_eq!(allowed(night), [4, 2, usize::MAX - 1]);
+        let goes_on = [false, true].map(|has_launched| budget.allows_command(Drifted, has_launched, noon));
+        assert_eq!(goes_on, [false, true]);
     }
 }

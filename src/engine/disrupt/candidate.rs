@@ -1,9 +1,10 @@
 //! The nodes that have a reason to go, and the limits and the least saving that hold for their removal.
 
 use super::DisruptionReason;
+use crate::schedule::Launch;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Candidate {
+pub struct Candidate<'a> {
     pub node: usize,
     /// The index of the node's pool in [`Allowance::pools`].
     pub pool: usize,
@@ -14,12 +15,29 @@ pub struct Candidate {
     pub was_going: bool,
     /// A move has lately brought pods to the node, which are not to be disturbed again for a small saving.
     pub has_moved_pods: bool,
+    /// What consolidating the node must save at least, beside the [`MinSavings`] that hold for every node.
+    pub min_saving: u64,
+    /// The node has outlived its expiry and its grace period, so no budget holds it back.
+    pub is_overdue: bool,
+    /// What a static pool launches in the node's place.
+    pub replacement: Option<&'a Launch>,
 }
 
-impl Candidate {
+impl Candidate<'_> {
     /// Returns a candidate of the first pool that is due, and has no past.
     pub fn new(node: usize, price: u64, reason: DisruptionReason) -> Self {
-        Self { node, pool: 0, price, reason, timing: Timing::Due, was_going: false, has_moved_pods: false }
+        Self {
+            node,
+            pool: 0,
+            price,
+            reason,
+            timing: Timing::Due,
+            was_going: false,
+            has_moved_pods: false,
+            min_saving: 0,
+            is_overdue: false,
+            replacement: None,
+        }
     }
 
     pub(super) fn is_optional(&self) -> bool {
@@ -61,8 +79,22 @@ impl Timing {
 /// How many more nodes the budgets allow to be disrupted, in each pool and in the whole fleet.
 #[derive(Clone, Debug)]
 pub struct Allowance {
-    pub pools: Vec<usize>,
+    pub pools: Vec<PerReason>,
     pub fleet: usize,
+}
+
+/// A number of nodes for each reason to disrupt one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PerReason([usize; DisruptionReason::ALL.len()]);
+
+impl PerReason {
+    pub fn new(count: impl FnMut(DisruptionReason) -> usize) -> Self {
+        Self(DisruptionReason::ALL.map(count))
+    }
+
+    pub fn get(self, reason: DisruptionReason) -> usize {
+        self.0[reason as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,20 +105,24 @@ pub enum ExceededBudget {
 
 impl Allowance {
     /// Returns the budget that removing `group` would exceed, if any.
-    pub(super) fn exceeded_by<'c>(&self, group: impl Iterator<Item = &'c Candidate> + Clone) -> Option<ExceededBudget> {
-        let overdrawn = group
-            .clone()
-            .any(|one| group.clone().filter(|other| other.pool == one.pool).count() > self.pools[one.pool]);
-        if overdrawn {
+    pub(super) fn exceeded_by<'c>(
+        &self,
+        group: impl Iterator<Item = &'c Candidate<'c>> + Clone,
+    ) -> Option<ExceededBudget> {
+        let group = group.filter(|one| !one.is_overdue);
+        let of_pool = |pool| group.clone().filter(|other| other.pool == pool).count();
+        if group.clone().any(|one| of_pool(one.pool) > self.pools[one.pool].get(one.reason)) {
             Some(ExceededBudget::Pool)
         } else {
             (group.count() > self.fleet).then_some(ExceededBudget::Fleet)
         }
     }
 
+    /// A node that is leaving counts against the budgets for all reasons.
     pub(super) fn spend(&mut self, candidate: &Candidate) {
-        self.pools[candidate.pool] -= 1;
-        self.fleet -= 1;
+        let left = self.pools[candidate.pool];
+        self.pools[candidate.pool] = PerReason::new(|reason| left.get(reason).saturating_sub(1));
+        self.fleet = self.fleet.saturating_sub(1);
     }
 }
 

@@ -90,7 +90,9 @@ pub fn choose(simulator: &mut Simulator, candidates: &[Candidate], situation: Si
         .map(|each| Some(if simulator.is_needed(each.node) { Stay::Needed } else { Stay::NotCheaper }));
     let mut chooser = Chooser { stays: stays.collect(), simulator, candidates, situation, commands: Vec::new() };
     let free = (0..candidates.len()).filter(|&each| chooser.stays[each] != Some(Stay::Needed));
-    let (optional, forced): (Vec<_>, Vec<_>) = free.partition(|&each| candidates[each].is_optional());
+    let (mut optional, forced): (Vec<_>, Vec<_>) = free.partition(|&each| candidates[each].is_optional());
+    // Not even deleting such a node would save enough.
+    optional.retain(|&each| candidates[each].min_saving <= candidates[each].price);
     let is_foreseen = |each: &usize| candidates[*each].timing != Timing::NotForeseen;
     let mut going_later = forced.iter().copied().filter(is_foreseen).collect_vec();
     chooser.set_aside(&going_later);
@@ -135,13 +137,13 @@ pub fn choose(simulator: &mut Simulator, candidates: &[Candidate], situation: Si
 
 struct Chooser<'s, 'a> {
     simulator: &'s mut Simulator<'a>,
-    candidates: &'s [Candidate],
+    candidates: &'s [Candidate<'s>],
     situation: Situation<'s>,
     commands: Vec<Command>,
     stays: Vec<Option<Stay>>,
 }
 
-impl Chooser<'_, '_> {
+impl<'s> Chooser<'s, '_> {
     fn nodes(&self, group: &[usize]) -> Vec<usize> {
         group.iter().map(|&each| self.candidates[each].node).collect()
     }
@@ -175,14 +177,25 @@ impl Chooser<'_, '_> {
             DisruptionReason::Expired | DisruptionReason::Drifted => u64::MAX,
             DisruptionReason::Empty => 0,
             DisruptionReason::Underutilized => {
-                self.price(group) - self.situation.min_savings.of(self.price(group), self.pods(group) / group.len())
+                let of_all = self.situation.min_savings.of(self.price(group), self.pods(group) / group.len());
+                let of_each = group.iter().map(|&each| self.candidates[each].min_saving).fold(0, u64::saturating_add);
+                self.price(group) - of_all.max(of_each)
             }
         }
     }
 
-    fn evacuation<'e>(&self, group: &[usize], nodes: &'e [usize], placement: Placement<'e>) -> Evacuation<'e> {
-        let is_forced = !self.candidates[group[0]].is_optional();
-        Evacuation { max_price: self.max_price(group), placement, is_forced, ..Evacuation::of(nodes) }
+    fn evacuation<'e>(&self, group: &[usize], nodes: &'e [usize], placement: Placement<'e>) -> Evacuation<'e>
+    where
+        's: 'e,
+    {
+        let first = &self.candidates[group[0]];
+        Evacuation {
+            max_price: self.max_price(group),
+            placement,
+            is_forced: !first.is_optional(),
+            replacement: first.replacement,
+            ..Evacuation::of(nodes)
+        }
     }
 
     fn consider(&mut self, group: &[usize]) -> Result<Plan, Refusal> {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::Spelling;
 use crate::lifecycle::node::Taint;
 use crate::schedule::selection::{Labels, Requirement, holds};
 use crate::{Explanation, Reason};
@@ -20,28 +21,56 @@ pub struct Template<'a> {
     pub startup_taints: &'a [Taint],
     /// The kubelet's settings, each in one canonical spelling.
     pub kubelet: &'a BTreeMap<String, String>,
+    /// The other fields beside the taints, by their names and each in one canonical spelling.
+    pub others: &'a BTreeMap<&'static str, String>,
     pub class_hash: &'a str,
+    /// The image, if the driver names it.
+    pub image: Option<&'a str>,
 }
 
 /// Says how a machine that was `made_from` a template, and has these `labels`, differs from what is `wanted` now.
-pub fn of(wanted: Template, requirements: &[Requirement], made_from: Template, labels: &Labels) -> Option<Explanation> {
+pub fn of(
+    wanted: Template,
+    requirements: &[Requirement],
+    made_from: Template,
+    labels: &Labels,
+    spelling: &Spelling,
+) -> Option<Explanation> {
+    let Spelling { pool, node_metadata, node_spec, has_node_class, .. } = *spelling;
+    let kubelet = differing_keys(wanted.kubelet, made_from.kubelet);
     let fields = [
-        ("labels", differing_keys(wanted.labels, made_from.labels)),
-        ("annotations", differing_keys(wanted.annotations, made_from.annotations)),
-        ("taints", differing_taints(wanted.taints, made_from.taints)),
-        ("startupTaints", differing_taints(wanted.startup_taints, made_from.startup_taints)),
-        ("kubeletConfiguration", differing_keys(wanted.kubelet, made_from.kubelet)),
+        (node_metadata, "labels", differing_keys(wanted.labels, made_from.labels)),
+        (node_metadata, "annotations", differing_keys(wanted.annotations, made_from.annotations)),
+        (node_spec, "taints", differing_taints(wanted.taints, made_from.taints)),
+        (node_spec, "startupTaints", differing_taints(wanted.startup_taints, made_from.startup_taints)),
+        (node_spec, "kubeletConfiguration", if has_node_class { String::new() } else { kubelet.clone() }),
     ];
-    let changed = fields.iter().filter(|(_, keys)| !keys.is_empty());
-    let changed = changed.map(|(field, keys)| format!("spec.{field} ({keys})")).join(", ");
+    let changed = fields.iter().filter(|(.., keys)| !keys.is_empty());
+    let changed = changed.map(|(parent, field, keys)| format!("{parent}.{field} ({keys})"));
+    let others = wanted.others.iter().filter(|(field, value)| made_from.others.get(*field) != Some(value));
+    let changed = changed.chain(others.map(|(field, _)| format!("{node_spec}.{field}"))).join(", ");
+    let (by_pool, by_class) = if has_node_class {
+        (Reason::NodePoolDrifted, Reason::NodeClassDrifted)
+    } else {
+        (Reason::ProvisionerDrifted, Reason::MachineClassDrifted)
+    };
     if !changed.is_empty() {
-        return Some(Explanation::new(Reason::ProvisionerDrifted, format!("Its Provisioner has other {changed}")));
+        return Some(Explanation::new(by_pool, format!("Its {pool} has other {changed}")));
     }
     if let Some(unmet) = requirements.iter().find(|requirement| !holds(std::slice::from_ref(requirement), labels)) {
         return Some(Explanation::new(Reason::RequirementsDrifted, format!("It does not meet {unmet}")));
     }
-    let message = "The MachineClass has another provider, providerSpec or secretRef.name";
-    (wanted.class_hash != made_from.class_hash).then(|| Explanation::new(Reason::MachineClassDrifted, message))
+    if !kubelet.is_empty() {
+        return Some(Explanation::new(by_class, format!("Its NodeClass has other spec.kubelet ({kubelet})")));
+    }
+    if wanted.class_hash != made_from.class_hash {
+        return Some(Explanation::new(
+            by_class,
+            "The MachineClass has another provider, providerSpec or secretRef.name",
+        ));
+    }
+    let (new, old) = wanted.image.zip(made_from.image).filter(|(new, old)| new != old)?;
+    Some(Explanation::new(Reason::ImageDrifted, format!("It has the image {old}, and new machines get {new}")))
 }
 
 fn differing_keys<T: PartialEq>(one: &BTreeMap<String, T>, other: &BTreeMap<String, T>) -> String {
@@ -75,7 +104,9 @@ mod tests {
             taints: &taints,
             startup_taints: &[],
             kubelet: &none,
+            others: &BTreeMap::new(),
             class_hash: "1",
+            image: Some("old"),
         };
         let edited =
             |fields| Some(Explanation::new(Reason::ProvisionerDrifted, format!("Its Provisioner has other {fields}")));
@@ -94,12 +125,26 @@ mod tests {
                 edited("spec.kubeletConfiguration (maxPods)"),
             ),
         ] {
-            assert_eq!(of(wanted, &[], made_from, &team), expected);
+            assert_eq!(of(wanted, &[], made_from, &team, &Spelling::PROVISIONER), expected);
         }
-        let reason =
-            |wanted, requirements: &[Requirement]| of(wanted, requirements, made_from, &team).map(|drift| drift.reason);
+        let reason = |wanted, requirements: &[Requirement]| {
+            of(wanted, requirements, made_from, &team, &Spelling::PROVISIONER).map(|drift| drift.reason)
+        };
         assert_eq!(reason(made_from, &[Requirement::equal("team", "a")]), None);
         assert_eq!(reason(made_from, &[Requirement::equal("team", "b")]), Some(Reason::RequirementsDrifted));
         assert_eq!(reason(Template { class_hash: "2", ..made_from }, &[]), Some(Reason::MachineClassDrifted));
+
+        let expiry = BTreeMap::from([("expireAfter", "1h0m0s".to_owned())]);
+        for (wanted, expected) in [
+            (Template { others: &expiry, ..made_from }, Some(Reason::NodePoolDrifted)),
+            (Template { labels: &none, ..made_from }, Some(Reason::NodePoolDrifted)),
+            (Template { kubelet: &max_pods, ..made_from }, Some(Reason::NodeClassDrifted)),
+            (Template { class_hash: "2", ..made_from }, Some(Reason::NodeClassDrifted)),
+            (Template { image: Some("new"), ..made_from }, Some(Reason::ImageDrifted)),
+            (Template { image: None, ..made_from }, None),
+        ] {
+            let drift = of(wanted, &[], made_from, &team, &Spelling::NODE_POOL);
+            assert_eq!(drift.map(|drift| drift.reason), expected, "{wanted:?}");
+        }
     }
 }

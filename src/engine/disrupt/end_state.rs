@@ -44,7 +44,7 @@ struct Outcome {
 struct Search<'s, 'a> {
     simulator: &'s mut Simulator<'a>,
     /// The candidates, the most wasteful first.
-    ranked: Vec<&'s Candidate>,
+    ranked: Vec<&'s Candidate<'s>>,
     /// The least saving that each must bring.
     min_savings: Vec<u64>,
     /// The rank of each candidate's node.
@@ -73,7 +73,8 @@ pub fn plan(
     let min_saving = |candidate: &&Candidate| {
         let pods = simulator.pods_on(candidate.node).len();
         let reluctance = if candidate.has_moved_pods && pods > 0 { RELUCTANCE } else { 1 };
-        min_savings.of(candidate.price, pods).saturating_mul(reluctance).min(candidate.price.saturating_sub(1))
+        let min_saving = min_savings.of(candidate.price, pods).saturating_mul(reluctance);
+        min_saving.max(candidate.min_saving).min(candidate.price.saturating_sub(1))
     };
     let cost = members.iter().fold(0u64, |sum, &member| sum.saturating_add(price(member)));
     let mut search = Search {

@@ -1,7 +1,7 @@
 //! Decides the next step of a disruption command from its stored state. A command can be undone until its machines are
 //! deleted.
 
-pub const CANCELLED: &str = "its Provisioner no longer calls for it, or allows it";
+pub const CANCELLED: &str = "its pool no longer calls for it, or allows it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::{Lifetime, Spelling};
 use crate::keep::{Blocker, Removal};
 use crate::time::{after, deadline};
 use crate::{Explanation, Reason};
@@ -28,6 +29,8 @@ pub enum DisruptionReason {
 }
 
 impl DisruptionReason {
+    pub const ALL: [Self; 4] = [Self::Expired, Self::Drifted, Self::Empty, Self::Underutilized];
+
     pub fn removal(self) -> Removal {
         match self {
             Self::Expired | Self::Drifted => Removal::Replacement,
@@ -58,13 +61,14 @@ impl DisruptionReason {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub empty_after: Option<Duration>,
-    pub expire_after: Option<Duration>,
     pub consolidate_after: Option<Duration>,
+    /// A consolidation must also pass [`balanced`](super::balanced).
+    pub is_balanced: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
-    pub created: Timestamp,
+    pub lifetime: Lifetime,
     /// When a pod last came or went, or else when the node came up.
     pub quiet_since: Timestamp,
     /// When the node became empty, as its machine's status stores that.
@@ -81,9 +85,9 @@ pub struct Eligibility {
 
 impl Policy {
     /// Whether a command that has begun is still wanted. Its nodes need not wait for quiet again.
-    pub fn still_wants(self, reason: DisruptionReason, created: Timestamp, drifted: bool, now: Timestamp) -> bool {
+    pub fn still_wants(self, reason: DisruptionReason, lifetime: Lifetime, drifted: bool, now: Timestamp) -> bool {
         match reason {
-            DisruptionReason::Expired => self.expire_after.is_some_and(|ttl| deadline(created, ttl) <= now),
+            DisruptionReason::Expired => lifetime.is_expired(now),
             DisruptionReason::Drifted => drifted,
             DisruptionReason::Empty => self.empty_after.is_some(),
             DisruptionReason::Underutilized => self.consolidate_after.is_some(),
@@ -95,11 +99,13 @@ impl Policy {
             .empty_since
             .zip(self.empty_after)
             .map(|(since, ttl)| deadline(since, ttl).max(after(facts.quiet_since, ttl)));
+        // An empty node goes under the budget for empty nodes, although it could be consolidated a moment sooner.
+        let quiet = self.consolidate_after.filter(|_| emptied.is_none()).map(|wait| after(facts.quiet_since, wait));
         let due = [
-            (self.expire_after.map(|ttl| deadline(facts.created, ttl)), DisruptionReason::Expired),
+            (facts.lifetime.expires_at(), DisruptionReason::Expired),
             (facts.drifted.then_some(now), DisruptionReason::Drifted),
             (emptied, DisruptionReason::Empty),
-            (self.consolidate_after.map(|wait| after(facts.quiet_since, wait)), DisruptionReason::Underutilized),
+            (quiet, DisruptionReason::Underutilized),
         ];
         let due = || due.into_iter().filter_map(|(moment, reason)| Some((moment?, reason)));
         Eligibility {
@@ -115,12 +121,11 @@ impl Policy {
     }
 
     /// Says why a node has no reason to go yet, if its pods are what this policy goes by.
-    pub fn why_not_yet(self, is_empty: bool) -> Option<Explanation> {
+    pub fn why_not_yet(self, is_empty: bool, spelling: &Spelling) -> Option<Explanation> {
+        let waiting = |message| Some(Explanation::new(Reason::Waiting, message));
         match (self.consolidate_after, self.empty_after) {
-            (Some(_), _) => Some(Explanation::new(Reason::Waiting, "Its pods have changed within --consolidate-after")),
-            (None, Some(_)) if is_empty => {
-                Some(Explanation::new(Reason::Waiting, "It has been empty for less than ttlSecondsAfterEmpty"))
-            }
+            (Some(_), _) => waiting(format!("Its pods have changed within {}", spelling.consolidate_after)),
+            (None, Some(_)) if is_empty => waiting(format!("It has been empty for less than {}", spelling.empty_after)),
             (None, Some(_)) => Some(Explanation::new(Reason::NotEmpty, "It has pods")),
             (None, None) => None,
         }
@@ -154,11 +159,13 @@ mod tests {
     #[test]
     fn a_motive_comes_when_its_wait_is_over() {
         let wait = |seconds| Some(Duration::from_secs(seconds));
-        let policy = Policy { empty_after: wait(30), expire_after: wait(1000), consolidate_after: None };
-        let busy = Facts { created: at(0), quiet_since: at(0), empty_since: None, drifted: false };
+        let policy = Policy { empty_after: wait(30), ..Policy::default() };
+        let lifetime = Lifetime { born: at(0), expire_after: wait(1000), grace_period: None };
+        let busy = Facts { lifetime, quiet_since: at(0), empty_since: None, drifted: false };
         let empty = Facts { empty_since: Some(at(100)), ..busy };
         for (policy, facts, now, reason, next) in [
-            (Policy::default(), empty, 9999, None, None),
+            (Policy::default(), Facts { lifetime: Lifetime::default(), ..empty }, 9999, None, None),
+            (Policy { consolidate_after: wait(30), ..policy }, empty, 130, None, Some(131)),
             (policy, busy, 500, None, Some(1001)),
             (policy, empty, 130, None, Some(131)),
             (policy, empty, 131, Some(DisruptionReason::Empty), Some(1001)),
@@ -171,7 +178,7 @@ mod tests {
                 busy,
                 10,
                 Some(DisruptionReason::Underutilized),
-                None,
+                Some(1001),
             ),
         ] {
             let standing = policy.eligibility(facts, at(now));
@@ -192,9 +199,13 @@ mod tests {
             (consolidating, false, Some(Reason::Waiting)),
             (emptying, true, Some(Reason::Waiting)),
             (emptying, false, Some(Reason::NotEmpty)),
-            (Policy { expire_after: minute, ..Policy::default() }, true, None),
+            (Policy::default(), true, None),
         ] {
-            assert_eq!(policy.why_not_yet(is_empty).map(|why| why.reason), expected, "{policy:?}");
+            assert_eq!(
+                policy.why_not_yet(is_empty, &Spelling::PROVISIONER).map(|why| why.reason),
+                expected,
+                "{policy:?}"
+            );
         }
     }
 }

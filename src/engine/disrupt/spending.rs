@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Budget;
+use super::{Budget, NodeLimit, PerReason};
 use crate::lifecycle::Stage;
 use crate::rollout::Portion;
 use crate::time::after;
@@ -38,9 +38,15 @@ impl PoolMachine {
 }
 
 /// Returns how many more of a pool's `machines` may begin to leave.
-pub fn pool_allowance(budget: &Budget, machines: &[PoolMachine], now: Timestamp) -> usize {
+///
+/// What a static pool lacks of its `replicas` counts as leaving. Otherwise one that removes first would go on to the next
+/// node while the last one's successor is still starting.
+pub fn pool_allowance(budget: &Budget, machines: &[PoolMachine], replicas: Option<u32>, now: Timestamp) -> PerReason {
     let budgeted = || machines.iter().filter(|machine| machine.is_budgeted());
-    budget.allows(budgeted().count(), budgeted().filter(|machine| machine.is_leaving()).count(), now)
+    let joined = budgeted().filter(|machine| !machine.stage.needs_token()).count();
+    let replicas = replicas.unwrap_or(0) as usize;
+    let leaving = budgeted().filter(|machine| machine.is_leaving()).count() + replicas.saturating_sub(joined);
+    PerReason::new(|reason| budget.allows(reason, budgeted().count().max(replicas), leaving, now))
 }
 
 /// Any Node of the cluster, whoever made it.
@@ -55,7 +61,7 @@ pub struct ClusterNode {
 /// Returns how many more of the cluster's `nodes` may begin to leave. One that is down past its `startup_time` counts.
 pub fn cluster_allowance(limit: Portion, nodes: &[ClusterNode], startup_time: Duration, now: Timestamp) -> usize {
     let is_lost = |node: &&ClusterNode| node.is_leaving || (!node.is_ready && after(node.created, startup_time) < now);
-    Budget { nodes: limit, windows: Vec::new() }.allows(nodes.len(), nodes.iter().filter(is_lost).count(), now)
+    NodeLimit::always(limit).of(nodes.len()).saturating_sub(nodes.iter().filter(is_lost).count())
 }
 
 #[cfg(test)]
@@ -73,7 +79,7 @@ mod tests {
             stage: Stage::Running,
             is_kept_for_volume: false,
         };
-        let half = Budget { nodes: Portion::Percent(50), windows: Vec::new() };
+        let half = Budget { limits: vec![NodeLimit::always(Portion::Percent(50))], windows: Vec::new() };
         // The fifth machine raises the budget from 2 to 3, if it is budgeted.
         for (fifth, expected) in [
             (running, 3),
@@ -85,11 +91,14 @@ mod tests {
             (PoolMachine { has_registered: false, is_deleted: true, ..running }, 2),
         ] {
             assert_eq!(
-                pool_allowance(&half, &[running, running, running, running, fifth], at(0)),
-                expected,
+                pool_allowance(&half, &[running, running, running, running, fifth], None, at(0)),
+                PerReason::new(|_| expected),
                 "{fifth:?}"
             );
         }
+        let starting = PoolMachine { stage: Stage::Joining, ..running };
+        let of_static_pool = pool_allowance(&half, &[running, running, running, starting], Some(4), at(0));
+        assert_eq!(of_static_pool, PerReason::new(|_| 1));
     }
 
     #[test]

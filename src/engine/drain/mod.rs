@@ -32,6 +32,8 @@ pub struct Policy {
     pub timeout: Option<Duration>,
     /// After this time a pod whose eviction is refused is deleted instead.
     pub eviction_timeout: Option<Duration>,
+    /// A pod that is still there is deleted so early that its own grace period ends with the `timeout`.
+    pub ends_pods_in_time: bool,
 }
 
 impl Policy {
@@ -40,10 +42,10 @@ impl Policy {
         self.timeout.map(|timeout| after(started, timeout / 2))
     }
 
-    pub const NEVER_FORCE: Self = Self { timeout: None, eviction_timeout: None };
+    pub const NEVER_FORCE: Self = Self { timeout: None, eviction_timeout: None, ends_pods_in_time: false };
 
     pub fn new(timeout: Option<Duration>, retries: Option<u32>) -> Self {
-        Self { timeout, eviction_timeout: retries.map(|retries| RETRY_INTERVAL * retries) }
+        Self { timeout, eviction_timeout: retries.map(|retries| RETRY_INTERVAL * retries), ends_pods_in_time: false }
     }
 }
 
@@ -62,6 +64,7 @@ pub struct PodView {
     /// The pod has a system priority class, so other pods may depend on it.
     pub critical: bool,
     pub created: Timestamp,
+    pub grace_period: Duration,
     pub tolerates_cordon: bool,
     /// This drain has ended another pod of the same DaemonSet.
     pub replaces_daemon: bool,
@@ -101,7 +104,7 @@ pub enum Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Continuation {
     pub evict: Vec<usize>,
-    /// The pods to delete because their evictions were refused.
+    /// The pods to delete because their evictions were refused, or because their time is up.
     pub delete: Vec<usize>,
     pub wait: Option<Wait>,
     pub requeue_at: Timestamp,
@@ -154,8 +157,18 @@ pub fn plan(drain: &Drain, now: Timestamp) -> Plan {
         return if breaks_nothing { Plan::Done } else { Plan::Force { pods, why } };
     }
 
+    let deadlines: Vec<_> =
+        leaving.iter().filter_map(|&(index, pod)| Some((index, drain.deletion_time(pod)?))).collect();
     leaving.retain(|(_, pod)| drain.blocker.is_none() && Some(pod.step()) == step);
     let mut next = drain.plan_step(&leaving, now);
+    for (index, due) in deadlines {
+        if now < due {
+            next.requeue_at = next.requeue_at.min(due);
+        } else if !next.delete.contains(&index) {
+            next.evict.retain(|other| *other != index);
+            next.delete.push(index);
+        }
+    }
     if let Some(blocker) = drain.blocker {
         next.wait = Some(Wait::Blocked(blocker.clone()));
     } else if step == Some(DrainStep::Volumes)
@@ -178,6 +191,13 @@ impl Drain<'_> {
 
     fn deadline_of(&self, limit: Option<Duration>) -> Timestamp {
         limit.map_or(Timestamp::MAX, |limit| deadline(self.started, limit))
+    }
+
+    /// Returns when the pod has to be deleted to have ended by the timeout, if the policy asks for that.
+    fn deletion_time(&self, pod: &PodView) -> Option<Timestamp> {
+        let is_running = pod.ends_at.is_none() && !pod.pod.belongs_to_node();
+        let timeout = self.policy.timeout.filter(|_| self.policy.ends_pods_in_time && is_running)?;
+        Some(self.deadline_of(Some(timeout.saturating_sub(pod.grace_period))))
     }
 
     fn force_reason(&self, now: Timestamp) -> Option<Forced> {

@@ -223,3 +223,15 @@ fn a_blocker_is_awaited_while_the_other_pods_go() {
     assert_eq!(actions(&protected, 0).0, [0; 0]);
     assert_eq!(wait(&protected, 0), "node one is protected by do-not-disrupt");
 }
+
+#[test]
+fn under_a_grace_period_a_protected_pod_is_deleted_in_time_to_end_with_it() {
+    let protected = with(|pod| pod.eviction_preference = EvictionPreference::Protected("mark"));
+    let pods = [PodView { grace_period: Duration::from_secs(100), ..protected }, daemon()];
+    let policy = Policy { timeout: TEN_MINUTES, ends_pods_in_time: true, ..Policy::default() };
+    let in_time = Drain { policy, ..drain(&pods) };
+    assert_eq!(actions(&in_time, 490), (vec![], vec![], 501));
+    assert_eq!(actions(&in_time, 501), (vec![], vec![0], 521));
+    let at_the_end = Drain { policy: Policy::new(TEN_MINUTES, None), ..in_time };
+    assert_eq!(actions(&at_the_end, 501), (vec![], vec![], 521));
+}

@@ -10,9 +10,11 @@ use itertools::Itertools;
 use super::classes::{ConstraintSetId, PodClasses};
 use super::cluster_state::Host;
 use super::groups::{Domains, FilterId, KeyId};
+use super::headroom::Headroom;
 use super::host_topology::HostTopology;
+use super::min_values;
 use super::problem::{Pool, Readiness};
-use super::resources::Resources;
+use super::resources::{ResourceVector, Resources};
 use super::selection::{Labels, NodeAttributes, Requirement, Term, solutions};
 
 /// Bounds both the combinations of one pod's node selector terms and the label sets tried for each combination.
@@ -29,7 +31,11 @@ pub struct Offer<'a> {
     pub weight: u32,
     pub price: u64,
     pub available: bool,
+    /// The index of its capacity reservation in the [`Headroom`].
+    pub reservation: Option<usize>,
     pub capacity: &'a Resources,
+    /// What the node has free beside its DaemonSet pods. `host.free` is less where the pool has `min_values`.
+    pub room: ResourceVector,
     /// The node as it would be with only its DaemonSet pods.
     pub host: Host<'a>,
     pub daemons: Vec<ConstraintSetId>,
@@ -44,8 +50,8 @@ pub struct Partition {
 
 pub struct OfferCatalogue<'a> {
     pub offers: Vec<Offer<'a>>,
-    /// The capacity that each pool may still add.
-    pub headroom: Vec<Resources>,
+    pub pools: &'a [Pool],
+    pub headroom: Headroom,
     /// Whether any DaemonSet pod has a host port, or takes part in a constraint among the pods of one node.
     pub daemons_have_host_constraints: bool,
     sets: IndexSet<FixedBitSet>,
@@ -57,7 +63,9 @@ pub struct OfferCatalogue<'a> {
 impl<'a> OfferCatalogue<'a> {
     pub fn new(pools: &'a [Pool], classes: &mut PodClasses, daemons: &[ConstraintSetId]) -> Self {
         let mut offers = Vec::new();
+        let mut headroom = Headroom::new(pools);
         for (index, pool) in pools.iter().enumerate() {
+            let first = offers.len();
             for chosen in variants(pool, classes).into_iter().map(Rc::new) {
                 let offerings = pool.types.iter().enumerate().flat_map(|(instance_type, kind)| {
                     kind.offerings
@@ -86,12 +94,15 @@ impl<'a> OfferCatalogue<'a> {
                         weight: pool.weight,
                         price: terms.price,
                         available: terms.available,
+                        reservation: terms.reservation.as_ref().map(|reservation| headroom.register(reservation)),
                         capacity: &kind.capacity,
                         daemons: host.reserve_daemons(classes, daemons),
+                        room: host.free.clone(),
                         host,
                     });
                 }
             }
+            min_values::cap(&mut offers[first..], &pool.min_values);
         }
         offers.sort_by_cached_key(|offer| (offer.price, offer.host.free.clone()));
         Self {
@@ -99,7 +110,8 @@ impl<'a> OfferCatalogue<'a> {
                 .iter()
                 .any(|&daemon| classes.constraint_sets[daemon].host_topology != HostTopology::default()),
             offers,
-            headroom: pools.iter().map(|pool| pool.headroom.clone()).collect(),
+            pools,
+            headroom,
             sets: IndexSet::new(),
             admitted: vec![None; classes.groups.filters.len()],
             partitions: HashMap::new(),
@@ -120,9 +132,17 @@ impl<'a> OfferCatalogue<'a> {
         set
     }
 
-    /// Returns the offers that are available and fit in their pool's `headroom`.
-    pub fn within(&self, headroom: &[Resources]) -> FixedBitSet {
-        self.matching(|offer| offer.available && headroom[offer.pool].exceeded_by(offer.capacity).is_none())
+    /// Returns the offers that may be launched for pods within the `headroom`.
+    pub fn within(&self, headroom: &Headroom) -> FixedBitSet {
+        self.matching(|offer| !self.pools[offer.pool].is_static && headroom.allows(offer))
+    }
+
+    /// Returns the `set` less the pools whose `min_values` a pod with these `requests` would not meet.
+    pub fn with_min_values(&mut self, set: OfferSetId, requests: &ResourceVector) -> OfferSetId {
+        if self.pools.iter().all(|pool| pool.min_values.is_empty()) {
+            return set;
+        }
+        self.intern(min_values::restrict(self.pools, &self.offers, self.set(set), requests))
     }
 
     pub fn admitted_by(&mut self, classes: &PodClasses, filter: FilterId) -> OfferSetId {

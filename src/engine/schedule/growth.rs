@@ -94,7 +94,7 @@ impl<'a> Growth<'a> {
 
     /// Returns the whole plan. The obstacles of its unschedulable pods ignore limits.
     pub fn finish(mut self) -> Plan {
-        self.scheduler.catalogue.headroom.fill(super::Resources::default());
+        self.scheduler.catalogue.headroom.pools.fill(super::Resources::default());
         self.scheduler.plan_since(0, self.pending)
     }
 
@@ -118,7 +118,7 @@ impl<'a> Growth<'a> {
         for (index, pool) in self.scheduler.problem.pools.iter().enumerate() {
             let max_nodes = shares.iter().find(|(shared, _)| *shared == index).map_or(0, |(_, max_nodes)| *max_nodes);
             let pods_per_node = pool.types.first().map_or(0, |instance_type| instance_type.capacity.get(PODS));
-            self.scheduler.catalogue.headroom[index].set(PODS, pods_per_node.saturating_mul(max_nodes.into()));
+            self.scheduler.catalogue.headroom.pools[index].set(PODS, pods_per_node.saturating_mul(max_nodes.into()));
         }
     }
 }

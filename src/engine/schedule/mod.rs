@@ -12,8 +12,11 @@ mod cluster_state;
 pub mod estimate;
 mod groups;
 mod growth;
+mod headroom;
 mod host_topology;
+mod min_values;
 mod obstacle;
+pub mod overlay;
 mod pack;
 mod placer;
 mod price_bound;
@@ -26,6 +29,7 @@ mod room;
 mod scheduler;
 pub mod selection;
 mod simulator;
+pub mod size_labels;
 mod successor;
 #[cfg(test)]
 pub mod tests;
@@ -34,10 +38,11 @@ mod topology;
 pub use arrivals::Arrivals;
 pub use claims::{Claims, Standard};
 pub use growth::Growth;
+pub use min_values::Alternatives;
 pub use obstacle::Obstacle;
 pub use problem::{
-    Affinity, HostPort, InstanceType, Needs, Node, Offering, Place, Pod, PodTerm, Pool, Problem, Readiness, Shared,
-    Spread,
+    Affinity, CapacityReservation, HostPort, InstanceType, MinValues, Needs, Node, Offering, Place, Pod, PodTerm, Pool,
+    Problem, Readiness, Shared, Spread,
 };
 pub use resources::Resources;
 pub use simulator::{Evacuation, Placement, Refusal, Simulator};
@@ -57,6 +62,8 @@ pub struct Launch {
     /// The total requests of the node's pods, DaemonSet pods included.
     pub requests: Resources,
     pub pods: Vec<usize>,
+    /// This is there if the pool has [`min_values`](Pool::min_values).
+    pub alternatives: Option<Alternatives>,
 }
 
 /// The node that a pod is assigned to: an index into [`Problem::nodes`] or into [`Plan::launches`].

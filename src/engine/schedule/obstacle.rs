@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::catalogue::{Offer, OfferCatalogue};
 use super::classes::{ClassId, PodClasses};
-use super::problem::Pool;
+use super::min_values;
+use super::problem::{MinValues, Pool};
 use super::resources::Resources;
 use super::selection::{NodeAttributes, Requirement, solutions};
 use super::topology::Topology;
@@ -17,11 +18,15 @@ use crate::lifecycle::node::Taint;
 pub enum Obstacle {
     /// The pool's own requirements leave no instance type.
     NoOffer,
+    /// The pool has a fixed size.
+    Static,
     Taint(Taint),
     Requirement(Requirement),
     /// Each of the pod's requirements can be met, but not all at once.
     Requirements,
     TooLarge(Resources),
+    /// Too few different offers would do for the pod.
+    MinValues(MinValues),
     /// A DaemonSet pod conflicts with the pod, by host port or by anti-affinity.
     Daemons,
     OutOfCapacity,
@@ -36,6 +41,8 @@ impl Obstacle {
     pub fn reason(&self) -> Reason {
         match self {
             Self::NoOffer => Reason::NoOffer,
+            Self::Static => Reason::Fixed,
+            Self::MinValues(_) => Reason::MinValues,
             Self::Taint(_) => Reason::Taint,
             Self::Requirement(_) | Self::Requirements => Reason::Requirement,
             Self::TooLarge(_) => Reason::TooLarge,
@@ -50,6 +57,10 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoOffer => write!(f, "no instance type meets its requirements"),
+            Self::Static => write!(f, "it has a fixed number of replicas"),
+            Self::MinValues(MinValues { key, count }) => {
+                write!(f, "the instance types that would do have fewer than {count} values of {key} (minValues)")
+            }
             Self::Taint(taint) => write!(f, "the pod does not tolerate the taint {taint}"),
             Self::Requirement(requirement) => write!(f, "none of its nodes would have {requirement}"),
             Self::Requirements => {
@@ -91,7 +102,10 @@ impl Pool {
                 ));
             }
         }
-        None
+        self.min_values.iter().find_map(|MinValues { key, count }| {
+            let values = nodes.iter().filter_map(|attributes| attributes.label(key)).unique().count();
+            (values < *count).then(|| format!("minValues of {key} is {count}, and its instance types have {values}"))
+        })
     }
 }
 
@@ -105,6 +119,9 @@ pub(super) fn find(
     class: ClassId,
     pool: usize,
 ) -> Obstacle {
+    if catalogue.pools[pool].is_static {
+        return Obstacle::Static;
+    }
     let class = &classes.all[class];
     let constraints = &classes.constraint_sets[class.hard];
     let filter = &classes.groups.filters[constraints.filter];
@@ -117,12 +134,19 @@ pub(super) fn find(
     if let Some(unmet) = needed.find(|each| !offers.iter().any(|offer| offer.host.attributes.meets(each))) {
         return Obstacle::Requirement(unmet.clone());
     }
-    let checks: [Check; 5] = [
+    let fitting =
+        offers.iter().filter(|offer| filter.admits(&offer.host.attributes) && class.requests.fits_in(&offer.room));
+    let unmet = min_values::unmet(&catalogue.pools[pool], &fitting.copied().collect_vec());
+    let checks: [Check; 6] = [
         &|offer| (!filter.admits(&offer.host.attributes)).then_some(Obstacle::Requirements),
-        &|offer| (!class.requests.fits_in(&offer.host.free)).then(|| Obstacle::TooLarge(Resources::default())),
+        &|offer| (!class.requests.fits_in(&offer.room)).then(|| Obstacle::TooLarge(Resources::default())),
+        &|offer| {
+            let is_capped = !class.requests.fits_in(&offer.host.free);
+            unmet.or(catalogue.pools[pool].min_values.first().filter(|_| is_capped)).cloned().map(Obstacle::MinValues)
+        },
         &|offer| (offer.host.topology.room_for(&constraints.host_topology) == 0).then_some(Obstacle::Daemons),
-        &|offer| (!offer.available).then_some(Obstacle::OutOfCapacity),
-        &|offer| catalogue.headroom[pool].exceeded_by(offer.capacity).map(|resource| Obstacle::Limit(resource.into())),
+        &|offer| (!catalogue.headroom.has_capacity(offer)).then_some(Obstacle::OutOfCapacity),
+        &|offer| catalogue.headroom.exceeded_limit(offer).map(|resource| Obstacle::Limit(resource.into())),
     ];
     for check in checks {
         let cheapest = offers[0];

@@ -246,6 +246,7 @@ impl<'s, 'a> Placer<'s, 'a> {
             });
             offers = self.catalogue.intern(&suited & self.catalogue.set(offers));
         }
+        let offers = self.catalogue.with_min_values(offers, &classes.all[constraints.class].requests);
         let partitions = self.catalogue.partitions(offers, classes.keys_of(constraints));
         let price = |partition: &Partition| {
             self.lowest_price(self.catalogue.set(partition.offers), &classes.all[constraints.class].requests)

@@ -167,6 +167,16 @@ pub struct Pool {
     /// The capacity that the pool may still add, for each resource that has a limit.
     pub headroom: Resources,
     pub types: Vec<InstanceType>,
+    pub min_values: Vec<MinValues>,
+    /// The pool has a fixed size. It launches nothing for pods, but only in place of one of its own nodes.
+    pub is_static: bool,
+}
+
+/// A new node is launched only if the offers that could take its place have `count` different values of this label.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MinValues {
+    pub key: String,
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -185,6 +195,15 @@ pub struct Offering {
     /// The hourly price, in millionths of the currency.
     pub price: u64,
     pub available: bool,
+    pub reservation: Option<CapacityReservation>,
+}
+
+/// Capacity that a cloud holds ready for a number of VMs. All pools that offer it share that number.
+#[derive(Clone, Debug)]
+pub struct CapacityReservation {
+    pub id: Shared<str>,
+    /// How many more VMs it has room for.
+    pub left: u32,
 }
 
 #[derive(Clone, Debug, Default)]

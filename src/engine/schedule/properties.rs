@@ -335,6 +335,7 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
                         chosen: Labels::new(),
                         requests: Resources::default(),
                         pods: Vec::new(),
+                        alternatives: None,
                     };
                     let machine = Machine::launched(problem, &launch, usize::MAX);
                     require(

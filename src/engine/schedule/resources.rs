@@ -13,6 +13,8 @@ pub const MEMORY: &str = "memory";
 pub const STORAGE: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 pub const GPU: &str = "nvidia.com/gpu";
+/// The resource by which a limit counts machines. Each has one.
+pub const NODES: &str = "nodes";
 
 /// Amounts by resource name, in thousandths. A resource that is not listed is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]

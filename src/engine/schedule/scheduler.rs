@@ -16,7 +16,7 @@ use super::problem::{Place, Problem, Readiness};
 use super::resources::Resources;
 use super::selection::{Labels, NodeAttributes};
 use super::topology::Topology;
-use super::{Destination, Launch, Plan, Unschedulable, obstacle};
+use super::{Alternatives, Destination, Launch, Plan, Unschedulable, obstacle};
 
 /// A pod on a host, with the constraints under which it was placed there.
 #[derive(Clone, Copy)]
@@ -282,22 +282,21 @@ impl<'a> Scheduler<'a> {
         let index = self.catalogue.offers.iter().position(|offer| {
             (offer.pool, offer.instance_type, offer.offering) == (launch.pool, launch.instance_type, launch.offering)
                 && offer.host.attributes.chosen.as_deref() == Some(&launch.chosen)
-                && offer.available
-                && self.catalogue.headroom[offer.pool].exceeded_by(offer.capacity).is_none()
+                && self.catalogue.headroom.allows(offer)
         })?;
         Some(self.add_new_host(index))
     }
 
     fn add_new_host(&mut self, index: usize) -> usize {
         let offer = &self.catalogue.offers[index];
-        self.catalogue.headroom[offer.pool].spend(offer.capacity, 1);
+        self.catalogue.headroom.spend(offer, 1);
         self.new_host_offers.push(index);
         self.cluster.add_host(&self.classes, offer.host.clone(), &offer.daemons)
     }
 
     pub fn remove_new_host(&mut self, host: usize) {
         let offer = &self.catalogue.offers[self.new_host_offers[host - self.problem.nodes.len()]];
-        self.catalogue.headroom[offer.pool].spend(offer.capacity, -1);
+        self.catalogue.headroom.spend(offer, -1);
         self.cluster.remove_host(&self.classes, host, &offer.daemons);
     }
 
@@ -324,7 +323,7 @@ impl<'a> Scheduler<'a> {
         };
         Plan {
             placements,
-            launches: launches.into_values().collect(),
+            launches: launches.into_values().map(|launch| self.with_alternatives(launch)).collect(),
             unschedulable: queue.into_iter().map(unschedulable).collect(),
         }
     }
@@ -343,6 +342,27 @@ impl<'a> Scheduler<'a> {
             chosen: offer.host.attributes.chosen.as_deref().cloned().unwrap_or_default(),
             requests,
             pods: Vec::new(),
+            alternatives: None,
         }
+    }
+
+    fn with_alternatives(&self, launch: Launch) -> Launch {
+        let rules = &self.problem.pools[launch.pool].min_values;
+        if rules.is_empty() {
+            return launch;
+        }
+        let classes = &self.classes;
+        let mut requests = classes.axes.measure(&Resources::default());
+        for &pod in &launch.pods {
+            requests.add(&classes.all[classes.of_pod[pod]].requests, 1);
+        }
+        let filters = launch.pods.iter().map(|&pod| classes.constraint_sets[classes.hard_of(pod)].filter);
+        let filters = filters.unique().map(|filter| &classes.groups.filters[filter]).collect_vec();
+        let fitting = self.catalogue.offers.iter().filter(|offer| {
+            offer.pool == launch.pool
+                && requests.fits_in(&offer.room)
+                && filters.iter().all(|filter| filter.admits(&offer.host.attributes))
+        });
+        Launch { alternatives: Some(Alternatives::among(&fitting.collect_vec(), rules)), ..launch }
     }
 }

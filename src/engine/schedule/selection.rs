@@ -28,6 +28,8 @@ pub enum Test {
     DoesNotExist,
     Gt(i64),
     Lt(i64),
+    Gte(i64),
+    Lte(i64),
 }
 
 impl Test {
@@ -41,6 +43,8 @@ impl Test {
             Self::DoesNotExist => value.is_none(),
             Self::Gt(bound) => number().is_some_and(|number| number > *bound),
             Self::Lt(bound) => number().is_some_and(|number| number < *bound),
+            Self::Gte(bound) => number().is_some_and(|number| number >= *bound),
+            Self::Lte(bound) => number().is_some_and(|number| number <= *bound),
         }
     }
 }
@@ -56,6 +60,7 @@ pub fn solutions(tests: &[&Test]) -> Vec<Option<String>> {
             Test::In(values) => return values.iter().cloned().map(Some).filter(passes).collect(),
             Test::NotIn(values) => excluded += values.len(),
             Test::Gt(bound) => lowest = lowest.max(bound.saturating_add(1)),
+            Test::Gte(bound) => lowest = lowest.max(*bound),
             _ => {}
         }
     }
@@ -89,6 +94,8 @@ impl fmt::Display for Requirement {
             Test::DoesNotExist => write!(f, "{key} DoesNotExist"),
             Test::Gt(bound) => write!(f, "{key} Gt {bound}"),
             Test::Lt(bound) => write!(f, "{key} Lt {bound}"),
+            Test::Gte(bound) => write!(f, "{key} Gte {bound}"),
+            Test::Lte(bound) => write!(f, "{key} Lte {bound}"),
         }
     }
 }

@@ -15,7 +15,7 @@ use super::resources::{ResourceVector, Resources};
 use super::room::{self, FreeRoom};
 use super::scheduler::{Assignment, Scheduler};
 use super::successor::{self, Successor};
-use super::{Destination, Plan, Unschedulable, pack, refill};
+use super::{Destination, Launch, Plan, Unschedulable, pack, refill};
 
 /// Nodes to remove together.
 #[derive(Clone, Copy)]
@@ -29,12 +29,22 @@ pub struct Evacuation<'d> {
     /// The nodes have to go. So a pod that has no other place loses its preferences, or goes to a node that is
     /// [set aside](Simulator::set_aside).
     pub is_forced: bool,
+    /// This is launched even if the pods have room elsewhere, unless a limit forbids it. A static pool needs that to
+    /// keep its size.
+    pub replacement: Option<&'d Launch>,
 }
 
 impl<'d> Evacuation<'d> {
     /// Returns an optional evacuation, at any price, that puts each pod on the emptiest node.
     pub fn of(nodes: &'d [usize]) -> Self {
-        Self { nodes, max_price: u64::MAX, placement: Placement::Emptiest, own_nodes: &[], is_forced: false }
+        Self {
+            nodes,
+            max_price: u64::MAX,
+            placement: Placement::Emptiest,
+            own_nodes: &[],
+            is_forced: false,
+            replacement: None,
+        }
     }
 }
 
@@ -252,6 +262,9 @@ impl<'a> Simulator<'a> {
 
     fn reschedule(&mut self, evacuation: &Evacuation, pods: Vec<Successor>) -> Result<Plan, Refusal> {
         let first = self.scheduler.assignments.len();
+        let replacement = evacuation.replacement.and_then(|launch| self.scheduler.add_planned_host(launch));
+        let pods = self.assign_among(pods, replacement.as_slice(), |pod| pod.on_new_node);
+        let is_replacement_empty = replacement.is_some() && self.scheduler.assignments.len() == first;
         let pending = match evacuation.placement {
             Placement::Emptiest => self.assign_to_emptiest(pods),
             Placement::Unsteered => self.assign_unsteered(&pods),
@@ -279,8 +292,12 @@ impl<'a> Simulator<'a> {
         if evacuation.is_forced {
             self.assign_as_last_resort(&mut left, evacuation);
         }
-        let plan = self.scheduler.plan_since(first, left);
-        let price = plan.launches.iter().fold(0u64, |sum, launch| sum.saturating_add(launch.price.max(1)));
+        let mut plan = self.scheduler.plan_since(first, left);
+        plan.launches.extend(evacuation.replacement.filter(|_| is_replacement_empty).cloned());
+        // Under `minValues`, the removal has to pay with enough different offers, and not only with the cheapest.
+        let price_of =
+            |launch: &Launch| launch.alternatives.as_ref().and_then(|all| all.price).unwrap_or(0).max(launch.price);
+        let price = plan.launches.iter().fold(0u64, |sum, launch| sum.saturating_add(price_of(launch).max(1)));
         if !plan.unschedulable.is_empty() {
             Err(Refusal::NoPlace(plan.unschedulable))
         } else if price > evacuation.max_price {
@@ -343,7 +360,11 @@ impl<'a> Simulator<'a> {
     /// Assigns the pods as the `plan` has them, and returns those that it leaves out or that no longer fit.
     fn follow(&mut self, plan: &Plan, pods: Vec<Successor>, evacuation: &Evacuation) -> Vec<Successor> {
         let mut unplaced: IndexMap<usize, Successor> = pods.into_iter().map(|pod| (pod.pod, pod)).collect();
-        let launched = plan.launches.iter().map(|launch| self.scheduler.add_planned_host(launch)).collect_vec();
+        // A static pool's launch is the evacuation's own replacement, and is not made twice.
+        let pools = self.scheduler.catalogue.pools;
+        let launch =
+            |launch: &Launch| (!pools[launch.pool].is_static).then(|| self.scheduler.add_planned_host(launch))?;
+        let launched = plan.launches.iter().map(launch).collect_vec();
         let first = self.scheduler.assignments.len();
         // A pod may have affinity to one that comes later.
         loop {

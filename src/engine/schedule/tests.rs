@@ -20,7 +20,8 @@ pub fn pool(name: &str) -> Pool {
     let instance_type = |(family, cores, memory, price): (&str, i64, i64, u64)| {
         let name = format!("{family}-{cores}");
         let capacity = amounts(cores, memory, 20);
-        let offering = |zone| Offering { labels: Shared::new(labels(&[(ZONE, zone)])), price, available: true };
+        let offering =
+            |zone| Offering { labels: Shared::new(labels(&[(ZONE, zone)])), price, available: true, reservation: None };
         InstanceType {
             labels: labels(&[("type", &name)]),
             name,
@@ -358,4 +359,47 @@ fn contradictory_requirements_are_named() {
         with(&[(ZONE, "a"), ("type", "x")]).unwrap(),
         "no instance type is offered with zone In [a] and type In [x]"
     );
+}
+
+#[test]
+fn min_values_keeps_a_node_small_enough_for_that_many_types_or_refuses_the_pod() {
+    let mut own = pool("p");
+    // The largest type is the cheapest for each core, but only two types are that large.
+    own.types[4].offerings.iter_mut().for_each(|offering| offering.price = 50);
+    let with = |count| vec![Pool { min_values: vec![MinValues { key: "type".into(), count }], ..own.clone() }];
+    assert_eq!(outcome_of(pods(8, "x", 1, |_| ()), with(2)), ["p c-8 a 8"]);
+    assert_eq!(outcome_of(pods(8, "x", 1, |_| ()), with(3)), ["p c-2 a 2"; 4]);
+    let refused = "1 left: the instance types that would do have fewer than 3 values of type (minValues)";
+    assert_eq!(outcome_of(pods(1, "x", 5, |_| ()), with(3)), [refused]);
+    assert_eq!(
+        outcome_of(pods(1, "x", 1, |needs| needs.selector.push(Requirement::equal("type", "c-2"))), with(3)),
+        [refused]
+    );
+
+    let plan = plan(&Problem { pods: pods(1, "x", 3, |_| ()), pools: with(3), ..Problem::default() });
+    assert_eq!(plan.launches[0].alternatives, Some(Alternatives { instance_types: vec![2, 4, 3, 5], price: Some(61) }));
+    assert_eq!(with(7)[0].contradiction().unwrap(), "minValues of type is 7, and its instance types have 6");
+}
+
+#[test]
+fn a_reservation_is_used_first_and_only_as_far_as_it_goes_for_all_pools_together() {
+    let reserved = |name| {
+        let mut own = pool(name);
+        own.types.truncate(1);
+        own.types[0].offerings[2].price = 0;
+        own.types[0].offerings[2].reservation = Some(CapacityReservation { id: "r".into(), left: 2 });
+        own
+    };
+    let of_pool = |name, count| pods(count, name, 2, |needs| needs.selector.push(Requirement::equal("pool", name)));
+    let launches = outcome_of([of_pool("p", 2), of_pool("q", 2)].concat(), vec![reserved("p"), reserved("q")]);
+    assert_eq!((launches.len(), launches.iter().filter(|launch| launch.contains("c-2 c")).count()), (4, 2));
+    let only_reserved = Pool { requirements: vec![Requirement::equal(ZONE, "c")], ..reserved("p") };
+    let out = "1 left: every offering that would do is out of capacity or cannot be launched";
+    assert_eq!(outcome_of(of_pool("p", 3), vec![only_reserved]), ["p c-2 c 1", "p c-2 c 1", out]);
+}
+
+#[test]
+fn a_static_pool_launches_nothing_for_pods() {
+    let pools = vec![Pool { is_static: true, ..pool("p") }];
+    assert_eq!(outcome_of(pods(1, "x", 1, |_| ()), pools), ["1 left: it has a fixed number of replicas"]);
 }

@@ -182,7 +182,10 @@ impl dyn Machine {
 
     /// Whether the machine was written by hand, and the scale-up loop has yet to choose its instance type.
     pub fn awaits_launch(&self) -> bool {
-        self.provisioned().is_some() && !self.deleted && self.annotation(names::LAUNCH).is_none()
+        self.provisioned().is_some()
+            && !self.deleted
+            && self.annotation(names::LAUNCH).is_none()
+            && self.suspension().is_none()
     }
 
     /// Whether a command is removing the machine. A record that cannot be read counts, until it is dropped.

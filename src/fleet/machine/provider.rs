@@ -61,6 +61,7 @@ pub struct FoundVm {
     pub node_name: Option<String>,
     /// The VM's zone, region and instance type, under the keys of their Node labels, as far as they are known.
     pub placement: Labels,
+    pub image_id: Option<String>,
 }
 
 /// A failure that the machine never recovers from.

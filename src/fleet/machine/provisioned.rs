@@ -1,17 +1,25 @@
 //! What only a Provisioner's machine has: its own description of its Node, and its part in disruption.
 
+use std::collections::BTreeMap;
+
 use engine::Explanation;
+use engine::disrupt::{DisruptionReason, Lifetime};
+use engine::lifecycle::Trouble;
 use engine::lifecycle::node::Taint;
-use engine::schedule::Resources;
 use engine::schedule::selection::Requirement;
+use engine::schedule::{MinValues, Resources};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::{Invalid, KubeletConfiguration};
 use machinist::cluster::Key;
 use serde_json::Value;
 
+use crate::fleet::PoolKind;
+
 /// A machine of a Provisioner's API. A Provisioner has launched it, or a user has written it by hand.
 pub trait Provisioned: Send + Sync {
+    fn pool_kind(&self) -> &'static PoolKind;
+
     /// Returns the Provisioner that the machine counts against.
     fn provisioner(&self) -> Option<Key>;
 
@@ -21,7 +29,9 @@ pub trait Provisioned: Send + Sync {
     fn node_spec(&self) -> Result<NodeSpec, &Invalid>;
 
     /// Returns the class that a handwritten machine names, and what must be allocatable on its Node.
-    fn request(&self) -> Result<(Key, Resources), Invalid>;
+    fn request(&self) -> Result<(Key, Resources), Trouble>;
+
+    fn lifetime(&self) -> Lifetime;
 
     /// Whether the Node is to take no new pods, so that it comes free of its Jobs.
     fn is_closed(&self) -> bool;
@@ -39,7 +49,10 @@ pub trait Provisioned: Send + Sync {
 #[derive(Clone, Debug, Default)]
 pub struct DisruptionStatus {
     pub empty_since: Option<Timestamp>,
-    pub is_expired: bool,
+    /// When a pod last came or went, or else when the Node came up.
+    pub quiet_since: Option<Timestamp>,
+    /// The first reason that the machine has to go.
+    pub reason: Option<DisruptionReason>,
     pub drift: Option<Explanation>,
     pub is_closed: bool,
     pub stays: Option<Explanation>,
@@ -47,12 +60,14 @@ pub struct DisruptionStatus {
 
 /// What a Provisioner wants of its Nodes, or a machine of its own Node.
 pub struct NodeSpec {
+    pub kind: &'static PoolKind,
     pub labels: Labels,
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub startup_taints: Vec<Taint>,
     pub requirements: Vec<Requirement>,
+    pub min_values: Vec<MinValues>,
     pub kubelet: KubeletConfiguration,
-    /// Says whether instance types give a label with this key, as opposed to the pool choosing it.
-    pub is_well_known_label: fn(&str) -> bool,
+    /// See [`engine::disrupt::drift::Template::others`].
+    pub others: BTreeMap<&'static str, String>,
 }

@@ -15,7 +15,7 @@ use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Cached, Error, Key};
 use serde_json::{Value, json};
 
-use super::{NewMachine, OfferingId, Provisioners, ReadyProvisioner};
+use super::{Alternatives, NewMachine, OfferingId, Provisioners, ReadyProvisioner};
 use crate::fleet::numbering::{NewName, Numbering};
 use crate::fleet::snapshot::{ATTACHMENTS, Scheduling};
 
@@ -24,7 +24,7 @@ const MAX_NOMINATION_EVENTS: usize = 50;
 
 #[derive(Clone, Copy)]
 pub enum LaunchPurpose<'a> {
-    /// The machine is the only one that is starting, so no other pod competes for its room.
+    /// The machine is the only one that is starting, or is for no pods, so it needs no reservation.
     Single,
     /// The machines are reserved for their pods.
     Burst,
@@ -90,8 +90,10 @@ async fn launch_from(
             let wire = new_machine(pool, &new, chosen, pods, purpose);
             let machine = api.machines.create_json(&Key::global(&new.name), &wire).await?;
             let offering = resolved.offering(chosen.instance_type, chosen.offering);
-            let message =
-                format!("Launching {offering} for {} pods, which ask for {}", chosen.pods.len(), chosen.requests);
+            let message = match chosen.pods.len() {
+                0 => format!("Launching {offering} as one of its pool's replicas"),
+                pods => format!("Launching {offering} for {pods} pods, which ask for {}", chosen.requests),
+            };
             api.context.events.normal(&machine, "Planned", &message);
             Ok(())
         }
@@ -109,12 +111,13 @@ async fn launch_from(
 
     let created = launches.iter().zip(&outcomes).filter_map(|(launch, name)| Some((launch, name.as_ref().ok()?)));
     let nominated = created.flat_map(|(launch, name)| launch.pods.iter().map(move |&pod| (&pods[pod], name)));
+    let kind = api.machines.resource().kind.to_lowercase();
     for (pod, machine) in nominated.filter(|(pod, _)| pod.node.is_none()).take(MAX_NOMINATION_EVENTS) {
         scheduling.events.record(
             pod.reference(),
             "Normal",
             "Nominated",
-            &format!("Pod should schedule on: machine/{machine}"),
+            &format!("Pod should schedule on: {kind}/{machine}"),
         );
     }
     let Some(error) = outcomes.into_iter().find_map(Result::err) else { return Ok(()) };
@@ -150,5 +153,23 @@ fn new_machine(
     }
     let requests = chosen.requests.iter().filter(|(resource, _)| !resource.starts_with(ATTACHMENTS)).collect();
     let class = &pool.resolved.catalogue.class;
-    pool.provisioner.new_machine(NewMachine { name: &new.name, class, labels, annotations, requests: &requests })
+    let alternatives = chosen.alternatives.as_ref().map(|alternatives| Alternatives {
+        instance_types: alternatives
+            .instance_types
+            .iter()
+            .map(|&each| pool.resolved.pool.types[each].name.clone())
+            .collect(),
+        meet_min_values: alternatives.price.is_some(),
+    });
+    let overlaid = &pool.resolved.overlaid;
+    pool.provisioner.new_machine(NewMachine {
+        name: &new.name,
+        class,
+        labels,
+        annotations,
+        requests: &requests,
+        alternatives,
+        is_repriced: overlaid.repriced.contains(&(chosen.instance_type, chosen.offering)),
+        is_extended: overlaid.extended.contains(&chosen.instance_type),
+    })
 }

@@ -1,14 +1,15 @@
-//! The model of a Provisioner.
+//! The model of a Provisioner or a NodePool.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::disrupt::{Budget, MinSavings, Policy, drift};
+use engine::disrupt::{Budget, MinSavings, Policy};
 use engine::lifecycle::Trouble;
 use engine::lifecycle::node::Taint;
 use engine::rollout::Portion;
 use engine::schedule::Resources;
-use engine::{Explanation, Reason, batch};
+use engine::schedule::resources::NODES;
+use engine::{Reason, batch};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
 use machinist::api::state::{Launch, PoolState, Reservation};
@@ -16,8 +17,8 @@ use machinist::api::{Invalid, names, resources};
 use machinist::cluster::{Error, Key};
 use serde_json::Value;
 
-use crate::fleet::Object;
 use crate::fleet::machine::{Machine, NodeSpec};
+use crate::fleet::{Object, PoolKind};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProvisionerSettings {
@@ -46,22 +47,28 @@ pub trait Provisioner: Object {
 
     fn spec(&self) -> Result<ProvisionerSpec, &Invalid>;
 
-    /// Returns the key of the MachineClass that the Provisioner's machines are made of.
-    fn class(&self) -> Result<Key, Invalid>;
+    fn pool_kind(&self) -> &'static PoolKind;
 
-    /// Fails if the class is inline, and another class has taken the name that it needs.
-    fn ensure_class_is_its_own(&self) -> Result<(), Invalid>;
+    /// Fails if the Provisioner may not launch although its spec and its class are in order.
+    fn ensure_usable(&self) -> Result<(), Trouble> {
+        Ok(())
+    }
 
     /// Stores a class that the spec has inline as a MachineClass, so that it is protected and swept like any other.
-    async fn write_inline_class(&self) -> Result<(), Error>;
+    async fn write_inline_class(&self) -> Result<(), Error> {
+        Ok(())
+    }
 
     fn budget(&self) -> Result<Budget, Invalid>;
 
-    /// Returns the label that says of a Node that it is this Provisioner's.
-    fn node_label(&self) -> (String, String);
-
     /// Returns the wire object of a new machine.
     fn new_machine(&self, machine: NewMachine) -> Value;
+
+    /// Returns the wire object that takes the place of another API's `machine`, if this kind can adopt one. It has these
+    /// `annotations` and the machine's name.
+    fn adopted_machine(&self, _machine: &dyn Machine, _annotations: Labels) -> Option<Value> {
+        None
+    }
 
     fn status(&self) -> ProvisionerStatus;
 
@@ -73,6 +80,12 @@ pub trait Provisioner: Object {
 
 pub struct ProvisionerSpec {
     pub node: NodeSpec,
+    /// The MachineClass that the machines are made of.
+    pub class: Result<Key, Trouble>,
+    /// The labels that say of a Node that it is this Provisioner's.
+    pub own_labels: Labels,
+    /// The Provisioner keeps this many machines, and launches none for pods.
+    pub replicas: Option<u32>,
     pub weight: u32,
     /// The most capacity that the machines may have together, of the resources that are listed.
     pub limits: Option<Resources>,
@@ -86,6 +99,18 @@ pub struct NewMachine<'a> {
     /// These are our own annotations. The Provisioner adds those that it passes on.
     pub annotations: Labels,
     pub requests: &'a Resources,
+    /// This is there if the Provisioner has `minValues`.
+    pub alternatives: Option<Alternatives>,
+    /// An overlay has set the offering's price.
+    pub is_repriced: bool,
+    /// An overlay has added to the instance type's capacity.
+    pub is_extended: bool,
+}
+
+/// The instance types that would have done for a machine's pods, the cheapest first.
+pub struct Alternatives {
+    pub instance_types: Vec<String>,
+    pub meet_min_values: bool,
 }
 
 /// What a Provisioner's stored status says.
@@ -100,6 +125,8 @@ pub struct ProvisionerReport {
     pub ready: Option<Result<(), Trouble>>,
     pub last_launch_failure: Option<Trouble>,
     pub invalid_budget: Option<Invalid>,
+    /// How many machines are not deleted.
+    pub machines: u32,
     pub usage: Resources,
 }
 
@@ -118,29 +145,14 @@ pub fn reservation_taint(machine: &dyn Machine) -> Option<Taint> {
 pub fn usage(machines: &[Arc<dyn Machine>]) -> Resources {
     let mut total = Resources::default();
     for launch in machines.iter().filter_map(|machine| machine.state().launch.as_ref()) {
-        total.add(&resources(&launch.capacity));
+        total.add(&launch_usage(launch));
     }
     total
 }
 
-/// Says how a `machine` with this `launch` differs from what is `wanted` now. One that was written by hand never does.
-pub fn drift(wanted: &NodeSpec, class_hash: &str, machine: &NodeSpec, launch: &Launch) -> Option<Explanation> {
-    let inherited = launch.inherited.as_ref()?;
-    let template = drift::Template {
-        labels: &wanted.labels,
-        annotations: &wanted.annotations,
-        taints: &wanted.taints,
-        startup_taints: &wanted.startup_taints,
-        kubelet: &wanted.kubelet.canonical(),
-        class_hash,
-    };
-    let made_from = drift::Template {
-        labels: &inherited.labels,
-        annotations: &inherited.annotations,
-        taints: &machine.taints,
-        startup_taints: &machine.startup_taints,
-        kubelet: &machine.kubelet.canonical(),
-        class_hash: &launch.class_hash,
-    };
-    drift::of(template, &wanted.requirements, made_from, &machine.labels)
+/// Returns what one machine counts for against its Provisioner's limits.
+pub fn launch_usage(launch: &Launch) -> Resources {
+    let mut usage = resources(&launch.capacity);
+    usage.set(NODES, 1000);
+    usage
 }

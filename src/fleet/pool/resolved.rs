@@ -1,33 +1,32 @@
 //! From a Provisioner, or a machine that was written by hand, to the pool that the scheduler launches from.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use engine::Reason;
 use engine::autoscale::template::is_measured;
 use engine::lessons::Lessons;
 use engine::lifecycle::Trouble;
 use engine::lifecycle::node::SETTLE_TIME;
+use engine::schedule::resources::NODES;
 use engine::schedule::selection::Requirement;
-use engine::schedule::{self, Pool, Resources, Unschedulable, estimate};
+use engine::schedule::{self, InstanceType, Pool, Resources, Unschedulable, estimate, overlay, size_labels};
 use engine::time::after;
+use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::labels::{ALIASES, ARCHITECTURE, Labels, OS, ZONE};
+use machinist::api::labels::{ALIASES, Labels, ZONE};
 use machinist::api::names::{CAPACITY_TYPE, INITIALIZED, REGISTERED};
 use machinist::api::state::{Launch, ObservedAllocatable};
-use machinist::api::{quantities, resources};
+use machinist::api::{KubeletConfiguration, quantities, resources};
 use machinist::cloud::catalogue::{Catalogue, NotReady};
-use machinist::cloud::protocol::ON_DEMAND;
+
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{OfferingId, Provisioner, ProvisionerSpec, usage};
+use super::{OfferingId, Provisioner, ProvisionerSpec, drift, usage};
 use crate::fleet::machine::Machine;
 use crate::fleet::machine::NodeSpec;
 use crate::fleet::{Context, Fleet, Learner, ServedApi};
-
-/// A Node gets these labels where no requirement speaks of their keys.
-const DEFAULT_LABELS: [(&str, &str); 3] = [(CAPACITY_TYPE, ON_DEMAND), (ARCHITECTURE, "amd64"), (OS, "linux")];
 
 /// A pool for the scheduler, with what a machine from it has to record.
 pub struct ResolvedPool {
@@ -35,62 +34,83 @@ pub struct ResolvedPool {
     pub catalogue: Arc<Catalogue>,
     /// See [`Launch::setup`].
     pub setup: String,
+    pub overlaid: overlay::Outcome,
+    /// See [`Launch::kubelet`].
+    kubelet: Option<Box<KubeletConfiguration>>,
 }
 
 impl ResolvedPool {
-    /// Returns the instance types of the `catalogue` as they would be with this `spec`.
-    pub fn new(catalogue: Arc<Catalogue>, spec: &NodeSpec) -> Self {
+    /// Returns the instance types of the `catalogue` as they would be with this `spec`, and under the API's overlays.
+    pub fn new(api: &ServedApi, catalogue: Arc<Catalogue>, spec: &NodeSpec, own_labels: &Labels) -> Self {
+        let mut all = spec.requirements.clone();
+        all.extend(spec.labels.iter().map(|(key, value)| Requirement::equal(key, value)));
+        for (key, value) in spec.kind.default_labels {
+            if all.iter().all(|requirement| requirement.key != *key) {
+                all.push(Requirement::equal(key, value));
+            }
+        }
+        let overlays = api.overlays.iter().flat_map(|overlays| overlays.all()).filter(|each| !each.deleted);
+        let overlays = overlays.filter_map(|each| each.overlay().ok()).collect_vec();
+
+        let is_size = |key: &str| spec.kind.has_size_labels && size_labels::is_one(key);
+        let mentioned = all.iter().chain(overlays.iter().flat_map(|overlay| &overlay.requirements));
+        let sizes = mentioned.map(|requirement| requirement.key.as_str()).filter(|key| is_size(key)).collect_vec();
         let kubelet = spec.kubelet.completed();
         let mut types = catalogue.types.clone();
         for instance_type in &mut types {
             instance_type.allocatable = kubelet.allocatable(&instance_type.allocatable);
-        }
-        let mut all = spec.requirements.clone();
-        all.extend(spec.labels.iter().map(|(key, value)| Requirement::equal(key, value)));
-        for (key, value) in DEFAULT_LABELS {
-            if all.iter().all(|requirement| requirement.key != key) {
-                all.push(Requirement::equal(key, value));
+            for (key, value) in size_labels::of(sizes.iter().copied(), &instance_type.capacity) {
+                instance_type.labels.entry(key).or_insert(value);
             }
         }
-        let is_given = |key: &str| {
-            (spec.is_well_known_label)(key)
-                || spec.labels.contains_key(key)
-                || types.iter().any(|instance_type| instance_type.labels.contains_key(key))
+
+        let is_of_types = |key: &str| {
+            (spec.kind.is_well_known_label)(key)
+                || is_size(key)
+                || types.iter().any(|instance_type: &InstanceType| instance_type.labels.contains_key(key))
         };
+        let is_given = |key: &str| is_of_types(key) || spec.labels.contains_key(key);
         let (requirements, choices) = all.into_iter().partition(|requirement| is_given(&requirement.key));
-        let setup = hex::encode(&Sha256::digest(json!([catalogue.class_hash, spec.kubelet]).to_string())[..8]);
-        let pool = Pool { labels: spec.labels.clone(), requirements, choices, types, ..Pool::default() };
-        Self { pool, catalogue, setup }
+        // A label that this cloud's types lack is the pool's own, and leaves no choice of types to keep open.
+        let min_values = spec.min_values.iter().filter(|rule| is_of_types(&rule.key)).cloned().collect();
+        let labels = spec.labels.clone().into_iter().chain(own_labels.clone()).collect();
+        let mut pool = Pool { labels, requirements, choices, min_values, types, ..Pool::default() };
+        Self {
+            overlaid: overlay::apply(&overlays, &mut pool),
+            setup: hex::encode(&Sha256::digest(json!([catalogue.class_hash, spec.kubelet]).to_string())[..8]),
+            kubelet: Launch::kubelet_record(&spec.kubelet).filter(|_| spec.kind.spelling.has_node_class),
+            pool,
+            catalogue,
+        }
     }
 
     /// Returns the Provisioner's pool as its spec and its class give it, before anything is learned from its machines.
     pub fn of_spec(
-        context: &Context,
+        api: &ServedApi,
         provisioner: &dyn Provisioner,
-        spec: &NodeSpec,
+        spec: &ProvisionerSpec,
         now: Timestamp,
     ) -> Result<Self, NotReady> {
-        let class = provisioner.class()?;
-        provisioner.ensure_class_is_its_own()?;
-        let resolved = Self::new(context.catalogues.get(&class, now)?, spec);
-        match resolved.pool.contradiction() {
-            None => Ok(resolved),
-            Some(why) => {
-                Err(NotReady::Broken(Trouble::new(Reason::Unsatisfiable, format!("spec.requirements: {why}"))))
-            }
-        }
+        let class = spec.class.clone().and_then(|class| provisioner.ensure_usable().map(|()| class));
+        let catalogue = api.context.catalogues.get(&class.map_err(NotReady::Broken)?, now)?;
+        let resolved = Self::new(api, catalogue, &spec.node, &spec.own_labels);
+        let Some(why) = resolved.pool.contradiction() else { return Ok(resolved) };
+        let message = format!("{}.requirements: {why}", spec.node.kind.spelling.node_spec);
+        Err(NotReady::Broken(Trouble::new(Reason::Unsatisfiable, message)))
     }
 
     /// Returns the offering with these indexes in the pool.
     pub fn offering(&self, instance_type: usize, offering: usize) -> OfferingId {
         let instance_type = &self.pool.types[instance_type];
-        let label = |key| instance_type.offerings[offering].labels.get(key).cloned().unwrap_or_default();
+        let offering = &instance_type.offerings[offering];
+        let label = |key| offering.labels.get(key).cloned().unwrap_or_default();
         OfferingId {
             class: self.catalogue.class.clone(),
             class_hash: self.catalogue.class_hash.clone(),
             instance_type: instance_type.name.clone(),
             zone: label(ZONE),
             capacity_type: label(CAPACITY_TYPE),
+            reservation_id: offering.reservation.as_ref().map(|reservation| reservation.id.to_string()),
         }
     }
 
@@ -112,6 +132,23 @@ impl ResolvedPool {
     pub fn limit(&mut self, limits: &Resources, used: &Resources) {
         self.pool.headroom = limits.clone();
         self.pool.headroom.spend(used, 1);
+        for instance_type in &mut self.pool.types {
+            instance_type.capacity.set(NODES, 1000);
+        }
+    }
+
+    /// Leaves each capacity reservation only the room that the `fleet`'s machines have not taken.
+    pub fn spend_reservations(&mut self, fleet: &Fleet) {
+        let offerings = self.pool.types.iter_mut().flat_map(|instance_type| &mut instance_type.offerings);
+        let mut taken: Option<HashMap<String, usize>> = None;
+        for reservation in offerings.filter_map(|offering| offering.reservation.as_mut()) {
+            let taken = taken.get_or_insert_with(|| {
+                let machines = fleet.provisioner_apis().flat_map(|api| api.machines.all());
+                machines.filter_map(|machine| machine.state().launch.as_ref()?.reservation_id.clone()).counts()
+            });
+            let count = taken.get(&*reservation.id).map_or(0, |&count| engine::count(0..count));
+            reservation.left = reservation.left.saturating_sub(count);
+        }
     }
 
     /// Returns a machine's record of what the scheduler has `chosen`, and the labels that its Node will have.
@@ -133,7 +170,12 @@ impl ResolvedPool {
             }
         }
         let offering = self.offering(chosen.instance_type, chosen.offering);
+        let mut capacity = quantities(&instance_type.capacity);
+        capacity.remove(NODES);
         let launch = Launch {
+            image_id: self.catalogue.images.get(&instance_type.name).cloned(),
+            reservation_id: offering.reservation_id,
+            kubelet: self.kubelet.clone(),
             class_namespace: offering.class.namespace.to_string(),
             class: offering.class.name.to_string(),
             class_hash: offering.class_hash,
@@ -142,7 +184,7 @@ impl ResolvedPool {
             zone: offering.zone,
             capacity_type: offering.capacity_type,
             price_micros: chosen.price,
-            capacity: quantities(&instance_type.capacity),
+            capacity,
             allocatable: quantities(&instance_type.allocatable),
             inherited: None,
         };
@@ -154,7 +196,9 @@ impl ResolvedPool {
         let instance_type = self.pool.types.iter().find(|instance_type| instance_type.name == launch.instance_type);
         let same = instance_type.into_iter().flat_map(|instance_type| &instance_type.offerings).find(|offering| {
             let label = |key| offering.labels.get(key).map_or("", String::as_str);
-            label(ZONE) == launch.zone && label(CAPACITY_TYPE) == launch.capacity_type
+            label(ZONE) == launch.zone
+                && label(CAPACITY_TYPE) == launch.capacity_type
+                && offering.reservation.as_ref().map(|reservation| &*reservation.id) == launch.reservation_id.as_deref()
         });
         same.map_or(launch.price_micros, |offering| offering.price)
     }
@@ -172,7 +216,7 @@ pub struct ReadyProvisioner {
 impl ReadyProvisioner {
     pub fn observe(api: &Arc<ServedApi>, provisioner: &Arc<dyn Provisioner>, now: Timestamp) -> Result<Self, NotReady> {
         let spec = provisioner.spec().map_err(Clone::clone)?;
-        let mut resolved = ResolvedPool::of_spec(&api.context, &**provisioner, &spec.node, now)?;
+        let mut resolved = ResolvedPool::of_spec(api, &**provisioner, &spec, now)?;
         let machines = api.machines_of_provisioner(provisioner.key());
         let observed = observed_allocatable(&**provisioner, &resolved.setup, &machines, now);
         estimate::correct(&mut resolved.pool.types, |name| observed.allocatable.get(name).map(resources));
@@ -188,7 +232,7 @@ impl ReadyProvisioner {
         pool.name = provisioner.name().into();
         pool.weight = spec.weight;
         pool.taints.clone_from(&spec.node.taints);
-        pool.labels.extend([provisioner.node_label()]);
+        pool.is_static = spec.replicas.is_some();
         // A pod may ask for these two labels, which every Node gets in the end.
         pool.labels.extend([REGISTERED, INITIALIZED].map(|key| (key.into(), "true".into())));
         let lessons = Learner::Provisioner(provisioner.clone()).lessons(&api.context);
@@ -197,7 +241,7 @@ impl ReadyProvisioner {
     }
 
     /// Returns the pool as its Nodes have turned out to be. A machine records only the labels that were promised.
-    fn pool(&self) -> Pool {
+    pub(super) fn pool(&self) -> Pool {
         let mut pool = self.resolved.pool.clone();
         self.lessons.correct_labels(&mut pool);
         pool
@@ -205,6 +249,11 @@ impl ReadyProvisioner {
 
     pub fn machines(&self) -> Vec<Arc<dyn Machine>> {
         self.api.machines_of_provisioner(self.provisioner.key())
+    }
+
+    pub fn drift(&self, machine: &dyn Machine) -> Option<Explanation> {
+        let catalogue = &*self.resolved.catalogue;
+        drift(&self.spec.node, &catalogue.class_hash, Some(catalogue), machine)
     }
 }
 
@@ -273,7 +322,10 @@ impl Provisioners {
         let mut provisioners = Self::default();
         for (api, provisioner) in Self::served(fleet).into_iter().filter(|(_, provisioner)| !provisioner.deleted) {
             match ReadyProvisioner::observe(&api, &provisioner, now) {
-                Ok(ready) => provisioners.ready.push(ready),
+                Ok(mut ready) => {
+                    ready.resolved.spend_reservations(fleet);
+                    provisioners.ready.push(ready);
+                }
                 Err(not_ready) => provisioners.not_ready.push((api, provisioner, not_ready)),
             }
         }
@@ -295,6 +347,6 @@ impl Provisioners {
     /// Says what each Provisioner that is ready has against these `pods`.
     pub fn obstacles<'a>(&'a self, pods: &'a Unschedulable) -> impl Iterator<Item = String> + 'a {
         let obstacles = self.ready.iter().zip(&pods.obstacles);
-        obstacles.map(|(ready, obstacle)| format!("Provisioner {}: {obstacle}", ready.provisioner.name()))
+        obstacles.map(|(ready, obstacle)| format!("{}: {obstacle}", ready.provisioner.title()))
     }
 }

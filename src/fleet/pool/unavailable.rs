@@ -21,6 +21,7 @@ pub struct OfferingId {
     pub instance_type: String,
     pub zone: String,
     pub capacity_type: String,
+    pub reservation_id: Option<String>,
 }
 
 impl From<&Launch> for OfferingId {
@@ -31,6 +32,7 @@ impl From<&Launch> for OfferingId {
             instance_type: launch.instance_type.clone(),
             zone: launch.zone.clone(),
             capacity_type: launch.capacity_type.clone(),
+            reservation_id: launch.reservation_id.clone(),
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use engine::autoscale::pods::{self, Owner};
 use engine::lifecycle::node::Taint;
 use engine::rollout::replica::{JoinedMachine, surge};
 use engine::schedule::selection::{HOSTNAME, NOT_UP_YET};
 use engine::schedule::{Readiness, Resources, Shared};
+use engine::time::between;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::{CANDIDATE, TO_BE_DELETED};
@@ -53,6 +55,8 @@ pub struct Host {
     pub expected_capacity: Option<Resources>,
     /// The tags of the pods that a node group's last plan placed here. A Provisioner's machine stores its own.
     pub nominated_pods: Vec<String>,
+    /// How long until a new node would come too late for the end of a drain that is going to use force.
+    time_to_spare: Option<Duration>,
     /// The name of a host without a Node.
     placeholder_name: String,
     /// The labels that a host which is starting will have.
@@ -77,6 +81,7 @@ impl Host {
             taints,
             expected_capacity: None,
             nominated_pods: Vec::new(),
+            time_to_spare: None,
             placeholder_name: placeholder_name.into(),
             expected_labels: None,
         };
@@ -139,6 +144,11 @@ impl Host {
         let stored = self.provisioned_machine().filter(|machine| !machine.deleted);
         let stored = stored.into_iter().flat_map(|machine| machine.planned_pods());
         stored.chain(self.nominated_pods.iter().map(String::as_str)).collect()
+    }
+
+    /// Whether the pod needs another place although something protects it, since force will soon end it.
+    pub fn is_about_to_force_out(&self, pod: &Pod) -> bool {
+        self.time_to_spare.is_some_and(|time| time <= pod.grace_period())
     }
 
     pub fn is_replacement(&self) -> bool {
@@ -249,8 +259,7 @@ fn utilisation(target: &Target, node: &Node) -> u64 {
 }
 
 fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target, now: Timestamp) -> Option<Host> {
-    let state = machine.state();
-    let launch = state.launch.as_ref().filter(|launch| api.context.settings.serves(&launch.class_namespace))?;
+    let launch = machine.state().launch.as_ref().filter(|_| machine.suspension().is_none())?;
     let observed = machine.observed();
     let mut host = Host::new(node_of(&*machine, target), machine.name());
     if host.node.is_none() {
@@ -291,6 +300,9 @@ fn provisioned_host(api: &ServedApi, machine: Arc<dyn Machine>, target: &Target,
     }
     if machine.deleted {
         host.departure = Departure::Going;
+        let timeout = machine.desired().ok().and_then(|desired| desired.drain.policy.timeout);
+        let left = timeout.map(|timeout| between(now, observed.progress.deadline(timeout, now)));
+        host.time_to_spare = left.map(|left| left.saturating_sub(api.context.settings.defaults.creation_timeout));
     } else if machine.is_in_command() {
         host.departure = Departure::Planned;
     }

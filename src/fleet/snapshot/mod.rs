@@ -121,10 +121,10 @@ impl Snapshot {
         snapshot
     }
 
-    /// Returns the index of each Provisioner's machine, by the machine's name.
+    /// Returns the index of each Provisioner's machine, by the machine's uid.
     pub fn provisioned_hosts(&self) -> HashMap<&str, usize> {
         let hosts = self.hosts.iter().enumerate();
-        hosts.filter_map(|(index, host)| Some((host.provisioned_machine()?.name(), index))).collect()
+        hosts.filter_map(|(index, host)| Some((&*host.provisioned_machine()?.id.uid, index))).collect()
     }
 
     pub fn hosts_by_name(&self) -> HashMap<&str, usize> {
@@ -198,6 +198,11 @@ impl Scheduling {
     pub fn is_joined_by(&self, deployment: &dyn Deployment) -> bool {
         let kube_system = self.inputs.namespaces.get(&Key::global("kube-system"));
         deployment.joins(kube_system.as_ref().map(|namespace| &*namespace.id.uid))
+    }
+
+    /// Returns the pods that the DaemonSets would put on a new node.
+    pub fn daemon_templates(&self) -> Vec<schedule::Pod> {
+        self.inputs.daemon_templates(&self.target.pods.all())
     }
 
     pub fn snapshot(&self, scope: Scope) -> Snapshot {

@@ -107,7 +107,7 @@ impl PodSorter<'_> {
                 && would_return(pod)
                 && !evicted.contains(&*pod.id.uid)
                 && !is_provided_for()
-                && target.eviction_view(pod).is_evictable()
+                && (target.eviction_view(pod).is_evictable() || hosts[host].is_about_to_force_out(pod))
         };
         let mut seeking = Vec::new();
         let mut placed = Vec::with_capacity(all.len());

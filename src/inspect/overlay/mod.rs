@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
 use machinist::api::crds::Api;
+use machinist::api::karpenter::names::NODE_CLASS_GROUP;
 use machinist::api::manifest::Manifest;
 use machinist::cluster::{Cluster, Key, kinds};
 use serde_json::Value;
@@ -19,10 +20,20 @@ use serde_json::Value;
 use super::{Error, Inspector};
 
 /// These kinds change machines in ways that are not worked out here.
-const NOT_PREVIEWED: [&str; 5] = ["Machine", "MachineSet", "Worker", "NodePool", "NodeClaim"];
+const NOT_PREVIEWED: [&str; 4] = ["Machine", "MachineSet", "Worker", "NodeClaim"];
 /// A manifest that has one of these kinds in an unknown group is probably a typing mistake.
-const PREVIEWED: [&str; 7] =
-    ["MachineDeployment", "MachineClass", "MachineTemplate", "Provisioner", "Deployment", "StatefulSet", "DaemonSet"];
+const PREVIEWED: [&str; 10] = [
+    "MachineDeployment",
+    "MachineClass",
+    "MachineTemplate",
+    "Provisioner",
+    "NodePool",
+    "NodeClass",
+    "NodeOverlay",
+    "Deployment",
+    "StatefulSet",
+    "DaemonSet",
+];
 
 #[derive(Default)]
 pub struct Overlaid {
@@ -42,7 +53,7 @@ pub async fn overlay(inspector: &Inspector, manifests: &[Manifest], namespace: &
     let mut overlaid = Overlaid::default();
     for manifest in manifests {
         let kind = &manifest.kind;
-        match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
+        match api_of(manifest) {
             Some(_) if NOT_PREVIEWED.contains(&kind.as_str()) => {
                 if !manifest.is_controlled() && !own_kinds::is_unchanged(inspector, manifest, namespace).await? {
                     let name = manifest.name().unwrap_or_default();
@@ -69,6 +80,15 @@ pub async fn overlay(inspector: &Inspector, manifests: &[Manifest], namespace: &
     }
     inspector.known_types.assume(&inspector.fleet.context);
     Ok(overlaid)
+}
+
+/// Karpenter's two APIs share a group.
+fn api_of(manifest: &Manifest) -> Option<Api> {
+    match Api::ALL.into_iter().find(|api| api.group() == manifest.group) {
+        Some(Api::Provisioner) if manifest.kind.starts_with("Node") => Some(Api::NodePool),
+        None if manifest.group == NODE_CLASS_GROUP => Some(Api::NodePool),
+        api => api,
+    }
 }
 
 async fn overlay_built_in(

@@ -1,8 +1,9 @@
-//! Laying the manifests of classes, deployments, templates and Provisioners over the adapters' caches.
+//! Laying the manifests of classes, deployments, templates and Karpenter's pools over the adapters' caches.
 
 use machinist::api::autoscaler::Sizes;
 use machinist::api::crds::Api;
 use machinist::api::gardener::standalone::MachineTemplate;
+use machinist::api::karpenter::v1;
 use machinist::api::labels::Labels;
 use machinist::api::manifest::Manifest;
 use machinist::api::{cluster_api, extensions, gardener, karpenter};
@@ -26,8 +27,13 @@ pub async fn overlay(
     namespace: &str,
     overlaid: &mut Overlaid,
 ) -> Result<(), Error> {
-    let Adapters { gardener_deployments, cluster_api: Some(cluster_api), karpenter: Some(karpenter), .. } =
-        &inspector.adapters
+    let Adapters {
+        gardener_deployments,
+        cluster_api: Some(cluster_api),
+        karpenter: Some(karpenter),
+        node_pools: Some(node_pools),
+        ..
+    } = &inspector.adapters
     else {
         return Ok(());
     };
@@ -58,8 +64,19 @@ pub async fn overlay(
     } else if manifest.is::<karpenter::Provisioner>() {
         let key = assume(inspector, manifest, "", &karpenter.provisioners).await?;
         karpenter.assume_inline_class(&key).map_err(|invalid| manifest.error(invalid))?;
+    } else if manifest.is::<v1::NodePool>() {
+        let key = assume(inspector, manifest, "", &node_pools.pools).await?;
+        if node_pools.pools.get(&key).is_some_and(|pool| pool.is_foreign) {
+            overlaid.warnings.push(format!("nodepool/{} is left out: its class is another provider's.", key.name));
+        }
+    } else if manifest.is::<v1::NodeClass>() {
+        assume(inspector, manifest, "", &node_pools.classes).await?;
+    } else if manifest.is::<v1::NodeOverlay>() {
+        assume(inspector, manifest, "", &node_pools.overlays).await?;
     } else if !IGNORED.contains(&kind)
-        && (kind.starts_with("Machine") || kind.starts_with("Provision") || api == Api::Gardener)
+        && (kind.starts_with("Machine")
+            || kind.starts_with("Provision")
+            || matches!(api, Api::Gardener | Api::NodePool))
     {
         return Err(manifest.error(format!("kind: {} has no such kind", manifest.group)).into());
     }
@@ -133,6 +150,8 @@ pub async fn is_unchanged(inspector: &Inspector, manifest: &Manifest, namespace:
         Applied::of::<cluster_api::Machine>(manifest, control, namespace).await?
     } else if manifest.is::<karpenter::Machine>() {
         Applied::of::<karpenter::Machine>(manifest, control, "").await?
+    } else if manifest.is::<v1::NodeClaim>() {
+        Applied::of::<v1::NodeClaim>(manifest, control, "").await?
     } else {
         return Ok(false);
     };

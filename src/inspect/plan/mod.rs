@@ -19,7 +19,7 @@ use super::details::NO_POOL;
 use super::overlay::{Overlaid, overlay};
 use super::preview::{Horizon, Placement, Preview};
 use super::price::Price;
-use super::{Error, Inspector, Subject};
+use super::{Error, Inspector, Subject, node_pools};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -93,6 +93,8 @@ pub async fn plan(
         provisioner::add(&mut plan, &inputs, provisioner);
     }
     plan.warnings.extend(groups.problems);
+    let left_out = node_pools::of_overlays(inspector).into_iter().filter_map(|each| Some((each.object?, each.message)));
+    plan.warnings.extend(left_out.map(|(overlay, why)| format!("{overlay}: {why}")));
     plan.unplaced = unplaced(&inputs);
     let added: Price = plan.changes.iter().map(|change| change.price_after).chain([price_before]).sum();
     plan.price_after = added.without(plan.changes.iter().map(|change| change.price_before).sum());

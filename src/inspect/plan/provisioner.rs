@@ -1,15 +1,24 @@
 //! The part of a plan that is about one Provisioner.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use engine::disrupt::forecast::{Exchange, forecast};
 use engine::{Reason, count};
 use itertools::Itertools;
+use jiff::Timestamp;
+use machinist::api::crds::Api;
+use machinist::api::names::ADOPTS;
+use machinist::cluster::Key;
 
 use super::change::{Change, Outcome};
 use super::{Inputs, Plan};
+use crate::fleet::machine::Machine;
 use crate::inspect::preview::Preview;
 use crate::inspect::views::ProvisionerView;
+use crate::inspect::{Inspector, Kind};
+use crate::loops::adoption::successor;
+use crate::loops::scale_down::provisioners::drift_of;
 
 pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
     let subject = &provisioner.subject;
@@ -22,7 +31,39 @@ pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
     for (machines, why) in messages.sorted().dedup_with_count() {
         plan.warnings.push(format!("{subject}: {machines} of its drifted machines would stay for now. {why}"));
     }
+    if let Some(lacking) = inputs.preview.shortfalls.get(subject) {
+        plan.warnings.push(format!(
+            "{subject} would lack {lacking} of its replicas: its limit of nodes is reached, or nothing can be launched."
+        ));
+    }
+    add_adoption(plan, inputs.inspector, provisioner);
     plan.changes.extend(Change::of(inputs, subject, play_launches(&inputs.preview, provisioner)));
+}
+
+/// Adoption itself changes no machine. One that the NodePool would go on to replace makes the plan incomplete.
+fn add_adoption(plan: &mut Plan, inspector: &Inspector, view: &ProvisionerView) {
+    let ProvisionerView { subject, provisioner: pool, .. } = view;
+    let from = pool.annotation(ADOPTS).filter(|_| subject.kind == Kind::NodePool);
+    let (Some(from), Some(source), Some(adapter)) =
+        (from, inspector.fleet.api(Api::Provisioner), &inspector.adapters.node_pools)
+    else {
+        return;
+    };
+    let machines = source.machines_of_provisioner(&Key::global(from));
+    let claims =
+        machines.iter().filter_map(|machine| adapter.read_claim(&successor(&**pool, &**machine)?)).collect_vec();
+    if !claims.is_empty() {
+        plan.warnings
+            .push(format!("{subject} would adopt {} machines of provisioner/{from}, with their VMs.", claims.len()));
+    }
+    let why_replaced = |claim: &Arc<dyn Machine>| match drift_of(&inspector.fleet.context, &**pool, &**claim) {
+        Some(drift) => Some(drift.message),
+        None => claim.provisioned()?.lifetime().is_expired(Timestamp::now()).then(|| "expireAfter is over".into()),
+    };
+    for (count, why) in claims.iter().filter_map(why_replaced).sorted().dedup_with_count() {
+        plan.not_previewed
+            .push(format!("{subject}: it would then replace {count} of the machines that it adopts: {why}"));
+    }
 }
 
 fn play_launches<'a>(preview: &Preview, provisioner: &'a ProvisionerView) -> Outcome<'a> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use engine::{Explanation, Reason};
 use jiff::Timestamp;
-use machinist::api::crds::Api;
+
 use machinist::cluster::kinds::Pod;
 
 pub use self::groups::GroupViews;
@@ -33,6 +33,8 @@ pub struct Preview {
     /// Each node group that would grow, with its new size and the cause.
     pub increases: HashMap<Subject, (u32, &'static str)>,
     pub launches: Vec<Launches>,
+    /// How many machines each static pool would still lack.
+    pub shortfalls: HashMap<Subject, usize>,
     /// Why each machine stays, and since when. A machine that would go has [`Reason::Goes`].
     pub stays: HashMap<Subject, (Explanation, Option<Timestamp>)>,
 }
@@ -78,7 +80,7 @@ impl Preview {
         if let Some(autoscaler) = &fleet.autoscaler {
             declined = groups::preview(fleet, autoscaler, &mut preview, now).await;
         }
-        if inspector.served.contains(&Api::Provisioner) {
+        if inspector.served.iter().any(|api| api.has_provisioners()) {
             provisioners::preview(fleet, scheduling, &declined, horizon, &mut preview, now);
         }
         preview

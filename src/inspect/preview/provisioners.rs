@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use engine::disrupt::Allowance;
+use engine::disrupt::{Allowance, PerReason};
 use engine::schedule::{self, Destination};
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{Horizon, Launches, Placement, Preview};
-use crate::fleet::pool::{Provisioners, ReadyProvisioner};
+use crate::fleet::pool::{Provisioners, ReadyProvisioner, StaticPlan};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Fleet, FleetMachine};
 use crate::inspect::price::Shape;
@@ -27,6 +27,7 @@ pub fn preview(
 ) {
     let provisioners = Provisioners::observe(fleet, now);
     record_scale_up(&provisioners, &ProvisionerPlan::decide(fleet, scheduling, &provisioners, declined, now), preview);
+    record_resizing(scheduling, &provisioners, preview);
     record_running_commands(&provisioners, preview);
     let allowance = match horizon {
         Horizon::Now => allowance(fleet, scheduling, &provisioners, now),
@@ -37,10 +38,12 @@ pub fn preview(
 }
 
 fn eventual_allowance(provisioners: &Provisioners, now: Timestamp) -> Allowance {
-    let is_open =
-        |ready: &ReadyProvisioner| ready.provisioner.budget().is_ok_and(|budget| budget.allows(1, 0, now) > 0);
-    let pools = provisioners.ready.iter().map(|ready| if is_open(ready) { usize::MAX } else { 0 });
-    Allowance { pools: pools.collect(), fleet: usize::MAX }
+    let of_pool = |ready: &ReadyProvisioner| {
+        let budget = ready.provisioner.budget();
+        let is_open = |reason| budget.as_ref().is_ok_and(|budget| budget.allows(reason, 1, 0, now) > 0);
+        PerReason::new(|reason| if is_open(reason) { usize::MAX } else { 0 })
+    };
+    Allowance { pools: provisioners.ready.iter().map(of_pool).collect(), fleet: usize::MAX }
 }
 
 fn subject(ready: &ReadyProvisioner) -> Subject {
@@ -97,6 +100,26 @@ fn record_scale_up(
     preview.launches.push(Launches { cause: "pending pods".into(), new, old: Vec::new() });
 }
 
+fn record_resizing(scheduling: &Scheduling, provisioners: &Provisioners, preview: &mut Preview) {
+    for (index, ready) in provisioners.ready.iter().enumerate() {
+        let Some(replicas) = ready.spec.replicas else { continue };
+        let StaticPlan { launches, lacking, removals } = StaticPlan::decide(scheduling, ready, index, usize::MAX);
+        let cause = format!("spec.replicas: {replicas}");
+        let old =
+            removals.iter().map(|machine| Subject::new(Kind::Machine, ready.api.api, machine.key())).collect_vec();
+        for machine in &old {
+            preview.stays.insert(
+                machine.clone(),
+                (Explanation::new(Reason::Goes, format!("It is due to go, for {cause}")), None),
+            );
+        }
+        if lacking > launches.len() {
+            preview.shortfalls.insert(subject(ready), lacking - launches.len());
+        }
+        preview.launches.push(Launches { cause, new: new_machines(provisioners, &launches), old });
+    }
+}
+
 /// The replacements of these commands exist already, so only their removals are still to come.
 fn record_running_commands(provisioners: &Provisioners, preview: &mut Preview) {
     let mut old = Vec::new();
@@ -114,7 +137,7 @@ fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands,
         };
         let has_stored_reason = stored.disruption_status().stays.is_some_and(|stored| stored.reason == why.reason);
         let since = stored.stays_since().filter(|_| has_stored_reason);
-        preview.stays.insert(machine_subject(&candidate.machine), (why.clone(), since));
+        preview.stays.entry(machine_subject(&candidate.machine)).or_insert((why.clone(), since));
     }
     for command in commands {
         let going = command.candidates.iter().map(|&index| &candidates[index]).collect_vec();
@@ -122,6 +145,10 @@ fn record_scale_down(provisioners: &Provisioners, Survey { candidates, commands,
             going[0].status.drift.as_ref().filter(|_| command.reason == engine::disrupt::DisruptionReason::Drifted);
         let cause = drift.map_or_else(|| command.reason.to_string(), |drift| format!("drift: {}", drift.message));
         let old = going.iter().map(|candidate| machine_subject(&candidate.machine)).collect_vec();
+        // A static pool's scale-in comes first.
+        if old.iter().any(|machine| preview.stay_reason(machine) == Some(Reason::Goes)) {
+            continue;
+        }
         for machine in &old {
             let why = Explanation::new(Reason::Goes, format!("It is due to go, for {cause}"));
             preview.stays.insert(machine.clone(), (why, None));

@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use engine::Reason;
+use engine::disrupt::DisruptionReason;
 use engine::schedule::Resources;
 use jiff::Timestamp;
 use machinist::api::names::PAUSED;
@@ -19,7 +21,9 @@ pub struct ProvisionerView {
     /// Why nothing can be worked out for it, such as a class that is invalid or has no known instance types.
     pub unusable: Option<String>,
     pub paused: bool,
-    /// How many of its machines may go at once.
+    /// The size of a static pool.
+    pub replicas: Option<u32>,
+    /// How many of its machines may go at once for drift.
     pub budget: usize,
     pub limits: Resources,
     pub usage: Resources,
@@ -32,7 +36,14 @@ impl ProvisionerView {
         let mut machines = api.machines_of_provisioner(provisioner.key());
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
         let not_ready = ReadyProvisioner::observe(api, &provisioner, now).err();
-        let unusable = not_ready.and_then(|not_ready| Some(not_ready.trouble()?.message.clone()));
+        // A Provisioner that has given way to a NodePool is as it should be.
+        let unusable = not_ready.and_then(|not_ready| {
+            not_ready
+                .trouble()
+                .filter(|trouble| trouble.reason != Reason::Superseded)
+                .map(|trouble| trouble.message.clone())
+        });
+        let spec = provisioner.spec().ok();
         let budget = provisioner.budget();
         let mut problems = provisioner.status().problems;
         if problems.is_empty()
@@ -51,8 +62,11 @@ impl ProvisionerView {
             problems,
             unusable,
             paused: provisioner.is_marked(PAUSED),
-            budget: budget.map_or(0, |budget| budget.allows(budgeted_machines(api, provisioner.key()).len(), 0, now)),
-            limits: provisioner.spec().ok().and_then(|spec| spec.limits).unwrap_or_default(),
+            budget: budget.map_or(0, |budget| {
+                budget.allows(DisruptionReason::Drifted, budgeted_machines(api, provisioner.key()).len(), 0, now)
+            }),
+            replicas: spec.as_ref().and_then(|spec| spec.replicas),
+            limits: spec.and_then(|spec| spec.limits).unwrap_or_default(),
             usage: usage(&machines),
             machines: machines.iter().map(view).collect(),
             provisioner,

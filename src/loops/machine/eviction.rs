@@ -26,8 +26,6 @@ use crate::fleet::{Target, emptying, health};
 
 /// An evicted pod is expected to end within this time, until the watch shows its own grace period.
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(30);
-/// The priority of `system-cluster-critical`. Only the system's own two priority classes may have as much.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Clone, Copy)]
 pub struct DrainOptions {
@@ -218,7 +216,8 @@ fn pod_view(target: &Target, pod: &Pod, memory: &DrainMemory) -> PodView {
     });
     PodView {
         pod: target.eviction_view(pod),
-        critical: pod.needs.priority >= CRITICAL_PRIORITY,
+        critical: pod.is_critical(),
+        grace_period: pod.grace_period(),
         created: pod.created,
         tolerates_cordon: pod.tolerates_cordon,
         replaces_daemon: memory.replaces_daemon(pod),
@@ -283,9 +282,10 @@ async fn evict(pass: &Pass<'_>, target: &Target, pod: &Pod, without_room: &[Key]
         pass.warn("EvictedWithoutRoom", &message);
     }
     match outcome {
+        Ok(()) => pass.api.adapter.report_eviction(&*pass.machine, pod, false),
         Err(error) if error.is_outage() => return Err(error),
         Err(error) if !error.is_not_found() => attempt.refusal = Some(error.cause().to_owned()),
-        _ => {}
+        Err(_) => {}
     }
     pass.machine_loop.drains.with(pass.machine.key(), |memory| memory.record(pod, attempt));
     Ok(())
@@ -293,7 +293,10 @@ async fn evict(pass: &Pass<'_>, target: &Target, pod: &Pod, without_room: &[Key]
 
 async fn delete_instead_of_evicting(pass: &Pass<'_>, target: &Target, pod: &Pod) -> Result<(), Error> {
     if !pod.belongs_to_node() {
-        announce_force(pass, &format!("Deleting pod {} by force: maxEvictRetries is used up", pod.id.key));
+        let is_timed = pass.desired.drain.policy.ends_pods_in_time;
+        let why = if is_timed { "it has to end within terminationGracePeriod" } else { "maxEvictRetries is used up" };
+        announce_force(pass, &format!("Deleting pod {} by force: {why}", pod.id.key));
+        pass.api.adapter.report_eviction(&*pass.machine, pod, true);
     }
     delete(pass, target, pod, None).await?;
     pass.machine_loop.drains.with(pass.machine.key(), |memory| memory.record(pod, attempt(target, pod, pass.now)));

@@ -1,10 +1,14 @@
-//! The steps that only a Provisioner's machine has: registering its Node, and giving way when its offering cannot be
-//! had.
+//! The steps that only a Provisioner's machine has: registering its Node, giving way when its offering cannot be had,
+//! and expiring where it has no pool.
+
+use std::time::Duration;
 
 use engine::Reason;
+use engine::keep::Removal;
 use engine::lifecycle::launch::{self, LaunchView, Step};
 use engine::lifecycle::node::{NodeSettings, Taint};
 use engine::lifecycle::{NodeView, Stage, Trouble};
+use engine::time::after;
 use machinist::api::names;
 use machinist::api::removal::POOL_DISCARDS_LOCAL_VOLUMES;
 use machinist::api::state::DeletedBy;
@@ -19,6 +23,9 @@ use crate::fleet::machine::Deletion;
 use crate::fleet::machine::Provisioned;
 use crate::fleet::pool::{OfferingId, launch_failure_reason, reservation_taint};
 
+/// How often an expired machine without a pool is looked at, to see whether it has come to be empty.
+const EXPIRY_POLL_INTERVAL: Duration = Duration::from_secs(30);
+
 pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
     let discards_volumes = pass.api.pool_consent(&*pass.machine) == Some(true);
     pass.annotate(POOL_DISCARDS_LOCAL_VOLUMES, discards_volumes.then_some("true")).await?;
@@ -28,6 +35,11 @@ pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
         mark_initialized(pass).await?;
     }
 
+    if is_spent(pass) {
+        pass.api.delete_machine(&*pass.machine, DeletedBy::Manager).await?;
+        pass.context.events.normal(&pass.machine, "Expired", "Deleting the machine: it has expired");
+        return Ok(Some(Flow::Stop(Requeue::NOW)));
+    }
     let machine = &pass.machine;
     let observed = machine.observed();
     let step = launch::next(LaunchView {
@@ -41,6 +53,20 @@ pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
         failure: observed.launch_failure(pass.now),
     });
     apply(pass, step).await
+}
+
+/// Whether the machine has expired and may go, although it has no pool that would replace it.
+fn is_spent(pass: &Pass) -> bool {
+    let is_alone = |own: &&dyn Provisioned| own.provisioner().is_none() && !pass.machine.deleted;
+    let Some(lifetime) = pass.machine.provisioned().filter(is_alone).map(Provisioned::lifetime) else { return false };
+    let Some((expires_at, occupancy)) = lifetime.expires_at().zip(pass.occupancy()) else { return false };
+    if pass.now < expires_at {
+        pass.trigger_at(expires_at);
+        return false;
+    }
+    pass.trigger_at(after(pass.now, EXPIRY_POLL_INTERVAL));
+    let is_empty = occupancy.pods().iter().all(|pod| !pod.is_workload());
+    pass.stage() == Stage::Running && lifetime.is_spent(is_empty, &occupancy.blockers(Removal::Replacement), pass.now)
 }
 
 async fn apply(pass: &mut Pass<'_>, step: Step) -> Result<Option<Flow>, Error> {
@@ -118,7 +144,7 @@ async fn register_and_taint(pass: &Pass<'_>, node: &Node) -> Result<(), Error> {
             *settings = registered(settings, &pass.desired.node);
         }
         settings.taints.retain(|taint| match taint.key.as_str() {
-            names::UNREGISTERED => false,
+            names::UNREGISTERED | names::KARPENTER_UNREGISTERED => false,
             names::RESERVED => is_reserved,
             names::DISRUPTED => is_disrupted,
             _ => true,
@@ -130,7 +156,8 @@ async fn register_and_taint(pass: &Pass<'_>, node: &Node) -> Result<(), Error> {
 fn registered(node: &NodeSettings, wanted: &NodeSettings) -> NodeSettings {
     let mut wanted = wanted.clone();
     // A kubelet that registered with our taints may have lost a startup taint already, which must not come back.
-    if node.taints.iter().any(|taint| taint.key == names::UNREGISTERED) {
+    let keeps_taints = node.labels.get(names::DO_NOT_SYNC_TAINTS).is_some_and(|value| value == "true");
+    if keeps_taints || node.taints.iter().any(|taint| taint.key == names::UNREGISTERED) {
         wanted.taints.retain(|taint| taint.key == names::RESERVED);
     }
     wanted.labels.insert(names::REGISTERED.into(), "true".into());

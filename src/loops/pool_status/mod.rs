@@ -1,7 +1,9 @@
-//! Reporting how the pools stand: each Provisioner in its own status, and the node groups in one ConfigMap.
+//! Reporting how the pools stand: each Provisioner and overlay in its own status, and the node groups in one ConfigMap.
 
 mod node_groups;
+mod overlays;
 mod provisioner;
 
 pub use self::node_groups::NodeGroupStatusLoop;
+pub use self::overlays::{OverlayStatusLoop, overlay_problems};
 pub use self::provisioner::ProvisionerStatusLoop;

@@ -28,7 +28,7 @@ pub struct ProvisionerStatusLoop {
 
 impl ProvisionerStatusLoop {
     pub fn new(api: &Arc<ServedApi>, provisioners: &Arc<Cache<dyn Provisioner>>) -> Arc<Self> {
-        let reconciler = Reconciler::new("provisioner", Duration::from_millis(200));
+        let reconciler = Reconciler::new(api.api.name(), Duration::from_millis(200));
         Arc::new(Self { api: api.clone(), provisioners: provisioners.clone(), reconciler })
     }
 
@@ -36,7 +36,10 @@ impl ProvisionerStatusLoop {
         let context = &self.api.context;
         let Some(mut provisioner) = self.provisioners.get(&key) else { return Ok(Requeue::OnChange) };
         if provisioner.suspension().is_some() {
-            info!("leaving it to the manager of the namespace in its annotation {}", names::SERVED_FROM);
+            info!(
+                "leaving it to the manager of its class, or of the namespace in its annotation {}",
+                names::SERVED_FROM
+            );
             return Ok(Requeue::OnChange);
         }
         for record in &provisioner.state().unreadable {
@@ -59,7 +62,8 @@ impl ProvisionerStatusLoop {
         let mut report = ProvisionerReport {
             ready: None,
             last_launch_failure: None,
-            invalid_budget: provisioner.budget().err(),
+            invalid_budget: provisioner.budget().err().filter(|_| provisioner.invalid().is_none()),
+            machines: engine::count(machines.iter().filter(|machine| !machine.deleted)),
             usage: usage(&machines),
         };
         match resolved.as_ref().map_err(NotReady::trouble) {
@@ -76,10 +80,15 @@ impl ProvisionerStatusLoop {
             }
             Err(Some(trouble)) => {
                 // A Provisioner that now names a class in another manager's namespace is handed over to that manager.
-                if provisioner.class().is_ok_and(|class| !context.settings.serves(&class.namespace)) {
+                let class = provisioner.spec().ok().and_then(|spec| spec.class.ok());
+                if class.is_some_and(|class| !context.settings.serves(&class.namespace)) {
                     provisioner = self.provisioners.annotate(&provisioner, names::SERVED_FROM, None).await?;
                 }
-                context.events.warning(&provisioner, trouble.reason, &trouble.message);
+                let reason = match trouble.reason {
+                    Reason::Unsatisfiable => provisioner.pool_kind().events.unsatisfiable,
+                    other => other.as_str(),
+                };
+                context.events.warning(&provisioner, reason, &trouble.message);
                 report.ready = Some(Err(trouble.clone()));
             }
             Err(None) => {}
@@ -91,7 +100,7 @@ impl ProvisionerStatusLoop {
     }
 
     fn resolve(&self, provisioner: &dyn Provisioner, now: Timestamp) -> Result<ResolvedPool, NotReady> {
-        ResolvedPool::of_spec(&self.api.context, provisioner, &provisioner.spec().map_err(Clone::clone)?.node, now)
+        ResolvedPool::of_spec(&self.api, provisioner, &provisioner.spec().map_err(Clone::clone)?, now)
     }
 }
 

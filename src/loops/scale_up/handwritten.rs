@@ -9,22 +9,22 @@ use engine::schedule::{self, Needs, Place, Problem, Resources, Shared};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
+use machinist::api::names;
 use machinist::api::state::Launch;
-use machinist::api::{names, resources};
 use machinist::cloud::catalogue::NotReady;
 use machinist::cluster::{Error, Key};
 use serde_json::json;
 
-use crate::fleet::ServedApi;
 use crate::fleet::machine::Provisioned;
 use crate::fleet::machine::{Machine, MachineReport};
-use crate::fleet::pool::{ResolvedPool, usage};
+use crate::fleet::pool::{ResolvedPool, launch_usage, usage};
+use crate::fleet::{Fleet, ServedApi};
 
 /// The usage of each Provisioner that has been counted so far, with the launches that were chosen since.
 type Usages = HashMap<Key, Resources>;
 
 /// Returns whether some machines are left without a launch.
-pub async fn choose_launches(api: &ServedApi, now: Timestamp) -> Result<bool, Error> {
+pub async fn choose_launches(fleet: &Fleet, api: &ServedApi, now: Timestamp) -> Result<bool, Error> {
     let mut machines = api.machines.all();
     machines.retain(|machine| machine.awaits_launch());
     machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
@@ -34,13 +34,13 @@ pub async fn choose_launches(api: &ServedApi, now: Timestamp) -> Result<bool, Er
         // Thousands may be stuck as they were, with nothing to write and so nothing else to await.
         tokio::task::yield_now().await;
         let Some(provisioned) = machine.provisioned() else { continue };
-        let written = match choose(api, &**machine, provisioned, &mut usages, now) {
+        let written = match choose(fleet, api, &**machine, provisioned, &mut usages, now) {
             Ok((launch, labels)) => {
                 let written = write_launch(api, &**machine, &launch, &labels).await;
                 if let Some(used) =
                     provisioned.provisioner().and_then(|key| usages.get_mut(&key)).filter(|_| written.is_ok())
                 {
-                    used.add(&resources(&launch.capacity));
+                    used.add(&launch_usage(&launch));
                 }
                 written
             }
@@ -61,19 +61,21 @@ pub async fn choose_launches(api: &ServedApi, now: Timestamp) -> Result<bool, Er
 }
 
 fn choose(
+    fleet: &Fleet,
     api: &ServedApi,
     machine: &dyn Machine,
     provisioned: &dyn Provisioned,
     usages: &mut Usages,
     now: Timestamp,
 ) -> Result<(Launch, Labels), NotReady> {
-    let (class, requests) = provisioned.request()?;
-    let mut resolved =
-        ResolvedPool::new(api.context.catalogues.get(&class, now)?, &provisioned.node_spec().map_err(Clone::clone)?);
+    let (class, requests) = provisioned.request().map_err(NotReady::Broken)?;
+    let spec = provisioned.node_spec().map_err(Clone::clone)?;
+    let mut resolved = ResolvedPool::new(api, api.context.catalogues.get(&class, now)?, &spec, &Labels::new());
     // A machine that came with its VM needs no more capacity. Any other is held to the limits of the Provisioner it
     // names.
     if machine.observed().provider_id.is_none() {
         resolved.exclude_unavailable(&api.context, now);
+        resolved.spend_reservations(fleet);
         if let Some(provisioner) = api.provisioner_of(machine)
             && let Some(limits) = provisioner.spec().ok().and_then(|spec| spec.limits)
         {

@@ -5,6 +5,7 @@ mod groups;
 mod handwritten;
 mod pending;
 mod provisioners;
+mod static_pools;
 mod trials;
 
 use std::collections::HashSet;
@@ -103,8 +104,11 @@ impl ScaleUpLoop {
         if let Some(provisioners) = &self.provisioners {
             let _lock = self.scheduling.commit_lock.lock().await;
             let mut moments = Vec::new();
-            provisioners.reconcile(declined, &mut moments, Timestamp::now()).await?;
+            let outcome = provisioners.reconcile(declined, &mut moments, Timestamp::now()).await;
+            // A pool that fails must not delay a batch of pods for another. An error backs off by itself.
+            moments.retain(|moment| outcome.is_ok() || Timestamp::now() < *moment);
             self.trigger_at_first(&moments);
+            outcome?;
         }
         failure.map_or(Ok(Requeue::OnChange), Err)
     }

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::pending::{self, Batcher, UnplacedEvents};
 use super::trials::{Trials, WatchedLaunch};
-use super::{Declined, POLL_INTERVAL, handwritten};
+use super::{Declined, POLL_INTERVAL, handwritten, static_pools};
 use crate::fleet::Fleet;
 use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
 use crate::fleet::snapshot::{Departure, Host, Scheduling, Scope, Snapshot, spawn_blocking, would_return};
@@ -52,10 +52,8 @@ impl ProvisionerPlan {
         provisioners: &Provisioners,
         now: Timestamp,
     ) -> Vec<(Arc<Pod>, String)> {
-        let not_ready = provisioners
-            .not_ready
-            .iter()
-            .map(|(_, provisioner, _)| format!("Provisioner {} is not Ready", provisioner.name()));
+        let not_ready =
+            provisioners.not_ready.iter().map(|(_, provisioner, _)| format!("{} is not Ready", provisioner.title()));
         let mut unplaced = Vec::new();
         for pods in &self.plan.unschedulable {
             let why = provisioners.obstacles(pods).chain(not_ready.clone()).join("; ");
@@ -103,10 +101,21 @@ impl ProvisionerScaleUp {
     ) -> Result<(), Error> {
         for api in self.fleet.provisioner_apis() {
             api.machines.settle("").await?;
-            if handwritten::choose_launches(api, now).await? {
+            if handwritten::choose_launches(&self.fleet, api, now).await? {
                 moments.push(after(now, POLL_INTERVAL));
             }
         }
+        // Their new machines are room for pending pods too, so static pools come first.
+        let resized = static_pools::resize(&self.fleet, &self.scheduling, moments, now).await;
+        self.launch_for_pods(declined, moments, now).await.and(resized)
+    }
+
+    async fn launch_for_pods(
+        &self,
+        declined: Option<Declined>,
+        moments: &mut Vec<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
         let groups_have_decided = declined.is_some();
         if !groups_have_decided && !self.has_pods_to_move() {
             return Ok(());
@@ -171,10 +180,9 @@ impl ProvisionerScaleUp {
 
         // A machine that was launched alone, and so without a reservation, now has other pods competing for its room.
         for host in starting.into_iter().filter(|host| reserves && host.node.is_none()) {
-            if host
-                .provisioned_machine()
-                .is_some_and(|machine| machine.was_planned() && machine.annotation(names::RESERVED).is_none())
-            {
+            if host.provisioned_machine().is_some_and(|machine| {
+                machine.planned_pods().next().is_some() && machine.annotation(names::RESERVED).is_none()
+            }) {
                 self.annotate(host, names::RESERVED, Reservation::ForPlannedPods.as_str()).await?;
             }
         }

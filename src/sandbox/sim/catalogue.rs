@@ -18,6 +18,9 @@ const DEFAULT_TYPE: &str = "m-4";
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Catalogue {
     instance_types: Vec<InstanceType>,
+    /// The image that every new VM is made from.
+    #[serde(default)]
+    pub image: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -39,6 +42,14 @@ pub struct Offering {
     #[serde(default = "on_demand")]
     pub capacity_type: String,
     price: Price,
+    pub reservation: Option<Reservation>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reservation {
+    pub id: String,
+    pub count: u32,
 }
 
 /// The price of an hour, in millionths of the currency.
@@ -63,6 +74,10 @@ fn on_demand() -> String {
 }
 
 impl Offering {
+    pub fn reservation_id(&self) -> &str {
+        self.reservation.as_ref().map_or("", |reservation| &reservation.id)
+    }
+
     pub fn price_micros(&self) -> u64 {
         self.price.0
     }
@@ -79,6 +94,7 @@ impl Default for Catalogue {
                 zone: zone.into(),
                 capacity_type: on_demand(),
                 price: Price(cores * price_per_core),
+                reservation: None,
             };
             InstanceType {
                 name: format!("{family}-{cores}"),
@@ -91,7 +107,8 @@ impl Default for Catalogue {
             }
         };
         let sizes = [2, 4, 8, 16, 32, 48, 64].into_iter();
-        Self { instance_types: sizes.flat_map(|cores| families.map(|family| instance_type(cores, family))).collect() }
+        let instance_types = sizes.flat_map(|cores| families.map(|family| instance_type(cores, family))).collect();
+        Self { instance_types, image: String::new() }
     }
 }
 
@@ -139,10 +156,11 @@ impl Catalogue {
             ErrorKind::BadClass.because(format!("there is no instance type {:?}", wanted.instance_type))
         })?;
         let fits = |wanted: &str, offered: &str| wanted.is_empty() || wanted == offered;
-        let offerings = kind
-            .offerings
-            .iter()
-            .filter(|offer| fits(&wanted.zone, &offer.zone) && fits(&wanted.capacity_type, &offer.capacity_type));
+        let offerings = kind.offerings.iter().filter(|offer| {
+            fits(&wanted.zone, &offer.zone)
+                && fits(&wanted.capacity_type, &offer.capacity_type)
+                && fits(&wanted.reservation_id, offer.reservation_id())
+        });
         let offering = offerings.min_by_key(|offer| offer.capacity_type != ON_DEMAND).ok_or_else(|| {
             let terms = [&wanted.zone, &wanted.capacity_type].into_iter().filter(|term| !term.is_empty());
             ErrorKind::BadClass.because(format!(
@@ -159,6 +177,8 @@ impl Catalogue {
             zone: offering.zone.clone(),
             capacity_type: offering.capacity_type.clone(),
             price_micros: offering.price_micros(),
+            reservation_id: offering.reservation_id().into(),
+            reservation_count: offering.reservation.as_ref().map_or(0, |reservation| reservation.count),
         };
         let describe = |kind: &InstanceType| protocol::InstanceType {
             name: kind.name.clone(),
@@ -172,6 +192,7 @@ impl Catalogue {
                 .collect(),
             offerings: kind.offerings.iter().map(offering).collect(),
             capacity_is_exact: true,
+            image_id: self.image.clone(),
         };
         self.instance_types.iter().map(describe).collect()
     }

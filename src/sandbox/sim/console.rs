@@ -1,4 +1,4 @@
-//! The console, which lists, creates, stops and deletes simulated VMs without the manager's knowledge.
+//! The console, which lists, creates, stops, interrupts and deletes simulated VMs without the manager's knowledge.
 
 pub use generated::*;
 use tonic::{Request, Response, Status};
@@ -39,7 +39,7 @@ impl console_server::Console for Sim {
         let operation = request.get_ref().operation();
         let name = &request.get_ref().name;
         let mut store = self.inventory.lock();
-        let power = match operation {
+        let change: fn(&mut Vm) = match operation {
             Operation::Unspecified => return Err(Status::invalid_argument("no operation is given")),
             Operation::Create if !labels::is_domain(name) => {
                 return Err(Status::invalid_argument(format!(
@@ -50,8 +50,9 @@ impl console_server::Console for Sim {
                 let (kind, offering) = self.catalogue.choose(&Placement::default())?;
                 return Ok(OperateResponse { entries: vec![entry(&*store.put(Vm::new(name, kind, offering))?)] }.into());
             }
-            Operation::Stop => Power::Stopped,
-            Operation::Delete => Power::Destroyed,
+            Operation::Stop => |vm| vm.power = Power::Stopped,
+            Operation::Delete => |vm| vm.power = Power::Destroyed,
+            Operation::Interrupt => |vm| vm.interrupted = true,
         };
         let named: Vec<_> = store.history().filter(|vm| vm.exists() && vm.name == *name).cloned().collect();
         if named.is_empty() {
@@ -59,7 +60,7 @@ impl console_server::Console for Sim {
         }
         let mut entries = Vec::new();
         for vm in named {
-            let changed = store.update(vm.id(), |vm| vm.power = power)?;
+            let changed = store.update(vm.id(), change)?;
             entries.push(entry(&changed));
         }
         Ok(OperateResponse { entries }.into())

@@ -12,7 +12,8 @@ use super::{Sim, node};
 use crate::api::{self, GoDuration, Quantity};
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
-    GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Placement,
+    GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Notice, NoticesRequest,
+    NoticesResponse, Placement,
 };
 use crate::cloud::{Driver, Error, ErrorKind};
 use crate::cluster::vm_id;
@@ -79,6 +80,10 @@ impl ProviderSpec {
     }
 }
 
+fn is_of(vm: &Vm, installation: &str) -> bool {
+    vm.exists() && vm.marks.as_ref().is_some_and(|marks| marks.installation == installation)
+}
+
 fn find_by_provider_id(store: &VmStore, provider_id: &str) -> Option<Arc<Vm>> {
     store.get(vm_id(provider_id)).filter(|vm| vm.exists() && !vm.guest)
 }
@@ -123,7 +128,13 @@ impl Driver for Sim {
         if spec.fault == Some(Fault::OutOfCapacity) {
             return Err(ErrorKind::Exhausted.because(format!("out of capacity for {} in {}", kind.name, offering.zone)));
         }
-        let mut vm = Vm::new(&marks.name, kind, offering);
+        if let Some(reservation) = &offering.reservation
+            && store.history().filter(|vm| vm.exists() && vm.reservation_id == reservation.id).count()
+                >= reservation.count as usize
+        {
+            return Err(ErrorKind::Exhausted.because(format!("the reservation {} is full", reservation.id)));
+        }
+        let mut vm = Vm { image: self.catalogue.image.clone(), ..Vm::new(&marks.name, kind, offering) };
         if let Some((memory, hidden)) = vm.capacity.get_mut("memory").zip(spec.hidden_memory.as_ref()) {
             *memory = Quantity::from_millis((memory.millis() - hidden.millis()).max(0));
         }
@@ -164,9 +175,7 @@ impl Driver for Sim {
 
     async fn list(&self, request: ListRequest) -> Result<ListResponse, Error> {
         ProviderSpec::inject_flakiness(request.class.as_ref())?;
-        let ours = |vm: &&Arc<Vm>| {
-            vm.exists() && vm.marks.as_ref().is_some_and(|marks| marks.installation == request.installation)
-        };
+        let ours = |vm: &&Arc<Vm>| is_of(vm, &request.installation);
         Ok(ListResponse {
             vms: self.inventory.lock().history().filter(ours).map(|vm| vm.describe()).collect(),
             leftovers: Vec::new(),
@@ -207,6 +216,16 @@ impl Driver for Sim {
             default_type: kind.name.clone(),
             default_zone: offering.zone.clone(),
         })
+    }
+
+    async fn notices(&self, request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        let store = self.inventory.lock();
+        let notices =
+            store.history().filter(|vm| vm.interrupted && is_of(vm, &request.installation)).map(|vm| Notice {
+                provider_id: vm.provider_id.clone(),
+                message: "the simulated cloud wants its capacity back".into(),
+            });
+        Ok(Some(NoticesResponse { notices: notices.collect() }))
     }
 }
 

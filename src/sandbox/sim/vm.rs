@@ -64,6 +64,13 @@ pub struct Vm {
     pub zone: String,
     pub capacity_type: String,
     pub price_micros: u64,
+    #[serde(default, rename = "reservationID", skip_serializing_if = "String::is_empty")]
+    pub reservation_id: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub image: String,
+    /// The cloud has given notice that it will take the VM away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     pub ip: Ipv4Addr,
     pub capacity: BTreeMap<String, Quantity>,
     pub allocatable: BTreeMap<String, Quantity>,
@@ -107,6 +114,9 @@ impl Vm {
             zone: offering.zone.clone(),
             capacity_type: offering.capacity_type.clone(),
             price_micros: offering.price_micros(),
+            reservation_id: offering.reservation_id().into(),
+            image: String::new(),
+            interrupted: false,
             // The address is from 198.18.0.0/15, which is reserved for tests.
             ip: Ipv4Addr::from_bits(0xC612_0000 | rand::random_range(1..0x1_FFFF)),
             allocatable: capacity.clone(),
@@ -147,7 +157,9 @@ impl Vm {
                 instance_type: self.instance_type.clone(),
                 zone: self.zone.clone(),
                 capacity_type: self.capacity_type.clone(),
+                reservation_id: self.reservation_id.clone(),
             }),
+            image_id: self.image.clone(),
             region: REGION.into(),
             age_seconds: between(self.created, now).as_secs(),
             owner: self.marks.clone().map(Into::into),

@@ -16,7 +16,7 @@ use crate::harness::seed;
 /// Runs each scenario with one random crash and one random storm.
 async fn sample(api: Api) {
     let mut rig = Rig::start(api).await;
-    let mut random = StdRng::seed_from_u64(seed() * 4 + api as u64);
+    let mut random = StdRng::seed_from_u64(seed() * 5 + api as u64);
     let mut storms = Storm::ALL;
     storms.shuffle(&mut random);
     for (&scenario, storm) in Scenario::of(api).iter().zip(storms) {
@@ -53,6 +53,7 @@ macro_rules! for_each_api {
             for_each_api!(@ $test gardener Gardener $(#[$attribute])?);
             for_each_api!(@ $test cluster_api ClusterApi $(#[$attribute])?);
             for_each_api!(@ $test provisioner Provisioner $(#[$attribute])?);
+            for_each_api!(@ $test node_pool NodePool $(#[$attribute])?);
         }
     };
     (@ $test:ident $name:ident $api:ident $(#[$attribute:meta])?) => {

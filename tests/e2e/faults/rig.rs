@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
 use crate::harness::cluster_api::template;
+use crate::harness::node_pool::node_class;
 use crate::harness::objects::{Merge, name, secret};
 use crate::harness::openstack::gateway::Gateway;
 use crate::harness::openstack::rig::Tenant;
@@ -16,10 +17,11 @@ use crate::harness::tap::Tap;
 use crate::harness::unfinished::{unfinished_work, until_none, with_finalizers};
 use crate::harness::{World, extend_timeout, seed};
 
-pub const APIS: [Api; 3] = [Api::Gardener, Api::ClusterApi, Api::Provisioner];
+pub const APIS: [Api; 4] = [Api::Gardener, Api::ClusterApi, Api::Provisioner, Api::NodePool];
 pub const PASSWORD: &str = "hunter-two";
 /// The paths of the writes that count towards a cut: all but events, Leases, and the ConfigMaps that only report.
-pub const WRITES: &[&str] = &["/machine", "/provisioners", "/nodes", "/pods", "/secrets", "cloud"];
+pub const WRITES: &[&str] =
+    &["/machine", "/provisioners", "/nodepools", "/nodeclaims", "/nodeclasses", "/nodes", "/pods", "/secrets", "cloud"];
 const JOIN: &str = "--join=openstack://";
 
 /// A fault other than a crash of the manager.
@@ -70,7 +72,8 @@ impl Rig {
             let login = json!({"secretRef": {"name": "boot"}});
             world.create_all([tap.class(class, json!({})).with(login), template(class)]).await;
         }
-        if api == Api::Provisioner {
+        world.create(node_class("a", json!({}))).await;
+        if api.has_provisioners() {
             world.sandbox.start_controllers().await.unwrap();
         }
         let mut this = Self { world, proxy, tap, openstack };
@@ -135,11 +138,16 @@ impl Rig {
         unfinished_work(&self.world, apis, servers).await
     }
 
+    /// Returns the APIs that the scenarios of this rig use. A NodePool adopts a Provisioner's Machines.
+    pub fn apis(&self) -> Vec<Api> {
+        if self.world.api == Api::NodePool { vec![Api::Provisioner, Api::NodePool] } else { vec![self.world.api] }
+    }
+
     /// Deletes every deployment and Provisioner, and waits until nothing of their machines is left.
     pub async fn clear(&mut self, apis: &[Api]) {
         let own = self.world.api;
         // The workloads go first, or their pods would launch new machines while the old ones are drained.
-        if apis.contains(&Api::Provisioner) {
+        if apis.iter().any(|api| api.has_provisioners()) {
             self.world.delete("Deployment", "").await;
             until_none("the pods are gone", async || self.world.names("Pod").await).await;
         }
@@ -147,16 +155,18 @@ impl Rig {
         self.start_manager(usize::MAX).await;
         for &api in apis {
             self.world.api = api;
-            self.world.delete(if api == Api::Provisioner { "Provisioner" } else { "MachineDeployment" }, "").await;
+            self.world.delete(if api.has_provisioners() { "Provisioner" } else { "MachineDeployment" }, "").await;
         }
         self.world.api = own;
         until_none("nothing is left", async || {
             let mut unfinished = self.unfinished_work(apis).await;
-            for kind in ["Provisioner", "Machine", "ReplicaSet"] {
+            for kind in ["Provisioner", "Machine", "NodePool", "NodeClaim", "ReplicaSet"] {
                 unfinished.extend(self.world.list_of(Api::Provisioner, kind).await.iter().map(name));
             }
             unfinished.extend(self.world.names("Node").await);
-            unfinished.extend(with_finalizers(&self.world, "MachineClass").await);
+            for kind in ["MachineClass", "NodeClass"] {
+                unfinished.extend(with_finalizers(&self.world, kind).await);
+            }
             unfinished
         })
         .await;

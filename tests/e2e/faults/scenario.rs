@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::rig::{Rig, Storm};
 use crate::harness::autoscaler::{MIN, replica};
 use crate::harness::monitor::Monitor;
+use crate::harness::node_pool::{never_consolidated, node_pool};
 use crate::harness::objects::Merge;
 use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
 use crate::harness::unfinished::{machine_classes, until_none};
@@ -22,6 +23,8 @@ pub enum Scenario {
     ScaleDown,
     Provisioning,
     Consolidation,
+    StaticDrift,
+    Adoption,
 }
 
 /// A scenario that has been triggered.
@@ -48,6 +51,7 @@ impl Scenario {
         match api {
             Api::Gardener => &[Self::Creation, Self::Rollout, Self::InPlace, Self::Deletion, Self::ScaleDown],
             Api::ClusterApi => &[Self::Creation, Self::Rollout, Self::Deletion, Self::ScaleDown],
+            Api::NodePool => &[Self::Provisioning, Self::Consolidation, Self::StaticDrift, Self::Adoption],
             _ => &[Self::Provisioning, Self::Consolidation],
         }
     }
@@ -63,6 +67,8 @@ impl Scenario {
             Self::ScaleDown => ([0, 1], &["a"]),
             Self::Provisioning => ([2, 0], &["c-4", "c-4"]),
             Self::Consolidation => ([2, 1], &["c-4", "c-4"]),
+            Self::StaticDrift => ([1, 1], &["c-4"]),
+            Self::Adoption => ([0, 0], &["c-4", "c-4"]),
         }
     }
 
@@ -78,19 +84,34 @@ impl Scenario {
     /// Returns about how many writes a clean run makes. Runs differ by a few status writes.
     pub fn writes(self) -> usize {
         match self {
-            Self::Creation | Self::Provisioning | Self::Deletion | Self::ScaleDown => 24,
+            Self::Creation | Self::Provisioning | Self::Deletion | Self::ScaleDown | Self::StaticDrift => 24,
+            Self::Adoption => 12,
             Self::Rollout | Self::InPlace | Self::Consolidation => 50,
         }
     }
 
     async fn prepare(self, world: &World) {
-        let of_type = |kind| provisioner("own", json!({"requirements": [one_of(TYPE, &[kind])]}));
+        let only = |kind| json!({"requirements": [one_of(TYPE, &[kind])]});
+        let of_type = |kind| match world.api {
+            Api::NodePool => node_pool("own", only(kind), never_consolidated()),
+            _ => provisioner("own", only(kind)),
+        };
         let in_place = json!({"type": "InPlaceUpdate", "rollingUpdate": null, "inPlaceUpdate": {"maxUnavailable": 1}});
         let pool = match self {
             Self::Creation => return,
             Self::Provisioning => return world.create_all([of_type("c-4")]).await,
             Self::Consolidation => {
                 world.create_all([of_type("c-16"), web()]).await;
+                return world.until_all_run("web", 2).await;
+            }
+            Self::StaticDrift => {
+                world.create(node_pool("own", only("c-2"), json!({"replicas": 1}))).await;
+                world.until_claims("own", &["c-2"]).await;
+                return;
+            }
+            Self::Adoption => {
+                let both = format!("{}{}", provisioner("own", only("c-4")), web());
+                world.sandbox.kubectl(&["create", "--filename=-"], &both).await.unwrap();
                 return world.until_all_run("web", 2).await;
             }
             Self::Rollout | Self::Deletion => world.pool(2, 1, 0),
@@ -105,14 +126,24 @@ impl Scenario {
     }
 
     async fn trigger(self, world: &World) {
-        let loosened =
-            json!({"spec": {"requirements": [one_of(TYPE, &["c-4", "c-16"])], "consolidation": {"enabled": true}}});
+        let among = |types: &[&str]| json!({"requirements": [one_of(TYPE, types)]});
+        let loosened = json!({"spec": among(&["c-4", "c-16"]).with(json!({"consolidation": {"enabled": true}}))});
         match self {
             Self::Creation => world.create_all([world.pool(2, 1, 0)]).await,
             Self::Rollout | Self::InPlace => world.roll_to("b").await,
             Self::Deletion => world.delete("MachineDeployment", "pool").await,
             Self::ScaleDown => world.annotate("MachineDeployment", "pool", MIN, "1").await,
             Self::Provisioning => world.create_all([web()]).await,
+            Self::StaticDrift => world.edit_node_pool("own", among(&["c-4"]), json!({})).await,
+            Self::Adoption => {
+                let adopts = json!({"metadata": {"annotations": {"machinist/adopts": "own"}}});
+                world.create(node_pool("own", among(&["c-4"]), never_consolidated()).with(adopts)).await;
+            }
+            Self::Consolidation if world.api == Api::NodePool => {
+                world
+                    .edit_node_pool("own", among(&["c-4", "c-16"]), json!({"disruption": {"consolidateAfter": "0s"}}))
+                    .await;
+            }
             Self::Consolidation => drop(world.patch("Provisioner", "own", loosened).await),
         }
     }
@@ -157,7 +188,7 @@ impl Rig {
     /// Triggers the scenario while no manager runs, and then starts a manager that is cut off after so many `writes`.
     async fn begin(&mut self, scenario: Scenario, writes: usize) -> Run {
         scenario.prepare(&self.world).await;
-        until_none("it is at rest", async || self.unfinished_work(&[self.world.api]).await).await;
+        until_none("it is at rest", async || self.unfinished_work(&self.apis()).await).await;
         self.world.manager = None;
         let monitor = if scenario.bounds().is_some() { Some(Monitor::start(&self.world).await) } else { None };
         let run = Run { scenario, before: vm_counts(&self.world).await, monitor };
@@ -180,7 +211,7 @@ impl Run {
         }
         let found: Vec<String> = machine_classes(world, world.api).await.into_iter().map(|(_, class)| class).collect();
         if found == kinds {
-            rig.unfinished_work(&[world.api]).await
+            rig.unfinished_work(&rig.apis()).await
         } else {
             vec![format!("the machines are {found:?}")]
         }
@@ -193,7 +224,7 @@ impl Run {
         if let Some((monitor, (ceiling, floor))) = self.monitor.as_ref().zip(self.scenario.bounds()) {
             monitor.assert_bounds(&rig.world, ceiling, floor).await;
         }
-        rig.clear(&[rig.world.api]).await;
+        rig.clear(&rig.apis()).await;
         assert_eq!(vm_counts(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");
         let log = rig.world.manager.as_ref().unwrap().log();
         // The sweep must not have deleted anything, since that would hide a leaked VM.

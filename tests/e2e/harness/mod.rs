@@ -7,6 +7,7 @@ pub mod chart;
 pub mod cluster_api;
 pub mod etcd;
 pub mod monitor;
+pub mod node_pool;
 pub mod objects;
 pub mod openstack;
 pub mod provider;

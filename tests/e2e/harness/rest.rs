@@ -18,7 +18,15 @@ use super::{World, cluster_api, openstack, until};
 /// APIs have.
 pub fn path(api: Api, kind: &str, name: &str) -> String {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    let kind = match (api, kind) {
+        (Api::NodePool, "Machine") => "NodeClaim",
+        (Api::NodePool, "Provisioner") => "NodePool",
+        _ => kind,
+    };
     let group = match kind {
+        "NodePool" | "NodeClaim" => "apis/karpenter.sh/v1",
+        "NodeOverlay" => "apis/karpenter.sh/v1alpha1",
+        "NodeClass" => "apis/machinist.dev/v1alpha1",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineHealthCheck" | "Cluster" if api == Api::ClusterApi => {
             "apis/cluster.x-k8s.io/v1beta1"
         }
@@ -37,7 +45,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         "CertificateSigningRequest" => "apis/certificates.k8s.io/v1",
         _ => "api/v1",
     };
-    let global = ["Node", "Namespace", "PersistentVolume", "CertificateSigningRequest"].contains(&kind)
+    let global = ["Node", "NodeClass", "Namespace", "PersistentVolume", "CertificateSigningRequest"].contains(&kind)
         || group.contains("karpenter")
         || group.contains("storage")
         || (kind.starts_with("Cluster") && !group.contains("x-k8s.io"));

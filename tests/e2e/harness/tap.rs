@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use machinist::cloud::protocol::{
     CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse,
+    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest, NoticesResponse,
 };
 use machinist::cloud::remote::{self, Listener, Remote};
 use machinist::cloud::{Driver, Error, ErrorKind};
@@ -141,5 +141,9 @@ impl Driver for Tap {
 
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
         self.cloud.instance_types(request).await
+    }
+
+    async fn notices(&self, request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        self.cloud.notices(request).await
     }
 }

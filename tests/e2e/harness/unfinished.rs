@@ -11,8 +11,9 @@ use super::{World, until};
 /// without a drain.
 pub const VANISHING: &str = "mortal";
 /// Parts of the labels and annotations that an object has only while work on it is under way.
-const IN_PROGRESS_MARKERS: [&str; 8] = [
+const IN_PROGRESS_MARKERS: [&str; 9] = [
     "machinist/move",
+    "machinist/handed-to",
     "machinist/replaces",
     "machinist/updating-to",
     "machinist/dismissed",
@@ -50,7 +51,7 @@ pub async fn unfinished_work(world: &World, apis: &[Api], servers: usize) -> Vec
     let mut objects = Vec::new();
     for &api in apis {
         machines.extend(world.list_of(api, "Machine").await);
-        if api != Api::Provisioner {
+        if !api.has_provisioners() {
             for kind in ["MachineDeployment", "MachineSet"] {
                 objects.extend(world.list_of(api, kind).await);
             }
@@ -101,9 +102,9 @@ pub async fn unfinished_work(world: &World, apis: &[Api], servers: usize) -> Vec
 
 /// Returns each Machine's name with its set's class or, for a Provisioner's Machine, its instance type.
 pub async fn machine_classes(world: &World, api: Api) -> Vec<(String, String)> {
-    let sets = if api == Api::Provisioner { Vec::new() } else { world.list_of(api, "MachineSet").await };
+    let sets = if api.has_provisioners() { Vec::new() } else { world.list_of(api, "MachineSet").await };
     let class = |machine: &Value| {
-        if api == Api::Provisioner {
+        if api.has_provisioners() {
             return label(machine, TYPE).to_owned();
         }
         let set = sets.iter().find(|set| machine["metadata"]["ownerReferences"][0]["name"] == name(set));

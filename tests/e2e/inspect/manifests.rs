@@ -25,7 +25,7 @@ fn plan(flags: &str, input: &[u8]) -> (i32, String) {
 
 #[test]
 fn the_examples_are_planned_without_a_cluster() {
-    let (code, printed) = plan("-f examples -f examples/cluster-api -f examples/provisioner", b"");
+    let (code, printed) = plan("-f examples -f examples/cluster-api -f examples/nodepool", b"");
     insta::assert_snapshot!("offline", normalize(&printed));
     assert_eq!(code, 2);
     assert_eq!(plan("-f examples/classes.yaml", b"").0, 0);
@@ -43,7 +43,12 @@ fn what_is_left_out_or_not_on_offer_is_a_warning() {
         (pool.replace("m-4", "m-44"), "asks for m-44"),
         (cluster_api.into(), "MachineTemplate absent does not exist"),
         (cluster_api.replace("machine.sapcloud.io", "example.com"), "MachineTemplate absent, which was not found"),
-        (hook.into(), "there is no Provisioner or node group"),
+        (hook.into(), "there is no NodePool, Provisioner or node group"),
+        (
+            include_str!("../../../examples/nodepool/nodepool.yaml")
+                .replace("group: machinist.dev", "group: example.com"),
+            "its class is another provider's",
+        ),
     ] {
         let (code, printed) = plan("-f -", input.as_bytes());
         assert!(code != 1 && printed.split_whitespace().join(" ").contains(said), "{code}: {printed}");
@@ -62,7 +67,7 @@ fn what_would_change_machines_and_cannot_be_previewed_is_a_failure() {
         format!("{}---\n{deployment}", include_str!("../../../examples/classes.yaml"))
     };
     for (input, said) in [
-        (object("karpenter.sh/v1", "NodePool"), "NodePool own: this kind cannot be previewed"),
+        (object("karpenter.sh/v1", "NodeClaim"), "NodeClaim own: this kind cannot be previewed"),
         (object("extensions.gardener.cloud/v1alpha1", "Worker"), "Worker own: this kind cannot be previewed"),
         (object("cluster.x-k8s.io/v1beta1", "MachineSet"), "MachineSet own: this kind cannot be previewed"),
         (provisioner.replace("imageName", "imagename"), "imagename"),

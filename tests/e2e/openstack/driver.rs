@@ -84,8 +84,12 @@ async fn another_apis_machine_is_placed_listed_and_deleted() {
             name: name.into(),
         })
     };
-    let placement =
-        Some(Placement { instance_type: "c2-m8".into(), zone: "zone-b".into(), capacity_type: "on-demand".into() });
+    let placement = Some(Placement {
+        instance_type: "c2-m8".into(),
+        zone: "zone-b".into(),
+        capacity_type: "on-demand".into(),
+        ..Placement::default()
+    });
     let mut request = CreateRequest {
         class: class.clone(),
         owner: owner("placed"),

@@ -61,6 +61,7 @@ resource!(Server in Nova at "servers" / "detail", "server", "servers" {
     metadata: BTreeMap<String, String>,
     addresses: BTreeMap<String, Vec<ServerAddress>>,
     flavor: Value,
+    image: Value,
     fault: Value,
 });
 

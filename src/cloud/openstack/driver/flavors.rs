@@ -57,7 +57,12 @@ fn instance_type(flavor: &Flavor, disk: u32, region: &str, settings: &FlavorSett
         .saturating_add(settings.per_gib.0.saturating_mul(flavor.ram.into()).div_ceil(1024))
         .saturating_add(settings.per_gpu.0.saturating_mul(gpus));
     let price_micros = flavor_override.price.map_or(by_rates, |price| price.0);
-    let offering = |zone: &String| Offering { zone: zone.clone(), capacity_type: ON_DEMAND.into(), price_micros };
+    let offering = |zone: &String| Offering {
+        zone: zone.clone(),
+        capacity_type: ON_DEMAND.into(),
+        price_micros,
+        ..Offering::default()
+    };
     let labels = [(labels::INSTANCE_TYPE, flavor.name.as_str()), (labels::REGION, region)];
     InstanceType {
         name: flavor.name.clone(),
@@ -74,6 +79,7 @@ fn instance_type(flavor: &Flavor, disk: u32, region: &str, settings: &FlavorSett
             .collect(),
         offerings: settings.zones.iter().map(offering).collect(),
         capacity_is_exact: false,
+        image_id: String::new(),
     }
 }
 

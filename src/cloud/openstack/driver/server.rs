@@ -148,7 +148,10 @@ impl Server {
                 instance_type: self.flavor["original_name"].as_str().unwrap_or_default().into(),
                 zone: self.zone.clone(),
                 capacity_type: ON_DEMAND.into(),
+                reservation_id: String::new(),
             }),
+            // A server that boots from a volume names no image.
+            image_id: self.image["id"].as_str().unwrap_or_default().into(),
             region: region.into(),
             age_seconds: self.created.age_seconds(),
             foreign: owner.is_none(),

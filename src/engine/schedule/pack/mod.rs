@@ -20,8 +20,9 @@ use itertools::Itertools;
 use self::batch::{Batch, BinType, Pattern};
 use self::merge::Merged;
 use super::catalogue::{Offer, OfferCatalogue, OfferSetId};
+use super::headroom::Headroom;
 use super::host_topology::HostTopology;
-use super::resources::{ResourceVector, Resources};
+use super::resources::ResourceVector;
 
 /// The number of demands that a batch takes, besides those carried over from the last batch. The total is at most 64.
 const BATCH_SIZE: usize = 32;
@@ -91,7 +92,7 @@ struct Packer<'p> {
     demands: &'p [Demand],
     objective: Objective,
     left: Vec<u32>,
-    headroom: Vec<Resources>,
+    headroom: Headroom,
     launchable: FixedBitSet,
     /// Caches the bin types for batches whose demands have these offer sets.
     bin_types: HashMap<Vec<OfferSetId>, Rc<[BinType]>>,
@@ -169,11 +170,11 @@ impl<'p> Packer<'p> {
         let mut allowed = true;
         for pattern @ Pattern { bin_type, .. } in &patterns {
             let offer = &self.catalogue.offers[bin_types[*bin_type].offer];
-            if self.headroom[offer.pool].exceeded_by(offer.capacity).is_some() {
+            if !self.headroom.allows(offer) {
                 allowed = false;
                 continue;
             }
-            self.headroom[offer.pool].spend(offer.capacity, 1);
+            self.headroom.spend(offer, 1);
             let index = self.packed_nodes.len();
             self.open_nodes.push_back(OpenNode {
                 index,
@@ -240,7 +241,7 @@ impl<'p> Packer<'p> {
         const LIMIT_WEIGHT: f64 = 1e12;
         let size = offer.host.free.0[0].max(0) as f64 / 1e3 + offer.host.free.0[1].max(0) as f64 / 4e12;
         let price = offer.price as f64 + 0.001 * (1.0 + size);
-        let shares = self.catalogue.headroom[offer.pool]
+        let shares = self.catalogue.headroom.pools[offer.pool]
             .iter()
             .map(|(name, left)| offer.capacity.get(name) as f64 / left.max(1) as f64);
         match self.objective {

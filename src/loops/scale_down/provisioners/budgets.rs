@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use engine::disrupt::Allowance;
 use engine::disrupt::spending::{self, ClusterNode, PoolMachine};
+use engine::disrupt::{Allowance, PerReason};
 use engine::keep::Removal;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -40,10 +40,9 @@ pub fn budgeted_machines(api: &ServedApi, provisioner: &Key) -> Vec<PoolMachine>
 
 /// Returns how many more nodes may begin to leave, of each ready Provisioner and of the whole cluster.
 pub fn allowance(fleet: &Fleet, scheduling: &Scheduling, provisioners: &Provisioners, now: Timestamp) -> Allowance {
-    let of_pool = |ReadyProvisioner { api, provisioner, .. }: &ReadyProvisioner| {
-        provisioner
-            .budget()
-            .map_or(0, |budget| spending::pool_allowance(&budget, &budgeted_machines(api, provisioner.key()), now))
+    let of_pool = |ReadyProvisioner { api, provisioner, spec, .. }: &ReadyProvisioner| {
+        let Ok(budget) = provisioner.budget() else { return PerReason::default() };
+        spending::pool_allowance(&budget, &budgeted_machines(api, provisioner.key()), spec.replicas, now)
     };
     let mut leaving = HashSet::new();
     for api in fleet.provisioner_apis() {

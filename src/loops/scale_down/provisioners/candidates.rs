@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use engine::disrupt::{DisruptionReason, Facts, Hindrance, Timing};
+use engine::disrupt::{DisruptionReason, Facts, Hindrance, Policy, Timing};
 use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::time::after;
 use engine::{Explanation, Reason};
 use jiff::Timestamp;
+use machinist::api::names::PAUSED;
 use machinist::cluster::kinds::Node;
 
 use super::Disruption;
@@ -17,7 +18,7 @@ use crate::fleet::pool::{Provisioner, Provisioners, drift};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Context, FleetMachine};
 
-/// Consolidation counts on a node becoming due for twice `--consolidate-after` plus this long. Without a limit, a node
+/// Consolidation counts on a node becoming due for twice its wait for quiet plus this long. Without a limit, a node
 /// whose pods keep changing would hold up the others.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -31,6 +32,8 @@ pub struct Candidate {
     pub prospect: Option<(DisruptionReason, Timing)>,
     pub is_empty: bool,
     pub has_moved_pods: bool,
+    /// The machine has outlived its expiry and its grace period, and nothing keeps it that force could not override.
+    pub is_overdue: bool,
     /// What the machine's status is to say.
     pub status: DisruptionStatus,
     /// When time alone may give the machine a reason to go.
@@ -50,31 +53,35 @@ impl Candidate {
         let settings = &disruption.fleet.context.settings.provisioner.disruption;
         let policy = ready.spec.disruption;
         let progress = machine.observed().progress;
-        let is_busy = machine.deleted || machine.is_in_command() || machine.is_replacement();
+        let is_busy = machine.deleted
+            || machine.invalid().is_some()
+            || machine.suspension().is_some()
+            || machine.is_in_command()
+            || machine.is_replacement();
         let node = machine.node().filter(|node| !is_busy && progress.stage == Stage::Running && node.is("Ready"))?;
         let provisioned = machine.provisioned()?;
         let launch = machine.state().launch.as_deref()?;
-        let drift =
-            drift(&ready.spec.node, &ready.resolved.catalogue.class_hash, &provisioned.node_spec().ok()?, launch);
+        let drift = ready.drift(&*machine);
+        let lifetime = provisioned.lifetime();
         let stored = provisioned.disruption_status();
 
         let last_pod_event = disruption.memory.lock().last_pod_event.get(node.name()).copied();
         let quiet_since = progress.clock_start(now).max(last_pod_event.unwrap_or(Timestamp::MIN));
-        let is_empty = disruption.scheduling.target.workload_of(&node).is_empty();
+        let pods = disruption.scheduling.target.workload_of(&node);
+        let is_empty = pods.is_empty();
         let has_stayed_empty = |since: &Timestamp| since.as_second() >= quiet_since.as_second();
         let empty_since = (is_empty && policy.empty_after.is_some())
             .then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
-        let facts =
-            Facts { created: machine.created, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
+        let facts = Facts { lifetime, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
         let eligibility = policy.eligibility(facts, now);
 
         let undone = disruption.memory.lock().undone.get(machine.name()).cloned();
         let cooldown = undone.map(|undone| (undone.retry_at(settings.retry_after), undone.why));
         let cooldown = cooldown.filter(|(until, _)| now < *until);
         let reason = eligibility.reason.or(policy.awaited_reason(is_empty));
-        let blockers = reason.map(|reason| blockers(&machine, reason)).unwrap_or_default();
+        let blockers = reason.map(|reason| blockers(&machine, reason, now)).unwrap_or_default();
         let stays = match (eligibility.reason, &cooldown) {
-            (None, _) => policy.why_not_yet(is_empty),
+            (None, _) => policy.why_not_yet(is_empty, &ready.spec.node.kind.spelling),
             (Some(_), Some((_, why))) => {
                 Some(Explanation::new(Reason::MoveUndone, format!("Its last move was undone: {why}")))
             }
@@ -82,10 +89,14 @@ impl Candidate {
         };
 
         let budget = ready.provisioner.budget().ok();
-        let is_closed = eligibility.reason.is_some_and(|reason| reason.closes_node(&blockers, stored.is_closed))
-            && budget.as_ref().is_some_and(|budget| budget.allows_command(stored.is_closed, now));
-        let may_disrupt = budget.is_some_and(|budget| budget.allows(1, 0, now) > 0)
-            && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0;
+        let is_closed = eligibility.reason.is_some_and(|reason| {
+            reason.closes_node(&blockers, stored.is_closed)
+                && budget.as_ref().is_some_and(|budget| budget.allows_command(reason, stored.is_closed, now))
+        });
+        let is_overdue = is_overdue(&*ready.provisioner, &*machine, now) && blockers.is_empty();
+        let may_disrupt = is_overdue
+            || (budget.zip(reason).is_some_and(|(budget, reason)| budget.allows(reason, 1, 0, now) > 0)
+                && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0);
         let hindrance = |reason| match (&stays, &cooldown) {
             (None, _) => Hindrance::None,
             (Some(_), None) if !is_kept_for_long(&disruption.scheduling, &blockers, &node, reason) => Hindrance::Brief,
@@ -93,22 +104,25 @@ impl Candidate {
         };
         let prospect = reason.and_then(|reason| Some((reason, Timing::of(hindrance(reason), may_disrupt)?)));
         let awaits_quiet = prospect == Some((DisruptionReason::Underutilized, Timing::Soon)) && !is_empty;
-        let patience_ends = patience_ends(disruption, &machine, awaits_quiet, now);
+        let patience_ends = patience_ends(disruption, &machine, policy, awaits_quiet, now);
         let prospect = prospect.filter(|_| !awaits_quiet || patience_ends.is_some());
 
         let moved_until = disruption.memory.lock().moved_until(node.name(), now);
         let moments =
             [eligibility.next.map(|(at, _)| at), cooldown.map(|(until, _)| until), patience_ends, moved_until];
+        let deadlines = pods.iter().map(|pod| pod.protected_until()).chain([lifetime.overdue_at()]);
         Some(Self {
             pool,
             price: ready.resolved.current_price(launch),
             prospect,
             is_empty,
             has_moved_pods: moved_until.is_some(),
-            requeue_at: moments.into_iter().flatten().min(),
+            is_overdue,
+            requeue_at: moments.into_iter().chain(deadlines).flatten().filter(|moment| now < *moment).min(),
             status: DisruptionStatus {
                 empty_since,
-                is_expired: eligibility.reason == Some(DisruptionReason::Expired),
+                quiet_since: Some(quiet_since),
+                reason: eligibility.reason,
                 drift,
                 is_closed,
                 stays,
@@ -126,6 +140,7 @@ impl Candidate {
 fn patience_ends(
     disruption: &Disruption,
     machine: &FleetMachine,
+    policy: Policy,
     awaits_quiet: bool,
     now: Timestamp,
 ) -> Option<Timestamp> {
@@ -135,7 +150,7 @@ fn patience_ends(
         return None;
     }
     let since = *waiting_since.entry(machine.name().into()).or_insert(now);
-    let consolidate_after = disruption.fleet.context.settings.provisioner.disruption.consolidate_after;
+    let consolidate_after = policy.consolidate_after.unwrap_or_default();
     Some(after(since, consolidate_after.saturating_mul(2).saturating_add(PATIENCE))).filter(|end| now < *end)
 }
 
@@ -150,17 +165,24 @@ pub fn drift_of(context: &Context, provisioner: &dyn Provisioner, machine: &dyn 
     if !context.settings.provisioner.disruption.drift {
         return None;
     }
-    let class_hash = context.classes.hash(&provisioner.class().ok()?)?;
-    drift(
-        &provisioner.spec().ok()?.node,
-        &class_hash,
-        &machine.provisioned()?.node_spec().ok()?,
-        machine.state().launch.as_deref()?,
-    )
+    let spec = provisioner.spec().ok()?;
+    let class = spec.class.as_ref().ok()?;
+    let catalogue = context.catalogues.get(class, Timestamp::now()).ok();
+    drift(&spec.node, &context.classes.hash(class)?, catalogue.as_deref(), machine)
 }
 
-pub fn blockers(machine: &FleetMachine, reason: DisruptionReason) -> Vec<Blocker> {
-    machine.api.occupancy(&**machine).map(|occupancy| occupancy.blockers(reason.removal())).unwrap_or_default()
+/// Whether no budget holds the machine back any more. A pause does, since that is a person's emergency brake.
+pub fn is_overdue(provisioner: &dyn Provisioner, machine: &dyn Machine, now: Timestamp) -> bool {
+    let may_go = || !provisioner.is_marked(PAUSED) && provisioner.budget().is_ok();
+    machine.provisioned().is_some_and(|own| own.lifetime().is_overdue(now)) && may_go()
+}
+
+/// Returns what keeps the machine, less what its drain would override in the end.
+pub fn blockers(machine: &FleetMachine, reason: DisruptionReason, now: Timestamp) -> Vec<Blocker> {
+    let removal = reason.removal();
+    let mut all = machine.api.occupancy(&**machine).map(|occupancy| occupancy.blockers(removal)).unwrap_or_default();
+    all.retain(|blocker| !machine.provisioned().is_some_and(|own| own.lifetime().overrides(blocker, removal, now)));
+    all
 }
 
 /// Returns what forbids the node's removal: the `blocker`, or else a pod whose needs are not understood.

@@ -1,12 +1,13 @@
 //! The commands that are running, and their writes. After each write, a new manager could finish or undo the command.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::Reason;
 use engine::disrupt::DisruptionReason;
 use engine::disrupt::progress::{self, CommandView, Phase, Step};
-use engine::keep::Blocker;
+use engine::keep::{Blocker, Removal};
 use engine::lifecycle::Stage;
 use engine::schedule::resources::price;
 use engine::time::{after, deadline};
@@ -15,14 +16,14 @@ use jiff::Timestamp;
 use machinist::api::names;
 use machinist::api::state::{Command, DeletedBy};
 use machinist::cloud::catalogue::NotReady;
+use machinist::cluster::Error;
 use machinist::cluster::metrics::METRICS;
-use machinist::cluster::{Error, Key};
 use serde_json::{Value, json};
 
 use super::Disruption;
 use super::candidates::{blockers, drift_of};
 use crate::fleet::pool::ResolvedPool;
-use crate::fleet::{Fleet, FleetMachine, emptying};
+use crate::fleet::{Fleet, FleetMachine, PoolEvents, emptying};
 
 /// A drain is reconsidered once a pod has had no place for this long. Pods that are landing take room for a moment.
 pub const MAX_STRANDED_TIME: Duration = Duration::from_secs(3);
@@ -108,8 +109,8 @@ pub fn next_steps(disruption: &Disruption, commands: &[RunningCommand], now: Tim
     commands.iter().map(|command| command.next_step(disruption, &mut readiness, now)).collect()
 }
 
-/// What keeps each Provisioner from launching, as far as that has been worked out.
-type Readiness = HashMap<Key, Option<NotReady>>;
+/// What keeps each Provisioner from launching, by its uid, as far as that has been worked out.
+type Readiness = HashMap<Arc<str>, Option<NotReady>>;
 
 /// Whether the machine's Provisioner still wants it gone for this `reason`. The edit behind it may have been taken
 /// back.
@@ -120,16 +121,18 @@ fn is_still_wanted(
     now: Timestamp,
 ) -> bool {
     let context = &machine.api.context;
-    let Some(provisioner) = machine.api.provisioner_of(&**machine) else { return false };
+    let Some((provisioner, own)) = machine.api.provisioner_of(&**machine).zip(machine.provisioned()) else {
+        return false;
+    };
     let Ok(spec) = provisioner.spec() else { return false };
-    let not_ready = || ResolvedPool::of_spec(context, &*provisioner, &spec.node, now).err();
-    match readiness.entry(provisioner.key().clone()).or_insert_with(not_ready) {
+    let not_ready = || ResolvedPool::of_spec(&machine.api, &*provisioner, &spec, now).err();
+    match readiness.entry(provisioner.id.uid.clone()).or_insert_with(not_ready) {
         // A manager that has just started does not know yet, and undoes nothing meanwhile.
         Some(NotReady::Fetching(until)) => now < *until,
         Some(_) => false,
         None => spec.disruption.still_wants(
             reason,
-            machine.created,
+            own.lifetime(),
             drift_of(context, &*provisioner, &**machine).is_some(),
             now,
         ),
@@ -141,6 +144,13 @@ fn total_price(machines: &[FleetMachine]) -> u64 {
         .iter()
         .filter_map(|machine| machine.state().launch.as_ref())
         .fold(0, |sum, launch| sum.saturating_add(launch.price_micros))
+}
+
+/// Records an event whose `reason` the machine's API spells in its own way.
+pub fn announce(machine: &FleetMachine, reason: fn(&PoolEvents) -> &'static str, message: &str) {
+    if let Some(own) = machine.provisioned() {
+        machine.api.context.events.normal(machine, reason(&own.pool_kind().events), message);
+    }
 }
 
 async fn annotate(machine: &FleetMachine, annotations: Value) -> Result<(), Error> {
@@ -169,7 +179,22 @@ impl RunningCommand {
     fn next_step(&self, disruption: &Disruption, readiness: &mut Readiness, now: Timestamp) -> Step {
         let Self { record, machines, replacements } = self;
         let target = &disruption.scheduling.target;
-        let mut nodes = machines.iter().filter(|machine| !machine.deleted).filter_map(|machine| machine.node());
+        let overdue = self.is_overdue(&disruption.fleet, now);
+        let is_cancelled = !machines.iter().all(|machine| is_still_wanted(machine, record.reason, readiness, now));
+        // Under a grace period, the pods that are left get their time in the drain of the deleted machine.
+        let is_emptied = |machine: &FleetMachine| {
+            let Some((node, own)) = machine.node().zip(machine.provisioned()).filter(|_| !machine.deleted) else {
+                return true;
+            };
+            let may_force = || {
+                record.reason.removal() == Removal::Replacement
+                    && !is_cancelled
+                    && blockers(machine, record.reason, now).is_empty()
+            };
+            emptying::pods_left(target, &node).is_empty()
+                || (own.lifetime().ends_emptying(overdue || emptying::is_blocked(target, &node), record.since, now)
+                    && may_force())
+        };
         let is_running =
             |machine: &&FleetMachine| !machine.deleted && machine.observed().progress.stage == Stage::Running;
         progress::next(CommandView {
@@ -179,12 +204,12 @@ impl RunningCommand {
                 None => Phase::Tainting,
             },
             whole: machines.iter().filter(is_running).count() == record.machines.len(),
-            is_cancelled: !machines.iter().all(|machine| is_still_wanted(machine, record.reason, readiness, now)),
+            is_cancelled,
             tainted: machines.iter().all(|machine| machine.node().is_some_and(|node| node.has_taint(names::DISRUPTED))),
             replacements: replacements.len(),
             ready: replacements.iter().filter(is_running).count(),
-            overdue: self.is_overdue(&disruption.fleet, now),
-            is_emptied: nodes.all(|node| emptying::pods_left(target, &node).is_empty()),
+            overdue,
+            is_emptied: record.draining && machines.iter().all(is_emptied),
             is_stuck: record.draining && self.is_stuck(disruption, now),
         })
     }
@@ -197,9 +222,15 @@ impl RunningCommand {
         self.record.replacements.is_some()
     }
 
+    /// Returns when a grace period ends the wait for one of the command's nodes to be empty.
+    pub fn forced_at(&self) -> Option<Timestamp> {
+        let periods = self.machines.iter().filter_map(|machine| machine.provisioned()?.lifetime().grace_period);
+        periods.min().filter(|_| self.record.draining).map(|period| after(self.record.since, period))
+    }
+
     fn is_stuck(&self, disruption: &Disruption, now: Timestamp) -> bool {
         let stranded_since = disruption.memory.lock().commands.get(&self.record.id).and_then(|own| own.stranded_since);
-        let mut blockers = self.machines.iter().flat_map(|machine| blockers(machine, self.record.reason));
+        let mut blockers = self.machines.iter().flat_map(|machine| blockers(machine, self.record.reason, now));
         stranded_since.is_some_and(|since| after(since, MAX_STRANDED_TIME) <= now)
             || blockers.any(|blocker| !matches!(blocker, Blocker::Budget { .. }))
     }
@@ -235,7 +266,7 @@ impl RunningCommand {
         for machine in self.machines.iter().filter(|machine| !(machine.deleted && self.record.draining)) {
             disruption.memory.lock().record_undone(machine.name(), why, now);
             annotate(machine, json!({names::COMMAND: null})).await?;
-            machine.api.context.events.normal(machine, "DeprovisioningUndone", &format!("It stays after all: {why}"));
+            announce(machine, |events| events.undone, &format!("It stays after all: {why}"));
         }
         self.count("undone");
         Ok(())
@@ -250,7 +281,7 @@ impl RunningCommand {
             memory.last_move.extend(targets.into_iter().map(|node| (node, now)));
         }
         for machine in &self.machines {
-            machine.api.context.events.normal(machine, "DeprovisioningTerminating", &self.describe());
+            announce(machine, |events| events.terminating, &self.describe());
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod commands;
 mod memory;
 mod plans;
 mod review;
+mod static_replacements;
 mod survey;
 mod watches;
 
@@ -22,6 +23,7 @@ use engine::disrupt::progress::Step;
 use engine::time::after;
 use futures::FutureExt;
 use futures::future::join_all;
+use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cluster::{Error, Key, Reconciler};
 use parking_lot::Mutex;
@@ -70,8 +72,9 @@ impl Disruption {
             return (steps, None);
         }
         let mut failure = None;
-        for provisioners in self.fleet.apis.iter().filter_map(|api| api.provisioners.as_ref()) {
-            failure = failure.or(provisioners.catch_up().await.err());
+        let machines = commands.iter().flat_map(|command| &command.machines);
+        for api in machines.map(|machine| &machine.api).unique_by(|api| api.api).collect_vec() {
+            failure = failure.or(api.catch_up_on_provisioners().await.err());
         }
         let steps = commands::next_steps(self, commands, now).into_iter();
         (steps.map(|step| if failure.is_some() && step.needs_review() { Step::Wait } else { step }).collect(), failure)
@@ -100,6 +103,7 @@ impl RemovalPolicy for Disruption {
         let mut writes = Vec::new();
         for (command, step) in running.iter().zip(steps) {
             let next_review = self.memory.lock().command(&command.record.id).next_review.filter(|next| now < *next);
+            moments.extend(command.forced_at().filter(|moment| now < *moment));
             match step {
                 Step::Wait if command.record.draining => writes.push(command.complete_record().boxed()),
                 Step::Wait => {}

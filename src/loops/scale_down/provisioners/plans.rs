@@ -7,10 +7,11 @@ use engine::disrupt::DisruptionReason;
 use engine::schedule::{Destination, Evacuation, Launch, Placement, Plan, Problem, Simulator};
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::cluster::Key;
+use machinist::cluster::kinds::Pod;
 
 use super::Disruption;
 use super::commands::RunningCommand;
+use super::static_replacements::StaticReplacements;
 use crate::fleet::FleetMachine;
 use crate::fleet::pacer::Steering;
 use crate::fleet::pool::{OfferingId, Provisioners};
@@ -26,7 +27,8 @@ pub struct RememberedPlan {
 
 #[derive(Clone)]
 struct RememberedLaunch {
-    provisioner: Key,
+    /// The uid of the Provisioner.
+    provisioner: Arc<str>,
     offering: OfferingId,
     launch: Launch,
     pods: Vec<Arc<str>>,
@@ -42,7 +44,7 @@ impl RememberedPlan {
         let launches = plan.launches.iter().map(|launch| {
             let ready = &provisioners.ready[launch.pool];
             RememberedLaunch {
-                provisioner: ready.provisioner.key().clone(),
+                provisioner: ready.provisioner.id.uid.clone(),
                 offering: ready.resolved.offering(launch.instance_type, launch.offering),
                 launch: launch.clone(),
                 pods: launch.pods.iter().copied().map(uid).collect(),
@@ -59,7 +61,7 @@ impl RememberedPlan {
 impl RememberedLaunch {
     /// Returns the launch by the indexes of these `provisioners`, if they still have its offering.
     fn among(&self, provisioners: &Provisioners) -> Option<Launch> {
-        let pool = provisioners.ready.iter().position(|ready| *ready.provisioner.key() == self.provisioner)?;
+        let pool = provisioners.ready.iter().position(|ready| ready.provisioner.id.uid == self.provisioner)?;
         let resolved = &provisioners.ready[pool].resolved;
         let types = &resolved.pool.types;
         let instance_type = types.iter().position(|each| each.name == self.offering.instance_type)?;
@@ -90,6 +92,13 @@ impl Outlook {
 /// Returns a snapshot in which the pods of every Provisioner's machine may move.
 pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Timestamp) -> Snapshot {
     let scheduling = &disruption.scheduling;
+    let scope = Scope::of(&disruption.fleet, &scheduling.target, now);
+    let going = scope.hosts.iter().filter(|host| host.departure == Departure::Going);
+    let pods_on = |host: &Host| host.node.as_ref().map(|node| scheduling.target.pods_on(node)).unwrap_or_default();
+    let forced_out = going.flat_map(|host| pods_on(host).into_iter().filter(|pod| host.is_about_to_force_out(pod)));
+    let forced_out: HashSet<Arc<str>> = forced_out.map(|pod| pod.id.uid.clone()).collect();
+    let stays_for_long =
+        |pod: &Pod| scheduling.target.eviction_view(pod).needs_intervention() && !forced_out.contains(&pod.id.uid);
     scheduling.snapshot(Scope {
         pools: provisioners.pools(),
         evacuates: &|host| match host.departure {
@@ -99,9 +108,9 @@ pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Times
             Departure::Staying | Departure::Later => false,
         },
         // A pod that no drain can evict until someone acts must not keep another node for that long.
-        serves: &|pod| pod.node.is_none() || !scheduling.target.eviction_view(pod).needs_intervention(),
+        serves: &|pod| pod.node.is_none() || !stays_for_long(pod),
         movable: Some(&|_, host| host.is_provisioned()),
-        ..Scope::of(&disruption.fleet, &scheduling.target, now)
+        ..scope
     })
 }
 
@@ -115,12 +124,22 @@ pub struct Simulation<'a> {
 }
 
 pub struct Planner<'a> {
-    pub disruption: &'a Disruption,
-    pub provisioners: &'a Provisioners,
-    pub snapshot: &'a Snapshot,
+    disruption: &'a Disruption,
+    provisioners: &'a Provisioners,
+    snapshot: &'a Snapshot,
+    pub replacements: StaticReplacements<'a>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub fn new(disruption: &'a Disruption, provisioners: &'a Provisioners, snapshot: &'a Snapshot) -> Self {
+        Self {
+            disruption,
+            provisioners,
+            snapshot,
+            replacements: StaticReplacements::new(&disruption.scheduling, provisioners),
+        }
+    }
+
     /// Lets the running `commands` claim the room for their pods, those that are furthest first.
     ///
     /// A node that a pending pod is placed on cannot go. So such a pod gets a Provisioner's node only if no other has
@@ -134,7 +153,7 @@ impl Planner<'_> {
         let by_name = self.snapshot.hosts_by_name();
         let by_machine = self.snapshot.provisioned_hosts();
         let hosts_of = |machines: &[FleetMachine]| {
-            machines.iter().filter_map(|machine| by_machine.get(machine.name()).copied()).collect_vec()
+            machines.iter().filter_map(|machine| by_machine.get(&*machine.id.uid).copied()).collect_vec()
         };
         let recall = |command: &RunningCommand| {
             let memory = self.disruption.memory.lock();
@@ -165,7 +184,11 @@ impl Planner<'_> {
             let own_nodes = hosts_of(&command.replacements);
             let pods = nodes.iter().flat_map(|&node| simulator.pods_on(node)).collect_vec();
             let plan = self.restore(plan, &pods, &own_nodes, &by_name);
+            let is_yet_to_launch = !command.has_launched() && command.replacements.is_empty();
+            let replacement =
+                command.machines.first().filter(|_| is_yet_to_launch).and_then(|machine| self.replacements.of(machine));
             let with_launches = Evacuation {
+                replacement: replacement.as_ref(),
                 max_price: command.left_to_spend(),
                 placement: Placement::Planned(&plan),
                 own_nodes: &own_nodes,

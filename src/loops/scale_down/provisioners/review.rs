@@ -1,6 +1,7 @@
 //! Deciding a command again on the cluster as it is now: before it launches its replacements, before it drains, and
 //! when its pods have lost their places.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::disrupt::progress::{CANCELLED, Step};
@@ -17,7 +18,7 @@ use machinist::cluster::Error;
 use super::commands::{self, Commands, RunningCommand};
 use super::plans::{self, Outlook, PlanUpdate, Planner};
 use super::{Disruption, candidates};
-use crate::fleet::pool::{LaunchPurpose, Launched, Provisioners, launch_machines};
+use crate::fleet::pool::{LaunchPurpose, Launched, Provisioner, Provisioners, launch_machines};
 use crate::fleet::snapshot::Snapshot;
 use crate::fleet::{FleetMachine, Learner};
 use crate::loops::scale_down::{Confirmation, Confirmations};
@@ -50,7 +51,7 @@ impl Review {
         let running = Commands::observe(&disruption.fleet).running;
         let steps = commands::next_steps(disruption, &running, now);
         let snapshot = plans::snapshot(disruption, provisioners, now);
-        let planner = Planner { disruption, provisioners, snapshot: &snapshot };
+        let planner = Planner::new(disruption, provisioners, &snapshot);
         let outlooks = planner.simulate(&snapshot.problem(), &running, []).outlooks;
         let plans = planner.update(&running, &outlooks);
 
@@ -182,8 +183,11 @@ fn objection(
     let record = &command.record;
     let has_begun = command.has_launched() || !command.replacements.is_empty();
     let Some(node) = &confirmed.node else { return Some("its Node is gone".into()) };
-    let budget = machine.api.provisioner_of(&**machine).and_then(|provisioner| provisioner.budget().ok());
-    if !budget.is_some_and(|budget| budget.allows_command(has_begun, now)) {
+    let allows = |provisioner: Arc<dyn Provisioner>| {
+        candidates::is_overdue(&*provisioner, &**machine, now)
+            || provisioner.budget().is_ok_and(|budget| budget.allows_command(record.reason, has_begun, now))
+    };
+    if !machine.api.provisioner_of(&**machine).is_some_and(allows) {
         return Some(CANCELLED.into());
     }
     let pods = disruption.scheduling.target.workload_of(node);
@@ -191,7 +195,7 @@ fn objection(
         return Some(format!("pod {} has come", pod.id.key));
     }
     // Once a command has begun, a disruption budget that other drains have used up only makes its drain wait.
-    let mut blockers = candidates::blockers(machine, record.reason);
+    let mut blockers = candidates::blockers(machine, record.reason, now);
     blockers.retain(|blocker| !(has_begun && matches!(blocker, Blocker::Budget { .. })));
     let obstacle = candidates::obstacle(&disruption.scheduling, blockers.first(), node, record.reason);
     obstacle.map(|why| why.message).or(confirmed.driver.clone().err().map(|trouble| trouble.message))

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::disrupt::balanced::Threshold;
 use engine::disrupt::{self, Allowance, DisruptionReason, Situation, Stay};
 use engine::schedule::Launch;
 use engine::time::after;
@@ -14,16 +15,16 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::TO_BE_DELETED;
 use machinist::api::names;
-use machinist::api::state::Command;
+use machinist::api::state::{Command, DeletedBy};
 use machinist::cluster::Error;
 
-use super::candidates::Candidate;
+use super::candidates::{self, Candidate};
 use super::commands::{self, Commands, RunningCommand};
 use super::plans::{self, PlanUpdate, Planner, RememberedPlan, Simulation};
 use super::{Disruption, watches};
 use crate::fleet::FleetMachine;
 use crate::fleet::machine::Machine;
-use crate::fleet::pool::{Provisioners, ReadyProvisioner};
+use crate::fleet::pool::{Provisioner, Provisioners, ReadyProvisioner};
 use crate::fleet::snapshot::{Departure, Host, Scheduling, Snapshot};
 
 /// One reconcile writes at most this many statuses, so that the running commands do not wait for thousands.
@@ -86,9 +87,13 @@ impl Survey {
         self.group_removals = group_removals(&disruption.scheduling);
         let snapshot = plans::snapshot(disruption, provisioners, now);
         let problem = snapshot.problem();
-        let (indexes, eligible) = self.eligible(&snapshot);
+        let planner = Planner::new(disruption, provisioners, &snapshot);
+        let replacement =
+            |candidate: &Candidate| candidate.prospect.and_then(|_| planner.replacements.of(&candidate.machine));
+        let static_replacements = self.candidates.iter().map(replacement).collect_vec();
+        let (indexes, eligible) = self.eligible(&disruption.scheduling, provisioners, &snapshot, &static_replacements);
         let most_urgent_first = eligible.iter().sorted_by_key(|candidate| (candidate.reason, !candidate.was_going));
-        let planner = Planner { disruption, provisioners, snapshot: &snapshot };
+
         let Simulation { mut simulator, outlooks, replacements } =
             planner.simulate(&problem, running, most_urgent_first.map(|candidate| candidate.node));
         self.plans = planner.update(running, &outlooks);
@@ -126,16 +131,41 @@ impl Survey {
     }
 
     /// Returns the candidates that may go, as their indexes and as the engine takes them.
-    fn eligible(&self, snapshot: &Snapshot) -> (Vec<usize>, Vec<disrupt::Candidate>) {
+    fn eligible<'l>(
+        &self,
+        scheduling: &Scheduling,
+        provisioners: &Provisioners,
+        snapshot: &Snapshot,
+        replacements: &'l [Option<Launch>],
+    ) -> (Vec<usize>, Vec<disrupt::Candidate<'l>>) {
         let hosts = snapshot.provisioned_hosts();
-        let describe = |candidate: &Candidate| {
-            let Candidate { pool, price, has_moved_pods, .. } = *candidate;
+        let thresholds = provisioners.ready.iter().map(|ready| threshold(scheduling, ready)).collect_vec();
+        let describe = |(index, candidate): (usize, &Candidate)| {
+            let Candidate { pool, price, has_moved_pods, is_overdue, .. } = *candidate;
             let (reason, timing) = candidate.prospect?;
-            let node = *hosts.get(candidate.machine.name())?;
-            let was_going = snapshot.hosts[node].departure == Departure::Later;
-            Some(disrupt::Candidate { node, pool, price, reason, timing, was_going, has_moved_pods })
+            let node = *hosts.get(&*candidate.machine.id.uid)?;
+            let host = &snapshot.hosts[node];
+            let min_saving = thresholds[pool]
+                .map_or(0, |threshold| threshold.min_saving(scheduling.target.disruption_cost(host.node.as_deref())));
+            let was_going = host.departure == Departure::Later;
+            let replacement = replacements[index].as_ref();
+            Some((
+                index,
+                disrupt::Candidate {
+                    node,
+                    pool,
+                    price,
+                    reason,
+                    timing,
+                    was_going,
+                    has_moved_pods,
+                    min_saving,
+                    is_overdue,
+                    replacement,
+                },
+            ))
         };
-        self.candidates.iter().enumerate().filter_map(|(index, candidate)| Some((index, describe(candidate)?))).unzip()
+        self.candidates.iter().enumerate().filter_map(describe).unzip()
     }
 
     /// Returns when to decide again.
@@ -172,6 +202,14 @@ impl Survey {
         for candidate in outdated.iter().take(MAX_STATUS_WRITES) {
             match write_status(candidate).await {
                 Err(error) if error.is_conflict() => disruption.trigger_after(watches::LATER),
+                Err(error) if error.is_permanent() => refusal = Some(error),
+                outcome => outcome?,
+            }
+        }
+        for candidate in
+            self.candidates.iter().filter(|candidate| candidate.is_overdue && candidate.status.stays.is_some())
+        {
+            match delete_overdue(candidate).await {
                 Err(error) if error.is_permanent() => refusal = Some(error),
                 outcome => outcome?,
             }
@@ -223,6 +261,33 @@ impl Survey {
     }
 }
 
+/// Returns what a consolidation has to save in a pool whose policy is `Balanced`.
+fn threshold(scheduling: &Scheduling, ready: &ReadyProvisioner) -> Option<Threshold> {
+    let describe = |machine: Arc<dyn Machine>| {
+        let price = ready.resolved.current_price(machine.state().launch.as_deref()?);
+        Some((price, scheduling.target.disruption_cost(machine.node().as_deref())))
+    };
+    ready.spec.disruption.is_balanced.then(|| Threshold::of_pool(ready.machines().into_iter().filter_map(describe)))
+}
+
+/// Deletes a machine that is overdue, and that no move can take. Its pods get new machines as they can.
+async fn delete_overdue(Candidate { machine, .. }: &Candidate) -> Result<(), Error> {
+    let api = &machine.api;
+    api.catch_up_on_provisioners().await?;
+    let now = Timestamp::now();
+    let still_holds = |provisioner: Arc<dyn Provisioner>| {
+        candidates::is_overdue(&*provisioner, &**machine, now)
+            && ReadyProvisioner::observe(api, &provisioner, now).is_ok()
+    };
+    let latest = api.machines.get(machine.key()).filter(|latest| latest.id.uid == machine.id.uid && !latest.deleted);
+    if let Some(latest) = latest.filter(|_| api.provisioner_of(&**machine).is_some_and(still_holds)) {
+        api.delete_machine(&*latest, DeletedBy::Manager).await?;
+        let message = "Deleting it without a replacement: expireAfter and terminationGracePeriod are over";
+        commands::announce(machine, |events| events.terminating, message);
+    }
+    Ok(())
+}
+
 fn group_removals(scheduling: &Scheduling) -> HashSet<Arc<str>> {
     let tainted = scheduling.target.nodes.all().into_iter().filter(|node| node.has_taint(TO_BE_DELETED));
     tainted.map(|node| node.id.uid.clone()).collect()
@@ -244,7 +309,7 @@ async fn write_status(Candidate { machine, status, .. }: &Candidate) -> Result<(
     match why.reason {
         Reason::Waiting | Reason::NotEmpty | Reason::Needed | Reason::MoveUndone => {}
         Reason::NoCheaperOption => api.context.events.normal(machine, "Unconsolidatable", &why.message),
-        _ => api.context.events.normal(machine, "DeprovisioningBlocked", &why.message),
+        _ => commands::announce(machine, |events| events.blocked, &why.message),
     }
     Ok(())
 }
@@ -256,15 +321,15 @@ fn explain(
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Explanation {
-    let name = own.provisioner.name();
+    let pool = own.provisioner.title();
     match stay {
         Stay::Needed => Explanation::new(Reason::Needed, "A pod that is pending or being moved is about to use it"),
         Stay::PoolBudget => {
             let message = match own.provisioner.budget() {
-                Err(invalid) => format!("Provisioner {name}: {invalid}"),
-                Ok(_) if own.provisioner.is_marked(names::PAUSED) => format!("Provisioner {name} is paused"),
-                Ok(budget) if !budget.is_open(now) => format!("Provisioner {name} is outside its {}", names::WINDOWS),
-                Ok(_) => format!("The {} of Provisioner {name} allows no more", names::BUDGET),
+                Err(invalid) => format!("{pool}: {invalid}"),
+                Ok(_) if own.provisioner.is_marked(names::PAUSED) => format!("{pool} is paused"),
+                Ok(budget) if !budget.is_open(now) => format!("{pool} is outside its {}", names::WINDOWS),
+                Ok(_) => format!("The {} of {pool} allows no more", own.spec.node.kind.spelling.budget),
             };
             Explanation::new(Reason::Budget, message)
         }

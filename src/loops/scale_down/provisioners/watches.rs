@@ -63,9 +63,11 @@ pub fn subscribe(disruption: &Arc<Disruption>) {
             }
         }
         let target = &this.scheduling.target;
-        let is_emptied =
-            |node: Arc<Node>| node.has_taint(names::DISRUPTED) && emptying::pods_left(target, &node).is_empty();
-        if old != new && old.as_ref().and_then(|node| target.nodes.get(&Key::global(node))).is_some_and(is_emptied) {
+        let is_emptied_or_blocked =
+            |node: Arc<Node>| node.has_taint(names::DISRUPTED) && emptying::is_blocked(target, &node);
+        if old != new
+            && old.as_ref().and_then(|node| target.nodes.get(&Key::global(node))).is_some_and(is_emptied_or_blocked)
+        {
             this.trigger_after(Duration::ZERO);
         } else if old != new || change.affects(Pod::eviction_inputs) {
             this.trigger_after(LATER);

@@ -1,4 +1,4 @@
-# Thirty pods of two shapes for the Provisioner `batch`. The caches are spread over the zones.
+# Thirty pods of two shapes for the NodePool `batch`. The caches are spread over the zones.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

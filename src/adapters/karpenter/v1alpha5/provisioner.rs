@@ -1,39 +1,42 @@
 //! A Provisioner's spec and status, and the Machines that it makes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use engine::Reason;
 use engine::disrupt::{Budget, Policy};
+use engine::lifecycle::Trouble;
+use engine::schedule::resources::NODES;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use machinist::api::condition::{Condition, READY};
-use machinist::api::karpenter::{self as wire, ClassRef, MachineSpec, Requests, Requirement, Taint, names};
+use machinist::api::karpenter::{self as wire, ClassRef, MachineSpec, Requests, Requirement, names};
 use machinist::api::labels::{INSTANCE_TYPE, RESTARTED_AT, ZONE};
 use machinist::api::state::PoolState;
 use machinist::api::{Invalid, names as own, quantities, resources};
-use machinist::cluster::{Error, Key, patch};
+use machinist::cluster::{Error, patch};
 use serde_json::{Value, json};
 
-use super::{KarpenterProvisioner, inline_class};
+use super::{KarpenterProvisioner, POOL_KIND, inline_class};
+use crate::adapters::karpenter::machine::read_taints;
+use crate::adapters::karpenter::{pool, suspension};
 use crate::fleet::machine::NodeSpec;
-use crate::fleet::pool::{
-    NewMachine, Provisioner, ProvisionerReport, ProvisionerSpec, ProvisionerStatus, launch_failure_reason,
-};
-use crate::fleet::{Object, Suspension};
+use crate::fleet::pool::{NewMachine, Provisioner, ProvisionerReport, ProvisionerSpec, ProvisionerStatus};
+use crate::fleet::{Object, PoolKind, Suspension};
 
 const ACTIVE: &str = "Active";
-const LAUNCHES_FAILING: &str = "LaunchesFailing";
-const BUDGET_INVALID: &str = "DisruptionBudgetInvalid";
 
 fn node_spec(spec: &wire::ProvisionerSpec) -> NodeSpec {
     NodeSpec {
+        kind: &POOL_KIND,
         labels: spec.labels.clone(),
         annotations: spec.annotations.clone(),
-        taints: spec.taints.iter().map(Taint::read).collect(),
-        startup_taints: spec.startup_taints.iter().map(Taint::read).collect(),
+        taints: read_taints(&spec.taints),
+        startup_taints: read_taints(&spec.startup_taints),
         requirements: spec.requirements.iter().filter_map(Requirement::read).collect(),
+        min_values: Vec::new(),
         kubelet: spec.kubelet_configuration.clone().unwrap_or_default(),
-        is_well_known_label: wire::ProvisionerSpec::is_well_known,
+        others: BTreeMap::new(),
     }
 }
 
@@ -43,7 +46,7 @@ impl Object for KarpenterProvisioner {
     }
 
     fn suspension(&self) -> Option<Suspension> {
-        self.api.suspension(self.annotation(own::SERVED_FROM))
+        suspension(&self.api.context, self.annotation(own::SERVED_FROM))
     }
 }
 
@@ -58,35 +61,38 @@ impl Provisioner for KarpenterProvisioner {
         let consolidates = spec.consolidation.as_ref().is_some_and(|consolidation| consolidation.enabled == Some(true));
         Ok(ProvisionerSpec {
             node: node_spec(spec),
+            class: match &spec.provider_ref {
+                Some(class) => self.api.resolve_class("spec.providerRef", class).map_err(Into::into),
+                None => Ok(inline_class::class_key(self)),
+            },
+            own_labels: [(names::PROVISIONER.into(), self.name().into())].into(),
+            replicas: None,
             weight: spec.weight.unwrap_or(0),
             limits: spec.limits.as_ref().map(|limits| resources(&limits.resources)),
             disruption: Policy {
                 empty_after: spec.ttl_seconds_after_empty.map(Duration::from_secs),
-                expire_after: spec.ttl_seconds_until_expired.map(Duration::from_secs),
+                is_balanced: false,
                 consolidate_after: consolidates
                     .then_some(self.api.context.settings.provisioner.disruption.consolidate_after),
             },
         })
     }
 
-    fn class(&self) -> Result<Key, Invalid> {
-        match &self.wire.spec.as_ref().map_err(Clone::clone)?.provider_ref {
-            Some(class) => self.api.resolve_class("spec.providerRef", class),
-            None => Ok(Key::new(
-                &self.api.context.settings.default_class_namespace,
-                &format!("provisioner-{}", self.name()),
-            )),
-        }
+    fn pool_kind(&self) -> &'static PoolKind {
+        &POOL_KIND
     }
 
-    fn ensure_class_is_its_own(&self) -> Result<(), Invalid> {
-        let key = self.class()?;
+    fn ensure_usable(&self) -> Result<(), Trouble> {
+        let adopter = self.api.node_pools.as_ref().and_then(|node_pools| node_pools.adopter_of(self.name()));
+        if let Some(adopter) = adopter.filter(|adopter| adopter.status.conditions.is(READY, "True")) {
+            let message = format!("{} takes its place. Delete it once it has no Machines left.", adopter.title());
+            return Err(Trouble::new(Reason::Superseded, message));
+        }
+        let key = inline_class::class_key(self);
         let is_taken = || self.api.context.classes.cache.get(&key).is_some_and(|class| !class.is_owned_by(self));
         if inline_class::inline(self).is_some() && is_taken() {
-            return Err(Invalid::new(
-                "spec.provider",
-                format!("it needs the name of MachineClass {key}, which is not its own"),
-            ));
+            let problem = format!("it needs the name of MachineClass {key}, which is not its own");
+            return Err(Invalid::new("spec.provider", problem).into());
         }
         Ok(())
     }
@@ -96,11 +102,7 @@ impl Provisioner for KarpenterProvisioner {
     }
 
     fn budget(&self) -> Result<Budget, Invalid> {
-        wire::budget(&self.annotations)
-    }
-
-    fn node_label(&self) -> (String, String) {
-        (names::PROVISIONER.into(), self.name().into())
+        wire::budget(&self.annotations, None)
     }
 
     fn new_machine(&self, new: NewMachine) -> Value {
@@ -130,17 +132,7 @@ impl Provisioner for KarpenterProvisioner {
     }
 
     fn status(&self) -> ProvisionerStatus {
-        let conditions = &self.wire.status.conditions;
-        let problems =
-            [conditions.get(READY).filter(|ready| ready.status == "False"), conditions.get(LAUNCHES_FAILING)];
-        ProvisionerStatus {
-            problems: problems
-                .into_iter()
-                .flatten()
-                .map(|found| (found.reason_and_message().1.to_owned(), found.since()))
-                .collect(),
-            usage: resources(&self.wire.status.resources),
-        }
+        pool::status(&self.wire.status.conditions, &self.wire.status.resources)
     }
 
     fn status_patch(&self, report: &ProvisionerReport, now: Timestamp) -> Option<Value> {
@@ -154,17 +146,9 @@ impl Provisioner for KarpenterProvisioner {
             status.conditions.set(ready.renamed(ACTIVE));
             status.conditions.set(ready);
         }
-        let problem = |kind, reason: Reason, message: String| Condition::new(kind, "True", reason.as_str(), &message);
-        let failing = report.last_launch_failure.as_ref();
-        let failing =
-            failing.map(|trouble| problem(LAUNCHES_FAILING, launch_failure_reason(trouble), trouble.to_string()));
-        status.conditions.put(LAUNCHES_FAILING, failing);
-        let invalid = report
-            .invalid_budget
-            .as_ref()
-            .map(|invalid| problem(BUDGET_INVALID, Reason::InvalidAnnotation, invalid.to_string()));
-        status.conditions.put(BUDGET_INVALID, invalid);
+        pool::report_problems(&mut status.conditions, report);
         status.resources = quantities(&report.usage);
+        status.resources.remove(NODES);
         if status.resources != before.resources {
             status.last_scale_time = Some(Time(now));
         }
@@ -179,7 +163,7 @@ impl Provisioner for KarpenterProvisioner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::adapters::karpenter::machine;
+    use crate::adapters::karpenter::v1alpha5::machine;
     use crate::fleet::pool::drift;
 
     #[test]
@@ -221,7 +205,12 @@ mod tests {
             });
             wanted[field] = value;
             let wanted = node_spec(&serde_json::from_value(wanted).unwrap());
-            assert_eq!(drift(&wanted, class_hash, &machine, &launch).map(|drift| drift.reason), expected, "{field}");
+            let class = drift::Class { hash: class_hash, image: None };
+            assert_eq!(
+                drift::of_launch(&wanted, class, &machine, &launch, None).map(|drift| drift.reason),
+                expected,
+                "{field}"
+            );
         }
     }
 }

@@ -1,25 +1,25 @@
 //! A Provisioner's inline `spec.provider`, as the MachineClass that it is stored as.
 
 use kube::Resource;
-use machinist::api::gardener::{ClassSpec, MachineClass};
-use machinist::api::labels::Labels;
-use machinist::api::{self, Invalid, Kind, names};
+use machinist::api::gardener::MachineClass;
+use machinist::api::karpenter::inline_class::{FIELD, class_fields, class_name};
+use machinist::api::{self, Invalid, names};
 use machinist::cluster::{Error, Key, Meta, patch};
 use serde_json::{Map, Value, json};
 
 use super::KarpenterProvisioner;
-use crate::fleet::pool::Provisioner;
-
-const FIELD: &str = "spec.provider";
-const CLASS_FIELDS: [&str; 5] = ["provider", "providerSpec", "secretRef", "credentialsSecretRef", "nodeTemplate"];
 
 pub fn inline(provisioner: &KarpenterProvisioner) -> Option<&Map<String, Value>> {
     provisioner.wire.spec.as_ref().ok()?.provider.as_ref()
 }
 
+pub fn class_key(provisioner: &KarpenterProvisioner) -> Key {
+    Key::new(&provisioner.api.context.settings.default_class_namespace, &class_name(provisioner.name()))
+}
+
 pub async fn write(provisioner: &KarpenterProvisioner) -> Result<(), Error> {
     let Some(inline) = inline(provisioner).filter(|_| !provisioner.deleted) else { return Ok(()) };
-    let Ok(key) = provisioner.class() else { return Ok(()) };
+    let key = class_key(provisioner);
     let wanted = class_fields(inline)?;
     let classes = &provisioner.api.context.classes.cache;
     match classes.get(&key) {
@@ -37,7 +37,7 @@ pub async fn write(provisioner: &KarpenterProvisioner) -> Result<(), Error> {
 
 pub fn assume(provisioner: &KarpenterProvisioner) -> Result<(), Invalid> {
     let Some(inline) = inline(provisioner) else { return Ok(()) };
-    let class = new_class(class_fields(inline)?, provisioner, &provisioner.class()?);
+    let class = new_class(class_fields(inline)?, provisioner, &class_key(provisioner));
     provisioner.api.context.classes.cache.assume(api::read(FIELD, &class)?);
     Ok(())
 }
@@ -49,26 +49,4 @@ fn new_class(mut fields: Value, provisioner: &Meta, key: &Key) -> Value {
         json!({"apiVersion": MachineClass::api_version(&()), "kind": MachineClass::kind(&()), "metadata": metadata});
     json_patch::merge(&mut fields, &envelope);
     fields
-}
-
-/// Validates the inline provider, and returns it as a MachineClass's fields. Of its metadata, only our annotations
-/// count.
-fn class_fields(inline: &Map<String, Value>) -> Result<Value, Invalid> {
-    let is_known = |key: &str| CLASS_FIELDS.contains(&key) || ["apiVersion", "kind", "metadata"].contains(&key);
-    if let Some(unknown) = inline.keys().find(|key| !is_known(key)) {
-        return Err(Invalid::new(
-            format!("{FIELD}.{unknown}"),
-            format!("a MachineClass has only {}", CLASS_FIELDS.join(", ")),
-        ));
-    }
-    let inline = Value::from(inline.clone());
-    let spec: ClassSpec = api::read(FIELD, &inline)?;
-    MachineClass::validate(&spec)
-        .map_err(|Invalid { field, problem }| Invalid::new(format!("{FIELD}.{field}"), problem))?;
-    let annotations: Option<Labels> =
-        api::read(&format!("{FIELD}.metadata.annotations"), &inline["metadata"]["annotations"])?;
-    let mut fields = json!(spec);
-    fields["metadata"]["annotations"] =
-        annotations.into_iter().flatten().filter(|(key, _)| names::is_own(key)).collect();
-    Ok(fields)
 }

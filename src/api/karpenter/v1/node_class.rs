@@ -1,0 +1,110 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::api::condition::Conditions;
+use crate::api::karpenter::ClassRef;
+use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities, labels};
+
+const NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+/// How VMs are made, and how their kubelets are set up. An edit replaces the NodeClaims that no longer match.
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "machinist.dev",
+    version = "v1alpha1",
+    kind = "NodeClass",
+    status = "NodeClassStatus",
+    category = "karpenter"
+)]
+#[kube(
+    doc = "A NodeClass says how the VMs of NodePools and NodeClaims are made. It cannot go while a NodeClaim uses it."
+)]
+#[kube(printcolumn(name = "MachineClass", type_ = "string", json_path = ".spec.machineClassRef.name"))]
+#[kube(printcolumn(name = "Types", type_ = "integer", json_path = ".status.instanceTypeCount"))]
+#[kube(printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].reason"#,
+    priority = 1
+))]
+#[kube(validation = kube::core::Rule::new("size(self.metadata.name) <= 63").message("the name must have at most 63 characters, since it becomes a label"))]
+#[serde(rename_all = "camelCase")]
+pub struct NodeClassSpec {
+    /// The MachineClass whose driver makes the VMs. The instance type and the zone are chosen for each machine.
+    pub machine_class_ref: MachineClassRef,
+    /// Settings that the kubelet gets through the user data, and that decide what is allocatable.
+    pub kubelet: Option<KubeletConfiguration>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct MachineClassRef {
+    /// By default the manager's first --namespace, or else default.
+    #[schemars(length(max = 63), pattern(NAME))]
+    pub namespace: Option<String>,
+    /// The name of the MachineClass.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub name: String,
+}
+
+impl MachineClassRef {
+    /// Converts a Provisioner's reference. Errors are reported for the `field`.
+    pub fn of(class: &ClassRef, field: &str) -> Result<Self, Invalid> {
+        let (namespace, name) = class.resolve(field, "default")?;
+        Ok(Self { namespace: class.name.contains('/').then(|| namespace.into()), name: name.into() })
+    }
+}
+
+/// What the manager last saw.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeClassStatus {
+    /// How many instance types the driver offers.
+    pub instance_type_count: Option<u32>,
+    /// The cheapest 200 of them, the cheapest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instance_types: Vec<InstanceTypeSummary>,
+    /// Ready says whether VMs can be made.
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    #[schemars(schema_with = "Conditions::standard_schema")]
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceTypeSummary {
+    /// The value of the label node.kubernetes.io/instance-type.
+    pub name: String,
+    /// The value of the label kubernetes.io/arch.
+    pub architecture: String,
+    /// What a VM has, before the kubelet reserves anything.
+    pub capacity: Quantities,
+    /// Where it is offered.
+    pub zones: Vec<String>,
+    /// How it is offered: on-demand, spot or reserved.
+    pub capacity_types: Vec<String>,
+    /// The driver's lowest price of an hour, before any NodeOverlay.
+    pub price: String,
+}
+
+impl Kind for NodeClass {
+    type Spec = NodeClassSpec;
+    type Status = NodeClassStatus;
+
+    fn validate(spec: &NodeClassSpec) -> Result<(), Invalid> {
+        let MachineClassRef { namespace, name } = &spec.machine_class_ref;
+        if !namespace.iter().chain([name]).all(|part| labels::is_domain(part)) {
+            return Err(Invalid::new(
+                "spec.machineClassRef",
+                "the namespace and the name must be of a-z, 0-9, '-' and '.'",
+            ));
+        }
+        spec.kubelet.as_ref().map_or(Ok(()), |kubelet| kubelet.validate("spec.kubelet"))
+    }
+}

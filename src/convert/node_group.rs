@@ -1,0 +1,173 @@
+//! From a MachineDeployment to a NodePool that launches the same machines, and at most as many.
+
+use std::time::Duration;
+
+use engine::lifecycle::node::NodeSettings;
+use engine::schedule::resources::NODES;
+use machinist::api::autoscaler::names::{CLUSTER_API_OPTION, GARDENER_OPTION};
+use machinist::api::autoscaler::{self, Sizes};
+use machinist::api::gardener::ClassSpec;
+use machinist::api::karpenter::Taint;
+use machinist::api::karpenter::names::CAPACITY_TYPE;
+use machinist::api::karpenter::v1::{self, MachineClassRef, Requirement};
+use machinist::api::labels::{INSTANCE_TYPE, Labels, ZONE};
+use machinist::api::manifest::ManifestError;
+use machinist::api::{self, GoDuration, cluster_api, gardener};
+use machinist::cloud::protocol::ON_DEMAND;
+use serde_json::{Value, json};
+
+use super::{Conversion, Options, Source, period};
+
+/// The Cluster Autoscaler's default for --scale-down-unneeded-time.
+const DEFAULT_UNNEEDED_TIME: Duration = Duration::from_mins(10);
+
+/// What the two APIs' deployments have in common.
+struct Group {
+    replicas: u32,
+    class: Option<String>,
+    zone: Option<String>,
+    node: NodeSettings,
+    drain_timeout: Option<Duration>,
+    is_paused: bool,
+}
+
+pub fn convert_gardener(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
+    let spec = source.spec::<gardener::MachineDeployment>()?;
+    source.warn_of_rest("spec", &["replicas", "selector", "template", "paused"]);
+    source.warn_of_rest("spec.template.spec", &["class", "nodeTemplate", "drainTimeout"]);
+    source.warn_of_rest("spec.template.spec.nodeTemplate.spec", &["taints"]);
+    let machine = &spec.template.spec;
+    let group = Group {
+        replicas: spec.replicas.unwrap_or(0),
+        class: Some(machine.class_name().into()),
+        zone: None,
+        node: machine.node_template.as_ref().map(gardener::NodeTemplate::settings).unwrap_or_default(),
+        drain_timeout: GoDuration::unless_zero(machine.drain_timeout.as_ref()),
+        is_paused: spec.is_paused(),
+    };
+    convert(source, group, options)
+}
+
+pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
+    let spec = source.spec::<cluster_api::MachineDeployment>()?;
+    source.warn_of_rest("spec", &["clusterName", "replicas", "selector", "template", "paused"]);
+    source
+        .warn_of_rest("spec.template.spec", &["clusterName", "infrastructureRef", "failureDomain", "nodeDrainTimeout"]);
+    let cluster_api::Template { metadata, spec: machine } = &spec.template;
+    let reference = &machine.infrastructure_ref;
+    let template = source.referent(&reference.kind, &reference.name).filter(|_| reference.is_ours());
+    let only = |all: &Labels, is_for_nodes: fn(&str) -> bool| {
+        all.clone().into_iter().filter(|(key, _)| is_for_nodes(key)).collect()
+    };
+    let group = Group {
+        replicas: spec.replicas.unwrap_or(1),
+        class: template
+            .and_then(|template| template.object["template"]["spec"]["class"]["name"].as_str())
+            .map(String::from),
+        zone: machine.zone().map(String::from),
+        node: NodeSettings {
+            labels: only(&metadata.labels, cluster_api::names::is_node_label),
+            annotations: only(&metadata.annotations, cluster_api::names::is_node_annotation),
+            ..NodeSettings::default()
+        },
+        drain_timeout: GoDuration::unless_zero(machine.node_drain_timeout.as_ref()),
+        is_paused: spec.is_paused(),
+    };
+    convert(source, group, options)
+}
+
+fn convert(source: &mut Source, group: Group, options: &Options) -> Result<Conversion, ManifestError> {
+    let manifest = source.manifest;
+    let annotations = source.annotations()?;
+    let namespace = manifest.namespace().unwrap_or(&options.namespace);
+    let own_class = group.class.clone().map(|name| MachineClassRef { namespace: Some(namespace.into()), name });
+    let machine_class = options.machine_class.clone().or(own_class).ok_or_else(|| {
+        manifest.error(
+            "spec.template.spec.infrastructureRef: add our MachineTemplate to the input, or give --machine-class",
+        )
+    })?;
+
+    let stated = autoscaler::annotated_template(&annotations).map_err(|invalid| manifest.error(invalid))?;
+    let NodeSettings { mut labels, annotations: node_annotations, mut taints, .. } = group.node;
+    labels.extend(stated.labels);
+    for (key, _) in labels.extract_if(.., |key, _| v1::is_restricted(key)) {
+        source.warn(format!("a NodePool may not set the label {key}."));
+    }
+    let further: Vec<_> =
+        stated.taints.into_iter().filter(|one| taints.iter().all(|other| !one.same_slot(other))).collect();
+    taints.extend(further);
+
+    let mut pool = json!({
+        "template": {
+            "metadata": {"labels": labels, "annotations": node_annotations},
+            "spec": {
+                "requirements": requirements(source, &machine_class, group.zone, &labels),
+                "taints": (!taints.is_empty()).then(|| taints.iter().map(Taint::from).collect::<Vec<_>>()),
+                "expireAfter": "Never",
+                "terminationGracePeriod": group.drain_timeout.map(period),
+            },
+        },
+    });
+    let sizes = Sizes::annotated(&annotations).map_err(|invalid| manifest.error(invalid))?;
+    json_patch::merge(&mut pool, &sizing(source, sizes, group.replicas, &annotations));
+    source.warn("its machines are not adopted. Delete it once the NodePool is Ready, which drains them.");
+    let annotations = json!({api::names::PAUSED: group.is_paused.then_some("true")});
+    Ok(Conversion { annotations, ..Conversion::new(pool, machine_class) })
+}
+
+/// Keeps the pool to what the deployment launches, so that its limit of nodes bounds the price as before.
+fn requirements(
+    source: &mut Source,
+    class: &MachineClassRef,
+    zone: Option<String>,
+    labels: &Labels,
+) -> Vec<Requirement> {
+    let given =
+        source.referent("MachineClass", &class.name).and_then(|class| api::read::<ClassSpec>("", &class.object).ok());
+    let stated = |field: fn(&ClassSpec) -> Option<&str>| {
+        given.as_ref().and_then(field).filter(|text| !text.is_empty()).map(String::from)
+    };
+    let instance_type = stated(ClassSpec::stated_instance_type);
+    if instance_type.is_none() && !labels.contains_key(INSTANCE_TYPE) {
+        source.warn(format!(
+            "the NodePool may launch any instance type, since the input has no MachineClass {} that names one.",
+            class.name
+        ));
+    }
+    let values = [
+        (CAPACITY_TYPE, Some(ON_DEMAND.into())),
+        (INSTANCE_TYPE, instance_type),
+        (ZONE, zone.or(stated(ClassSpec::stated_zone))),
+    ];
+    let open = values.into_iter().filter(|(key, _)| !labels.contains_key(*key));
+    open.filter_map(|(key, value)| Some(Requirement::among(key, vec![value?]))).collect()
+}
+
+/// Returns the fields of the spec that say how many machines there are.
+fn sizing(source: &mut Source, sizes: Option<Sizes>, replicas: u32, annotations: &Labels) -> Value {
+    match sizes {
+        None => {
+            source.warn("it has no sizes for the autoscaler, so the NodePool is static.");
+            json!({"replicas": replicas})
+        }
+        Some(Sizes { min, max }) if min == max => json!({"replicas": max}),
+        Some(Sizes { min, max }) => {
+            if min > 0 {
+                source
+                    .warn(format!("a NodePool has no minimum size. A second one with replicas: {min} would keep it."));
+            }
+            let mut wait = DEFAULT_UNNEEDED_TIME;
+            let is_option = |key: &str| key.starts_with(GARDENER_OPTION) || key.starts_with(CLUSTER_API_OPTION);
+            for (key, value) in annotations.iter().filter(|(key, value)| is_option(key) && !value.is_empty()) {
+                match value.trim().parse::<GoDuration>() {
+                    Ok(given) if key.replace('-', "").ends_with("scaledownunneededtime") => wait = given.get(),
+                    _ => source.warn(format!("a NodePool has nothing for the annotation {key}.")),
+                }
+            }
+            json!({
+                "limits": {NODES: max},
+                "disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": period(wait)},
+            })
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A Provisioner with a fixed number of replicas, as `engine::static_pool` sees it.
+
+use std::sync::Arc;
+
+use engine::keep::{Blocker, Removal};
+use engine::schedule::{self, Launch};
+use engine::static_pool::{self, Hold, Launcher, Member, Resize};
+use itertools::Itertools;
+use machinist::api::labels::ZONE;
+
+use super::ReadyProvisioner;
+use crate::fleet::machine::Machine;
+use crate::fleet::snapshot::Scheduling;
+
+/// What brings a static pool to its size.
+#[derive(Default)]
+pub struct StaticPlan {
+    pub launches: Vec<Launch>,
+    /// How many machines the pool lacks, those of the `launches` included.
+    pub lacking: usize,
+    pub removals: Vec<Arc<dyn Machine>>,
+}
+
+impl StaticPlan {
+    /// The launches name the pool by this `index`, and are at most `max_launches`.
+    pub fn decide(scheduling: &Scheduling, ready: &ReadyProvisioner, index: usize, max_launches: usize) -> Self {
+        let Some(replicas) = ready.spec.replicas else { return Self::default() };
+        let mut machines = ready.machines();
+        machines.retain(|machine| !machine.deleted);
+        // Only a pool that has too many has to rank them, which takes a look at all their pods.
+        let is_ranked = machines.len() > replicas as usize;
+        let members = machines.iter().map(|machine| member(scheduling, ready, &**machine, is_ranked)).collect_vec();
+        match static_pool::resize(replicas, &members) {
+            Resize::Remove(going) => {
+                Self { removals: going.into_iter().map(|each| machines[each].clone()).collect(), ..Self::default() }
+            }
+            Resize::Launch(lacking) => {
+                let daemons = scheduling.daemon_templates();
+                let mut launcher = static_launcher(ready, &daemons);
+                let launches = std::iter::from_fn(|| launcher.launch()).take(lacking.min(max_launches));
+                Self {
+                    launches: launches.map(|launch| Launch { pool: index, ..launch }).collect(),
+                    lacking,
+                    ..Self::default()
+                }
+            }
+        }
+    }
+}
+
+pub fn static_launcher<'a>(ready: &ReadyProvisioner, daemons: &'a [schedule::Pod]) -> Launcher<'a> {
+    let staying = ready.machines().into_iter().filter(|machine| !machine.deleted);
+    let zones = staying.filter_map(|machine| Some(machine.state().launch.as_ref()?.zone.clone()));
+    Launcher::new(ready.pool(), daemons, ZONE, zones)
+}
+
+fn member(scheduling: &Scheduling, ready: &ReadyProvisioner, machine: &dyn Machine, is_ranked: bool) -> Member {
+    let occupancy = is_ranked.then(|| ready.api.occupancy(machine)).flatten();
+    let blockers = occupancy.map(|occupancy| occupancy.blockers(Removal::Replacement)).unwrap_or_default();
+    let hold = |blocker: &Blocker| match blocker {
+        Blocker::LocalVolume(_) | Blocker::ProtectedNode { .. } => Hold::Node,
+        _ => Hold::Pod,
+    };
+    Member {
+        stage: machine.observed().progress.stage,
+        is_in_command: machine.is_in_command(),
+        is_replacement: machine.is_replacement(),
+        is_drifted: is_ranked && ready.drift(machine).is_some(),
+        hold: blockers.iter().map(hold).max().unwrap_or(Hold::None),
+        cost: scheduling.target.disruption_cost(machine.node().filter(|_| is_ranked).as_deref()),
+    }
+}

@@ -1,0 +1,41 @@
+//! What a static pool launches in place of a machine that goes, whether or not its pods have room elsewhere.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+
+use engine::schedule::{Launch, Pod};
+
+use crate::fleet::FleetMachine;
+use crate::fleet::pool::{Provisioners, ReadyProvisioner, static_launcher};
+use crate::fleet::snapshot::Scheduling;
+
+/// Everything is worked out on demand, since most decisions concern no static pool.
+pub struct StaticReplacements<'a> {
+    scheduling: &'a Scheduling,
+    provisioners: &'a Provisioners,
+    daemons: OnceCell<Vec<Pod>>,
+    /// The launch for each pool's index and zone.
+    known: RefCell<HashMap<(usize, String), Option<Launch>>>,
+}
+
+impl<'a> StaticReplacements<'a> {
+    pub fn new(scheduling: &'a Scheduling, provisioners: &'a Provisioners) -> Self {
+        Self { scheduling, provisioners, daemons: OnceCell::new(), known: RefCell::default() }
+    }
+
+    /// Returns `None` if the machine's pool is not static, or can launch nothing now.
+    pub fn of(&self, machine: &FleetMachine) -> Option<Launch> {
+        let key = machine.provisioned()?.provisioner()?;
+        let is_its = |ready: &ReadyProvisioner| {
+            ready.spec.replicas.is_some() && ready.api.api == machine.api.api && *ready.provisioner.key() == key
+        };
+        let pool = self.provisioners.ready.iter().position(is_its)?;
+        let zone = &machine.state().launch.as_ref()?.zone;
+        let choose = || {
+            let daemons = self.daemons.get_or_init(|| self.scheduling.daemon_templates());
+            let launcher = static_launcher(&self.provisioners.ready[pool], daemons);
+            launcher.replacement(zone).map(|launch| Launch { pool, ..launch.clone() })
+        };
+        self.known.borrow_mut().entry((pool, zone.clone())).or_insert_with(choose).clone()
+    }
+}

@@ -1,0 +1,61 @@
+//! Bringing the Provisioners that have a fixed number of replicas to that size.
+
+use engine::time::after;
+use jiff::Timestamp;
+use machinist::api::state::DeletedBy;
+use machinist::cluster::Error;
+
+use super::POLL_INTERVAL;
+use crate::fleet::Fleet;
+use crate::fleet::pool::{LaunchPurpose, Provisioners, ReadyProvisioner, StaticPlan, launch_machines};
+use crate::fleet::snapshot::Scheduling;
+
+/// One reconcile launches at most this many machines of a pool, so that pending pods do not wait for thousands.
+const MAX_LAUNCHES: usize = 1000;
+
+/// It adds to the `moments` at which the loop has to run again.
+pub(super) async fn resize(
+    fleet: &Fleet,
+    scheduling: &Scheduling,
+    moments: &mut Vec<Timestamp>,
+    now: Timestamp,
+) -> Result<(), Error> {
+    // One pool that may not launch must not hold up the others.
+    let mut outcome = Ok(());
+    for (api, provisioner) in Provisioners::served(fleet) {
+        if provisioner.deleted || !provisioner.spec().is_ok_and(|spec| spec.replicas.is_some()) {
+            continue;
+        }
+        // Each pool is observed in its turn, since the last one's launches may have used up a reservation.
+        let Ok(mut ready) = ReadyProvisioner::observe(&api, &provisioner, now) else { continue };
+        ready.resolved.spend_reservations(fleet);
+        let plan = StaticPlan::decide(scheduling, &ready, 0, MAX_LAUNCHES);
+        if plan.lacking > 0 {
+            moments.push(after(now, POLL_INTERVAL));
+        }
+        outcome = apply(scheduling, ready, plan).await.and(outcome);
+    }
+    outcome
+}
+
+async fn apply(scheduling: &Scheduling, ready: ReadyProvisioner, plan: StaticPlan) -> Result<(), Error> {
+    let ReadyProvisioner { api, provisioner, spec, .. } = &ready;
+    if plan.launches.is_empty() && plan.lacking > 0 {
+        let message = "It has fewer machines than replicas: its limit of nodes is reached, or nothing can be launched";
+        // A machine that is being drained counts against the limit only for a while.
+        if ready.machines().iter().all(|machine| !machine.deleted) {
+            api.context.events.warning(provisioner, "ReplicasLacking", message);
+        }
+    }
+    if let Some(provisioners) = api.provisioners.as_ref().filter(|_| !plan.removals.is_empty()) {
+        provisioners.confirm(&**provisioner).await?;
+    }
+    for machine in &plan.removals {
+        api.delete_machine(&**machine, DeletedBy::Manager).await?;
+        let message =
+            format!("Deleting it, since {} has only {} replicas", provisioner.title(), spec.replicas.unwrap_or(0));
+        api.context.events.normal(machine, "ScaledIn", &message);
+    }
+    let provisioners = Provisioners { ready: vec![ready], not_ready: Vec::new() };
+    launch_machines(scheduling, &provisioners, &plan.launches, &[], LaunchPurpose::Single).await.map(drop)
+}

@@ -1,0 +1,67 @@
+//! Overlays, reserved and spot capacity, and images.
+
+use serde_json::{Value, json};
+
+use super::{assert_prints, web};
+use crate::harness::node_pool::{CAPACITY_TYPE, never_consolidated, node_pool, overlay};
+use crate::harness::objects::{Merge, name};
+use crate::harness::provisioner::{TYPE, label, one_of, pending};
+use crate::harness::{World, until};
+
+#[tokio::test]
+async fn overlays_set_prices_and_extended_resources() {
+    let world = World::with_node_pools(None, &[]).await;
+    let on = |kind: &str, spec: Value| spec.with(json!({"requirements": [one_of(TYPE, &[kind])]}));
+    let overlays = [
+        overlay("cheap", on("r-4", json!({"priceAdjustment": "-99%"}))),
+        overlay("also", on("r-4", json!({"price": "9"}))),
+        overlay("fuse", on("m-8", json!({"capacity": {"example.com/fuse": 2}}))),
+    ];
+    world.create_all(overlays).await;
+    world.create(node_pool("own", json!({}), never_consolidated())).await;
+    world.until_condition("NodeOverlay", "also", "Ready", "Conflict").await;
+    world.until_condition("NodeOverlay", "cheap", "Ready", "True").await;
+    world.create(web(1, "1")).await;
+    let claim = world.until_claims("own", &["r-4"]).await.remove(0);
+    assert_eq!(claim["metadata"]["annotations"]["karpenter.sh/price-overlay-applied"], "true");
+    assert_prints(&world, "explain nodeoverlay cheap", "changes the instance types of nodepool/own").await;
+    assert_prints(&world, "status", "nodeoverlay/also").await;
+
+    let asks = json!([{"name": "main", "image": "none", "resources": {"limits": {"example.com/fuse": 1}}}]);
+    world.create(pending("mount", "1", json!({"containers": asks}))).await;
+    until("a node is launched for the resource", async || world.vms().await.iter().any(|vm| vm.instance_type == "m-8"))
+        .await;
+}
+
+fn catalogue(image: &str) -> Value {
+    let offerings = json!([
+        {"zone": "a", "price": 1.0},
+        {"zone": "a", "capacityType": "spot", "price": 0.3},
+        {"zone": "a", "capacityType": "reserved", "price": 0.0, "reservation": {"id": "ours", "count": 1}},
+    ]);
+    let only = json!({"name": "m-4", "capacity": {"cpu": 4, "memory": "16Gi", "pods": 110}, "offerings": offerings});
+    json!({"image": image, "instanceTypes": [only]})
+}
+
+#[tokio::test]
+async fn a_reservation_is_used_up_to_its_count_a_notice_drains_at_once_and_a_new_image_is_drift() {
+    let mut world = World::with_node_pools(Some(catalogue("one")), &[]).await;
+    let closed = never_consolidated().with(json!({"disruption": {"budgets": [{"nodes": "0"}]}}));
+    world.create_all([node_pool("own", json!({}), closed), web(2, "3")]).await;
+    world.until_all_run("web", 2).await;
+    let mut claims = world.until_claims("own", &["m-4"; 2]).await;
+    claims.sort_by_key(|claim| label(claim, CAPACITY_TYPE).to_owned());
+    assert_eq!([&claims[0], &claims[1]].map(|claim| label(claim, CAPACITY_TYPE)), ["reserved", "spot"]);
+    assert_eq!(claims[0]["status"]["imageID"], "one");
+
+    let spot = name(&claims[1]);
+    world.sim_vm("interrupt", &spot).await;
+    world.until_event(&spot, "SpotInterrupted", "").await;
+    world.until_gone("NodeClaim", &spot).await;
+    world.until_all_run("web", 2).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (3, 2));
+
+    world.start_cloud_offering(&catalogue("two")).await;
+    world.start_manager(&[]).await;
+    world.until_condition("NodeClaim", &name(&claims[0]), "Drifted", "image").await;
+}
