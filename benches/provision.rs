@@ -94,22 +94,27 @@ fn price(vms: &[Entry]) -> f64 {
 impl Bench {
     /// Starts a sandbox in which each VM takes between `boot` and four times as long to boot.
     async fn start(flags: &str, boot: &str) -> Result<Self> {
-        let sandbox =
-            common::sandbox(&[Api::Gardener, Api::Provisioner].map(Api::manifests).concat(), Purpose::Count).await?;
+        let sandbox = common::sandbox(
+            &[Api::Gardener, Api::Provisioner, Api::NodePool].map(Api::manifests).concat(),
+            Purpose::Count,
+        )
+        .await?;
         let address = format!("127.0.0.1:{}", free_port());
         std::fs::copy(Path::new(PACKING).join("catalogue.yaml"), sandbox.path("catalogue.yaml"))?;
         let serve = format!("sim serve --kubeconfig=cloud.kubeconfig --catalogue=catalogue.yaml --listen={address}");
         let cloud = common::start(&sandbox, "cloud", &serve, "is listening").await?;
         let run = format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}{flags}");
         let manager = common::start(&sandbox, "manager", &run, "leading").await?;
-        let spec = json!({
-            "provider": {"provider": "sim", "providerSpec": {"bootTime": boot, "bootJitter": boot.repeat(3)}},
-            "kubeletConfiguration": {"kubeReserved": {"cpu": "200m", "memory": "500Mi"}},
+        let class = json!({
+            "apiVersion": "machine.sapcloud.io/v1alpha1",
+            "kind": "MachineClass",
+            "metadata": {"name": "a"},
+            "provider": "sim",
+            "providerSpec": {"bootTime": boot, "bootJitter": boot.repeat(3)},
         });
-        let provisioner = json!({"apiVersion": "karpenter.sh/v1alpha5", "kind": "Provisioner", "metadata": {"name": "bench"}, "spec": spec});
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-        sandbox.kubectl(&["create", "--filename=-"], &format!("{provisioner}{account}")).await?;
-        sandbox.kubectl(&["wait", "--for=condition=Ready", "provisioner/bench"], "").await?;
+        sandbox.kubectl(&["create", "--filename=-"], &format!("{class}{account}")).await?;
+        common::pool::create(&sandbox, &json!({"kubeReserved": {"cpu": "200m", "memory": "500Mi"}})).await?;
         let pods =
             kube::Api::namespaced(Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client(), "default");
         let channel =
@@ -156,8 +161,7 @@ impl Bench {
         self.deploy(shapes, &fewer).await?;
         let before = self.uids().await?;
         let troubled_before = self.refused_or_preempted().await?;
-        let enable = r#"{"spec": {"consolidation": {"enabled": true}}}"#;
-        self.sandbox.kubectl(&["patch", "provisioner/bench", "--type=merge", "--patch", enable], "").await?;
+        common::pool::consolidate(&self.sandbox).await?;
         let started = Instant::now();
         let mut changed = Instant::now();
         let mut last = self.vms().await?;

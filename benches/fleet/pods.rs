@@ -106,9 +106,9 @@ impl Bench {
     /// Creates the pods. A fifth of the nodes are used so little that the autoscaler tries to remove them.
     async fn load(&self) -> Result<()> {
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-        let spec = json!({"providerRef": {"name": "a"}, "consolidation": {"enabled": true}});
-        let provisioner = json!({"apiVersion": "karpenter.sh/v1alpha5", "kind": "Provisioner", "metadata": {"name": "rest"}, "spec": spec});
-        self.sandbox.kubectl(&["create", "--filename=-"], &format!("{account}{provisioner}")).await?;
+        self.sandbox.kubectl(&["create", "--filename=-"], &account.to_string()).await?;
+        crate::common::pool::create(&self.sandbox, &json!({})).await?;
+        crate::common::pool::consolidate(&self.sandbox).await?;
         let sizes = json!({"metadata": {"annotations": {MIN_SIZE: "0", MAX_SIZE: "100000"}}});
         self.deployments().patch("pool", &PatchParams::default(), &Patch::Merge(sizes)).await?;
 

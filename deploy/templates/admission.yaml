@@ -87,11 +87,11 @@ spec:
         object.metadata.?labels[?'karpenter.sh/provisioner-name'].hasValue() ||
         object.metadata.?labels[?'machinist.dev/nodeclass'].hasValue() ||
         object.metadata.?annotations[?'cluster.x-k8s.io/machine'].hasValue())
-        - name: not-another-karpenters
+    - name: not-another-karpenters
       expression: >-
         !(request.resource.resource in ['nodepools', 'nodeclaims']) ||
         object.spec.?template.?spec.orValue(object.spec).?nodeClassRef.?group.orValue('') == 'machinist.dev'
-{{- with $.Values.watchFilter }}
+    {{- with $.Values.watchFilter }}
     - name: within-the-watch-filter
       expression: >-
         request.resource.group != 'cluster.x-k8s.io' ||

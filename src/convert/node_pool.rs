@@ -28,7 +28,7 @@ pub fn convert(source: &mut Source, options: &Options) -> Result<Conversion, Man
         spec["template"]["spec"]["requirements"] = json!([]);
     }
     let class = source.referent(kind, name).map(|class| &class.object["spec"]);
-    let given = KUBELET_FIELDS.iter().filter_map(|field| class?.get(field)).next();
+    let given = KUBELET_FIELDS.iter().find_map(|field| class?.get(field));
     let kubelet =
         known_settings(source, if own_kubelet.is_null() { given.unwrap_or(&Value::Null) } else { &own_kubelet });
 

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::Loop;
-use crate::fleet::machine::Machine;
+use crate::fleet::machine::{Machine, Provisioned};
 use crate::fleet::pool::{Provisioner, Provisioners, ResolvedPool};
 use crate::fleet::{Fleet, ServedApi, Suspension};
 
@@ -69,7 +69,7 @@ impl AdoptionLoop {
                 adopter.release_class(source).await?;
             }
             for machine in source.machines.all() {
-                let pool = machine.provisioned().and_then(|own| own.provisioner());
+                let pool = machine.provisioned().and_then(Provisioned::provisioner);
                 let adopter = adopters.iter().find(|adopter| Some(&adopter.from) == pool.as_ref());
                 outcome = self.hand_over(source, machine, adopter).await.and(outcome);
             }

@@ -16,6 +16,7 @@ use tracing::debug;
 
 use super::Loop;
 use crate::fleet::Fleet;
+use crate::fleet::machine::Machine;
 
 /// Some clouds give only thirty seconds' notice.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -29,7 +30,7 @@ pub struct InterruptionLoop {
 
 impl InterruptionLoop {
     pub fn new(fleet: &Arc<Fleet>) -> Arc<Self> {
-        Arc::new(Self { fleet: fleet.clone(), reconciler: Reconciler::new("interruption", POLL_INTERVAL) })
+        Arc::new(Self { fleet: fleet.clone(), reconciler: Reconciler::new("interruption", Duration::ZERO) })
     }
 
     async fn reconcile(self: Arc<Self>, class: Key) -> Result<Requeue, Error> {
@@ -46,7 +47,7 @@ impl InterruptionLoop {
             }
         };
         // One machine that may not be deleted must not hold up the others.
-        let mut outcome = Ok(Requeue::NOW);
+        let mut outcome = Ok(Requeue::At(after(Timestamp::now(), POLL_INTERVAL)));
         for notice in &notices {
             outcome = self.heed(&class, notice).await.and(outcome);
         }
@@ -85,7 +86,7 @@ impl Loop for InterruptionLoop {
             let this = self.clone();
             api.machines.subscribe(move |change| {
                 if let Some(class) = change.new.as_ref().and_then(|machine| machine.class())
-                    && change.affects(|machine| machine.class())
+                    && change.affects(Machine::class)
                 {
                     this.reconciler.trigger(&class);
                 }

@@ -79,6 +79,8 @@ pub struct Facts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Eligibility {
     pub reason: Option<DisruptionReason>,
+    /// A reason that would go before that one, and for which the budgets allow nothing now.
+    pub held_back: Option<DisruptionReason>,
     /// When time alone will bring the next reason, and which that is.
     pub next: Option<(Timestamp, DisruptionReason)>,
 }
@@ -94,7 +96,14 @@ impl Policy {
         }
     }
 
-    pub fn eligibility(self, facts: Facts, now: Timestamp) -> Eligibility {
+    /// A node goes for the first of its reasons that the budgets allow. So a drifted node that is empty is not kept by a
+    /// budget that is only for drift.
+    pub fn eligibility(
+        self,
+        facts: Facts,
+        is_allowed: impl Fn(DisruptionReason) -> bool,
+        now: Timestamp,
+    ) -> Eligibility {
         let emptied = facts
             .empty_since
             .zip(self.empty_after)
@@ -108,8 +117,12 @@ impl Policy {
             (quiet, DisruptionReason::Underutilized),
         ];
         let due = || due.into_iter().filter_map(|(moment, reason)| Some((moment?, reason)));
+        let mut reasons = due().filter(|(moment, _)| *moment <= now).map(|(_, reason)| reason);
+        let first = reasons.clone().next();
+        let reason = reasons.find(|reason| is_allowed(*reason)).or(first);
         Eligibility {
-            reason: due().find(|(moment, _)| *moment <= now).map(|(_, reason)| reason),
+            reason,
+            held_back: first.filter(|_| first != reason),
             next: due().filter(|(moment, _)| *moment > now).min(),
         }
     }
@@ -136,6 +149,25 @@ impl Policy {
 mod tests {
     use super::*;
     use crate::time::at;
+
+    #[test]
+    fn a_node_goes_for_its_first_reason_that_the_budgets_allow() {
+        use DisruptionReason::{Drifted, Empty, Underutilized};
+        let policy =
+            Policy { empty_after: Some(Duration::ZERO), consolidate_after: Some(Duration::ZERO), is_balanced: false };
+        let lifetime = Lifetime { born: at(0), expire_after: None, grace_period: None };
+        for (is_empty, allowed, reason, held_back) in [
+            (true, vec![Drifted, Empty], Drifted, None),
+            (true, vec![Empty, Underutilized], Empty, Some(Drifted)),
+            (true, vec![Underutilized], Drifted, None),
+            (false, vec![Empty, Underutilized], Underutilized, Some(Drifted)),
+            (false, vec![], Drifted, None),
+        ] {
+            let facts = Facts { lifetime, quiet_since: at(0), empty_since: is_empty.then(|| at(0)), drifted: true };
+            let found = policy.eligibility(facts, |reason| allowed.contains(&reason), at(9));
+            assert_eq!((found.reason, found.held_back), (Some(reason), held_back), "{allowed:?}");
+        }
+    }
 
     #[test]
     fn a_drifted_or_expired_node_that_only_jobs_keep_is_closed() {
@@ -181,7 +213,7 @@ mod tests {
                 Some(1001),
             ),
         ] {
-            let standing = policy.eligibility(facts, at(now));
+            let standing = policy.eligibility(facts, |_| true, at(now));
             assert_eq!(
                 (standing.reason, standing.next.map(|(moment, _)| moment)),
                 (reason, next.map(at)),

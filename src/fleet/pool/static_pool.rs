@@ -37,9 +37,9 @@ impl StaticPlan {
             Resize::Launch(lacking) => {
                 let daemons = scheduling.daemon_templates();
                 let mut launcher = static_launcher(ready, &daemons);
-                let launches = std::iter::from_fn(|| launcher.launch()).take(lacking.min(max_launches));
+                let chosen = std::iter::from_fn(|| launcher.launch()).take(lacking.min(max_launches));
                 Self {
-                    launches: launches.map(|launch| Launch { pool: index, ..launch }).collect(),
+                    launches: chosen.map(|launch| Launch { pool: index, ..launch }).collect(),
                     lacking,
                     ..Self::default()
                 }

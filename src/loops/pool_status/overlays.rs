@@ -28,7 +28,7 @@ pub fn overlay_problems(api: &ServedApi, now: Timestamp) -> Option<Vec<Verdict>>
     for pool in pools.filter(|pool| pool.suspension().is_none()).sorted_by_key(|pool| pool.key().clone()) {
         match pool.spec().map(|spec| ResolvedPool::of_spec(api, &*pool, &spec, now)) {
             Ok(Ok(resolved)) => {
-                conflicts.extend(resolved.overlaid.conflicts.into_iter().map(|each| (pool.title(), each)))
+                conflicts.extend(resolved.overlaid.conflicts.into_iter().map(|each| (pool.title(), each)));
             }
             Ok(Err(NotReady::Fetching(_))) => return None,
             _ => {}

@@ -76,7 +76,7 @@ async fn bad_objects_are_refused_by_field_or_say_what_is_wrong() {
     let class = world.until_condition("NodeClass", "a", "Ready", "True").await;
     assert_eq!(
         [&class["status"]["instanceTypeCount"], &class["status"]["instanceTypes"][0]["name"]],
-        [&json!(18), &json!("c-2")]
+        [&json!(21), &json!("c-2")]
     );
 
     // No pattern can know that February has no 30th.
@@ -93,7 +93,7 @@ async fn bad_objects_are_refused_by_field_or_say_what_is_wrong() {
     }
     world.until_condition("NodeClass", "broken", "Ready", "False").await;
     assert_prints(&world, "status", "nodeclass/broken").await;
-    assert_prints(&world, "explain nodeclass a", "offers 18 instance types of MachineClass default/a").await;
+    assert_prints(&world, "explain nodeclass a", "offers 21 instance types of MachineClass default/a").await;
     world.create(node_class("late", json!({}))).await;
     world.until_condition("NodePool", "early", "Ready", "True").await;
 }

@@ -54,15 +54,16 @@ async fn pools_of_three_kinds_with_one_name_and_one_class_keep_their_own_vms() {
 #[tokio::test]
 async fn a_converted_provisioner_adopts_its_nodes_and_replaces_no_vm() {
     let world = World::with_node_pools(None, &SWEEP).await;
-    let spec = of_types(&["c-4"]).with(json!({
-        "providerRef": null,
+    let spec = json!({
+    "providerRef": null,
+    "requirements": of_types(&["c-4"])["requirements"],
         "provider": {"provider": "sim", "providerSpec": {"bootTime": "10ms"}},
         "labels": {"team": "red"},
         "annotations": {"note": "kept"},
         "taints": [{"key": "soft", "effect": "PreferNoSchedule"}],
         "kubeletConfiguration": {"kubeReserved": {"cpu": "100m"}},
         "consolidation": {"enabled": true},
-    }));
+    });
     world.create_all([provisioner("own", spec), web(2, "3")]).await;
     world.until_all_run("web", 2).await;
     let before = [world.names("Machine").await, world.names("Pod").await];

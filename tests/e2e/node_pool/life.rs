@@ -38,10 +38,13 @@ pub async fn a_claim_is_launched_and_given_back(world: &World) {
     world.patch("Deployment", "web", json!({"spec": {"replicas": 0}})).await;
     world.until_gone("NodeClaim", &claim).await;
     world.until_event(&claim, "DisruptionTerminating", "").await;
-    let metrics = world.until_metric("karpenter_nodeclaims_terminated_total{").await;
-    for series in
-        ["nodeclaims_created_total{", "nodeclaims_disrupted_total{", "nodes_created_total{", "cluster_state_synced 1"]
-    {
+    let metrics = world.until_metric("karpenter_nodes_terminated_total{").await;
+    for series in [
+        "nodeclaims_disrupted_total{",
+        "nodes_created_total{",
+        "voluntary_disruption_decisions_total{",
+        "pods_startup_duration_seconds{",
+    ] {
         assert!(metrics.contains(&format!("\nkarpenter_{series}")), "{series} in {metrics}");
     }
     assert_eq!((world.vms().await.len(), world.live_vms().await), (1, 0));

@@ -34,6 +34,8 @@ pub struct Candidate {
     pub has_moved_pods: bool,
     /// The machine has outlived its expiry and its grace period, and nothing keeps it that force could not override.
     pub is_overdue: bool,
+    /// The budgets allow nothing for its first reason to go, so it is tried for a later one.
+    pub is_held_by_budget: bool,
     /// What the machine's status is to say.
     pub status: DisruptionStatus,
     /// When time alone may give the machine a reason to go.
@@ -73,7 +75,10 @@ impl Candidate {
         let empty_since = (is_empty && policy.empty_after.is_some())
             .then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
         let facts = Facts { lifetime, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
-        let eligibility = policy.eligibility(facts, now);
+        let budget = ready.provisioner.budget().ok();
+        let is_allowed = |reason| budget.as_ref().is_some_and(|budget| budget.allows(reason, 1, 0, now) > 0);
+        let is_past_budgets = is_overdue(&*ready.provisioner, &*machine, now);
+        let eligibility = policy.eligibility(facts, |reason| is_past_budgets || is_allowed(reason), now);
 
         let undone = disruption.memory.lock().undone.get(machine.name()).cloned();
         let cooldown = undone.map(|undone| (undone.retry_at(settings.retry_after), undone.why));
@@ -88,15 +93,13 @@ impl Candidate {
             (Some(reason), None) => obstacle(&disruption.scheduling, blockers.first(), &node, reason),
         };
 
-        let budget = ready.provisioner.budget().ok();
         let is_closed = eligibility.reason.is_some_and(|reason| {
             reason.closes_node(&blockers, stored.is_closed)
                 && budget.as_ref().is_some_and(|budget| budget.allows_command(reason, stored.is_closed, now))
         });
-        let is_overdue = is_overdue(&*ready.provisioner, &*machine, now) && blockers.is_empty();
-        let may_disrupt = is_overdue
-            || (budget.zip(reason).is_some_and(|(budget, reason)| budget.allows(reason, 1, 0, now) > 0)
-                && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0);
+        let is_overdue = is_past_budgets && blockers.is_empty();
+        let may_disrupt =
+            is_overdue || (reason.is_some_and(is_allowed) && settings.max_disrupted_nodes.of(1, u64::div_ceil) > 0);
         let hindrance = |reason| match (&stays, &cooldown) {
             (None, _) => Hindrance::None,
             (Some(_), None) if !is_kept_for_long(&disruption.scheduling, &blockers, &node, reason) => Hindrance::Brief,
@@ -118,11 +121,12 @@ impl Candidate {
             is_empty,
             has_moved_pods: moved_until.is_some(),
             is_overdue,
+            is_held_by_budget: eligibility.held_back.is_some(),
             requeue_at: moments.into_iter().chain(deadlines).flatten().filter(|moment| now < *moment).min(),
             status: DisruptionStatus {
                 empty_since,
                 quiet_since: Some(quiet_since),
-                reason: eligibility.reason,
+                reason: eligibility.held_back.or(eligibility.reason),
                 drift,
                 is_closed,
                 stays,

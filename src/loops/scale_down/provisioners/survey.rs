@@ -112,6 +112,7 @@ impl Survey {
         for (&index, stay) in indexes.iter().zip(&choice.stays) {
             let candidate = &mut self.candidates[index];
             let Some(stay) = stay.as_ref().filter(|_| candidate.is_due()) else { continue };
+            let stay = if candidate.is_held_by_budget { &Stay::PoolBudget } else { stay };
             candidate.status.stays =
                 Some(explain(stay, &provisioners.ready[candidate.pool], provisioners, &snapshot, now));
             // A node that cannot go for lack of room had better be used.
@@ -229,6 +230,7 @@ impl Survey {
         };
         let mut stays = self.candidates.iter().filter_map(|candidate| candidate.status.stays.as_ref());
         let must_poll = provisioners.ready.iter().any(has_failed_launch)
+            || self.candidates.iter().any(|candidate| candidate.is_held_by_budget)
             || stays.any(|why| {
                 matches!(why.reason, Reason::Budget | Reason::Needed | Reason::NoPlace | Reason::RunningJob)
             });

@@ -36,9 +36,9 @@ fn gauge(
     let mut family = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
     for (labels, value) in samples {
         if labels.is_empty() {
-            family.encode_gauge(&value)?
+            family.encode_gauge(&value)?;
         } else {
-            family.encode_family(&labels)?.encode_gauge(&value)?
+            family.encode_family(&labels)?.encode_gauge(&value)?;
         }
     }
     Ok(())
