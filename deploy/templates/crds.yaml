@@ -2,7 +2,7 @@
 {{- if and .Values.crds.install (not .Values.target.rbacOnly) }}
 {{- $apis := include "machinist.apis" . | fromJsonArray }}
 {{- /* MachineClass and MachineTemplate are among Gardener's. */}}
-{{- range $api := ternary (append $apis "gardener" | uniq) $apis (or (has "cluster-api" $apis) (include "machinist.provisions" .)) }}
+{{- range $api := ternary (append $apis "gardener" | uniq) $apis (or (has "cluster-api" $apis) (has "provisioner" $apis) (has "nodepool" $apis)) }}
 {{- /* These change what `kubectl get machines` means, or take names from Karpenter, so an upgrade adds them only when asked. */}}
 {{- $unasked := and $.Release.IsUpgrade (has $api (list "cluster-api" "provisioner" "nodepool")) (not (has $api $.Values.controllers)) }}
 {{- range $path, $_ := $.Files.Glob (printf "files/crds/%s/*.yaml" $api) }}

@@ -17,6 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::client::{self, ConfigError};
 use super::{Error, Fence, Key};
+use crate::api::karpenter::names::NODE_CLASS_GROUP;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
@@ -96,7 +97,8 @@ impl Cluster {
     /// Returns whether to go on without an API group that we were forbidden to list, and if so records the group. Only
     /// a read-only connection does so, and only for the APIs that we serve: it needs Kubernetes' built-in groups.
     pub(super) fn skip_forbidden_group(&self, group: &str) -> bool {
-        let can_skip = self.is_read_only() && crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
+        let is_served = group == NODE_CLASS_GROUP || crate::api::crds::Api::ALL.iter().any(|api| api.group() == group);
+        let can_skip = self.is_read_only() && is_served;
         if can_skip {
             self.withheld.lock().insert(group.into());
         }

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use engine::lifecycle::node::NodeSettings;
+use engine::schedule::Resources;
 use engine::schedule::resources::NODES;
+use itertools::Itertools;
 use machinist::api::autoscaler::names::{CLUSTER_API_OPTION, GARDENER_OPTION};
 use machinist::api::autoscaler::{self, Sizes};
 use machinist::api::gardener::ClassSpec;
+use machinist::api::gardener::standalone::MachineTemplate;
 use machinist::api::karpenter::Taint;
 use machinist::api::karpenter::names::CAPACITY_TYPE;
 use machinist::api::karpenter::v1::{self, MachineClassRef, Requirement};
@@ -16,6 +19,7 @@ use machinist::api::{self, GoDuration, cluster_api, gardener};
 use machinist::cloud::protocol::ON_DEMAND;
 use serde_json::{Value, json};
 
+use super::source::{other_fields, spec_of};
 use super::{Conversion, Options, Source, period};
 
 /// The Cluster Autoscaler's default for --scale-down-unneeded-time.
@@ -56,20 +60,32 @@ pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Con
     let cluster_api::Template { metadata, spec: machine } = &spec.template;
     let reference = &machine.infrastructure_ref;
     let template = source.referent(&reference.kind, &reference.name).filter(|_| reference.is_ours());
+    let own = template.map(spec_of::<MachineTemplate>).transpose()?.map(|own| own.template.spec);
+    let lost = template.map(|own| other_fields(&own.object["template"]["spec"], &["class", "nodeTemplate"]).join(", "));
+    if let Some(lost) = lost.filter(|lost| !lost.is_empty()) {
+        source.warn(format!("a NodePool has nothing for {lost} of MachineTemplate {}.", reference.name));
+    }
+    if template.is_none() && reference.is_ours() {
+        source.warn(format!(
+            "MachineTemplate {} is not in the input, so its labels and taints are left out.",
+            reference.name
+        ));
+    }
     let only = |all: &Labels, is_for_nodes: fn(&str) -> bool| {
-        all.clone().into_iter().filter(|(key, _)| is_for_nodes(key)).collect()
+        all.clone().into_iter().filter(move |(key, _)| is_for_nodes(key))
     };
+    let mut node = own
+        .as_ref()
+        .and_then(|own| own.node_template.as_ref())
+        .map(gardener::NodeTemplate::settings)
+        .unwrap_or_default();
+    node.labels.extend(only(&metadata.labels, cluster_api::names::is_node_label));
+    node.annotations.extend(only(&metadata.annotations, cluster_api::names::is_node_annotation));
     let group = Group {
         replicas: spec.replicas.unwrap_or(1),
-        class: template
-            .and_then(|template| template.object["template"]["spec"]["class"]["name"].as_str())
-            .map(String::from),
+        class: own.map(|own| own.class_name().into()),
         zone: machine.zone().map(String::from),
-        node: NodeSettings {
-            labels: only(&metadata.labels, cluster_api::names::is_node_label),
-            annotations: only(&metadata.annotations, cluster_api::names::is_node_annotation),
-            ..NodeSettings::default()
-        },
+        node,
         drain_timeout: GoDuration::unless_zero(machine.node_drain_timeout.as_ref()),
         is_paused: spec.is_paused(),
     };
@@ -89,6 +105,11 @@ fn convert(source: &mut Source, group: Group, options: &Options) -> Result<Conve
 
     let stated = autoscaler::annotated_template(&annotations).map_err(|invalid| manifest.error(invalid))?;
     let NodeSettings { mut labels, annotations: node_annotations, mut taints, .. } = group.node;
+    if stated.capacity != Resources::default() {
+        source.warn(
+            "the annotations about its capacity are left out. A NodeOverlay can add what the driver does not list.",
+        );
+    }
     labels.extend(stated.labels);
     for (key, _) in labels.extract_if(.., |key, _| v1::is_restricted(key)) {
         source.warn(format!("a NodePool may not set the label {key}."));

@@ -21,9 +21,13 @@ pub fn convert(source: &mut Source, options: &Options) -> Result<Conversion, Man
     let name = reference["name"]
         .as_str()
         .ok_or_else(|| manifest.error("spec.template.spec.nodeClassRef.name: it must have one"))?;
-    let kind = reference["kind"].as_str().unwrap_or("class");
+    let kind = reference["kind"].as_str().unwrap_or("NodeClass");
 
-    let own_kubelet = if manifest.version == "v1beta1" { upgrade(&mut spec) } else { Value::Null };
+    let own_kubelet = match manifest.version.as_str() {
+        "v1" => Value::Null,
+        "v1beta1" => upgrade(source, &mut spec),
+        _ => return Err(manifest.error("apiVersion: only karpenter.sh/v1 and v1beta1 can be converted")),
+    };
     if spec["template"]["spec"]["requirements"].is_null() {
         spec["template"]["spec"]["requirements"] = json!([]);
     }
@@ -36,6 +40,7 @@ pub fn convert(source: &mut Source, options: &Options) -> Result<Conversion, Man
     let lost = match class.map(|class| other_fields(class, &KUBELET_FIELDS).join(", ")) {
         Some(fields) if fields.is_empty() => String::new(),
         Some(fields) => format!(" That has to stand for {fields} of {kind} {name}."),
+        None if !own_kubelet.is_null() => String::new(),
         None => format!(" {kind} {name} is not in the input, so any settings for the kubelet are left out."),
     };
     source.warn(format!("its VMs are now made of MachineClass {}.{lost}", machine_class.name));
@@ -52,16 +57,20 @@ pub fn convert(source: &mut Source, options: &Options) -> Result<Conversion, Man
 }
 
 /// Rewrites a spec of `v1beta1`, and returns the kubelet's settings, which that version has in the pool.
-fn upgrade(spec: &mut Value) -> Value {
+fn upgrade(source: &mut Source, spec: &mut Value) -> Value {
     let kubelet = spec["template"]["spec"]["kubelet"].clone();
-    let disruption = &spec["disruption"];
-    let policy =
-        if disruption["consolidationPolicy"] == "WhenEmpty" { "WhenEmpty" } else { "WhenEmptyOrUnderutilized" };
-    let moved = json!({
-        "template": {"spec": {"kubelet": null, "resources": null, "expireAfter": disruption["expireAfter"]}},
-        "disruption": {"consolidationPolicy": policy, "expireAfter": null},
-    });
-    json_patch::merge(spec, &moved);
+    if other_fields(&spec["template"]["spec"]["resources"], &[]).next().is_some() {
+        source.warn("a NodePool has nothing for spec.template.spec.resources.");
+    }
+    let expiry =
+        spec.get_mut("disruption").and_then(Value::as_object_mut).and_then(|fields| fields.remove("expireAfter"));
+    json_patch::merge(
+        spec,
+        &json!({"template": {"spec": {"kubelet": null, "resources": null, "expireAfter": expiry}}}),
+    );
+    if spec["disruption"]["consolidationPolicy"] == "WhenUnderutilized" {
+        spec["disruption"]["consolidationPolicy"] = "WhenEmptyOrUnderutilized".into();
+    }
     kubelet
 }
 
@@ -78,12 +87,13 @@ fn known_settings(source: &mut Source, kubelet: &Value) -> Value {
 }
 
 fn warn_of_requirements(source: &mut Source, requirements: &Value) {
-    let keys = requirements.as_array().into_iter().flatten().filter_map(|requirement| requirement["key"].as_str());
-    for key in keys.unique() {
+    let all = requirements.as_array().into_iter().flatten();
+    let keys = all.filter_map(|requirement| Some((requirement["key"].as_str()?, requirement["values"][0].is_string())));
+    for (key, has_values) in keys.unique() {
         let domain = key.split('/').next().unwrap_or_default();
         let is_providers =
             domain.starts_with("karpenter.") && domain != "karpenter.sh" || domain == "eks.amazonaws.com";
-        if [INSTANCE_TYPE, ZONE, REGION].contains(&unaliased(key)) {
+        if has_values && [INSTANCE_TYPE, ZONE, REGION].contains(&unaliased(key)) {
             source.warn(format!("the values of {key} have to be those of this cloud."));
         } else if is_providers && !size_labels::is_one(key) {
             source.warn(format!("{key} chooses no instance type, unless the driver gives its types that label."));

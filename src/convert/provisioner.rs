@@ -74,7 +74,8 @@ fn class(name: &str, spec: &ProvisionerSpec, options: &Options) -> Result<(Machi
         (Some(given), _) => Ok((given.clone(), None)),
         (None, Some(class)) => Ok((MachineClassRef::of(class, "spec.providerRef").map_err(hint)?, None)),
         (None, None) => {
-            let name = inline_class::class_name(name);
+            // The class that the manager has stored goes with the Provisioner, so the copy has a name of its own.
+            let name = format!("nodepool-{}", options.name.as_deref().unwrap_or(name));
             let mut class = inline_class::class_fields(&spec.provider.clone().unwrap_or_default()).map_err(hint)?;
             let annotations = Some(class["metadata"]["annotations"].take()).filter(|all| *all != json!({}));
             let envelope = json!({

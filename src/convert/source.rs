@@ -36,12 +36,7 @@ impl<'a> Source<'a> {
 
     /// Returns the spec, if a manager would accept it.
     pub fn spec<K: Kind + kube::Resource<DynamicType = ()>>(&self) -> Result<K::Spec, ManifestError> {
-        let manifest = self.manifest;
-        if manifest.version != K::version(&()) {
-            return Err(manifest.error(format!("apiVersion: only {} can be converted", K::api_version(&()))));
-        }
-        manifest.check::<K>(&manifest.object)?;
-        api::read("spec", &manifest.object["spec"]).map_err(|invalid| manifest.error(invalid))
+        spec_of::<K>(self.manifest)
     }
 
     pub fn annotations(&self) -> Result<api::labels::Labels, ManifestError> {
@@ -50,11 +45,11 @@ impl<'a> Source<'a> {
         Ok(annotations.map_err(|invalid| self.manifest.error(invalid))?.unwrap_or_default())
     }
 
-    /// Returns another of the manifests. One without a namespace goes wherever this one does.
+    /// Returns another of the manifests, by the end of its `kind`. One without a namespace goes wherever this one does.
     pub fn referent(&self, kind: &str, name: &str) -> Option<&'a Manifest> {
         let is_beside =
             |other: &Manifest| other.namespace().zip(self.manifest.namespace()).is_none_or(|(one, other)| one == other);
-        self.all.iter().find(|other| other.kind == kind && other.name() == Some(name) && is_beside(other))
+        self.all.iter().find(|other| other.kind.ends_with(kind) && other.name() == Some(name) && is_beside(other))
     }
 
     /// Returns the labels and annotations that the NodePool takes over.
@@ -86,6 +81,16 @@ impl<'a> Source<'a> {
     pub fn into_warnings(self) -> Vec<String> {
         self.warnings
     }
+}
+
+pub fn spec_of<K: Kind + kube::Resource<DynamicType = ()>>(manifest: &Manifest) -> Result<K::Spec, ManifestError> {
+    if manifest.version != K::version(&()) {
+        return Err(manifest.error(format!("apiVersion: only {} can be converted", K::api_version(&()))));
+    }
+    let applied = manifest.over(None);
+    manifest.check::<K>(&applied)?;
+    let field = K::SPEC_FIELD.unwrap_or_default();
+    api::read(field, applied.get(field).unwrap_or(&applied)).map_err(|invalid| manifest.error(invalid))
 }
 
 /// Returns the names of the fields that are set in the `object`, and are not among those `carried`.

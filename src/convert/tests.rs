@@ -16,6 +16,7 @@ metadata:
 spec:
   selector: {matchLabels: {name: workers}}
   strategy: {type: Recreate}
+  paused: null
   template:
     metadata: {labels: {name: workers}}
     spec:
@@ -110,6 +111,7 @@ fn a_node_group_keeps_its_instance_type_and_its_maximum() {
 
     let converted = run(include_str!("../../examples/cluster-api/deployment.yaml")).unwrap();
     assert_eq!(converted.objects[0]["spec"]["machineClassRef"]["name"], "small");
+    assert_eq!(pool_spec(&converted)["template"]["metadata"]["labels"]["pool"], "workers");
 }
 
 #[test]
@@ -149,6 +151,12 @@ fn an_error_names_the_object_and_the_field() {
         (provisioner(json!({"providerRef": {"kind": "AWSNodeTemplate"}})), "--machine-class"),
         (provisioner(json!({})) + &provisioner(json!({"weight": 1})), "also turns into NodePool own"),
         (GROUP.replace("'5'", "many"), "node-group-max-size"),
+        (pool(json!({"template": {"spec": {"nodeClassRef": {"name": "a"}}}, "weight": 500})), "spec.weight"),
+        (pool(json!({"template": {"spec": {"nodeClassRef": {"name": "a"}}}})).replace("/v1", "/v2"), "apiVersion"),
+        (
+            pool(json!({"template": {"spec": {"nodeClassRef": {"name": "a"}}}, "disruption": {"consolidationPolicy": "WhenEmtpy"}})).replace("/v1", "/v1beta1"),
+            "consolidationPolicy",
+        ),
         (pool(json!("text")), "nodeClassRef.name"),
         (pool(json!({"template": {"spec": {"nodeClassRef": {"name": "a"}}}, "disruption": 3})), "spec.disruption"),
     ] {

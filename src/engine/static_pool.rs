@@ -17,6 +17,7 @@ pub struct Member {
     pub is_in_command: bool,
     /// The machine was launched by a command that has not ended.
     pub is_replacement: bool,
+    /// The machine has drifted or expired.
     pub is_drifted: bool,
     pub hold: Hold,
     pub cost: DisruptionCost,

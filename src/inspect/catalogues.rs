@@ -57,6 +57,6 @@ impl KnownTypes {
 }
 
 fn not_published(class: &Key) -> Trouble {
-    let problem = "no manager has published its instance types; --catalogue gives some";
-    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}", class.name))
+    let problem = format!("no manager has published its instance types in the namespace {}", class.namespace);
+    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}; --catalogue gives some", class.name))
 }

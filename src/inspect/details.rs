@@ -67,14 +67,14 @@ fn remedy(reason: Reason) -> Option<&'static str> {
         Reason::NotUnderutilized => "Lower its pods' requests, or raise the scale-down utilization threshold.",
         Reason::NodeGroupMinSizeReached => "Lower the group's minimum size.",
         Reason::Budget => "Resume the pool, or widen its disruption budgets or its windows.",
-        Reason::Fixed => "Lower the deployment's replicas, or give it sizes for the autoscaler.",
+        Reason::Fixed => "Change its replicas, or give a deployment sizes for the autoscaler.",
         Reason::NoPolicy => {
             "Set a NodePool's consolidateAfter, or a Provisioner's consolidation.enabled or ttlSecondsAfterEmpty."
         }
         Reason::Conflict => "Give one of them a higher weight.",
         Reason::Paused => "Run `machinist rollout resume`.",
         Reason::Obstacle | Reason::BadClass | Reason::ReferenceNotFound | Reason::InvalidSpec => {
-            "Mend or create what is named. `machinist rollout undo` goes back to the last template."
+            "Mend or create what is named. For a deployment, `machinist rollout undo` goes back to the last template."
         }
         Reason::NotAuthorised | Reason::DriverUnavailable => {
             "Check the class's credentials, and that its driver and the cloud answer."

@@ -155,7 +155,7 @@ fn why_no_loop_removes(inspector: &Inspector, machine: &MachineView, deployment:
         }
         None if let Some(replicas) = provisioner.replicas => {
             let message = format!("It is one of {replicas} replicas, and has neither expired nor drifted");
-            Detail { remedy: Some("Lower the NodePool's replicas."), ..Detail::new(Reason::Fixed, message, None) }
+            Detail::new(Reason::Fixed, message, None)
         }
         None => Detail::new(Reason::NoPolicy, "It has neither expired nor drifted, and nothing else removes it", None),
     };

@@ -141,14 +141,12 @@ impl Inspector {
     }
 
     fn provisioner(&self, object: &Subject) -> Result<ProvisionerView, Error> {
-        let found = self.provisioners().into_iter().find(|found| found.subject == *object);
-        found.ok_or_else(|| {
-            if self.is_left_alone(object) {
-                Error::Refused(format!("{object} {LEFT_ALONE}"))
-            } else {
-                Error::gone(object)
-            }
-        })
+        self.ensure_not_left_alone(object)?;
+        self.provisioners().into_iter().find(|found| found.subject == *object).ok_or_else(|| Error::gone(object))
+    }
+
+    pub fn ensure_not_left_alone(&self, object: &Subject) -> Result<(), Error> {
+        if self.is_left_alone(object) { Err(Error::Refused(format!("{object} {LEFT_ALONE}"))) } else { Ok(()) }
     }
 
     fn is_left_alone(&self, object: &Subject) -> bool {

@@ -1,5 +1,6 @@
 //! `machinist rollout status` and `history`.
 
+use engine::lifecycle::Stage;
 use engine::rollout::progress::State;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -55,7 +56,18 @@ pub fn rollout_state(inspector: &Inspector, object: &Subject) -> Result<RolloutS
 fn provisioner_wait(provisioner: &ProvisionerView) -> Option<String> {
     let drifted = provisioner.drifted().count();
     let pause = if provisioner.paused { ", and it is paused" } else { "" };
-    (drifted > 0).then(|| format!("{drifted} of its machines are drifted{pause}"))
+    // This command reads no Node, so it goes by the machines' own stages.
+    let running =
+        engine::count(provisioner.machines().filter(|machine| !machine.deleted && machine.stage == Stage::Running));
+    if drifted > 0 {
+        Some(format!("{drifted} of its machines are drifted{pause}"))
+    } else if let Some(why) = provisioner.broken_by() {
+        // Nothing can be said of drift meanwhile.
+        Some(why.into())
+    } else {
+        let replicas = provisioner.replicas.filter(|replicas| *replicas != running)?;
+        Some(format!("{running} of its {replicas} replicas are running"))
+    }
 }
 
 fn deployment_wait(deployment: &DeploymentView) -> Option<String> {

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Loop;
 use crate::fleet::machine::{Machine, Provisioned};
-use crate::fleet::pool::{Provisioner, Provisioners, ResolvedPool};
-use crate::fleet::{Fleet, ServedApi, Suspension};
+use crate::fleet::pool::{Provisioner, Provisioners, ResolvedPool, adopts_from, is_adoptable};
+use crate::fleet::{Context, Fleet, ServedApi, Suspension};
 
 /// These annotations are about the machine's place in its old pool.
 const LEFT_BEHIND: [&str; 4] = [names::HANDED_TO, names::ORDINAL, names::COMMAND, removal::DELETED_BY];
@@ -36,8 +36,7 @@ struct Adopter {
     api: Arc<ServedApi>,
     pool: Arc<dyn Provisioner>,
     from: Key,
-    /// The pool's class, if the pool is Ready.
-    class: Option<Key>,
+    is_ready: bool,
 }
 
 impl AdoptionLoop {
@@ -47,10 +46,9 @@ impl AdoptionLoop {
 
     fn adopters(&self, now: Timestamp) -> Vec<Adopter> {
         let describe = |(api, pool): (Arc<ServedApi>, Arc<dyn Provisioner>)| {
-            let from =
-                Key::global(pool.annotation(names::ADOPTS).filter(|_| !pool.deleted && api.node_classes.is_some())?);
+            let from = adopts_from(&api, &*pool)?;
             let resolved = ResolvedPool::of_spec(&api, &*pool, &pool.spec().ok()?, now);
-            Some(Adopter { class: resolved.ok().map(|resolved| resolved.catalogue.class.clone()), api, pool, from })
+            Some(Adopter { is_ready: resolved.is_ok(), api, pool, from })
         };
         Provisioners::served(&self.fleet).into_iter().filter_map(describe).collect()
     }
@@ -65,9 +63,6 @@ impl AdoptionLoop {
         // One machine that cannot be handed over must not hold up the others.
         let mut outcome = Ok(Requeue::OnChange);
         for source in self.sources() {
-            for adopter in &adopters {
-                adopter.release_class(source).await?;
-            }
             for machine in source.machines.all() {
                 let pool = machine.provisioned().and_then(Provisioned::provisioner);
                 let adopter = adopters.iter().find(|adopter| Some(&adopter.from) == pool.as_ref());
@@ -118,33 +113,17 @@ impl AdoptionLoop {
 impl Adopter {
     /// A machine that is starting or in a move is taken once that is over. One that was written by hand stays.
     fn may_take(&self, source: &ServedApi, machine: &dyn Machine) -> bool {
-        let is_its_pools = machine.was_planned() || machine.provisioned().is_some_and(|own| own.owner().is_some());
         let is_settled = matches!(machine.observed().progress.stage, Stage::Running | Stage::Unhealthy)
             && machine.invalid().is_none()
             && machine.verified_vm(&source.context.settings.installation).is_some()
             && !machine.is_in_command()
             && !machine.is_replacement();
         // A machine that was deleted along with its Provisioner has no other pool to wait in.
-        let is_due =
-            if machine.deleted { machine.suspension() == Some(Suspension::HandedOver) } else { self.class.is_some() };
-        is_its_pools && is_settled && is_due
-    }
-
-    /// Keeps a class that the Provisioner had inline from being deleted along with it.
-    async fn release_class(&self, source: &ServedApi) -> Result<(), Error> {
-        let classes = &source.context.classes.cache;
-        let class = self.class.as_ref().and_then(|class| classes.get(class));
-        let provisioner = source.provisioners.as_ref().and_then(|all| all.get(&self.from));
-        let Some((class, provisioner)) = class.zip(provisioner).filter(|(class, owner)| class.is_owned_by(owner))
-        else {
-            return Ok(());
-        };
-        let others: Vec<_> = class.owners.iter().filter(|owner| *owner.uid != *provisioner.id.uid).collect();
-        classes.patch(&class, json!({"metadata": {"ownerReferences": others}})).await.map(drop)
+        is_adoptable(machine) && is_settled && (machine.deleted || self.is_ready)
     }
 
     async fn create_successor(&self, machine: &dyn Machine) -> Result<(), Error> {
-        let wire = successor(&*self.pool, machine);
+        let wire = successor(&self.api.context, &*self.pool, machine);
         let wire =
             wire.ok_or_else(|| Error::permanent(&format!("adopt {}", machine.title()), "its records cannot be read"))?;
         let successor = self.api.machines.create_json(machine.key(), &wire).await?;
@@ -155,14 +134,20 @@ impl Adopter {
 }
 
 /// Returns the wire object that takes the `machine`'s place in the `pool`.
-pub fn successor(pool: &dyn Provisioner, machine: &dyn Machine) -> Option<Value> {
+pub fn successor(context: &Context, pool: &dyn Provisioner, machine: &dyn Machine) -> Option<Value> {
     let state = machine.state();
     let kubelet = machine.provisioned()?.node_spec().ok()?.kubelet;
+    let mut launch = Launch { kubelet: Launch::kubelet_record(&kubelet), ..state.launch.as_deref()?.clone() };
+    // An inline class goes with its Provisioner, so the machine moves to the pool's class if that is a copy.
+    let is_copy = |class: &Key| {
+        let spec = |key: &Key| Some(json!(context.classes.cache.get(key)?.spec.as_ref().ok()?));
+        *class.namespace == launch.class_namespace && spec(class).is_some() && spec(class) == spec(&launch.class_key())
+    };
+    if let Some(class) = pool.spec().ok()?.class.ok().filter(is_copy) {
+        launch.class = class.name.to_string();
+    }
     let records = [
-        (
-            names::LAUNCH,
-            json!(Launch { kubelet: Launch::kubelet_record(&kubelet), ..state.launch.as_deref()?.clone() }),
-        ),
+        (names::LAUNCH, json!(launch)),
         (names::VERIFIED_VM, json!(VerifiedVm { adopted: true, ..state.vm.as_deref()?.clone() })),
         (names::ADOPTED, json!(Adopted { kind: machine.kind(), created: machine.created })),
     ];

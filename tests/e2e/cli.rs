@@ -17,9 +17,10 @@ async fn crds_prints_the_bytes_of_the_crds_folder() {
         files.sort();
         files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect()
     };
-    for (named, apis) in
-        [(&[][..], &["gardener", "cluster-api", "openstack", "provisioner"][..]), (&["gardener"], &["gardener"])]
-    {
+    for (named, apis) in [
+        (&[][..], &["gardener", "cluster-api", "openstack", "provisioner", "nodepool"][..]),
+        (&["gardener"], &["gardener"]),
+    ] {
         let printed = Command::new(MACHINIST).arg("crds").args(named).output().await.unwrap().stdout;
         assert!(printed == apis.iter().flat_map(|api| stored(api)).collect::<Vec<_>>());
     }

@@ -98,10 +98,14 @@ fn our_crds_have_all_that_upstreams_have() {
 
         let [mut ours, mut theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));
         // Upstream leaves a template's metadata open, where we describe it.
-        ours.retain(|path, _| !path.contains(".metadata."));
+        ours.retain(|path, _| !path.contains(".metadata.") || crd.name.starts_with("nodepools."));
         // We leave a kubelet's settings open, and still take the user data that older pools carried themselves.
         theirs.retain(|path, _| !path.contains(".kubeletConfig."));
         ours.remove(".spec.pools[].userData");
+        if crd.name.starts_with("nodeoverlays.") {
+            // We have this field only to refuse it.
+            ours.remove(".spec.requirements[].minValues");
+        }
         if crd.name.ends_with("x-k8s.io") {
             // Our schema leaves these fields open.
             theirs.retain(|path, _| ![".metadata.", ".v1beta2.", ".nodeInfo."].iter().any(|open| path.contains(open)));

@@ -9,11 +9,6 @@ use crate::api::{self, Invalid, Kind, names};
 pub const FIELD: &str = "spec.provider";
 const CLASS_FIELDS: [&str; 5] = ["provider", "providerSpec", "secretRef", "credentialsSecretRef", "nodeTemplate"];
 
-/// Returns the name of the MachineClass that a Provisioner's inline class is stored as.
-pub fn class_name(provisioner: &str) -> String {
-    format!("provisioner-{provisioner}")
-}
-
 /// Validates the inline provider, and returns it as a MachineClass's fields. Of its metadata, only our annotations
 /// count.
 pub fn class_fields(inline: &Map<String, Value>) -> Result<Value, Invalid> {

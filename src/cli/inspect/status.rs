@@ -32,6 +32,9 @@ pub struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let session = args.kubectl.open(args.kubectl.connect().await?, &args.manager, None).await?;
     let only = if args.object.is_empty() { None } else { Some(session.find(&args.object, &Kind::POOLS)?) };
+    if let Some(object) = &only {
+        session.inspector.ensure_not_left_alone(object)?;
+    }
     let observe = || -> Result<_> {
         let status = status(&session.inspector, session.scope(), only.as_ref());
         Ok((

@@ -7,6 +7,7 @@
 //!
 //! Both describe themselves to the scheduler as an `engine::schedule::Pool`.
 
+mod adoptees;
 mod autoscaler;
 mod autoscaler_metrics;
 pub mod drift;
@@ -19,6 +20,7 @@ mod resolved;
 mod static_pool;
 mod unavailable;
 
+pub use self::adoptees::{adoptees, adopts_from, is_adoptable};
 pub use self::autoscaler::{Autoscaler, AutoscalerSettings, ScaleDownSettings, SettingsProblem, UnneededNodes};
 pub use self::drift::drift;
 pub use self::group::{NodeGroup, NodeGroups};

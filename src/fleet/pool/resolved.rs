@@ -23,7 +23,7 @@ use machinist::cloud::catalogue::{Catalogue, NotReady};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{OfferingId, Provisioner, ProvisionerSpec, drift, usage};
+use super::{OfferingId, Provisioner, ProvisionerSpec, adoptees, drift, usage};
 use crate::fleet::machine::Machine;
 use crate::fleet::machine::NodeSpec;
 use crate::fleet::{Context, Fleet, Learner, ServedApi};
@@ -210,6 +210,8 @@ pub struct ReadyProvisioner {
     pub provisioner: Arc<dyn Provisioner>,
     pub spec: ProvisionerSpec,
     pub resolved: ResolvedPool,
+    /// How many machines it is yet to adopt.
+    pub adoptees: usize,
     lessons: Lessons,
 }
 
@@ -237,7 +239,17 @@ impl ReadyProvisioner {
         pool.labels.extend([REGISTERED, INITIALIZED].map(|key| (key.into(), "true".into())));
         let lessons = Learner::Provisioner(provisioner.clone()).lessons(&api.context);
         pool.taints.extend_from_slice(lessons.taints(now));
-        Ok(Self { api: api.clone(), provisioner: provisioner.clone(), spec, resolved, lessons })
+        Ok(Self { api: api.clone(), provisioner: provisioner.clone(), spec, resolved, adoptees: 0, lessons })
+    }
+
+    /// Leaves the pool only the room that the machines of the `fleet`'s other pools do not take.
+    pub fn account_for(&mut self, fleet: &Fleet) {
+        self.resolved.spend_reservations(fleet);
+        let adoptees = adoptees(fleet, &self.api, &*self.provisioner);
+        if let Some(limits) = self.spec.limits.as_ref().filter(|_| !adoptees.is_empty()) {
+            self.resolved.limit(limits, &usage(&[&self.machines()[..], &adoptees].concat()));
+        }
+        self.adoptees = adoptees.len();
     }
 
     /// Returns the pool as its Nodes have turned out to be. A machine records only the labels that were promised.
@@ -323,7 +335,7 @@ impl Provisioners {
         for (api, provisioner) in Self::served(fleet).into_iter().filter(|(_, provisioner)| !provisioner.deleted) {
             match ReadyProvisioner::observe(&api, &provisioner, now) {
                 Ok(mut ready) => {
-                    ready.resolved.spend_reservations(fleet);
+                    ready.account_for(fleet);
                     provisioners.ready.push(ready);
                 }
                 Err(not_ready) => provisioners.not_ready.push((api, provisioner, not_ready)),

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use engine::keep::{Blocker, Removal};
+use engine::lifecycle::Stage;
 use engine::schedule::{self, Launch};
 use engine::static_pool::{self, Hold, Launcher, Member, Resize};
 use itertools::Itertools;
+use jiff::Timestamp;
 use machinist::api::labels::ZONE;
 
 use super::ReadyProvisioner;
@@ -19,6 +21,8 @@ pub struct StaticPlan {
     /// How many machines the pool lacks, those of the `launches` included.
     pub lacking: usize,
     pub removals: Vec<Arc<dyn Machine>>,
+    /// The pool is adopting machines, and removes none until they are all its own.
+    pub is_postponed: bool,
 }
 
 impl StaticPlan {
@@ -27,10 +31,17 @@ impl StaticPlan {
         let Some(replicas) = ready.spec.replicas else { return Self::default() };
         let mut machines = ready.machines();
         machines.retain(|machine| !machine.deleted);
+        // A machine that has just been adopted has no status yet, and would be taken for the least useful.
+        let is_arriving = |machine: &Arc<dyn Machine>| {
+            machine.state().adopted.is_some() && machine.observed().progress.stage == Stage::Creating
+        };
+        let is_adopting = ready.adoptees > 0 || machines.iter().any(is_arriving);
+        let replicas = replicas.saturating_sub(engine::count(0..ready.adoptees));
         // Only a pool that has too many has to rank them, which takes a look at all their pods.
         let is_ranked = machines.len() > replicas as usize;
         let members = machines.iter().map(|machine| member(scheduling, ready, &**machine, is_ranked)).collect_vec();
         match static_pool::resize(replicas, &members) {
+            Resize::Remove(_) if is_adopting => Self { is_postponed: true, ..Self::default() },
             Resize::Remove(going) => {
                 Self { removals: going.into_iter().map(|each| machines[each].clone()).collect(), ..Self::default() }
             }
@@ -61,11 +72,12 @@ fn member(scheduling: &Scheduling, ready: &ReadyProvisioner, machine: &dyn Machi
         Blocker::LocalVolume(_) | Blocker::ProtectedNode { .. } => Hold::Node,
         _ => Hold::Pod,
     };
+    let is_expired = || machine.provisioned().is_some_and(|own| own.lifetime().is_expired(Timestamp::now()));
     Member {
         stage: machine.observed().progress.stage,
         is_in_command: machine.is_in_command(),
         is_replacement: machine.is_replacement(),
-        is_drifted: is_ranked && ready.drift(machine).is_some(),
+        is_drifted: is_ranked && (ready.drift(machine).is_some() || is_expired()),
         hold: blockers.iter().map(hold).max().unwrap_or(Hold::None),
         cost: scheduling.target.disruption_cost(machine.node().filter(|_| is_ranked).as_deref()),
     }

@@ -65,8 +65,12 @@ pub async fn overlay(
         let key = assume(inspector, manifest, "", &karpenter.provisioners).await?;
         karpenter.assume_inline_class(&key).map_err(|invalid| manifest.error(invalid))?;
     } else if manifest.is::<v1::NodePool>() {
+        let is_foreign = |key: &Key| node_pools.pools.get(key).map(|pool| pool.is_foreign);
+        let was_foreign = is_foreign(&Key::global(manifest.name().unwrap_or_default()));
         let key = assume(inspector, manifest, "", &node_pools.pools).await?;
-        if node_pools.pools.get(&key).is_some_and(|pool| pool.is_foreign) {
+        if was_foreign.is_some() && was_foreign != is_foreign(&key) {
+            return Err(manifest.error("spec.template.spec.nodeClassRef.group: it cannot be edited").into());
+        } else if is_foreign(&key) == Some(true) {
             overlaid.warnings.push(format!("nodepool/{} is left out: its class is another provider's.", key.name));
         }
     } else if manifest.is::<v1::NodeClass>() {

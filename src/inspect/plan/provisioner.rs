@@ -7,16 +7,14 @@ use engine::disrupt::forecast::{Exchange, forecast};
 use engine::{Reason, count};
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::crds::Api;
-use machinist::api::names::ADOPTS;
-use machinist::cluster::Key;
 
 use super::change::{Change, Outcome};
 use super::{Inputs, Plan};
 use crate::fleet::machine::Machine;
+use crate::fleet::pool::{adoptees, adopts_from};
+use crate::inspect::Inspector;
 use crate::inspect::preview::Preview;
 use crate::inspect::views::ProvisionerView;
-use crate::inspect::{Inspector, Kind};
 use crate::loops::adoption::successor;
 use crate::loops::scale_down::provisioners::drift_of;
 
@@ -43,18 +41,28 @@ pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
 /// Adoption itself changes no machine. One that the NodePool would go on to replace makes the plan incomplete.
 fn add_adoption(plan: &mut Plan, inspector: &Inspector, view: &ProvisionerView) {
     let ProvisionerView { subject, provisioner: pool, .. } = view;
-    let from = pool.annotation(ADOPTS).filter(|_| subject.kind == Kind::NodePool);
-    let (Some(from), Some(source), Some(adapter)) =
-        (from, inspector.fleet.api(Api::Provisioner), &inspector.adapters.node_pools)
+    let fleet = &inspector.fleet;
+    let Some((api, adapter)) = subject.api.and_then(|api| fleet.api(api)).zip(inspector.adapters.node_pools.as_ref())
     else {
         return;
     };
-    let machines = source.machines_of_provisioner(&Key::global(from));
-    let claims =
-        machines.iter().filter_map(|machine| adapter.read_claim(&successor(&**pool, &**machine)?)).collect_vec();
+    let Some(from) = adopts_from(api, &**pool) else { return };
+    let machines = adoptees(fleet, api, &**pool);
+    let claims = machines
+        .iter()
+        .filter_map(|machine| adapter.read_claim(&successor(&fleet.context, &**pool, &**machine)?))
+        .collect_vec();
     if !claims.is_empty() {
-        plan.warnings
-            .push(format!("{subject} would adopt {} machines of provisioner/{from}, with their VMs.", claims.len()));
+        plan.warnings.push(format!(
+            "{subject} would adopt {} of the machines of provisioner/{from}, with their VMs.",
+            claims.len()
+        ));
+    }
+    if let Some(replicas) =
+        view.replicas.filter(|replicas| !claims.is_empty() && *replicas as usize != claims.len() + view.machines.len())
+    {
+        plan.not_previewed
+            .push(format!("{subject}: it would then go to {replicas} replicas, which is not what it adopts"));
     }
     let why_replaced = |claim: &Arc<dyn Machine>| match drift_of(&inspector.fleet.context, &**pool, &**claim) {
         Some(drift) => Some(drift.message),

@@ -103,7 +103,7 @@ fn record_scale_up(
 fn record_resizing(scheduling: &Scheduling, provisioners: &Provisioners, preview: &mut Preview) {
     for (index, ready) in provisioners.ready.iter().enumerate() {
         let Some(replicas) = ready.spec.replicas else { continue };
-        let StaticPlan { launches, lacking, removals } = StaticPlan::decide(scheduling, ready, index, usize::MAX);
+        let StaticPlan { launches, lacking, removals, .. } = StaticPlan::decide(scheduling, ready, index, usize::MAX);
         let cause = format!("spec.replicas: {replicas}");
         let old =
             removals.iter().map(|machine| Subject::new(Kind::Machine, ready.api.api, machine.key())).collect_vec();

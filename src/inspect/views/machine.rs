@@ -47,7 +47,7 @@ impl MachineView {
         let drain_timeout = machine.desired().ok().and_then(|desired| desired.drain.policy.timeout);
         Self {
             subject: Subject::new(Kind::Machine, api.api, machine.key()),
-            created: machine.created,
+            created: machine.provisioned().map_or(machine.created, |own| own.lifetime().born),
             deleted: machine.deleted,
             stage: observed.progress.stage,
             since: observed.progress.held_since.or(observed.progress.since),

@@ -5,6 +5,7 @@ use engine::disrupt::DisruptionReason;
 use engine::schedule::Resources;
 use jiff::Timestamp;
 use machinist::api::names::PAUSED;
+use machinist::cloud::catalogue::NotReady;
 
 use super::MachineView;
 use crate::fleet::ServedApi;
@@ -20,6 +21,7 @@ pub struct ProvisionerView {
     pub problems: Vec<(String, Option<Timestamp>)>,
     /// Why nothing can be worked out for it, such as a class that is invalid or has no known instance types.
     pub unusable: Option<String>,
+    lacks_types: bool,
     pub paused: bool,
     /// The size of a static pool.
     pub replicas: Option<u32>,
@@ -36,6 +38,7 @@ impl ProvisionerView {
         let mut machines = api.machines_of_provisioner(provisioner.key());
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
         let not_ready = ReadyProvisioner::observe(api, &provisioner, now).err();
+        let lacks_types = matches!(not_ready, Some(NotReady::NoInstanceTypes(_)));
         // A Provisioner that has given way to a NodePool is as it should be.
         let unusable = not_ready.and_then(|not_ready| {
             not_ready
@@ -61,6 +64,7 @@ impl ProvisionerView {
             subject: Subject::new(Kind::Provisioner, api.api, provisioner.key()),
             problems,
             unusable,
+            lacks_types,
             paused: provisioner.is_marked(PAUSED),
             budget: budget.map_or(0, |budget| {
                 budget.allows(DisruptionReason::Drifted, budgeted_machines(api, provisioner.key()).len(), 0, now)
@@ -71,6 +75,11 @@ impl ProvisionerView {
             machines: machines.iter().map(view).collect(),
             provisioner,
         }
+    }
+
+    /// Says why it cannot launch. A command that merely lacks the instance types is no such cause.
+    pub fn broken_by(&self) -> Option<&str> {
+        self.unusable.as_deref().filter(|_| !self.lacks_types)
     }
 
     pub fn machines(&self) -> impl Iterator<Item = &MachineView> + Clone {

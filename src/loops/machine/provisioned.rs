@@ -35,7 +35,8 @@ pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
         mark_initialized(pass).await?;
     }
 
-    if is_spent(pass) {
+    // Only the API server itself can say that the machine's pool does not exist.
+    if is_spent(pass) && pass.api.catch_up_on_provisioners().await.map(|()| is_spent(pass))? {
         pass.api.delete_machine(&*pass.machine, DeletedBy::Manager).await?;
         pass.context.events.normal(&pass.machine, "Expired", "Deleting the machine: it has expired");
         return Ok(Some(Flow::Stop(Requeue::NOW)));
@@ -57,7 +58,9 @@ pub async fn step(pass: &mut Pass<'_>) -> Result<Option<Flow>, Error> {
 
 /// Whether the machine has expired and may go, although it has no pool that would replace it.
 fn is_spent(pass: &Pass) -> bool {
-    let is_alone = |own: &&dyn Provisioned| own.provisioner().is_none() && !pass.machine.deleted;
+    let is_alone = |own: &&dyn Provisioned| {
+        own.owner().is_none() && pass.api.provisioner_of(&*pass.machine).is_none() && !pass.machine.deleted
+    };
     let Some(lifetime) = pass.machine.provisioned().filter(is_alone).map(Provisioned::lifetime) else { return false };
     let Some((expires_at, occupancy)) = lifetime.expires_at().zip(pass.occupancy()) else { return false };
     if pass.now < expires_at {

@@ -145,7 +145,7 @@ fn subscribe_to_deployments(machines: &Arc<MachineLoop>, caches: &Deployments) {
 fn subscribe_to_provisioners(machines: &Arc<MachineLoop>, provisioners: &Cache<dyn Provisioner>) {
     let this = machines.clone();
     provisioners.subscribe(move |change| {
-        if change.affects(|provisioner| removal::consent(&provisioner.annotations)) {
+        if change.new.is_none() || change.affects(|provisioner| removal::consent(&provisioner.annotations)) {
             this.trigger_all(&this.api.machines_of_provisioner(change.latest().key()));
         }
     });

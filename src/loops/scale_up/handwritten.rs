@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::fleet::machine::Provisioned;
 use crate::fleet::machine::{Machine, MachineReport};
-use crate::fleet::pool::{ResolvedPool, launch_usage, usage};
+use crate::fleet::pool::{ResolvedPool, adoptees, launch_usage, usage};
 use crate::fleet::{Fleet, ServedApi};
 
 /// The usage of each Provisioner that has been counted so far, with the launches that were chosen since.
@@ -79,9 +79,9 @@ fn choose(
         if let Some(provisioner) = api.provisioner_of(machine)
             && let Some(limits) = provisioner.spec().ok().and_then(|spec| spec.limits)
         {
-            let used = usages
-                .entry(provisioner.key().clone())
-                .or_insert_with_key(|key| usage(&api.machines_of_provisioner(key)));
+            let used = usages.entry(provisioner.key().clone()).or_insert_with_key(|key| {
+                usage(&[api.machines_of_provisioner(key), adoptees(fleet, api, &*provisioner)].concat())
+            });
             resolved.limit(&limits, used);
         }
     }

@@ -15,7 +15,7 @@ const VIEWER: &str = "system:serviceaccount:default:viewer";
 /// Writes `viewer.kubeconfig` for a user who may read the fleet but no Secret, and waits until the manager has
 /// published the `classes`.
 async fn create_viewer(world: &World, classes: &[&str]) {
-    let own = "*.machine.sapcloud.io,*.cluster.x-k8s.io,*.karpenter.sh,*.apps,*.policy,*.storage.k8s.io,*.batch";
+    let own = "*.machine.sapcloud.io,*.cluster.x-k8s.io,*.karpenter.sh,*.machinist.dev,*.apps,*.policy,*.storage.k8s.io,*.batch";
     let rule = |resource: &str| {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list", "watch"]})

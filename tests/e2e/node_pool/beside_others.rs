@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{assert_prints, of_types, web};
 use crate::harness::node_pool::{POOL, node_class, node_pool};
-use crate::harness::objects::{Merge, condition, name};
+use crate::harness::objects::{Merge, condition, is_deleted, name};
 use crate::harness::provisioner::{label, provisioner, workload};
 use crate::harness::{World, until};
 
@@ -74,7 +74,7 @@ async fn a_converted_provisioner_adopts_its_nodes_and_replaces_no_vm() {
     assert_prints(
         &world,
         "plan -f new.yaml",
-        "would adopt 2 machines of provisioner/own, with their VMs. No machine would change",
+        "would adopt 2 of the machines of provisioner/own, with their VMs. No machine would change",
     )
     .await;
     world.sandbox.write("edited.yaml", &converted.replace("team: red", "team: blue")).unwrap();
@@ -101,4 +101,48 @@ async fn a_converted_provisioner_adopts_its_nodes_and_replaces_no_vm() {
     world.delete("NodePool", "own").await;
     until("every VM has gone", async || world.live_vms().await == 0).await;
     assert!(world.events_with_reason("OrphanDeleted").await.is_empty());
+}
+
+#[tokio::test]
+async fn machines_count_for_their_adopter_and_outlive_a_provisioner_that_goes_at_once() {
+    let mut world = World::with_node_pools(None, &[]).await;
+    let pools = ["fixed", "limited"];
+    for pool in pools {
+        let spec = json!({
+            "providerRef": null,
+            "provider": {"provider": "sim"},
+            "requirements": of_types(&["c-4"])["requirements"],
+            "labels": {"pool": pool},
+            "limits": {"resources": {"nodes": 1}},
+        });
+        let pods = workload("Deployment", pool, "3", json!({"nodeSelector": {"pool": pool}}));
+        world.create_all([provisioner(pool, spec), pods.with(json!({"spec": {"replicas": 2}}))]).await;
+    }
+    for pool in pools {
+        world.until_all_run(pool, 1).await;
+        world.until_condition("Machine", &world.first_machine_of(pool).await, "Ready", "True").await;
+    }
+    world.manager = None;
+    world.sandbox.write("old.yaml", &world.kubectl("get provisioners --output=yaml").await).unwrap();
+    let converted = world.machinist(&["convert", "--filename=old.yaml"]).await.unwrap();
+    for mut object in serde_saphyr::from_multiple::<Value>(&converted).unwrap() {
+        if object["kind"] == "NodePool" && name(&object) == "fixed" {
+            object["spec"]["replicas"] = 1.into();
+        }
+        world.create(object).await;
+    }
+    world.delete("Provisioner", "limited").await;
+    world.until_object("MachineClass", "provisioner-limited", is_deleted).await;
+    world.start_manager(&[]).await;
+    for pool in pools {
+        world.until_claims(pool, &["c-4"]).await;
+        world.until_condition("NodePool", pool, "Ready", "True").await;
+    }
+    world.until_gone("MachineClass", "provisioner-limited").await;
+    world.let_the_planner_work().await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (2, 2));
+
+    // The Provisioner serves again once its adopter has gone.
+    world.delete("NodePool", "fixed").await;
+    world.first_machine_of("fixed").await;
 }

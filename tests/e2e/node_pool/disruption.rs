@@ -109,3 +109,15 @@ async fn a_balanced_pool_leaves_a_small_saving_and_when_empty_leaves_any() {
     world.until_claims("own", &["c-2"]).await;
     assert_eq!(steps(&world), ["create", "create", "delete"]);
 }
+
+#[tokio::test]
+async fn an_expired_claim_whose_pool_has_gone_goes_once_it_is_empty() {
+    let world = World::with_node_pools(None, &[]).await;
+    let paused = json!({"metadata": {"annotations": {"machinist/paused": "true"}}});
+    world.create(node_pool("own", json!({"expireAfter": "1s"}), json!({"replicas": 1})).with(paused)).await;
+    let claim = name(&world.until_claims("own", &["c-2"]).await[0]);
+    stays(&world, &claim, "is paused").await;
+    world.kubectl("delete nodepool own --cascade=orphan").await;
+    world.until_gone("NodeClaim", &claim).await;
+    world.until_event(&claim, "Expired", "").await;
+}

@@ -28,9 +28,23 @@ async fn a_static_pool_scales_and_drifts_at_its_limit_where_its_pods_have_room()
     for claim in &old {
         world.until_condition("NodeClaim", &name(claim), "Stays", "NoPlace").await;
     }
+    assert_prints(&world, "rollout status nodepool/own --watch=false", "2 of its machines are drifted").await;
     world.patch("Deployment", "web", json!({"spec": {"replicas": 1}})).await;
     world.until_claims("own", &["c-4"; 2]).await;
     world.until_all_run("web", 1).await;
     assert_eq!(steps(&world)[3..], ["delete", "delete", "create", "delete", "create"]);
+    assert!(world.events_with_reason("DisruptionUndone").await.is_empty());
     assert_prints(&world, "rollout status nodepool/own", "successfully rolled out").await;
+    world.kubectl("scale nodepool own --replicas=3").await;
+    assert_prints(&world, "rollout status nodepool/own --watch=false", "2 of its 3 replicas").await;
+}
+
+#[tokio::test]
+async fn a_full_static_pool_drifts_although_a_pending_pod_takes_the_replacement() {
+    let world = World::with_node_pools(None, &[]).await;
+    world.create_all([node_pool("own", of_types(&["c-4"]), json!({"replicas": 1})), web(2, "3")]).await;
+    world.until_all_run("web", 1).await;
+    world.edit_node_pool("own", of_types(&["m-4"]), json!({})).await;
+    world.until_claims("own", &["m-4"]).await;
+    assert_eq!(steps(&world), ["create", "create", "delete"]);
 }

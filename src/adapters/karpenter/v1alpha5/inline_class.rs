@@ -2,7 +2,7 @@
 
 use kube::Resource;
 use machinist::api::gardener::MachineClass;
-use machinist::api::karpenter::inline_class::{FIELD, class_fields, class_name};
+use machinist::api::karpenter::inline_class::{FIELD, class_fields};
 use machinist::api::{self, Invalid, names};
 use machinist::cluster::{Error, Key, Meta, patch};
 use serde_json::{Map, Value, json};
@@ -14,7 +14,7 @@ pub fn inline(provisioner: &KarpenterProvisioner) -> Option<&Map<String, Value>>
 }
 
 pub fn class_key(provisioner: &KarpenterProvisioner) -> Key {
-    Key::new(&provisioner.api.context.settings.default_class_namespace, &class_name(provisioner.name()))
+    Key::new(&provisioner.api.context.settings.default_class_namespace, &format!("provisioner-{}", provisioner.name()))
 }
 
 pub async fn write(provisioner: &KarpenterProvisioner) -> Result<(), Error> {

@@ -85,7 +85,10 @@ impl Provisioner for KarpenterProvisioner {
     fn ensure_usable(&self) -> Result<(), Trouble> {
         let adopter = self.api.node_pools.as_ref().and_then(|node_pools| node_pools.adopter_of(self.name()));
         if let Some(adopter) = adopter.filter(|adopter| adopter.status.conditions.is(READY, "True")) {
-            let message = format!("{} takes its place. Delete it once it has no Machines left.", adopter.title());
+            let message = format!(
+                "{} takes its place. Delete it once the Machines that it launched are adopted.",
+                adopter.title()
+            );
             return Err(Trouble::new(Reason::Superseded, message));
         }
         let key = inline_class::class_key(self);

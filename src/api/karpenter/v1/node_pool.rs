@@ -161,6 +161,8 @@ impl Kind for NodePool {
             Err(Invalid::new(field, format!("{key}: {IS_RESTRICTED}")))
         } else if spec.replicas.is_some() && spec.limits.keys().any(|resource| resource != NODES) {
             Err(Invalid::new("spec.limits", STATIC_LIMITS))
+        } else if spec.weight.is_some_and(|weight| !(1..=100).contains(&weight)) {
+            Err(Invalid::new("spec.weight", "must be from 1 to 100"))
         } else if spec.replicas.is_some() && spec.weight.is_some() {
             Err(Invalid::new("spec.weight", STATIC_WEIGHT))
         } else {

@@ -77,14 +77,20 @@ pub enum Outlook {
     Placed(Plan),
     /// They would have, if the command went back to launch more, and it would still pay.
     NeedsMore(Plan),
+    /// They have none, since pending pods are about to take their replacement.
+    Contested,
     NoPlace,
 }
 
 impl Outlook {
+    /// Where a limit forbids a launch, the `plan` has none, and puts the pods on nodes that go later.
+    fn after_launch(plan: Plan) -> Self {
+        if plan.launches.is_empty() { Self::Placed(plan) } else { Self::NeedsMore(plan) }
+    }
     fn plan(&self) -> Option<&Plan> {
         match self {
             Self::Placed(plan) | Self::NeedsMore(plan) => Some(plan),
-            Self::NoPlace => None,
+            Self::Contested | Self::NoPlace => None,
         }
     }
 }
@@ -196,10 +202,18 @@ impl<'a> Planner<'a> {
                 nodes: &nodes,
             };
             let max_price = if command.has_launched() { 0 } else { with_launches.max_price };
+            let no_place = if own_nodes.iter().any(|&node| simulator.is_needed(node)) {
+                Outlook::Contested
+            } else {
+                Outlook::NoPlace
+            };
             outlooks[index] = match simulator.settle(&Evacuation { max_price, ..with_launches }) {
                 Ok(plan) => Outlook::Placed(plan),
-                Err(_) if *is_extended || !command.has_launched() => Outlook::NoPlace,
-                Err(_) => simulator.settle(&with_launches).map_or(Outlook::NoPlace, Outlook::NeedsMore),
+                Err(_) if !command.has_launched() => Outlook::NoPlace,
+                Err(_) => match simulator.consider(&with_launches) {
+                    Ok(plan) if *is_extended && !plan.launches.is_empty() => no_place,
+                    _ => simulator.settle(&with_launches).map_or(no_place, Outlook::after_launch),
+                },
             };
         }
         Simulation { simulator, outlooks, replacements }

@@ -125,6 +125,10 @@ fn verdict(command: &RunningCommand, step: Step, outlook: Outlook, now: Timestam
         (Outlook::Placed(plan), Step::Launch) => Verdict::Launch(plan.launches),
         (Outlook::Placed(_), Step::Commit) => Verdict::Commit,
         (Outlook::Placed(_), _) => Verdict::Wait,
+        // Undoing the command now would delete a node that is about to be used.
+        (Outlook::Contested, _) if command.replacements.iter().any(|each| each.observed().progress.is_recent(now)) => {
+            Verdict::Wait
+        }
         _ if command.replacements.iter().any(|replacement| is_settling(replacement, now)) => Verdict::Wait,
         (outlook, _) => match (surprising_taint(), outlook) {
             (Some(taint), _) => {
