@@ -105,7 +105,7 @@ impl ScaleUpLoop {
             let _lock = self.scheduling.commit_lock.lock().await;
             let mut moments = Vec::new();
             let outcome = provisioners.reconcile(declined, &mut moments, Timestamp::now()).await;
-            // A pool that fails must not delay a batch of pods for another. An error backs off by itself.
+            // After one pool's error the others keep their timers. One that is due already would defeat the backoff.
             moments.retain(|moment| outcome.is_ok() || Timestamp::now() < *moment);
             self.trigger_at_first(&moments);
             outcome?;

@@ -49,10 +49,21 @@ impl GuestMachine for karpenter::Machine {
     }
 }
 
+impl GuestMachine for karpenter::v1::NodeClaim {
+    fn provider_id(claim: &Stored<Self>) -> Option<&str> {
+        claim.provider_id()
+    }
+
+    fn node_name(claim: &Stored<Self>) -> Option<&str> {
+        claim.annotation(names::NODE_NAME)
+    }
+}
+
 pub(crate) async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     watch::<gardener::Machine>(sim.clone(), cluster, prefix.clone()).await?;
     let cluster_api = watch::<cluster_api::Machine>(sim.clone(), cluster, prefix.clone()).await;
-    for outcome in [cluster_api, watch::<karpenter::Machine>(sim, cluster, prefix).await] {
+    let claims = watch::<karpenter::v1::NodeClaim>(sim.clone(), cluster, prefix.clone()).await;
+    for outcome in [cluster_api, claims, watch::<karpenter::Machine>(sim, cluster, prefix).await] {
         match outcome {
             Err(error) if error.is_forbidden() => warn!("those Machines will not join: {error}"),
             outcome => outcome?,
@@ -77,7 +88,10 @@ async fn watch<K: GuestMachine>(sim: Sim, cluster: &Cluster, prefix: String) -> 
 fn sync_guest<K: GuestMachine>(sim: &Sim, machine: &Stored<K>, id: &str, exists: bool) -> Result<(), cloud::Error> {
     let mut store = sim.inventory.lock();
     match (store.get(id), exists) {
-        (Some(vm), false) if vm.guest => store.update(id, |vm| vm.power = Power::Deleted).map(drop),
+        // The VM of a Machine that was handed over lives on as a NodeClaim's.
+        (Some(vm), false) if vm.guest && machine.annotation(names::HANDED_TO).is_none() => {
+            store.update(id, |vm| vm.power = Power::Deleted).map(drop)
+        }
         (None, true) => {
             let (kind, offering) = sim.catalogue.choose(&Placement::default())?;
             let mut vm = Vm::new(K::node_name(machine).unwrap_or(machine.name()), kind, offering);

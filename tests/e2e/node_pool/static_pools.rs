@@ -40,11 +40,16 @@ async fn a_static_pool_scales_and_drifts_at_its_limit_where_its_pods_have_room()
 }
 
 #[tokio::test]
-async fn a_full_static_pool_drifts_although_a_pending_pod_takes_the_replacement() {
-    let world = World::with_node_pools(None, &[]).await;
+async fn a_full_static_pool_drifts_although_a_pending_pod_takes_the_replacement_and_heals() {
+    let world = World::with_node_pools(None, &["--machine-health-timeout=1s"]).await;
     world.create_all([node_pool("own", of_types(&["c-4"]), json!({"replicas": 1})), web(2, "3")]).await;
     world.until_all_run("web", 1).await;
     world.edit_node_pool("own", of_types(&["m-4"]), json!({})).await;
-    world.until_claims("own", &["m-4"]).await;
+    let claim = name(&world.until_claims("own", &["m-4"]).await[0]);
     assert_eq!(steps(&world), ["create", "create", "delete"]);
+
+    world.sim_vm("stop", &claim).await;
+    world.until_gone("NodeClaim", &claim).await;
+    world.until_claims("own", &["m-4"]).await;
+    assert_eq!((world.vms().await.len(), world.live_vms().await), (3, 1));
 }

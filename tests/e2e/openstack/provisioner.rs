@@ -37,3 +37,29 @@ async fn pending_pods_bring_up_servers_of_the_right_flavor_and_zone() {
     until("the Machines are gone", async || world.names("Machine").await.is_empty()).await;
     assert_eq!(tenant.list("servers").await.len(), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn a_node_pool_adopts_a_server_launches_another_and_deletes_both() {
+    let Stack { mut world, tenant, .. } = Stack::provisioning(json!({})).await;
+    world.start_manager(&["--machine-safety-orphan-vms-period=2s", "--orphan-min-age=0s"]).await;
+    world.sandbox.start_controllers().await.unwrap();
+    let in_zone = |zone: &str| pending(zone, "500m", json!({"nodeSelector": {ZONE: zone}}));
+    world.create(in_zone("zone-a")).await;
+    world.until_placed("zone-a").await;
+    world.sandbox.write("old.yaml", &world.kubectl("get provisioner general --output=yaml").await).unwrap();
+    let converted = world.machinist(&["convert", "--filename=old.yaml"]).await.unwrap();
+    world.sandbox.kubectl(&["apply", "--filename=-"], &converted).await.unwrap();
+    world.until_claims("general", &["c1-m2"]).await;
+    world.create(in_zone("zone-b")).await;
+    world.until_claims("general", &["c1-m2"; 2]).await;
+    let sweeps = world.reconciles("sweep").await;
+    until("the sweep has run twice more", async || world.reconciles("sweep").await > sweeps + 2).await;
+    assert_eq!(tenant.list("servers").await.len(), 2);
+
+    world.delete("Pod", "").await;
+    world.delete("NodePool", "general").await;
+    until("the claims are gone", async || world.names("NodeClaim").await.is_empty()).await;
+    assert_eq!(tenant.list("servers").await.len(), 0);
+    assert!(world.events_with_reason("OrphanDeleted").await.is_empty());
+}

@@ -36,7 +36,12 @@ impl Stack {
 
     /// Starts a stack with the example's class and Provisioner. The `spec` is merged into the Provisioner's.
     pub async fn provisioning(spec: Value) -> Self {
-        let mut stack = Self::serving(&(all_crds() + &Api::Provisioner.manifests()), Tenant::new().await, &[]).await;
+        let mut stack = Self::serving(
+            &(all_crds() + &[Api::Provisioner, Api::NodePool].map(Api::manifests).concat()),
+            Tenant::new().await,
+            &[],
+        )
+        .await;
         stack.world.api = Api::Provisioner;
         let network = stack.class("unused", json!({})).await["providerSpec"]["spec"]["networkID"].take();
         let text = objects::example_text("provisioner/provisioner").replace("NETWORK_ID", network.as_str().unwrap());
