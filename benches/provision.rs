@@ -115,6 +115,7 @@ impl Bench {
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
         sandbox.kubectl(&["create", "--filename=-"], &format!("{class}{account}")).await?;
         common::pool::create(&sandbox, &json!({"kubeReserved": {"cpu": "200m", "memory": "500Mi"}})).await?;
+        sandbox.kubectl(&["wait", "--for=condition=Ready", &common::pool::resource()], "").await?;
         let pods =
             kube::Api::namespaced(Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client(), "default");
         let channel =
@@ -211,8 +212,9 @@ impl Bench {
     async fn repeated_launches(&self) -> Result<HashSet<String>> {
         let columns = r"{.metadata.name} {.metadata.annotations.machinist/planned-pods}{'\n'}";
         let output = format!("--output=jsonpath={{range .items[*]}}{columns}{{end}}");
-        let by_age = ["get", "machines.karpenter.sh", "--sort-by=.metadata.creationTimestamp", &output];
+        let by_age = ["get", common::pool::machine_resource(), "--sort-by=.metadata.creationTimestamp", &output];
         let listed = self.sandbox.kubectl(&by_age, "").await?;
+        ensure!(!listed.is_empty(), "the pool's machines were not found");
         let mut seen = HashSet::new();
         let machines = listed.lines().filter_map(|line| line.split_once(' '));
         let repeated = machines.filter(|(_, pods)| pods.split(',').filter(|pod| !seen.insert(*pod)).count() > 0);

@@ -10,11 +10,16 @@ fn is_provisioner() -> bool {
     std::env::var_os("MACHINIST_POOL").is_some_and(|kind| kind == "provisioner")
 }
 
-fn resource() -> String {
+pub fn resource() -> String {
     format!("{}/{NAME}", if is_provisioner() { "provisioner" } else { "nodepool" })
 }
 
-/// Creates the pool, of the MachineClass `a`, and waits until it is Ready. It gives no machine back yet.
+#[allow(dead_code, reason = "only some of the benchmarks that share this file list the machines")]
+pub fn machine_resource() -> &'static str {
+    if is_provisioner() { "machines.karpenter.sh" } else { "nodeclaims" }
+}
+
+/// Creates the pool, of the MachineClass `a`. It gives no machine back yet.
 pub async fn create(sandbox: &Sandbox, kubelet: &Value) -> Result<()> {
     let object = |api_version: &str, kind: &str, spec: Value| {
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": NAME}, "spec": spec}).to_string()
@@ -34,8 +39,7 @@ pub async fn create(sandbox: &Sandbox, kubelet: &Value) -> Result<()> {
         object("machinist.dev/v1alpha1", "NodeClass", json!({"machineClassRef": {"name": "a"}, "kubelet": kubelet}))
             + &object("karpenter.sh/v1", "NodePool", pool)
     };
-    sandbox.kubectl(&["create", "--filename=-"], &manifests).await?;
-    sandbox.kubectl(&["wait", "--for=condition=Ready", "--timeout=5m", &resource()], "").await.map(drop)
+    sandbox.kubectl(&["create", "--filename=-"], &manifests).await.map(drop)
 }
 
 pub async fn consolidate(sandbox: &Sandbox) -> Result<()> {
