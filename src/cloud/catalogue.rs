@@ -180,7 +180,7 @@ impl Catalogues {
         is_wanted
     }
 
-    /// Has every pool looked at again, since something other than a driver has changed what it may launch.
+    /// Triggers a reconcile of every pool, since something other than a driver has changed what pools may launch.
     pub fn announce_change(&self) {
         self.changes.notify(&Key::all());
     }

@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 use self::source::Source;
 
 pub struct Options {
-    /// This goes before the class that an object uses.
+    /// This overrides the class that an object uses.
     pub machine_class: Option<MachineClassRef>,
-    /// This goes before the object's own name.
+    /// This overrides the object's own name.
     pub name: Option<String>,
     pub namespace: String,
 }
@@ -118,7 +118,7 @@ fn objects(source: &mut Source, conversion: Conversion, options: &Options) -> Re
     let name =
         name.ok_or_else(|| Invalid::new("metadata.name", "a NodePool's must be at most 63 of a-z, 0-9, '-' and '.'"))?;
     let class_name = class_name.as_deref().unwrap_or(name);
-    json_patch::merge(&mut spec, &json!({"template": {"spec": {"nodeClassRef": null}}}));
+
     spec["template"]["spec"]["nodeClassRef"] = json!(NodeClassRef::ours(class_name));
     let mut metadata = source.metadata();
     json_patch::merge(&mut metadata, &json!({"name": name, "annotations": annotations}));

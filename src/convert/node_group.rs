@@ -36,7 +36,7 @@ struct Group {
 }
 
 pub fn convert_gardener(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
-    let spec = source.spec::<gardener::MachineDeployment>()?;
+    let spec = spec_of::<gardener::MachineDeployment>(source.manifest)?;
     source.warn_of_rest("spec", &["replicas", "selector", "template", "paused"]);
     source.warn_of_rest("spec.template.spec", &["class", "nodeTemplate", "drainTimeout"]);
     source.warn_of_rest("spec.template.spec.nodeTemplate.spec", &["taints"]);
@@ -53,7 +53,7 @@ pub fn convert_gardener(source: &mut Source, options: &Options) -> Result<Conver
 }
 
 pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
-    let spec = source.spec::<cluster_api::MachineDeployment>()?;
+    let spec = spec_of::<cluster_api::MachineDeployment>(source.manifest)?;
     source.warn_of_rest("spec", &["clusterName", "replicas", "selector", "template", "paused"]);
     source
         .warn_of_rest("spec.template.spec", &["clusterName", "infrastructureRef", "failureDomain", "nodeDrainTimeout"]);

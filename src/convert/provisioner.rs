@@ -11,12 +11,13 @@ use machinist::api::manifest::ManifestError;
 use machinist::api::{Invalid, names as own};
 use serde_json::{Value, json};
 
+use super::source::spec_of;
 use super::{Conversion, Options, Source, period};
 
 pub fn convert(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
     let manifest = source.manifest;
     let name = manifest.name().unwrap_or_default();
-    let spec = source.spec::<Provisioner>()?;
+    let spec = spec_of::<Provisioner>(manifest)?;
     let annotations = source.annotations()?;
     karpenter::budget(&annotations, None).map_err(|invalid| manifest.error(invalid))?;
     let (machine_class, new_machine_class) = class(name, &spec, options).map_err(|invalid| manifest.error(invalid))?;

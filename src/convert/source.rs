@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 /// These annotations of ours are settings. The others are the manager's records about the old object.
 const SETTINGS: [&str; 4] = [names::PROTECT, names::PAUSED, names::WINDOWS, names::BUDGET];
 /// These prefixes of labels and annotations belong to tools and controllers, which write them anew if they need them.
-const NOT_THE_USERS: [&str; 8] = [
+const TOOL_PREFIXES: [&str; 8] = [
     "kubectl.kubernetes.io/",
     "deployment.kubernetes.io/",
     "karpenter.sh/",
@@ -34,18 +34,13 @@ impl<'a> Source<'a> {
         format!("{} {}", self.manifest.kind, self.manifest.name().unwrap_or_default())
     }
 
-    /// Returns the spec, if a manager would accept it.
-    pub fn spec<K: Kind + kube::Resource<DynamicType = ()>>(&self) -> Result<K::Spec, ManifestError> {
-        spec_of::<K>(self.manifest)
-    }
-
     pub fn annotations(&self) -> Result<api::labels::Labels, ManifestError> {
         let annotations =
             api::read::<Option<_>>("metadata.annotations", &self.manifest.object["metadata"]["annotations"]);
         Ok(annotations.map_err(|invalid| self.manifest.error(invalid))?.unwrap_or_default())
     }
 
-    /// Returns another of the manifests, by the end of its `kind`. One without a namespace goes wherever this one does.
+    /// Finds an object in the input whose kind ends in `kind`. The namespaces must match only if both objects name one.
     pub fn referent(&self, kind: &str, name: &str) -> Option<&'a Manifest> {
         let is_beside =
             |other: &Manifest| other.namespace().zip(self.manifest.namespace()).is_none_or(|(one, other)| one == other);
@@ -56,7 +51,7 @@ impl<'a> Source<'a> {
     pub fn metadata(&self) -> Value {
         let is_kept = |key: &str| {
             SETTINGS.contains(&key)
-                || !(names::is_own(key) || NOT_THE_USERS.iter().any(|prefix| key.starts_with(prefix)))
+                || !(names::is_own(key) || TOOL_PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
         };
         let kept = |part: &str| -> Value {
             let all = self.manifest.object["metadata"][part].as_object().into_iter().flatten();
@@ -83,6 +78,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Returns the spec, if a manager would accept it.
 pub fn spec_of<K: Kind + kube::Resource<DynamicType = ()>>(manifest: &Manifest) -> Result<K::Spec, ManifestError> {
     if manifest.version != K::version(&()) {
         return Err(manifest.error(format!("apiVersion: only {} can be converted", K::api_version(&()))));

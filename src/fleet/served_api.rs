@@ -208,7 +208,7 @@ impl ServedApi {
     }
 
     /// Whether the Provisioner that owns the machine is deleted or gone.
-    pub fn has_lost_provisioner(&self, machine: &dyn Machine) -> bool {
+    fn has_lost_provisioner(&self, machine: &dyn Machine) -> bool {
         let Some((provisioners, provisioned)) = self.provisioners.as_ref().zip(machine.provisioned()) else {
             return false;
         };

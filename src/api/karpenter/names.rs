@@ -16,7 +16,7 @@ pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 pub const INLINE_PROVIDER: &str = "compatibility.karpenter.sh/provider";
 
-/// The taint that user data written for Karpenter has a kubelet register with.
+/// A kubelet registers with this taint if its user data was written for Karpenter.
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 /// With this label, a Node keeps the taints that it registered with, and gets none from its machine.
 pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";

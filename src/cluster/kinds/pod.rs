@@ -38,7 +38,7 @@ pub struct Pod {
     /// The uid of the pod's controller, which would replace it.
     pub controller: Option<Shared<String>>,
     pub controller_kind: Controller,
-    /// What holds unless [`Self::protection`] does.
+    /// This applies unless a [`Self::protection`] is in force.
     pub eviction_preference: EvictionPreference,
     pub protection: Option<Box<Protection>>,
     grace_seconds: u32,
@@ -59,9 +59,9 @@ pub struct Pod {
 /// A `karpenter.sh/do-not-disrupt` that says neither `true` nor `false`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protection {
-    /// It is a duration, which ends then. That is `None` until the pod has started.
+    /// The value is a duration, which ends at this time. The time is `None` until the pod has started.
     Until(Option<Timestamp>),
-    /// It is this text. A typing mistake must not get the pod evicted, so that protects it for good.
+    /// The value cannot be read. It protects the pod for good, since a typing mistake must not get the pod evicted.
     Unreadable(String),
 }
 

@@ -79,7 +79,7 @@ pub struct Facts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Eligibility {
     pub reason: Option<DisruptionReason>,
-    /// A reason that would go before that one, and for which the budgets allow nothing now.
+    /// The node's most urgent reason, if the budgets block it and [`Self::reason`] is therefore a less urgent one.
     pub held_back: Option<DisruptionReason>,
     /// When time alone will bring the next reason, and which that is.
     pub next: Option<(Timestamp, DisruptionReason)>,

@@ -18,6 +18,7 @@ fn measure(key: &str) -> Option<(&'static str, i64)> {
     }
 }
 
+/// Whether the `key` is that of a size label.
 pub fn is_one(key: &str) -> bool {
     measure(key).is_some()
 }

@@ -27,7 +27,13 @@ pub struct StaticPlan {
 
 impl StaticPlan {
     /// The launches name the pool by this `index`, and are at most `max_launches`.
-    pub fn decide(scheduling: &Scheduling, ready: &ReadyProvisioner, index: usize, max_launches: usize) -> Self {
+    pub fn decide(
+        scheduling: &Scheduling,
+        ready: &ReadyProvisioner,
+        index: usize,
+        max_launches: usize,
+        now: Timestamp,
+    ) -> Self {
         let Some(replicas) = ready.spec.replicas else { return Self::default() };
         let mut machines = ready.machines();
         machines.retain(|machine| !machine.deleted);
@@ -39,7 +45,8 @@ impl StaticPlan {
         let replicas = replicas.saturating_sub(engine::count(0..ready.adoptees));
         // Only a pool that has too many has to rank them, which takes a look at all their pods.
         let is_ranked = machines.len() > replicas as usize;
-        let members = machines.iter().map(|machine| member(scheduling, ready, &**machine, is_ranked)).collect_vec();
+        let members =
+            machines.iter().map(|machine| member(scheduling, ready, &**machine, is_ranked, now)).collect_vec();
         match static_pool::resize(replicas, &members) {
             Resize::Remove(_) if is_adopting => Self { is_postponed: true, ..Self::default() },
             Resize::Remove(going) => {
@@ -65,14 +72,20 @@ pub fn static_launcher<'a>(ready: &ReadyProvisioner, daemons: &'a [schedule::Pod
     Launcher::new(ready.pool(), daemons, ZONE, zones)
 }
 
-fn member(scheduling: &Scheduling, ready: &ReadyProvisioner, machine: &dyn Machine, is_ranked: bool) -> Member {
+fn member(
+    scheduling: &Scheduling,
+    ready: &ReadyProvisioner,
+    machine: &dyn Machine,
+    is_ranked: bool,
+    now: Timestamp,
+) -> Member {
     let occupancy = is_ranked.then(|| ready.api.occupancy(machine)).flatten();
     let blockers = occupancy.map(|occupancy| occupancy.blockers(Removal::Replacement)).unwrap_or_default();
     let hold = |blocker: &Blocker| match blocker {
         Blocker::LocalVolume(_) | Blocker::ProtectedNode { .. } => Hold::Node,
         _ => Hold::Pod,
     };
-    let is_expired = || machine.provisioned().is_some_and(|own| own.lifetime().is_expired(Timestamp::now()));
+    let is_expired = || machine.provisioned().is_some_and(|own| own.lifetime().is_expired(now));
     Member {
         stage: machine.observed().progress.stage,
         is_in_command: machine.is_in_command(),

@@ -27,7 +27,7 @@ pub fn preview(
 ) {
     let provisioners = Provisioners::observe(fleet, now);
     record_scale_up(&provisioners, &ProvisionerPlan::decide(fleet, scheduling, &provisioners, declined, now), preview);
-    record_resizing(scheduling, &provisioners, preview);
+    record_resizing(scheduling, &provisioners, preview, now);
     record_running_commands(&provisioners, preview);
     let allowance = match horizon {
         Horizon::Now => allowance(fleet, scheduling, &provisioners, now),
@@ -100,10 +100,11 @@ fn record_scale_up(
     preview.launches.push(Launches { cause: "pending pods".into(), new, old: Vec::new() });
 }
 
-fn record_resizing(scheduling: &Scheduling, provisioners: &Provisioners, preview: &mut Preview) {
+fn record_resizing(scheduling: &Scheduling, provisioners: &Provisioners, preview: &mut Preview, now: Timestamp) {
     for (index, ready) in provisioners.ready.iter().enumerate() {
         let Some(replicas) = ready.spec.replicas else { continue };
-        let StaticPlan { launches, lacking, removals, .. } = StaticPlan::decide(scheduling, ready, index, usize::MAX);
+        let StaticPlan { launches, lacking, removals, .. } =
+            StaticPlan::decide(scheduling, ready, index, usize::MAX, now);
         let cause = format!("spec.replicas: {replicas}");
         let old =
             removals.iter().map(|machine| Subject::new(Kind::Machine, ready.api.api, machine.key())).collect_vec();

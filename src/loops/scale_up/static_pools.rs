@@ -29,7 +29,7 @@ pub(super) async fn resize(
         // Each pool is observed in its turn, since the last one's launches may have used up a reservation.
         let Ok(mut ready) = ReadyProvisioner::observe(&api, &provisioner, now) else { continue };
         ready.account_for(fleet);
-        let plan = StaticPlan::decide(scheduling, &ready, 0, MAX_LAUNCHES);
+        let plan = StaticPlan::decide(scheduling, &ready, 0, MAX_LAUNCHES, now);
         if plan.lacking > 0 || plan.is_postponed {
             moments.push(after(now, POLL_INTERVAL));
         }

@@ -32,19 +32,17 @@ impl KarpenterMachine {
         let Some(node_pools) = &self.api.node_pools else { return self.annotation(names::HANDED_TO).is_some() };
         // A GitOps tool deletes the Provisioner as it applies the NodePool, and that must not cost the Machines.
         let awaits_adoption = || {
+            let machine: &dyn Machine = self;
             let Some(owner) = self.owner().filter(|_| self.deleted) else { return false };
             stages::stage(&self.wire.status.conditions) == Stage::Running
                 && self.wire.state.deleted_by.is_none()
-                && !self.is_in_command_or_replacement()
+                && !machine.is_in_command()
+                && !machine.is_replacement()
                 && self.api.provisioners.get(&owner).is_none_or(|provisioner| provisioner.deleted)
                 && node_pools.adopter_of(&owner.name).is_some()
         };
         // A driver would give a new Machine the VM that has its marks, although that is a NodeClaim's by now.
         self.annotation(names::HANDED_TO).is_some() || node_pools.has_adopted(self.key()) || awaits_adoption()
-    }
-
-    fn is_in_command_or_replacement(&self) -> bool {
-        [names::COMMAND, names::REPLACES].iter().any(|key| self.annotation(key).is_some())
     }
 }
 
