@@ -95,6 +95,9 @@ pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Con
 fn convert(source: &mut Source, group: Group, options: &Options) -> Result<Conversion, ManifestError> {
     let manifest = source.manifest;
     let annotations = source.annotations()?;
+    if annotations.contains_key(api::names::PROTECT) {
+        source.warn(format!("a NodePool has no {}, so deleting it deletes its machines.", api::names::PROTECT));
+    }
     let namespace = manifest.namespace().unwrap_or(&options.namespace);
     let own_class = group.class.clone().map(|name| MachineClassRef { namespace: Some(namespace.into()), name });
     let machine_class = options.machine_class.clone().or(own_class).ok_or_else(|| {

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use machinist::api::manifest::{Manifest, ManifestError};
-use machinist::api::{self, Kind, names};
+use machinist::api::{self, Kind, names, removal};
 use serde_json::{Value, json};
 
-/// These annotations of ours are settings. The others are the manager's records about the old object.
-const SETTINGS: [&str; 4] = [names::PROTECT, names::PAUSED, names::WINDOWS, names::BUDGET];
+/// These annotations of ours are the settings that a NodePool has too.
+const SETTINGS: [&str; 4] = [removal::DISCARD_LOCAL_VOLUMES, names::PAUSED, names::WINDOWS, names::BUDGET];
 /// These prefixes of labels and annotations belong to tools and controllers, which write them anew if they need them.
 const TOOL_PREFIXES: [&str; 8] = [
     "kubectl.kubernetes.io/",

@@ -115,6 +115,14 @@ fn a_node_group_keeps_its_instance_type_and_its_maximum() {
 }
 
 #[test]
+fn consent_to_discard_volumes_is_carried_over_and_a_lost_protection_is_reported() {
+    let settings = "machinist/discard-local-volumes: 'true'\n    machinist/protect: 'true'";
+    let converted = run(&GROUP.replace("machinist/autoscaling: '{}'", settings)).unwrap();
+    assert_eq!(converted.objects[1]["metadata"]["annotations"], json!({"machinist/discard-local-volumes": "true"}));
+    assert_warns(&converted, &["no machinist/protect"]);
+}
+
+#[test]
 fn another_providers_pool_keeps_its_spec_and_its_kubelets_settings() {
     let requirements =
         json!([among("karpenter.k8s.aws/instance-category", "c"), among("karpenter.k8s.aws/instance-cpu", "4")]);
