@@ -28,6 +28,8 @@ pub struct Script {
     pub echo_secrets: bool,
     /// Gets find nothing, as with credentials for the wrong project.
     pub get_finds_nothing: bool,
+    /// The call for notices is unimplemented, as in an older driver.
+    pub lacks_notices: bool,
     /// Lists leave out some of the VMs, or all.
     pub truncate_lists: bool,
     /// So many of the next lists fail.
@@ -144,6 +146,9 @@ impl Driver for Tap {
     }
 
     async fn notices(&self, request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        if self.script().lacks_notices {
+            return Ok(None);
+        }
         self.cloud.notices(request).await
     }
 }

@@ -111,9 +111,10 @@ async fn a_claim_written_by_hand_gets_its_vm_and_keeps_its_class_and_another_pro
             .await,
     ];
     world.patch("NodeClass", "a", json!({"spec": {"kubelet": {"maxPods": 20}}})).await;
+
+    let at_most = json!({"key": "karpenter.k8s.aws/instance-cpu", "operator": "Lte", "values": ["4"]});
     let at_least = json!({"key": "karpenter.k8s.aws/instance-cpu", "operator": "Gte", "values": ["4"]});
-    let spec =
-        json!({"requirements": [one_of(ZONE, &["zone-b"]), at_least], "resources": {"requests": {"memory": "9Gi"}}});
+    let spec = json!({"requirements": [one_of(ZONE, &["zone-b"]), at_least, at_most], "resources": {"requests": {"memory": "9Gi"}}});
     world.create(node_claim("own", spec)).await;
     let claim = world.until_condition("NodeClaim", "own", "Ready", "True").await;
     let node = world.get("Node", "own").await;

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{assert_prints, web};
-use crate::harness::node_pool::{CAPACITY_TYPE, never_consolidated, node_pool, overlay};
-use crate::harness::objects::{Merge, name};
+use crate::harness::node_pool::{CAPACITY_TYPE, crds, never_consolidated, node_claim, node_pool, overlay};
+use crate::harness::objects::{Merge, condition, name};
 use crate::harness::provisioner::{TYPE, label, one_of, pending};
+use crate::harness::tap::Tap;
 use crate::harness::{World, until};
 
 #[tokio::test]
@@ -64,4 +65,18 @@ async fn a_reservation_is_used_up_to_its_count_a_notice_drains_at_once_and_a_new
     world.start_cloud_offering(&catalogue("two")).await;
     world.start_manager(&[]).await;
     world.until_condition("NodeClaim", &name(&claims[0]), "Drifted", "image").await;
+}
+
+#[tokio::test]
+async fn a_driver_without_notices_serves_claims_and_is_no_error() {
+    let world = World::for_node_pools(&crds(), None, &[]).await;
+    let tap = Tap::start(&world).await;
+    tap.script().lacks_notices = true;
+    world.create(tap.class("old", json!({}))).await;
+    world.patch("NodeClass", "a", json!({"spec": {"machineClassRef": {"name": "old"}}})).await;
+    world.until_object("NodeClass", "a", |class| condition(class, "Ready")["observedGeneration"] == 2).await;
+    world.create(node_claim("own", json!({}))).await;
+    world.until_condition("NodeClaim", "own", "Ready", "True").await;
+    world.until_metric(r#"call="notices",result="ok"} 1"#).await;
+    assert_eq!(tap.script().creates.len(), 1);
 }

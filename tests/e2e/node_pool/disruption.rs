@@ -27,6 +27,14 @@ async fn budgets_hold_by_reason_and_schedule_and_a_missing_class_costs_no_node()
     world.edit_node_pool("own", of_types(&["c-2", "c-16"]), json!({})).await;
     stays(&world, &large, "spec.disruption.budgets").await;
 
+    // A cron line that got past the CRD must not count as no budget at all.
+    let unreadable = always.clone().with(json!({"schedule": "0 0 30 2 *"}));
+    world.edit_node_pool("own", json!({}), budgets(json!([unreadable]))).await;
+    world.until_condition("NodePool", "own", "Ready", "never fires").await;
+    world.until_idle().await;
+    assert_eq!(steps(&world), ["create"]);
+    world.edit_node_pool("own", json!({}), budgets(json!([always]))).await;
+
     // The budget for consolidation does not hold back drift, but a class that is missing does.
     world.edit_node_pool("own", json!({"nodeClassRef": {"name": "b"}}), json!({})).await;
     world.until_condition("NodePool", "own", "Ready", "NodeClassNotFound").await;
