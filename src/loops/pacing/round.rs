@@ -54,6 +54,9 @@ impl Drain {
 
 /// Answers all `drains`. Successors are being steered away from the `held` Nodes.
 pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain], held: &[Arc<str>], now: Timestamp) {
+    // The rollouts are observed before the Nodes. The other way round, a Node that opens in between would be neither
+    // room nor room to come, and the pods that wait for it would be evicted with nowhere to go.
+    let (rollouts, rollout_of_drain) = observe_rollouts(drains, now);
     let draining: HashMap<&str, &Drain> = drains.iter().map(|drain| (drain.node.name(), drain)).collect();
     // A pod that has long been unschedulable has had its try at every node but the newest.
     let newest_node = target.nodes.all().iter().filter_map(|node| node.ready_changed()).max().unwrap_or_default();
@@ -79,32 +82,21 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
         .filter_map(|(index, pod, _)| Some((index, *hosts.get(&**steering.targets.get(&pod.id.uid)?)?)));
     let targets: HashMap<usize, usize> = planned.collect();
 
-    let mut rollouts = IndexMap::new();
     let mut paced = Vec::new();
-    for drain in drains {
+    for (drain, rollout) in drains.iter().zip(rollout_of_drain) {
         let Some(&node) = hosts.get(drain.node.name()) else { continue };
-        let FleetMachine { api, machine } = &drain.machine;
-        let rollout = drain.request.is_rollout.then(|| {
-            let deployment = api.deployment_of(&**machine);
-            let entry = rollouts.entry(deployment.as_ref().map(|deployment| deployment.id.uid.clone()));
-            let index = entry.index();
-            entry.or_insert_with(|| {
-                deployment.map_or(MoreRoom::None, |deployment| more_room(api, &*deployment, drains, now))
-            });
-            index
-        });
         paced.push(PacedDrain {
             node,
             asked: drain.request.pods.iter().filter_map(|pod| movable.get(&*pod.id.uid).copied()).collect(),
             rollout,
-            is_planned: machine.is_in_command(),
+            is_planned: drain.machine.is_in_command(),
             is_overdue: after(drain.stalled_since, fleet.context.settings.defaults.creation_timeout) <= now,
         });
     }
     let pacing = Pacing {
         problem: &snapshot.problem(),
         drains: &paced,
-        rollouts: &rollouts.into_values().collect_vec(),
+        rollouts: &rollouts,
         targets: &targets,
         going_later: &snapshot.going_later(),
         held: &held.iter().filter_map(|name| hosts.get(&**name).copied()).collect_vec(),
@@ -122,6 +114,22 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             Timestamp::now(),
         );
     }
+}
+
+/// Returns whether each rollout will bring more room, and for each of the `drains` the index of its rollout.
+fn observe_rollouts(drains: &[Drain], now: Timestamp) -> (Vec<MoreRoom>, Vec<Option<usize>>) {
+    let mut rollouts = IndexMap::new();
+    let mut observe = |FleetMachine { api, machine }: &FleetMachine| {
+        let deployment = api.deployment_of(&**machine);
+        let entry = rollouts.entry(deployment.as_ref().map(|deployment| deployment.id.uid.clone()));
+        let index = entry.index();
+        entry.or_insert_with(|| {
+            deployment.map_or(MoreRoom::None, |deployment| more_room(api, &*deployment, drains, now))
+        });
+        index
+    };
+    let indexes = drains.iter().map(|drain| drain.request.is_rollout.then(|| observe(&drain.machine))).collect();
+    (rollouts.into_values().collect(), indexes)
 }
 
 /// Whether the machine has only just come into service, and its Node still has a taint that is not declared.
