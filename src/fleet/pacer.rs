@@ -54,7 +54,8 @@ pub struct Landing {
     pub target: Option<Arc<str>>,
     /// When the pod was cleared, or evicted.
     pub since: Timestamp,
-    has_room: bool,
+    /// There was room for the successor when the pod was cleared.
+    pub has_room: bool,
     is_evicted: bool,
     /// When the pod was first found to have ended.
     ended: Option<Timestamp>,
@@ -199,11 +200,6 @@ impl Pacer {
 
     pub fn is_landing(&self) -> bool {
         !self.state.lock().landings.is_empty()
-    }
-
-    /// Whether a successor for which there was room has yet to land.
-    pub fn is_landing_with_room(&self) -> bool {
-        self.state.lock().landings.iter().any(|landing| landing.has_room)
     }
 
     /// Returns the requests, each with its Node's name and since when it has been stalled.

@@ -25,6 +25,7 @@ use self::pods::PodSorter;
 pub use self::volumes::ATTACHMENTS;
 use super::deployment::Deployment;
 use super::{Fleet, Refusals, Target};
+use crate::fleet::pacer::Landing;
 
 /// The cluster that pools launch machines for.
 pub struct Scheduling {
@@ -85,6 +86,8 @@ pub struct Snapshot {
     pub pods: Vec<Arc<Pod>>,
     /// The pending pods that nothing is to be launched for, and why.
     pub unserved: Vec<(Arc<Pod>, String)>,
+    /// The evictions whose successors the snapshot has kept room for.
+    pub landings: Vec<Landing>,
     problem_pods: Vec<schedule::Pod>,
     pools: Vec<Pool>,
     namespaces: Vec<Arc<Namespace>>,
@@ -103,20 +106,26 @@ impl Snapshot {
             hosts: Vec::new(),
             pods: Vec::new(),
             unserved: Vec::new(),
+            landings: Vec::new(),
             problem_pods: Vec::new(),
             pools: std::mem::take(&mut scope.pools),
             namespaces: inputs.namespaces.all(),
         };
+        // A removal has to leave room for the pods that kube-scheduler has yet to see. The landings are read before the
+        // pods, since a successor that appears in between would otherwise be in neither.
+        let landings = if scope.movable.is_some() { target.pacer.landings() } else { Vec::new() };
         let mut all_pods = target.pods.all();
         // A large cluster's pods do not fit the processor's cache, and are read much faster in their order in memory.
         all_pods.sort_unstable_by_key(Arc::as_ptr);
         let daemons = inputs.daemon_templates(&all_pods);
         snapshot.problem_pods.reserve_exact(daemons.len());
-        let with_limits = PodSorter { target, inputs, scope: &scope, hosts: &hosts }.fill(&mut snapshot, &all_pods);
+        let with_limits =
+            PodSorter { target, inputs, scope: &scope, hosts: &hosts }.fill(&mut snapshot, &all_pods, &landings);
         for (host, allocatable) in hosts.iter_mut().zip(with_limits) {
             host.allocatable = allocatable;
         }
         snapshot.hosts = hosts;
+        snapshot.landings = landings;
         snapshot.problem_pods.extend(daemons);
         snapshot
     }

@@ -29,21 +29,19 @@ struct Sorted<'a> {
 
 impl PodSorter<'_> {
     /// Adds `all` pods to the `snapshot`, and returns the hosts' allocatable where attach limits change that.
-    pub fn fill(&self, snapshot: &mut Snapshot, all: &[Arc<Pod>]) -> Vec<Shared<Resources>> {
+    pub fn fill(&self, snapshot: &mut Snapshot, all: &[Arc<Pod>], landings: &[Landing]) -> Vec<Shared<Resources>> {
         let by_name: HashMap<&str, usize> = self
             .hosts
             .iter()
             .enumerate()
             .filter_map(|(index, host)| Some((host.node.as_ref()?.name(), index)))
             .collect();
-        // A removal has to leave room for the pods that kube-scheduler has yet to see.
-        let landings = if self.scope.movable.is_some() { self.target.pacer.landings() } else { Vec::new() };
         let evicted: HashSet<&str> = landings.iter().map(|landing| &*landing.pod.id.uid).collect();
         let Sorted { seeking, placed } = self.sort(all, &by_name, &evicted);
         // Lists that grew by doubling would leave the allocator with as much memory again.
         snapshot.reserve(seeking.len() + placed.len() + landings.len());
 
-        self.add_seeking(snapshot, &seeking, &placed, &landings, &by_name);
+        self.add_seeking(snapshot, &seeking, &placed, landings, &by_name);
         let counts_volumes = self.scope.movable.is_some() || snapshot.pods.iter().any(|pod| !pod.claims.is_empty());
         let replacements = self.replacements();
         let mut attached = HashSet::new();

@@ -100,7 +100,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
         targets: &targets,
         going_later: &snapshot.going_later(),
         held: &held.iter().filter_map(|name| hosts.get(&**name).copied()).collect_vec(),
-        is_landing: target.pacer.is_landing_with_room(),
+        is_landing: snapshot.landings.iter().any(|landing| landing.has_room),
     };
     let verdicts = pacing.decide();
     for drain in &paced {

@@ -255,7 +255,7 @@ impl Search<'_> {
         let limits = self.limits(&snapshot);
         let verdicts = down::plan(&snapshot.problem(), &candidates, &groups, &going_later, limits, self.now);
         // Where successors will land is only a guess, and a drain evicts nothing meanwhile that has no room.
-        let is_landing = self.autoscaler.scheduling.target.pacer.is_landing();
+        let is_landing = !snapshot.landings.is_empty();
         for (index, verdict) in indexes.into_iter().zip(verdicts) {
             findings[index].verdict = match verdict {
                 Verdict::Stays(Stay::NoPlace(_)) if is_landing && findings[index].draining_since.is_some() => {

@@ -10,7 +10,7 @@ use engine::lifecycle::node::Taint;
 use engine::schedule::Launch;
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
 use engine::time::after;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use jiff::Timestamp;
 use machinist::api::{names, resources};
 use machinist::cluster::Error;
@@ -50,20 +50,22 @@ impl Review {
     ) -> Self {
         let running = Commands::observe(&disruption.fleet).running;
         let steps = commands::next_steps(disruption, &running, now);
+        // A Node that settles during the simulation is no room in the snapshot, so its command has to wait once more.
+        let were_settling = running.iter().map(|command| has_settling_replacement(command, now)).collect_vec();
         let snapshot = plans::snapshot(disruption, provisioners, now);
         let planner = Planner::new(disruption, provisioners, &snapshot);
         let outlooks = planner.simulate(&snapshot.problem(), &running, []).outlooks;
         let plans = planner.update(&running, &outlooks);
 
         let mut verdicts = Vec::new();
-        for ((command, step), outlook) in running.into_iter().zip(steps).zip(outlooks) {
+        for (command, step, outlook, was_settling) in izip!(running, steps, outlooks, were_settling) {
             let confirmations: Option<Vec<_>> =
                 command.machines.iter().map(|machine| confirmed.get(&machine.id.uid)).collect();
             let Some(confirmations) = confirmations.filter(|_| step.needs_review()) else { continue };
             let mut machines = command.machines.iter().zip(confirmations);
             let objection = machines
                 .find_map(|(machine, confirmation)| objection(disruption, &command, machine, confirmation, now));
-            let verdict = objection.map_or_else(|| verdict(&command, step, outlook, now), Verdict::Undo);
+            let verdict = objection.map_or_else(|| verdict(&command, step, outlook, was_settling, now), Verdict::Undo);
             verdicts.push((command, verdict));
         }
         Self { snapshot, plans, verdicts }
@@ -119,7 +121,7 @@ fn postpone(disruption: &Disruption, command: &RunningCommand, now: Timestamp) {
     disruption.memory.lock().command(&command.record.id).next_review = Some(after(now, REVIEW_INTERVAL));
 }
 
-fn verdict(command: &RunningCommand, step: Step, outlook: Outlook, now: Timestamp) -> Verdict {
+fn verdict(command: &RunningCommand, step: Step, outlook: Outlook, was_settling: bool, now: Timestamp) -> Verdict {
     let surprising_taint = || command.replacements.iter().flat_map(undeclared_taints).next();
     match (outlook, step) {
         (Outlook::Placed(plan), Step::Launch) => Verdict::Launch(plan.launches),
@@ -129,7 +131,7 @@ fn verdict(command: &RunningCommand, step: Step, outlook: Outlook, now: Timestam
         (Outlook::Contested, _) if command.replacements.iter().any(|each| each.observed().progress.is_recent(now)) => {
             Verdict::Wait
         }
-        _ if command.replacements.iter().any(|replacement| is_settling(replacement, now)) => Verdict::Wait,
+        _ if was_settling || has_settling_replacement(command, now) => Verdict::Wait,
         (outlook, _) => match (surprising_taint(), outlook) {
             (Some(taint), _) => {
                 Verdict::Undo(format!("a replacement has the taint {}, which is not declared", taint.key))
@@ -149,6 +151,10 @@ fn undeclared_taints(machine: &FleetMachine) -> Vec<Taint> {
     let blocking =
         node.settings.taints.iter().filter(|taint| taint.effect != PREFER_NO_SCHEDULE && !names::is_transient(taint));
     blocking.filter(|taint| !is_declared(taint)).cloned().collect()
+}
+
+fn has_settling_replacement(command: &RunningCommand, now: Timestamp) -> bool {
+    command.replacements.iter().any(|replacement| is_settling(replacement, now))
 }
 
 /// Whether an agent may be about to take a taint off the machine's Node, or to announce its devices.
