@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use engine::disrupt::{DisruptionReason, Facts, Hindrance, Policy, Timing};
+use engine::disrupt::{Budget, DisruptionReason, Facts, Hindrance, Policy, Timing};
 use engine::keep::Blocker;
 use engine::lifecycle::Stage;
 use engine::time::after;
@@ -43,11 +43,12 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Returns `None` for a machine that is not simply in service.
+    /// Returns `None` for a machine that is not simply in service. The pool has no `budget` if that cannot be read.
     pub fn observe(
         disruption: &Disruption,
         provisioners: &Provisioners,
         pool: usize,
+        budget: Option<&Budget>,
         machine: FleetMachine,
         now: Timestamp,
     ) -> Option<Self> {
@@ -75,8 +76,8 @@ impl Candidate {
         let empty_since = (is_empty && policy.empty_after.is_some())
             .then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
         let facts = Facts { lifetime, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
-        let budget = ready.provisioner.budget().ok();
-        let is_allowed = |reason| budget.as_ref().is_some_and(|budget| budget.allows(reason, 1, 0, now) > 0);
+
+        let is_allowed = |reason| budget.is_some_and(|budget| budget.allows(reason, 1, 0, now) > 0);
         let is_past_budgets = is_overdue(&*ready.provisioner, &*machine, now);
         let eligibility = policy.eligibility(facts, |reason| is_past_budgets || is_allowed(reason), now);
 
@@ -95,7 +96,7 @@ impl Candidate {
 
         let is_closed = eligibility.reason.is_some_and(|reason| {
             reason.closes_node(&blockers, stored.is_closed)
-                && budget.as_ref().is_some_and(|budget| budget.allows_command(reason, stored.is_closed, now))
+                && budget.is_some_and(|budget| budget.allows_command(reason, stored.is_closed, now))
         });
         let is_overdue = is_past_budgets && blockers.is_empty();
         let may_disrupt =

@@ -56,10 +56,11 @@ impl Survey {
     pub fn decide(disruption: &Disruption, provisioners: &Provisioners, allowance: Allowance, now: Timestamp) -> Self {
         let mut candidates = Vec::new();
         for (pool, ready) in provisioners.ready.iter().enumerate() {
+            let budget = ready.provisioner.budget().ok();
             let machines = ready.machines().into_iter().map(|machine| FleetMachine { api: ready.api.clone(), machine });
-            candidates.extend(
-                machines.filter_map(|machine| Candidate::observe(disruption, provisioners, pool, machine, now)),
-            );
+            candidates.extend(machines.filter_map(|machine| {
+                Candidate::observe(disruption, provisioners, pool, budget.as_ref(), machine, now)
+            }));
         }
         candidates.sort_by_key(|candidate| candidate.machine.created);
         let mut survey = Self { candidates, ..Self::default() };
