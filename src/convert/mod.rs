@@ -130,20 +130,21 @@ fn objects(source: &mut Source, conversion: Conversion, options: &Options) -> Re
 /// Returns the object, if a manager would accept it.
 fn checked<K: Kind + Resource<DynamicType = ()>>(metadata: &Value, spec: &Value) -> Result<Value, Invalid> {
     let object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "spec": spec});
-    let object = without_blanks(object);
+    let object = tidied(object);
     let checked = api::read_strictly("spec", &object["spec"]).and_then(|spec| K::validate(&spec));
     checked.map_err(|Invalid { field, problem }| Invalid::new(format!("as a {}, {field}", K::kind(&())), problem))?;
     Ok(object)
 }
 
-/// Leaves out the fields that are null or an empty object.
-fn without_blanks(value: Value) -> Value {
+/// Leaves out the fields that are null or an empty object, and quotes fractions, which the API server takes only as text.
+fn tidied(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
-            let fields = fields.into_iter().map(|(name, field)| (name, without_blanks(field)));
+            let fields = fields.into_iter().map(|(name, field)| (name, tidied(field)));
             fields.filter(|(_, field)| !field.is_null() && *field != json!({})).collect()
         }
-        Value::Array(items) => items.into_iter().map(without_blanks).collect(),
+        Value::Array(items) => items.into_iter().map(tidied).collect(),
+        Value::Number(fraction) if fraction.is_f64() => fraction.to_string().into(),
         other => other,
     }
 }

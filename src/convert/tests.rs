@@ -172,3 +172,10 @@ fn an_error_names_the_object_and_the_field() {
         assert!(error.contains(said), "{said}: {error}");
     }
 }
+
+#[test]
+fn a_fractional_limit_becomes_text() {
+    let spec = json!({"providerRef": {"name": "small"}, "limits": {"resources": {"cpu": 1.5, "nodes": 3}}});
+    let converted = run(&object("karpenter.sh/v1alpha5", "Provisioner", &spec)).unwrap();
+    assert_eq!(converted.objects[1]["spec"]["limits"], json!({"cpu": "1.5", "nodes": 3}));
+}
