@@ -171,10 +171,4 @@ impl Inspector {
     fn catalogue(&self, class: Option<&Key>) -> Option<Arc<Catalogue>> {
         self.fleet.context.catalogues.get(class?, Timestamp::now()).ok()
     }
-
-    /// A Provisioner's machine has the price of its launch, and any other has that of its class's catalogue.
-    fn price(&self, machine: &MachineView) -> Option<u64> {
-        let shape = &machine.shape;
-        shape.price.or_else(|| self.catalogue(machine.class.as_ref())?.price(&shape.instance_type, &shape.zone))
-    }
 }

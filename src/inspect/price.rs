@@ -1,10 +1,47 @@
 //! What machines cost, and what kind of VM they have.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::iter::Sum;
 
 use engine::schedule::resources;
+use jiff::Timestamp;
 use serde::{Serialize, Serializer};
+
+use super::views::MachineView;
+use super::{Inspector, Kind, Subject};
+use crate::fleet::pool::Provisioners;
+
+/// What each machine costs now.
+pub struct PriceList<'a> {
+    inspector: &'a Inspector,
+    /// The prices that consolidation reckons with, which follow the catalogue and the NodeOverlays.
+    of_ready_pools: HashMap<Subject, u64>,
+}
+
+impl<'a> PriceList<'a> {
+    pub fn observe(inspector: &'a Inspector) -> Self {
+        let mut of_ready_pools = HashMap::new();
+        for pool in Provisioners::observe(&inspector.fleet, Timestamp::now()).ready {
+            for machine in pool.machines() {
+                let Some(launch) = &machine.state().launch else { continue };
+                let subject = Subject::new(Kind::Machine, pool.api.api, machine.key());
+                of_ready_pools.insert(subject, pool.resolved.current_price(launch));
+            }
+        }
+        Self { inspector, of_ready_pools }
+    }
+
+    /// A machine of no ready pool has the price of its launch, or else that of its class's catalogue.
+    pub fn of(&self, MachineView { subject, shape, class, .. }: &MachineView) -> Price {
+        let listed = || self.inspector.catalogue(class.as_ref())?.price(&shape.instance_type, &shape.zone);
+        Price::of(self.of_ready_pools.get(subject).copied().or(shape.price).or_else(listed))
+    }
+
+    pub fn of_fleet(&self) -> Price {
+        self.inspector.machines().iter().map(|machine| self.of(machine)).sum()
+    }
+}
 
 /// The price of some machines for an hour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

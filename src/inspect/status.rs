@@ -15,7 +15,7 @@ use serde_with::skip_serializing_none;
 
 use super::details::{self, Detail};
 use super::preview::GroupViews;
-use super::price::Price;
+use super::price::{Price, PriceList};
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
 use super::{Inspector, Subject, node_pools};
 
@@ -131,7 +131,7 @@ pub fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subj
     let provisioners = inspector.provisioners();
     let machines = inspector.machines();
 
-    let mut tree = Tree { inspector, problems: Vec::new() };
+    let mut tree = Tree { inspector, prices: PriceList::observe(inspector), problems: Vec::new() };
     if only.is_none() {
         tree.problems
             .extend(groups.problems.iter().map(|message| Detail::new(Reason::InvalidAnnotation, message, None)));
@@ -183,6 +183,7 @@ fn kept<'a>(machines: impl Iterator<Item = &'a MachineView>) -> Vec<Detail> {
 /// Makes rows, and collects the problems of what they show.
 struct Tree<'a> {
     inspector: &'a Inspector,
+    prices: PriceList<'a>,
     problems: Vec<Detail>,
 }
 
@@ -273,8 +274,7 @@ impl Tree<'_> {
             allocatable: machine.node.as_ref().map_or(0, |node| node.allocatable.get(resource).into()),
         };
         // A machine without a VM costs nothing yet.
-        let price =
-            if machine.stage == Stage::Creating { Price::default() } else { Price::of(self.inspector.price(machine)) };
+        let price = if machine.stage == Stage::Creating { Price::default() } else { self.prices.of(machine) };
         let mut row = Row::new(&machine.subject, machine.created, usage(CPU), usage(MEMORY), price);
         row.phase = Some(machine.phase.clone());
         row.has_problem = has_problem;

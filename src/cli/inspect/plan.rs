@@ -91,8 +91,13 @@ fn page(plan: &Plan, namespace: &str) -> String {
     let sum = |count: fn(&Change) -> usize| plan.changes.iter().map(count).sum::<usize>();
     if !plan.not_previewed.is_empty() {
         return page.finish();
-    } else if plan.changes.is_empty() {
+    } else if plan.changes.is_empty() && plan.price_before == plan.price_after {
         page.line(format!("No machine would change. The price stays at {} an hour.", plan.price_before));
+    } else if plan.changes.is_empty() {
+        page.line(format!(
+            "No machine would change. The price goes from {} to {} an hour.",
+            plan.price_before, plan.price_after
+        ));
     } else {
         let created = sum(|change| change.created as usize);
         let replaced = sum(|change| change.replaced.len());

@@ -76,7 +76,7 @@ pub struct Outcome<'a> {
 
 impl Change {
     /// Returns `None` if nothing would change.
-    pub(super) fn of(Inputs { inspector, overlaid, .. }: &Inputs, object: &Subject, outcome: Outcome) -> Option<Self> {
+    pub(super) fn of(Inputs { overlaid, prices, .. }: &Inputs, object: &Subject, outcome: Outcome) -> Option<Self> {
         let Outcome { all, new, removed, replaced, withheld, updated, reconfigured, .. } = &outcome;
         let gone = [&removed[..], replaced].concat();
         if new.is_empty() && [&gone, withheld, updated, reconfigured].iter().all(|machines| machines.is_empty()) {
@@ -95,7 +95,7 @@ impl Change {
         pods_moved.sort();
         let going: HashSet<&Subject> = gone.iter().map(|machine| &machine.subject).collect();
         let staying = all.iter().filter(|machine| !machine.deleted && !going.contains(&machine.subject));
-        let price = |machine: &&MachineView| Price::of(inspector.price(machine));
+        let price = |machine: &&MachineView| prices.of(machine);
         let names =
             |machines: &[&MachineView]| machines.iter().map(|machine| machine.name().to_owned()).sorted().collect();
         Some(Self {

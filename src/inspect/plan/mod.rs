@@ -18,7 +18,7 @@ pub use self::change::{Change, LocalVolume};
 use super::details::NO_POOL;
 use super::overlay::{Overlaid, overlay};
 use super::preview::{Horizon, Placement, Preview};
-use super::price::Price;
+use super::price::{Price, PriceList};
 use super::{Error, Inspector, Subject, node_pools};
 
 #[derive(Debug, Default, Serialize)]
@@ -45,6 +45,7 @@ struct Inputs<'a> {
     inspector: &'a Inspector,
     overlaid: Overlaid,
     preview: Preview,
+    prices: PriceList<'a>,
 }
 
 /// A manifest without a namespace goes to this `namespace`. A plan that is `confined` leaves out the deployments of
@@ -55,8 +56,11 @@ pub async fn plan(
     namespace: &str,
     confined: bool,
 ) -> Result<Plan, Error> {
-    let price_before = inspector.machines().iter().map(|machine| Price::of(inspector.price(machine))).sum();
+    let price_before = PriceList::observe(inspector).of_fleet();
     let overlaid = overlay(inspector, manifests, namespace).await?;
+    // The manifests may change the price of the machines that stay.
+    let prices = PriceList::observe(inspector);
+    let repriced = prices.of_fleet();
     let mut deployments = inspector.deployments(|_| true);
     deployments.retain(|deployment| inspector.is_served(&deployment.subject));
     for deployment in &deployments {
@@ -78,7 +82,7 @@ pub async fn plan(
         price_before,
         ..Plan::default()
     };
-    let inputs = Inputs { inspector, overlaid, preview: Preview::of(inspector, Horizon::Eventually).await };
+    let inputs = Inputs { inspector, overlaid, prices, preview: Preview::of(inspector, Horizon::Eventually).await };
     for (deployment, without_room) in deployments.into_iter().zip(without_room) {
         let subject = &deployment.subject;
         let is_touched = *subject.key.namespace == *namespace
@@ -96,7 +100,7 @@ pub async fn plan(
     let left_out = node_pools::of_overlays(inspector).into_iter().filter_map(|each| Some((each.object?, each.message)));
     plan.warnings.extend(left_out.map(|(overlay, why)| format!("{overlay}: {why}")));
     plan.unplaced = unplaced(&inputs);
-    let added: Price = plan.changes.iter().map(|change| change.price_after).chain([price_before]).sum();
+    let added: Price = plan.changes.iter().map(|change| change.price_after).chain([repriced]).sum();
     plan.price_after = added.without(plan.changes.iter().map(|change| change.price_before).sum());
     Ok(plan)
 }

@@ -27,6 +27,11 @@ async fn overlays_set_prices_and_extended_resources() {
     assert_eq!(claim["metadata"]["annotations"]["karpenter.sh/price-overlay-applied"], "true");
     assert_prints(&world, "explain nodeoverlay cheap", "changes the instance types of nodepool/own").await;
     assert_prints(&world, "status", "nodeoverlay/also").await;
+    let dear = overlay("dear", on("r-4", json!({"price": "7.25", "weight": 9})));
+    world.sandbox.write("dear.yaml", &dear.to_string()).unwrap();
+    assert_prints(&world, "plan -f dear.yaml", "The price goes from 0.00252 to 7.250 an hour").await;
+    world.create(dear).await;
+    assert_prints(&world, "status", "7.250").await;
 
     let asks = json!([{"name": "main", "image": "none", "resources": {"limits": {"example.com/fuse": 1}}}]);
     world.create(pending("mount", "1", json!({"containers": asks}))).await;
