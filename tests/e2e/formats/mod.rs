@@ -1,5 +1,6 @@
 //! Today's manager, started on what an earlier release stored. `tests/formats/` holds the recordings.
 
+mod node_pools;
 mod openstack;
 mod providers;
 mod record;
@@ -62,8 +63,10 @@ struct Upgrade {
 
 impl Upgrade {
     async fn from(name: &str) -> Self {
-        let mut world = empty_world().await;
-        let recording = Recording::load(FORMAT, name);
+        Self::of(empty_world().await, Recording::load(FORMAT, name)).await
+    }
+
+    async fn of(mut world: World, recording: Recording) -> Self {
         recording.restore(&world).await;
         world.start_cloud(&[]).await;
         world.sandbox.start_controllers().await.unwrap();
@@ -94,9 +97,14 @@ impl Upgrade {
             unfinished
         };
         until_none("the work is finished", unfinished).await;
+        self.until_settled().await;
+        until_none("the work stays finished", unfinished).await;
+    }
+
+    /// Waits until the manager is idle, and checks that it has used no force.
+    async fn until_settled(&self) {
         self.until_swept().await;
         self.world.until_idle().await;
-        until_none("the work stays finished", unfinished).await;
         let log = self.world.manager.as_ref().unwrap().log();
         assert!(!["panicked", "OrphanDeleted", "DrainForced"].iter().any(|word| log.contains(word)), "{log}");
     }

@@ -54,7 +54,17 @@ async fn create_fleet(world: &mut World) {
 /// Triggers some work in a fleet at rest, lets the manager write step by step until `is_reached` holds, and saves the
 /// recording.
 async fn record(name: &str, trigger: impl AsyncFnOnce(&mut World), is_reached: impl Fn(&Recording) -> bool) {
-    let mut world = empty_world().await;
+    record_of(empty_world().await, create_fleet, name, trigger, is_reached).await;
+}
+
+/// Like [`record`], for any fleet in an empty `world`.
+pub async fn record_of(
+    mut world: World,
+    create_fleet: impl AsyncFnOnce(&mut World),
+    name: &str,
+    trigger: impl AsyncFnOnce(&mut World),
+    is_reached: impl Fn(&Recording) -> bool,
+) {
     use_recorded_binary(&mut world);
     world.start_cloud(&[]).await;
     world.sandbox.start_controllers().await.unwrap();
