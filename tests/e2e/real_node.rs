@@ -15,8 +15,7 @@ use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret}
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{example_text, infrastructure, server_id, worker};
 use crate::harness::openstack::rig::Tenant;
-use crate::harness::provisioner::{TYPE, one_of};
-use crate::harness::provisioner::{ZONE, label, pending};
+use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending};
 use crate::harness::until_some;
 use crate::release::Release;
 
@@ -115,7 +114,7 @@ async fn the_releases_chart_and_image_roll_a_deployment_on_a_real_kubelet() {
     assert_eq!(ready.map(|pod| pod["spec"]["nodeName"].clone()).collect::<Vec<_>>(), ["real"; 3]);
 
     world.helm("uninstall machinist --namespace=fleet --wait").await.unwrap();
-    assert_eq!((world.list_in("fleet", "Machine").await.len(), world.list("Node").await.len()), (3, 4));
+    assert_eq!((world.list("NodeClaim").await.len(), world.list("Node").await.len()), (3, 4));
 }
 
 async fn use_example(world: &World, example: &str) {
