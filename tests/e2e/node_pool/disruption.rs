@@ -35,12 +35,16 @@ async fn budgets_hold_by_reason_and_schedule_and_a_missing_class_costs_no_node()
     assert_eq!(steps(&world), ["create"]);
     world.edit_node_pool("own", json!({}), budgets(json!([always]))).await;
 
-    // The budget for consolidation does not hold back drift, but a class that is missing does.
+    // The budget for consolidation does not hold back drift, but a class that is missing or broken does.
     world.edit_node_pool("own", json!({"nodeClassRef": {"name": "b"}}), json!({})).await;
     world.until_condition("NodePool", "own", "Ready", "NodeClassNotFound").await;
     world.until_idle().await;
     assert_eq!(steps(&world), ["create"]);
-    world.create(node_class("b", json!({}))).await;
+    world.create(node_class("b", json!({"machineClassRef": {"name": "absent"}}))).await;
+    world.until_condition("NodePool", "own", "Ready", "MachineClass absent does not exist").await;
+    world.until_idle().await;
+    assert_eq!(steps(&world), ["create"]);
+    world.patch("NodeClass", "b", json!({"spec": {"machineClassRef": {"name": "a"}}})).await;
     let small = name(&world.until_claims("own", &["c-2"]).await[0]);
 
     world.edit_node_pool("own", json!({}), budgets(json!([{"nodes": "0", "reasons": ["Drifted"]}]))).await;

@@ -32,6 +32,16 @@ pub async fn a_claim_is_launched_and_given_back(world: &World) {
     let table = world.kubectl("get nodeclaims").await;
     assert!(["c-2", "on-demand", "True"].iter().all(|cell| table.contains(cell)), "{table}");
     world.until_metric(r#"karpenter_nodepools_usage{nodepool="own",resource_type="cpu"} 2"#).await;
+    let metrics = world.until_metric(r#"phase="Running""#).await;
+    for (name, label, value) in [
+        ("nodes_allocatable", r#"resource_type="cpu""#, " 2.0"),
+        ("nodes_total_pod_requests", r#"resource_type="cpu""#, " 1.0"),
+        ("pods_state", r#"phase="Running""#, " 1.0"),
+    ] {
+        let is_sample = |line: &&str| line.starts_with(&format!("karpenter_{name}{{")) && line.contains(label);
+        let sample = metrics.lines().find(is_sample).unwrap_or_else(|| panic!("{name} in {metrics}"));
+        assert!(sample.contains(r#"nodepool="own""#) && sample.ends_with(value), "{sample}");
+    }
     assert_prints(world, "status nodepool/own", &claim).await;
     assert_prints(world, &format!("explain node {claim}"), &format!("belongs to nodeclaim/{claim}")).await;
 
@@ -42,6 +52,8 @@ pub async fn a_claim_is_launched_and_given_back(world: &World) {
     for series in [
         "nodeclaims_disrupted_total{",
         "nodes_created_total{",
+        "nodes_termination_duration_seconds{",
+        "voluntary_disruption_eligible_nodes{",
         "voluntary_disruption_decisions_total{",
         "pods_startup_duration_seconds{",
     ] {
@@ -68,6 +80,7 @@ async fn the_heaviest_pool_serves_up_to_its_limit_and_min_values_hold() {
     world.create(web(3, "3")).await;
     world.until_all_run("web", 3).await;
     world.until_claims("heavy", &["m-4", "m-4"]).await;
+    world.until_metric(r#"karpenter_nodepools_limit{nodepool="heavy",resource_type="nodes"} 2.0"#).await;
     let claim = world.until_claims("light", &["c-4"]).await.remove(0);
     let listed = one_of(TYPE, &["c-4", "c-8"]).with(json!({"minValues": 2}));
     assert!(claim["spec"]["requirements"].as_array().unwrap().contains(&listed), "{claim}");
