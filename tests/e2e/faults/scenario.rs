@@ -10,7 +10,7 @@ use crate::harness::autoscaler::{MIN, replica};
 use crate::harness::monitor::Monitor;
 use crate::harness::node_pool::{never_consolidated, node_pool};
 use crate::harness::objects::Merge;
-use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
+use crate::harness::provisioner::{of_types, provisioner, workload};
 use crate::harness::unfinished::{machine_classes, until_none};
 use crate::harness::{World, until};
 
@@ -91,7 +91,7 @@ impl Scenario {
     }
 
     async fn prepare(self, world: &World) {
-        let only = |kind| json!({"requirements": [one_of(TYPE, &[kind])]});
+        let only = |kind| of_types(&[kind]);
         let of_type = |kind| match world.api {
             Api::NodePool => node_pool("own", only(kind), never_consolidated()),
             _ => provisioner("own", only(kind)),
@@ -126,22 +126,25 @@ impl Scenario {
     }
 
     async fn trigger(self, world: &World) {
-        let among = |types: &[&str]| json!({"requirements": [one_of(TYPE, types)]});
-        let loosened = json!({"spec": among(&["c-4", "c-16"]).with(json!({"consolidation": {"enabled": true}}))});
+        let loosened = json!({"spec": of_types(&["c-4", "c-16"]).with(json!({"consolidation": {"enabled": true}}))});
         match self {
             Self::Creation => world.create_all([world.pool(2, 1, 0)]).await,
             Self::Rollout | Self::InPlace => world.roll_to("b").await,
             Self::Deletion => world.delete("MachineDeployment", "pool").await,
             Self::ScaleDown => world.annotate("MachineDeployment", "pool", MIN, "1").await,
             Self::Provisioning => world.create_all([web()]).await,
-            Self::StaticDrift => world.edit_node_pool("own", among(&["c-4"]), json!({})).await,
+            Self::StaticDrift => world.edit_node_pool("own", of_types(&["c-4"]), json!({})).await,
             Self::Adoption => {
                 let adopts = json!({"metadata": {"annotations": {"machinist/adopts": "own"}}});
-                world.create(node_pool("own", among(&["c-4"]), never_consolidated()).with(adopts)).await;
+                world.create(node_pool("own", of_types(&["c-4"]), never_consolidated()).with(adopts)).await;
             }
             Self::Consolidation if world.api == Api::NodePool => {
                 world
-                    .edit_node_pool("own", among(&["c-4", "c-16"]), json!({"disruption": {"consolidateAfter": "0s"}}))
+                    .edit_node_pool(
+                        "own",
+                        of_types(&["c-4", "c-16"]),
+                        json!({"disruption": {"consolidateAfter": "0s"}}),
+                    )
                     .await;
             }
             Self::Consolidation => drop(world.patch("Provisioner", "own", loosened).await),

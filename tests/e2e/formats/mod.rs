@@ -97,22 +97,15 @@ impl Upgrade {
             unfinished
         };
         until_none("the work is finished", unfinished).await;
-        self.until_settled().await;
+        self.world.until_swept().await;
+        self.world.until_idle().await;
         until_none("the work stays finished", unfinished).await;
+        self.assert_no_force();
     }
 
-    /// Waits until the manager is idle, and checks that it has used no force.
-    async fn until_settled(&self) {
-        self.until_swept().await;
-        self.world.until_idle().await;
+    fn assert_no_force(&self) {
         let log = self.world.manager.as_ref().unwrap().log();
         assert!(!["panicked", "OrphanDeleted", "DrainForced"].iter().any(|word| log.contains(word)), "{log}");
-    }
-
-    /// Returns once the sweep has listed the VMs often enough to delete one that it took for an orphan.
-    async fn until_swept(&self) {
-        let before = self.world.reconciles("sweep").await;
-        until("the sweep has run thrice", async || self.world.reconciles("sweep").await >= before + 3).await;
     }
 }
 

@@ -8,7 +8,7 @@ use super::Upgrade;
 use super::recording::Recording;
 use crate::harness::node_pool::{POOL, crds, never_consolidated, node_class, node_pool};
 use crate::harness::objects::{Merge, class, name, says};
-use crate::harness::provisioner::{TYPE, one_of, provisioner, workload};
+use crate::harness::provisioner::{of_types, provisioner, workload};
 use crate::harness::{World, until};
 
 const FORMAT: &str = "2";
@@ -27,15 +27,14 @@ mod record {
 
     /// Creates one machine each of the NodePools `dynamic` and `static`, and of the Provisioner `old`.
     async fn create_fleet(world: &mut World) {
-        let of_type = |name| json!({"requirements": [one_of(TYPE, &[name])]});
         let kubelet = json!({"kubelet": {"maxPods": 50}});
-        let expiring = of_type("c-16").with(json!({"expireAfter": "100h", "terminationGracePeriod": "1h"}));
+        let expiring = of_types(&["c-16"]).with(json!({"expireAfter": "100h", "terminationGracePeriod": "1h"}));
         let objects = [
             class("a", json!({})),
             node_class("a", kubelet),
             node_pool("dynamic", expiring, never_consolidated()),
-            node_pool("static", of_type("c-2"), json!({"replicas": 1})),
-            provisioner("old", of_type("c-4").with(json!({"labels": {"team": "red"}}))),
+            node_pool("static", of_types(&["c-2"]), json!({"replicas": 1})),
+            provisioner("old", of_types(&["c-4"]).with(json!({"labels": {"team": "red"}}))),
             workload("Deployment", "web", "3", json!({"nodeSelector": {POOL: "dynamic"}})),
             workload("Deployment", "guest", "3", json!({"nodeSelector": {"karpenter.sh/provisioner-name": "old"}})),
         ];
@@ -71,7 +70,7 @@ mod record {
             until("the Machine has gone", async || world.names("Machine").await.is_empty()).await;
         };
         let consolidate = async |world: &mut World| {
-            let types = json!({"requirements": [one_of(TYPE, &["c-4", "c-16"])]});
+            let types = of_types(&["c-4", "c-16"]);
             world.edit_node_pool("dynamic", types, json!({"disruption": {"consolidateAfter": "0s"}})).await;
         };
         let is_draining = |claim: &&Value| {
@@ -93,7 +92,9 @@ async fn upgrade_from(recording: &str, instance_type: &str) -> Upgrade {
         world.until_claims(pool, &[instance_type]).await;
     }
     world.until_all_run("web", 1).await;
-    upgrade.until_settled().await;
+    world.until_swept().await;
+    world.until_idle().await;
+    upgrade.assert_no_force();
 
     let made = world.vms().await.into_iter().map(|vm| vm.name).sorted().collect_vec();
     assert_eq!(made, recording.objects("NodeClaim").into_iter().map(name).collect_vec());

@@ -113,8 +113,7 @@ async fn a_project_at_rest_stays_as_it_is_and_all_in_it_is_known_by_its_marks() 
     for (kind, name) in EXTENSIONS {
         world.reconcile(kind, name).await;
     }
-    let before = world.reconciles("sweep").await;
-    until("the sweep has run thrice", async || world.reconciles("sweep").await >= before + 3).await;
+    world.until_swept().await;
     assert_eq!(gateway.writes(), [""; 0]);
     assert_eq!(specs(&Recording::of(world).await), specs(&recording));
     assert!(machine_classes(world, Api::Gardener).await.len() == 2 && tenant.list("volumes").await.len() == 1);

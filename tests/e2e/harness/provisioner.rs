@@ -26,6 +26,11 @@ pub fn one_of(key: &str, values: &[&str]) -> Value {
     json!({"key": key, "operator": "In", "values": values})
 }
 
+/// Returns the part of a spec that allows only these instance `types`.
+pub fn of_types(types: &[&str]) -> Value {
+    json!({"requirements": [one_of(TYPE, types)]})
+}
+
 pub fn containers(cpu: &str, memory: &str) -> Value {
     json!([{"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu, "memory": memory}}}])
 }

@@ -197,6 +197,12 @@ impl World {
         metrics.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
     }
 
+    /// Returns once the sweep has listed the VMs often enough to delete one that it took for an orphan.
+    pub async fn until_swept(&self) {
+        let before = self.reconciles("sweep").await;
+        until("the sweep has run thrice", async || self.reconciles("sweep").await >= before + 3).await;
+    }
+
     pub async fn first_machine_of(&self, provisioner: &str) -> String {
         until_some(&format!("{provisioner} has a Machine"), async || {
             self.machines_of(provisioner).await.first().map(name)

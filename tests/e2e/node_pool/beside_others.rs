@@ -12,11 +12,6 @@ use crate::harness::{World, until};
 
 const SWEEP: [&str; 2] = ["--machine-safety-orphan-vms-period=1s", "--orphan-min-age=0s"];
 
-async fn until_swept_twice(world: &World) {
-    let before = world.reconciles("sweep").await;
-    until("the sweep has run twice more", async || world.reconciles("sweep").await > before + 2).await;
-}
-
 #[tokio::test]
 async fn pools_of_three_kinds_with_one_name_and_one_class_keep_their_own_vms() {
     let mut world =
@@ -35,7 +30,7 @@ async fn pools_of_three_kinds_with_one_name_and_one_class_keep_their_own_vms() {
     for app in ["group", "provisioner", "nodepool"] {
         world.until_all_run(app, 1).await;
     }
-    until_swept_twice(&world).await;
+    world.until_swept().await;
     assert_eq!((world.vms().await.len(), world.live_vms().await), (3, 3));
 
     // The sweep takes the VM of a claim that has vanished, and no other.
@@ -47,7 +42,7 @@ async fn pools_of_three_kinds_with_one_name_and_one_class_keep_their_own_vms() {
     world.orphan_vm(&claim).await;
     world.start_manager(&SWEEP).await;
     world.until_gone("Node", &claim).await;
-    until_swept_twice(&world).await;
+    world.until_swept().await;
     assert_eq!(world.vms().await.iter().filter(|vm| vm.deleted).map(|vm| &vm.name).collect_vec(), [&claim]);
 }
 
@@ -90,7 +85,7 @@ async fn a_converted_provisioner_adopts_its_nodes_and_replaces_no_vm() {
         assert_eq!(condition(&kept, "Drifted"), Value::Null);
         world.until_object("Node", claim, |node| label(node, POOL) == "own").await;
     }
-    until_swept_twice(&world).await;
+    world.until_swept().await;
     assert_eq!([world.names("NodeClaim").await, world.names("Pod").await], before);
     assert_eq!((world.vms().await.len(), world.live_vms().await), (2, 2));
 

@@ -9,11 +9,7 @@ use serde_json::{Value, json};
 
 use crate::harness::World;
 use crate::harness::objects::Merge;
-use crate::harness::provisioner::{TYPE, one_of, workload};
-
-fn of_types(types: &[&str]) -> Value {
-    json!({"requirements": [one_of(TYPE, types)]})
-}
+use crate::harness::provisioner::{of_types, workload};
 
 fn web(replicas: u32, cpu: &str) -> Value {
     workload("Deployment", "web", cpu, json!({})).with(json!({"spec": {"replicas": replicas}}))

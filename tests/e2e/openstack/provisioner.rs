@@ -53,8 +53,7 @@ async fn a_node_pool_adopts_a_server_launches_another_and_deletes_both() {
     world.until_claims("general", &["c1-m2"]).await;
     world.create(in_zone("zone-b")).await;
     world.until_claims("general", &["c1-m2"; 2]).await;
-    let sweeps = world.reconciles("sweep").await;
-    until("the sweep has run twice more", async || world.reconciles("sweep").await > sweeps + 2).await;
+    world.until_swept().await;
     assert_eq!(tenant.list("servers").await.len(), 2);
 
     world.delete("Pod", "").await;
