@@ -15,7 +15,7 @@ use crate::fleet::pool::Provisioners;
 /// What each machine costs now.
 pub struct PriceList<'a> {
     inspector: &'a Inspector,
-    /// The prices that consolidation reckons with, which follow the catalogue and the NodeOverlays.
+    /// Today's price of each machine in a Ready pool, with NodeOverlays applied. Consolidation uses the same.
     of_ready_pools: HashMap<Subject, u64>,
 }
 
@@ -32,14 +32,14 @@ impl<'a> PriceList<'a> {
         Self { inspector, of_ready_pools }
     }
 
-    /// A machine of no ready pool has the price of its launch, or else that of its class's catalogue.
+    /// A machine that is not in a Ready pool has its price at launch, or else the one in its class's catalogue.
     pub fn of(&self, MachineView { subject, shape, class, .. }: &MachineView) -> Price {
         let listed = || self.inspector.catalogue(class.as_ref())?.price(&shape.instance_type, &shape.zone);
         Price::of(self.of_ready_pools.get(subject).copied().or(shape.price).or_else(listed))
     }
 
-    pub fn of_fleet(&self) -> Price {
-        self.inspector.machines().iter().map(|machine| self.of(machine)).sum()
+    pub fn total(&self, machines: &[MachineView]) -> Price {
+        machines.iter().map(|machine| self.of(machine)).sum()
     }
 }
 

@@ -56,11 +56,12 @@ pub async fn plan(
     namespace: &str,
     confined: bool,
 ) -> Result<Plan, Error> {
-    let price_before = PriceList::observe(inspector).of_fleet();
+    let machines = inspector.machines();
+    let price_before = PriceList::observe(inspector).total(&machines);
     let overlaid = overlay(inspector, manifests, namespace).await?;
     // The manifests may change the price of the machines that stay.
     let prices = PriceList::observe(inspector);
-    let repriced = prices.of_fleet();
+    let repriced = prices.total(&machines);
     let mut deployments = inspector.deployments(|_| true);
     deployments.retain(|deployment| inspector.is_served(&deployment.subject));
     for deployment in &deployments {
