@@ -21,7 +21,7 @@ pub struct Template<'a> {
     pub startup_taints: &'a [Taint],
     /// The kubelet's settings, each in one canonical spelling.
     pub kubelet: &'a BTreeMap<String, String>,
-    /// The other fields beside the taints, by their names and each in one canonical spelling.
+    /// The further fields whose change is drift, such as `expireAfter`. Each value has one canonical spelling.
     pub others: &'a BTreeMap<&'static str, String>,
     pub class_hash: &'a str,
     /// The image, if the driver names it.

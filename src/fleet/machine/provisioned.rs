@@ -68,6 +68,6 @@ pub struct NodeSpec {
     pub requirements: Vec<Requirement>,
     pub min_values: Vec<MinValues>,
     pub kubelet: KubeletConfiguration,
-    /// See [`engine::disrupt::drift::Template::others`].
+    /// The further fields whose change is drift, such as `expireAfter`, by their names.
     pub others: BTreeMap<&'static str, String>,
 }

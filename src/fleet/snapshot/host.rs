@@ -55,7 +55,7 @@ pub struct Host {
     pub expected_capacity: Option<Resources>,
     /// The tags of the pods that a node group's last plan placed here. A Provisioner's machine stores its own.
     pub nominated_pods: Vec<String>,
-    /// How long until a new node would come too late for the end of a drain that is going to use force.
+    /// The time until the host's drain uses force, less the time that a new node may take to start.
     time_to_spare: Option<Duration>,
     /// The name of a host without a Node.
     placeholder_name: String,

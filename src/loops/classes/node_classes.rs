@@ -45,7 +45,7 @@ impl NodeClassLoop {
         }
 
         let catalogue = match class.machine_class() {
-            // The manager of that namespace has had its say.
+            // Another manager serves the MachineClass's namespace, and has written the status already.
             Ok(key) if !context.settings.serves(&key.namespace) && class.readiness().is_some() => {
                 return Ok(Requeue::OnChange);
             }

@@ -28,7 +28,7 @@ use crate::fleet::machine::{
 };
 use crate::fleet::{Connection, Object, PoolKind, Suspension};
 
-/// Returns the fields beside the taints that a claim cannot follow its pool in, by their values and not their spelling.
+/// Returns the further fields in which a claim drifts from its pool. Durations are normalised, so `60m` equals `1h`.
 pub fn drift_fields(
     class: &NodeClassRef,
     expire_after: &PeriodOrNever,

@@ -43,7 +43,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Returns `None` for a machine that is not simply in service. The pool has no `budget` if that cannot be read.
+    /// Returns `None` for a machine that is not simply in service. `budget` is `None` if the pool's is invalid.
     pub fn observe(
         disruption: &Disruption,
         provisioners: &Provisioners,

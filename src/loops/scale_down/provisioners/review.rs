@@ -50,7 +50,8 @@ impl Review {
     ) -> Self {
         let running = Commands::observe(&disruption.fleet).running;
         let steps = commands::next_steps(disruption, &running, now);
-        // A Node that settles during the simulation is no room in the snapshot, so its command has to wait once more.
+        // This is read before the snapshot. A replacement that loses its taint during the simulation still has it in
+        // the snapshot, and its command must not be undone for that.
         let were_settling = running.iter().map(|command| has_settling_replacement(command, now)).collect_vec();
         let snapshot = plans::snapshot(disruption, provisioners, now);
         let planner = Planner::new(disruption, provisioners, &snapshot);

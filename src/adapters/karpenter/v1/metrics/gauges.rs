@@ -78,7 +78,7 @@ impl<'a> State<'a> {
         let mut usage = of_pools(|pool| resources(&pool.status.resources));
         gauge(encoder, "nodepools_usage", "The capacity of a NodePool's machines.", &mut usage)?;
         let mut limits = of_pools(|pool| pool.spec.as_ref().map(|spec| resources(&spec.limits)).unwrap_or_default());
-        gauge(encoder, "nodepools_limit", "The most that it may be.", &mut limits)?;
+        gauge(encoder, "nodepools_limit", "The most capacity that a NodePool's machines may have.", &mut limits)?;
 
         let reason_of = |claim: &Arc<Stored<NodeClaim>>| {
             let has = |kind| claim.status.conditions.is(kind, "True");
