@@ -151,7 +151,8 @@ pub fn ready_timeout(api: &ServedApi, machine: &dyn Machine, node: &Node) -> Opt
 
 /// The machines that are replaced alongside one another, so that their pool loses only so many at once.
 pub struct Peers {
-    /// This is `None` for a pool that cannot be read or cannot launch. Such a pool replaces nothing, so none of its machines has a turn.
+    /// This is `None` for a pool that cannot be read or cannot launch. Such a pool replaces nothing, so none of its
+    /// machines has a turn.
     replicas: Option<u32>,
     max_in_flight: Portion,
     machines: Vec<Arc<dyn Machine>>,
@@ -168,9 +169,7 @@ impl Peers {
                 let observed = peer.observed();
                 observed.has_registered && !matches!(observed.progress.stage, Stage::Creating | Stage::Joining)
             });
-            let is_broken = |pool: Arc<dyn Provisioner>| {
-                !pool.spec().is_ok_and(|spec| ResolvedPool::of_spec(api, &*pool, &spec, Timestamp::now()).is_ok())
-            };
+            let is_broken = |pool: Arc<dyn Provisioner>| ResolvedPool::of(api, &*pool, Timestamp::now()).is_err();
             let replicas =
                 machines.len().try_into().ok().filter(|_| !api.provisioner_of(machine).is_some_and(is_broken));
             return Some(Self { replicas, max_in_flight: one_at_a_time, machines });

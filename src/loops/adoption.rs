@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Loop;
 use crate::fleet::machine::{Machine, Provisioned};
-use crate::fleet::pool::{Provisioner, Provisioners, ResolvedPool, adopts_from, is_adoptable};
+use crate::fleet::pool::{Provisioner, Provisioners, ResolvedPool, adoptable_apis, adopts_from, is_adoptable};
 use crate::fleet::{Context, Fleet, ServedApi, Suspension};
 
 /// These annotations are about the machine's place in its old pool.
@@ -53,16 +53,11 @@ impl AdoptionLoop {
         Provisioners::served(&self.fleet).into_iter().filter_map(describe).collect()
     }
 
-    /// Returns the APIs whose machines can be adopted.
-    fn sources(&self) -> impl Iterator<Item = &Arc<ServedApi>> {
-        self.fleet.provisioner_apis().filter(|api| api.node_classes.is_none())
-    }
-
     async fn reconcile(self: Arc<Self>) -> Result<Requeue, Error> {
         let adopters = self.adopters(Timestamp::now());
         // One machine that cannot be handed over must not hold up the others.
         let mut outcome = Ok(Requeue::OnChange);
-        for source in self.sources() {
+        for source in adoptable_apis(&self.fleet) {
             for machine in source.machines.all() {
                 let pool = machine.provisioned().and_then(Provisioned::provisioner);
                 let adopter = adopters.iter().find(|adopter| Some(&adopter.from) == pool.as_ref());
@@ -163,7 +158,7 @@ impl Loop for AdoptionLoop {
         self.reconciler.trigger(&Key::all());
         let this = self.clone();
         self.fleet.context.catalogues.changes.subscribe(move |_| this.reconciler.trigger(&Key::all()));
-        for source in self.sources() {
+        for source in adoptable_apis(&self.fleet) {
             let this = self.clone();
             source.machines.subscribe(move |change| {
                 if change.affects(|machine| (machine.intent(), machine.observed().progress.stage)) {
@@ -174,7 +169,7 @@ impl Loop for AdoptionLoop {
     }
 
     async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let count_machines = |_: &Key| self.sources().map(|api| api.machines.count()).sum();
+        let count_machines = |_: &Key| adoptable_apis(&self.fleet).map(|api| api.machines.count()).sum();
         self.reconciler.run_sized(&stop, count_machines, |_| self.clone().reconcile()).await;
     }
 }

@@ -20,7 +20,7 @@ mod resolved;
 mod static_pool;
 mod unavailable;
 
-pub use self::adoptees::{adoptees, adopts_from, is_adoptable};
+pub use self::adoptees::{adoptable_apis, adoptees, adopts_from, is_adoptable};
 pub use self::autoscaler::{Autoscaler, AutoscalerSettings, ScaleDownSettings, SettingsProblem, UnneededNodes};
 pub use self::drift::drift;
 pub use self::group::{NodeGroup, NodeGroups};

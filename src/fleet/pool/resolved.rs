@@ -84,6 +84,11 @@ impl ResolvedPool {
         }
     }
 
+    /// Like [`Self::of_spec`], for a caller that has no other use for the spec.
+    pub fn of(api: &ServedApi, provisioner: &dyn Provisioner, now: Timestamp) -> Result<Self, NotReady> {
+        Self::of_spec(api, provisioner, &provisioner.spec().map_err(Clone::clone)?, now)
+    }
+
     /// Returns the Provisioner's pool as its spec and its class give it, before anything is learned from its machines.
     pub fn of_spec(
         api: &ServedApi,

@@ -1,4 +1,4 @@
-//! Saying in each overlay's status whether it applies.
+//! Reports in each NodeOverlay's status whether it applies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,12 +26,12 @@ pub fn overlay_problems(api: &ServedApi, now: Timestamp) -> Option<Vec<Verdict>>
     let pools = api.provisioners.iter().filter(|_| !overlays.is_empty()).flat_map(|pools| pools.all());
     let mut conflicts = Vec::new();
     for pool in pools.filter(|pool| pool.suspension().is_none()).sorted_by_key(|pool| pool.key().clone()) {
-        match pool.spec().map(|spec| ResolvedPool::of_spec(api, &*pool, &spec, now)) {
-            Ok(Ok(resolved)) => {
+        match ResolvedPool::of(api, &*pool, now) {
+            Ok(resolved) => {
                 conflicts.extend(resolved.overlaid.conflicts.into_iter().map(|each| (pool.title(), each)));
             }
-            Ok(Err(NotReady::Fetching(_))) => return None,
-            _ => {}
+            Err(NotReady::Fetching(_)) => return None,
+            Err(_) => {}
         }
     }
     let verdict = |overlay: Arc<dyn NodeOverlay>| {
@@ -71,8 +71,8 @@ impl OverlayStatusLoop {
 
 #[async_trait::async_trait]
 impl Loop for OverlayStatusLoop {
-    /// An overlay's own change comes as one of the catalogues. Its status triggers nothing, since another Karpenter may
-    /// write that too.
+    /// The adapter announces an edit of an overlay as a change of the catalogues. A change of an overlay's status
+    /// triggers nothing, since another Karpenter may write that status too.
     fn watch(self: Arc<Self>) {
         let this = self.clone();
         self.api.context.catalogues.changes.subscribe(move |_| this.reconciler.trigger(&Key::all()));

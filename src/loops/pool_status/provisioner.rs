@@ -48,7 +48,7 @@ impl ProvisionerStatusLoop {
         let now = Timestamp::now();
         let mut requeue = Requeue::OnChange;
         let resolved = match provisioner.write_inline_class().await {
-            Ok(()) => self.resolve(&*provisioner, now),
+            Ok(()) => ResolvedPool::of(&self.api, &*provisioner, now),
             Err(error) if error.is_permanent() => {
                 if error.reason() != Reason::InvalidSpec {
                     requeue = Requeue::Backoff;
@@ -97,10 +97,6 @@ impl ProvisionerStatusLoop {
             requeue = Requeue::At(after(now, FAILURE_POLL_INTERVAL));
         }
         self.provisioners.amend_status(&provisioner, provisioner.status_patch(&report, now)).await.map(|_| requeue)
-    }
-
-    fn resolve(&self, provisioner: &dyn Provisioner, now: Timestamp) -> Result<ResolvedPool, NotReady> {
-        ResolvedPool::of_spec(&self.api, provisioner, &provisioner.spec().map_err(Clone::clone)?, now)
     }
 }
 

@@ -3,6 +3,7 @@
 use engine::disrupt::{Budget, Policy};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use machinist::api::KubeletConfiguration;
 use machinist::api::karpenter::v1::{
     ConsolidationPolicy, NodeClaim, NodeClaimSpec, NodePoolSpec, Requirement, TemplateSpec,
 };
@@ -103,8 +104,8 @@ impl Provisioner for Pool {
         let template = &spec.template.spec;
         // Both come from one read of the class, so that no machine is compared with the settings of a missing one.
         let (class, kubelet) = match self.api.resolve_class(&template.node_class_ref.name) {
-            Ok((class, kubelet)) => (Ok(class), Some(kubelet)),
-            Err(trouble) => (Err(trouble), None),
+            Ok((class, kubelet)) => (Ok(class), kubelet),
+            Err(trouble) => (Err(trouble), KubeletConfiguration::default()),
         };
         Ok(ProvisionerSpec {
             node: NodeSpec {
@@ -115,7 +116,7 @@ impl Provisioner for Pool {
                 startup_taints: read_taints(&template.startup_taints),
                 requirements: template.requirements.iter().filter_map(Requirement::read).collect(),
                 min_values: template.requirements.iter().filter_map(Requirement::read_min_values).collect(),
-                kubelet: kubelet.unwrap_or_default(),
+                kubelet,
                 others: drift_fields(
                     &template.node_class_ref,
                     &template.expire_after,
