@@ -207,9 +207,237 @@ spec:
                 required:
                 - name
                 type: object
-            required:
-            - machineClassRef
+              openstack:
+                description: The servers that the built-in OpenStack driver makes, with no MachineClass.
+                properties:
+                  cloudsSecretRef:
+                    description: The Secret with the key clouds.yaml.
+                    properties:
+                      cloud:
+                        description: The entry of clouds.yaml to use. It may be left out if there is only one.
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: >-
+                          A namespace that the manager serves. By default it is the manager's first
+                          --namespace, or else default.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  configDrive:
+                    description: >-
+                      Whether the user data is on a config drive, for a network without a metadata
+                      service.
+                    type: boolean
+                  dataVolumes:
+                    description: >-
+                      Further volumes, which are empty, are attached in this order, and are deleted
+                      with their server.
+                    items:
+                      properties:
+                        name:
+                          description: The volume is called MACHINE-NAME, with this as the NAME.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        sizeGiB:
+                          description: The volume's size.
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        type:
+                          description: The name or ID of its volume type. By default Cinder chooses.
+                          type: string
+                        zone:
+                          description: >-
+                            Its availability zone in Cinder. By default it is the server's, if Cinder has a
+                            zone of that name.
+                          type: string
+                      required:
+                      - name
+                      - sizeGiB
+                      type: object
+                    maxItems: 24
+                    type: array
+                  flavors:
+                    description: >-
+                      The flavors that new servers may have, as names or as patterns such as c* and
+                      !*-old. By default they are all on which the image can boot.
+                    items:
+                      type: string
+                    type: array
+                  image:
+                    description: The image. Servers are replaced when this selects another one.
+                    properties:
+                      id:
+                        description: The image's ID.
+                        type: string
+                      name:
+                        description: The name of exactly one active image.
+                        type: string
+                      tags:
+                        description: Selects the newest active image that has all of these tags.
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of name, id and tags
+                      rule: "[has(self.name), has(self.id), has(self.tags)].exists_one(set, set)"
+                  join:
+                    description: Has the manager write the user data.
+                    properties:
+                      kubeadm:
+                        description: >-
+                          Runs kubeadm join through cloud-init, with the endpoint and the CA of the
+                          ConfigMap kube-public/cluster-info.
+                        properties:
+                          cloudControllerManager:
+                            description: >-
+                              Whether a cloud-controller-manager initialises the Nodes. By default that is so
+                              if one holds the Lease kube-system/cloud-controller-manager.
+                            type: boolean
+                        type: object
+                    required:
+                    - kubeadm
+                    type: object
+                  keyPair:
+                    description: The name of a key pair of the credentials' user.
+                    type: string
+                  metadata:
+                    additionalProperties:
+                      type: string
+                    description: Metadata for the servers and their volumes.
+                    type: object
+                  networks:
+                    description: A server gets one port in each of these networks, in this order.
+                    items:
+                      properties:
+                        allowedAddressPairs:
+                          description: >-
+                            Further addresses or CIDRs that the port may send from, such as the pod range
+                            of a CNI without an overlay.
+                          items:
+                            type: string
+                          type: array
+                        floatingIPNetwork:
+                          description: The name or ID of the external network in which the port gets a floating IP.
+                          type: string
+                        id:
+                          description: The network's ID.
+                          type: string
+                        name:
+                          description: The network's name.
+                          type: string
+                        portSecurity:
+                          description: Whether the port has port security. By default it is as in the network.
+                          type: boolean
+                        portType:
+                          description: The port's vNIC type, such as direct for SR-IOV. The default is normal.
+                          type: string
+                        securityGroups:
+                          description: The security groups of this port, in place of the class's.
+                          items:
+                            type: string
+                          type: array
+                        subnets:
+                          description: >-
+                            The names or IDs of the subnets that the port has an address in. For
+                            dual-stack, name one of each IP family. By default Neutron chooses.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of name and id
+                        rule: "[has(self.name), has(self.id)].exists_one(set, set)"
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  region:
+                    description: The region. By default it is the one in clouds.yaml, or the cloud's only one.
+                    type: string
+                  rootVolume:
+                    description: A volume to boot from, in place of the flavor's disk.
+                    properties:
+                      sizeGiB:
+                        description: The volume's size.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      type:
+                        description: The name or ID of its volume type. By default Cinder chooses.
+                        type: string
+                      zone:
+                        description: >-
+                          Its availability zone in Cinder. By default it is the server's, if Cinder has a
+                          zone of that name.
+                        type: string
+                    required:
+                    - sizeGiB
+                    type: object
+                  securityGroups:
+                    description: >-
+                      The names or IDs of the security groups of every port that has port security.
+                      By default it is the project's group named default.
+                    items:
+                      type: string
+                    type: array
+                  serverGroup:
+                    description: The name or ID of an existing server group.
+                    type: string
+                  userDataSecretRef:
+                    description: >-
+                      The Secret with user data of your own, in which placeholders such as
+                      <<BOOTSTRAP_TOKEN>> are filled in.
+                    properties:
+                      key:
+                        description: The key that holds the user data. The default is userData.
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: >-
+                          By default the namespace of cloudsSecretRef. Another one needs
+                          --secret-namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  zones:
+                    description: >-
+                      The availability zones that new servers may be in. By default they are all of
+                      the region's.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - cloudsSecretRef
+                - image
+                - networks
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of join and userDataSecretRef
+                  rule: "[has(self.join), has(self.userDataSecretRef)].exists_one(set, set)"
             type: object
+            x-kubernetes-validations:
+            - message: give exactly one of machineClassRef and openstack
+              rule: "[has(self.machineClassRef), has(self.openstack)].exists_one(set, set)"
+            - message: "openstack cannot be removed, since its servers could not be deleted: make another NodeClass"
+              rule: "!has(oldSelf.openstack) || has(self.openstack)"
           status:
             description: What the manager last saw.
             properties:

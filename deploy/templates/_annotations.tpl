@@ -15,6 +15,7 @@ Provisioner: {group: karpenter.sh, resource: provisioners, apis: [provisioner]}
 karpenter.sh Machine: {group: karpenter.sh, resource: machines, apis: [provisioner]}
 NodePool: {group: karpenter.sh, resource: nodepools, apis: [nodepool]}
 NodeClaim: {group: karpenter.sh, resource: nodeclaims, apis: [nodepool]}
+NodeClass: {group: machinist.dev, resource: nodeclasses, apis: [nodepool]}
 Infrastructure: {group: extensions.gardener.cloud, resource: infrastructures, apis: [openstack]}
 ControlPlane: {group: extensions.gardener.cloud, resource: controlplanes, apis: [openstack]}
 Worker: {group: extensions.gardener.cloud, resource: workers, apis: [openstack]}
@@ -122,9 +123,10 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   checked: {cluster-autoscaler.kubernetes.io/scale-down-disabled: lowerCaseTrue}
   known: [machinist/sim-update, machinist/draining-since]
 
-- kinds: [MachineClass]
+- kinds: [MachineClass, NodeClass]
   checked:
     machinist/allow-sweep: count
+    machinist/ignore-quotas: mark
     machinist/gpu-resource: resource
     machinist/price-per-vcpu: price
     machinist/price-per-gib: price
@@ -132,7 +134,9 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   # CEL can parse neither YAML nor a regular expression, so the manager alone checks those.
   known:
     [machinist/flavors, machinist/flavor-overrides, machinist/gpu-aliases, machinist/zones, machinist/architecture,
-     machinist/security-group-id, machinist/used-by]
+     machinist/security-group-id]
+- kinds: [MachineClass]
+  known: [machinist/used-by]
 - kinds: [MachineClass, Gardener MachineDeployment]
   known: [machinist/made-for]
 - kinds: [Infrastructure]

@@ -172,6 +172,15 @@
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
 {{- end }}
 
+{{/* These two are for a NodeClass with join.kubeadm: where to join, and whether a cloud-controller-manager runs. */}}
+{{- define "machinist.rules.cluster-info" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+{{- end }}
+
+{{- define "machinist.rules.cloud-controller" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cloud-controller-manager], verbs: [get]}
+{{- end }}
+
 {{- define "machinist.rules.kubelets" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}

@@ -22,6 +22,9 @@ kind: ServiceAccount
 {{- end }}
 {{- if or .Values.target.rbacOnly (not (or .Values.target.none .Values.target.kubeconfigSecret)) }}
   {{- $grants = concat $grants (list (list "nodes" "") (list "tokens" "kube-system")) }}
+  {{- if include "machinist.apis" . | fromJsonArray | has "nodepool" }}
+    {{- $grants = concat $grants (list (list "cluster-info" "kube-public") (list "cloud-controller" "kube-system")) }}
+  {{- end }}
   {{- if has "autoscaler" .Values.controllers }}
     {{- $grants = append $grants (list "autoscaler" (include "machinist.statusNamespace" .)) }}
   {{- end }}

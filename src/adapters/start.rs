@@ -46,7 +46,15 @@ impl Adapters {
         let FleetOptions { control, target, apis, secret_namespaces, drivers, settings } = options;
         // Cluster API's providers need none of Gardener's kinds.
         let optional = apis == [Api::ClusterApi];
-        let class_options = ClassOptions { secret_namespaces, drivers, take_over: settings.take_over, optional };
+        let class_options = ClassOptions {
+            secret_namespaces,
+            drivers,
+            take_over: settings.take_over,
+            optional,
+            serves_node_classes: apis.contains(&Api::NodePool),
+            default_namespace: settings.default_class_namespace.clone(),
+            target: target.clone(),
+        };
         let (classes, gardener_deployments, target) = tokio::try_join!(
             Classes::start(&control, &settings.namespaces, class_options),
             Cache::start_as(&control, &settings.namespaces, optional),

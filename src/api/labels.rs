@@ -30,6 +30,17 @@ pub const ALIASES: [(&str, &str); 5] = [
 /// The taint that a Node has until the cloud provider has set it up.
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
+/// The pattern of an object's name in a CRD.
+pub const DOMAIN_PATTERN: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+/// Validates a reference to another object.
+pub fn validate_reference(field: &str, namespace: Option<&str>, name: &str) -> Result<(), Invalid> {
+    if namespace.into_iter().chain([name]).all(is_domain) {
+        return Ok(());
+    }
+    Err(Invalid::new(field, "the namespace and the name must be of a-z, 0-9, '-' and '.'"))
+}
+
 pub fn unaliased(key: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, current)| current)
 }

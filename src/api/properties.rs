@@ -36,7 +36,7 @@ proptest! {
         let capacity = |name| annotated_template(&annotated(&format!("{}{name}", autoscaler::names::CAPACITY), &text));
         let budget = |key| karpenter::budget(&annotated(key, &text), None);
         let flavor = |name| flavors::FlavorSettings::read(|key| key.ends_with(name).then_some(&*text)).err();
-        let rule = |rule| rules::Rule::all(&json!([rule]).to_string()).err();
+        let rule = |rule| rules::Rule::all(false, &json!([rule]).to_string()).err();
         let invalids = ["cpu", "labels", "taints"].map(|name| capacity(name).err()).into_iter();
         let invalids = invalids.chain(["flavors", "gpu-resource", "per-vcpu", "overrides"].map(flavor)).chain([
             rule(json!({"from": format!("10.0.0.{text}")})),
@@ -47,7 +47,7 @@ proptest! {
             budget(super::names::WINDOWS).err(),
             Sizes::annotated(&annotated(crate::api::names::MAX_SIZE, &text)).err(),
             Priorities::parse(Some(&text)).err(),
-            rules::Rule::all(&text).err(),
+            rules::Rule::all(false, &text).err(),
             labels::validate("field", &text, &text).err(),
         ]);
         for invalid in invalids.flatten() {
@@ -98,7 +98,7 @@ proptest! {
     fn a_range_is_read_only_with_its_lowest_first(low in 0..40u16, high in 0..40u16) {
         let read = unhealthy(&format!("[{low}-{high}]")).ok().flatten();
         prop_assert_eq!(read, (low <= high).then_some(Limit::Range(low.into()..=high.into())));
-        let read = rules::Rule::all(&format!("[{{from: 10.0.0.0/8, protocol: tcp, ports: {low}-{high}}}]")).ok();
+        let read = rules::Rule::all(false, &format!("[{{from: 10.0.0.0/8, protocol: tcp, ports: {low}-{high}}}]")).ok();
         prop_assert_eq!(read.and_then(|rules| rules.last()?.ports), (1..=high).contains(&low).then_some((low, high)));
     }
 

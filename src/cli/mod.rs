@@ -6,6 +6,7 @@ mod crds;
 mod demo;
 mod endpoints;
 mod flags;
+mod init;
 mod inspect;
 mod manifests;
 mod run;
@@ -38,6 +39,9 @@ enum Command {
     // machine-controller-manager's two lists of arguments may be joined into one, and some flags are in both.
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
+    /// Print the manifests of a first NodePool for a cloud
+    #[command(subcommand)]
+    Init(Box<init::Command>),
     /// Show the deployments, pools and their machines, problems first
     Status(inspect::status::Args),
     /// Show what applying manifests would do to the machines, and write nothing
@@ -117,6 +121,7 @@ impl Command {
         match self {
             Self::Plan(args) => return inspect::plan::run(args).await,
             Self::Run(args) => run::run(*args, flags).await,
+            Self::Init(command) => Box::pin(init::run(*command)).await,
             Self::Status(args) => inspect::status::run(args).await,
             Self::Explain(args) => inspect::explain::run(args).await,
             Self::Rollout(args) => inspect::rollout::run(args).await,

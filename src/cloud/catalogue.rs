@@ -10,15 +10,16 @@ use engine::Reason;
 use engine::autoscale::template::NodeTemplate;
 use engine::lifecycle::Trouble;
 use engine::schedule::resources::PODS;
-use engine::schedule::{CapacityReservation, InstanceType, Offering, Shared, estimate};
+use engine::schedule::{CapacityReservation, InstanceType, Offering, Resources, Shared, estimate};
 use engine::time::after;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::Classes;
-use super::classes::missing_class;
 use super::protocol::{self, InstanceTypesResponse, ON_DEMAND, optional_id};
+use super::quotas::{QuotaLedger, amount};
+use super::stored_class::missing_class;
+use super::{Classes, class_title};
 use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
 use crate::api::names::CAPACITY_TYPE;
 use crate::api::{Invalid, Quantities, resources};
@@ -39,6 +40,8 @@ pub struct Catalogue {
     /// The class makes this type, in this zone, where nothing else is asked for. Either may be empty.
     pub default_type: String,
     pub default_zone: String,
+    /// The quotas as they were reported. [`Catalogues::quotas`] knows what is left of them now.
+    pub quotas: Vec<protocol::Quota>,
 }
 
 /// Why there is no catalogue, and so no pool that could be planned with.
@@ -69,11 +72,11 @@ impl From<Invalid> for NotReady {
 
 impl Catalogue {
     pub fn new(classes: &Classes, key: &Key, offered: InstanceTypesResponse) -> Result<Self, Trouble> {
-        let is_staying = classes.cache.get(key).is_some_and(|class| !class.deleted);
+        let is_staying = classes.get(key).is_some_and(|class| !class.deleted);
         let (true, Some(class_hash), Some(virtual_capacity)) =
             (is_staying, classes.hash(key), classes.virtual_capacity(key))
         else {
-            return Err(Trouble::new(Reason::BadClass, format!("MachineClass {} is being deleted", key.name)));
+            return Err(Trouble::new(Reason::BadClass, format!("{} is being deleted", class_title(key))));
         };
         let image = |offered: &protocol::InstanceType| Some((offered.name.clone(), optional_id(&offered.image_id)?));
         let images = offered.instance_types.iter().filter_map(image).collect();
@@ -92,7 +95,14 @@ impl Catalogue {
             images,
             default_type: offered.default_type,
             default_zone: offered.default_zone,
+            quotas: offered.quotas,
         })
+    }
+
+    /// Returns what a VM takes of the quotas. Without an `instance_type`, the VM is of the class's own.
+    pub fn quota_use(&self, instance_type: Option<&str>) -> Option<&Resources> {
+        let name = instance_type.unwrap_or(&self.default_type);
+        self.types.iter().find(|offered| offered.name == name).map(|offered| &offered.quota_use)
     }
 
     /// Returns the price on demand, or else any. An empty `zone` stands for any zone.
@@ -134,6 +144,7 @@ pub struct Catalogues {
     pub requests: Subscribers<Key>,
     /// These are told of a class whose catalogue may have changed.
     pub changes: Subscribers<Key>,
+    pub quotas: QuotaLedger,
 }
 
 impl Catalogues {
@@ -143,6 +154,7 @@ impl Catalogues {
             is_read_only,
             requests: Subscribers::default(),
             changes: Subscribers::default(),
+            quotas: QuotaLedger::default(),
         }
     }
 
@@ -160,6 +172,34 @@ impl Catalogues {
         entries.insert(class.clone(), Entry { is_wanted: true, outcome: outcome.clone() });
         self.requests.notify(class);
         outcome
+    }
+
+    /// Returns the class's catalogue if it has quotas, and keeps it from being forgotten. It has nothing fetched.
+    pub fn with_quotas(&self, class: &Key) -> Option<Arc<Catalogue>> {
+        let mut entries = self.entries.lock();
+        let entry = entries.get_mut(class)?;
+        let catalogue = entry.outcome.clone().ok().filter(|catalogue| !catalogue.quotas.is_empty())?;
+        entry.is_wanted = true;
+        Some(catalogue)
+    }
+
+    /// Returns the classes that the quota with this `id` applies to.
+    pub fn classes_under(&self, id: &str) -> Vec<Key> {
+        let entries = self.entries.lock();
+        let catalogues = entries.values().filter_map(|entry| entry.outcome.as_ref().ok());
+        catalogues
+            .filter(|each| each.quotas.iter().any(|quota| quota.id == id))
+            .map(|each| each.class.clone())
+            .collect()
+    }
+
+    /// Returns whether the `catalogue`'s quotas are recent enough to launch by, and has them read again if not.
+    pub fn ensure_fresh_quotas(&self, catalogue: &Catalogue) -> bool {
+        let is_stale = self.quotas.is_stale(&catalogue.quotas);
+        if is_stale {
+            self.invalidate(&catalogue.class);
+        }
+        !is_stale
     }
 
     /// Has the class's catalogue fetched again, if anyone uses it.
@@ -185,7 +225,11 @@ impl Catalogues {
         self.changes.notify(&Key::all());
     }
 
-    pub fn store(&self, class: &Key, outcome: Result<Catalogue, NotReady>) {
+    /// `in_flight` is what the machines without a VM take of the quotas.
+    pub fn store(&self, class: &Key, outcome: Result<Catalogue, NotReady>, in_flight: &Resources) {
+        if let Ok(catalogue) = &outcome {
+            self.quotas.record(&catalogue.quotas, in_flight);
+        }
         let outcome = outcome.map(Arc::new);
         let mut entries = self.entries.lock();
         let is_wanted = entries.get(class).is_some_and(|entry| entry.is_wanted);
@@ -221,12 +265,18 @@ fn instance_type(given: protocol::InstanceType, virtual_capacity: &Quantities) -
         }
         let reservation = optional_id(&offering.reservation_id)
             .map(|id| CapacityReservation { id: id.as_str().into(), left: offering.reservation_count });
-        Offering { labels: Shared::new(labels), price: offering.price_micros, available: true, reservation }
+        Offering {
+            labels: Shared::new(labels),
+            price: offering.price_micros,
+            available: !offering.unavailable,
+            reservation,
+        }
     };
     let offerings: Vec<Offering> = given.offerings.iter().map(offering).collect();
     for (key, value) in labels.iter().chain(offerings.iter().flat_map(|offering| offering.labels.iter())) {
         labels::validate("its labels", key, value).map_err(|invalid| invalid.to_string())?;
     }
     let allocatable = if given.capacity_is_exact { capacity.clone() } else { estimate::reported(&capacity) };
-    Ok(InstanceType { name: given.name, labels, capacity, allocatable, offerings })
+    let quota_use = given.quota_use.into_iter().map(|(id, taken)| (id, amount(taken))).collect();
+    Ok(InstanceType { name: given.name, labels, capacity, allocatable, quota_use, offerings })
 }

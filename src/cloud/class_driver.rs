@@ -1,4 +1,4 @@
-//! A MachineClass together with its driver. Every driver call goes through here, and gets a timeout, metrics, a check
+//! A class together with its driver. Every driver call goes through here, and gets a timeout, metrics, a check
 //! of its response, and an error message without secrets.
 
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use super::protocol::{
     Placement, Vm,
 };
 use super::redact::redact;
-use super::{Driver, Error, ErrorKind};
-use crate::cluster::Fence;
+use super::{Driver, Error, ErrorKind, class_title, is_node_class};
 use crate::cluster::metrics::METRICS;
+use crate::cluster::{Fence, Key};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -93,11 +93,19 @@ impl ClassDriver {
         }
     }
 
+    /// See [`Driver::listing_scope`].
+    pub fn listing_scope(&self) -> Option<u64> {
+        self.driver.listing_scope(&self.class)
+    }
+
     pub async fn list(&self, installation: &str) -> Result<ListResponse, Error> {
         let request = ListRequest { class: self.class(), installation: installation.into() };
         let mut response = self.call("list", LIST_TIMEOUT, &[], self.driver.list(request)).await?;
         // A VM without an ID is dropped, because deleting it would delete everything that its owner has.
         response.vms.retain(has_id);
+        for problem in &mut response.problems {
+            *problem = self.redact(problem, &[]);
+        }
         Ok(response)
     }
 
@@ -170,7 +178,9 @@ impl ClassDriver {
     }
 
     fn error(&self, kind: ErrorKind, message: &str) -> Error {
-        kind.because(format!("driver {} of MachineClass {}: {message}", self.class.provider, self.class.name))
+        let key = Key::new(&self.class.namespace, &self.class.name);
+        let driver = if is_node_class(&key) { String::new() } else { format!("driver {} of ", self.class.provider) };
+        kind.because(format!("{driver}{}: {message}", class_title(&key)))
     }
 }
 

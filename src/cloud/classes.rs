@@ -1,4 +1,4 @@
-//! From a MachineClass's name to a driver that can make its VMs. The machines of every API use these classes.
+//! From a class's key to a driver that can make its VMs. The machines of every API use these classes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,19 +7,27 @@ use std::time::Duration;
 use engine::Reason;
 use engine::autoscale::template::{NodeTemplate, is_measured};
 use engine::lifecycle::Trouble;
+use itertools::Itertools;
 use parking_lot::Mutex;
-use serde_json::Value;
+
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::Instant;
 
+use super::join::{ClusterInfoReader, JoinOptions};
+use super::openstack::Credentials;
 use super::protocol::Class;
-use super::{ClassDriver, Drivers};
+use super::stored_class::{SecretUse, missing_class};
+use super::{ClassDriver, Driver, Drivers, Spec, StoredClass, bad_class, is_node_class, placeholders};
 use crate::api::gardener::names::{FINALIZER, SECRET_FINALIZER};
-use crate::api::gardener::{ClassNodeTemplate, ClassSpec, Machine, MachineClass};
+use crate::api::gardener::{ClassNodeTemplate, Machine, MachineClass};
+use crate::api::karpenter::v1::{NodeClaim, NodeClass};
 use crate::api::labels::{ARCHITECTURE, INSTANCE_TYPE, REGION, ZONE};
-use crate::api::openstack::class::{PROVIDER, ServerSpec};
+use crate::api::names::{DRIVER_STATE, NODE_CLASS_FINALIZER};
+use crate::api::openstack::class::PROVIDER;
+use crate::api::openstack::node_class::{FIELD, OpenStackSpec};
+use crate::api::openstack::template::ServerTemplate;
 use crate::api::{Quantities, resources};
-use crate::cluster::kinds::{Secret, Secrets};
+use crate::cluster::kinds::{Secret, SecretData, Secrets};
 use crate::cluster::{Cache, Cluster, Error, Key, Lookup, Stored};
 
 /// For this long, one check of a driver answers for all who ask.
@@ -35,8 +43,6 @@ struct Check {
 /// The lock is held during a check, so that those who ask meanwhile share its outcome.
 type LastCheck = Arc<AsyncMutex<Option<Check>>>;
 
-type ClassWithSecrets = (Arc<Stored<MachineClass>>, Vec<Arc<Secret>>);
-
 pub struct ClassOptions {
     /// Any class may have its Secrets in these namespaces, beside its own.
     pub secret_namespaces: Vec<String>,
@@ -44,31 +50,30 @@ pub struct ClassOptions {
     pub take_over: bool,
     /// Gardener's CRDs, which include that of the classes, need not be installed.
     pub optional: bool,
+    pub serves_node_classes: bool,
+    /// The namespace of the Secret of a NodeClass that names none.
+    pub default_namespace: String,
+    /// The cluster that the machines join.
+    pub target: Option<Cluster>,
 }
 
 pub struct Classes {
     pub cache: Arc<Cache<Stored<MachineClass>>>,
+    /// These two are empty unless NodePools are served.
+    pub node_classes: Arc<Cache<Stored<NodeClass>>>,
+    pub node_claims: Arc<Cache<Stored<NodeClaim>>>,
     pub secrets: Arc<Secrets>,
     /// Gardener's Machines are in the same API as the classes, so they hold a class even where no one serves them.
     pub gardener_machines: Arc<Cache<Stored<Machine>>>,
     pub drivers: Drivers,
     cluster: Cluster,
+    cluster_info: ClusterInfoReader,
+    namespaces: Vec<String>,
+    default_namespace: Arc<str>,
     secret_namespaces: Vec<String>,
     take_over: bool,
     checks: Arc<Mutex<HashMap<Key, LastCheck>>>,
     finalizers: AsyncMutex<()>,
-}
-
-fn bad_class(class: &Key, problem: impl std::fmt::Display) -> Trouble {
-    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}", class.name))
-}
-
-pub(super) fn missing_class(class: &Key) -> Trouble {
-    Trouble::new(Reason::BadClass, format!("MachineClass {} does not exist", class.name))
-}
-
-fn provider_spec(spec: &ClassSpec) -> String {
-    Value::from(spec.provider_spec.clone().unwrap_or_default()).to_string()
 }
 
 impl Classes {
@@ -76,53 +81,160 @@ impl Classes {
     pub const SECRET_FINALIZER: &str = SECRET_FINALIZER;
 
     pub async fn start(cluster: &Cluster, namespaces: &[String], options: ClassOptions) -> Result<Self, Error> {
-        let ClassOptions { secret_namespaces, drivers, take_over, optional } = options;
+        let ClassOptions {
+            secret_namespaces,
+            drivers,
+            take_over,
+            optional,
+            serves_node_classes,
+            default_namespace,
+            target,
+        } = options;
         let mut with_secrets = namespaces.to_vec();
         if !namespaces.is_empty() {
             with_secrets.extend(secret_namespaces.iter().filter(|extra| !namespaces.contains(extra)).cloned());
         }
         // A person's command reads no Secret.
         let secrets_cluster = if cluster.is_read_only() { Cluster::offline() } else { cluster.clone() };
-        let (cache, secrets, gardener_machines) = tokio::try_join!(
+        let node_pool_cluster = if serves_node_classes { cluster.clone() } else { Cluster::offline() };
+        let (cache, node_classes, node_claims, secrets, gardener_machines) = tokio::try_join!(
             Cache::<Stored<MachineClass>>::start_as(cluster, namespaces, optional),
+            Cache::start(&node_pool_cluster, &[]),
+            Cache::start(&node_pool_cluster, &[]),
             Cache::start(&secrets_cluster, &with_secrets),
             Cache::start_as(cluster, namespaces, optional)
         )?;
-        let checks = Arc::<Mutex<HashMap<Key, LastCheck>>>::default();
-        let last_checks = checks.clone();
-        cache.subscribe(move |change| {
-            if change.new.is_none() {
-                last_checks.lock().remove(change.latest().key());
-            }
-        });
-        Ok(Self {
+        let classes = Self {
             cache,
+            node_classes,
+            node_claims,
             secrets,
             gardener_machines,
             drivers,
             cluster: cluster.clone(),
+            cluster_info: ClusterInfoReader::new(target),
+            namespaces: namespaces.to_vec(),
+            default_namespace: default_namespace.into(),
             secret_namespaces,
             take_over,
-            checks,
+            checks: Arc::default(),
             finalizers: AsyncMutex::default(),
+        };
+        let checks = classes.checks.clone();
+        classes.subscribe_to_objects(move |old, new| {
+            if let (Some(gone), None) = (old, new) {
+                checks.lock().remove(gone.key());
+            }
+        });
+        Ok(classes)
+    }
+
+    pub fn get(&self, key: &Key) -> Option<StoredClass> {
+        if is_node_class(key) {
+            self.node_classes.get(key).and_then(StoredClass::of_node_class)
+        } else {
+            self.cache.get(key).map(StoredClass::Machine)
+        }
+    }
+
+    /// Like [`Self::get`], but asks the API server before it says that there is no such class.
+    pub async fn get_or_refresh(&self, key: &Key) -> Result<Option<StoredClass>, Error> {
+        Ok(if key.name.is_empty() {
+            None
+        } else if is_node_class(key) {
+            self.node_classes.get_or_refresh(key).await?.and_then(StoredClass::of_node_class)
+        } else {
+            self.cache.get_or_refresh(key).await?.map(StoredClass::Machine)
         })
+    }
+
+    /// Returns the classes that this manager serves, MachineClasses first, in the order of their keys.
+    pub fn all(&self) -> Vec<StoredClass> {
+        let node_classes = self.node_classes.all().into_iter().filter_map(StoredClass::of_node_class);
+        let mut all: Vec<_> = self.cache.all().into_iter().map(StoredClass::Machine).collect();
+        all.extend(node_classes.filter(|class| self.serves(class.key())));
+        all.sort_by_key(|class| (is_node_class(class.key()), class.key().clone()));
+        all
+    }
+
+    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials.
+    pub fn namespace_of(&self, key: &Key) -> Arc<str> {
+        match self.get(key) {
+            Some(class) => class.namespace(&self.default_namespace).into(),
+            None if is_node_class(key) => self.default_namespace.clone(),
+            None => (*key.namespace).into(),
+        }
+    }
+
+    pub fn serves(&self, key: &Key) -> bool {
+        let namespace = self.namespace_of(key);
+        self.namespaces.is_empty() || self.namespaces.iter().any(|served| **served == *namespace)
+    }
+
+    /// Calls `subscriber` with the old and the new version of each class that changes.
+    pub fn subscribe_to_objects(
+        &self,
+        subscriber: impl Fn(Option<StoredClass>, Option<StoredClass>) + Clone + Send + Sync + 'static,
+    ) {
+        let for_node_classes = subscriber.clone();
+        self.cache.subscribe(move |change| {
+            subscriber(change.old.clone().map(StoredClass::Machine), change.new.clone().map(StoredClass::Machine));
+        });
+        self.node_classes.subscribe(move |change| {
+            // We write a NodeClass's status from what its driver says, so a new status is no reason to ask again.
+            if change.affects(|class| class.intent()) {
+                let [old, new] =
+                    [&change.old, &change.new].map(|class| class.clone().and_then(StoredClass::of_node_class));
+                for_node_classes(old, new);
+            }
+        });
     }
 
     /// Calls `subscriber` with a class's key when the class, or a Secret of it, changes.
     pub fn subscribe(&self, subscriber: impl Fn(&Key) + Clone + Send + Sync + 'static) {
         let for_classes = subscriber.clone();
-        self.cache.subscribe(move |change| for_classes(change.latest().key()));
-        let cache = self.cache.clone();
+        self.subscribe_to_objects(move |old, new| {
+            if let Some(class) = new.or(old) {
+                for_classes(class.key());
+            }
+        });
+        let users = self.secret_users();
         self.secrets.subscribe(move |change| {
-            for class in cache.find(&Lookup::UsesSecret(change.latest().id.key.clone())) {
+            for class in users.of(&change.latest().id.key) {
                 subscriber(class.key());
             }
         });
     }
 
-    /// See [`ClassSpec::hash`].
+    fn secret_users(&self) -> SecretUsers {
+        SecretUsers {
+            machine_classes: self.cache.clone(),
+            node_classes: self.node_classes.clone(),
+            default_namespace: self.default_namespace.clone(),
+        }
+    }
+
+    /// Whether a class names the Secret, and may use it.
+    pub fn is_secret_used(&self, secret: &Key) -> bool {
+        let users = self.secret_users().of(secret);
+        users.iter().any(|class| self.may_use(class.namespace(&self.default_namespace), secret))
+    }
+
+    /// Whether a class that cannot be read might name the Secret.
+    pub fn may_secret_be_used(&self, secret: &Key) -> bool {
+        self.cache.any(&Lookup::UnreadableIn(secret.namespace.clone()))
+            || self.node_classes.any(&Lookup::UnreadableIn("".into()))
+    }
+
+    /// Returns the keys of the Secrets that the `class` names, or `None` if it cannot be read.
+    pub fn secrets_of(&self, class: &StoredClass) -> Option<Vec<Key>> {
+        let uses = class.spec().ok()?.secrets(class.namespace(&self.default_namespace));
+        Some(uses.into_iter().map(|each| each.key).collect())
+    }
+
+    /// See [`Spec::hash`].
     pub fn hash(&self, key: &Key) -> Option<String> {
-        Some(self.cache.get(key)?.spec.as_ref().ok()?.hash())
+        Some(self.get(key)?.spec().ok()?.hash())
     }
 
     fn read_node_template<T>(&self, key: &Key, read: impl FnOnce(&ClassNodeTemplate) -> T) -> Option<T> {
@@ -155,8 +267,9 @@ impl Classes {
 
     /// Returns the resources that we advertise on the class's Nodes, or `None` if the class cannot be read.
     pub fn virtual_capacity(&self, key: &Key) -> Option<Quantities> {
-        let class = self.cache.get(key)?;
-        let template = class.spec.as_ref().ok()?.node_template.as_ref();
+        let class = self.get(key)?;
+        let Spec::Machine(spec) = class.spec().ok()? else { return Some(Quantities::new()) };
+        let template = spec.node_template.as_ref();
         let mut capacity = template.and_then(|template| template.virtual_capacity.clone()).unwrap_or_default();
         capacity.retain(|resource, _| !is_measured(resource));
         Some(capacity)
@@ -164,37 +277,89 @@ impl Classes {
 
     /// Checks all of the class that takes neither its Secrets nor its driver.
     pub fn validate(&self, key: &Key) -> Result<(), Trouble> {
-        let class = self.cache.get(key).ok_or_else(|| missing_class(key))?;
-        let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
-        if spec.provider.as_deref() == Some(PROVIDER) {
-            ServerSpec::parse(&provider_spec(spec)).map_err(|invalid| bad_class(key, invalid))?;
+        let class = self.require(key)?;
+        let spec = class.spec()?;
+        if spec.provider() == PROVIDER {
+            ServerTemplate::parse(&spec.provider_spec()).map_err(|invalid| bad_class(key, invalid))?;
         }
         Ok(())
     }
 
-    pub fn may_use(&self, class: &Key, secret: &Key) -> bool {
-        class.namespace == secret.namespace
-            || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
+    /// Whether an object in this `namespace` may use the `secret`.
+    pub fn may_use(&self, namespace: &str, secret: &Key) -> bool {
+        *namespace == *secret.namespace || self.secret_namespaces.iter().any(|allowed| **allowed == *secret.namespace)
     }
 
+    /// Returns a driver that can find and delete VMs. It has user data only if that lies with the credentials.
     pub async fn driver(&self, key: &Key) -> Result<ClassDriver, Trouble> {
-        let (class, secrets) = self.with_secrets(key)?;
-        let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
-        let found = self.drivers.find(spec.provider.as_deref().unwrap_or_default());
-        let (provider, driver) = found.map_err(|problem| bad_class(key, format!("provider: {problem}")))?;
+        let stored = self.require(key)?;
+        let spec = stored.spec()?;
+        let (provider, driver) = match spec {
+            Spec::Machine(_) => {
+                self.drivers.find(spec.provider()).map_err(|problem| bad_class(key, format!("provider: {problem}")))?
+            }
+            // No other driver knows a NodeClass's fields, whatever --driver has put in the built-in one's place.
+            Spec::OpenStack(_) => (PROVIDER, self.drivers.openstack() as Arc<dyn Driver>),
+        };
         let mut class = Class {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             provider: provider.to_owned(),
-            provider_spec: provider_spec(spec),
-            annotations: class.annotations.clone(),
+            provider_spec: spec.provider_spec(),
+            annotations: stored.annotations.clone(),
             take_over: self.take_over,
             ..Class::default()
         };
-        for secret in &secrets {
+        for secret in self.secrets_where(&stored, |each| !each.is_only_user_data)? {
             class.secret_data.extend(secret.data(&self.cluster).await?.clone());
         }
+        if let Spec::OpenStack(spec) = spec {
+            class
+                .secret_data
+                .extend(spec.clouds_secret_ref.cloud.clone().map(|name| (Credentials::CLOUD_KEY.into(), name.into())));
+        }
         Ok(ClassDriver::new(driver, class, self.cluster.fence()))
+    }
+
+    /// Returns the driver with the class's user data, which has no value left to fill in by hand.
+    pub async fn driver_for_new_vm(&self, key: &Key) -> Result<ClassDriver, Trouble> {
+        let class = self.require(key)?;
+        let mut driver = self.driver(key).await?;
+        if let Spec::OpenStack(spec) = class.spec()? {
+            driver = driver.with_user_data(self.node_class_user_data(&class, spec).await?);
+        }
+        match placeholders::unfilled(driver.user_data()) {
+            Some(word) => {
+                Err(bad_class(key, format!("the user data still has the example's placeholder {word}; fill it in")))
+            }
+            None => Ok(driver),
+        }
+    }
+
+    async fn node_class_user_data(&self, class: &StoredClass, spec: &OpenStackSpec) -> Result<Vec<u8>, Trouble> {
+        if let (Some(join), StoredClass::Node(stored)) = (&spec.join, class) {
+            let info = self.cluster_info.get().await.map_err(|error| {
+                let message = bad_class(class.key(), format!("{FIELD}.join.kubeadm: {error}")).message;
+                Trouble::new(if error.is_outage() { Reason::ClusterUnreachable } else { Reason::BadClass }, message)
+            })?;
+            let runtime = stored.spec.iter().find_map(|spec| spec.kubelet.as_ref()?.container_runtime.as_ref());
+            let options = JoinOptions {
+                cloud_controller_manager: join.kubeadm.cloud_controller_manager,
+                is_dual_stack: spec.networks.first().is_some_and(|network| network.subnets.len() > 1),
+                names_runtime: runtime.is_some_and(|runtime| !runtime.is_empty()),
+            };
+            return Ok(info.user_data(&options).into());
+        }
+        let data_key =
+            spec.user_data_secret_ref.as_ref().and_then(|secret| secret.key.as_deref()).unwrap_or("userData");
+        let mut data = SecretData::new();
+        for secret in self.secrets_where(class, |each| each.is_only_user_data)? {
+            data.clone_from(secret.data(&self.cluster).await?);
+        }
+        data.remove(data_key).ok_or_else(|| {
+            let keys = data.keys().join(", ");
+            bad_class(class.key(), format!("{FIELD}.userDataSecretRef: the Secret has no key {data_key}, only: {keys}"))
+        })
     }
 
     /// Returns what a bootstrap Secret holds.
@@ -207,32 +372,35 @@ impl Classes {
 
     /// Asks the driver whether VMs of the class could be made now.
     pub async fn check(&self, key: &Key) -> Result<(), Trouble> {
-        let (class, secrets) = self.with_secrets(key)?;
+        let class = self.require(key)?;
+        let secrets = self.secrets_where(&class, |_| true)?;
         let versions: Vec<u64> = secrets.iter().map(|secret| secret.id.version).chain([class.id.version]).collect();
         let slot = self.checks.lock().entry(key.clone()).or_default().clone();
         let mut last = slot.lock().await;
         if let Some(last) = last.as_ref().filter(|last| last.versions == versions && last.at.elapsed() < CHECK_TTL) {
             return last.outcome.clone();
         }
-        let outcome = async { Ok(self.driver(key).await?.check(self.peer_states(&class)).await?) }.await;
+        let outcome = async { Ok(self.driver_for_new_vm(key).await?.check(self.peer_states(&class)).await?) }.await;
         *last = Some(Check { at: Instant::now(), versions, outcome: outcome.clone() });
         outcome
     }
 
     /// Returns the driver's state of one Machine of each class that logs in as this one does.
-    fn peer_states(&self, class: &Stored<MachineClass>) -> Vec<String> {
-        let login = |class: &Stored<MachineClass>| {
-            let spec = class.spec.as_ref().ok()?;
-            let namespace = class.key().namespace.clone();
-            let secret = spec.secrets(&namespace).last().map(|(_, namespace, name)| Key::new(namespace, name))?;
-            Some((secret, namespace, spec.provider.clone()))
+    fn peer_states(&self, class: &StoredClass) -> Vec<String> {
+        // The clouds in one clouds.yaml may be different projects.
+        let login = |class: &StoredClass| {
+            let spec = class.spec().ok()?;
+            let cloud = if let Spec::OpenStack(spec) = spec { spec.clouds_secret_ref.cloud.clone() } else { None };
+            Some((self.secrets_of(class)?.pop()?, class.key().namespace.clone(), spec.provider().to_owned(), cloud))
         };
         let Some(own) = login(class) else { return Vec::new() };
-        let mut peers = self.cache.find(&Lookup::UsesSecret(own.0.clone()));
+        let mut peers = self.secret_users().of(&own.0);
         peers.retain(|peer| login(peer).as_ref() == Some(&own));
-        let state_of = |peer: &Arc<Stored<MachineClass>>| {
+        let state_of = |peer: &StoredClass| {
             let users = Lookup::UsesClass(peer.key().clone());
-            self.gardener_machines.find_map(&users, |machine| machine.status.last_known_state.clone())
+            let of_claim =
+                || self.node_claims.find_map(&users, |claim| claim.annotation(DRIVER_STATE).map(String::from));
+            self.gardener_machines.find_map(&users, |machine| machine.status.last_known_state.clone()).or_else(of_claim)
         };
         peers.iter().filter_map(state_of).collect()
     }
@@ -240,12 +408,17 @@ impl Classes {
     /// Makes sure that neither the class nor its Secrets can vanish. That comes before the first call for a VM.
     pub async fn add_finalizers(&self, key: &Key) -> Result<(), Error> {
         let _exclusive = self.lock_finalizers().await;
-        let (class, secrets) = self.with_secrets(key)?;
+        let class = self.require(key)?;
+        let secrets = self.secrets_where(&class, |_| true)?;
+        let finalizer = if is_node_class(key) { NODE_CLASS_FINALIZER } else { FINALIZER };
         let loses_secret = secrets.iter().any(|secret| secret.deleted && !secret.has_finalizer(SECRET_FINALIZER));
-        if loses_secret || (class.deleted && !class.has_finalizer(FINALIZER)) {
+        if loses_secret || (class.deleted && !class.has_finalizer(finalizer)) {
             return Err(bad_class(key, "it, or a Secret of it, is being deleted").into());
         }
-        self.cache.set_finalizer(&class, FINALIZER, true).await?;
+        match &class {
+            StoredClass::Machine(class) => drop(self.cache.set_finalizer(class, finalizer, true).await?),
+            StoredClass::Node(class) => drop(self.node_classes.set_finalizer(class, finalizer, true).await?),
+        }
         for secret in &secrets {
             self.secrets.set_finalizer(secret, SECRET_FINALIZER, true).await?;
         }
@@ -258,18 +431,52 @@ impl Classes {
         self.finalizers.lock().await
     }
 
-    fn with_secrets(&self, key: &Key) -> Result<ClassWithSecrets, Trouble> {
-        let class = self.cache.get(key).ok_or_else(|| missing_class(key))?;
-        let spec = class.spec.as_ref().map_err(|invalid| bad_class(key, invalid))?;
-        let secrets = spec.secrets(&key.namespace).map(|(field, namespace, name)| {
-            let secret = Key::new(namespace, name);
-            if !self.may_use(key, &secret) {
-                let remedy = format!("start the manager with --secret-namespace {namespace} to allow it");
-                return Err(bad_class(key, format!("{field}: Secret {secret} is in another namespace; {remedy}")));
+    pub async fn remove_annotation(&self, class: &StoredClass, key: &str) -> Result<(), Error> {
+        match class {
+            StoredClass::Machine(class) => self.cache.annotate(class, key, None).await.map(drop),
+            StoredClass::Node(class) => self.node_classes.annotate(class, key, None).await.map(drop),
+        }
+    }
+
+    fn require(&self, key: &Key) -> Result<StoredClass, Trouble> {
+        self.get(key).ok_or_else(|| missing_class(key))
+    }
+
+    /// Returns the `class`'s Secrets that are `wanted`, or says why one of them cannot be had.
+    fn secrets_where(&self, class: &StoredClass, wanted: fn(&SecretUse) -> bool) -> Result<Vec<Arc<Secret>>, Trouble> {
+        let namespace = class.namespace(&self.default_namespace);
+        let find = |SecretUse { field, key: secret, .. }| {
+            if !self.may_use(namespace, &secret) {
+                let remedy = format!("start the manager with --secret-namespace {} to allow it", secret.namespace);
+                return Err(bad_class(
+                    class.key(),
+                    format!("{field}: Secret {secret} is in another namespace; {remedy}"),
+                ));
             }
-            self.secrets.get(&secret).ok_or_else(|| bad_class(key, format!("{field}: Secret {secret} does not exist")))
-        });
-        let secrets = secrets.collect::<Result<_, _>>()?;
-        Ok((class, secrets))
+            self.secrets
+                .get(&secret)
+                .ok_or_else(|| bad_class(class.key(), format!("{field}: Secret {secret} does not exist")))
+        };
+        class.spec()?.secrets(namespace).into_iter().filter(wanted).map(find).collect()
+    }
+}
+
+/// Finds the classes that name a Secret. A subscriber can hold this, where it could not hold the [`Classes`].
+struct SecretUsers {
+    machine_classes: Arc<Cache<Stored<MachineClass>>>,
+    node_classes: Arc<Cache<Stored<NodeClass>>>,
+    default_namespace: Arc<str>,
+}
+
+impl SecretUsers {
+    /// NodeClasses have no index by Secret, since its namespace may depend on the manager's flags.
+    fn of(&self, secret: &Key) -> Vec<StoredClass> {
+        let names_it = |class: &StoredClass| {
+            let uses = class.spec().map(|spec| spec.secrets(class.namespace(&self.default_namespace)));
+            uses.is_ok_and(|uses| uses.iter().any(|each| each.key == *secret))
+        };
+        let machine_classes = self.machine_classes.find(&Lookup::UsesSecret(secret.clone()));
+        let node_classes = self.node_classes.all().into_iter().filter_map(StoredClass::of_node_class);
+        machine_classes.into_iter().map(StoredClass::Machine).chain(node_classes.filter(names_it)).collect()
     }
 }

@@ -4,10 +4,14 @@ pub mod catalogue;
 mod class_driver;
 mod classes;
 mod drivers;
+pub mod join;
 pub mod openstack;
+mod placeholders;
 pub mod protocol;
+mod quotas;
 mod redact;
 pub mod remote;
+mod stored_class;
 
 use std::time::Duration;
 
@@ -17,9 +21,11 @@ pub use drivers::Drivers;
 use engine::Reason;
 use engine::lifecycle::Trouble;
 use protocol::{
-    CheckRequest, CheckResponse, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest, GetResponse,
-    InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest, NoticesResponse,
+    CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
+    GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, NoticesRequest,
+    NoticesResponse,
 };
+pub use stored_class::{Spec, StoredClass, bad_class, class_title, is_node_class};
 
 /// A driver, built in or remote. `proto/machinist/driver/v1/driver.proto` is its contract.
 #[async_trait::async_trait]
@@ -31,6 +37,11 @@ pub trait Driver: Send + Sync + 'static {
 
     fn check_timeout(&self) -> Duration {
         Duration::from_secs(10)
+    }
+
+    /// Returns a value that two classes share only if `list` gives the same answer for both, so that a sweep asks once.
+    fn listing_scope(&self, _class: &Class) -> Option<u64> {
+        None
     }
 
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error>;
@@ -53,6 +64,9 @@ pub enum ErrorKind {
     Exhausted,
     BadClass,
     NotAuthorised,
+    /// The cloud accepted the VM and could not build it, for another reason than capacity. The driver protocol has no
+    /// status for this, so only a built-in driver reports it.
+    BuildFailed,
     /// The outcome is unknown, and trying again may help.
     Transient,
 }
@@ -71,6 +85,7 @@ impl From<Error> for Trouble {
             // Where no VM was asked about, what was not found is something that the class names.
             ErrorKind::BadClass | ErrorKind::NotFound => Reason::BadClass,
             ErrorKind::NotAuthorised => Reason::NotAuthorised,
+            ErrorKind::BuildFailed => Reason::LaunchFailed,
             ErrorKind::Transient => Reason::DriverUnavailable,
         };
         Self { reason, message }
@@ -85,6 +100,7 @@ impl ErrorKind {
             Self::Exhausted => "exhausted",
             Self::BadClass => "bad_class",
             Self::NotAuthorised => "not_authorised",
+            Self::BuildFailed => "build_failed",
             Self::Transient => "passing",
         }
     }

@@ -84,6 +84,7 @@ pub enum Reason {
     Requirement,
     TooLarge,
     MinValues,
+    Quota,
     Limit,
     Topology,
     Backoff,

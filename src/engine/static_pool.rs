@@ -96,10 +96,15 @@ impl<'a> Launcher<'a> {
     pub fn launch(&mut self) -> Option<Launch> {
         let (zone, launch) = self.best()?.clone();
         *self.machines_by_zone.entry(zone).or_default() += 1;
-        let Pool { headroom, types, .. } = &mut self.pool;
+        let Pool { headroom, quotas, types, .. } = &mut self.pool;
         let instance_type = &types[launch.instance_type];
         headroom.spend(&instance_type.capacity, 1);
         let mut is_used_up = headroom.exceeded_by(&instance_type.capacity).is_some();
+        for quota in quotas {
+            let taken = instance_type.quota_use.get(&quota.id);
+            quota.left = quota.left.saturating_sub(taken);
+            is_used_up |= taken > quota.left;
+        }
         if let Some(used) = instance_type.offerings[launch.offering].reservation.clone() {
             let offerings = types.iter_mut().flat_map(|each| &mut each.offerings);
             for shared in offerings.filter_map(|each| each.reservation.as_mut()).filter(|each| each.id == used.id) {
@@ -194,6 +199,12 @@ mod tests {
             format!("{} {}", instance_type.name, instance_type.offerings[launch.offering].labels[ZONE])
         };
         std::iter::from_fn(|| launcher.launch()).take(3).map(describe).collect()
+    }
+
+    #[test]
+    fn launches_end_with_the_quota() {
+        let own = Pool { is_static: true, quotas: crate::schedule::tests::cores_left(5), ..pool("p") };
+        assert_eq!(launches(&own, &[], &[]), ["c-2 a", "c-2 b"]);
     }
 
     #[test]

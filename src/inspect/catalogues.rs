@@ -1,11 +1,10 @@
 //! The instance types of each class, for a command that has no way to ask the cloud.
 
-use engine::Reason;
 use engine::lifecycle::Trouble;
-use machinist::api::gardener::ClassSpec;
-use machinist::cloud::Classes;
+use engine::schedule::Resources;
 use machinist::cloud::catalogue::{Catalogue, NotReady};
 use machinist::cloud::protocol::InstanceTypesResponse;
+use machinist::cloud::{Classes, Spec, bad_class};
 use machinist::cluster::Key;
 
 use crate::fleet::Context;
@@ -21,23 +20,24 @@ impl KnownTypes {
     /// Gives each class, as it is in the cache now, the catalogue that the manager would have fetched for it.
     pub fn assume(&self, context: &Context) {
         let classes = &context.classes;
-        for class in classes.cache.all() {
+        for class in classes.all() {
             let key = class.key();
             let catalogue = classes.validate(key).map_err(NotReady::Broken).and_then(|()| {
-                let offered = class.spec.as_ref().ok().and_then(|spec| self.offered(classes, key, spec));
-                let offered = offered.ok_or_else(|| NotReady::NoInstanceTypes(not_published(key)))?;
+                let offered = class.spec().ok().and_then(|spec| self.offered(classes, key, spec));
+                let offered = offered.ok_or_else(|| NotReady::NoInstanceTypes(not_published(classes, key)))?;
                 Catalogue::new(classes, key, offered).map_err(NotReady::Broken)
             });
-            context.catalogues.store(key, catalogue);
+            // The manager has counted its launches in what it has published.
+            context.catalogues.store(key, catalogue, &Resources::default());
         }
     }
 
     /// A class that is new or edited is taken to offer what it did before, or what another class of its driver does.
-    fn offered(&self, classes: &Classes, key: &Key, spec: &ClassSpec) -> Option<InstanceTypesResponse> {
+    fn offered(&self, classes: &Classes, key: &Key, spec: Spec) -> Option<InstanceTypesResponse> {
         let hash = spec.hash();
         let has_same_driver = |other: &&Published| {
-            let other = classes.cache.get(&other.class).filter(|other| other.key().namespace == key.namespace);
-            other.is_some_and(|other| other.spec.as_ref().is_ok_and(|other| other.provider == spec.provider))
+            let other = classes.get(&other.class).filter(|_| *other.namespace == *classes.namespace_of(key));
+            other.is_some_and(|other| other.spec().is_ok_and(|other| other.provider() == spec.provider()))
         };
         let usable = self.published.iter().filter(|other| !other.offered.instance_types.is_empty());
         let nearest =
@@ -48,6 +48,7 @@ impl KnownTypes {
             return Some(exact.offered.clone());
         }
         let mut offered = self.catalogue.as_ref().or(nearest.map(|nearest| &nearest.offered))?.clone();
+        let Spec::Machine(spec) = spec else { return Some(offered) };
         let instance_type =
             spec.stated_instance_type().or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));
         offered.default_type = instance_type.unwrap_or_default().into();
@@ -56,7 +57,10 @@ impl KnownTypes {
     }
 }
 
-fn not_published(class: &Key) -> Trouble {
-    let problem = format!("no manager has published its instance types in the namespace {}", class.namespace);
-    Trouble::new(Reason::BadClass, format!("MachineClass {}: {problem}; --catalogue gives some", class.name))
+fn not_published(classes: &Classes, class: &Key) -> Trouble {
+    let namespace = classes.namespace_of(class);
+    bad_class(
+        class,
+        format!("no manager has published its instance types in the namespace {namespace}; --catalogue gives some"),
+    )
 }

@@ -52,6 +52,7 @@ fn remedy(reason: Reason) -> Option<&'static str> {
         }
         Reason::TooLarge => "Lower the pod's requests, or offer a larger instance type.",
         Reason::Topology => "Loosen the pod's spread or affinity, or offer nodes in another domain.",
+        Reason::Quota => "Raise the quota in the cloud, or free some of it.",
         Reason::Limit => "Raise the pool's spec.limits.",
         Reason::MaxSize => "Raise the group's maximum size.",
         Reason::ClusterLimit => "Change --max-nodes-total, --cores-total or --memory-total.",

@@ -67,9 +67,14 @@ pub fn explain_class(inspector: &Inspector, object: &Subject) -> Result<(String,
     let class = api.node_classes.as_ref().and_then(|classes| classes.get(&object.key));
     let class = class.ok_or_else(|| Error::gone(object))?;
     let claims = api.machines.find(&Lookup::UsesNodeClass(object.key.name.clone())).len();
-    let source = class.machine_class().ok();
+    let source = class.vm_class().ok();
     let offers = inspector.catalogue(source.as_ref()).map(|catalogue| {
-        format!("offers {} instance types of MachineClass {}, and ", catalogue.types.len(), catalogue.class)
+        let source = if catalogue.class == object.key {
+            "OpenStack".into()
+        } else {
+            format!("MachineClass {}", catalogue.class)
+        };
+        format!("offers {} instance types of {source}, and ", catalogue.types.len())
     });
     let summary = format!("{}is used by {claims} NodeClaims", offers.unwrap_or_default());
     Ok((summary, class_problem(api, &*class).into_iter().collect()))

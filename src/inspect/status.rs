@@ -15,6 +15,7 @@ use serde_with::skip_serializing_none;
 
 use super::details::{self, Detail};
 use super::preview::GroupViews;
+use super::preview::{Horizon, Placement, Preview};
 use super::price::{Price, PriceList};
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
 use super::{Inspector, Subject, node_pools};
@@ -123,7 +124,7 @@ impl Row {
 }
 
 /// Shows `only` one deployment or Provisioner, or else all objects in the `namespace` and all that have none.
-pub fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subject>) -> Status {
+pub async fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subject>) -> Status {
     inspector.known_types.assume(&inspector.fleet.context);
     let is_shown = |object: &Subject| only.map_or_else(|| object.is_within(namespace), |only| only == object);
     let groups = inspector.node_groups();
@@ -137,6 +138,7 @@ pub fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subj
             .extend(groups.problems.iter().map(|message| Detail::new(Reason::InvalidAnnotation, message, None)));
         tree.problems.extend(node_pools::problems(inspector));
     }
+    tree.problems.extend(pods_beyond_quotas(inspector, is_shown).await);
     let mut items = Vec::new();
     for deployment in deployments.iter().filter(|deployment| is_shown(&deployment.subject)) {
         items.push(tree.deployment_row(deployment, &groups));
@@ -168,6 +170,27 @@ pub fn status(inspector: &Inspector, namespace: Option<&str>, only: Option<&Subj
         price: items.iter().map(|row| row.price).sum(),
         items,
     }
+}
+
+/// Says for each pool that `is_shown` how many pending pods its quotas leave without a machine.
+async fn pods_beyond_quotas(inspector: &Inspector, is_shown: impl Fn(&Subject) -> bool) -> Vec<Detail> {
+    // A preview of a large cluster takes seconds, so it is made only if it can find something.
+    let has_quotas = inspector.known_types.published.iter().any(|each| !each.offered.quotas.is_empty());
+    if !has_quotas || !inspector.scheduling.target.pods.any(&Lookup::Unbound) {
+        return Vec::new();
+    }
+    let preview = Preview::of(inspector, Horizon::Now).await;
+    let objections = preview.placements.values().flat_map(|placement| match placement {
+        Placement::Refused(objections) => &objections[..],
+        _ => &[],
+    });
+    let by_quota = objections.filter(|(_, why)| why.reason == Reason::Quota);
+    let of_pools =
+        by_quota.filter_map(|(pool, why)| Some((pool.as_ref().filter(|pool| is_shown(pool))?, &why.message)));
+    let describe = |(pods, (pool, why))| {
+        Detail::new(Reason::Quota, format!("{pods} pending pods get no machine: {why}"), None).about(pool)
+    };
+    of_pools.sorted().dedup_with_count().map(describe).collect()
 }
 
 /// The machines that wait for a person come first.

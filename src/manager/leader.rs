@@ -70,7 +70,7 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
     let mut collector = FleetCollector::default();
     if let Some(scheduling) = &fleet.scheduling {
         // This loop comes first, so that it hears every request for a catalogue that another makes as it subscribes.
-        loops.push(CatalogueLoop::new(context));
+        loops.push(CatalogueLoop::new(fleet));
         let scale_up = ScaleUpLoop::new(fleet, scheduling);
         collector.scale_up = Some(scale_up.clone());
         loops.push(scale_up);

@@ -127,6 +127,7 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
         .chain(&rbac::TARGET)
         .chain(&rbac::SCHEDULING)
         .chain(&rbac::PLACEMENT)
+        .chain(&rbac::KUBEADM_JOIN)
         .chain(&rbac::autoscaler(&status))
     {
         for verb in rule.verbs.split(' ') {

@@ -61,14 +61,14 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
         "minimum": 3, "maximum": 9, "maxSurge": 1, "nodeAgentSecretName": "agent", "volume": {"size": "50Gi"},
         "labels": {"example.com/team": "a"}, "taints": [{"key": "k", "effect": "NoSchedule"}],
         "machineControllerManager": {"machineDrainTimeout": "10m", "nodeConditions": ["A", "B"]},
-        "clusterAutoscaler": {"scaleDownUnneededTime": "5m"}, "dataVolumes": [{"name": "extra", "size": "1Gi"}],
+        "clusterAutoscaler": {"scaleDownUnneededTime": "5m"}, "dataVolumes": [{"name": "extra", "size": "1Gi", "encrypted": true}],
         "providerConfig": {"nodeTemplate": {"capacity": {"gpu": 1}}, "machineLabels": [{"name": "cost", "value": "7"}]},
     });
     world.create(worker(std::slice::from_ref(&pool)).with(built())).await;
     let status = roll_out(&world).await["status"].take();
     let ranges = json!([{"name": "default-general-z1", "minimum": 2, "maximum": 5}, {"name": "default-general-z2", "minimum": 1, "maximum": 4}]);
     assert_eq!(status["machineDeployments"], ranges);
-    assert!(says(&status["lastOperation"], "no effect here: spec.pools[0].dataVolumes"), "{status}");
+    assert!(says(&status["lastOperation"], "no effect here: spec.pools[0].dataVolumes[].encrypted"), "{status}");
 
     let class_name = "default-general-z2-9b6b6";
     let class = world.get("MachineClass", class_name).await;
@@ -76,6 +76,7 @@ async fn a_pool_becomes_a_class_a_secret_and_a_deployment_in_each_zone() {
     let server = json!({
         "region": "RegionOne", "availabilityZone": "zone-b", "flavorName": "c2-m4", "imageName": "node-image", "keyName": "key",
         "networkID": "net", "subnetIDs": ["sub"], "securityGroups": ["group"], "podNetworkCIDRs": ["10.244.0.0/16"], "rootDiskSize": 50,
+        "dataVolumes": [{"name": "extra", "sizeGiB": 1}],
         "tags": {"example.com-team": "a", "cost": "7", "kubernetes.io-cluster-default": "1", "kubernetes.io-role-node": "1"},
     });
     assert_eq!(class["providerSpec"]["spec"], server);
@@ -313,8 +314,8 @@ async fn what_is_out_of_scope_is_refused_by_name_and_other_types_are_left_alone(
     world.create(deployment("default-general-z1", 0)).await;
     for (index, (object, words)) in [
         (
-            infrastructure().with(config(json!({"networks": {"ipv6": {"subnetPoolID": "x"}}}))),
-            "networks.ipv6: dual-stack is not supported",
+            infrastructure().with(config(json!({"networks": {"ipv6": {"nodeCIDR": "fd00::/48"}}}))),
+            "networks.ipv6.nodeCIDR: must be a /64",
         ),
         (
             infrastructure().with(config(json!({"networks": {"shareNetwork": {"enabled": true}}}))),
@@ -357,13 +358,9 @@ async fn what_is_out_of_scope_is_refused_by_name_and_other_types_are_left_alone(
         )
         .await;
     world
-        .patch(
-            "Cluster",
-            "default",
-            json!({"spec": {"shoot": {"spec": {"networking": {"ipFamilies": ["IPv4", "IPv6"]}}}}}),
-        )
+        .patch("Cluster", "default", json!({"spec": {"shoot": {"spec": {"networking": {"ipFamilies": ["IPv6"]}}}}}))
         .await;
-    world.until_error("Worker", "case-8", "ipFamilies: dual-stack", MISCONFIGURED).await;
+    world.until_error("Worker", "case-8", "ipFamilies: IPv6 without IPv4", MISCONFIGURED).await;
     assert_eq!(world.get("Infrastructure", "other").await, other);
 
     // An Infrastructure that never created anything can be deleted without a cloud.

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use base64::Engine;
 use machinist::api::{KubeletConfiguration, resources};
 use machinist::sandbox::Process;
 use serde_json::{Value, json};
@@ -13,7 +12,7 @@ use crate::chart::{restricted_namespace, try_out};
 use crate::harness::World;
 use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
 use crate::harness::openstack::Stack;
-use crate::harness::openstack::objects::{example_text, infrastructure, server_id, worker};
+use crate::harness::openstack::objects::{infrastructure, server_id, user_data, worker};
 use crate::harness::openstack::rig::Tenant;
 use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending};
 use crate::harness::until_some;
@@ -121,19 +120,13 @@ async fn use_example(world: &World, example: &str) {
     // This is the command that the docs give.
     let hash = "openssl x509 -pubkey -noout -in ca.crt | openssl pkey -pubin -outform der | sha256sum";
     let hash = world.run(world.sandbox.command(Path::new("sh")).args(["-c", hash])).await.unwrap();
-    let user_data = example_text(example).replace("API_ENDPOINT", "10.96.0.1:443").replace("CA_HASH", &hash[..64]);
+    let user_data = user_data(example, "10.96.0.1:443", &hash[..64]);
     world.patch("Secret", "user-data", json!({"stringData": {"userData": user_data}})).await;
 }
 
 /// Boots a VM from the user data that the server was given.
 async fn boot_server(world: &World, server: &str) -> Process {
-    let held =
-        Tenant::admin().get(&format!("nova/servers/{server}")).await["server"]["OS-EXT-SRV-ATTR:user_data"].take();
-    std::fs::write(
-        world.sandbox.path("user-data"),
-        base64::prelude::BASE64_STANDARD.decode(held.as_str().unwrap()).unwrap(),
-    )
-    .unwrap();
+    world.sandbox.write("user-data", &Tenant::user_data(server).await).unwrap();
     // The host's name differs from the Machine's, as on many clouds.
     world
         .sandbox
@@ -148,7 +141,7 @@ async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
     let Stack { mut world, tenant, .. } = Stack::new().await;
     world.cloud = None;
     make_joinable(&mut world).await;
-    use_example(&world, "user-data/kubeadm").await;
+    use_example(&world, "kubeadm").await;
     world.create_all([infrastructure(), worker(&[json!({"zones": ["zone-b"], "minimum": 1, "maximum": 1})])]).await;
     let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
     let server = server_id(&world.until_phase(&machine, "Pending").await);
@@ -210,7 +203,7 @@ async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() 
     let Stack { mut world, .. } = Stack::provisioning(spec).await;
     world.cloud = None;
     make_joinable(&mut world).await;
-    use_example(&world, "user-data/kubeadm-provisioner").await;
+    use_example(&world, "kubeadm-provisioner").await;
     let container = json!({"name": "main", "image": "localhost/busybox:1", "resources": {"requests": {"cpu": "500m"}}});
     let wants = json!({"containers": [container], "nodeSelector": {ZONE: "zone-b"}, "tolerations": [{"key": "team", "operator": "Exists"}]});
     world.create(pending("guest", "1", wants)).await;
@@ -247,4 +240,32 @@ async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() 
     );
     let replaced = world.until_condition("Machine", &machine, "Ready", "True").await;
     assert_eq!(amounts(&replaced["status"]["allocatable"]).get("memory"), real.get("memory"));
+}
+
+#[tokio::test]
+#[ignore = "needs root, the OpenStack rig and five minutes"]
+async fn init_and_a_pending_pod_give_a_real_node_and_nothing_is_left_once_the_pod_has_gone() {
+    let _host = HOST.read().await;
+    let mut stack = Stack::for_node_classes(&[]).await;
+    stack.world.cloud = None;
+    make_joinable(&mut stack.world).await;
+    let Stack { world, tenant, .. } = &stack;
+    let before = tenant.inventory().await;
+    stack.init_and_apply(&["--image=node-image"]).await;
+    let container = json!({"name": "main", "image": "localhost/busybox:1", "resources": {"requests": {"cpu": "500m"}}});
+    world.create(pending("guest", "1", json!({"containers": [container]}))).await;
+
+    let claim = until_some("there is a claim", async || world.names("NodeClaim").await.pop()).await;
+    let server = server_id(&world.until_condition("NodeClaim", &claim, "Launched", "True").await);
+    let _vm = boot_server(world, &server).await;
+    wait(world, "host", "--for=condition=Ready pod/guest").await;
+    let node = world.get("Node", &claim).await;
+    assert_eq!(node["spec"]["providerID"], format!("openstack:///{server}"));
+    assert_eq!([TYPE, "karpenter.sh/nodepool"].map(|key| label(&node, key)), ["c1-m2", "default"]);
+    assert!(label(&node, ZONE).starts_with("zone-") && node["spec"]["taints"].is_null(), "{node}");
+    assert_eq!(node["status"]["allocatable"]["cpu"], "900m");
+
+    world.delete("Pod", "guest").await;
+    wait(world, "host", &format!("--for=delete nodeclaim/{claim}")).await;
+    assert_eq!(tenant.inventory().await, before);
 }

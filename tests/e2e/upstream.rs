@@ -9,10 +9,10 @@ use machinist::api::autoscaler::Priorities;
 use machinist::api::autoscaler::status::Status;
 use machinist::api::crds::{Api, Crd};
 use machinist::api::openstack::Typed;
-use machinist::api::openstack::class::ServerSpec;
 use machinist::api::openstack::control_plane::ControlPlaneConfig;
 use machinist::api::openstack::infrastructure::InfrastructureConfig;
 use machinist::api::openstack::profile::CloudProfileConfig;
+use machinist::api::openstack::template::ServerTemplate;
 use machinist::api::openstack::worker::WorkerConfig;
 use serde_json::{Value, json};
 
@@ -174,7 +174,7 @@ fn read_embedded(value: &Value) -> Vec<String> {
         Some(InfrastructureConfig::KIND) => InfrastructureConfig::decode("", object.as_ref()).map(drop),
         Some(ControlPlaneConfig::KIND) => ControlPlaneConfig::decode("", object.as_ref()).map(drop),
         Some(WorkerConfig::KIND) => WorkerConfig::decode("", object.as_ref()).map(drop),
-        Some("MachineProviderConfig") => ServerSpec::parse(&value.to_string()).map(drop),
+        Some("MachineProviderConfig") => ServerTemplate::parse(&value.to_string()).map(drop),
         _ => return value.as_object().into_iter().flat_map(|fields| fields.values()).flat_map(read_embedded).collect(),
     };
     assert_eq!(outcome, Ok(()), "{value}");

@@ -131,19 +131,19 @@ impl DriverProvider<'_> {
 
     async fn driver(&self) -> Result<ClassDriver, Trouble> {
         let classes = &self.api.context.classes;
-        let class = self.class();
-        if !class.name.is_empty() {
-            classes.cache.get_or_refresh(&class).await?;
-        }
-        classes.driver(&class).await
+        classes.get_or_refresh(&self.class()).await?;
+        classes.driver(&self.class()).await
     }
 
     /// Returns the driver with the machine's own user data, if it has any, and only if that can be filled in.
     async fn driver_for_new_vm(&self) -> Result<ClassDriver, Trouble> {
-        let mut driver = self.driver().await?;
-        if let Some(secret) = &self.desired.user_data {
-            driver = driver.with_user_data(self.api.context.classes.user_data(secret).await?);
-        }
+        let classes = &self.api.context.classes;
+        let driver = if let Some(secret) = &self.desired.user_data {
+            self.driver().await?.with_user_data(classes.user_data(secret).await?)
+        } else {
+            classes.get_or_refresh(&self.class()).await?;
+            classes.driver_for_new_vm(&self.class()).await?
+        };
         match self.connection.outage() {
             Some(outage) if user_data::wants_token(driver.user_data()) => Err(outage.clone()),
             _ => Ok(driver),
@@ -152,8 +152,7 @@ impl DriverProvider<'_> {
 
     /// Tells a class that does not exist, by the API server's own word, from any other reason for having no driver.
     async fn unavailable(&self, trouble: Trouble) -> Result<VmView, Error> {
-        let class = self.class();
-        let exists = !class.name.is_empty() && self.api.context.classes.cache.get_or_refresh(&class).await?.is_some();
+        let exists = self.api.context.classes.get_or_refresh(&self.class()).await?.is_some();
         Ok(if exists { VmView::Trouble(trouble) } else { VmView::NoClass(trouble) })
     }
 

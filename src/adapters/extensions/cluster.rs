@@ -18,8 +18,8 @@ pub struct ClusterConfig {
 
 impl ClusterConfig {
     pub fn read(namespace: &str, context: Arc<ClusterContext>) -> Result<Self, Problem> {
-        if context.shoot.spec.networking.ip_families.iter().any(|family| family != "IPv4") {
-            let invalid = unsupported("spec.shoot.spec.networking.ipFamilies", "dual-stack or IPv6");
+        if context.shoot.has_ip_family("IPv6") && !context.shoot.has_ip_family("IPv4") {
+            let invalid = unsupported("spec.shoot.spec.networking.ipFamilies", "IPv6 without IPv4");
             return Err(invalid_cluster(namespace, &invalid));
         }
         let given = context.cloud_profile.spec.provider_config.as_ref();

@@ -7,7 +7,7 @@ use machinist::api::Invalid;
 use machinist::api::extensions::names::SECURITY_GROUP_RULES;
 use machinist::api::extensions::{Bytes, InfrastructureSpec, Networking, Ranges, Status};
 use machinist::api::openstack::infrastructure::{
-    InfrastructureConfig, InfrastructureState, InfrastructureStatus, Part, field,
+    InfrastructureConfig, InfrastructureState, InfrastructureStatus, NODES_IPV6, PODS, Part, SERVICES, field,
 };
 use machinist::api::openstack::rules::Rule;
 use machinist::api::openstack::{Pattern, Typed, given};
@@ -30,7 +30,11 @@ impl<'a> DesiredNetwork<'a> {
     pub fn read(object: &Meta, spec: &'a InfrastructureSpec, cluster: &'a ClusterConfig) -> Result<Self, Invalid> {
         let config = InfrastructureConfig::decode("spec.providerConfig", spec.common.provider_config.as_ref())?;
         config.validate(cluster.context.shoot.spec.networking.nodes.as_deref())?;
-        let rules = Rule::all(object.annotation(SECURITY_GROUP_RULES).unwrap_or_default())?;
+        let is_dual_stack = config.networks.ipv6.is_some();
+        if !is_dual_stack && cluster.context.shoot.has_ip_family("IPv6") {
+            return Err(Invalid::new(field("networks.ipv6"), "is required, since the Shoot's ipFamilies has IPv6"));
+        }
+        let rules = Rule::all(is_dual_stack, object.annotation(SECURITY_GROUP_RULES).unwrap_or_default())?;
         let public_key = public_key(spec.ssh_public_key.as_ref())?;
         Ok(Self { config, spec, cluster, rules, public_key })
     }
@@ -52,13 +56,13 @@ impl<'a> DesiredNetwork<'a> {
 
     pub fn network_spec(&self, floating_pool: Part, gateway_subnets: Option<Pattern>) -> NetworkSpec<'_> {
         let profile = &self.cluster.profile;
-        let dns_servers = profile.dns_servers.iter().filter(|server| server.is_ipv4());
+
         NetworkSpec {
             config: &self.config,
             floating_pool,
             gateway_subnets,
             snat: profile.use_snat,
-            dns_servers: dns_servers.map(ToString::to_string).collect(),
+            dns_servers: profile.dns_servers.clone(),
             rules: self.rules.clone(),
             public_key: self.public_key,
         }
@@ -72,12 +76,20 @@ pub fn report(status: &mut Status<Ranges>, built: &InfrastructureStatus, cluster
 
     let networking = &cluster.context.shoot.spec.networking;
     let nodes = networking.nodes.clone().or(built.nodes_subnet().map(|subnet| subnet.cidr.clone()));
+    let ipv6 = |purpose| built.range(purpose).map(String::from);
     status.details.networking = Some(Networking {
-        nodes: nodes.into_iter().collect(),
-        pods: networking.pods.iter().cloned().collect(),
-        services: networking.services.iter().cloned().collect(),
+        nodes: nodes.into_iter().chain(ipv6(NODES_IPV6)).collect(),
+        pods: networking.pods.iter().cloned().chain(ipv6(PODS)).collect(),
+        services: networking.services.iter().cloned().chain(built.range(SERVICES).and_then(service_range)).collect(),
     });
     status.provider_status = Some(built.encode());
+}
+
+/// Returns the start of the Services' IPv6 `subnet`, since an API server takes no range as large as a /64.
+fn service_range(subnet: &str) -> Option<String> {
+    const PREFIX_LENGTH: u8 = 112;
+    let subnet: IpNet = subnet.parse().ok()?;
+    Some(IpNet::new(subnet.addr(), subnet.prefix_len().max(PREFIX_LENGTH)).ok()?.to_string())
 }
 
 /// Returns the SSH key as one line of text, which is empty if the spec has no key.

@@ -84,7 +84,7 @@ impl Problem {
             ErrorKind::Exhausted => ErrorCode::ResourcesDepleted,
             ErrorKind::Transient if mentions(&["429 too many"]) => ErrorCode::RateLimitsExceeded,
             ErrorKind::Transient if mentions(&["409 conflict"]) => ErrorCode::Dependencies,
-            ErrorKind::Transient => ErrorCode::RetryableDependencies,
+            ErrorKind::Transient | ErrorKind::BuildFailed => ErrorCode::RetryableDependencies,
         };
         Self::Reported { message, code }
     }

@@ -223,6 +223,7 @@ fn error_code(reason: Reason) -> &'static str {
         Reason::NotAuthorised => "Unauthenticated",
         Reason::DriverUnavailable | Reason::ClusterUnreachable => "Unavailable",
         Reason::OutOfCapacity => names::EXHAUSTED,
+        Reason::LaunchFailed => "Internal",
         Reason::VmMissing => "NotFound",
         _ => "FailedPrecondition",
     }

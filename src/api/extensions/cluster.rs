@@ -133,6 +133,10 @@ impl Shoot {
         self.metadata.annotations.get(names::FORCE_DELETION).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
+    pub fn has_ip_family(&self, family: &str) -> bool {
+        self.spec.networking.ip_families.iter().any(|listed| listed == family)
+    }
+
     pub fn has_overlay(&self) -> bool {
         self.spec.networking.provider_config["overlay"]["enabled"] != false
     }

@@ -69,7 +69,7 @@ pub struct Pool {
     pub node_agent_secret_name: Option<String>,
     /// The root volume. Without one, a server has its flavor's disk.
     pub volume: Option<RootVolume>,
-    /// Not applied.
+    /// Further volumes for each new server, which are empty, and are deleted with it.
     #[serde(default)]
     pub data_volumes: Vec<DataVolume>,
     /// Labels for the Nodes, which also become the servers' metadata.
@@ -140,7 +140,7 @@ pub struct DataVolume {
     pub size: String,
     /// Its volume type.
     pub r#type: Option<String>,
-    /// Whether it is encrypted.
+    /// Not applied: the volume type decides.
     pub encrypted: Option<bool>,
 }
 

@@ -107,9 +107,7 @@ impl ClassSpec {
     pub fn hash(&self) -> String {
         let driver = self.provider.as_deref().and_then(|provider| provider.split("//").next());
         let user_data = self.secret_ref.as_ref().and_then(|secret| secret.name.as_deref());
-        let mut parts = serde_json::json!([driver, self.provider_spec.clone().unwrap_or_default(), user_data]);
-        parts.sort_all_objects();
-        hex::encode(&Sha256::digest(parts.to_string())[..8])
+        class_hash(serde_json::json!([driver, self.provider_spec.clone().unwrap_or_default(), user_data]))
     }
 
     /// Returns each referenced Secret's field, namespace and name. The keys of a later Secret override those of an
@@ -122,6 +120,12 @@ impl ClassSpec {
                 Some((field, namespace, name))
             })
     }
+}
+
+/// Returns the hash of the `settings` that a class of any kind makes VMs from.
+pub fn class_hash(mut settings: Value) -> String {
+    settings.sort_all_objects();
+    hex::encode(&Sha256::digest(settings.to_string())[..8])
 }
 
 impl Kind for MachineClass {

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::node_class::DataVolume;
 use super::{Typed, given};
-use crate::api::extensions::Embedded;
+
 use crate::api::{Invalid, is_default};
 
 pub const PROVIDER: &str = "OpenStack";
@@ -51,6 +52,9 @@ pub struct ServerSpec {
     pub pod_network_cidrs: Vec<String>,
     pub root_disk_size: u32,
     pub root_disk_type: String,
+    /// This field and `data_volumes` are ours: machine-controller-manager does not know them.
+    pub root_disk_zone: String,
+    pub data_volumes: Vec<DataVolume>,
     pub use_config_drive: bool,
     #[serde(rename = "serverGroupID")]
     pub server_group_id: String,
@@ -70,15 +74,6 @@ pub fn field(name: &str) -> String {
 }
 
 impl ServerSpec {
-    pub fn parse(json: &str) -> Result<Self, Invalid> {
-        let object: Embedded =
-            serde_json::from_str(json).map_err(|error| Invalid::new("providerSpec", error.to_string()))?;
-        let spec = MachineProviderConfig::decode("providerSpec", Some(&object))?.spec;
-        spec.validate()?;
-        Ok(spec)
-    }
-
-    /// Returns the subnets of the port that the driver creates. If there are none, Nova creates the ports.
     pub fn subnets(&self) -> BTreeSet<&str> {
         self.subnet_ids.iter().chain([&self.subnet_id]).filter_map(|id| given(id)).collect()
     }
@@ -91,12 +86,7 @@ impl ServerSpec {
         self.tags.keys().map(String::as_str).filter(|key| OWNERSHIP_TAGS.iter().any(|part| key.contains(part)))
     }
 
-    /// Whether the driver creates the root volume. Nova can create a root volume too, but not of a given type.
-    pub fn has_own_volume(&self) -> bool {
-        !self.root_disk_type.is_empty()
-    }
-
-    fn validate(&self) -> Result<(), Invalid> {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
         let require = |holds: bool, name: &str, problem: &str| {
             if holds { Ok(()) } else { Err(Invalid::new(field(name), problem)) }
         };
@@ -106,7 +96,9 @@ impl ServerSpec {
         require(!self.image_id.is_empty() || !self.image_name.is_empty(), "imageID", "is required, or imageName")?;
         require(self.network_id.is_empty() != self.networks.is_empty(), "networkID", "give either it or networks")?;
         require(self.subnets().is_empty() || !self.network_id.is_empty(), "subnetIDs", "needs networkID")?;
-        require(!self.has_own_volume() || self.root_disk_size > 0, "rootDiskType", "needs rootDiskSize")?;
+        for (name, value) in [("rootDiskType", &self.root_disk_type), ("rootDiskZone", &self.root_disk_zone)] {
+            require(value.is_empty() || self.root_disk_size > 0, name, "needs rootDiskSize")?;
+        }
         for (index, network) in self.networks.iter().enumerate() {
             let named_once = network.id.is_empty() != network.name.is_empty();
             require(named_once, &format!("networks[{index}]"), "give either id or name")?;
@@ -120,51 +112,5 @@ impl ServerSpec {
             require(self.tags.keys().any(|key| key.contains(part)), "tags", &problem)?;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn parse(change: &Value) -> Result<ServerSpec, Invalid> {
-        let mut spec = json!({
-            "region": "r", "availabilityZone": "z", "flavorName": "f", "imageName": "i", "networkID": "n",
-            "tags": {"kubernetes.io-cluster-a": "1", "kubernetes.io-role-node": "1"},
-        });
-        spec.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-        ServerSpec::parse(&json!({"kind": "MachineProviderConfig", "spec": spec}).to_string())
-    }
-
-    #[test]
-    fn old_and_new_fields_are_merged() {
-        let spec = parse(&json!({
-            "subnetID": "b", "subnetIDs": ["c", "a", "b"], "rootDiskType": null,
-            "podNetworkCidr": "10.0.0.0/8", "podNetworkCIDRs": ["fd00::/48"],
-        }))
-        .unwrap();
-        assert_eq!(spec.subnets(), ["a", "b", "c"].into());
-        assert_eq!(spec.pod_ranges(), ["10.0.0.0/8", "fd00::/48"].into());
-    }
-
-    #[test]
-    fn a_bad_spec_is_refused_by_its_field() {
-        for (change, name) in [
-            (json!({"flavourName": "f"}), "flavourName"),
-            (json!({"region": ""}), "region"),
-            (json!({"imageName": null}), "imageID"),
-            (json!({"networks": [{"id": "a"}]}), "networkID"),
-            (json!({"networkID": "", "networks": [{"id": "a", "name": "b"}]}), "networks[0]"),
-            (json!({"networkID": "", "networks": [{"id": "a"}], "subnetID": "s"}), "subnetIDs"),
-            (json!({"podNetworkCidr": "10.0.0.0/33"}), "podNetworkCIDRs"),
-            (json!({"rootDiskSize": -1}), "rootDiskSize"),
-            (json!({"rootDiskType": "ssd"}), "rootDiskType"),
-            (json!({"tags": {"kubernetes.io-role-node": "1"}}), "tags"),
-        ] {
-            assert_eq!(parse(&change).unwrap_err().field, field(name), "{change}");
-        }
-        assert_eq!(ServerSpec::parse(r#"{"kind": "Other"}"#).unwrap_err().field, "providerSpec.kind");
     }
 }

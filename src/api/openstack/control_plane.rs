@@ -106,7 +106,7 @@ impl ControlPlaneConfig {
             return Err(Invalid::new(field("cloudControllerManager.featureGates"), problem));
         }
         match self.load_balancer_provider.as_str() {
-            "" => Err("is required".to_owned()),
+            "" => Ok(()),
             provider => constraints.check_provider(provider, region),
         }
         .map_err(|problem| Invalid::new(field("loadBalancerProvider"), problem))

@@ -8,10 +8,11 @@ use super::{Pattern, read_annotation};
 use crate::api::{Invalid, Quantity, labels};
 
 const FLAVORS: &str = "machinist/flavors";
-const ZONES: &str = "machinist/zones";
+pub const ZONES: &str = "machinist/zones";
 const ARCHITECTURE: &str = "machinist/architecture";
 const GPU_RESOURCE: &str = "machinist/gpu-resource";
 const GPU_ALIASES: &str = "machinist/gpu-aliases";
+const IGNORE_QUOTAS: &str = "machinist/ignore-quotas";
 pub const OVERRIDES: &str = "machinist/flavor-overrides";
 
 #[derive(Debug)]
@@ -19,7 +20,9 @@ pub struct FlavorSettings {
     flavors: Vec<Pattern>,
     gpu_aliases: Vec<Pattern>,
     pub zones: Vec<String>,
-    pub architecture: String,
+    pub architecture: Option<String>,
+    /// This is the way out on a cloud that reports quotas which it does not enforce.
+    pub ignores_quotas: bool,
     pub gpu_resource: String,
     pub per_vcpu: Price,
     pub per_gib: Price,
@@ -70,7 +73,8 @@ impl FlavorSettings {
             flavors: patterns(FLAVORS)?,
             gpu_aliases: patterns(GPU_ALIASES)?,
             zones: list(ZONES).map(String::from).collect(),
-            architecture: text(ARCHITECTURE).unwrap_or("amd64").into(),
+            architecture: text(ARCHITECTURE).map(String::from),
+            ignores_quotas: text(IGNORE_QUOTAS).is_some_and(|text| text.eq_ignore_ascii_case("true")),
             gpu_resource: gpu_resource.into(),
             per_vcpu: rate("machinist/price-per-vcpu", "0.03")?,
             per_gib: rate("machinist/price-per-gib", "0.004")?,

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Switch, Typed, given, unsupported};
 use crate::api::{Invalid, is_default};
 
 /// The purpose of the nodes' subnet and security group.
 pub const NODES: &str = "nodes";
+/// The purposes of the three IPv6 subnets of a dual-stack cluster.
+pub const NODES_IPV6: &str = "nodes-ipv6";
+pub const PODS: &str = "pods";
+pub const SERVICES: &str = "services";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -33,7 +36,45 @@ pub struct Networks {
     workers: String,
     pub subnet_pool: Option<SubnetPool>,
     share_network: Switch,
-    ipv6: Option<Value>,
+    pub ipv6: Option<Ipv6Config>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ipv6Config {
+    #[serde(rename = "subnetPoolID")]
+    pub subnet_pool_id: String,
+    #[serde(rename = "nodeCIDR")]
+    node_cidr: String,
+    #[serde(rename = "podCIDR")]
+    pod_cidr: String,
+    #[serde(rename = "serviceCIDR")]
+    service_cidr: String,
+}
+
+impl Ipv6Config {
+    /// Returns the ranges of the nodes, the pods and the Services, each after the name of its field.
+    pub fn ranges(&self) -> [(&'static str, &str); 3] {
+        [
+            ("networks.ipv6.nodeCIDR", self.node_cidr.trim()),
+            ("networks.ipv6.podCIDR", self.pod_cidr.trim()),
+            ("networks.ipv6.serviceCIDR", self.service_cidr.trim()),
+        ]
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        for (name, range) in self.ranges() {
+            let problem = match range.parse::<Ipv6Net>() {
+                _ if range.is_empty() == self.subnet_pool_id.is_empty() => "give either it or subnetPoolID",
+                Err(_) if !range.is_empty() => "must be an IPv6 CIDR",
+                Ok(range) if range != range.trunc() => "has bits set beyond its prefix",
+                Ok(range) if name.ends_with("nodeCIDR") && range.prefix_len() != 64 => "must be a /64, for SLAAC",
+                _ => continue,
+            };
+            return Err(Invalid::new(field(name), problem));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -66,9 +107,7 @@ impl InfrastructureConfig {
     /// Validates the config. `nodes` is the CIDR that the Shoot reserves for nodes, if it has one.
     pub fn validate(&self, nodes: Option<&str>) -> Result<(), Invalid> {
         let networks = &self.networks;
-        if networks.ipv6.is_some() {
-            return Err(unsupported(field("networks.ipv6"), "dual-stack"));
-        }
+        networks.ipv6.as_ref().map_or(Ok(()), Ipv6Config::validate)?;
         if networks.share_network.enabled {
             return Err(unsupported(field("networks.shareNetwork"), "Manila"));
         }
@@ -86,7 +125,7 @@ impl InfrastructureConfig {
             return Ok(());
         };
         if matches!(range, IpNet::V6(_)) {
-            return Err(unsupported(field, "IPv6"));
+            return Err(Invalid::new(field, "must be an IPv4 CIDR: IPv6 ranges go into networks.ipv6"));
         }
         if range != range.trunc() {
             return Err(Invalid::new(field, format!("must be written {}", range.trunc())));
@@ -152,7 +191,16 @@ pub struct Part {
 
 impl InfrastructureStatus {
     pub fn nodes_subnet(&self) -> Option<&Part> {
-        self.networks.subnets.iter().find(|subnet| subnet.purpose == NODES && !subnet.id.is_empty())
+        self.subnet(NODES)
+    }
+
+    pub fn subnet(&self, purpose: &str) -> Option<&Part> {
+        self.networks.subnets.iter().find(|subnet| subnet.purpose == purpose && !subnet.id.is_empty())
+    }
+
+    /// Returns the range of the subnet with this `purpose`. Gardener's extension leaves it out for IPv6.
+    pub fn range(&self, purpose: &str) -> Option<&str> {
+        given(&self.subnet(purpose)?.cidr)
     }
 
     pub fn nodes_security_group(&self) -> Option<&Part> {
@@ -205,7 +253,7 @@ mod tests {
     #[test]
     fn what_cannot_be_done_is_refused_by_name() {
         for (networks, name, words) in [
-            ("{workers: 10.250.0.0/19, ipv6: {}}", "networks.ipv6", "dual-stack"),
+            ("{workers: 10.250.0.0/19, ipv6: {}}", "networks.ipv6.nodeCIDR", "subnetPoolID"),
             ("{workers: 10.250.0.0/19, shareNetwork: {enabled: true}}", "networks.shareNetwork", "Manila"),
             ("{workers: 'fd00::/64'}", "networks.workers", "IPv6"),
             ("{worker: 10.250.0.1/19}", "networks.worker", "10.250.0.0/19"),

@@ -1,12 +1,15 @@
-//! The OpenStack settings that are embedded in other objects, and so have no CRD to check them.
+//! The OpenStack settings of other objects. Most are embedded as JSON, and so have no CRD to check them.
 
 pub mod class;
+pub mod clouds_yaml;
 pub mod control_plane;
 pub mod flavors;
 pub mod infrastructure;
+pub mod node_class;
 mod pattern;
 pub mod profile;
 pub mod rules;
+pub mod template;
 pub mod worker;
 
 pub use pattern::Pattern;

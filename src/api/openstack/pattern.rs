@@ -11,6 +11,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Whether the `text`, read as a pattern, matches only itself.
+    pub fn is_literal(text: &str) -> bool {
+        !text.starts_with(['!', '~']) && !text.contains(['*', '?'])
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.regex.is_match(name) != self.negated
     }

@@ -41,16 +41,22 @@ impl Rule {
     }
 
     /// Returns the rules that every nodes' security group has, followed by the rules in the `annotation`.
-    pub fn all(annotation: &str) -> Result<Vec<Self>, Invalid> {
-        let node_ports =
-            |protocol: &str| Self { protocol: Some(protocol.into()), ports: Some((30000, 32767)), ..Self::default() };
-        let mut rules = vec![
-            Self { egress: true, ..Self::default() },
-            Self { egress: true, ipv6: true, ..Self::default() },
-            Self { peer: Peer::Members, ..Self::default() },
-            node_ports("tcp"),
-            node_ports("udp"),
-        ];
+    pub fn all(is_dual_stack: bool, annotation: &str) -> Result<Vec<Self>, Invalid> {
+        let ingress = |ipv6| {
+            let node_ports = |protocol: &str| Self {
+                ipv6,
+                protocol: Some(protocol.into()),
+                ports: Some((30000, 32767)),
+                ..Self::default()
+            };
+            [Self { ipv6, peer: Peer::Members, ..Self::default() }, node_ports("tcp"), node_ports("udp")]
+        };
+        let mut rules =
+            vec![Self { egress: true, ..Self::default() }, Self { egress: true, ipv6: true, ..Self::default() }];
+        rules.extend(ingress(false));
+        if is_dual_stack {
+            rules.extend(ingress(true));
+        }
         for (index, extra) in read_annotation::<Vec<Extra>>(SECURITY_GROUP_RULES, annotation)?.iter().enumerate() {
             let field = |name| format!("annotation {SECURITY_GROUP_RULES}[{index}].{name}");
             let rule = extra.rule().map_err(|(name, problem)| Invalid::new(field(name), problem))?;
@@ -115,6 +121,7 @@ mod tests {
     #[test]
     fn extra_rules_follow_the_standard_ones_without_repeating_them() {
         let rules = Rule::all(
+            false,
             "- {from: 10.0.0.7, protocol: TCP, ports: 10250}\r\n\
              - {from: 0.0.0.0/0, protocol: udp, ports: 30000 - 32767}\r\n\
              - {from: 'fd00::/8', protocol: 4}\r\n",
@@ -122,7 +129,7 @@ mod tests {
         .unwrap();
         let from = |range: &str| Rule { peer: Peer::Range(range.parse().unwrap()), ..Rule::default() };
         assert_eq!(
-            rules[Rule::all("").unwrap().len()..],
+            rules[Rule::all(false, "").unwrap().len()..],
             [
                 Rule { protocol: Some("tcp".into()), ports: Some((10250, 10250)), ..from("10.0.0.7/32") },
                 Rule { protocol: Some("4".into()), ipv6: true, ..from("fd00::/8") },
@@ -142,7 +149,7 @@ mod tests {
             ("{from: 10.0.0.0/8, protocol: tcp, ports: 70000}", "ports"),
             ("{from: 10.0.0.0/8, protocol: tcp, port: 22}", "port"),
         ] {
-            let invalid = Rule::all(&format!("[{rule}]")).unwrap_err();
+            let invalid = Rule::all(false, &format!("[{rule}]")).unwrap_err();
             assert_eq!(invalid.field, format!("annotation {SECURITY_GROUP_RULES}[0].{name}"));
         }
     }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use machinist::api::crds::Api;
+use machinist::cloud::class_title;
 use machinist::cloud::protocol::InstanceTypesResponse;
 use machinist::cluster::Cluster;
 use serde::Serialize;
@@ -144,7 +145,7 @@ impl KubectlFlags {
             }
             listed => (listed?, false),
         };
-        let nearest = published.iter().min_by_key(|each| *each.class.namespace != *namespace);
+        let nearest = published.iter().min_by_key(|each| each.namespace != namespace);
         let args = match (&manager.flags[..], nearest) {
             ([], Some(nearest)) => run::Args::of(&known_flags(nearest))?,
             (flags, _) => run::Args::of(flags).map_err(first_line)?,
@@ -189,8 +190,8 @@ fn known_flags(published: &Published) -> Vec<String> {
         published.flags.iter().cloned().partition(|flag| run::Args::of(std::slice::from_ref(flag)).is_ok());
     if !unknown.is_empty() {
         warn(&format!(
-            "these flags of the manager of MachineClass {} are not known: {}",
-            published.class,
+            "these flags of the manager of {} are not known: {}",
+            class_title(&published.class),
             unknown.join(" ")
         ));
     }

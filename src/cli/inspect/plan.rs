@@ -58,7 +58,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 fn read_catalogue(file: &Path) -> Result<InstanceTypesResponse> {
     let catalogue = Catalogue::read(file)?;
     let default_type = catalogue.choose(&Placement::default())?.0.name.clone();
-    Ok(InstanceTypesResponse { instance_types: catalogue.describe(), default_type, default_zone: String::new() })
+    Ok(InstanceTypesResponse { instance_types: catalogue.describe(), default_type, ..InstanceTypesResponse::default() })
 }
 
 fn page(plan: &Plan, namespace: &str) -> String {

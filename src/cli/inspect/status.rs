@@ -35,21 +35,21 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if let Some(object) = &only {
         session.inspector.ensure_not_left_alone(object)?;
     }
-    let observe = || -> Result<_> {
-        let status = status(&session.inspector, session.scope(), only.as_ref());
+    let observe = async || -> Result<_> {
+        let status = status(&session.inspector, session.scope(), only.as_ref()).await;
         Ok((
             args.kubectl.render(&status, || page(&status, session.scope(), args.all))?,
             serde_json::to_string(&status)?,
         ))
     };
     if !args.watch {
-        return print(&observe()?.0);
+        return print(&observe().await?.0);
     }
     let terminal = Term::stdout();
     let mut last = None;
     let mut interrupted = Box::pin(interrupted()?);
     loop {
-        let (text, content) = observe()?;
+        let (text, content) = observe().await?;
         if terminal.is_term() && args.kubectl.output.is_none() {
             let lines = text.lines().take(usize::from(terminal.size().0).saturating_sub(1));
             // Moving the cursor to the top and overwriting each line does not flicker, unlike clearing the screen.

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::cloud::protocol::Owner;
 
 /// The keys of the marks in a server's or a volume's metadata. Such a key may not contain `/`.
-const INSTALLATION: &str = "machinist.installation";
+pub const INSTALLATION: &str = "machinist.installation";
 const API_GROUP: &str = "machinist.api-group";
 const KIND: &str = "machinist.kind";
 const NAMESPACE: &str = "machinist.namespace";
@@ -60,14 +60,38 @@ pub fn digest(owner: &Owner) -> String {
     short_hash(&description(owner))
 }
 
-/// Returns the tag that finds the owner's servers. Nova cannot filter servers by metadata, so each server also has this
-/// tag and the [`installation_tag`].
-pub fn owner_tag(owner: &Owner) -> String {
-    format!("{PREFIX}machine:{}", digest(owner))
+/// The tag of a new server, and the filter that finds the servers with that tag in any of its spellings.
+///
+/// Nova cannot filter servers by metadata, so each server also has a tag for its owner and one for its installation.
+pub struct ServerTag {
+    tag: String,
+    all_spellings: String,
 }
 
-pub fn installation_tag(installation: &str) -> String {
-    format!("{PREFIX}installation:{}", short_hash(installation))
+impl ServerTag {
+    /// Returns both tags of the `owner`'s servers.
+    pub fn all(owner: &Owner) -> [String; 2] {
+        [Self::of_installation(&owner.installation).tag, Self::of_owner(owner).tag]
+    }
+
+    pub fn of_owner(owner: &Owner) -> Self {
+        Self::new("machine", &digest(owner))
+    }
+
+    pub fn of_installation(installation: &str) -> Self {
+        Self::new("installation", &short_hash(installation))
+    }
+
+    /// Strict clouds take only letters, digits, `-` and `_` in a tag, and 36 of those. Servers of format 1 have the
+    /// longer spelling with colons.
+    fn new(noun: &str, hash: &str) -> Self {
+        let tag = format!("machinist-{}-{}", &noun[..1], &hash[..24]);
+        Self { all_spellings: format!("{tag},{PREFIX}{noun}:{hash}"), tag }
+    }
+
+    pub fn filter(&self) -> (&'static str, &str) {
+        ("tags-any", &self.all_spellings)
+    }
 }
 
 fn short_hash(text: &str) -> String {
@@ -83,8 +107,14 @@ mod tests {
     fn the_marks_never_change() {
         let owner = Owner::new("eu/1", "g", "Machine", &Key::new("n", "m"));
         assert_eq!(description(&owner), "machinist:g/n/m/eu/1");
-        assert_eq!(owner_tag(&owner), "machinist:machine:5e7b25486579022530c8f6e4839a23cd");
-        assert_eq!(installation_tag("eu/1"), "machinist:installation:799252dfd5dc3c0e33efa58dd2848217");
+        assert_eq!(
+            ServerTag::of_owner(&owner).all_spellings,
+            "machinist-m-5e7b25486579022530c8f6e4,machinist:machine:5e7b25486579022530c8f6e4839a23cd"
+        );
+        assert_eq!(
+            ServerTag::of_installation("eu/1").all_spellings,
+            "machinist-i-799252dfd5dc3c0e33efa58d,machinist:installation:799252dfd5dc3c0e33efa58dd2848217"
+        );
         let keys = ["machinist.api-group", "machinist.installation", "machinist.machine", "machinist.namespace"];
         assert!(metadata(&owner).keys().eq(keys));
         assert_eq!(from_description(&description(&owner)).as_ref(), Some(&owner));
@@ -96,7 +126,7 @@ mod tests {
     fn another_kind_of_the_same_group_and_name_has_other_marks() {
         let [machine, claim] = ["Machine", "NodeClaim"].map(|kind| Owner::new("eu/1", "g", kind, &Key::new("n", "m")));
         assert_eq!(description(&claim), "machinist:g:NodeClaim/n/m/eu/1");
-        assert_ne!(owner_tag(&claim), owner_tag(&machine));
+        assert_ne!(ServerTag::of_owner(&claim).tag, ServerTag::of_owner(&machine).tag);
         for (owner, kind) in [(machine, "Machine"), (claim, "NodeClaim")] {
             for read in [from_description(&description(&owner)), from_metadata(&metadata(&owner))] {
                 assert_eq!(read.as_ref(), Some(&owner));

@@ -1,12 +1,14 @@
 //! OpenStack: the built-in driver, and the network that its servers live in.
 //!
-//! `api/` sends requests, `driver/` creates servers, and `network/` creates what an Infrastructure asks for.
+//! `api/` sends requests, `driver/` creates servers, `network/` creates what an Infrastructure asks for, and `setup`
+//! chooses a first NodeClass.
 
 mod api;
 mod driver;
 mod marks;
 pub mod network;
 pub mod server_groups;
+pub mod setup;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::{Cause, Credentials, Failure, Project};
+pub use driver::NODE_IPS;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -34,8 +37,8 @@ impl OpenStack {
         Self { requests_per_second, sessions: Mutex::default(), shared: driver::SharedState::default() }
     }
 
-    /// Returns a client for the credentials' project in the `region`. All callers with the same credentials share one
-    /// login.
+    /// Returns a client for the credentials' project in the `region`, or if that is empty in their default region. All
+    /// callers with the same credentials share one login.
     pub async fn project(&self, credentials: Credentials, region: &str) -> Result<Project, Failure> {
         let session = {
             let mut sessions = self.sessions.lock();

@@ -63,7 +63,7 @@ impl From<Error> for Status {
             ErrorKind::Exhausted => Code::ResourceExhausted,
             ErrorKind::BadClass => Code::InvalidArgument,
             ErrorKind::NotAuthorised => Code::Unauthenticated,
-            ErrorKind::Transient => Code::Unavailable,
+            ErrorKind::Transient | ErrorKind::BuildFailed => Code::Unavailable,
         };
         Self::new(code, message)
     }

@@ -99,6 +99,16 @@ pub const PLACEMENT: [Rule; 4] = [
     Rule::new("storage.k8s.io", "csistoragecapacities", "list watch"),
 ];
 
+/// The further permissions in the target cluster that a NodeClass with `join.kubeadm` needs. Without one, that class is
+/// not Ready.
+pub const KUBEADM_JOIN: [Rule; 2] = [
+    Rule { name: Some("cluster-info"), ..Rule::new("", "configmaps", "get").within(Some("kube-public")) },
+    Rule {
+        name: Some("cloud-controller-manager"),
+        ..Rule::new("coordination.k8s.io", "leases", "get").within(Some("kube-system"))
+    },
+];
+
 /// Returns the permissions that the autoscaler needs in the target cluster. It writes no pod.
 pub fn autoscaler(status: &Key) -> Vec<Rule<'_>> {
     let maps = |verbs| Rule::new("", "configmaps", verbs).within(Some(&status.namespace));

@@ -67,7 +67,7 @@ impl NodeTemplate {
     pub fn pool(&self) -> Pool {
         let Self { capacity, allocatable, labels, taints } = self.clone();
         let offerings = vec![Offering { labels: Shared::default(), price: 1, available: true, reservation: None }];
-        let instance_type = InstanceType { name: String::new(), labels, capacity, allocatable, offerings };
+        let instance_type = InstanceType { labels, capacity, allocatable, offerings, ..InstanceType::default() };
         Pool { taints, types: vec![instance_type], ..Pool::default() }
     }
 }

@@ -263,6 +263,18 @@ mod tests {
     }
 
     #[test]
+    fn groups_grow_only_within_the_quota_that_they_share() {
+        let mut problem = problem(pods(9, "web", 2, |_| {}), &[(2, "a"), (2, "b")]);
+        for pool in &mut problem.pools {
+            pool.quotas = crate::schedule::tests::cores_left(7);
+            pool.types[0].quota_use.set("cores", 2);
+        }
+        let outcome = plan(&problem, &[group(2), group(2)], AMPLE, &policy(&[]));
+        assert_eq!(outcome.increases.iter().sum::<u32>(), 3);
+        assert_eq!(outcome.plan.unschedulable[0].obstacles[0].reason(), crate::Reason::Quota);
+    }
+
+    #[test]
     fn limits_hold_and_are_named() {
         let problem = problem(pods(9, "web", 2, |_| {}), &[(2, "a")]);
         for (group, room, expected) in [

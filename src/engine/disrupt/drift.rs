@@ -64,10 +64,12 @@ pub fn of(
         return Some(Explanation::new(by_class, format!("Its NodeClass has other spec.kubelet ({kubelet})")));
     }
     if wanted.class_hash != made_from.class_hash {
-        return Some(Explanation::new(
-            by_class,
-            "The MachineClass has another provider, providerSpec or secretRef.name",
-        ));
+        let message = if spelling.has_node_class {
+            "Its NodeClass has another spec.openstack, or its MachineClass another provider, providerSpec or secretRef.name"
+        } else {
+            "The MachineClass has another provider, providerSpec or secretRef.name"
+        };
+        return Some(Explanation::new(by_class, message));
     }
     let (new, old) = wanted.image.zip(made_from.image).filter(|(new, old)| new != old)?;
     Some(Explanation::new(Reason::ImageDrifted, format!("It has the image {old}, and new machines get {new}")))

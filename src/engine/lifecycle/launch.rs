@@ -57,6 +57,7 @@ pub enum Step {
 pub fn next(view: LaunchView) -> Step {
     let failure = match view.vm {
         VmView::Trouble(trouble) if trouble.reason == Reason::OutOfCapacity => Some(trouble.clone()),
+        VmView::Trouble(trouble) if trouble.reason == Reason::LaunchFailed && view.was_planned => Some(trouble.clone()),
         _ if view.was_planned => view.failure,
         _ => None,
     };
@@ -96,6 +97,8 @@ mod tests {
         let full = Trouble::new(Reason::OutOfCapacity, "full");
         let broken = Trouble::new(Reason::BadClass, "broken");
         let refused = VmView::Trouble(full.clone());
+        let fault = Trouble::new(Reason::LaunchFailed, "fault");
+        let unbuilt = VmView::Trouble(fault.clone());
         let planned = || LaunchView {
             deleted: false,
             node_is_deleted: false,
@@ -109,6 +112,8 @@ mod tests {
         let handwritten = || LaunchView { was_planned: false, ..planned() };
         for (view, expected) in [
             (planned(), Step::Continue),
+            (LaunchView { vm: &unbuilt, ..planned() }, Step::Abandon(fault)),
+            (LaunchView { vm: &unbuilt, ..handwritten() }, Step::Continue),
             (LaunchView { vm: &refused, ..planned() }, Step::Abandon(full.clone())),
             (LaunchView { vm: &refused, ..handwritten() }, Step::GiveWay(full)),
             (LaunchView { failure: Some(broken.clone()), ..planned() }, Step::Abandon(broken.clone())),

@@ -24,7 +24,7 @@ impl Trouble {
     /// Whether this problem holds the machine, which stops its timeouts. That is so for every problem that a
     /// replacement would have too.
     pub fn holds(&self) -> bool {
-        !matches!(self.reason, Reason::OutOfCapacity | Reason::VmMissing)
+        !matches!(self.reason, Reason::OutOfCapacity | Reason::LaunchFailed | Reason::VmMissing)
     }
 }
 

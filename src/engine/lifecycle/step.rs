@@ -341,9 +341,11 @@ pub(crate) mod tests {
         for reason in [Reason::DriverUnavailable, Reason::NotAuthorised, Reason::BadClass, Reason::ForeignVm] {
             check(&joining(VmView::Trouble(trouble(reason))), LATE, &Step::Retry(Stage::Joining, trouble(reason)));
         }
-        let full = machine(Stage::Creating, NodeView::Absent, VmView::Trouble(trouble(Reason::OutOfCapacity)));
-        check(&full, EARLY, &Step::Retry(Stage::Creating, trouble(Reason::OutOfCapacity)));
-        check(&full, LATE, &timed_out(Some(trouble(Reason::OutOfCapacity))));
+        for reason in [Reason::OutOfCapacity, Reason::LaunchFailed] {
+            let failing = machine(Stage::Creating, NodeView::Absent, VmView::Trouble(trouble(reason)));
+            check(&failing, EARLY, &Step::Retry(Stage::Creating, trouble(reason)));
+            check(&failing, LATE, &timed_out(Some(trouble(reason))));
+        }
     }
 
     #[test]

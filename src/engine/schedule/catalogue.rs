@@ -34,6 +34,7 @@ pub struct Offer<'a> {
     /// The index of its capacity reservation in the [`Headroom`].
     pub reservation: Option<usize>,
     pub capacity: &'a Resources,
+    pub quota_use: &'a Resources,
     /// What the node has free beside its DaemonSet pods. `host.free` is less where the pool has `min_values`.
     pub room: ResourceVector,
     /// The node as it would be with only its DaemonSet pods.
@@ -96,6 +97,7 @@ impl<'a> OfferCatalogue<'a> {
                         available: terms.available,
                         reservation: terms.reservation.as_ref().map(|reservation| headroom.register(reservation)),
                         capacity: &kind.capacity,
+                        quota_use: &kind.quota_use,
                         daemons: host.reserve_daemons(classes, daemons),
                         room: host.free.clone(),
                         host,

@@ -23,6 +23,7 @@ mod price_bound;
 mod problem;
 #[cfg(test)]
 mod properties;
+mod quota;
 mod refill;
 pub mod resources;
 mod room;
@@ -44,6 +45,7 @@ pub use problem::{
     Affinity, CapacityReservation, HostPort, InstanceType, MinValues, Needs, Node, Offering, Place, Pod, PodTerm, Pool,
     Problem, Readiness, Shared, Spread,
 };
+pub use quota::Quota;
 pub use resources::Resources;
 pub use simulator::{Evacuation, Placement, Refusal, Simulator};
 

@@ -8,6 +8,7 @@ use super::catalogue::{Offer, OfferCatalogue};
 use super::classes::{ClassId, PodClasses};
 use super::min_values;
 use super::problem::{MinValues, Pool};
+use super::quota::Quota;
 use super::resources::Resources;
 use super::selection::{NodeAttributes, Requirement, solutions};
 use super::topology::Topology;
@@ -30,6 +31,7 @@ pub enum Obstacle {
     /// A DaemonSet pod conflicts with the pod, by host port or by anti-affinity.
     Daemons,
     OutOfCapacity,
+    Quota(Quota),
     Limit(String),
     /// Spread or pod affinity rules out every domain of this topology key.
     Topology(String),
@@ -47,6 +49,7 @@ impl Obstacle {
             Self::Requirement(_) | Self::Requirements => Reason::Requirement,
             Self::TooLarge(_) => Reason::TooLarge,
             Self::OutOfCapacity => Reason::OutOfCapacity,
+            Self::Quota(_) => Reason::Quota,
             Self::Limit(_) => Reason::Limit,
             Self::Daemons | Self::Topology(_) | Self::Company => Reason::Topology,
         }
@@ -71,6 +74,7 @@ impl fmt::Display for Obstacle {
             }
             Self::Daemons => write!(f, "a DaemonSet has the pod's host port, or is ruled out by its anti-affinity"),
             Self::OutOfCapacity => write!(f, "every offering that would do is out of capacity or cannot be launched"),
+            Self::Quota(quota) => write!(f, "another machine would exceed {quota}"),
             Self::Limit(resource) => write!(f, "another machine would exceed its limit of {resource}"),
             Self::Topology(key) => write!(f, "spread or pod affinity rules out every {key} that it offers"),
             Self::Company => write!(f, "the pod must share a node with another, and none of those has room"),
@@ -137,7 +141,7 @@ pub(super) fn find(
     let fitting =
         offers.iter().filter(|offer| filter.admits(&offer.host.attributes) && class.requests.fits_in(&offer.room));
     let unmet = min_values::unmet(&catalogue.pools[pool], &fitting.copied().collect_vec());
-    let checks: [Check; 6] = [
+    let checks: [Check; 7] = [
         &|offer| (!filter.admits(&offer.host.attributes)).then_some(Obstacle::Requirements),
         &|offer| (!class.requests.fits_in(&offer.room)).then(|| Obstacle::TooLarge(Resources::default())),
         &|offer| {
@@ -146,6 +150,10 @@ pub(super) fn find(
         },
         &|offer| (offer.host.topology.room_for(&constraints.host_topology) == 0).then_some(Obstacle::Daemons),
         &|offer| (!catalogue.headroom.has_capacity(offer)).then_some(Obstacle::OutOfCapacity),
+        &|offer| {
+            let id = catalogue.headroom.exceeded_quota(offer)?;
+            catalogue.pools[pool].quotas.iter().find(|quota| quota.id == id).cloned().map(Obstacle::Quota)
+        },
         &|offer| catalogue.headroom.exceeded_limit(offer).map(|resource| Obstacle::Limit(resource.into())),
     ];
     for check in checks {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::quota::Quota;
 use super::resources::Resources;
 use super::selection::{Labels, PodSelector, Term, Toleration, holds};
 use crate::lifecycle::node::Taint;
@@ -166,6 +167,7 @@ pub struct Pool {
     pub taints: Vec<Taint>,
     /// The capacity that the pool may still add, for each resource that has a limit.
     pub headroom: Resources,
+    pub quotas: Vec<Quota>,
     pub types: Vec<InstanceType>,
     pub min_values: Vec<MinValues>,
     /// The pool has a fixed size. It launches nothing for pods, but only in place of one of its own nodes.
@@ -185,6 +187,8 @@ pub struct InstanceType {
     pub labels: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// How much of each of its pool's quotas a VM takes, by the quota's ID.
+    pub quota_use: Resources,
     pub offerings: Vec<Offering>,
 }
 

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::selection::{HOSTNAME, Requirement, Term, Test, Toleration, holds};
-use super::tests::{ZONE, amounts, labels, pool, term};
+use super::tests::{ZONE, amounts, cores_left, labels, pool, term};
 use super::*;
 use crate::lifecycle::node::Taint;
 
@@ -120,6 +120,10 @@ impl Generator {
 
     fn problem<'a>(&mut self, node_labels: &'a [Labels]) -> Problem<'a> {
         let mut problem = Problem { pools: vec![self.pool("one"), self.pool("two")], ..Problem::default() };
+        let quotas = self.some(25, |generator| cores_left(generator.pick(&[0, 5, 12, 30]))).concat();
+        for pool in &mut problem.pools {
+            pool.quotas.clone_from(&quotas);
+        }
         for (index, labels) in node_labels.iter().enumerate().take(self.pick(&[0, 2, 4])) {
             let readiness = self.pick(&[Readiness::Up, Readiness::Up, Readiness::Starting, Readiness::Closed]);
             problem.nodes.push(Node {
@@ -297,6 +301,7 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
     require(cluster.len() == problem.nodes.len() + plan.launches.len(), "a launch is empty")?;
 
     let mut headroom: Vec<Resources> = problem.pools.iter().map(|pool| pool.headroom.clone()).collect();
+    let mut quotas: Resources = problem.pools[0].quotas.iter().map(|quota| (&quota.id, quota.left)).collect();
     for (launch, machine) in plan.launches.iter().zip(&cluster[problem.nodes.len()..]) {
         let pool = &problem.pools[launch.pool];
         let kind = &pool.types[launch.instance_type];
@@ -306,7 +311,9 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
             "a pool's requirement is broken",
         )?;
         headroom[launch.pool].spend(&kind.capacity, 1);
+        quotas.spend(&kind.quota_use, 1);
     }
+    require(quotas.iter().all(|(_, left)| left >= 0), "a quota is exceeded")?;
     require(headroom.iter().flat_map(Resources::iter).all(|(_, left)| left >= 0), "a limit is broken")?;
 
     let left = || plan.unschedulable.iter().flat_map(|unschedulable| unschedulable.pods.iter().copied());
@@ -323,9 +330,10 @@ fn check(problem: &Problem, plan: &Plan) -> Result<(), String> {
         .filter(|pod| pod.needs.spreads.iter().all(|spread| !spread.required) && pod.needs.affinity.required.is_empty())
     {
         for (index, pool) in problem.pools.iter().enumerate().filter(|(_, pool)| pool.choices.is_empty()) {
-            for (instance_type, kind) in
-                pool.types.iter().enumerate().filter(|(_, kind)| headroom[index].exceeded_by(&kind.capacity).is_none())
-            {
+            let is_allowed = |kind: &InstanceType| {
+                headroom[index].exceeded_by(&kind.capacity).or(quotas.exceeded_by(&kind.quota_use)).is_none()
+            };
+            for (instance_type, kind) in pool.types.iter().enumerate().filter(|(_, kind)| is_allowed(kind)) {
                 for offering in (0..kind.offerings.len()).filter(|&offering| kind.offerings[offering].available) {
                     let launch = Launch {
                         pool: index,

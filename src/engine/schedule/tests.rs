@@ -27,6 +27,7 @@ pub fn pool(name: &str) -> Pool {
             name,
             allocatable: capacity.clone(),
             capacity,
+            quota_use: [("cores", cores)].into_iter().collect(),
             offerings: ["a", "b", "c"].map(offering).into(),
         }
     };
@@ -38,6 +39,11 @@ pub fn pool(name: &str) -> Pool {
         types: types.map(instance_type).into(),
         ..Pool::default()
     }
+}
+
+/// Returns a quota of 20 cores, which the types of [`pool`] count against.
+pub fn cores_left(left: i64) -> Vec<Quota> {
+    vec![Quota { id: "cores".into(), limit: 20, unit: "cores".into(), left }]
 }
 
 pub fn term(key: &str, app: &str) -> PodTerm {
@@ -167,6 +173,16 @@ fn weight_comes_before_price_and_limits_are_exact() {
             .pods,
         [2]
     );
+}
+
+#[test]
+fn pools_share_a_quota_which_is_the_reason_for_the_rest() {
+    let within = |name, weight, left| Pool { weight, quotas: cores_left(left), ..pool(name) };
+    let beyond = |pods| format!("{pods} left: another machine would exceed the cloud's quota of 20 cores");
+    let seven = || pods(7, "x", 2, |_| ());
+    assert_eq!(outcome_of(seven(), vec![within("p", 0, 5)]), ["p c-2 a 1".into(), "p c-2 a 1".into(), beyond(5)]);
+    assert_eq!(outcome_of(seven(), vec![within("p", 1, 3), within("q", 0, 3)]), ["p c-2 a 1".into(), beyond(6)]);
+    assert_eq!(outcome_of(seven(), vec![within("p", 0, -2)]), [beyond(7)]);
 }
 
 #[test]

@@ -35,7 +35,8 @@ pub enum LaunchPurpose<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Launched {
     All,
-    /// Some launches wait until a first machine has shown that their offering can be had.
+    /// Some launches wait for a new report of their quotas, or until a first machine has shown that their offering can
+    /// be had.
     Probing,
 }
 
@@ -50,7 +51,10 @@ pub async fn launch_machines(
     if launches.is_empty() {
         return Ok(Launched::All);
     }
-    let allowed = without_doubtful(provisioners, launches);
+    let pools = launches.iter().map(|launch| launch.pool).unique();
+    let stale = pools.filter(|&pool| !provisioners.ready[pool].ensure_fresh_quotas()).collect_vec();
+    let mut allowed = without_doubtful(provisioners, launches);
+    allowed.retain(|launch| !stale.contains(&launch.pool));
     let outcome = if allowed.len() < launches.len() { Launched::Probing } else { Launched::All };
     let mut batches = Vec::new();
     for (pool, launches) in allowed.into_iter().into_group_map_by(|launch| launch.pool) {

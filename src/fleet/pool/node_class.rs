@@ -11,7 +11,8 @@ use serde_json::Value;
 use crate::fleet::Object;
 
 pub trait NodeClass: Object {
-    fn machine_class(&self) -> Result<Key, &Invalid>;
+    /// Returns the key of the class that makes the VMs: a MachineClass, or this class itself.
+    fn vm_class(&self) -> Result<Key, &Invalid>;
 
     /// Returns what the status says of the present spec, if anything: that the class is Ready, or why not and since when.
     fn readiness(&self) -> Option<Result<(), (Trouble, Option<Timestamp>)>>;

@@ -74,7 +74,8 @@ impl ResolvedPool {
         // A label that this cloud's types lack is the pool's own, and leaves no choice of types to keep open.
         let min_values = spec.min_values.iter().filter(|rule| is_of_types(&rule.key)).cloned().collect();
         let labels = spec.labels.clone().into_iter().chain(own_labels.clone()).collect();
-        let mut pool = Pool { labels, requirements, choices, min_values, types, ..Pool::default() };
+        let quotas = api.context.catalogues.quotas.current(&catalogue.quotas);
+        let mut pool = Pool { labels, requirements, choices, quotas, min_values, types, ..Pool::default() };
         Self {
             overlaid: overlay::apply(&overlays, &mut pool),
             setup: hex::encode(&Sha256::digest(json!([catalogue.class_hash, spec.kubelet]).to_string())[..8]),
@@ -128,7 +129,7 @@ impl ResolvedPool {
             for offering in 0..self.pool.types[instance_type].offerings.len() {
                 let is_unavailable = unavailable.is_class_paused
                     || unavailable.offerings.contains(&self.offering(instance_type, offering));
-                self.pool.types[instance_type].offerings[offering].available = !is_unavailable;
+                self.pool.types[instance_type].offerings[offering].available &= !is_unavailable;
             }
         }
     }
@@ -264,6 +265,11 @@ impl ReadyProvisioner {
         pool
     }
 
+    /// See [`machinist::cloud::catalogue::Catalogues::ensure_fresh_quotas`].
+    pub fn ensure_fresh_quotas(&self) -> bool {
+        self.api.context.catalogues.ensure_fresh_quotas(&self.resolved.catalogue)
+    }
+
     pub fn machines(&self) -> Vec<Arc<dyn Machine>> {
         self.api.machines_of_provisioner(self.provisioner.key())
     }
@@ -359,6 +365,15 @@ impl Provisioners {
 
     pub fn pools(&self) -> Vec<Pool> {
         self.ready.iter().map(ReadyProvisioner::pool).collect()
+    }
+
+    /// Has the quotas that keep some of these `pods` from a machine read again, since no watch tells of room in a cloud.
+    pub fn refresh_exceeded_quotas(&self, pods: &[Unschedulable]) {
+        for (ready, obstacle) in pods.iter().flat_map(|pods| self.ready.iter().zip(&pods.obstacles)) {
+            if obstacle.reason() == Reason::Quota {
+                ready.ensure_fresh_quotas();
+            }
+        }
     }
 
     /// Says what each Provisioner that is ready has against these `pods`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use engine::keep::{Blocker, Removal};
 use engine::lifecycle::Stage;
-use engine::schedule::{self, Launch};
+use engine::schedule::{self, Launch, Quota};
 use engine::static_pool::{self, Hold, Launcher, Member, Resize};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -62,6 +62,18 @@ impl StaticPlan {
                     ..Self::default()
                 }
             }
+        }
+    }
+}
+
+impl ReadyProvisioner {
+    /// Says why a static pool launches no more, for the end of a sentence.
+    pub fn why_nothing_launches(&self) -> String {
+        let pool = &self.resolved.pool;
+        let is_exceeded = |quota: &&Quota| pool.types.iter().all(|each| each.quota_use.get(&quota.id) > quota.left);
+        match pool.quotas.iter().find(is_exceeded) {
+            Some(quota) => format!("another machine would exceed {quota}"),
+            None => "its limit of nodes or a quota is reached, or nothing can be launched".into(),
         }
     }
 }

@@ -74,7 +74,10 @@ pub async fn overlay(
             overlaid.warnings.push(format!("nodepool/{} is left out: its class is another provider's.", key.name));
         }
     } else if manifest.is::<v1::NodeClass>() {
-        assume(inspector, manifest, "", &node_pools.classes).await?;
+        let key = assume(inspector, manifest, "", &node_pools.classes).await?;
+        if classes.get(&key).is_some() {
+            classes.validate(&key).map_err(|trouble| manifest.error(trouble.message))?;
+        }
     } else if manifest.is::<v1::NodeOverlay>() {
         assume(inspector, manifest, "", &node_pools.overlays).await?;
     } else if !IGNORED.contains(&kind)

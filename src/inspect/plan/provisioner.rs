@@ -31,7 +31,7 @@ pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
     }
     if let Some(lacking) = inputs.preview.shortfalls.get(subject) {
         plan.warnings.push(format!(
-            "{subject} would lack {lacking} of its replicas: its limit of nodes is reached, or nothing can be launched."
+            "{subject} would lack {lacking} of its replicas: its limit of nodes or a quota is reached, or nothing can be launched."
         ));
     }
     add_adoption(plan, inputs.inspector, provisioner);

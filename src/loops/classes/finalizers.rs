@@ -9,7 +9,7 @@ use itertools::Itertools;
 use machinist::api::crds::Api;
 use machinist::api::names::USED_BY;
 use machinist::cloud::Classes;
-use machinist::cluster::{ApiObject, Cache, Cached, Error, Key, Lookup, Meta, Reconciler, Requeue, patch};
+use machinist::cluster::{ApiObject, Cache, Error, Key, Lookup, Meta, Reconciler, Requeue, patch};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -103,12 +103,10 @@ impl FinalizerLoop {
         let classes = &self.fleet.context.classes;
         let _exclusive = classes.lock_finalizers().await;
         let Some(secret) = classes.secrets.get(&key) else { return Ok(Requeue::OnChange) };
-        let is_used =
-            classes.cache.find(&Lookup::UsesSecret(key.clone())).iter().any(|class| classes.may_use(class.key(), &key));
-        let may_be_used = classes.cache.any(&Lookup::UnreadableIn(key.namespace.clone()));
+        let is_used = classes.is_secret_used(&key);
         if is_used && !secret.deleted {
             classes.secrets.set_finalizer(&secret, Classes::SECRET_FINALIZER, true).await?;
-        } else if !is_used && !may_be_used {
+        } else if !is_used && !classes.may_secret_be_used(&key) {
             classes.secrets.set_finalizer(&secret, Classes::SECRET_FINALIZER, false).await?;
         }
         Ok(Requeue::OnChange)
@@ -136,31 +134,21 @@ impl FinalizerLoop {
     fn watch_secrets(self: &Arc<Self>) {
         let classes = &self.fleet.context.classes;
         let this = self.clone();
-        classes.cache.subscribe(move |change| {
-            for lookup in change.versions().flat_map(Cached::lookups) {
-                match lookup {
-                    Lookup::UsesSecret(secret) => this.secrets.trigger(&secret),
-                    Lookup::UnreadableIn(_) => {
-                        for secret in this
-                            .fleet
-                            .context
-                            .classes
-                            .secrets
-                            .all()
-                            .iter()
-                            .filter(|secret| !secret.finalizers.is_empty())
-                        {
-                            this.secrets.trigger(&secret.id.key);
-                        }
-                    }
-                    _ => {}
-                }
+        classes.subscribe_to_objects(move |old, new| {
+            let classes = &this.fleet.context.classes;
+            // A class that cannot be read may have named any Secret that has a finalizer.
+            let held = || {
+                let held = classes.secrets.all().into_iter().filter(|secret| !secret.finalizers.is_empty());
+                held.map(|secret| secret.id.key.clone()).collect()
+            };
+            for secret in old.iter().chain(&new).flat_map(|class| classes.secrets_of(class).unwrap_or_else(held)) {
+                this.secrets.trigger(&secret);
             }
         });
         let this = self.clone();
         classes.secrets.subscribe(move |change| {
             let Some(secret) = &change.new else { return };
-            let is_used = this.fleet.context.classes.cache.any(&Lookup::UsesSecret(secret.id.key.clone()));
+            let is_used = this.fleet.context.classes.is_secret_used(&secret.id.key);
             // A finalizer that appears on an unused Secret is another manager's, and a fight over it would never end.
             if is_used || (!secret.finalizers.is_empty() && (change.old.is_none() || secret.deleted)) {
                 this.secrets.trigger(&secret.id.key);

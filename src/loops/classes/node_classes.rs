@@ -44,9 +44,9 @@ impl NodeClassLoop {
             return Ok(Requeue::OnChange);
         }
 
-        let catalogue = match class.machine_class() {
-            // Another manager serves the MachineClass's namespace, and has written the status already.
-            Ok(key) if !context.settings.serves(&key.namespace) && class.readiness().is_some() => {
+        let catalogue = match class.vm_class() {
+            // Another manager serves the class's namespace, and has written the status already.
+            Ok(key) if !context.classes.serves(&key) && class.readiness().is_some() => {
                 return Ok(Requeue::OnChange);
             }
             Ok(key) => context.catalogues.get(&key, Timestamp::now()),
@@ -83,7 +83,7 @@ impl Loop for NodeClassLoop {
         });
         let this = self.clone();
         self.api.context.catalogues.changes.subscribe(move |changed| {
-            this.trigger_where(|class| class.machine_class().as_ref() == Ok(changed));
+            this.trigger_where(|class| class.vm_class().as_ref() == Ok(changed));
         });
     }
 

@@ -18,6 +18,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use machinist::cloud::is_node_class;
 use machinist::cloud::protocol::InstanceTypesResponse;
 use machinist::cluster::{Cluster, Error, Key, Meta, Reconciler, Requeue};
 use prost::Message;
@@ -28,7 +29,9 @@ use crate::fleet::Context;
 use crate::loops::Loop;
 
 const LABEL: &str = "machinist/instance-types";
-const NAME_PREFIX: &str = "machinist-class-";
+/// The name of a ConfigMap is one of these, followed by the name of its class.
+const MACHINE_CLASS_PREFIX: &str = "machinist-class-";
+const NODE_CLASS_PREFIX: &str = "machinist-nodeclass-";
 // The keys of the ConfigMap's data.
 const TYPES: &str = "instance-types.pb.gz";
 const CLASS_HASH: &str = "class-hash";
@@ -36,11 +39,15 @@ const FLAGS: &str = "flags";
 
 const REFRESH_INTERVAL: Duration = Duration::from_hours(1);
 const RETRY_INTERVAL: Duration = Duration::from_mins(1);
+/// The delay after a quota's use has changed, so that a burst of launches is published once.
+const QUOTA_DELAY: Duration = Duration::from_secs(1);
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Published {
     pub class: Key,
+    /// The ConfigMap's namespace, which for a NodeClass is that of its credentials.
+    pub namespace: String,
     /// The hash that the class had when its driver was asked.
     pub class_hash: String,
     pub offered: InstanceTypesResponse,
@@ -63,8 +70,14 @@ impl Published {
             .take(MAX_UNPACKED_BYTES)
             .read_to_end(&mut bytes)
             .ok()?;
+        let (namespace, name) = (map.namespace()?, map.name_any());
+        let class = match name.strip_prefix(NODE_CLASS_PREFIX) {
+            Some(name) => Key::global(name),
+            None => Key::new(&namespace, name.strip_prefix(MACHINE_CLASS_PREFIX)?),
+        };
         Some(Self {
-            class: Key::new(&map.namespace()?, map.name_any().strip_prefix(NAME_PREFIX)?),
+            class,
+            namespace,
             class_hash: data.get(CLASS_HASH)?.clone(),
             offered: InstanceTypesResponse::decode(&bytes[..]).ok()?,
             flags: serde_json::from_str(data.get(FLAGS)?).ok()?,
@@ -106,11 +119,14 @@ impl PublishLoop {
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let classes = &self.context.classes;
-        let Some((class, class_hash)) = classes.cache.get(&key).filter(|class| !class.deleted).zip(classes.hash(&key))
-        else {
+        let class = classes.get(&key).filter(|class| !class.deleted && classes.serves(&key));
+        let Some((class, class_hash)) = class.zip(classes.hash(&key)) else {
             return Ok(Requeue::OnChange);
         };
-        let offered = async { Ok::<_, Trouble>(classes.driver(&key).await?.instance_types().await?) }.await;
+        let mut offered = async { Ok::<_, Trouble>(classes.driver(&key).await?.instance_types().await?) }.await;
+        if let Ok(offered) = &mut offered {
+            self.context.catalogues.quotas.count_launches(&mut offered.quotas);
+        }
         // Only a driver that is down is asked again soon. Credentials that are refused must not be tried over and over.
         let is_down = offered.as_ref().is_err_and(|trouble| trouble.reason == Reason::DriverUnavailable);
         let delay = match self.write(&class, offered.ok().map(|offered| (class_hash, offered))).await {
@@ -129,7 +145,8 @@ impl PublishLoop {
     /// Without a new `answer` of the driver, the stored one is kept, and only the flags are brought up to date.
     async fn write(&self, class: &Meta, answer: Option<(String, InstanceTypesResponse)>) -> Result<(), Error> {
         let cluster = &self.context.control;
-        let key = class.key().sibling(&format!("{NAME_PREFIX}{}", class.name()));
+        let prefix = if is_node_class(class.key()) { NODE_CLASS_PREFIX } else { MACHINE_CLASS_PREFIX };
+        let key = Key::new(&self.context.classes.namespace_of(class.key()), &format!("{prefix}{}", class.name()));
         let maps = Api::<ConfigMap>::namespaced(cluster.client(), &key.namespace);
         let action = |verb: &str| format!("{verb} ConfigMap {key}");
         let stored = cluster.read(|| action("get"), maps.get_opt(&key.name)).await?;
@@ -138,6 +155,7 @@ impl PublishLoop {
             answer.or_else(|| known.clone().map(|known| (known.class_hash, known.offered))).unwrap_or_default();
         let wanted = Published {
             class: class.key().clone(),
+            namespace: key.namespace.to_string(),
             class_hash,
             offered,
             flags: self.context.settings.published_flags.clone(),
@@ -162,6 +180,12 @@ impl Loop for PublishLoop {
     fn watch(self: Arc<Self>) {
         let this = self.clone();
         self.context.classes.subscribe(move |class| this.reconciler.trigger(class));
+        let this = self.clone();
+        self.context.catalogues.quotas.changes.subscribe(move |quota| {
+            for class in this.context.catalogues.classes_under(quota) {
+                this.reconciler.trigger_after(&class, QUOTA_DELAY);
+            }
+        });
     }
 
     async fn run(self: Arc<Self>, stop: CancellationToken) {

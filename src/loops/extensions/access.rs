@@ -39,7 +39,7 @@ pub async fn credentials<K: Extension>(pass: &Pass<'_, K>, keystone: &[(&str, &s
     for &(key, value) in keystone {
         data.entry(key.into()).or_insert_with(|| value.into());
     }
-    if !data.contains_key("authURL") {
+    if !data.contains_key("authURL") && !Credentials::is_clouds_yaml(&data) {
         let region = pass.region();
         let message = format!("the Secret {secret} has no authURL, and the profile no keystoneURL for region {region}");
         return Err(Problem::misconfigured(message));

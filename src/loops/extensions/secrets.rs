@@ -15,7 +15,7 @@ use crate::adapters::extensions::{Problem, credentials_secret};
 /// Returns the data of the Secret that the spec names in this `field`.
 pub async fn read<K: Extension>(pass: &Pass<'_, K>, field: &str, key: &Key) -> Result<SecretData, Problem> {
     let classes = &pass.context.classes;
-    if !classes.may_use(pass.object.key(), key) {
+    if !classes.may_use(pass.namespace(), key) {
         let remedy = format!("start the manager with --secret-namespace {} to allow it", key.namespace);
         return Err(Problem::misconfigured(format!("{field}: Secret {key} is in another namespace; {remedy}")));
     }

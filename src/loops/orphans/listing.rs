@@ -1,16 +1,19 @@
 //! Asking every class's driver what it holds for this installation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use engine::lifecycle::Trouble;
 use machinist::api::labels;
 use machinist::cloud::protocol::{ListResponse, Owner};
-use machinist::cluster::Key;
+use machinist::cloud::{self, StoredClass};
 use tracing::warn;
 
 use super::orphan::Orphan;
 use crate::fleet::{Fleet, ServedApi};
+
+/// What the drivers have answered in this sweep, by the scope that several classes may share.
+type Answers = HashMap<u64, Result<ListResponse, cloud::Error>>;
 
 pub struct Listing {
     pub orphans: Vec<Orphan>,
@@ -24,11 +27,11 @@ pub async fn list(fleet: &Fleet, known: &[Orphan]) -> Listing {
     let mut orphans = BTreeMap::<String, Orphan>::new();
     let mut has_failed = false;
     // The classes are asked in order, so that an orphan is reported on the same class each time.
-    let mut classes = fleet.context.classes.cache.all();
-    classes.sort_by_key(|class| class.key().clone());
-    for class in classes.iter().map(|class| class.key()) {
-        let listed =
-            list_class(fleet, class).await.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).ok();
+    let mut answers = Answers::new();
+    for stored in fleet.context.classes.all() {
+        let class = stored.key();
+        let listed = list_class(fleet, &stored, &mut answers).await;
+        let listed = listed.inspect_err(|trouble| warn!("cannot look for orphans: {trouble}")).ok();
         let is_unanswered = listed.is_none();
         has_failed |= is_unanswered;
         for orphan in listed.into_iter().flatten().filter(|orphan| orphan.claims(fleet).is_orphan()) {
@@ -50,10 +53,22 @@ pub async fn list(fleet: &Fleet, known: &[Orphan]) -> Listing {
 }
 
 /// Returns all that the class's driver holds for Machines that this manager serves, be it orphaned or not.
-async fn list_class(fleet: &Fleet, class: &Key) -> Result<Vec<Orphan>, Trouble> {
+async fn list_class(fleet: &Fleet, stored: &StoredClass, answers: &mut Answers) -> Result<Vec<Orphan>, Trouble> {
     let context = &fleet.context;
-    let ListResponse { vms, leftovers } =
-        context.classes.driver(class).await?.list(&context.settings.installation).await?;
+    let class = stored.key();
+    let driver = context.classes.driver(class).await?;
+    let scope = driver.listing_scope();
+    let answer = if let Some(known) = scope.and_then(|scope| answers.get(&scope)) {
+        known.clone()
+    } else {
+        let answer = driver.list(&context.settings.installation).await;
+        answers.extend(scope.map(|scope| (scope, answer.clone())));
+        answer
+    };
+    let ListResponse { vms, leftovers, problems } = answer?;
+    for problem in problems {
+        context.events.warning(stored, "SweepIncomplete", &format!("Some leftovers cannot be looked for: {problem}"));
+    }
     let new = |owner: Option<Owner>, what: String| {
         let owner = owner?;
         Some(Orphan {

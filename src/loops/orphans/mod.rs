@@ -18,6 +18,7 @@ use engine::time::{after, between};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::names::ALLOW_SWEEP;
+use machinist::cloud::is_node_class;
 use machinist::cloud::protocol::Vm;
 use machinist::cluster::metrics::METRICS;
 use machinist::cluster::{Error, Key, Reconciler, Requeue};
@@ -90,7 +91,7 @@ impl OrphanLoop {
     /// Finds the orphans, decides which of them to delete, and reports the others.
     async fn sweep(&self) -> Result<(), Error> {
         let context = &self.fleet.context;
-        let mut permits = context.classes.cache.all();
+        let mut permits = context.classes.all();
         permits.retain(|class| class.annotation(ALLOW_SWEEP).is_some());
         let found = self.observe().await?;
 
@@ -124,7 +125,7 @@ impl OrphanLoop {
             let mut here =
                 found.iter().zip(&verdicts).filter(|(orphan, _)| *orphan.namespace() == *class.key().namespace);
             if !here.any(|(orphan, verdict)| orphan.is_unlisted || matches!(verdict, Verdict::Young { .. })) {
-                context.classes.cache.annotate(class, ALLOW_SWEEP, None).await?;
+                context.classes.remove_annotation(class, ALLOW_SWEEP).await?;
             }
         }
         self.mark_unmanaged_nodes(now).await
@@ -168,7 +169,7 @@ impl OrphanLoop {
             verdict,
             orphan: orphan.clone(),
         });
-        let classes = &self.fleet.context.classes.cache;
+        let classes = &self.fleet.context.classes;
         let mut deletions = self.deletions.lock();
         deletions.retain(|orphan| orphan.claims(&self.fleet).is_orphan() && classes.get(&orphan.class).is_some());
         deletions.update(judged);
@@ -190,10 +191,15 @@ impl OrphanLoop {
             ),
             (Verdict::Refuse { of, here }, _) => {
                 let limit = self.fleet.context.settings.orphans.policy.limit;
+                let kind = if is_node_class(class) {
+                    "nodeclass".into()
+                } else {
+                    format!("machineclass --namespace {}", class.namespace)
+                };
                 let message = format!(
                     "{of} orphans are more than --orphan-limit={limit}, so none is deleted. If no Machine was lost by \
-                     mistake, run: kubectl annotate machineclass --namespace {} {} {ALLOW_SWEEP}={here}",
-                    class.namespace, class.name,
+                     mistake, run: kubectl annotate {kind} {} {ALLOW_SWEEP}={here}",
+                    class.name,
                 );
                 self.warn(orphan, "SweepRefused", &message);
             }
@@ -202,7 +208,7 @@ impl OrphanLoop {
 
     fn warn(&self, orphan: &Orphan, reason: &str, message: &str) {
         let context = &self.fleet.context;
-        if let Some(class) = context.classes.cache.get(&orphan.class) {
+        if let Some(class) = context.classes.get(&orphan.class) {
             context.events.warning(&class, reason, message);
         } else {
             warn!(reason, "{message}");
@@ -282,9 +288,9 @@ impl Loop for OrphanLoop {
     fn watch(self: Arc<Self>) {
         self.reconciler.trigger(&Key::all());
         let this = self.clone();
-        self.fleet.context.classes.cache.subscribe(move |change| {
-            let has_permit = change.new.as_ref().is_some_and(|class| class.annotation(ALLOW_SWEEP).is_some());
-            if has_permit && change.affects(|class| class.annotation(ALLOW_SWEEP)) {
+        self.fleet.context.classes.subscribe_to_objects(move |old, new| {
+            let [old, new] = [&old, &new].map(|class| class.as_ref().and_then(|class| class.annotation(ALLOW_SWEEP)));
+            if new.is_some() && new != old {
                 this.schedule.lock().sweep_by(Timestamp::MIN);
                 this.reconciler.trigger(&Key::all());
             }

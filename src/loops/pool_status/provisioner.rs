@@ -72,7 +72,11 @@ impl ProvisionerStatusLoop {
                 let observed = (!observed.allocatable.is_empty()).then(|| json!(observed).to_string());
                 provisioner = self
                     .provisioners
-                    .annotate(&provisioner, names::SERVED_FROM, Some(&resolved.catalogue.class.namespace))
+                    .annotate(
+                        &provisioner,
+                        names::SERVED_FROM,
+                        Some(&context.classes.namespace_of(&resolved.catalogue.class)),
+                    )
                     .await?;
                 provisioner = self.provisioners.annotate(&provisioner, names::OBSERVED, observed.as_deref()).await?;
                 report.ready = Some(Ok(()));
@@ -81,7 +85,7 @@ impl ProvisionerStatusLoop {
             Err(Some(trouble)) => {
                 // A Provisioner that now names a class in another manager's namespace is handed over to that manager.
                 let class = provisioner.spec().ok().and_then(|spec| spec.class.ok());
-                if class.is_some_and(|class| !context.settings.serves(&class.namespace)) {
+                if class.is_some_and(|class| !context.classes.serves(&class)) {
                     provisioner = self.provisioners.annotate(&provisioner, names::SERVED_FROM, None).await?;
                 }
                 let reason = match trouble.reason {

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use engine::autoscale::Expander;
 use engine::autoscale::group::Resize;
+use engine::autoscale::template::NodeTemplate;
 use engine::autoscale::up::{self, Outcome, SkipReason, Totals};
-use engine::schedule::{Destination, Readiness};
+use engine::schedule::{Destination, Pool, Readiness, Resources};
 use engine::time::after;
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::{Priorities, names};
+use machinist::cloud::catalogue::Catalogue;
 use machinist::cluster::kinds::Pod;
 use machinist::cluster::{Cached, Lookup};
 use parking_lot::Mutex;
@@ -127,7 +129,7 @@ impl GroupPlanner {
         let mut scope = Scope::of(&self.fleet, &scheduling.target, now);
         let snapshot = scheduling.snapshot(Scope {
             hosts: starting.into_iter().flatten().chain(std::mem::take(&mut scope.hosts)).collect(),
-            pools: inputs.templates.iter().filter_map(|template| Some(template.template.as_ref()?.pool())).collect(),
+            pools: self.pools(inputs),
             evacuates: &|host| host.departure == Departure::Going,
             // A pod that is being drained gets a node only once its successor has proved to need one.
             serves: &|pod| {
@@ -144,6 +146,50 @@ impl GroupPlanner {
         let plan = GroupPlan { snapshot, outcome, pools };
         *self.nominations.lock() = plan.nominations(groups, &starting_names);
         plan
+    }
+
+    /// Returns a pool for each group that has a template, with the quotas of its class.
+    fn pools(&self, inputs: &GroupInputs) -> Vec<Pool> {
+        let ledger = &self.fleet.context.catalogues.quotas;
+        // The ledger counts machines, so it lacks the replicas that have none yet.
+        let mut promised = Resources::default();
+        let mut pools = Vec::new();
+        for (group, template) in inputs.groups.groups.iter().zip(&inputs.templates) {
+            let Some(mut pool) = template.template.as_ref().map(NodeTemplate::pool) else { continue };
+            if let Some(catalogue) = self.catalogue_with_quotas(group)
+                && let Some(taken) = catalogue.quota_use(None)
+            {
+                let replicas = group.view().upcoming().without_machine;
+                promised.add(&taken.iter().map(|(id, each)| (id, each.saturating_mul(replicas.into()))).collect());
+                pool.quotas = ledger.current(&catalogue.quotas);
+                pool.types[0].quota_use = taken.clone();
+            }
+            pools.push(pool);
+        }
+        for quota in pools.iter_mut().flat_map(|pool| &mut pool.quotas) {
+            quota.left = quota.left.saturating_sub(promised.get(&quota.id));
+        }
+        pools
+    }
+
+    fn catalogue_with_quotas(&self, group: &NodeGroup) -> Option<Arc<Catalogue>> {
+        self.fleet.context.catalogues.with_quotas(&group.deployment.spec().ok()?.class?)
+    }
+
+    /// Returns whether the quotas of the groups that the `plan` grows are recent enough. Those that are not are read
+    /// again, like those that keep a pod from a node.
+    pub(super) fn ensure_fresh_quotas(&self, inputs: &GroupInputs, plan: &GroupPlan) -> bool {
+        let Outcome { increases, plan: schedule, .. } = &plan.outcome;
+        let ensure = |pool: usize| {
+            let catalogue = self.catalogue_with_quotas(&inputs.groups.groups[plan.pools[pool]]);
+            catalogue.is_none_or(|catalogue| self.fleet.context.catalogues.ensure_fresh_quotas(&catalogue))
+        };
+        for pods in &schedule.unschedulable {
+            for pool in pods.obstacles.iter().positions(|obstacle| obstacle.reason() == Reason::Quota) {
+                ensure(pool);
+            }
+        }
+        increases.iter().positions(|&increase| increase > 0).filter(|&pool| !ensure(pool)).count() == 0
     }
 
     /// Forgets the last plan's nominations to so many new `nodes` of the group, which it has not got.

@@ -117,6 +117,13 @@ impl GroupScaleUp {
             moments.push(now);
             return Ok(None);
         }
+        // The new report triggers the next plan.
+        if !self.planner.ensure_fresh_quotas(&inputs, &plan) {
+            for (&group, &increase) in plan.pools.iter().zip(&plan.outcome.increases) {
+                self.planner.withdraw(&inputs.groups.groups[group], increase);
+            }
+            return Ok(None);
+        }
         let applied = self.apply(&inputs, &plan, moments, now).await;
         moments.extend(self.explain_unplaced(&plan, inputs.groups.groups.len(), now));
         applied.map(|()| Some(plan.declined(autoscaler)))

@@ -84,6 +84,9 @@ fn choose(
             });
             resolved.limit(&limits, used);
         }
+        api.context.catalogues.ensure_fresh_quotas(&resolved.catalogue);
+    } else {
+        resolved.pool.quotas.clear();
     }
 
     let pod = schedule::Pod {

@@ -151,6 +151,7 @@ impl ProvisionerScaleUp {
             return Ok(());
         }
         let applied = self.apply(&plan, &provisioners).await;
+        provisioners.refresh_exceeded_quotas(&plan.plan.unschedulable);
         if groups_have_decided {
             moments.extend(self.unplaced.send(plan.unplaced(&self.fleet, &self.scheduling, &provisioners, now), now));
         }

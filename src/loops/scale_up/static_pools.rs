@@ -41,10 +41,11 @@ pub(super) async fn resize(
 async fn apply(scheduling: &Scheduling, ready: ReadyProvisioner, plan: StaticPlan) -> Result<(), Error> {
     let ReadyProvisioner { api, provisioner, spec, .. } = &ready;
     if plan.launches.is_empty() && plan.lacking > 0 {
-        let message = "It has fewer machines than replicas: its limit of nodes is reached, or nothing can be launched";
+        ready.ensure_fresh_quotas();
+        let message = format!("It has fewer machines than replicas: {}", ready.why_nothing_launches());
         // A machine that is being drained counts against the limit only for a while.
         if ready.machines().iter().all(|machine| !machine.deleted) {
-            api.context.events.warning(provisioner, "ReplicasLacking", message);
+            api.context.events.warning(provisioner, "ReplicasLacking", &message);
         }
     }
     if let Some(provisioners) = api.provisioners.as_ref().filter(|_| !plan.removals.is_empty()) {

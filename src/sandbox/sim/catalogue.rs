@@ -13,6 +13,13 @@ use crate::cloud::protocol::{self, ON_DEMAND};
 use crate::cloud::{Error, ErrorKind};
 
 const DEFAULT_TYPE: &str = "m-4";
+/// The ID under which the driver reports the catalogue's `cpuQuota`.
+pub const CPU_QUOTA: &str = "sim/cores";
+
+/// Returns the whole cores in a VM's `capacity`.
+pub fn cores(capacity: &BTreeMap<String, Quantity>) -> u64 {
+    capacity.get("cpu").and_then(|cpu| u64::try_from(cpu.millis() / 1000).ok()).unwrap_or(0)
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -21,6 +28,8 @@ pub struct Catalogue {
     /// The image that every new VM is made from.
     #[serde(default)]
     pub image: String,
+    /// How many cores all VMs may have together.
+    pub cpu_quota: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -108,7 +117,7 @@ impl Default for Catalogue {
         };
         let sizes = [2, 4, 8, 16, 32, 48, 64].into_iter();
         let instance_types = sizes.flat_map(|cores| families.map(|family| instance_type(cores, family))).collect();
-        Self { instance_types, image: String::new() }
+        Self { instance_types, image: String::new(), cpu_quota: None }
     }
 }
 
@@ -179,6 +188,7 @@ impl Catalogue {
             price_micros: offering.price_micros(),
             reservation_id: offering.reservation_id().into(),
             reservation_count: offering.reservation.as_ref().map_or(0, |reservation| reservation.count),
+            unavailable: false,
         };
         let describe = |kind: &InstanceType| protocol::InstanceType {
             name: kind.name.clone(),
@@ -193,6 +203,7 @@ impl Catalogue {
             offerings: kind.offerings.iter().map(offering).collect(),
             capacity_is_exact: true,
             image_id: self.image.clone(),
+            quota_use: self.cpu_quota.map(|_| (CPU_QUOTA.into(), cores(&kind.capacity))).into_iter().collect(),
         };
         self.instance_types.iter().map(describe).collect()
     }

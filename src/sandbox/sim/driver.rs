@@ -6,6 +6,7 @@ use engine::time::after;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
+use super::catalogue::{CPU_QUOTA, cores};
 use super::inventory::VmStore;
 use super::vm::{Marks, Power, Vm};
 use super::{Sim, node};
@@ -13,7 +14,7 @@ use crate::api::{self, GoDuration, Quantity};
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
     GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Notice, NoticesRequest,
-    NoticesResponse, Placement,
+    NoticesResponse, Placement, Quota,
 };
 use crate::cloud::{Driver, Error, ErrorKind};
 use crate::cluster::vm_id;
@@ -100,6 +101,14 @@ fn find_by_owner(store: &VmStore, marks: &Marks, class: Option<&Class>) -> Optio
     store.history().find(|vm| vm.exists() && vm.marks.is_none() && vm.name == marks.name).cloned()
 }
 
+impl Sim {
+    fn quota(&self, store: &VmStore) -> Option<Quota> {
+        let limit = self.catalogue.cpu_quota?;
+        let used = store.history().filter(|vm| vm.exists()).map(|vm| cores(&vm.capacity)).sum();
+        Some(Quota { id: CPU_QUOTA.into(), unit: "cores".into(), limit, used })
+    }
+}
+
 #[async_trait::async_trait]
 impl Driver for Sim {
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
@@ -133,6 +142,9 @@ impl Driver for Sim {
                 >= reservation.count as usize
         {
             return Err(ErrorKind::Exhausted.because(format!("the reservation {} is full", reservation.id)));
+        }
+        if let Some(quota) = self.quota(&store).filter(|quota| quota.used + cores(&kind.capacity) > quota.limit) {
+            return Err(ErrorKind::Exhausted.because(format!("the quota of {} cores is used up", quota.limit)));
         }
         let mut vm = Vm { image: self.catalogue.image.clone(), ..Vm::new(&marks.name, kind, offering) };
         if let Some((memory, hidden)) = vm.capacity.get_mut("memory").zip(spec.hidden_memory.as_ref()) {
@@ -178,7 +190,7 @@ impl Driver for Sim {
         let ours = |vm: &&Arc<Vm>| is_of(vm, &request.installation);
         Ok(ListResponse {
             vms: self.inventory.lock().history().filter(ours).map(|vm| vm.describe()).collect(),
-            leftovers: Vec::new(),
+            ..ListResponse::default()
         })
     }
 
@@ -215,6 +227,7 @@ impl Driver for Sim {
             instance_types: self.catalogue.describe(),
             default_type: kind.name.clone(),
             default_zone: offering.zone.clone(),
+            quotas: self.quota(&self.inventory.lock()).into_iter().collect(),
         })
     }
 

@@ -282,7 +282,8 @@ impl World {
 
     /// Creates the Secrets `cloudprovider` and `user-data`, and the Cluster.
     pub async fn create_openstack_inputs(&self, tenant: &Tenant, gateway: &Gateway) {
-        let user_data = secret("user-data", json!({"userData": openstack::objects::example_text("user-data/kubeadm")}));
+        let filled = openstack::objects::user_data("kubeadm", "192.0.2.1:6443", "00");
+        let user_data = secret("user-data", json!({"userData": filled}));
         let login = secret("cloudprovider", tenant.credentials());
         self.create_all([login, user_data, openstack::objects::cluster(&gateway.keystone())]).await;
     }

@@ -3,6 +3,8 @@ mod beside_others;
 mod capacity;
 mod disruption;
 pub mod life;
+mod openstack_class;
+mod quota;
 mod static_pools;
 
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Each mistake is reported in the cloud's own words, creates nothing, and heals once it is corrected.
+//! Each mistake is reported by its field, creates nothing, and heals once it is corrected.
 
 use http::Method;
 use serde_json::json;
@@ -30,28 +30,24 @@ async fn a_wrong_class_shows_on_the_machine_and_its_deployment() {
         (
             "flavor",
             spec(json!({"flavorName": flavor})),
-            format!("flavorName: Nova answered 404 Not Found: Flavor {flavor} could not be found."),
+            format!("flavorName: Flavor {flavor} could not be found; the choices are c1-m2"),
         ),
         (
             "image",
             spec(json!({"imageName": "in:node-image,x"})),
-            "imageName: Image in:node-image,x could not be found.".into(),
+            "imageName: Image in:node-image,x could not be found".into(),
         ),
-        (
-            "image-id",
-            spec(json!({"imageID": NO_SUCH_ID})),
-            format!("imageID: Glance answered 404 Not Found: No image found with ID {NO_SUCH_ID}"),
-        ),
+        ("image-id", spec(json!({"imageID": NO_SUCH_ID})), format!("imageID: Image {NO_SUCH_ID} could not be found")),
         (
             "network",
             spec(json!({"networkID": NO_SUCH_ID})),
-            format!("networkID: Neutron answered 404 Not Found: Network {NO_SUCH_ID} could not be found."),
+            format!("networkID: Network {NO_SUCH_ID} could not be found; the choices are nodes, public"),
         ),
-        ("path", spec(json!({"subnetIDs": ["../ports"]})), r#"../ports\" could not be found"#.into()),
+        ("path", spec(json!({"subnetIDs": ["../ports"]})), "../ports could not be found".into()),
         ("range", spec(json!({"podNetworkCIDRs": ["10.0.0.0/33"]})), "is not a CIDR".into()),
         ("zone", spec(json!({"availabilityZone": "zone-x"})), "zone-x could not be found".into()),
         ("region", spec(json!({"region": "RegionTwo"})), "spec.region: the cloud has no Nova in region".into()),
-        ("key", spec(json!({"keyName": "nobody"})), "Keypair nobody not found".into()),
+        ("key", spec(json!({"keyName": "nobody"})), "Key pair nobody could not be found".into()),
         ("disk", spec(json!({"flavorName": "c2-m4-diskless"})), "set rootDiskSize".into()),
     ];
     for (name, mistake, _) in &mistakes {

@@ -3,10 +3,15 @@
 
 mod bad_input;
 mod classes;
+mod clouds;
+mod crashes;
 mod driver;
 mod field_failures;
 mod infrastructure;
+mod init;
 mod journey;
+mod node_class;
 mod ownership;
 mod provisioner;
+mod quota;
 mod take_over;

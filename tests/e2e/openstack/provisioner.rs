@@ -25,10 +25,10 @@ async fn pending_pods_bring_up_servers_of_the_right_flavor_and_zone() {
         assert!(says(&server["flavor"], flavor) && server["OS-EXT-AZ:availability_zone"] == zone, "{server}");
     }
 
-    // A full quota counts as a lack of capacity, and the failed launch leaves nothing behind.
+    // A quota that was lowered since the last launch is read again, or else counts as a lack of capacity.
     tenant.set_quotas(json!({"instances": 2})).await;
     world.create(pending("more", "1500m", json!({"nodeSelector": {TYPE: "c2-m4", ZONE: "zone-b"}}))).await;
-    world.until_warning("more", "out of capacity").await;
+    world.until_warning("more", "quota of 2 instances").await;
     world.delete("Provisioner", "general").await;
     // The pods have no controller, so they block the drain of their nodes.
     for (name, ..) in cases {

@@ -97,11 +97,11 @@ spec:
                       type: object
                     dataVolumes:
                       default: []
-                      description: Not applied.
+                      description: Further volumes for each new server, which are empty, and are deleted with it.
                       items:
                         properties:
                           encrypted:
-                            description: Whether it is encrypted.
+                            description: "Not applied: the volume type decides."
                             type: boolean
                           name:
                             description: Its name.

@@ -17,6 +17,7 @@ pub struct CloudConfig<'a> {
     pub credentials: &'a Credentials,
     pub region: &'a str,
     pub profile: &'a CloudProfileConfig,
+    /// The load balancer provider, which is empty on a cloud without load balancers.
     pub provider: &'a str,
     pub classes: &'a [LoadBalancerClass],
     pub infrastructure: &'a InfrastructureStatus,
@@ -89,23 +90,27 @@ impl CloudConfig<'_> {
     fn global(&self, file: &mut File) {
         let credentials = self.credentials;
         file.line("[Global]").text("auth-url", &credentials.auth_url_text);
-        for (stem, value) in [
-            ("domain", &credentials.domain),
-            ("user-domain", &credentials.user_domain),
-            ("tenant", &credentials.project),
-        ] {
+        // The cloud provider takes `domain-*` for the user's domain too, and refuses a user with a name and an ID.
+        let (domain, user_domain) = (&credentials.domain, &credentials.user_domain);
+        let is_mixed = user_domain.is_given() && domain.name.is_empty() != user_domain.name.is_empty();
+        let domain_stem = if is_mixed { "tenant-domain" } else { "domain" };
+        for (stem, value) in [(domain_stem, domain), ("user-domain", user_domain), ("tenant", &credentials.project)] {
             match given(&value.name) {
                 Some(name) => file.text(&format!("{stem}-name"), name),
                 None => file.text_if_set(&format!("{stem}-id"), &value.id),
             };
         }
-        file.text("username", &credentials.username).text_if_set("password", &credentials.password);
+        file.text("username", &credentials.user.name).text_if_set("user-id", &credentials.user.id);
+        file.text_if_set("password", &credentials.password);
         if !credentials.application_secret.is_empty() {
             file.text("application-credential-id", &credentials.application.id)
                 .text("application-credential-name", &credentials.application.name)
                 .text("application-credential-secret", &credentials.application_secret);
         }
         file.text("region", self.region);
+        if credentials.interface != "public" {
+            file.text("os-endpoint-type", &credentials.interface);
+        }
         if credentials.insecure {
             file.line("tls-insecure=true");
         }
@@ -115,6 +120,11 @@ impl CloudConfig<'_> {
     }
 
     fn load_balancers(&self, file: &mut File) -> Result<(), Invalid> {
+        // The cloud-controller-manager exits at its start if load balancers are on and the cloud has no Octavia.
+        if self.provider.is_empty() {
+            file.line("[LoadBalancer]").line("enabled=false");
+            return Ok(());
+        }
         let subnet = self.infrastructure.nodes_subnet();
         let subnet = subnet.ok_or_else(|| Invalid::new("the InfrastructureStatus", "has no subnet for the nodes"))?;
         file.line("[LoadBalancer]")
@@ -205,6 +215,42 @@ internal-network-name="net"
 router-id="r""#;
         assert_eq!([main, disk], [format!("{shared}{rest}"), shared.into()]);
         assert_eq!(csi, format!("{shared}\n\n[BlockStorage]\nrescan-on-resize=false\nignore-volume-az=false"));
+    }
+
+    #[test]
+    fn the_user_never_gets_both_a_name_and_an_id_for_its_domain() {
+        for (domains, lines) in [
+            (
+                [("domainName", ""), ("domainID", "p"), ("userDomainName", "u")],
+                "tenant-domain-id=\"p\"\nuser-domain-name=\"u\"",
+            ),
+            (
+                [("domainName", "p"), ("domainID", ""), ("userDomainID", "u")],
+                "tenant-domain-name=\"p\"\nuser-domain-id=\"u\"",
+            ),
+            (
+                [("domainName", "p"), ("domainID", ""), ("userDomainName", "u")],
+                "domain-name=\"p\"\nuser-domain-name=\"u\"",
+            ),
+            (
+                [("domainName", ""), ("tenantID", "t"), ("userDomainName", "u")],
+                "user-domain-name=\"u\"\ntenant-id=\"t\"",
+            ),
+        ] {
+            let secret = [&domains[..], &[("username", "me"), ("password", "x")]].concat();
+            let [main, ..] = files(&secret, "{}", "amphora", "[]").unwrap();
+            assert!(main.contains(&format!("invalid\"\n{lines}\n")), "{main}");
+        }
+    }
+
+    #[test]
+    fn without_a_provider_load_balancers_are_off() {
+        let secret = [("username", "u"), ("password", "p"), ("interface", "internal")];
+        let [main, ..] = files(&secret, "{}", "", "[]").unwrap();
+        assert!(
+            main.contains("os-endpoint-type=\"internal\"\n[Metadata]\n[LoadBalancer]\nenabled=false\n[Networking]"),
+            "{main}"
+        );
     }
 
     #[test]

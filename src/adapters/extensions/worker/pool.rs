@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use engine::worker_pool::Limits;
 use machinist::api::extensions::{self, Capacities, MachineType};
+use machinist::api::openstack::node_class::DataVolume;
 use machinist::api::openstack::profile::DEFAULT_ARCHITECTURE;
 use machinist::api::openstack::worker::{ImageInUse, WorkerConfig};
-use machinist::api::openstack::{Typed, given, unsupported};
+use machinist::api::openstack::{Typed, given, template, unsupported};
 use machinist::api::{Invalid, Quantity, labels};
 use sha2::{Digest, Sha256};
 
@@ -23,6 +24,7 @@ pub struct Pool<'a> {
     /// The ID of the pool's server group. It is empty if the pool has none.
     pub server_group: String,
     pub limits: Limits,
+    pub data_volumes: Vec<DataVolume>,
     /// The size of the pool's own volume, in GiB.
     volume_size: Option<u32>,
     machine_type: Option<&'a MachineType>,
@@ -37,6 +39,21 @@ fn gibibytes(size: &str) -> Option<u32> {
     let size = size.trim();
     let exact = || u128::try_from(size.parse::<Quantity>().ok()?.millis()).ok()?.div_ceil(1000 << 30).try_into().ok();
     size.trim_end_matches('G').parse().ok().or_else(exact).filter(|size| *size > 0)
+}
+
+/// Reads the size of the `volume` with this path.
+fn size(volume: &str, text: &str) -> Result<u32, Invalid> {
+    gibibytes(text)
+        .ok_or_else(|| Invalid::new(format!("{volume}.size"), format!("{text:?} is not a size such as 50Gi")))
+}
+
+fn data_volumes(field: &str, volumes: &[extensions::DataVolume]) -> Result<Vec<DataVolume>, Invalid> {
+    let translate = |(index, volume): (usize, &extensions::DataVolume)| {
+        let size_gib = size(&format!("{field}[{index}]"), &volume.size)?;
+        Ok(DataVolume { name: volume.name.clone(), size_gib, r#type: volume.r#type.clone(), zone: None })
+    };
+    let volumes = volumes.iter().enumerate().map(translate).collect::<Result<Vec<_>, _>>()?;
+    template::data_volumes(field, &volumes).map(|_| volumes)
 }
 
 impl<'a> Pool<'a> {
@@ -66,12 +83,13 @@ impl<'a> Pool<'a> {
             let ImageInUse { name, version, architecture, .. } = wanted;
             bad("machineImage", format!("the profile has no {name} {version} for {architecture} in region {region}"))
         })?;
-        let size = |volume: &extensions::RootVolume| {
-            gibibytes(&volume.size)
-                .ok_or_else(|| bad("volume.size", format!("{:?} is not a size such as 50Gi", volume.size)))
-        };
         let pool = Self {
-            volume_size: pool.volume.as_ref().map(size).transpose()?,
+            volume_size: pool
+                .volume
+                .as_ref()
+                .map(|volume| size(&format!("{field}.volume"), &volume.size))
+                .transpose()?,
+            data_volumes: data_volumes(&format!("{field}.dataVolumes"), &pool.data_volumes)?,
             config: WorkerConfig::decode(&format!("{field}.providerConfig"), pool.provider_config.as_ref())?,
             limits: Limits {
                 minimum: pool.minimum,
@@ -206,7 +224,7 @@ impl<'a> Pool<'a> {
         // Gardener puts the Kubernetes version and the kubelet's config into the user data itself.
         let standalone = self.given.node_agent_secret_name.is_none();
         let settings = [
-            ("dataVolumes", !self.given.data_volumes.is_empty()),
+            ("dataVolumes[].encrypted", self.given.data_volumes.iter().any(|volume| volume.encrypted == Some(true))),
             ("kubeletDataVolumeName", self.given.kubelet_data_volume_name.is_some()),
             ("volume.encrypted", encrypted),
             ("kubernetesVersion", standalone && self.given.kubernetes_version.is_some()),

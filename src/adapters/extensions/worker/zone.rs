@@ -1,6 +1,7 @@
 //! Translates one pool in one zone into a Secret, a MachineClass and a MachineDeployment.
 
 use engine::worker_pool::{Limits, Zone};
+use itertools::Itertools;
 use machinist::api::extensions::{CommonSpec, DeploymentRange, names};
 use machinist::api::gardener::{
     ClassNodeTemplate, ClassRef, ClassSpec, DeploymentSpec, DeploymentStrategy, MachineSpec, NodeSpec, NodeTemplate,
@@ -9,7 +10,7 @@ use machinist::api::gardener::{
 use machinist::api::labels::{self, Labels, Selector};
 use machinist::api::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::openstack::class::{self, MachineProviderConfig, OWNERSHIP_TAGS, ServerSpec};
-use machinist::api::openstack::infrastructure::InfrastructureStatus;
+use machinist::api::openstack::infrastructure::{InfrastructureStatus, NODES, NODES_IPV6, PODS};
 use machinist::api::openstack::{Typed, given};
 use machinist::api::{IntOrPercent, Invalid};
 use machinist::cluster::kinds::SecretData;
@@ -147,6 +148,8 @@ impl<'a> ZonePlan<'a> {
         let ownership = [format!("{}{cluster}", OWNERSHIP_TAGS[0]), format!("{}node", OWNERSHIP_TAGS[1])];
         let nodes_group = infrastructure.nodes_security_group().map(|group| group.name.clone());
         let (root_disk_size, root_disk_type) = pool.root_disk();
+        let subnets = [NODES, NODES_IPV6].into_iter().filter_map(|purpose| infrastructure.subnet(purpose));
+        let pod_ranges = self.shared.pod_ranges.iter().cloned().chain(infrastructure.range(PODS).map(String::from));
         ServerSpec {
             region: self.shared.common.region.clone(),
             availability_zone: self.zone.into(),
@@ -160,8 +163,9 @@ impl<'a> ZonePlan<'a> {
                 .chain(ownership.map(|key| (key, "1".into())))
                 .collect(),
             network_id: infrastructure.networks.id.clone(),
-            subnet_ids: infrastructure.nodes_subnet().map(|subnet| subnet.id.clone()).into_iter().collect(),
-            pod_network_cidrs: self.shared.pod_ranges.clone(),
+            subnet_ids: subnets.map(|subnet| subnet.id.clone()).collect(),
+            pod_network_cidrs: pod_ranges.unique().collect(),
+            data_volumes: pool.data_volumes.clone(),
             root_disk_size,
             root_disk_type,
             server_group_id: pool.server_group.clone(),

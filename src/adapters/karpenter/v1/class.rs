@@ -30,8 +30,8 @@ impl Object for Class {
 }
 
 impl NodeClass for Class {
-    fn machine_class(&self) -> Result<Key, &Invalid> {
-        self.wire.spec.as_ref().map(|spec| self.api.machine_class(spec))
+    fn vm_class(&self) -> Result<Key, &Invalid> {
+        self.wire.spec.as_ref().map(|spec| self.api.vm_class(self.name(), spec))
     }
 
     fn readiness(&self) -> Option<Result<(), (Trouble, Option<Timestamp>)>> {

@@ -74,9 +74,7 @@ pub struct NodePools {
 impl NodePools {
     pub async fn start(context: &Arc<Context>, scheduling: &Scheduling) -> Result<Arc<Self>, Error> {
         let control = &context.control;
-        let (claims, pools, classes, overlays) = tokio::try_join!(
-            Cache::start(control, &[]),
-            Cache::start(control, &[]),
+        let (pools, overlays) = tokio::try_join!(
             Cache::start(control, &[]),
             // Karpenter's CRDs had no NodeOverlay at first.
             Cache::start_as(control, &[], true),
@@ -85,9 +83,9 @@ impl NodePools {
             context: context.clone(),
             target: scheduling.target.clone(),
             target_events: scheduling.events.clone(),
-            claims,
+            claims: context.classes.node_claims.clone(),
             pools,
-            classes,
+            classes: context.classes.node_classes.clone(),
             overlays,
             registrations: Mutex::default(),
         }))
@@ -121,7 +119,7 @@ impl NodePools {
         self.claims.get(key).is_some_and(|claim| claim.state.adopted.is_some())
     }
 
-    /// Returns the MachineClass and the kubelet's settings of a NodeClass that new machines can be made of.
+    /// Returns the [`Self::vm_class`] and the kubelet's settings of a NodeClass that new machines can be made of.
     fn resolve_class(&self, name: &str) -> Result<(Key, KubeletConfiguration), Trouble> {
         let trouble = |reason, problem: &str| Trouble::new(reason, format!("NodeClass {name}{problem}"));
         let class = self.classes.get(&Key::global(name));
@@ -130,28 +128,29 @@ impl NodePools {
             return Err(trouble(Reason::NodeClassTerminating, " is being deleted"));
         }
         let spec = class.spec.as_ref().map_err(|invalid| trouble(Reason::InvalidSpec, &format!(": {invalid}")))?;
-        Ok((self.machine_class(spec), spec.kubelet.clone().unwrap_or_default()))
+        Ok((self.vm_class(name, spec), spec.kubelet.clone().unwrap_or_default()))
     }
 
-    fn machine_class(&self, spec: &wire::NodeClassSpec) -> Key {
-        let wire::MachineClassRef { namespace, name } = &spec.machine_class_ref;
+    /// Returns the key of the class that makes a NodeClass's VMs: its MachineClass, or else the NodeClass itself.
+    fn vm_class(&self, name: &str, spec: &wire::NodeClassSpec) -> Key {
+        let Some(wire::MachineClassRef { namespace, name }) = &spec.machine_class_ref else { return Key::global(name) };
         Key::new(namespace.as_ref().unwrap_or(&self.context.settings.default_class_namespace), name)
     }
 
     /// Whether the claim is this manager's, as opposed to another manager's or another Karpenter's.
     fn serves(&self, claim: &Stored<wire::NodeClaim>) -> bool {
-        let class_namespace = match (&claim.state.launch, &claim.spec) {
-            (Some(launch), _) => Some(launch.class_key().namespace),
-            (None, Ok(spec)) => self.serving_namespace(&spec.node_class_ref.name),
+        let class = match (&claim.state.launch, &claim.spec) {
+            (Some(launch), _) => Some(launch.class_key()),
+            (None, Ok(spec)) => self.proven_vm_class(&spec.node_class_ref.name),
             (None, Err(_)) => None,
         };
-        !claim.is_foreign && super::suspension(&self.context, class_namespace.as_deref()).is_none()
+        !claim.is_foreign && class.is_none_or(|class| self.context.classes.serves(&class))
     }
 
-    /// Returns the namespace of a NodeClass's MachineClass, once some manager has found the class Ready.
-    fn serving_namespace(&self, class: &str) -> Option<engine::schedule::Shared<str>> {
-        let class = self.classes.get(&Key::global(class)).filter(|class| class.status.instance_type_count.is_some())?;
-        Some(self.machine_class(class.spec.as_ref().ok()?).namespace)
+    /// Returns the [`Self::vm_class`] of a NodeClass, once some manager has found that Ready.
+    fn proven_vm_class(&self, name: &str) -> Option<Key> {
+        let class = self.classes.get(&Key::global(name)).filter(|class| class.status.instance_type_count.is_some())?;
+        Some(self.vm_class(name, class.spec.as_ref().ok()?))
     }
 }
 

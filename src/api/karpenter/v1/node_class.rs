@@ -5,9 +5,11 @@ use serde_with::skip_serializing_none;
 
 use crate::api::condition::Conditions;
 use crate::api::karpenter::ClassRef;
+use crate::api::labels::DOMAIN_PATTERN;
+use crate::api::openstack::node_class::{OpenStackSpec, exactly_one_of, require_one};
 use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities, labels};
 
-const NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const ONE_SOURCE: &str = "give exactly one of machineClassRef and openstack";
 
 /// How VMs are made, and how their kubelets are set up. An edit replaces the NodeClaims that no longer match.
 #[skip_serializing_none]
@@ -34,9 +36,18 @@ const NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 ))]
 #[kube(validation = kube::core::Rule::new("size(self.metadata.name) <= 63").message("the name must have at most 63 characters, since it becomes a label"))]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    exactly_one_of(&["machineClassRef", "openstack"], ONE_SOURCE),
+    {
+        "rule": "!has(oldSelf.openstack) || has(self.openstack)",
+        "message": "openstack cannot be removed, since its servers could not be deleted: make another NodeClass",
+    },
+]))]
 pub struct NodeClassSpec {
     /// The MachineClass whose driver makes the VMs. The instance type and the zone are chosen for each machine.
-    pub machine_class_ref: MachineClassRef,
+    pub machine_class_ref: Option<MachineClassRef>,
+    /// The servers that the built-in OpenStack driver makes, with no MachineClass.
+    pub openstack: Option<OpenStackSpec>,
     /// Settings that the kubelet gets through the user data, and that decide what is allocatable.
     pub kubelet: Option<KubeletConfiguration>,
 }
@@ -45,10 +56,10 @@ pub struct NodeClassSpec {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct MachineClassRef {
     /// By default the manager's first --namespace, or else default.
-    #[schemars(length(max = 63), pattern(NAME))]
+    #[schemars(length(max = 63), pattern(DOMAIN_PATTERN))]
     pub namespace: Option<String>,
     /// The name of the MachineClass.
-    #[schemars(length(max = 253), pattern(NAME))]
+    #[schemars(length(max = 253), pattern(DOMAIN_PATTERN))]
     pub name: String,
 }
 
@@ -98,13 +109,11 @@ impl Kind for NodeClass {
     type Status = NodeClassStatus;
 
     fn validate(spec: &NodeClassSpec) -> Result<(), Invalid> {
-        let MachineClassRef { namespace, name } = &spec.machine_class_ref;
-        if !namespace.iter().chain([name]).all(|part| labels::is_domain(part)) {
-            return Err(Invalid::new(
-                "spec.machineClassRef",
-                "the namespace and the name must be of a-z, 0-9, '-' and '.'",
-            ));
+        require_one("spec", &[spec.machine_class_ref.is_some(), spec.openstack.is_some()], ONE_SOURCE)?;
+        if let Some(MachineClassRef { namespace, name }) = &spec.machine_class_ref {
+            labels::validate_reference("spec.machineClassRef", namespace.as_deref(), name)?;
         }
+        spec.openstack.as_ref().map_or(Ok(()), OpenStackSpec::validate)?;
         spec.kubelet.as_ref().map_or(Ok(()), |kubelet| kubelet.validate("spec.kubelet"))
     }
 }

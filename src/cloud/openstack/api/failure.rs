@@ -4,10 +4,19 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::Service;
+use super::transport::BASE_MICROVERSION;
 use crate::api::Invalid;
 use crate::cloud::{self, ErrorKind};
 
 const MAX_ERROR_TEXT_LENGTH: usize = 200;
+/// The types of Neutron's errors for a subnet, a subnet pool or a range of segments that is full.
+const ADDRESS_SHORTAGES: [&str; 5] = [
+    "IpAddressGenerationFailure",
+    "IpAddressGenerationFailureAllSubnets",
+    "ExternalIpAddressExhausted",
+    "SubnetAllocationError",
+    "NoNetworkAvailable",
+];
 
 /// It is never of the kind `NotFound`: that says a VM is gone, which only the driver may conclude.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +54,7 @@ pub enum Cause {
 
 fn names_quota(answer: &str) -> bool {
     let answer = answer.to_lowercase();
-    ["quota", "limit", "maximum number"].iter().any(|phrase| answer.contains(phrase))
+    ["quota", "limit", "maximum number", "too many"].iter().any(|phrase| answer.contains(phrase))
 }
 
 impl Failure {
@@ -58,10 +67,16 @@ impl Failure {
         let mentions =
             |phrases: &[&str]| phrases.iter().any(|phrase| format!("{name} {said}").to_lowercase().contains(phrase));
         let kind = match status.as_u16() {
-            403 | 409 | 413 if mentions(&["quota", "overlimit", "maximum number of"]) => ErrorKind::Exhausted,
-            _ if ["IpAddressGenerationFailure", "ExternalIpAddressExhausted"].contains(&name.as_str()) => {
+            // These limits hold for one server or volume, so freeing others would not help.
+            403 | 413 if mentions(&["metadata items", "volumesizeexceedslimit", "maximum allowed limit"]) => {
+                ErrorKind::BadClass
+            }
+            403 | 409 | 413 if mentions(&["quota", "overlimit", "over a limit", "maximum number of"]) => {
                 ErrorKind::Exhausted
             }
+            // The zone was looked up before, so Nova means that all of its hosts are disabled.
+            400 if mentions(&["availability zone is not available"]) => ErrorKind::Exhausted,
+            _ if ADDRESS_SHORTAGES.contains(&name.as_str()) => ErrorKind::Exhausted,
             // Keystone does not find an application credential that was deleted.
             400..=404 if service == Service::Keystone && !name.is_empty() => ErrorKind::NotAuthorised,
             401 => ErrorKind::NotAuthorised,
@@ -70,21 +85,37 @@ impl Failure {
             400 | 403 | 404 | 406 | 413 => ErrorKind::BadClass,
             _ => ErrorKind::Transient,
         };
-        let message = format!("{service:?} answered {status}: {said}").trim_end_matches([':', ' ']).to_owned();
+        let message = match (service, status) {
+            (Service::Nova, StatusCode::NOT_ACCEPTABLE) => {
+                format!("Nova is too old, since microversion {BASE_MICROVERSION} (Queens) is needed: {said}")
+            }
+            _ => format!("{service:?} answered {status}: {said}").trim_end_matches([':', ' ']).to_owned(),
+        };
         Self { kind, message, status: Some(status), name, is_login: false, names_quota: names_quota(&said) }
     }
 
     /// For a server that Nova accepted and then could not build. Only the text tells why.
     pub fn from_fault(fault: &str) -> Self {
-        let shortages = ["no valid host", "no fixed ip", "no more ip", "quota", "overlimit", "insufficient"];
+        let shortages =
+            ["no valid host", "no fixed ip", "no more ip", "quota", "overlimit", "over a limit", "insufficient"];
         let short = shortages.iter().any(|phrase| fault.to_lowercase().contains(phrase));
-        let kind = if short { ErrorKind::Exhausted } else { ErrorKind::Transient };
+        let kind = if short { ErrorKind::Exhausted } else { ErrorKind::BuildFailed };
         Self { names_quota: names_quota(fault), ..Self::new(kind, fault.trim()) }
+    }
+
+    /// For a request that is not sent, because the `service` has asked for a long pause.
+    pub(super) fn throttled(service: Service) -> Self {
+        let message = format!("{service:?} has asked us to wait before the next request");
+        Self { status: Some(StatusCode::TOO_MANY_REQUESTS), ..Self::new(ErrorKind::Transient, message) }
     }
 
     /// Marks this as the failure of a login.
     pub(super) fn during_login(self) -> Self {
         Self { is_login: true, ..self.context("cannot log in") }
+    }
+
+    pub fn is_login(&self) -> bool {
+        self.is_login
     }
 
     pub fn cause(&self) -> Cause {
@@ -96,7 +127,7 @@ impl Failure {
             ErrorKind::Exhausted => Cause::OutOfCapacity,
             ErrorKind::Transient if self.has(StatusCode::TOO_MANY_REQUESTS) => Cause::RateLimited,
             ErrorKind::Transient if self.has(StatusCode::CONFLICT) => Cause::Conflict,
-            ErrorKind::Transient => Cause::Unavailable,
+            ErrorKind::Transient | ErrorKind::BuildFailed => Cause::Unavailable,
         }
     }
 
@@ -104,6 +135,17 @@ impl Failure {
     #[must_use]
     pub fn context(self, context: impl std::fmt::Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// Puts a class's `field` before the message, if the class is what is wrong.
+    #[must_use]
+    pub fn in_field(self, field: &str) -> Self {
+        if self.kind == ErrorKind::BadClass { self.context(field) } else { self }
+    }
+
+    /// Whether the service itself has answered, rather than a proxy in front of it.
+    pub fn is_from_service(&self) -> bool {
+        !self.name.is_empty()
     }
 
     /// The service itself, not something in front of it, says that there is no such thing.
@@ -119,7 +161,7 @@ impl Failure {
         self.name == name
     }
 
-    pub(super) fn has(&self, status: StatusCode) -> bool {
+    pub fn has(&self, status: StatusCode) -> bool {
         self.status == Some(status)
     }
 }
@@ -175,6 +217,20 @@ mod tests {
         for (service, status, name, said, kind) in [
             (Nova, 403, "forbidden", "Quota exceeded for cores: Requested 4", Exhausted),
             (Nova, 403, "forbidden", "Maximum number of ports exceeded", Exhausted),
+            (
+                Nova,
+                403,
+                "forbidden",
+                "Project 1 is over a limit for [Resource class:VCPU is over limit of 1]",
+                Exhausted,
+            ),
+            (Nova, 403, "forbidden", "Quota exceeded, too many servers in group", Exhausted),
+            (Nova, 403, "forbidden", "Maximum number of metadata items exceeds 128", BadClass),
+            (Nova, 400, "badRequest", "The requested availability zone is not available", Exhausted),
+            (Nova, 406, "computeFault", "Version 2.52 is not supported by the API.", BadClass),
+            (Cinder, 413, "overLimit", "Requested volume size 9G is larger than maximum allowed limit 5G.", BadClass),
+            (Neutron, 409, "IpAddressGenerationFailureAllSubnets", "No more IP addresses available.", Exhausted),
+            (Neutron, 400, "ExternalIpAddressExhausted", "Unable to find any IP address", Exhausted),
             (Nova, 403, "forbidden", "Only volume-backed servers are allowed", BadClass),
             (Nova, 403, "forbidden", "Policy doesn't allow it", NotAuthorised),
             (Nova, 400, "badRequest", "Flavor quota-1 could not be found.", BadClass),
@@ -193,6 +249,19 @@ mod tests {
             };
             let failure = reply(service, status, &wrapped.to_string());
             assert!(failure.kind == kind && failure.message.ends_with(said), "{failure:?}");
+        }
+    }
+
+    #[test]
+    fn a_failed_build_is_a_shortage_only_if_its_fault_says_so() {
+        for (fault, kind) in [
+            ("No valid host was found. There are not enough hosts available.", Exhausted),
+            ("Project 1 is over a limit for [Resource class:VCPU is over limit of 1]", Exhausted),
+            ("Build of instance aborted: VolumeSizeExceedsAvailableQuota", Exhausted),
+            ("Exceeded maximum number of retries. Exhausted all hosts available", ErrorKind::BuildFailed),
+            ("Build of instance aborted: Failed to allocate the network(s), not rescheduling.", ErrorKind::BuildFailed),
+        ] {
+            assert_eq!(Failure::from_fault(fault).kind, kind, "{fault}");
         }
     }
 

@@ -1,45 +1,25 @@
 //! Reading and writing the resources of one project in one region.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::{Mutex as AsyncMutex, SemaphorePermit};
-use tokio::time::Instant;
+use tokio::sync::SemaphorePermit;
 use url::Url;
 
+use super::paging::{PageQuery, all_pages};
 use super::resources::{Resource, Zone};
 use super::session::Login;
-use super::transport::Request;
-use super::{Failure, Service, Session};
+use super::transport::{BASE_MICROVERSION, Request};
+use super::{Failure, Service, Session, choices, pick};
 use crate::cloud::ErrorKind;
 
-/// How long a cached reply may be reused.
+/// How long a cached reply is reused, unless the caller says otherwise.
 const CACHE_TTL: Duration = Duration::from_secs(10);
-/// How often a paged list is started before it fails because items keep being deleted under it.
-const MAX_LIST_ATTEMPTS: u32 = 3;
-
-/// The cached reply for one URL. It is locked during a request, so that concurrent callers share the reply.
-type Slot = Arc<AsyncMutex<Option<(Instant, Arc<Value>)>>>;
-
-/// The recent replies to GET requests, by URL.
-#[derive(Default)]
-pub struct ReplyCache(Mutex<HashMap<Url, Slot>>);
-
-impl ReplyCache {
-    fn slot(&self, url: &Url) -> Slot {
-        let mut slots = self.0.lock();
-        let is_fresh = |slot: &Slot| {
-            slot.try_lock().is_ok_and(|reply| reply.as_ref().is_some_and(|(at, _)| at.elapsed() < CACHE_TTL))
-        };
-        slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_fresh(slot));
-        slots.entry(url.clone()).or_default().clone()
-    }
-}
+/// How long Nova's newest microversion is remembered.
+const MICROVERSION_TTL: Duration = Duration::from_hours(1);
 
 /// A client for one project in one region.
 #[derive(Clone)]
@@ -47,13 +27,27 @@ pub struct Project {
     session: Arc<Session>,
     pub id: String,
     pub region: String,
-    may_be_stale: bool,
+    /// How long a reply may be reused. This is `None` if every read goes to the cloud.
+    cache_ttl: Option<Duration>,
+    microversion: &'static str,
 }
 
 impl Project {
+    /// Logs in. Without a `region`, it takes that of the credentials, or else the cloud's only one.
     pub(in crate::cloud::openstack) async fn open(session: Arc<Session>, region: &str) -> Result<Self, Failure> {
-        let id = session.login(None).await?.token.project.clone();
-        Ok(Self { session, id, region: region.into(), may_be_stale: false })
+        let login = session.login(None).await?;
+        let region =
+            match (region, session.credentials.default_region.as_str(), &login.token.regions(Service::Nova)[..]) {
+                ("", "", &[only]) => only,
+                ("", "", regions @ [_, ..]) => {
+                    let regions = choices(regions.iter().copied(), "");
+                    return Err(Failure::new(ErrorKind::BadClass, format!("a region is required; {regions}")));
+                }
+                ("", default, _) => default,
+                (given, ..) => given,
+            };
+        let region = region.into();
+        Ok(Self { session, id: login.token.project.clone(), region, cache_ttl: None, microversion: BASE_MICROVERSION })
     }
 
     /// Fails unless this is the `expected` project. Any other project would truthfully report that the resources of the
@@ -66,7 +60,42 @@ impl Project {
     /// basis of such a read.
     #[must_use]
     pub fn cached(&self) -> Self {
-        Self { may_be_stale: true, ..self.clone() }
+        self.cached_for(CACHE_TTL)
+    }
+
+    /// Like [`Self::cached`], for replies that age at another rate.
+    #[must_use]
+    pub fn cached_for(&self, ttl: Duration) -> Self {
+        Self { cache_ttl: Some(ttl), ..self.clone() }
+    }
+
+    /// Returns a client that speaks this `microversion` to Nova, or `None` unless Nova says that it offers it.
+    pub async fn with_microversion(&self, microversion: &'static str) -> Result<Option<Self>, Failure> {
+        let login = self.session.login(None).await?;
+        // The version document is at the API's root, before any project ID.
+        let mut url = self.endpoint(&login, Service::Nova)?;
+        let version = Service::Nova.version();
+        url.set_path(&format!("{}{version}/", url.path().rsplit_once(version).unwrap_or_default().0));
+        let key = url.to_string();
+        let request = async {
+            match self.session.send(&login, &Request::new(Service::Nova, Method::GET, url, None)).await {
+                Ok(reply) => Ok(serde_json::from_slice(&reply).unwrap_or_default()),
+                Err(failure) if failure.kind == ErrorKind::Transient && !failure.has(StatusCode::NOT_FOUND) => {
+                    Err(failure)
+                }
+                // Some clouds hide the document.
+                Err(_) => Ok(Value::Null),
+            }
+        };
+        let document = self.session.cache.get(key, MICROVERSION_TTL, Box::pin(request)).await?;
+        let minor = |text: &str| text.strip_prefix("2.")?.parse::<u32>().ok();
+        let is_offered = document["version"]["version"].as_str().and_then(minor) >= minor(microversion);
+        Ok(is_offered.then(|| Self { microversion, ..self.clone() }))
+    }
+
+    /// Returns the names of the roles that the credentials have in the project.
+    pub async fn roles(&self) -> Result<Vec<String>, Failure> {
+        Ok(self.session.login(None).await?.token.roles.clone())
     }
 
     /// Waits until few enough machines are being worked on with these credentials.
@@ -76,22 +105,15 @@ impl Project {
 
     /// Fails if the cloud has no such region.
     pub async fn check_region(&self) -> Result<(), Failure> {
-        self.session.login(None).await?.token.endpoint(Service::Nova, &self.region).map(drop)
+        self.endpoint(&*self.session.login(None).await?, Service::Nova).map(drop)
     }
 
     pub(in crate::cloud::openstack) async fn has_service(&self, service: Service) -> Result<bool, Failure> {
-        Ok(self.session.login(None).await?.token.endpoint(service, &self.region).is_ok())
+        Ok(self.endpoint(&*self.session.login(None).await?, service).is_ok())
     }
 
     pub async fn check_zone(&self, zone: &str) -> Result<(), Failure> {
-        let zones: Vec<String> = self.cached().list::<Zone>(&[]).await?.into_iter().map(|zone| zone.name).collect();
-        if zones.iter().any(|name| name == zone) {
-            return Ok(());
-        }
-        Err(Failure::new(
-            ErrorKind::BadClass,
-            format!("The availability zone {zone} could not be found. The cloud has {zones:?}"),
-        ))
+        pick(&self.cached().list::<Zone>(&[]).await?, zone).map(drop)
     }
 
     /// Reads the resource with this `id`. If there is none, the failure carries the cloud's own message.
@@ -113,49 +135,18 @@ impl Project {
         self.list_as::<T, T>(T::LISTING, filters).await
     }
 
-    /// Like [`Self::list`], but reads a `listing` path whose items have another shape.
+    /// Like [`Self::list`], but reads a `listing` path, or a choice of fields, whose items have another shape.
     pub async fn list_as<T: Resource, Item: DeserializeOwned>(
         &self,
         listing: &[&str],
         filters: &[(&str, &str)],
     ) -> Result<Vec<Item>, Failure> {
-        let mut items = Vec::new();
-        let mut seen_markers = HashSet::new();
-        let mut marker: Option<String> = None;
-        let mut attempts = 1;
-        loop {
+        let read_page = |page: PageQuery| async move {
             let query: Vec<_> =
-                filters.iter().copied().chain(marker.as_deref().map(|marker| ("marker", marker))).collect();
-            let page = match self.read(T::SERVICE, listing, &query).await {
-                Ok(page) => page,
-                // The marker's item has been deleted, so the list has to start again.
-                Err(failure)
-                    if marker.is_some() && (failure.has(StatusCode::BAD_REQUEST) || failure.is_not_found()) =>
-                {
-                    if attempts == MAX_LIST_ATTEMPTS {
-                        return Err(Failure::new(
-                            ErrorKind::Transient,
-                            format!("the list of {} keeps changing", T::MANY),
-                        ));
-                    }
-                    items.clear();
-                    seen_markers.clear();
-                    marker = None;
-                    attempts += 1;
-                    continue;
-                }
-                Err(failure) => return Err(failure.context(format!("cannot list {}", T::MANY))),
-            };
-            items.extend(decode::<Vec<Item>>(T::SERVICE, &page[T::MANY])?);
-            marker = next_marker(&page, T::MANY);
-            match &marker {
-                None => return Ok(items),
-                Some(marker) if seen_markers.insert(marker.clone()) => {}
-                Some(_) => {
-                    return Err(Failure::new(ErrorKind::Transient, format!("the list of {} never ends", T::MANY)));
-                }
-            }
-        }
+                filters.iter().copied().chain(page.iter().map(|(key, value)| (*key, &**value))).collect();
+            self.read(T::SERVICE, listing, &query).await.map(Arc::unwrap_or_clone)
+        };
+        all_pages::<T, _, _>(read_page, |items| decode(T::SERVICE, &items)).await
     }
 
     pub async fn create<T: Resource>(&self, fields: Value) -> Result<T, Failure> {
@@ -197,17 +188,12 @@ impl Project {
         }
     }
 
-    async fn read(&self, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Arc<Value>, Failure> {
+    /// Reads any `path` of the `service`.
+    pub async fn read(&self, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Arc<Value>, Failure> {
         let request = self.send(service, Method::GET, path, query, None);
-        if !self.may_be_stale {
-            return request.await.map(Arc::new);
-        }
-        let slot = self.session.cache.slot(&self.url(&*self.session.login(None).await?, service, path, query)?);
-        let mut slot = slot.lock().await;
-        if let Some((_, reply)) = slot.as_ref().filter(|(at, _)| at.elapsed() < CACHE_TTL) {
-            return Ok(reply.clone());
-        }
-        Ok(slot.insert((Instant::now(), Arc::new(request.await?))).1.clone())
+        let Some(ttl) = self.cache_ttl else { return request.await.map(Arc::new) };
+        let url = self.url(&*self.session.login(None).await?, service, path, query)?;
+        self.session.cache.get(format!("{} {url}", self.microversion), ttl, request).await
     }
 
     /// Sends a request. If the token is refused, the request had no effect, so it is sent once more after a new login.
@@ -224,8 +210,9 @@ impl Project {
             let mut refused = None;
             loop {
                 let login = self.session.login(refused.as_ref()).await?;
+                let url = self.url(&login, service, path, query)?;
                 let request =
-                    Request { service, method: method.clone(), url: self.url(&login, service, path, query)?, body };
+                    Request { microversion: self.microversion, ..Request::new(service, method.clone(), url, body) };
                 match self.session.send(&login, &request).await {
                     Err(failure) if failure.has(StatusCode::UNAUTHORIZED) && refused.is_none() => refused = Some(login),
                     reply => return reply.map(|reply| serde_json::from_slice(&reply).unwrap_or_default()),
@@ -234,13 +221,20 @@ impl Project {
         })
     }
 
+    fn endpoint(&self, login: &Login, service: Service) -> Result<Url, Failure> {
+        match self.session.credentials.endpoint_overrides.get(&service) {
+            Some(url) => Ok(service.root(url)),
+            None => login.token.endpoint(service, &self.region),
+        }
+    }
+
     fn url(&self, login: &Login, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Url, Failure> {
         same_project(&login.token.project, &self.id)?;
         // Other segments are escaped, but these would make the URL name another path.
         if let Some(invalid) = path.iter().find(|segment| ["", ".", ".."].contains(segment) || segment.contains('/')) {
             return Err(Failure::new(ErrorKind::BadClass, format!("{invalid:?} could not be found.")));
         }
-        let mut url = login.token.endpoint(service, &self.region)?;
+        let mut url = self.endpoint(login, service)?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.extend(path);
         }
@@ -270,27 +264,4 @@ fn decode<T: DeserializeOwned>(service: Service, value: &Value) -> Result<T, Fai
         let place = if invalid.field.is_empty() { "its top level" } else { &invalid.field };
         Failure::new(ErrorKind::Transient, format!("{service:?}'s reply is not as expected, at {place}"))
     })
-}
-
-/// Returns the marker of the next page, if there is one. The rest of the link is ignored: behind a proxy its host is
-/// often wrong, and must not be sent our token.
-fn next_marker(page: &Value, many: &str) -> Option<String> {
-    let mut links = page[format!("{many}_links")].as_array().into_iter().flatten();
-    let link = links.find(|link| link["rel"] == "next").map_or(&page["next"], |link| &link["href"]);
-    let (_, query) = link.as_str()?.split_once('?')?;
-    form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key == "marker").last().map(|(_, marker)| marker.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_services_link_gives_its_marker() {
-        let links =
-            |rel| json!({"ports_links": [{"rel": rel, "href": "http://inner.invalid/ports?name=a&marker=m%201"}]});
-        assert_eq!(next_marker(&links("next"), "ports").as_deref(), Some("m 1"));
-        assert_eq!(next_marker(&links("previous"), "ports"), None);
-        assert_eq!(next_marker(&json!({"next": "/v2/images?marker=i"}), "images").as_deref(), Some("i"));
-    }
 }

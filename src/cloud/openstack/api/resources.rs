@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::{DefaultOnError, DefaultOnNull, serde_as};
 
-use super::Service;
+use super::{Named, Service};
 
 pub trait Resource: DeserializeOwned + Send + Sync {
     const SERVICE: Service;
@@ -60,6 +60,7 @@ resource!(Server in Nova at "servers" / "detail", "server", "servers" {
     updated: UtcTime,
     metadata: BTreeMap<String, String>,
     addresses: BTreeMap<String, Vec<ServerAddress>>,
+    key_name: String,
     flavor: Value,
     image: Value,
     fault: Value,
@@ -79,7 +80,8 @@ resource!(Flavor in Nova at "flavors" / "detail", "flavor", "flavors" {
     disk: u32,
     #[serde(rename = "OS-FLV-DISABLED:disabled")]
     disabled: bool,
-    extra_specs: BTreeMap<String, String>,
+    /// Before microversion 2.61 a list leaves these out.
+    extra_specs: Option<BTreeMap<String, String>>,
 });
 
 resource!(ServerGroup in Nova at "os-server-groups", "server_group", "server_groups" {
@@ -90,15 +92,40 @@ resource!(ServerGroup in Nova at "os-server-groups", "server_group", "server_gro
 
 #[derive(Debug, Deserialize)]
 pub struct KeyPair {
+    #[serde(default)]
+    pub name: String,
     pub public_key: String,
+}
+
+/// An item of the list of key pairs, which wraps each.
+#[derive(Debug, Deserialize)]
+pub struct ListedKeyPair {
+    pub keypair: KeyPair,
 }
 resource!(KeyPair in Nova at "os-keypairs", "keypair", "keypairs");
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Zone {
     #[serde(rename = "zoneName")]
     pub name: String,
+    #[serde(rename = "zoneState", default)]
+    state: Value,
 }
+
+impl Zone {
+    /// A zone whose hosts are all disabled is still listed.
+    pub fn is_available(&self) -> bool {
+        self.state["available"] != false
+    }
+}
+
+/// An availability zone of Cinder, which need not be one of Nova's.
+#[derive(Debug, Deserialize)]
+pub struct VolumeZone {
+    #[serde(rename = "zoneName")]
+    pub name: String,
+}
+resource!(VolumeZone in Cinder at "os-availability-zone", "zone", "availabilityZoneInfo");
 resource!(Zone in Nova at "os-availability-zone", "zone", "availabilityZoneInfo");
 
 resource!(Image in Glance at "images", "image", "images" {
@@ -106,6 +133,13 @@ resource!(Image in Glance at "images", "image", "images" {
     status: String,
     min_disk: u32,
     min_ram: u32,
+    /// The size of the image's file and of the disk in it, in bytes.
+    size: u64,
+    virtual_size: u64,
+    created_at: UtcTime,
+    tags: Vec<String>,
+    architecture: String,
+    hw_architecture: String,
 });
 
 resource!(Volume in Cinder at "volumes" / "detail", "volume", "volumes" {
@@ -125,6 +159,9 @@ resource!(Network in Neutron at "networks", "network", "networks" {
     admin_state_up: bool,
     #[serde(rename = "router:external")]
     external: bool,
+    /// This is `None` on a cloud where port security cannot be turned off.
+    #[serde(rename = "port_security_enabled")]
+    security_enabled: Option<bool>,
     subnets: Vec<String>,
 });
 
@@ -132,6 +169,7 @@ resource!(Subnet in Neutron at "subnets", "subnet", "subnets" {
     name: String,
     description: String,
     network_id: String,
+    ip_version: u8,
     cidr: String,
     enable_dhcp: bool,
     dns_nameservers: Vec<String>,
@@ -165,7 +203,16 @@ resource!(Port in Neutron at "ports", "port", "ports" {
     #[serde(rename = "port_security_enabled")]
     security_enabled: Option<bool>,
     allowed_address_pairs: Vec<AddressPair>,
+    #[serde(rename = "binding:vnic_type")]
+    vnic_type: String,
     tags: Vec<String>,
+});
+
+resource!(FloatingIp in Neutron at "floatingips", "floatingip", "floatingips" {
+    description: String,
+    created_at: UtcTime,
+    floating_network_id: String,
+    port_id: String,
 });
 
 #[derive(Clone, Debug, Deserialize)]
@@ -199,6 +246,31 @@ resource!(SecurityGroupRule in Neutron at "security-group-rules", "security_grou
     remote_ip_prefix: Option<String>,
     remote_group_id: Option<String>,
 });
+
+macro_rules! named {
+    ($($kind:ident by $id:ident as $noun:literal,)*) => {$(
+        impl Named for $kind {
+            const NOUN: &'static str = $noun;
+
+            fn id(&self) -> &str { &self.$id }
+            fn name(&self) -> &str { &self.name }
+        }
+    )*};
+}
+
+named! {
+    Flavor by id as "Flavor",
+    Image by id as "Image",
+    KeyPair by name as "Key pair",
+    Network by id as "Network",
+    Router by id as "Router",
+    SecurityGroup by id as "Security group",
+    ServerGroup by id as "Server group",
+    Subnet by id as "Subnet",
+    VolumeType by id as "Volume type",
+    VolumeZone by name as "The volume availability zone",
+    Zone by name as "The availability zone",
+}
 
 /// A time in UTC, which Cinder writes without a zone. A value that cannot be read counts as unknown.
 #[serde_as]

@@ -1,45 +1,41 @@
-//! The login of one set of credentials, and the rate limit and retries of its requests.
+//! The login of one set of credentials, and the retries of its requests.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::RETRY_AFTER;
-use http::{Method, Response, StatusCode};
+use http::{Method, Response};
 use reqwest::Client;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::Instant;
 
-use super::project::ReplyCache;
+use super::cache::ReplyCache;
+use super::throttle::{MAX_WAIT, Throttle};
 use super::token::Token;
 use super::transport::{self, Request};
-use super::{Credentials, Failure, Service};
+use super::{Credentials, Failure, Service, login};
 use crate::cloud::ErrorKind;
 use crate::cloud::redact::redact;
 
-/// How long a refused login is remembered before the next attempt. Keystone locks out a user who keeps trying.
-const REFUSED_LOGIN_TTL: Duration = Duration::from_secs(10);
-/// How long a login that failed for any other reason is remembered.
-const FAILED_LOGIN_TTL: Duration = Duration::from_millis(500);
 const MAX_ATTEMPTS: u32 = 3;
-/// The delay before a retry, and after a 429 that has no `Retry-After`.
 const RETRY_DELAY: Duration = Duration::from_millis(200);
-/// The longest `Retry-After` that is honoured, and also the time after which a request is no longer retried.
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 const MAX_CONCURRENT_MACHINES: usize = 8;
 
 pub struct Session {
-    credentials: Credentials,
+    pub(super) credentials: Credentials,
     /// The last login attempt. It is locked during a login, so that concurrent callers share the outcome.
     login: Mutex<Option<LoginAttempt>>,
-    rate_limiter: Mutex<Interval>,
+    throttle: Throttle,
     /// Limits how many machines are worked on at once, so that a few finish instead of all starting and timing out.
     pub(super) permits: Semaphore,
     pub(super) cache: ReplyCache,
 }
 
 struct LoginAttempt {
-    valid_until: Instant,
+    /// This is `None` for a refusal that stands for good.
+    valid_until: Option<Instant>,
+    /// How many logins Keystone has refused since the last one that succeeded.
+    refusals: u32,
     outcome: Result<Arc<Login>, Failure>,
 }
 
@@ -50,13 +46,10 @@ pub(super) struct Login {
 
 impl Session {
     pub fn new(credentials: Credentials, requests_per_second: NonZeroU32) -> Arc<Self> {
-        let period = (Duration::from_secs(1) / requests_per_second.get()).max(Duration::from_micros(1));
-        let mut rate_limiter = tokio::time::interval(period);
-        rate_limiter.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Arc::new(Self {
             credentials,
             login: Mutex::default(),
-            rate_limiter: rate_limiter.into(),
+            throttle: Throttle::new(requests_per_second),
             permits: Semaphore::new(MAX_CONCURRENT_MACHINES),
             cache: ReplyCache::default(),
         })
@@ -68,31 +61,53 @@ impl Session {
         let is_valid = |attempt: &&LoginAttempt| {
             let is_refused =
                 attempt.outcome.as_ref().ok().zip(refused).is_some_and(|(one, other)| Arc::ptr_eq(one, other));
-            Instant::now() < attempt.valid_until && !is_refused
+            attempt.valid_until.is_none_or(|end| Instant::now() < end) && !is_refused
         };
         if let Some(attempt) = last.as_ref().filter(is_valid) {
             return attempt.outcome.clone();
         }
+        let mut refusals = last.as_ref().map_or(0, |attempt| attempt.refusals);
         let (outcome, ttl) = match self.log_in().await.map_err(Failure::during_login) {
             Ok(login) => {
+                refusals = 0;
                 let ttl = login.token.lifetime.mul_f32(0.9);
-                (Ok(Arc::new(login)), ttl)
+                (Ok(Arc::new(login)), Some(ttl))
             }
-            Err(failure) if failure.kind == ErrorKind::NotAuthorised => (Err(failure), REFUSED_LOGIN_TTL),
-            Err(failure) => (Err(failure), FAILED_LOGIN_TTL),
+            Err(failure) if failure.kind == ErrorKind::NotAuthorised => {
+                // A proxy's refusal never reached Keystone's count of wrong passwords.
+                refusals += u32::from(failure.is_from_service());
+                let delay = login::retry_delay(self.credentials.uses_password() && failure.is_from_service(), refusals);
+                (Err(self.explain_refusal(failure, delay.is_none())), delay)
+            }
+            Err(failure) => (Err(failure), Some(login::FAILURE_TTL)),
         };
-        *last = Some(LoginAttempt { valid_until: Instant::now() + ttl, outcome: outcome.clone() });
+        let valid_until = ttl.map(|ttl| Instant::now() + ttl);
+        *last = Some(LoginAttempt { valid_until, refusals, outcome: outcome.clone() });
         outcome
+    }
+
+    /// Adds what to check, since Keystone gives the same answer for every mistake.
+    fn explain_refusal(&self, mut failure: Failure, is_final: bool) -> Failure {
+        let suspects = if self.credentials.uses_password() {
+            "username, password, project and domains"
+        } else {
+            "application credential's ID and secret"
+        };
+        failure.message = format!("{}; check the {suspects}", failure.message.trim_end_matches('.'));
+        if is_final {
+            failure.message += " (to avoid a lockout, no login is tried until they change or the manager restarts)";
+        }
+        failure
     }
 
     async fn log_in(&self) -> Result<Login, Failure> {
         let mut url = Service::Keystone.root(&self.credentials.auth_url);
         url.set_path(&format!("{}/auth/tokens", url.path()));
         let body = self.credentials.login_body();
-        let request = Request { service: Service::Keystone, method: Method::POST, url, body: Some(&body) };
+        let request = Request::new(Service::Keystone, Method::POST, url, Some(&body));
         let client = transport::client(&self.credentials)?;
         let reply = self.exchange(&client, None, &request).await?;
-        Ok(Login { client, token: Token::from_reply(&reply)? })
+        Ok(Login { client, token: Token::from_reply(&reply, &self.credentials.interface)? })
     }
 
     pub(super) async fn send(&self, login: &Login, request: &Request<'_>) -> Result<Vec<u8>, Failure> {
@@ -111,25 +126,17 @@ impl Session {
         let mut attempts = 0;
         let mut failure = loop {
             attempts += 1;
-            self.rate_limiter.lock().await.tick().await;
+            self.throttle.admit(request.service).await?;
             let (failure, should_retry) = match request.send(client, token).await {
                 Ok(reply) if reply.status().is_success() => return Ok(reply),
                 Ok(reply) => {
-                    let throttled = reply.status() == StatusCode::TOO_MANY_REQUESTS;
-                    if throttled {
-                        let retry_after =
-                            reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-                        self.rate_limiter
-                            .lock()
-                            .await
-                            .reset_after(retry_after.map_or(RETRY_DELAY, Duration::from_secs).min(MAX_RETRY_DELAY));
-                    }
+                    let throttled = self.throttle.heed(request.service, &reply);
                     let should_retry = throttled || (is_idempotent && reply.status().is_server_error());
                     (Failure::from_reply(request.service, reply.status(), reply.body()), should_retry)
                 }
                 Err(failure) => (failure, is_idempotent),
             };
-            if !should_retry || attempts == MAX_ATTEMPTS || started.elapsed() > MAX_RETRY_DELAY {
+            if !should_retry || attempts == MAX_ATTEMPTS || started.elapsed() > MAX_WAIT {
                 break failure;
             }
             tokio::time::sleep(RETRY_DELAY).await;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use http::{HeaderValue, Response};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Failure, Service};
+use super::{Failure, Service, choices};
 use crate::cloud::ErrorKind;
 
 /// The lifetime that is assumed where Keystone does not say when it issued the token.
@@ -20,7 +21,10 @@ pub(super) struct Token {
     pub secret: HeaderValue,
     pub project: String,
     pub lifetime: Duration,
-    public_endpoints: Vec<Endpoint>,
+    /// The names of the roles that the user has in the project.
+    pub roles: Vec<String>,
+    interface: String,
+    endpoints: Vec<Endpoint>,
 }
 
 struct Endpoint {
@@ -39,12 +43,18 @@ struct Details {
     issued_at: Option<String>,
     expires_at: Option<String>,
     project: Option<Scope>,
+    roles: Option<Vec<Role>>,
     catalog: Option<Vec<CatalogService>>,
 }
 
 #[derive(Deserialize)]
 struct Scope {
     id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Role {
+    name: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -57,12 +67,14 @@ struct CatalogService {
 #[derive(Deserialize)]
 struct CatalogEndpoint {
     interface: Option<String>,
+    region_id: Option<String>,
     region: Option<String>,
     url: Option<String>,
 }
 
 impl Token {
-    pub fn from_reply(reply: &Response<Vec<u8>>) -> Result<Self, Failure> {
+    /// Reads the token, and the catalog's endpoints for this `interface`.
+    pub fn from_reply(reply: &Response<Vec<u8>>, interface: &str) -> Result<Self, Failure> {
         let lacks = |what: &str| Failure::new(ErrorKind::Transient, format!("Keystone's reply has no {what}"));
         let mut secret = reply.headers().get("X-Subject-Token").cloned().ok_or_else(|| lacks("token"))?;
         secret.set_sensitive(true);
@@ -72,20 +84,33 @@ impl Token {
             secret,
             lifetime: token.lifetime().unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME),
             project: token.project.and_then(|project| project.id).ok_or_else(|| lacks("project"))?,
-            public_endpoints: token.catalog.into_iter().flatten().flat_map(CatalogService::public_endpoints).collect(),
+            roles: token.roles.into_iter().flatten().filter_map(|role| role.name).collect(),
+            interface: interface.into(),
+            endpoints: token.catalog.into_iter().flatten().flat_map(|service| service.endpoints(interface)).collect(),
         })
     }
 
+    fn endpoints_of(&self, service: Service) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().filter(move |endpoint| service.types().contains(&endpoint.service_type.as_str()))
+    }
+
+    pub fn regions(&self, service: Service) -> Vec<&str> {
+        self.endpoints_of(service).map(|endpoint| endpoint.region.as_str()).unique().collect()
+    }
+
     pub fn endpoint(&self, service: Service, region: &str) -> Result<Url, Failure> {
-        let mut offered =
-            self.public_endpoints.iter().filter(|endpoint| service.types().contains(&endpoint.service_type.as_str()));
-        let regions: Vec<_> = offered.clone().map(|endpoint| &endpoint.region).collect();
-        offered.find(|endpoint| endpoint.region == region).map(|endpoint| service.root(&endpoint.url)).ok_or_else(
-            || {
-                let message = format!("the cloud has no {service:?} in region {region:?}, only in {regions:?}");
-                Failure::new(ErrorKind::BadClass, message)
-            },
-        )
+        let found = self.endpoints_of(service).find(|endpoint| endpoint.region == region);
+        found.map(|endpoint| service.root(&endpoint.url)).ok_or_else(|| {
+            let problem = match self.regions(service) {
+                regions if regions.is_empty() => {
+                    format!("the cloud has no {service:?} with a {} endpoint", self.interface)
+                }
+                regions => {
+                    format!("the cloud has no {service:?} in region {region}; {}", choices(regions.into_iter(), region))
+                }
+            };
+            Failure::new(ErrorKind::BadClass, problem)
+        })
     }
 }
 
@@ -99,14 +124,14 @@ impl Details {
 }
 
 impl CatalogService {
-    /// Returns the service's public endpoints. A malformed endpoint is skipped, since it may belong to a service that
-    /// we never call.
-    fn public_endpoints(self) -> impl Iterator<Item = Endpoint> {
+    /// Returns the service's endpoints for this `interface`. A malformed endpoint is skipped, since it may belong to a
+    /// service that we never call.
+    fn endpoints(self, interface: &str) -> impl Iterator<Item = Endpoint> {
         let endpoints = self.endpoints.into_iter().flatten();
-        endpoints.filter(|endpoint| endpoint.interface.as_deref() == Some("public")).filter_map(move |endpoint| {
+        endpoints.filter(move |endpoint| endpoint.interface.as_deref() == Some(interface)).filter_map(move |endpoint| {
             Some(Endpoint {
                 service_type: self.service_type.clone()?,
-                region: endpoint.region?,
+                region: endpoint.region_id.or(endpoint.region)?,
                 url: endpoint.url?.parse().ok()?,
             })
         })
@@ -121,7 +146,7 @@ mod tests {
 
     fn read(details: &Value) -> Result<Token, Failure> {
         let body = json!({"token": details}).to_string().into_bytes();
-        Token::from_reply(&Response::builder().header("X-Subject-Token", "secret").body(body).unwrap())
+        Token::from_reply(&Response::builder().header("X-Subject-Token", "secret").body(body).unwrap(), "public")
     }
 
     #[test]
@@ -152,7 +177,7 @@ mod tests {
         assert_eq!(token.endpoint(Service::Neutron, "one").unwrap().as_str(), "https://one.invalid/v2.0");
         assert_eq!(
             token.endpoint(Service::Neutron, "two").unwrap_err().message,
-            r#"the cloud has no Neutron in region "two", only in ["one"]"#
+            "the cloud has no Neutron in region two; the choices are one"
         );
     }
 
@@ -161,6 +186,6 @@ mod tests {
         let problem = |reply: Result<Token, Failure>| reply.err().unwrap().message;
         assert_eq!(problem(read(&json!({}))), "Keystone's reply has no project");
         assert_eq!(problem(read(&json!("secret"))), "Keystone's reply has no readable token");
-        assert_eq!(problem(Token::from_reply(&Response::default())), "Keystone's reply has no token");
+        assert_eq!(problem(Token::from_reply(&Response::default(), "public")), "Keystone's reply has no token");
     }
 }

@@ -16,8 +16,9 @@ use crate::cloud::ErrorKind;
 use crate::cluster::metrics::METRICS;
 use crate::cluster::{USER_AGENT, innermost, install_crypto_provider};
 
-/// The Nova microversion that we ask for: that of the Rocky release, which lists flavors with their extra specs.
-const NOVA_VERSION: &str = "compute 2.61";
+/// The Nova microversion that a request needs unless it says otherwise. It is that of the Queens release, the first
+/// to tag a server as it is created.
+pub(super) const BASE_MICROVERSION: &str = "2.52";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an idle connection is kept. Load balancers commonly drop a connection that is idle for longer.
@@ -29,6 +30,8 @@ pub(super) struct Request<'a> {
     pub method: Method,
     pub url: Url,
     pub body: Option<&'a Value>,
+    /// Only Nova is sent this.
+    pub microversion: &'static str,
 }
 
 pub(super) fn client(credentials: &Credentials) -> Result<Client, Failure> {
@@ -60,7 +63,10 @@ fn may_follow(from: &Url, to: &Url) -> bool {
     from.host() == to.host() && (to.scheme() == "https" || from.scheme() == "http")
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub fn new(service: Service, method: Method, url: Url, body: Option<&'a Value>) -> Self {
+        Self { service, method, url, body, microversion: BASE_MICROVERSION }
+    }
     /// Sends the request and returns the response, whatever its status. Only a login is sent without a `token`.
     pub async fn send(&self, client: &Client, token: Option<&Token>) -> Result<Response<Vec<u8>>, Failure> {
         let Self { service, method, url, .. } = self;
@@ -88,7 +94,10 @@ impl Request<'_> {
             request = request.header("X-Auth-Token", token.secret.clone());
         }
         if self.service == Service::Nova {
-            request = request.header("OpenStack-API-Version", NOVA_VERSION);
+            // Some clouds read only the older of these two headers.
+            request = request
+                .header("OpenStack-API-Version", format!("compute {}", self.microversion))
+                .header("X-OpenStack-Nova-API-Version", self.microversion);
         }
         if let Some(body) = self.body {
             request = request.json(body);
@@ -128,7 +137,7 @@ mod tests {
         let client = client(&Credentials::read(&secret).unwrap()).unwrap();
         let send = async |path| {
             let url = url(path).parse().unwrap();
-            Request { service: Service::Nova, method: Method::GET, url, body: None }.send(&client, None).await
+            Request::new(Service::Nova, Method::GET, url, None).send(&client, None).await
         };
         assert_eq!(send("near").await.unwrap().body(), b"found");
         let refused = send("far").await.unwrap_err();

@@ -10,8 +10,9 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::Instant;
 
 use super::MachineScope;
+use crate::cloud::openstack::Failure;
 use crate::cloud::openstack::api::resources::{Resource, Server};
-use crate::cloud::openstack::{Failure, marks};
+use crate::cloud::openstack::marks::ServerTag;
 
 /// How long a list of the building servers is reused.
 const LIST_TTL: Duration = Duration::from_secs(2);
@@ -41,7 +42,8 @@ impl BuildTracker {
         let building = self.building(scope);
         let mut building = building.lock().await;
         if building.servers.contains(server) && building.listed_at.elapsed() >= LIST_TTL {
-            let filters = [("tags", &*marks::installation_tag(&scope.owner.installation)), ("status", "BUILD")];
+            let tag = ServerTag::of_installation(&scope.owner.installation);
+            let filters = [tag.filter(), ("status", "BUILD")];
             let entries = scope.project.list_as::<Server, Entry>(&[Server::PATH], &filters).await?;
             *building =
                 Building { listed_at: Instant::now(), servers: entries.into_iter().map(|entry| entry.id).collect() };

@@ -4,20 +4,27 @@ mod builds;
 mod create;
 mod delete;
 mod flavors;
+mod floating_ip;
+pub(super) mod image;
 mod list;
 mod port;
-mod resolve;
+mod quota;
+pub(super) mod resolve;
 mod server;
+mod server_request;
 mod state;
 mod take_over;
 mod volume;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use self::builds::BuildTracker;
+use self::floating_ip::FloatingIps;
 use self::port::Ports;
-use self::resolve::ResolvedSpec;
+use self::resolve::Resolved;
 use self::server::Servers;
+pub use self::server_request::NODE_IPS;
 use self::state::State;
 use self::take_over::LegacyTags;
 use self::volume::Volumes;
@@ -25,7 +32,7 @@ use super::api::resources::Server;
 use super::api::{Credentials, Failure, Project};
 use super::{OpenStack, marks};
 use crate::api::gardener::names::GROUP;
-use crate::api::openstack::class::ServerSpec;
+use crate::api::openstack::template::ServerTemplate;
 use crate::cloud::protocol::{
     CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest, DeleteResponse, GetRequest,
     GetResponse, InstanceTypesRequest, InstanceTypesResponse, ListRequest, ListResponse, Owner,
@@ -50,6 +57,7 @@ struct MachineScope<'a> {
     owner: &'a Owner,
     servers: Servers<'a>,
     ports: Ports<'a>,
+    floating_ips: FloatingIps<'a>,
     volumes: Volumes<'a>,
 }
 
@@ -61,6 +69,7 @@ impl<'a> MachineScope<'a> {
             owner,
             servers: Servers { project, owner, legacy_tags },
             ports: Ports { project, owner },
+            floating_ips: FloatingIps { project, owner },
             volumes: Volumes { project, owner },
         }
     }
@@ -72,17 +81,20 @@ impl OpenStack {
     async fn project_of(&self, class: &Class, state: &State) -> Result<Project, Failure> {
         let credentials = Credentials::read(&class.secret_data)?;
         if state.project.is_empty() {
-            return self.project(credentials, &ServerSpec::parse(&class.provider_spec)?.region).await;
+            let region = ServerTemplate::parse(&class.provider_spec)?.region;
+            let project = self.project(credentials, &region.value).await;
+            return project
+                .map_err(|failure| if failure.is_login() { failure } else { failure.in_field(&region.field) });
         }
         let project = self.project(credentials, &state.region).await?;
         project.ensure_is(&state.project)?;
         Ok(project)
     }
 
-    async fn resolve_class(&self, class: &Class) -> Result<(Project, ResolvedSpec), Failure> {
-        let spec = ServerSpec::parse(&class.provider_spec)?;
+    async fn resolve_class(&self, class: &Class) -> Result<(Project, Resolved), Failure> {
+        let template = ServerTemplate::parse(&class.provider_spec)?;
         let project = self.project_of(class, &State::default()).await?;
-        ResolvedSpec::resolve(&project, spec, class).await.map(|resolved| (project, resolved))
+        Resolved::new(&project, template, class).await.map(|resolved| (project, resolved))
     }
 }
 
@@ -110,6 +122,13 @@ impl Driver for OpenStack {
     fn check_timeout(&self) -> Duration {
         // A request that times out is not cached, so with a short timeout one slow request would fail every check.
         Duration::from_secs(45)
+    }
+
+    fn listing_scope(&self, class: &Class) -> Option<u64> {
+        let region = ServerTemplate::parse(&class.provider_spec).ok()?.region.value;
+        let legacy = LegacyTags::of(class).map(|tags| (tags, &class.namespace));
+        let scope = (Credentials::read(&class.secret_data).ok()?, region, legacy);
+        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(scope))
     }
 
     async fn check(&self, request: CheckRequest) -> Result<CheckResponse, Error> {
@@ -198,11 +217,6 @@ impl Driver for OpenStack {
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
         let class = required(request.class)?;
         let (project, resolved) = self.resolve_class(&class).await?;
-        let instance_types = flavors::instance_types(&project, &resolved, &class).await?;
-        Ok(InstanceTypesResponse {
-            instance_types,
-            default_type: resolved.flavor.name,
-            default_zone: resolved.spec.availability_zone,
-        })
+        Ok(flavors::instance_types(&project, &resolved, &class).await?)
     }
 }

@@ -1,103 +1,112 @@
-//! Resolves the names in a class to the IDs that a request needs. A mistake in the class is found here, before anything
-//! is created.
+//! Resolves the names in a class to what a request needs. A mistake in the class is found here, before anything is
+//! created.
+//!
+//! Most kinds are read as whole lists. Every class of a project then shares the cached replies, and a mistake can be
+//! answered with what exists.
 
 use std::collections::BTreeSet;
 
-use crate::api::openstack::class::{NetworkRef, SECURITY_GROUP_ID, ServerSpec, field};
-use crate::api::openstack::given;
+use itertools::Itertools;
+
+use super::image;
+use crate::api::openstack::class::SECURITY_GROUP_ID;
+use crate::api::openstack::template::{PortTemplate, ServerTemplate, Setting, VolumeTemplate};
 use crate::cloud::ErrorKind;
 use crate::cloud::openstack::api::resources::{
-    Flavor, Image, KeyPair, Network, SecurityGroup, ServerGroup, Subnet, VolumeType,
+    Flavor, Image, KeyPair, ListedKeyPair, Network, Resource, SecurityGroup, ServerGroup, Subnet, VolumeType,
+    VolumeZone, Zone,
 };
+use crate::cloud::openstack::api::{Named, Service, pick};
 use crate::cloud::openstack::{Failure, Project};
 use crate::cloud::protocol::Class;
 
-/// A class's spec, with the flavor, the image, and the IDs of the networks and security groups that it names.
-pub struct ResolvedSpec {
-    pub spec: ServerSpec,
-    pub flavor: Flavor,
+/// A template, with the resources that it names.
+pub struct Resolved {
+    pub template: ServerTemplate,
+    /// The flavor and the zone, if the template names them.
+    pub flavor: Option<Flavor>,
+    pub zone: Option<Zone>,
     pub image: Image,
-    pub networks: Vec<String>,
+    /// These two have one entry for each of the template's.
+    pub ports: Vec<ResolvedPort>,
+    pub volumes: Vec<ResolvedVolume>,
+    pub server_group: Option<ServerGroup>,
+}
+
+pub struct ResolvedPort {
+    pub template: PortTemplate,
+    pub network: String,
+    pub subnets: Vec<String>,
+    /// Neutron refuses security groups and address pairs on a port without port security.
+    pub is_secured: bool,
     pub security_groups: BTreeSet<String>,
+    pub floating_network: Option<String>,
 }
 
-fn bad_class(problem: String) -> Failure {
-    Failure::new(ErrorKind::BadClass, problem)
+pub struct ResolvedVolume {
+    pub template: VolumeTemplate,
+    pub type_name: Option<String>,
+    /// The volume's zone in Cinder, or `None` to leave that to Cinder.
+    pub zone: Option<String>,
 }
 
-/// Returns a function that puts the providerSpec field `name` before the message of a `BadClass` failure.
-fn in_field(name: &'static str) -> impl Fn(Failure) -> Failure {
-    move |failure| if failure.kind == ErrorKind::BadClass { failure.context(field(name)) } else { failure }
+fn bad_class(field: &str, problem: impl Into<String>) -> Failure {
+    Failure::new(ErrorKind::BadClass, problem).context(field)
 }
 
-/// Returns the only resource that was `found` by a `name`. OpenStack has no GET by name, so the message for a missing
-/// name imitates the cloud's message for a missing ID.
-fn exactly_one<T>(kind: &str, name: &str, mut found: Vec<T>) -> Result<T, Failure> {
-    match (found.pop(), found.len()) {
-        (Some(one), 0) => Ok(one),
-        (Some(_), others) => Err(bad_class(format!("{kind} {name} is the name of {} in this project.", others + 1))),
-        (None, _) => Err(bad_class(format!("{kind} {name} could not be found."))),
-    }
+/// Returns the resource among `all` that the `setting` names.
+fn named<T: Named + Clone>(all: &[T], setting: &Setting) -> Result<T, Failure> {
+    pick(all, &setting.value).cloned().map_err(|failure| failure.in_field(&setting.field))
 }
 
-impl ResolvedSpec {
-    pub async fn resolve(project: &Project, spec: ServerSpec, class: &Class) -> Result<Self, Failure> {
+/// Returns the resource that the `setting` names, or `None` if it is unset.
+async fn look_up<T: Resource + Named + Clone>(project: &Project, setting: &Setting) -> Result<Option<T>, Failure> {
+    let Some(setting) = setting.given() else { return Ok(None) };
+    let all = project.list::<T>(&[]).await.map_err(|failure| failure.in_field(&setting.field))?;
+    named(&all, setting).map(Some)
+}
+
+impl Resolved {
+    pub async fn new(project: &Project, template: ServerTemplate, class: &Class) -> Result<Self, Failure> {
         let project = &project.cached();
-        project.check_region().await.map_err(in_field("region"))?;
-        let flavor = flavor(project, &spec.flavor_name).await.map_err(in_field("flavorName"))?;
-        let image = image(project, &spec).await.map_err(in_field(if spec.image_id.is_empty() {
-            "imageName"
-        } else {
-            "imageID"
-        }))?;
-        project.check_zone(&spec.availability_zone).await.map_err(in_field("availabilityZone"))?;
+        project.check_region().await.map_err(|failure| failure.in_field(&template.region.field))?;
+        let flavor = look_up::<Flavor>(project, &template.flavor).await?;
+        let image = image::find(project, &template.image).await?;
+        let zone = look_up::<Zone>(project, &template.zone).await?;
+        let mut ports = Vec::new();
+        for each in &template.ports {
+            ports.push(port(project, each, class.annotations.get(SECURITY_GROUP_ID)).await?);
+        }
+        let mut volumes = Vec::new();
+        for each in &template.volumes {
+            volumes.push(volume(project, each, &template.zone.value).await?);
+        }
+        if template.root_volume_gib > 0 && !project.has_service(Service::Cinder).await? {
+            return Err(bad_class(&template.root_volume_field, "the cloud has no Cinder"));
+        }
+        check_key_pair(project, &template.key_pair).await?;
+        let server_group = look_up(project, &template.server_group).await?;
 
-        let networks = networks(project, &spec).await?.into_iter().map(|(id, _)| id).collect();
-        for id in spec.subnets() {
-            if project.require::<Subnet>(id).await.map_err(in_field("subnetIDs"))?.network_id != spec.network_id {
-                return Err(in_field("subnetIDs")(bad_class(format!(
-                    "Subnet {id} is not in network {}.",
-                    spec.network_id
-                ))));
-            }
+        let resolved = Self { template, flavor, zone, image, ports, volumes, server_group };
+        match resolved.flavor.as_ref().and_then(|flavor| resolved.incompatibility(flavor)) {
+            Some(reason) => Err(bad_class(&resolved.template.flavor.field, reason)),
+            None => Ok(resolved),
         }
-        let mut security_groups = BTreeSet::new();
-        for name in &spec.security_groups {
-            let preferred_id = class.annotations.get(SECURITY_GROUP_ID);
-            security_groups
-                .insert(security_group(project, name, preferred_id).await.map_err(in_field("securityGroups"))?);
-        }
-
-        if let Some(name) = given(&spec.key_name) {
-            project.require::<KeyPair>(name).await.map_err(in_field("keyName"))?;
-        }
-        if let Some(id) = given(&spec.server_group_id) {
-            project.require::<ServerGroup>(id).await.map_err(in_field("serverGroupID"))?;
-        }
-        if let Some(name) = given(&spec.root_disk_type) {
-            let mut types = project.list::<VolumeType>(&[]).await.map_err(in_field("rootDiskType"))?;
-            types.retain(|kind| kind.name == name || kind.id == name);
-            exactly_one("Volume type", name, types).map_err(in_field("rootDiskType"))?;
-        }
-        let resolved = Self { spec, flavor, image, networks, security_groups };
-        if let Some(reason) = resolved.incompatibility(&resolved.flavor) {
-            return Err(in_field("flavorName")(bad_class(reason)));
-        }
-        Ok(resolved)
     }
 
     pub fn root_disk_gib(&self, flavor: &Flavor) -> u32 {
-        if self.spec.root_disk_size > 0 { self.spec.root_disk_size } else { flavor.disk }
+        if self.template.root_volume_gib > 0 { self.template.root_volume_gib } else { flavor.disk }
     }
 
     /// Returns why Nova would refuse to boot the image on the `flavor`, or `None` if it would not refuse.
     pub fn incompatibility(&self, flavor: &Flavor) -> Option<String> {
         let name = &flavor.name;
         let disk = self.root_disk_gib(flavor);
-        let needed = self.image.min_disk.max(1);
+        let needed = self.image.disk_gib();
         if disk < needed {
+            let remedy = &self.template.root_volume_field;
             Some(format!(
-                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set rootDiskSize."
+                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set {remedy}."
             ))
         } else if flavor.ram < self.image.min_ram {
             Some(format!("Flavor {name} has {} MiB of memory, and the image needs {}.", flavor.ram, self.image.min_ram))
@@ -109,65 +118,83 @@ impl ResolvedSpec {
     }
 }
 
-async fn flavor(project: &Project, name: &str) -> Result<Flavor, Failure> {
-    let mut flavors = project.list::<Flavor>(&[]).await?;
-    flavors.retain(|flavor| flavor.name == name);
-    if flavors.is_empty() {
-        return project.require(name).await;
+/// `preferred_group` is the ID of the security group to take where several have one name.
+pub(super) async fn port(
+    project: &Project,
+    template: &PortTemplate,
+    preferred_group: Option<&String>,
+) -> Result<ResolvedPort, Failure> {
+    let networks = project.list::<Network>(&[]).await?;
+    let network = named(&networks, &template.network)?;
+    if network.subnets.is_empty() {
+        return Err(bad_class(&template.network.field, format!("Network {} has no subnet", network.name_or_id())));
     }
-    exactly_one("Flavor", name, flavors)
+    let mut subnets = Vec::new();
+    if !template.subnets.is_empty() {
+        subnets = project.list::<Subnet>(&[]).await?;
+        subnets.retain(|subnet| subnet.network_id == network.id);
+    }
+    let is_secured = template.port_security.or(network.security_enabled) != Some(false);
+    let mut security_groups = BTreeSet::new();
+    for setting in &template.security_groups {
+        security_groups.insert(security_group(project, setting, preferred_group).await?);
+    }
+    let external = networks.into_iter().filter(|network| network.external).collect_vec();
+    let floating_network = template.floating_network.given().map(|setting| named(&external, setting)).transpose()?;
+    Ok(ResolvedPort {
+        template: template.clone(),
+        network: network.id,
+        subnets: template
+            .subnets
+            .iter()
+            .map(|setting| named(&subnets, setting).map(|subnet| subnet.id))
+            .try_collect()?,
+        is_secured,
+        security_groups: if is_secured { security_groups } else { BTreeSet::new() },
+        floating_network: floating_network.map(|network| network.id),
+    })
 }
 
-async fn image(project: &Project, spec: &ServerSpec) -> Result<Image, Failure> {
-    let image = if let Some(id) = given(&spec.image_id) {
-        project.require::<Image>(id).await?
-    } else {
-        // Glance reads an operator such as `in:` at the start of a value, unless `eq:` comes first.
-        let mut images = project.list::<Image>(&[("name", &format!("eq:{}", spec.image_name))]).await?;
-        images.retain(|image| image.name == spec.image_name);
-        exactly_one("Image", &spec.image_name, images)?
+/// Lists the security groups without their rules, which are most of the reply.
+pub async fn security_groups(project: &Project) -> Result<Vec<SecurityGroup>, Failure> {
+    project.list(&[("fields", "id"), ("fields", "name"), ("fields", "project_id")]).await
+}
+
+/// Returns the ID of the group that the `setting` names. If several have the name, the `preferred` ID wins, and then
+/// the project's own group over those that are shared with it.
+async fn security_group(project: &Project, setting: &Setting, preferred: Option<&String>) -> Result<String, Failure> {
+    let mut groups = security_groups(project).await.map_err(|failure| failure.in_field(&setting.field))?;
+    let rank = |group: &SecurityGroup| (preferred == Some(&group.id), group.project_id == project.id);
+    let best = groups.iter().filter(|group| group.name == setting.value).map(rank).max();
+    groups.retain(|group| group.name != setting.value || Some(rank(group)) == best);
+    Ok(named(&groups, setting)?.id)
+}
+
+async fn volume(project: &Project, template: &VolumeTemplate, server_zone: &str) -> Result<ResolvedVolume, Failure> {
+    let type_name = look_up::<VolumeType>(project, &template.volume_type).await?.map(|kind| kind.name);
+    let zone = match (project.list::<VolumeZone>(&[]).await, template.zone.given()) {
+        (Ok(zones), Some(setting)) => {
+            pick(&zones, &setting.value).map_err(|failure| failure.in_field(&setting.field))?.name.clone().into()
+        }
+        // Many clouds have one zone in Cinder for all of Nova's.
+        (Ok(zones), None) => zones.into_iter().map(|zone| zone.name).find(|name| name == server_zone),
+        (Err(failure), setting) if failure.kind == ErrorKind::NotAuthorised => {
+            Some(setting.map_or(server_zone, |setting| &setting.value).to_owned())
+        }
+        (Err(failure), _) => return Err(failure.in_field(&template.zone.field)),
     };
-    if image.status == "active" {
-        Ok(image)
-    } else {
-        Err(bad_class(format!("Image {} is {}, not active.", image.id, image.status)))
-    }
+    Ok(ResolvedVolume { template: template.clone(), type_name, zone })
 }
 
-/// Returns the ID of each of the spec's networks, and whether it is a pod network.
-pub(crate) async fn networks(project: &Project, spec: &ServerSpec) -> Result<Vec<(String, bool)>, Failure> {
-    let single = given(&spec.network_id).map(|id| NetworkRef { id: id.into(), name: String::new(), pod_network: true });
-    let mut networks = Vec::new();
-    for wanted in single.iter().chain(&spec.networks) {
-        let id = network(project, wanted).await.map_err(in_field(if single.is_some() {
-            "networkID"
-        } else {
-            "networks"
-        }))?;
-        networks.push((id, wanted.pod_network));
+async fn check_key_pair(project: &Project, setting: &Setting) -> Result<(), Failure> {
+    if setting.given().is_none() {
+        return Ok(());
     }
-    Ok(networks)
+    let pairs = key_pairs(project).await?;
+    pick(&pairs, &setting.value).map(drop).map_err(|failure| failure.in_field(&setting.field))
 }
 
-async fn network(project: &Project, wanted: &NetworkRef) -> Result<String, Failure> {
-    if let Some(id) = given(&wanted.id) {
-        return Ok(project.require::<Network>(id).await?.id);
-    }
-    let mut networks = project.list::<Network>(&[("name", &wanted.name)]).await?;
-    networks.retain(|network| network.name == wanted.name);
-    Ok(exactly_one("Network", &wanted.name, networks)?.id)
-}
-
-/// Returns the ID of the security group with this `name` or ID. If several have the name, `preferred_id` wins, and then
-/// the project's own group over groups that are shared with the project.
-async fn security_group(project: &Project, name: &str, preferred_id: Option<&String>) -> Result<String, Failure> {
-    let mut groups = project.list::<SecurityGroup>(&[("name", name)]).await?;
-    groups.retain(|group| group.name == name);
-    if groups.is_empty() {
-        return Ok(project.require::<SecurityGroup>(name).await?.id);
-    }
-    let rank = |group: &SecurityGroup| (preferred_id == Some(&group.id), group.project_id == project.id);
-    let best = groups.iter().map(rank).max();
-    groups.retain(|group| Some(rank(group)) == best);
-    Ok(exactly_one("Security group", name, groups)?.id)
+pub async fn key_pairs(project: &Project) -> Result<Vec<KeyPair>, Failure> {
+    let listed = project.list_as::<KeyPair, ListedKeyPair>(KeyPair::LISTING, &[]).await?;
+    Ok(listed.into_iter().map(|listed| listed.keypair).collect())
 }

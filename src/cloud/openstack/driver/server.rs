@@ -10,6 +10,7 @@ use super::take_over::LegacyTags;
 use crate::api::gardener::names::GROUP;
 use crate::cloud::ErrorKind;
 use crate::cloud::openstack::api::resources::Server;
+use crate::cloud::openstack::marks::ServerTag;
 use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::{Address, AddressType, ON_DEMAND, Owner, Placement, Vm, VmStatus};
 
@@ -25,7 +26,7 @@ impl Servers<'_> {
     /// Lists the owner's servers, with the server to keep first: the `recorded` one, else the oldest. Servers that have
     /// failed or are being deleted come last.
     pub(super) async fn list(&self, recorded: &str) -> Result<Vec<Server>, Failure> {
-        let mut servers = self.project.list::<Server>(&[("tags", &marks::owner_tag(self.owner))]).await?;
+        let mut servers = self.project.list::<Server>(&[ServerTag::of_owner(self.owner).filter()]).await?;
         servers.retain(|server| server.owner().as_ref() == Some(self.owner));
         servers.extend(self.list_legacy().await?);
         servers.sort_by_cached_key(|server| {

@@ -3,30 +3,31 @@
 //! machine-controller-manager recognises its servers, ports and volumes by the class's ownership tags and by their
 //! names. We add our owner marks beside those tags, and from then on treat the resources like our own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use serde_json::json;
 
 use super::MachineScope;
 use crate::api::gardener::names::GROUP;
-use crate::api::openstack::class::ServerSpec;
-use crate::cloud::openstack::api::Service;
+use crate::api::openstack::template::ServerTemplate;
+
 use crate::cloud::openstack::api::resources::{Port, Server, Volume};
 use crate::cloud::openstack::{Failure, marks};
 use crate::cloud::protocol::{Class, Owner};
 
 /// The ownership tags that machine-controller-manager puts on the resources of a class's cluster.
-pub struct LegacyTags(Vec<String>);
+#[derive(Hash)]
+pub struct LegacyTags(BTreeSet<String>);
 
 impl LegacyTags {
-    /// Returns the class's tags, or `None` if this manager has not taken over or the providerSpec is invalid.
+    /// Returns the class's tags, or `None` if this manager has not taken over, or the class is invalid or has no tags.
     pub fn of(class: &Class) -> Option<Self> {
         if !class.take_over {
             return None;
         }
-        let spec = ServerSpec::parse(&class.provider_spec).ok()?;
-        Some(Self(spec.ownership_tags().map(String::from).collect()))
+        // Without tags every server would match.
+        Some(Self(ServerTemplate::parse(&class.provider_spec).ok()?.port_tags)).filter(|tags| !tags.0.is_empty())
     }
 
     /// Returns whether the `metadata` of a server or a volume has all of the tags and no owner marks.
@@ -61,16 +62,16 @@ pub(super) async fn add_marks(scope: &MachineScope<'_>) -> Result<(), Failure> {
             project.update::<Port>(&port.id, json!({"description": marks::description(scope.owner)})).await?;
         }
     }
-    if project.has_service(Service::Cinder).await? {
-        for volume in project.list::<Volume>(&[("name", name)]).await? {
-            if volume.name == *name && legacy_tags.matches(&volume.metadata) {
-                project.act::<Volume>(Method::POST, &volume.id, "metadata", metadata.clone()).await?;
-            }
+    // A Cinder that is missing, down or closed to us must not hold up the take-over. The sweep knows a legacy volume
+    // without our marks too.
+    for volume in project.list::<Volume>(&[("name", name)]).await.unwrap_or_default() {
+        if volume.name == *name && legacy_tags.matches(&volume.metadata) {
+            project.act::<Volume>(Method::POST, &volume.id, "metadata", metadata.clone()).await?;
         }
     }
     for server in scope.servers.list_legacy().await? {
         let marking = async {
-            for tag in [marks::installation_tag(&scope.owner.installation), marks::owner_tag(scope.owner)] {
+            for tag in marks::ServerTag::all(scope.owner) {
                 project.tag::<Server>(&server.id, &tag).await?;
             }
             // The metadata comes last: once a server has it, the server is found only by our tags.

@@ -1,10 +1,11 @@
-//! A machine's root volume, which the driver creates itself if the class names a volume type.
+//! The volumes that the driver makes for a machine, which are found by their marks.
 
 use serde_json::json;
 
-use super::create;
-use super::resolve::ResolvedSpec;
+use super::resolve::{Resolved, ResolvedVolume};
+use super::server_request;
 use super::state::State;
+use crate::cloud::ErrorKind;
 use crate::cloud::openstack::api::resources::Volume;
 use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::Owner;
@@ -34,47 +35,79 @@ impl Volumes<'_> {
         Ok(volumes)
     }
 
-    /// Creates the root volume if there is none, and deletes unusable and duplicate volumes. Returns the volume's ID
-    /// once it is available and the only one. Call this only while the machine has no server.
-    pub(super) async fn ensure_root(
-        &self,
-        resolved: &ResolvedSpec,
-        state: &mut State,
-    ) -> Result<Option<String>, Failure> {
-        let spec = &resolved.spec;
-        let made_from =
-            format!("{} {} {} {}", resolved.image.id, spec.root_disk_size, spec.root_disk_type, spec.availability_zone);
-        let volumes = self.list().await?;
-        if volumes.is_empty() {
-            let mut metadata = create::metadata(spec, self.owner);
-            metadata[MADE_FROM] = made_from.into();
-            let volume = json!({
-                "name": self.owner.name,
-                "size": spec.root_disk_size,
-                "volume_type": spec.root_disk_type,
-                "imageRef": resolved.image.id,
-                "availability_zone": spec.availability_zone,
-                "metadata": metadata,
-            });
-            self.project.create::<Volume>(volume).await?;
-            return Ok(None);
+    /// Creates the missing volumes, and deletes unusable and duplicate ones. Returns the IDs in the template's order, once
+    /// all are available and there are no others. Call this only while the machine has no server.
+    pub(super) async fn ensure(&self, resolved: &Resolved, state: &mut State) -> Result<Option<Vec<String>>, Failure> {
+        let mut others = self.list().await?;
+        let mut available = Vec::new();
+        let mut missing = Vec::new();
+        for wanted in &resolved.volumes {
+            let made_from = made_from(wanted, resolved);
+            let is_its = |volume: &Volume| {
+                volume.name == self.name(wanted) && volume.metadata.get(MADE_FROM) == Some(&made_from)
+            };
+            match others.iter().position(|volume| is_its(volume) && volume.status == "available") {
+                Some(found) => available.push(others.swap_remove(found).id),
+                None if others.iter().any(|volume| volume.name == self.name(wanted)) => {}
+                None => missing.push(wanted),
+            }
         }
-        let usable =
-            |volume: &&Volume| volume.status == "available" && volume.metadata.get(MADE_FROM) == Some(&made_from);
-        let kept = volumes.iter().find(usable).map(|volume| &volume.id);
-        for volume in volumes.iter().filter(|volume| Some(&volume.id) != kept) {
+        for volume in &others {
             if volume.status == "error" {
                 state.fault =
-                    "the root volume failed: Cinder put it in state error; `openstack volume message list` says why"
-                        .into();
+                    "a volume failed: Cinder put it in state error; `openstack volume message list` says why".into();
             }
             self.delete(volume).await?;
         }
-        Ok(if volumes.len() == 1 { kept.cloned() } else { None })
+        for wanted in missing {
+            self.create(wanted, resolved).await?;
+        }
+        Ok((others.is_empty() && available.len() == resolved.volumes.len()).then_some(available))
+    }
+
+    fn name(&self, wanted: &ResolvedVolume) -> String {
+        let machine = &self.owner.name;
+        wanted.template.suffix.as_ref().map_or_else(|| machine.clone(), |suffix| format!("{machine}-{suffix}"))
+    }
+
+    async fn create(&self, wanted: &ResolvedVolume, resolved: &Resolved) -> Result<(), Failure> {
+        let mut metadata = server_request::metadata(&resolved.template, self.owner);
+        metadata[MADE_FROM] = made_from(wanted, resolved).into();
+        let mut volume = json!({"name": self.name(wanted), "size": wanted.template.size_gib, "metadata": metadata});
+        let image = wanted.template.suffix.is_none().then_some(&resolved.image.id);
+        let optional = [
+            ("imageRef", image),
+            ("volume_type", wanted.type_name.as_ref()),
+            ("availability_zone", wanted.zone.as_ref()),
+        ];
+        for (key, value) in optional.into_iter().filter(|(_, value)| value.is_some()) {
+            volume[key] = json!(value);
+        }
+        self.project.create::<Volume>(volume).await.map(drop)
     }
 
     /// Deletes the volume, unless it is busy, in which case a later call has to try again.
     pub(super) async fn delete(&self, volume: &Volume) -> Result<(), Failure> {
-        if volume.is_busy() { Ok(()) } else { self.project.delete::<Volume>(&volume.id).await }
+        if volume.is_busy() {
+            return Ok(());
+        }
+        self.project.delete::<Volume>(&volume.id).await.map_err(|mut failure| {
+            // Cinder answers 400 for a volume that is still attached or has a snapshot, which is no fault of the class.
+            if failure.kind == ErrorKind::BadClass {
+                failure.kind = ErrorKind::Transient;
+            }
+            failure
+        })
     }
+}
+
+fn made_from(wanted: &ResolvedVolume, resolved: &Resolved) -> String {
+    let template = &wanted.template;
+    let image = if template.suffix.is_none() { &resolved.image.id } else { "blank" };
+    format!(
+        "{image} {} {} {}",
+        template.size_gib,
+        template.volume_type.value,
+        wanted.zone.as_deref().unwrap_or_default()
+    )
 }

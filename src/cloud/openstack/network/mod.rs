@@ -3,12 +3,15 @@
 //! Each resource that we create gets the owner's mark as its description, in the request that creates it. Only the key
 //! pair, which has no description, is found by its name.
 
+mod ipv6;
 mod key_pair;
 mod ownership;
 mod router;
 mod security_group;
 mod subnet;
 mod teardown;
+
+use std::net::IpAddr;
 
 use super::api::resources::Network;
 use super::{Failure, Project, marks};
@@ -28,9 +31,16 @@ pub struct NetworkSpec<'a> {
     /// Selects the floating pool's subnets in which a new router may get its external address.
     pub gateway_subnets: Option<Pattern>,
     pub snat: Option<bool>,
-    pub dns_servers: Vec<String>,
+    pub dns_servers: Vec<IpAddr>,
     pub rules: Vec<Rule>,
     pub public_key: &'a str,
+}
+
+impl NetworkSpec<'_> {
+    /// Returns the DNS servers for a subnet of one IP family.
+    fn dns_servers(&self, is_ipv6: bool) -> Vec<String> {
+        self.dns_servers.iter().filter(|server| server.is_ipv6() == is_ipv6).map(ToString::to_string).collect()
+    }
 }
 
 /// The resources of one Infrastructure in a project. Each resource is recorded in the `state` as soon as it is found or
@@ -72,15 +82,23 @@ impl<'a> Site<'a> {
         let subnet = subnet::ensure(self, &network, spec).await?;
         let router = router::ensure(self, &subnet, spec).await?;
         router::attach(self.project, &router, &subnet).await?;
+        let for_nodes = Part { purpose: NODES.into(), ..Part::default() };
+        let mut subnets = vec![Part { id: subnet.id, cidr: subnet.cidr, ..for_nodes.clone() }];
+        if let Some(config) = &spec.config.networks.ipv6 {
+            let (of_nodes, parts) = ipv6::ensure_all(self, &network, config, spec).await?;
+            router::attach(self.project, &router, &of_nodes).await?;
+            subnets.extend(parts);
+        } else if self.recorded::<ipv6::NodeSubnet>().is_some() {
+            return Err(misconfigured("networks.ipv6", "cannot be removed once its subnets exist"));
+        }
         let group = security_group::ensure(self, &spec.rules).await?;
         let key_name = key_pair::ensure(self, spec.public_key).await?;
 
         let addresses: Vec<String> =
             router.external_gateway_info.external_fixed_ips.into_iter().map(|address| address.ip_address).collect();
-        let for_nodes = Part { purpose: NODES.into(), ..Part::default() };
         Ok(InfrastructureStatus {
             node: NodeStatus { key_name },
-            security_groups: vec![Part { id: group.id, name: group.name, ..for_nodes.clone() }],
+            security_groups: vec![Part { id: group.id, name: group.name, ..for_nodes }],
             networks: NetworkStatus {
                 id: network.id,
                 name: network.name,
@@ -90,7 +108,7 @@ impl<'a> Site<'a> {
                     ip: addresses.first().cloned().unwrap_or_default(),
                     external_fixed_ips: addresses,
                 },
-                subnets: vec![Part { id: subnet.id, cidr: subnet.cidr, ..for_nodes }],
+                subnets,
             },
         })
     }

@@ -4,21 +4,23 @@ use serde_json::{Map, Value, json};
 
 use super::Site;
 use crate::cloud::ErrorKind;
+use crate::cloud::openstack::api::Named;
 use crate::cloud::openstack::api::resources::{Network, Resource, Router, SecurityGroup, Subnet};
 use crate::cloud::openstack::{Failure, marks};
+use crate::cloud::protocol::Owner;
 
 /// The origins of a recorded resource: we created it, or the config names it. A resource with neither origin was
 /// recorded by Gardener's extension, and is adopted: its drift is corrected, but it is never deleted.
 const MADE: &str = "made";
 const GIVEN: &str = "given";
 
-/// A kind of Neutron resource of which a site has one.
-pub trait SiteResource: Resource {
+/// A Neutron resource of which a site has one.
+pub trait SiteResource: Resource + Named {
     /// The key under which the state records the resource's ID. Gardener's extension uses the same key.
     const KEY: &'static str;
+    /// What follows the namespace in the resource's name, if a site has several resources of its kind.
+    const SUFFIX: &'static str = "";
 
-    fn id(&self) -> &str;
-    fn name(&self) -> &str;
     fn description(&self) -> &str;
 }
 
@@ -27,8 +29,6 @@ macro_rules! site_resources {
         impl SiteResource for $kind {
             const KEY: &'static str = stringify!($kind);
 
-            fn id(&self) -> &str { &self.id }
-            fn name(&self) -> &str { &self.name }
             fn description(&self) -> &str { &self.description }
         }
     )*};
@@ -40,6 +40,16 @@ fn origin_key<T: SiteResource>() -> String {
 }
 
 impl Site<'_> {
+    /// Returns the owner that the resource's mark names. Where a site has several resources of a kind, the mark has
+    /// the key in place of the owner's kind.
+    fn owner_of<T: SiteResource>(&self) -> Owner {
+        Owner { kind: if T::SUFFIX.is_empty() { "" } else { T::KEY }.into(), ..self.owner.clone() }
+    }
+
+    fn mark_of<T: SiteResource>(&self) -> String {
+        marks::description(&self.owner_of::<T>())
+    }
+
     pub(super) fn recorded<T: SiteResource>(&self) -> Option<&str> {
         self.state.get(T::KEY)
     }
@@ -58,14 +68,15 @@ impl Site<'_> {
     pub(super) fn is_managed<T: SiteResource>(&self, resource: &T) -> bool {
         let remembered =
             self.recorded::<T>() == Some(resource.id()) && self.state.get(&origin_key::<T>()) == Some(MADE);
-        resource.description() == self.mark || (remembered && marks::from_description(resource.description()).is_none())
+        resource.description() == self.mark_of::<T>()
+            || (remembered && marks::from_description(resource.description()).is_none())
     }
 
     /// Returns the recorded resource, unless the config named it, followed by all others that have our mark.
     pub(super) async fn find<T: SiteResource>(&self) -> Result<Vec<T>, Failure> {
-        let mut resources =
-            self.project.list::<T>(&[("description", &self.mark), ("project_id", &self.project.id)]).await?;
-        resources.retain(|resource| resource.description() == self.mark);
+        let mark = self.mark_of::<T>();
+        let mut resources = self.project.list::<T>(&[("description", &mark), ("project_id", &self.project.id)]).await?;
+        resources.retain(|resource| resource.description() == mark);
         let recorded = if self.was_given::<T>() { None } else { self.recorded::<T>() };
         if let Some(id) = recorded.filter(|id| resources.iter().all(|resource| resource.id() != *id)) {
             resources.extend(self.project.get::<T>(id).await?);
@@ -79,7 +90,9 @@ impl Site<'_> {
     pub(super) async fn existing<T: SiteResource>(&mut self) -> Result<Option<T>, Failure> {
         let mut resources = self.find::<T>().await?.into_iter();
         let Some(resource) = resources.next() else { return Ok(None) };
-        if let Some(other) = marks::from_description(resource.description()).filter(|other| *other != self.owner) {
+        if let Some(other) =
+            marks::from_description(resource.description()).filter(|other| *other != self.owner_of::<T>())
+        {
             let message = format!(
                 "status.state names the {} {}, which belongs to the Infrastructure {}/{} of --installation {}",
                 T::ONE,
@@ -102,7 +115,7 @@ impl Site<'_> {
 
     pub(super) async fn create<T: SiteResource>(&mut self, mut fields: Value) -> Result<T, Failure> {
         fields["name"] = self.name_of::<T>().into();
-        fields["description"] = self.mark.as_str().into();
+        fields["description"] = self.mark_of::<T>().into();
         let resource = self.project.create::<T>(fields).await?;
         self.record(&resource, MADE);
         Ok(resource)
@@ -122,9 +135,10 @@ impl Site<'_> {
         resource: T,
         fields: Vec<(&str, Value, bool)>,
     ) -> Result<T, Failure> {
+        let mark = self.mark_of::<T>();
         let common = [
             ("name", json!(self.name_of::<T>()), resource.name() != self.name_of::<T>()),
-            ("description", json!(self.mark), self.is_managed(&resource) && resource.description() != self.mark),
+            ("description", json!(mark), self.is_managed(&resource) && resource.description() != mark),
         ];
         let drifted = fields.into_iter().chain(common).filter(|(.., drifted)| *drifted);
         let patch: Map<_, _> = drifted.map(|(field, value, _)| (field.to_owned(), value)).collect();
@@ -133,10 +147,10 @@ impl Site<'_> {
 
     /// Returns the name for a resource, which is the namespace's, except that Neutron reserves the security group name
     /// `default`.
-    fn name_of<T: SiteResource>(&self) -> &str {
+    fn name_of<T: SiteResource>(&self) -> String {
         match self.owner.namespace.as_str() {
-            "default" if T::KEY == SecurityGroup::KEY => "default-nodes",
-            namespace => namespace,
+            "default" if T::KEY == SecurityGroup::KEY => "default-nodes".into(),
+            namespace => format!("{namespace}{}", T::SUFFIX),
         }
     }
 

@@ -16,15 +16,24 @@ pub(super) async fn ensure_network(site: &mut Site<'_>, id: &str) -> Result<Netw
     if !id.is_empty() {
         return site.use_given(id).await.map_err(|failure| failure.context(field("networks.id")));
     }
-    let Some(network) = site.existing::<Network>().await? else { return site.create(json!({})).await };
-    let fields = vec![("admin_state_up", json!(true), !network.admin_state_up)];
+    let network = match site.existing::<Network>().await? {
+        Some(network) => network,
+        None => site.create(json!({})).await?,
+    };
+    // Where port security is off by default, the nodes' security group would have no effect. It is turned on
+    // afterwards, since a cloud without that switch refuses a request that names it.
+    let is_unsecured = site.is_managed(&network) && network.security_enabled == Some(false);
+    let fields = vec![
+        ("admin_state_up", json!(true), !network.admin_state_up),
+        ("port_security_enabled", json!(true), is_unsecured),
+    ];
     site.correct_drift(network, fields).await
 }
 
 /// Finds or creates the nodes' subnet, and corrects its drift.
 pub(super) async fn ensure(site: &mut Site<'_>, network: &Network, spec: &NetworkSpec<'_>) -> Result<Subnet, Failure> {
     let networks = &spec.config.networks;
-    let dns_servers = &spec.dns_servers;
+    let dns_servers = &spec.dns_servers(false);
     let Some(subnet) = site.existing::<Subnet>().await? else {
         let mut subnet = json!({"network_id": network.id, "ip_version": 4, "dns_nameservers": dns_servers});
         let mut source = field("networks.subnetPool");
@@ -35,10 +44,7 @@ pub(super) async fn ensure(site: &mut Site<'_>, network: &Network, spec: &Networ
             subnet["cidr"] = json!(range);
             source = field;
         }
-        return site.create(subnet).await.map_err(|failure| match failure.kind {
-            ErrorKind::BadClass => failure.context(source),
-            _ => failure,
-        });
+        return site.create(subnet).await.map_err(|failure| failure.in_field(&source));
     };
     if subnet.network_id != network.id {
         return Err(misconfigured(

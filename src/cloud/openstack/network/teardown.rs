@@ -6,10 +6,17 @@ use http::Method;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::ipv6::{NodeSubnet, PodSubnet, ServiceSubnet};
 use super::ownership::SiteResource;
 use super::{Site, key_pair};
 use crate::cloud::openstack::Failure;
 use crate::cloud::openstack::api::resources::{Network, Port, Router, SecurityGroup, SecurityGroupRule, Subnet};
+
+/// A subnet of the site, in whichever role.
+struct SiteSubnet {
+    subnet: Subnet,
+    is_managed: bool,
+}
 
 enum TeardownPlan<'a> {
     /// These routers, by their ids, are to be detached from these subnets first.
@@ -25,7 +32,10 @@ impl Site<'_> {
     pub async fn tear_down(&mut self) -> Result<Option<String>, Failure> {
         let networks = self.find_managed::<Network>().await?;
         let routers = self.find_managed::<Router>().await?;
-        let subnets = self.find::<Subnet>().await?;
+        let mut subnets = self.find_subnets::<Subnet>().await?;
+        subnets.extend(self.find_subnets::<NodeSubnet>().await?);
+        subnets.extend(self.find_subnets::<PodSubnet>().await?);
+        subnets.extend(self.find_subnets::<ServiceSubnet>().await?);
         let interfaces = match self.plan_teardown(&networks, &subnets, &routers).await? {
             TeardownPlan::Detach(interfaces) => interfaces,
             TeardownPlan::Blocked(blocker) => return Ok(Some(format!("Waiting, because {blocker}"))),
@@ -33,7 +43,9 @@ impl Site<'_> {
         for (router, subnet) in interfaces {
             self.detach(&router, subnet).await?;
         }
-        self.delete_all(&subnets).await?;
+        for own in subnets.iter().filter(|each| each.is_managed) {
+            self.project.delete::<Subnet>(&own.subnet.id).await?;
+        }
         self.delete_all(&networks).await?;
         self.delete_all(&routers).await?;
 
@@ -50,16 +62,16 @@ impl Site<'_> {
     async fn plan_teardown<'a>(
         &self,
         networks: &[Network],
-        subnets: &'a [Subnet],
+        subnets: &'a [SiteSubnet],
         routers: &[Router],
     ) -> Result<TeardownPlan<'a>, Failure> {
         let mut interfaces = Vec::new();
-        for subnet in subnets {
+        for SiteSubnet { subnet, is_managed } in subnets {
             let mut ports = self.project.list::<Port>(&[("network_id", &subnet.network_id)]).await?;
             ports.retain(|port| port.is_in(subnet));
             let we_attached = |router: &str| {
                 routers.iter().any(|ours| ours.id == router)
-                    || (self.is_managed(subnet) && self.recorded::<Router>() == Some(router))
+                    || (*is_managed && self.recorded::<Router>() == Some(router))
             };
             let (ours, others): (Vec<Port>, _) =
                 ports.into_iter().partition(|port| port.is_router_interface() && we_attached(&port.device_id));
@@ -67,7 +79,7 @@ impl Site<'_> {
             let blocking_port =
                 others.iter().find(|port| port.is_router_interface() || !port.device_owner.starts_with("network:"));
             if let Some(port) = blocking_port
-                && (self.is_managed(subnet) || !ours.is_empty())
+                && (*is_managed || !ours.is_empty())
             {
                 return Ok(TeardownPlan::Blocked(format!("the subnet is still used by the port {}", port.id)));
             }
@@ -76,7 +88,7 @@ impl Site<'_> {
         for router in routers {
             let ports = self.project.list::<Port>(&[("device_id", &router.id)]).await?;
             let is_foreign =
-                |port: &&Port| port.is_router_interface() && !subnets.iter().any(|subnet| port.is_in(subnet));
+                |port: &&Port| port.is_router_interface() && !subnets.iter().any(|each| port.is_in(&each.subnet));
             if let Some(port) = ports.iter().find(is_foreign) {
                 return Ok(TeardownPlan::Blocked(format!(
                     "the router also serves another subnet, through the port {}",
@@ -85,7 +97,7 @@ impl Site<'_> {
             }
         }
         // Deleting a network would also delete every subnet in it.
-        let is_ours = |id: &String| subnets.iter().any(|subnet| subnet.id == *id && self.is_managed(subnet));
+        let is_ours = |id: &String| subnets.iter().any(|each| each.subnet.id == *id && each.is_managed);
         let other = networks.iter().flat_map(|network| &network.subnets).find(|id| !is_ours(id));
         Ok(match other {
             Some(other) => TeardownPlan::Blocked(format!("the network also holds the subnet {other}")),
@@ -113,6 +125,11 @@ impl Site<'_> {
             Err(failure) if !failure.is_not_found() => Err(failure),
             _ => Ok(()),
         }
+    }
+
+    async fn find_subnets<T: SiteResource + Into<Subnet>>(&self) -> Result<Vec<SiteSubnet>, Failure> {
+        let found = self.find::<T>().await?.into_iter();
+        Ok(found.map(|subnet| SiteSubnet { is_managed: self.is_managed(&subnet), subnet: subnet.into() }).collect())
     }
 
     async fn find_managed<T: SiteResource>(&self) -> Result<Vec<T>, Failure> {

@@ -241,9 +241,11 @@ impl<'p> Packer<'p> {
         const LIMIT_WEIGHT: f64 = 1e12;
         let size = offer.host.free.0[0].max(0) as f64 / 1e3 + offer.host.free.0[1].max(0) as f64 / 4e12;
         let price = offer.price as f64 + 0.001 * (1.0 + size);
-        let shares = self.catalogue.headroom.pools[offer.pool]
-            .iter()
-            .map(|(name, left)| offer.capacity.get(name) as f64 / left.max(1) as f64);
+        let headroom = &self.catalogue.headroom;
+        let limits = [(&headroom.pools[offer.pool], offer.capacity), (&headroom.quotas, offer.quota_use)];
+        let shares = limits
+            .into_iter()
+            .flat_map(|(limits, taken)| limits.iter().map(|(name, left)| taken.get(name) as f64 / left.max(1) as f64));
         match self.objective {
             Objective::Price => price,
             Objective::LimitUsage => price + LIMIT_WEIGHT * shares.fold(0.0, f64::max),

@@ -33,6 +33,10 @@ pub enum Fault {
     Ignored,
     /// The request is refused with a message that repeats it, as Nova does when a request fails its schema.
     Echoed,
+    /// The request is not carried out, and is answered with this status and JSON, as another cloud would.
+    Answered(u16, &'static str),
+    /// The request is turned away with 429, and this header says for how many seconds.
+    Throttled(&'static str, u32),
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +57,10 @@ struct Script {
     log: Vec<Exchange>,
     /// Each of these faults hits the next request that begins with its prefix.
     once: Vec<(&'static str, Fault)>,
+    /// Each of these hits every such request.
+    always: Vec<(&'static str, Fault)>,
+    /// The gateway stands for a cloud whose Nova stops at microversion 2.60, and takes only plain tags.
+    is_strict: bool,
     /// Draws the faults of a storm, while there is one.
     storm: Option<StdRng>,
 }
@@ -89,6 +97,15 @@ impl Gateway {
         self.script.lock().once.push((request, fault));
     }
 
+    /// Injects the `fault` into every request that begins with `request`.
+    pub fn always(&self, request: &'static str, fault: Fault) {
+        self.script.lock().always.push((request, fault));
+    }
+
+    pub fn be_strict(&self) {
+        self.script.lock().is_strict = true;
+    }
+
     /// Injects a random fault into one request in six, until [`Self::end_storm`].
     pub fn storm(&self, seed: u64) {
         self.script.lock().storm = Some(StdRng::seed_from_u64(seed));
@@ -109,8 +126,12 @@ impl Gateway {
         all.filter(|request| !request.starts_with("GET") && !request.ends_with("/auth/tokens")).collect()
     }
 
-    fn fault_for(&self, request: &str) -> Option<Fault> {
+    fn fault_for(&self, request: &str, headers: &http::HeaderMap, body: &[u8]) -> Option<Fault> {
         let mut script = self.script.lock();
+        let lasting = script.always.iter().find(|(start, _)| request.starts_with(start)).map(|(_, fault)| *fault);
+        if let Some(fault) = lasting.or(script.is_strict.then(|| strict_answer(request, headers, body)).flatten()) {
+            return Some(fault);
+        }
         if let Some(index) = script.once.iter().position(|(start, _)| request.starts_with(start)) {
             return Some(script.once.remove(index).1);
         }
@@ -144,6 +165,23 @@ impl Gateway {
     }
 }
 
+/// Returns what a strict cloud would answer differently from the rig.
+fn strict_answer(request: &str, headers: &http::HeaderMap, body: &[u8]) -> Option<Fault> {
+    let microversion = headers.get("OpenStack-API-Version").and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let is_plain =
+        |tag: &str| tag.len() <= 36 && tag.chars().all(|each| each.is_ascii_alphanumeric() || "-_".contains(each));
+    if request == "GET /nova/v2.1/" {
+        Some(Fault::Answered(200, r#"{"version": {"version": "2.60"}}"#))
+    } else if microversion > "compute 2.60" {
+        Some(Fault::Answered(406, r#"{"computeFault": {"message": "Version is not supported by the API."}}"#))
+    } else {
+        let tags = body["server"]["tags"].as_array()?;
+        let refusal = Fault::Answered(400, r#"{"badRequest": {"message": "The tag is invalid."}}"#);
+        (!tags.iter().all(|tag| is_plain(tag.as_str().unwrap()))).then_some(refusal)
+    }
+}
+
 async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
@@ -152,7 +190,7 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
         let path = parts.uri.path_and_query().unwrap().to_string();
         let at = Instant::now();
         let request = format!("{} {path}", parts.method);
-        let fault = gateway.fault_for(&request);
+        let fault = gateway.fault_for(&request, &parts.headers, &body);
         let forward = || gateway.forward(&parts.method, &path, parts.headers.clone(), body.to_vec());
         let reply = match fault {
             Some(Fault::Refused(status)) => {
@@ -166,6 +204,10 @@ async fn serve(State(gateway): State<Gateway>, request: Request) -> Response {
                 );
                 (StatusCode::BAD_REQUEST, serde_json::json!({"badRequest": {"message": message}}).to_string())
                     .into_response()
+            }
+            Some(Fault::Answered(status, json)) => (StatusCode::from_u16(status).unwrap(), json).into_response(),
+            Some(Fault::Throttled(name, seconds)) => {
+                (StatusCode::TOO_MANY_REQUESTS, [(name, seconds.to_string())]).into_response()
             }
             Some(Fault::Ignored) => std::future::pending().await,
             Some(Fault::Doubled) => tokio::join!(forward(), forward()).0,

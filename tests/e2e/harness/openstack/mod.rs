@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::gateway::Gateway;
 use self::rig::Tenant;
-use super::objects::Merge;
+use super::objects::{Merge, secret};
 use super::{World, extend_timeout};
 
 pub fn all_crds() -> String {
@@ -48,6 +48,41 @@ impl Stack {
         let [class, provisioner] = serde_saphyr::from_multiple::<Value>(&text).unwrap().try_into().unwrap();
         stack.world.create_all([class, provisioner.with(json!({"spec": spec}))]).await;
         stack
+    }
+
+    /// Starts a stack for NodePools, with the network `nodes`, the Secret `openstack` and a `clouds.yaml`.
+    pub async fn for_node_classes(flags: &[&str]) -> Self {
+        let mut stack = Self::serving(&(all_crds() + &Api::NodePool.manifests()), Tenant::new().await, flags).await;
+        stack.world.api = Api::NodePool;
+        stack.tenant.network().await;
+        let clouds = stack.tenant.clouds_yaml(&stack.gateway.keystone());
+        stack.world.sandbox.write("clouds.yaml", &clouds).unwrap();
+        stack.world.create(secret("openstack", json!({"clouds.yaml": clouds}))).await;
+        stack
+    }
+
+    /// Like [`Self::for_node_classes`], with a scheduler, and with a cluster that looks like kubeadm's.
+    pub async fn with_node_classes(flags: &[&str]) -> Self {
+        let mut stack = Self::for_node_classes(flags).await;
+        stack.world.create(objects::cluster_info()).await;
+        stack.world.sandbox.start_controllers().await.unwrap();
+        stack
+    }
+
+    /// Runs `machinist init openstack` with these `flags`.
+    pub async fn init(&self, flags: &[&str]) -> Result<String, String> {
+        let mut command = self.world.sandbox.command(&self.world.binary);
+        // The tester's own settings must not lead it to a real cloud.
+        for (key, _) in std::env::vars().filter(|(key, _)| key.starts_with("OS_") || key == "XDG_CONFIG_HOME") {
+            command.env_remove(key);
+        }
+        command.args(["init", "openstack", "--kubeconfig=admin.kubeconfig", "--namespace=default"]).args(flags);
+        self.world.run(&mut command).await
+    }
+
+    pub async fn init_and_apply(&self, flags: &[&str]) {
+        let manifests = self.init(flags).await.unwrap();
+        self.world.sandbox.kubectl(&["apply", "--filename=-"], &manifests).await.unwrap();
     }
 
     async fn serving(crds: &str, tenant: Tenant, flags: &[&str]) -> Self {

@@ -13,6 +13,31 @@ pub fn example_text(name: &str) -> String {
     std::fs::read_to_string(format!("{}/examples/openstack/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
+/// Returns an example of user data, filled in as the docs say.
+pub fn user_data(name: &str, endpoint: &str, ca_hash: &str) -> String {
+    example_text(&format!("user-data/{name}")).replace("API_ENDPOINT", endpoint).replace("CA_HASH", ca_hash)
+}
+
+/// Returns the ConfigMap that `kubeadm init` leaves for nodes that join.
+pub fn cluster_info() -> Value {
+    let authority = STANDARD.encode(machinist::sandbox::Authority::new().unwrap().certificate());
+    let cluster = json!({"server": "https://192.0.2.1:6443", "certificate-authority-data": authority});
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "kube-public", "name": "cluster-info"},
+        "data": {"kubeconfig": json!({"clusters": [{"name": "", "cluster": cluster}]}).to_string()},
+    })
+}
+
+/// Returns a NodeClass with the Secret `openstack`, in the network `nodes`. The `spec` is merged into `spec.openstack`.
+pub fn node_class(name: &str, spec: Value) -> Value {
+    let standard = json!({
+        "cloudsSecretRef": {"name": "openstack"}, "image": {"name": "node-image"}, "networks": [{"name": "nodes"}],
+        "flavors": ["c*"], "join": {"kubeadm": {}},
+    });
+    let spec = json!({"openstack": standard.with(spec)});
+    json!({"apiVersion": "machinist.dev/v1alpha1", "kind": "NodeClass", "metadata": {"name": name}, "spec": spec})
+}
+
 pub fn example(name: &str) -> Value {
     serde_saphyr::from_str(&example_text(name)).unwrap()
 }
@@ -61,9 +86,10 @@ pub fn class(name: &str, spec: Value) -> Value {
     objects::class(name, config).with(json!({"provider": "OpenStack"})).with(secrets)
 }
 
-/// Returns the ID of the server in a Machine's provider ID.
+/// Returns the ID of the server in a Machine's or a NodeClaim's provider ID.
 pub fn server_id(machine: &Value) -> String {
-    machine["spec"]["providerID"].as_str().unwrap().rsplit('/').next().unwrap().to_owned()
+    let provider_id = machine["spec"]["providerID"].as_str().or(machine["status"]["providerID"].as_str());
+    provider_id.unwrap().rsplit('/').next().unwrap().to_owned()
 }
 
 /// Returns the decoded value of one key of a Secret.

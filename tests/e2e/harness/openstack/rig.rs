@@ -7,19 +7,32 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::harness::http_client;
+use crate::harness::objects::Merge;
 
 /// Tokens are short-lived and pages are small, so that tests meet expired tokens and lists of several pages.
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "6";
 
 /// Every kind of resource that a project can hold.
-pub const KINDS: [&str; 9] =
-    ["servers", "ports", "volumes", "routers", "networks", "subnets", "security_groups", "server_groups", "keypairs"];
+pub const KINDS: [&str; 10] = [
+    "servers",
+    "ports",
+    "floatingips",
+    "volumes",
+    "routers",
+    "networks",
+    "subnets",
+    "security_groups",
+    "server_groups",
+    "keypairs",
+];
 
 pub struct Rig {
     /// The port of each service, by its name, such as `nova`.
@@ -84,6 +97,12 @@ impl Tenant {
         Self::existing("admin", &RIG.password, String::new(), String::new())
     }
 
+    /// Like [`Self::admin`], with the project's ID that Cinder's paths need.
+    pub async fn admin_with_project() -> Self {
+        let admin = Self::admin();
+        Self { project: id(&admin.get("keystone/projects?name=admin").await["projects"][0]), ..admin }
+    }
+
     /// Creates a user with a new, empty project, and with a password that is awkward to quote.
     pub async fn new() -> Self {
         let admin = Self::admin();
@@ -103,6 +122,16 @@ impl Tenant {
     /// create secret --from-file`.
     pub fn credentials(&self) -> Value {
         json!({"domainName": "Default", "tenantName": self.name, "username": self.name, "password": format!("{}\n", self.password)})
+    }
+
+    /// Returns a `clouds.yaml` as Horizon hands it out, with the password added. Its one cloud is called `mine`.
+    pub fn clouds_yaml(&self, keystone: &str) -> String {
+        let auth = json!({
+            "auth_url": keystone, "username": self.name, "password": self.password, "project_id": self.project,
+            "project_name": self.name, "user_domain_name": "Default",
+        });
+        let cloud = json!({"auth": auth, "regions": ["RegionOne"], "interface": "internal", "identity_api_version": 3});
+        serde_saphyr::to_string(&json!({"clouds": {"mine": cloud}})).unwrap()
     }
 
     /// Sets Nova's quotas.
@@ -216,6 +245,35 @@ impl Tenant {
         let network = id(&self.create("neutron/networks", "network", json!({"name": name})).await);
         let subnet = json!({"name": name, "network_id": network, "ip_version": 4, "cidr": range});
         (network, id(&self.create("neutron/subnets", "subnet", subnet).await))
+    }
+
+    /// Puts the subnet on a new router to the external network, so that its ports can have floating IPs.
+    pub async fn route(&self, subnet: &str) {
+        let public = id(&self.get("neutron/networks?name=public").await["networks"][0]);
+        let router = json!({"name": "nodes", "external_gateway_info": {"network_id": public}});
+        let router = id(&self.create("neutron/routers", "router", router).await);
+        self.call(Method::PUT, &format!("neutron/routers/{router}/add_router_interface"), json!({"subnet_id": subnet}))
+            .await;
+    }
+
+    /// Creates an image of this project's own and returns its ID. Without data it stays queued.
+    pub async fn make_image(&self, fields: Value, has_data: bool) -> String {
+        let fields = json!({"disk_format": "raw", "container_format": "bare"}).with(fields);
+        let image = id(&self.call(Method::POST, "glance/images", fields).await);
+        if has_data {
+            let upload = self.client.put(self.url(&format!("glance/images/{image}/file"))).body(vec![0; 1024]);
+            let upload =
+                upload.header("X-Auth-Token", self.token().await).header("Content-Type", "application/octet-stream");
+            upload.send().await.unwrap().error_for_status().unwrap();
+        }
+        image
+    }
+
+    /// Returns the user data that the server was given, which only an administrator may read.
+    pub async fn user_data(server: &str) -> String {
+        let stored =
+            Self::admin().get(&format!("nova/servers/{server}")).await["server"]["OS-EXT-SRV-ATTR:user_data"].take();
+        String::from_utf8(STANDARD.decode(stored.as_str().unwrap()).unwrap()).unwrap()
     }
 
     /// Creates a flavor that every project sees, and returns its ID.
