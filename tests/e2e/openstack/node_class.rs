@@ -32,12 +32,16 @@ async fn every_field_reaches_the_server_and_all_goes_with_it() {
     let renewed = jiff::Timestamp::now().strftime("%FT%T.000000Z").to_string();
     let metadata = json!({"namespace": "kube-system", "name": "cloud-controller-manager"});
     world.create(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": {"renewTime": renewed}})).await;
-    let before = tenant.inventory().await;
+    // Nova lists server groups in no fixed order, so the first page of them may differ.
+    let inventory =
+        async || tenant.inventory().await.into_iter().filter(|each| !each.starts_with("server_groups")).collect_vec();
+    let before = inventory().await;
 
+    // The rig's hosts have no PCI devices, so `baremetal` stands in for the port types of SR-IOV.
     let spec = json!({
         "networks": [
             {"name": "nodes", "subnets": ["nodes", "six"], "floatingIPNetwork": "public", "allowedAddressPairs": ["10.244.0.0/16"]},
-            {"id": fast, "portType": "virtio-forwarder", "portSecurity": false},
+            {"id": fast, "portType": "baremetal", "portSecurity": false},
         ],
         "securityGroups": ["web"], "serverGroup": last["name"], "keyPair": "admins", "metadata": {"team": "a & b"},
         "rootVolume": {"sizeGiB": 11}, "dataVolumes": [{"name": "data", "sizeGiB": 2, "type": "__DEFAULT__"}],
@@ -61,7 +65,7 @@ async fn every_field_reaches_the_server_and_all_goes_with_it() {
         first["security_groups"] == json!([group]) && says(&first["allowed_address_pairs"], "10.244.0.0/16"),
         "{first}"
     );
-    assert!(second["binding:vnic_type"] == "virtio-forwarder" && second["port_security_enabled"] == false, "{second}");
+    assert!(second["binding:vnic_type"] == "baremetal" && second["port_security_enabled"] == false, "{second}");
     assert_eq!(tenant.list("floatingips").await[0]["port_id"], first["id"]);
     let addresses = first["fixed_ips"].as_array().unwrap().iter().map(|fixed| fixed["ip_address"].as_str().unwrap());
     let user_data = Tenant::user_data(&uuid).await;
@@ -84,7 +88,7 @@ async fn every_field_reaches_the_server_and_all_goes_with_it() {
     world.until_condition("NodeClass", "a", "Ready", "spec.openstack.metadata").await;
     world.delete("NodeClaim", "one").await;
     world.until_gone("NodeClaim", "one").await;
-    assert_eq!(tenant.inventory().await, before);
+    assert_eq!(inventory().await, before);
 }
 
 #[tokio::test]

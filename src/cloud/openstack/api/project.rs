@@ -12,7 +12,7 @@ use url::Url;
 use super::paging::{PageQuery, all_pages};
 use super::resources::{Resource, Zone};
 use super::session::Login;
-use super::transport::{BASE_MICROVERSION, Request};
+use super::transport::Request;
 use super::{Failure, Service, Session, choices, pick};
 use crate::cloud::ErrorKind;
 
@@ -29,7 +29,7 @@ pub struct Project {
     pub region: String,
     /// How long a reply may be reused. This is `None` if every read goes to the cloud.
     cache_ttl: Option<Duration>,
-    microversion: &'static str,
+    microversion: Option<&'static str>,
 }
 
 impl Project {
@@ -47,7 +47,7 @@ impl Project {
                 (given, ..) => given,
             };
         let region = region.into();
-        Ok(Self { session, id: login.token.project.clone(), region, cache_ttl: None, microversion: BASE_MICROVERSION })
+        Ok(Self { session, id: login.token.project.clone(), region, cache_ttl: None, microversion: None })
     }
 
     /// Fails unless this is the `expected` project. Any other project would truthfully report that the resources of the
@@ -69,8 +69,14 @@ impl Project {
         Self { cache_ttl: Some(ttl), ..self.clone() }
     }
 
+    /// Returns a client that asks for this `microversion`, and so serves only the one service that has it.
+    #[must_use]
+    pub fn with_microversion(&self, microversion: &'static str) -> Self {
+        Self { microversion: Some(microversion), ..self.clone() }
+    }
+
     /// Returns a client that speaks this `microversion` to Nova, or `None` unless Nova says that it offers it.
-    pub async fn with_microversion(&self, microversion: &'static str) -> Result<Option<Self>, Failure> {
+    pub async fn negotiate(&self, microversion: &'static str) -> Result<Option<Self>, Failure> {
         let login = self.session.login(None).await?;
         // The version document is at the API's root, before any project ID.
         let mut url = self.endpoint(&login, Service::Nova)?;
@@ -90,7 +96,7 @@ impl Project {
         let document = self.session.cache.get(key, MICROVERSION_TTL, Box::pin(request)).await?;
         let minor = |text: &str| text.strip_prefix("2.")?.parse::<u32>().ok();
         let is_offered = document["version"]["version"].as_str().and_then(minor) >= minor(microversion);
-        Ok(is_offered.then(|| Self { microversion, ..self.clone() }))
+        Ok(is_offered.then(|| self.with_microversion(microversion)))
     }
 
     /// Returns the names of the roles that the credentials have in the project.
@@ -141,10 +147,22 @@ impl Project {
         listing: &[&str],
         filters: &[(&str, &str)],
     ) -> Result<Vec<Item>, Failure> {
+        let Some(ttl) = self.cache_ttl else { return self.read_pages::<T, Item>(listing, filters).await };
+        // A list is cached as a whole, since a cached page may lead on to an item that is gone.
+        let request = async { self.read_pages::<T, Value>(listing, filters).await.map(Value::from) };
+        let key = format!("list {}", self.cache_key(T::SERVICE, listing, filters).await?);
+        decode(T::SERVICE, &*self.session.cache.get(key, ttl, request).await?)
+    }
+
+    async fn read_pages<T: Resource, Item: DeserializeOwned>(
+        &self,
+        listing: &[&str],
+        filters: &[(&str, &str)],
+    ) -> Result<Vec<Item>, Failure> {
         let read_page = |page: PageQuery| async move {
             let query: Vec<_> =
                 filters.iter().copied().chain(page.iter().map(|(key, value)| (*key, &**value))).collect();
-            self.read(T::SERVICE, listing, &query).await.map(Arc::unwrap_or_clone)
+            self.send(T::SERVICE, Method::GET, listing, &query, None).await
         };
         all_pages::<T, _, _>(read_page, |items| decode(T::SERVICE, &items)).await
     }
@@ -192,8 +210,12 @@ impl Project {
     pub async fn read(&self, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<Arc<Value>, Failure> {
         let request = self.send(service, Method::GET, path, query, None);
         let Some(ttl) = self.cache_ttl else { return request.await.map(Arc::new) };
+        self.session.cache.get(self.cache_key(service, path, query).await?, ttl, request).await
+    }
+
+    async fn cache_key(&self, service: Service, path: &[&str], query: &[(&str, &str)]) -> Result<String, Failure> {
         let url = self.url(&*self.session.login(None).await?, service, path, query)?;
-        self.session.cache.get(format!("{} {url}", self.microversion), ttl, request).await
+        Ok(format!("{} {url}", self.microversion.unwrap_or_default()))
     }
 
     /// Sends a request. If the token is refused, the request had no effect, so it is sent once more after a new login.

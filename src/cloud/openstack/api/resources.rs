@@ -142,6 +142,12 @@ resource!(Image in Glance at "images", "image", "images" {
     hw_architecture: String,
 });
 
+resource!(Attachment in Cinder at "attachments", "attachment", "attachments" {
+    volume_id: String,
+    #[serde(rename = "instance")]
+    server_id: String,
+});
+
 resource!(Volume in Cinder at "volumes" / "detail", "volume", "volumes" {
     name: String,
     status: String,

@@ -30,8 +30,8 @@ pub(super) struct Request<'a> {
     pub method: Method,
     pub url: Url,
     pub body: Option<&'a Value>,
-    /// Only Nova is sent this.
-    pub microversion: &'static str,
+    /// The microversion of the service's API, where it is not the usual one.
+    pub microversion: Option<&'static str>,
 }
 
 pub(super) fn client(credentials: &Credentials) -> Result<Client, Failure> {
@@ -65,7 +65,7 @@ fn may_follow(from: &Url, to: &Url) -> bool {
 
 impl<'a> Request<'a> {
     pub fn new(service: Service, method: Method, url: Url, body: Option<&'a Value>) -> Self {
-        Self { service, method, url, body, microversion: BASE_MICROVERSION }
+        Self { service, method, url, body, microversion: None }
     }
     /// Sends the request and returns the response, whatever its status. Only a login is sent without a `token`.
     pub async fn send(&self, client: &Client, token: Option<&Token>) -> Result<Response<Vec<u8>>, Failure> {
@@ -94,10 +94,13 @@ impl<'a> Request<'a> {
             request = request.header("X-Auth-Token", token.secret.clone());
         }
         if self.service == Service::Nova {
+            let microversion = self.microversion.unwrap_or(BASE_MICROVERSION);
             // Some clouds read only the older of these two headers.
             request = request
-                .header("OpenStack-API-Version", format!("compute {}", self.microversion))
-                .header("X-OpenStack-Nova-API-Version", self.microversion);
+                .header("OpenStack-API-Version", format!("compute {microversion}"))
+                .header("X-OpenStack-Nova-API-Version", microversion);
+        } else if let (Service::Cinder, Some(microversion)) = (self.service, self.microversion) {
+            request = request.header("OpenStack-API-Version", format!("volume {microversion}"));
         }
         if let Some(body) = self.body {
             request = request.json(body);

@@ -92,7 +92,7 @@ async fn offered_flavors(
     settings: &FlavorSettings,
 ) -> Result<Vec<Flavor>, Failure> {
     let template = &resolved.template;
-    let newer = project.with_microversion(EXTRA_SPECS_MICROVERSION).await?;
+    let newer = project.negotiate(EXTRA_SPECS_MICROVERSION).await?;
     let all = newer.as_ref().unwrap_or(project).list::<Flavor>(&[]).await?;
     for name in settings.overrides.keys() {
         pick(&all, name).map_err(|failure| failure.in_field(&format!("annotation {OVERRIDES}")))?;

@@ -6,13 +6,16 @@ use super::resolve::{Resolved, ResolvedVolume};
 use super::server_request;
 use super::state::State;
 use crate::cloud::ErrorKind;
-use crate::cloud::openstack::api::resources::Volume;
+use crate::cloud::openstack::api::resources::{Attachment, Server, Volume};
 use crate::cloud::openstack::{Failure, Project, marks};
 use crate::cloud::protocol::Owner;
 
 /// The metadata key that records a volume's image, size, type and zone, so that a volume from before an edit of the
 /// class is not used.
 const MADE_FROM: &str = "machinist.made-from";
+
+/// The microversion from which Cinder has attachments as resources.
+const ATTACHMENTS_MICROVERSION: &str = "3.27";
 
 impl Volume {
     /// Returns whether Cinder is working on the volume, and would refuse any other operation on it.
@@ -91,6 +94,9 @@ impl Volumes<'_> {
         if volume.is_busy() {
             return Ok(());
         }
+        if ["reserved", "attaching", "in-use"].contains(&volume.status.as_str()) {
+            self.remove_stale_attachments(volume).await?;
+        }
         self.project.delete::<Volume>(&volume.id).await.map_err(|mut failure| {
             // Cinder answers 400 for a volume that is still attached or has a snapshot, which is no fault of the class.
             if failure.kind == ErrorKind::BadClass {
@@ -98,6 +104,18 @@ impl Volumes<'_> {
             }
             failure
         })
+    }
+
+    /// A server that is deleted while it builds can leave its volumes attached, and Nova never comes back to them.
+    async fn remove_stale_attachments(&self, volume: &Volume) -> Result<(), Failure> {
+        let cinder = self.project.with_microversion(ATTACHMENTS_MICROVERSION);
+        let attachments = cinder.list::<Attachment>(&[("volume_id", &volume.id)]).await?;
+        for attachment in attachments.iter().filter(|each| each.volume_id == volume.id && !each.server_id.is_empty()) {
+            if self.project.get::<Server>(&attachment.server_id).await?.is_none() {
+                cinder.delete::<Attachment>(&attachment.id).await?;
+            }
+        }
+        Ok(())
     }
 }
 
