@@ -1,11 +1,11 @@
 //! The `clouds.yaml` file of OpenStack's clients.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_saphyr::Error;
 use serde_with::skip_serializing_none;
 
 /// The key under which a Secret holds the file.
@@ -65,11 +65,16 @@ pub struct Auth {
 }
 
 impl CloudsFile {
-    /// The error gives only a position, since the parser's own words may quote a password.
-    pub fn read(bytes: impl Read) -> Result<Self, String> {
-        serde_saphyr::from_reader(bytes).map_err(|error: serde_saphyr::Error| {
+    /// The error has the parser's own words only for the syntax, since its others may quote a password.
+    pub fn read(bytes: &[u8]) -> Result<Self, String> {
+        serde_saphyr::from_reader(bytes).map_err(|error: Error| {
             let place = error.location().map(|place| format!(" at line {}, column {}", place.line(), place.column()));
-            format!("is not YAML of the form clouds.NAME.auth{}", place.unwrap_or_default())
+            let cause = match error.without_snippet() {
+                _ if String::from_utf8_lossy(bytes).contains('\u{a0}') => "it has a no-break space in place of a space",
+                Error::ExternalMessage { msg, .. } => msg,
+                _ => "it needs the form clouds.NAME.auth, with one value for each key there",
+            };
+            format!("cannot be read{}: {cause}", place.unwrap_or_default())
         })
     }
 

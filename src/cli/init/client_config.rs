@@ -1,7 +1,7 @@
 //! Finds a cloud's settings where the `openstack` client does: in `clouds.yaml`, `secure.yaml` and the environment.
 
 use std::env;
-use std::fs::File;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -68,8 +68,8 @@ fn read_file(stem: &str, variable: &str) -> Result<Option<CloudsFile>> {
     let mut usual = usual.map(|(folder, extension)| folder.join(format!("{stem}.{extension}")));
     let named = env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
     let Some(path) = named.or_else(|| usual.find(|path| path.is_file())) else { return Ok(None) };
-    let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    CloudsFile::read(file).map(Some).map_err(|problem| anyhow!("{} {problem}", path.display()))
+    let file = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    CloudsFile::read(&file).map(Some).map_err(|problem| anyhow!("{} {problem}", path.display()))
 }
 
 /// Returns `clouds.yaml` with `secure.yaml` laid over it.

@@ -154,7 +154,7 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
 
 /// Older clients spell an interface as `publicURL`.
 fn interface(text: &str) -> Result<String, &'static str> {
-    match text.trim_end_matches("URL") {
+    match text.to_lowercase().trim_end_matches("url") {
         "" => Ok("public".into()),
         known @ ("public" | "internal" | "admin") => Ok(known.into()),
         _ => Err("must be public, internal or admin"),
