@@ -19,7 +19,7 @@ use tracing::warn;
 use super::protocol::{self, InstanceTypesResponse, ON_DEMAND, optional_id};
 use super::quotas::{QuotaLedger, amount};
 use super::stored_class::missing_class;
-use super::{Classes, class_title};
+use super::{Classes, class_title, is_node_class};
 use crate::api::labels::{self, ARCHITECTURE, INSTANCE_TYPE, Labels, OS, ZONE};
 use crate::api::names::CAPACITY_TYPE;
 use crate::api::{Invalid, Quantities, resources};
@@ -97,6 +97,12 @@ impl Catalogue {
             default_zone: offered.default_zone,
             quotas: offered.quotas,
         })
+    }
+
+    /// Returns the image that a VM of the `instance_type` would be made from now. A NodeClass has one image for all
+    /// types, also for one that it no longer offers because that image does not fit it.
+    pub fn image(&self, instance_type: &str) -> Option<&String> {
+        self.images.get(instance_type).or_else(|| self.images.values().next().filter(|_| is_node_class(&self.class)))
     }
 
     /// Returns what a VM takes of the quotas. Without an `instance_type`, the VM is of the class's own.
@@ -181,16 +187,6 @@ impl Catalogues {
         let catalogue = entry.outcome.clone().ok().filter(|catalogue| !catalogue.quotas.is_empty())?;
         entry.is_wanted = true;
         Some(catalogue)
-    }
-
-    /// Returns the classes that the quota with this `id` applies to.
-    pub fn classes_under(&self, id: &str) -> Vec<Key> {
-        let entries = self.entries.lock();
-        let catalogues = entries.values().filter_map(|entry| entry.outcome.as_ref().ok());
-        catalogues
-            .filter(|each| each.quotas.iter().any(|quota| quota.id == id))
-            .map(|each| each.class.clone())
-            .collect()
     }
 
     /// Returns whether the `catalogue`'s quotas are recent enough to launch by, and has them read again if not.

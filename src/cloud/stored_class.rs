@@ -118,6 +118,14 @@ impl<'a> Spec<'a> {
         }
     }
 
+    /// Like [`Self::hash`], but it also covers the fields that decide only which instance types are offered.
+    pub fn offer_hash(self) -> String {
+        match self {
+            Self::Machine(spec) => spec.hash(),
+            Self::OpenStack(spec) => class_hash(json!(spec)),
+        }
+    }
+
     /// Returns the Secrets of a class that is served in this `namespace`. The keys of a later one override those of
     /// an earlier one.
     pub(super) fn secrets(self, namespace: &str) -> Vec<SecretUse> {

@@ -97,6 +97,9 @@ pub enum Reason {
     // Why a pool or an overlay is not Ready.
     NodeClassNotFound,
     NodeClassTerminating,
+    /// No manager serves the namespace of a NodeClass's Secret.
+    NamespaceNotServed,
+
     /// A NodePool has taken the Provisioner's place.
     Superseded,
     Conflict,

@@ -2,6 +2,8 @@
 
 use engine::lifecycle::Trouble;
 use engine::schedule::Resources;
+use machinist::api::openstack::Pattern;
+use machinist::api::openstack::node_class::OpenStackSpec;
 use machinist::cloud::catalogue::{Catalogue, NotReady};
 use machinist::cloud::protocol::InstanceTypesResponse;
 use machinist::cloud::{Classes, Spec, bad_class};
@@ -30,11 +32,16 @@ impl KnownTypes {
             // The manager has counted its launches in what it has published.
             context.catalogues.store(key, catalogue, &Resources::default());
         }
+        for class in classes.node_classes.all() {
+            if let Err(trouble) = classes.require_served(class.key()) {
+                context.catalogues.store(class.key(), Err(NotReady::Broken(trouble)), &Resources::default());
+            }
+        }
     }
 
     /// A class that is new or edited is taken to offer what it did before, or what another class of its driver does.
     fn offered(&self, classes: &Classes, key: &Key, spec: Spec) -> Option<InstanceTypesResponse> {
-        let hash = spec.hash();
+        let hash = spec.offer_hash();
         let has_same_driver = |other: &&Published| {
             let other = classes.get(&other.class).filter(|_| *other.namespace == *classes.namespace_of(key));
             other.is_some_and(|other| other.spec().is_ok_and(|other| other.provider() == spec.provider()))
@@ -48,13 +55,35 @@ impl KnownTypes {
             return Some(exact.offered.clone());
         }
         let mut offered = self.catalogue.as_ref().or(nearest.map(|nearest| &nearest.offered))?.clone();
-        let Spec::Machine(spec) = spec else { return Some(offered) };
+        // Other credentials may be another project's.
+        let credentials = |key: &Key| classes.secrets_of(&classes.get(key)?)?.pop();
+        if self.catalogue.is_none() && nearest.is_some_and(|nearest| credentials(&nearest.class) != credentials(key)) {
+            offered.quotas.clear();
+        }
+        let spec = match spec {
+            Spec::Machine(spec) => spec,
+            Spec::OpenStack(spec) => return narrow(offered, spec),
+        };
         let instance_type =
             spec.stated_instance_type().or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));
         offered.default_type = instance_type.unwrap_or_default().into();
         offered.default_zone = spec.stated_zone().unwrap_or_default().into();
         Some(offered)
     }
+}
+
+/// Keeps what the `spec`'s flavors and zones select. Returns `None` if they name something that is not `offered`.
+fn narrow(mut offered: InstanceTypesResponse, spec: &OpenStackSpec) -> Option<InstanceTypesResponse> {
+    let types = &mut offered.instance_types;
+    let patterns: Vec<Pattern> = spec.flavors.iter().map(|text| text.parse().ok()).collect::<Option<_>>()?;
+    types.retain(|each| Pattern::select(&patterns, &each.name));
+    for each in types.iter_mut() {
+        each.offerings.retain(|offering| spec.zones.is_empty() || spec.zones.contains(&offering.zone));
+    }
+    let has_flavor = |text: &String| !Pattern::is_literal(text) || types.iter().any(|each| each.name == *text);
+    let has_zone = |zone: &String| types.iter().flat_map(|each| &each.offerings).any(|each| each.zone == *zone);
+    let is_known = !types.is_empty() && spec.flavors.iter().all(has_flavor) && spec.zones.iter().all(has_zone);
+    is_known.then_some(offered)
 }
 
 fn not_published(classes: &Classes, class: &Key) -> Trouble {

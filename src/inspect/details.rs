@@ -1,6 +1,7 @@
 //! The entries of `status` and `explain`: what an object waits for or suffers from, and what would change that.
 
 use engine::Reason;
+use engine::count;
 use engine::keep::Blocker;
 use engine::lifecycle::{NodeView, Stage};
 use engine::rollout::progress::State;
@@ -160,5 +161,13 @@ pub fn of_deployment(deployment: &DeploymentView, groups: &GroupViews) -> Vec<De
 
 /// Returns what is wrong with the Provisioner itself.
 pub fn of_provisioner(provisioner: &ProvisionerView) -> Vec<Detail> {
-    provisioner.problems.iter().map(|(problem, since)| Detail::new(Reason::NotReady, problem, *since)).collect()
+    let ProvisionerView { problems, machines, replicas, quota_obstacle, .. } = provisioner;
+    let want = if replicas.is_some_and(|replicas| count(machines.iter()) < replicas) {
+        Some("It has fewer machines than replicas")
+    } else {
+        machines.iter().any(|(_, has_drifted)| *has_drifted).then_some("Its drifted machines get no replacement")
+    };
+    let by_quota =
+        want.zip(quota_obstacle.as_ref()).map(|(want, why)| Detail::new(Reason::Quota, format!("{want}: {why}"), None));
+    problems.iter().map(|(problem, since)| Detail::new(Reason::NotReady, problem, *since)).chain(by_quota).collect()
 }

@@ -188,7 +188,8 @@ async fn pods_beyond_quotas(inspector: &Inspector, is_shown: impl Fn(&Subject) -
     let of_pools =
         by_quota.filter_map(|(pool, why)| Some((pool.as_ref().filter(|pool| is_shown(pool))?, &why.message)));
     let describe = |(pods, (pool, why))| {
-        Detail::new(Reason::Quota, format!("{pods} pending pods get no machine: {why}"), None).about(pool)
+        let who = if pods == 1 { "1 pending pod gets".into() } else { format!("{pods} pending pods get") };
+        Detail::new(Reason::Quota, format!("{who} no machine: {why}"), None).about(pool)
     };
     of_pools.sorted().dedup_with_count().map(describe).collect()
 }

@@ -329,7 +329,7 @@ async fn the_values_decide_what_is_checked() {
             "Warn machineclasses machinedeployments machines machinesets",
         ),
         ("controllers={provisioner},target.none=true", "Deny Warn machineclasses machines provisioners"),
-        ("controllers={nodepool}", "Deny Warn machineclasses nodeclaims nodepools nodes"),
+        ("controllers={nodepool}", "Deny Warn machineclasses nodeclaims nodeclasses nodepools nodes"),
         ("controllers={autoscaler}", ""),
         ("admissionPolicies.enabled=false", ""),
         ("target.rbacOnly=true", ""),

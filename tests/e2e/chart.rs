@@ -205,7 +205,7 @@ async fn a_wrong_value_is_refused_by_name() {
         let complaint = world.helm(&format!("install machinist CHART --set={values}")).await.unwrap_err();
         assert!(complaint.contains(said), "{complaint}");
     }
-    assert_eq!(world.render("target.rbacOnly=true").await.iter().map(name).collect::<BTreeSet<_>>().len(), 3);
+    assert_eq!(world.render("target.rbacOnly=true").await.iter().map(name).collect::<BTreeSet<_>>().len(), 5);
 
     let chart: Value =
         serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap()).unwrap();

@@ -203,12 +203,31 @@ impl ServerTemplate {
     }
 }
 
+/// Neutron's vNIC types.
+const PORT_TYPES: [&str; 11] = [
+    "normal",
+    "direct",
+    "direct-physical",
+    "macvtap",
+    "baremetal",
+    "virtio-forwarder",
+    "smart-nic",
+    "vdpa",
+    "remote-managed",
+    "accelerator-direct",
+    "accelerator-direct-physical",
+];
+
 fn port(path: &str, spec: &NetworkSpec, class_groups: &[Setting]) -> Result<PortTemplate, Invalid> {
     let field = |name: &str| format!("{path}.{name}");
     spec.validate(path)?;
     let is_address = |text: &&String| text.parse::<IpNet>().is_ok() || text.parse::<IpAddr>().is_ok();
     if let Some(text) = spec.allowed_address_pairs.iter().find(|text| !is_address(text)) {
         return Err(Invalid::new(field("allowedAddressPairs"), format!("{text:?} is no address or CIDR")));
+    }
+    if let Some(text) = spec.port_type.as_deref().filter(|text| !PORT_TYPES.contains(text)) {
+        let problem = format!("there is no port type {text}; the choices are {}", PORT_TYPES.join(", "));
+        return Err(Invalid::new(field("portType"), problem));
     }
     let own_groups = Setting::each(&field("securityGroups"), &spec.security_groups);
     Ok(PortTemplate {

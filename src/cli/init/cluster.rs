@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Namespace, Node, Secret};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use machinist::cloud::join::ClusterInfo;
@@ -37,6 +37,18 @@ pub async fn manager_namespace(cluster: &Cluster) -> Option<String> {
     let params = ListParams::default().labels(MANAGER_LABEL);
     let deployments = cluster.read(|| "list Deployments".into(), api.list_metadata(&params)).await.ok()?;
     deployments.iter().filter_map(ResourceExt::namespace).unique().exactly_one().ok()
+}
+
+pub async fn missing_namespace(cluster: &Cluster, name: &str) -> Option<String> {
+    let api = Api::<Namespace>::all(cluster.client());
+    let found = cluster.read(|| format!("get Namespace {name}"), api.get_metadata_opt(name)).await.ok()?;
+    found.is_none().then(|| format!("the namespace {name} does not exist: install machinist, or give --namespace"))
+}
+
+pub async fn missing_secret(cluster: &Cluster, namespace: &str, name: &str) -> Option<String> {
+    let api = Api::<Secret>::namespaced(cluster.client(), namespace);
+    let found = cluster.read(|| format!("get Secret {namespace}/{name}"), api.get_metadata_opt(name)).await.ok()?;
+    found.is_none().then(|| format!("--user-data-secret: the Secret {namespace}/{name} does not exist yet"))
 }
 
 /// Returns why a server could not join the cluster with kubeadm, as far as that shows here.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use machinist::api::karpenter::names::NODE_CLASS_GROUP;
+use machinist::api::labels;
 use machinist::api::openstack::Typed;
 use machinist::api::openstack::node_class::{CloudsSecretRef, Join, OpenStackSpec, UserDataSecretRef};
 use machinist::cloud::Driver;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 
 use self::client_config::ClientConfig;
 use super::flags::{namespace, object_name};
+use super::inspect::text::counted;
 use super::inspect::warn;
 
 const DEFAULT_NAME: &str = "default";
@@ -60,10 +62,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     user_data_secret: Option<String>,
     /// The most CPUs that the NodePool's servers may have together
-    #[arg(long, value_name = "CPUS", default_value_t = 100)]
+    #[arg(long, value_name = "CPUS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     cpu_limit: u32,
-    /// The name of the NodeClass and the NodePool
-    #[arg(long, default_value = DEFAULT_NAME, value_parser = object_name)]
+    /// The name of the NodeClass and the NodePool; with any other than the default, the Secret is openstack-NAME
+    #[arg(long, default_value = DEFAULT_NAME, value_parser = pool_name)]
     name: String,
     /// The Secret's namespace, which the manager must serve [default: the manager's own, or else machinist]
     #[arg(long, short, value_name = "NS", value_parser = namespace)]
@@ -74,6 +76,10 @@ pub struct Args {
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+}
+
+fn pool_name(text: &str) -> Result<String, &'static str> {
+    object_name(text).ok().filter(|name| labels::is_value(name)).ok_or("use at most 63 of a-z, 0-9, '-' and '.'")
 }
 
 pub async fn run(Command::Openstack(args): Command) -> Result<()> {
@@ -92,7 +98,7 @@ pub async fn run(Command::Openstack(args): Command) -> Result<()> {
     setup::check_rights(&project).await?;
 
     let mut warnings = Vec::new();
-    let (nodes, manager_namespace) = look_at_cluster(&args, &mut warnings).await?;
+    let (nodes, secret_namespace) = look_at_cluster(&args, &mut warnings).await?;
     let given = Given {
         image: args.image.clone(),
         networks: args.network.clone(),
@@ -101,7 +107,7 @@ pub async fn run(Command::Openstack(args): Command) -> Result<()> {
     let mut setup = Setup::new(&project, &given, &nodes).await?;
     let spec = OpenStackSpec {
         clouds_secret_ref: CloudsSecretRef {
-            namespace: Some(args.namespace.clone().or(manager_namespace).unwrap_or(DEFAULT_NAMESPACE.into())),
+            namespace: Some(secret_namespace),
             // Another class may be for another project, so it does not overwrite the first one's Secret.
             name: if args.name == DEFAULT_NAME { "openstack".into() } else { format!("openstack-{}", args.name) },
             cloud: Some(config.name),
@@ -133,23 +139,28 @@ pub async fn run(Command::Openstack(args): Command) -> Result<()> {
     super::print(&serde_saphyr::to_string_multiple(&manifests)?)
 }
 
-/// Returns the cluster's Nodes and the manager's namespace. A cluster that was not asked for need not be there.
-async fn look_at_cluster(args: &Args, warnings: &mut Vec<String>) -> Result<(Vec<ClusterNode>, Option<String>)> {
+/// Returns the cluster's Nodes and the Secret's namespace. A cluster that was not asked for need not be there.
+async fn look_at_cluster(args: &Args, warnings: &mut Vec<String>) -> Result<(Vec<ClusterNode>, String)> {
     let cluster = match Cluster::connect_to(args.kubeconfig.as_deref(), args.context.as_deref()).await {
         Ok(cluster) => cluster.read_only(),
         Err(error) if args.kubeconfig.is_some() || args.context.is_some() => return Err(error.into()),
         Err(error) => {
             warnings.push(format!("the cluster is not looked at: {error}"));
-            return Ok((Vec::new(), None));
+            return Ok((Vec::new(), args.namespace.clone().unwrap_or(DEFAULT_NAMESPACE.into())));
         }
     };
-    if args.user_data_secret.is_none() {
-        warnings.extend(cluster::join_problem(&cluster).await);
-    }
+    let namespace = match &args.namespace {
+        Some(given) => given.clone(),
+        None => cluster::manager_namespace(&cluster).await.unwrap_or(DEFAULT_NAMESPACE.into()),
+    };
+    warnings.extend(cluster::missing_namespace(&cluster, &namespace).await);
+    warnings.extend(match &args.user_data_secret {
+        Some(name) => cluster::missing_secret(&cluster, &namespace, name).await,
+        None => cluster::join_problem(&cluster).await,
+    });
     let nodes = cluster::nodes(&cluster).await.inspect_err(|error| warnings.push(error.to_string()));
-    Ok((nodes.unwrap_or_default(), cluster::manager_namespace(&cluster).await))
+    Ok((nodes.unwrap_or_default(), namespace))
 }
-
 fn left(quota: &Quota) -> u64 {
     quota.limit.saturating_sub(quota.used)
 }
@@ -159,7 +170,8 @@ fn summary(offered: &InstanceTypesResponse) -> String {
     let room: Vec<_> = offered.quotas.iter().map(|quota| format!("{} {}", left(quota), quota.unit)).collect();
     let room =
         if room.is_empty() { "No quota is known".into() } else { format!("The quotas leave {}", room.join(", ")) };
-    format!("The image can boot on {} flavors in {zones} zones. {room}.", offered.instance_types.len())
+    let flavors = counted(offered.instance_types.len(), "flavor");
+    format!("The image can boot on {flavors} in {}. {room}.", counted(zones, "zone"))
 }
 
 /// A full quota is no mistake in the manifests, so it does not keep them from being printed.

@@ -4,7 +4,7 @@ pub mod explain;
 pub mod plan;
 pub mod rollout;
 pub mod status;
-mod text;
+pub(super) mod text;
 
 use std::path::{Path, PathBuf};
 

@@ -5,6 +5,7 @@ mod driver;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use engine::Reason;
 use engine::autoscale::template::{NodeTemplate, is_measured};
 use engine::lifecycle::Trouble;
 use parking_lot::Mutex;
@@ -151,6 +152,19 @@ impl Classes {
     pub fn serves(&self, key: &Key) -> bool {
         let namespace = self.namespace_of(key);
         self.namespaces.is_empty() || self.namespaces.iter().any(|served| **served == *namespace)
+    }
+
+    pub fn require_served(&self, key: &Key) -> Result<(), Trouble> {
+        if self.serves(key) {
+            return Ok(());
+        }
+        let problem = format!("is in a namespace that is not served: add --namespace {}", self.namespace_of(key));
+        Err(if is_node_class(key) {
+            let message = bad_class(key, format!("spec.openstack.cloudsSecretRef: the Secret {problem}")).message;
+            Trouble::new(Reason::NamespaceNotServed, message)
+        } else {
+            Trouble::new(Reason::BadClass, format!("MachineClass {key} {problem}"))
+        })
     }
 
     /// Calls `subscriber` with the old and the new version of each class that changes.

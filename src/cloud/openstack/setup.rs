@@ -139,18 +139,9 @@ impl<'a> Setup<'a> {
             let chosen = self.choose(FLAG, own, &all)?.pop();
             spelling(&chosen.ok_or_else(|| mistake(FLAG, "the project has no active image".into()))?, &all)
         };
-        let (choice, selector) = if uuid::Uuid::try_parse(&wanted).is_ok() {
-            (
-                ImageChoice::Id(Setting::new(FLAG, &wanted)),
-                ImageSelector { id: Some(wanted), ..ImageSelector::default() },
-            )
-        } else {
-            (
-                ImageChoice::Name(Setting::new(FLAG, &wanted)),
-                ImageSelector { name: Some(wanted), ..ImageSelector::default() },
-            )
-        };
-        Ok((image::find(&self.project, &choice).await?, selector))
+        let image = image::find(&self.project, &ImageChoice::Name(Setting::new(FLAG, &wanted))).await?;
+        let (id, name) = if image.id == wanted { (Some(wanted), None) } else { (None, Some(wanted)) };
+        Ok((image, ImageSelector { name, id, ..ImageSelector::default() }))
     }
 
     async fn networks(&mut self) -> Result<Vec<Network>, Failure> {

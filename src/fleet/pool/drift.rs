@@ -23,7 +23,7 @@ pub fn drift(
     let own = machine.provisioned()?.node_spec().ok()?;
 
     // The driver's list may be older than the VM, or disagree with it for good. So only a change of the list counts.
-    let image = catalogue.and_then(|catalogue| catalogue.images.get(&launch.instance_type));
+    let image = catalogue.and_then(|catalogue| catalogue.image(&launch.instance_type));
     let image = image.filter(|image| Some(*image) != launch.image_id.as_ref());
     let own_image = machine.state().vm.as_ref().and_then(|vm| vm.image_id.as_deref()).or(launch.image_id.as_deref());
     let now = Class { hash: class_hash, image: image.map(String::as_str) };

@@ -69,12 +69,15 @@ impl StaticPlan {
 impl ReadyProvisioner {
     /// Says why a static pool launches no more, for the end of a sentence.
     pub fn why_nothing_launches(&self) -> String {
+        self.quota_obstacle()
+            .unwrap_or_else(|| "its limit of nodes or a quota is reached, or nothing can be launched".into())
+    }
+
+    /// Names the quota that has no room for a machine of any of the pool's types, if there is one.
+    pub fn quota_obstacle(&self) -> Option<String> {
         let pool = &self.resolved.pool;
         let is_exceeded = |quota: &&Quota| pool.types.iter().all(|each| each.quota_use.get(&quota.id) > quota.left);
-        match pool.quotas.iter().find(is_exceeded) {
-            Some(quota) => format!("another machine would exceed {quota}"),
-            None => "its limit of nodes or a quota is reached, or nothing can be launched".into(),
-        }
+        pool.quotas.iter().find(is_exceeded).map(|quota| format!("another machine would exceed {quota}"))
     }
 }
 

@@ -22,6 +22,9 @@ pub struct ProvisionerView {
     /// Why nothing can be worked out for it, such as a class that is invalid or has no known instance types.
     pub unusable: Option<String>,
     lacks_types: bool,
+    /// Says which quota leaves it no room for another machine.
+    pub quota_obstacle: Option<String>,
+
     pub paused: bool,
     /// The size of a static pool.
     pub replicas: Option<u32>,
@@ -37,7 +40,9 @@ impl ProvisionerView {
     pub fn of(api: &Arc<ServedApi>, provisioner: Arc<dyn Provisioner>, now: Timestamp) -> Self {
         let mut machines = api.machines_of_provisioner(provisioner.key());
         machines.sort_by_key(|machine| (machine.created, machine.key().clone()));
-        let not_ready = ReadyProvisioner::observe(api, &provisioner, now).err();
+        let observed = ReadyProvisioner::observe(api, &provisioner, now);
+        let quota_obstacle = observed.as_ref().ok().and_then(ReadyProvisioner::quota_obstacle);
+        let not_ready = observed.err();
         let lacks_types = matches!(not_ready, Some(NotReady::NoInstanceTypes(_)));
         // A Provisioner that has given way to a NodePool is as it should be.
         let unusable = not_ready.and_then(|not_ready| {
@@ -65,6 +70,7 @@ impl ProvisionerView {
             problems,
             unusable,
             lacks_types,
+            quota_obstacle,
             paused: provisioner.is_marked(PAUSED),
             budget: budget.map_or(0, |budget| {
                 budget.allows(DisruptionReason::Drifted, budgeted_machines(api, provisioner.key()).len(), 0, now)

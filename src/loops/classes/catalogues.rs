@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::Reason;
 use engine::lifecycle::Trouble;
 use engine::schedule::Resources;
 use jiff::{Timestamp, TimestampRound, Unit};
 use machinist::cloud::catalogue::{Catalogue, NotReady};
-use machinist::cloud::{bad_class, is_node_class};
 use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use tokio_util::sync::CancellationToken;
 
@@ -90,15 +88,8 @@ impl CatalogueLoop {
 
     async fn check(&self, class: &Key) -> Result<(), Trouble> {
         let classes = &self.fleet.context.classes;
-        if classes.serves(class) {
-            return classes.check(class).await;
-        }
-        let problem = format!("is in a namespace that is not served: add --namespace {}", classes.namespace_of(class));
-        Err(if is_node_class(class) {
-            bad_class(class, format!("spec.openstack.cloudsSecretRef: the Secret {problem}"))
-        } else {
-            Trouble::new(Reason::BadClass, format!("MachineClass {class} {problem}"))
-        })
+        classes.require_served(class)?;
+        classes.check(class).await
     }
 
     async fn fetch(&self, class: &Key) -> Result<Catalogue, Trouble> {

@@ -1,7 +1,7 @@
 //! What the manager leaves in the cluster for commands that have no way to the cloud: a ConfigMap beside each class,
 //! with its instance types and the flags that decide what becomes of machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +21,7 @@ use kube::{Api, ResourceExt};
 use machinist::cloud::is_node_class;
 use machinist::cloud::protocol::InstanceTypesResponse;
 use machinist::cluster::{Cluster, Error, Key, Meta, Reconciler, Requeue};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -48,7 +49,7 @@ pub struct Published {
     pub class: Key,
     /// The ConfigMap's namespace, which for a NodeClass is that of its credentials.
     pub namespace: String,
-    /// The hash that the class had when its driver was asked.
+    /// The class's `Spec::offer_hash` when its driver was asked.
     pub class_hash: String,
     pub offered: InstanceTypesResponse,
     pub flags: Vec<String>,
@@ -110,22 +111,28 @@ impl Published {
 pub struct PublishLoop {
     context: Arc<Context>,
     reconciler: Reconciler,
+    /// The IDs of each class's quotas. All classes that share a quota are published together, so that they agree on it.
+    quota_ids: Mutex<HashMap<Key, Vec<String>>>,
 }
 
 impl PublishLoop {
     pub fn new(context: &Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { context: context.clone(), reconciler: Reconciler::new("publish", Duration::from_secs(1)) })
+        let reconciler = Reconciler::new("publish", Duration::from_secs(1));
+        Arc::new(Self { context: context.clone(), reconciler, quota_ids: Mutex::default() })
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let classes = &self.context.classes;
         let class = classes.get(&key).filter(|class| !class.deleted && classes.serves(&key));
-        let Some((class, class_hash)) = class.zip(classes.hash(&key)) else {
+        let class_hash = class.as_ref().and_then(|class| Some(class.spec().ok()?.offer_hash()));
+        let Some((class, class_hash)) = class.zip(class_hash) else {
+            self.quota_ids.lock().remove(&key);
             return Ok(Requeue::OnChange);
         };
         let mut offered = async { Ok::<_, Trouble>(classes.driver(&key).await?.instance_types().await?) }.await;
         if let Ok(offered) = &mut offered {
             self.context.catalogues.quotas.count_launches(&mut offered.quotas);
+            self.quota_ids.lock().insert(key.clone(), offered.quotas.iter().map(|quota| quota.id.clone()).collect());
         }
         // Only a driver that is down is asked again soon. Credentials that are refused must not be tried over and over.
         let is_down = offered.as_ref().is_err_and(|trouble| trouble.reason == Reason::DriverUnavailable);
@@ -142,7 +149,7 @@ impl PublishLoop {
         Ok(Requeue::At(after(Timestamp::now(), delay)))
     }
 
-    /// Without a new `answer` of the driver, the stored one is kept, and only the flags are brought up to date.
+    /// Without a new `answer` of the driver, the stored one is kept, but for its quotas, which soon go stale.
     async fn write(&self, class: &Meta, answer: Option<(String, InstanceTypesResponse)>) -> Result<(), Error> {
         let cluster = &self.context.control;
         let prefix = if is_node_class(class.key()) { NODE_CLASS_PREFIX } else { MACHINE_CLASS_PREFIX };
@@ -151,8 +158,8 @@ impl PublishLoop {
         let action = |verb: &str| format!("{verb} ConfigMap {key}");
         let stored = cluster.read(|| action("get"), maps.get_opt(&key.name)).await?;
         let known = stored.as_ref().and_then(Published::read);
-        let (class_hash, offered) =
-            answer.or_else(|| known.clone().map(|known| (known.class_hash, known.offered))).unwrap_or_default();
+        let kept = |known: Published| (known.class_hash, InstanceTypesResponse { quotas: Vec::new(), ..known.offered });
+        let (class_hash, offered) = answer.or_else(|| known.clone().map(kept)).unwrap_or_default();
         let wanted = Published {
             class: class.key().clone(),
             namespace: key.namespace.to_string(),
@@ -182,8 +189,8 @@ impl Loop for PublishLoop {
         self.context.classes.subscribe(move |class| this.reconciler.trigger(class));
         let this = self.clone();
         self.context.catalogues.quotas.changes.subscribe(move |quota| {
-            for class in this.context.catalogues.classes_under(quota) {
-                this.reconciler.trigger_after(&class, QUOTA_DELAY);
+            for (class, _) in this.quota_ids.lock().iter().filter(|(_, ids)| ids.contains(quota)) {
+                this.reconciler.trigger_after(class, QUOTA_DELAY);
             }
         });
     }

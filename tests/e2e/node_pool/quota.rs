@@ -33,6 +33,9 @@ async fn pools_share_the_quota_and_pods_events_status_and_plan_name_it() {
     world.sandbox.write("more.yaml", &pending("more", "3", json!({})).to_string()).unwrap();
     assert_prints(&world, "plan -f more.yaml", BEYOND).await;
 
+    world.patch("NodePool", "fixed", json!({"spec": {"replicas": 2}})).await;
+    assert_prints(&world, "status", &format!("It has fewer machines than replicas: {BEYOND}")).await;
+
     // What one pool gives back, the other gets.
     world.delete("NodePool", "fixed").await;
     world.until_claims("own", &["m-4"; 2]).await;

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::harness::node_pool::{node_claim, node_pool};
-use crate::harness::objects::{condition, machine, name, says, secret};
+use crate::harness::objects::{Merge, condition, machine, name, says, secret};
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{PUBLIC_KEY, example_text, node_class, server_id};
 use crate::harness::openstack::rig::{Tenant, id};
@@ -103,7 +103,8 @@ async fn a_newer_image_with_the_tags_is_drift() {
     assert_eq!(first["status"]["imageID"], old);
 
     until_the_next_second().await;
-    let new = tenant.make_image(tagged("new"), true).await;
+    // The new image does not fit the flavor of the running server.
+    let new = tenant.make_image(tagged("new").with(json!({"min_disk": 30})), true).await;
     until_the_next_second().await;
     tenant.make_image(tagged("still uploading"), false).await;
     tenant.make_image(json!({"name": "untested", "tags": ["kube"]}), true).await;
@@ -172,6 +173,8 @@ async fn a_mistake_shows_in_ready_with_what_exists_and_touches_no_server() {
             json!({"flavors": ["c1-m3"]}),
             "spec.openstack.flavors: Flavor c1-m3 could not be found; the choices are c1-m2",
         ),
+        (json!({"networks": [{"name": "public"}]}), "networks[0].name: Network public is external and not shared"),
+        (json!({"networks": [{"name": "nodes", "portType": "sriov"}]}), "portType: there is no port type sriov"),
         (json!({"flavors": ["*-diskless"]}), "set spec.openstack.rootVolume.sizeGiB"),
         (json!({"zones": ["c"]}), "zones: The availability zone c could not be found; the choices are zone-a, zone-b"),
         (json!({"keyPair": "mine"}), "spec.openstack.keyPair: Key pair mine could not be found; there is none"),
@@ -238,4 +241,28 @@ async fn a_machine_class_takes_clouds_yaml_too() {
         ])
         .await;
     world.until_phase("one", "Running").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn plan_follows_an_edit_of_the_flavors_and_a_mistyped_namespace_abandons_no_claim() {
+    let Stack { world, tenant, .. } = &Stack::with_node_classes(&[]).await;
+    let pool = |replicas| node_pool("own", json!({}), json!({"replicas": replicas}));
+    world.create_all([node_class("a", json!({})), pool(1)]).await;
+    let running = world.until_claims("own", &["c1-m2"]).await.remove(0);
+    let edited = [node_class("a", json!({"flavors": ["c8-*"]})), pool(2)];
+    world.sandbox.write("edited.yaml", &edited.iter().join("\n---\n")).unwrap();
+    until("the flavors are published", async || world.inspect("status").await.contains("an hour")).await;
+    let plan = world.inspect("plan -f edited.yaml").await;
+    assert!(plan.contains("c8-m32"), "{plan}");
+
+    let in_namespace = |namespace| json!({"spec": {"openstack": {"cloudsSecretRef": {"namespace": namespace}}}});
+    world.patch("NodeClass", "a", in_namespace("mistyped")).await;
+    world.until_condition("NodeClass", "a", "Ready", "not served").await;
+    world.delete("NodePool", "own").await;
+    world.delete("NodeClaim", &name(&running)).await;
+    world.until_condition("NodeClaim", &name(&running), "Held", "Secret mistyped/openstack does not exist").await;
+    world.patch("NodeClass", "a", in_namespace("default")).await;
+    world.until_gone("NodeClaim", &name(&running)).await;
+    assert!(tenant.list("servers").await.is_empty());
 }

@@ -16,6 +16,7 @@ use engine::disrupt::Spelling;
 use engine::lifecycle::Trouble;
 use kube::Resource;
 use machinist::api::KubeletConfiguration;
+use machinist::api::condition::READY;
 use machinist::api::crds::Api;
 use machinist::api::karpenter::{names, v1 as wire};
 use machinist::api::names::ADOPTS;
@@ -144,7 +145,16 @@ impl NodePools {
             (None, Ok(spec)) => self.proven_vm_class(&spec.node_class_ref.name),
             (None, Err(_)) => None,
         };
-        !claim.is_foreign && class.is_none_or(|class| self.context.classes.serves(&class))
+        !claim.is_foreign && class.is_none_or(|class| self.context.classes.serves(&class) || self.is_unserved(&class))
+    }
+
+    /// Whether the `class` is a NodeClass that an edit has moved to no manager's namespace. Its claims are not abandoned,
+    /// so that they show why they are held.
+    fn is_unserved(&self, class: &Key) -> bool {
+        let ready = |class: &Stored<wire::NodeClass>| {
+            Some(Reason::stored(class.status.conditions.get(READY)?.reason_and_message().0))
+        };
+        self.classes.get(class).is_some_and(|class| ready(&class) == Some(Reason::NamespaceNotServed))
     }
 
     /// Returns the [`Self::vm_class`] of a NodeClass, once some manager has found that Ready.

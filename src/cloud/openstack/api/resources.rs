@@ -164,7 +164,9 @@ resource!(Network in Neutron at "networks", "network", "networks" {
     description: String,
     admin_state_up: bool,
     #[serde(rename = "router:external")]
-    external: bool,
+    external: bool,    shared: bool,
+    project_id: String,
+
     /// This is `None` on a cloud where port security cannot be turned off.
     #[serde(rename = "port_security_enabled")]
     security_enabled: Option<bool>,

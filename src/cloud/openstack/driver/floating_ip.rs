@@ -45,7 +45,12 @@ impl FloatingIps<'_> {
             if let Some(fixed) = port.fixed_ips.iter().find(|fixed| fixed.ip_address.parse::<Ipv4Addr>().is_ok()) {
                 fields["fixed_ip_address"] = json!(fixed.ip_address);
             }
-            self.project.create::<FloatingIp>(fields).await.map_err(|failure| failure.in_field(field))?;
+            self.project.create::<FloatingIp>(fields).await.map_err(|mut failure| {
+                if failure.is("ExternalGatewayForFloatingIPNotFound") {
+                    failure.message = "no router connects the port's subnet to that network".into();
+                }
+                failure.in_field(field)
+            })?;
         }
         Ok(())
     }

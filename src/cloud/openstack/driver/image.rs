@@ -39,11 +39,17 @@ pub async fn active(project: &Project, filters: &[(&str, &str)]) -> Result<Vec<I
 /// A project may have thousands of images, so all are listed only to word an error.
 pub async fn find(project: &Project, choice: &ImageChoice) -> Result<Image, Failure> {
     let (field, found) = match choice {
-        ImageChoice::Id(Setting { field, value }) => (field, by_id(project, value).await),
-        ImageChoice::Name(Setting { field, value }) => (field, by_name(project, value).await),
+        ImageChoice::Id(Setting { field, value }) if is_id(value) => (field, by_id(project, value).await),
+        ImageChoice::Id(Setting { field, value }) | ImageChoice::Name(Setting { field, value }) => {
+            (field, by_name(project, value).await)
+        }
         ImageChoice::Newest { field, tags } => (field, newest(project, tags).await),
     };
     found.map_err(|failure| failure.in_field(field))
+}
+
+fn is_id(text: &str) -> bool {
+    uuid::Uuid::try_parse(text).is_ok()
 }
 
 async fn by_id(project: &Project, id: &str) -> Result<Image, Failure> {
@@ -59,7 +65,11 @@ async fn by_name(project: &Project, name: &str) -> Result<Image, Failure> {
     // Glance reads an operator such as `in:` at the start of a value, unless `eq:` comes first.
     let mut namesakes = active(project, &[("name", &format!("eq:{name}"))]).await?;
     namesakes.retain(|image| image.name == name);
-    if namesakes.is_empty() { Err(not_found(project, name).await) } else { pick(&namesakes, name).cloned() }
+    match namesakes[..] {
+        [] if is_id(name) => by_id(project, name).await,
+        [] => Err(not_found(project, name).await),
+        _ => pick(&namesakes, name).cloned(),
+    }
 }
 
 async fn not_found(project: &Project, wanted: &str) -> Failure {

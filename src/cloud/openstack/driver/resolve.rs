@@ -106,7 +106,7 @@ impl Resolved {
         if disk < needed {
             let remedy = &self.template.root_volume_field;
             Some(format!(
-                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set {remedy}."
+                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set {remedy} to at least that."
             ))
         } else if flavor.ram < self.image.min_ram {
             Some(format!("Flavor {name} has {} MiB of memory, and the image needs {}.", flavor.ram, self.image.min_ram))
@@ -128,6 +128,11 @@ pub(super) async fn port(
     let network = named(&networks, &template.network)?;
     if network.subnets.is_empty() {
         return Err(bad_class(&template.network.field, format!("Network {} has no subnet", network.name_or_id())));
+    }
+    if !takes_ports(project, &network).await? {
+        let problem =
+            format!("Network {} is external and not shared, so it gives only floating IPs", network.name_or_id());
+        return Err(bad_class(&template.network.field, problem));
     }
     let mut subnets = Vec::new();
     if !template.subnets.is_empty() {
@@ -153,6 +158,14 @@ pub(super) async fn port(
         security_groups: if is_secured { security_groups } else { BTreeSet::new() },
         floating_network: floating_network.map(|network| network.id),
     })
+}
+
+/// Every project sees an external network, but unless that is shared, only its owner or an administrator may use it.
+async fn takes_ports(project: &Project, network: &Network) -> Result<bool, Failure> {
+    if !network.external || network.shared || network.project_id == project.id {
+        return Ok(true);
+    }
+    Ok(project.roles().await?.iter().any(|role| role.contains("admin") || ["advsvc", "service"].contains(&&**role)))
 }
 
 /// Lists the security groups without their rules, which are most of the reply.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{Credentials, NameOrId, authority, http_url, interface, invalid_key, text};
 use crate::api::Invalid;
 use crate::cluster::kinds::SecretData;
@@ -18,7 +20,8 @@ pub(super) fn read(secret: &SecretData) -> Result<Credentials, Invalid> {
     }
     let auth_url_text = text("authURL")?;
     if auth_url_text.is_empty() {
-        return Err(invalid_key("authURL", "is required, or the key clouds.yaml"));
+        let keys = secret.keys().join(", ");
+        return Err(invalid_key("authURL", &format!("is required, or the key clouds.yaml; it has only: {keys}")));
     }
     let mut credentials = Credentials {
         auth_url: http_url(&auth_url_text).map_err(|problem| invalid_key("authURL", problem))?,
