@@ -99,7 +99,6 @@ pub enum Reason {
     NodeClassTerminating,
     /// No manager serves the namespace of a NodeClass's Secret.
     NamespaceNotServed,
-
     /// A NodePool has taken the Provisioner's place.
     Superseded,
     Conflict,

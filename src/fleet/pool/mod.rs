@@ -32,5 +32,5 @@ pub use self::provisioner::{
     ProvisionerStatus, launch_failure_reason, launch_usage, reservation_taint, usage,
 };
 pub use self::resolved::{Provisioners, ReadyProvisioner, ResolvedPool, observed_allocatable};
-pub use self::static_pool::{StaticPlan, static_launcher};
+pub use self::static_pool::{NOTHING_LAUNCHES, StaticPlan, static_launcher};
 pub use self::unavailable::{OfferingId, UnavailableOfferings};

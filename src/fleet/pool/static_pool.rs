@@ -66,13 +66,10 @@ impl StaticPlan {
     }
 }
 
-impl ReadyProvisioner {
-    /// Says why a static pool launches no more, for the end of a sentence.
-    pub fn why_nothing_launches(&self) -> String {
-        self.quota_obstacle()
-            .unwrap_or_else(|| "its limit of nodes or a quota is reached, or nothing can be launched".into())
-    }
+/// Why a static pool launches no more, where no single quota is the cause.
+pub const NOTHING_LAUNCHES: &str = "its limit of nodes or a quota is reached, or nothing can be launched";
 
+impl ReadyProvisioner {
     /// Names the quota that has no room for a machine of any of the pool's types, if there is one.
     pub fn quota_obstacle(&self) -> Option<String> {
         let pool = &self.resolved.pool;

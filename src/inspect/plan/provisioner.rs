@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::change::{Change, Outcome};
 use super::{Inputs, Plan};
 use crate::fleet::machine::Machine;
+use crate::fleet::pool::NOTHING_LAUNCHES;
 use crate::fleet::pool::{adoptees, adopts_from};
 use crate::inspect::Inspector;
 use crate::inspect::preview::Preview;
@@ -30,9 +31,8 @@ pub fn add(plan: &mut Plan, inputs: &Inputs, provisioner: &ProvisionerView) {
         plan.warnings.push(format!("{subject}: {machines} of its drifted machines would stay for now. {why}"));
     }
     if let Some(lacking) = inputs.preview.shortfalls.get(subject) {
-        plan.warnings.push(format!(
-            "{subject} would lack {lacking} of its replicas: its limit of nodes or a quota is reached, or nothing can be launched."
-        ));
+        let why = provisioner.quota_obstacle.as_deref().unwrap_or(NOTHING_LAUNCHES);
+        plan.warnings.push(format!("{subject} would lack {lacking} of its replicas: {why}."));
     }
     add_adoption(plan, inputs.inspector, provisioner);
     plan.changes.extend(Change::of(inputs, subject, play_launches(&inputs.preview, provisioner)));

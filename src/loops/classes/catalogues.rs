@@ -67,13 +67,7 @@ impl CatalogueLoop {
         let mut in_flight = Resources::default();
         if let Some(fetched) = outcome.as_ref().ok().filter(|fetched| !fetched.quotas.is_empty()) {
             launching.extend(self.launching());
-            for Launching { class: its_class, instance_type } in launching.values() {
-                let other = if *its_class == class { None } else { catalogues.with_quotas(its_class) };
-                let catalogue = other.as_deref().or((*its_class == class).then_some(fetched));
-                if let Some(taken) = catalogue.and_then(|catalogue| catalogue.quota_use(instance_type.as_deref())) {
-                    in_flight.add(taken);
-                }
-            }
+            in_flight = self.quota_use(launching.values(), fetched);
         }
         let requeue = if outcome.is_ok() { Requeue::At(next_refresh(Timestamp::now())) } else { Requeue::Backoff };
         catalogues.store(&class, outcome, &in_flight);
@@ -84,6 +78,19 @@ impl CatalogueLoop {
     fn launching(&self) -> HashMap<Arc<str>, Launching> {
         let machines = self.fleet.apis.iter().flat_map(|api| api.machines.all());
         machines.filter_map(|machine| Some((machine.id.uid.clone(), Launching::of(&*machine)?))).collect()
+    }
+
+    /// Returns what the `machines` take of the quotas together. The `fetched` catalogue is not stored yet.
+    fn quota_use<'a>(&self, machines: impl Iterator<Item = &'a Launching>, fetched: &Catalogue) -> Resources {
+        let mut total = Resources::default();
+        for Launching { class, instance_type } in machines {
+            let stored = self.fleet.context.catalogues.with_quotas(class);
+            let catalogue = if *class == fetched.class { Some(fetched) } else { stored.as_deref() };
+            if let Some(taken) = catalogue.and_then(|catalogue| catalogue.quota_use(instance_type.as_deref())) {
+                total.add(taken);
+            }
+        }
+        total
     }
 
     async fn check(&self, class: &Key) -> Result<(), Trouble> {

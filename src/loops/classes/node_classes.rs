@@ -49,7 +49,9 @@ impl NodeClassLoop {
             Ok(key) if !context.classes.serves(&key) && class.readiness().is_some() => {
                 return Ok(Requeue::OnChange);
             }
-            Ok(key) => context.catalogues.get(&key, Timestamp::now()),
+            // The catalogue may be from before an edit that has moved the class, and nothing would correct that status.
+            Ok(key) => (context.classes.require_served(&key).map_err(NotReady::Broken))
+                .and_then(|()| context.catalogues.get(&key, Timestamp::now())),
             Err(invalid) => Err(invalid.clone().into()),
         };
         let patch = match catalogue.as_deref().map_err(NotReady::trouble) {

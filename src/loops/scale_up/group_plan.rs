@@ -189,7 +189,8 @@ impl GroupPlanner {
                 ensure(pool);
             }
         }
-        increases.iter().positions(|&increase| increase > 0).filter(|&pool| !ensure(pool)).count() == 0
+        let stale = increases.iter().positions(|&increase| increase > 0).filter(|&pool| !ensure(pool)).collect_vec();
+        stale.is_empty()
     }
 
     /// Forgets the last plan's nominations to so many new `nodes` of the group, which it has not got.

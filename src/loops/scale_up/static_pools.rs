@@ -7,7 +7,9 @@ use machinist::cluster::Error;
 
 use super::POLL_INTERVAL;
 use crate::fleet::Fleet;
-use crate::fleet::pool::{LaunchPurpose, Provisioners, ReadyProvisioner, StaticPlan, launch_machines};
+use crate::fleet::pool::{
+    LaunchPurpose, NOTHING_LAUNCHES, Provisioners, ReadyProvisioner, StaticPlan, launch_machines,
+};
 use crate::fleet::snapshot::Scheduling;
 
 /// One reconcile launches at most this many machines of a pool, so that pending pods do not wait for thousands.
@@ -42,7 +44,8 @@ async fn apply(scheduling: &Scheduling, ready: ReadyProvisioner, plan: StaticPla
     let ReadyProvisioner { api, provisioner, spec, .. } = &ready;
     if plan.launches.is_empty() && plan.lacking > 0 {
         ready.ensure_fresh_quotas();
-        let message = format!("It has fewer machines than replicas: {}", ready.why_nothing_launches());
+        let why = ready.quota_obstacle().unwrap_or(NOTHING_LAUNCHES.into());
+        let message = format!("It has fewer machines than replicas: {why}");
         // A machine that is being drained counts against the limit only for a while.
         if ready.machines().iter().all(|machine| !machine.deleted) {
             api.context.events.warning(provisioner, "ReplicasLacking", &message);

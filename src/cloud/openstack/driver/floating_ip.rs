@@ -40,7 +40,8 @@ impl FloatingIps<'_> {
             self.delete(address, ports).await?;
         }
         for (network, port, field) in missing {
-            let mut fields = json!({"floating_network_id": network, "port_id": port.id, "description": marks::description(self.owner)});
+            let mark = marks::description(self.owner);
+            let mut fields = json!({"floating_network_id": network, "port_id": port.id, "description": mark});
             // Neutron does not choose among several IPv4 addresses.
             if let Some(fixed) = port.fixed_ips.iter().find(|fixed| fixed.ip_address.parse::<Ipv4Addr>().is_ok()) {
                 fields["fixed_ip_address"] = json!(fixed.ip_address);

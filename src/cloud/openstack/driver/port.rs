@@ -81,7 +81,8 @@ impl Ports<'_> {
     /// Everything that Neutron may refuse is in this one request, which comes before there is a server.
     async fn create(&self, index: usize, wanted: &ResolvedPort) -> Result<Port, Failure> {
         let template = &wanted.template;
-        let mut port = json!({"name": self.name(index), "description": marks::description(self.owner), "network_id": wanted.network});
+        let mark = marks::description(self.owner);
+        let mut port = json!({"name": self.name(index), "description": mark, "network_id": wanted.network});
         let fixed_ips = wanted.subnets.iter().map(|id| json!({"subnet_id": id})).collect_vec();
         let pairs = wanted.address_pairs().unique().map(|range| json!({"ip_address": range})).collect_vec();
         let groups = wanted.security_groups.iter().map(|id| json!(id)).collect_vec();

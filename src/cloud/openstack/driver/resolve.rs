@@ -106,7 +106,8 @@ impl Resolved {
         if disk < needed {
             let remedy = &self.template.root_volume_field;
             Some(format!(
-                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set {remedy} to at least that."
+                "Flavor {name} would have a root disk of {disk} GiB, and the image needs {needed}: set {remedy} to \
+                 at least that."
             ))
         } else if flavor.ram < self.image.min_ram {
             Some(format!("Flavor {name} has {} MiB of memory, and the image needs {}.", flavor.ram, self.image.min_ram))
