@@ -252,9 +252,10 @@ async fn the_gateway_is_in_the_floating_subnet_that_the_profile_names() {
             Value::Null,
         )
         .await;
-    let pool = id(&admin
-        .create("neutron/networks", "network", json!({"name": tenant.project, "router:external": true}))
-        .await);
+    // Every project sees this network, so its name sorts last in the choices that other tests expect.
+    let pool_name = format!("wide-{}", tenant.project);
+    let pool =
+        id(&admin.create("neutron/networks", "network", json!({"name": pool_name, "router:external": true})).await);
     for (name, range) in [("inner", "198.19.0.0/24"), ("outer-1", "198.19.1.0/24")] {
         admin
             .create(
@@ -264,7 +265,7 @@ async fn the_gateway_is_in_the_floating_subnet_that_the_profile_names() {
             )
             .await;
     }
-    let pools = json!([{"name": tenant.project, "defaultFloatingSubnet": "outer-*"}]);
+    let pools = json!([{"name": pool_name, "defaultFloatingSubnet": "outer-*"}]);
     world
         .patch("Cluster", "default", profile(json!({"useSNAT": false, "constraints": {"floatingPools": pools}})))
         .await;
@@ -278,9 +279,7 @@ async fn the_gateway_is_in_the_floating_subnet_that_the_profile_names() {
         )
         .await;
 
-    world
-        .patch("Infrastructure", "nodes", json!({"spec": {"providerConfig": {"floatingPoolName": tenant.project}}}))
-        .await;
+    world.patch("Infrastructure", "nodes", json!({"spec": {"providerConfig": {"floatingPoolName": pool_name}}})).await;
     assert!(says(&world.until_succeeded("Infrastructure", "nodes").await["status"]["egressCIDRs"], "198.19.1."));
     assert_eq!(tenant.list("routers").await[0]["external_gateway_info"]["enable_snat"], false);
 }
