@@ -105,7 +105,7 @@ impl Catalogue {
         self.images.get(instance_type).or_else(|| self.images.values().next().filter(|_| is_node_class(&self.class)))
     }
 
-    /// Returns what a VM takes of the quotas. Without an `instance_type`, the VM is of the class's own.
+    /// Returns what a VM takes of the quotas. Without an `instance_type`, it is the class's default type.
     pub fn quota_use(&self, instance_type: Option<&str>) -> Option<&Resources> {
         let name = instance_type.unwrap_or(&self.default_type);
         self.types.iter().find(|offered| offered.name == name).map(|offered| &offered.quota_use)
@@ -180,7 +180,7 @@ impl Catalogues {
         outcome
     }
 
-    /// Returns the class's catalogue if it has quotas, and keeps it from being forgotten. It has nothing fetched.
+    /// Returns the class's catalogue if it has quotas, and keeps it cached. Unlike [`Self::get`], this starts no fetch.
     pub fn with_quotas(&self, class: &Key) -> Option<Arc<Catalogue>> {
         let mut entries = self.entries.lock();
         let entry = entries.get_mut(class)?;

@@ -34,7 +34,7 @@ pub struct ClusterInfo {
     /// The API server's `HOST:PORT`.
     pub endpoint: String,
     ca_hashes: Vec<String>,
-    pub has_cloud_controller_manager: bool,
+    has_cloud_controller_manager: bool,
 }
 
 /// What a class asks of the join.

@@ -21,7 +21,7 @@ struct Balance {
 #[derive(Default)]
 pub struct QuotaLedger {
     balances: Mutex<HashMap<String, Balance>>,
-    /// These are told the ID of a quota of which another amount is left.
+    /// These are told a quota's ID whenever its remaining amount changes.
     pub changes: Subscribers<String>,
 }
 

@@ -162,12 +162,13 @@ pub fn of_deployment(deployment: &DeploymentView, groups: &GroupViews) -> Vec<De
 /// Returns what is wrong with the Provisioner itself.
 pub fn of_provisioner(provisioner: &ProvisionerView) -> Vec<Detail> {
     let ProvisionerView { problems, machines, replicas, quota_obstacle, .. } = provisioner;
-    let want = if replicas.is_some_and(|replicas| count(machines.iter()) < replicas) {
+    let symptom = if replicas.is_some_and(|replicas| count(machines.iter()) < replicas) {
         Some("It has fewer machines than replicas")
     } else {
         machines.iter().any(|(_, has_drifted)| *has_drifted).then_some("Its drifted machines get no replacement")
     };
-    let by_quota =
-        want.zip(quota_obstacle.as_ref()).map(|(want, why)| Detail::new(Reason::Quota, format!("{want}: {why}"), None));
+    let by_quota = symptom
+        .zip(quota_obstacle.as_ref())
+        .map(|(symptom, why)| Detail::new(Reason::Quota, format!("{symptom}: {why}"), None));
     problems.iter().map(|(problem, since)| Detail::new(Reason::NotReady, problem, *since)).chain(by_quota).collect()
 }

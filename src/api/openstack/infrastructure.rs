@@ -53,7 +53,7 @@ pub struct Ipv6Config {
 }
 
 impl Ipv6Config {
-    /// Returns the ranges of the nodes, the pods and the Services, each after the name of its field.
+    /// Returns the ranges of the nodes, the pods and the Services, each paired with its field's name.
     pub fn ranges(&self) -> [(&'static str, &str); 3] {
         [
             ("networks.ipv6.nodeCIDR", self.node_cidr.trim()),

@@ -161,7 +161,7 @@ impl ServerTemplate {
         })
     }
 
-    pub fn of_node_class(spec: &OpenStackSpec) -> Result<Self, Invalid> {
+    fn of_node_class(spec: &OpenStackSpec) -> Result<Self, Invalid> {
         let field = |name: &str| format!("{FIELD}.{name}");
         spec.image.validate(&field("image"))?;
         validate_metadata(&field("metadata"), &spec.metadata)?;

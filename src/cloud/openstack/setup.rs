@@ -10,7 +10,8 @@ use itertools::Itertools;
 
 use super::api::resources::{Flavor, Image, Network, Port, SecurityGroup, Server, Subnet};
 use super::api::{Named, choices, pick};
-use super::driver::{image, resolve};
+use super::driver::image;
+use super::driver::resolve::{self, bad_class};
 use super::{Failure, Project};
 use crate::api::openstack::node_class::{ImageSelector, NetworkSpec, OpenStackSpec, RootVolume};
 use crate::api::openstack::template::{ImageChoice, Setting};
@@ -47,10 +48,6 @@ pub struct Setup<'a> {
     pub notes: Vec<String>,
 }
 
-fn mistake(flag: &str, problem: String) -> Failure {
-    Failure::new(ErrorKind::BadClass, problem).context(flag)
-}
-
 /// Returns the values that all of the `sets` have, in the order of the first.
 fn common<T: PartialEq>(mut sets: impl Iterator<Item = Vec<T>>) -> Vec<T> {
     let mut shared = sets.next().unwrap_or_default();
@@ -66,7 +63,7 @@ fn spelling<T: Named>(resource: &T, all: &[T]) -> String {
     if is_unique { resource.name() } else { resource.id() }.into()
 }
 
-/// Fails if the credentials are sure to be refused a server. Only a request for one could show more.
+/// Fails if the credentials have only read-only roles. Nothing short of creating a server could check more.
 pub async fn check_rights(project: &Project) -> Result<(), Failure> {
     let roles = project.roles().await?;
     let only_reads =
@@ -121,7 +118,7 @@ impl<'a> Setup<'a> {
             (true, [] | [_]) => (candidates.to_vec(), "since there is no other"),
             (true, _) => {
                 let names = candidates.iter().map(|each| spelling(each, candidates)).collect_vec();
-                return Err(mistake(flag, format!("is required; {}", choices(names.iter().map(String::as_str), ""))));
+                return Err(bad_class(flag, format!("is required; {}", choices(names.iter().map(String::as_str), ""))));
             }
         };
         self.notes.extend(chosen.iter().map(|each| format!("Using {flag} {}, {why}.", each.name_or_id())));
@@ -137,7 +134,7 @@ impl<'a> Setup<'a> {
             let ids = common(self.servers.iter().map(|(server, _)| vec![server.image["id"].clone()]));
             let own = all.iter().filter(|image| ids.contains(&image.id.as_str().into())).cloned().collect();
             let chosen = self.choose(FLAG, own, &all)?.pop();
-            spelling(&chosen.ok_or_else(|| mistake(FLAG, "the project has no active image".into()))?, &all)
+            spelling(&chosen.ok_or_else(|| bad_class(FLAG, "the project has no active image"))?, &all)
         };
         let image = image::find(&self.project, &ImageChoice::Name(Setting::new(FLAG, &wanted))).await?;
         let (id, name) = if image.id == wanted { (Some(wanted), None) } else { (None, Some(wanted)) };
@@ -158,7 +155,7 @@ impl<'a> Setup<'a> {
         let chosen = self.choose(FLAG, own, &internal)?;
         if chosen.is_empty() {
             let external = choices(all.iter().map(Named::name_or_id), "");
-            return Err(mistake(
+            return Err(bad_class(
                 FLAG,
                 format!("is required, since the project has only external networks; {external}"),
             ));
@@ -211,7 +208,7 @@ impl<'a> Setup<'a> {
         const FLAG: &str = "--security-group";
         let mut all = resolve::security_groups(&self.project).await?;
         let is_own = |group: &SecurityGroup| group.project_id == self.project.id;
-        // An administrator sees the group of that name of every project.
+        // An administrator also sees the `default` groups of other projects.
         all.retain(|group| group.name != DEFAULT_GROUP || is_own(group));
         let secured = networks.iter().filter(|network| network.security_enabled != Some(false)).collect_vec();
         let chosen = if !self.given.security_groups.is_empty() {

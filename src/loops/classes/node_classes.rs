@@ -49,7 +49,7 @@ impl NodeClassLoop {
             Ok(key) if !context.classes.serves(&key) && class.readiness().is_some() => {
                 return Ok(Requeue::OnChange);
             }
-            // The catalogue may be from before an edit that has moved the class, and nothing would correct that status.
+            // After an edit to an unserved namespace, the cached catalogue would leave the class Ready for good.
             Ok(key) => (context.classes.require_served(&key).map_err(NotReady::Broken))
                 .and_then(|()| context.catalogues.get(&key, Timestamp::now())),
             Err(invalid) => Err(invalid.clone().into()),

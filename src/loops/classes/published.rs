@@ -149,7 +149,7 @@ impl PublishLoop {
         Ok(Requeue::At(after(Timestamp::now(), delay)))
     }
 
-    /// Without a new `answer` of the driver, the stored one is kept, but for its quotas, which soon go stale.
+    /// Without a new `answer` from the driver, the stored instance types stay. The quotas are dropped, as they go stale.
     async fn write(&self, class: &Meta, answer: Option<(String, InstanceTypesResponse)>) -> Result<(), Error> {
         let cluster = &self.context.control;
         let prefix = if is_node_class(class.key()) { NODE_CLASS_PREFIX } else { MACHINE_CLASS_PREFIX };

@@ -164,7 +164,8 @@ resource!(Network in Neutron at "networks", "network", "networks" {
     description: String,
     admin_state_up: bool,
     #[serde(rename = "router:external")]
-    external: bool,    shared: bool,
+    external: bool,
+    shared: bool,
     project_id: String,
 
     /// This is `None` on a cloud where port security cannot be turned off.

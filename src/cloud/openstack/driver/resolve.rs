@@ -50,7 +50,7 @@ pub struct ResolvedVolume {
     pub zone: Option<String>,
 }
 
-fn bad_class(field: &str, problem: impl Into<String>) -> Failure {
+pub fn bad_class(field: &str, problem: impl Into<String>) -> Failure {
     Failure::new(ErrorKind::BadClass, problem).context(field)
 }
 
