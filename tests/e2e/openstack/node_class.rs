@@ -266,3 +266,14 @@ async fn plan_follows_an_edit_of_the_flavors_and_a_mistyped_namespace_abandons_n
     world.until_gone("NodeClaim", &name(&running)).await;
     assert!(tenant.list("servers").await.is_empty());
 }
+
+#[tokio::test]
+#[ignore = "needs the OpenStack rig"]
+async fn user_data_from_a_secret_reaches_the_server_filled_in() {
+    let Stack { world, .. } = &Stack::with_node_classes(&[]).await;
+    let class = node_class("a", json!({"join": null, "userDataSecretRef": {"name": "own", "key": "boot"}}));
+    let user_data = secret("own", json!({"boot": "hostname: <<MACHINE_NAME>>\n"}));
+    world.create_all([user_data, class, node_claim("one", json!({}))]).await;
+    let uuid = server_id(&world.until_condition("NodeClaim", "one", "Ready", "True").await);
+    assert_eq!(Tenant::user_data(&uuid).await, "hostname: one\n");
+}
