@@ -21,11 +21,8 @@ autoscaler:
   statusNamespace: kube-system
   statusConfigMapName: cluster-autoscaler-status
 
-# Act only on Cluster API objects with this value of the label cluster.x-k8s.io/watch-filter. See docs/cluster-api.md.
-watchFilter: ""
-
-# The API groups of Cluster API providers, whose templates are cloned.
-providerGroups: [bootstrap.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io]
+# The API groups of Cluster API providers, whose objects the manager may read, make and delete.
+providerGroups: [bootstrap.cluster.x-k8s.io, controlplane.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io]
 
 # Stand in for machine-controller-manager in the release's namespace. See docs/take-over.md.
 takeOver: false

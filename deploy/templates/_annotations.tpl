@@ -7,6 +7,7 @@ MachineTemplate: {group: machine.sapcloud.io, resource: machinetemplates, apis: 
 Gardener MachineDeployment: {group: machine.sapcloud.io, resource: machinedeployments, apis: [gardener]}
 Gardener MachineSet: {group: machine.sapcloud.io, resource: machinesets, apis: [gardener]}
 Gardener Machine: {group: machine.sapcloud.io, resource: machines, apis: [gardener]}
+Cluster: {group: cluster.x-k8s.io, resource: clusters, apis: [cluster-api]}
 Cluster API MachineDeployment: {group: cluster.x-k8s.io, resource: machinedeployments, apis: [cluster-api]}
 Cluster API MachineSet: {group: cluster.x-k8s.io, resource: machinesets, apis: [cluster-api]}
 Cluster API Machine: {group: cluster.x-k8s.io, resource: machines, apis: [cluster-api]}
@@ -42,7 +43,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
 {{- $machines := "Gardener Machine, Cluster API Machine, karpenter.sh Machine, NodeClaim" -}}
 {{- $deployments := "Gardener MachineDeployment, Cluster API MachineDeployment" -}}
 {{- $sets := "Gardener MachineSet, Cluster API MachineSet" -}}
-- kinds: [Gardener MachineDeployment, {{ $machines }}]
+- kinds: [Gardener MachineDeployment, Cluster, {{ $machines }}]
   checked: {machinist/protect: mark}
 - kinds: [Node, {{ $machines }}, {{ $sets }}, {{ $deployments }}, Provisioner, NodePool]
   checked: {machinist/discard-local-volumes: boolean}
@@ -86,14 +87,15 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   checked: {node.machine.sapcloud.io/preserve: preserve}
 
 - kinds: [Cluster API MachineDeployment]
+  checked: {machinist/progress-deadline: timeout, machinist/revision-history-limit: limit}
   known: [machinist/dismissed, machinist/taken]
 - kinds: [Cluster API MachineSet]
   known: [machinist/rollout-after]
 - kinds: [Cluster API Machine]
-  known: [machinist/blueprint, machinist/unhealthy-by]
+  known: [machinist/blueprint, machinist/unhealthy-by, machinist/installation]
 - kinds: [Cluster API MachineSet, Cluster API Machine]
   known: [machinist/propagated]
-- kinds: [Cluster API MachineDeployment, Cluster API MachineSet, Cluster API Machine, MachineHealthCheck]
+- kinds: [Cluster, Cluster API MachineDeployment, Cluster API MachineSet, Cluster API Machine, MachineHealthCheck]
   known: [machinist/other-controller]
 
 - kinds: [NodePool]
@@ -137,7 +139,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
      machinist/security-group-id]
 - kinds: [MachineClass]
   known: [machinist/used-by]
-- kinds: [MachineClass, Gardener MachineDeployment]
+- kinds: [MachineClass, Gardener MachineDeployment, Cluster API Machine]
   known: [machinist/made-for]
 - kinds: [Infrastructure]
   known: [machinist/security-group-rules]
@@ -185,6 +187,12 @@ count:
   expected: a count such as 7
   pattern: \+?[0-9]+
   rule: double(value) <= 18446744073709551615.0
+limit:
+  expected: a count such as 2
+  pattern: \+?[0-9]+
+  rule: double(value) <= 4294967295.0
+  trim: true
+  optional: true
 size:
   expected: a count from 0 to 100000
   pattern: \+?[0-9]+|-0+

@@ -29,20 +29,24 @@
 
 {{- define "machinist.rules.cluster-api" }}
 - apiGroups: [cluster.x-k8s.io]
-  resources: [machinedeployments, machinehealthchecks]
+  resources: [clusters]
   verbs: [get, list, watch, patch]
+# Some clusters ask for the right to delete a health check of whoever makes the Cluster its owner.
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments, machinehealthchecks]
+  verbs: [get, list, watch, patch, delete]
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinesets, machines]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [cluster.x-k8s.io]
-  resources: [machinedeployments/status, machinehealthchecks/status, machinesets/status, machines/status]
+  resources: [clusters/status, machinedeployments/status, machinehealthchecks/status, machinesets/status, machines/status]
   verbs: [patch]
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinedeployments/finalizers, machinesets/finalizers, machines/finalizers]
   verbs: [update]
-# Never used, but some clusters ask for it of whoever makes the Cluster their owner.
-- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinehealthchecks], verbs: [delete]}
-- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedrainrules], verbs: [list, watch]}
+# For a Cluster's kubeconfig.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 {{- with .Values.providerGroups }}
 - {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get, list, watch, create, patch, delete]}
 {{- end }}
@@ -111,6 +115,12 @@
 {{- if include "machinist.apis" . | fromJsonArray | has "cluster-api" }}
 # A provider's CRD has a label that says which of its versions keeps the contract.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+# To see whether Cluster API's own core is installed.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [machines.cluster.x-k8s.io, clusters.cluster.x-k8s.io]
+  verbs: [list, watch]
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
 {{- end }}
 {{- if include "machinist.apis" . | fromJsonArray | has "provisioner" }}
 - {apiGroups: [karpenter.sh], resources: [provisioners], verbs: [get, list, watch, patch]}

@@ -91,12 +91,6 @@ spec:
       expression: >-
         !(request.resource.resource in ['nodepools', 'nodeclaims']) ||
         object.spec.?template.?spec.orValue(object.spec).?nodeClassRef.?group.orValue('') == 'machinist.dev'
-    {{- with $.Values.watchFilter }}
-    - name: within-the-watch-filter
-      expression: >-
-        request.resource.group != 'cluster.x-k8s.io' ||
-        object.metadata.?labels[?'cluster.x-k8s.io/watch-filter'].orValue('') == {{ quote . }}
-    {{- end }}
   variables:
     # The kinds on which each key is read.
     - name: homes

@@ -5,6 +5,11 @@
 {{- range $api := ternary (append $apis "gardener" | uniq) $apis (or (has "cluster-api" $apis) (has "provisioner" $apis) (has "nodepool" $apis)) }}
 {{- /* These change what `kubectl get machines` means, or take names from Karpenter, so an upgrade adds them only when asked. */}}
 {{- $unasked := and $.Release.IsUpgrade (has $api (list "cluster-api" "provisioner" "nodepool")) (not (has $api $.Values.controllers)) }}
+{{- /* Cluster API's CRDs all go by that of its Machines, so that a new one reaches an upgrade, and none joins upstream's. */}}
+{{- $machines := ternary (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "machines.cluster.x-k8s.io") dict (eq $api "cluster-api") }}
+{{- if $machines }}
+{{- $unasked = empty (dig "metadata" "labels" "machinist/api" "" $machines) }}
+{{- end }}
 {{- range $path, $_ := $.Files.Glob (printf "files/crds/%s/*.yaml" $api) }}
 {{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (base $path | trimSuffix ".yaml") }}
 {{- $notes := dig "metadata" "annotations" dict $stored }}

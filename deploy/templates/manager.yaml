@@ -94,9 +94,6 @@ spec:
             - --status-namespace={{ include "machinist.statusNamespace" . }}
             - --status-config-map-name={{ include "machinist.statusName" . }}
             {{- end }}
-            {{- with .Values.watchFilter }}
-            - --watch-filter={{ . }}
-            {{- end }}
             {{- with .Values.installation }}
             - {{ print "--installation=" . | replace "$" "$$" | quote }}
             {{- end }}

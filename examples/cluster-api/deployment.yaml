@@ -13,7 +13,7 @@ template:
         labels:
           pool: workers
 ---
-apiVersion: cluster.x-k8s.io/v1beta1
+apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: workers
@@ -27,12 +27,12 @@ spec:
       failureDomain: zone-b
       bootstrap: {}
       infrastructureRef:
-        apiVersion: machine.sapcloud.io/v1alpha1
+        apiGroup: machine.sapcloud.io
         kind: MachineTemplate
         name: small
 ---
 # Without a check, no Machine is replaced for its health.
-apiVersion: cluster.x-k8s.io/v1beta1
+apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck
 metadata:
   name: workers
@@ -41,6 +41,7 @@ spec:
   selector:
     matchLabels:
       cluster.x-k8s.io/deployment-name: workers
-  unhealthyConditions:
-    - {type: Ready, status: "False", timeout: 5m}
-    - {type: Ready, status: Unknown, timeout: 5m}
+  checks:
+    unhealthyNodeConditions:
+      - {type: Ready, status: "False", timeoutSeconds: 300}
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}

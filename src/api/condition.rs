@@ -38,8 +38,7 @@ pub struct Condition {
     pub message: Option<String>,
     /// When its status or its reason last changed.
     pub last_transition_time: Option<Time>,
-    /// Only [standard](Conditions::standardize) conditions have this.
-    #[schemars(skip)]
+    /// The generation of the object that it is about.
     pub observed_generation: Option<i64>,
 }
 
@@ -123,6 +122,14 @@ impl Conditions {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Condition> {
+        self.0.iter_mut()
     }
 
     pub fn get(&self, kind: &str) -> Option<&Condition> {

@@ -66,12 +66,7 @@ impl Api {
                 gardener::MachineSet::crd(),
                 gardener::standalone::MachineTemplate::crd(),
             ],
-            Self::ClusterApi => vec![
-                cluster_api::MachineDeployment::crd(),
-                cluster_api::MachineHealthCheck::crd(),
-                cluster_api::Machine::crd(),
-                cluster_api::MachineSet::crd(),
-            ],
+            Self::ClusterApi => cluster_api::crds::definitions(),
             Self::Extensions => vec![
                 extensions::Cluster::crd(),
                 extensions::ControlPlane::crd(),
@@ -83,6 +78,17 @@ impl Api {
                 vec![v1::NodeClaim::crd(), v1::NodeClass::crd(), v1::NodeOverlay::crd(), v1::NodePool::crd()]
             }
         }
+    }
+
+    /// Returns the names of the CRDs without which the API cannot be served.
+    pub fn required_crds(self) -> Vec<String> {
+        let is_required = |kind: &str| match self {
+            Self::ClusterApi => cluster_api::crds::REQUIRED_KINDS.contains(&kind),
+            // Only Cluster API's Machines use a MachineTemplate.
+            _ => kind != "MachineTemplate",
+        };
+        let required = self.definitions().into_iter().filter(|crd| is_required(&crd.spec.names.kind));
+        required.filter_map(|crd| crd.metadata.name).collect()
     }
 
     pub fn crds(self) -> Vec<Crd> {
@@ -103,19 +109,19 @@ impl Api {
             "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
             "kustomize.toolkit.fluxcd.io/prune": "disabled",
         });
-        let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        let properties = &mut schema["properties"];
-        properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
-        properties["kind"] = json!({"type": "string", "description": "The kind of object."});
-        properties["metadata"] = json!({"type": "object"});
-        normalize_schema(schema);
-        // Providers' templates contain `matchLabels: null`, which server-side apply accepts only for a field that has a
-        // default.
-        let labels = schema.pointer_mut("/properties/spec/properties/selector/properties/matchLabels");
-        if self == Self::ClusterApi
-            && let Some(labels) = labels
-        {
-            labels["default"] = json!({});
+        if definition.spec.names.kind == "MachineTemplate" {
+            // Cluster API's conversion webhook fails for any object that refers to a kind without a contract label.
+            for contract in cluster_api::names::CONTRACTS {
+                crd["metadata"]["labels"][contract] = "v1alpha1".into();
+            }
+        }
+        for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
+            let schema = &mut version["schema"]["openAPIV3Schema"];
+            let properties = &mut schema["properties"];
+            properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
+            properties["kind"] = json!({"type": "string", "description": "The kind of object."});
+            properties["metadata"] = json!({"type": "object"});
+            normalize_schema(schema);
         }
         let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
         Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::reader::read_strictly;
-use super::{Invalid, Kind, without_nulls};
+use super::{Invalid, Kind, cluster_api, without_nulls};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
@@ -110,6 +110,12 @@ fn read_without_nulls<T: DeserializeOwned>(field: &str, value: &Value) -> Result
 impl Manifest {
     pub fn is<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
         self.group == K::group(&()) && self.kind == K::kind(&())
+    }
+
+    /// Whether the manifest is in a version that the type `K` reads.
+    pub fn has_version_of<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
+        let older = if self.group == cluster_api::names::GROUP { cluster_api::OLDER_VERSIONS } else { &[] };
+        self.version == K::version(&()) || older.contains(&self.version.as_str())
     }
 
     pub fn name(&self) -> Option<&str> {

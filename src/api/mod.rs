@@ -51,6 +51,9 @@ pub trait Kind: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
     /// The field that holds the spec, or `None` where its fields are at the top level.
     const SPEC_FIELD: Option<&'static str> = Some("spec");
 
+    /// The older versions that this type can read and write too, for a CRD that does not serve the type's own.
+    const OLDER_VERSIONS: &'static [&'static str] = &[];
+
     /// Checks what the types cannot. Nothing is assumed of the CRD, which may be someone else's.
     fn validate(_spec: &Self::Spec) -> Result<(), Invalid> {
         Ok(())
@@ -73,12 +76,26 @@ impl Invalid {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
     }
+
+    pub fn annotation(key: &str, problem: impl Into<String>) -> Self {
+        Self::new(format!("metadata.annotations[{key}]"), problem)
+    }
 }
 
 impl From<Invalid> for Trouble {
     fn from(invalid: Invalid) -> Self {
         Self::new(Reason::InvalidSpec, invalid.to_string())
     }
+}
+
+/// Parses an annotation that users write. An empty one counts as absent, which is how Gardener writes that.
+fn read_annotation<T>(
+    all: &labels::Labels,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Invalid> {
+    let text = all.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
+    text.map(|text| parse(text).map_err(|problem| Invalid::annotation(key, problem))).transpose()
 }
 
 fn check_replicas(replicas: Option<u32>) -> Result<(), Invalid> {

@@ -14,7 +14,7 @@ use engine::orphans::Policy;
 use engine::rollout::overshoot::Margins;
 use machinist::api::crds::Api;
 use machinist::api::gardener::names::LEASES;
-use machinist::api::{GoDuration, IntOrPercent, labels};
+use machinist::api::{GoDuration, IntOrPercent};
 use machinist::cloud::Drivers;
 use machinist::cloud::openstack::OpenStack;
 use machinist::cloud::remote::Address;
@@ -44,10 +44,6 @@ pub struct Args {
     /// `machinist crds`; and `autoscaler`, which `*` never includes
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", value_parser = controller)]
     controllers: Vec<Controller>,
-    /// Act only on the Cluster API objects whose label cluster.x-k8s.io/watch-filter has this value. It does not
-    /// keep Cluster API's own controller off them
-    #[arg(long, value_name = "VALUE", value_parser = label_value)]
-    watch_filter: Option<String>,
     /// Where the driver for classes with `provider: NAME` listens; may be repeated
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = driver)]
     driver: Vec<(String, Address)>,
@@ -259,10 +255,6 @@ fn controller(text: &str) -> Result<Controller, String> {
     }
 }
 
-fn label_value(text: &str) -> Result<String, &'static str> {
-    if labels::is_value(text) { Ok(text.to_owned()) } else { Err("not the value of a label") }
-}
-
 fn driver(text: &str) -> Result<(String, Address), String> {
     let named = text.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
     let (name, address) = named.ok_or("expected NAME=ADDRESS, such as sim=127.0.0.1:7070")?;
@@ -334,8 +326,7 @@ impl Args {
     /// Returns the `given` flags that decide what becomes of machines. None of them holds a secret.
     pub fn flags_to_publish(given: &ArgMatches) -> Vec<String> {
         const HEADINGS: [&str; 4] = ["Machines", "Rollouts", "Provisioners", "Autoscaler"];
-        const OTHERS: [&str; 5] =
-            ["namespace", "controllers", "watch-filter", "installation", "ignore-min-ready-seconds"];
+        const OTHERS: [&str; 4] = ["namespace", "controllers", "installation", "ignore-min-ready-seconds"];
         let command = Self::command();
         let mut flags = Vec::new();
         for (flag, name) in command.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?))) {
@@ -392,7 +383,7 @@ impl Args {
             overshoot: Margins { up: self.rollouts.safety_up, down: self.rollouts.safety_down },
             mcm_metrics: self.take_over.mcm_metrics,
             pod_metrics: self.pod_metrics,
-            watch_filter: self.watch_filter.filter(|value| !value.is_empty()),
+            names_cluster_api: is_named(Api::ClusterApi),
             provisioner: self.provisioning.settings(),
             autoscaler: self.controllers.contains(&Controller::Autoscaler).then(|| self.autoscaling.settings()),
             orphans: OrphanSettings {

@@ -1,7 +1,7 @@
 //! Finds the driver that a class's `provider` names.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -10,19 +10,30 @@ use super::openstack::OpenStack;
 use super::remote::{Address, Remote, Tls};
 use crate::api::labels;
 use crate::api::openstack::class::PROVIDER;
+use crate::cluster::{Key, Subscribers};
 
 pub struct Drivers {
     named: BTreeMap<String, Address>,
     tls: Option<Tls>,
     openstack: Arc<OpenStack>,
+    cluster_api: OnceLock<Arc<dyn Driver>>,
     connected: Mutex<HashMap<Address, Arc<dyn Driver>>>,
+    /// These are told of a machine whose VM a driver has seen change, so that it need not wait for its next poll.
+    pub changes: Subscribers<Key>,
 }
 
 impl Drivers {
     /// Fails if one of the `named` drivers has an invalid name, or an address that can never be used, such as one that
     /// needs TLS when there is no `tls`.
     pub fn new(named: BTreeMap<String, Address>, tls: Option<Tls>, openstack: OpenStack) -> Result<Self, String> {
-        let drivers = Self { named, tls, openstack: Arc::new(openstack), connected: Mutex::default() };
+        let drivers = Self {
+            named,
+            tls,
+            openstack: Arc::new(openstack),
+            cluster_api: OnceLock::new(),
+            connected: Mutex::default(),
+            changes: Subscribers::default(),
+        };
         for (name, address) in &drivers.named {
             check_name(name)
                 .and_then(|()| drivers.connect(address))
@@ -33,6 +44,17 @@ impl Drivers {
 
     pub fn openstack(&self) -> Arc<OpenStack> {
         self.openstack.clone()
+    }
+
+    /// Sets the driver that makes Cluster API's Machines. It comes later than the others, since it needs that API's caches.
+    pub fn set_cluster_api(&self, driver: Arc<dyn Driver>) {
+        self.cluster_api.get_or_init(|| driver);
+    }
+
+    pub fn cluster_api(&self) -> Result<Arc<dyn Driver>, &'static str> {
+        let unserved =
+            "spec.clusterAPI: Cluster API is not served; install its CRDs, and add cluster-api to --controllers";
+        self.cluster_api.get().cloned().ok_or(unserved)
     }
 
     /// Returns the name and the driver for a `provider`, which is either `NAME` or `NAME//ADDRESS`.

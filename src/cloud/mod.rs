@@ -5,6 +5,7 @@ mod class_driver;
 mod classes;
 mod drivers;
 pub mod join;
+pub mod kubeconfig;
 pub mod openstack;
 mod placeholders;
 pub mod protocol;

@@ -73,7 +73,7 @@ impl Vm {
 
 impl AddressType {
     /// Returns the name that a Node's status uses for this address type.
-    fn kubernetes_name(self) -> Option<&'static str> {
+    pub fn kubernetes_name(self) -> Option<&'static str> {
         match self {
             Self::Unspecified => None,
             Self::InternalIp => Some("InternalIP"),

@@ -10,6 +10,7 @@ use engine::Reason;
 use engine::lifecycle::Trouble;
 use serde_json::{Value, json};
 
+use crate::api::cluster_api::node_class::{self as cluster_api, ClusterApiSpec};
 use crate::api::gardener::{ClassSpec, MachineClass, class_hash};
 use crate::api::karpenter::v1::NodeClass;
 use crate::api::openstack::Typed;
@@ -28,6 +29,7 @@ pub enum StoredClass {
 pub enum Spec<'a> {
     Machine(&'a ClassSpec),
     OpenStack(&'a OpenStackSpec),
+    ClusterApi(&'a ClusterApiSpec),
 }
 
 /// A Secret that a class names.
@@ -69,7 +71,7 @@ impl Deref for StoredClass {
 impl StoredClass {
     /// Returns `None` for a NodeClass that refers to a MachineClass. One that cannot be read may be of either sort.
     pub(super) fn of_node_class(class: Arc<Stored<NodeClass>>) -> Option<Self> {
-        class.spec.as_ref().map_or(true, |spec| spec.openstack.is_some()).then(|| Self::Node(class))
+        class.spec.as_ref().map_or(true, |spec| spec.machine_class_ref.is_none()).then(|| Self::Node(class))
     }
 
     pub fn spec(&self) -> Result<Spec<'_>, Trouble> {
@@ -77,17 +79,20 @@ impl StoredClass {
         match self {
             Self::Machine(class) => class.spec.as_ref().map(Spec::Machine).map_err(invalid),
             Self::Node(class) => {
-                let openstack = class.spec.as_ref().map_err(invalid)?.openstack.as_ref();
-                openstack.map(Spec::OpenStack).ok_or_else(|| missing_class(self.key()))
+                let spec = class.spec.as_ref().map_err(invalid)?;
+                let openstack = spec.openstack.as_ref().map(Spec::OpenStack);
+                openstack.or(spec.cluster_api.as_ref().map(Spec::ClusterApi)).ok_or_else(|| missing_class(self.key()))
             }
         }
     }
 
-    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials.
+    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials or
+    /// Cluster.
     pub(super) fn namespace<'a>(&'a self, default: &'a str) -> &'a str {
         match (self, self.spec()) {
             (Self::Machine(class), _) => &class.key().namespace,
             (_, Ok(Spec::OpenStack(spec))) => spec.clouds_secret_ref.namespace.as_deref().unwrap_or(default),
+            (_, Ok(Spec::ClusterApi(spec))) => spec.cluster_ref.namespace.as_deref().unwrap_or(default),
             _ => default,
         }
     }
@@ -98,6 +103,7 @@ impl<'a> Spec<'a> {
         match self {
             Self::Machine(spec) => spec.provider.as_deref().unwrap_or_default(),
             Self::OpenStack(_) => PROVIDER,
+            Self::ClusterApi(_) => cluster_api::PROVIDER,
         }
     }
 
@@ -106,6 +112,7 @@ impl<'a> Spec<'a> {
         let fields = match self {
             Self::Machine(spec) => spec.provider_spec.clone().unwrap_or_default(),
             Self::OpenStack(spec) => spec.encode().0,
+            Self::ClusterApi(spec) => return json!(spec).to_string(),
         };
         Value::from(fields).to_string()
     }
@@ -115,6 +122,7 @@ impl<'a> Spec<'a> {
         match self {
             Self::Machine(spec) => spec.hash(),
             Self::OpenStack(spec) => class_hash(json!([PROVIDER, spec.server_settings()])),
+            Self::ClusterApi(spec) => class_hash(json!([cluster_api::PROVIDER, spec.machine_settings()])),
         }
     }
 
@@ -123,6 +131,7 @@ impl<'a> Spec<'a> {
         match self {
             Self::Machine(spec) => spec.hash(),
             Self::OpenStack(spec) => class_hash(json!(spec)),
+            Self::ClusterApi(spec) => class_hash(json!(spec)),
         }
     }
 
@@ -147,6 +156,7 @@ impl<'a> Spec<'a> {
                 let clouds = secret(format!("{FIELD}.cloudsSecretRef"), namespace, &spec.clouds_secret_ref.name, false);
                 user_data.into_iter().chain([clouds]).collect()
             }
+            Self::ClusterApi(_) => Vec::new(),
         }
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube::Client;
-use kube::api::GetParams;
+use kube::api::{ApiResource, DynamicObject, GetParams};
 use kube::client::Body;
+use kube::{Client, Resource};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -200,17 +200,17 @@ impl Cluster {
     }
 
     /// Reads the object from the API server as JSON, or returns `None` if it does not exist.
-    pub async fn raw<K: kube::Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Option<Value>, Error> {
+    pub async fn raw(&self, resource: &ApiResource, key: &Key) -> Result<Option<Value>, Error> {
         if self.is_offline() {
             return Ok(None);
         }
         let request = async {
-            let collection = kube::core::Request::new(K::url_path(&(), key.scope()));
+            let collection = kube::core::Request::new(DynamicObject::url_path(resource, key.scope()));
             self.client
                 .request(collection.get(&key.name, &GetParams::default()).map_err(kube::Error::BuildRequest)?)
                 .await
         };
-        match self.read(|| format!("get {} {key}", K::kind(&())), request).await {
+        match self.read(|| format!("get {} {key}", resource.kind), request).await {
             Err(error) if error.is_not_found() => Ok(None),
             answer => answer.map(Some),
         }

@@ -75,6 +75,17 @@ impl Error {
         Self { reason, ..self }
     }
 
+    #[must_use]
+    pub fn with_remedy(self, remedy: &str) -> Self {
+        Self { message: format!("{}; {remedy}", self.message), ..self }
+    }
+
+    /// Puts the `field` that led to the error at the start of its message.
+    #[must_use]
+    pub fn at(self, field: &str) -> Self {
+        Self { message: format!("{field}: {}", self.message), ..self }
+    }
+
     pub fn reason(&self) -> Reason {
         self.reason
     }

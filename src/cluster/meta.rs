@@ -28,6 +28,8 @@ pub struct Meta {
     pub writers: Writers,
     /// Returns the object's kind and API version. A function pointer takes less memory in each object than two strings.
     kind_and_version: fn() -> TypeMeta,
+    /// The version that the object was read in, if that is not its type's own.
+    older_version: Option<&'static &'static str>,
 }
 
 /// A custom resource in a cache, or a view of one.
@@ -36,7 +38,11 @@ pub trait ApiObject: Deref<Target = Meta> + Identified + Any + Send + Sync {}
 impl<T: Deref<Target = Meta> + Identified + Any + Send + Sync> ApiObject for T {}
 
 impl Meta {
-    pub(super) fn new<K: Resource<DynamicType = ()>>(id: Identity, metadata: ObjectMeta) -> Self {
+    pub(super) fn new<K: Resource<DynamicType = ()>>(
+        id: Identity,
+        metadata: ObjectMeta,
+        older_version: Option<&'static &'static str>,
+    ) -> Self {
         let writers = Writers::of(&metadata);
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.remove(LAST_APPLIED);
@@ -51,7 +57,17 @@ impl Meta {
             deleted: metadata.deletion_timestamp.is_some(),
             writers,
             kind_and_version: TypeMeta::resource::<K>,
+            older_version,
         }
+    }
+
+    /// The garbage collector cannot follow a reference to a version that is not served.
+    fn type_meta(&self) -> TypeMeta {
+        let mut own = (self.kind_and_version)();
+        if let Some((version, (group, _))) = self.older_version.zip(own.api_version.split_once('/')) {
+            own.api_version = format!("{group}/{version}");
+        }
+        own
     }
 
     pub fn key(&self) -> &Key {
@@ -130,7 +146,7 @@ impl Meta {
     }
 
     pub fn as_controller(&self) -> OwnerReference {
-        let TypeMeta { api_version, kind } = (self.kind_and_version)();
+        let TypeMeta { api_version, kind } = self.type_meta();
         OwnerReference {
             api_version,
             kind,
@@ -142,7 +158,7 @@ impl Meta {
     }
 
     pub fn object_reference(&self) -> ObjectReference {
-        let TypeMeta { api_version, kind } = (self.kind_and_version)();
+        let TypeMeta { api_version, kind } = self.type_meta();
         ObjectReference {
             api_version: Some(api_version),
             kind: Some(kind),

@@ -47,8 +47,12 @@ impl<K: Indexed> Deref for Stored<K> {
 impl<K: Indexed> Cached for Stored<K> {
     type Wire = Unparsed<K>;
 
+    const OLDER_VERSIONS: &[&str] = K::OLDER_VERSIONS;
+
     fn from_wire(id: Identity, Unparsed { parts: Parts { metadata, body }, .. }: Unparsed<K>) -> Self {
-        let meta = Meta::new::<K>(id, metadata);
+        let version = body["apiVersion"].as_str().and_then(|given| given.rsplit('/').next());
+        let older_version = K::OLDER_VERSIONS.iter().find(|older| Some(**older) == version);
+        let meta = Meta::new::<K>(id, metadata, older_version);
         let state = K::State::read(&meta.annotations);
         let raw_spec = K::SPEC_FIELD.map_or(&body, |field| &body[field]);
         let spec = api::read(K::SPEC_FIELD.unwrap_or_default(), raw_spec);

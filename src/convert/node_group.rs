@@ -55,8 +55,9 @@ pub fn convert_gardener(source: &mut Source, options: &Options) -> Result<Conver
 pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Conversion, ManifestError> {
     let spec = spec_of::<cluster_api::MachineDeployment>(source.manifest)?;
     source.warn_of_rest("spec", &["clusterName", "replicas", "selector", "template", "paused"]);
-    source
-        .warn_of_rest("spec.template.spec", &["clusterName", "infrastructureRef", "failureDomain", "nodeDrainTimeout"]);
+    let carried = ["clusterName", "infrastructureRef", "failureDomain", "nodeDrainTimeout", "deletion", "taints"];
+    source.warn_of_rest("spec.template.spec", &carried);
+    source.warn_of_rest("spec.template.spec.deletion", &["nodeDrainTimeoutSeconds"]);
     let cluster_api::Template { metadata, spec: machine } = &spec.template;
     let reference = &machine.infrastructure_ref;
     let template = source.referent(&reference.kind, &reference.name).filter(|_| reference.is_ours());
@@ -81,12 +82,18 @@ pub fn convert_cluster_api(source: &mut Source, options: &Options) -> Result<Con
         .unwrap_or_default();
     node.labels.extend(only(&metadata.labels, cluster_api::names::is_node_label));
     node.annotations.extend(only(&metadata.annotations, cluster_api::names::is_node_annotation));
+    let (kept, initial): (Vec<_>, Vec<_>) =
+        machine.taints().iter().partition(|taint| taint.propagation == cluster_api::Propagation::Always);
+    node.taints.extend(kept.into_iter().map(cluster_api::Taint::read));
+    for taint in initial {
+        source.warn(format!("the taint {} is left out: add it to the NodePool's startupTaints.", taint.key));
+    }
     let group = Group {
         replicas: spec.replicas.unwrap_or(1),
         class: own.map(|own| own.class_name().into()),
         zone: machine.zone().map(String::from),
         node,
-        drain_timeout: GoDuration::unless_zero(machine.node_drain_timeout.as_ref()),
+        drain_timeout: machine.timeouts().drain,
         is_paused: spec.is_paused(),
     };
     convert(source, group, options)

@@ -80,7 +80,7 @@ impl<'a> Source<'a> {
 
 /// Returns the spec, if a manager would accept it.
 pub fn spec_of<K: Kind + kube::Resource<DynamicType = ()>>(manifest: &Manifest) -> Result<K::Spec, ManifestError> {
-    if manifest.version != K::version(&()) {
+    if !manifest.has_version_of::<K>() {
         return Err(manifest.error(format!("apiVersion: only {} can be converted", K::api_version(&()))));
     }
     let applied = manifest.over(None);

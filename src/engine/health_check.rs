@@ -17,7 +17,7 @@ const NODE_LOST_GRACE: Duration = Duration::from_secs(5);
 /// previous manager. A shorter timeout is held back only for its own length.
 const MANAGER_START_GRACE: Duration = Duration::from_secs(30);
 
-/// A machine is unhealthy once its Node's `condition` has had this `status` for the `timeout`.
+/// A machine is unhealthy once a `condition` has had this `status` for the `timeout`.
 #[derive(Clone, Debug)]
 pub struct Rule<'a> {
     pub condition: &'a str,
@@ -27,7 +27,9 @@ pub struct Rule<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Check<'a> {
+    /// The rules for the conditions of the Node, and for those of the machine itself.
     pub rules: Vec<Rule<'a>>,
+    pub machine_rules: Vec<Rule<'a>>,
     pub startup_timeout: Option<Duration>,
     /// When this manager began to run health checks.
     pub started: Timestamp,
@@ -35,13 +37,15 @@ pub struct Check<'a> {
     pub restarted: Timestamp,
 }
 
+/// A condition's type, its status, and since when it has had that status.
+pub type ConditionState<'a> = (&'a str, &'a str, Timestamp);
+
 /// What is known of a machine's Node. Each timestamp says when that state began.
 #[derive(Clone, Debug)]
 pub enum NodeObservation<'a> {
     NoNodeYet(Timestamp),
     NodeLost(Timestamp),
-    /// The type and the status of each of the Node's conditions.
-    Node(Vec<(&'a str, &'a str, Timestamp)>),
+    Node(Vec<ConditionState<'a>>),
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +54,7 @@ pub struct CheckedMachine<'a> {
     pub requested: bool,
     pub has_failed: bool,
     pub node: NodeObservation<'a>,
+    pub conditions: Vec<ConditionState<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +64,7 @@ pub enum Symptom {
     NodeLost,
     NoNode,
     Condition { name: String, status: String },
+    MachineCondition { name: String, status: String },
 }
 
 /// A symptom, and the time from which it calls for remediation.
@@ -70,7 +76,15 @@ impl Check<'_> {
         let due = |since: Timestamp, timeout: Duration| {
             deadline(since.max(self.restarted), timeout).max(deadline(self.started, timeout.min(MANAGER_START_GRACE)))
         };
-        match &machine.node {
+        let first_broken = |rules: &[Rule], conditions: &[ConditionState], symptom: fn(String, String) -> Symptom| {
+            let broken = rules.iter().filter_map(|rule| {
+                let (name, status, since) =
+                    conditions.iter().find(|(name, status, _)| (*name, *status) == (rule.condition, rule.status))?;
+                Some((symptom((*name).into(), (*status).into()), due(*since, rule.timeout)))
+            });
+            broken.min_by_key(|(_, due)| *due)
+        };
+        let of_node = match &machine.node {
             _ if machine.requested => Some((Symptom::Requested, Timestamp::MIN)),
             _ if machine.has_failed => Some((Symptom::Failure, Timestamp::MIN)),
             NodeObservation::NodeLost(since) => Some((Symptom::NodeLost, due(*since, NODE_LOST_GRACE))),
@@ -78,25 +92,20 @@ impl Check<'_> {
                 Some((Symptom::NoNode, self.startup_timeout.map_or(Timestamp::MAX, |timeout| due(*since, timeout))))
             }
             NodeObservation::Node(conditions) => {
-                let broken = self.rules.iter().filter_map(|rule| {
-                    let (name, status, since) = conditions
-                        .iter()
-                        .find(|(name, status, _)| (*name, *status) == (rule.condition, rule.status))?;
-                    Some((
-                        Symptom::Condition { name: (*name).into(), status: (*status).into() },
-                        due(*since, rule.timeout),
-                    ))
-                });
-                broken.min_by_key(|(_, due)| *due)
+                first_broken(&self.rules, conditions, |name, status| Symptom::Condition { name, status })
             }
-        }
+        };
+        let of_machine = first_broken(&self.machine_rules, &machine.conditions, |name, status| {
+            Symptom::MachineCondition { name, status }
+        });
+        of_node.into_iter().chain(of_machine).min_by_key(|(_, due)| *due)
     }
 }
 
 impl Symptom {
     /// Whether many machines may show this symptom for one outside cause, such as a network outage.
     pub fn may_be_shared(&self) -> bool {
-        matches!(self, Self::NodeLost | Self::Condition { .. })
+        matches!(self, Self::NodeLost | Self::Condition { .. } | Self::MachineCondition { .. })
     }
 }
 
@@ -108,6 +117,7 @@ impl fmt::Display for Symptom {
             Self::NodeLost => write!(f, "its Node is gone"),
             Self::NoNode => write!(f, "it has got no Node in time"),
             Self::Condition { name, status } => write!(f, "its Node's condition {name} has been {status} for too long"),
+            Self::MachineCondition { name, status } => write!(f, "its condition {name} has been {status} for too long"),
         }
     }
 }
@@ -139,7 +149,7 @@ mod tests {
         let rule = |status, seconds| Rule { condition: "Ready", status, timeout: Duration::from_secs(seconds) };
         let rules = vec![rule("False", 300), rule("Unknown", 10)];
         let startup_timeout = Some(Duration::from_secs(600));
-        let check = Check { rules, startup_timeout, started: at(0), restarted: at(0) };
+        let check = Check { rules, machine_rules: Vec::new(), startup_timeout, started: at(0), restarted: at(0) };
         let node = |status| NodeObservation::Node(vec![("Other", "False", at(0)), ("Ready", status, at(100))]);
         for (observation, check, due) in [
             (node("True"), &check, None),
@@ -155,12 +165,38 @@ mod tests {
                 Some(Timestamp::MAX),
             ),
         ] {
-            let machine = CheckedMachine { requested: false, has_failed: false, node: observation };
+            let machine =
+                CheckedMachine { requested: false, has_failed: false, node: observation, conditions: Vec::new() };
             assert_eq!(check.examine(&machine).map(|(_, due)| due), due, "{machine:?}");
             assert_eq!(
                 check.examine(&CheckedMachine { has_failed: true, ..machine }),
                 Some((Symptom::Failure, Timestamp::MIN))
             );
+        }
+    }
+
+    #[test]
+    fn the_symptom_that_is_due_first_wins_whether_it_is_the_nodes_or_the_machines() {
+        let rule = |condition, seconds| Rule { condition, status: "False", timeout: Duration::from_secs(seconds) };
+        let check = Check {
+            rules: vec![rule("Ready", 100)],
+            machine_rules: vec![rule("Agent", 50)],
+            startup_timeout: None,
+            started: at(0),
+            restarted: at(0),
+        };
+        let of_node = Symptom::Condition { name: "Ready".into(), status: "False".into() };
+        let of_machine = Symptom::MachineCondition { name: "Agent".into(), status: "False".into() };
+        for (ready, agent, agent_since, expected) in [
+            ("True", "True", 0, None),
+            ("True", "False", 0, Some((of_machine.clone(), at(51)))),
+            ("False", "False", 0, Some((of_machine, at(51)))),
+            ("False", "False", 90, Some((of_node, at(101)))),
+        ] {
+            let node = NodeObservation::Node(vec![("Ready", ready, at(0)), ("Agent", "False", at(0))]);
+            let conditions = vec![("Agent", agent, at(agent_since)), ("Ready", "False", at(0))];
+            let machine = CheckedMachine { requested: false, has_failed: false, node, conditions };
+            assert_eq!(check.examine(&machine), expected, "{machine:?}");
         }
     }
 

@@ -6,6 +6,7 @@
 
 pub mod autoscale;
 pub mod batch;
+pub mod cluster;
 pub mod disrupt;
 pub mod drain;
 pub mod extension;

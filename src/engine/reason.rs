@@ -37,6 +37,8 @@ pub enum Reason {
     /// Too many machines are unhealthy together.
     HealingHalted,
     OtherController,
+    /// The object needs a part of Cluster API that only its own controller has.
+    Unsupported,
     /// A stored condition has a reason that this release does not know.
     Unknown,
 

@@ -60,8 +60,8 @@ pub struct Settings {
     pub mcm_metrics: bool,
     /// Karpenter's metrics include a series for each pod.
     pub pod_metrics: bool,
-    /// The value of the label that Cluster API's objects must have to be ours.
-    pub watch_filter: Option<String>,
+    /// The user has named Cluster API, so its objects are ours even where its CRDs are not.
+    pub names_cluster_api: bool,
     pub provisioner: ProvisionerSettings,
     /// This is `None` unless the user has turned node groups on.
     pub autoscaler: Option<AutoscalerSettings>,

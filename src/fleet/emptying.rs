@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::keep::EvictionPreference;
+use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::names::TO_BE_DELETED;
 use machinist::api::names;
@@ -33,22 +33,19 @@ pub fn is_possible(machine: &dyn Machine, node: &Node) -> bool {
 
 /// Whether the pod is evicted before its machine is deleted. One that tolerates the Node's taint could come back, and
 /// so waits for the cordon.
-pub fn evicts(pod: &Pod, node: &Node) -> bool {
+pub fn evicts(target: &Target, pod: &Pod, node: &Node) -> bool {
     let mut closing =
         node.settings.taints.iter().filter(|taint| [names::DISRUPTED, TO_BE_DELETED].contains(&&*taint.key));
-    pod.is_workload()
-        && pod.eviction_preference != EvictionPreference::Skip
-        && !closing.any(|taint| pod.tolerates(taint))
+    pod.is_workload() && !target.skips(pod) && !closing.any(|taint| pod.tolerates(taint))
 }
 
 /// Returns the pods that are still to be evicted before the Node's machine is deleted.
 pub fn pods_left(target: &Target, node: &Node) -> Vec<Arc<Pod>> {
-    target.pods_on(node).into_iter().filter(|pod| evicts(pod, node)).collect()
+    target.pods_on(node).into_iter().filter(|pod| evicts(target, pod, node)).collect()
 }
 
-/// Whether only force or a long wait would get the drain further. It evicts critical pods after all others.
+/// Whether only force or a long wait would get the drain further. It evicts pods in their order, and critical ones last.
 pub fn is_blocked(target: &Target, node: &Node) -> bool {
-    let (critical, ordinary): (Vec<_>, Vec<_>) = pods_left(target, node).into_iter().partition(|pod| pod.is_critical());
-    let next = if ordinary.is_empty() { critical } else { ordinary };
+    let next = pods_left(target, node).into_iter().min_set_by_key(|pod| (target.drain_order(pod), pod.is_critical()));
     next.iter().map(|pod| target.eviction_view(pod)).all(|pod| pod.needs_intervention() || !pod.is_evictable())
 }

@@ -46,7 +46,9 @@ pub trait HealthCheck: Object {
 pub struct HealthCheckSpec<'a> {
     pub cluster: Key,
     pub selector: &'a Selector,
+    /// The rules for the conditions of the Node, and for those of the machine itself.
     pub rules: Vec<Rule<'a>>,
+    pub machine_rules: Vec<Rule<'a>>,
     pub startup_timeout: Option<Duration>,
     /// The user's limit on unhealthy machines. Without one, healing halts as it does in the other APIs.
     pub limit: Option<Limit>,
@@ -85,7 +87,7 @@ pub trait ExternalRemediation: Send + Sync {
 /// A machine that is replaced only on the verdict of a [`HealthCheck`].
 pub trait HealthChecked: Send + Sync {
     /// Returns the machine as the engine's check examines it.
-    fn checked<'a>(&self, node: Option<&'a Node>, now: Timestamp) -> CheckedMachine<'a>;
+    fn checked<'a>(&'a self, node: Option<&'a Node>, now: Timestamp) -> CheckedMachine<'a>;
 
     /// Returns the zone that the machine asks for.
     fn zone(&self) -> Option<&str>;
@@ -102,7 +104,7 @@ pub trait HealthChecked: Send + Sync {
     /// Returns the name of the check that stored that verdict.
     fn found_unhealthy_by(&self) -> Option<&str>;
 
-    fn verdict_patch(&self, verdict: &Verdict) -> Option<Value>;
+    fn verdict_patch(&self, verdict: &Verdict, now: Timestamp) -> Option<Value>;
 }
 
 pub enum Verdict<'a> {
@@ -110,9 +112,16 @@ pub enum Verdict<'a> {
     Unhealthy {
         /// The symptom and its message, or `None` to leave those of another check as they are.
         finding: Option<(&'a Symptom, &'a str)>,
-        /// The machine's owner is to replace it.
-        remediate: bool,
+        /// Who is now asked to deal with the machine, if anyone is.
+        remediator: Option<Remediator>,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remediator {
+    /// The machine's owner replaces it.
+    Owner,
+    External,
 }
 
 /// A group of machines that may have one cause of failure in common.

@@ -76,7 +76,7 @@ impl Learner {
     fn is_served(&self) -> bool {
         match self {
             Self::Provisioner(provisioner) => provisioner.suspension().is_none(),
-            Self::Group(deployment) => deployment.suspension().is_none(),
+            Self::Group(deployment) => matches!(deployment.suspension(), None | Some(super::Suspension::Upstream)),
         }
     }
 

@@ -3,6 +3,8 @@
 //! Each trait here is implemented once for each API, by that API's adapter. A method either reads the wire object, or
 //! returns the patch that would store something in it. Nothing in this folder names a wire type.
 
+mod cascade;
+pub mod cluster;
 mod context;
 pub mod deployment;
 pub mod emptying;
@@ -27,16 +29,17 @@ use futures::future::try_join_all;
 use machinist::api::crds::Api;
 use machinist::cluster::Error;
 
+pub use self::cascade::Cascades;
 pub use self::context::{Context, MachineDefaults, OrphanSettings, Settings};
 pub use self::lessons::{Learner, Refusals, refusal_key};
 use self::machine::Machine;
-pub use self::object::{Adapted, Object, StatusUpdate, Suspension};
+pub use self::object::{Adapted, ORPHAN_FINALIZER, Object, StatusUpdate, Suspension, stand_back};
 pub use self::occupancy::Occupancy;
 use self::pool::Autoscaler;
 pub use self::pool_kind::{PoolEvents, PoolKind};
 pub use self::served_api::{Adapter, Affected, MachineTemplate, ServedApi};
 use self::snapshot::Scheduling;
-pub use self::target::{Connection, Target};
+pub use self::target::{Connection, DrainRule, DrainRules, Target};
 
 /// Everything that one manager serves.
 pub struct Fleet {

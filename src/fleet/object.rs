@@ -7,8 +7,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use machinist::api::Invalid;
 use machinist::cluster::events::Recorder;
-use machinist::cluster::{ApiObject, Cache, Identified, Identity, Meta};
+use machinist::cluster::{ApiObject, Cache, Error, Identified, Identity, Meta, Requeue};
 use serde_json::Value;
+
+/// `kubectl delete --cascade=orphan` sets this finalizer, and the garbage collector then sets the children free.
+pub const ORPHAN_FINALIZER: &str = "orphan";
 
 /// A stored object of any API. It dereferences to its metadata.
 pub trait Object: ApiObject {
@@ -17,6 +20,11 @@ pub trait Object: ApiObject {
 
     /// Returns why this manager must leave the object as it is, if it must.
     fn suspension(&self) -> Option<Suspension> {
+        None
+    }
+
+    /// Returns the patch of the status that says that the object is paused, and stops its clocks.
+    fn paused_status_patch(&self, _now: Timestamp) -> Option<Value> {
         None
     }
 
@@ -30,12 +38,28 @@ pub trait Object: ApiObject {
 pub enum Suspension {
     /// We have seen the API's own controller act on the object.
     OtherController,
-    /// The object is another manager's, by its label or by its class.
+    /// The API's own controller is in charge of the object. We only read it, and scale it if it is a node group.
+    Upstream,
+    /// The object is another manager's, by its class.
     OtherManager,
     /// The object or its cluster is paused.
     Paused,
     /// A pool of another API is taking the machine over.
     HandedOver,
+}
+
+impl Suspension {
+    /// Whether the object is none of this manager's business, not even as a node group or a machine of one.
+    pub fn is_disowned(self) -> bool {
+        !matches!(self, Self::Upstream | Self::Paused)
+    }
+}
+
+/// Ends the reconcile of an `object` that is suspended. One that is paused says so in its status.
+pub async fn stand_back<T: Object + ?Sized>(cache: &Cache<T>, object: &Arc<T>) -> Result<Requeue, Error> {
+    let is_paused = object.suspension() == Some(Suspension::Paused);
+    let patch = is_paused.then(|| object.paused_status_patch(Timestamp::now())).flatten();
+    cache.amend_status(object, patch).await.map(|_| Requeue::OnChange)
 }
 
 /// A wire object `W` with the caches `C` of its API. Each adapter implements the model's traits for this pair.
@@ -105,7 +129,7 @@ impl StatusUpdate {
         cache: &Cache<T>,
         object: &Arc<T>,
         events: &Recorder,
-    ) -> Result<Arc<T>, machinist::cluster::Error> {
+    ) -> Result<Arc<T>, Error> {
         let written = cache.amend_status(object, self.patch).await?;
         for Warning { reason, message } in &self.warnings {
             events.warning(object, reason, message);

@@ -11,6 +11,7 @@ use machinist::cluster::kinds::{Node, Pod};
 use machinist::cluster::{Cache, Error, Key, Lookup, Subscribers};
 use serde_json::{Value, json};
 
+use super::cluster::WorkloadCluster;
 use super::deployment::{Deployment, Deployments, MachineSet};
 use super::health::HealthCheck;
 use super::machine::Provisioned;
@@ -25,6 +26,8 @@ pub enum Affected {
     Deployments(Lookup),
     /// Everything of the workload cluster with this key.
     Cluster(Key),
+    /// The object of the workload cluster with this key, and none of its machines.
+    ClusterItself(Key),
     /// There is a new connection to a workload cluster, whose caches the loops have to watch.
     NewConnection(Arc<Target>),
 }
@@ -73,6 +76,7 @@ pub struct ServedApi {
     pub node_classes: Option<Arc<Cache<dyn NodeClass>>>,
     pub overlays: Option<Arc<Cache<dyn NodeOverlay>>>,
     pub health_checks: Option<Arc<Cache<dyn HealthCheck>>>,
+    pub clusters: Option<Arc<Cache<dyn WorkloadCluster>>>,
     pub templates: Option<Arc<Cache<dyn MachineTemplate>>>,
     pub adapter: Arc<dyn Adapter>,
     pub affected: Arc<Subscribers<Affected>>,
@@ -97,6 +101,7 @@ impl ServedApi {
             node_classes: None,
             overlays: None,
             health_checks: None,
+            clusters: None,
             templates: None,
             adapter,
             affected: Arc::default(),

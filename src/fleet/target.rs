@@ -1,9 +1,9 @@
 //! A cluster that machines join.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use engine::disrupt::balanced::DisruptionCost;
-use engine::keep;
+use engine::keep::{self, EvictionPreference};
 use engine::lifecycle::{NodeView, Trouble};
 use engine::schedule::Resources;
 use jiff::Timestamp;
@@ -15,6 +15,23 @@ use super::machine::ObservedMachine;
 use super::pacer::Pacer;
 use super::snapshot::Inputs;
 
+/// Objects that say how a drain treats some pods, such as MachineDrainRules.
+pub trait DrainRules: Send + Sync {
+    fn rule_for(&self, target: &Target, pod: &Pod) -> Option<DrainRule>;
+
+    /// Whether a rule goes by the labels of a pod's namespace, which only [`Target::inputs`] has.
+    fn selects_namespaces(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub enum DrainRule {
+    /// The pods of one order must be gone before those of a higher one are evicted.
+    Evict {
+        order: i32,
+    },
+    Prefer(EvictionPreference),
+}
+
 pub struct Target {
     pub cluster: Cluster,
     pub nodes: Arc<Cache<Node>>,
@@ -23,6 +40,7 @@ pub struct Target {
     pub attachments: Arc<Cache<Attachment>>,
     pub volumes: Arc<Cache<Volume>>,
     pub pacer: Pacer,
+    pub drain_rules: OnceLock<Arc<dyn DrainRules>>,
     inputs: OnceCell<Arc<Inputs>>,
     volume_listing: SharedRead<()>,
 }
@@ -44,6 +62,7 @@ impl Target {
             attachments,
             volumes,
             pacer: Pacer::default(),
+            drain_rules: OnceLock::new(),
             inputs: OnceCell::new(),
             volume_listing: SharedRead::default(),
         }))
@@ -98,12 +117,33 @@ impl Target {
         budgets
     }
 
+    /// What a pod says of itself wins over any rule.
+    fn drain_rule(&self, pod: &Pod, own: EvictionPreference) -> Option<DrainRule> {
+        let is_decided =
+            pod.belongs_to_node() || matches!(own, EvictionPreference::Skip | EvictionPreference::Protected(_));
+        self.drain_rules.get().filter(|_| !is_decided)?.rule_for(self, pod)
+    }
+
+    fn eviction_preference(&self, pod: &Pod) -> EvictionPreference {
+        let own = pod.eviction_preference_at(Timestamp::now());
+        if let Some(DrainRule::Prefer(ruled)) = self.drain_rule(pod, own) { ruled } else { own }
+    }
+
+    /// Whether a drain leaves the pod to end with its node.
+    pub fn skips(&self, pod: &Pod) -> bool {
+        self.eviction_preference(pod) == EvictionPreference::Skip
+    }
+
+    pub fn drain_order(&self, pod: &Pod) -> i32 {
+        if let Some(DrainRule::Evict { order }) = self.drain_rule(pod, pod.eviction_preference) { order } else { 0 }
+    }
+
     /// Returns the pod as the engine needs it to say whether it blocks the removal of its node.
     pub fn eviction_view(&self, pod: &Pod) -> keep::Pod {
         keep::Pod {
             name: pod.id.key.to_string(),
             controller: pod.controller_kind,
-            eviction_preference: pod.eviction_preference_at(Timestamp::now()),
+            eviction_preference: self.eviction_preference(pod),
             phase: pod.phase,
             terminating: pod.ends_at.is_some(),
             ready: pod.ready,

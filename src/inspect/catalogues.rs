@@ -63,6 +63,11 @@ impl KnownTypes {
         let spec = match spec {
             Spec::Machine(spec) => spec,
             Spec::OpenStack(spec) => return narrow(offered, spec),
+            Spec::ClusterApi(spec) => {
+                let is_listed = |name: &String| spec.infrastructure_refs.iter().any(|template| template.name == *name);
+                offered.instance_types.retain(|each| is_listed(&each.name));
+                return (offered.instance_types.len() == spec.infrastructure_refs.len()).then_some(offered);
+            }
         };
         let instance_type =
             spec.stated_instance_type().or(self.catalogue.as_ref().map(|catalogue| &*catalogue.default_type));

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use engine::rollout::history;
 use itertools::Itertools;
 use jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
-use machinist::api::crds::Api;
-use machinist::api::{MADE_FOR, cluster_api, gardener, karpenter, names};
+use kube::api::{DynamicObject, Patch, PatchParams};
+
+use machinist::api::{MADE_FOR, names};
 use machinist::cluster::{Cluster, patch};
 use serde_json::{Value, json};
 
@@ -61,16 +61,14 @@ pub async fn edit(inspector: &Inspector, cluster: &Cluster, object: &Subject, ed
     };
     let Some(patch) = patch else { return Ok(outcome) };
     let key = &object.key;
-    let resource = match object.api {
-        Some(Api::Gardener) => ApiResource::erase::<gardener::MachineDeployment>(&()),
-        Some(Api::ClusterApi) => ApiResource::erase::<cluster_api::MachineDeployment>(&()),
-        Some(Api::NodePool) => ApiResource::erase::<karpenter::v1::NodePool>(&()),
-        _ => ApiResource::erase::<karpenter::Provisioner>(&()),
-    };
+    let served = object.api.and_then(|api| inspector.fleet.api(api)).ok_or_else(|| Error::gone(object))?;
+    let of_deployments = served.deployments.as_ref().map(|caches| caches.deployments.resource());
+    let resource = of_deployments.or(served.provisioners.as_ref().map(|pools| pools.resource()));
+    let resource = resource.ok_or_else(|| Error::gone(object))?;
     let api = if key.namespace.is_empty() {
-        kube::Api::<DynamicObject>::all_with(cluster.client(), &resource)
+        kube::Api::<DynamicObject>::all_with(cluster.client(), resource)
     } else {
-        kube::Api::namespaced_with(cluster.client(), &key.namespace, &resource)
+        kube::Api::namespaced_with(cluster.client(), &key.namespace, resource)
     };
     let params = PatchParams { field_manager: Some("machinist-rollout".into()), ..PatchParams::default() };
     cluster

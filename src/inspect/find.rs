@@ -40,7 +40,11 @@ fn objects(Inspector { fleet, scheduling, .. }: &Inspector, kind: Kind) -> Vec<S
         Kind::Machine | Kind::NodeClaim => {
             for api in &fleet.apis {
                 objects.extend(
-                    api.machines.all().iter().map(|machine| Subject::new(Kind::Machine, api.api, machine.key())),
+                    api.machines
+                        .all()
+                        .iter()
+                        .filter(|machine| !machine.backs_claim())
+                        .map(|machine| Subject::new(Kind::Machine, api.api, machine.key())),
                 );
             }
         }

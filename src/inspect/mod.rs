@@ -111,6 +111,7 @@ impl Inspector {
             let mut machines = api.machines.all();
             // Another Karpenter's claims have none of our records, and would all look as if they were stuck.
             machines.retain(|machine| api.api != Api::NodePool || machine.suspension().is_none());
+            machines.retain(|machine| !machine.backs_claim());
             views.extend(machines.iter().map(|machine| MachineView::of(api, &**machine)));
         }
         views

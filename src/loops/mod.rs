@@ -5,6 +5,7 @@
 
 pub mod adoption;
 pub mod classes;
+pub mod clusters;
 pub mod extensions;
 pub mod health;
 pub mod interruptions;

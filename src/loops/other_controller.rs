@@ -1,7 +1,7 @@
 //! Standing back from an object that its API's own controller acts on too.
 //!
-//! Cluster API's `--watch-filter` does not keep its controller off our Machines, and two controllers would each drain
-//! and delete them.
+//! The adapter steps aside for a controller that is installed in the usual way. This loop catches one that runs all the
+//! same, since two controllers would each drain and delete the Machines.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +54,9 @@ impl OtherControllerLoop {
         if let Some(checks) = &self.api.health_checks {
             self.mark(checks, &key).await?;
         }
+        if let Some(clusters) = &self.api.clusters {
+            self.mark(clusters, &key).await?;
+        }
         Ok(Requeue::OnChange)
     }
 
@@ -82,6 +85,9 @@ impl Loop for OtherControllerLoop {
         }
         if let Some(checks) = &self.api.health_checks {
             self.watch_kind(checks);
+        }
+        if let Some(clusters) = &self.api.clusters {
+            self.watch_kind(clusters);
         }
     }
 

@@ -85,7 +85,9 @@ impl Sampler<'_> {
     fn machines(&mut self, machine_loop: &MachineLoop) {
         // Another Karpenter's NodeClaims have no stage, and would all count as being created.
         let is_foreign = |machine: &Arc<dyn Machine>| machine.provisioned().is_some() && machine.suspension().is_some();
-        for machine in machine_loop.api.machines.all().into_iter().filter(|machine| !is_foreign(machine)) {
+        for machine in
+            machine_loop.api.machines.all().into_iter().filter(|machine| !is_foreign(machine) && !machine.backs_claim())
+        {
             // Anyone may have written the phase.
             let phase = Some(machine.phase()).filter(|phase| labels::is_value(phase)).unwrap_or("Unknown".into());
             self.add(MACHINES, machine.key(), &[("phase", &phase)], 1);

@@ -13,6 +13,7 @@ use crate::fleet::Fleet;
 use crate::loops::Loop;
 use crate::loops::adoption::AdoptionLoop;
 use crate::loops::classes::{CatalogueLoop, FinalizerLoop, NodeClassLoop, PublishLoop, TemplateLoop};
+use crate::loops::clusters::ClusterLoop;
 use crate::loops::extensions::Extensions;
 use crate::loops::health::HealthLoop;
 use crate::loops::interruptions::InterruptionLoop;
@@ -94,6 +95,9 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         }
         if let Some(checks) = &api.health_checks {
             loops.push(HealthLoop::new(api, checks));
+        }
+        if let Some(clusters) = &api.clusters {
+            loops.push(ClusterLoop::new(api, clusters));
         }
         if let Some(provisioners) = &api.provisioners {
             loops.push(ProvisionerStatusLoop::new(api, provisioners));

@@ -11,6 +11,7 @@ use tracing::warn;
 
 use super::StartError;
 use crate::adapters::FleetOptions;
+use crate::fleet::Settings;
 
 /// Narrows the `options` to what can be served, and fails if a right is missing for the rest.
 pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Key]) -> Result<(), StartError> {
@@ -36,7 +37,7 @@ pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Ke
         require("target", target.ok_or(StartError::NoTarget(api.name()))?, &needed::SCHEDULING).await?;
     }
     if discover_apis {
-        discover(control, target, &settings.namespaces, apis).await?;
+        discover(control, target, settings, apis).await?;
     }
     if apis.is_empty() && (discover_apis || settings.autoscaler.is_none()) {
         return Err(StartError::NoApi);
@@ -55,10 +56,19 @@ pub async fn check(options: &mut FleetOptions, discover_apis: bool, leases: &[Ke
 async fn discover(
     cluster: &Cluster,
     target: Option<&Cluster>,
-    namespaces: &[String],
+    settings: &Settings,
     apis: &mut Vec<Api>,
 ) -> Result<(), StartError> {
-    let found = apis_with_our_crds(cluster).await.map_err(StartError::NoDiscovery)?;
+    let namespaces = &settings.namespaces;
+    let mut found = apis_with_our_crds(cluster).await.map_err(StartError::NoDiscovery)?;
+    // Node groups and NodePools work on top of upstream's Cluster API, whose objects the adapter then leaves to it.
+    let builds_on_top = settings.autoscaler.is_some() || found.iter().chain(&*apis).any(|api| *api == Api::NodePool);
+    if builds_on_top
+        && !found.contains(&Api::ClusterApi)
+        && has_cluster_api(cluster).await.map_err(StartError::NoDiscovery)?
+    {
+        found.push(Api::ClusterApi);
+    }
     if found.contains(&Api::Gardener) {
         apis.push(Api::Gardener);
     }
@@ -112,9 +122,20 @@ async fn apis_with_our_crds(cluster: &Cluster) -> Result<Vec<Api>, cluster::Erro
     let crds = kube::Api::<PartialObjectMeta<CustomResourceDefinition>>::all(cluster.client());
     let labelled = ListParams::default().labels(crds::LABEL);
     let ours = cluster.read(|| "list CustomResourceDefinitions".into(), crds.list(&labelled)).await?;
-    let is_ours = |wanted: &CustomResourceDefinition| ours.iter().any(|crd| crd.metadata.name == wanted.metadata.name);
-    // Only Cluster API's Machines use a MachineTemplate, so a cluster may well lack that CRD.
-    let is_optional = |crd: &CustomResourceDefinition| crd.spec.names.kind == "MachineTemplate";
-    let is_installed = |api: &Api| api.definitions().iter().all(|crd| is_ours(crd) || is_optional(crd));
+    let is_ours = |name: &String| ours.iter().any(|crd| crd.metadata.name.as_ref() == Some(name));
+    let is_installed = |api: &Api| api.required_crds().iter().all(is_ours);
     Ok(Api::ALL.into_iter().filter(is_installed).collect())
+}
+
+async fn has_cluster_api(cluster: &Cluster) -> Result<bool, cluster::Error> {
+    let client = cluster.client();
+    let groups = cluster.read(|| "list the API groups".into(), client.list_api_groups()).await?.groups;
+    let Some(group) = groups.iter().find(|group| group.name == Api::ClusterApi.group()) else { return Ok(false) };
+    let Some(version) = group.preferred_version.as_ref().map(|version| &version.group_version) else {
+        return Ok(false);
+    };
+    let served =
+        cluster.read(|| format!("list the kinds of {version}"), client.list_api_group_resources(version)).await?;
+    let is_served = |crd: &String| served.resources.iter().any(|kind| crd.split('.').next() == Some(&kind.name));
+    Ok(Api::ClusterApi.required_crds().iter().all(is_served))
 }

@@ -288,7 +288,7 @@ async fn what_is_not_the_releases_to_judge_passes() {
         world.kubectl(&format!("create namespace {namespace}")).await;
     }
     world.create(node("foreign", json!({}))).await;
-    install(&world, "namespaces={served},watchFilter=ours").await;
+    install(&world, "namespaces={served}").await;
 
     let pool = deployment("new", 1).with(annotation(OWN, PROTECT, "yes"));
     let capi_pool = capi::deployment("new", 1).with(annotation(OWN, MAX_SIZE, "many"));
@@ -302,8 +302,7 @@ async fn what_is_not_the_releases_to_judge_passes() {
         (&pool, json!({"namespace": "served"}), true),
         (&pool, json!({"namespace": "other"}), false),
         (&pool, json!({"ownerReferences": [owner]}), false),
-        (&capi_pool, json!({"labels": {"cluster.x-k8s.io/watch-filter": "ours"}}), true),
-        (&capi_pool, json!({}), false),
+        (&capi_pool, json!({}), true),
         (&pool_of("machinist.dev"), json!({}), true),
         (&pool_of("karpenter.k8s.aws"), json!({}), false),
         (&bad_node("one", json!({})), json!({}), true),

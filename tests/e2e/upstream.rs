@@ -1,6 +1,6 @@
 //! Tests against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
-//! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`, and samples in
-//! `autoscaler/`.
+//! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`, samples in
+//! `autoscaler/`, and CRDs that have v1beta2 in `cluster-api-v1.14/crds/`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,16 +17,21 @@ use machinist::api::openstack::worker::WorkerConfig;
 use serde_json::{Value, json};
 
 use crate::api::the_manager_reports_bad_objects_and_serves_the_rest;
-use crate::cluster_api::providers::machines_are_made_rolled_and_deleted_by_the_contract;
+use crate::cluster_api::providers::{cluster, machines_are_made_rolled_and_deleted_by_the_contract, management};
+use crate::cluster_api::v1beta2::assert_at_rest;
 use crate::extensions::{built, roll_out, with_inputs, without_machines};
+use crate::harness::cluster_api::speak_v1beta2;
 use crate::harness::node_pool::{CAPACITY_TYPE, POOL};
 use crate::harness::objects::{Merge, class, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
-use crate::harness::provider::Contract;
+use crate::harness::provider::{Contract, Provider, provider_deployment};
 use crate::harness::provisioner::{label, pending};
-use crate::harness::{World, until_some};
+use crate::harness::{World, until, until_some};
 use crate::{node_pool, take_over};
+
+/// These kinds are our own, or have a CRD only so that other programs can list them.
+const UNCOMPARED: [&str; 4] = ["machinetemplates.", "nodeclasses.", "ipaddress", "machinepools."];
 
 fn upstream(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("MACHINIST_UPSTREAM").expect("MACHINIST_UPSTREAM is not set")).join(path)
@@ -37,21 +42,22 @@ fn folder(name: &str) -> PathBuf {
 }
 
 fn their_crd(name: &str) -> String {
-    let (plural, group) = name.split_once('.').unwrap();
-    let project = match group {
-        "cluster.x-k8s.io" => "cluster-api",
+    let project = match name.split_once('.').unwrap().1 {
+        "cluster.x-k8s.io" => "cluster-api-v1.14",
         "karpenter.sh" => "karpenter",
         _ => "gardener",
     };
+    crd_of(project, name)
+}
+
+fn crd_of(project: &str, name: &str) -> String {
+    let (plural, group) = name.split_once('.').unwrap();
     std::fs::read_to_string(upstream(&format!("{project}/crds/{group}_{plural}.yaml"))).unwrap()
 }
 
 /// Returns those of our CRDs that upstream has too.
 fn shared(apis: &[Api]) -> impl Iterator<Item = Crd> {
-    apis.iter()
-        .copied()
-        .flat_map(Api::crds)
-        .filter(|crd| !["machinetemplates.", "nodeclasses."].iter().any(|own| crd.name.starts_with(own)))
+    apis.iter().copied().flat_map(Api::crds).filter(|crd| !UNCOMPARED.iter().any(|own| crd.name.starts_with(own)))
 }
 
 fn theirs_of(apis: &[Api]) -> String {
@@ -63,7 +69,13 @@ fn their_crds() -> String {
 }
 
 fn their_cluster_api() -> String {
-    theirs_of(&[Api::ClusterApi]) + &their_crd("clusters.cluster.x-k8s.io") + &Api::Gardener.manifests()
+    theirs_of(&[Api::ClusterApi]) + &Api::Gardener.manifests()
+}
+
+/// Returns the CRDs of Cluster API 1.10, which serve no v1beta2.
+fn their_older_cluster_api() -> String {
+    let kinds = shared(&[Api::ClusterApi]).filter(|crd| !crd.name.starts_with("machinedrainrules."));
+    kinds.map(|crd| crd_of("cluster-api", &crd.name) + "\n---\n").collect::<String>() + &Api::Gardener.manifests()
 }
 
 /// Returns the type of each field of the `schema`, by its path.
@@ -75,10 +87,54 @@ fn fields(path: &str, schema: &Value) -> BTreeMap<String, Value> {
     inner.flat_map(|(path, field)| fields(&path, field)).chain([(path.to_owned(), schema["type"].clone())]).collect()
 }
 
+fn columns(version: &Value) -> Vec<[Value; 4]> {
+    let columns = version["additionalPrinterColumns"].as_array().into_iter().flatten();
+    columns.map(|column| ["name", "type", "jsonPath", "priority"].map(|key| column[key].clone())).collect()
+}
+
+#[test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+fn each_version_of_our_cluster_api_has_all_that_upstreams_has() {
+    for crd in shared(&[Api::ClusterApi]) {
+        let [ours, theirs] = [&crd.yaml, &their_crd(&crd.name)]
+            .map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()["spec"].take());
+        for name in ["kind", "plural", "singular"] {
+            assert_eq!(ours["names"][name], theirs["names"][name]);
+        }
+        let is_cluster = crd.name.starts_with("clusters.");
+        for ours in ours["versions"].as_array().unwrap() {
+            let title = format!("{} {}", crd.name, ours["name"]);
+            let theirs =
+                theirs["versions"].as_array().unwrap().iter().find(|version| version["name"] == ours["name"]).unwrap();
+            // A Cluster has no columns for what we refuse.
+            assert!(is_cluster || columns(ours) == columns(theirs), "{title}: {:?}", columns(theirs));
+            assert_eq!(ours["subresources"]["scale"], theirs["subresources"]["scale"], "{title}");
+
+            let [ours, theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));
+            let open = [
+                ".metadata.",
+                ".v1beta2.",
+                ".deprecated.",
+                ".nodeInfo.",
+                ".topology.",
+                ".clusterNetwork.",
+                ".controlPlane.",
+            ];
+            let is_left_out = |path: &str| {
+                open.iter().any(|open| path.contains(open))
+                    || (is_cluster && path.starts_with(".status.") && !ours.contains_key(path))
+            };
+            let missing: Vec<_> =
+                theirs.iter().filter(|(path, kind)| !is_left_out(path) && ours.get(*path) != Some(kind)).collect();
+            assert!(missing.is_empty(), "{title} lacks {missing:?}");
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs MACHINIST_UPSTREAM"]
 fn our_crds_have_all_that_upstreams_have() {
-    for crd in shared(&Api::ALL) {
+    for crd in shared(&Api::ALL).filter(|crd| !crd.name.ends_with("x-k8s.io")) {
         let [ours, theirs] = [&crd.yaml, &their_crd(&crd.name)]
             .map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()["spec"].take());
         for name in ["kind", "plural", "singular", "shortNames"] {
@@ -89,10 +145,6 @@ fn our_crds_have_all_that_upstreams_have() {
         let theirs = versions.iter().find(|version| version["name"] == ours["name"]).unwrap();
         // A Cluster has no status to serve.
         assert!(ours["subresources"] == theirs["subresources"] || crd.name.starts_with("clusters."), "{}", crd.name);
-        let columns = |version: &Value| -> Vec<_> {
-            let columns = version["additionalPrinterColumns"].as_array().into_iter().flatten();
-            columns.map(|column| ["name", "type", "jsonPath", "priority"].map(|key| column[key].clone())).collect()
-        };
         let has_more = crd.name.ends_with("karpenter.sh") && columns(ours).starts_with(&columns(theirs));
         assert!(has_more || columns(ours) == columns(theirs), "{}", crd.name);
 
@@ -106,9 +158,9 @@ fn our_crds_have_all_that_upstreams_have() {
             // We have this field only to refuse it.
             ours.remove(".spec.requirements[].minValues");
         }
-        if crd.name.ends_with("x-k8s.io") {
-            // Our schema leaves these fields open.
-            theirs.retain(|path, _| ![".metadata.", ".v1beta2.", ".nodeInfo."].iter().any(|open| path.contains(open)));
+        if !theirs.contains_key(".status.conditions[].observedGeneration") {
+            // One type is the condition of every API.
+            ours.remove(".status.conditions[].observedGeneration");
         }
         let missing: Vec<_> = theirs.iter().filter(|(path, kind)| ours.get(*path) != Some(kind)).collect();
         assert!(missing.is_empty(), "{} lacks {missing:?}", crd.name);
@@ -239,7 +291,34 @@ async fn upstreams_rollout_is_finished_within_its_bounds() {
 #[tokio::test]
 #[ignore = "needs MACHINIST_UPSTREAM"]
 async fn the_cluster_api_loops_run_on_upstreams_crds() {
-    machines_are_made_rolled_and_deleted_by_the_contract(&their_cluster_api(), Contract::V1beta1).await;
+    machines_are_made_rolled_and_deleted_by_the_contract(&their_older_cluster_api(), Contract::V1beta1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn the_cluster_api_loops_run_on_upstreams_crds_with_v1beta2() {
+    speak_v1beta2();
+    machines_are_made_rolled_and_deleted_by_the_contract(&their_cluster_api(), Contract::V1beta2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn upstreams_crds_keep_each_status_and_are_taken_over_only_by_name() {
+    speak_v1beta2();
+    let mut world = management(&their_cluster_api(), Contract::V1beta2).await;
+    world.create_all([cluster("main"), world.kubeconfig_secret("main", "admin").await]).await;
+    let test = async {
+        world.create(provider_deployment("pool", "main", 2)).await;
+        assert_eq!(world.until_rolled_out().await["spec"]["rollout"]["strategy"]["rollingUpdate"]["maxSurge"], 1);
+        world.until_object("Cluster", "main", |cluster| cluster["status"]["workers"]["availableReplicas"] == 2).await;
+        assert_at_rest(&world).await;
+    };
+    Provider { contract: Contract::V1beta2, management: &world, workloads: &[("main", &world)] }.during(test).await;
+
+    world.configure("controllers={*,autoscaler}").await;
+    world.start_manager(&[]).await;
+    let said = "--controllers does not name cluster-api";
+    until(said, async || world.manager.as_ref().unwrap().log().contains(said)).await;
 }
 
 #[tokio::test]

@@ -10,18 +10,20 @@ use engine::rollout::naming;
 use engine::time::after;
 use itertools::Itertools;
 use jiff::Timestamp;
-use machinist::api::cluster_api::{self as wire, Condition, MachineSpec, Metadata, Template, names};
-use machinist::api::labels::{ARCHITECTURE, OS, Selector, ZONE};
+use machinist::api::cluster_api::{
+    self as wire, Condition, CrdSchema, MachineSpec, Metadata, Propagation, Template, names,
+};
+use machinist::api::labels::{Selector, ZONE};
 use machinist::api::names::MAX_SIZE;
 use machinist::api::state::PoolState;
-use machinist::api::{Invalid, gardener, names as own, resources};
+use machinist::api::{Invalid, gardener, names as own};
 use machinist::cluster::{Error, Key};
 use serde_json::{Value, json};
 
-use super::machine_status::INFRASTRUCTURE_READY;
+use super::conditions::INFRASTRUCTURE_READY;
 use super::metadata::ManagedMetadata;
-use super::templates::ResolvedTemplates;
-use super::{CapiDeployment, CapiMachine, CapiSet, DEPLOYMENT_KIND, deployment_status};
+use super::templates::{self, ResolvedTemplates};
+use super::{CapiDeployment, CapiMachine, CapiSet, DEPLOYMENT_KIND, conditions, deployment_status};
 use crate::fleet::deployment::{
     Deployment, DeploymentReport, DeploymentSpec, DeploymentStatus, MachineSet, Scalable, SetRole, SetUpdate,
     TemplateSummary,
@@ -38,12 +40,22 @@ impl CapiDeployment {
         self.key().sibling(&spec.cluster_name)
     }
 
+    fn cluster_key(&self) -> Option<Key> {
+        Some(self.cluster(self.wire.spec.as_ref().ok()?))
+    }
+
     /// Returns the spec with what upstream's webhook would have filled in, as far as other programs read that.
     fn defaulted_spec(&self) -> Result<wire::DeploymentSpec, Invalid> {
         let mut spec = self.readable_spec()?.clone();
         let name_label = (names::DEPLOYMENT_NAME, self.name());
         spec.template.complete(&mut spec.selector, &spec.cluster_name, name_label, self.annotation(MAX_SIZE).is_some());
         spec.template.ensure_usable(&spec.selector, name_label, &self.key().namespace)?;
+        spec.history_limit(&self.annotations).and(spec.progress_deadline(&self.annotations))?;
+        // After a hand-back, upstream's controller would fail on a deployment that lacks these.
+        if self.api.schema() == CrdSchema::V1beta2 {
+            spec.rollout.get_or_insert_default().strategy = Some(self.readable_spec()?.rollout_strategy());
+            spec.template.spec.version = spec.template.spec.full_version();
+        }
         Ok(spec)
     }
 
@@ -66,8 +78,10 @@ impl CapiDeployment {
     ) {
         if update.role != SetRole::Empty {
             // Old sets get the timeouts too, since a drain that is stuck is most often an old machine's.
-            spec.template.spec = spec.template.spec.following(&own.template.spec);
-            spec.delete_policy = Some(own.rolling_update().delete_policy.unwrap_or_default());
+            spec.template.spec.follow_timeouts(&own.template.spec);
+            if spec.deletion_order() != own.deletion_order() {
+                (spec.deletion, spec.delete_policy) = (own.deletion, own.v1beta1_rolling_update().delete_policy);
+            }
         }
         match update.role {
             SetRole::Current { .. } => {
@@ -77,7 +91,9 @@ impl CapiDeployment {
                 spec.template.metadata.labels.insert(names::DEPLOYMENT_NAME.into(), names::label_value(self.name()));
                 spec.selector = own.selector.clone();
                 spec.selector.match_labels.extend(hash_label);
+                spec.template.spec.follow(&own.template.spec);
                 spec.min_ready_seconds = own.min_ready_seconds;
+                spec.machine_naming.clone_from(&own.machine_naming);
                 spec.machine_naming_strategy.clone_from(&own.machine_naming_strategy);
 
                 let mut annotations = self.annotations.clone();
@@ -101,7 +117,15 @@ impl Object for CapiDeployment {
     }
 
     fn suspension(&self) -> Option<Suspension> {
-        self.api.suspension(self, self.wire.spec.as_ref().ok().map(|spec| &*spec.cluster_name))
+        self.api.suspension(self, self.cluster_key().as_ref())
+    }
+
+    fn paused_status_patch(&self, now: Timestamp) -> Option<Value> {
+        let stored = &self.wire.status.conditions;
+        let reason = self.api.why_paused(self, self.cluster_key().as_ref())?;
+        let stopped = deployment_status::with_deadline_stopped(stored, now);
+        let paused = conditions::paused(&stopped, self, self.api.schema(), reason);
+        (paused != *stored).then(|| json!({"conditions": paused}))
     }
 
     fn last_rival_write(&self) -> Option<Timestamp> {
@@ -149,14 +173,14 @@ impl Scalable for CapiDeployment {
 impl Deployment for CapiDeployment {
     fn spec(&self) -> Result<DeploymentSpec, &Invalid> {
         let spec = self.wire.spec.as_ref()?;
-        let deadline = spec.progress_deadline_seconds.unwrap_or(wire::DeploymentSpec::DEADLINE);
+
         Ok(DeploymentSpec {
             strategy: spec.strategy(),
             paused: spec.is_paused(),
             class: self.class_of(&spec.template.spec),
-            history_limit: Some(spec.revision_history_limit.unwrap_or(wire::DeploymentSpec::HISTORY)),
-            progress_deadline: Some(Duration::from_secs(deadline.into())),
-            rollout_after: spec.rollout_after.as_ref().map(|time| time.0),
+            history_limit: spec.history_limit(&self.annotations).ok(),
+            progress_deadline: spec.progress_deadline(&self.annotations).ok(),
+            rollout_after: spec.rollout_after(),
             rollback_to: None,
             rolls_on_class_edit: false,
             max_remediations: spec.max_in_flight(),
@@ -164,7 +188,7 @@ impl Deployment for CapiDeployment {
     }
 
     fn status(&self) -> DeploymentStatus {
-        deployment_status::read(&self.wire)
+        deployment_status::read(self)
     }
 
     fn connection(&self) -> Connection {
@@ -201,7 +225,7 @@ impl Deployment for CapiDeployment {
 
     async fn create_set(&self, update: &SetUpdate, now: Timestamp) -> Result<(), Error> {
         let own = self.readable_spec()?;
-        let restart = own.rollout_after.as_ref().filter(|time| time.0 <= now).map(|time| time.0.to_string());
+        let restart = own.rollout_after().filter(|time| *time <= now).map(|time| time.to_string());
         let identity = own.template.spec.identity() + restart.as_deref().unwrap_or_default();
         // If we have made this set already and the cache does not show it yet, the same name is chosen and conflicts.
         let hashes = (0..u32::MAX).map(|collisions| naming::template_hash(&identity, collisions));
@@ -220,7 +244,7 @@ impl Deployment for CapiDeployment {
         metadata.annotate(own::ROLLOUT_AFTER, restart);
         self.update_set(own, update, &mut spec, &mut metadata);
         let metadata = metadata.into_object_meta(&key.namespace, &key.name);
-        self.api.sets.create(&wire::MachineSet { metadata, spec, status: None }).await?;
+        self.api.sets.create_in_spoken_version(&wire::MachineSet { metadata, spec, status: None }).await?;
         let message = format!("Created machine set {} with {} replicas", key.name, update.replicas.unwrap_or(0));
         self.api.context.events.normal(self, "SuccessfulCreate", &message);
         Ok(())
@@ -236,11 +260,7 @@ impl Deployment for CapiDeployment {
     }
 
     fn status_update(&self, report: &DeploymentReport, _: Timestamp) -> StatusUpdate {
-        deployment_status::update(&self.wire, report)
-    }
-
-    fn suspended_status_patch(&self, now: Timestamp) -> Option<Value> {
-        deployment_status::pause_patch(&self.wire, now)
+        deployment_status::update(self, report)
     }
 
     fn restart_patch(&self, now: Timestamp) -> Value {
@@ -248,7 +268,12 @@ impl Deployment for CapiDeployment {
         let sets = self.api.sets.find(&self.children());
         let newest = sets.iter().map(|set| set.created.max(set.state.rollout_after.unwrap_or_default())).max();
         let restart = now.max(after(newest.unwrap_or_default(), Duration::from_secs(1)));
-        json!({"spec": {"rolloutAfter": format!("{restart:.0}")}})
+        let restart = format!("{restart:.0}");
+        if self.api.schema().has_v1beta2() {
+            json!({"spec": {"rollout": {"after": restart}}})
+        } else {
+            json!({"spec": {"rolloutAfter": restart}})
+        }
     }
 
     fn read_template(&self, template: &Value) -> Option<TemplateSummary> {
@@ -276,7 +301,8 @@ impl Deployment for CapiDeployment {
     fn why_not_scalable(&self) -> Option<&'static str> {
         let has_paused_set =
             || self.api.sets.find(&self.children()).iter().any(|set| set.annotation(names::PAUSED).is_some());
-        (self.suspension().is_some() || has_paused_set()).then_some("it, or a set of it, is paused")
+        (self.api.why_paused(self, self.cluster_key().as_ref()).is_some() || has_paused_set())
+            .then_some("it, or a set of it, is paused")
     }
 
     fn node_template(&self) -> NodeTemplate {
@@ -285,6 +311,8 @@ impl Deployment for CapiDeployment {
         let mut node = node.as_ref().map(gardener::NodeTemplate::settings).unwrap_or_default();
         node.labels.extend(template.metadata.labels.clone().into_iter().filter(|(key, _)| names::is_node_label(key)));
         node.labels.extend(template.spec.zone().map(|zone| (ZONE.into(), zone.into())));
+        let kept = template.spec.taints().iter().filter(|taint| taint.propagation == Propagation::Always);
+        node.taints.extend(kept.map(wire::Taint::read));
         NodeTemplate { labels: node.labels, taints: node.taints, ..NodeTemplate::default() }
     }
 
@@ -293,18 +321,8 @@ impl Deployment for CapiDeployment {
         let Some(reference) = reference.filter(|reference| !reference.is_ours()) else {
             return Ok(NodeTemplate::default());
         };
-        let Some(template) = self.api.externals.get(&self.key().namespace, reference).await? else {
-            return Ok(NodeTemplate::default());
-        };
-        let platform = [(ARCHITECTURE, "/status/nodeInfo/architecture"), (OS, "/status/nodeInfo/operatingSystem")];
-        Ok(NodeTemplate {
-            capacity: resources(&serde_json::from_value(template.at("/status/capacity").clone()).unwrap_or_default()),
-            labels: platform
-                .into_iter()
-                .filter_map(|(key, field)| Some((key.into(), template.text(&[field])?.into())))
-                .collect(),
-            ..NodeTemplate::default()
-        })
+        let template = self.api.externals.get(&self.key().namespace, reference).await?;
+        Ok(template.as_ref().map(templates::reported_node).unwrap_or_default())
     }
 
     fn dismissed(&self) -> Vec<&str> {
@@ -319,11 +337,8 @@ impl Deployment for CapiDeployment {
         let status = &CapiMachine::from_model(machine).wire.status;
         let infrastructure = status.conditions.get(INFRASTRUCTURE_READY).map(Condition::reason_and_message);
         let shortage = infrastructure.filter(|(reason, _)| Reason::stored(reason) == Reason::OutOfCapacity);
-        let message = status
-            .failure_message
-            .as_deref()
-            .or(status.failure_reason.as_deref())
-            .or(shortage.map(|(_, message)| message))?;
+        let (reason, message) = status.terminal_failure().or(shortage)?;
+        let message = if message.is_empty() { reason } else { message };
         Some(ErrorInfo::new("ProvisioningFailed", message))
     }
 }

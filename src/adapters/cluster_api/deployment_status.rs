@@ -6,89 +6,104 @@ use engine::rollout::progress::{Progress, State};
 use engine::rollout::sizes::Wait;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use machinist::api::cluster_api::{self as wire, Condition, MachineDeployment, READY, Severity};
-use machinist::cluster::{Stored, patch};
-use serde_json::Value;
+use machinist::api::cluster_api::{self as wire, Condition, Conditions, Severity};
+use machinist::cluster::patch;
 
-use super::set_status::{MACHINES_CREATED, failure_reason};
-use super::{CapiMachine, CapiSet, machine_status};
+use super::conditions::{AVAILABLE, DELETING, Members, PAUSED, REPLICA_FAILURE, flag};
+use super::set_status::{failure_condition, replica_failure};
+use super::{CapiDeployment, CapiMachine, CapiSet, machine_status, v1beta1};
 use crate::fleet::StatusUpdate;
 use crate::fleet::deployment::{
     DeploymentReport, DeploymentSets, DeploymentStatus, PROGRESSING, StatusCounts, progressing_condition,
     progressing_state,
 };
 
-const AVAILABLE: &str = "Available";
-const SET_READY: &str = "MachineSetReady";
-const REPLICA_FAILURE: &str = "ReplicaFailure";
-
-pub fn read(deployment: &Stored<MachineDeployment>) -> DeploymentStatus {
-    let status = &deployment.status;
+pub fn read(deployment: &CapiDeployment) -> DeploymentStatus {
+    let status = &deployment.wire.status;
+    // After a hand-back, upstream leaves our conditions as they last were.
+    let stale = Conditions::default();
+    let own = if deployment.api.installation.has_upstream() { &stale } else { &status.conditions };
     let message = |condition: &Condition| condition.reason_and_message().1.to_owned();
+    let available = status.available_replicas.unwrap_or(0);
+    let wanted = deployment.wire.spec.as_ref().ok().and_then(|spec| spec.replicas).unwrap_or(0);
+    let has_v1beta1 = deployment.api.schema().has_v1beta1();
     DeploymentStatus {
         is_current: status.observed_generation == deployment.generation,
         counts: StatusCounts {
-            replicas: status.replicas,
-            updated: status.updated_replicas,
-            ready: status.ready_replicas,
-            available: status.available_replicas,
-            unavailable: status.unavailable_replicas,
+            replicas: status.replicas.unwrap_or(0),
+            updated: status.up_to_date_replicas.unwrap_or(status.updated_replicas),
+            ready: status.ready_replicas.unwrap_or(0),
+            available,
+            unavailable: if has_v1beta1 { status.unavailable_replicas } else { wanted.saturating_sub(available) },
         },
-        progress: progress(status),
-        progress_message: status.conditions.get(PROGRESSING).map(message).unwrap_or_default(),
-        failure: status.conditions.get(REPLICA_FAILURE).map(|failure| (message(failure), failure.since())),
+        progress: progress(own),
+        progress_message: own.get(PROGRESSING).map(message).unwrap_or_default(),
+        failure: own.get(REPLICA_FAILURE).map(|failure| (message(failure), failure.since())),
         is_rolling_class_edit: false,
     }
 }
 
 /// The condition's `lastTransitionTime` is the time of the last progress, since it has no other field for that.
-fn progress(status: &wire::DeploymentStatus) -> Option<Progress> {
-    let stored = status.conditions.get(PROGRESSING)?;
+fn progress(conditions: &Conditions) -> Option<Progress> {
+    let stored = conditions.get(PROGRESSING)?;
     Some(Progress { state: progressing_state(stored.reason_and_message().0)?, since: stored.since()? })
 }
 
-pub fn pause_patch(deployment: &Stored<MachineDeployment>, now: Timestamp) -> Option<Value> {
-    let has_running_deadline = progress(&deployment.status)?.due(Some(Duration::MAX)).is_some();
-    let mut status = deployment.status.clone();
-    if has_running_deadline {
-        status.conditions.set(progressing(Progress { state: State::Paused, since: now }, "", None));
+/// Returns the `conditions` with the progress deadline stopped.
+pub fn with_deadline_stopped(conditions: &Conditions, now: Timestamp) -> Conditions {
+    let mut conditions = conditions.clone();
+    if progress(&conditions).is_some_and(|progress| progress.due(Some(Duration::MAX)).is_some()) {
+        conditions.set(progressing(Progress { state: State::Paused, since: now }, "", None));
     }
-    patch::between(&deployment.status, &status)
+    conditions
 }
 
-pub fn update(deployment: &Stored<MachineDeployment>, report: &DeploymentReport) -> StatusUpdate {
-    let before = &deployment.status;
+pub fn update(deployment: &CapiDeployment, report: &DeploymentReport) -> StatusUpdate {
+    let before = &deployment.wire.status;
+    let spec = deployment.wire.spec.as_ref().ok();
+    let schema = deployment.api.schema();
+    let counts = report.counts;
     let mut status = wire::DeploymentStatus {
         observed_generation: deployment.generation,
-        selector: deployment
-            .spec
-            .as_ref()
-            .ok()
-            .map(|spec| spec.selector.to_string())
-            .filter(|selector| !selector.is_empty()),
-        replicas: report.counts.replicas,
-        updated_replicas: report.counts.updated,
-        ready_replicas: report.counts.ready,
-        available_replicas: report.counts.available,
-        unavailable_replicas: report.counts.unavailable,
+        selector: spec.map(|spec| spec.selector.to_string()).filter(|selector| !selector.is_empty()),
+        replicas: Some(counts.replicas),
+        ready_replicas: Some(counts.ready),
+        available_replicas: Some(counts.available),
+        up_to_date_replicas: schema.has_v1beta2().then_some(counts.updated),
+        deprecated: None,
+        v1beta2: None,
         ..before.clone()
     };
-    let current = report.sets.current.as_ref().map(|current| CapiSet::from_model(&*current.set));
+    let machines =
+        report.sets.all().flat_map(|set| &set.machines).map(|(machine, _)| CapiMachine::from_model(&**machine));
+    let wanted = if deployment.deleted { 0 } else { report.bounds.map_or(counts.replicas, |bounds| bounds.replicas) };
+    let members = Members { machines: machines.collect(), wanted };
 
+    let conditions = &mut status.conditions;
     if let Some(progress) = report.progress {
-        status.conditions.set(progressing(progress, current.map(|set| set.name()).unwrap_or_default(), report.wait));
+        let current = report.sets.current.as_ref().map(|current| current.set.name());
+        conditions.set(progressing(progress, current.unwrap_or_default(), report.wait));
     }
+    members.summarise(conditions, "");
+    let old = counts.replicas.saturating_sub(counts.updated);
+    conditions.set(flag("RollingOut", old > 0, &format!("{old} of {} replicas are not up to date", counts.replicas)));
+    conditions.set(flag(DELETING, deployment.deleted, ""));
+    conditions.set(flag(PAUSED, spec.is_some_and(wire::DeploymentSpec::is_paused), "spec.paused is true"));
+    conditions.put(REPLICA_FAILURE, report.failure.map(failure_condition).or_else(|| failure_of_a_child(report.sets)));
+    conditions.set(availability(deployment.deleted, report));
     if let Some(bounds) = report.bounds {
-        status.phase = Some(if report.is_unreachable { "Unknown" } else { phase(&status, bounds.replicas) }.into());
-        status.conditions.set(availability(bounds.healthy, status.available_replicas));
+        let state = progress(conditions).map(|progress| progress.state);
+        status.phase =
+            Some(if report.is_unreachable { "Unknown" } else { phase(counts, state, bounds.replicas) }.into());
     }
-    status.conditions.set(match current.and_then(|set| set.wire.status.conditions.get(READY)) {
-        Some(ready) => ready.renamed(SET_READY),
-        None => Condition::fails(SET_READY, Severity::Info, "WaitingForMachineSet", ""),
-    });
-    let failure = report.failure.map(|failure| replica_failure(failure_reason(failure), &failure.trouble.message));
-    status.conditions.put(REPLICA_FAILURE, failure.or_else(|| failure_of_a_child(report.sets)));
-    status.conditions.summarise(&[AVAILABLE]);
+    if schema.has_v1beta1() {
+        v1beta1::write_deployment(&mut status, report);
+    }
+    schema.conform(&mut status.conditions, deployment.generation, &[]);
+    // Upstream's CRDs before 1.14 prune this field, so it is written only along with others.
+    if schema.has_v1beta2() && status != *before {
+        status.versions = members.versions();
+    }
 
     let mut update = StatusUpdate { patch: patch::between(before, &status), ..StatusUpdate::default() };
     for (kind, bad_value) in [(REPLICA_FAILURE, "True"), (PROGRESSING, "False")] {
@@ -99,29 +114,30 @@ pub fn update(deployment: &Stored<MachineDeployment>, report: &DeploymentReport)
     update
 }
 
-fn phase(status: &wire::DeploymentStatus, desired: u32) -> &'static str {
-    let state = progress(status).map(|progress| progress.state);
+fn phase(counts: StatusCounts, state: Option<State>, desired: u32) -> &'static str {
     let is_paused = state == Some(State::Paused);
-    let is_rolling = status.updated_replicas < status.replicas && !is_paused;
-    let has_only_one_revision =
-        status.updated_replicas == status.replicas || (is_paused && status.updated_replicas == 0);
+    let is_rolling = counts.updated < counts.replicas && !is_paused;
+    let has_only_one_revision = counts.updated == counts.replicas || (is_paused && counts.updated == 0);
     if state == Some(State::Overdue) {
         "Failed"
-    } else if status.replicas > desired && (desired == 0 || has_only_one_revision) {
+    } else if counts.replicas > desired && (desired == 0 || has_only_one_revision) {
         "ScalingDown"
-    } else if is_rolling || status.ready_replicas < desired {
+    } else if is_rolling || counts.ready < desired {
         "ScalingUp"
     } else {
         "Running"
     }
 }
 
-fn availability(needed: u32, available: u32) -> Condition {
-    if available >= needed {
-        return Condition::holds(AVAILABLE);
-    }
-    let message = format!("Minimum availability requires {needed} replicas, current {available} available");
-    Condition::fails(AVAILABLE, Severity::Warning, "WaitingForAvailableMachines", &message)
+fn availability(is_deleted: bool, report: &DeploymentReport) -> Condition {
+    let available = report.counts.available;
+    let problem = match report.bounds.map(|bounds| bounds.healthy) {
+        _ if is_deleted => "Deletion in progress".into(),
+        None => return Condition::new(AVAILABLE, "Unknown", "InvalidSpec", "See the condition ReplicaFailure"),
+        Some(needed) if available >= needed => return flag(AVAILABLE, true, ""),
+        Some(needed) => format!("Minimum availability requires {needed} replicas, current {available} available"),
+    };
+    Condition::fails(AVAILABLE, Severity::Warning, "NotAvailable", &problem)
 }
 
 fn progressing(Progress { state, since }: Progress, set: &str, wait: Option<&Wait>) -> Condition {
@@ -133,19 +149,17 @@ fn progressing(Progress { state, since }: Progress, set: &str, wait: Option<&Wai
     }
 }
 
-fn replica_failure(reason: &str, message: &str) -> Condition {
-    Condition::new(REPLICA_FAILURE, "True", reason, message)
-}
-
 /// Returns the failure of the first set that cannot get on, or else of the first such Machine.
 fn failure_of_a_child(sets: &DeploymentSets) -> Option<Condition> {
     let of_set = sets.all().find_map(|snapshot| {
-        let (reason, message) = CapiSet::from_model(&*snapshot.set).wire.status.conditions.problem(MACHINES_CREATED)?;
+        let failure = CapiSet::from_model(&*snapshot.set).wire.status.conditions.get(REPLICA_FAILURE)?;
+        let (reason, message) = failure.reason_and_message();
         Some(replica_failure(reason, &format!("MachineSet {}: {message}", snapshot.set.name())))
     });
     of_set.or_else(|| {
         sets.all().flat_map(|snapshot| &snapshot.machines).find_map(|(machine, _)| {
-            let (reason, message) = machine_status::failure(&CapiMachine::from_model(&**machine).wire.status)?;
+            let stored = &CapiMachine::from_model(&**machine).wire;
+            let (reason, message) = machine_status::failure(stored, &stored.status)?;
             Some(replica_failure(reason, &format!("Machine {}: {message}", machine.name())))
         })
     })

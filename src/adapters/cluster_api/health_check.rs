@@ -1,44 +1,57 @@
 //! A MachineHealthCheck, and the conditions that hold its verdict on a Machine.
 
-use engine::health_check::{CheckedMachine, NodeObservation, Rule, Symptom};
+use engine::health_check::{CheckedMachine, NodeObservation, Symptom};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
+use kube::api::ApiResource;
 use machinist::api::cluster_api::{Condition, Reference, Severity, names};
 use machinist::api::{Invalid, names as own};
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, External, Key, patch};
 use serde_json::Value;
 
-use super::machine_status::{self, HEALTH_CHECK, INFRASTRUCTURE_READY, NODE_HEALTHY, NODE_NOT_FOUND, OWNER_REMEDIATED};
+use super::conditions::{INFRASTRUCTURE_READY, OWNER_REMEDIATED, PAUSED, flag};
+use super::machine::is_updated_by_upstream;
+use super::machine_readiness::{HEALTH_CHECK, NODE_DELETED, NODE_HEALTHY};
 use super::metadata::ManagedMetadata;
 use super::templates::ExternalTemplate;
 use super::{CapiHealthCheck, CapiMachine};
 use crate::fleet::health::{
-    ExternalRemediation, HealthCheck, HealthCheckReport, HealthCheckSpec, HealthChecked, RemediationStop, Verdict,
+    ExternalRemediation, HealthCheck, HealthCheckReport, HealthCheckSpec, HealthChecked, RemediationStop, Remediator,
+    Verdict,
 };
 use crate::fleet::machine::Machine;
 use crate::fleet::{Connection, Object, StatusUpdate, Suspension};
 
 const REMEDIATION_ALLOWED: &str = "RemediationAllowed";
 const TOO_MANY_UNHEALTHY: &str = "TooManyUnhealthy";
-const TEMPLATE_FIELD: &str = "spec.remediationTemplate";
+const EXTERNALLY_REMEDIATED: &str = "ExternallyRemediated";
 
 impl CapiHealthCheck {
     fn cluster(&self) -> Option<Key> {
         Some(self.key().sibling(&self.wire.spec.as_ref().ok()?.cluster_name))
     }
 
-    fn remediation_template(&self) -> Option<&Reference> {
-        self.wire.spec.as_ref().ok()?.remediation_template.as_ref()
+    /// Returns the template of an external remediation, with the field that names it.
+    fn remediation_template(&self) -> Option<(&'static str, &Reference)> {
+        self.wire.spec.as_ref().ok()?.remediation_template()
+    }
+
+    /// Returns the kind of the `template`, and that of a request. These are outside the contract with providers.
+    async fn remediation_kinds(&self, field: &str, template: &Reference) -> Result<[ApiResource; 2], Error> {
+        let externals = &self.api.externals;
+        let request = Reference { kind: template.cloned_kind().into(), ..template.clone() };
+        let kinds =
+            async { Ok([externals.resolve_as_named(template).await?, externals.resolve_as_named(&request).await?]) };
+        kinds.await.map_err(|error: Error| error.at(field))
     }
 
     /// A request for remediation is a clone of the template with the name of the Machine.
     async fn remediation_request(&self, machine: &dyn Machine) -> Result<Option<External>, Error> {
-        let Some(template) = self.remediation_template() else { return Ok(None) };
-        let request =
-            Reference { kind: template.cloned_kind().into(), name: machine.name().into(), ..template.clone() };
-        self.api.externals.get(&machine.key().namespace, &request).await
+        let Some((field, template)) = self.remediation_template() else { return Ok(None) };
+        let [_, kind] = self.remediation_kinds(field, template).await?;
+        self.api.externals.get_as(kind, machine.key()).await
     }
 }
 
@@ -48,7 +61,11 @@ impl Object for CapiHealthCheck {
     }
 
     fn suspension(&self) -> Option<Suspension> {
-        self.api.suspension(self, self.wire.spec.as_ref().ok().map(|spec| &*spec.cluster_name))
+        self.api.suspension(self, self.cluster().as_ref())
+    }
+
+    fn paused_status_patch(&self, _: Timestamp) -> Option<Value> {
+        self.api.paused_patch(self, self.cluster().as_ref(), &self.wire.status.conditions)
     }
 
     fn last_rival_write(&self) -> Option<Timestamp> {
@@ -59,13 +76,12 @@ impl Object for CapiHealthCheck {
 impl HealthCheck for CapiHealthCheck {
     fn spec(&self) -> Result<HealthCheckSpec<'_>, Invalid> {
         let spec = self.wire.spec.as_ref().map_err(Clone::clone)?;
-        let rules = spec.unhealthy_conditions.iter();
+
         Ok(HealthCheckSpec {
             cluster: self.key().sibling(&spec.cluster_name),
             selector: &spec.selector,
-            rules: rules
-                .map(|rule| Rule { condition: &rule.r#type, status: &rule.status, timeout: rule.timeout.get() })
-                .collect(),
+            rules: spec.node_rules(),
+            machine_rules: spec.machine_rules(),
             startup_timeout: spec.startup_timeout(),
             limit: spec.limit()?,
         })
@@ -97,25 +113,30 @@ impl HealthCheck for CapiHealthCheck {
         let mut status = before.clone();
         status.observed_generation = self.generation;
         if let Some(counts) = &report.counts {
-            status.expected_machines = engine::count(counts.targets.iter());
-            status.current_healthy = counts.healthy;
-            status.remediations_allowed = counts.remediations_allowed;
+            status.expected_machines = Some(engine::count(counts.targets.iter()));
+            status.current_healthy = Some(counts.healthy);
+            status.remediations_allowed = Some(counts.remediations_allowed);
             status.targets.clone_from(&counts.targets);
         }
         let fails = |severity, reason, message| Condition::fails(REMEDIATION_ALLOWED, severity, reason, message);
         status.conditions.set(match &report.stop {
-            None => Condition::holds(REMEDIATION_ALLOWED),
+            None => flag(REMEDIATION_ALLOWED, true, ""),
             Some(RemediationStop::TooManyUnhealthy(message)) => fails(Severity::Warning, TOO_MANY_UNHEALTHY, message),
             Some(RemediationStop::Outage(trouble)) => {
                 fails(Severity::Warning, trouble.reason.as_str(), &trouble.message)
             }
             Some(RemediationStop::Failed(trouble)) => fails(Severity::Error, trouble.reason.as_str(), &trouble.message),
         });
+        status.conditions.set(flag(PAUSED, false, ""));
+        (status.deprecated, status.v1beta2) = (None, None);
+        self.api.schema().conform(&mut status.conditions, self.generation, &[]);
+
         let mut update = StatusUpdate { patch: patch::between(before, &status), ..StatusUpdate::default() };
-        update.warn_if_new(
-            before.conditions.problem(REMEDIATION_ALLOWED),
-            status.conditions.problem(REMEDIATION_ALLOWED),
-        );
+        let [old, new] = [before, &status].map(|status| {
+            let stop = status.conditions.get(REMEDIATION_ALLOWED).filter(|allowed| allowed.status == "False");
+            stop.map(Condition::reason_and_message)
+        });
+        update.warn_if_new(old, new);
         update
     }
 
@@ -131,10 +152,13 @@ impl ExternalRemediation for CapiHealthCheck {
     }
 
     async fn request(&self, machine: &dyn Machine) -> Result<(), Error> {
-        let Some((reference, cluster)) = self.remediation_template().zip(self.cluster()) else { return Ok(()) };
-        reference.ensure_within(TEMPLATE_FIELD, &cluster.namespace)?;
-        let template = ExternalTemplate::get(&self.api, TEMPLATE_FIELD, &cluster, reference).await?;
-        if self.api.externals.get(&cluster.namespace, &template.reference_to_clone(machine.name())).await?.is_some() {
+        let Some(((field, reference), cluster)) = self.remediation_template().zip(self.cluster()) else {
+            return Ok(());
+        };
+        reference.ensure_within(field, &cluster.namespace)?;
+        let kinds = self.remediation_kinds(field, reference).await?;
+        let template = ExternalTemplate::get_as(&self.api, field, &cluster, &reference.name, kinds).await?;
+        if self.remediation_request(machine).await?.is_some() {
             return Ok(());
         }
         let owner = OwnerReference { controller: None, ..machine.as_controller() };
@@ -154,7 +178,7 @@ impl ExternalRemediation for CapiHealthCheck {
 }
 
 impl HealthChecked for CapiMachine {
-    fn checked<'a>(&self, node: Option<&'a Node>, now: Timestamp) -> CheckedMachine<'a> {
+    fn checked<'a>(&'a self, node: Option<&'a Node>, now: Timestamp) -> CheckedMachine<'a> {
         let status = &self.wire.status;
         let has_registered = status.node_ref.is_some();
         let observation = match node.filter(|node| !node.deleted && (node.provider_id.is_some() || has_registered)) {
@@ -165,14 +189,12 @@ impl HealthChecked for CapiMachine {
                 });
                 NodeObservation::Node(conditions.collect())
             }
-            None if status.infrastructure_ready && matches!(self.connection(), Connection::NoCluster) => {
+            None if status.has_vm() && matches!(self.connection(), Connection::NoCluster) => {
                 NodeObservation::Node(Vec::new())
             }
             None if has_registered => {
-                let lost = status
-                    .conditions
-                    .get(NODE_HEALTHY)
-                    .filter(|health| health.reason.as_deref() == Some(NODE_NOT_FOUND));
+                let lost =
+                    status.conditions.get(NODE_HEALTHY).filter(|health| health.reason.as_deref() == Some(NODE_DELETED));
                 NodeObservation::NodeLost(lost.and_then(Condition::since).unwrap_or(now))
             }
             None => {
@@ -184,6 +206,11 @@ impl HealthChecked for CapiMachine {
             requested: self.annotation(names::REMEDIATE).is_some(),
             has_failed: status.has_failed(),
             node: observation,
+            conditions: status
+                .conditions
+                .iter()
+                .map(|own| (&*own.r#type, &*own.status, own.since().unwrap_or(self.created)))
+                .collect(),
         }
     }
 
@@ -193,6 +220,7 @@ impl HealthChecked for CapiMachine {
 
     fn is_left_alone(&self) -> bool {
         [names::PAUSED, own::OTHER_CONTROLLER].iter().any(|key| self.annotation(key).is_some())
+            || is_updated_by_upstream(&self.wire)
     }
 
     fn skips_remediation(&self) -> bool {
@@ -208,38 +236,38 @@ impl HealthChecked for CapiMachine {
         self.annotation(own::UNHEALTHY_BY).or_else(|| author_in_format_1(verdict.reason_and_message().1))
     }
 
-    fn verdict_patch(&self, verdict: &Verdict) -> Option<Value> {
+    fn verdict_patch(&self, verdict: &Verdict, now: Timestamp) -> Option<Value> {
         let before = &self.wire.status;
         let mut status = before.clone();
         match verdict {
             Verdict::Healthy => {
-                status.conditions.set(Condition::holds(HEALTH_CHECK));
+                status.conditions.set(flag(HEALTH_CHECK, true, ""));
+                status.conditions.remove(EXTERNALLY_REMEDIATED);
                 status.conditions.remove(OWNER_REMEDIATED);
             }
-            Verdict::Unhealthy { finding, remediate } => {
+            Verdict::Unhealthy { finding, remediator } => {
                 if let Some((symptom, message)) = finding {
                     status.conditions.set(Condition::fails(HEALTH_CHECK, Severity::Warning, reason(symptom), message));
                 }
-                if *remediate {
-                    status.conditions.set(Condition::fails(
-                        OWNER_REMEDIATED,
-                        Severity::Warning,
-                        "WaitingForRemediation",
-                        "",
-                    ));
+                if let Some(remediator) = remediator {
+                    let kind = if *remediator == Remediator::Owner { OWNER_REMEDIATED } else { EXTERNALLY_REMEDIATED };
+                    status.conditions.set(Condition::fails(kind, Severity::Warning, "WaitingForRemediation", ""));
                 }
             }
         }
-        machine_status::summarise(&mut status);
+        if before.conditions.is(HEALTH_CHECK, "False") != status.conditions.is(HEALTH_CHECK, "False") {
+            self.summarise(&mut status, now);
+        }
+        self.api.schema().conform(&mut status.conditions, self.generation, &[]);
         (status != *before).then(|| patch::between(before, &status))?
     }
 }
 
 fn reason(symptom: &Symptom) -> &'static str {
     match symptom {
-        Symptom::Requested => "HasRemediateMachineAnnotation",
-        Symptom::Failure => "MachineHasFailure",
-        Symptom::NodeLost => NODE_NOT_FOUND,
+        Symptom::Requested => "HasRemediateAnnotation",
+        Symptom::Failure | Symptom::MachineCondition { .. } => "UnhealthyMachine",
+        Symptom::NodeLost => NODE_DELETED,
         Symptom::NoNode => "NodeStartupTimeout",
         Symptom::Condition { .. } => "UnhealthyNode",
     }

@@ -30,13 +30,10 @@ impl ManagedMetadata {
         Self { entries, finalizers: finalizers.unwrap_or_default(), owners: owner_references.unwrap_or_default() }
     }
 
-    /// Returns the metadata of a new child of the `parent`. The child gets the parent's watch filter.
+    /// Returns the metadata of a new child of the `parent`.
     pub fn for_child(parent: &Meta, propagated: &Metadata) -> Self {
         let mut metadata = Self { owners: vec![parent.as_controller()], ..Self::default() };
         metadata.receive(propagated);
-        if let Some(filter) = parent.labels.get(names::WATCH_FILTER).or(propagated.labels.get(names::WATCH_FILTER)) {
-            metadata.entries.labels.insert(names::WATCH_FILTER.into(), filter.clone());
-        }
         metadata
     }
 
@@ -58,11 +55,9 @@ impl ManagedMetadata {
     }
 
     /// Takes on what is `propagated`, and drops what no longer is.
-    ///
-    /// The watch filter is left as it is, since changing it would hand the object to another manager.
     pub fn receive(&mut self, propagated: &Metadata) {
-        let Metadata { mut labels, mut annotations } = propagated.clone();
-        labels.remove(names::WATCH_FILTER);
+        let Metadata { labels, mut annotations } = propagated.clone();
+
         annotations.remove(names::PROPAGATED);
         let keys: PropagatedKeys = [&labels, &annotations].map(|entries| entries.keys().cloned().collect());
 

@@ -1,33 +1,50 @@
-//! `cluster.x-k8s.io/v1beta1`, the core of Cluster API.
+//! `cluster.x-k8s.io`, the core of Cluster API.
+//!
+//! We either run these kinds instead of upstream's core, or leave them to it and build on top. [`installation`] finds
+//! out which.
 
+mod cluster;
+mod cluster_status;
+mod conditions;
 mod deployment;
 mod deployment_status;
+mod drain_rules;
 mod health_check;
+mod installation;
 mod machine;
+mod machine_deletion;
+mod machine_readiness;
 mod machine_status;
 mod machine_template;
 mod metadata;
+mod node_class;
 mod providers;
 mod references;
 mod set;
 mod set_status;
 mod templates;
+mod v1beta1;
 mod workload_clusters;
 
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use machinist::api::cluster_api::{self as wire, names};
+use machinist::api::cluster_api::{self as wire, Conditions, CrdSchema, Reference, names};
 use machinist::api::crds::Api;
 use machinist::api::gardener::standalone::MachineTemplate;
 use machinist::api::{gardener, names as own};
 use machinist::cluster::{Cache, Error, Externals, Key, Lookup, Meta, Stored, Subscribers};
+use serde_json::{Value, json};
 
+use self::drain_rules::MachineDrainRules;
+use self::installation::{Installation, MACHINE_CRD};
+use self::node_class::MachineDriver;
 use self::workload_clusters::WorkloadClusters;
 use crate::fleet::deployment::{DeploymentKind, Deployments, RevisionAnnotations};
 use crate::fleet::machine::MachineKind;
 use crate::fleet::{Adapted, Adapter, Affected, Connection, Context, ServedApi, Suspension};
 
+type CapiCluster = Adapted<Stored<wire::Cluster>, ClusterApi>;
 type CapiMachine = Adapted<Stored<wire::Machine>, ClusterApi>;
 type CapiSet = Adapted<Stored<wire::MachineSet>, ClusterApi>;
 type CapiDeployment = Adapted<Stored<wire::MachineDeployment>, ClusterApi>;
@@ -39,7 +56,7 @@ static MACHINE_KIND: MachineKind = MachineKind {
     is_namespaced: true,
     finalizer: names::MACHINE_FINALIZER,
     node_finalizer: gardener::names::NODE_FINALIZER,
-    crds: &["machines.cluster.x-k8s.io", "machinesets.cluster.x-k8s.io", "machinedeployments.cluster.x-k8s.io"],
+    crds: &[MACHINE_CRD, "machinesets.cluster.x-k8s.io", "machinedeployments.cluster.x-k8s.io"],
     has_driver_state_field: false,
     rival_controller: Some("Cluster API's own controller"),
 };
@@ -60,14 +77,15 @@ static DEPLOYMENT_KIND: DeploymentKind = DeploymentKind {
     validates_template_first: true,
 };
 
-/// The caches hold the objects of every watch filter, so that those may be relabelled in any order.
 pub struct ClusterApi {
     context: Arc<Context>,
+    installation: Arc<Installation>,
     machines: Arc<Cache<Stored<wire::Machine>>>,
     sets: Arc<Cache<Stored<wire::MachineSet>>>,
     pub deployments: Arc<Cache<Stored<wire::MachineDeployment>>>,
     health_checks: Arc<Cache<Stored<wire::MachineHealthCheck>>>,
     clusters: Arc<Cache<Stored<wire::Cluster>>>,
+    drain_rules: Arc<MachineDrainRules>,
     pub templates: Arc<Cache<Stored<MachineTemplate>>>,
     /// The objects of bootstrap and infrastructure providers, whose kinds are found at run time.
     pub externals: Externals,
@@ -78,25 +96,36 @@ impl ClusterApi {
     pub async fn start(context: &Arc<Context>) -> Result<Arc<Self>, Error> {
         let control = &context.control;
         let namespaces = &context.settings.namespaces;
-        let (deployments, sets, machines, health_checks, clusters, templates) = tokio::try_join!(
+        let (deployments, sets, machines, health_checks, clusters, rules, templates, installation) = tokio::try_join!(
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
             Cache::start(control, namespaces),
             Cache::start_as(control, namespaces, true),
             Cache::start_as(control, namespaces, true),
+            Cache::start_as(control, namespaces, true),
+            Installation::start(context),
         )?;
-        Ok(Arc::new(Self {
+        let installation = Arc::new(installation);
+        let drain_rules = Arc::new(MachineDrainRules { rules, machines: machines.clone(), clusters: clusters.clone() });
+        if let Some(target) = &context.target {
+            target.drain_rules.get_or_init(|| drain_rules.clone());
+        }
+        let api = Arc::new(Self {
             context: context.clone(),
+            workload_clusters: WorkloadClusters::new(context.clone(), installation.clone(), drain_rules.clone()),
+            installation,
             machines,
             sets,
             deployments,
             health_checks,
             clusters,
+            drain_rules,
             templates,
             externals: Externals::new(control, namespaces),
-            workload_clusters: WorkloadClusters::new(context.clone()),
-        }))
+        });
+        context.classes.drivers.set_cluster_api(Arc::new(MachineDriver { api: api.clone() }));
+        Ok(api)
     }
 
     pub fn served_api(self: &Arc<Self>) -> ServedApi {
@@ -110,28 +139,60 @@ impl ClusterApi {
         ServedApi {
             deployments: Some(deployments),
             health_checks: Some(CapiHealthCheck::view(&self.health_checks, self, |check| check as _)),
+            clusters: Some(CapiCluster::view(&self.clusters, self, |cluster| cluster as _)),
             templates: Some(CapiTemplate::view(&self.templates, self, |template| template as _)),
             ..ServedApi::new(Api::ClusterApi, &self.context, self.clone(), &MACHINE_KIND, machines)
         }
     }
 
-    /// Returns why an `object` of the cluster with this name must be left as it is, if it must.
-    fn suspension(&self, object: &Meta, cluster_name: Option<&str>) -> Option<Suspension> {
-        let filter = self.context.settings.watch_filter.as_ref();
-        let cluster = || self.clusters.get(&object.key().sibling(cluster_name?));
-        // A Cluster that cannot be read may be paused.
-        let is_paused = |cluster: Arc<Stored<wire::Cluster>>| {
-            cluster.spec.as_ref().map_or(true, |spec| spec.as_ref().is_some_and(|spec| spec.paused == Some(true)))
-        };
-        if object.annotation(own::OTHER_CONTROLLER).is_some() {
+    /// Returns which fields the CRDs of all kinds but the Cluster store.
+    fn schema(&self) -> CrdSchema {
+        self.installation.schema(self.machines.resource())
+    }
+
+    /// Returns why an `object` of this `cluster` must be left as it is, if it must.
+    fn suspension(&self, object: &Meta, cluster: Option<&Key>) -> Option<Suspension> {
+        if self.installation.has_upstream() {
+            Some(Suspension::Upstream)
+        } else if object.annotation(own::OTHER_CONTROLLER).is_some() {
             Some(Suspension::OtherController)
-        } else if filter.is_some() && object.labels.get(names::WATCH_FILTER) != filter {
-            Some(Suspension::OtherManager)
-        } else if object.annotation(names::PAUSED).is_some() || cluster().is_some_and(is_paused) {
-            Some(Suspension::Paused)
+        } else {
+            self.why_paused(object, cluster).map(|_| Suspension::Paused)
+        }
+    }
+
+    fn why_paused(&self, object: &Meta, cluster: Option<&Key>) -> Option<&'static str> {
+        if object.annotation(names::PAUSED).is_some() {
+            return Some("It has the annotation cluster.x-k8s.io/paused");
+        }
+        let cluster = self.clusters.get(cluster?)?;
+        if cluster.spec.is_err() {
+            Some("Its Cluster cannot be read, and may be paused")
+        } else if cluster::spec_of(&cluster).is_some_and(|spec| spec.paused == Some(true)) {
+            Some("Its Cluster has spec.paused")
+        } else if cluster::is_refused(&cluster) && !self.installation.has_upstream() {
+            Some("Its Cluster is refused, as the Cluster's condition Available says")
         } else {
             None
         }
+    }
+
+    /// Returns the patch that adds `Paused` to the `stored` conditions of an `object` of this `cluster`.
+    fn paused_patch(&self, object: &Meta, cluster: Option<&Key>, stored: &Conditions) -> Option<Value> {
+        let paused = conditions::paused(stored, object, self.schema(), self.why_paused(object, cluster)?);
+        (paused != *stored).then(|| json!({"conditions": paused}))
+    }
+
+    /// Gives the `reference` the fields of both versions, since a provider reads it in either and no webhook converts.
+    async fn spell_both_ways(&self, reference: &mut Reference, namespace: &str) {
+        // A kind that cannot be found is reported where the reference is followed.
+        if reference.api_version.is_empty()
+            && let Ok(resource) = self.externals.resolve(reference).await
+        {
+            reference.api_version = resource.api_version;
+        }
+        reference.api_group = reference.group().into();
+        reference.namespace.get_or_insert_with(|| namespace.into());
     }
 
     /// Returns a reference to the Cluster as an owner that is no controller, if there is such a Cluster.
@@ -161,7 +222,7 @@ impl ClusterApi {
     fn has_node_in_target(&self, cluster: &Key) -> bool {
         let has_joined = |machine: Arc<Stored<wire::Machine>>| machine.status.node_ref.is_some().then_some(machine);
         let machine = self.machines.find_map(&Lookup::InCluster(cluster.clone()), has_joined);
-        machine.is_some_and(|machine| self.context.connection().node(&machine_status::read(&machine)).is_some())
+        machine.is_some_and(|machine| self.context.connection().node(&machine_status::read(&machine, false)).is_some())
     }
 
     /// Returns the spec of the MachineTemplate that a `machine` in the namespace of `user` is made of, if it is of one.
@@ -179,7 +240,10 @@ impl Adapter for ClusterApi {
     }
 
     fn workload_clusters(&self, namespace: &str) -> Vec<Connection> {
-        let clusters = self.clusters.all().into_iter().filter(|cluster| *cluster.key().namespace == *namespace);
+        // On top of upstream's core, our own drivers make no VM for any of these clusters.
+        let is_ours = !self.installation.has_upstream();
+        let clusters =
+            self.clusters.all().into_iter().filter(|cluster| is_ours && *cluster.key().namespace == *namespace);
         clusters.map(|cluster| self.workload_clusters.connection(cluster.key())).collect()
     }
 

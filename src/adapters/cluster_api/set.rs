@@ -1,7 +1,5 @@
 //! A MachineSet's spec, and the Machines and providers' objects that it makes.
 
-use std::time::Duration;
-
 use engine::Reason;
 use engine::lifecycle::Trouble;
 use engine::rollout::naming;
@@ -14,7 +12,7 @@ use machinist::api::labels::Selector;
 use machinist::api::names::MAX_SIZE;
 use machinist::api::state::PoolState;
 use machinist::api::{Invalid, names as own};
-use machinist::cluster::{Error, External};
+use machinist::cluster::{Error, External, Key};
 use serde_json::{Value, json};
 
 use super::metadata::ManagedMetadata;
@@ -24,6 +22,10 @@ use crate::fleet::deployment::{MachineFactory, MachinePatches, MachineSet, Scala
 use crate::fleet::{Object, StatusUpdate, Suspension};
 
 impl CapiSet {
+    fn cluster(&self) -> Option<Key> {
+        Some(self.key().sibling(&self.wire.spec.as_ref().ok()?.cluster_name))
+    }
+
     /// Returns the labels and annotations that the set propagates to its Machines.
     fn propagated(&self, spec: &wire::SetSpec) -> Metadata {
         let mut metadata = spec.template.metadata.clone();
@@ -41,7 +43,11 @@ impl Object for CapiSet {
     }
 
     fn suspension(&self) -> Option<Suspension> {
-        self.api.suspension(self, self.wire.spec.as_ref().ok().map(|spec| &*spec.cluster_name))
+        self.api.suspension(self, self.cluster().as_ref())
+    }
+
+    fn paused_status_patch(&self, _: Timestamp) -> Option<Value> {
+        self.api.paused_patch(self, self.cluster().as_ref(), &self.wire.status.conditions)
     }
 
     fn last_rival_write(&self) -> Option<Timestamp> {
@@ -111,8 +117,8 @@ impl MachineSet for CapiSet {
         let spec = self.wire.spec.as_ref().ok();
         SetSpec {
             template_labels: spec.map(|spec| &spec.template.metadata.labels),
-            min_ready: Duration::from_secs(spec.and_then(|spec| spec.min_ready_seconds).unwrap_or(0).into()),
-            delete_policy: match spec.and_then(|spec| spec.delete_policy).unwrap_or_default() {
+            min_ready: spec.map(wire::SetSpec::min_ready).unwrap_or_default(),
+            delete_policy: match spec.map(wire::SetSpec::deletion_order).unwrap_or_default() {
                 wire::DeletePolicy::Random => DeletePolicy::Any,
                 wire::DeletePolicy::Newest => DeletePolicy::Newest,
                 wire::DeletePolicy::Oldest => DeletePolicy::Oldest,
@@ -126,12 +132,12 @@ impl MachineSet for CapiSet {
     }
 
     fn last_count(&self) -> (Option<i64>, u32) {
-        (self.wire.status.observed_generation, self.wire.status.replicas)
+        (self.wire.status.observed_generation, self.wire.status.replicas.unwrap_or(0))
     }
 
     fn machine_name(&self, ordinal: u64) -> String {
         if let Ok(spec) = &self.wire.spec
-            && let Some(template) = spec.machine_naming_strategy.as_ref().and_then(|naming| naming.template.as_deref())
+            && let Some(template) = spec.name_template()
         {
             let render = |random: &str| Naming::render(template, &spec.cluster_name, self.name(), random);
             return naming::machine_name_by(render, &self.id.uid, ordinal);
@@ -151,18 +157,22 @@ impl MachineSet for CapiSet {
         let Ok(spec) = &self.wire.spec else { return Box::new(|_| None) };
         let propagated = self.propagated(spec);
         Box::new(move |machine| {
-            let old_spec = CapiMachine::from_model(machine).wire.spec.as_ref().ok()?;
+            let old_spec = CapiMachine::from_model(machine).readable_spec().ok()?;
             let before = ManagedMetadata::of(machine);
             let mut metadata = before.clone();
-            if !machine.deleted {
+            let mut new_spec = old_spec.clone();
+            if machine.deleted {
+                new_spec.follow_timeouts(&spec.template.spec);
+            } else {
+                new_spec.follow(&spec.template.spec);
                 metadata.receive(&propagated);
             }
-            metadata.patch_with_spec(&before, old_spec, &old_spec.following(&spec.template.spec))
+            metadata.patch_with_spec(&before, old_spec, &new_spec)
         })
     }
 
     fn status_update(&self, report: &SetReport, _: Timestamp) -> StatusUpdate {
-        set_status::update(&self.wire, report)
+        set_status::update(self, report)
     }
 }
 
@@ -196,12 +206,8 @@ impl MachineFactory for Factory<'_> {
 impl Factory<'_> {
     /// The set owns a clone until the Machine takes it over.
     fn clone_metadata(&self) -> ManagedMetadata {
-        let propagated = self.set.propagated(self.spec);
-        let mut metadata = ManagedMetadata::for_child(self.set, &propagated);
+        let mut metadata = ManagedMetadata::for_child(self.set, &self.set.propagated(self.spec));
         metadata.owners = vec![OwnerReference { controller: None, ..self.set.as_controller() }];
-        // A provider may run under a watch filter of its own, which the template then names.
-        metadata.entries.labels.remove(names::WATCH_FILTER);
-        metadata.entries.labels.extend(propagated.labels);
         metadata
     }
 
@@ -238,7 +244,7 @@ impl Factory<'_> {
                 outcome => outcome.map_err(|error| error.with_reason(reason))?,
             }
         }
-        let created = api.machines.create(&self.new_machine(name, ordinal)).await;
+        let created = api.machines.create_in_spoken_version(&self.new_machine(name, ordinal)).await;
         created.map(drop).map_err(|error| error.with_reason(Reason::MachineCreationFailed))
     }
 

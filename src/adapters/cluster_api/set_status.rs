@@ -1,93 +1,71 @@
 //! Writing a MachineSet's counts and conditions.
 
-use engine::rollout::SetView;
-use machinist::api::cluster_api::{Condition, MachineSet, READY, SetStatus, Severity};
-use machinist::cluster::{Stored, patch};
+use machinist::api::cluster_api::{Condition, SetStatus};
+use machinist::cluster::patch;
 
-use super::CapiMachine;
+use super::conditions::{DELETING, Members, PAUSED, REPLICA_FAILURE, UP_TO_DATE, flag};
+use super::{CapiMachine, CapiSet, v1beta1};
 use crate::fleet::StatusUpdate;
-use crate::fleet::deployment::{Failure, Operation, SetReport, SetSnapshot};
+use crate::fleet::deployment::{Failure, Operation, SetReport};
 
-pub const MACHINES_CREATED: &str = "MachinesCreated";
-const RESIZED: &str = "Resized";
-const MACHINES_READY: &str = "MachinesReady";
-
-pub fn failure_reason(failure: &Failure) -> &'static str {
-    match failure.operation {
+pub fn failure_condition(failure: &Failure) -> Condition {
+    let reason = match failure.operation {
         Operation::Validate => "InvalidSpec",
         Operation::Update | Operation::CreateSet => "FailedUpdate",
         Operation::CheckTemplate | Operation::ReachCluster => failure.trouble.reason.as_str(),
-    }
+    };
+    replica_failure(reason, &failure.trouble.message)
 }
 
-pub fn update(set: &Stored<MachineSet>, report: &SetReport) -> StatusUpdate {
-    let before = &set.status;
+pub fn replica_failure(reason: &str, message: &str) -> Condition {
+    Condition::new(REPLICA_FAILURE, "True", reason, message)
+}
+
+pub fn update(set: &CapiSet, report: &SetReport) -> StatusUpdate {
+    let before = &set.wire.status;
+    let schema = set.api.schema();
     let view = report.snapshot.view;
+    let machines = report.snapshot.machines.iter().map(|(machine, _)| CapiMachine::from_model(&**machine));
+    let members = Members { machines: machines.collect(), wanted: view.replicas };
     let mut status = SetStatus {
         observed_generation: set.generation,
-        selector: set.spec.as_ref().ok().map(|spec| spec.selector.to_string()).filter(|selector| !selector.is_empty()),
-        replicas: view.counts.total,
-        fully_labeled_replicas: report.snapshot.fully_labelled(),
-        ready_replicas: view.counts.ready,
-        available_replicas: view.counts.available,
+        selector: set.wire.spec.as_ref().ok().map(|spec| spec.selector.to_string()).filter(|text| !text.is_empty()),
+        replicas: Some(view.counts.total),
+        ready_replicas: Some(view.counts.ready),
+        available_replicas: Some(view.counts.available),
+        deprecated: None,
+        v1beta2: None,
         ..before.clone()
     };
-    status.conditions.set(machines_created(report));
-    status.conditions.set(resized(view, before.conditions.is(RESIZED, "True")));
-    status.conditions.put(MACHINES_READY, machines_ready(report.snapshot));
-    status.conditions.summarise(&[MACHINES_CREATED, RESIZED, MACHINES_READY]);
+    members.summarise(&mut status.conditions, "");
+    status.conditions.set(flag(DELETING, set.deleted, ""));
+    status.conditions.set(flag(PAUSED, false, ""));
+    status.conditions.put(REPLICA_FAILURE, failure(report));
+    if schema.has_v1beta1() {
+        v1beta1::write_set(&mut status, report.snapshot);
+    }
+    schema.conform(&mut status.conditions, set.generation, &[]);
+    if schema.has_v1beta2() {
+        status.up_to_date_replicas =
+            Some(if set.controller().is_some() { members.count(UP_TO_DATE) } else { view.counts.total });
+        // Upstream's CRDs before 1.14 prune this field, so it is written only along with others.
+        if status != *before {
+            status.versions = members.versions();
+        }
+    }
 
     let mut update = StatusUpdate { patch: patch::between(before, &status), ..StatusUpdate::default() };
-    update.warn_if_new(before.conditions.problem(MACHINES_CREATED), status.conditions.problem(MACHINES_CREATED));
+    let [old, new] =
+        [before, &status].map(|status| status.conditions.get(REPLICA_FAILURE).map(Condition::reason_and_message));
+    update.warn_if_new(old, new);
     update
 }
 
-fn machines_created(report: &SetReport) -> Condition {
-    let fails = |reason, message: String| Condition::fails(MACHINES_CREATED, Severity::Error, reason, &message);
+fn failure(report: &SetReport) -> Option<Condition> {
     match (report.failure, &report.deleted.error, &report.created.error) {
-        (Some(failure), ..) => fails(failure_reason(failure), failure.trouble.to_string()),
-        (_, Some(error), _) => fails("FailedDelete", error.to_string()),
-        (.., Some(error)) => fails(error.reason().as_str(), error.to_string()),
-        (None, None, None) => Condition::holds(MACHINES_CREATED),
+        (Some(failure), ..) => Some(failure_condition(failure)),
+        (_, Some(error), _) => Some(replica_failure("FailedDelete", &error.to_string())),
+        (.., Some(error)) => Some(replica_failure(error.reason().as_str(), &error.to_string())),
+        (None, None, None) => None,
     }
-}
-
-/// Once the set `was_resized`, a machine that stops being ready does not make the condition False again.
-fn resized(SetView { replicas, counts }: SetView, was_resized: bool) -> Condition {
-    if counts.total > replicas {
-        Condition::fails(
-            RESIZED,
-            Severity::Warning,
-            "ScalingDown",
-            &format!("Scaling down MachineSet to {replicas} replicas"),
-        )
-    } else if counts.total < replicas || (counts.ready < replicas && !was_resized) {
-        Condition::fails(
-            RESIZED,
-            Severity::Warning,
-            "ScalingUp",
-            &format!("Scaling up MachineSet to {replicas} replicas"),
-        )
-    } else {
-        Condition::holds(RESIZED)
-    }
-}
-
-/// Mirrors the worst of the Machines' Ready conditions.
-fn machines_ready(snapshot: &SetSnapshot) -> Option<Condition> {
-    let all = || {
-        let machines = snapshot.machines.iter().map(|(machine, _)| CapiMachine::from_model(&**machine));
-        machines.filter_map(|machine| Some((machine.name(), machine.wire.status.conditions.get(READY)?)))
-    };
-    let (name, worst) = all().min_by_key(|(_, ready)| ready.rank())?;
-    if worst.status == "True" {
-        return Some(Condition::holds(MACHINES_READY));
-    }
-    let ready = all().filter(|(_, ready)| ready.status == "True").count();
-    let reason = format!("{} @ Machine/{name}", worst.reason_and_message().0);
-    let message = format!("{ready} of {} completed", snapshot.machines.len());
-    Some(Condition {
-        severity: worst.severity.clone(),
-        ..Condition::new(MACHINES_READY, &worst.status, &reason, &message)
-    })
 }

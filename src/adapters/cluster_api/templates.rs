@@ -1,10 +1,13 @@
 //! Resolving the templates that a machine's spec refers to, and cloning those of providers.
 
 use engine::Reason;
+use engine::autoscale::template::NodeTemplate;
 use engine::lifecycle::Trouble;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, TypeMeta};
 use machinist::api::cluster_api::{Blueprint, MachineSpec, Metadata, Reference, names};
+use machinist::api::labels::{ARCHITECTURE, OS};
+use machinist::api::resources;
 use machinist::cluster::{Error, External, Key};
 use serde_json::json;
 
@@ -15,26 +18,46 @@ fn not_found(field: &str, kind: &str, key: &Key) -> Error {
     Trouble::new(Reason::ReferenceNotFound, format!("{field}: {kind} {key} does not exist")).into()
 }
 
+/// Returns what an infrastructure provider says, in the status of its `template`, of a Node that is made from that.
+pub fn reported_node(template: &External) -> NodeTemplate {
+    let platform = [(ARCHITECTURE, "/status/nodeInfo/architecture"), (OS, "/status/nodeInfo/operatingSystem")];
+    let labels = platform.into_iter().filter_map(|(key, field)| Some((key.into(), template.text(&[field])?.into())));
+    NodeTemplate {
+        capacity: resources(&serde_json::from_value(template.at("/status/capacity").clone()).unwrap_or_default()),
+        labels: labels.collect(),
+        ..NodeTemplate::default()
+    }
+}
+
 /// A provider's template, ready to be cloned.
 pub struct ExternalTemplate {
-    template: External,
+    pub template: External,
     clone_kind: ApiResource,
 }
 
 impl ExternalTemplate {
     /// Reads the template that the `field` of an object in this `cluster` refers to.
     pub async fn get(api: &ClusterApi, field: &str, cluster: &Key, reference: &Reference) -> Result<Self, Error> {
-        let template = api.externals.get(&cluster.namespace, reference).await?;
-        let template = template.ok_or_else(|| not_found(field, &reference.kind, &cluster.sibling(&reference.name)))?;
-        let api_version = template.resource.api_version.clone();
-        let clone =
-            Reference { api_version: api_version.clone(), kind: reference.cloned_kind().into(), ..reference.clone() };
+        let clone = Reference { kind: reference.cloned_kind().into(), ..reference.clone() };
+        let kinds = async { Ok((api.externals.resolve(reference).await?, api.externals.resolve(&clone).await?)) };
+        let (kind, clone_kind) = kinds.await.map_err(|error: Error| error.at(field))?;
         // A clone's fields are those of the template's version, whichever version is the newest.
-        let clone_kind = ApiResource {
-            api_version,
-            version: template.resource.version.clone(),
-            ..api.externals.resolve(&clone).await?
-        };
+        let clone_kind =
+            ApiResource { api_version: kind.api_version.clone(), version: kind.version.clone(), ..clone_kind };
+        Self::get_as(api, field, cluster, &reference.name, [kind, clone_kind]).await
+    }
+
+    /// Like [`Self::get`], for the template with this `name` whose kind, and whose clones' kind, are known.
+    pub async fn get_as(
+        api: &ClusterApi,
+        field: &str,
+        cluster: &Key,
+        name: &str,
+        [kind, clone_kind]: [ApiResource; 2],
+    ) -> Result<Self, Error> {
+        let key = cluster.sibling(name);
+        let template = api.externals.get_as(kind.clone(), &key).await.map_err(|error| error.at(field))?;
+        let template = template.ok_or_else(|| not_found(field, &kind.kind, &key))?;
 
         // `clusterctl move` finds a template by this owner. A template that we may only read works all the same.
         let before = ManagedMetadata::of_external(&template.object.metadata);
@@ -68,13 +91,12 @@ impl ExternalTemplate {
         External { resource: clone_kind.clone(), object }
     }
 
+    /// The reference has the fields of both versions, and a CRD prunes those that it lacks.
     pub fn reference_to_clone(&self, name: &str) -> Reference {
         Reference {
             api_version: self.clone_kind.api_version.clone(),
-            kind: self.clone_kind.kind.clone(),
-            name: name.into(),
             namespace: self.template.object.namespace(),
-            ..Reference::default()
+            ..Reference::new(&self.clone_kind.group, &self.clone_kind.kind, name)
         }
     }
 

@@ -10,44 +10,51 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
-use machinist::cluster::kinds::namespace;
-use machinist::cluster::{Cluster, Key, Lookup, Subscribers};
+use machinist::cluster::kinds::cluster_uid;
+use machinist::cluster::{Cluster, Key, Subscribers};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::DropGuard;
 use tracing::{info, warn};
 
-use crate::fleet::{Affected, Connection, Context, Target};
+use super::installation::Installation;
+use crate::fleet::{Affected, Connection, Context, DrainRules, Target};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// This has to be long enough to list all pods of a large cluster.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(300);
-const SECRET_SUFFIX: &str = "-kubeconfig";
+pub const SECRET_SUFFIX: &str = "-kubeconfig";
 
 struct Entry {
     connection: Connection,
     /// When the cluster's last outage ended.
     recovered: Timestamp,
-    secret_changed: Arc<Notify>,
+    /// This has the connection checked at once.
+    wake: Arc<Notify>,
     /// The uid of the cluster's `kube-system`, which tells whether it is the cluster that is autoscaled.
     identity: Option<String>,
 }
 
-/// The caches of one cluster, which are watched until this is dropped.
+/// The connection to one cluster, whose caches are watched until this is dropped.
 struct Session {
-    target: Arc<Target>,
+    cluster: Cluster,
+    /// The manager's own target is not watched a second time. On top of upstream's core, no other cluster is watched.
+    target: Option<Arc<Target>>,
     kubeconfig: Vec<u8>,
+    has_upstream: bool,
     _watches: DropGuard,
 }
 
 struct Users {
-    is_in_use: Box<dyn Fn(&Lookup) -> bool + Send + Sync>,
+    is_in_use: Box<dyn Fn(&Key) -> bool + Send + Sync>,
     affected: Arc<Subscribers<Affected>>,
 }
 
 pub struct WorkloadClusters {
     context: Arc<Context>,
+    installation: Arc<Installation>,
+    drain_rules: Arc<dyn DrainRules>,
     entries: Mutex<HashMap<Key, Entry>>,
     users: SetOnce<Users>,
 }
@@ -57,14 +64,14 @@ pub fn kubeconfig_secret(cluster: &Key) -> Key {
 }
 
 impl WorkloadClusters {
-    pub fn new(context: Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { context, entries: Mutex::default(), users: SetOnce::new() })
+    pub fn new(context: Arc<Context>, installation: Arc<Installation>, drain_rules: Arc<dyn DrainRules>) -> Arc<Self> {
+        Arc::new(Self { context, installation, drain_rules, entries: Mutex::default(), users: SetOnce::new() })
     }
 
     /// Nothing connects before this call. A connection is then kept for as long as its cluster `is_in_use`.
     pub fn start(
         self: &Arc<Self>,
-        is_in_use: impl Fn(&Lookup) -> bool + Send + Sync + 'static,
+        is_in_use: impl Fn(&Key) -> bool + Send + Sync + 'static,
         affected: Arc<Subscribers<Affected>>,
     ) {
         let this = self.clone();
@@ -73,7 +80,13 @@ impl WorkloadClusters {
             if let Some(cluster) = secret.name.strip_suffix(SECRET_SUFFIX)
                 && let Some(entry) = this.entries.lock().get(&secret.sibling(cluster))
             {
-                entry.secret_changed.notify_one();
+                entry.wake.notify_one();
+            }
+        });
+        let this = self.clone();
+        self.installation.subscribe(move || {
+            for entry in this.entries.lock().values() {
+                entry.wake.notify_one();
             }
         });
         drop(self.users.set(Users { is_in_use: Box::new(is_in_use), affected }));
@@ -82,11 +95,15 @@ impl WorkloadClusters {
     /// The first call for a cluster begins to connect to it.
     pub fn connection(self: &Arc<Self>, cluster: &Key) -> Connection {
         let begin = || {
-            let secret_changed = Arc::<Notify>::default();
-            tokio::spawn(self.clone().supervise(cluster.clone(), secret_changed.clone()));
-            Entry { connection: Connection::Connecting, recovered: Timestamp::MIN, secret_changed, identity: None }
+            let wake = Arc::<Notify>::default();
+            tokio::spawn(self.clone().supervise(cluster.clone(), wake.clone()));
+            Entry { connection: Connection::Connecting, recovered: Timestamp::MIN, wake, identity: None }
         };
-        self.entries.lock().entry(cluster.clone()).or_insert_with(begin).connection.clone()
+        match self.entries.lock().entry(cluster.clone()).or_insert_with(begin).connection.clone() {
+            // A take-over has just begun, and the cluster's Nodes must not be taken for absent before they are watched.
+            Connection::NoCluster if !self.installation.has_upstream() => Connection::Connecting,
+            connection => connection,
+        }
     }
 
     pub fn last_recovery(&self, cluster: &Key) -> Timestamp {
@@ -97,22 +114,21 @@ impl WorkloadClusters {
         self.entries.lock().get(cluster)?.identity.clone()
     }
 
-    async fn supervise(self: Arc<Self>, cluster: Key, secret_changed: Arc<Notify>) {
+    async fn supervise(self: Arc<Self>, cluster: Key, wake: Arc<Notify>) {
         let users = self.users.wait().await;
         let mut session: Option<Session> = None;
         loop {
-            let before = session.as_ref().map(|session| session.target.clone());
             match self.check_or_connect(&cluster, &mut session).await {
-                Ok(target) if before.is_some_and(|before| Arc::ptr_eq(&before, &target)) => {}
-                Ok(target) => self.publish(users, &cluster, &Connection::Up(target)),
+                Ok(None) => {}
+                Ok(Some(connection)) => self.publish(users, &cluster, &connection),
                 Err(why) => {
                     session = None;
                     let message = format!("the cluster {} cannot be reached: {why}", cluster.name);
                     self.publish(users, &cluster, &Connection::Down(Trouble::new(Reason::ClusterUnreachable, message)));
                 }
             }
-            drop(tokio::time::timeout(PROBE_INTERVAL, secret_changed.notified()).await);
-            if !(users.is_in_use)(&Lookup::InCluster(cluster.clone())) {
+            drop(tokio::time::timeout(PROBE_INTERVAL, wake.notified()).await);
+            if !(users.is_in_use)(&cluster) {
                 self.entries.lock().remove(&cluster);
                 // An object that has come to use the cluster just now is reconciled again, and so connects anew.
                 return users.affected.notify(&Affected::Cluster(cluster));
@@ -134,42 +150,62 @@ impl WorkloadClusters {
             }
             entry.connection = connection.clone();
         }
-        if let Some(target) = connection.target() {
+        if let Some(target) = connection.target().filter(|target| !self.is_own_target(target)) {
             users.affected.notify(&Affected::NewConnection(target.clone()));
         }
         users.affected.notify(&Affected::Cluster(cluster.clone()));
     }
 
-    /// Probes the `session`, or makes a new one if there is none or the kubeconfig has changed.
-    async fn check_or_connect(&self, key: &Key, session: &mut Option<Session>) -> Result<Arc<Target>, String> {
+    pub fn is_own_target(&self, target: &Arc<Target>) -> bool {
+        self.context.target.as_ref().is_some_and(|own| Arc::ptr_eq(own, target))
+    }
+
+    /// Probes the `session`, or makes a new one if there is none or it is out of date. Returns a connection that is new.
+    async fn check_or_connect(&self, key: &Key, session: &mut Option<Session>) -> Result<Option<Connection>, String> {
         let context = &self.context;
         let secret_key = kubeconfig_secret(key);
         let secret =
             context.classes.secrets.get(&secret_key).ok_or(format!("the Secret {secret_key} does not exist"))?;
         let data = secret.data(&context.control).await.map_err(|error| error.to_string())?;
         let kubeconfig = data.get("value").ok_or(format!("the Secret {secret_key} has no key named value"))?;
-        if let Some(Session { target, .. }) = session.as_ref().filter(|session| session.kubeconfig == *kubeconfig) {
+        let has_upstream = self.installation.has_upstream();
+        if let Some(session) =
+            session.as_ref().filter(|old| old.kubeconfig == *kubeconfig && old.has_upstream == has_upstream)
+        {
             // A single failure may only mean that the TCP connection had gone stale.
-            if probe(&target.cluster).await.is_err() {
-                probe(&target.cluster).await?;
+            if session.target.is_some() && probe(&session.cluster).await.is_err() {
+                probe(&session.cluster).await?;
             }
-            return Ok(target.clone());
+            return Ok(None);
         }
 
         let cluster = Cluster::connect_untrusted("workload", kubeconfig).await;
         let cluster =
             cluster.map_err(|error| format!("Secret {secret_key}: {error}"))?.with_fence(&context.control.fence());
         let watches = cluster.close_on_drop();
+        probe(&cluster).await?;
+        let identity = cluster_uid(&cluster).await.map_err(|error| error.to_string())?;
+        let target = match self.own_target_if_same(identity.as_deref()).await? {
+            None if !has_upstream => Some(self.start_caches(cluster.clone()).await?),
+            own => own,
+        };
+        self.entries.lock().entry(key.clone()).and_modify(|entry| entry.identity = identity);
+        let connection = target.clone().map_or(Connection::NoCluster, Connection::Up);
+        *session = Some(Session { cluster, target, kubeconfig: kubeconfig.clone(), has_upstream, _watches: watches });
+        Ok(Some(connection))
+    }
+
+    /// Returns the manager's target, if that is the cluster with this `identity`.
+    async fn own_target_if_same(&self, identity: Option<&str>) -> Result<Option<Arc<Target>>, String> {
+        let Some(own) = self.context.target.as_ref().filter(|_| identity.is_some()) else { return Ok(None) };
+        let own_identity = cluster_uid(&own.cluster).await.map_err(|error| error.to_string())?;
+        Ok((own_identity.as_deref() == identity).then(|| own.clone()))
+    }
+
+    async fn start_caches(&self, cluster: Cluster) -> Result<Arc<Target>, String> {
         let target = tokio::time::timeout(SYNC_TIMEOUT, Target::start(cluster)).await;
         let target = target.or(Err("listing its Nodes and pods takes too long"))?.map_err(|error| error.to_string())?;
-        if context.settings.autoscaler.is_some() {
-            let identity = match namespace(&target.cluster, "kube-system").await {
-                Err(error) if !error.is_permanent() => return Err(error.to_string()),
-                read => read.ok().and_then(|namespace| namespace.uid),
-            };
-            self.entries.lock().entry(key.clone()).and_modify(|entry| entry.identity = identity);
-        }
-        *session = Some(Session { target: target.clone(), kubeconfig: kubeconfig.clone(), _watches: watches });
+        target.drain_rules.get_or_init(|| self.drain_rules.clone());
         Ok(target)
     }
 }

@@ -12,19 +12,9 @@ use super::names::{CAPACITY, CLUSTER_API_OPTION, GARDENER_OPTION};
 use super::names::{MAX_SIZE, MIN_SIZE};
 use crate::api::gardener::EFFECTS;
 use crate::api::labels;
-use crate::api::{GoDuration, Invalid, MAX_REPLICA_COUNT, Quantity};
+use crate::api::{GoDuration, Invalid, MAX_REPLICA_COUNT, Quantity, read_annotation};
 
 type Annotations = BTreeMap<String, String>;
-
-fn invalid(key: &str, problem: impl Into<String>) -> Invalid {
-    Invalid::new(format!("metadata.annotations[{key}]"), problem)
-}
-
-/// An empty one counts as absent, which is how Gardener writes that.
-fn read<T>(all: &Annotations, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Invalid> {
-    let text = all.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
-    text.map(|text| parse(text).map_err(|problem| invalid(key, problem))).transpose()
-}
 
 fn count(text: &str) -> Result<u32, String> {
     let count = text.parse::<i64>().ok().and_then(|count| count.try_into().ok());
@@ -49,12 +39,12 @@ pub struct Sizes {
 impl Sizes {
     /// Reads the size annotations. Returns `None` unless they make the deployment a node group.
     pub fn annotated(annotations: &Annotations) -> Result<Option<Self>, Invalid> {
-        let min = read(annotations, MIN_SIZE, count)?;
-        let max = read(annotations, MAX_SIZE, count)?;
+        let min = read_annotation(annotations, MIN_SIZE, count)?;
+        let max = read_annotation(annotations, MAX_SIZE, count)?;
         match (min.unwrap_or(0), max) {
             (_, Some(0)) | (0, None) => Ok(None),
             (min, Some(max)) if min <= max => Ok(Some(Self { min, max })),
-            (min, _) => Err(invalid(MAX_SIZE, format!("must be at least the minimum, {min}"))),
+            (min, _) => Err(Invalid::annotation(MAX_SIZE, format!("must be at least the minimum, {min}"))),
         }
     }
 }
@@ -63,7 +53,8 @@ impl Sizes {
 pub fn overridden(mut rules: Rules, annotations: &Annotations) -> (Rules, Vec<Invalid>) {
     fn set<T>(rule: &mut T, all: &Annotations, flag: &str, parse: fn(&str) -> Result<T, String>) -> Vec<Invalid> {
         let keys = [format!("{CLUSTER_API_OPTION}{}", flag.replace('-', "")), format!("{GARDENER_OPTION}{flag}")];
-        let mut apply = |key: String| read(all, &key, parse).map(|value| value.map(|value| *rule = value)).err();
+        let mut apply =
+            |key: String| read_annotation(all, &key, parse).map(|value| value.map(|value| *rule = value)).err();
         keys.into_iter().filter_map(&mut apply).collect()
     }
     let time: fn(&str) -> Result<Duration, String> = |text| text.parse().map(|given: GoDuration| given.get());
@@ -86,16 +77,16 @@ pub fn annotated_template(annotations: &Annotations) -> Result<NodeTemplate, Inv
         ..0 => Err(format!("{text:?} is negative")),
         amount => Ok(amount),
     };
-    let gpu = read(annotations, &key("gpu-type"), |text| Ok(text.to_owned()))?.unwrap_or(GPU.into());
+    let gpu = read_annotation(annotations, &key("gpu-type"), |text| Ok(text.to_owned()))?.unwrap_or(GPU.into());
     let named = [("cpu", CPU), ("memory", MEMORY), ("ephemeral-disk", STORAGE), ("maxPods", PODS), ("gpu-count", &gpu)];
     let mut template = NodeTemplate::default();
     for (name, resource) in named {
-        if let Some(amount) = read(annotations, &key(name), amount)? {
+        if let Some(amount) = read_annotation(annotations, &key(name), amount)? {
             template.capacity.set(resource, amount);
         }
     }
-    template.labels = read(annotations, &key("labels"), |text| list(text, label))?.unwrap_or_default();
-    template.taints = read(annotations, &key("taints"), |text| list(text, taint))?.unwrap_or_default();
+    template.labels = read_annotation(annotations, &key("labels"), |text| list(text, label))?.unwrap_or_default();
+    template.taints = read_annotation(annotations, &key("taints"), |text| list(text, taint))?.unwrap_or_default();
     Ok(template)
 }
 
@@ -146,7 +137,10 @@ mod tests {
             ("1", "three", Err(MAX_SIZE)),
         ] {
             let sizes = Sizes::annotated(&annotations("", &[(MIN_SIZE, min), (MAX_SIZE, max)]));
-            assert_eq!(sizes.map_err(|invalid| invalid.field), expected.map_err(|key| invalid(key, "").field));
+            assert_eq!(
+                sizes.map_err(|invalid| invalid.field),
+                expected.map_err(|key| Invalid::annotation(key, "").field)
+            );
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub const GROUP: &str = "cluster.x-k8s.io";
 
+pub const CLUSTER_FINALIZER: &str = "cluster.cluster.x-k8s.io";
 pub const DEPLOYMENT_FINALIZER: &str = "cluster.x-k8s.io/machinedeployment";
 pub const SET_FINALIZER: &str = "cluster.x-k8s.io/machineset";
 pub const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
@@ -11,7 +12,6 @@ pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
 pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
 pub const TEMPLATE_HASH: &str = "machine-template-hash";
-pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const PROPAGATED: &str = "machinist/propagated";
 
@@ -21,6 +21,9 @@ pub const REVISION_HISTORY: &str = "machinedeployment.clusters.x-k8s.io/revision
 pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
 pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+/// These two stand for the fields of v1beta1 that v1beta2 has dropped.
+pub const PROGRESS_DEADLINE: &str = "machinist/progress-deadline";
+pub const HISTORY_LIMIT: &str = "machinist/revision-history-limit";
 
 // On Machines.
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
@@ -31,12 +34,19 @@ pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining"
 pub const EXCLUDE_VOLUMES: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
 pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+/// Upstream records the steps of an update in place in annotations with this prefix.
+pub const IN_PLACE_UPDATE: &str = "in-place-updates.internal.cluster.x-k8s.io/";
+/// On a NodeClaim's Machine: the installation that made it.
+pub const INSTALLATION: &str = "machinist/installation";
 
 // On a provider's objects and CRDs.
 pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 /// The labels by which a CRD names its versions for each contract, the newest contract first.
 pub const CONTRACTS: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
+
+/// The label selector that finds the webhook configurations of upstream's core.
+pub const CORE_PROVIDER: &str = "cluster.x-k8s.io/provider=cluster-api";
 
 // On Nodes and pods.
 pub const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
@@ -45,6 +55,7 @@ pub const OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
 pub const OWNER_NAME: &str = "cluster.x-k8s.io/owner-name";
 pub const LABELS_FROM_MACHINE: &str = "cluster.x-k8s.io/labels-from-machine";
 pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-machine";
+pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
 pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
 pub const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
 pub const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";

@@ -10,7 +10,10 @@ use crate::api::{Invalid, extensions, gardener, labels};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Reference {
-    /// The object's API group and version.
+    /// The object's API group. The version is the one that the contract label of its CRD names.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub api_group: String,
+    /// The object's API group and version, as v1beta1 gives them in place of apiGroup.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub api_version: String,
     /// The object's kind.
@@ -30,7 +33,15 @@ pub struct Reference {
 }
 
 impl Reference {
+    pub fn new(group: &str, kind: &str, name: &str) -> Self {
+        Self { api_group: group.into(), kind: kind.into(), name: name.into(), ..Self::default() }
+    }
+
     pub fn group(&self) -> &str {
+        if self.api_group.is_empty() { self.group_of_version() } else { &self.api_group }
+    }
+
+    fn group_of_version(&self) -> &str {
         self.api_version.rsplit_once('/').map_or("", |(group, _)| group)
     }
 
@@ -46,14 +57,20 @@ impl Reference {
 
     /// Validates a reference to a provider's object. We would own and delete that object, so it must not be in an API
     /// group in which we have permissions for other purposes.
-    pub(super) fn validate(&self, field: &str, is_template: bool) -> Result<(), Invalid> {
+    pub(in crate::api) fn validate(&self, field: &str, is_template: bool) -> Result<(), Invalid> {
         let group = self.group();
         let bad = |part, problem: &str| Err(Invalid::new(format!("{field}.{part}"), problem));
         if !group.contains('.')
             || group.ends_with(".k8s.io")
             || [names::GROUP, gardener::names::GROUP, extensions::names::GROUP].contains(&group)
         {
-            bad("apiVersion", "must be a provider's, as GROUP/VERSION")
+            if self.api_version.is_empty() {
+                bad("apiGroup", "must be a provider's")
+            } else {
+                bad("apiVersion", "must be a provider's, as GROUP/VERSION")
+            }
+        } else if !self.api_version.is_empty() && self.group_of_version() != group {
+            bad("apiVersion", "must be of the apiGroup, or be left out")
         } else if self.kind.is_empty() || (is_template && self.cloned_kind() == self.kind) {
             bad("kind", if is_template { "must end in Template" } else { "is required" })
         } else {

@@ -1,17 +1,21 @@
+use std::time::Duration;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use super::{Conditions, DeletePolicy, Naming, Successor, Template, same_cluster};
+use super::{
+    Conditions, DeletePolicy, DeletionOrder, Naming, Template, Unread, VersionCount, one_spelling, same_cluster,
+    seconds, unread_schema,
+};
 use crate::api::labels::Selector;
 use crate::api::{Invalid, Kind};
 
 /// How many machines are wanted, and of what kind.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "cluster.x-k8s.io", version = "v1beta1", kind = "MachineSet", namespaced, status = "SetStatus")]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "MachineSet", namespaced, status = "SetStatus")]
 #[kube(shortname = "ms", category = "cluster-api")]
 #[kube(doc = "A MachineSet keeps a number of like Machines. A MachineDeployment usually makes it.")]
 #[kube(scale(
@@ -20,14 +24,26 @@ use crate::api::{Invalid, Kind};
     label_selector_path = ".status.selector"
 ))]
 #[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterName"))]
-#[kube(printcolumn(name = "Desired", type_ = "integer", json_path = ".spec.replicas", priority = "10"))]
-#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"))]
+#[kube(printcolumn(name = "Desired", type_ = "integer", json_path = ".spec.replicas"))]
+#[kube(printcolumn(name = "Current", type_ = "integer", json_path = ".status.replicas"))]
 #[kube(printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"))]
 #[kube(printcolumn(name = "Available", type_ = "integer", json_path = ".status.availableReplicas"))]
+#[kube(printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.upToDateReplicas"))]
+#[kube(printcolumn(
+    name = "Paused",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Paused")].status"#,
+    priority = "10"
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Version", type_ = "string", json_path = ".spec.template.spec.version"))]
 #[kube(validation = same_cluster())]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    one_spelling("deletePolicy", Some("'Random'"), "deletion.order"),
+    one_spelling("machineNamingStrategy", None, "machineNaming"),
+    one_spelling("minReadySeconds", Some("0"), "template.spec.minReadySeconds"),
+]))]
 pub struct SetSpec {
     /// The cluster that the machines join.
     #[schemars(length(min = 1, max = 63))]
@@ -40,13 +56,31 @@ pub struct SetSpec {
     pub selector: Selector,
     /// What each new Machine is made from.
     pub template: Template,
-    /// How long a machine's Node must have been able to take pods before the machine counts as available.
+    /// Which machines go first.
+    pub deletion: Option<DeletionOrder>,
+    /// How new Machines are named.
+    pub machine_naming: Option<Naming>,
+    /// In v1beta1, in place of template.spec.minReadySeconds.
     pub min_ready_seconds: Option<u32>,
-    /// Which of the healthy machines go first. Random goes by name.
+    /// In v1beta1, in place of deletion.order.
     #[schemars(extend("default" = "Random"))]
     pub delete_policy: Option<DeletePolicy>,
-    /// How new Machines are named.
+    /// In v1beta1, in place of machineNaming.
     pub machine_naming_strategy: Option<Naming>,
+}
+
+impl SetSpec {
+    pub fn min_ready(&self) -> Duration {
+        seconds(self.template.spec.min_ready_seconds.or(self.min_ready_seconds).unwrap_or(0))
+    }
+
+    pub fn deletion_order(&self) -> DeletePolicy {
+        self.deletion.and_then(|deletion| deletion.order).or(self.delete_policy).unwrap_or_default()
+    }
+
+    pub fn name_template(&self) -> Option<&str> {
+        self.machine_naming.as_ref().or(self.machine_naming_strategy.as_ref())?.template.as_deref()
+    }
 }
 
 /// What the manager last saw and did.
@@ -59,31 +93,42 @@ pub struct SetStatus {
     /// The selector, as text.
     pub selector: Option<String>,
     /// All of the set's machines, those being deleted included.
-    pub replicas: u32,
-    /// The machines that have every label of the template.
+    pub replicas: Option<u32>,
+    /// The machines that are Ready.
+    pub ready_replicas: Option<u32>,
+    /// The machines that have been Ready for minReadySeconds.
+    pub available_replicas: Option<u32>,
+    /// All machines, unless the set is an old one of its deployment.
+    pub up_to_date_replicas: Option<u32>,
+    /// How many of the machines run each version of the kubelet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<VersionCount>,
+    /// Upstream's, and ReplicaFailure while machines cannot be made or deleted.
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+    /// In v1beta1, the machines that have every label of the template.
     pub fully_labeled_replicas: u32,
-    /// The machines whose Nodes can take pods.
-    pub ready_replicas: u32,
-    /// The machines that have been ready for minReadySeconds.
-    pub available_replicas: u32,
     /// Not written.
     pub failure_reason: Option<String>,
     /// Not written.
     pub failure_message: Option<String>,
-    /// MachinesCreated, Resized and MachinesReady, and Ready, which is the worst of them.
-    #[serde(skip_serializing_if = "Conditions::is_empty")]
-    pub conditions: Conditions,
     /// Not written.
-    #[schemars(with = "Option<Value>", extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
-    pub v1beta2: Option<Successor>,
+    #[schemars(schema_with = "unread_schema")]
+    pub deprecated: Option<Unread>,
+    /// Not written.
+    #[schemars(schema_with = "unread_schema")]
+    pub v1beta2: Option<Unread>,
 }
 
 impl Kind for MachineSet {
     type Spec = SetSpec;
     type Status = SetStatus;
 
+    const OLDER_VERSIONS: &[&str] = super::OLDER_VERSIONS;
+
     fn validate(spec: &SetSpec) -> Result<(), Invalid> {
         crate::api::check_replicas(spec.replicas)?;
-        spec.template.validate(&spec.cluster_name, spec.machine_naming_strategy.as_ref())
+        spec.template
+            .validate(&spec.cluster_name, [spec.machine_naming.as_ref(), spec.machine_naming_strategy.as_ref()])
     }
 }

@@ -19,7 +19,8 @@ pub struct Template {
     /// Labels and annotations for each Machine and its provider's objects. They change in place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: Metadata,
-    /// The spec of each Machine. The timeouts and readinessGates change in place; the rest takes new machines.
+    /// The spec of each Machine. The timeouts, minReadySeconds, readinessGates and taints change in place; the rest
+    /// takes new machines.
     pub spec: MachineSpec,
 }
 
@@ -39,6 +40,22 @@ pub enum DeletePolicy {
     Random,
     Newest,
     Oldest,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct DeletionOrder {
+    /// Which of the healthy machines go first. Random, the default, goes by name.
+    pub order: Option<DeletePolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct VersionCount {
+    /// A version of the kubelet.
+    pub version: String,
+    /// How many machines run it.
+    #[serde(default)]
+    pub replicas: u32,
 }
 
 #[skip_serializing_none]
@@ -63,12 +80,12 @@ impl Naming {
         FIELD.replace_all(template, value).into_owned()
     }
 
-    fn validate(template: &str) -> Result<(), Invalid> {
+    fn validate(field: &str, template: &str) -> Result<(), Invalid> {
         let [one, other] = ["a", "b"].map(|random| Self::render(template, "cluster", "set", random));
         let problem =
             "must have {{ .random }}, and else only a-z, 0-9, '-', '.', {{ .cluster.name }} and {{ .machineSet.name }}";
         if one == other || !labels::is_domain(&one) {
-            return Err(Invalid::new("spec.machineNamingStrategy.template", problem));
+            return Err(Invalid::new(format!("spec.{field}.template"), problem));
         }
         Ok(())
     }
@@ -111,11 +128,14 @@ impl Template {
         self.spec.ensure_within("spec.template.spec", namespace)
     }
 
-    pub(super) fn validate(&self, cluster: &str, naming: Option<&Naming>) -> Result<(), Invalid> {
+    /// `namings` are the values of `machineNaming` and `machineNamingStrategy`.
+    pub(super) fn validate(&self, cluster: &str, namings: [Option<&Naming>; 2]) -> Result<(), Invalid> {
         validate_cluster_name(cluster)?;
         labels::validate_all("spec.template.metadata", &self.metadata.labels, &self.metadata.annotations)?;
-        if let Some(template) = naming.and_then(|naming| naming.template.as_deref()) {
-            Naming::validate(template)?;
+        for (field, naming) in ["machineNaming", "machineNamingStrategy"].into_iter().zip(namings) {
+            if let Some(template) = naming.and_then(|naming| naming.template.as_deref()) {
+                Naming::validate(field, template)?;
+            }
         }
         self.spec.validate("spec.template.spec", true)
     }
@@ -189,15 +209,33 @@ mod tests {
     }
 
     #[test]
-    fn a_default_that_upstreams_webhook_fills_in_is_not_taken_out() {
-        let spec = |timeout: Option<&str>| MachineSpec {
-            node_deletion_timeout: timeout.map(|text| text.parse().unwrap()),
-            ..MachineSpec::default()
+    fn timeouts_follow_in_the_templates_spelling_and_a_default_stays() {
+        let spec = |mut fields: serde_json::Value| {
+            json_patch::merge(&mut fields, &json!({"clusterName": "c", "infrastructureRef": {}}));
+            from_value::<MachineSpec>(fields).unwrap()
         };
-        for (own, template, expected) in
-            [(Some("10s"), None, Some("10s")), (Some("1m"), None, None), (Some("10s"), Some("1m"), Some("1m"))]
-        {
-            assert_eq!(spec(own).following(&spec(template)), spec(expected));
+        let older = |timeout: &str| json!({"nodeDeletionTimeout": timeout});
+        let newer = |seconds: u32| json!({"deletion": {"nodeDeletionTimeoutSeconds": seconds}});
+        for (own, template, expected) in [
+            (older("10s"), json!({}), older("10s")),
+            (newer(10), json!({}), newer(10)),
+            (older("1m"), json!({}), json!({})),
+            (older("1m"), newer(60), older("1m")),
+            (older("1m"), newer(0), newer(0)),
+            (newer(10), older("1m"), older("1m")),
+        ] {
+            let mut own = spec(own);
+            own.follow(&spec(template));
+            assert_eq!(own, spec(expected));
         }
+    }
+
+    #[test]
+    fn a_template_is_the_same_in_both_versions() {
+        let identity = |key: &str, value: &str| {
+            let reference = json!({key: value, "kind": "ATemplate", "name": "x"});
+            from_value::<MachineSpec>(json!({"clusterName": "c", "infrastructureRef": reference})).unwrap().identity()
+        };
+        assert_eq!(identity("apiVersion", "a.io/v1"), identity("apiGroup", "a.io"));
     }
 }

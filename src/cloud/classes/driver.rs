@@ -44,6 +44,9 @@ impl Classes {
             }
             // No other driver knows a NodeClass's fields, whatever --driver has put in the built-in one's place.
             Spec::OpenStack(_) => (PROVIDER, self.drivers.openstack() as Arc<dyn Driver>),
+            Spec::ClusterApi(_) => {
+                (spec.provider(), self.drivers.cluster_api().map_err(|problem| bad_class(key, problem))?)
+            }
         };
         let mut class = Class {
             namespace: key.namespace.to_string(),

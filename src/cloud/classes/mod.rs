@@ -140,7 +140,8 @@ impl Classes {
         all
     }
 
-    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials.
+    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials or
+    /// Cluster.
     pub fn namespace_of(&self, key: &Key) -> Arc<str> {
         match self.get(key) {
             Some(class) => class.namespace(&self.default_namespace).into(),
@@ -160,7 +161,13 @@ impl Classes {
         }
         let problem = format!("is in a namespace that is not served: add --namespace {}", self.namespace_of(key));
         Err(if is_node_class(key) {
-            let message = bad_class(key, format!("spec.openstack.cloudsSecretRef: the Secret {problem}")).message;
+            let has_cluster = self.get(key).is_some_and(|class| matches!(class.spec(), Ok(Spec::ClusterApi(_))));
+            let subject = if has_cluster {
+                "spec.clusterAPI.clusterRef: the Cluster"
+            } else {
+                "spec.openstack.cloudsSecretRef: the Secret"
+            };
+            let message = bad_class(key, format!("{subject} {problem}")).message;
             Trouble::new(Reason::NamespaceNotServed, message)
         } else {
             Trouble::new(Reason::BadClass, format!("MachineClass {key} {problem}"))

@@ -43,13 +43,13 @@ pub fn watch<const METADATA_ONLY: bool>(
     client: Client,
     resource: &ApiResource,
     namespace: Option<&str>,
-    page_size: u32,
+    config: watcher::Config,
 ) -> BoxStream<'static, watcher::Result<JsonEvent>> {
     let api: Api<Json<METADATA_ONLY>> = match namespace {
         Some(namespace) => Api::namespaced_with(client, namespace, resource),
         None => Api::all_with(client, resource),
     };
-    let events = watcher::watcher(api, watcher::Config::default().page_size(page_size)).default_backoff();
+    let events = watcher::watcher(api, config).default_backoff();
     let events = events.map_ok(|event| match event {
         Event::Init => JsonEvent::Init,
         Event::InitApply(object) => JsonEvent::InitApply(object.text),

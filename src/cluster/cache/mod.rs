@@ -17,6 +17,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use kube::api::{ApiResource, DeleteParams, ListParams, Patch};
+use kube::runtime::watcher;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -32,6 +33,9 @@ pub trait Cached: Send + Sync + Sized + 'static {
 
     /// There may be so many objects of the kind that they are counted before they are listed.
     const IS_NUMEROUS: bool = false;
+
+    /// The older versions to fall back on, newest first, where the API server does not serve that of [`Self::Wire`].
+    const OLDER_VERSIONS: &'static [&'static str] = &[];
 
     fn from_wire(id: Identity, wire: Self::Wire) -> Self;
 
@@ -110,6 +114,12 @@ impl<T: Cached> Cache<T> {
         Ok(Arc::new(Self { untyped, cast: Arc::new(downcast) }))
     }
 
+    /// Watches only the objects of a cluster-scoped kind that the selectors in `config` pick.
+    pub async fn start_selected(cluster: &Cluster, config: watcher::Config) -> Result<Arc<Self>, Error> {
+        let untyped = UntypedCache::start(Kind::of::<T>().selected(config), cluster, &[], false).await?;
+        Ok(Arc::new(Self { untyped, cast: Arc::new(downcast) }))
+    }
+
     /// Watches all namespaces. If that is forbidden, it warns, and the cache stays empty.
     pub async fn start_if_allowed(cluster: &Cluster) -> Result<Arc<Self>, Error> {
         match Self::start(cluster, &[]).await {
@@ -143,8 +153,9 @@ impl<T: Identified + ?Sized + 'static> Cache<T> {
         Arc::new(Cache { untyped: self.untyped.clone(), cast: Arc::new(move |object| adapt(cast(object))) })
     }
 
+    /// Returns the kind, in the version that is spoken.
     pub fn resource(&self) -> &ApiResource {
-        &self.untyped.kind.resource
+        self.untyped.kind.resource()
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -234,6 +245,13 @@ impl<T: Identified + ?Sized + 'static> Cache<T> {
 
     pub async fn create_json(&self, key: &Key, object: &(impl Serialize + Sync)) -> Result<Arc<T>, Error> {
         self.untyped.create(key, serde_json::to_vec(object)).await.map(&*self.cast)
+    }
+
+    /// Creates an object of a kind with [older versions](Cached::OLDER_VERSIONS), in the version that is spoken.
+    pub async fn create_in_spoken_version(&self, object: &(impl Resource + Serialize + Sync)) -> Result<Arc<T>, Error> {
+        let mut body = serde_json::json!(object);
+        body["apiVersion"] = self.resource().api_version.clone().into();
+        self.create_json(&Key::of(object.meta()), &body).await
     }
 
     /// Sends a merge patch that applies only to this very version.

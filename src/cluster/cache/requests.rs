@@ -196,7 +196,7 @@ impl UntypedCache {
     }
 
     fn collection(&self, namespace: Option<&str>) -> Request {
-        Request::new(DynamicObject::url_path(&self.kind.resource, namespace))
+        Request::new(DynamicObject::url_path(self.kind.resource(), namespace))
     }
 
     fn patch_request(&self, key: &Key, patch: &Patch<Value>) -> BuiltRequest {
@@ -221,11 +221,11 @@ impl UntypedCache {
     }
 
     fn action(&self, verb: &str, key: &Key) -> String {
-        format!("{verb} {} {key}", self.kind.resource.kind)
+        format!("{verb} {} {key}", self.kind.resource().kind)
     }
 
     fn listing(&self) -> String {
-        format!("list {}", self.kind.resource.plural)
+        format!("list {}", self.kind.resource().plural)
     }
 }
 

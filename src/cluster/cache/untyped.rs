@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -58,7 +59,12 @@ pub struct Decoded {
 
 /// What a cache needs to know about the kind that it holds.
 pub struct Kind {
-    pub resource: ApiResource,
+    /// The kind in each version that can be decoded, newest first.
+    versions: Vec<ApiResource>,
+    /// The index of the version that was last listed, which every request uses.
+    spoken: AtomicUsize,
+    /// The selectors of the watch.
+    config: watcher::Config,
     pub metadata_only: bool,
     pub is_numerous: bool,
     decode: fn(&str) -> serde_json::Result<Decoded>,
@@ -66,12 +72,28 @@ pub struct Kind {
 
 impl Kind {
     pub fn of<T: Cached>() -> Self {
+        let newest = ApiResource::erase::<T::Wire>(&());
+        let older = T::OLDER_VERSIONS.iter().map(|&version| ApiResource {
+            api_version: format!("{}/{version}", newest.group),
+            version: version.into(),
+            ..newest.clone()
+        });
         Self {
-            resource: ApiResource::erase::<T::Wire>(&()),
+            versions: [newest.clone()].into_iter().chain(older).collect(),
+            spoken: AtomicUsize::new(0),
+            config: watcher::Config::default(),
             metadata_only: T::Wire::metadata_api(),
             is_numerous: T::IS_NUMEROUS,
             decode: decode::<T>,
         }
+    }
+
+    pub fn selected(self, config: watcher::Config) -> Self {
+        Self { config, ..self }
+    }
+
+    pub fn resource(&self) -> &ApiResource {
+        &self.versions[self.spoken.load(Ordering::Relaxed)]
     }
 
     pub fn decode(&self, text: &str) -> kube::Result<Decoded> {
@@ -169,7 +191,7 @@ impl UntypedCache {
 
     /// Decodes a listed or watched object. The error names the object, which the watcher's own error would not.
     fn decode_watched(&self, text: &RawValue) -> Result<Arc<dyn Object>, Error> {
-        let action = || format!("read {} {}", self.kind.resource.kind, Key::of(&json::identity(text)));
+        let action = || format!("read {} {}", self.kind.resource().kind, Key::of(&json::identity(text)));
         self.kind.decode(text.get()).map(|decoded| decoded.object).map_err(|error| Error::of_request(&action(), &error))
     }
 
@@ -179,13 +201,17 @@ impl UntypedCache {
         namespace: Option<String>,
         listed: oneshot::Sender<Result<(), Error>>,
     ) {
-        let resource = &self.kind.resource;
+        let resource = self.kind.resource();
         let place = namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let action = format!("list and watch {} in {place}", resource.plural);
         let watcher = if self.kind.metadata_only { json::watch::<true> } else { json::watch::<false> };
-        let start_over = |page_size| watcher(self.cluster.client(), resource, namespace.as_deref(), page_size);
+        let start_over = |version: usize, page_size| {
+            let config = self.kind.config.clone().page_size(page_size);
+            watcher(self.cluster.client(), &self.kind.versions[version], namespace.as_deref(), config)
+        };
+        let mut version = 0;
         let mut page_size = PAGE;
-        let mut events = start_over(page_size);
+        let mut events = start_over(version, page_size);
         let mut listed = Some(listed);
         let mut pause = Duration::ZERO;
         while let Some(event) = events.next().await {
@@ -193,7 +219,7 @@ impl UntypedCache {
                 Ok(JsonEvent::Init) => match self.choose_page_size(namespace.as_deref()).await {
                     Some(chosen) if chosen != page_size => {
                         page_size = chosen;
-                        events = start_over(page_size);
+                        events = start_over(version, page_size);
                     }
                     _ => self.store.write().begin_listing(watch),
                 },
@@ -203,10 +229,11 @@ impl UntypedCache {
                     Err(error) => {
                         warn!("{error}");
                         wait_longer(&mut pause).await;
-                        events = start_over(page_size);
+                        events = start_over(version, page_size);
                     }
                 },
                 Ok(JsonEvent::InitDone) => {
+                    self.kind.spoken.store(version, Ordering::Relaxed);
                     self.update(|store| store.end_listing(watch));
                     report_listed(&mut listed);
                 }
@@ -223,6 +250,17 @@ impl UntypedCache {
                     | watcher::Error::WatchFailed(error),
                 ) => {
                     let error = Error::of_request(&action, &error);
+                    if error.is_not_found() && self.kind.versions.len() > 1 {
+                        version = (version + 1) % self.kind.versions.len();
+                        events = start_over(version, page_size);
+                        // The CRD is absent only once every version has been tried.
+                        if version > 0 {
+                            continue;
+                        }
+                        if !self.optional && listed.is_none() {
+                            wait_longer(&mut pause).await;
+                        }
+                    }
                     if self.optional && error.is_not_found() {
                         report_listed(&mut listed);
                         wait_longer(&mut pause).await;

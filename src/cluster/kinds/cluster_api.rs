@@ -1,4 +1,4 @@
-use crate::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet};
+use crate::api::cluster_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet};
 use crate::api::gardener::standalone::MachineTemplate;
 use crate::api::state::{MachineState, PoolState};
 use crate::cluster::{Indexed, Key, Lookup, Stored};
@@ -48,6 +48,14 @@ impl Indexed for MachineHealthCheck {
 
     fn lookups(check: &Stored<Self>) -> Vec<Lookup> {
         in_cluster_and_namespace(check.key(), check.spec.as_ref().ok().map(|spec| &spec.cluster_name))
+    }
+}
+
+impl Indexed for MachineDrainRule {
+    type State = ();
+
+    fn lookups(rule: &Stored<Self>) -> Vec<Lookup> {
+        vec![Lookup::InNamespace(rule.key().namespace.clone())]
     }
 }
 

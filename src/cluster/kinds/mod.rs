@@ -3,6 +3,7 @@
 mod budget;
 mod cluster_api;
 mod config_map;
+mod crd;
 mod daemon_set;
 mod extensions;
 mod gardener;
@@ -18,9 +19,10 @@ mod workload;
 
 pub use budget::Budget;
 pub use config_map::ConfigMap;
+pub use crd::{Crd, WebhookConfiguration};
 pub use daemon_set::DaemonSet;
 pub use extensions::Description;
-pub use namespace::{Namespace, is_namespace_deleted, namespace};
+pub use namespace::{Namespace, cluster_uid, is_namespace_deleted, namespace};
 pub use node::Node;
 pub use pod::{Pod, PodClaim, Protection, Verdict};
 pub use secret::{Secret, SecretData, Secrets};

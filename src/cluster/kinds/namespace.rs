@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{ListParams, ObjectMeta, PostParams};
 
 use crate::api::labels::Labels;
 use crate::cluster::{Cached, Cluster, Error, Identity};
@@ -10,6 +10,16 @@ use crate::cluster::{Cached, Cluster, Error, Identity};
 pub async fn namespace(cluster: &Cluster, name: &str) -> Result<ObjectMeta, Error> {
     let namespaces = Api::<core::Namespace>::all(cluster.client());
     Ok(cluster.read(|| format!("get the namespace {name}"), namespaces.get(name)).await?.metadata)
+}
+
+/// Returns the uid of `kube-system`, which tells one cluster from another, or `None` if it may not be read.
+pub async fn cluster_uid(cluster: &Cluster) -> Result<Option<String>, Error> {
+    let namespaces = Api::<core::Namespace>::all(cluster.client());
+    let kube_system = ListParams::default().fields("metadata.name=kube-system");
+    match cluster.read(|| "list namespaces".into(), namespaces.list_metadata(&kube_system)).await {
+        Err(error) if error.is_permanent() => Ok(None),
+        listed => Ok(listed?.into_iter().find_map(|namespace| namespace.metadata.uid)),
+    }
 }
 
 /// Asks the API server whether the namespace is being deleted. Without permission to read the namespace, a dry-run

@@ -27,19 +27,30 @@ const GARDENER: [Rule; 5] = [
     Rule::new(GROUP, "machines/status", "patch"),
 ];
 
-const CLUSTER_API: [Rule; 11] = [
-    Rule::new(CLUSTER, "clusters", "get list watch"),
-    Rule::new(CLUSTER, "machinedeployments", "get list watch patch"),
+const CLUSTER_API: [Rule; 14] = [
+    Rule::new(CLUSTER, "clusters", "get list watch patch"),
+    Rule::new(CLUSTER, "machinedrainrules", "list watch"),
+    Rule::new(CLUSTER, "machinedeployments", "get list watch patch delete"),
     Rule::new(CLUSTER, "machinehealthchecks", "get list watch patch"),
     Rule::new(CLUSTER, "machinesets", "get list watch create patch delete"),
     Rule::new(CLUSTER, "machines", "get list watch create patch delete"),
+    Rule::new(CLUSTER, "clusters/status", "patch"),
     Rule::new(CLUSTER, "machinedeployments/status", "patch"),
     Rule::new(CLUSTER, "machinehealthchecks/status", "patch"),
     Rule::new(CLUSTER, "machinesets/status", "patch"),
     Rule::new(CLUSTER, "machines/status", "patch"),
     Rule::new(GROUP, "machinetemplates", "get list watch"),
     Rule::new(GROUP, "machinetemplates/status", "patch"),
+    Rule::new("", "secrets", "create"),
 ];
+
+/// The permissions to see whether Cluster API's own core is installed, and which fields its CRDs have.
+const CLUSTER_API_GLOBAL: [Rule; 3] = [
+    Rule { name: Some("machines.cluster.x-k8s.io"), ..WATCH_CRD },
+    Rule { name: Some("clusters.cluster.x-k8s.io"), ..WATCH_CRD },
+    Rule::new("admissionregistration.k8s.io", "validatingwebhookconfigurations", "list watch"),
+];
+const WATCH_CRD: Rule = Rule::new("apiextensions.k8s.io", "customresourcedefinitions", "list watch");
 
 const OPENSTACK: [Rule; 9] = [
     Rule::new(EXTENSIONS, "infrastructures", "get list watch patch"),
@@ -154,6 +165,9 @@ pub fn control<'a>(
         served.into_iter().flat_map(|namespace| each.iter().map(move |rule| rule.within(namespace))).collect();
     if apis.contains(&Api::Extensions) {
         rules.push(Rule::new(EXTENSIONS, "clusters", "list watch"));
+    }
+    if apis.contains(&Api::ClusterApi) {
+        rules.extend(CLUSTER_API_GLOBAL);
     }
     if apis.contains(&Api::Provisioner) {
         rules.extend(PROVISIONER_GLOBAL);

@@ -65,7 +65,8 @@ pub fn of(
     }
     if wanted.class_hash != made_from.class_hash {
         let message = if spelling.has_node_class {
-            "Its NodeClass has another spec.openstack, or its MachineClass another provider, providerSpec or secretRef.name"
+            "Its NodeClass has another spec.openstack or spec.clusterAPI, or its MachineClass another provider, \
+             providerSpec or secretRef.name"
         } else {
             "The MachineClass has another provider, providerSpec or secretRef.name"
         };

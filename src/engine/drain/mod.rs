@@ -1,6 +1,7 @@
 //! Drains a node: decides which pods to evict now, when to use force, and what the drain waits for.
 //!
-//! Ordinary pods are evicted first, and then critical ones. DaemonSet pods follow once the volumes have detached.
+//! Pods are evicted by their order, and within one order the critical ones last.
+//! DaemonSet pods follow once the volumes have detached.
 
 use std::time::Duration;
 
@@ -63,6 +64,8 @@ pub struct PodView {
     pub pod: keep::Pod,
     /// The pod has a system priority class, so other pods may depend on it.
     pub critical: bool,
+    /// The pods of a lower order must be gone before this one is evicted.
+    pub order: i32,
     pub created: Timestamp,
     pub grace_period: Duration,
     pub tolerates_cordon: bool,
@@ -121,8 +124,7 @@ pub struct DrainStatus {
 /// The steps in which a drain removes pods and volumes. Each step waits for all earlier steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum DrainStep {
-    OrdinaryPods,
-    CriticalPods,
+    Pods { order: i32, critical: bool },
     Volumes,
     Daemons,
     CriticalDaemons,
@@ -255,8 +257,7 @@ impl Drain<'_> {
 impl PodView {
     fn step(&self) -> DrainStep {
         match (self.pod.belongs_to_node(), self.critical) {
-            (false, false) => DrainStep::OrdinaryPods,
-            (false, true) => DrainStep::CriticalPods,
+            (false, critical) => DrainStep::Pods { order: self.order, critical },
             (true, false) => DrainStep::Daemons,
             (true, true) => DrainStep::CriticalDaemons,
         }

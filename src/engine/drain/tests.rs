@@ -63,6 +63,20 @@ fn wait(drain: &Drain, now: i64) -> String {
 }
 
 #[test]
+fn an_order_begins_once_the_pods_of_all_lower_ones_are_gone() {
+    let of = |order, critical| PodView { critical, order, ..pod() };
+    let ending = PodView { ends_at: Some(at(30)), ..of(-5, false) };
+    for (pods, evicted) in [
+        (vec![of(10, false), of(0, false), of(-5, false), of(-5, false)], vec![2, 3]),
+        (vec![of(10, false), of(0, false), ending], vec![]),
+        (vec![of(10, false), of(0, true), of(0, false)], vec![2]),
+        (vec![of(10, false), of(0, true)], vec![1]),
+    ] {
+        assert_eq!(actions(&drain(&pods), 1).0, evicted);
+    }
+}
+
+#[test]
 fn everything_goes_but_the_pods_that_end_with_their_node() {
     let static_pod = with(|pod| pod.controller = Controller::Kubelet);
     let skipped = with(|pod| pod.eviction_preference = EvictionPreference::Skip);

@@ -38,7 +38,7 @@ impl Blocker {
                 "Move the data and delete the claim, or annotate the Machine machinist/discard-local-volumes=true."
             }
             Self::ProtectedNode { .. } => "Remove the annotation from the Node and its Machine.",
-            Self::ProtectedPod { .. } => "Let the pod finish, or remove its annotation or label.",
+            Self::ProtectedPod { .. } => "Let the pod finish, or remove what protects it.",
             Self::PodWithoutController { .. } => {
                 "Delete the pod, or annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true."
             }

@@ -192,7 +192,9 @@ pub enum NodeDeletion {
 pub fn node_deletion(machine: &MachineView, timeout: Option<Duration>, now: Timestamp) -> NodeDeletion {
     let give_up_at = timeout.map_or(Timestamp::MAX, |timeout| machine.progress.deadline(timeout, now));
     match &machine.deletion.outage {
-        _ if machine.deletion.cluster_is_deleted => NodeDeletion::Skip,
+        Some(_) if machine.deletion.cluster_is_deleted => NodeDeletion::Skip,
+        // A control plane that is managed elsewhere outlives its Cluster, and would keep the Node for good.
+        None if machine.deletion.cluster_is_deleted => NodeDeletion::Delete { may_be_left: true },
         Some(outage) if outage.had_node && now < give_up_at => NodeDeletion::Wait(give_up_at),
         _ => NodeDeletion::Delete { may_be_left: give_up_at <= now },
     }

@@ -17,6 +17,28 @@ pub enum DeletePolicy {
     Newest,
 }
 
+/// What an API asks of a ready machine beyond a Node that pods can use, such as its readiness gates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Gates {
+    #[default]
+    None,
+    Closed,
+    OpenSince(Timestamp),
+}
+
+impl Gates {
+    /// Returns the `node` as it counts for its set.
+    fn apply(self, node: NodeView) -> NodeView {
+        match (self, node) {
+            (Self::Closed, NodeView::Usable { .. } | NodeView::NotExpected) => NodeView::Uninitialized,
+            (Self::OpenSince(opened), NodeView::Usable { since }) => {
+                NodeView::Usable { since: since.max(Some(opened)) }
+            }
+            _ => node,
+        }
+    }
+}
+
 /// What a machine's API says of the machine as a replica.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaFacts {
@@ -30,6 +52,7 @@ pub struct ReplicaFacts {
     pub is_erroring: bool,
     pub is_selected_for_update: bool,
     pub has_unknown_phase: bool,
+    pub gates: Gates,
     pub preservation: Option<Preservation>,
     /// These four become the fields of the same name in [`Member`].
     pub priority: i64,
@@ -64,7 +87,7 @@ impl Replica {
             _ if facts.has_unknown_phase => (ReplicaState::Unhealthy, None),
             _ if facts.is_selected_for_update => (ReplicaState::Updating, None),
             Stage::Failed if preserved_until.is_some() => (ReplicaState::Preserved, preserved_until),
-            _ => ReplicaState::of(self.progress, facts.is_erroring, self.node, min_ready, now),
+            _ => ReplicaState::of(self.progress, facts.is_erroring, facts.gates.apply(self.node), min_ready, now),
         };
         let member = Member {
             state,
@@ -139,6 +162,20 @@ mod tests {
             (replica(Stage::Failed, 0, ReplicaFacts { preservation, ..plain }), ReplicaState::Preserved),
         ] {
             assert_eq!(replica.member(DeletePolicy::Any, Duration::ZERO, at(100)).0.state, expected, "{replica:?}");
+        }
+    }
+
+    #[test]
+    fn a_machine_is_available_only_once_its_gates_have_been_open_for_long_enough() {
+        for (gates, expected, changes_at) in [
+            (Gates::None, ReplicaState::Available, None),
+            (Gates::Closed, ReplicaState::Unhealthy, None),
+            (Gates::OpenSince(at(10)), ReplicaState::Available, None),
+            (Gates::OpenSince(at(90)), ReplicaState::Ready, Some(at(121))),
+        ] {
+            let machine = replica(Stage::Running, 0, ReplicaFacts { gates, ..ReplicaFacts::default() });
+            let (member, moment) = machine.member(DeletePolicy::Any, Duration::from_secs(30), at(100));
+            assert_eq!((member.state, moment), (expected, changes_at), "{gates:?}");
         }
     }
 

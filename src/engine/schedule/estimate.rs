@@ -1,6 +1,6 @@
 //! Estimates the resources of an instance type's nodes before any such node exists.
 
-use super::resources::{MEMORY, Resources, STORAGE};
+use super::resources::{CPU, GPU, MEMORY, Resources, STORAGE};
 
 const MI: i64 = 1000 << 20;
 
@@ -14,6 +14,13 @@ pub fn reported(nominal: &Resources) -> Resources {
         _ => amount,
     };
     nominal.iter().map(|(name, amount)| (name, less(name, amount))).collect()
+}
+
+/// Estimates the price of an hour, in millionths, for a cloud that has no prices. It only has to rank the sizes.
+pub fn price(nominal: &Resources) -> u64 {
+    let rates = [(CPU, 30_000, 1000), (MEMORY, 4000, 1024 * MI), (GPU, 1_000_000, 1000)];
+    let part = |(name, rate, unit): (&str, i128, i64)| i128::from(nominal.get(name)) * rate / i128::from(unit);
+    rates.into_iter().map(part).sum::<i128>().max(0).try_into().unwrap_or(u64::MAX)
 }
 
 /// Replaces each instance type's estimated allocatable resources with what its nodes were `seen` to have.
@@ -50,6 +57,13 @@ mod tests {
 
     fn memory(mebibytes: i64) -> Resources {
         [(MEMORY, mebibytes * MI)].into_iter().collect()
+    }
+
+    #[test]
+    fn a_price_is_the_sum_of_its_parts() {
+        let size = |cpu, gpu| [(CPU, cpu), (MEMORY, 4096 * MI), (GPU, gpu)].into_iter().collect();
+        assert_eq!([price(&size(2000, 0)), price(&size(500, 1000))], [76_000, 1_031_000]);
+        assert_eq!(price(&size(i64::MAX, i64::MAX)), u64::MAX);
     }
 
     #[test]

@@ -199,11 +199,6 @@ pub trait Deployment: Scalable {
 
     fn status_update(&self, report: &DeploymentReport, now: Timestamp) -> StatusUpdate;
 
-    /// Returns the patch of the status that stops the progress deadline of a deployment whose cluster is paused.
-    fn suspended_status_patch(&self, _now: Timestamp) -> Option<Value> {
-        None
-    }
-
     /// Returns the patch that has every machine replaced.
     fn restart_patch(&self, now: Timestamp) -> Value;
 

@@ -71,6 +71,20 @@ pub trait Machine: Object {
     /// Returns what the status says is going on.
     fn status_message(&self) -> Option<&str>;
 
+    /// Returns when time alone will change the status.
+    fn status_changes_at(&self) -> Option<Timestamp> {
+        None
+    }
+
+    fn is_control_plane(&self) -> bool {
+        false
+    }
+
+    /// Whether the machine only makes the VM of a NodeClaim, which stands for the Node wherever nodes are counted.
+    fn backs_claim(&self) -> bool {
+        false
+    }
+
     fn rollout_role(&self) -> RolloutRole {
         RolloutRole::default()
     }
@@ -78,6 +92,16 @@ pub trait Machine: Object {
     /// Whether the user has marked the machine as the next to go when its deployment shrinks, whichever set it is in.
     fn is_marked_for_deletion(&self) -> bool {
         false
+    }
+
+    /// Returns when we marked the machine as the one that the API's own controller is to remove.
+    fn dismissed_at(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// Returns the patch that sets that mark, or with `None` takes it off. A user's own mark stays as it is.
+    fn dismissal_patch(&self, _at: Option<Timestamp>) -> Option<Value> {
+        None
     }
 
     fn replica_facts(&self, _node: Option<&Node>) -> ReplicaFacts {

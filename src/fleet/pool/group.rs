@@ -120,8 +120,11 @@ impl NodeGroup {
             patch["metadata"]["annotations"][annotation] = value.into();
         }
         for machine in dismissed {
-            if machines.refresh(machine.key()).await?.is_none_or(|live| live.deleted) {
-                return Err(conflict("a machine has gone meanwhile"));
+            let live = machines.refresh(machine.key()).await?.filter(|live| !live.deleted);
+            let live = live.ok_or_else(|| conflict("a machine has gone meanwhile"))?;
+            // Upstream's controller reads only this mark, so it has to be there before the count falls.
+            if seen.suspension() == Some(Suspension::Upstream) {
+                machines.amend(&live, live.dismissal_patch(Some(now))).await?;
             }
         }
         for _ in 0..MAX_RESIZE_TRIES {
@@ -155,7 +158,7 @@ pub struct NodeGroups {
 pub(super) fn may_be_node_group(settings: &AutoscalerSettings, deployment: &dyn Deployment) -> bool {
     let has_sizes = [names::MIN_SIZE, names::MAX_SIZE].iter().any(|size| deployment.annotation(size).is_some());
     (has_sizes || settings.named_sizes(deployment.key()).is_some())
-        && deployment.suspension().is_none_or(|suspension| suspension == Suspension::Paused)
+        && !deployment.suspension().is_some_and(Suspension::is_disowned)
 }
 
 impl NodeGroups {

@@ -170,7 +170,12 @@ pub fn hosts(fleet: &Fleet, target: &Target, now: Timestamp) -> Vec<Host> {
                 hosts.extend(deployment_hosts(api, caches, &*deployment, machines, target));
             }
         }
-        for machine in api.machines.all().into_iter().filter(|machine| !in_deployment.contains(&machine.id.uid)) {
+        for machine in api
+            .machines
+            .all()
+            .into_iter()
+            .filter(|machine| !in_deployment.contains(&machine.id.uid) && !machine.backs_claim())
+        {
             let host = if machine.provisioned().is_some() {
                 provisioned_host(api, machine, target, now)
             } else {

@@ -11,6 +11,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
+use kube::api::{ApiResource, GroupVersionKind};
 use machinist::api::crds::Api;
 use machinist::api::karpenter::names::NODE_CLASS_GROUP;
 use machinist::api::manifest::Manifest;
@@ -132,7 +133,7 @@ impl Applied {
         cluster: &Cluster,
         namespace: &str,
     ) -> Result<Self, Error> {
-        if manifest.version != K::version(&()) {
+        if !manifest.has_version_of::<K>() {
             return Err(manifest.error(format!("apiVersion: only {} is served", K::api_version(&()))).into());
         }
         let generated = manifest.object["metadata"]["generateName"].as_str().map(|prefix| format!("{prefix}generated"));
@@ -141,7 +142,8 @@ impl Applied {
             .or(generated.as_deref())
             .ok_or_else(|| manifest.error("metadata.name: it must have one"))?;
         let key = Key::new(manifest.namespace().filter(|_| !namespace.is_empty()).unwrap_or(namespace), name);
-        let before = cluster.raw::<K>(&key).await?;
+        let kind = GroupVersionKind::gvk(&manifest.group, &manifest.version, &manifest.kind);
+        let before = cluster.raw(&ApiResource::from_gvk_with_plural(&kind, &K::plural(&())), &key).await?;
         let mut after = manifest.over(before.clone());
         after["metadata"]["name"] = name.into();
         after["metadata"]["namespace"] = (*key.namespace).into();

@@ -43,7 +43,7 @@ impl Differences {
         } else if differences.replacing.is_empty() {
             let is_restarted = deployment.subject.api == Some(Api::ClusterApi);
             differences.replacing.push(if is_restarted {
-                "spec.rolloutAfter".into()
+                "spec.rollout.after".into()
             } else {
                 format!("the surplus {}", set.subject)
             });

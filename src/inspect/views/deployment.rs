@@ -183,8 +183,9 @@ fn why_halted(Rollout { deployment, invalid, .. }: &Rollout) -> Option<String> {
     }
     let why = match deployment.suspension()? {
         Suspension::OtherController => deployment.annotation(OTHER_CONTROLLER).unwrap_or_default(),
-        Suspension::OtherManager | Suspension::HandedOver => "its watch-filter label is another manager's",
-        Suspension::Paused => "it or its Cluster is paused by cluster.x-k8s.io/paused",
+        Suspension::Upstream => return None,
+        Suspension::OtherManager | Suspension::HandedOver => "it is another manager's",
+        Suspension::Paused => "it or its Cluster is paused; its condition Paused says why",
     };
     Some(why.into())
 }

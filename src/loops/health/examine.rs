@@ -68,6 +68,7 @@ impl Examination {
     pub fn observe(api: &ServedApi, spec: &HealthCheckSpec, clocks: Clocks, now: Timestamp) -> Option<Self> {
         let check = Check {
             rules: spec.rules.clone(),
+            machine_rules: spec.machine_rules.clone(),
             startup_timeout: spec.startup_timeout,
             started: clocks.started,
             restarted: clocks.restarted,
@@ -171,7 +172,7 @@ fn remediations_allowed(
         (Some(limit), _) => limit.room(unhealthy, total).ok_or_else(|| {
             format!("{unhealthy} of {total} machines are not healthy, which is beyond the check's limit")
         }),
-        (None, Some(domain)) => Err(heal::halt_message(domain, percent) + "; maxUnhealthy sets another limit"),
+        (None, Some(domain)) => Err(heal::halt_message(domain, percent) + "; remediation.triggerIf sets another limit"),
         (None, None) => Ok(heal::room(unhealthy, total, percent)),
     };
     allowed.map_err(RemediationStop::TooManyUnhealthy)

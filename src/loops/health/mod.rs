@@ -20,7 +20,7 @@ use self::remediate::Remediation;
 use super::Loop;
 use crate::fleet::health::{HealthCheck, HealthCheckReport, HealthCheckSpec, RemediationStop};
 use crate::fleet::machine::Machine;
-use crate::fleet::{Affected, ServedApi};
+use crate::fleet::{Affected, ServedApi, stand_back};
 
 /// A reconcile looks at every machine of its cluster, so it must not run for each change.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
@@ -68,7 +68,7 @@ impl HealthLoop {
             return Ok(Requeue::OnChange);
         };
         if check.suspension().is_some() {
-            return Ok(Requeue::OnChange);
+            return stand_back(&self.checks, &check).await;
         }
         let check = self.checks.amend(&check, check.defaults_patch()).await?;
         let spec = match check.spec() {

@@ -13,7 +13,7 @@ use machinist::cluster::{Error, Key, Requeue};
 
 use super::HealthLoop;
 use super::examine::{Examination, Examined};
-use crate::fleet::health::{HealthCheck, HealthCheckSpec, HealthChecked, Peers, Verdict};
+use crate::fleet::health::{HealthCheck, HealthCheckSpec, HealthChecked, Peers, Remediator, Verdict};
 use crate::fleet::machine::Machine;
 
 /// How soon a machine is examined again that waits for its turn, or for its driver.
@@ -115,9 +115,10 @@ impl<'a> Remediation<'a> {
             machine = api.machines.annotate(&machine, UNHEALTHY_BY, Some(self.check.name())).await?;
             finding = Some((symptom, &*message));
         }
-        let patch = machine
-            .health_checked()
-            .and_then(|checked| checked.verdict_patch(&Verdict::Unhealthy { finding, remediate }));
+        let by_external = (may_act && external.is_some()).then_some(Remediator::External);
+        let verdict =
+            Verdict::Unhealthy { finding, remediator: remediate.then_some(Remediator::Owner).or(by_external) };
+        let patch = machine.health_checked().and_then(|checked| checked.verdict_patch(&verdict, self.examination.now));
         api.machines.amend_status(&machine, patch).await?;
         if remediate {
             api.context.events.warning(&machine, "MachineMarkedUnhealthy", &message);
@@ -138,7 +139,8 @@ impl<'a> Remediation<'a> {
         if let Some(external) = self.check.external_remediation().filter(|_| checked.is_found_unhealthy()) {
             external.withdraw(&**machine).await?;
         }
-        let machine = machines.amend_status(machine, checked.verdict_patch(&Verdict::Healthy)).await?;
+        let machine =
+            machines.amend_status(machine, checked.verdict_patch(&Verdict::Healthy, self.examination.now)).await?;
         machines.annotate(&machine, UNHEALTHY_BY, None).await.map(drop)
     }
 

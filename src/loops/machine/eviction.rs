@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use engine::drain::{self, Continuation, Drain, Forced, Plan, PodView, Policy, Refusal, Wait};
 use engine::heal::Tally;
-use engine::keep::{Blocker, EvictionPreference, Removal};
+use engine::keep::{Blocker, Removal};
 use engine::lifecycle::deletion::DrainPhase;
 use engine::time::after;
 use futures::future::{join_all, try_join_all};
@@ -67,9 +67,9 @@ impl DrainOptions {
         }
     }
 
-    fn includes(&self, pod: &Pod, node: &Node) -> bool {
+    fn includes(&self, target: &Target, pod: &Pod, node: &Node) -> bool {
         match self.phase {
-            _ if self.kind == DrainKind::BeforeDeletion => emptying::evicts(pod, node),
+            _ if self.kind == DrainKind::BeforeDeletion => emptying::evicts(target, pod, node),
             DrainPhase::Whole => true,
             DrainPhase::Pods => !pod.belongs_to_node(),
             DrainPhase::Volumes => false,
@@ -96,6 +96,9 @@ struct Planned {
 /// Takes the drain one step on. The caller has closed the Node to new pods.
 pub async fn step(pass: &Pass<'_>, options: &DrainOptions) -> Result<DrainOutcome, Error> {
     let Some((target, node)) = pass.target_and_node() else { return Ok(DrainOutcome::Acted) };
+    if target.drain_rules.get().is_some_and(|rules| rules.selects_namespaces()) {
+        target.inputs().await?;
+    }
     let mut planned = plan(pass, options, target, &node, target.pods_on(&node)).await?;
     if !matches!(planned.plan, Plan::Continue(_)) {
         // The VM would be deleted next, and a cache may not show the last pod to have arrived.
@@ -185,7 +188,7 @@ async fn plan(
     let blocker = node_protection(pass).filter(|_| matches!(options.phase, DrainPhase::Whole | DrainPhase::Pods));
     let plan = pass.machine_loop.drains.with(pass.machine.key(), |memory| {
         memory.attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
-        pods.retain(|pod| options.includes(pod, node));
+        pods.retain(|pod| options.includes(target, pod, node));
         let views: Vec<PodView> = pods.iter().map(|pod| pod_view(target, pod, memory)).collect();
         let is_outage_shared = || is_in_shared_outage(target, node, defaults.unhealthy_percent);
         let unready_since = memory.unready_since(node, options.started, is_outage_shared, now);
@@ -217,6 +220,7 @@ fn pod_view(target: &Target, pod: &Pod, memory: &DrainMemory) -> PodView {
     PodView {
         pod: target.eviction_view(pod),
         critical: pod.is_critical(),
+        order: target.drain_order(pod),
         grace_period: pod.grace_period(),
         created: pod.created,
         tolerates_cordon: pod.tolerates_cordon,
@@ -248,10 +252,7 @@ async fn attached_volumes(
     let mut volumes: Vec<String> = attachments.iter().map(|attachment| attachment.volume.clone()).collect();
     volumes.extend(node.attached_volumes.iter().cloned());
     let may_stay = |pod: &&Arc<Pod>| {
-        pod.belongs_to_node()
-            || pod.tolerates_cordon
-            || pod.eviction_preference == EvictionPreference::Skip
-            || drain::is_abandoned(pod.ends_at, now)
+        pod.belongs_to_node() || pod.tolerates_cordon || target.skips(pod) || drain::is_abandoned(pod.ends_at, now)
     };
     for pod in pods.iter().filter(may_stay) {
         for claim in &pod.claims {

@@ -4,7 +4,7 @@
 //! over and over, until a step says to wait.
 
 mod capacity;
-mod cascade;
+
 mod deletion;
 mod drain;
 mod drain_memory;
@@ -30,14 +30,14 @@ use jiff::Timestamp;
 use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use tokio_util::sync::CancellationToken;
 
-use self::cascade::Cascades;
 use self::drain_memory::Drains;
 use self::pass::Pass;
 use self::remediation::Remediator;
 use self::reservation::Reservations;
 use super::Loop;
 use crate::adapters::driver::Tokens;
-use crate::fleet::ServedApi;
+use crate::fleet::machine::Machine;
+use crate::fleet::{Cascades, ServedApi, Suspension, emptying, stand_back};
 
 /// The loop for the machines of one API.
 pub struct MachineLoop {
@@ -76,11 +76,14 @@ impl MachineLoop {
             self.tokens.forget(&key);
             return Ok(Requeue::OnChange);
         };
+        if machine.suspension() == Some(Suspension::Upstream) {
+            return Box::pin(self.empty_node(machine)).await;
+        }
         let is_ours = machine.suspension().is_none() && !machine.awaits_launch();
         let Some(connection) = is_ours.then(|| machine.connection()).filter(|connection| !connection.is_connecting())
         else {
             self.drains.suspend(&key);
-            return Ok(Requeue::OnChange);
+            return stand_back(&self.api.machines, &machine).await;
         };
         // A pass is large and thousands may be queued, so it is put on the heap only now.
         let mut pass = Box::new(Pass::new(&self, machine, connection, Timestamp::now()));
@@ -92,6 +95,15 @@ impl MachineLoop {
             }
             outcome => outcome,
         }
+    }
+
+    /// Of a machine that upstream's controller is in charge of, we only empty the node that our autoscaler is removing.
+    async fn empty_node(&self, machine: Arc<dyn Machine>) -> Result<Requeue, Error> {
+        let pass = Pass::new(self, machine, self.api.context.connection(), Timestamp::now());
+        if pass.node().is_none_or(|node| emptying::since(&*pass.machine, &node).is_none()) {
+            self.drains.forget(pass.machine.key());
+        }
+        drain::before_deletion(&pass).await.map(|()| Requeue::OnChange)
     }
 }
 

@@ -53,10 +53,13 @@ pub async fn run(pass: &mut Pass<'_>) -> Result<Requeue, Error> {
         if let Flow::Stop(requeue) = flow {
             Box::pin(local_volumes::watch_for_loss(pass)).await?;
             Box::pin(drain::before_deletion(pass)).await?;
+            if let Some(moment) = pass.machine.status_changes_at() {
+                pass.trigger_at(moment);
+            }
             return Ok(requeue);
         }
     }
-    tracing::warn!("the machine does not keep what is written to it");
+    pass.warn("StatusNotStored", "The object does not keep what is written to it: check its CRD and its webhooks");
     Ok(Requeue::Backoff)
 }
 

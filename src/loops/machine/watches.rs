@@ -39,8 +39,12 @@ pub fn subscribe(machines: &Arc<MachineLoop>) {
     api.affected.subscribe(move |affected| match affected {
         Affected::Machine(key) => this.reconciler.trigger(key),
         Affected::Cluster(cluster) => this.trigger_where(&Lookup::InCluster(cluster.clone())),
-        Affected::Deployments(_) | Affected::NewConnection(_) => {}
+        Affected::Deployments(_) | Affected::ClusterItself(_) | Affected::NewConnection(_) => {}
     });
+    if api.provisioners.is_some() {
+        let this = machines.clone();
+        api.context.classes.drivers.changes.subscribe(move |machine| this.reconciler.trigger(machine));
+    }
     let this = machines.clone();
     api.subscribe_to_clusters(move |target| subscribe_to_cluster(&this, target));
 

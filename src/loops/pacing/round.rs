@@ -19,7 +19,7 @@ use crate::fleet::deployment::Deployment;
 use crate::fleet::machine::Machine;
 use crate::fleet::pacer::{PodVerdict, Request};
 use crate::fleet::snapshot::{Inputs, Scope, Snapshot, would_return};
-use crate::fleet::{Fleet, FleetMachine, ServedApi, Target, emptying};
+use crate::fleet::{Fleet, FleetMachine, ServedApi, Suspension, Target, emptying};
 
 /// A drain that is asking.
 pub struct Drain {
@@ -38,7 +38,7 @@ impl Drain {
                 Some(FleetMachine { api: api.clone(), machine: api.machines.get(&request.machine.1)? })
             });
             let is_going_on = |(machine, node): &(FleetMachine, Arc<Node>)| match machine.observed().progress.stage {
-                _ if machine.suspension().is_some() => false,
+                _ if machine.suspension().is_some_and(|why| why != Suspension::Upstream) => false,
                 stage if request.is_rollout => matches!(stage, Stage::Draining | Stage::Vacating),
                 _ => emptying::since(&**machine, node).is_some() && !emptying::pods_left(target, node).is_empty(),
             };
@@ -68,7 +68,7 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             movable: Some(&|pod, host| {
                 let drain = draining.get(host.name());
                 would_return(pod)
-                    && drain.is_some_and(|drain| drain.request.is_rollout || emptying::evicts(pod, &drain.node))
+                    && drain.is_some_and(|drain| drain.request.is_rollout || emptying::evicts(target, pod, &drain.node))
             }),
             is_for_now: true,
             ..Scope::of(fleet, target, now)

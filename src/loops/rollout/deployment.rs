@@ -12,8 +12,8 @@ use serde_json::json;
 use super::observe::{self, Rollout};
 use super::status::{self, Outcome};
 use super::{RolloutLoop, dismissed, in_place, ownership};
-use crate::fleet::Suspension;
 use crate::fleet::deployment::{Deployment, DeploymentSpec, Deployments, Failure, Operation, SetRole, SetUpdate};
+use crate::fleet::{Suspension, stand_back};
 
 pub async fn reconcile(rollouts: Arc<RolloutLoop>, key: Key) -> Result<Requeue, Error> {
     let caches = &rollouts.caches;
@@ -21,11 +21,11 @@ pub async fn reconcile(rollouts: Arc<RolloutLoop>, key: Key) -> Result<Requeue, 
     caches.sets.settle(&key.namespace).await?;
     let Some(deployment) = caches.deployments.get(&key) else { return Ok(Requeue::OnChange) };
     let now = Timestamp::now();
-    if let Some(suspension) = deployment.suspension() {
-        let patch = if suspension == Suspension::Paused { deployment.suspended_status_patch(now) } else { None };
-        return caches.deployments.amend_status(&deployment, patch).await.map(|_| Requeue::OnChange);
+    match deployment.suspension() {
+        Some(Suspension::Upstream) => return dismissed::follow_upstream(caches, &deployment, now).await,
+        Some(_) => return stand_back(&caches.deployments, &deployment).await,
+        None => {}
     }
-
     let mut pass = Pass { rollouts: &rollouts, caches, deployment, now };
     let outcome = match pass.run().await {
         Ok(Some(outcome)) => outcome,

@@ -1,18 +1,24 @@
 //! Making a scale-down take the machines that an autoscaler or a user has chosen, whichever sets they are in.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use engine::keep::Removal;
 use engine::rollout::marked;
+use engine::time::after;
 use itertools::Itertools;
+use jiff::Timestamp;
 use machinist::api::names::{DISMISSED, TAKEN};
-use machinist::cluster::{Cache, Error};
+use machinist::cluster::{Cache, Error, Requeue};
 
 use super::deployment::Pass;
 use super::set;
 use crate::fleet::Suspension;
-use crate::fleet::deployment::{Deployments, Scalable};
+use crate::fleet::deployment::{Deployment, Deployments, Scalable};
 use crate::fleet::machine::Machine;
+
+/// How long the count may take to fall after a machine was marked, and upstream's controller to see that.
+const UPSTREAM_GRACE: Duration = Duration::from_secs(30);
 
 /// Returns by how much the `parent` has shrunk from its count `before`.
 ///
@@ -48,7 +54,7 @@ pub async fn delete(pass: &mut Pass<'_>) -> Result<(), Error> {
     let dismissed = deployment.listed_annotation(DISMISSED).collect_vec();
     let wanted = (shrinkage as usize).saturating_sub(dismissed.len());
     let mut sets = pass.caches.sets_of(&deployment);
-    // Another manager's set shrinks too, and would choose a machine of its own.
+    // A set that another controller acts on shrinks too, and would choose a machine of its own.
     sets.retain(|set| (wanted > 0 || !dismissed.is_empty()) && set.suspension() != Some(Suspension::Paused));
 
     let mut marked = sets.iter().flat_map(|set| machines.find(&set.children())).collect_vec();
@@ -91,6 +97,38 @@ pub async fn forget(pass: &mut Pass<'_>) -> Result<(), Error> {
     let left = deployment.listed_annotation(DISMISSED).filter(is_left).collect_vec();
     pass.deployment = deployments.annotate(&deployment, DISMISSED, as_list(&left).as_deref()).await?;
     Ok(())
+}
+
+/// Keeps the records of a deployment that upstream's controller shrinks, which deletes the machines that we have marked.
+///
+/// A mark is taken off again if the count never fell for it, or has risen again, since it would decide a later
+/// scale-down.
+pub async fn follow_upstream(
+    caches: &Deployments,
+    deployment: &Arc<dyn Deployment>,
+    now: Timestamp,
+) -> Result<Requeue, Error> {
+    let mut staying = caches.machines_of(deployment);
+    staying.retain(|machine| !machine.deleted);
+    let listed = deployment.dismissed();
+    let has_surplus = deployment.replicas().is_some_and(|replicas| staying.len() > replicas as usize);
+    let mut left = Vec::new();
+    let mut moments = Vec::new();
+    for machine in &staying {
+        let is_listed = listed.contains(&machine.name());
+        let grace_ends = machine.dismissed_at().map(|marked| after(marked, UPSTREAM_GRACE));
+        let grace_ends = grace_ends.filter(|end| now < *end);
+        moments.extend(grace_ends);
+        if grace_ends.is_some() || (is_listed && has_surplus) {
+            left.extend(is_listed.then(|| machine.name()));
+        } else if machine.dismissed_at().is_some() {
+            caches.machines.amend(machine, machine.dismissal_patch(None)).await?;
+        }
+    }
+    if left.len() != listed.len() {
+        caches.deployments.annotate(deployment, DISMISSED, as_list(&left).as_deref()).await?;
+    }
+    Ok(Requeue::earliest(moments))
 }
 
 fn as_list(names: &[&str]) -> Option<String> {

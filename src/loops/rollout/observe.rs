@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use machinist::api::Invalid;
 
 use super::class_edit::{self, SplitSet};
-use super::ownership::{self, ORPHAN_FINALIZER};
-use crate::fleet::ServedApi;
+use super::ownership;
 use crate::fleet::deployment::{Deployment, DeploymentSets, DeploymentSpec, Deployments, MachineSet};
+use crate::fleet::{ORPHAN_FINALIZER, ServedApi};
 
 pub struct Rollout {
     pub deployment: Arc<dyn Deployment>,

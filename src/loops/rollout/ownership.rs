@@ -7,10 +7,8 @@ use machinist::cluster::{ApiObject, Cache, Error, Key, Lookup, Meta};
 use serde_json::json;
 use tracing::info;
 
+use crate::fleet::ORPHAN_FINALIZER;
 use crate::fleet::deployment::Scalable;
-
-/// `kubectl delete --cascade=orphan` sets this finalizer, and the garbage collector then sets the children free.
-pub const ORPHAN_FINALIZER: &str = "orphan";
 
 /// Returns the child's parent or, if it has no controller, the parents that would adopt it.
 pub fn possible_parents<P: Scalable + ?Sized>(child: &Meta, parents: &Cache<P>) -> Vec<Key> {

@@ -22,15 +22,17 @@ use crate::fleet::deployment::{
 };
 use crate::fleet::machine::Machine;
 use crate::fleet::numbering::{NewName, Numbering};
+use crate::fleet::stand_back;
 
 pub async fn reconcile(rollouts: Arc<RolloutLoop>, key: Key) -> Result<Requeue, Error> {
     let caches = &rollouts.caches;
     let deployment = rollouts.deployment_key_of(&key);
     let _turn = rollouts.turns.lock(deployment.as_ref().unwrap_or(&key)).await;
     caches.machines.settle(&key.namespace).await?;
-    let Some(set) = caches.sets.get(&key).filter(|set| set.suspension().is_none()) else {
-        return Ok(Requeue::OnChange);
-    };
+    let Some(set) = caches.sets.get(&key) else { return Ok(Requeue::OnChange) };
+    if set.suspension().is_some() {
+        return stand_back(&caches.sets, &set).await;
+    }
     if caches.deployments.controller_key(&set) != deployment {
         return Err(Error::conflict(&format!("act on {key}"), "it has another owner"));
     }

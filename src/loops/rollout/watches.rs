@@ -41,7 +41,7 @@ pub fn subscribe(rollouts: &Arc<RolloutLoop>) {
     api.affected.subscribe(move |affected| match affected {
         Affected::Deployments(lookup) => this.trigger_where(lookup),
         Affected::Cluster(cluster) => this.trigger_where(&Lookup::InCluster(cluster.clone())),
-        Affected::Machine(_) | Affected::NewConnection(_) => {}
+        Affected::Machine(_) | Affected::ClusterItself(_) | Affected::NewConnection(_) => {}
     });
     let this = rollouts.clone();
     api.subscribe_to_clusters(move |target| subscribe_to_cluster(&this, target));

@@ -74,7 +74,9 @@ pub(crate) async fn start(sim: Sim, cluster: &Cluster, prefix: String) -> Result
 
 async fn watch<K: GuestMachine>(sim: Sim, cluster: &Cluster, prefix: String) -> Result<(), Error> {
     Cache::<Stored<K>>::start_as(cluster, &[], true).await?.subscribe(move |change| {
-        let Some(machine) = change.versions().last() else { return };
+        // The Machine behind a NodeClaim does not know how large its VM is, and the claim does.
+        let is_for_claim = |machine: &&Stored<K>| machine.annotation(cluster_api::names::INSTALLATION).is_some();
+        let Some(machine) = change.versions().last().filter(|machine| !is_for_claim(machine)) else { return };
         if let Some(provider_id) = K::provider_id(machine).filter(|id| id.starts_with(&prefix))
             && let Err(error) = sync_guest(&sim, machine, vm_id(provider_id), change.new.is_some())
         {

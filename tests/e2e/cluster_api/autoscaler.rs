@@ -22,7 +22,7 @@ async fn it_finds_a_groups_size_machines_nodes_and_capacity() {
     world.create(group("other")).await;
     world.until_object("MachineDeployment", "other", |other| other["status"]["readyReplicas"] == 2).await;
     let discovered: Value = serde_json::from_str(&world.kubectl("get --raw=/apis/cluster.x-k8s.io").await).unwrap();
-    assert_eq!(discovered["preferredVersion"]["version"], "v1beta1");
+    assert_eq!(discovered["preferredVersion"]["version"], "v1beta2");
 
     let scale: Value = serde_json::from_str(&world.kubectl(&format!("get --raw={SCALE}")).await).unwrap();
     assert_eq!([&scale["spec"]["replicas"], &scale["status"]["replicas"]], [2, 2]);

@@ -181,7 +181,7 @@ async fn the_phase_says_which_way_it_is_scaling() {
     world.create_classes([class("late", json!({"fault": "NeverJoins"}))]).await;
     world.create(deployment("pool", 2).with(json!({"spec": world.of_class("late")}))).await;
     let up = world.until_pool(|pool| pool["status"]["replicas"] == 2).await;
-    assert!(up["status"]["phase"] == "ScalingUp" && condition(&up, "Ready")["reason"] == "WaitingForAvailableMachines");
+    assert!(up["status"]["phase"] == "ScalingUp" && condition(&up, "Ready")["reason"] == "NotAvailable");
     world.roll_to("a").await;
     world.until_rolled_out().await;
     let hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test";

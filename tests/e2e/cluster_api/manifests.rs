@@ -13,14 +13,17 @@ async fn the_example_runs_and_kubectl_scales_prints_and_deletes() {
     let world = World::of(Api::ClusterApi).await;
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
     world.kubectl(&format!("apply --filename={examples}/classes.yaml --filename={examples}/cluster-api")).await;
-    world.kubectl("wait --for=condition=Ready md/workers --timeout=120s").await;
+    world.kubectl("wait --for=condition=Available md/workers --timeout=120s").await;
     world.kubectl("scale md workers --replicas=2").await;
     world.kubectl("wait --for=jsonpath={.status.replicas}=2 md/workers --timeout=120s").await;
     world.until_object("MachineHealthCheck", "workers", |check| check["status"]["expectedMachines"] == 2).await;
     let table = world.kubectl("get md").await;
     let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(rows[0], ["NAME", "CLUSTER", "REPLICAS", "READY", "UPDATED", "UNAVAILABLE", "PHASE", "AGE", "VERSION"]);
-    assert_eq!(rows[1][..7], ["workers", "main", "2", "2", "2", "0", "Running"]);
+    assert_eq!(
+        rows[0].join(" "),
+        "NAME CLUSTER AVAILABLE DESIRED CURRENT READY AVAILABLE UP-TO-DATE PHASE AGE VERSION"
+    );
+    assert_eq!(rows[1][..9].join(" "), "workers main True 2 2 2 2 2 Running");
     assert_eq!(world.kubectl("get cluster-api --output=name").await.lines().count(), 5);
     assert_eq!(world.kubectl("get ms,ma,mhc --output=name").await.lines().count(), 4);
 

@@ -1,12 +1,18 @@
 //! The features that only Cluster API has. The tests in `rollouts` run on Cluster API too.
 
 mod autoscaler;
+mod clusters;
 mod deletion;
 mod deployments;
+mod drain_rules;
 pub mod health_checks;
 mod manifests;
+pub mod node_pools;
+mod on_top;
 pub mod providers;
+mod real;
 mod sharing;
+pub mod v1beta2;
 
 use machinist::api::crds::Api;
 use serde_json::Value;

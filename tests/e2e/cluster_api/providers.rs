@@ -3,17 +3,13 @@
 use serde_json::{Value, json};
 
 use super::health_checks::check;
-use crate::harness::cluster_api::{self, crds, deployment, object, open_crd};
+use crate::harness::cluster_api::{self, crds, deployment, object};
 use crate::harness::objects::{Merge, condition, name, says, secret};
 use crate::harness::provider::{Contract, Provider, provider_deployment, reference, template};
 use crate::harness::proxy::Proxy;
 use crate::harness::{World, until};
 
-fn our_crds() -> String {
-    format!("{}\n---\n{}", crds(), open_crd("cluster.x-k8s.io", "Cluster", &["v1beta1"], json!({})))
-}
-
-async fn management(crds: &str, contract: Contract) -> World {
+pub async fn management(crds: &str, contract: Contract) -> World {
     let mut world = World::unmanaged_cluster_api(&(crds.to_owned() + &contract.crds())).await;
     world.delete("RoleBinding", "machinist:default:gardener").await;
     world.configure("controllers={cluster-api}").await;
@@ -24,17 +20,17 @@ async fn management(crds: &str, contract: Contract) -> World {
 }
 
 /// Starts a workload cluster, in which the manager has the rights that the chart gives it there.
-async fn workload() -> World {
+pub async fn workload() -> World {
     let mut world = World::plain("").await;
     world.configure("target.rbacOnly=true").await;
     world
 }
 
-fn cluster(name: &str) -> Value {
+pub fn cluster(name: &str) -> Value {
     object("Cluster", name, json!({"paused": false}))
 }
 
-async fn clones(world: &World) -> [Vec<String>; 2] {
+pub async fn clones(world: &World) -> [Vec<String>; 2] {
     [world.names("BootConfig").await, world.names("BoxMachine").await]
 }
 
@@ -61,10 +57,7 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
             [&spec["providerID"], &spec["bootstrap"]["dataSecretName"]],
             [&format!("box:///{own}"), &format!("{own}-data")]
         );
-        assert!(
-            spec["failureDomain"] == "rack-1"
-                && spec["infrastructureRef"]["apiVersion"] == "infrastructure.cluster.x-k8s.io/v1"
-        );
+        assert!(spec["failureDomain"] == "rack-1" && spec["infrastructureRef"]["kind"] == "BoxMachine");
         assert!(
             status["nodeRef"]["name"] == host
                 && says(&status["addresses"], "192.0.2.1")
@@ -93,10 +86,10 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
         world.roll_to("broken").await;
         world.until_condition("MachineDeployment", "pool", "ReplicaFailure", "no such image").await;
         let failed = world.list("Machine").await.into_iter().find(|machine| !rolled.contains(&name(machine))).unwrap();
-        assert!(
-            failed["status"]["failureReason"] == "CreateError"
-                && says(&failed["status"]["failureMessage"], "no such image")
-        );
+        let in_v1beta2 = failed["status"].pointer("/deprecated/v1beta1");
+        let failure =
+            in_v1beta2.filter(|_| failed["apiVersion"] == "cluster.x-k8s.io/v1beta2").unwrap_or(&failed["status"]);
+        assert!(failure["failureReason"] == "CreateError" && says(&failure["failureMessage"], "no such image"));
 
         // The Cluster has no control plane, and its Nodes are drained all the same.
         let host = format!("host-{}", rolled[0]);
@@ -115,17 +108,18 @@ pub async fn machines_are_made_rolled_and_deleted_by_the_contract(crds: &str, co
 
 #[tokio::test]
 async fn the_v1beta1_contract_is_kept() {
-    machines_are_made_rolled_and_deleted_by_the_contract(&our_crds(), Contract::V1beta1).await;
+    machines_are_made_rolled_and_deleted_by_the_contract(&crds(), Contract::V1beta1).await;
 }
 
 #[tokio::test]
 async fn the_v1beta2_contract_is_kept() {
-    machines_are_made_rolled_and_deleted_by_the_contract(&our_crds(), Contract::V1beta2).await;
+    cluster_api::speak_v1beta2();
+    machines_are_made_rolled_and_deleted_by_the_contract(&crds(), Contract::V1beta2).await;
 }
 
 #[tokio::test]
 async fn a_cluster_that_is_unreachable_or_paused_holds_up_no_other() {
-    let crds = our_crds();
+    let crds = crds();
     let (world, main, edge) = tokio::join!(management(&crds, Contract::V1beta1), workload(), workload());
     let proxy = Proxy::start(&edge).await;
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -197,7 +191,7 @@ async fn bind_local_volume(world: &World, own: &str, main: &World, node: &str) {
 
 #[tokio::test]
 async fn a_vm_that_its_provider_has_deleted_needs_no_consent_once_its_node_is_down() {
-    let crds = our_crds();
+    let crds = crds();
     let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let test = async {
@@ -222,7 +216,7 @@ async fn a_vm_that_its_provider_has_deleted_needs_no_consent_once_its_node_is_do
 
 #[tokio::test]
 async fn an_outage_is_no_consent_to_lose_a_local_volume() {
-    let crds = our_crds();
+    let crds = crds();
     let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let test = async {
@@ -253,7 +247,7 @@ async fn an_outage_is_no_consent_to_lose_a_local_volume() {
 
 #[tokio::test]
 async fn what_is_missing_is_named_and_leaves_no_clone() {
-    let mut world = management(&our_crds(), Contract::V1beta1).await;
+    let mut world = management(&crds(), Contract::V1beta1).await;
     let until_it_lacks = async |world: &World, said: &str| {
         world.until_condition("MachineDeployment", "pool", "ReplicaFailure", said).await;
         assert_eq!(clones(world).await, [[""; 0]; 2], "{said}");
@@ -294,12 +288,12 @@ async fn what_is_missing_is_named_and_leaves_no_clone() {
     let may = "auth can-i get boxmachinetemplates --kubeconfig=manager.kubeconfig".split(' ').collect::<Vec<_>>();
     until("the right is gone", async || world.sandbox.kubectl(&may, "").await.is_err()).await;
     world.edit_pool(json!({"replicas": 1})).await;
-    until_it_lacks(&world, "boxmachinetemplates").await;
+    until_it_lacks(&world, "add infrastructure.cluster.x-k8s.io to the chart's providerGroups").await;
 }
 
 #[tokio::test]
 async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediation() {
-    let crds = our_crds();
+    let crds = crds();
     let (mut world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
     world.start_cloud(&[&format!("--target-kubeconfig={}", main.sandbox.kubeconfig("cloud").display())]).await;
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
@@ -345,7 +339,7 @@ async fn our_own_vms_join_a_cluster_with_a_providers_bootstrap_data_and_remediat
 
 #[tokio::test]
 async fn a_machine_in_any_state_can_be_deleted_and_skips_no_step() {
-    let crds = our_crds();
+    let crds = crds();
     let (world, main) = tokio::join!(management(&crds, Contract::V1beta1), workload());
     world.create_all([cluster("main"), main.kubeconfig_secret("main", "manager").await]).await;
     let hook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test";

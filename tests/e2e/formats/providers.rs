@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::recording::{Entry, Recording};
 use super::{FORMAT, specs, use_recorded_binary};
-use crate::harness::cluster_api::{crds, object, open_crd};
+use crate::harness::cluster_api::{crds, object};
 use crate::harness::objects::{is_deleted, name};
 use crate::harness::provider::{Contract, Provider, provider_deployment, template};
 use crate::harness::{World, until};
@@ -15,8 +15,7 @@ const CONTRACT: Contract = Contract::V1beta1;
 
 /// A management cluster that is its own workload cluster `main`.
 async fn empty_world() -> World {
-    let cluster = open_crd("cluster.x-k8s.io", "Cluster", &["v1beta1"], json!({}));
-    let mut world = World::bare(&format!("{}\n---\n{cluster}{}", crds(), CONTRACT.crds())).await;
+    let mut world = World::bare(&(crds() + &CONTRACT.crds())).await;
     world.api = Api::ClusterApi;
     world.create(world.kubeconfig_secret("main", "admin").await).await;
     world

@@ -1,5 +1,7 @@
 //! Cluster API's objects, and a macro that runs one test on both Cluster API and Gardener's API.
 
+use std::cell::Cell;
+
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
@@ -20,8 +22,30 @@ macro_rules! for_both_apis {
 }
 pub(crate) use for_both_apis;
 
+thread_local! {
+    /// The version in which a test writes and reads Cluster API's objects. Each test has its own thread.
+    static VERSION: Cell<&'static str> = const { Cell::new("v1beta1") };
+}
+
+/// Has this test use v1beta2 from now on. Any other uses v1beta1, as a program of an earlier release does.
+pub fn speak_v1beta2() {
+    VERSION.set("v1beta2");
+}
+
+pub fn api_version() -> String {
+    format!("cluster.x-k8s.io/{}", VERSION.get())
+}
+
 pub fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    json!({"apiVersion": api_version(), "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Returns a reference as the test's version spells it.
+pub fn reference(api_version: &str, kind: &str, name: &str) -> Value {
+    match api_version.split_once('/').filter(|_| VERSION.get() == "v1beta2") {
+        Some((group, _)) => json!({"apiGroup": group, "kind": kind, "name": name}),
+        None => json!({"apiVersion": api_version, "kind": kind, "name": name}),
+    }
 }
 
 /// Returns a MachineTemplate that refers to the MachineClass of the same name.
@@ -31,7 +55,7 @@ pub fn template(name: &str) -> Value {
 }
 
 fn machine_spec(template: &str) -> Value {
-    let reference = json!({"apiVersion": "machine.sapcloud.io/v1alpha1", "kind": "MachineTemplate", "name": template});
+    let reference = reference("machine.sapcloud.io/v1alpha1", "MachineTemplate", template);
     json!({"clusterName": "main", "bootstrap": {}, "infrastructureRef": reference})
 }
 

@@ -10,6 +10,7 @@ pub mod monitor;
 pub mod node_pool;
 pub mod objects;
 pub mod openstack;
+pub mod peers;
 pub mod provider;
 pub mod provisioner;
 pub mod proxy;

@@ -1,13 +1,13 @@
 //! A small bootstrap and infrastructure provider for Cluster API, which follows the provider contract.
 //!
 //! A BootConfig is ready once a Machine controls it. A BoxMachine then gets a Node, once its Machine has a bootstrap
-//! Secret, unless its spec says `fail`.
+//! Secret, unless its spec says `fail`. A BoxCluster is ready once a Cluster owns it.
 
 use http::Method;
 use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
-use super::cluster_api::{deployment, open_crd};
+use super::cluster_api::{self, deployment, open_crd};
 use super::objects::{Merge, is_deleted, name};
 use super::{World, rest};
 
@@ -23,7 +23,12 @@ pub enum Contract {
 impl Contract {
     pub fn crds(self) -> String {
         let labels = json!({format!("cluster.x-k8s.io/{}", self.name()): "v1alpha1_v1"});
-        let kinds = [(BOOTSTRAP, "BootConfig"), (INFRASTRUCTURE, "BoxMachine"), (INFRASTRUCTURE, "BoxRemediation")];
+        let kinds = [
+            (BOOTSTRAP, "BootConfig"),
+            (INFRASTRUCTURE, "BoxMachine"),
+            (INFRASTRUCTURE, "BoxRemediation"),
+            (INFRASTRUCTURE, "BoxCluster"),
+        ];
         let kinds =
             kinds.into_iter().flat_map(|(group, kind)| [(group, kind.into()), (group, format!("{kind}Template"))]);
         kinds
@@ -45,6 +50,13 @@ impl Contract {
         }
     }
 
+    fn failure_domains(self) -> Value {
+        match self {
+            Self::V1beta1 => json!({"rack-1": {"controlPlane": true}, "rack-2": {}}),
+            Self::V1beta2 => json!([{"name": "rack-1", "controlPlane": true}, {"name": "rack-2"}]),
+        }
+    }
+
     fn failed(self, message: &Value) -> Value {
         let failure = json!({"failureReason": "CreateError", "failureMessage": message});
         match self {
@@ -57,13 +69,16 @@ impl Contract {
 /// Returns a reference to a provider's object, in an API version other than the one that the contract label selects.
 pub fn reference(kind: &str, name: &str) -> Value {
     let group = if kind.starts_with("Boot") { BOOTSTRAP } else { INFRASTRUCTURE };
-    json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "name": name})
+    cluster_api::reference(&format!("{group}/v1alpha1"), kind, name)
+}
+
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let group = if kind.starts_with("Boot") { BOOTSTRAP } else { INFRASTRUCTURE };
+    json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn template(kind: &str, name: &str, spec: Value) -> Value {
-    let version = reference(kind, name)["apiVersion"].as_str().unwrap().replace("v1alpha1", "v1");
-    let template = json!({"metadata": {"labels": {"from": "template"}}, "spec": spec});
-    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": {"template": template}})
+    object(kind, name, json!({"template": {"metadata": {"labels": {"from": "template"}}, "spec": spec}}))
 }
 
 /// Returns a MachineDeployment of the provider's templates `boot` and `small`.
@@ -87,7 +102,7 @@ impl Provider<'_> {
     pub async fn during(&self, test: impl Future<Output = ()>) {
         let work = async {
             loop {
-                for kind in ["BootConfig", "BoxMachine"] {
+                for kind in ["BoxCluster", "BootConfig", "BoxMachine"] {
                     for object in self.management.list(kind).await {
                         // A write fails if the object has changed meanwhile. The next round tries again.
                         drop(self.reconcile(kind, &object).await);
@@ -106,6 +121,19 @@ impl Provider<'_> {
             self.management.send(Method::PATCH, &format!("{path}{part}"), &patch).await.map(drop)
         };
         let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        if kind == "BoxCluster" {
+            if is_deleted(object) {
+                assert_eq!(self.management.names("BoxMachine").await, [""; 0], "the infrastructure went first");
+                return send_patch("", json!({"metadata": {"finalizers": null}})).await;
+            } else if object["status"].is_null() && owners.any(|owner| owner["kind"] == "Cluster") {
+                let spec = json!({"controlPlaneEndpoint": object["spec"]["willServeAt"]});
+                send_patch("", json!({"metadata": {"finalizers": ["box/network"]}, "spec": spec})).await?;
+                let status =
+                    self.contract.ready("provisioned").with(json!({"failureDomains": self.contract.failure_domains()}));
+                send_patch("/status", json!({"status": status})).await?;
+            }
+            return Ok(());
+        }
         let Some(owner) = owners.find(|owner| owner["kind"] == "Machine" && owner["controller"] == true) else {
             return Ok(());
         };
@@ -124,14 +152,16 @@ impl Provider<'_> {
         if !object["spec"]["fail"].is_null() {
             return send_patch("/status", json!({"status": self.contract.failed(&object["spec"]["fail"])})).await;
         }
-        let machine = self.management.get("Machine", owner["name"].as_str().unwrap()).await;
+        let machine = rest::path(Api::ClusterApi, "Machine", owner["name"].as_str().unwrap());
+        let machine = self.management.send(Method::GET, &machine, &Value::Null).await?;
         if machine["spec"]["bootstrap"]["dataSecretName"].is_null() {
             return Ok(());
         }
         let id = format!("box:///{own}");
+        let zone = machine["spec"]["failureDomain"].as_str().unwrap_or("rack-1");
         send_patch(
             "",
-            json!({"metadata": {"finalizers": ["box/vm"]}, "spec": {"providerID": id, "failureDomain": "rack-1"}}),
+            json!({"metadata": {"finalizers": ["box/vm"]}, "spec": {"providerID": id, "failureDomain": zone}}),
         )
         .await?;
         let addresses = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});

@@ -23,13 +23,17 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         (Api::NodePool, "Provisioner") => "NodePool",
         _ => kind,
     };
+    let cluster_api = format!("apis/{}", cluster_api::api_version());
     let group = match kind {
         "NodePool" | "NodeClaim" => "apis/karpenter.sh/v1",
         "NodeOverlay" => "apis/karpenter.sh/v1alpha1",
         "NodeClass" => "apis/machinist.dev/v1alpha1",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineHealthCheck" | "Cluster" if api == Api::ClusterApi => {
-            "apis/cluster.x-k8s.io/v1beta1"
+            &cluster_api
         }
+        "MachineDrainRule" => &cluster_api,
+        "KubeadmConfig" | "KubeadmConfigTemplate" => "apis/bootstrap.cluster.x-k8s.io/v1beta2",
+        _ if kind.starts_with("OpenStack") => "apis/infrastructure.cluster.x-k8s.io/v1beta1",
         "Machine" | "Provisioner" if api == Api::Provisioner => "apis/karpenter.sh/v1alpha5",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" | "MachineTemplate" => {
             "apis/machine.sapcloud.io/v1alpha1"

@@ -85,8 +85,10 @@ impl World {
     /// Waits until the deployment `pool` has finished its rollout, and all of its replicas are available.
     pub async fn until_rolled_out(&self) -> Value {
         self.until_pool(|pool| {
-            let counts = ["replicas", "updatedReplicas", "availableReplicas"]
-                .map(|count| pool["status"][count].as_u64().unwrap_or(0));
+            let updated =
+                if pool["status"]["upToDateReplicas"].is_null() { "updatedReplicas" } else { "upToDateReplicas" };
+            let counts =
+                ["replicas", updated, "availableReplicas"].map(|count| pool["status"][count].as_u64().unwrap_or(0));
             condition(pool, "Progressing")["reason"] == "NewMachineSetAvailable"
                 && counts == [pool["spec"]["replicas"].as_u64().unwrap_or(0); 3]
         })

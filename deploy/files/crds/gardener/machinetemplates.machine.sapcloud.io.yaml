@@ -7,6 +7,8 @@ metadata:
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
+    cluster.x-k8s.io/v1beta1: v1alpha1
+    cluster.x-k8s.io/v1beta2: v1alpha1
     machinist/api: gardener
   name: machinetemplates.machine.sapcloud.io
 spec:

@@ -56,6 +56,95 @@ spec:
               How VMs are made, and how their kubelets are set up. An edit replaces the
               NodeClaims that no longer match.
             properties:
+              clusterAPI:
+                description: >-
+                  The templates from which Cluster API's providers make the VMs. Each NodeClaim
+                  gets a Machine.
+                properties:
+                  bootstrapRef:
+                    description: A bootstrap provider's template. Another one replaces the Machines.
+                    properties:
+                      apiGroup:
+                        description: The template's API group, with no version.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      kind:
+                        description: The template's kind.
+                        maxLength: 63
+                        pattern: Template$
+                        type: string
+                      name:
+                        description: The template's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - apiGroup
+                    - kind
+                    - name
+                    type: object
+                  clusterRef:
+                    description: >-
+                      The Cluster that the Machines join, which must be the one whose pods the
+                      manager sees. The templates are in its namespace, and its failure domains are the zones.
+                    properties:
+                      name:
+                        description: The name of the Cluster.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: By default the manager's first --namespace, or else default.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "clusterRef cannot change, since its Machines could not be found: make another NodeClass"
+                      rule: self == oldSelf
+                  infrastructureRefs:
+                    description: >-
+                      Infrastructure providers' templates. Each is an instance type of its name, and
+                      taking one out replaces its Machines.
+                    items:
+                      properties:
+                        apiGroup:
+                          description: The template's API group, with no version.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        kind:
+                          description: The template's kind.
+                          maxLength: 63
+                          pattern: Template$
+                          type: string
+                        name:
+                          description: The template's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - apiGroup
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 100
+                    minItems: 1
+                    type: array
+                  version:
+                    description: The Kubernetes version of the Machines. Another one replaces them.
+                    maxLength: 256
+                    pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)([-0-9a-zA-Z_\.+]*)?$
+                    type: string
+                required:
+                - bootstrapRef
+                - clusterRef
+                - infrastructureRefs
+                - version
+                type: object
               kubelet:
                 description: >-
                   Settings that the kubelet gets through the user data, and that decide what is
@@ -434,10 +523,12 @@ spec:
                   rule: "[has(self.join), has(self.userDataSecretRef)].exists_one(set, set)"
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of machineClassRef and openstack
-              rule: "[has(self.machineClassRef), has(self.openstack)].exists_one(set, set)"
+            - message: give exactly one of machineClassRef, openstack and clusterAPI
+              rule: "[has(self.machineClassRef), has(self.openstack), has(self.clusterAPI)].exists_one(set, set)"
             - message: "openstack cannot be removed, since its servers could not be deleted: make another NodeClass"
               rule: "!has(oldSelf.openstack) || has(self.openstack)"
+            - message: "clusterAPI cannot be removed, since its Machines could not be deleted: make another NodeClass"
+              rule: "!has(oldSelf.clusterAPI) || has(self.clusterAPI)"
           status:
             description: What the manager last saw.
             properties:

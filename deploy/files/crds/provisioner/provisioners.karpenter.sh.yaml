@@ -444,6 +444,10 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: The generation of the object that it is about.
+                      format: int64
+                      type: integer
                     reason:
                       description: The cause, as one word for programs.
                       type: string

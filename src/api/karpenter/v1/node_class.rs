@@ -3,13 +3,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::api::cluster_api::node_class::ClusterApiSpec;
 use crate::api::condition::Conditions;
 use crate::api::karpenter::ClassRef;
 use crate::api::labels::DOMAIN_PATTERN;
 use crate::api::openstack::node_class::{OpenStackSpec, exactly_one_of, require_one};
 use crate::api::{Invalid, Kind, KubeletConfiguration, Quantities, labels};
 
-const ONE_SOURCE: &str = "give exactly one of machineClassRef and openstack";
+const ONE_SOURCE: &str = "give exactly one of machineClassRef, openstack and clusterAPI";
 
 /// How VMs are made, and how their kubelets are set up. An edit replaces the NodeClaims that no longer match.
 #[skip_serializing_none]
@@ -37,10 +38,14 @@ const ONE_SOURCE: &str = "give exactly one of machineClassRef and openstack";
 #[kube(validation = kube::core::Rule::new("size(self.metadata.name) <= 63").message("the name must have at most 63 characters, since it becomes a label"))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    exactly_one_of(&["machineClassRef", "openstack"], ONE_SOURCE),
+    exactly_one_of(&["machineClassRef", "openstack", "clusterAPI"], ONE_SOURCE),
     {
         "rule": "!has(oldSelf.openstack) || has(self.openstack)",
         "message": "openstack cannot be removed, since its servers could not be deleted: make another NodeClass",
+    },
+    {
+        "rule": "!has(oldSelf.clusterAPI) || has(self.clusterAPI)",
+        "message": "clusterAPI cannot be removed, since its Machines could not be deleted: make another NodeClass",
     },
 ]))]
 pub struct NodeClassSpec {
@@ -48,6 +53,9 @@ pub struct NodeClassSpec {
     pub machine_class_ref: Option<MachineClassRef>,
     /// The servers that the built-in OpenStack driver makes, with no MachineClass.
     pub openstack: Option<OpenStackSpec>,
+    /// The templates from which Cluster API's providers make the VMs. Each NodeClaim gets a Machine.
+    #[serde(rename = "clusterAPI")]
+    pub cluster_api: Option<ClusterApiSpec>,
     /// Settings that the kubelet gets through the user data, and that decide what is allocatable.
     pub kubelet: Option<KubeletConfiguration>,
 }
@@ -109,11 +117,13 @@ impl Kind for NodeClass {
     type Status = NodeClassStatus;
 
     fn validate(spec: &NodeClassSpec) -> Result<(), Invalid> {
-        require_one("spec", &[spec.machine_class_ref.is_some(), spec.openstack.is_some()], ONE_SOURCE)?;
+        let sources = [spec.machine_class_ref.is_some(), spec.openstack.is_some(), spec.cluster_api.is_some()];
+        require_one("spec", &sources, ONE_SOURCE)?;
         if let Some(MachineClassRef { namespace, name }) = &spec.machine_class_ref {
             labels::validate_reference("spec.machineClassRef", namespace.as_deref(), name)?;
         }
         spec.openstack.as_ref().map_or(Ok(()), OpenStackSpec::validate)?;
+        spec.cluster_api.as_ref().map_or(Ok(()), ClusterApiSpec::validate)?;
         spec.kubelet.as_ref().map_or(Ok(()), |kubelet| kubelet.validate("spec.kubelet"))
     }
 }

@@ -38,7 +38,7 @@ pub fn removable_at(settings: &ScaleDownSettings, node: &Node, now: Timestamp) -
 /// Whether the Node is that of a deployment's machine which stays, so that its taints are ours to write.
 fn is_ours(fleet: &Fleet, node: &Node) -> bool {
     let mut machines = fleet.apis.iter().filter(|api| api.deployments.is_some()).flat_map(|api| api.machines_on(node));
-    machines.any(|machine| !machine.deleted && matches!(machine.suspension(), None | Some(Suspension::Paused)))
+    machines.any(|machine| !machine.deleted && !machine.suspension().is_some_and(Suspension::is_disowned))
 }
 
 /// Gives every Node of our machines the taints that it should have. Returns whether there is more to do at once.

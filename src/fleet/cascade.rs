@@ -1,4 +1,4 @@
-//! Noticing that a Machine was deleted only because its namespace or a CRD was. One such slip must not delete a fleet.
+//! Noticing that an object was deleted only because its namespace or a CRD was. One such slip must not delete a fleet.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use machinist::cluster::kinds::is_namespace_deleted;
 use machinist::cluster::{Cluster, Error, SharedRead};
 use parking_lot::Mutex;
 
-use crate::fleet::Context;
+use super::Context;
 
-/// The reads that all machines share which are deleted at the same time.
+/// The reads that all objects of one kind share which are deleted at the same time.
 #[derive(Default)]
 pub struct Cascades {
     namespaces: Mutex<HashMap<Shared<str>, Arc<SharedRead<bool>>>>,
