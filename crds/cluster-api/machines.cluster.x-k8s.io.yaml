@@ -122,7 +122,7 @@ spec:
                         description: The object's uid.
                         type: string
                     type: object
-                    x-kubernetes-map-type: atomic
+                    x-kubernetes-map-type: granular
                   dataSecretName:
                     description: The Secret whose key `value` is the user data.
                     type: string
@@ -190,7 +190,7 @@ spec:
                     description: The object's uid.
                     type: string
                 type: object
-                x-kubernetes-map-type: atomic
+                x-kubernetes-map-type: granular
               minReadySeconds:
                 description: How long the Machine must have been Ready before it is Available.
                 format: int32
@@ -545,7 +545,7 @@ spec:
                         description: The object's uid.
                         type: string
                     type: object
-                    x-kubernetes-map-type: atomic
+                    x-kubernetes-map-type: granular
                   dataSecretName:
                     description: The Secret whose key `value` is the user data.
                     type: string
@@ -613,7 +613,7 @@ spec:
                     description: The object's uid.
                     type: string
                 type: object
-                x-kubernetes-map-type: atomic
+                x-kubernetes-map-type: granular
               minReadySeconds:
                 description: How long the Machine must have been Ready before it is Available.
                 format: int32

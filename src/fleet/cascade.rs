@@ -24,12 +24,12 @@ impl Cascades {
     pub async fn find(
         &self,
         context: &Context,
-        namespace: &Shared<str>,
+        namespace: Option<&Shared<str>>,
         crds: &[&'static str],
     ) -> Result<Option<Cascade>, Error> {
         // The role of machine-controller-manager, which a take-over runs with, may read neither namespaces nor CRDs.
         let may_read = !context.settings.take_over;
-        if !namespace.is_empty() {
+        if let Some(namespace) = namespace.filter(|namespace| !namespace.is_empty()) {
             let read = self.namespaces.lock().entry(namespace.clone()).or_default().clone();
             if read.get(is_namespace_deleted(&context.control, namespace, may_read)).await? {
                 return Ok(Some(Cascade::Namespace));

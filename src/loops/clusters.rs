@@ -123,21 +123,18 @@ impl ClusterLoop {
         Ok(None)
     }
 
-    /// Fails if the cluster was deleted only because its namespace or its CRD was.
+    /// Fails if the cluster was deleted only because its CRD was. A namespace deletes each of the parts by itself.
     async fn ensure_meant(&self, cluster: &dyn WorkloadCluster) -> Result<(), Error> {
         let is_released = cluster.annotation(PROTECT).is_some() && !cluster.is_marked(PROTECT);
         if is_released || !self.api.machines.any(&Lookup::InCluster(cluster.key().clone())) {
             return Ok(());
         }
         let crds = [cluster.cluster_kind().crd];
-        let (reason, what) = match self.cascades.find(&self.api.context, &cluster.key().namespace, &crds).await? {
-            None => return Ok(()),
-            Some(Cascade::Namespace) => (Reason::NamespaceDeleted, "the namespace".into()),
-            Some(Cascade::Crd(name)) => (Reason::CrdDeleted, format!("the CRD {name}")),
-        };
-        let message =
-            format!("{what} was deleted, so the Machines are kept until the Cluster is annotated {PROTECT}=false");
-        Err(Trouble::new(reason, message).into())
+        let Some(Cascade::Crd(crd)) = self.cascades.find(&self.api.context, None, &crds).await? else { return Ok(()) };
+        let message = format!(
+            "the CRD {crd} was deleted, so the Machines are kept until the Cluster is annotated {PROTECT}=false"
+        );
+        Err(Trouble::new(Reason::CrdDeleted, message).into())
     }
 
     /// Deletes the machines of this `part`, with their deployments and sets. Returns what is left of them.
@@ -163,7 +160,8 @@ async fn delete_owned<T: Object + ?Sized>(
 ) -> Result<Option<String>, Error> {
     let all =
         cache.find(&Lookup::InCluster(cluster.key().clone())).into_iter().filter(|each| picked(each)).collect_vec();
-    for object in all.iter().filter(|each| !each.deleted && each.controller().is_none()) {
+    let has_parent = |object: &T| object.controller().is_some_and(|controller| *controller.uid != *cluster.id.uid);
+    for object in all.iter().filter(|each| !each.deleted && !has_parent(each)) {
         if !object.is_owned_by(cluster) {
             return Ok(Some(format!("you to delete {}, which the Cluster does not own", object.title())));
         }

@@ -8,8 +8,9 @@ use std::time::Duration;
 use engine::lifecycle::Trouble;
 use engine::time::after;
 use jiff::Timestamp;
+use machinist::api::karpenter::names::CAPACITY_TYPE;
 use machinist::api::state::DeletedBy;
-use machinist::cloud::protocol::Notice;
+use machinist::cloud::protocol::{Notice, ON_DEMAND};
 use machinist::cluster::{Error, Key, Lookup, Reconciler, Requeue};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
@@ -71,7 +72,9 @@ impl InterruptionLoop {
                 if is_ours && !machine.deleted {
                     api.delete_machine(&*machine, DeletedBy::Interruption).await?;
                     let message = format!("Deleting the machine, since its VM is about to go: {}", notice.message);
-                    context.events.warning(&machine, "SpotInterrupted", &message);
+                    let is_on_demand = machine.labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == ON_DEMAND);
+                    let reason = if is_on_demand { "InstanceTerminating" } else { "SpotInterrupted" };
+                    context.events.warning(&machine, reason, &message);
                 }
             }
         }

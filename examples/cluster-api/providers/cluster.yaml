@@ -1,18 +1,18 @@
 # Workers from Cluster API's kubeadm and OpenStack providers, for a control plane that is hosted elsewhere. Fill in the
 # endpoint, the network, the image and the flavors, and create two Secrets:
 #   clouds    with the key clouds.yaml
-#   main-ca   with the keys tls.crt and tls.key of the cluster's CA, and the label cluster.x-k8s.io/cluster-name=main
+#   hosted-ca   with the keys tls.crt and tls.key of the cluster's CA, and the label cluster.x-k8s.io/cluster-name=hosted
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: main
+  name: hosted
 spec:
-  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: OpenStackCluster, name: main}
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: OpenStackCluster, name: hosted}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: OpenStackCluster
 metadata:
-  name: main
+  name: hosted
 spec:
   identityRef: {name: clouds, cloudName: openstack}
   controlPlaneEndpoint: {host: api.example.com, port: 6443}
@@ -58,26 +58,27 @@ kind: MachineDeployment
 metadata:
   name: system
 spec:
-  clusterName: main
+  clusterName: hosted
   replicas: 2
   selector:
     matchLabels: {}
   template:
     spec:
-      clusterName: main
+      clusterName: hosted
       version: v1.34.3
       bootstrap:
         configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: join}
       infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: OpenStackMachineTemplate, name: small}
 ---
-# Further machines, of either size, for the pods that find no room.
+# Further machines, of either size, for the pods that find no room. The OpenStack provider reports the templates'
+# capacity only with its feature gate AutoScaleFromZero.
 apiVersion: machinist.dev/v1alpha1
 kind: NodeClass
 metadata:
   name: default
 spec:
   clusterAPI:
-    clusterRef: {name: main}
+    clusterRef: {name: hosted}
     version: v1.34.3
     bootstrapRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: join}
     infrastructureRefs:

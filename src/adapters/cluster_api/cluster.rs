@@ -12,7 +12,7 @@ use machinist::cloud::kubeconfig::Kubeconfig;
 use machinist::cluster::{Error, External, Key, Stored};
 use serde_json::{Value, json};
 
-use super::cluster_status::{self, CONTROL_PLANE_AVAILABLE};
+use super::cluster_status::{self, CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED};
 use super::conditions::{self, AVAILABLE, INFRASTRUCTURE_READY};
 use super::installation::CLUSTER_CRD;
 use super::metadata::ManagedMetadata;
@@ -255,10 +255,15 @@ impl WorkloadCluster for CapiCluster {
 
     async fn delete(&self, part: Part) -> Result<Deletion, Error> {
         let Some((field, reference)) = self.reference(part) else { return Ok(Deletion::Done) };
-        // What a provider has made outlives its CRD, so a Cluster that was set up waits for the provider to come back.
+        // What a provider has made outlives its CRD, so a part that was set up waits for the provider to come back.
+        let status = &self.wire.status;
+        let was_set_up = if part == Part::Infrastructure {
+            status.has_infrastructure()
+        } else {
+            status.conditions.is(CONTROL_PLANE_INITIALIZED, "True")
+        };
         let is_foreign = reference.ensure_within(field, &self.key().namespace).is_err();
-        if is_foreign || (!self.wire.status.has_infrastructure() && !self.api.externals.is_installed(reference).await?)
-        {
+        if is_foreign || (!was_set_up && !self.api.externals.is_installed(reference).await?) {
             return Ok(Deletion::Done);
         }
         match self.external(field, reference).await?.filter(|object| self.owns(object)) {

@@ -22,8 +22,7 @@ const WORKERS_AVAILABLE: &str = "WorkersAvailable";
 
 /// Whether a deleted Cluster keeps its Machines, since its deletion looks like a slip.
 pub fn is_kept(status: &ClusterStatus) -> bool {
-    let reason = status.conditions.reason(DELETING).map(Reason::stored);
-    matches!(reason, Some(Reason::NamespaceDeleted | Reason::CrdDeleted))
+    status.conditions.reason(DELETING) == Some(Reason::CrdDeleted.as_str())
 }
 
 fn failed(kind: &str, trouble: &Trouble) -> Condition {

@@ -1,6 +1,7 @@
 //! Reading and writing a Machine's status.
 
 use engine::Reason;
+use engine::lifecycle::deletion::DrainProgress;
 use engine::lifecycle::{NodeView, Note, Progress, Stage};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -41,7 +42,7 @@ pub fn read(machine: &Stored<Machine>, has_upstream: bool) -> ObservedMachine<'_
     ObservedMachine {
         progress: Progress { stage, since, held_since: held.and_then(Condition::since) },
         leaving_since: status.last_updated.as_ref().filter(|_| is_leaving).map(|time| time.0),
-        drain: if machine.deleted { machine_deletion::drain_progress(status) } else { Default::default() },
+        drain: if machine.deleted { machine_deletion::drain_progress(status) } else { DrainProgress::default() },
         failing: !is_external && conditions.get(INFRASTRUCTURE_READY).is_some_and(|vm| is_failure(vm, false)),
         awaits_remediation: conditions.is(OWNER_REMEDIATED, "False"),
         hold: rival.or(held.map(|held| Hold::stored(held.reason_and_message()))),
@@ -89,7 +90,7 @@ pub fn is_failure(condition: &Condition, is_mirrored: bool) -> bool {
     }
 }
 
-/// Returns the reason and the message of what keeps a `machine` with this `status` from getting on by itmodel.
+/// Returns the reason and the message of what keeps a `machine` with this `status` from getting on by itself.
 pub fn failure<'a>(machine: &Stored<Machine>, status: &'a MachineStatus) -> Option<(&'a str, &'a str)> {
     if let Some((reason, message)) = status.terminal_failure() {
         return Some((conditions::valid_reason(reason, "MachineFailed"), message));

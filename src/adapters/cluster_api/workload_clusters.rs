@@ -110,7 +110,9 @@ impl WorkloadClusters {
         self.entries.lock().get(cluster).map_or(Timestamp::MIN, |entry| entry.recovered)
     }
 
-    pub fn identity(&self, cluster: &Key) -> Option<String> {
+    /// Connects if nothing else has, as for a deployment without Machines that upstream's core runs.
+    pub fn identity(self: &Arc<Self>, cluster: &Key) -> Option<String> {
+        self.connection(cluster);
         self.entries.lock().get(cluster)?.identity.clone()
     }
 

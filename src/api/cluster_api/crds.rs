@@ -54,6 +54,12 @@ fn for_other_programs(group: &str, kind: &str, plural: &str, rules: &Value) -> V
 
 fn with_v1beta1(mut crd: Value) -> Value {
     let mut newer = crd["spec"]["versions"][0].take();
+    if crd["spec"]["names"]["kind"] == "Machine" {
+        // The manager adds the other version's spelling to these, which must not conflict with the user's next apply.
+        let spec = &mut newer["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+        spec["infrastructureRef"]["x-kubernetes-map-type"] = "granular".into();
+        spec["bootstrap"]["properties"]["configRef"]["x-kubernetes-map-type"] = "granular".into();
+    }
     let mut older = newer.clone();
     older["name"] = "v1beta1".into();
     older["storage"] = false.into();

@@ -82,7 +82,8 @@ impl Examination {
             let observed = machine.observed();
             let connection = machine.connection();
             let node = connection.node(&observed);
-            let is_selected = spec.selector.matches(&machine.labels);
+            // A claim's pool heals it, and nothing would act on a verdict.
+            let is_selected = spec.selector.matches(&machine.labels) && !machine.backs_claim();
             let finding = match connection {
                 Connection::Connecting => return None,
                 Connection::Up(_) | Connection::NoCluster if is_selected => {

@@ -51,7 +51,9 @@ async fn find_cascade(pass: &Pass<'_>) -> Result<Option<Cascade>, Error> {
         return Ok(None);
     }
     let crds = pass.api.machine_kind.crds;
-    let found = pass.machine_loop.cascades.find(pass.context, &machine.key().namespace, crds).await?;
+    // A provider's object goes with the namespace and takes the VM along, so keeping the Machine would keep nothing.
+    let namespace = Some(&machine.key().namespace).filter(|_| machine.external_provider().is_none());
+    let found = pass.machine_loop.cascades.find(pass.context, namespace, crds).await?;
     // Installing the owner's CRD again must not finish what its deletion began.
     let remembered =
         crds.last().copied().map(Cascade::Crd).filter(|_| machine.observed().is_held_for(Reason::CrdDeleted));

@@ -44,9 +44,10 @@ impl Orphan {
         Claims {
             owner_exists: machine.is_some(),
             owner_has_another: machine.as_deref().is_some_and(has_another_vm),
-            recorded: provider_id
-                .and_then(Lookup::vm)
-                .is_some_and(|vm| fleet.apis.iter().any(|api| api.machines.any(&vm))),
+            recorded: provider_id.and_then(Lookup::vm).is_some_and(|vm| {
+                // A claim's Machine is what the sweep has listed, and must not vouch for itself.
+                fleet.apis.iter().flat_map(|api| api.machines.find(&vm)).any(|machine| !machine.backs_claim())
+            }),
             has_node: machine.is_some_and(|machine| match machine.connection() {
                 Connection::Up(target) => target.nodes.of_vm(provider_id, None).is_some(),
                 Connection::NoCluster => false,

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use machinist::api::crds::Api;
 use serde_json::{Value, json};
 
 use super::providers::{clones, management};
@@ -170,4 +171,41 @@ async fn deleting_the_clusters_crd_deletes_no_machine() {
         until("all has gone", async || world.names("BoxCluster").await.is_empty()).await;
     };
     Provider { contract: Contract::V1beta1, management: &world, workloads: &[("main", &world)] }.during(test).await;
+}
+
+#[tokio::test]
+async fn a_machine_can_be_applied_twice_and_goes_with_its_namespace_as_its_vm_does() {
+    speak_v1beta2();
+    let mut world = World::plain(&format!("# loses a namespace\n{}{}", crds(), Contract::V1beta2.crds())).await;
+    world.api = Api::ClusterApi;
+    world.kubectl("create namespace team").await;
+    world.configure("allNamespaces=true").await;
+    world.sandbox.start_controllers().await.unwrap();
+    world.start_manager(&[]).await;
+    let spec = json!({
+        "clusterName": "main",
+        "bootstrap": {"dataSecretName": "join"},
+        "infrastructureRef": reference("BoxMachine", "one"),
+    });
+    let in_team = |object: Value| object.with(json!({"metadata": {"namespace": "team"}}));
+    world
+        .create_all(
+            [object("Cluster", "main", json!({"paused": false})), provider::object("BoxMachine", "one", json!({}))]
+                .map(in_team),
+        )
+        .await;
+    let machine = in_team(object("Machine", "one", spec)).to_string();
+    for _ in 0..2 {
+        world.sandbox.kubectl(&["apply", "--server-side", "--filename=-"], &machine).await.unwrap();
+        world
+            .until_object("Machine", "team/one", |machine| {
+                machine["spec"]["infrastructureRef"]["apiVersion"].is_string()
+            })
+            .await;
+    }
+
+    world.patch("Machine", "team/one", json!({"spec": {"providerID": "box:///one"}})).await;
+    world.kubectl("delete namespace team --wait=false").await;
+    world.until_gone("Machine", "team/one").await;
+    world.until_gone("Cluster", "team/main").await;
 }

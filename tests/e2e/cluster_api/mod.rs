@@ -1,7 +1,7 @@
 //! The features that only Cluster API has. The tests in `rollouts` run on Cluster API too.
 
 mod autoscaler;
-mod clusters;
+pub mod clusters;
 mod deletion;
 mod deployments;
 mod drain_rules;

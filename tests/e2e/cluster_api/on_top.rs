@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::DELETE_MACHINE;
 use crate::harness::autoscaler::{MIN, NO_SCALE_DOWN_DELAY};
 use crate::harness::cluster_api::{object, speak_v1beta2};
-use crate::harness::objects::{is_deleted, name};
+use crate::harness::objects::{Merge, is_deleted, name};
+use crate::harness::provisioner::workload;
 use crate::harness::{World, until, until_some};
 
 /// Installs or removes what shows that upstream's core is there, and waits until the manager has seen that.
@@ -68,4 +69,25 @@ async fn a_deployment_is_only_scaled_and_read_until_it_is_taken_over() {
     assert_eq!(left.await, [other.as_str()]);
     world.until_rolled_out().await;
     assert_eq!(world.vms().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_deployment_without_machines_is_scaled_from_zero() {
+    speak_v1beta2();
+    let mut world = World::for_groups(Api::ClusterApi, "").await;
+    world.sandbox.start_controllers().await.unwrap();
+    world.start_manager(&[]).await;
+    set_upstream(&world, true).await;
+    world
+        .create_all([
+            object("Cluster", "main", json!({"paused": false})),
+            world.kubeconfig_secret("main", "admin").await,
+        ])
+        .await;
+    let key = |name| format!("capacity.cluster-autoscaler.kubernetes.io/{name}");
+    let sized = json!({"metadata": {"annotations": {key("cpu"): "2", key("memory"): "4Gi"}}});
+    world
+        .create_all([world.group("pool", "a", [0, 0, 3]).with(sized), workload("Deployment", "web", "1", json!({}))])
+        .await;
+    world.until_replicas("pool", 1).await;
 }

@@ -56,7 +56,7 @@ fn pool(name: &str, replicas: u32) -> Value {
 }
 
 impl Lab {
-    /// Starts the programs, and returns once the Cluster `main` is available. The manager has the chart's `values`.
+    /// Starts the programs, and returns once the Cluster `main` is initialized. The chart is given the `values`.
     async fn start(way: Way, values: &str) -> Self {
         speak_v1beta2();
         extend_timeout();
@@ -76,8 +76,8 @@ impl Lab {
             providers.push(world.install_peer(program).await);
         }
         let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cluster-api/providers");
-world.kubectl(&format!("apply --dry-run=server --filename={example}")).await;
-world.sandbox.start_controllers().await.unwrap();
+        world.kubectl(&format!("apply --dry-run=server --filename={example}")).await;
+        world.sandbox.start_controllers().await.unwrap();
         world.start_cloud(&["--join=openstack://"]).await;
         world.start_manager(&[&NO_SCALE_DOWN_DELAY[..], &["--consolidate-after=1s"]].concat()).await;
 
@@ -155,6 +155,15 @@ world.sandbox.start_controllers().await.unwrap();
         self.world.edit_pool(json!({"template": {"spec": {"infrastructureRef": flavor(name)}}})).await;
     }
 
+    /// Checks that the manager has written Cluster API's statuses only if it ran instead of the core.
+    async fn assert_one_controller(&self, way: Way) {
+        let is_status = |write: &Value| {
+            write["objectRef"]["apiGroup"] == "cluster.x-k8s.io" && write["objectRef"]["subresource"] == "status"
+        };
+        assert_eq!(self.world.manager_writes().iter().any(is_status), way == Way::Instead);
+        assert!(self.world.events_with_reason("OtherController").await.is_empty());
+    }
+
     /// Waits until nothing is left of the Machines whose names have this `prefix`, in the cluster or in the cloud.
     async fn until_nothing_is_left_of(&self, prefix: &str) {
         for kind in ["Machine", "OpenStackMachine", "OpenStackServer", "KubeadmConfig", "Secret", "Node"] {
@@ -166,12 +175,14 @@ world.sandbox.start_controllers().await.unwrap();
     }
 }
 
-async fn a_cluster_lives_and_goes(way: Way) {
+async fn a_deployment_is_made_rolled_healed_and_deleted(way: Way) {
     let lab = Lab::start(way, "controllers={*,autoscaler}").await;
     let world = &lab.world;
 
     world.create(pool("pool", 2)).await;
-    world.kubectl("wait md/pool cluster/main --for=condition=Available --timeout=240s").await;
+    // Upstream's core never calls a Cluster available that has no `controlPlaneRef`.
+    let cluster = if way == Way::Instead { "cluster/main " } else { "" };
+    world.kubectl(&format!("wait md/pool {cluster}--for=condition=Available --timeout=240s")).await;
     let first = lab.until_available("pool", 2, &[]).await;
     world.until_object("Cluster", "main", |cluster| cluster["status"]["workers"]["availableReplicas"] == 2).await;
     let described = world.clusterctl("describe cluster main").await;
@@ -197,6 +208,12 @@ async fn a_cluster_lives_and_goes(way: Way) {
     world.delete("MachineDeployment", "pool").await;
     lab.until_nothing_is_left_of("pool").await;
 
+    lab.assert_one_controller(way).await;
+}
+
+async fn a_group_scales_from_zero_and_back(way: Way) {
+    let lab = Lab::start(way, "controllers={*,autoscaler}").await;
+    let world = &lab.world;
     // The group's capacity is what the OpenStack provider reports in its template's status.
     world.create(pool("group", 0).with(json!({"metadata": {"annotations": {MIN: "0", MAX: "3"}}}))).await;
     world.create(workload("Deployment", "job", "600m", json!({})).with(json!({"spec": {"replicas": 2}}))).await;
@@ -207,7 +224,12 @@ async fn a_cluster_lives_and_goes(way: Way) {
     world.delete("Deployment", "job").await;
     world.until_replicas("group", 0).await;
     lab.until_nothing_is_left_of("group").await;
-    world.delete("MachineDeployment", "group").await;
+    lab.assert_one_controller(way).await;
+}
+
+async fn a_node_pool_bursts_consolidates_and_goes_with_its_cluster(way: Way) {
+    let lab = Lab::start(way, "").await;
+    let world = &lab.world;
 
     let tainted = json!({"taints": [{"key": "burst", "effect": "NoSchedule"}]});
     let consolidating = json!({"disruption": {"consolidateAfter": "0s"}});
@@ -230,24 +252,32 @@ async fn a_cluster_lives_and_goes(way: Way) {
     world.until_gone("Secret", "main-kubeconfig").await;
     assert!(lab.tenant.list("servers").await.is_empty() && world.names("OpenStackCluster").await.is_empty());
 
-    let is_theirs = |write: &&Value| {
-        write["objectRef"]["apiGroup"] == "cluster.x-k8s.io" && write["objectRef"]["subresource"] == "status"
+    lab.assert_one_controller(way).await;
+}
+
+macro_rules! in_both_ways {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            #[tokio::test]
+            #[ignore = "needs MACHINIST_PEERS and the OpenStack rig"]
+            async fn instead_of_the_core() {
+                super::$test(super::Way::Instead).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs MACHINIST_PEERS and the OpenStack rig"]
+            async fn on_top_of_the_core() {
+                super::$test(super::Way::OnTop).await;
+            }
+        })*
     };
-    assert_eq!(world.manager_writes().iter().any(|write| is_theirs(&write)), way == Way::Instead);
-    assert!(world.events_with_reason("OtherController").await.is_empty());
 }
 
-#[tokio::test]
-#[ignore = "needs MACHINIST_PEERS and the OpenStack rig"]
-async fn instead_of_the_core_a_cluster_lives_and_goes() {
-    a_cluster_lives_and_goes(Way::Instead).await;
-}
-
-#[tokio::test]
-#[ignore = "needs MACHINIST_PEERS and the OpenStack rig"]
-async fn on_top_of_the_core_a_cluster_lives_and_goes() {
-    a_cluster_lives_and_goes(Way::OnTop).await;
-}
+in_both_ways!(
+    a_deployment_is_made_rolled_healed_and_deleted,
+    a_group_scales_from_zero_and_back,
+    a_node_pool_bursts_consolidates_and_goes_with_its_cluster,
+);
 
 /// Runs the commands of the docs that come after upstream's core has been stopped.
 async fn retire_webhooks(world: &World) {

@@ -1,5 +1,6 @@
 //! Today's manager, started on what an earlier release stored. `tests/formats/` holds the recordings.
 
+mod clusters;
 mod node_pools;
 mod openstack;
 mod providers;

@@ -50,15 +50,20 @@ impl World {
         let issued = self.send(Method::POST, &path, &json!({"spec": {}})).await.unwrap();
         let kubeconfig = self.sandbox.write_kubeconfig(program, issued["status"]["token"].as_str().unwrap()).unwrap();
 
+        for (own, expected) in [("server.crt", "tls.crt"), ("server.key", "tls.key")] {
+            std::fs::copy(self.sandbox.path(own), self.sandbox.path(expected)).unwrap();
+        }
         let mut command = self.sandbox.command(&peer(program));
         command.arg(format!("--kubeconfig={}", kubeconfig.display())).args([
             &format!("--webhook-port={port}"),
             &format!("--health-addr=127.0.0.1:{}", free_port()),
             "--webhook-cert-dir=.",
-            "--webhook-cert-name=server.crt",
-            "--webhook-key-name=server.key",
             "--diagnostics-address=0",
         ]);
+        if program == "capo" {
+            // Without this it reports no capacity in its templates.
+            command.arg("--feature-gates=AutoScaleFromZero=true");
+        }
         let mut process = self.sandbox.spawn(program, &mut command).unwrap();
         until(&format!("{program} serves its webhooks"), async || {
             process.ensure_alive().unwrap();

@@ -33,6 +33,7 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         }
         "MachineDrainRule" => &cluster_api,
         "KubeadmConfig" | "KubeadmConfigTemplate" => "apis/bootstrap.cluster.x-k8s.io/v1beta2",
+        "OpenStackServer" => "apis/infrastructure.cluster.x-k8s.io/v1alpha1",
         _ if kind.starts_with("OpenStack") => "apis/infrastructure.cluster.x-k8s.io/v1beta1",
         "Machine" | "Provisioner" if api == Api::Provisioner => "apis/karpenter.sh/v1alpha5",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineClass" | "MachineTemplate" => {

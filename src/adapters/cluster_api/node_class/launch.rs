@@ -2,6 +2,7 @@
 
 use engine::Reason;
 use engine::lifecycle::Trouble;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use machinist::api::MADE_FOR;
 use machinist::api::cluster_api::node_class::FIELD;
 use machinist::api::cluster_api::{Bootstrap, Machine, MachineSpec, names};
@@ -51,7 +52,9 @@ pub async fn create(api: &ClusterApi, settings: &Settings, owner: &Owner, reques
 
     let mut metadata = marks;
     metadata.entries.labels.insert(INSTANCE_TYPE.into(), placement.instance_type);
-    metadata.own_by_cluster(api.cluster_as_owner(cluster));
+    // A Machine without a controller would be adopted by any set that selects it, and then scaled away.
+    let controller = api.cluster_as_owner(cluster).map(|owner| OwnerReference { controller: Some(true), ..owner });
+    metadata.owners.extend(controller);
     metadata.add_finalizer(names::MACHINE_FINALIZER);
     let spec = MachineSpec {
         cluster_name: cluster.name.to_string(),

@@ -11,6 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::lifecycle::Stage;
 use engine::time::between;
 use jiff::Timestamp;
 use machinist::api::MADE_FOR;
@@ -21,13 +22,15 @@ use machinist::api::labels::{INSTANCE_TYPE, Labels};
 use machinist::cloud::protocol::{
     Address, AddressType, CheckRequest, CheckResponse, Class, CreateRequest, CreateResponse, DeleteRequest,
     DeleteResponse, GetRequest, GetResponse, InstanceTypesRequest, InstanceTypesResponse, Leftover, ListRequest,
-    ListResponse, ON_DEMAND, Owner, Placement, Vm, VmStatus,
+    ListResponse, Notice, NoticesRequest, NoticesResponse, ON_DEMAND, Owner, Placement, Vm, VmStatus,
 };
 use machinist::cloud::{Driver, Error, ErrorKind};
 use machinist::cluster::{self, Key, Lookup, Stored};
 use serde_json::json;
 
+use super::cluster::spec_of;
 use super::conditions::INFRASTRUCTURE_READY;
+use super::machine_status::BOOTSTRAP_CONFIG_READY;
 use super::{ClusterApi, machine_status};
 use crate::fleet::Connection;
 
@@ -71,8 +74,8 @@ impl MachineDriver {
         let cluster = self.api.clusters.get(key).ok_or_else(|| problem(ErrorKind::BadClass, "does not exist"))?;
         if cluster.deleted {
             return Err(problem(ErrorKind::BadClass, "is being deleted"));
-        } else if self.api.why_paused(&cluster, Some(key)).is_some() {
-            return Err(problem(ErrorKind::BadClass, "is paused or refused"));
+        } else if let Some(why) = self.api.why_paused(&cluster, Some(key)) {
+            return Err(problem(ErrorKind::BadClass, &format!("gets no Machine. {why}")));
         } else if !cluster.status.has_infrastructure() {
             return Err(problem(ErrorKind::Transient, "has no infrastructure yet"));
         }
@@ -85,6 +88,27 @@ impl MachineDriver {
                 "is not the cluster whose pods the manager sees; see --target-kubeconfig",
             )),
         }
+    }
+
+    /// On our CRDs, a write in v1beta1 drops the Cluster's copy of the domains until its loop has restored that.
+    async fn failure_domains(
+        &self,
+        cluster: &Stored<wire::Cluster>,
+    ) -> Result<Option<wire::FailureDomains>, cluster::Error> {
+        let reference = spec_of(cluster).and_then(|spec| spec.infrastructure_ref.as_ref());
+        let Some(reference) = reference.filter(|_| cluster.status.failure_domains.is_none()) else {
+            return Ok(cluster.status.failure_domains.clone());
+        };
+        let object = self.api.externals.get(&cluster.key().namespace, reference).await?;
+        Ok(object.map(|object| wire::FailureDomains(object.at("/status/failureDomains").clone())))
+    }
+
+    /// Whether the deletion of this Machine is being carried out, as opposed to paused or held for a slip.
+    fn is_leaving(&self, machine: &Stored<wire::Machine>, cluster: &Key) -> bool {
+        let has_upstream = self.api.installation.has_upstream();
+        let stage = machine_status::read(machine, has_upstream).progress.stage;
+        self.api.why_paused(machine, Some(cluster)).is_none()
+            && (has_upstream || matches!(stage, Stage::Draining | Stage::Deleting))
     }
 
     /// Returns the Machine of the `owner`'s name, whoever has made it.
@@ -155,16 +179,20 @@ fn as_vm(machine: &Stored<wire::Machine>) -> Option<Vm> {
 fn launch_failure(machine: &Stored<wire::Machine>, has_upstream: bool) -> Option<Error> {
     let status = &machine.status;
     let because = |kind: ErrorKind, message: &str| Some(kind.because(format!("{}: {message}", machine.title())));
+    // One that someone has deleted is made anew once it is gone.
     if machine.deleted {
-        return because(ErrorKind::BuildFailed, "it is being deleted");
+        return None;
     }
     if let Some(held) = status.conditions.get(HELD).filter(|_| !has_upstream) {
         return because(ErrorKind::BadClass, held.reason_and_message().1);
     }
-    let lasting = status.conditions.get(INFRASTRUCTURE_READY).filter(|vm| {
-        machine_status::is_failure(vm, true)
-            && vm.since().is_some_and(|since| between(since, Timestamp::now()) >= FAILURE_GRACE)
-    });
+    let lasting = [BOOTSTRAP_CONFIG_READY, INFRASTRUCTURE_READY]
+        .into_iter()
+        .filter_map(|kind| status.conditions.get(kind))
+        .find(|part| {
+            machine_status::is_failure(part, true)
+                && part.since().is_some_and(|since| between(since, Timestamp::now()) >= FAILURE_GRACE)
+        });
     let (reason, message) = status.terminal_failure().or(lasting.map(wire::Condition::reason_and_message))?;
     because(ErrorKind::BuildFailed, if message.is_empty() { reason } else { message })
 }
@@ -188,7 +216,8 @@ impl Driver for MachineDriver {
     async fn instance_types(&self, request: InstanceTypesRequest) -> Result<InstanceTypesResponse, Error> {
         let settings = self.settings(request.class.as_ref())?;
         let cluster = self.usable_cluster(&settings.cluster)?;
-        let zones = cluster.status.failure_domains.as_ref().map(wire::FailureDomains::names).unwrap_or_default();
+        let domains = self.failure_domains(&cluster).await.map_err(from_cluster)?;
+        let zones = domains.as_ref().map(wire::FailureDomains::names).unwrap_or_default();
         instance_types::offer(&self.api, &settings, &zones).await.map_err(from_cluster)
     }
 
@@ -240,6 +269,18 @@ impl Driver for MachineDriver {
         Ok(listing)
     }
 
+    /// A claim goes with its Machine, so that its pool launches what the pods need while the drain lasts.
+    async fn notices(&self, request: NoticesRequest) -> Result<Option<NoticesResponse>, Error> {
+        let Settings { cluster, .. } = self.settings(request.class.as_ref())?;
+        let mut leaving = self.api.machines.find(&Lookup::InCluster(cluster.clone()));
+        leaving.retain(|machine| machine.deleted && self.is_leaving(machine, &cluster));
+        let notices = leaving.iter().filter_map(|machine| {
+            let vm = as_vm(machine).filter(|vm| !vm.foreign)?;
+            Some(Notice { provider_id: vm.provider_id, message: format!("{} was deleted", machine.title()) })
+        });
+        Ok(Some(NoticesResponse { notices: notices.collect() }))
+    }
+
     async fn delete(&self, request: DeleteRequest) -> Result<DeleteResponse, Error> {
         let settings = self.settings(request.class.as_ref())?;
         let owner = request.owner.unwrap_or_default();
@@ -248,6 +289,9 @@ impl Driver for MachineDriver {
             let are_left = self.delete_clones(&settings, &owner).await.map_err(from_cluster)?;
             return Ok(DeleteResponse { done: !are_left, state: String::new() });
         };
+        if let Some(why) = self.api.why_paused(&machine, Some(&settings.cluster)) {
+            return Err(ErrorKind::Transient.because(format!("{} is paused. {why}", machine.title())));
+        }
         // The claim's drain is over, and a second one would wait for the pods that the first has let stay.
         let skips = [names::EXCLUDE_DRAIN, names::EXCLUDE_VOLUMES];
         if !skips.iter().all(|key| machine.annotation(key).is_some()) {

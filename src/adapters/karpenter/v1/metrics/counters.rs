@@ -14,6 +14,7 @@ use machinist::api::karpenter::names::{CAPACITY_TYPE, NODE_POOL};
 use machinist::api::karpenter::v1::NodeClaim;
 use machinist::api::labels::ZONE;
 use machinist::api::state::{Command, DeletedBy};
+use machinist::cloud::protocol::ON_DEMAND;
 use machinist::cluster::Stored;
 use parking_lot::Mutex;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -46,6 +47,7 @@ fn label<'a>(claim: &'a Claim, key: &str) -> &'a str {
 fn disruption_reason(claim: &Claim) -> Option<String> {
     let conditions = &claim.status.conditions;
     let reason = match (&claim.state.command, claim.state.deleted_by, stages::stage(conditions)) {
+        (_, Some(DeletedBy::Interruption), _) if label(claim, CAPACITY_TYPE) == ON_DEMAND => "instance_terminated",
         (_, Some(DeletedBy::Interruption), _) => "spot_interrupted",
         (Some(command), ..) => reason_name(command.reason),
         (.., Stage::Failed) if claim.status.node_name.is_some() => Reason::Unhealthy.as_str(),
