@@ -8,7 +8,7 @@ use std::time::Duration;
 use engine::lifecycle::Trouble;
 use engine::time::after;
 use jiff::Timestamp;
-use machinist::api::karpenter::names::CAPACITY_TYPE;
+
 use machinist::api::state::DeletedBy;
 use machinist::cloud::protocol::{Notice, ON_DEMAND};
 use machinist::cluster::{Error, Key, Lookup, Reconciler, Requeue};
@@ -72,7 +72,8 @@ impl InterruptionLoop {
                 if is_ours && !machine.deleted {
                     api.delete_machine(&*machine, DeletedBy::Interruption).await?;
                     let message = format!("Deleting the machine, since its VM is about to go: {}", notice.message);
-                    let is_on_demand = machine.labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == ON_DEMAND);
+                    let placement = machine.desired().ok().and_then(|desired| desired.placement);
+                    let is_on_demand = placement.is_some_and(|placement| placement.capacity_type == ON_DEMAND);
                     let reason = if is_on_demand { "InstanceTerminating" } else { "SpotInterrupted" };
                     context.events.warning(&machine, reason, &message);
                 }

@@ -35,6 +35,7 @@ const RANGE: &str = r"^\[[0-9]+-[0-9]+\]$";
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     one_spelling("unhealthyConditions", None, "checks.unhealthyNodeConditions"),
+    one_spelling("unhealthyMachineConditions", None, "checks.unhealthyMachineConditions"),
     one_spelling("nodeStartupTimeout", None, "checks.nodeStartupTimeoutSeconds"),
     one_spelling("maxUnhealthy", None, "remediation.triggerIf"),
     one_spelling("unhealthyRange", None, "remediation.triggerIf"),
@@ -54,6 +55,10 @@ pub struct CheckSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub unhealthy_conditions: Vec<V1beta1UnhealthyCondition>,
+    /// In v1beta1, in place of checks.unhealthyMachineConditions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub unhealthy_machine_conditions: Vec<V1beta1UnhealthyCondition>,
     /// In v1beta1, in place of checks.nodeStartupTimeoutSeconds.
     pub node_startup_timeout: Option<GoDuration>,
     /// In v1beta1, in place of remediation.triggerIf.unhealthyLessThanOrEqualTo.
@@ -116,7 +121,7 @@ pub struct Trigger {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct V1beta1UnhealthyCondition {
-    /// The type of a Node's condition.
+    /// The type of a condition.
     pub r#type: String,
     /// The status that is unhealthy.
     pub status: String,
@@ -157,21 +162,23 @@ impl UnhealthyCondition {
     }
 }
 
+impl V1beta1UnhealthyCondition {
+    fn rule(&self) -> Rule<'_> {
+        Rule { condition: &self.r#type, status: &self.status, timeout: self.timeout.get() }
+    }
+}
+
 impl CheckSpec {
     pub fn node_rules(&self) -> Vec<Rule<'_>> {
         let newer = self.checks.iter().flat_map(|checks| &checks.unhealthy_node_conditions);
-        let older = self.unhealthy_conditions.iter();
-        let older =
-            older.map(|rule| Rule { condition: &rule.r#type, status: &rule.status, timeout: rule.timeout.get() });
+        let older = self.unhealthy_conditions.iter().map(V1beta1UnhealthyCondition::rule);
         newer.map(UnhealthyCondition::rule).chain(older).collect()
     }
 
     pub fn machine_rules(&self) -> Vec<Rule<'_>> {
-        self.checks
-            .iter()
-            .flat_map(|checks| &checks.unhealthy_machine_conditions)
-            .map(UnhealthyCondition::rule)
-            .collect()
+        let newer = self.checks.iter().flat_map(|checks| &checks.unhealthy_machine_conditions);
+        let older = self.unhealthy_machine_conditions.iter().map(V1beta1UnhealthyCondition::rule);
+        newer.map(UnhealthyCondition::rule).chain(older).collect()
     }
 
     /// Returns how long a Machine may be without a Node, or `None` if there is no limit.
@@ -218,7 +225,8 @@ impl Kind for MachineHealthCheck {
             return Err(Invalid::new("spec.selector", "must not be empty"));
         }
         if let Some(index) = spec.machine_rules().iter().position(|rule| DERIVED_CONDITIONS.contains(&rule.condition)) {
-            let field = format!("spec.checks.unhealthyMachineConditions[{index}].type");
+            let parent = if spec.unhealthy_machine_conditions.is_empty() { "spec.checks" } else { "spec" };
+            let field = format!("{parent}.unhealthyMachineConditions[{index}].type");
             return Err(Invalid::new(field, format!("must not be one of {}", DERIVED_CONDITIONS.join(", "))));
         }
         if let Some((field, template)) = spec.remediation_template() {

@@ -347,7 +347,7 @@ struct Cost {
 }
 
 impl Cost {
-    /// Each client's user agent begins with its program's name.
+    /// A user agent begins with its program's name. The test and the simulated cloud share ours, and have other users.
     fn of(world: &World, process: &Process, program: &str) -> Self {
         let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap();
         let times = read("stat")
@@ -365,7 +365,8 @@ impl Cost {
         let log = std::fs::read_to_string(world.sandbox.path("audit.log")).unwrap();
         let agent = format!(r#""userAgent":"{program}/"#);
         let is_request = |line: &&str| {
-            line.contains(&agent) && line.contains("ResponseComplete") && !line.contains(r#""resource":"leases""#)
+            let others = [r#""username":"admin""#, r#""username":"cloud""#, r#""resource":"leases""#];
+            line.contains(&agent) && line.contains("ResponseComplete") && !others.iter().any(|mark| line.contains(mark))
         };
         Self { requests: log.lines().filter(is_request).count(), cpu_ticks: times, peak_kib: peak.unwrap() }
     }

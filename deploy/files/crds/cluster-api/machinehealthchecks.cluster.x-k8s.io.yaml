@@ -280,7 +280,32 @@ spec:
                         rule: >-
                           self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                     type:
-                      description: The type of a Node's condition.
+                      description: The type of a condition.
+                      type: string
+                  required:
+                  - status
+                  - timeout
+                  - type
+                  type: object
+                maxItems: 100
+                type: array
+              unhealthyMachineConditions:
+                description: In v1beta1, in place of checks.unhealthyMachineConditions.
+                items:
+                  properties:
+                    status:
+                      description: The status that is unhealthy.
+                      type: string
+                    timeout:
+                      description: How long it may last.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 1.5h or 2h30m
+                        rule: >-
+                          self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                    type:
+                      description: The type of a condition.
                       type: string
                   required:
                   - status
@@ -301,6 +326,8 @@ spec:
             x-kubernetes-validations:
             - message: "checks.unhealthyNodeConditions takes the place of v1beta1's unhealthyConditions: remove one of them"
               rule: "!self.?checks.?unhealthyNodeConditions.hasValue() || !self.?unhealthyConditions.hasValue()"
+            - message: "checks.unhealthyMachineConditions takes the place of v1beta1's unhealthyMachineConditions: remove one of them"
+              rule: "!self.?checks.?unhealthyMachineConditions.hasValue() || !self.?unhealthyMachineConditions.hasValue()"
             - message: "checks.nodeStartupTimeoutSeconds takes the place of v1beta1's nodeStartupTimeout: remove one of them"
               rule: "!self.?checks.?nodeStartupTimeoutSeconds.hasValue() || !self.?nodeStartupTimeout.hasValue()"
             - message: "remediation.triggerIf takes the place of v1beta1's maxUnhealthy: remove one of them"
@@ -644,7 +671,32 @@ spec:
                         rule: >-
                           self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                     type:
-                      description: The type of a Node's condition.
+                      description: The type of a condition.
+                      type: string
+                  required:
+                  - status
+                  - timeout
+                  - type
+                  type: object
+                maxItems: 100
+                type: array
+              unhealthyMachineConditions:
+                description: In v1beta1, in place of checks.unhealthyMachineConditions.
+                items:
+                  properties:
+                    status:
+                      description: The status that is unhealthy.
+                      type: string
+                    timeout:
+                      description: How long it may last.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 1.5h or 2h30m
+                        rule: >-
+                          self.matches(r'^[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                    type:
+                      description: The type of a condition.
                       type: string
                   required:
                   - status
@@ -665,6 +717,8 @@ spec:
             x-kubernetes-validations:
             - message: "checks.unhealthyNodeConditions takes the place of v1beta1's unhealthyConditions: remove one of them"
               rule: "!self.?checks.?unhealthyNodeConditions.hasValue() || !self.?unhealthyConditions.hasValue()"
+            - message: "checks.unhealthyMachineConditions takes the place of v1beta1's unhealthyMachineConditions: remove one of them"
+              rule: "!self.?checks.?unhealthyMachineConditions.hasValue() || !self.?unhealthyMachineConditions.hasValue()"
             - message: "checks.nodeStartupTimeoutSeconds takes the place of v1beta1's nodeStartupTimeout: remove one of them"
               rule: "!self.?checks.?nodeStartupTimeoutSeconds.hasValue() || !self.?nodeStartupTimeout.hasValue()"
             - message: "remediation.triggerIf takes the place of v1beta1's maxUnhealthy: remove one of them"
