@@ -46,7 +46,8 @@ impl Drivers {
         self.openstack.clone()
     }
 
-    /// Sets the driver that makes Cluster API's Machines. It comes later than the others, since it needs that API's caches.
+    /// Sets the driver that makes Cluster API's Machines. It comes later than the others, since it needs that API's
+    /// caches.
     pub fn set_cluster_api(&self, driver: Arc<dyn Driver>) {
         self.cluster_api.get_or_init(|| driver);
     }

@@ -86,8 +86,8 @@ impl StoredClass {
         }
     }
 
-    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials or
-    /// Cluster.
+    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials
+    /// or Cluster.
     pub(super) fn namespace<'a>(&'a self, default: &'a str) -> &'a str {
         match (self, self.spec()) {
             (Self::Machine(class), _) => &class.key().namespace,

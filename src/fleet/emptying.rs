@@ -44,7 +44,8 @@ pub fn pods_left(target: &Target, node: &Node) -> Vec<Arc<Pod>> {
     target.pods_on(node).into_iter().filter(|pod| evicts(target, pod, node)).collect()
 }
 
-/// Whether only force or a long wait would get the drain further. It evicts pods in their order, and critical ones last.
+/// Whether only force or a long wait would get the drain further. It evicts pods in their order, and critical ones
+/// last.
 pub fn is_blocked(target: &Target, node: &Node) -> bool {
     let next = pods_left(target, node).into_iter().min_set_by_key(|pod| (target.drain_order(pod), pod.is_critical()));
     next.iter().map(|pod| target.eviction_view(pod)).all(|pod| pod.needs_intervention() || !pod.is_evictable())

@@ -152,7 +152,8 @@ impl ClusterLoop {
     }
 }
 
-/// Deletes those of the `cluster`'s `picked` objects that it owns itself. Returns a phrase for what is left, if anything.
+/// Deletes those of the `cluster`'s `picked` objects that it owns itself. Returns a phrase for what is left, if
+/// anything.
 async fn delete_owned<T: Object + ?Sized>(
     cluster: &dyn WorkloadCluster,
     cache: &Cache<T>,

@@ -162,7 +162,8 @@ impl WorkloadClusters {
         self.context.target.as_ref().is_some_and(|own| Arc::ptr_eq(own, target))
     }
 
-    /// Probes the `session`, or makes a new one if there is none or it is out of date. Returns a connection that is new.
+    /// Probes the `session`, or makes a new one if there is none or it is out of date. Returns a connection that is
+    /// new.
     async fn check_or_connect(&self, key: &Key, session: &mut Option<Session>) -> Result<Option<Connection>, String> {
         let context = &self.context;
         let secret_key = kubeconfig_secret(key);

@@ -22,8 +22,8 @@ impl CrdSchema {
         self != Self::V1beta1
     }
 
-    /// Gives the `conditions` the fields that the CRD requires, and takes away those that it lacks. Those that were just
-    /// set, and those of the `confirmed` types, are about this `generation`.
+    /// Gives the `conditions` the fields that the CRD requires, and takes away those that it lacks. Those that were
+    /// just set, and those of the `confirmed` types, are about this `generation`.
     pub fn conform(self, conditions: &mut Conditions, generation: Option<i64>, confirmed: &[&str]) {
         for condition in conditions.iter_mut() {
             condition.severity.take_if(|_| !self.has_v1beta1());

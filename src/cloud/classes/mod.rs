@@ -140,8 +140,8 @@ impl Classes {
         all
     }
 
-    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials or
-    /// Cluster.
+    /// Returns the namespace whose manager serves the class: a MachineClass's own, or that of a NodeClass's credentials
+    /// or Cluster.
     pub fn namespace_of(&self, key: &Key) -> Arc<str> {
         match self.get(key) {
             Some(class) => class.namespace(&self.default_namespace).into(),

@@ -99,7 +99,8 @@ pub async fn forget(pass: &mut Pass<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Keeps the records of a deployment that upstream's controller shrinks, which deletes the machines that we have marked.
+/// Keeps the records of a deployment that upstream's controller shrinks, which deletes the machines that we have
+/// marked.
 ///
 /// A mark is taken off again if the count never fell for it, or has risen again, since it would decide a later
 /// scale-down.

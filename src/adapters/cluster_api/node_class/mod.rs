@@ -116,7 +116,8 @@ impl MachineDriver {
         self.api.machines.get_or_refresh(&settings.cluster.sibling(&owner.name)).await.map_err(from_cluster)
     }
 
-    /// Deletes the providers' objects that were made for a Machine which never came to be. Returns whether any are left.
+    /// Deletes the providers' objects that were made for a Machine which never came to be. Returns whether any are
+    /// left.
     async fn delete_clones(
         &self,
         Settings { spec, cluster }: &Settings,
