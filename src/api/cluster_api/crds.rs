@@ -1,6 +1,7 @@
 //! The CRDs of Cluster API. They serve v1beta1 beside v1beta2 with no webhook: the API server only changes
 //! `apiVersion`, and both versions have the fields of both.
 
+use itertools::Itertools;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -29,6 +30,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         for_other_programs(names::GROUP, "MachinePool", "machinepools", &refusal),
     ];
     let all = own.into_iter().map(|crd| json!(crd)).chain(for_others).map(with_v1beta1);
+    let all = all.sorted_by_key(|crd| crd["metadata"]["name"].to_string());
     all.map(|crd| serde_json::from_value(crd).expect("it is still a CRD")).collect()
 }
 

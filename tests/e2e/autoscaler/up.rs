@@ -176,11 +176,7 @@ async fn a_providers_group_counts_only_if_its_cluster_is_the_target() {
     let crds = [("BoxMachineTemplate", group), ("BoxMachine", group)]
         .map(|(kind, group)| open_crd(group, kind, &["v1"], contract.clone()));
     let mut world = World::for_groups(Api::ClusterApi, "").await;
-    world
-        .sandbox
-        .install_crds(&(crds.concat() + &open_crd("cluster.x-k8s.io", "Cluster", &["v1beta1"], json!({}))))
-        .await
-        .unwrap();
+    world.sandbox.install_crds(&crds.concat()).await.unwrap();
     let other = World::plain("").await;
     let reference = json!({"apiVersion": format!("{group}/v1"), "kind": "BoxMachineTemplate", "name": "box"});
     world

@@ -12,7 +12,7 @@ async fn the_crd_takes_exactly_one_of_each_alternative_and_keeps_openstack() {
     let world = World::plain(&crds()).await;
     let with_reference = json!({"spec": {"machineClassRef": {"name": "a"}}});
     for (class, words) in [
-        (node_class("a", json!({})).with(with_reference), "exactly one of machineClassRef and openstack"),
+        (node_class("a", json!({})).with(with_reference), "exactly one of machineClassRef, openstack and clusterAPI"),
         (node_class("a", json!({"join": null})), "exactly one of join and userDataSecretRef"),
         (node_class("a", json!({"image": {"id": "1"}})), "exactly one of name, id and tags"),
         (node_class("a", json!({"networks": [{}]})), "exactly one of name and id"),
