@@ -5,7 +5,8 @@ use std::sync::Arc;
 use engine::Reason;
 use itertools::Itertools;
 use kube::api::ObjectMeta;
-use machinist::cluster::{Key, Lookup, Subscribers};
+
+use machinist::cluster::{Cache, Indexed, Key, Lookup, Stored, Subscribers};
 use parking_lot::Mutex;
 use tracing::info;
 
@@ -26,6 +27,11 @@ pub fn watch(api: &Arc<ClusterApi>, affected: &Arc<Subscribers<Affected>>) {
         users.clusters.get(cluster).is_some() || users.machines.any(&members) || users.deployments.any(&members)
     };
     api.workload_clusters.start(is_in_use, affected.clone());
+}
+
+/// Returns the key of the cluster that each readable object in the `cache` names.
+fn named_clusters<K: Indexed>(cache: &Cache<Stored<K>>, name: fn(&K::Spec) -> &String) -> Vec<Key> {
+    cache.all().iter().filter_map(|each| Some(each.key().sibling(name(each.spec.as_ref().ok()?)))).collect()
 }
 
 struct Watcher {
@@ -59,27 +65,10 @@ impl Watcher {
     fn all_clusters(&self) -> Vec<Key> {
         let api = &self.api;
         let mut all = api.clusters.all().iter().map(|cluster| cluster.key().clone()).collect_vec();
-        all.extend(
-            api.machines
-                .all()
-                .iter()
-                .filter_map(|each| Some(each.key().sibling(&each.spec.as_ref().ok()?.cluster_name))),
-        );
-        all.extend(
-            api.sets.all().iter().filter_map(|each| Some(each.key().sibling(&each.spec.as_ref().ok()?.cluster_name))),
-        );
-        all.extend(
-            api.deployments
-                .all()
-                .iter()
-                .filter_map(|each| Some(each.key().sibling(&each.spec.as_ref().ok()?.cluster_name))),
-        );
-        all.extend(
-            api.health_checks
-                .all()
-                .iter()
-                .filter_map(|each| Some(each.key().sibling(&each.spec.as_ref().ok()?.cluster_name))),
-        );
+        all.extend(named_clusters(&api.machines, |spec| &spec.cluster_name));
+        all.extend(named_clusters(&api.sets, |spec| &spec.cluster_name));
+        all.extend(named_clusters(&api.deployments, |spec| &spec.cluster_name));
+        all.extend(named_clusters(&api.health_checks, |spec| &spec.cluster_name));
         all.into_iter().unique().collect()
     }
 

@@ -82,7 +82,7 @@ impl Examination {
             let observed = machine.observed();
             let connection = machine.connection();
             let node = connection.node(&observed);
-            // A claim's pool heals it, and nothing would act on a verdict.
+            // A NodeClaim's Machine is healed by its NodePool, and no set would act on this check's verdict.
             let is_selected = spec.selector.matches(&machine.labels) && !machine.backs_claim();
             let finding = match connection {
                 Connection::Connecting => return None,

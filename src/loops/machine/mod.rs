@@ -4,7 +4,6 @@
 //! over and over, until a step says to wait.
 
 mod capacity;
-
 mod deletion;
 mod drain;
 mod drain_memory;
@@ -97,7 +96,7 @@ impl MachineLoop {
         }
     }
 
-    /// Of a machine that upstream's controller is in charge of, we only empty the node that our autoscaler is removing.
+    /// Upstream's controller runs this machine, so we only evict its pods, and only if our autoscaler is removing it.
     async fn empty_node(&self, machine: Arc<dyn Machine>) -> Result<Requeue, Error> {
         let pass = Pass::new(self, machine, self.api.context.connection(), Timestamp::now());
         if pass.node().is_none_or(|node| emptying::since(&*pass.machine, &node).is_none()) {

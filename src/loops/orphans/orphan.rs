@@ -45,7 +45,7 @@ impl Orphan {
             owner_exists: machine.is_some(),
             owner_has_another: machine.as_deref().is_some_and(has_another_vm),
             recorded: provider_id.and_then(Lookup::vm).is_some_and(|vm| {
-                // A claim's Machine is what the sweep has listed, and must not vouch for itself.
+                // A NodeClaim's Cluster API Machine is itself the listed VM, so it does not count as an owner.
                 fleet.apis.iter().flat_map(|api| api.machines.find(&vm)).any(|machine| !machine.backs_claim())
             }),
             has_node: machine.is_some_and(|machine| match machine.connection() {

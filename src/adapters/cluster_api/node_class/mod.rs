@@ -103,7 +103,7 @@ impl MachineDriver {
         Ok(object.map(|object| wire::FailureDomains(object.at("/status/failureDomains").clone())))
     }
 
-    /// Whether the deletion of this Machine is being carried out, as opposed to paused or held for a slip.
+    /// Whether this deleted Machine is really going. It is not if it is paused, or is kept because its CRD was deleted.
     fn is_leaving(&self, machine: &Stored<wire::Machine>, cluster: &Key) -> bool {
         let has_upstream = self.api.installation.has_upstream();
         let stage = machine_status::read(machine, has_upstream).progress.stage;
@@ -180,7 +180,7 @@ fn as_vm(machine: &Stored<wire::Machine>) -> Option<Vm> {
 fn launch_failure(machine: &Stored<wire::Machine>, has_upstream: bool) -> Option<Error> {
     let status = &machine.status;
     let because = |kind: ErrorKind, message: &str| Some(kind.because(format!("{}: {message}", machine.title())));
-    // One that someone has deleted is made anew once it is gone.
+    // A Machine that someone has deleted is made again once it is gone.
     if machine.deleted {
         return None;
     }
