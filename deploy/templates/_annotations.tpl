@@ -20,6 +20,7 @@ NodeClass: {group: machinist.dev, resource: nodeclasses, apis: [nodepool]}
 Infrastructure: {group: extensions.gardener.cloud, resource: infrastructures, apis: [openstack]}
 ControlPlane: {group: extensions.gardener.cloud, resource: controlplanes, apis: [openstack]}
 Worker: {group: extensions.gardener.cloud, resource: workers, apis: [openstack]}
+CapacityBuffer: {group: autoscaling.x-k8s.io, resource: capacitybuffers, apis: [gardener, cluster-api, provisioner, nodepool]}
 Node: {group: "", resource: nodes, apis: [gardener, cluster-api, provisioner, nodepool]}
 {{- end -}}
 
@@ -47,6 +48,17 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   checked: {machinist/protect: mark}
 - kinds: [Node, {{ $machines }}, {{ $sets }}, {{ $deployments }}, Provisioner, NodePool]
   checked: {machinist/discard-local-volumes: boolean}
+- kinds: [Node, {{ $machines }}]
+  checked: {machinist/restart: boolean}
+
+- kinds: [CapacityBuffer]
+  checked: {machinist/schedule: schedule}
+- kinds: [{{ $deployments }}, NodePool]
+  checked: {machinist/size-schedule: sizeSchedule}
+- kinds: [CapacityBuffer, {{ $deployments }}, NodePool]
+  checked: {machinist/schedule-lead: lead}
+- kinds: [CapacityBuffer, {{ $deployments }}, Provisioner, NodePool]
+  checked: {machinist/time-zone: timeZone}
 
 - kinds: [{{ $deployments }}, Cluster API MachineSet]
   checked:
@@ -111,7 +123,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   known:
     [machinist/launch, machinist/chosen-labels, machinist/giving-way, machinist/planned-pods, machinist/reserved,
      machinist/move, machinist/replaces, machinist/provider-id, machinist/node-name,
-     machinist/pool-discards-local-volumes]
+     machinist/pool-discards-local-volumes, machinist/too-small-for]
 - kinds: [karpenter.sh Machine, NodeClaim, Node]
   checked: {karpenter.sh/do-not-consolidate: lowerCaseTrue}
 
@@ -123,7 +135,7 @@ spec.provider.metadata.annotations: {Provisioner: MachineClass}
   known: [machinist/next-ordinal]
 - kinds: [Node]
   checked: {cluster-autoscaler.kubernetes.io/scale-down-disabled: lowerCaseTrue}
-  known: [machinist/sim-update, machinist/draining-since]
+  known: [machinist/sim-update, machinist/draining-since, machinist/making-room]
 
 - kinds: [MachineClass, NodeClass]
   checked:
@@ -164,6 +176,47 @@ list, and all this applies to each item.
 {{- $day := printf `%s(mon|tue|wed|thu|fri|sat|sun)%s` $space $space -}}
 {{- $days := printf `%s(-%s)?` $day $day -}}
 {{- $time := `0*((1?[0-9]|2[0-3]):\+?0*[0-5]?[0-9]|24:\+?0+)` -}}
+{{- $fields := list -}}
+{{- range list `[0-5]?[0-9]` `[01]?[0-9]|2[0-3]` `0?[1-9]|[12][0-9]|3[01]` `0?[1-9]|1[0-2]|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)` `[0-7]|(?i:sun|mon|tue|wed|thu|fri|sat)` -}}
+  {{- $range := printf `([*?]|(%s)(-(%s))?)(/[1-9][0-9]?)?` . . -}}
+  {{- $fields = append $fields (printf `%s(,%s)*` $range $range) -}}
+{{- end -}}
+{{- $span := `([0-9]{1,4}[hm]|[0-9]{1,4}h[0-9]{1,4}m)` -}}
+{{- $period := printf `(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|%s)\s+for\s+%s` (join `\s+` $fields) $span -}}
+{{- /* No pattern can say that a period is not empty, that its ranges rise, and that its month has its day. */ -}}
+{{- $names := `' mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec'` -}}
+{{- $fires := list
+  `value.matches(r'for\s+[0hm]*[1-9]')`
+  `value.findAll('[0-9]+-[0-9]+').all(span, int(span.split('-')[0]) <= int(span.split('-')[1]))`
+  (printf `value.lowerAscii().findAll('[a-z]+-[a-z]+').all(span, span.startsWith('sun') || %s.indexOf(span.split('-')[0]) <= %s.indexOf(span.split('-')[1]))` $names $names)
+  `!value.matches(r'(?i)^\S+\s+\S+\s+(3[01]\s+(0?2|feb)|31\s+(0?[469]|11|apr|jun|sep|nov))\s+[*?]\s')`
+  | join " && " -}}
+schedule:
+  expected: periods such as 0 9 * * mon-fri for 8h, separated by semicolons
+  pattern: '{{ $period }}'
+  rule: {{ toJson $fires }}
+  separators: ";\n"
+  trim: true
+  optional: true
+sizeSchedule:
+  expected: sizes such as 0 9 * * mon-fri for 8h = 10, separated by semicolons
+  pattern: '{{ $period }}\s*=\s*[0-9]{1,6}'
+  rule: {{ toJson (print $fires " && int(value.split('=')[1].trim()) <= 100000") }}
+  separators: ";\n"
+  trim: true
+  optional: true
+lead:
+  expected: a time from 0m to 2h, in hours and minutes
+  pattern: '{{ $span }}'
+  rule: duration(value) <= duration('2h')
+  trim: true
+  optional: true
+timeZone:
+  expected: a time zone such as Europe/Berlin
+  pattern: '[-+/\w]+'
+  rule: {{ toJson (print "value.lowerAscii() in " (.Files.Get "files/time-zones.txt" | trim | splitList "\n" | toJson)) }}
+  trim: true
+  optional: true
 boolean:
   expected: true or false
   pattern: (?i)true|false

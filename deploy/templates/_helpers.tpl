@@ -64,6 +64,11 @@ securityContext:
 {{- if or (has "provisioner" $apis) (has "nodepool" $apis) }}true{{ end -}}
 {{- end -}}
 
+{{/* Not empty if anything is enabled that adds nodes for pods. */}}
+{{- define "machinist.hasPools" -}}
+{{- if or (include "machinist.provisions" .) (has "autoscaler" .Values.controllers) }}true{{ end -}}
+{{- end -}}
+
 {{/* An upgrade with --reuse-values has no defaults for these. */}}
 {{- define "machinist.statusNamespace" -}}
 {{ (.Values.autoscaler).statusNamespace | default "kube-system" }}

@@ -154,22 +154,22 @@
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+# To start a pod's successor first, and to let a pod past a new Node's reservation.
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, delete]}
 # To know where an evicted or pending pod has room.
 - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
-{{- $provisions := include "machinist.provisions" . }}
-{{- if or $provisions (has "autoscaler" .Values.controllers) }}
+{{- if include "machinist.hasPools" . }}
 # To tell pending pods why they get no machine.
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- end }}
-{{- if $provisions }}
-# To let them past a new Node's reservation.
-- {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
 {{- end }}
 {{- end }}
 

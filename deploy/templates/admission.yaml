@@ -12,7 +12,7 @@
     {{- $apis = without $apis $api }}
   {{- end }}
 {{- end }}
-{{- if or .Values.target.none .Values.target.kubeconfigSecret }}{{ $_ := unset $kinds "Node" }}{{ end }}
+{{- if or .Values.target.none .Values.target.kubeconfigSecret }}{{ $_ := unset $kinds "Node" }}{{ $_ = unset $kinds "CapacityBuffer" }}{{ end }}
 
 {{- /* No rule names a subresource, so statuses, scaling and heartbeats never reach a policy. */}}
 {{- $rules := list }}
@@ -63,16 +63,18 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConstraints:
-    {{- if not $.Values.allNamespaces }}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ include "machinist.namespaces" $ }}}
-    {{- end }}
     resourceRules:
       {{- range $rules }}
       - {{ toJson . }}
       {{- end }}
   matchConditions:
+    {{- if not $.Values.allNamespaces }}
+    # A buffer is served wherever its pods are.
+    - name: in-a-served-namespace
+      expression: >-
+        request.resource.resource == 'capacitybuffers' || !has(request.namespace) ||
+        request.namespace in [''] + {{ include "machinist.namespaces" $ }}
+    {{- end }}
     - name: not-by-the-managers-account
       expression: request.userInfo.username != 'system:serviceaccount:{{ $.Release.Namespace }}:{{ include "machinist.name" $ }}'
     # A controller copies from a parent, which may have been stored before the policy.

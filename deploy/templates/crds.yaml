@@ -20,3 +20,20 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- /* Buffers are kept where the pods are. */}}
+{{- $hasPods := or .Values.target.rbacOnly (not (or .Values.target.none .Values.target.kubeconfigSecret)) }}
+{{- if and .Values.crds.install $hasPods (include "machinist.hasPools" .) }}
+{{- /* An upgrade adds it only where machinist is the autoscaler, since the name is that of the others' CRD too. */}}
+{{- $asked := not .Release.IsUpgrade }}
+{{- range list "autoscaler" "provisioner" "nodepool" }}{{ $asked = or $asked (has . $.Values.controllers) }}{{ end }}
+{{- range list "provisioners.karpenter.sh" "nodepools.karpenter.sh" }}
+{{- $asked = or $asked (dig "metadata" "labels" "machinist/api" "" (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" .)) }}
+{{- end }}
+{{- $name := "capacitybuffers.autoscaling.x-k8s.io" }}
+{{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
+{{- $notes := dig "metadata" "annotations" dict $stored }}
+{{- $release := list (get $notes "meta.helm.sh/release-name") (get $notes "meta.helm.sh/release-namespace") }}
+{{- if or (and $asked (not $stored)) (deepEqual $release (list .Release.Name .Release.Namespace)) }}
+{{ .Files.Get (printf "files/crds/capacity-buffer/%s.yaml" $name) }}
+{{- end }}
+{{- end }}

@@ -4,6 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use super::capacity_buffer::CapacityBuffer;
 use super::karpenter::v1;
 use super::{cluster_api, extensions, gardener, karpenter};
 
@@ -92,40 +93,57 @@ impl Api {
     }
 
     pub fn crds(self) -> Vec<Crd> {
-        self.definitions().into_iter().map(|definition| self.render(&definition)).collect()
+        self.definitions().into_iter().map(|definition| render(self.name(), &definition)).collect()
     }
 
     /// Returns all of this API's CRDs as one multi-document YAML text.
     pub fn manifests(self) -> String {
         self.crds().into_iter().map(|crd| crd.yaml).collect()
     }
+}
 
-    fn render(self, definition: &CustomResourceDefinition) -> Crd {
-        let mut crd = json!(definition);
-        crd["metadata"]["labels"] = json!({LABEL: self.name()});
-        // Deleting a CRD deletes every object of its kind.
-        crd["metadata"]["annotations"] = json!({
-            "helm.sh/resource-policy": "keep",
-            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-            "kustomize.toolkit.fluxcd.io/prune": "disabled",
-        });
-        if definition.spec.names.kind == "MachineTemplate" {
-            // Cluster API's conversion webhook fails for any object that refers to a kind without a contract label.
-            for contract in cluster_api::names::CONTRACTS {
-                crd["metadata"]["labels"][contract] = "v1alpha1".into();
-            }
+/// The name of CapacityBuffer's CRD beside those of the APIs. It goes where the pods are, and serves every kind of pool.
+pub const CAPACITY_BUFFER: &str = "capacity-buffer";
+
+pub fn capacity_buffer() -> Crd {
+    render(CAPACITY_BUFFER, &CapacityBuffer::crd())
+}
+
+/// Returns the name of each folder of `crds/`.
+pub fn folders() -> impl Iterator<Item = &'static str> {
+    Api::ALL.map(Api::name).into_iter().chain([CAPACITY_BUFFER])
+}
+
+/// Returns the CRDs of one of the [`folders`].
+pub fn in_folder(name: &str) -> Vec<Crd> {
+    Api::named(name).map_or_else(|| vec![capacity_buffer()], Api::crds)
+}
+
+fn render(folder: &str, definition: &CustomResourceDefinition) -> Crd {
+    let mut crd = json!(definition);
+    crd["metadata"]["labels"] = json!({LABEL: folder});
+    // Deleting a CRD deletes every object of its kind.
+    crd["metadata"]["annotations"] = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    if definition.spec.names.kind == "MachineTemplate" {
+        // Cluster API's conversion webhook fails for any object that refers to a kind without a contract label.
+        for contract in cluster_api::names::CONTRACTS {
+            crd["metadata"]["labels"][contract] = "v1alpha1".into();
         }
-        for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
-            let schema = &mut version["schema"]["openAPIV3Schema"];
-            let properties = &mut schema["properties"];
-            properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
-            properties["kind"] = json!({"type": "string", "description": "The kind of object."});
-            properties["metadata"] = json!({"type": "object"});
-            normalize_schema(schema);
-        }
-        let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
-        Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }
     }
+    for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
+        let schema = &mut version["schema"]["openAPIV3Schema"];
+        let properties = &mut schema["properties"];
+        properties["apiVersion"] = json!({"type": "string", "description": "The API group and version."});
+        properties["kind"] = json!({"type": "string", "description": "The kind of object."});
+        properties["metadata"] = json!({"type": "object"});
+        normalize_schema(schema);
+    }
+    let yaml = serde_saphyr::to_string(&crd).expect("JSON can be written as YAML");
+    Crd { name: definition.metadata.name.clone().unwrap_or_default(), yaml: format!("---\n{yaml}") }
 }
 
 /// Rewrites a schema that was derived from Rust types to follow Kubernetes' conventions.
@@ -172,9 +190,9 @@ mod tests {
     fn the_crds_folder_is_current() {
         let update = std::env::var_os("UPDATE_CRDS").is_some();
         // A chart cannot read outside its own folder, so it has a copy.
-        for (api, root) in Api::ALL.into_iter().flat_map(|api| [(api, "crds"), (api, "deploy/files/crds")]) {
-            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(root).join(api.name());
-            for crd in api.crds() {
+        for (name, root) in folders().flat_map(|name| [(name, "crds"), (name, "deploy/files/crds")]) {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(root).join(name);
+            for crd in in_folder(name) {
                 let file = folder.join(format!("{}.yaml", crd.name));
                 if update {
                     std::fs::create_dir_all(&folder).unwrap();
@@ -183,7 +201,12 @@ mod tests {
                 let stored = std::fs::read_to_string(&file).unwrap_or_default();
                 assert!(stored == crd.yaml, "{} is stale: run `UPDATE_CRDS=1 cargo test --lib crds`", file.display());
             }
-            assert_eq!(folder.read_dir().unwrap().count(), api.crds().len(), "a stray file in {}", folder.display());
+            assert_eq!(
+                folder.read_dir().unwrap().count(),
+                in_folder(name).len(),
+                "a stray file in {}",
+                folder.display()
+            );
         }
     }
 
@@ -199,7 +222,7 @@ mod tests {
 
     #[test]
     fn every_field_is_described() {
-        for crd in Api::ALL.into_iter().flat_map(Api::crds) {
+        for crd in folders().flat_map(in_folder) {
             let crd: Value = serde_saphyr::from_str(&crd.yaml).unwrap();
             assert_described("", &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
         }

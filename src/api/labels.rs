@@ -17,6 +17,8 @@ pub const REGION: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const OS: &str = "kubernetes.io/os";
+/// The label by which each ReplicaSet of a Deployment tells its own pods.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 /// The annotation that `kubectl rollout restart` writes into a template.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// The deprecated label keys, each with the key that replaces it.

@@ -1,6 +1,7 @@
 //! What is on the wire: the types of each API group, with their defaults and validation.
 
 pub mod autoscaler;
+pub mod capacity_buffer;
 pub mod cluster_api;
 pub mod condition;
 pub mod crds;
@@ -20,6 +21,7 @@ mod quantity;
 mod reader;
 pub mod removal;
 mod resource_list;
+pub mod schedules;
 pub mod state;
 
 use std::fmt::Debug;

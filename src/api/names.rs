@@ -49,6 +49,18 @@ pub const BUDGET: &str = "machinist/disruption-budget";
 pub const WINDOWS: &str = "machinist/disruption-windows";
 /// On a Provisioner or a NodePool: sets its budget to zero.
 pub const PAUSED: &str = "machinist/paused";
+/// On a CapacityBuffer: when it is there.
+pub const SCHEDULE: &str = "machinist/schedule";
+/// On a node group or a static pool: its size by the hour.
+pub const SIZE_SCHEDULE: &str = "machinist/size-schedule";
+/// Beside either of those: how long before a period its machines are launched.
+pub const SCHEDULE_LEAD: &str = "machinist/schedule-lead";
+/// The time zone of all schedules and windows of the same object.
+pub const TIME_ZONE: &str = "machinist/time-zone";
+/// On a Machine or its Node: asks for the machine to be replaced.
+pub const RESTART: &str = "machinist/restart";
+/// On a pod, its Deployment or its PodDisruptionBudget: whether a drain may start the pod's successor first.
+pub const SUCCESSOR_FIRST: &str = "machinist/successor-first";
 /// On a NodePool: the Provisioner whose machines it takes over.
 pub const ADOPTS: &str = "machinist/adopts";
 
@@ -74,6 +86,12 @@ pub const UNHEALTHY_BY: &str = "machinist/unhealthy-by";
 
 /// On a node group's Node: when the drain began that comes before its machine's deletion.
 pub const DRAINING_SINCE: &str = "machinist/draining-since";
+/// On a Node: the pods that are being moved, so that a DaemonSet's pod fits. It holds a `state::MakingRoom`.
+pub const MAKING_ROOM: &str = "machinist/making-room";
+/// On a pod whose successor has been started first. It holds a `state::Successor`.
+pub const SUCCESSOR: &str = "machinist/successor";
+/// On a Provisioner's Machine: the DaemonSet's pod that it has no room for.
+pub const TOO_SMALL_FOR: &str = "machinist/too-small-for";
 
 // Annotations and taints of a Provisioner's Machines.
 pub const LAUNCH: &str = "machinist/launch";

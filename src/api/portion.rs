@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use engine::rollout::Portion;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,6 +43,11 @@ impl From<IntOrPercent> for Value {
 }
 
 impl IntOrPercent {
+    /// Reads the field of a built-in kind, which the API server has validated.
+    pub fn of(given: &IntOrString) -> Option<Portion> {
+        Self::try_from(serde_json::json!(given)).ok().map(|portion| portion.0)
+    }
+
     /// Returns the `given` portion, or the default `count` if it is unset.
     pub fn or(given: Option<Self>, count: u32) -> Portion {
         given.map_or(Portion::Count(count), |given| given.0)

@@ -58,7 +58,7 @@ proptest! {
             text.parse::<GoDuration>().err(),
             text.parse::<Pattern>().err(),
             text.parse::<karpenter::v1::PeriodOrNever>().err(),
-            text.parse::<engine::disrupt::Schedule>().err(),
+            text.parse::<engine::calendar::Schedule>().err(),
             autoscaler::fraction(&text).err(),
         ];
         for error in quoted.into_iter().flatten() {

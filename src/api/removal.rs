@@ -22,3 +22,9 @@ pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-lo
 pub fn consent(annotations: &BTreeMap<String, String>) -> Option<bool> {
     annotations.get(DISCARD_LOCAL_VOLUMES).map(|value| value.eq_ignore_ascii_case("true"))
 }
+
+/// Returns whether the object lets a pod's successor start first, or `None` if it does not say. Any value but `true`
+/// refuses, since a typing mistake must not start a second copy.
+pub fn successor_first(annotations: &BTreeMap<String, String>) -> Option<bool> {
+    annotations.get(super::names::SUCCESSOR_FIRST).map(|value| value.trim().eq_ignore_ascii_case("true"))
+}

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use engine::autoscale::ScalingHistory;
 use engine::disrupt::DisruptionReason;
 use engine::lessons::Lessons;
+use engine::successor_first::Failure;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -292,6 +293,40 @@ pub struct Command {
 pub struct Replacement {
     /// The id of the [`Command`].
     pub id: String,
+}
+
+/// The record on a pod whose successor has been started first.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Successor {
+    Starting(Release),
+    Failed { at: Timestamp, why: Failure },
+}
+
+/// All that it takes to evict a released pod at the right moment, or to give it back to its ReplicaSet.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub since: Timestamp,
+    /// How many other pods of the Deployment must be available before this one is evicted.
+    pub needed: u32,
+    pub pod_template_hash: String,
+    pub replica_set: Owner,
+    pub deployment: Owner,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Owner {
+    pub name: String,
+    pub uid: String,
+}
+
+/// The record on a Node that is cordoned while some of its pods make way for a DaemonSet's.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct MakingRoom {
+    pub since: Timestamp,
+    /// The uids of the pods that move.
+    pub pods: Vec<String>,
 }
 
 /// What a Provisioner's Nodes really had allocatable.

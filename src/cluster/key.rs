@@ -94,10 +94,14 @@ pub enum Lookup {
     LocalVolume,
     /// The local volumes that live on a Node with this label, given as `key=value`.
     PinnedTo(Arc<str>),
+    /// The Nodes on which room is being made for a DaemonSet.
+    MakingRoom,
     /// The pods that have no node.
     Unbound,
     /// The pod without a node whose uid ends in this dash-separated group.
     UnboundPod(Arc<str>),
+    /// The pods that a drain has released from their ReplicaSets.
+    Released,
     /// The objects that belong to the Provisioner or NodePool of this name.
     ProvisionedBy(Arc<str>),
     UsesClass(Key),

@@ -6,6 +6,8 @@
 
 pub mod autoscale;
 pub mod batch;
+pub mod buffer;
+pub mod calendar;
 pub mod cluster;
 pub mod disrupt;
 pub mod drain;
@@ -26,6 +28,7 @@ pub mod reservation;
 pub mod rollout;
 pub mod schedule;
 pub mod static_pool;
+pub mod successor_first;
 pub mod time;
 pub mod unavailable_offerings;
 pub mod worker_pool;

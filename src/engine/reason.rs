@@ -77,6 +77,10 @@ pub enum Reason {
     PodToleratesCordon,
     VolumeAttached,
     WaitingForRoom,
+    WaitingForSuccessor,
+    SuccessorNotReady,
+    /// A drain evicts the pod before its successor starts.
+    EvictedFirst,
 
     // Why a pool has no node for a pod.
     Pending,
@@ -115,6 +119,7 @@ pub enum Reason {
     MoveUndone,
     Moving,
     NoPolicy,
+    Headroom,
 
     // Why a Provisioner replaces a node.
     ProvisionerDrifted,
@@ -123,6 +128,8 @@ pub enum Reason {
     NodePoolDrifted,
     NodeClassDrifted,
     ImageDrifted,
+    RestartRequested,
+    DaemonSetDoesNotFit,
 
     // Why a node group does not remove a node, in the Cluster Autoscaler's words where it has them.
     ScaleDownDisabled,
@@ -144,6 +151,16 @@ pub enum Reason {
     PriorityConfigMapInvalid,
     PriorityConfigMapNoGroupMatched,
     PriorityConfigMapNotMatchedGroup,
+
+    // How a CapacityBuffer stands, in upstream's words.
+    Resolved,
+    PodTemplateNotFound,
+    ScalableRefNotFound,
+    ResolutionFailed,
+    FitsExistingCapacity,
+    RequiresNewCapacity,
+    BufferEmpty,
+    NotReadyForProvisioning,
 
     // How a deployment or a set stands.
     Paused,

@@ -21,7 +21,7 @@ use crate::time::at;
 
 fn budget() -> impl Strategy<Value = Arc<Budget>> {
     (0..2u32, any::<bool>()).prop_map(|(room, lets_unready_pods_go)| {
-        Arc::new(Budget { name: "budget".into(), room, never_has_room: false, lets_unready_pods_go })
+        Arc::new(Budget { name: "budget".into(), room, lets_unready_pods_go, ..Budget::default() })
     })
 }
 

@@ -71,6 +71,8 @@ pub struct Launcher<'a> {
     pool: Pool,
     daemons: &'a [Pod],
     zone_key: &'a str,
+    /// What a node must have room for beside its DaemonSets.
+    requests: Resources,
     machines_by_zone: HashMap<String, usize>,
     /// The cheapest launch in each zone that has one.
     cheapest: Vec<(String, Launch)>,
@@ -80,9 +82,21 @@ impl<'a> Launcher<'a> {
     /// `zones` has the zone of each machine that the pool has.
     pub fn new(pool: Pool, daemons: &'a [Pod], zone_key: &'a str, zones: impl Iterator<Item = String>) -> Self {
         let pool = Pool { is_static: false, ..pool };
-        let mut launcher = Self { pool, daemons, zone_key, machines_by_zone: zones.counts(), cheapest: Vec::new() };
+        // Next to nothing leaves only the DaemonSets to decide.
+        let requests =
+            [schedule::resources::CPU, schedule::resources::MEMORY].map(|name| (name, 1)).into_iter().collect();
+        let mut launcher =
+            Self { pool, daemons, zone_key, requests, machines_by_zone: zones.counts(), cheapest: Vec::new() };
         launcher.find_cheapest();
         launcher
+    }
+
+    /// Has it choose among the offerings that also have room for these `requests`.
+    #[must_use]
+    pub fn with_room_for(mut self, requests: &Resources) -> Self {
+        self.requests.raise_to(requests);
+        self.find_cheapest();
+        self
     }
 
     /// Returns the launch that takes the place of a machine in this `zone`. It stays there if it can, since the volumes
@@ -129,13 +143,11 @@ impl<'a> Launcher<'a> {
         self.cheapest = zones.filter_map(in_zone).collect();
     }
 
-    /// Plans for a pod that asks for next to nothing, which leaves only the DaemonSets to decide.
     fn cheapest_in(&self, zone: Option<&String>) -> Option<Launch> {
         let in_zone = zone.map_or(Test::DoesNotExist, |zone| Test::In(vec![zone.clone()]));
-        let requests: Resources =
-            [schedule::resources::CPU, schedule::resources::MEMORY].map(|name| (name, 1)).into_iter().collect();
+
         let needs = Needs {
-            requests: requests.clone(),
+            requests: self.requests.clone(),
             selector: vec![Requirement::new(self.zone_key, in_zone)],
             tolerations: vec![Toleration::default()],
             ..Needs::default()
@@ -144,7 +156,7 @@ impl<'a> Launcher<'a> {
         let pods = self.daemons.iter().cloned().chain([pod]).collect();
         let problem = Problem { pods, pools: vec![self.pool.clone()], ..Problem::default() };
         let mut launch = schedule::plan(&problem).launches.pop()?;
-        launch.requests.spend(&requests, 1);
+        launch.requests.spend(&self.requests, 1);
         Some(Launch { pods: Vec::new(), ..launch })
     }
 }

@@ -21,6 +21,11 @@ pub fn deadline(stored: Timestamp, timeout: Duration) -> Timestamp {
     if timeout.is_zero() { Timestamp::MIN } else { after(stored, timeout.saturating_add(Duration::from_secs(1))) }
 }
 
+/// Returns the start of the next minute, which is the earliest that a schedule can change.
+pub fn next_minute(now: Timestamp) -> Timestamp {
+    Timestamp::from_second((now.as_second().div_euclid(60) + 1) * 60).unwrap_or(Timestamp::MAX)
+}
+
 #[cfg(test)]
 pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -36,5 +41,6 @@ mod tests {
         assert!(deadline(at(100), Duration::ZERO) < at(100));
         assert_eq!(deadline(at(100), Duration::MAX), Timestamp::MAX);
         assert_eq!(between(at(9), at(3)), Duration::ZERO);
+        assert_eq!([at(60), at(119)].map(next_minute), [at(120); 2]);
     }
 }

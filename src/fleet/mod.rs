@@ -3,6 +3,7 @@
 //! Each trait here is implemented once for each API, by that API's adapter. A method either reads the wire object, or
 //! returns the patch that would store something in it. Nothing in this folder names a wire type.
 
+pub mod buffers;
 mod cascade;
 pub mod cluster;
 mod context;
@@ -20,6 +21,7 @@ mod pool_kind;
 pub mod rollout_room;
 mod served_api;
 pub mod snapshot;
+pub mod successors;
 mod target;
 
 use std::ops::Deref;

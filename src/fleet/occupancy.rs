@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::{emptying, successors};
 use engine::keep::{self, Blocker, Forbids, LocalVolume, Mark, Removal};
 use engine::schedule::selection::{HOSTNAME, NODE_NAME};
 use itertools::Itertools;
 use machinist::api::labels::Labels;
 use machinist::api::names::{DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_US};
 use machinist::api::removal::{self, VM_GONE};
+use machinist::api::state::DeletedBy;
 use machinist::cluster::Lookup;
 use machinist::cluster::kinds::{Node, Pod, Volume};
 
@@ -24,6 +26,9 @@ pub struct Occupancy {
     recorded_pins: Labels,
     protections: Vec<Mark>,
     may_discard_volumes: bool,
+    /// Whether a scale-down, and whether a replacement, would start successors first.
+    is_emptied_first: bool,
+    is_replaced_voluntarily: bool,
 }
 
 fn protections(annotations: &Labels) -> impl Iterator<Item = Mark> {
@@ -49,6 +54,8 @@ impl Occupancy {
         occupancy.protections.dedup();
         occupancy.may_discard_volumes |= machine.annotation(VM_GONE).is_some();
         occupancy.recorded_pins = machine.state().volume_pins.clone().unwrap_or_default();
+        occupancy.is_emptied_first = occupancy.node.as_ref().is_some_and(|node| emptying::is_possible(machine, node));
+        occupancy.is_replaced_voluntarily = machine.deleted && machine.state().deleted_by == Some(DeletedBy::Rollout);
         Some(occupancy)
     }
 
@@ -66,8 +73,16 @@ impl Occupancy {
             recorded_pins: Labels::new(),
             protections: annotations.into_iter().flat_map(protections).collect(),
             may_discard_volumes: annotations.and_then(removal::consent).or(consent).unwrap_or(false),
+            is_emptied_first: false,
+            is_replaced_voluntarily: false,
             node,
         })
+    }
+
+    /// Returns the occupancy for a replacement whose moment we choose: a rollout, drift or expiry.
+    #[must_use]
+    pub fn replaced_voluntarily(self) -> Self {
+        Self { is_replaced_voluntarily: true, ..self }
     }
 
     pub fn blockers(&self, removal: Removal) -> Vec<Blocker> {
@@ -76,12 +91,19 @@ impl Occupancy {
 
     /// Returns the blockers that the node would have with these `pods` in place of its own.
     pub fn blockers_among(&self, pods: &[Arc<Pod>], removal: Removal) -> Vec<Blocker> {
+        let is_voluntary = match removal {
+            Removal::Consolidation | Removal::Emptiness => self.is_emptied_first,
+            Removal::Replacement => self.is_replaced_voluntarily,
+            Removal::Maintenance => true,
+            Removal::NodeDeletion | Removal::MachineDeletion => false,
+        };
+        let view = if is_voluntary { successors::eviction_view } else { Target::eviction_view };
         let node = keep::Node {
             name: self.node_name.to_string(),
             marks: self.protections.clone(),
             local_volumes: self.local_volumes(),
             may_discard_volumes: self.may_discard_volumes,
-            pods: pods.iter().map(|pod| self.target.eviction_view(pod)).collect(),
+            pods: pods.iter().map(|pod| view(&self.target, pod)).collect(),
         };
         keep::blockers(&node, removal)
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use engine::drain::{self, RoomWait, Wait};
 use engine::pacing::Verdict;
+use engine::successor_first::RETRY_AFTER;
 use engine::time::after;
 use jiff::Timestamp;
 use machinist::api::crds::Api;
@@ -45,7 +46,7 @@ pub struct Answer {
     pub wait: Option<Wait>,
 }
 
-/// A pod that is cleared for eviction or was evicted, and whose successor has no node yet.
+/// A pod that is cleared for eviction, or was evicted or released, and whose successor has no node yet.
 #[derive(Clone)]
 pub struct Landing {
     pub pod: Arc<Pod>,
@@ -91,6 +92,10 @@ struct State {
     /// The drains, by the names of their Nodes.
     drains: HashMap<Arc<str>, Asked>,
     landings: Vec<Landing>,
+    /// The uids of the released pods whose successors are Ready.
+    replaced: HashSet<Arc<str>>,
+    /// When and why the API server refused to release a pod, by the pod's uid.
+    refused_releases: HashMap<Arc<str>, (Timestamp, String)>,
     /// This is `None` until this manager has planned the moves.
     steering: Option<Arc<Steering>>,
 }
@@ -142,6 +147,9 @@ impl Pacer {
                 answer.evict.push(request.pods.remove(index));
             }
         }
+        answer.evict.extend(request.pods.extract_if(.., |pod| state.replaced.contains(&pod.id.uid)));
+        let released = request.pods.iter().find(|pod| pod.release().is_some());
+        let awaited = released.map(|pod| (pod.id.key.clone(), RoomWait::Successor));
         let last = state.drains.remove(node);
         let uids = |request: &Request| request.pods.iter().map(|pod| pod.id.uid.clone()).collect::<HashSet<_>>();
         let is_new = last.as_ref().map(|last| uids(&last.request)).unwrap_or_default() != uids(&request);
@@ -149,7 +157,7 @@ impl Pacer {
             let (wait, stalled_since) = last.map_or((None, now), |last| (last.wait, last.stalled_since));
             // A pod's turn comes within moments, which is not worth a write of the status.
             let lasting = wait.clone().filter(|(_, wait)| *wait != RoomWait::Turn);
-            answer.wait = lasting.map(|(pod, wait)| Wait::Room { pod: pod.to_string(), wait });
+            answer.wait = lasting.or(awaited).map(|(pod, wait)| Wait::Room { pod: pod.to_string(), wait });
             state.drains.insert(node.clone(), Asked { request, wait, stalled_since });
         }
         drop(state);
@@ -159,7 +167,7 @@ impl Pacer {
         answer
     }
 
-    /// Says that the pod's eviction has failed.
+    /// Says that the pod's eviction has failed, or that the pod has been given back to its ReplicaSet.
     pub fn cancel(&self, pod: &Pod) {
         let cancelled = self.state.lock().landings.extract_if(.., |landing| landing.pod.id.uid == pod.id.uid).count();
         if cancelled > 0 {
@@ -212,6 +220,31 @@ impl Pacer {
         self.state.lock().drains.remove(node);
     }
 
+    /// Lets the drains evict these released pods, and no others.
+    pub fn clear_released(&self, uids: HashSet<Arc<str>>) {
+        let mut state = self.state.lock();
+        let is_cleared = |asked: &&Asked| asked.request.pods.iter().any(|pod| uids.contains(&pod.id.uid));
+        let machines: Vec<_> =
+            state.drains.values().filter(is_cleared).map(|asked| asked.request.machine.clone()).collect();
+        state.replaced = uids;
+        drop(state);
+        for machine in &machines {
+            self.answered.notify(machine);
+        }
+    }
+
+    pub fn record_refusal_to_release(&self, pod: &Pod, message: String, now: Timestamp) {
+        let refused = &mut self.state.lock().refused_releases;
+        refused.retain(|_, (at, _)| now < after(*at, RETRY_AFTER));
+        refused.insert(pod.id.uid.clone(), (now, message));
+    }
+
+    /// Returns the API server's words, if it has lately refused to release the pod.
+    pub fn refusal_to_release(&self, pod: &Pod, now: Timestamp) -> Option<String> {
+        let (at, message) = self.state.lock().refused_releases.get(&pod.id.uid)?.clone();
+        (now < after(at, RETRY_AFTER)).then_some(message)
+    }
+
     /// Takes a new pod for the successor of the evicted pod of its controller that has waited longest.
     pub fn record_created(&self, pod: &Arc<Pod>) {
         let is_predecessor = |landing: &&mut Landing| {
@@ -256,10 +289,14 @@ impl Pacer {
         for PodVerdict { pod, verdict, target } in verdicts {
             if let Verdict::Wait(wait) = verdict {
                 waits.push((pod.id.key.clone(), *wait));
-            } else if asked.request.pods.iter().any(|asked| asked.id.uid == pod.id.uid) {
+            } else if *verdict != Verdict::CannotOverlap
+                && asked.request.pods.iter().any(|asked| asked.id.uid == pod.id.uid)
+            {
                 landings.push(Landing {
                     target: target.clone(),
-                    has_room: *verdict == Verdict::Evict,
+                    has_room: *verdict != Verdict::EvictWithoutRoom,
+                    // A release brings the successor, as an eviction does.
+                    is_evicted: matches!(verdict, Verdict::Release { .. }),
                     ..Landing::new(pod, now)
                 });
                 asked.stalled_since = now;

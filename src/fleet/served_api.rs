@@ -5,6 +5,7 @@ use std::sync::Arc;
 use engine::keep::Removal;
 use engine::lifecycle::Stage;
 use machinist::api::crds::Api;
+use machinist::api::names::RESTART;
 use machinist::api::state::DeletedBy;
 use machinist::api::{Invalid, Quantities, removal};
 use machinist::cluster::kinds::{Node, Pod};
@@ -185,6 +186,22 @@ impl ServedApi {
             // The Provisioner is gone, and the machine has a copy of what it last said.
             None => machine.annotation(removal::POOL_DISCARDS_LOCAL_VOLUMES).map(|_| true),
         }
+    }
+
+    /// Whether a user has asked for this very machine to be replaced. An annotation that comes from a template does not
+    /// count, since each replacement would have it too.
+    pub fn is_restart_requested(&self, machine: &dyn Machine) -> bool {
+        let asks = |value: Option<&str>| value.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+        if !asks(machine.annotation(RESTART)) && !machine.node().is_some_and(|node| asks(node.annotation(RESTART))) {
+            return false;
+        }
+        let inherited = machine.state().launch.as_ref().and_then(|launch| launch.inherited.as_ref());
+        let from_pool = inherited.is_some_and(|inherited| inherited.annotations.contains_key(RESTART));
+        let from_set =
+            self.set_of(machine).is_some_and(|set| set.template()["metadata"]["annotations"][RESTART].is_string());
+        let from_node_template = machine.provisioned().is_none()
+            && machine.desired().is_ok_and(|desired| desired.node.annotations.contains_key(RESTART));
+        !(from_pool || from_set || from_node_template)
     }
 
     /// Returns what is on the machine's node, unless it never had one or its cluster cannot be seen.

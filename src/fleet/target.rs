@@ -138,7 +138,8 @@ impl Target {
         if let Some(DrainRule::Evict { order }) = self.drain_rule(pod, pod.eviction_preference) { order } else { 0 }
     }
 
-    /// Returns the pod as the engine needs it to say whether it blocks the removal of its node.
+    /// Returns the pod as the engine needs it to say whether it blocks the removal of its node. For a voluntary
+    /// removal, see [`successors::eviction_view`](super::successors::eviction_view).
     pub fn eviction_view(&self, pod: &Pod) -> keep::Pod {
         keep::Pod {
             name: pod.id.key.to_string(),
@@ -148,6 +149,11 @@ impl Target {
             terminating: pod.ends_at.is_some(),
             ready: pod.ready,
             budgets: self.budgets_of(pod).iter().map(|budget| budget.state.clone()).collect(),
+            succession: if pod.release().is_some() {
+                keep::Succession::Started
+            } else {
+                keep::Succession::AfterEviction
+            },
         }
     }
 

@@ -73,6 +73,10 @@ fn remedy(reason: Reason) -> Option<&'static str> {
         Reason::NoPolicy => {
             "Set a NodePool's consolidateAfter, or a Provisioner's consolidation.enabled or ttlSecondsAfterEmpty."
         }
+        Reason::Headroom => "Shrink or delete the CapacityBuffer.",
+        Reason::PodTemplateNotFound | Reason::ScalableRefNotFound | Reason::ResolutionFailed => {
+            "Mend or create what is named."
+        }
         Reason::Conflict => "Give one of them a higher weight.",
         Reason::Paused => "Run `machinist rollout resume`.",
         Reason::Obstacle | Reason::BadClass | Reason::ReferenceNotFound | Reason::InvalidSpec => {

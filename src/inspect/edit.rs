@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use engine::rollout::Strategy;
 use engine::rollout::history;
 use itertools::Itertools;
 use jiff::Timestamp;
+use kube::api::ApiResource;
 use kube::api::{DynamicObject, Patch, PatchParams};
+use machinist::cluster::Key;
 
 use machinist::api::{MADE_FOR, names};
 use machinist::cluster::{Cluster, patch};
@@ -14,6 +17,8 @@ use serde_json::{Value, json};
 use super::rollout::{no_revisions, revisions};
 use super::views::{CHANGE_CAUSE, DeploymentView, ProvisionerView};
 use super::{Error, Inspector, Kind, Subject};
+use crate::fleet::ServedApi;
+use crate::fleet::machine::Machine;
 
 pub enum Edit {
     Pause,
@@ -54,17 +59,20 @@ impl Planned {
 
 /// Writes through the `cluster`, since the inspector's own client is read-only. Returns what was done.
 pub async fn edit(inspector: &Inspector, cluster: &Cluster, object: &Subject, edit: Edit) -> Result<String, Error> {
-    let Planned { patch, outcome } = if object.kind == Kind::Deployment {
-        edit_deployment(&inspector.deployment(object)?, &edit)?
-    } else {
-        edit_provisioner(&inspector.provisioner(object)?, &edit)?
+    let Planned { patch, outcome } = match object.kind {
+        Kind::Deployment => edit_deployment(&inspector.deployment(object)?, &edit)?,
+        Kind::Provisioner | Kind::NodePool => edit_provisioner(&inspector.provisioner(object)?, &edit)?,
+        _ => return restart_machine(inspector, cluster, object).await,
     };
     let Some(patch) = patch else { return Ok(outcome) };
-    let key = &object.key;
+
     let served = object.api.and_then(|api| inspector.fleet.api(api)).ok_or_else(|| Error::gone(object))?;
     let of_deployments = served.deployments.as_ref().map(|caches| caches.deployments.resource());
     let resource = of_deployments.or(served.provisioners.as_ref().map(|pools| pools.resource()));
-    let resource = resource.ok_or_else(|| Error::gone(object))?;
+    write(cluster, resource.ok_or_else(|| Error::gone(object))?, &object.key, patch).await.map(|()| outcome)
+}
+
+async fn write(cluster: &Cluster, resource: &ApiResource, key: &Key, patch: Value) -> Result<(), Error> {
     let api = if key.namespace.is_empty() {
         kube::Api::<DynamicObject>::all_with(cluster.client(), resource)
     } else {
@@ -74,7 +82,41 @@ pub async fn edit(inspector: &Inspector, cluster: &Cluster, object: &Subject, ed
     cluster
         .write(|| format!("patch {} {key}", resource.kind), api.patch(&key.name, &params, &Patch::Merge(patch)))
         .await?;
-    Ok(outcome)
+    Ok(())
+}
+
+/// Annotates the machine that the `object` is or belongs to, unless nothing would replace it.
+async fn restart_machine(inspector: &Inspector, cluster: &Cluster, object: &Subject) -> Result<String, Error> {
+    let is_it = |api: &ServedApi, machine: &dyn Machine| match object.kind {
+        Kind::Node => machine.observed().last_node_name == Some(&object.key.name) && !machine.backs_claim(),
+        _ => Subject::new(Kind::Machine, api.api, machine.key()) == *object,
+    };
+    let all =
+        inspector.fleet.apis.iter().flat_map(|api| api.machines.all().into_iter().map(move |machine| (api, machine)));
+    let (api, machine) =
+        all.filter(|(api, machine)| is_it(api, &**machine)).exactly_one().map_err(|mut found| match found.next() {
+            None => Error::gone(object),
+            Some(_) => Error::Refused(format!("{object} is the name of several machines' Nodes: name the machine")),
+        })?;
+    if machine.deleted {
+        return Ok("is being deleted already".into());
+    }
+    let refuse = |why: &str| Err(Error::Refused(format!("{object} cannot be restarted: {why}")));
+    let (pool, is_paused) = match (api.deployment_of(&*machine), api.provisioner_of(&*machine)) {
+        _ if machine.suspension().is_some() => return refuse("it is paused, or another controller runs it"),
+        (Some(deployment), _) => match deployment.spec() {
+            Err(invalid) => return refuse(&format!("{}: {invalid}", deployment.title())),
+            Ok(spec) if spec.strategy == Strategy::OnDelete => return refuse("under OnDelete, delete the Machine"),
+            Ok(spec) => (Subject::new(Kind::Deployment, api.api, deployment.key()), spec.paused),
+        },
+        (None, Some(pool)) => (Subject::new(Kind::Provisioner, api.api, pool.key()), pool.is_marked(names::PAUSED)),
+        (None, None) => return refuse("no deployment or pool has it, so nothing would replace it"),
+    };
+    if is_paused {
+        return Err(resume_first(&pool));
+    }
+    let patch = json!({"metadata": {"uid": machine.id.uid, "annotations": {names::RESTART: "true"}}});
+    write(cluster, api.machines.resource(), machine.key(), patch).await.map(|()| format!("will be replaced by {pool}"))
 }
 
 fn edit_provisioner(view: &ProvisionerView, edit: &Edit) -> Result<Planned, Error> {

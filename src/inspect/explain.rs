@@ -12,7 +12,8 @@ use serde::Serialize;
 use super::details::{self, Detail, MAX_LISTED, NO_POOL};
 use super::preview::{Horizon, Placement, Preview};
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
-use super::{Error, Inspector, Kind, LEFT_ALONE, Subject, node_pools};
+use super::{BufferRow, Error, Inspector, Kind, LEFT_ALONE, Subject, buffers, node_pools, pods};
+use crate::fleet::Occupancy;
 
 #[derive(Debug, Serialize)]
 pub struct Explained {
@@ -35,6 +36,7 @@ pub async fn explain(inspector: &Inspector, object: &Subject) -> Result<Explaine
         Kind::Pod => explain_pod(inspector, object).await?,
         Kind::NodeClass => node_pools::explain_class(inspector, object)?,
         Kind::NodeOverlay => node_pools::explain_overlay(inspector, object),
+        Kind::CapacityBuffer => explain_buffer(inspector, object).await?,
         Kind::Deployment => explain_deployment(inspector, &inspector.deployment(object)?),
         Kind::Provisioner | Kind::NodePool => explain_provisioner(inspector, &inspector.provisioner(object)?).await,
         Kind::Node => {
@@ -56,17 +58,31 @@ pub async fn explain(inspector: &Inspector, object: &Subject) -> Result<Explaine
     Ok(Explained { object: object.clone(), summary, reasons })
 }
 
+async fn explain_buffer(inspector: &Inspector, object: &Subject) -> Result<Answer, Error> {
+    let row = buffers::observe(inspector).await.into_iter().find(|row| row.object == *object);
+    let BufferRow { wanted, ready, price, summary, problem, .. } = row.ok_or_else(|| Error::gone(object))?;
+    let state =
+        (problem.is_none() && (ready < wanted || wanted == 0)).then(|| Detail::new(Reason::Waiting, summary, None));
+    let problem = problem.map(|problem| Detail { object: None, ..problem });
+    Ok((
+        format!("has room for {ready} of {wanted} pods, and costs {price} an hour"),
+        state.into_iter().chain(problem).collect(),
+    ))
+}
+
 async fn explain_pod(inspector: &Inspector, object: &Subject) -> Result<Answer, Error> {
     let pod = inspector.scheduling.target.pods.get(&object.key).ok_or_else(|| Error::gone(object))?;
     let summary = match (&pod.node, pod.verdict()) {
-        (Some(node), _) => format!("is on node/{node}"),
+        (Some(node), _) => {
+            return Ok((format!("is on node/{node}"), pods::successions(inspector, std::slice::from_ref(&pod))));
+        }
         (None, None) => "has ended, or is being deleted".into(),
         (None, Some(Verdict::None)) => {
             "is yet to be tried by kube-scheduler, and only a pod that it finds unschedulable gets a machine".into()
         }
         (None, Some(Verdict::Deferred)) => "has a scheduling gate, or waits for another scheduler".into(),
         (None, Some(Verdict::Nominated(node))) => format!("waits for other pods to make room on node/{node}"),
-        _ if pod.belongs_to_node() => "is a DaemonSet's, and no new machine would help it".into(),
+        _ if pod.belongs_to_node() => return Ok(pods::explain_daemon(inspector, &pod).await),
         _ => {
             let placement = Preview::of(inspector, Horizon::Now).await.placements.remove(&pod.id.uid);
             return Ok(explain_pending(inspector, placement.unwrap_or(Placement::Refused(Vec::new())), pod.created));
@@ -109,9 +125,18 @@ fn explain_pending(inspector: &Inspector, placement: Placement, since: Timestamp
 
 async fn explain_machine(inspector: &Inspector, machine: &MachineView) -> Vec<Detail> {
     let mut details = details::of_machine(machine);
-    if machine.deleted || machine.node.is_none() || !machine.stage.is_in_service() {
-        return details;
+    if !machine.deleted && machine.node.is_some() && machine.stage.is_in_service() {
+        details.extend(why_it_stays(inspector, machine).await);
     }
+    let pods = machine.occupancy.as_ref().map(Occupancy::pods).unwrap_or_default();
+    let successions = pods::successions(inspector, &pods).into_iter();
+    let new = successions.filter(|new| new.reason != Reason::WaitingForSuccessor || !machine.is_draining());
+    details.extend(new.take(MAX_LISTED).collect::<Vec<_>>());
+    details
+}
+
+async fn why_it_stays(inspector: &Inspector, machine: &MachineView) -> Vec<Detail> {
+    let mut details = Vec::new();
     let is_it = |other: &MachineView| other.subject == machine.subject;
     let deployments = inspector.deployments(|key| key.namespace == machine.subject.key.namespace);
     let deployment = deployments.iter().find(|deployment| deployment.machines().any(is_it));

@@ -36,7 +36,16 @@ fn objects(Inspector { fleet, scheduling, .. }: &Inspector, kind: Kind) -> Vec<S
     let mut objects = Vec::new();
     match kind {
         Kind::Pod => objects.extend(scheduling.target.pods.all().iter().map(|pod| built_in(&pod.id.key))),
+        // A command that reads no Nodes knows them by their machines.
+        Kind::Node if scheduling.target.cluster.is_offline() => {
+            let machines = fleet.apis.iter().flat_map(|api| api.machines.all());
+            let names = machines.filter_map(|machine| machine.observed().last_node_name.map(Key::global));
+            objects.extend(names.unique().map(|name| built_in(&name)));
+        }
         Kind::Node => objects.extend(scheduling.target.nodes.all().iter().map(|node| built_in(&node.id.key))),
+        Kind::CapacityBuffer => {
+            objects.extend(scheduling.buffers.cache.all().iter().map(|buffer| built_in(buffer.key())))
+        }
         Kind::Machine | Kind::NodeClaim => {
             for api in &fleet.apis {
                 objects.extend(

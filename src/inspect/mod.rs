@@ -3,6 +3,7 @@
 //! A command fills the manager's own caches through a read-only client, and calls the loops' own observe and decide
 //! steps. It never calls their apply steps, so what it shows is what the manager would do.
 
+mod buffers;
 mod catalogues;
 mod details;
 mod edit;
@@ -11,6 +12,7 @@ mod find;
 mod node_pools;
 mod overlay;
 mod plan;
+mod pods;
 mod preview;
 mod price;
 mod rollout;
@@ -26,6 +28,7 @@ use machinist::cloud::catalogue::Catalogue;
 use machinist::cloud::protocol::InstanceTypesResponse;
 use machinist::cluster::{self, Cluster, Key};
 
+pub use self::buffers::BufferRow;
 use self::catalogues::KnownTypes;
 pub use self::details::Detail;
 pub use self::edit::{Edit, edit};
@@ -99,6 +102,10 @@ impl Inspector {
             served: if serves_all { MACHINE_APIS.into() } else { named },
             known_types,
         })
+    }
+
+    fn serves_provisioners(&self) -> bool {
+        self.served.iter().any(|api| api.has_provisioners())
     }
 
     fn is_served(&self, object: &Subject) -> bool {

@@ -80,7 +80,7 @@ fn deployment_wait(deployment: &DeploymentView) -> Option<String> {
     let is_complete = [all, updated, available] == [*replicas; 3]
         && deployment.has_current
         && !deployment.awaits_restart
-        && deployment.sets.iter().all(|set| set.predates.is_none());
+        && deployment.sets.iter().all(|set| set.predates.is_none() && !set.is_restarted);
     if is_complete {
         return None;
     }

@@ -18,7 +18,7 @@ use super::preview::GroupViews;
 use super::preview::{Horizon, Placement, Preview};
 use super::price::{Price, PriceList};
 use super::views::{DeploymentView, MachineView, ProvisionerView, SetPart};
-use super::{Inspector, Subject, node_pools};
+use super::{BufferRow, Inspector, Subject, buffers, node_pools};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +28,8 @@ pub struct Status {
     pub kept: Vec<Detail>,
     /// The deployments, the Provisioners, and the machines that have neither. Those with problems come first.
     pub items: Vec<Row>,
+    /// The price of each buffer is a part of its machines'.
+    pub buffers: Vec<BufferRow>,
     pub machines: usize,
     pub pending_pods: usize,
     pub price: Price,
@@ -139,6 +141,9 @@ pub async fn status(inspector: &Inspector, namespace: Option<&str>, only: Option
         tree.problems.extend(node_pools::problems(inspector));
     }
     tree.problems.extend(pods_beyond_quotas(inspector, is_shown).await);
+    let mut buffers = if only.is_none() { buffers::observe(inspector).await } else { Vec::new() };
+    buffers.retain(|row| is_shown(&row.object));
+    tree.problems.extend(buffers.iter().filter_map(|row| row.problem.clone()));
     let mut items = Vec::new();
     for deployment in deployments.iter().filter(|deployment| is_shown(&deployment.subject)) {
         items.push(tree.deployment_row(deployment, &groups));
@@ -169,6 +174,7 @@ pub async fn status(inspector: &Inspector, namespace: Option<&str>, only: Option
         pending_pods: unbound.iter().filter(|pod| pod.is_unschedulable()).count(),
         price: items.iter().map(|row| row.price).sum(),
         items,
+        buffers,
     }
 }
 
@@ -249,6 +255,8 @@ impl Tree<'_> {
         row.notes.push(format!("rev {}", set.revision));
         if set.predates.is_some() {
             row.notes.push("old class".into());
+        } else if set.is_restarted {
+            row.notes.push("restarting".into());
         }
         row
     }

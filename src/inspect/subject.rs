@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use machinist::api::capacity_buffer;
 use machinist::api::crds::Api;
 use machinist::api::karpenter::names::NODE_CLASS_GROUP;
 use machinist::cluster::Key;
@@ -16,6 +17,7 @@ pub enum Kind {
     NodePool,
     NodeClass,
     NodeOverlay,
+    CapacityBuffer,
     #[serde(rename = "MachineSet")]
     Set,
     Machine,
@@ -29,7 +31,7 @@ impl Kind {
     pub const POOLS: [Self; 3] = [Self::Deployment, Self::Provisioner, Self::NodePool];
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::Deployment | Self::Set | Self::Machine | Self::Pod)
+        matches!(self, Self::Deployment | Self::Set | Self::Machine | Self::Pod | Self::CapacityBuffer)
     }
     pub fn word(self) -> &'static str {
         match self {
@@ -38,6 +40,7 @@ impl Kind {
             Self::NodePool => "nodepool",
             Self::NodeClass => "nodeclass",
             Self::NodeOverlay => "nodeoverlay",
+            Self::CapacityBuffer => "capacitybuffer",
             Self::Set => "set",
             Self::Machine => "machine",
             Self::NodeClaim => "nodeclaim",
@@ -52,7 +55,7 @@ impl Kind {
 pub struct Subject {
     pub kind: Kind,
     pub key: Key,
-    /// This is `None` for a Node or a pod.
+    /// This is `None` for a Node, a pod or a buffer.
     pub api: Option<Api>,
 }
 
@@ -68,7 +71,11 @@ impl Subject {
     }
 
     fn group(&self) -> Option<&'static str> {
-        if self.kind == Kind::NodeClass { Some(NODE_CLASS_GROUP) } else { self.api.map(Api::group) }
+        match self.kind {
+            Kind::NodeClass => Some(NODE_CLASS_GROUP),
+            Kind::CapacityBuffer => Some(capacity_buffer::GROUP),
+            _ => self.api.map(Api::group),
+        }
     }
 
     /// Returns the name with its API group and its namespace, as it has to be typed to mean no other object.

@@ -6,6 +6,7 @@
 pub mod adoption;
 pub mod classes;
 pub mod clusters;
+pub mod daemon_room;
 pub mod extensions;
 pub mod health;
 pub mod interruptions;

@@ -13,9 +13,11 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::fleet::ServedApi;
+use crate::fleet::buffers::BufferReport;
 use crate::fleet::deployment::Deployment;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::Provisioner;
+use crate::fleet::snapshot::Scheduling;
 use crate::loops::machine::MachineLoop;
 use crate::loops::scale_up::ScaleUpLoop;
 
@@ -33,8 +35,11 @@ const PROGRESSED_AT: Gauge = ("rollout_progress_timestamp_seconds", "When it las
 const USAGE: Gauge = ("provisioner_usage", "The capacity of a Provisioner's machines.");
 const LIMIT: Gauge = ("provisioner_limit", "The most that it may be.");
 const UNPLACED: Gauge = ("unplaced_pods", "Pending pods that no machine is launched for.");
-/// This gauge is summed in millionths, and reported in units.
+const HEADROOM: Gauge = ("headroom_pods", "The pods that a CapacityBuffer wants room for, and those that have it.");
+/// These two gauges are summed in millionths, and reported in units.
 const PRICE: Gauge = ("price_per_hour", "What a Provisioner's machines cost for an hour.");
+const HEADROOM_PRICE: Gauge =
+    ("headroom_price_per_hour", "A CapacityBuffer's share of what its machines cost for an hour.");
 
 type Samples = BTreeMap<Gauge, BTreeMap<Vec<(&'static str, String)>, i64>>;
 
@@ -43,6 +48,7 @@ pub struct FleetCollector {
     /// There is one machine loop for each API.
     pub machine_loops: Vec<Arc<MachineLoop>>,
     pub scale_up: Option<Arc<ScaleUpLoop>>,
+    pub scheduling: Option<Arc<Scheduling>>,
 }
 
 impl FleetCollector {
@@ -71,8 +77,23 @@ impl FleetCollector {
                 }
             }
         }
+        if let Some(scheduling) = &self.scheduling {
+            for report in &scheduling.buffers.headroom().reports {
+                sample_buffer(&mut all, report);
+            }
+        }
         all
     }
+}
+
+/// A buffer belongs to no API.
+fn sample_buffer(samples: &mut Samples, report: &BufferReport) {
+    let labels = vec![("namespace", report.key.namespace.to_string()), ("buffer", report.key.name.to_string())];
+    for (state, count) in [("wanted", report.wanted), ("ready", report.ready)] {
+        let labels = labels.iter().cloned().chain([("state", state.into())]).collect();
+        samples.entry(HEADROOM).or_default().insert(labels, count.into());
+    }
+    samples.entry(HEADROOM_PRICE).or_default().insert(labels, report.price.try_into().unwrap_or(i64::MAX));
 }
 
 /// Adds the samples of one API.
@@ -157,7 +178,7 @@ impl Collector for FleetCollector {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, value) in &samples {
                 let mut sample = family.encode_family(labels)?;
-                if gauge == PRICE {
+                if [PRICE, HEADROOM_PRICE].contains(&gauge) {
                     #[expect(clippy::cast_precision_loss, reason = "no price comes near 2^53")]
                     sample.encode_gauge(&(*value as f64 / 1e6))?;
                 } else {

@@ -14,6 +14,7 @@ use crate::loops::Loop;
 use crate::loops::adoption::AdoptionLoop;
 use crate::loops::classes::{CatalogueLoop, FinalizerLoop, NodeClassLoop, PublishLoop, TemplateLoop};
 use crate::loops::clusters::ClusterLoop;
+use crate::loops::daemon_room::DaemonRoomLoop;
 use crate::loops::extensions::Extensions;
 use crate::loops::health::HealthLoop;
 use crate::loops::interruptions::InterruptionLoop;
@@ -21,7 +22,7 @@ use crate::loops::machine::MachineLoop;
 use crate::loops::orphans::OrphanLoop;
 use crate::loops::other_controller::OtherControllerLoop;
 use crate::loops::pacing::PacingLoop;
-use crate::loops::pool_status::{NodeGroupStatusLoop, OverlayStatusLoop, ProvisionerStatusLoop};
+use crate::loops::pool_status::{BufferStatusLoop, NodeGroupStatusLoop, OverlayStatusLoop, ProvisionerStatusLoop};
 use crate::loops::rollout::RolloutLoop;
 use crate::loops::scale_down::groups::GroupScaleDown;
 use crate::loops::scale_down::provisioners::Disruption;
@@ -75,6 +76,9 @@ fn loops(fleet: &Arc<Fleet>) -> (Vec<Arc<dyn Loop>>, FleetCollector) {
         let scale_up = ScaleUpLoop::new(fleet, scheduling);
         collector.scale_up = Some(scale_up.clone());
         loops.push(scale_up);
+        collector.scheduling = Some(scheduling.clone());
+        loops.push(BufferStatusLoop::new(scheduling));
+        loops.push(DaemonRoomLoop::new(fleet, scheduling));
         if fleet.has_provisioners() {
             loops.push(Disruption::new(fleet, scheduling));
         }

@@ -6,7 +6,7 @@ use engine::disrupt::{Budget, NodeLimit, Window};
 use engine::rollout::Portion;
 
 use crate::api::names::{BUDGET, PAUSED, WINDOWS};
-use crate::api::{IntOrPercent, Invalid};
+use crate::api::{IntOrPercent, Invalid, schedules};
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
@@ -27,7 +27,7 @@ pub fn budget(annotations: &BTreeMap<String, String>, limits: Option<Vec<NodeLim
         let problem = || format!("{text:?} is not a window such as 22:00-04:00 or Mon-Fri,Sun 01:00-05:00");
         all.extend(windows(&text.to_lowercase()).ok_or_else(|| invalid(WINDOWS, problem()))?);
     }
-    Ok(Budget { limits, windows: all })
+    Ok(Budget { limits, windows: all, zone: schedules::time_zone(annotations)? })
 }
 
 /// Parses a lower-case window such as `mon-fri,sun 01:00-05:00` into one [`Window`] for each day.

@@ -8,7 +8,8 @@ use crate::inspect::{Explained, Kind, explain};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A pod, node, machine, deployment, provisioner, nodepool, nodeclaim, nodeclass or nodeoverlay, as KIND NAME or KIND/NAME
+    /// A pod, node, machine, deployment, provisioner, nodepool, nodeclaim, nodeclass, nodeoverlay or capacitybuffer,
+    /// as KIND NAME or KIND/NAME
     #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
     #[command(flatten)]
@@ -19,8 +20,9 @@ pub struct Args {
 
 pub(crate) async fn run(Args { object, kubectl, manager }: Args) -> Result<()> {
     let session = kubectl.open(kubectl.connect().await?, &manager, None).await?;
-    let others = [Kind::NodeClaim, Kind::NodeClass, Kind::NodeOverlay];
-    let object = session.find(&object, &[[Kind::Pod, Kind::Node, Kind::Machine], Kind::POOLS, others].concat())?;
+    let others = [Kind::NodeClaim, Kind::NodeClass, Kind::NodeOverlay, Kind::CapacityBuffer];
+    let object =
+        session.find(&object, &[&[Kind::Pod, Kind::Node, Kind::Machine][..], &Kind::POOLS, &others].concat())?;
     let explanation = explain(&session.inspector, &object).await?;
     print(&kubectl.render(&explanation, || page(&explanation, session.all_namespaces))?)
 }

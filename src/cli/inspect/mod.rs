@@ -100,6 +100,7 @@ fn read_kind(word: &str) -> Option<(Kind, Option<Api>)> {
     let (kind, api) = match name.strip_suffix('s').unwrap_or(name) {
         "pod" | "po" => (Kind::Pod, None),
         "node" | "no" => (Kind::Node, None),
+        "capacitybuffer" | "buffer" | "cb" => return Some((Kind::CapacityBuffer, None)),
         "machine" => (Kind::Machine, None),
         "mc" => (Kind::Machine, Some(Api::Gardener)),
         "ma" => (Kind::Machine, Some(Api::ClusterApi)),

@@ -74,6 +74,7 @@ fn page(plan: &Plan, namespace: &str) -> String {
         describe(&mut page, change);
         page.gap();
     }
+    super::status::headroom_table(&mut page, &plan.buffers);
     for unplaced in &plan.unplaced {
         page.wrap(
             &format!("{} ", style("!").red().bold()),

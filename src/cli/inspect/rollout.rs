@@ -50,7 +50,7 @@ enum Verb {
     Pause(Object),
     /// Go on after a pause
     Resume(Object),
-    /// Replace every machine
+    /// Replace every machine, or only the one that is named as machine/NAME, nodeclaim/NAME or node/NAME
     Restart(Object),
     /// Go back to an earlier revision
     Undo {
@@ -79,7 +79,14 @@ pub(crate) async fn run(Args { verb, kubectl }: Args) -> Result<()> {
     | Verb::Restart(object)) = &verb;
     let without_pods = ManagerFlags { target_kubeconfig: Some("none".into()), flags: Vec::new() };
     let session = kubectl.open(kubectl.connect().await?, &without_pods, None).await?;
-    let object = session.find(&object.words, &Kind::POOLS)?;
+    // A name alone is a pool's, since a machine and its Node often have the same.
+    let names_kind = object.words.len() > 1 || object.words[0].contains('/');
+    let machines: &[Kind] = if names_kind && matches!(verb, Verb::Restart(_)) {
+        &[Kind::Machine, Kind::NodeClaim, Kind::Node]
+    } else {
+        &[]
+    };
+    let object = session.find(&object.words, &[&Kind::POOLS, machines].concat())?;
     let edit = match verb {
         Verb::Status { watch, timeout, .. } => {
             let limit = GoDuration::unless_zero(Some(&timeout)).unwrap_or(Duration::MAX);

@@ -6,7 +6,7 @@ use console::{Term, style};
 use super::text::{Page, age, counted, plain};
 use super::{Format, KubectlFlags, ManagerFlags};
 use crate::cli::{interrupted, print};
-use crate::inspect::{Kind, Row, Status, status};
+use crate::inspect::{BufferRow, Kind, Row, Status, status};
 
 /// Without `--all`, the most entries that a list shows. A pool's machines that have a problem are always shown.
 const MAX_SHOWN: usize = 10;
@@ -72,7 +72,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     let mut page = Page::new(namespace.is_none());
     let limit = if all { usize::MAX } else { MAX_SHOWN };
-    if status.items.is_empty() && status.problems.is_empty() {
+    if status.items.is_empty() && status.problems.is_empty() && status.buffers.is_empty() {
         return match namespace {
             Some(namespace) => format!("There are no machines in the namespace {namespace}. -A looks in all.\n"),
             None => "There are no machines.\n".into(),
@@ -92,6 +92,7 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     }
     page.table(&["NAME", "STATE", "CPU", "MEM", "PRICE", "AGE"], rows, 2..6);
     page.gap();
+    headroom_table(&mut page, &status.buffers);
     if !status.kept.is_empty() {
         page.line(style("Kept:").bold().to_string());
     }
@@ -109,6 +110,25 @@ fn page(status: &Status, namespace: Option<&str>, all: bool) -> String {
     };
     page.line(format!("{}, {} an hour{pending}", counted(status.machines, "machine"), status.price));
     page.finish()
+}
+
+/// Adds a table of the buffers, if there are any.
+pub(super) fn headroom_table(page: &mut Page, buffers: &[BufferRow]) {
+    if buffers.is_empty() {
+        return;
+    }
+    let cells = |row: &BufferRow| {
+        vec![
+            page.name(&row.object),
+            row.wanted.to_string(),
+            row.ready.to_string(),
+            row.coming.to_string(),
+            row.price.to_string(),
+        ]
+    };
+    let rows = buffers.iter().map(cells).collect();
+    page.table(&["HEADROOM", "PODS", "READY", "COMING", "PRICE"], rows, 1..5);
+    page.gap();
 }
 
 fn add_children(rows: &mut Vec<Vec<String>>, indent: &str, parent: &Row, limit: usize) {

@@ -120,9 +120,10 @@ impl<T: Cached> Cache<T> {
         Ok(Arc::new(Self { untyped, cast: Arc::new(downcast) }))
     }
 
-    /// Watches all namespaces. If that is forbidden, it warns, and the cache stays empty.
+    /// Watches all namespaces. If that is forbidden, it warns, and the cache stays empty. So it does for as long as the
+    /// kind's CRD does not exist.
     pub async fn start_if_allowed(cluster: &Cluster) -> Result<Arc<Self>, Error> {
-        match Self::start(cluster, &[]).await {
+        match Self::start_as(cluster, &[], true).await {
             Err(error) if error.is_forbidden() => {
                 tracing::warn!("{error}; pods are planned for without these objects, until a restart with that right");
                 Self::start(&Cluster::offline(), &[]).await
@@ -262,6 +263,11 @@ impl<T: Identified + ?Sized + 'static> Cache<T> {
     /// Sends a merge patch for what others do not write, which spares a conflict with those who write the rest.
     pub async fn patch_any_version(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
         self.untyped.merge_patch(object.identity(), patch).await.map(&*self.cast)
+    }
+
+    /// Sends a strategic merge patch that applies only to this very version. It can edit single entries of a list.
+    pub async fn patch_strategically(&self, object: &T, patch: Value) -> Result<Arc<T>, Error> {
+        self.untyped.strategic_patch(object.identity(), patch).await.map(&*self.cast)
     }
 
     /// Sends a JSON patch, which can add to a list without knowing the rest of it.

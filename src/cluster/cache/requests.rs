@@ -124,6 +124,10 @@ impl UntypedCache {
         self.write_object("patch", &id.key, self.patch_request(&id.key, &Patch::Merge(patch))).await
     }
 
+    pub async fn strategic_patch(&self, id: &Identity, patch: Value) -> Result<Arc<dyn Object>, Error> {
+        self.write_object("patch", &id.key, self.patch_request(&id.key, &Patch::Strategic(guarded(id, patch)))).await
+    }
+
     pub async fn add_to(&self, id: &Identity, pointer: &str, value: Value) -> Result<Arc<dyn Object>, Error> {
         let steps = json!([
             {"op": "test", "path": "/metadata/uid", "value": id.uid},

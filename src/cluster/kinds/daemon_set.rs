@@ -1,4 +1,5 @@
 use engine::schedule::{Needs, Shared};
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1 as apps;
 
 use super::needs;
@@ -11,12 +12,17 @@ pub struct DaemonSet {
     pub needs: Option<Needs>,
     pub labels: Shared<Labels>,
     pub generation: Option<i64>,
+    /// When anything but its status was last written.
+    pub edited: Timestamp,
 }
 
 impl Cached for DaemonSet {
     type Wire = apps::DaemonSet;
 
     fn from_wire(id: Identity, set: apps::DaemonSet) -> Self {
+        let edits = set.metadata.managed_fields.iter().flatten().filter(|write| write.subresource.is_none());
+        let times = edits.map(|write| &write.time).chain([&set.metadata.creation_timestamp]);
+        let edited = times.flatten().map(|time| time.0).max().unwrap_or_default();
         let template = set.spec.unwrap_or_default().template;
         let labels = template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
         let needs = if set.metadata.deletion_timestamp.is_some() {
@@ -24,7 +30,7 @@ impl Cached for DaemonSet {
         } else {
             template.spec.and_then(|spec| needs::read(&id.key.namespace, &labels, &spec, None).into_complete())
         };
-        Self { id, needs, labels: Shared::new(labels), generation: set.metadata.generation }
+        Self { id, needs, labels: Shared::new(labels), generation: set.metadata.generation, edited }
     }
 
     fn id(&self) -> &Identity {

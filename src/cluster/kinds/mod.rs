@@ -1,6 +1,7 @@
 //! The cached form of each kind, and the indexes that it is looked up by.
 
 mod budget;
+mod capacity_buffer;
 mod cluster_api;
 mod config_map;
 mod crd;
@@ -28,4 +29,4 @@ pub use pod::{Pod, PodClaim, Protection, Verdict};
 pub use secret::{Secret, SecretData, Secrets};
 pub use storage::{AttachLimits, Claim, CsiDriver, StorageCapacity, StorageClass, Volume};
 pub use volume::{Attachment, volume_names};
-pub use workload::{PodTemplate, ReplicaSet, StatefulSet};
+pub use workload::{Deployment, PodTemplate, ReplicaSet, StatefulSet, Template, Workload};

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::needs;
 use crate::api::gardener::names::CRITICAL_COMPONENTS_NOT_READY;
 use crate::api::labels::UNINITIALIZED;
+use crate::api::names::MAKING_ROOM;
 use crate::cluster::{Cache, Cached, Error, Identity, Key, Lookup, patch};
 
 #[derive(Debug)]
@@ -176,6 +177,7 @@ impl Cached for Node {
     }
 
     fn lookups(&self) -> Vec<Lookup> {
-        self.provider_id.as_deref().and_then(Lookup::vm).into_iter().collect()
+        let making_room = self.annotation(MAKING_ROOM).map(|_| Lookup::MakingRoom);
+        self.provider_id.as_deref().and_then(Lookup::vm).into_iter().chain(making_room).collect()
     }
 }

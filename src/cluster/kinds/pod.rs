@@ -1,8 +1,10 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::autoscale::pods::{Mobility, Owner};
 use engine::keep::{Controller, EvictionPreference, Phase};
 use engine::lifecycle::node::Taint;
+use engine::schedule::selection::{NODE_NAME, Test};
 use engine::schedule::{Needs, Shared};
 use engine::time::deadline;
 use jiff::Timestamp;
@@ -13,12 +15,13 @@ use serde_json::{Value, json};
 
 use super::needs;
 use super::workload::ContainerRequests;
-use crate::api::GoDuration;
 use crate::api::autoscaler::names as autoscaler;
 use crate::api::cluster_api::names::DRAIN;
 use crate::api::karpenter::names::{DO_NOT_DISRUPT, DO_NOT_EVICT};
 use crate::api::labels::Labels;
-use crate::api::names::RESERVED;
+use crate::api::names::{RESERVED, SUCCESSOR};
+use crate::api::state::{Release, Successor};
+use crate::api::{GoDuration, removal};
 use crate::cluster::{Cached, Cluster, Error, Identity, Key, Lookup};
 
 /// The priority of `system-cluster-critical`. Only the system's own two priority classes may have as much.
@@ -35,7 +38,7 @@ pub struct Pod {
     pub needs_error: Option<Shared<String>>,
     /// The scheduling state, which is kept only while the pod waits for a node.
     pub pending: Option<Box<Pending>>,
-    /// The uid of the pod's controller, which would replace it.
+    /// The uid of the pod's controller, which would replace it. A released pod goes on counting as its ReplicaSet's.
     pub controller: Option<Shared<String>>,
     pub controller_kind: Controller,
     /// This applies unless a [`Self::protection`] is in force.
@@ -54,6 +57,10 @@ pub struct Pod {
     pub claims: Box<[PodClaim]>,
     /// What each container asks for now, if the pod has been resized in place.
     pub resized: Option<Shared<ContainerRequests>>,
+    pub successor: Option<Box<Successor>>,
+    pub successor_first: Option<bool>,
+    /// The pod names a disk directly, without a claim that could say whether nodes may share it.
+    pub has_inline_disk: bool,
 }
 
 /// A `karpenter.sh/do-not-disrupt` that says neither `true` nor `false`.
@@ -83,6 +90,8 @@ pub struct Pending {
     pub message: Shared<String>,
     /// When kube-scheduler last changed those words. It writes nothing after a try that ends as the last one did.
     pub refused_at: Option<Timestamp>,
+    /// The Node that a DaemonSet's pod is for.
+    pub daemon_node: Option<String>,
 }
 
 /// What kube-scheduler has decided about a pod that has no node.
@@ -103,6 +112,7 @@ impl Pending {
         spec: &core::PodSpec,
         status: &core::PodStatus,
         refused_at: Option<Timestamp>,
+        daemon_node: Option<String>,
     ) -> Self {
         let reserved = spec.tolerations.iter().flatten().filter(|each| each.key.as_deref() == Some(RESERVED));
         let delay = annotations.get(autoscaler::SCALE_UP_DELAY);
@@ -112,14 +122,61 @@ impl Pending {
             scale_up_delay: delay.and_then(|text| GoDuration::above_zero(text.trim()).ok()).unwrap_or_default(),
             message: Shared::new(scheduled(status).and_then(|condition| condition.message.clone()).unwrap_or_default()),
             refused_at,
+            daemon_node,
         }
     }
 }
 
 impl Pod {
+    /// Returns a pod that stands for a buffer's headroom. It has that buffer's key, and the buffer for its controller.
+    pub fn placeholder(buffer: &Identity, uid: Arc<str>, needs: Shared<Needs>, labels: Shared<Labels>) -> Self {
+        Self {
+            id: Identity { uid, ..buffer.clone() },
+            node: None,
+            labels,
+            needs,
+            needs_error: None,
+            pending: None,
+            controller: Some(Shared::new(buffer.uid.to_string())),
+            controller_kind: Controller::Other,
+            eviction_preference: EvictionPreference::SafeToEvict,
+            protection: None,
+            grace_seconds: 0,
+            deletion_cost: 0,
+            mobility: Mobility::default(),
+            created: Timestamp::MIN,
+            tolerates_cordon: false,
+            ready: false,
+            phase: Phase::Pending,
+            has_failed: false,
+            ends_at: None,
+            claims: Box::default(),
+            resized: None,
+            successor: None,
+            successor_first: None,
+            has_inline_disk: false,
+        }
+    }
+
+    /// Returns how a message names the pod.
+    pub fn title(&self) -> String {
+        let kind = if self.needs.is_placeholder { "the headroom of CapacityBuffer" } else { "pod" };
+        format!("{kind} {}", self.id.key)
+    }
+
     /// Returns the last dash-separated group of the pod's uid, which is short and as good as unique.
     pub fn tag(&self) -> &str {
         self.id.uid.rsplit('-').next().unwrap_or_default()
+    }
+
+    /// Returns the record of the pod's release from its ReplicaSet, while its successor starts first.
+    pub fn release(&self) -> Option<&Release> {
+        if let Successor::Starting(release) = self.successor.as_deref()? { Some(release) } else { None }
+    }
+
+    /// Whether the pod serves, and nothing has begun to replace it.
+    pub fn is_available(&self) -> bool {
+        self.ready && self.is_workload() && self.release().is_none()
     }
 
     /// Whether this is a DaemonSet pod or a static pod.
@@ -176,6 +233,8 @@ impl Pod {
             self.phase,
             self.ready,
             self.ends_at,
+            self.successor.clone(),
+            self.successor_first,
         )
     }
 
@@ -228,13 +287,25 @@ impl Cached for Pod {
         let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         let labels = metadata.labels.unwrap_or_default();
         let annotations = metadata.annotations.unwrap_or_default();
-        let is_daemon = controller.is_some_and(|owner| owner.kind == "DaemonSet");
+        let successor = annotations.get(SUCCESSOR).and_then(|record| serde_json::from_str(record).ok());
+        // A released pod that has a controller again has been given back by someone else.
+        let successor = successor.filter(|record| controller.is_none() || matches!(record, Successor::Failed { .. }));
+        let (controller, controller_kind) = match (controller, &successor) {
+            (None, Some(Successor::Starting(release))) => Some((release.replica_set.uid.clone(), "ReplicaSet")),
+            (controller, _) => controller.map(|owner| (owner.uid.clone(), &*owner.kind)),
+        }
+        .unzip();
+        let is_daemon = controller_kind == Some("DaemonSet");
         let is_static = annotations.contains_key("kubernetes.io/config.mirror");
         let needs::ParsedNeeds { mut needs, error } = needs::read(&id.key.namespace, &labels, &spec, Some(&status));
-        if is_daemon {
-            // Each DaemonSet pod's affinity names its own node, which would keep the pods from sharing one `Needs`.
-            needs.terms.clear();
-        }
+        // Each DaemonSet pod's affinity names its own node, which would keep the pods from sharing one `Needs`.
+        let daemon_terms = if is_daemon { std::mem::take(&mut needs.terms) } else { Vec::new() };
+        let daemon_node = || {
+            daemon_terms.iter().flatten().find_map(|requirement| match &requirement.test {
+                Test::In(names) if requirement.key == NODE_NAME => names.first().cloned(),
+                _ => None,
+            })
+        };
         let phase = match status.phase.as_deref() {
             Some("Succeeded" | "Failed") => Phase::Finished,
             Some("Pending") => Phase::Pending,
@@ -251,7 +322,8 @@ impl Cached for Pod {
         let resized = writes_to("resize").next().map(|_| Shared::new(needs::container_requests(&spec, Some(&status))));
         let is_pending = spec.node_name.is_none() && metadata.deletion_timestamp.is_none() && !finished;
         let refused_at = || writes_to("status").filter_map(|write| Some(write.time.as_ref()?.0)).max();
-        let pending = is_pending.then(|| Box::new(Pending::new(&annotations, &spec, &status, refused_at())));
+        let pending =
+            is_pending.then(|| Box::new(Pending::new(&annotations, &spec, &status, refused_at(), daemon_node())));
         let claim = |volume: core::Volume| match volume.persistent_volume_claim {
             Some(claim) => Some(PodClaim { name: claim.claim_name, ephemeral: false }),
             None => {
@@ -259,7 +331,7 @@ impl Cached for Pod {
             }
         };
         Self {
-            mobility: mobility(controller.map(|owner| &*owner.kind), is_static, &annotations, &spec),
+            mobility: mobility(controller_kind, is_static, &annotations, &spec),
             eviction_preference: eviction_preference(&labels, &annotations),
             protection: protection(&annotations, &status).map(Box::new),
             grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30).max(0).try_into().unwrap_or(u32::MAX),
@@ -270,8 +342,8 @@ impl Cached for Pod {
             needs: Shared::from_ref(&needs),
             needs_error: error.map(Shared::new),
             pending,
-            controller: controller.map(|owner| Shared::new(owner.uid.clone())),
-            controller_kind: match controller.map(|owner| &*owner.kind) {
+            controller: controller.map(Shared::new),
+            controller_kind: match controller_kind {
                 _ if is_static => Controller::Kubelet,
                 Some("DaemonSet") => Controller::DaemonSet,
                 Some("Job") => Controller::Job,
@@ -287,6 +359,9 @@ impl Cached for Pod {
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             phase,
             ends_at: metadata.deletion_timestamp.map(|time| time.0),
+            successor: successor.map(Box::new),
+            successor_first: removal::successor_first(&annotations),
+            has_inline_disk: spec.volumes.iter().flatten().any(is_inline_disk),
             claims: spec.volumes.into_iter().flatten().filter_map(claim).collect(),
             resized,
             id,
@@ -299,11 +374,26 @@ impl Cached for Pod {
 
     fn lookups(&self) -> Vec<Lookup> {
         match (&self.node, &self.pending) {
+            (Some(node), _) if self.release().is_some() && self.is_workload() => {
+                vec![Lookup::OnNode(node.clone()), Lookup::Released]
+            }
             (Some(node), _) => vec![Lookup::OnNode(node.clone())],
             (None, Some(_)) => vec![Lookup::Unbound, Lookup::UnboundPod(self.tag().into())],
             (None, None) => Vec::new(),
         }
     }
+}
+
+fn is_inline_disk(volume: &core::Volume) -> bool {
+    volume.aws_elastic_block_store.is_some()
+        || volume.azure_disk.is_some()
+        || volume.cinder.is_some()
+        || volume.fc.is_some()
+        || volume.gce_persistent_disk.is_some()
+        || volume.iscsi.is_some()
+        || volume.portworx_volume.is_some()
+        || volume.rbd.is_some()
+        || volume.vsphere_volume.is_some()
 }
 
 fn flag(annotations: &Labels, key: &str) -> Option<bool> {

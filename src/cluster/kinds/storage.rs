@@ -26,6 +26,8 @@ pub struct Claim {
     pub size: i64,
     /// The claim's access mode is `ReadWriteOncePod`.
     pub is_for_one_pod: bool,
+    /// The claim has an access mode in which several nodes may mount it.
+    pub is_shareable: bool,
     pub deleted: bool,
 }
 
@@ -175,6 +177,7 @@ impl Cached for Claim {
             selected_node: metadata.annotations.and_then(|mut all| all.remove("volume.kubernetes.io/selected-node")),
             size: needs::amounts(spec.resources.and_then(|resources| resources.requests).as_ref()).get("storage"),
             is_for_one_pod: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
+            is_shareable: spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
             deleted: metadata.deletion_timestamp.is_some(),
         }
     }

@@ -1,6 +1,7 @@
 //! The permissions that the manager needs. The Helm chart grants them, and a test checks that the two agree.
 
 use super::Rule;
+use crate::api::capacity_buffer;
 use crate::api::cluster_api::names::GROUP as CLUSTER;
 use crate::api::crds::Api;
 use crate::api::extensions::names::GROUP as EXTENSIONS;
@@ -103,11 +104,22 @@ pub const SCHEDULING: [Rule; 7] = [
 
 /// The further permissions in the target cluster that make drains and plans exact. Without one, the manager takes that
 /// kind to have no objects.
-pub const PLACEMENT: [Rule; 4] = [
+pub const PLACEMENT: [Rule; 5] = [
+    Rule::new("apps", "deployments", "list watch"),
     Rule::new("apps", "replicasets", "list watch"),
     Rule::new("apps", "statefulsets", "list watch"),
     Rule::new("storage.k8s.io", "csidrivers", "list watch"),
     Rule::new("storage.k8s.io", "csistoragecapacities", "list watch"),
+];
+
+/// The further permission in the target cluster to start a pod's successor first. Without it, the pod is evicted first.
+pub const SUCCESSOR_FIRST: [Rule; 1] = [Rule::new("", "pods", "patch")];
+
+/// The further permissions in the target cluster that CapacityBuffers need. Without one, no headroom is kept.
+pub const BUFFERS: [Rule; 3] = [
+    Rule::new(capacity_buffer::GROUP, "capacitybuffers", "get list watch"),
+    Rule::new(capacity_buffer::GROUP, "capacitybuffers/status", "patch"),
+    Rule::new("", "podtemplates", "list watch"),
 ];
 
 /// The further permissions in the target cluster that a NodeClass with `join.kubeadm` needs. Without one, that class is
@@ -120,7 +132,7 @@ pub const KUBEADM_JOIN: [Rule; 2] = [
     },
 ];
 
-/// Returns the permissions that the autoscaler needs in the target cluster. It writes no pod.
+/// Returns the permissions that the autoscaler needs in the target cluster. It reserves no node for a pod.
 pub fn autoscaler(status: &Key) -> Vec<Rule<'_>> {
     let maps = |verbs| Rule::new("", "configmaps", verbs).within(Some(&status.namespace));
     let own = [maps("list watch create"), Rule { name: Some(&status.name), ..maps("get patch") }];

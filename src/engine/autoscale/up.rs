@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::expander::{self, ExpansionOption};
 use super::{Expander, SimilarityRules};
-use crate::count;
 use crate::schedule::resources::{CPU, MEMORY};
 use crate::schedule::{Growth, InstanceType, Plan, Problem, Resources};
+use crate::{Reason, count};
 
 /// A node group. It belongs to the problem's pool of the same index, which has one instance type.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,17 @@ pub enum SkipReason {
     Total(&'static str),
     /// The group has reached the limit for one scale-up, and can grow again in the next reconcile.
     Round,
+}
+
+impl SkipReason {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::NotReady => Reason::NotReady,
+            Self::Backoff => Reason::Backoff,
+            Self::MaxSize => Reason::MaxSize,
+            Self::TotalNodes | Self::Total(_) | Self::Round => Reason::ClusterLimit,
+        }
+    }
 }
 
 impl fmt::Display for SkipReason {
@@ -94,6 +105,8 @@ pub struct Outcome {
     pub increases: Vec<u32>,
     /// The reason that each group cannot grow beyond these increases. It takes precedence over the plan's obstacles.
     pub skip_reasons: Vec<Option<SkipReason>>,
+    /// A real pod gets no node only because of the cluster's totals.
+    pub is_at_cluster_limit: bool,
     pub plan: Plan,
 }
 
@@ -150,13 +163,25 @@ impl Sizes<'_> {
 }
 
 /// Plans a scale-up. The best group takes the pods that it can, then the best group for the remaining pods, and so on.
+/// Placeholders get what is left of the limits.
 pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) -> Outcome {
     let types = problem.pools.iter().filter_map(|pool| pool.types.first()).collect();
     let mut sizes = Sizes { groups, types, increases: vec![0; groups.len()], room, max_at_once: policy.max_at_once };
     let mut growth = Growth::new(problem);
+    grow(&mut growth, &mut sizes, policy);
+    let is_limited = |index| matches!(sizes.allowance(index), Err(SkipReason::TotalNodes | SkipReason::Total(_)));
+    let is_at_cluster_limit = (0..groups.len()).any(|index| is_limited(index) && growth.would_serve(index));
+    growth.turn_to_placeholders();
+    grow(&mut growth, &mut sizes, policy);
+    let skip_reasons = (0..groups.len()).map(|index| sizes.allowance(index).err()).collect();
+    Outcome { increases: sizes.increases, skip_reasons, is_at_cluster_limit, plan: growth.finish() }
+}
+
+fn grow(growth: &mut Growth, sizes: &mut Sizes, policy: &Policy) {
+    let groups = sizes.groups;
     while !growth.is_done() {
-        let options = (0..groups.len())
-            .filter_map(|index| expansion_option(&mut growth, &sizes, index, sizes.allowance(index).ok()?));
+        let options =
+            (0..groups.len()).filter_map(|index| expansion_option(growth, sizes, index, sizes.allowance(index).ok()?));
         let Some(best) = expander::choose(&policy.expanders, options.collect()) else { break };
         let mut peers = vec![best.index];
         for index in (0..groups.len()).filter(|&index| index != best.index && sizes.allowance(index).is_ok()) {
@@ -168,7 +193,7 @@ pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) 
                 .balance
                 .as_ref()
                 .is_some_and(|similarity| similarity.are_similar(sizes.types[best.index], sizes.types[index]))
-                && expansion_option(&mut growth, &sizes, index, u32::MAX).is_some_and(takes_them)
+                && expansion_option(growth, sizes, index, u32::MAX).is_some_and(takes_them)
             {
                 peers.push(index);
             }
@@ -181,8 +206,6 @@ pub fn plan(problem: &Problem, groups: &[Group], room: Totals, policy: &Policy) 
             sizes.add(launch.pool);
         }
     }
-    let skip_reasons = (0..groups.len()).map(|index| sizes.allowance(index).err()).collect();
-    Outcome { increases: sizes.increases, skip_reasons, plan: growth.finish() }
 }
 
 fn expansion_option<'a>(

@@ -14,7 +14,6 @@ mod lifetime;
 mod places;
 pub mod progress;
 mod reason;
-mod schedule;
 mod spelling;
 pub mod spending;
 #[cfg(test)]
@@ -25,5 +24,4 @@ pub use candidate::{Allowance, Candidate, Hindrance, MinSavings, PerReason, Timi
 pub use choice::{Choice, Command, Situation, Stay, choose};
 pub use lifetime::Lifetime;
 pub use reason::{DisruptionReason, Eligibility, Facts, Policy};
-pub use schedule::Schedule;
 pub use spelling::Spelling;

@@ -79,7 +79,11 @@ mod tests {
             stage: Stage::Running,
             is_kept_for_volume: false,
         };
-        let half = Budget { limits: vec![NodeLimit::always(Portion::Percent(50))], windows: Vec::new() };
+        let half = Budget {
+            limits: vec![NodeLimit::always(Portion::Percent(50))],
+            windows: Vec::new(),
+            zone: jiff::tz::TimeZone::UTC,
+        };
         // The fifth machine raises the budget from 2 to 3, if it is budgeted.
         for (fifth, expected) in [
             (running, 3),

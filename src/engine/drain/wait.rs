@@ -31,6 +31,7 @@ impl Wait {
             Self::Lingering { .. } => Reason::Lingering,
             Self::Returning { .. } => Reason::PodToleratesCordon,
             Self::Volume(_) => Reason::VolumeAttached,
+            Self::Room { wait: RoomWait::Successor, .. } => Reason::WaitingForSuccessor,
             Self::Room { .. } => Reason::WaitingForRoom,
         }
     }
@@ -84,6 +85,8 @@ impl fmt::Display for Forced {
 pub enum RoomWait {
     /// The pod has a place, but other pods land first.
     Turn,
+    /// The pod is released, and runs until its successor is Ready.
+    Successor,
     NewNode,
     NoRoom,
 }
@@ -92,6 +95,7 @@ impl fmt::Display for RoomWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Turn => "waits for other pods to land",
+            Self::Successor => "runs until its successor is Ready",
             Self::NewNode => "waits for a new node, since none that stays has room for it",
             Self::NoRoom => "has no room on any other node",
         })

@@ -12,6 +12,7 @@ pub enum Blocker {
     ProtectedPod { pod: String, mark: &'static str },
     PodWithoutController { pod: String },
     RunningJob { pod: String },
+    SuccessorNotReady { pod: String },
     Budget { pod: String, budget: String },
     ImpossibleBudget { pod: String, budget: String },
     SeveralBudgets { pod: String, budgets: Vec<String> },
@@ -25,6 +26,7 @@ impl Blocker {
             Self::ProtectedPod { .. } => Reason::ProtectedPod,
             Self::PodWithoutController { .. } => Reason::PodWithoutController,
             Self::RunningJob { .. } => Reason::RunningJob,
+            Self::SuccessorNotReady { .. } => Reason::SuccessorNotReady,
             Self::Budget { .. } | Self::ImpossibleBudget { .. } | Self::SeveralBudgets { .. } => {
                 Reason::PodDisruptionBudget
             }
@@ -47,6 +49,9 @@ impl Blocker {
             }
             Self::Budget { .. } | Self::ImpossibleBudget { .. } => {
                 "Add replicas or make them ready, or loosen the budget."
+            }
+            Self::SuccessorNotReady { .. } => {
+                "See why its Deployment's new pods do not start. It is tried again in an hour."
             }
             Self::SeveralBudgets { .. } => "Narrow their selectors until only one covers the pod.",
         }
@@ -83,6 +88,7 @@ impl fmt::Display for Blocker {
             Self::ProtectedPod { pod, mark } => write!(f, "pod {pod} is protected by {mark}"),
             Self::PodWithoutController { pod } => write!(f, "pod {pod} has no controller that would bring it back"),
             Self::RunningJob { pod } => write!(f, "pod {pod} belongs to a Job that is still running"),
+            Self::SuccessorNotReady { pod } => write!(f, "the successor of pod {pod} did not become Ready in time"),
             Self::Budget { pod, budget } => write!(f, "PodDisruptionBudget {budget} allows no eviction of pod {pod}"),
             // Gardener looks for this phrase.
             Self::ImpossibleBudget { pod, budget } => write!(

@@ -78,6 +78,18 @@ pub struct Pod {
     pub terminating: bool,
     pub ready: bool,
     pub budgets: Vec<Arc<Budget>>,
+    pub succession: Succession,
+}
+
+/// When the drain in question starts a pod's successor. See [`crate::successor_first`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Succession {
+    #[default]
+    AfterEviction,
+    MayStartFirst,
+    Started,
+    /// The successor was started first, and did not become Ready.
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -122,6 +134,11 @@ pub struct Budget {
     pub never_has_room: bool,
     /// The budget's `unhealthyPodEvictionPolicy` is `AlwaysAllow`, or the budget has the healthy pods that it needs.
     pub lets_unready_pods_go: bool,
+    /// The budget asks for a number of healthy pods and has them, so one more would give it room. A `maxUnavailable`
+    /// above 0 does not, since it limits how fast pods go.
+    pub yields_to_surge: bool,
+    /// The budget is `maxUnavailable: 0` or `minAvailable: 100%`, with which its owner asks to be asked first.
+    pub asks_first: bool,
 }
 
 /// Returns everything that blocks the `removal` of the node. Blockers that only a person can lift come first.
@@ -175,14 +192,22 @@ impl Pod {
             _ if removal.is_explicit_deletion() => self.budget_blocker(),
             (EvictionPreference::Unspecified, Controller::None) => Some(Blocker::PodWithoutController { pod: pod() }),
             (EvictionPreference::Unspecified, Controller::Job) => Some(Blocker::RunningJob { pod: pod() }),
+            _ if self.succession == Succession::Failed && removal == Removal::Consolidation => {
+                Some(Blocker::SuccessorNotReady { pod: pod() })
+            }
             _ => self.budget_blocker(),
         }
     }
 
-    /// Returns the budget from which the eviction API would take one disruption for this pod.
+    /// Returns the budget from which the pod's eviction would take one disruption that no successor has made up for.
     pub fn charged_budget(&self) -> Option<&Budget> {
         let [budget] = self.enforced_budgets() else { return None };
-        (self.ready || !budget.lets_unready_pods_go).then_some(budget)
+        let is_paid_by_successor = match self.succession {
+            Succession::MayStartFirst => budget.yields_to_surge,
+            Succession::Started => true,
+            Succession::AfterEviction | Succession::Failed => false,
+        };
+        ((self.ready || !budget.lets_unready_pods_go) && !is_paid_by_successor).then_some(budget)
     }
 
     /// Returns the budgets that the eviction API checks for this pod. It checks none for a pod that is not running.

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use crate::drain::RoomWait;
 use crate::schedule::resources::{CPU, MEMORY};
 use crate::schedule::{Arrivals, Claims, Problem, Standard};
+use crate::successor_first::{Departure, Replicas};
 
 /// A drain that has pods to evict. Its node is closed, and the pods that need another place are movable.
 #[derive(Clone, Debug)]
@@ -81,6 +82,9 @@ pub struct Pacing<'p> {
     pub held: &'p [usize],
     /// The successors of evicted pods are yet to land.
     pub is_landing: bool,
+    pub deployments: &'p [Replicas],
+    /// The index in `deployments` of each asked pod that is available, and whose successor may start first.
+    pub deployment_of: &'p HashMap<usize, usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +92,12 @@ pub enum Verdict {
     Evict,
     /// The rollout cannot end unless the pod is evicted, and waits for a node.
     EvictWithoutRoom,
+    /// The pod's successor starts first. See [`Departure::Release`].
+    Release {
+        needed: u32,
+    },
+    /// The successor should start first, but has a place only once the pod has gone.
+    CannotOverlap,
     Wait(RoomWait),
 }
 
@@ -137,7 +147,27 @@ impl Pacing<'_> {
             let without_place = |pod: &&usize| verdict == Verdict::Evict || !places.contains_key(pod);
             verdicts.extend(pods.iter().filter(without_place).map(|&pod| (pod, verdict)));
         }
+        self.start_successors_first(&mut verdicts, &arrivals);
         verdicts
+    }
+
+    /// Holds back the evictions that a Deployment cannot spare. All drains count together, so that two of them never
+    /// take its last two pods.
+    fn start_successors_first(&self, verdicts: &mut HashMap<usize, Verdict>, arrivals: &Arrivals) {
+        let mut deployments = self.deployments.to_vec();
+        for pod in self.drains.iter().flat_map(|drain| &drain.asked) {
+            let Some((&deployment, verdict)) = self.deployment_of.get(pod).zip(verdicts.get_mut(pod)) else { continue };
+            match *verdict {
+                Verdict::EvictWithoutRoom => deployments[deployment].count_eviction(),
+                Verdict::Evict => match deployments[deployment].next_departure() {
+                    Departure::Evict => {}
+                    Departure::Wait => *verdict = Verdict::Wait(RoomWait::Turn),
+                    Departure::Release { .. } if !arrivals.has_place_beside(*pod) => *verdict = Verdict::CannotOverlap,
+                    Departure::Release { needed } => *verdict = Verdict::Release { needed },
+                },
+                _ => {}
+            }
+        }
     }
 
     fn size(&self, pod: usize) -> impl Ord {
@@ -215,6 +245,8 @@ mod tests {
         going_later: Vec<usize>,
         /// The node that the first pod is planned for.
         target: Option<usize>,
+        /// The Deployment of all evicted pods.
+        deployment: Option<Replicas>,
     }
 
     impl Case {
@@ -244,6 +276,8 @@ mod tests {
                 going_later: &self.going_later,
                 held: &[],
                 is_landing: !self.pending.is_empty(),
+                deployments: self.deployment.as_slice(),
+                deployment_of: &asked.iter().filter(|_| self.deployment.is_some()).map(|&pod| (pod, 0)).collect(),
             };
             let verdicts = pacing.decide();
             asked.iter().map(|pod| verdicts[pod]).collect()
@@ -253,7 +287,8 @@ mod tests {
     #[test]
     fn a_pod_is_evicted_only_while_it_has_room_and_a_rollout_still_ends() {
         use RoomWait::{NewNode, NoRoom, Turn};
-        use Verdict::{Evict, EvictWithoutRoom, Wait};
+        use Verdict::{Evict, EvictWithoutRoom, Release, Wait};
+        let of_two = |case| Case { deployment: Some(Replicas { available: 2, ..Replicas::default() }), ..case };
         let rolled = |more_room, case| Case { rollout: Some(more_room), ..case };
         let only_later = Case { going_later: vec![1], ..Case::of(&[2], &[4]) };
         for (name, case, expected) in [
@@ -262,6 +297,12 @@ mod tests {
             ("a pending pod comes first", Case { pending: vec![2], ..Case::of(&[2], &[3]) }, vec![Wait(NoRoom)]),
             ("a drain that cannot end disturbs no pod", Case::of(&[5, 1], &[3]), vec![Wait(NoRoom), Wait(Turn)]),
             ("a pod waits for its target", Case { target: Some(1), ..Case::of(&[2], &[1, 4]) }, vec![Wait(NoRoom)]),
+            ("the last pod is released", of_two(Case::of(&[1, 1], &[4])), vec![Evict, Release { needed: 1 }]),
+            (
+                "no pod is released without room",
+                rolled(MoreRoom::None, of_two(Case::of(&[5, 5], &[3]))),
+                vec![EvictWithoutRoom; 2],
+            ),
             ("a rollout waits for its node", rolled(MoreRoom::Starting, Case::of(&[5], &[3])), vec![Wait(NewNode)]),
             ("a rollout at its end", rolled(MoreRoom::None, Case::of(&[5], &[3])), vec![EvictWithoutRoom]),
             ("pods with room go first", rolled(MoreRoom::None, Case::of(&[5, 1], &[3])), vec![Wait(NoRoom), Evict]),

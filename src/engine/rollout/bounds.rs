@@ -70,6 +70,16 @@ impl Strategy {
         if self.is_in_place() { Self::Rolling { surge, unavailable } } else { self }
     }
 
+    /// Like [`Self::replacing`], but no machine goes before its replacement is available, unless it has no surge.
+    /// Then one goes at a time.
+    #[must_use]
+    pub fn surging_first(self, replicas: u32) -> Self {
+        match self.replacing(replicas) {
+            Self::Rolling { surge, .. } => Self::Rolling { surge, unavailable: Portion::Count(0) },
+            other => other,
+        }
+    }
+
     pub fn bounds(self, replicas: u32) -> Bounds {
         let (surge, unavailable) = match self {
             Self::Recreate => return Bounds { replicas, ceiling: replicas, floor: 0, healthy: replicas },

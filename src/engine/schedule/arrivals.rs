@@ -81,6 +81,13 @@ impl<'a> Arrivals<'a> {
         is_safe
     }
 
+    /// Whether a ready node admits the successor of this movable pod while the pod itself still runs.
+    pub fn has_place_beside(&self, pod: usize) -> bool {
+        let Scheduler { cluster, classes, .. } = &self.scheduler;
+        let mut ready = cluster.hosts.iter().positions(|host| host.readiness == Readiness::Up);
+        ready.any(|host| cluster.admits(classes, host, classes.hard_of(pod)))
+    }
+
     fn arrival(&mut self, pod: usize) -> Arrival {
         let Scheduler { cluster, classes, problem, .. } = &mut self.scheduler;
         let constraints = classes.hard_of(pod);

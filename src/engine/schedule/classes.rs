@@ -100,7 +100,9 @@ impl Role {
             Place::Leaving(_) => Self::Leaving,
             Place::Terminating(_) => Self::Terminating,
             Place::Preempting(_) => Self::Preempting,
-            Place::Wanted | Place::Nominated(_) | Place::Movable(_) | Place::Everywhere => Self::Schedulable,
+            Place::Wanted | Place::Nominated(_) | Place::Movable(_) | Place::Floating(_) | Place::Everywhere => {
+                Self::Schedulable
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
+use super::placeholders::Placeholders;
 use super::placer::PendingPods;
 use super::problem::Problem;
 use super::resources::PODS;
@@ -16,6 +17,8 @@ use super::{Launch, Plan};
 pub struct Growth<'a> {
     scheduler: Scheduler<'a>,
     pending: Vec<PendingPods>,
+    /// The real pods that have got no node, once it is the placeholders' turn.
+    unschedulable: Vec<PendingPods>,
     /// For each pool, the classes of pending pods that fit on one of its nodes.
     served: Vec<FixedBitSet>,
     /// For each pool, the first pool whose nodes are the same to every pending pod.
@@ -30,6 +33,7 @@ impl<'a> Growth<'a> {
         let mut this = Self {
             scheduler: Scheduler::new(problem),
             pending: Vec::new(),
+            unschedulable: Vec::new(),
             served: Vec::new(),
             first_alike: (0..problem.pools.len()).collect(),
             estimates: HashMap::new(),
@@ -38,17 +42,33 @@ impl<'a> Growth<'a> {
         this.scheduler.classes.drop_preferences();
         this.limit_pools(&[]);
         this.pending = this.scheduler.schedule_pending();
+        this.compare_pools();
+        this
+    }
 
-        let Scheduler { classes, catalogue, .. } = &this.scheduler;
-        this.served = vec![FixedBitSet::with_capacity(classes.all.len()); problem.pools.len()];
+    /// Leaves the real pods as they are, and goes on with the placeholders that do not fit on existing nodes.
+    pub fn turn_to_placeholders(&mut self) {
+        let left = Placeholders::of(&self.scheduler).assign(&mut self.scheduler);
+        self.unschedulable = std::mem::replace(&mut self.pending, left);
+        self.estimates.clear();
+        self.compare_pools();
+    }
+
+    /// Whether one of the remaining pods fits on a node of the pool.
+    pub fn would_serve(&self, pool: usize) -> bool {
+        self.pending.iter().any(|pending| self.served[pool][pending.class])
+    }
+
+    fn compare_pools(&mut self) {
+        let Scheduler { classes, catalogue, problem, .. } = &self.scheduler;
+        self.served = vec![FixedBitSet::with_capacity(classes.all.len()); problem.pools.len()];
         let mut first_of_shape = HashMap::new();
         for offer in &catalogue.offers {
-            let pending = this.pending.iter().map(|pending| pending.class);
-            this.served[offer.pool].extend(pending.filter(|&class| offer.host.fits(classes, classes.all[class].hard)));
-            let shape = (this.served[offer.pool].clone(), &offer.host.free, &offer.host.domains, &offer.daemons);
-            this.first_alike[offer.pool] = *first_of_shape.entry(shape).or_insert(offer.pool);
+            let pending = self.pending.iter().map(|pending| pending.class);
+            self.served[offer.pool].extend(pending.filter(|&class| offer.host.fits(classes, classes.all[class].hard)));
+            let shape = (self.served[offer.pool].clone(), &offer.host.free, &offer.host.domains, &offer.daemons);
+            self.first_alike[offer.pool] = *first_of_shape.entry(shape).or_insert(offer.pool);
         }
-        this
     }
 
     pub fn is_done(&self) -> bool {
@@ -95,7 +115,8 @@ impl<'a> Growth<'a> {
     /// Returns the whole plan. The obstacles of its unschedulable pods ignore limits.
     pub fn finish(mut self) -> Plan {
         self.scheduler.catalogue.headroom.pools.fill(super::Resources::default());
-        self.scheduler.plan_since(0, self.pending)
+        self.unschedulable.append(&mut self.pending);
+        self.scheduler.plan_since(0, self.unschedulable)
     }
 
     /// Returns the new nodes for the pods in the `queue`, and the pods that get none.

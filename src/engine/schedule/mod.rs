@@ -9,6 +9,7 @@ mod catalogue;
 mod claims;
 mod classes;
 mod cluster_state;
+mod daemon_room;
 pub mod estimate;
 mod groups;
 mod growth;
@@ -18,6 +19,7 @@ mod min_values;
 mod obstacle;
 pub mod overlay;
 mod pack;
+mod placeholders;
 mod placer;
 mod price_bound;
 mod problem;
@@ -38,6 +40,7 @@ mod topology;
 
 pub use arrivals::Arrivals;
 pub use claims::{Claims, Standard};
+pub use daemon_room::{DaemonRoom, shortage};
 pub use growth::Growth;
 pub use min_values::Alternatives;
 pub use obstacle::Obstacle;
@@ -116,5 +119,7 @@ pub fn plan(problem: &Problem) -> Plan {
     if !scheduler.classes.drop_preferences() {
         return preferred;
     }
-    Some(scheduler.solve()).filter(|plain| plain.placements.len() > preferred.placements.len()).unwrap_or(preferred)
+    let is_real = |(pod, _): &&(usize, Destination)| !problem.pods[*pod].needs.is_placeholder;
+    let placed = |plan: &Plan| (plan.placements.iter().filter(is_real).count(), plan.placements.len());
+    Some(scheduler.solve()).filter(|plain| placed(plain) > placed(&preferred)).unwrap_or(preferred)
 }

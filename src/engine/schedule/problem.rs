@@ -33,6 +33,9 @@ pub struct Needs {
     pub affinity: Affinity,
     pub anti_affinity: Affinity,
     pub ports: Vec<HostPort>,
+    /// The pod stands for a buffer's headroom, and exists only in our plans. Real pods may take its room.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_placeholder: bool,
 }
 
 impl Needs {
@@ -117,6 +120,8 @@ pub enum Place {
     Terminating(usize),
     /// kube-scheduler keeps room for the pod on this node, where it has preempted others. It satisfies no affinity yet.
     Preempting(usize),
+    /// A placeholder that gets the room which all real pods leave. It was last planned for this node, if for any.
+    Floating(Option<usize>),
     /// A DaemonSet's pod, which is expected on every starting or new node that admits it.
     Everywhere,
 }
@@ -125,7 +130,7 @@ impl Place {
     /// Returns the node on which the pod takes up room.
     pub fn node(self) -> Option<usize> {
         match self {
-            Self::Wanted | Self::Nominated(_) | Self::Everywhere => None,
+            Self::Wanted | Self::Nominated(_) | Self::Floating(_) | Self::Everywhere => None,
             Self::Bound(node)
             | Self::Movable(node)
             | Self::Leaving(node)
@@ -217,4 +222,6 @@ pub struct Problem<'a> {
     pub nodes: Vec<Node<'a>>,
     pub pools: Vec<Pool>,
     pub namespaces: BTreeMap<&'a str, &'a Labels>,
+    /// The nodes that no real pod keeps in service. They get placeholders last, so that they can go.
+    pub idle_nodes: Vec<usize>,
 }

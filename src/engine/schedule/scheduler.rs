@@ -11,6 +11,7 @@ use super::classes::{ConstraintSetId, PodClasses};
 use super::cluster_state::{ClusterState, Host};
 use super::host_topology::HostTopology;
 use super::pack::{self, PackedNode};
+use super::placeholders::Placeholders;
 use super::placer::{PackingInput, PendingPods, Placement, Placer, Target};
 use super::problem::{Place, Problem, Readiness};
 use super::resources::Resources;
@@ -98,6 +99,8 @@ impl<'a> Scheduler<'a> {
         if !left.is_empty() && self.withdraw_preferences() {
             left = self.schedule(left);
         }
+        let placeholders = Placeholders::of(&self).assign(&mut self);
+        left.extend(self.schedule(placeholders));
         self.plan_since(0, left)
     }
 

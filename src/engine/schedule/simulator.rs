@@ -2,12 +2,14 @@
 
 #![allow(clippy::cast_precision_loss, reason = "floats only rule out what is far too expensive")]
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::classes::{ClassId, ConstraintSetId};
+use super::placeholders::{self, Placeholders};
 use super::placer::PendingPods;
 use super::price_bound::PriceBound;
 use super::problem::{Place, Problem, Readiness};
@@ -82,6 +84,11 @@ pub struct Simulator<'a> {
     aside: Vec<usize>,
     room: FreeRoom,
     price_bound: PriceBound,
+    floating: Placeholders,
+    /// How many of those have no room as things are, unless that is yet to be counted.
+    floating_without_room: Option<usize>,
+    /// The placeholders that are bound to nodes.
+    bound_placeholders: Vec<Assignment>,
 }
 
 impl<'a> Simulator<'a> {
@@ -113,12 +120,14 @@ impl<'a> Simulator<'a> {
         let mut movable = vec![Vec::new(); nodes];
         let mut fixed = vec![Vec::new(); nodes];
         let mut needed = vec![false; nodes];
+        let mut bound_placeholders = Vec::new();
         for assignment in scheduler.assignments.iter().filter(|assignment| assignment.host < nodes) {
             needed[assignment.host] = true;
         }
         for (pod, given) in problem.pods.iter().enumerate() {
             let Some(host) = given.place.node() else { continue };
             let constraints = scheduler.classes.hard_of(pod);
+            bound_placeholders.extend(given.needs.is_placeholder.then_some(Assignment { pod, host, constraints }));
             match given.place {
                 Place::Movable(_) => movable[host].push(Assignment { pod, host, constraints }),
                 Place::Preempting(_) => needed[host] = true,
@@ -127,7 +136,19 @@ impl<'a> Simulator<'a> {
         }
         let room = FreeRoom::new(&scheduler, avoided_by_evicted);
         let price_bound = PriceBound::new(&scheduler.catalogue);
-        Self { scheduler, movable, fixed, needed, aside: Vec::new(), room, price_bound }
+        let floating = Placeholders::of(&scheduler);
+        Self {
+            scheduler,
+            movable,
+            fixed,
+            needed,
+            aside: Vec::new(),
+            room,
+            price_bound,
+            floating,
+            floating_without_room: None,
+            bound_placeholders,
+        }
     }
 
     /// Divides the bin-packing budget among this many simulations.
@@ -184,6 +205,7 @@ impl<'a> Simulator<'a> {
     pub fn close(&mut self, node: usize) {
         self.scheduler.cluster.hosts[node].readiness = Readiness::Closed;
         self.room.update(&self.scheduler, [node]);
+        self.floating_without_room = None;
     }
 
     /// Closes a node that goes in a later wave. A forced evacuation may still use it, if a pod has no other place.
@@ -201,12 +223,15 @@ impl<'a> Simulator<'a> {
             self.scheduler.cluster.hosts[node].readiness = Readiness::Up;
         }
         self.room.update(&self.scheduler, returned);
+        self.floating_without_room = None;
         self.room.forget_shortlists();
     }
 
     fn attempt(&mut self, evacuation: &Evacuation, keep: bool) -> Result<Plan, Refusal> {
         let assignments = self.scheduler.assignments.len();
         let hosts = self.scheduler.cluster.hosts.len();
+        let without_room = self.floating_without_room.unwrap_or_else(|| placeholders::count(&self.stranded_floating()));
+        self.floating_without_room = Some(without_room);
         let pods = self.successors(evacuation.nodes);
         let before = evacuation.nodes.iter().map(|&node| self.vacate(node, Readiness::Closed, -1)).collect_vec();
         // Each pod would otherwise look at all these nodes before it finds that there is no other.
@@ -214,9 +239,17 @@ impl<'a> Simulator<'a> {
         if is_large {
             self.room.update(&self.scheduler, evacuation.nodes.iter().copied());
         }
-        let outcome = self.reschedule(evacuation, pods);
+        let mut outcome = self.reschedule(evacuation, pods);
         self.scheduler.usable_hosts[1].clear();
+        if outcome.is_ok() && !evacuation.is_forced {
+            let stranded = self.stranded_floating();
+            if placeholders::count(&stranded) > without_room {
+                let unschedulable = |pending: PendingPods| Unschedulable { pods: pending.pods, obstacles: Vec::new() };
+                outcome = Err(Refusal::NoPlace(stranded.into_iter().map(unschedulable).collect()));
+            }
+        }
         if keep && outcome.is_ok() {
+            self.floating_without_room = None;
             let used = self.scheduler.assignments[assignments..].iter().map(|assignment| assignment.host);
             let used = used.filter(|&host| host < self.fixed.len()).unique().collect_vec();
             for &node in &used {
@@ -237,6 +270,15 @@ impl<'a> Simulator<'a> {
         outcome
     }
 
+    /// Returns the floating placeholders that have no room beside the pods as they are now assigned. They are placed
+    /// last, since kube-scheduler does not know of them.
+    fn stranded_floating(&mut self) -> Vec<PendingPods> {
+        let (assignments, hosts) = (self.scheduler.assignments.len(), self.scheduler.cluster.hosts.len());
+        let stranded = self.floating.assign(&mut self.scheduler);
+        self.scheduler.rewind(assignments, hosts);
+        stranded
+    }
+
     /// Removes the node's pods (`change` is -1) or restores them (1), sets its readiness, and returns the previous
     /// readiness. The node's domain still counts for spread, as it does until the Node is deleted.
     fn vacate(&mut self, node: usize, readiness: Readiness, change: i32) -> Readiness {
@@ -249,14 +291,14 @@ impl<'a> Simulator<'a> {
         std::mem::replace(&mut cluster.hosts[node].readiness, readiness)
     }
 
-    /// Returns the successors of these nodes' movable pods, largest first.
+    /// Returns the successors of these nodes' movable pods, largest first and placeholders last.
     fn successors(&mut self, nodes: &[usize]) -> Vec<Successor> {
         let evicted = nodes.iter().flat_map(|&node| &self.movable[node]).copied().collect_vec();
         // Of equal pods that leave one domain, the last has the fewest places, and so goes first.
         let mut pods = successor::of(&mut self.scheduler, &evicted);
         pods.reverse();
         let classes = &self.scheduler.classes.all;
-        pods.sort_by(|one, other| classes[other.class].requests.cmp(&classes[one.class].requests));
+        pods.sort_by_key(|pod| (classes[pod.class].needs.is_placeholder, Reverse(&classes[pod.class].requests)));
         pods
     }
 
@@ -290,7 +332,10 @@ impl<'a> Simulator<'a> {
 
         let mut left = self.launch_for(&pending, evacuation);
         if evacuation.is_forced {
+            // Headroom must not hold up a node that has to go.
+            left.retain(|pending| !self.scheduler.classes.all[pending.class].needs.is_placeholder);
             self.assign_as_last_resort(&mut left, evacuation);
+            self.displace_placeholders(&mut left);
         }
         let mut plan = self.scheduler.plan_since(first, left);
         plan.launches.extend(evacuation.replacement.filter(|_| is_replacement_empty).cloned());
@@ -432,6 +477,29 @@ impl<'a> Simulator<'a> {
                 !open.iter().chain(&closed).any(|&host| self.scheduler.try_assign(pod, host, hard))
             });
         }
+        queue.retain(|pending| !pending.pods.is_empty());
+    }
+
+    /// Assigns the pods in the `queue` to the room that placeholders hold, and leaves it those that fit nowhere.
+    fn displace_placeholders(&mut self, queue: &mut Vec<PendingPods>) {
+        if queue.is_empty() {
+            return;
+        }
+        let scheduler = &mut self.scheduler;
+        let is_open = |held: &&Assignment| scheduler.cluster.hosts[held.host].readiness == Readiness::Up;
+        let displaced = self.bound_placeholders.iter().filter(is_open).collect_vec();
+        let count = |scheduler: &mut Scheduler, change| {
+            for held in &displaced {
+                scheduler.cluster.add_pod(&scheduler.classes, held.host, held.constraints, change);
+            }
+        };
+        let hosts = displaced.iter().map(|held| held.host).unique().collect_vec();
+        count(scheduler, -1);
+        for PendingPods { class, pods, .. } in &mut *queue {
+            let hard = scheduler.classes.all[*class].hard;
+            pods.retain(|&pod| !hosts.iter().any(|&host| scheduler.try_assign(pod, host, hard)));
+        }
+        count(scheduler, 1);
         queue.retain(|pending| !pending.pods.is_empty());
     }
 }

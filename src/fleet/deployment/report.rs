@@ -94,6 +94,7 @@ impl Failure {
 }
 
 /// Some machines predate the last edit of their class.
+#[derive(Clone)]
 pub struct ClassEdit {
     pub machines: u32,
     pub classes: Vec<String>,

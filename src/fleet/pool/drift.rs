@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
-use engine::Explanation;
 use engine::disrupt::drift::{self, Template};
 use engine::schedule::size_labels;
+use engine::{Explanation, Reason};
+use machinist::api::names::{RESTART, TOO_SMALL_FOR};
 use machinist::api::resources;
 use machinist::api::state::Launch;
 use machinist::cloud::catalogue::Catalogue;
 
+use crate::fleet::ServedApi;
 use crate::fleet::machine::{Machine, NodeSpec};
 
 /// Says how the `machine` differs from what is `wanted` now. One that was written by hand never does.
@@ -28,6 +30,15 @@ pub fn drift(
     let own_image = machine.state().vm.as_ref().and_then(|vm| vm.image_id.as_deref()).or(launch.image_id.as_deref());
     let now = Class { hash: class_hash, image: image.map(String::as_str) };
     of_launch(wanted, now, &own, launch, own_image)
+}
+
+/// Says why this very machine has been asked to go. That counts as drift, whatever `--replace-drifted` says.
+pub fn on_request(api: &ServedApi, machine: &dyn Machine) -> Option<Explanation> {
+    if api.is_restart_requested(machine) {
+        return Some(Explanation::new(Reason::RestartRequested, format!("It is annotated {RESTART}")));
+    }
+    let pod = machine.annotation(TOO_SMALL_FOR)?;
+    Some(Explanation::new(Reason::DaemonSetDoesNotFit, format!("It has no room for the DaemonSet's pod {pod}")))
 }
 
 /// What a class makes VMs of today.

@@ -8,12 +8,14 @@ use engine::autoscale::health::{Counts, NodeFacts, NodeState};
 use engine::autoscale::up::Totals;
 use engine::autoscale::{Backoff, Rules, ScalingHistory, pods};
 use engine::lifecycle::NodeView;
+use engine::time::next_minute;
 use engine::{Explanation, Reason, count};
 use http::StatusCode;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::api::autoscaler::{self as annotations, Sizes, names as upstream};
 use machinist::api::names;
+use machinist::api::schedules;
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Meta};
 use serde_json::json;
@@ -175,6 +177,9 @@ impl NodeGroups {
             }
         }
 
+        if groups.iter().any(|group| group.deployment.annotation(names::SIZE_SCHEDULE).is_some()) {
+            counts.expect_change(next_minute(now));
+        }
         let mut totals = Totals::default();
         let members: HashMap<&str, &Member> =
             groups.iter().flat_map(NodeGroup::nodes).map(|(_, member, node)| (node.name(), member)).collect();
@@ -293,6 +298,7 @@ impl Observer<'_> {
         deployment: Arc<dyn Deployment>,
         sizes: Sizes,
     ) -> NodeGroup {
+        let sizes = self.scheduled(&*deployment, sizes);
         let (rules, invalid) = annotations::overridden(self.settings.rules, &deployment.annotations);
         for invalid in invalid.iter().chain(deployment.state().unreadable.iter().map(|record| &record.error)) {
             self.problems.push(SettingsProblem::of_deployment(&deployment, Reason::InvalidAnnotation, invalid));
@@ -339,6 +345,19 @@ impl Observer<'_> {
             short_since: None,
             observed_at: self.now,
         }
+    }
+
+    /// Returns the `sizes` with the minimum that the group's schedule gives it now.
+    fn scheduled(&mut self, deployment: &dyn Deployment, sizes: Sizes) -> Sizes {
+        let min = match schedules::of_pool(&deployment.annotations) {
+            Ok(timetable) => timetable.map_or(sizes.min, |timetable| timetable.count(sizes.min, self.now)),
+            // The schedule may be calling for all of the group's machines.
+            Err(invalid) => {
+                self.problems.push(SettingsProblem::of_deployment(deployment, Reason::InvalidAnnotation, invalid));
+                deployment.replicas().unwrap_or(0).max(sizes.min)
+            }
+        };
+        Sizes { min: min.min(sizes.max), ..sizes }
     }
 
     fn node_state(&self, node: &Node, going: bool, rules: &Rules) -> NodeState {

@@ -96,6 +96,9 @@ async fn launch_from(
             let offering = resolved.offering(chosen.instance_type, chosen.offering);
             let message = match chosen.pods.len() {
                 0 => format!("Launching {offering} as one of its pool's replicas"),
+                _ if chosen.pods.iter().all(|&pod| pods[pod].needs.is_placeholder) => {
+                    format!("Launching {offering} for {}", pods[chosen.pods[0]].title())
+                }
                 pods => format!("Launching {offering} for {pods} pods, which ask for {}", chosen.requests),
             };
             api.context.events.normal(&machine, "Planned", &message);
@@ -116,7 +119,7 @@ async fn launch_from(
     let created = launches.iter().zip(&outcomes).filter_map(|(launch, name)| Some((launch, name.as_ref().ok()?)));
     let nominated = created.flat_map(|(launch, name)| launch.pods.iter().map(move |&pod| (&pods[pod], name)));
     let kind = api.machines.resource().kind.to_lowercase();
-    for (pod, machine) in nominated.filter(|(pod, _)| pod.node.is_none()).take(MAX_NOMINATION_EVENTS) {
+    for (pod, machine) in nominated.filter(|(pod, _)| pod.pending.is_some()).take(MAX_NOMINATION_EVENTS) {
         scheduling.events.record(
             pod.reference(),
             "Normal",

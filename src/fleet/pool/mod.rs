@@ -10,6 +10,7 @@
 mod adoptees;
 mod autoscaler;
 mod autoscaler_metrics;
+mod budgets;
 pub mod drift;
 mod group;
 mod group_template;
@@ -22,6 +23,7 @@ mod unavailable;
 
 pub use self::adoptees::{adoptable_apis, adoptees, adopts_from, is_adoptable};
 pub use self::autoscaler::{Autoscaler, AutoscalerSettings, ScaleDownSettings, SettingsProblem, UnneededNodes};
+pub use self::budgets::{allowance, budgeted_machines};
 pub use self::drift::drift;
 pub use self::group::{NodeGroup, NodeGroups};
 pub use self::group_template::{GroupTemplate, GroupTemplates, describe_next_node};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use engine::calendar::Timetable;
 use engine::disrupt::{Budget, MinSavings, Policy};
 use engine::lifecycle::Trouble;
 use engine::lifecycle::node::Taint;
@@ -12,6 +13,7 @@ use engine::schedule::resources::NODES;
 use engine::{Reason, batch};
 use jiff::Timestamp;
 use machinist::api::labels::Labels;
+use machinist::api::schedules;
 use machinist::api::state::{Launch, PoolState, Reservation};
 use machinist::api::{Invalid, names, resources};
 use machinist::cluster::{Error, Key};
@@ -76,6 +78,19 @@ pub trait Provisioner: Object {
 
     /// Returns the patch that has every machine replaced.
     fn restart_patch(&self, now: Timestamp) -> Value;
+}
+
+impl dyn Provisioner + '_ {
+    /// Returns a static pool's size by the hour, if it has one.
+    pub fn size_schedule(&self, spec: &ProvisionerSpec) -> Result<Option<Timetable>, Invalid> {
+        if spec.replicas.is_some() { schedules::of_pool(&self.annotations) } else { Ok(None) }
+    }
+
+    /// Returns the size that a static pool is to have now.
+    pub fn scheduled_replicas(&self, spec: &ProvisionerSpec, now: Timestamp) -> Result<Option<u32>, Invalid> {
+        let timetable = self.size_schedule(spec)?;
+        Ok(spec.replicas.map(|usual| timetable.map_or(usual, |timetable| timetable.count(usual, now))))
+    }
 }
 
 pub struct ProvisionerSpec {

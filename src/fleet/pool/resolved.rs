@@ -97,6 +97,7 @@ impl ResolvedPool {
         spec: &ProvisionerSpec,
         now: Timestamp,
     ) -> Result<Self, NotReady> {
+        provisioner.size_schedule(spec)?;
         let class = spec.class.clone().and_then(|class| provisioner.ensure_usable().map(|()| class));
         let catalogue = api.context.catalogues.get(&class.map_err(NotReady::Broken)?, now)?;
         let resolved = Self::new(api, catalogue, &spec.node, &spec.own_labels);
@@ -223,7 +224,8 @@ pub struct ReadyProvisioner {
 
 impl ReadyProvisioner {
     pub fn observe(api: &Arc<ServedApi>, provisioner: &Arc<dyn Provisioner>, now: Timestamp) -> Result<Self, NotReady> {
-        let spec = provisioner.spec().map_err(Clone::clone)?;
+        let mut spec = provisioner.spec().map_err(Clone::clone)?;
+        spec.replicas = provisioner.scheduled_replicas(&spec, now)?;
         let mut resolved = ResolvedPool::of_spec(api, &**provisioner, &spec, now)?;
         let machines = api.machines_of_provisioner(provisioner.key());
         let observed = observed_allocatable(&**provisioner, &resolved.setup, &machines, now);

@@ -122,6 +122,11 @@ impl Host {
         self.node.as_ref().map_or(&self.placeholder_name, |node| node.name())
     }
 
+    /// Returns what names the host from its machine's creation on, unlike [`Self::name`].
+    pub fn uid(&self) -> Option<&Arc<str>> {
+        self.machine.as_ref().map(|(_, machine)| &machine.id.uid).or(self.node.as_ref().map(|node| &node.id.uid))
+    }
+
     pub fn capacity(&self) -> Option<&Resources> {
         self.node.as_ref().map(|node| &*node.capacity).or(self.expected_capacity.as_ref())
     }
@@ -230,7 +235,8 @@ fn deployment_hosts(
     for machine in machines {
         let Some(mut host) = replica_host(api, machine.clone(), target) else { continue };
         host.deployment = Some(deployment.id.uid.clone());
-        if is_rolling && host.departure == Departure::Staying && machine.rollout_role().is_outdated {
+        let is_replaced = || (is_rolling && machine.rollout_role().is_outdated) || api.is_restart_requested(&*machine);
+        if host.departure == Departure::Staying && is_replaced() {
             host.departure = Departure::Later;
         }
         if dismissed.contains(&machine.name()) {
@@ -248,7 +254,8 @@ fn deployment_hosts(
     };
     let newest_set = caches.newest_set(deployment);
     let describe = |(index, machine): &(usize, Arc<dyn Machine>)| JoinedMachine {
-        is_outdated: newest_set.as_ref().is_none_or(|set| !machine.is_owned_by(set)),
+        is_outdated: newest_set.as_ref().is_none_or(|set| !machine.is_owned_by(set))
+            || api.is_restart_requested(&**machine),
         utilisation: hosts[*index].node.as_ref().map_or(0, |node| utilisation(target, node)),
     };
     for member in surge(replicas, &joined.iter().map(describe).collect_vec()) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use engine::schedule::{self, Needs, Place, Shared};
 use itertools::Itertools;
-use machinist::cluster::kinds::{DaemonSet, Namespace, Pod, PodTemplate, ReplicaSet, StatefulSet};
+use machinist::cluster::kinds::{DaemonSet, Deployment, Namespace, Pod, ReplicaSet, StatefulSet, Template};
 use machinist::cluster::{Cache, Error, Key, Lookup};
 
 use super::volumes::{Of, Storage};
@@ -14,29 +14,38 @@ use crate::fleet::Target;
 pub struct Inputs {
     pub namespaces: Arc<Cache<Namespace>>,
     pub daemon_sets: Arc<Cache<DaemonSet>>,
-    replica_sets: Arc<Cache<ReplicaSet>>,
-    stateful_sets: Arc<Cache<StatefulSet>>,
-    pub(super) storage: Storage,
+    pub deployments: Arc<Cache<Deployment>>,
+    pub replica_sets: Arc<Cache<ReplicaSet>>,
+    pub stateful_sets: Arc<Cache<StatefulSet>>,
+    pub storage: Storage,
 }
 
 impl Inputs {
     pub async fn start(target: &Target) -> Result<Arc<Self>, Error> {
         let cluster = &target.cluster;
-        let (namespaces, daemon_sets, replica_sets, stateful_sets, storage) = tokio::try_join!(
+        let (namespaces, daemon_sets, deployments, replica_sets, stateful_sets, storage) = tokio::try_join!(
+            Cache::start_if_allowed(cluster),
             Cache::start_if_allowed(cluster),
             Cache::start_if_allowed(cluster),
             Cache::start_if_allowed(cluster),
             Cache::start_if_allowed(cluster),
             Storage::start(target),
         )?;
-        Ok(Arc::new(Self { namespaces, daemon_sets, replica_sets, stateful_sets, storage }))
+        Ok(Arc::new(Self { namespaces, daemon_sets, deployments, replica_sets, stateful_sets, storage }))
     }
 
     /// Returns the template of the pod's controller, if that is of a kind that we know and still wants pods.
-    pub fn template_of(&self, pod: &Pod) -> Option<Arc<PodTemplate>> {
+    pub fn template_of(&self, pod: &Pod) -> Option<Template> {
         let controller = Lookup::Uid(pod.controller.as_deref()?.as_str().into());
-        let of_replica_set = self.replica_sets.find_map(&controller, |set| set.template.clone());
-        of_replica_set.or_else(|| self.stateful_sets.find_map(&controller, |set| set.template.clone()))
+        let of_replica_set = self.replica_sets.find_map(&controller, |set| Some(set.workload.template.clone()));
+        of_replica_set.or_else(|| self.stateful_sets.find_map(&controller, |set| Some(set.workload.template.clone())))
+    }
+
+    /// Returns the pod's ReplicaSet and the Deployment of that, if they still want pods.
+    pub fn owners_of(&self, pod: &Pod) -> Option<(Arc<ReplicaSet>, Arc<Deployment>)> {
+        let set = self.replica_sets.find_map(&Lookup::Uid(pod.controller.as_deref()?.as_str().into()), Some)?;
+        let deployment = self.deployments.find_map(&Lookup::Uid((**set.owner.as_ref()?).into()), Some)?;
+        (!deployment.deleted).then_some((set, deployment))
     }
 
     /// Returns what the pod's successor would ask of its place, or why that is not understood.

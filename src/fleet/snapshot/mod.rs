@@ -23,6 +23,7 @@ pub use self::host::{Departure, Host, awaited_pods, hosts};
 pub use self::inputs::Inputs;
 use self::pods::PodSorter;
 pub use self::volumes::ATTACHMENTS;
+use super::buffers::Buffers;
 use super::deployment::Deployment;
 use super::{Fleet, Refusals, Target};
 use crate::fleet::pacer::Landing;
@@ -31,6 +32,7 @@ use crate::fleet::pacer::Landing;
 pub struct Scheduling {
     pub target: Arc<Target>,
     pub inputs: Arc<Inputs>,
+    pub buffers: Buffers,
     /// Records events in the target cluster.
     pub events: Recorder,
     /// A loop holds this from taking a snapshot until it has launched or removed nodes on that snapshot's word. That
@@ -91,6 +93,7 @@ pub struct Snapshot {
     problem_pods: Vec<schedule::Pod>,
     pools: Vec<Pool>,
     namespaces: Vec<Arc<Namespace>>,
+    idle_hosts: Vec<usize>,
 }
 
 impl Snapshot {
@@ -110,6 +113,7 @@ impl Snapshot {
             problem_pods: Vec::new(),
             pools: std::mem::take(&mut scope.pools),
             namespaces: inputs.namespaces.all(),
+            idle_hosts: Vec::new(),
         };
         // A removal has to leave room for the pods that kube-scheduler has yet to see. The landings are read before the
         // pods, since a successor that appears in between would otherwise be in neither.
@@ -130,6 +134,35 @@ impl Snapshot {
         snapshot
     }
 
+    /// Adds placeholders that get the room which the real pods leave, each with the host that it was last planned for.
+    pub fn add_floating(&mut self, placeholders: impl Iterator<Item = (Arc<Pod>, Option<usize>)>) {
+        self.add_placeholders(placeholders.map(|(pod, last)| (pod, Place::Floating(last))));
+    }
+
+    pub fn add_placeholders(&mut self, placeholders: impl Iterator<Item = (Arc<Pod>, Place)>) {
+        let mut placeholders = placeholders.peekable();
+        if placeholders.peek().is_none() {
+            return;
+        }
+        let mut is_idle = vec![true; self.hosts.len()];
+        for (_, planned) in self.pods.iter().zip(&self.problem_pods).filter(|(pod, _)| pod.is_workload()) {
+            if let Some(host) = planned.place.node() {
+                is_idle[host] = false;
+            }
+        }
+        self.idle_hosts = is_idle.iter().positions(|is_idle| *is_idle).collect();
+        let daemons = self.problem_pods.split_off(self.pods.len());
+        for (pod, place) in placeholders {
+            self.push(&pod, pod.needs.clone(), place);
+        }
+        self.problem_pods.extend(daemons);
+    }
+
+    /// Returns the index of each host, by its [uid](Host::uid).
+    pub fn hosts_by_uid(&self) -> HashMap<Arc<str>, usize> {
+        self.hosts.iter().enumerate().filter_map(|(index, host)| Some((host.uid()?.clone(), index))).collect()
+    }
+
     /// Returns the index of each Provisioner's machine, by the machine's uid.
     pub fn provisioned_hosts(&self) -> HashMap<&str, usize> {
         let hosts = self.hosts.iter().enumerate();
@@ -138,6 +171,11 @@ impl Snapshot {
 
     pub fn hosts_by_name(&self) -> HashMap<&str, usize> {
         self.hosts.iter().enumerate().map(|(index, host)| (host.name(), index)).collect()
+    }
+
+    /// Returns the IDs of the quotas that the pool with this index draws on.
+    pub fn quotas_of(&self, pool: usize) -> Vec<String> {
+        self.pools[pool].quotas.iter().map(|quota| quota.id.clone()).collect()
     }
 
     /// Returns the hosts that go in a later wave.
@@ -167,6 +205,7 @@ impl Snapshot {
             nodes: nodes.collect(),
             pools: self.pools.clone(),
             namespaces: self.namespaces.iter().map(|namespace| (&*namespace.id.key.name, &namespace.labels)).collect(),
+            idle_nodes: self.idle_hosts.clone(),
         }
     }
 
@@ -191,16 +230,18 @@ fn with_other_nodes(target: &Target, mut hosts: Vec<Host>) -> Vec<Host> {
     hosts
 }
 
-/// Whether the pod's controller will bring it back elsewhere once it is evicted.
+/// Whether the pod's controller will bring it back elsewhere once it is evicted. A released pod's has done so
+/// already.
 pub fn would_return(pod: &Pod) -> bool {
-    pod.controller.is_some() && pod.is_workload()
+    pod.controller.is_some() && pod.is_workload() && pod.release().is_none()
 }
 
 impl Scheduling {
     pub async fn start(target: Arc<Target>) -> Result<Arc<Self>, Error> {
-        let inputs = target.inputs().await?.clone();
+        let (inputs, buffers) = tokio::try_join!(target.inputs(), Buffers::start(&target.cluster))?;
+        let inputs = inputs.clone();
         let events = Recorder::start(&target.cluster);
-        Ok(Arc::new(Self { target, inputs, events, commit_lock: tokio::sync::Mutex::default() }))
+        Ok(Arc::new(Self { target, inputs, buffers, events, commit_lock: tokio::sync::Mutex::default() }))
     }
 
     /// Whether the deployment's Nodes join the cluster that pods are planned for.

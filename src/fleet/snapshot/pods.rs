@@ -11,8 +11,8 @@ use machinist::cluster::kinds::{Pod, Verdict};
 
 use super::volumes::{ATTACHMENTS, Of};
 use super::{Departure, Host, Inputs, Scope, Snapshot, would_return};
-use crate::fleet::Target;
 use crate::fleet::pacer::Landing;
+use crate::fleet::{Target, emptying};
 
 pub struct PodSorter<'a> {
     pub target: &'a Target,
@@ -48,6 +48,7 @@ impl PodSorter<'_> {
         for &(pod, host) in &placed {
             let place = match self.replacement_of(pod, host, &replacements) {
                 _ if pod.node.is_none() => Place::Preempting(host),
+                _ if pod.ends_at.is_none() && pod.release().is_some() => Place::Bound(host),
                 _ if pod.ends_at.is_some() || evicted.contains(&*pod.id.uid) => self.place_of_terminating(host),
                 _ if pod.is_workload() && self.scope.movable.is_some_and(|movable| movable(pod, &self.hosts[host])) => {
                     Place::Movable(host)
@@ -97,11 +98,13 @@ impl PodSorter<'_> {
         let Self { target, scope, hosts, .. } = self;
         let is_evacuated: Vec<bool> = hosts.iter().map(scope.evacuates).collect();
         let replacements = self.replacements();
+        // Only the drain itself sees the pods that make way for a DaemonSet where they are.
+        let making_way = if scope.is_for_now { HashSet::new() } else { emptying::pods_making_way(target) };
         let must_move = |pod: &Pod, host: usize| {
             // A pod with a replacement counts as being there already.
             let is_provided_for =
                 || hosts[host].departure == Departure::Planned && replacements.contains_key(pod.tag());
-            is_evacuated[host]
+            (is_evacuated[host] || making_way.contains(&*pod.id.uid))
                 && would_return(pod)
                 && !evicted.contains(&*pod.id.uid)
                 && !is_provided_for()

@@ -117,6 +117,14 @@ impl Storage {
         Ok(Some(terms))
     }
 
+    /// Returns the name of a volume that the pod's successor would need, and that only one node can mount.
+    pub fn volume_for_one_node<'p>(&self, pod: &'p Pod) -> Option<&'p str> {
+        let is_shareable =
+            |name: &str| self.claims.get(&pod.id.key.sibling(name)).is_some_and(|claim| claim.is_shareable);
+        let mut lasting = pod.claims.iter().filter(|claim| !claim.ephemeral).map(|claim| claim.name.as_str());
+        lasting.find(|name| !is_shareable(name)).or(pod.has_inline_disk.then_some("of a disk that it names directly"))
+    }
+
     /// Returns the pod's claims that only one pod may use at a time.
     pub fn exclusive_claims(&self, pod: &Pod) -> Vec<Key> {
         let keys = pod.claims.iter().map(|claim| pod.id.key.sibling(&claim.name));

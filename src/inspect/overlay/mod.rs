@@ -6,15 +6,22 @@ mod workloads;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::fleet::Target;
+use crate::fleet::snapshot::Scheduling;
 use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::PodTemplate;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
 use kube::api::{ApiResource, GroupVersionKind};
+use machinist::api::capacity_buffer::CapacityBuffer;
 use machinist::api::crds::Api;
 use machinist::api::karpenter::names::NODE_CLASS_GROUP;
+use machinist::api::labels::Labels;
 use machinist::api::manifest::Manifest;
+use machinist::api::{self, schedules};
+use machinist::cluster::{Cache, Cached};
 use machinist::cluster::{Cluster, Key, kinds};
 use serde_json::Value;
 
@@ -23,7 +30,7 @@ use super::{Error, Inspector};
 /// These kinds change machines in ways that are not worked out here.
 const NOT_PREVIEWED: [&str; 4] = ["Machine", "MachineSet", "Worker", "NodeClaim"];
 /// A manifest that has one of these kinds in an unknown group is probably a typing mistake.
-const PREVIEWED: [&str; 10] = [
+const PREVIEWED: [&str; 11] = [
     "MachineDeployment",
     "MachineClass",
     "MachineTemplate",
@@ -34,6 +41,7 @@ const PREVIEWED: [&str; 10] = [
     "Deployment",
     "StatefulSet",
     "DaemonSet",
+    "CapacityBuffer",
 ];
 
 #[derive(Default)]
@@ -98,25 +106,56 @@ async fn overlay_built_in(
     namespace: &str,
     overlaid: &mut Overlaid,
 ) -> Result<(), Error> {
-    let target = &inspector.scheduling.target;
-    if manifest.is::<apps::Deployment>() {
+    let Scheduling { target, inputs, buffers, .. } = &*inspector.scheduling;
+    if manifest.is::<CapacityBuffer>() {
+        let Applied { after, .. } = Applied::of::<CapacityBuffer>(manifest, &target.cluster, namespace).await?;
+        manifest.check::<CapacityBuffer>(&after)?;
+        check_schedules(manifest, &after)?;
+        buffers.cache.assume(api::read("", &after).map_err(|invalid| manifest.error(invalid))?);
+    } else if manifest.is::<PodTemplate>() {
+        assume(manifest, target, namespace, &buffers.pod_templates).await?;
+    } else if manifest.is::<apps::Deployment>() {
         workloads::overlay::<apps::Deployment>(target, manifest, namespace, overlaid).await?;
+        assume(manifest, target, namespace, &inputs.deployments).await?;
     } else if manifest.is::<apps::StatefulSet>() {
         workloads::overlay::<apps::StatefulSet>(target, manifest, namespace, overlaid).await?;
+        assume(manifest, target, namespace, &inputs.stateful_sets).await?;
     } else if manifest.is::<apps::ReplicaSet>() {
         workloads::overlay::<apps::ReplicaSet>(target, manifest, namespace, overlaid).await?;
+        assume(manifest, target, namespace, &inputs.replica_sets).await?;
     } else if manifest.is::<Job>() {
         workloads::overlay::<Job>(target, manifest, namespace, overlaid).await?;
     } else if manifest.is::<Pod>() {
         workloads::overlay::<Pod>(target, manifest, namespace, overlaid).await?;
     } else if manifest.is::<apps::DaemonSet>() {
-        let applied = Applied::of::<apps::DaemonSet>(manifest, &target.cluster, namespace).await?;
-        inspector.scheduling.inputs.daemon_sets.assume(manifest.typed(&applied.after)?);
+        assume(manifest, target, namespace, &inputs.daemon_sets).await?;
     } else if PREVIEWED.contains(&manifest.kind.as_str()) {
         let problem = format!("it is left out, since its group {:?} is not known", manifest.group);
         overlaid.warnings.push(manifest.error(problem).to_string());
     }
     Ok(())
+}
+
+/// Puts what applying the manifest of a built-in kind would store into its `cache`.
+async fn assume<T: Cached>(
+    manifest: &Manifest,
+    target: &Target,
+    namespace: &str,
+    cache: &Cache<T>,
+) -> Result<(), Error> {
+    let applied = Applied::of::<T::Wire>(manifest, &target.cluster, namespace).await?;
+    cache.assume(manifest.typed(&applied.after)?);
+    Ok(())
+}
+
+/// Refuses the schedules and the time zone that the admission policy would.
+fn check_schedules(manifest: &Manifest, object: &Value) -> Result<(), Error> {
+    let annotations: Option<Labels> = api::read("", &object["metadata"]["annotations"]).unwrap_or_default();
+    let annotations = annotations.unwrap_or_default();
+    let checked = schedules::time_zone(&annotations)
+        .and(schedules::of_buffer(&annotations))
+        .and(schedules::of_pool(&annotations));
+    checked.map(drop).map_err(|invalid| manifest.error(invalid).into())
 }
 
 /// An object before and after `kubectl apply` of its manifest.

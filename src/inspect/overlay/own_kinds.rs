@@ -100,6 +100,7 @@ async fn assume<K: Indexed>(
     let context = &inspector.fleet.context;
     let Applied { key, after, .. } = Applied::of::<K>(manifest, &context.control, namespace).await?;
     manifest.check::<K>(&after)?;
+    super::check_schedules(manifest, &after)?;
     if inspector.fleet.autoscaler.is_some() && manifest.kind == "MachineDeployment" {
         let annotations: Option<Labels> =
             machinist::api::read("", &after["metadata"]["annotations"]).unwrap_or_default();

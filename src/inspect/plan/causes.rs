@@ -40,6 +40,8 @@ impl Differences {
         }
         if let Some(class) = &set.predates {
             differences.replacing.push(format!("an edit of MachineClass {class}"));
+        } else if set.is_restarted {
+            differences.replacing.push(format!("the annotation {}", machinist::api::names::RESTART));
         } else if differences.replacing.is_empty() {
             let is_restarted = deployment.subject.api == Some(Api::ClusterApi);
             differences.replacing.push(if is_restarted {

@@ -68,6 +68,8 @@ pub struct Outcome<'a> {
     pub updated: Vec<&'a MachineView>,
     /// These machines only get new settings.
     pub reconfigured: Vec<&'a MachineView>,
+    /// The machines go by a rollout or a move, and not by a lower count.
+    pub starts_successors_first: bool,
     pub waves: u32,
     pub peak_machines: u32,
     pub lowest_available: u32,
@@ -90,6 +92,11 @@ impl Change {
             let mut pods = occupancy.pods();
             pods.extend(overlaid.superseded_pods.get(node.name()).into_iter().flatten().cloned());
             pods_moved.extend(pods.iter().filter(|pod| pod.is_workload()).map(|pod| pod.id.key.to_string()));
+            let occupancy = if outcome.starts_successors_first {
+                occupancy.clone().replaced_voluntarily()
+            } else {
+                occupancy.clone()
+            };
             blockers.extend(occupancy.blockers_among(&pods, removal));
         }
         pods_moved.sort();

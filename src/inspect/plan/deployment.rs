@@ -122,6 +122,7 @@ fn play_rollout<'a>(Inputs { inspector, preview, .. }: &Inputs, deployment: &'a 
         withheld: machines_at(&forecast.withheld).into_iter().filter(|machine| !machine.deleted).collect(),
         updated: machines_at(&forecast.updated),
         reconfigured,
+        starts_successors_first: unneeded > 0 || deployment.old_sets().iter().any(|set| !set.machines.is_empty()),
         waves: forecast.waves,
         peak_machines: forecast.peak,
         lowest_available: forecast.lowest,

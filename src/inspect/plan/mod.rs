@@ -19,7 +19,7 @@ use super::details::NO_POOL;
 use super::overlay::{Overlaid, overlay};
 use super::preview::{Horizon, Placement, Preview};
 use super::price::{Price, PriceList};
-use super::{Error, Inspector, Subject, node_pools};
+use super::{BufferRow, Error, Inspector, Subject, buffers, node_pools};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,8 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// The pending pods that would get no machine.
     pub unplaced: Vec<Unplaced>,
+    /// The price of each buffer is a part of its machines'.
+    pub buffers: Vec<BufferRow>,
     pub warnings: Vec<String>,
     /// What could change machines, and is missing from the rest. If there is any, the plan has failed.
     pub not_previewed: Vec<String>,
@@ -101,6 +103,9 @@ pub async fn plan(
     let left_out = node_pools::of_overlays(inspector).into_iter().filter_map(|each| Some((each.object?, each.message)));
     plan.warnings.extend(left_out.map(|(overlay, why)| format!("{overlay}: {why}")));
     plan.unplaced = unplaced(&inputs);
+    plan.buffers = buffers::rows(inspector);
+    let problems = plan.buffers.iter().filter_map(|row| Some((&row.object, row.problem.as_ref()?)));
+    plan.warnings.extend(problems.map(|(buffer, problem)| format!("{buffer}: {}", problem.message)));
     let added: Price = plan.changes.iter().map(|change| change.price_after).chain([repriced]).sum();
     plan.price_after = added.without(plan.changes.iter().map(|change| change.price_before).sum());
     Ok(plan)

@@ -64,7 +64,7 @@ fn add_adoption(plan: &mut Plan, inspector: &Inspector, view: &ProvisionerView) 
         plan.not_previewed
             .push(format!("{subject}: it would then go to {replicas} replicas, which is not what it adopts"));
     }
-    let why_replaced = |claim: &Arc<dyn Machine>| match drift_of(&inspector.fleet.context, &**pool, &**claim) {
+    let why_replaced = |claim: &Arc<dyn Machine>| match drift_of(api, &**pool, &**claim) {
         Some(drift) => Some(drift.message),
         None => claim.provisioned()?.lifetime().is_expired(Timestamp::now()).then(|| "expireAfter is over".into()),
     };
@@ -106,6 +106,7 @@ fn play_launches<'a>(preview: &Preview, provisioner: &'a ProvisionerView) -> Out
             .drifted()
             .filter(|machine| preview.stay_reason(&machine.subject) == Some(Reason::LocalVolume))
             .collect(),
+        starts_successors_first: provisioner.replicas.is_none() || !outcome.replaced.is_empty(),
         waves: count(0..figures.waves),
         peak_machines: count(0..figures.peak),
         lowest_available: count(0..figures.lowest),

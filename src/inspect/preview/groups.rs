@@ -39,13 +39,32 @@ impl GroupViews {
     }
 }
 
-fn subject(group: &NodeGroup) -> Subject {
+pub fn subject(group: &NodeGroup) -> Subject {
     Subject::new(Kind::Deployment, group.api.api, group.deployment.key())
 }
 
 fn backoff(group: &NodeGroup, now: Timestamp) -> Option<(String, Timestamp)> {
     let backoff = group.history.backing_off(now)?;
     Some((format!("It is backed off until {:.0}: {}", backoff.until(), backoff.fault.message), backoff.since))
+}
+
+/// Observes the groups as they are once each has its minimum size.
+pub async fn observe(
+    fleet: &Fleet,
+    autoscaler: &Autoscaler,
+    planner: &GroupPlanner,
+    preview: &mut Preview,
+    now: Timestamp,
+) -> GroupInputs {
+    let mut groups = NodeGroups::observe(fleet, autoscaler, now);
+    for (index, resize) in corrections(&autoscaler.settings, &groups) {
+        let group = &mut groups.groups[index];
+        if resize.target > group.target {
+            preview.increases.insert(subject(group), (resize.target, "its minimum size"));
+            group.assume(resize);
+        }
+    }
+    planner.observe(groups, now).await
 }
 
 /// Returns the pods that are left to the Provisioners.
@@ -55,16 +74,8 @@ pub async fn preview(
     preview: &mut Preview,
     now: Timestamp,
 ) -> Declined {
-    let mut groups = NodeGroups::observe(fleet, autoscaler, now);
-    for (index, resize) in corrections(&autoscaler.settings, &groups) {
-        let group = &mut groups.groups[index];
-        if resize.target > group.target {
-            preview.increases.insert(subject(group), (resize.target, "its minimum size"));
-            group.assume(resize);
-        }
-    }
     let planner = GroupPlanner::new(fleet, autoscaler);
-    let inputs = planner.observe(groups, now).await;
+    let inputs = observe(fleet, autoscaler, &planner, preview, now).await;
     let plan = planner.decide(&inputs, now);
     record_scale_up(&inputs, &plan, preview, now);
     record_unserved(autoscaler, preview, now);
@@ -74,7 +85,7 @@ pub async fn preview(
 }
 
 fn record_scale_up(inputs: &GroupInputs, plan: &GroupPlan, preview: &mut Preview, now: Timestamp) {
-    let GroupPlan { snapshot, outcome, pools } = plan;
+    let GroupPlan { snapshot, outcome, pools, .. } = plan;
     let groups = &inputs.groups.groups;
     for (&index, &increase) in pools.iter().zip(&outcome.increases).filter(|(_, increase)| **increase > 0) {
         preview.increases.insert(subject(&groups[index]), (groups[index].target + increase, "pending pods"));

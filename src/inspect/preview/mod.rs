@@ -14,8 +14,9 @@ use machinist::cluster::kinds::Pod;
 pub use self::groups::GroupViews;
 use super::price::Shape;
 use super::{Inspector, Kind, Subject};
+use crate::fleet::pool::Provisioners;
 use crate::fleet::snapshot::Host;
-use crate::loops::scale_up::Declined;
+use crate::loops::scale_up::{Declined, GroupPlanner, HeadroomPlan};
 
 /// How a preview treats the Provisioners' disruption budgets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,19 +71,65 @@ pub struct Launches {
     pub old: Vec<Subject>,
 }
 
+const HEADROOM: &str = "the headroom of CapacityBuffers";
+
+/// What the pools would add for the headroom.
+#[derive(Default)]
+pub struct ForHeadroom {
+    /// Each node group that would grow, with its size before, and by how much.
+    increases: Vec<(Subject, u32, u32)>,
+    new: Vec<(Subject, Shape)>,
+}
+
+/// Plans the headroom, which the inspector's buffers then have.
+pub async fn headroom(inspector: &Inspector, now: Timestamp) -> ForHeadroom {
+    let Inspector { fleet, scheduling, .. } = inspector;
+    if !scheduling.buffers.exist() {
+        return ForHeadroom::default();
+    }
+    let mut groups = None;
+    if let Some(autoscaler) = &fleet.autoscaler {
+        let planner = GroupPlanner::new(fleet, autoscaler);
+        let inputs = groups::observe(fleet, autoscaler, &planner, &mut Preview::default(), now).await;
+        groups = Some((planner, inputs));
+    }
+    let groups = groups.as_ref().map(|(planner, inputs)| (planner, inputs));
+    let provisioners =
+        if inspector.serves_provisioners() { Provisioners::observe(fleet, now) } else { Provisioners::default() };
+    let plan = HeadroomPlan::decide(fleet, scheduling, groups, &provisioners, now);
+    let grown = |&(index, increase): &(usize, u32)| {
+        let group = &groups?.1.groups.groups[index];
+        Some((groups::subject(group), group.target, increase))
+    };
+    ForHeadroom {
+        increases: plan.increases.iter().filter_map(grown).collect(),
+        new: provisioners::new_machines(&provisioners, &plan.launches),
+    }
+}
+
 impl Preview {
     /// Node groups come first, and Provisioners get the pods that those decline, as in the scale-up loop.
     pub async fn of(inspector: &Inspector, horizon: Horizon) -> Self {
         let Inspector { fleet, scheduling, .. } = inspector;
         let now = Timestamp::now();
+        // What is unneeded depends on where the headroom is.
+        let headroom = headroom(inspector, now).await;
         let mut preview = Self::default();
         let mut declined = Declined::All;
         if let Some(autoscaler) = &fleet.autoscaler {
             declined = groups::preview(fleet, autoscaler, &mut preview, now).await;
         }
-        if inspector.served.iter().any(|api| api.has_provisioners()) {
+        if inspector.serves_provisioners() {
             provisioners::preview(fleet, scheduling, &declined, horizon, &mut preview, now);
         }
+        for (group, size, increase) in headroom.increases {
+            let (size, cause) = preview.increases.entry(group).or_insert((size, HEADROOM));
+            *size += increase;
+            if *cause != HEADROOM {
+                *cause = "its pods and the headroom";
+            }
+        }
+        preview.launches.push(Launches { cause: HEADROOM.into(), new: headroom.new, old: Vec::new() });
         preview
     }
 

@@ -7,14 +7,15 @@ use engine::schedule::{self, Destination};
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::names::SIZE_SCHEDULE;
 
 use super::{Horizon, Launches, Placement, Preview};
-use crate::fleet::pool::{Provisioners, ReadyProvisioner, StaticPlan};
+use crate::fleet::pool::{Provisioners, ReadyProvisioner, StaticPlan, allowance};
 use crate::fleet::snapshot::Scheduling;
 use crate::fleet::{Fleet, FleetMachine};
 use crate::inspect::price::Shape;
 use crate::inspect::{Kind, Subject};
-use crate::loops::scale_down::provisioners::{Disruption, Survey, allowance};
+use crate::loops::scale_down::provisioners::{Disruption, Survey};
 use crate::loops::scale_up::{Declined, ProvisionerPlan};
 
 pub fn preview(
@@ -54,7 +55,7 @@ fn machine_subject(machine: &FleetMachine) -> Subject {
     Subject::new(Kind::Machine, machine.api.api, machine.key())
 }
 
-fn new_machines(provisioners: &Provisioners, launches: &[schedule::Launch]) -> Vec<(Subject, Shape)> {
+pub fn new_machines(provisioners: &Provisioners, launches: &[schedule::Launch]) -> Vec<(Subject, Shape)> {
     let new_machine = |launch: &schedule::Launch| {
         let ready = &provisioners.ready[launch.pool];
         let offering = ready.resolved.offering(launch.instance_type, launch.offering);
@@ -105,7 +106,8 @@ fn record_resizing(scheduling: &Scheduling, provisioners: &Provisioners, preview
         let Some(replicas) = ready.spec.replicas else { continue };
         let StaticPlan { launches, lacking, removals, .. } =
             StaticPlan::decide(scheduling, ready, index, usize::MAX, now);
-        let cause = format!("spec.replicas: {replicas}");
+        let is_scheduled = ready.provisioner.spec().is_ok_and(|spec| spec.replicas != Some(replicas));
+        let cause = format!("{}: {replicas}", if is_scheduled { SIZE_SCHEDULE } else { "spec.replicas" });
         let old =
             removals.iter().map(|machine| Subject::new(Kind::Machine, ready.api.api, machine.key())).collect_vec();
         for machine in &old {

@@ -22,7 +22,7 @@ pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// `machinist rollout restart` may ask for a time just ahead. One that is further ahead than this was scheduled.
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(6);
 
-/// A set, or one of the two parts of a set whose machines are being replaced after an edit of their class.
+/// A set, or one of the two parts of a set whose machines are being replaced within it.
 #[derive(Clone)]
 pub struct SetPart {
     pub subject: Subject,
@@ -35,6 +35,8 @@ pub struct SetPart {
     pub machines: Vec<(MachineView, Member)>,
     /// The name of the edited class, if this is the part that predates the edit.
     pub predates: Option<String>,
+    /// This is the part whose machines a user has asked to restart.
+    pub is_restarted: bool,
 }
 
 impl SetPart {
@@ -54,6 +56,7 @@ impl SetPart {
             template: set.template(),
             machines: snapshot.machines.iter().map(with_blockers).collect(),
             predates: None,
+            is_restarted: false,
         }
     }
 
@@ -102,13 +105,20 @@ impl DeploymentView {
         let part = |snapshot| SetPart::of(api, caches, snapshot);
         let mut sets: Vec<SetPart> = rollout.sets.old.iter().map(part).collect();
         let mut outdated_by_class = 0;
-        if let Some(split) = rollout.rolling_class_edit() {
+        if let Some(split) = &rollout.split {
             let class = spec.and_then(|spec| spec.class.as_ref()).map(|class| class.name.to_string());
-            sets.extend([SetPart { predates: class, ..part(&split.stale) }, part(&split.fresh)]);
-            strategy = strategy.replacing(replicas);
+            sets.extend([
+                SetPart {
+                    predates: class.filter(|_| split.is_class_edit),
+                    is_restarted: !split.is_class_edit,
+                    ..part(&split.stale)
+                },
+                part(&split.fresh),
+            ]);
+            strategy = split.strategy(strategy, replicas);
         } else {
             sets.extend(rollout.sets.current.as_ref().map(part));
-            outdated_by_class = rollout.class_edit.as_ref().map_or(0, |split| split.stale.machines.len());
+            outdated_by_class = rollout.class_edit.as_ref().map_or(0, |edit| edit.machines as usize);
         }
         let made_at = |set: &SetSnapshot| set.set.created.max(set.set.state().rollout_after.unwrap_or_default());
         let latest_restart = after(rollout.sets.all().map(made_at).fold(now, Ord::max), MAX_RESTART_DELAY);

@@ -10,9 +10,9 @@ use machinist::cloud::catalogue::NotReady;
 use super::MachineView;
 use crate::fleet::ServedApi;
 use crate::fleet::machine::Machine;
-use crate::fleet::pool::{Provisioner, ReadyProvisioner, usage};
+use crate::fleet::pool::{Provisioner, ReadyProvisioner, budgeted_machines, usage};
 use crate::inspect::subject::{Kind, Subject};
-use crate::loops::scale_down::provisioners::{budgeted_machines, drift_of};
+use crate::loops::scale_down::provisioners::drift_of;
 
 pub struct ProvisionerView {
     pub subject: Subject,
@@ -63,7 +63,7 @@ impl ProvisionerView {
             problems.push((invalid.to_string(), None));
         }
         let view = |machine: &Arc<dyn Machine>| {
-            (MachineView::of(api, &**machine), drift_of(&api.context, &*provisioner, &**machine).is_some())
+            (MachineView::of(api, &**machine), drift_of(api, &*provisioner, &**machine).is_some())
         };
         Self {
             subject: Subject::new(Kind::Provisioner, api.api, provisioner.key()),
@@ -75,7 +75,7 @@ impl ProvisionerView {
             budget: budget.map_or(0, |budget| {
                 budget.allows(DisruptionReason::Drifted, budgeted_machines(api, provisioner.key()).len(), 0, now)
             }),
-            replicas: spec.as_ref().and_then(|spec| spec.replicas),
+            replicas: spec.as_ref().and_then(|spec| provisioner.scheduled_replicas(spec, now).unwrap_or(spec.replicas)),
             limits: spec.and_then(|spec| spec.limits).unwrap_or_default(),
             usage: usage(&machines),
             machines: machines.iter().map(view).collect(),

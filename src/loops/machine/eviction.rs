@@ -22,7 +22,7 @@ use super::pass::Pass;
 use super::remediation;
 use crate::fleet::pacer::{Answer, Request};
 use crate::fleet::snapshot::would_return;
-use crate::fleet::{Target, emptying, health};
+use crate::fleet::{Target, emptying, health, successors};
 
 /// An evicted pod is expected to end within this time, until the watch shows its own grace period.
 const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(30);
@@ -135,12 +135,14 @@ pub async fn step(pass: &Pass<'_>, options: &DrainOptions) -> Result<DrainOutcom
     }
 }
 
-/// Returns which of the `wanted` pods may be evicted now. In a voluntary drain, one that comes back needs room first.
+/// Returns which of the `wanted` pods may be evicted now. In a voluntary drain, one that comes back needs room first,
+/// and a released one its successor.
 fn clear_evictions(pass: &Pass, options: &DrainOptions, wanted: Vec<Arc<Pod>>) -> Answer {
     let Some((target, node)) = pass.target_and_node() else { return Answer::default() };
     // The pods of a Node that is down are of no use there.
     let is_paced = options.kind != DrainKind::Immediate && node.is("Ready");
-    let (mut pods, mut others): (Vec<_>, Vec<_>) = wanted.into_iter().partition(|pod| is_paced && would_return(pod));
+    let (mut pods, mut others): (Vec<_>, Vec<_>) =
+        wanted.into_iter().partition(|pod| is_paced && (would_return(pod) || pod.release().is_some()));
     let mut without_room = Vec::new();
     let may_be_forced = !pods.is_empty() && !pass.context.settings.defaults.never_force_drain;
     match options.policy.waits_for_room_until(options.started).filter(|_| may_be_forced) {
@@ -189,7 +191,7 @@ async fn plan(
     let plan = pass.machine_loop.drains.with(pass.machine.key(), |memory| {
         memory.attempts.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid));
         pods.retain(|pod| options.includes(target, pod, node));
-        let views: Vec<PodView> = pods.iter().map(|pod| pod_view(target, pod, memory)).collect();
+        let views: Vec<PodView> = pods.iter().map(|pod| pod_view(target, pod, options.kind, memory)).collect();
         let is_outage_shared = || is_in_shared_outage(target, node, defaults.unhealthy_percent);
         let unready_since = memory.unready_since(node, options.started, is_outage_shared, now);
         let drain = Drain {
@@ -210,7 +212,7 @@ async fn plan(
     Ok(Planned { pods, volumes: volumes.len(), plan })
 }
 
-fn pod_view(target: &Target, pod: &Pod, memory: &DrainMemory) -> PodView {
+fn pod_view(target: &Target, pod: &Pod, kind: DrainKind, memory: &DrainMemory) -> PodView {
     let attempt = memory.attempts.get(&pod.id.uid);
     let accepted = attempt.filter(|attempt| attempt.refusal.is_none());
     let refusal = attempt.and_then(|attempt| {
@@ -218,7 +220,11 @@ fn pod_view(target: &Target, pod: &Pod, memory: &DrainMemory) -> PodView {
         Some(Refusal { at: attempt.at, message: attempt.refusal.clone()?, outdated })
     });
     PodView {
-        pod: target.eviction_view(pod),
+        pod: if kind == DrainKind::Immediate {
+            target.eviction_view(pod)
+        } else {
+            successors::eviction_view(target, pod)
+        },
         critical: pod.is_critical(),
         order: target.drain_order(pod),
         grace_period: pod.grace_period(),

@@ -1,8 +1,9 @@
 //! The pacing loop: it tells the voluntary drains of each cluster which pods they may evict now.
 //!
 //! A drain asks through the cluster's [`Pacer`](crate::fleet::pacer::Pacer), and the machine loop evicts. One reconcile
-//! answers all drains on one snapshot, so that no two count on the same room.
+//! answers all drains on one snapshot, so that no two count on the same room, or take a Deployment's last two pods.
 
+mod releases;
 mod round;
 mod steering;
 
@@ -19,11 +20,14 @@ use machinist::cluster::{Error, Key, Reconciler, Requeue};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::releases::ReadySince;
 use self::round::Drain;
 use self::steering::Turns;
 use super::Loop;
-use crate::fleet::snapshot::spawn_blocking;
+use crate::fleet::snapshot::{Inputs, spawn_blocking};
 use crate::fleet::{Fleet, Target};
+use futures::future::join_all;
+use machinist::cluster::Lookup;
 
 /// While no successor is landing, a change of a pod seldom makes room, and such changes come in crowds.
 const LATER: Duration = Duration::from_secs(1);
@@ -36,6 +40,7 @@ pub struct PacingLoop {
     clusters: Mutex<HashMap<Key, Weak<Target>>>,
     /// Only the cluster that Provisioners launch machines for has any.
     turns: tokio::sync::Mutex<Turns>,
+    ready_since: Mutex<HashMap<Key, ReadySince>>,
     reconciler: Reconciler,
 }
 
@@ -45,6 +50,7 @@ impl PacingLoop {
             fleet: fleet.clone(),
             clusters: Mutex::default(),
             turns: tokio::sync::Mutex::default(),
+            ready_since: Mutex::default(),
             reconciler: Reconciler::new("pacing", Duration::from_millis(50)),
         })
     }
@@ -56,13 +62,18 @@ impl PacingLoop {
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Error> {
         let Some(target) = self.cluster(&key) else { return Ok(Requeue::OnChange) };
         let mut drains = Drain::all(&self.fleet, &target);
-        let inputs = if target.pacer.is_idle() { None } else { Some(target.inputs().await?.clone()) };
+        let inputs = if is_idle(&target) { None } else { Some(target.inputs().await?.clone()) };
         let now = Timestamp::now();
         let mut moments = Vec::new();
         if let Some(inputs) = &inputs {
             expect_slow_successors(&target, &drains, now);
             moments.extend(target.pacer.expire(&target, inputs, now));
             moments.push(after(now, POLL_INTERVAL));
+            match self.advance_releases(&key, &target, inputs, now).await {
+                Ok(next) => moments.extend(next),
+                // A pod that cannot be given back must not hold up the other drains.
+                Err(error) => tracing::warn!("{error}"),
+            }
         }
 
         let mut held = Vec::new();
@@ -77,11 +88,33 @@ impl PacingLoop {
             // An earlier manager's move keeps its taints, and evicts no pod that it could not steer.
             drains.retain(|drain| !drain.machine.is_in_command());
         }
-        if let Some(inputs) = inputs.filter(|_| !drains.is_empty()) {
-            let fleet = self.fleet.clone();
-            spawn_blocking(move || round::answer(&fleet, &target, &inputs, &drains, &held, now)).await?;
+        if let Some(inputs) = inputs.filter(|_| !drains.iter().all(Drain::only_awaits_successors)) {
+            let answer = {
+                let (fleet, target, inputs) = (self.fleet.clone(), target.clone(), inputs.clone());
+                move || round::answer(&fleet, &target, &inputs, &drains, &held, now)
+            };
+            let attempts = spawn_blocking(answer).await?;
+            // No watch tells of a release that was refused, after which its pod is evicted as any other.
+            moments.extend((!attempts.is_empty()).then(|| after(now, LATER)));
+            let writes = attempts.into_iter().map(|attempt| attempt.apply(&target, &inputs, now));
+            join_all(writes.collect::<Vec<_>>()).await.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(Requeue::earliest(moments))
+    }
+
+    async fn advance_releases(
+        &self,
+        key: &Key,
+        target: &Target,
+        inputs: &Inputs,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>, Error> {
+        let mut ready_since = self.ready_since.lock().remove(key).unwrap_or_default();
+        let outcome = releases::advance(&self.fleet, target, inputs, &mut ready_since, now).await;
+        if !ready_since.is_empty() {
+            self.ready_since.lock().insert(key.clone(), ready_since);
+        }
+        outcome
     }
 
     fn watch_cluster(self: &Arc<Self>, target: &Arc<Target>) {
@@ -101,12 +134,22 @@ impl PacingLoop {
         target.pacer.asked.subscribe(move |()| this.reconciler.trigger(&own));
         let (this, own) = (self.clone(), key.clone());
         target.pods.subscribe(move |change| {
-            let Some(target) = this.cluster(&own).filter(|target| !target.pacer.is_idle()) else { return };
+            let Some(target) = this.cluster(&own).filter(|target| !is_idle(target)) else { return };
             if let (None, Some(pod)) = (&change.old, &change.new) {
                 target.pacer.record_created(pod);
             }
-            if change.affects(|pod| (&pod.node, pod.verdict(), pod.is_finished())) {
+            let has_released =
+                target.pods.any(&Lookup::Released) || change.versions().any(|pod| pod.successor.is_some());
+            if has_released && change.affects(|pod| (pod.ready, pod.is_workload(), &pod.successor)) {
+                this.reconciler.trigger(&own);
+            } else if change.affects(|pod| (&pod.node, pod.verdict(), pod.is_finished())) {
                 this.reconciler.trigger_after(&own, if target.pacer.is_landing() { Duration::ZERO } else { LATER });
+            }
+        });
+        let (this, own) = (self.clone(), key.clone());
+        target.budgets.subscribe(move |_| {
+            if this.cluster(&own).is_some_and(|target| target.pods.any(&Lookup::Released)) {
+                this.reconciler.trigger(&own);
             }
         });
         let this = self.clone();
@@ -118,10 +161,14 @@ impl PacingLoop {
     }
 
     fn trigger_if_busy(&self, key: &Key) {
-        if self.cluster(key).is_some_and(|target| !target.pacer.is_idle() || !target.pacer.steering().held.is_empty()) {
+        if self.cluster(key).is_some_and(|target| !is_idle(&target) || !target.pacer.steering().held.is_empty()) {
             self.reconciler.trigger(key);
         }
     }
+}
+
+fn is_idle(target: &Target) -> bool {
+    target.pacer.is_idle() && !target.pods.any(&Lookup::Released)
 }
 
 /// A StatefulSet makes a successor only once the evicted pod has ended, which may outlast the manager that evicted it.

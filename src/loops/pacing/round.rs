@@ -3,23 +3,26 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::releases::Attempt;
 use engine::count;
-use engine::keep::Removal;
+use engine::keep::{Removal, Succession};
 use engine::lifecycle::Stage;
 use engine::pacing::{MoreRoom, PacedDrain, Pacing, RolloutFacts};
 use engine::schedule::selection::PREFER_NO_SCHEDULE;
+use engine::successor_first::Replicas;
 use engine::time::after;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cluster::Key;
 use machinist::cluster::kinds::Node;
+use machinist::cluster::kinds::Pod;
 
 use crate::fleet::deployment::Deployment;
 use crate::fleet::machine::Machine;
 use crate::fleet::pacer::{PodVerdict, Request};
 use crate::fleet::snapshot::{Inputs, Scope, Snapshot, would_return};
-use crate::fleet::{Fleet, FleetMachine, ServedApi, Suspension, Target, emptying};
+use crate::fleet::{Fleet, FleetMachine, ServedApi, Suspension, Target, emptying, successors};
 
 /// A drain that is asking.
 pub struct Drain {
@@ -50,10 +53,31 @@ impl Drain {
         drains.sort_by_key(|drain| (drain.request.is_rollout, drain.request.started, drain.node.id.key.clone()));
         drains
     }
+
+    /// Whether all of the drain's pods only wait for their successors, which takes no snapshot to follow.
+    pub fn only_awaits_successors(&self) -> bool {
+        self.request.pods.iter().all(|pod| pod.release().is_some())
+    }
+
+    /// Whether the removal is about to be taken back, since it is not worth the outage that this pod would have.
+    fn gives_up_for(&self, target: &Target, pod: &Pod) -> bool {
+        let command = self.machine.state().command.as_deref();
+        let must_end =
+            self.request.is_rollout || command.is_some_and(|command| command.reason.removal() == Removal::Replacement);
+        !must_end && successors::eviction_view(target, pod).succession == Succession::Failed
+    }
 }
 
-/// Answers all `drains`. Successors are being steered away from the `held` Nodes.
-pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain], held: &[Arc<str>], now: Timestamp) {
+/// Answers all `drains`, and returns the pods whose successors are to start first. Successors
+/// are being steered away from the `held` Nodes.
+pub fn answer(
+    fleet: &Fleet,
+    target: &Target,
+    inputs: &Inputs,
+    drains: &[Drain],
+    held: &[Arc<str>],
+    now: Timestamp,
+) -> Vec<Attempt> {
     // The rollouts are observed before the Nodes. The other way round, a Node that opens in between would be neither
     // room nor room to come, and the pods that wait for it would be evicted with nowhere to go.
     let (rollouts, rollout_of_drain) = observe_rollouts(drains, now);
@@ -85,14 +109,16 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
     let mut paced = Vec::new();
     for (drain, rollout) in drains.iter().zip(rollout_of_drain) {
         let Some(&node) = hosts.get(drain.node.name()) else { continue };
+        let asked = drain.request.pods.iter().filter_map(|pod| movable.get(&*pod.id.uid).copied());
         paced.push(PacedDrain {
             node,
-            asked: drain.request.pods.iter().filter_map(|pod| movable.get(&*pod.id.uid).copied()).collect(),
+            asked: asked.filter(|&pod| !drain.gives_up_for(target, &snapshot.pods[pod])).collect(),
             rollout,
             is_planned: drain.machine.is_in_command(),
             is_overdue: after(drain.stalled_since, fleet.context.settings.defaults.creation_timeout) <= now,
         });
     }
+    let (deployments, deployment_of) = observe_deployments(target, inputs, &snapshot, &paced, now);
     let pacing = Pacing {
         problem: &snapshot.problem(),
         drains: &paced,
@@ -101,9 +127,14 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
         going_later: &snapshot.going_later(),
         held: &held.iter().filter_map(|name| hosts.get(&**name).copied()).collect_vec(),
         is_landing: snapshot.landings.iter().any(|landing| landing.has_room),
+        deployments: &deployments,
+        deployment_of: &deployment_of,
     };
     let verdicts = pacing.decide();
+    let mut attempts = Vec::new();
     for drain in &paced {
+        let machine = &draining[snapshot.hosts[drain.node].name()].machine;
+        attempts.extend(drain.asked.iter().filter_map(|pod| Attempt::of(machine, &snapshot.pods[*pod], verdicts[pod])));
         let verdict = |pod: &usize| {
             let target = targets.get(pod).map(|&host| snapshot.hosts[host].name().into());
             PodVerdict { pod: &snapshot.pods[*pod], verdict: verdicts[pod], target }
@@ -114,6 +145,37 @@ pub fn answer(fleet: &Fleet, target: &Target, inputs: &Inputs, drains: &[Drain],
             Timestamp::now(),
         );
     }
+    attempts
+}
+
+/// Returns the Deployments of the asked pods whose successors may start first, and the index of each such pod's.
+fn observe_deployments(
+    target: &Target,
+    inputs: &Inputs,
+    snapshot: &Snapshot,
+    drains: &[PacedDrain],
+    now: Timestamp,
+) -> (Vec<Replicas>, HashMap<usize, usize>) {
+    let mut samples = IndexMap::new();
+    let mut deployment_of = HashMap::new();
+    for &index in drains.iter().flat_map(|drain| &drain.asked) {
+        let pod = &snapshot.pods[index];
+        if let Some((_, deployment)) = inputs.owners_of(pod)
+            && pod.is_available()
+            && successors::obstacle(target, inputs, pod, now).is_none()
+        {
+            deployment_of.insert(index, samples.insert_full(deployment.id.uid.clone(), pod).0);
+        }
+    }
+    // The pods are read after the landings, so an evicted pod is either among those or terminating.
+    let cleared: HashSet<&str> = snapshot.landings.iter().map(|landing| &*landing.pod.id.uid).collect();
+    let pods = successors::pods_of(target, inputs, samples.keys().map(|uid| &**uid));
+    let replicas = |(uid, sample): (&Arc<str>, &&Arc<Pod>)| Replicas {
+        available: count(pods[&**uid].iter().filter(|pod| pod.is_available() && !cleared.contains(&*pod.id.uid))),
+        budget_room: successors::budget_room(target, sample),
+        has_released_pod: pods[&**uid].iter().any(|pod| pod.release().is_some()),
+    };
+    (samples.iter().map(replicas).collect(), deployment_of)
 }
 
 /// Returns whether each rollout will bring more room, and for each of the `drains` the index of its rollout.
@@ -163,12 +225,12 @@ fn more_room(api: &ServedApi, deployment: &dyn Deployment, drains: &[Drain], now
         let blockers = api.occupancy(machine).map(|occupancy| occupancy.blockers(Removal::Replacement));
         !asking.contains(&*machine.id.uid) && blockers.iter().flatten().all(engine::keep::Blocker::ends_by_itself)
     };
+    let is_outdated = |machine: &dyn Machine| machine.rollout_role().is_outdated || api.is_restart_requested(machine);
     let all = || machines.iter().map(|machine| &**machine);
     let facts = RolloutFacts {
         is_starting: all().any(is_starting),
         is_out_of_capacity: all().any(is_out_of_capacity),
-        is_short: count(all().filter(|machine| !is_leaving(*machine) && !machine.rollout_role().is_outdated))
-            < replicas,
+        is_short: count(all().filter(|machine| !is_leaving(*machine) && !is_outdated(*machine))) < replicas,
         is_paused: spec.paused,
         is_below_ceiling: count(all()) < spec.strategy.bounds(replicas).ceiling && !spec.strategy.is_in_place(),
         is_ending_a_drain: all().any(|machine| is_leaving(machine) && ends_by_itself(machine)),

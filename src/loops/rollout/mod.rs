@@ -1,6 +1,5 @@
 //! The rollout loop: a deployment sizes its sets, and each set creates and deletes machines to reach its size.
 
-mod class_edit;
 mod deployment;
 mod dismissed;
 mod in_place;
@@ -8,6 +7,7 @@ mod last_to_go;
 mod observe;
 mod ownership;
 mod set;
+mod split_set;
 mod status;
 mod watches;
 

@@ -7,9 +7,9 @@ use engine::rollout::{Bounds, SetView, history};
 use jiff::Timestamp;
 use machinist::api::Invalid;
 
-use super::class_edit::{self, SplitSet};
 use super::ownership;
-use crate::fleet::deployment::{Deployment, DeploymentSets, DeploymentSpec, Deployments, MachineSet};
+use super::split_set::{self, SplitSet};
+use crate::fleet::deployment::{ClassEdit, Deployment, DeploymentSets, DeploymentSpec, Deployments, MachineSet};
 use crate::fleet::{ORPHAN_FINALIZER, ServedApi};
 
 pub struct Rollout {
@@ -23,10 +23,10 @@ pub struct Rollout {
     pub rollback_target: Option<Arc<dyn MachineSet>>,
     /// How many machines are in sets that the deployment is about to release. Those are not among the `sets`.
     pub released_machines: usize,
-    /// The two parts of the current set, if some of its machines predate an edit of their class.
-    pub class_edit: Option<SplitSet>,
-    /// The machines that predate that edit are to be replaced now.
-    pub rolls_class_edit: bool,
+    /// This is there if some machines of the current set predate an edit of their class.
+    pub class_edit: Option<ClassEdit>,
+    /// The two parts of the current set, while some of its machines are being replaced.
+    pub split: Option<SplitSet>,
     /// Why no set may be resized until someone edits something.
     pub invalid: Option<Invalid>,
 }
@@ -68,9 +68,12 @@ impl Rollout {
             |set: &Arc<dyn MachineSet>| caches.kind.releases_children && ownership::is_unselected(&*deployment, set);
         let (released, own): (Vec<_>, Vec<_>) = caches.sets_of(&deployment).into_iter().partition(is_released);
         let sets = DeploymentSets::observe(api, caches, own, identity.as_deref(), restarted, now);
-        let class_edit = sets.current.as_ref().and_then(|current| SplitSet::of(&api.context.classes, current));
-        let may_roll = |split: &SplitSet| class_edit::may_roll(&*deployment, &*split.fresh.set, &sets.old_views());
-
+        let split =
+            sets.current.as_ref().and_then(|current| SplitSet::of(api, &*deployment, current, &sets.old_views()));
+        let class_edit = sets
+            .current
+            .as_ref()
+            .and_then(|current| split_set::class_edit(&api.context.classes, current, split.as_ref()));
         let replicas = replicas_or_default(caches, &*deployment);
         let lacks_nodes = spec.as_ref().is_some_and(|spec| spec.strategy.is_in_place())
             && !api.context.settings.machines_join_cluster
@@ -86,13 +89,14 @@ impl Rollout {
         Self {
             replicas: replicas.unwrap_or(0),
             released_machines: released.iter().map(|set| caches.machines.count_where(&set.children())).sum(),
-            rolls_class_edit: class_edit.as_ref().is_some_and(may_roll),
+
             invalid: invalid.into_iter().flatten().next(),
             deployment,
             spec,
             sets,
             rollback_target,
             class_edit,
+            split,
         }
     }
 
@@ -100,14 +104,9 @@ impl Rollout {
         Some(self.spec.as_ref()?.strategy.bounds(self.deployment.replicas()?))
     }
 
-    /// Returns the two parts of the current set while the machines that predate their class's edit are being replaced.
-    pub fn rolling_class_edit(&self) -> Option<&SplitSet> {
-        self.class_edit.as_ref().filter(|_| self.rolls_class_edit)
-    }
-
     /// Returns the machines that are as the deployment wants them, as one set.
     pub fn up_to_date(&self) -> Option<SetView> {
-        self.rolling_class_edit().map(|split| &split.fresh).or(self.sets.current.as_ref()).map(|set| set.view)
+        self.split.as_ref().map(|split| &split.fresh).or(self.sets.current.as_ref()).map(|set| set.view)
     }
 
     /// Decides each set's size. An `obstacle` says why no new machine can be made, and keeps old ones from going.
@@ -120,7 +119,7 @@ impl Rollout {
             current: self.sets.current.as_ref().map(|current| current.view),
             old: &self.sets.old_views(),
         });
-        if let Some(split) = self.rolling_class_edit() {
+        if let Some(split) = self.split.as_ref() {
             sizes.wait = split.sizes(spec.strategy, self.replicas, obstacle).wait;
         }
         sizes

@@ -15,7 +15,7 @@ use machinist::api::state::DeletedBy;
 use machinist::cluster::{Error, Key, Requeue};
 use serde_json::json;
 
-use super::class_edit::{self, SplitSet};
+use super::split_set::SplitSet;
 use super::{RolloutLoop, dismissed, last_to_go, ownership};
 use crate::fleet::deployment::{
     Deployment, Deployments, Failure, MachineBatch, MachineSet, Operation, SetReport, SetSnapshot,
@@ -176,15 +176,13 @@ impl Pass<'_> {
         let class_key = deployment.as_ref().and_then(|deployment| deployment.spec().ok()?.class);
         let class = class_key.and_then(|key| context.classes.cache.get(&key));
         let split = match &deployment {
-            Some(deployment) if class_edit::may_roll(&**deployment, &*self.set, &siblings) => {
-                self.sized_parts(&**deployment, &own).await
-            }
-            _ => None,
+            Some(deployment) => self.sized_parts(&**deployment, &own, &siblings).await,
+            None => None,
         };
-        let rolls_class_edit = split.is_some();
+        let is_split = split.is_some();
+        let class = class.filter(|_| split.as_ref().is_some_and(|split| split.is_class_edit));
         let mut parts = split.map_or_else(|| vec![own], |split| vec![split.stale, split.fresh]);
-        let replacer =
-            deployment.as_deref().filter(|deployment| rolls_class_edit || self.is_being_replaced(*deployment));
+        let replacer = deployment.as_deref().filter(|deployment| is_split || self.is_being_replaced(*deployment));
         for (index, part) in
             parts.iter_mut().enumerate().filter(|(_, part)| part.view.counts.staying() > part.view.replicas)
         {
@@ -199,12 +197,12 @@ impl Pass<'_> {
         for machine in &decision.withheld {
             self.announce_withheld(&**machine);
         }
-        // No size of a set stands behind these deletions, so the two objects that do are read live.
-        if let Some((deployment, class)) =
-            deployment.zip(class).filter(|_| rolls_class_edit && !decision.delete.is_empty())
-        {
+        // No size of a set stands behind these deletions, so the objects that do are read live.
+        if let Some(deployment) = deployment.filter(|_| is_split && !decision.delete.is_empty()) {
             self.caches.deployments.confirm(&*deployment).await?;
-            context.classes.cache.confirm(&class).await?;
+            if let Some(class) = class {
+                context.classes.cache.confirm(&class).await?;
+            }
         }
         self.outcome.deleted = delete_machines(self.rollouts, &*self.set, &decision.delete, &decision.replaced).await?;
         if decision.create > 0 && self.set.spec().may_create {
@@ -232,9 +230,14 @@ impl Pass<'_> {
         }
     }
 
-    /// Returns the set's two parts at the sizes that they should have now, if some machines predate their class's edit.
-    async fn sized_parts(&self, deployment: &dyn Deployment, own: &SetSnapshot) -> Option<SplitSet> {
-        let mut split = SplitSet::of(&self.rollouts.api.context.classes, own)?;
+    /// Returns the set's two parts at the sizes that they should have now, if some machines are to be replaced.
+    async fn sized_parts(
+        &self,
+        deployment: &dyn Deployment,
+        own: &SetSnapshot,
+        siblings: &[SetView],
+    ) -> Option<SplitSet> {
+        let mut split = SplitSet::of(&self.rollouts.api, deployment, own, siblings)?;
         let obstacle = deployment.check_template(false).await.err();
         let sizes = split.sizes(
             deployment.spec().ok()?.strategy,

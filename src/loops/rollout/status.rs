@@ -75,7 +75,7 @@ pub async fn write(
         bounds: rollout.bounds(),
         progress,
         wait: outcome.sizes.as_ref().and_then(|sizes| sizes.wait.as_ref()),
-        class_edit: rollout.class_edit.as_ref().map(|split| split.report(rollout.rolls_class_edit)),
+        class_edit: rollout.class_edit.clone(),
         failure: outcome.failure.as_ref(),
         is_unreachable: outcome.is_unreachable,
         keeps_machines: observe::keeps_machines(&**deployment),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use machinist::api::names::RESTART;
 use machinist::api::removal;
 use machinist::cluster::{Key, Lookup, Meta};
 
@@ -56,8 +57,9 @@ fn subscribe_to_cluster(rollouts: &Arc<RolloutLoop>, target: &Target) {
     });
     let this = rollouts.clone();
     target.nodes.subscribe(move |change| {
-        let matters =
-            change.affects(|node| (node.view(), &node.provider_id, removal::consent(&node.settings.annotations)));
+        let matters = change.affects(|node| {
+            (node.view(), &node.provider_id, removal::consent(&node.settings.annotations), node.annotation(RESTART))
+        });
         if !matters && !change.affects(|node| &node.settings) {
             return;
         }

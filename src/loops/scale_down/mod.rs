@@ -73,6 +73,10 @@ pub type Confirmations = HashMap<Arc<str>, Confirmation>;
 
 async fn reconcile<P: RemovalPolicy>(policy: Arc<P>, fleet: &Fleet, scheduling: &Scheduling) -> Result<Requeue, Error> {
     let Advanced { due, requeue_at, mut failure } = policy.advance(Timestamp::now()).await?;
+    // The first plan triggers the next reconcile.
+    if scheduling.buffers.await_first_plan() {
+        return failure.map_or(Ok(Requeue::earliest(requeue_at)), Err);
+    }
     let mut confirmed = Confirmations::new();
     let reads =
         due.iter().map(|machine| confirm(fleet, &scheduling.target, &**machine, P::DRIVER_TIMEOUT)).collect_vec();

@@ -20,11 +20,11 @@ use parking_lot::Mutex;
 
 use super::Declined;
 use super::trials::Raises;
-use crate::fleet::Fleet;
 use crate::fleet::pool::{
     Autoscaler, AutoscalerSettings, GroupTemplate, GroupTemplates, NodeGroup, NodeGroups, SettingsProblem,
 };
 use crate::fleet::snapshot::{Departure, Host, Scope, Snapshot};
+use crate::fleet::{Fleet, emptying};
 
 /// Returns when a pod is old enough for a group to grow for it.
 pub fn eligible_at(settings: &AutoscalerSettings, pod: &Pod) -> Timestamp {
@@ -48,11 +48,20 @@ pub struct GroupInputs {
     pub problems: Vec<SettingsProblem>,
 }
 
+impl GroupInputs {
+    /// Returns until when a plan should wait for drivers that are yet to answer for the first time.
+    pub fn fetching_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.templates.iter().filter_map(|template| template.fetching_until).filter(|&until| now < until).min()
+    }
+}
+
 pub struct GroupPlan {
     pub snapshot: Snapshot,
     pub outcome: Outcome,
     /// The index of the group that each pool of the plan stands for. A group without a template has no pool.
     pub pools: Vec<usize>,
+    /// For each pool, the names of its hosts that are starting.
+    pub starting: Vec<Vec<String>>,
 }
 
 pub struct GroupPlanner {
@@ -119,6 +128,27 @@ impl GroupPlanner {
 
     pub fn decide(&self, inputs: &GroupInputs, now: Timestamp) -> GroupPlan {
         let Autoscaler { scheduling, settings, .. } = &*self.autoscaler;
+        let making_way = emptying::pods_making_way(&scheduling.target);
+        let take = |scope: Scope| {
+            scheduling.snapshot(Scope {
+                evacuates: &|host| host.departure == Departure::Going,
+                // A pod that is being drained gets a node only once its successor has proved to need one.
+                serves: &|pod| {
+                    (pod.node.is_none() || making_way.contains(&pod.id.uid))
+                        && pod.needs.priority >= settings.priority_cutoff
+                        && eligible_at(settings, pod) <= now
+                },
+                ..scope
+            })
+        };
+        let plan = self.plan(inputs, take, now);
+        *self.nominations.lock() = plan.nominations(&inputs.groups.groups);
+        plan
+    }
+
+    /// Plans on the snapshot that `take` makes of the scope, which has the groups' pools and their upcoming nodes.
+    pub(super) fn plan(&self, inputs: &GroupInputs, take: impl FnOnce(Scope) -> Snapshot, now: Timestamp) -> GroupPlan {
+        let Autoscaler { scheduling, settings, .. } = &*self.autoscaler;
         let groups = &inputs.groups.groups;
         let pools = inputs.templates.iter().positions(|template| template.template.is_some()).collect_vec();
         let starting =
@@ -127,25 +157,13 @@ impl GroupPlanner {
             starting.iter().map(|hosts| hosts.iter().map(|host| host.name().to_owned()).collect_vec()).collect_vec();
 
         let mut scope = Scope::of(&self.fleet, &scheduling.target, now);
-        let snapshot = scheduling.snapshot(Scope {
-            hosts: starting.into_iter().flatten().chain(std::mem::take(&mut scope.hosts)).collect(),
-            pools: self.pools(inputs),
-            evacuates: &|host| host.departure == Departure::Going,
-            // A pod that is being drained gets a node only once its successor has proved to need one.
-            serves: &|pod| {
-                pod.node.is_none()
-                    && pod.needs.priority >= settings.priority_cutoff
-                    && eligible_at(settings, pod) <= now
-            },
-            ..scope
-        });
+        let hosts = starting.into_iter().flatten().chain(std::mem::take(&mut scope.hosts)).collect();
+        let snapshot = take(Scope { hosts, pools: self.pools(inputs), ..scope });
         let options = pools.iter().map(|&index| self.option(inputs, index, now)).collect_vec();
         let room = settings.max_totals.less(totals(&snapshot, &inputs.groups));
         let outcome = up::plan(&snapshot.problem(), &options, room, &settings.up);
 
-        let plan = GroupPlan { snapshot, outcome, pools };
-        *self.nominations.lock() = plan.nominations(groups, &starting_names);
-        plan
+        GroupPlan { snapshot, outcome, pools, starting: starting_names }
     }
 
     /// Returns a pool for each group that has a template, with the quotas of its class.
@@ -180,10 +198,7 @@ impl GroupPlanner {
     /// again, like those that keep a pod from a node.
     pub(super) fn ensure_fresh_quotas(&self, inputs: &GroupInputs, plan: &GroupPlan) -> bool {
         let Outcome { increases, plan: schedule, .. } = &plan.outcome;
-        let ensure = |pool: usize| {
-            let catalogue = self.catalogue_with_quotas(&inputs.groups.groups[plan.pools[pool]]);
-            catalogue.is_none_or(|catalogue| self.fleet.context.catalogues.ensure_fresh_quotas(&catalogue))
-        };
+        let ensure = |pool: usize| self.ensure_fresh_quotas_of(&inputs.groups.groups[plan.pools[pool]]);
         for pods in &schedule.unschedulable {
             for pool in pods.obstacles.iter().positions(|obstacle| obstacle.reason() == Reason::Quota) {
                 ensure(pool);
@@ -191,6 +206,11 @@ impl GroupPlanner {
         }
         let stale = increases.iter().positions(|&increase| increase > 0).filter(|&pool| !ensure(pool)).collect_vec();
         stale.is_empty()
+    }
+
+    pub(super) fn ensure_fresh_quotas_of(&self, group: &NodeGroup) -> bool {
+        self.catalogue_with_quotas(group)
+            .is_none_or(|catalogue| self.fleet.context.catalogues.ensure_fresh_quotas(&catalogue))
     }
 
     /// Forgets the last plan's nominations to so many new `nodes` of the group, which it has not got.
@@ -272,8 +292,7 @@ fn totals(snapshot: &Snapshot, groups: &NodeGroups) -> Totals {
 }
 
 impl GroupPlan {
-    /// `starting` has, for each pool, the names of its hosts that are starting.
-    fn nominations(&self, groups: &[NodeGroup], starting: &[Vec<String>]) -> HashMap<Arc<str>, Vec<Vec<String>>> {
+    fn nominations(&self, groups: &[NodeGroup]) -> HashMap<Arc<str>, Vec<Vec<String>>> {
         let plan = &self.outcome.plan;
         let tag = |pod: usize| self.snapshot.pods[pod].tag().to_owned();
         let placed = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
@@ -282,7 +301,7 @@ impl GroupPlan {
         });
         let mut placed = placed.into_group_map();
         let mut nominations = HashMap::new();
-        for (pool, (&group, hosts)) in self.pools.iter().zip(starting).enumerate() {
+        for (pool, (&group, hosts)) in self.pools.iter().zip(&self.starting).enumerate() {
             let on_starting = hosts.iter().filter_map(|host| placed.remove(host.as_str()));
             let launches = plan.launches.iter().filter(|launch| launch.pool == pool);
             let on_new = launches.map(|launch| launch.pods.iter().copied().map(tag).collect());

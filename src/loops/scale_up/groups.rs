@@ -18,12 +18,12 @@ use super::group_plan::{self, GroupInputs, GroupPlan, GroupPlanner};
 use super::pending::{self, Batcher, UnplacedEvents};
 use super::trials::{Trials, WatchedLaunch};
 use super::{Declined, POLL_INTERVAL};
-use crate::fleet::Fleet;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
 use crate::fleet::snapshot::spawn_blocking;
+use crate::fleet::{Fleet, emptying};
 
 /// This is long enough for an expander to see a burst of pods as a whole.
-const BATCH_LIMITS: Limits = Limits { idle: Duration::from_millis(200), max: Duration::from_secs(2) };
+pub const BATCH_LIMITS: Limits = Limits { idle: Duration::from_millis(200), max: Duration::from_secs(2) };
 /// At most this many pods of one plan get an event. Their group's own event stands for the rest.
 const MAX_POD_EVENTS: usize = 200;
 /// For this long after a failed write, a group is passed over, so that its pods go elsewhere.
@@ -34,7 +34,7 @@ const REFUSED: &str = "cloudProviderError";
 pub struct GroupScaleUp {
     fleet: Arc<Fleet>,
     autoscaler: Arc<Autoscaler>,
-    planner: GroupPlanner,
+    pub planner: GroupPlanner,
     pub batcher: Batcher,
     unplaced: UnplacedEvents,
     trials: Trials,
@@ -85,9 +85,7 @@ impl GroupScaleUp {
             return wait_until(until);
         }
         let inputs = self.planner.observe(groups, now).await;
-        if let Some(until) =
-            inputs.templates.iter().filter_map(|template| template.fetching_until).filter(|&until| now < until).min()
-        {
+        if let Some(until) = inputs.fetching_until(now) {
             return wait_until(until);
         }
         autoscaler.set_problems(&inputs.problems);
@@ -97,7 +95,7 @@ impl GroupScaleUp {
         autoscaler.metrics.pending(pending.len());
         let eligible = pending.iter().map(|pod| group_plan::eligible_at(&autoscaler.settings, pod));
         moments.extend(eligible.chain(inputs.groups.counts.changes_at).filter(|&moment| now < moment));
-        if pending.is_empty() {
+        if pending.is_empty() && emptying::pods_making_way(&autoscaler.scheduling.target).is_empty() {
             self.unplaced.send(Vec::new(), now);
             moments.push(after(now, Autoscaler::PROBE_INTERVAL));
             return Ok(Some(Declined::Pods(HashSet::new())));
@@ -204,7 +202,7 @@ impl GroupScaleUp {
     }
 
     /// Returns whether the group was written.
-    async fn raise(&self, group: &NodeGroup, resize: &Resize, now: Timestamp) -> Result<bool, Error> {
+    pub async fn raise(&self, group: &NodeGroup, resize: &Resize, now: Timestamp) -> Result<bool, Error> {
         let is_written = self.write(group, resize, now).await?;
         if is_written {
             let NodeGroup { name, target, sizes, .. } = group;
@@ -250,7 +248,7 @@ impl GroupScaleUp {
 
     /// Tells the pods that no group grows for why. Returns when to go on with that, if not all could be told.
     fn explain_unplaced(&self, plan: &GroupPlan, group_count: usize, now: Timestamp) -> Option<Timestamp> {
-        let GroupPlan { snapshot, outcome, pools } = plan;
+        let GroupPlan { snapshot, outcome, pools, .. } = plan;
         let mut unplaced = Vec::new();
         for pods in &outcome.plan.unschedulable {
             let of_pools = outcome.skip_reasons.iter().zip(&pods.obstacles);

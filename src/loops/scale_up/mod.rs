@@ -1,8 +1,10 @@
 //! The scale-up loop: it gets pending pods a node, from a node group if one will do, and else from a Provisioner.
+//! The CapacityBuffers then get their headroom in the same way.
 
 mod group_plan;
 mod groups;
 mod handwritten;
+mod headroom;
 mod pending;
 mod provisioners;
 mod static_pools;
@@ -22,6 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::group_plan::{GroupInputs, GroupPlan, GroupPlanner, corrections, eligible_at};
 use self::groups::GroupScaleUp;
+pub use self::headroom::HeadroomPlan;
+use self::headroom::HeadroomScaleUp;
 pub use self::provisioners::ProvisionerPlan;
 use self::provisioners::ProvisionerScaleUp;
 use super::Loop;
@@ -61,15 +65,18 @@ pub struct ScaleUpLoop {
     scheduling: Arc<Scheduling>,
     groups: Option<Arc<GroupScaleUp>>,
     provisioners: Option<ProvisionerScaleUp>,
+    headroom: HeadroomScaleUp,
     reconciler: Reconciler,
 }
 
 impl ScaleUpLoop {
     pub fn new(fleet: &Arc<Fleet>, scheduling: &Arc<Scheduling>) -> Arc<Self> {
+        let groups = fleet.autoscaler.as_ref().map(|autoscaler| GroupScaleUp::new(fleet, autoscaler));
         Arc::new(Self {
             fleet: fleet.clone(),
             scheduling: scheduling.clone(),
-            groups: fleet.autoscaler.as_ref().map(|autoscaler| GroupScaleUp::new(fleet, autoscaler)),
+            headroom: HeadroomScaleUp::new(fleet, scheduling, groups.clone()),
+            groups,
             provisioners: fleet.has_provisioners().then(|| ProvisionerScaleUp::new(fleet, scheduling)),
             reconciler: Reconciler::new("scale-up", SOON),
         })
@@ -85,6 +92,25 @@ impl ScaleUpLoop {
     }
 
     async fn reconcile(self: Arc<Self>) -> Result<Requeue, Error> {
+        let for_pods = self.serve_pods().await;
+        self.keep_headroom().await.and(for_pods)
+    }
+
+    /// Pending pods come first, so this waits while a burst of them is being collected.
+    async fn keep_headroom(&self) -> Result<(), Error> {
+        let now = Timestamp::now();
+        let of_groups = self.groups.as_ref().and_then(|groups| groups.batcher.open_until(groups::BATCH_LIMITS, now));
+        let limits = self.fleet.context.settings.provisioner.batch;
+        let of_provisioners = self.provisioners.as_ref().and_then(|own| own.batcher.open_until(limits, now));
+        let next = match of_groups.max(of_provisioners).filter(|_| self.scheduling.buffers.exist()) {
+            Some(until) => Some(until),
+            None => self.headroom.reconcile(now).await?,
+        };
+        self.trigger_at_first(next.as_slice());
+        Ok(())
+    }
+
+    async fn serve_pods(&self) -> Result<Requeue, Error> {
         let mut moments = Vec::new();
         match trials::forget(&self.fleet, &self.scheduling, Timestamp::now()).await {
             Ok(some_are_left) => moments.extend(some_are_left.then(|| after(Timestamp::now(), LESSON_POLL_INTERVAL))),
@@ -174,7 +200,9 @@ impl Loop for ScaleUpLoop {
         });
         let this = self.clone();
         target.nodes.subscribe(move |change| {
-            if change.affects(|node| (node.view(), &node.settings.taints, &node.allocatable)) {
+            if change.affects(|node| {
+                (node.view(), &node.settings.taints, &node.allocatable, node.annotation(names::MAKING_ROOM))
+            }) {
                 this.trigger_after(LATER);
             }
         });
@@ -184,6 +212,8 @@ impl Loop for ScaleUpLoop {
         for api in &self.fleet.apis {
             self.watch_provisioners(api);
         }
+        let this = self.clone();
+        headroom::subscribe(&self.fleet, &self.scheduling, move |delay| this.trigger_after(delay));
         if let Some(autoscaler) = &self.fleet.autoscaler {
             let this = self.clone();
             autoscaler.subscribe_to_groups(&self.fleet, move |delay| this.trigger_after(delay));
@@ -191,8 +221,14 @@ impl Loop for ScaleUpLoop {
     }
 
     async fn run(self: Arc<Self>, stop: CancellationToken) {
-        // Observing the node groups takes a look at every Node, even if no pod is pending.
-        let count_nodes = |_: &Key| if self.groups.is_some() { self.scheduling.target.nodes.count() } else { 0 };
+        // Observing the node groups or the headroom takes a look at every Node, even if no pod is pending.
+        let count_nodes = |_: &Key| {
+            if self.groups.is_some() || self.scheduling.buffers.exist() {
+                self.scheduling.target.nodes.count()
+            } else {
+                0
+            }
+        };
         self.reconciler.run_sized(&stop, count_nodes, |_| self.clone().reconcile()).await;
     }
 }

@@ -36,6 +36,11 @@ impl Batcher {
         *batch = Some(Batch::joined(*batch, now));
     }
 
+    /// Returns until when more pods may join the batch, if one is open.
+    pub fn open_until(&self, limits: Limits, now: Timestamp) -> Option<Timestamp> {
+        self.0.lock().and_then(|batch| batch.wait(limits, false, now))
+    }
+
     /// Returns until when to wait for more pods. Returns `None`, and ends the batch, if it is time for a plan.
     pub fn wait_until(&self, limits: Limits, unbound: &[Arc<Pod>], now: Timestamp) -> Option<Timestamp> {
         let is_untried =

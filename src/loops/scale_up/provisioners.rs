@@ -16,9 +16,9 @@ use serde_json::json;
 use super::pending::{self, Batcher, UnplacedEvents};
 use super::trials::{Trials, WatchedLaunch};
 use super::{Declined, POLL_INTERVAL, handwritten, static_pools};
-use crate::fleet::Fleet;
 use crate::fleet::pool::{LaunchPurpose, Provisioners, launch_machines};
 use crate::fleet::snapshot::{Departure, Host, Scheduling, Scope, Snapshot, spawn_blocking, would_return};
+use crate::fleet::{Fleet, emptying};
 
 pub struct ProvisionerPlan {
     pub snapshot: Snapshot,
@@ -34,11 +34,12 @@ impl ProvisionerPlan {
         declined: &Declined,
         now: Timestamp,
     ) -> Self {
+        let making_way = emptying::pods_making_way(&scheduling.target);
         let snapshot = scheduling.snapshot(Scope {
             pools: provisioners.pools(),
             // A deployment replaces its own machines, so only a Provisioner's get a launch ahead of their drain.
             evacuates: &|host| host.departure == Departure::Going && host.is_provisioned(),
-            serves: &|pod| pod.node.is_some() || declined.contains(pod),
+            serves: &|pod| (pod.node.is_some() && !making_way.contains(&pod.id.uid)) || declined.contains(pod),
             ..Scope::of(fleet, &scheduling.target, now)
         });
         Self { plan: schedule::plan(&snapshot.problem()), snapshot }
@@ -126,7 +127,10 @@ impl ProvisionerScaleUp {
             moments.push(until);
             return Ok(());
         }
-        let has_pending_pods = || unbound.iter().any(|pod| pod.is_unschedulable() && declined.contains(pod));
+        let has_pending_pods = || {
+            unbound.iter().any(|pod| pod.is_unschedulable() && declined.contains(pod))
+                || !emptying::pods_making_way(&self.scheduling.target).is_empty()
+        };
         if Provisioners::served(&self.fleet).is_empty() || !(has_pending_pods() || self.has_pods_to_move()) {
             self.unplaced.send(Vec::new(), now);
             return Ok(());

@@ -1,7 +1,8 @@
 //! Bringing the Provisioners that have a fixed number of replicas to that size.
 
-use engine::time::after;
+use engine::time::{after, next_minute};
 use jiff::Timestamp;
+use machinist::api::names::SIZE_SCHEDULE;
 use machinist::api::state::DeletedBy;
 use machinist::cluster::Error;
 
@@ -28,6 +29,7 @@ pub(super) async fn resize(
         if provisioner.deleted || !provisioner.spec().is_ok_and(|spec| spec.replicas.is_some()) {
             continue;
         }
+        moments.extend(provisioner.annotation(SIZE_SCHEDULE).map(|_| next_minute(now)));
         // Each pool is observed in its turn, since the last one's launches may have used up a reservation.
         let Ok(mut ready) = ReadyProvisioner::observe(&api, &provisioner, now) else { continue };
         ready.account_for(fleet);

@@ -114,7 +114,7 @@ spec:
                         schedule:
                           description: >-
                             When the budget becomes active, as five cron fields or a name such as @daily,
-                            in UTC. By default it always is.
+                            in UTC or the NodePool's machinist/time-zone. By default it always is.
                           maxLength: 200
                           type: string
                           x-kubernetes-validations:

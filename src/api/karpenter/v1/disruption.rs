@@ -54,7 +54,8 @@ pub struct Budget {
     /// The reasons that the budget is for, by default all. Drifted covers expiry too.
     #[schemars(length(max = 50), extend("x-kubernetes-list-type" = "set"))]
     pub reasons: Option<Vec<BudgetReason>>,
-    /// When the budget becomes active, as five cron fields or a name such as @daily, in UTC. By default it always is.
+    /// When the budget becomes active, as five cron fields or a name such as @daily, in UTC or the
+    /// NodePool's machinist/time-zone. By default it always is.
     #[serde(default)]
     #[schemars(schema_with = "schedule_schema")]
     pub schedule: Option<String>,

@@ -21,10 +21,11 @@ use machinist::api::names::SCALE_DOWN_DISABLED;
 use machinist::cluster::kinds::{Node, Pod};
 
 use super::taints::{removable_at, tainted_at};
+use crate::fleet::buffers::Placeholder;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::{Autoscaler, NodeGroup, NodeGroups};
 use crate::fleet::snapshot::{Departure, Host, Scope, Snapshot};
-use crate::fleet::{Connection, Fleet, Occupancy, Target, emptying};
+use crate::fleet::{Connection, Fleet, Occupancy, Target, emptying, successors};
 use crate::loops::scale_down::Confirmations;
 
 /// A pod that is still there this long after its grace period no longer counts towards its node's utilisation.
@@ -109,7 +110,7 @@ impl Findings {
                     None => tainted_at(&node, CANDIDATE),
                 };
                 let verdict = Err(Explanation::new(Reason::Gone, "It has gone"));
-                let draining_since = emptying::since(&*machine.machine, &node);
+                let draining_since = emptying::scale_down_since(&node);
                 let mut finding =
                     Finding { group, member, node, utilisation: 0, draining_since, was_unneeded_since, verdict };
                 match search.screen(&mut finding) {
@@ -202,7 +203,7 @@ impl Search<'_> {
         let mut budgets = Vec::new();
         for pod in pods.iter().filter(|pod| pod.ends_at.is_none() && pod.mobility.needs_place()) {
             let key = &pod.id.key;
-            let view = scheduling.target.eviction_view(pod);
+            let view = successors::eviction_view(&scheduling.target, pod);
             let facts = PodFacts {
                 mobility: pod.mobility,
                 system_since: (&*key.namespace == "kube-system").then_some(pod.created),
@@ -273,7 +274,7 @@ impl Search<'_> {
         // The engine itself empties the groups' own tainted and surge nodes, in its order.
         let is_own_surge =
             |host: &Host| host.departure == Departure::Surge && self.groups.contains(host.deployment.as_ref());
-        scheduling.snapshot(Scope {
+        let mut snapshot = scheduling.snapshot(Scope {
             evacuates: &|host| match host.departure {
                 Departure::Going => true,
                 Departure::Planned => host.is_provisioned(),
@@ -286,7 +287,14 @@ impl Search<'_> {
                 pod.mobility.needs_place() && (candidates.contains(host.name()) || is_own_surge(host))
             }),
             ..Scope::of(self.fleet, &scheduling.target, self.now)
-        })
+        });
+        // Nothing steers the evicted pods, so the headroom has to fit wherever kube-scheduler puts them.
+        let hosts = snapshot.hosts_by_uid();
+        let with_host = |Placeholder { pod, host }: &Placeholder| {
+            (pod.clone(), host.as_ref().and_then(|uid| hosts.get(uid).copied()))
+        };
+        snapshot.add_floating(scheduling.buffers.headroom().placeholders.iter().map(with_host));
+        snapshot
     }
 
     fn candidate<'f>(&self, finding: &'f Finding, host: usize, budgets: Vec<usize>) -> Candidate<'f> {
@@ -387,8 +395,16 @@ impl Search<'_> {
                 format!("PodDisruptionBudget {} allows no more evictions", self.budgets.keys()[budget]),
             ),
             Stay::NoPlace(pod) => {
-                let pod = pod.map(|pod| snapshot.pods[pod].id.key.to_string()).unwrap_or_default();
-                Explanation::new(Reason::NoPlaceToMovePods, format!("There is no other place for pod {pod}"))
+                let pod = pod.map(|pod| &snapshot.pods[pod]);
+                let reason = if pod.is_some_and(|pod| pod.needs.is_placeholder) {
+                    Reason::Headroom
+                } else {
+                    Reason::NoPlaceToMovePods
+                };
+                Explanation::new(
+                    reason,
+                    format!("There is no other place for {}", pod.map_or("its pods".into(), |pod| pod.title())),
+                )
             }
         }
     }

@@ -170,7 +170,7 @@ impl RemovalPolicy for GroupScaleDown {
         let groups = NodeGroups::observe(&self.fleet, &self.autoscaler, now);
         for (own, _, node) in groups.groups.iter().flat_map(NodeGroup::nodes).filter(|(_, member, _)| !member.going) {
             let target = &self.autoscaler.scheduling.target;
-            if emptying::since(&*own.machine, node).is_some() && findings::needs_drain(target, &*own.machine, node) {
+            if emptying::scale_down_since(node).is_some() && findings::needs_drain(target, &*own.machine, node) {
                 continue;
             }
             match taints::removable_at(&self.autoscaler.settings.down, node, now) {
@@ -249,6 +249,8 @@ impl Loop for GroupScaleDown {
                 this.trigger_after(POD_DEBOUNCE);
             }
         });
+        let this = self.clone();
+        self.autoscaler.scheduling.buffers.replanned.subscribe(move |()| this.trigger_after(POD_DEBOUNCE));
         let this = self.clone();
         target.subscribe_to_local_volumes(move |_| this.trigger_after(POD_DEBOUNCE));
     }

@@ -9,6 +9,7 @@ use engine::time::after;
 use engine::{Explanation, Reason};
 use jiff::Timestamp;
 use machinist::api::names::PAUSED;
+use machinist::cluster::Key;
 use machinist::cluster::kinds::Node;
 
 use super::Disruption;
@@ -16,7 +17,7 @@ use crate::fleet::machine::DisruptionStatus;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::{Provisioner, Provisioners, drift};
 use crate::fleet::snapshot::Scheduling;
-use crate::fleet::{Context, FleetMachine};
+use crate::fleet::{FleetMachine, Occupancy, ServedApi, successors};
 
 /// Consolidation counts on a node becoming due for twice its wait for quiet plus this long. Without a limit, a node
 /// whose pods keep changing would hold up the others.
@@ -31,6 +32,8 @@ pub struct Candidate {
     /// Why and when the machine may go. This is `None` if it has no reason to, or if something keeps it for long.
     pub prospect: Option<(DisruptionReason, Timing)>,
     pub is_empty: bool,
+    /// The CapacityBuffer whose headroom is all that the node has.
+    pub only_for_buffer: Option<Key>,
     pub has_moved_pods: bool,
     /// The machine has outlived its expiry and its grace period, and nothing keeps it that force could not override.
     pub is_overdue: bool,
@@ -64,18 +67,22 @@ impl Candidate {
         let node = machine.node().filter(|node| !is_busy && progress.stage == Stage::Running && node.is("Ready"))?;
         let provisioned = machine.provisioned()?;
         let launch = machine.state().launch.as_deref()?;
-        let drift = ready.drift(&*machine);
+        let request = drift::on_request(&machine.api, &*machine);
+        let is_requested = request.is_some();
+        let drift = request.or_else(|| ready.drift(&*machine));
         let lifetime = provisioned.lifetime();
         let stored = provisioned.disruption_status();
 
         let last_pod_event = disruption.memory.lock().last_pod_event.get(node.name()).copied();
         let quiet_since = progress.clock_start(now).max(last_pod_event.unwrap_or(Timestamp::MIN));
         let pods = disruption.scheduling.target.workload_of(&node);
-        let is_empty = pods.is_empty();
+        let buffer = disruption.scheduling.buffers.headroom().holder_on(&machine.id.uid).cloned();
+        let is_empty = pods.is_empty() && buffer.is_none();
         let has_stayed_empty = |since: &Timestamp| since.as_second() >= quiet_since.as_second();
         let empty_since = (is_empty && policy.empty_after.is_some())
             .then(|| stored.empty_since.filter(has_stayed_empty).unwrap_or(now));
-        let facts = Facts { lifetime, quiet_since, empty_since, drifted: drift.is_some() && settings.drift };
+        let facts =
+            Facts { lifetime, quiet_since, empty_since, drifted: is_requested || (drift.is_some() && settings.drift) };
 
         let is_allowed = |reason| budget.is_some_and(|budget| budget.allows(reason, 1, 0, now) > 0);
         let is_past_budgets = is_overdue(&*ready.provisioner, &*machine, now);
@@ -87,6 +94,12 @@ impl Candidate {
         let reason = eligibility.reason.or(policy.awaited_reason(is_empty));
         let blockers = reason.map(|reason| blockers(&machine, reason, now)).unwrap_or_default();
         let stays = match (eligibility.reason, &cooldown) {
+            (None, _)
+                if pods.is_empty()
+                    && let Some(buffer) = &buffer =>
+            {
+                Some(holds_headroom(buffer))
+            }
             (None, _) => policy.why_not_yet(is_empty, &ready.spec.node.kind.spelling),
             (Some(_), Some((_, why))) => {
                 Some(Explanation::new(Reason::MoveUndone, format!("Its last move was undone: {why}")))
@@ -114,12 +127,16 @@ impl Candidate {
         let moved_until = disruption.memory.lock().moved_until(node.name(), now);
         let moments =
             [eligibility.next.map(|(at, _)| at), cooldown.map(|(until, _)| until), patience_ends, moved_until];
-        let deadlines = pods.iter().map(|pod| pod.protected_until()).chain([lifetime.overdue_at()]);
+        let deadlines = pods
+            .iter()
+            .flat_map(|pod| [pod.protected_until(), successors::retry_at(pod)])
+            .chain([lifetime.overdue_at()]);
         Some(Self {
             pool,
             price: ready.resolved.current_price(launch),
             prospect,
             is_empty,
+            only_for_buffer: buffer.filter(|_| pods.is_empty()),
             has_moved_pods: moved_until.is_some(),
             is_overdue,
             is_held_by_budget: eligibility.held_back.is_some(),
@@ -139,6 +156,10 @@ impl Candidate {
     pub fn is_due(&self) -> bool {
         self.prospect.is_some_and(|(_, timing)| timing != Timing::Soon)
     }
+}
+
+pub fn holds_headroom(buffer: &Key) -> Explanation {
+    Explanation::new(Reason::Headroom, format!("It holds the headroom of CapacityBuffer {buffer}"))
 }
 
 /// Returns until when consolidation counts on a machine that `awaits_quiet`, unless that time is over.
@@ -166,9 +187,11 @@ fn is_kept_for_long(scheduling: &Scheduling, blockers: &[Blocker], node: &Node, 
 }
 
 /// Says how the machine differs from what its Provisioner would make now, if it is to be replaced for that.
-pub fn drift_of(context: &Context, provisioner: &dyn Provisioner, machine: &dyn Machine) -> Option<Explanation> {
-    if !context.settings.provisioner.disruption.drift {
-        return None;
+pub fn drift_of(api: &ServedApi, provisioner: &dyn Provisioner, machine: &dyn Machine) -> Option<Explanation> {
+    let context = &api.context;
+    let request = drift::on_request(api, machine);
+    if request.is_some() || !context.settings.provisioner.disruption.drift {
+        return request;
     }
     let spec = provisioner.spec().ok()?;
     let class = spec.class.as_ref().ok()?;
@@ -185,7 +208,8 @@ pub fn is_overdue(provisioner: &dyn Provisioner, machine: &dyn Machine, now: Tim
 /// Returns what keeps the machine, less what its drain would override in the end.
 pub fn blockers(machine: &FleetMachine, reason: DisruptionReason, now: Timestamp) -> Vec<Blocker> {
     let removal = reason.removal();
-    let mut all = machine.api.occupancy(&**machine).map(|occupancy| occupancy.blockers(removal)).unwrap_or_default();
+    let occupancy = machine.api.occupancy(&**machine).map(Occupancy::replaced_voluntarily);
+    let mut all = occupancy.map(|occupancy| occupancy.blockers(removal)).unwrap_or_default();
     all.retain(|blocker| !machine.provisioned().is_some_and(|own| own.lifetime().overrides(blocker, removal, now)));
     all
 }

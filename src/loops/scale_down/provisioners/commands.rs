@@ -120,7 +120,6 @@ fn is_still_wanted(
     readiness: &mut Readiness,
     now: Timestamp,
 ) -> bool {
-    let context = &machine.api.context;
     let Some((provisioner, own)) = machine.api.provisioner_of(&**machine).zip(machine.provisioned()) else {
         return false;
     };
@@ -133,7 +132,7 @@ fn is_still_wanted(
         None => spec.disruption.still_wants(
             reason,
             own.lifetime(),
-            drift_of(context, &*provisioner, &**machine).is_some(),
+            drift_of(&machine.api, &*provisioner, &**machine).is_some(),
             now,
         ),
     }

@@ -6,7 +6,6 @@
 //! `survey` looks at all machines and begins commands. `commands` carries those on, and `review` decides each again before
 //! it launches and before it drains. `plans` keeps track of where their pods are to go.
 
-mod budgets;
 mod candidates;
 mod commands;
 mod memory;
@@ -29,7 +28,6 @@ use machinist::cluster::{Error, Key, Reconciler};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use self::budgets::{allowance, budgeted_machines};
 pub use self::candidates::drift_of;
 use self::commands::{Commands, RunningCommand};
 use self::memory::Memory;
@@ -37,7 +35,7 @@ use self::review::Review;
 pub use self::survey::Survey;
 use super::{Advanced, Confirmations, RemovalPolicy};
 use crate::fleet::Fleet;
-use crate::fleet::pool::Provisioners;
+use crate::fleet::pool::{Provisioners, allowance};
 use crate::fleet::snapshot::Scheduling;
 use crate::loops::Loop;
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use engine::disrupt::DisruptionReason;
-use engine::schedule::{Destination, Evacuation, Launch, Placement, Plan, Problem, Simulator};
+use engine::schedule::{Destination, Evacuation, Launch, Place, Placement, Plan, Problem, Simulator};
 use itertools::Itertools;
 use jiff::Timestamp;
 use machinist::cluster::kinds::Pod;
@@ -12,16 +12,20 @@ use machinist::cluster::kinds::Pod;
 use super::Disruption;
 use super::commands::RunningCommand;
 use super::static_replacements::StaticReplacements;
-use crate::fleet::FleetMachine;
+use crate::fleet::buffers::Placeholder;
 use crate::fleet::pacer::Steering;
 use crate::fleet::pool::{OfferingId, Provisioners};
 use crate::fleet::snapshot::{Departure, Host, Scope, Snapshot};
+use crate::fleet::{FleetMachine, Target, successors};
+use machinist::api::state::DeletedBy;
 
 /// A plan that goes by names and uids, since indexes hold for one snapshot only.
 #[derive(Clone, Default)]
 pub struct RememberedPlan {
     /// Each pod's uid, with the name of its host.
     targets: Vec<(Arc<str>, Arc<str>)>,
+    /// The same for the placeholders, which no taint has to steer.
+    placeholders: Vec<(Arc<str>, Arc<str>)>,
     launches: Vec<RememberedLaunch>,
 }
 
@@ -37,10 +41,15 @@ struct RememberedLaunch {
 impl RememberedPlan {
     pub fn of(plan: &Plan, snapshot: &Snapshot, provisioners: &Provisioners) -> Self {
         let uid = |pod: usize| snapshot.pods[pod].id.uid.clone();
-        let targets = plan.placements.iter().filter_map(|&(pod, destination)| match destination {
-            Destination::Node(host) => Some((uid(pod), snapshot.hosts[host].name().into())),
-            Destination::Launch(_) => None,
-        });
+        let targets = |of_placeholders: bool| {
+            let own =
+                plan.placements.iter().filter(|(pod, _)| snapshot.pods[*pod].needs.is_placeholder == of_placeholders);
+            let target = |&(pod, destination): &(usize, Destination)| match destination {
+                Destination::Node(host) => Some((uid(pod), snapshot.hosts[host].name().into())),
+                Destination::Launch(_) => None,
+            };
+            own.filter_map(target).collect()
+        };
         let launches = plan.launches.iter().map(|launch| {
             let ready = &provisioners.ready[launch.pool];
             RememberedLaunch {
@@ -50,7 +59,7 @@ impl RememberedPlan {
                 pods: launch.pods.iter().copied().map(uid).collect(),
             }
         });
-        Self { targets: targets.collect(), launches: launches.collect() }
+        Self { targets: targets(false), placeholders: targets(true), launches: launches.collect() }
     }
 
     pub fn target_names(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -103,21 +112,49 @@ pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Times
     let pods_on = |host: &Host| host.node.as_ref().map(|node| scheduling.target.pods_on(node)).unwrap_or_default();
     let forced_out = going.flat_map(|host| pods_on(host).into_iter().filter(|pod| host.is_about_to_force_out(pod)));
     let forced_out: HashSet<Arc<str>> = forced_out.map(|pod| pod.id.uid.clone()).collect();
-    let stays_for_long =
-        |pod: &Pod| scheduling.target.eviction_view(pod).needs_intervention() && !forced_out.contains(&pod.id.uid);
-    scheduling.snapshot(Scope {
+    let is_our_choice = |host: &&Host| {
+        host.machine
+            .as_ref()
+            .is_some_and(|(_, machine)| !machine.deleted || machine.state().deleted_by == Some(DeletedBy::Rollout))
+    };
+    let voluntary: HashSet<String> = scope
+        .hosts
+        .iter()
+        .filter(|host| host.departure != Departure::Staying)
+        .filter(is_our_choice)
+        .map(|host| host.name().into())
+        .collect();
+    let stays_for_long = |pod: &Pod| {
+        let is_voluntary = pod.node.as_deref().is_some_and(|node| voluntary.contains(node));
+        let view = if is_voluntary { successors::eviction_view } else { Target::eviction_view };
+        view(&scheduling.target, pod).needs_intervention() && !forced_out.contains(&pod.id.uid)
+    };
+    let evacuates = |host: &Host| match host.departure {
+        Departure::Going => true,
+        // The nodes of the running commands are emptied one command at a time, each at its own price.
+        Departure::Planned | Departure::Surge => !host.is_provisioned(),
+        Departure::Staying | Departure::Later => false,
+    };
+    let mut snapshot = scheduling.snapshot(Scope {
         pools: provisioners.pools(),
-        evacuates: &|host| match host.departure {
-            Departure::Going => true,
-            // The nodes of the running commands are emptied one command at a time, each at its own price.
-            Departure::Planned | Departure::Surge => !host.is_provisioned(),
-            Departure::Staying | Departure::Later => false,
-        },
+        evacuates: &evacuates,
         // A pod that no drain can evict until someone acts must not keep another node for that long.
         serves: &|pod| pod.node.is_none() || !stays_for_long(pod),
         movable: Some(&|_, host| host.is_provisioned()),
         ..scope
-    })
+    });
+    // A placeholder moves like a pod, so that its machine can be replaced by a cheaper one.
+    let hosts = snapshot.hosts_by_uid();
+    let place = |Placeholder { pod, host }: &Placeholder| {
+        let host =
+            host.as_ref().and_then(|uid| hosts.get(uid).copied()).filter(|&host| !evacuates(&snapshot.hosts[host]));
+        let on =
+            |host: usize| if snapshot.hosts[host].is_provisioned() { Place::Movable(host) } else { Place::Bound(host) };
+        (pod.clone(), host.map_or(Place::Wanted, on))
+    };
+    let placeholders = scheduling.buffers.headroom().placeholders.iter().map(place).collect_vec();
+    snapshot.add_placeholders(placeholders.into_iter());
+    snapshot
 }
 
 /// The cluster as it will be once the running commands have ended.
@@ -231,7 +268,7 @@ impl<'a> Planner<'a> {
         let mut unplaced: HashMap<&str, usize> =
             pods.iter().map(|&pod| (&*self.snapshot.pods[pod].id.uid, pod)).collect();
         let mut plan = Plan::default();
-        for (uid, host) in &remembered.targets {
+        for (uid, host) in remembered.targets.iter().chain(&remembered.placeholders) {
             if let Some(&host) = hosts.get(&**host) {
                 plan.placements.extend(unplaced.remove(&**uid).map(|pod| (pod, Destination::Node(host))));
             }
@@ -257,6 +294,8 @@ impl<'a> Planner<'a> {
     /// Returns the `outlooks` of the running `commands` in the form that outlasts the snapshot.
     pub fn update(&self, commands: &[RunningCommand], outlooks: &[Outlook]) -> PlanUpdate {
         let hosts = self.snapshot.hosts.iter().filter(|host| host.node.is_some() && host.is_provisioned());
+        let headroom = self.disruption.scheduling.buffers.headroom();
+        let holds_headroom = |host: &&Host| host.uid().is_some_and(|uid| headroom.holder_on(uid).is_some());
         let update = |(command, outlook): (&RunningCommand, &Outlook)| CommandUpdate {
             id: command.record.id.clone(),
             plan: outlook.plan().map(|plan| RememberedPlan::of(plan, self.snapshot, self.provisioners)),
@@ -264,7 +303,8 @@ impl<'a> Planner<'a> {
         };
         PlanUpdate {
             commands: commands.iter().zip(outlooks).map(update).collect(),
-            closable: hosts.map(|host| host.name().into()).collect(),
+            closable: hosts.clone().map(|host| host.name().into()).collect(),
+            with_headroom: hosts.filter(holds_headroom).map(|host| host.name().into()).collect(),
         }
     }
 }
@@ -275,6 +315,8 @@ pub struct PlanUpdate {
     commands: Vec<CommandUpdate>,
     /// The Nodes that may be given a soft taint, which are the Provisioners' own.
     closable: HashSet<Arc<str>>,
+    /// Those of them that hold headroom, and so look all the emptier to kube-scheduler.
+    with_headroom: Vec<Arc<str>>,
 }
 
 struct CommandUpdate {
@@ -297,12 +339,18 @@ impl PlanUpdate {
             }
             moves_pods |= !own.plan.targets.is_empty() || !own.plan.launches.is_empty();
             steering.targets.extend(own.plan.targets.iter().cloned());
+            disruption.scheduling.buffers.remember_hosts(own.plan.placeholders.iter().cloned());
         }
         if moves_pods {
             let wanted: HashSet<&Arc<str>> = steering.targets.values().chain(&memory.receiving).collect();
             // A single target has no other to take turns with.
             let in_turn = wanted.iter().copied().filter(|_| wanted.len() > 1);
-            let held = steering.going_later.iter().chain(in_turn).filter(|name| self.closable.contains(*name));
+            let held = steering
+                .going_later
+                .iter()
+                .chain(in_turn)
+                .chain(&self.with_headroom)
+                .filter(|name| self.closable.contains(*name));
             steering.held = held.cloned().collect();
         }
         drop(memory);

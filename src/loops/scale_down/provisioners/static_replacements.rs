@@ -3,7 +3,9 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
-use engine::schedule::{Launch, Pod};
+use engine::schedule::{Launch, Pod, Resources};
+use machinist::api::names::TOO_SMALL_FOR;
+use machinist::cluster::kinds;
 
 use crate::fleet::FleetMachine;
 use crate::fleet::pool::{Provisioners, ReadyProvisioner, static_launcher};
@@ -31,11 +33,18 @@ impl<'a> StaticReplacements<'a> {
         };
         let pool = self.provisioners.ready.iter().position(is_its)?;
         let zone = &machine.state().launch.as_ref()?.zone;
-        let choose = || {
+        let choose = |requests: Option<&Resources>| {
             let daemons = self.daemons.get_or_init(|| self.scheduling.daemon_templates());
-            let launcher = static_launcher(&self.provisioners.ready[pool], daemons);
+            let mut launcher = static_launcher(&self.provisioners.ready[pool], daemons);
+            if let Some(requests) = requests {
+                launcher = launcher.with_room_for(requests);
+            }
             launcher.replacement(zone).map(|launch| Launch { pool, ..launch.clone() })
         };
-        self.known.borrow_mut().entry((pool, zone.clone())).or_insert_with(choose).clone()
+        // Another machine of the same size would be too small again.
+        if let Some(node) = machine.annotation(TOO_SMALL_FOR).and_then(|_| machine.node()) {
+            return choose(Some(&self.scheduling.target.requests_on(&node, kinds::Pod::is_workload)));
+        }
+        self.known.borrow_mut().entry((pool, zone.clone())).or_insert_with(|| choose(None)).clone()
     }
 }

@@ -4,12 +4,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use engine::disrupt::balanced::Threshold;
 use engine::disrupt::{self, Allowance, DisruptionReason, Situation, Stay};
 use engine::schedule::Launch;
-use engine::time::after;
+use engine::time::{after, next_minute};
 use engine::{Explanation, Reason};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -114,8 +113,10 @@ impl Survey {
             let candidate = &mut self.candidates[index];
             let Some(stay) = stay.as_ref().filter(|_| candidate.is_due()) else { continue };
             let stay = if candidate.is_held_by_budget { &Stay::PoolBudget } else { stay };
-            candidate.status.stays =
-                Some(explain(stay, &provisioners.ready[candidate.pool], provisioners, &snapshot, now));
+            candidate.status.stays = Some(match (stay, &candidate.only_for_buffer) {
+                (Stay::NotCheaper | Stay::NoPlace(_), Some(buffer)) => candidates::holds_headroom(buffer),
+                _ => explain(stay, &provisioners.ready[candidate.pool], provisioners, &snapshot, now),
+            });
             // A node that cannot go for lack of room had better be used.
             candidate.status.is_closed &= !matches!(stay, Stay::NoPlace(_));
         }
@@ -235,10 +236,9 @@ impl Survey {
             || stays.any(|why| {
                 matches!(why.reason, Reason::Budget | Reason::Needed | Reason::NoPlace | Reason::RunningJob)
             });
-        let next_minute = after(now, Duration::from_secs((60 - now.as_second().rem_euclid(60)).unsigned_abs()));
         let is_any_stranded = disruption.memory.lock().commands.values().any(|own| own.stranded_since.is_some());
         let moments =
-            [must_poll.then_some(next_minute), is_any_stranded.then(|| after(now, commands::MAX_STRANDED_TIME))];
+            [must_poll.then(|| next_minute(now)), is_any_stranded.then(|| after(now, commands::MAX_STRANDED_TIME))];
         Ok(self.candidates.iter().map(|candidate| candidate.requeue_at).chain(moments).flatten().min())
     }
 
@@ -310,7 +310,7 @@ async fn write_status(Candidate { machine, status, .. }: &Candidate) -> Result<(
         return Ok(());
     };
     match why.reason {
-        Reason::Waiting | Reason::NotEmpty | Reason::Needed | Reason::MoveUndone => {}
+        Reason::Waiting | Reason::NotEmpty | Reason::Needed | Reason::MoveUndone | Reason::Headroom => {}
         Reason::NoCheaperOption => api.context.events.normal(machine, "Unconsolidatable", &why.message),
         _ => commands::announce(machine, |events| events.blocked, &why.message),
     }
@@ -343,10 +343,10 @@ fn explain(
             let Some(pods) = all.first() else {
                 return Explanation::new(Reason::NoPlace, "Its pods have no other place");
             };
-            let pod = pods.pods.first().map(|&pod| snapshot.pods[pod].id.key.to_string()).unwrap_or_default();
+            let pod = pods.pods.first().map(|&pod| snapshot.pods[pod].title()).unwrap_or_default();
             Explanation::new(
                 Reason::NoPlace,
-                format!("There is no other place for pod {pod}: {}", provisioners.obstacles(pods).join("; ")),
+                format!("There is no other place for {pod}: {}", provisioners.obstacles(pods).join("; ")),
             )
         }
     }

@@ -30,10 +30,26 @@ pub fn subscribe(disruption: &Arc<Disruption>) {
     disruption.fleet.context.catalogues.changes.subscribe(move |_| this.trigger_after(Duration::ZERO));
     let this = disruption.clone();
     target.budgets.subscribe(move |change| {
-        if change.affects(|budget| (budget.state.room > 0, budget.state.lets_unready_pods_go)) {
+        if change.affects(|budget| {
+            (
+                budget.state.room > 0,
+                budget.state.lets_unready_pods_go,
+                budget.state.yields_to_surge,
+                budget.state.asks_first,
+                budget.successor_first,
+            )
+        }) {
             this.trigger_after(LATER);
         }
     });
+    let this = disruption.clone();
+    disruption.scheduling.inputs.deployments.subscribe(move |change| {
+        if change.affects(|deployment| (deployment.strategy, deployment.successor_first)) {
+            this.trigger_after(LATER);
+        }
+    });
+    let this = disruption.clone();
+    disruption.scheduling.buffers.replanned.subscribe(move |()| this.trigger_after(LATER));
     let this = disruption.clone();
     target.subscribe_to_local_volumes(move |_| this.trigger_after(LATER));
 

@@ -7,6 +7,7 @@ use engine::disrupt::{Allowance, PerReason};
 use engine::keep::Removal;
 use itertools::Itertools;
 use jiff::Timestamp;
+use machinist::api::names::MAKING_ROOM;
 use machinist::cluster::Key;
 
 use crate::fleet::machine::Machine;
@@ -20,7 +21,9 @@ fn pool_machine(api: &ServedApi, machine: &dyn Machine) -> PoolMachine {
         has_registered: observed.has_registered,
         is_replacement: machine.is_replacement(),
         is_deleted: machine.deleted,
-        is_in_command: machine.is_in_command(),
+        // Making room for a DaemonSet disturbs pods as a move does.
+        is_in_command: machine.is_in_command()
+            || machine.node().is_some_and(|node| node.annotation(MAKING_ROOM).is_some()),
         stage: observed.progress.stage,
         is_kept_for_volume: false,
     };

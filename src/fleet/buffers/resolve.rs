@@ -1,0 +1,121 @@
+//! From a CapacityBuffer's spec to the placeholders that it wants now.
+
+use std::sync::Arc;
+
+use engine::buffer::Size;
+use engine::schedule::{Needs, Shared};
+use engine::{Explanation, Reason};
+use jiff::Timestamp;
+use machinist::api::capacity_buffer::{CapacityBuffer, CapacityBufferSpec, ScalableRef};
+use machinist::api::labels::Labels;
+use machinist::api::{Invalid, resources, schedules};
+use machinist::cluster::kinds::{Pod, PodTemplate, Template, Workload};
+use machinist::cluster::{Cache, Key, Meta, Stored};
+
+use crate::fleet::snapshot::Inputs;
+
+/// What a buffer asks for now.
+pub struct Demand {
+    pub wanted: u32,
+    /// The buffer has a schedule, and is outside its periods.
+    pub is_off_hours: bool,
+    /// The name and the generation of the PodTemplate, if the shape comes from one.
+    pub pod_template: Option<(String, Option<i64>)>,
+    needs: Shared<Needs>,
+    labels: Shared<Labels>,
+}
+
+fn unresolved(problem: impl std::fmt::Display) -> Explanation {
+    Explanation::new(Reason::ResolutionFailed, problem.to_string())
+}
+
+impl Demand {
+    pub(super) fn of(
+        buffer: &Stored<CapacityBuffer>,
+        pod_templates: &Cache<PodTemplate>,
+        inputs: &Inputs,
+        now: Timestamp,
+    ) -> Result<Self, Explanation> {
+        let spec = buffer.spec.as_ref().map_err(unresolved)?;
+        let timetable = schedules::of_buffer(&buffer.annotations).map_err(unresolved)?;
+        let Source { field, template, replicas, pod_template } = Source::of(buffer.key(), spec, pod_templates, inputs)?;
+        let needs = template.needs.map_err(|why| unresolved(Invalid::new(field, why.as_str())))?;
+        let limits = spec.limits.as_ref().map(resources);
+        let size = Size { replicas: spec.replicas, share: spec.percentage.zip(replicas), limits: limits.as_ref() };
+        let no_size = "it needs replicas, a percentage of a scalableRef, or a limit on something that its pods ask for";
+        let wanted = size.wanted(&needs.requests).ok_or_else(|| unresolved(Invalid::new("spec", no_size)))?;
+        let is_off_hours = timetable.is_some_and(|timetable| timetable.count(0, now) == 0);
+        Ok(Self {
+            wanted: if is_off_hours { 0 } else { wanted },
+            is_off_hours,
+            pod_template,
+            needs: Shared::new(Needs { priority: i32::MIN, is_placeholder: true, ..Needs::clone(&needs) }),
+            labels: template.labels,
+        })
+    }
+
+    /// Returns the first `count` placeholders of the `buffer`. Each has the same uid in every plan.
+    pub fn placeholders(&self, buffer: &Meta, count: u32) -> impl Iterator<Item = Arc<Pod>> {
+        let prefix = tag_prefix(&buffer.id.uid);
+        (0..count).map(move |index| {
+            let uid = format!("{}-{prefix}{index:x}", buffer.id.uid).into();
+            Arc::new(Pod::placeholder(&buffer.id, uid, self.needs.clone(), self.labels.clone()))
+        })
+    }
+}
+
+/// Returns how the [tags](Pod::tag) of the placeholders begin whose buffer has this `uid`. No real pod's does so.
+pub fn tag_prefix(uid: &str) -> String {
+    format!("p{}", uid.split('-').next().unwrap_or_default())
+}
+
+/// The object that a buffer's placeholders have their shape from.
+struct Source {
+    field: &'static str,
+    template: Template,
+    replicas: Option<u32>,
+    pod_template: Option<(String, Option<i64>)>,
+}
+
+impl Source {
+    fn of(
+        buffer: &Key,
+        spec: &CapacityBufferSpec,
+        pod_templates: &Cache<PodTemplate>,
+        inputs: &Inputs,
+    ) -> Result<Self, Explanation> {
+        if let Some(reference) = &spec.scalable_ref {
+            let Workload { replicas, template } = workload(buffer, reference, inputs)?;
+            return Ok(Self { field: "spec.scalableRef", template, replicas: Some(replicas), pod_template: None });
+        }
+        let field = "spec.podTemplateRef";
+        let name = spec.pod_template_ref.as_ref().map_or("", |reference| &reference.name);
+        let key = buffer.sibling(name);
+        let not_found =
+            || Explanation::new(Reason::PodTemplateNotFound, format!("{field}: there is no PodTemplate {key}"));
+        let found = pod_templates.get(&key).ok_or_else(not_found)?;
+        let pod_template = Some((name.into(), found.generation));
+        Ok(Self { field, template: found.template.clone(), replicas: None, pod_template })
+    }
+}
+
+fn workload(
+    buffer: &Key,
+    ScalableRef { api_group, kind, name }: &ScalableRef,
+    inputs: &Inputs,
+) -> Result<Workload, Explanation> {
+    let key = buffer.sibling(name);
+    let found = match (api_group.as_deref().unwrap_or_default(), kind.as_str()) {
+        ("" | "apps", "Deployment") => inputs.deployments.get(&key).map(|found| found.workload.clone()),
+        ("" | "apps", "StatefulSet") => inputs.stateful_sets.get(&key).map(|found| found.workload.clone()),
+        ("" | "apps", "ReplicaSet") => inputs.replica_sets.get(&key).map(|found| found.workload.clone()),
+        _ => {
+            let problem =
+                "it must be a Deployment, StatefulSet or ReplicaSet of the group apps; use a PodTemplate for any other";
+            return Err(unresolved(Invalid::new("spec.scalableRef", problem)));
+        }
+    };
+    found.ok_or_else(|| {
+        Explanation::new(Reason::ScalableRefNotFound, format!("spec.scalableRef: there is no {kind} {key}"))
+    })
+}
