@@ -15,22 +15,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use machinist::api::crds::Api;
-use machinist::cloud::remote;
+
 use machinist::cluster::Cluster;
-use machinist::sandbox::sim::console::console_client::ConsoleClient;
-use machinist::sandbox::sim::console::{Entry, HistoryRequest};
-use machinist::sandbox::{Process, Purpose, Sandbox, free_port};
+use machinist::sandbox::sim::console::Entry;
+use machinist::sandbox::{Purpose, Sandbox};
 use rand::seq::SliceRandom;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use self::common::sim::Simulation;
+
 const PACKING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/packing");
 
 struct Bench {
-    _programs: [Process; 2],
+    simulation: Simulation,
     sandbox: Sandbox,
     pods: kube::Api<Pod>,
-    console: ConsoleClient<tonic::transport::Channel>,
 }
 
 #[tokio::main]
@@ -71,7 +71,7 @@ async fn print_bursts() -> Result<()> {
         ("large", true, false),
         ("medium", false, false),
     ] {
-        let figures = Bench::start(&format!(" --reserve-nodes={reserve}"), "5s").await?.burst(case, stalls).await?;
+        let figures = Bench::start(&format!("--reserve-nodes={reserve}"), "5s").await?.burst(case, stalls).await?;
         let scheduler = if stalls { "stalls for 30 s" } else { "runs" };
         println!("| {case} | {} | {scheduler} | {figures} |", if reserve { "on" } else { "off" });
     }
@@ -99,32 +99,15 @@ impl Bench {
             Purpose::Count,
         )
         .await?;
-        let address = format!("127.0.0.1:{}", free_port());
+
         std::fs::copy(Path::new(PACKING).join("catalogue.yaml"), sandbox.path("catalogue.yaml"))?;
-        let serve = format!("sim serve --kubeconfig=cloud.kubeconfig --catalogue=catalogue.yaml --listen={address}");
-        let cloud = common::start(&sandbox, "cloud", &serve, "is listening").await?;
-        let run = format!("run --kubeconfig=manager.kubeconfig --driver=sim={address}{flags}");
-        let manager = common::start(&sandbox, "manager", &run, "leading").await?;
-        let class = json!({
-            "apiVersion": "machine.sapcloud.io/v1alpha1",
-            "kind": "MachineClass",
-            "metadata": {"name": "a"},
-            "provider": "sim",
-            "providerSpec": {"bootTime": boot, "bootJitter": boot.repeat(3)},
-        });
-        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-        sandbox.kubectl(&["create", "--filename=-"], &format!("{class}{account}")).await?;
+        let provider_spec = json!({"bootTime": boot, "bootJitter": boot.repeat(3)});
+        let simulation = Simulation::start(&sandbox, ["--catalogue=catalogue.yaml", flags], &provider_spec).await?;
         common::pool::create(&sandbox, &json!({"kubeReserved": {"cpu": "200m", "memory": "500Mi"}})).await?;
         sandbox.kubectl(&["wait", "--for=condition=Ready", &common::pool::resource()], "").await?;
         let pods =
             kube::Api::namespaced(Cluster::connect(Some(&sandbox.kubeconfig("admin"))).await?.client(), "default");
-        let channel =
-            remote::channel(&address.parse().map_err(anyhow::Error::msg)?, None).map_err(anyhow::Error::msg)?;
-        Ok(Self { _programs: [cloud, manager], sandbox, pods, console: ConsoleClient::new(channel) })
-    }
-
-    async fn vms(&self) -> Result<Vec<Entry>> {
-        Ok(self.console.clone().history(HistoryRequest {}).await?.into_inner().entries)
+        Ok(Self { simulation, sandbox, pods })
     }
 
     /// Measures the delay from a single pod to its VM. No scheduler runs, and the clock starts just before the pod is
@@ -140,7 +123,7 @@ impl Bench {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let started = Instant::now();
             self.pods.patch_status(&name, &PatchParams::default(), &mark).await?;
-            while self.vms().await?.len() == index {
+            while self.simulation.vms().await?.len() == index {
                 ensure!(started.elapsed() < Duration::from_secs(30), "no VM came");
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
@@ -165,11 +148,11 @@ impl Bench {
         common::pool::consolidate(&self.sandbox).await?;
         let started = Instant::now();
         let mut changed = Instant::now();
-        let mut last = self.vms().await?;
+        let mut last = self.simulation.vms().await?;
         while changed.elapsed() < Duration::from_secs(45) {
             ensure!(started.elapsed() < Duration::from_secs(900), "it does not settle");
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let vms = self.vms().await?;
+            let vms = self.simulation.vms().await?;
             if vms != last {
                 changed = Instant::now();
                 last = vms;
@@ -189,7 +172,7 @@ impl Bench {
         fresh.sandbox.start_controllers().await?;
         fresh.deploy(shapes, &fewer).await?;
         let settled = price(&last);
-        let fresh = price(&fresh.vms().await?);
+        let fresh = price(&fresh.simulation.vms().await?);
         Ok(format!(
             "{:.0} | {:+.1}% | {evictions} | {} | {troubled}",
             (changed - started).as_secs_f64(),
@@ -276,7 +259,7 @@ impl Bench {
             ensure!(started.elapsed() < Duration::from_secs(300), "{unbound} pods are still pending");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        let all = self.vms().await?;
+        let all = self.simulation.vms().await?;
         let repeated = self.repeated_launches().await?;
         let planned: Vec<Entry> = all.iter().filter(|vm| !repeated.contains(&vm.name)).cloned().collect();
         let above = 100.0 * (price(&all) / case["bestKnown"].as_f64().context("no bestKnown")? - 1.0);

@@ -1,6 +1,7 @@
 //! A sandbox with a simulated cloud and a manager, for the benchmarks that run the real binary.
 
 pub mod pool;
+pub mod sim;
 
 use std::path::PathBuf;
 use std::time::Duration;

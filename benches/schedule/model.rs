@@ -49,12 +49,12 @@ impl Fleet {
     }
 
     pub fn budget(&self) -> usize {
-        Budget { limits: vec![NodeLimit::always(Portion::Percent(10))], windows: Vec::new() }.allows(
-            DisruptionReason::Underutilized,
-            self.machines.len(),
-            0,
-            jiff::Timestamp::UNIX_EPOCH,
-        )
+        Budget {
+            limits: vec![NodeLimit::always(Portion::Percent(10))],
+            windows: Vec::new(),
+            zone: jiff::tz::TimeZone::UTC,
+        }
+        .allows(DisruptionReason::Underutilized, self.machines.len(), 0, jiff::Timestamp::UNIX_EPOCH)
     }
 
     /// Scores the node for the pod as kube-scheduler does, by the room that would be left. Returns `None` if the pod

@@ -102,7 +102,7 @@ impl Api {
     }
 }
 
-/// The name of CapacityBuffer's CRD beside those of the APIs. It goes where the pods are, and serves every kind of pool.
+/// The folder of CapacityBuffer's CRD, which goes where the pods are and serves every kind of pool.
 pub const CAPACITY_BUFFER: &str = "capacity-buffer";
 
 pub fn capacity_buffer() -> Crd {

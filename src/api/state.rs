@@ -194,10 +194,19 @@ pub enum DeletedBy {
     Manager,
     /// The manager deleted the machine to replace it in a rollout, so its drain waits for room.
     Rollout,
+    /// The manager deleted the machine because its static pool's schedule has lowered the size. Its drain is voluntary.
+    Schedule,
     /// The manager deleted the machine because someone deleted its Node.
     NodeDeletion,
     /// The manager deleted the machine because its cloud is about to take the VM away.
     Interruption,
+}
+
+impl DeletedBy {
+    /// Whether the manager has chosen the moment, so that the machine's pods leave as they have room and successors.
+    pub fn is_voluntary(self) -> bool {
+        matches!(self, Self::Rollout | Self::Schedule)
+    }
 }
 
 /// Whether a new Node is kept for the pods that it was planned for.
@@ -245,7 +254,13 @@ pub struct Launch {
     /// The image that the driver had named for the instance type.
     #[serde(default, rename = "imageID", skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    /// The [stored format](FORMAT) of the release that launched the machine. This is 0 before format 5.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub format: u32,
 }
+
+/// The number of the format that this release stores. `tests/formats/README.md` lists them.
+pub const FORMAT: u32 = 5;
 
 impl Launch {
     /// Returns the value of [`Self::kubelet`] for these `settings`.

@@ -55,7 +55,8 @@ impl Occupancy {
         occupancy.may_discard_volumes |= machine.annotation(VM_GONE).is_some();
         occupancy.recorded_pins = machine.state().volume_pins.clone().unwrap_or_default();
         occupancy.is_emptied_first = occupancy.node.as_ref().is_some_and(|node| emptying::is_possible(machine, node));
-        occupancy.is_replaced_voluntarily = machine.deleted && machine.state().deleted_by == Some(DeletedBy::Rollout);
+        occupancy.is_replaced_voluntarily =
+            machine.deleted && machine.state().deleted_by.is_some_and(DeletedBy::is_voluntary);
         Some(occupancy)
     }
 

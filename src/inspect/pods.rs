@@ -56,7 +56,9 @@ pub async fn explain_daemon(inspector: &Inspector, pod: &Pod) -> (String, Vec<De
     let refused = daemon_room::refused_daemons(&scheduling.target).into_iter();
     let crowded = refused.filter_map(|(node, pods)| Crowded::of(&scheduling.target, &node, pods)).collect();
     let pools = Pools::observe(fleet, scheduling, &GroupTemplates::default(), now).await;
-    let mut findings = daemon_room::decide(fleet, scheduling, &pools, crowded, now).into_iter();
+    // The manager is taken to have seen each pod come that it has not had the time to act on.
+    let started = now - daemon_room::SETTLE_TIME * 2;
+    let mut findings = daemon_room::decide(fleet, scheduling, &pools, crowded, started, now).into_iter();
     let Some(finding) = findings.find(|finding| finding.crowded.pods.iter().any(|own| own.id.uid == pod.id.uid)) else {
         return ("is a DaemonSet's, and waits for something other than room on a pool's node".into(), Vec::new());
     };

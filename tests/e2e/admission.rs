@@ -8,11 +8,11 @@ use engine::autoscale::Rules;
 use http::Request;
 use machinist::api::autoscaler::names::{MAX_SIZE, MIN_SIZE};
 use machinist::api::autoscaler::{Sizes, annotated_template, overridden};
-use machinist::api::crds::Api;
+use machinist::api::crds::{Api, capacity_buffer};
 use machinist::api::gardener::names::{CREATION_TIMEOUT, PRESERVE, PRIORITY, TRIGGER_DELETION};
 use machinist::api::names::PROTECT;
 use machinist::api::openstack::flavors::FlavorSettings;
-use machinist::api::{GoDuration, karpenter};
+use machinist::api::{GoDuration, karpenter, schedules};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ use crate::harness::chart::of_kind;
 use crate::harness::cluster_api::{self as capi, for_both_apis};
 use crate::harness::node_pool::node_pool;
 use crate::harness::objects::{Merge, class, deployment, machine, name, says, set};
-use crate::harness::provisioner::provisioner;
+use crate::harness::provisioner::{buffer, provisioner};
 use crate::harness::rest::path;
 use crate::harness::{World, until};
 
@@ -42,6 +42,7 @@ const NODE: Target = (Api::Gardener, "Node");
 const CAPI_DEPLOYMENT: Target = (Api::ClusterApi, "MachineDeployment");
 const CAPI_MACHINE: Target = (Api::ClusterApi, "Machine");
 const PROVISIONER: Target = (Api::Provisioner, "Provisioner");
+const BUFFER: Target = (Api::Gardener, "CapacityBuffer");
 
 /// Returns a patch that sets one annotation in the `field`.
 fn annotation(field: &str, key: &str, value: &str) -> Value {
@@ -74,8 +75,9 @@ async fn complaints(world: &World, object: &Value) -> String {
 
 /// Starts an API server with one object of each [`Target`], and no policy yet.
 async fn world_with_targets() -> World {
-    let world = World::plain(&Api::ALL.map(Api::manifests).concat()).await;
+    let world = World::plain(&(Api::ALL.map(Api::manifests).concat() + &capacity_buffer().yaml)).await;
     let objects = [
+        buffer("one", json!({"replicas": 1})),
         class("one", json!({})),
         deployment("one", 1),
         set("one", 1),
@@ -165,6 +167,47 @@ async fn a_value_is_refused_exactly_if_the_manager_cannot_read_it() {
         let refusal = refusal(&world, DEPLOYMENT, &json!({"metadata": {"annotations": both}})).await;
         if refusal.is_none() != sizes(&both) {
             disagreements.push(format!("{min:?} to {max:?}: {refusal:?}"));
+        }
+    }
+    assert!(disagreements.is_empty(), "{disagreements:#?}");
+}
+
+#[tokio::test]
+async fn a_schedule_or_a_time_zone_is_refused_exactly_if_the_manager_cannot_read_it() {
+    const PERIODS: &str = "| |;|0 9 * * mon-fri for 8h|0 9 * * MON-FRI for 1h30m; @daily for 90m\n|0 9 * * 1-5|for 8h\
+        |*/15 9-17 1,15 jan-jun ? for 5m|0 9 * * * for 0m|0 9 * * * for 8|0 9 * * * for 1d|0 9 * * * for 30s\
+        |60 9 * * * for 8h|0 24 * * * for 8h|0 9 0 * * for 8h|0 9 * 13 * for 8h|0 9 * * 8 for 8h|0 9 * * for 8h\
+        |0 0 9 * * * for 8h|0 17-9 * * * for 8h|0 9 * * fri-mon for 8h|0 9 * * sun-thu for 8h|0 9 30 feb * for 8h\
+        |0 9 29 2 * for 8h|*/0 9 * * * for 8h|@yearly for 8h|@often for 8h|CRON_TZ=UTC 0 9 * * * for 8h";
+    type Parser = fn(&BTreeMap<String, String>) -> bool;
+    let world = world_with_targets().await;
+    install(&world, "").await;
+
+    let periods = PERIODS.split('|').map(String::from).collect::<Vec<_>>();
+    let sizes = ["", " = 3", "=0", " = 100000", " = 100001", " = -1", " = many"];
+    let with_sizes = (periods.iter().map(|period| format!("{period} = 2")))
+        .chain(sizes.map(|size| format!("@daily for 8h{size}")))
+        .collect();
+    let words = |list: &str| list.split('|').map(String::from).collect::<Vec<_>>();
+    let zones = words("|UTC|Europe/Berlin| europe/berlin |Etc/GMT+1|Berlin|Europe/Bonn|+01:00|Local|../etc/passwd");
+    let lead: Parser = |all| {
+        let scheduled = all.clone().into_iter().chain([("machinist/schedule".into(), "@daily for 1h".into())]);
+        schedules::of_buffer(&scheduled.collect()).is_ok()
+    };
+    let table: [(Target, &str, Vec<String>, Parser); 5] = [
+        (BUFFER, "machinist/schedule", periods, |all| schedules::of_buffer(all).is_ok()),
+        (DEPLOYMENT, "machinist/size-schedule", with_sizes, |all| schedules::of_pool(all).is_ok()),
+        (BUFFER, "machinist/schedule-lead", words("|0m|10m|1h30m|2h|121m|3h|30s|10|-5m|soon"), lead),
+        (BUFFER, "machinist/time-zone", zones.clone(), |all| schedules::time_zone(all).is_ok()),
+        (PROVISIONER, "machinist/time-zone", zones, |all| karpenter::budget(all, None).is_ok()),
+    ];
+    let mut disagreements = Vec::new();
+    for (target, key, values, parser) in table {
+        for value in values {
+            let refusal = refusal(&world, target, &annotation(OWN, key, &value)).await;
+            if refusal.is_none() != parser(&[(key.into(), value.clone())].into()) {
+                disagreements.push(format!("{key}={value:?}: {refusal:?}"));
+            }
         }
     }
     assert!(disagreements.is_empty(), "{disagreements:#?}");
@@ -322,13 +365,16 @@ async fn what_is_not_the_releases_to_judge_passes() {
 async fn the_values_decide_what_is_checked() {
     let world = World::plain(&lax_crds()).await;
     for (values, expected) in [
-        ("controllers={gardener}", "Deny Warn machineclasses machinedeployments machines machinesets nodes"),
+        (
+            "controllers={gardener}",
+            "Deny Warn capacitybuffers machineclasses machinedeployments machines machinesets nodes",
+        ),
         (
             "controllers={gardener},takeOver=true,target.kubeconfigSecret=a",
             "Warn machineclasses machinedeployments machines machinesets",
         ),
         ("controllers={provisioner},target.none=true", "Deny Warn machineclasses machines provisioners"),
-        ("controllers={nodepool}", "Deny Warn machineclasses nodeclaims nodeclasses nodepools nodes"),
+        ("controllers={nodepool}", "Deny Warn capacitybuffers machineclasses nodeclaims nodeclasses nodepools nodes"),
         ("controllers={autoscaler}", ""),
         ("admissionPolicies.enabled=false", ""),
         ("target.rbacOnly=true", ""),
@@ -400,9 +446,9 @@ fn sources(folder: &Path) -> String {
 
 #[tokio::test]
 async fn the_policies_know_every_key_in_the_source() {
-    // These are labels, taints, finalizers, keys of a status, and an annotation of a Secret.
-    let others =
-        "api instance-types simulated unregistered steering openstack project region server-group-prefix machine-uid";
+    // These are labels, taints, finalizers, keys of a status, and annotations of Secrets and workloads.
+    let others = "api instance-types simulated unregistered steering openstack project region server-group-prefix \
+        machine-uid successor successor-first";
     let key = Regex::new(r#""machinist/([a-z0-9-]+)""#).unwrap();
     let keys = |text: &str| key.captures_iter(text).map(|found| found[1].to_owned()).collect::<BTreeSet<_>>();
 

@@ -56,7 +56,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
     // A second release shares the CRDs, and uninstalling the first removes none of them.
     world.helm("install one CHART --namespace=default").await.unwrap();
     world.helm("uninstall one --namespace=fleet").await.unwrap();
-    assert_eq!(crds(&world).await.len(), 24);
+    assert_eq!(crds(&world).await.len(), 25);
     assert!(!world.get("NodePool", "try-out").await.is_null());
     assert!(!world.kubectl("get clusterroles,roles --all-namespaces --output=name").await.contains(":fleet:"));
     world.helm("install one CHART --namespace=fleet").await.unwrap();
@@ -66,7 +66,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
 async fn an_upgrade_does_not_change_what_kubectl_means_by_machines_unless_asked() {
     let world = World::plain("").await;
     world.helm("install one CHART --set=controllers={gardener,openstack}").await.unwrap();
-    for (controllers, count) in [("*", 9), ("*,cluster-api", 18), ("*,provisioner", 20), ("*,nodepool", 24)] {
+    for (controllers, count) in [("*", 10), ("*,cluster-api", 19), ("*,provisioner", 21), ("*,nodepool", 25)] {
         world.helm(&format!("upgrade one CHART --set=controllers={{{controllers}}}")).await.unwrap();
         assert_eq!(crds(&world).await.len(), count);
     }
@@ -127,6 +127,8 @@ async fn the_chart_grants_what_the_manager_checks_for_and_little_else() {
         .chain(&rbac::TARGET)
         .chain(&rbac::SCHEDULING)
         .chain(&rbac::PLACEMENT)
+        .chain(&rbac::SUCCESSOR_FIRST)
+        .chain(&rbac::BUFFERS)
         .chain(&rbac::KUBEADM_JOIN)
         .chain(&rbac::autoscaler(&status))
     {

@@ -18,7 +18,7 @@ async fn crds_prints_the_bytes_of_the_crds_folder() {
         files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect()
     };
     for (named, apis) in [
-        (&[][..], &["gardener", "cluster-api", "openstack", "provisioner", "nodepool"][..]),
+        (&[][..], &["gardener", "cluster-api", "openstack", "provisioner", "nodepool", "capacity-buffer"][..]),
         (&["gardener"], &["gardener"]),
     ] {
         let printed = Command::new(MACHINIST).arg("crds").args(named).output().await.unwrap().stdout;
@@ -130,9 +130,11 @@ async fn the_demo_rolls_stays_up_and_cleans_up_after_ctrl_c() {
     while !printed.contains("export PATH") {
         printed += &(lines.next_line().await.unwrap().expect(&printed) + "\n");
     }
-    assert!(printed.contains("running: small  0, large 10   pods ready 20"), "{printed}");
+    assert!(printed.contains("running: small  0, large 10   pods ready 21"), "{printed}");
 
     assert!(printed.contains("pods pending  0, ready 30"), "{printed}");
+    assert!(printed.contains("The lone replica was Ready throughout"), "{printed}");
+    assert!(printed.contains("pods pending  0, ready 36") && printed.contains("No pod waited for a VM"), "{printed}");
     let exports: Vec<&str> = printed.lines().filter(|line| line.contains("export")).collect();
     let script = format!(
         "{}\nkubectl --cache-dir=\"$KUBECONFIG.cache\" get nodes --selector=pool=workers --no-headers",

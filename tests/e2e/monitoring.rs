@@ -54,7 +54,8 @@ async fn the_metrics_show_the_fleet_and_are_the_ones_that_are_documented_and_use
     let read = |file: &str| std::fs::read_to_string(format!("{CHART}/{file}")).unwrap();
     // These metrics need an OpenStack or a Provisioner, and are checked in the tests that have one.
     let elsewhere = "machinist_openstack_requests machinist_provisioner_usage machinist_provisioner_limit \
-        machinist_price_per_hour machinist_unplaced_pods machinist_moves";
+        machinist_price_per_hour machinist_unplaced_pods machinist_moves machinist_headroom_pods \
+        machinist_headroom_price_per_hour";
     assert_eq!(names(&format!("{metrics} {elsewhere}")), names(&read("../docs/monitoring.md")));
     for file in ["files/alerts.yaml", "files/dashboard.json"] {
         assert!(names(&read(file)).is_subset(&names(&metrics)), "{file}");

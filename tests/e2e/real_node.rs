@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 use crate::chart::{restricted_namespace, try_out};
-use crate::harness::World;
+use crate::harness::monitor::Changes;
 use crate::harness::objects::{Merge, budget, condition, name, pod, says, secret};
 use crate::harness::openstack::Stack;
 use crate::harness::openstack::objects::{infrastructure, server_id, user_data, worker};
 use crate::harness::openstack::rig::Tenant;
-use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending};
-use crate::harness::until_some;
+use crate::harness::provisioner::{TYPE, ZONE, label, one_of, pending, starting_in, workload};
+use crate::harness::{World, until, until_some};
 use crate::release::Release;
 
 const RIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs");
@@ -124,14 +124,12 @@ async fn use_example(world: &World, example: &str) {
     world.patch("Secret", "user-data", json!({"stringData": {"userData": user_data}})).await;
 }
 
-/// Boots a VM from the user data that the server was given.
-async fn boot_server(world: &World, server: &str) -> Process {
+/// Boots a VM from the user data that the server was given. The `host`'s name differs from the Machine's, as on many
+/// clouds.
+async fn boot_server(world: &World, host: &str, server: &str) -> Process {
     world.sandbox.write("user-data", &Tenant::user_data(server).await).unwrap();
-    // The host's name differs from the Machine's, as on many clouds.
-    world
-        .sandbox
-        .spawn("vm", sandboxed_rig(world).env("SERVER_ID", server).args(["boot", ".", "host", "user-data"]))
-        .unwrap()
+    let mut boot = sandboxed_rig(world);
+    world.sandbox.spawn(host, boot.env("SERVER_ID", server).args(["boot", ".", host, "user-data"])).unwrap()
 }
 
 #[tokio::test]
@@ -146,7 +144,7 @@ async fn a_real_node_joins_by_the_kubeadm_example_in_a_servers_user_data() {
     let machine = until_some("there is a Machine", async || world.names("Machine").await.pop()).await;
     let server = server_id(&world.until_phase(&machine, "Pending").await);
 
-    let _vm = boot_server(&world, &server).await;
+    let _vm = boot_server(&world, "host", &server).await;
     wait(&world, "host", &format!("--for=create node/{machine}")).await;
     wait(&world, "host", &format!("--for=condition=Ready node/{machine}")).await;
     assert_eq!(world.get("Node", &machine).await["spec"]["providerID"], format!("openstack:///{server}"));
@@ -209,7 +207,7 @@ async fn a_real_kubelet_takes_every_setting_of_a_provisioner_and_runs_the_pod() 
     world.create(pending("guest", "1", wants)).await;
     let machine = world.first_machine_of("general").await;
     let estimate = world.until_condition("Machine", &machine, "MachineLaunched", "True").await["status"].take();
-    let _vm = boot_server(&world, estimate["providerID"].as_str().unwrap().rsplit('/').next().unwrap()).await;
+    let _vm = boot_server(&world, "host", estimate["providerID"].as_str().unwrap().rsplit('/').next().unwrap()).await;
     wait(&world, "host", &format!("--for=create node/{machine}")).await;
     wait(&world, "host", &format!("--for=condition=Ready node/{machine}")).await;
     world.until_condition("Machine", &machine, "Ready", "StartupTaintsExist").await;
@@ -255,9 +253,8 @@ async fn init_and_a_pending_pod_give_a_real_node_and_nothing_is_left_once_the_po
     let container = json!({"name": "main", "image": "localhost/busybox:1", "resources": {"requests": {"cpu": "500m"}}});
     world.create(pending("guest", "1", json!({"containers": [container]}))).await;
 
-    let claim = until_some("there is a claim", async || world.names("NodeClaim").await.pop()).await;
-    let server = server_id(&world.until_condition("NodeClaim", &claim, "Launched", "True").await);
-    let _vm = boot_server(world, &server).await;
+    let (claim, _vm) = boot_next_claim(world, "host", &[]).await;
+    let server = server_id(&world.get("NodeClaim", &claim).await);
     wait(world, "host", "--for=condition=Ready pod/guest").await;
     let node = world.get("Node", &claim).await;
     assert_eq!(node["spec"]["providerID"], format!("openstack:///{server}"));
@@ -268,4 +265,48 @@ async fn init_and_a_pending_pod_give_a_real_node_and_nothing_is_left_once_the_po
     world.delete("Pod", "guest").await;
     wait(world, "host", &format!("--for=delete nodeclaim/{claim}")).await;
     assert_eq!(tenant.inventory().await, before);
+}
+
+/// Boots the VM of the NodeClaim that is none of the `known`, and returns the claim's name too.
+async fn boot_next_claim(world: &World, host: &str, known: &[&str]) -> (String, Process) {
+    let next = async || world.names("NodeClaim").await.into_iter().find(|claim| !known.contains(&claim.as_str()));
+    let claim = until_some("there is a new claim", next).await;
+    let server = server_id(&world.until_condition("NodeClaim", &claim, "Launched", "True").await);
+    (claim, boot_server(world, host, &server).await)
+}
+
+#[tokio::test]
+#[ignore = "needs root, the OpenStack rig and ten minutes"]
+async fn a_lone_replicas_service_always_has_a_ready_endpoint_while_its_node_is_replaced() {
+    let _host = HOST.write().await;
+    let mut stack = Stack::for_node_classes(&[]).await;
+    stack.world.cloud = None;
+    make_joinable(&mut stack.world).await;
+    stack.init_and_apply(&["--image=node-image"]).await;
+    let world = &stack.world;
+    let mut spec = starting_in(15, "100m");
+    spec["containers"][0]["image"] = "localhost/busybox:1".into();
+    // An emulated VM may take seconds to run a probe.
+    spec["containers"][0]["readinessProbe"]["timeoutSeconds"] = 60.into();
+    let ports = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": ports});
+    world.create_all([workload("Deployment", "web", "100m", spec), service]).await;
+
+    let (old, _old_vm) = boot_next_claim(world, "first", &[]).await;
+    wait(world, "first", "--for=condition=Available deployment/web").await;
+    let ready = |slice: &Value| {
+        let is_webs = label(slice, "kubernetes.io/service-name") == "web";
+        let endpoints = slice["endpoints"].as_array().into_iter().flatten();
+        endpoints.filter(|endpoint| is_webs && endpoint["conditions"]["ready"] == true).count()
+    };
+    until("the Service has its endpoint", async || world.list("EndpointSlice").await.iter().any(|it| ready(it) == 1))
+        .await;
+    let slices = Changes::watch(world, &["EndpointSlice"]).await;
+
+    assert!(world.inspect(&format!("rollout restart node/{old}")).await.contains("will be replaced"));
+    let (new, _new_vm) = boot_next_claim(world, "second", &[&old]).await;
+    wait(world, "second", &format!("--for=delete nodeclaim/{old}")).await;
+    until("one pod is left", async || world.names("Pod").await.len() == 1).await;
+    assert_eq!(world.list("Pod").await[0]["spec"]["nodeName"], new);
+    assert_eq!(slices.lowest(world, ready).await, 1);
 }

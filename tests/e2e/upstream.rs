@@ -1,13 +1,13 @@
 //! Tests against upstream's own CRDs and examples, which are not part of this repository. `MACHINIST_UPSTREAM` names a
 //! folder with `crds/` and `examples/` under each of `gardener/`, `cluster-api/` and `karpenter/`, samples in
-//! `autoscaler/`, and CRDs that have v1beta2 in `cluster-api-v1.14/crds/`.
+//! `autoscaler/`, CRDs that have v1beta2 in `cluster-api-v1.14/crds/`, and one CRD in `capacity-buffer/`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use machinist::api::autoscaler::Priorities;
 use machinist::api::autoscaler::status::Status;
-use machinist::api::crds::{Api, Crd};
+use machinist::api::crds::{Api, Crd, capacity_buffer};
 use machinist::api::openstack::Typed;
 use machinist::api::openstack::control_plane::ControlPlaneConfig;
 use machinist::api::openstack::infrastructure::InfrastructureConfig;
@@ -26,7 +26,7 @@ use crate::harness::objects::{Merge, class, name};
 use crate::harness::openstack::all_crds;
 use crate::harness::openstack::objects::{example, worker};
 use crate::harness::provider::{Contract, Provider, provider_deployment};
-use crate::harness::provisioner::{label, pending};
+use crate::harness::provisioner::{buffer, label, pending, pod_template};
 use crate::harness::{World, until, until_some};
 use crate::{node_pool, take_over};
 
@@ -45,6 +45,10 @@ fn their_crd(name: &str) -> String {
     let project = match name.split_once('.').unwrap().1 {
         "cluster.x-k8s.io" => "cluster-api-v1.14",
         "karpenter.sh" => "karpenter",
+        "autoscaling.x-k8s.io" => {
+            return std::fs::read_to_string(upstream("capacity-buffer/autoscaling.x-k8s.io_capacitybuffers.yaml"))
+                .unwrap();
+        }
         _ => "gardener",
     };
     crd_of(project, name)
@@ -134,7 +138,7 @@ fn each_version_of_our_cluster_api_has_all_that_upstreams_has() {
 #[test]
 #[ignore = "needs MACHINIST_UPSTREAM"]
 fn our_crds_have_all_that_upstreams_have() {
-    for crd in shared(&Api::ALL).filter(|crd| !crd.name.ends_with("x-k8s.io")) {
+    for crd in shared(&Api::ALL).filter(|crd| !crd.name.ends_with("x-k8s.io")).chain([capacity_buffer()]) {
         let [ours, theirs] = [&crd.yaml, &their_crd(&crd.name)]
             .map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()["spec"].take());
         for name in ["kind", "plural", "singular", "shortNames"] {
@@ -437,4 +441,17 @@ fn the_autoscalers_status_is_written_back_as_it_was_read_and_its_priorities_are_
         ["a-t3.large", "m4.4xlarge-b", "t3xlarge"].map(|group| priorities.of(group)),
         [Some(10), Some(50), None]
     );
+}
+
+#[tokio::test]
+#[ignore = "needs MACHINIST_UPSTREAM"]
+async fn a_buffer_is_served_on_upstreams_crd() {
+    let crds = crate::harness::node_pool::crds() + "\n---\n" + &their_crd(&capacity_buffer().name);
+    let world = World::for_node_pools(&crds, None, &[]).await;
+    let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    let pool = crate::harness::node_pool::node_pool("own", json!({}), json!({}));
+    world.create_all([pool, pod_template("spare", "1", tolerant), buffer("spare", json!({"replicas": 2}))]).await;
+    let served = world.until_condition("CapacityBuffer", "spare", "ReadyForProvisioning", "True").await;
+    assert_eq!(served["status"]["podTemplateRef"]["name"], "spare");
+    until("the room is launched", async || world.live_vms().await > 0).await;
 }

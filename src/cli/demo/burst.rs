@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use console::{Color, style};
 use engine::schedule::resources::price;
+use machinist::api::capacity_buffer::{CapacityBufferStatus, PROVISIONING};
 use machinist::api::condition::READY;
 use machinist::api::karpenter::v1::NodeClaim;
 use machinist::api::names;
@@ -13,9 +14,6 @@ use machinist::cluster::kinds::Pod;
 
 use super::scene::is_up;
 use super::screen::View;
-
-/// The number of pods in `examples/nodepool/burst.yaml`.
-const PODS: usize = 30;
 
 struct Row {
     name: String,
@@ -28,10 +26,16 @@ struct Row {
 pub struct Burst {
     rows: Vec<Row>,
     waiting: usize,
+    /// How many pods the buffer has room for, once it has room for all.
+    headroom: Option<u32>,
 }
 
 impl Burst {
-    pub fn of(mut machines: Vec<Arc<Stored<NodeClaim>>>, mut pods: Vec<Arc<Pod>>) -> Self {
+    pub fn of(
+        mut machines: Vec<Arc<Stored<NodeClaim>>>,
+        mut pods: Vec<Arc<Pod>>,
+        buffer: Option<&CapacityBufferStatus>,
+    ) -> Self {
         machines.sort_by_key(|machine| machine.key().clone());
         let waiting = pods.iter().filter(|pod| pod.pending.is_some()).count();
         pods.retain(|pod| is_up(pod));
@@ -42,7 +46,9 @@ impl Burst {
             ready: machine.status.conditions.is(READY, "True"),
             pods: pods.iter().filter(|pod| pod.node.as_deref() == machine.status.node_name.as_deref()).count(),
         };
-        Self { rows: machines.iter().map(row).collect(), waiting }
+        let headroom =
+            buffer.filter(|status| status.conditions.is(PROVISIONING, "True")).and_then(|status| status.replicas);
+        Self { rows: machines.iter().map(row).collect(), waiting, headroom }
     }
 
     fn running(&self) -> usize {
@@ -53,16 +59,29 @@ impl Burst {
         self.rows.is_empty()
     }
 
-    pub fn is_served(&self) -> bool {
-        self.running() == PODS && self.rows.iter().all(|row| row.ready)
+    pub fn runs(&self, pods: usize) -> bool {
+        self.running() == pods
+    }
+
+    pub fn is_served(&self, pods: usize) -> bool {
+        self.runs(pods) && self.rows.iter().all(|row| row.ready)
+    }
+
+    pub fn has_headroom(&self) -> bool {
+        self.headroom.is_some()
+    }
+
+    pub fn has_pending_pods(&self) -> bool {
+        self.waiting > 0
     }
 }
 
 impl View for Burst {
     fn headline(&self) -> String {
         let total = price(self.rows.iter().map(|row| row.launch.price_micros).sum());
+        let headroom = self.headroom.map(|pods| format!("   room for {pods} more")).unwrap_or_default();
         format!(
-            "machines {:>2}   pods pending {:>2}, ready {:>2}   {total} an hour",
+            "machines {:>2}   pods pending {:>2}, ready {:>2}   {total} an hour{headroom}",
             self.rows.len(),
             self.waiting,
             self.running()

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use machinist::api::crds::Api;
+use machinist::api::crds::{Api, capacity_buffer};
 use machinist::cluster::Cluster;
 use machinist::sandbox::{Process, Programs, Purpose, Sandbox, Suite, free_port};
 use serde_json::json;
@@ -23,6 +23,10 @@ const DEPLOYMENT: &str = include_str!("../../../examples/deployment.yaml");
 const WORKLOAD: &str = include_str!("../../../examples/workload.yaml");
 const NODE_POOL: &str = include_str!("../../../examples/nodepool/nodepool.yaml");
 const BURST: &str = include_str!("../../../examples/nodepool/burst.yaml");
+const HEADROOM: &str = include_str!("../../../examples/nodepool/headroom.yaml");
+/// How many pods [`BURST`] has, and how many more [`HEADROOM`] keeps room for.
+const BURST_PODS: usize = 30;
+const SPARE_PODS: usize = 6;
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const STEP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -68,7 +72,9 @@ impl Demo {
         let mut demo = Self::set_up(args, screen).await?;
         let observer = Observer::start(&Cluster::connect(Some(&demo.sandbox.kubeconfig("admin"))).await?).await?;
 
-        screen.print_line("\nCreating a MachineDeployment of ten machines, and pods under a disruption budget");
+        screen.print_line(
+            "\nCreating a MachineDeployment of ten machines, pods under a disruption budget, and a lone replica",
+        );
         demo.sandbox.kubectl(&["apply", "--filename=-"], &[CLASSES, DEPLOYMENT].join("---\n")).await?;
         demo.show_until(|| observer.scene(), screen, |scene| scene.is_settled_on("small")).await?;
         demo.sandbox.kubectl(&["apply", "--filename=-"], WORKLOAD).await?;
@@ -88,14 +94,25 @@ impl Demo {
         screen.print_line("\nCreating a NodePool, and a burst of pods that fit nowhere");
         demo.sandbox.kubectl(&["apply", "--filename=-"], &[NODE_POOL, BURST].join("---\n")).await?;
         let started = Instant::now();
-        demo.show_until(|| observer.burst(), screen, Burst::is_served).await?;
+        demo.show_until(|| observer.burst(), screen, |burst| burst.is_served(BURST_PODS)).await?;
         screen.keep();
         screen.print_line(&format!(
             "\nServed in {} s, by machines that were chosen for their price.",
             started.elapsed().as_secs()
         ));
 
-        screen.print_line("\nThe burst ends, and its machines are given back");
+        screen.print_line("\nKeeping headroom with a CapacityBuffer, and then a second burst");
+        demo.sandbox.kubectl(&["apply", "--filename=-"], HEADROOM).await?;
+        demo.show_until(|| observer.burst(), screen, Burst::has_headroom).await?;
+        demo.sandbox.kubectl(&["scale", "deployment", "render", "--replicas=30"], "").await?;
+        let started = Instant::now();
+        let bursts = demo.show_until(|| observer.burst(), screen, |burst| burst.runs(BURST_PODS + SPARE_PODS)).await?;
+        screen.keep();
+        let waited = if bursts.iter().any(Burst::has_pending_pods) { "Some pods" } else { "No pod" };
+        screen.print_line(&format!("\nServed in {:.1} s. {waited} waited for a VM.", started.elapsed().as_secs_f64()));
+
+        screen.print_line("\nThe bursts end and the buffer is deleted, so the machines are given back");
+        demo.sandbox.kubectl(&["delete", "capacitybuffer", "render"], "").await?;
         demo.sandbox.kubectl(&["scale", "deployment", "render", "cache", "--replicas=0"], "").await?;
         demo.show_until(|| observer.burst(), screen, Burst::is_over).await?;
         screen.print_line("All are gone.");
@@ -107,7 +124,8 @@ impl Demo {
         screen.busy("Starting etcd and kube-apiserver");
         let mut sandbox = Sandbox::start(programs, Purpose::Show).await?;
         screen.busy("Installing the CRDs");
-        sandbox.install_crds(&[Api::Gardener, Api::Provisioner, Api::NodePool].map(Api::manifests).concat()).await?;
+        let crds = [Api::Gardener, Api::Provisioner, Api::NodePool].map(Api::manifests).concat();
+        sandbox.install_crds(&(crds + &capacity_buffer().yaml)).await?;
         screen.busy("Starting kube-controller-manager and kube-scheduler");
         sandbox.start_controllers().await?;
 

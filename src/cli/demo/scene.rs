@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use console::{Color, style};
+use machinist::api::capacity_buffer::CapacityBuffer;
 use machinist::api::gardener::{Machine, MachineDeployment, Phase};
 use machinist::api::karpenter::v1::NodeClaim;
 use machinist::cluster::kinds::Pod;
@@ -21,6 +22,7 @@ pub struct Observer {
     machines: Arc<Cache<Stored<Machine>>>,
     provisioned: Arc<Cache<Stored<NodeClaim>>>,
     pods: Arc<Cache<Pod>>,
+    buffers: Arc<Cache<Stored<CapacityBuffer>>>,
 }
 
 struct Row {
@@ -37,21 +39,25 @@ pub struct Scene {
     rows: Vec<Row>,
     pods: usize,
     ready_pods: usize,
+    /// The lone replica of `examples/workload.yaml`, or its successor, is Ready.
+    is_login_up: bool,
 }
 
 impl Observer {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let (deployments, machines, provisioned, pods) = tokio::try_join!(
+        let (deployments, machines, provisioned, pods, buffers) = tokio::try_join!(
+            Cache::start(cluster, &[]),
             Cache::start(cluster, &[]),
             Cache::start(cluster, &[]),
             Cache::start(cluster, &[]),
             Cache::start(cluster, &[])
         )?;
-        Ok(Self { deployments, machines, provisioned, pods })
+        Ok(Self { deployments, machines, provisioned, pods, buffers })
     }
 
     pub fn burst(&self) -> Burst {
-        Burst::of(self.provisioned.all(), self.pods.all())
+        let buffer = self.buffers.all().pop();
+        Burst::of(self.provisioned.all(), self.pods.all(), buffer.as_ref().map(|buffer| &buffer.status))
     }
 
     pub fn scene(&self) -> Scene {
@@ -72,6 +78,7 @@ impl Observer {
             rows: machines.iter().map(row).collect(),
             pods: pods.len(),
             ready_pods: pods.iter().filter(|pod| is_up(pod)).count(),
+            is_login_up: pods.iter().any(|pod| is_up(pod) && pod.id.key.name.starts_with("login-")),
         }
     }
 }
@@ -82,7 +89,7 @@ impl Scene {
     }
 
     pub fn all_pods_are_ready(&self) -> bool {
-        self.ready_pods == self.pods && self.pods >= 2 * self.replicas
+        self.ready_pods == self.pods && self.pods > 2 * self.replicas
     }
 
     fn running(&self) -> usize {
@@ -120,8 +127,13 @@ impl View for Scene {
 
 /// Describes the most machines, and the fewest running machines and ready pods, that the `scenes` had.
 pub fn summary(scenes: &[Scene]) -> String {
+    let lone = if scenes.iter().all(|scene| scene.is_login_up) {
+        "The lone replica was Ready throughout, since its successor started first."
+    } else {
+        "The lone replica was down for a time."
+    };
     format!(
-        "There were at most {} machines.\nAt least {} were always running, and at least {} pods were always ready.",
+        "There were at most {} machines.\nAt least {} were always running, and at least {} pods were always ready.\n{lone}",
         scenes.iter().map(|scene| scene.rows.len()).max().unwrap_or(0),
         scenes.iter().map(Scene::running).min().unwrap_or(0),
         scenes.iter().map(|scene| scene.ready_pods).min().unwrap_or(0),

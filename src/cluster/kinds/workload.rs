@@ -65,8 +65,12 @@ impl Workload {
 
     /// Only a controller that wants pods is indexed, which leaves out most of a Deployment's ReplicaSets.
     fn lookups(&self, id: &Identity, owner: Option<&Shared<str>>) -> Vec<Lookup> {
-        let owned = owner.map(|uid| Lookup::OwnedBy((&**uid).into()));
-        if self.replicas == 0 { Vec::new() } else { [Lookup::Uid(id.uid.clone())].into_iter().chain(owned).collect() }
+        let by_owner = owner.map(|uid| Lookup::OwnedBy((&**uid).into()));
+        if self.replicas == 0 {
+            Vec::new()
+        } else {
+            [Lookup::Uid(id.uid.clone())].into_iter().chain(by_owner).collect()
+        }
     }
 }
 

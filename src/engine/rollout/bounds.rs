@@ -131,6 +131,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_restart_waits_for_the_new_machine_unless_there_is_no_surge() {
+        for (surge, ceiling, floor) in [(Count(2), 12, 10), (Count(0), 10, 9)] {
+            let bounds = Strategy::Rolling { surge, unavailable: Count(3) }.surging_first(10).bounds(10);
+            assert_eq!((bounds.ceiling, bounds.floor), (ceiling, floor));
+        }
+    }
+
+    #[test]
     fn surge_rounds_up_and_unavailable_rounds_down() {
         for (replicas, surge, unavailable, ceiling, floor) in [
             (10, Count(1), Count(1), 11, 9),

@@ -101,3 +101,81 @@ impl Placeholders {
 pub fn count(queue: &[PendingPods]) -> usize {
     queue.iter().map(|pending| pending.pods.len()).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::tests::{ZONE, labels, node, placed, pods, pool};
+    use super::super::{Destination, Evacuation, Pod, Problem, Simulator, plan};
+    use super::*;
+
+    fn placeholders(count: usize, cpu: i64, last_host: Option<usize>) -> Vec<Pod> {
+        let pods = pods(count, "spare", cpu, |needs| (needs.priority, needs.is_placeholder) = (i32::MIN, true));
+        placed(Place::Floating(last_host), pods)
+    }
+
+    /// Returns where each pod goes, by its index.
+    fn destinations(problem: &Problem) -> Vec<Destination> {
+        plan(problem).placements.into_iter().sorted_by_key(|(pod, _)| *pod).map(|(_, place)| place).collect()
+    }
+
+    #[test]
+    fn a_placeholder_stays_where_it_was_unless_a_real_pod_needs_the_room_or_the_node_is_idle() {
+        use Destination::{Launch, Node};
+        let at = labels(&[(ZONE, "a")]);
+        for (case, real, idle_nodes, expected) in [
+            ("at rest", 0, vec![], vec![Node(1)]),
+            ("its node is idle", 0, vec![1], vec![Node(0)]),
+            ("all nodes are idle", 0, vec![0, 1], vec![Node(0)]),
+            ("real pods fill both", 2, vec![], vec![Launch(0), Node(0), Node(1)]),
+        ] {
+            let pods = [placeholders(1, 2, Some(1)), pods(real, "web", 2, |_| ())].concat();
+            let nodes = vec![node(&at, 2, Readiness::Up), node(&at, 2, Readiness::Up)];
+            let problem = Problem { pods, nodes, idle_nodes, pools: vec![pool("p")], ..Problem::default() };
+            assert_eq!(destinations(&problem), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_node_may_go_only_if_the_headroom_still_has_room() {
+        let at = labels(&[(ZONE, "a")]);
+        for (count, may_go) in [(1, true), (2, false)] {
+            let pods = [placed(Place::Movable(0), pods(1, "web", 2, |_| ())), placeholders(count, 2, Some(1))].concat();
+            let nodes = vec![node(&at, 2, Readiness::Up), node(&at, 4, Readiness::Up)];
+            let problem = Problem { pods, nodes, ..Problem::default() };
+            assert_eq!(Simulator::new(&problem).consider(&Evacuation::of(&[0])).is_ok(), may_go, "{count}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        /// If this failed, a steady buffer would have machines launched and removed for ever.
+        #[test]
+        fn the_machines_that_were_launched_for_headroom_hold_it(
+            buffers in prop::collection::vec((1..12_usize, 1..6_i64), 1..4),
+        ) {
+            let pods = buffers.iter().flat_map(|&(count, cpu)| placeholders(count, cpu, None)).collect();
+            let mut problem = Problem { pods, pools: vec![pool("p")], ..Problem::default() };
+            let first = plan(&problem);
+            prop_assert!(first.unschedulable.is_empty());
+
+            let at = labels(&[(ZONE, "a")]);
+            for (host, launch) in first.launches.iter().enumerate() {
+                let cores = problem.pools[0].types[launch.instance_type].allocatable.get("cpu") / 1000;
+                problem.nodes.push(node(&at, cores, Readiness::Up));
+                problem.idle_nodes.push(host);
+                for &pod in &launch.pods {
+                    problem.pods[pod].place = Place::Floating(Some(host));
+                }
+            }
+            prop_assert!(plan(&problem).launches.is_empty());
+        }
+    }
+}

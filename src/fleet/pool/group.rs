@@ -13,9 +13,9 @@ use engine::{Explanation, Reason, count};
 use http::StatusCode;
 use itertools::Itertools;
 use jiff::Timestamp;
+
 use machinist::api::autoscaler::{self as annotations, Sizes, names as upstream};
-use machinist::api::names;
-use machinist::api::schedules;
+use machinist::api::{Invalid, names, schedules};
 use machinist::cluster::kinds::Node;
 use machinist::cluster::{Error, Meta};
 use serde_json::json;
@@ -280,6 +280,13 @@ impl Observer<'_> {
             };
             match sizes {
                 Ok(Some(sizes)) => groups.push(self.group(name, api, caches, deployment, sizes)),
+                Ok(None) if deployment.annotation(names::SIZE_SCHEDULE).is_some() => {
+                    let idle = Invalid::annotation(
+                        names::SIZE_SCHEDULE,
+                        "it has no effect without a minimum and a maximum size",
+                    );
+                    self.problems.push(SettingsProblem::of_deployment(&deployment, Reason::InvalidAnnotation, idle));
+                }
                 Ok(None) => {}
                 Err(invalid) => {
                     self.problems.push(SettingsProblem::of_deployment(&deployment, Reason::InvalidAnnotation, invalid));

@@ -194,6 +194,7 @@ impl ResolvedPool {
             capacity,
             allocatable: quantities(&instance_type.allocatable),
             inherited: None,
+            format: machinist::api::state::FORMAT,
         };
         (launch, labels)
     }

@@ -132,11 +132,13 @@ pub fn can_move(scheduling: &Scheduling, pod: &Pod) -> bool {
     would_return(pod) && is_free && !pod.tolerates_cordon && !target.skips(pod) && inputs.successor_needs(pod).is_ok()
 }
 
+/// `started` is when the manager did.
 pub fn decide(
     fleet: &Fleet,
     scheduling: &Scheduling,
     pools: &Pools,
     crowded: Vec<Crowded>,
+    started: Timestamp,
     now: Timestamp,
 ) -> Vec<Finding> {
     let target = &scheduling.target;
@@ -163,13 +165,22 @@ pub fn decide(
         let is_marked = crowded.node.annotation(MAKING_ROOM).is_some() || machine.annotation(TOO_SMALL_FOR).is_some();
         let remedy = if is_leaving || is_marked {
             Remedy::UnderWay
-        } else if let Some(why) = obstacle(&machine, &crowded.node).or_else(|| turns.why_not(pool)) {
+        } else if let Some(why) = obstacle(&machine, &crowded.node) {
             Remedy::None(why)
         } else if let Some(pods) = room.make(host, &crowded.shortage, is_foreseen(scheduling, &machine, &crowded)) {
-            turns.take(pool);
-            Remedy::Move(pods.into_iter().map(|pod| snapshot.pods[pod].clone()).collect())
+            if turns.take(pool) {
+                Remedy::Move(pods.into_iter().map(|pod| snapshot.pods[pod].clone()).collect())
+            } else {
+                Remedy::None(Explanation::new(Reason::Budget, "The disruption budgets allow no more for now"))
+            }
         } else if ready.is_some_and(|ready| would_replacement_help(scheduling, ready, &machine, &crowded)) {
-            Remedy::Replace
+            if may_be_due_to_upgrade(&machine, &crowded, started) {
+                let advice = "An earlier release launched the machine, and an upgrade replaces no VM. Delete this pod \
+                    to have the machine replaced";
+                Remedy::None(Explanation::new(Reason::Waiting, advice))
+            } else {
+                Remedy::Replace
+            }
         } else {
             let message = format!(
                 "It lacks {}. No pods that could leave it free that much, and no size that its pool can launch would do",
@@ -227,6 +238,13 @@ fn would_replacement_help(
         && static_launcher(ready, &scheduling.daemon_templates()).with_room_for(&requests).launch().is_some()
 }
 
+/// Whether the pods may have been pending under a release that replaced no machine for that.
+fn may_be_due_to_upgrade(machine: &FleetMachine, crowded: &Crowded, started: Timestamp) -> bool {
+    const FIRST_FORMAT: u32 = 5;
+    machine.state().launch.as_ref().is_none_or(|launch| launch.format < FIRST_FORMAT)
+        && crowded.pods.iter().all(|pod| pod.created < started)
+}
+
 /// On how many more Nodes the budgets allow pods to be moved.
 struct Turns {
     of_provisioners: Vec<usize>,
@@ -252,13 +270,13 @@ impl Turns {
         pool.map_or(&mut self.of_groups, |pool| &mut self.of_provisioners[pool])
     }
 
-    fn why_not(&mut self, pool: Option<usize>) -> Option<Explanation> {
-        let is_spent = *self.left(pool) == 0 || self.of_cluster == 0;
-        is_spent.then(|| Explanation::new(Reason::Budget, "The disruption budgets allow no more for now"))
-    }
-
-    fn take(&mut self, pool: Option<usize>) {
-        *self.left(pool) -= 1;
-        self.of_cluster -= 1;
+    /// Counts one more Node, unless the budgets allow none.
+    fn take(&mut self, pool: Option<usize>) -> bool {
+        let is_allowed = *self.left(pool) > 0 && self.of_cluster > 0;
+        if is_allowed {
+            *self.left(pool) -= 1;
+            self.of_cluster -= 1;
+        }
+        is_allowed
     }
 }

@@ -23,8 +23,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use self::findings::SETTLE_TIME;
-pub use self::findings::{Crowded, Finding, Pools, Remedy, decide, refused_daemons};
+pub use self::findings::{Crowded, Finding, Pools, Remedy, SETTLE_TIME, decide, refused_daemons};
 use super::Loop;
 use crate::fleet::machine::Machine;
 use crate::fleet::pool::GroupTemplates;
@@ -40,6 +39,7 @@ pub struct DaemonRoomLoop {
     fleet: Arc<Fleet>,
     scheduling: Arc<Scheduling>,
     templates: GroupTemplates,
+    started: Timestamp,
     /// Until when each Node is left alone, by its name.
     paused_until: Mutex<HashMap<String, Timestamp>>,
     reconciler: Reconciler,
@@ -51,6 +51,7 @@ impl DaemonRoomLoop {
             fleet: fleet.clone(),
             scheduling: scheduling.clone(),
             templates: GroupTemplates::default(),
+            started: Timestamp::now(),
             paused_until: Mutex::default(),
             reconciler: Reconciler::new("daemon-room", Duration::from_millis(500)),
         })
@@ -82,7 +83,8 @@ impl DaemonRoomLoop {
             let _lock = self.scheduling.commit_lock.lock().await;
             let pools = Pools::observe(&self.fleet, &self.scheduling, &self.templates, now).await;
             let this = self.clone();
-            for finding in spawn_blocking(move || decide(&this.fleet, &this.scheduling, &pools, crowded, now)).await? {
+            let find = move || decide(&this.fleet, &this.scheduling, &pools, crowded, this.started, now);
+            for finding in spawn_blocking(find).await? {
                 outcome = self.apply(finding, now).await.and(outcome);
             }
         }

@@ -37,7 +37,7 @@ pub async fn trace(pass: &mut Pass<'_>) -> Result<(), Error> {
     let may_be_restored =
         matches!(pass.deletion.guard, DeletionGuard::Protected { .. } | DeletionGuard::DeletedWith(_));
     let has_vm = pass.machine.observed().provider_id.is_some() && progress.stage != Stage::Deleting;
-    let is_marked = pass.machine.state().deleted_by == Some(DeletedBy::Rollout);
+    let is_marked = pass.machine.state().deleted_by.is_some_and(DeletedBy::is_voluntary);
     if pass.deletion.removal == Removal::Replacement && has_vm && !may_be_restored && !is_marked {
         pass.annotate(DELETED_BY, Some(DeletedBy::Manager.into())).await?;
     }

@@ -33,11 +33,15 @@ pub async fn for_deletion(pass: &mut Pass<'_>, vm_is_down: bool) -> Result<Flow,
     Ok(requeue.map_or(Flow::Again, Flow::Stop))
 }
 
-/// A rollout's drain waits for no room once the user has deleted the deployment.
+/// A drain waits for no room once the user has deleted the machine's deployment or pool.
 fn kind(pass: &Pass) -> DrainKind {
-    let has_deployment = || pass.api.deployment_of(&*pass.machine).is_some_and(|deployment| !deployment.deleted);
-    let is_rollout = pass.machine.state().deleted_by == Some(DeletedBy::Rollout) && has_deployment();
-    if is_rollout { DrainKind::Rollout } else { DrainKind::Immediate }
+    let Pass { api, machine, .. } = pass;
+    let is_voluntary = match machine.state().deleted_by {
+        Some(DeletedBy::Rollout) => api.deployment_of(&**machine).is_some_and(|deployment| !deployment.deleted),
+        Some(DeletedBy::Schedule) => api.provisioner_of(&**machine).is_some_and(|pool| !pool.deleted),
+        _ => false,
+    };
+    if is_voluntary { DrainKind::Rollout } else { DrainKind::Immediate }
 }
 
 /// Evicts the pods of a machine that a move or the autoscaler deletes once it has none. The machine goes on running, so

@@ -1,5 +1,6 @@
 //! Bringing the Provisioners that have a fixed number of replicas to that size.
 
+use engine::Reason;
 use engine::time::{after, next_minute};
 use jiff::Timestamp;
 use machinist::api::names::SIZE_SCHEDULE;
@@ -26,7 +27,13 @@ pub(super) async fn resize(
     // One pool that may not launch must not hold up the others.
     let mut outcome = Ok(());
     for (api, provisioner) in Provisioners::served(fleet) {
-        if provisioner.deleted || !provisioner.spec().is_ok_and(|spec| spec.replicas.is_some()) {
+        let Some(spec) = provisioner.spec().ok().filter(|_| !provisioner.deleted) else { continue };
+        if spec.replicas.is_none() {
+            if provisioner.annotation(SIZE_SCHEDULE).is_some() {
+                let message =
+                    format!("{SIZE_SCHEDULE} has no effect without replicas. Schedule a CapacityBuffer instead");
+                api.context.events.warning(&*provisioner, Reason::InvalidAnnotation, &message);
+            }
             continue;
         }
         moments.extend(provisioner.annotation(SIZE_SCHEDULE).map(|_| next_minute(now)));
@@ -56,8 +63,9 @@ async fn apply(scheduling: &Scheduling, ready: ReadyProvisioner, plan: StaticPla
     if let Some(provisioners) = api.provisioners.as_ref().filter(|_| !plan.removals.is_empty()) {
         provisioners.confirm(&**provisioner).await?;
     }
+    let by = if provisioner.annotation(SIZE_SCHEDULE).is_some() { DeletedBy::Schedule } else { DeletedBy::Manager };
     for machine in &plan.removals {
-        api.delete_machine(&**machine, DeletedBy::Manager).await?;
+        api.delete_machine(&**machine, by).await?;
         let message =
             format!("Deleting it, since {} has only {} replicas", provisioner.title(), spec.replicas.unwrap_or(0));
         api.context.events.normal(machine, "ScaledIn", &message);

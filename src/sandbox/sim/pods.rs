@@ -1,10 +1,13 @@
 //! Reports the pods that are bound to simulated Nodes as running, and finishes the deletion of terminating pods.
+//!
+//! A pod takes the `initialDelaySeconds` of its readiness probes to start, counted from the second of its binding.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::schedule::Shared;
+use engine::time::after;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -18,8 +21,11 @@ use super::vm::{Power, Vm};
 use crate::cluster::{Cache, Cached, Cluster, Error, Identity, Key, Lookup, Reconciler, Requeue};
 
 enum Task {
-    /// Starts the pod. Holds the name and the image of each container.
-    Start(Vec<(String, String)>),
+    Start {
+        at: Timestamp,
+        /// The name and the image of each container.
+        containers: Vec<(String, String)>,
+    },
     Terminate,
 }
 
@@ -36,17 +42,20 @@ impl Cached for Pod {
 
     fn from_wire(id: Identity, core::Pod { metadata, spec, status }: core::Pod) -> Self {
         let spec = spec.unwrap_or_default();
+        let status = status.unwrap_or_default();
         let task = match metadata.deletion_grace_period_seconds {
             Some(0) if metadata.finalizers.is_some() => None,
             // A grace period of 0 without a finalizer means that a delete was cut short, so the kubelet repeats it.
             Some(_) => Some(Task::Terminate),
-            None if status.and_then(|status| status.phase).is_some_and(|phase| phase != "Pending") => None,
-            None => Some(Task::Start(
-                spec.containers
+            None if status.phase.as_ref().is_some_and(|phase| phase != "Pending") => None,
+            None => Some(Task::Start {
+                at: start_time(&spec, &status),
+                containers: spec
+                    .containers
                     .into_iter()
                     .map(|container| (container.name, container.image.unwrap_or_default()))
                     .collect(),
-            )),
+            }),
         };
         Self { id, work: spec.node_name.map(Shared::from).zip(task) }
     }
@@ -107,7 +116,8 @@ impl Pods {
         match (host.and_then(|id| self.inventory.lock().get(&id)).filter(|vm| vm.power == Power::On), task) {
             (None, _) => {}
             (Some(_), Task::Terminate) => self.cache.delete_now(&pod).await?,
-            (Some(vm), Task::Start(containers)) => {
+            (Some(_), Task::Start { at, .. }) if Timestamp::now() < *at => return Ok(Requeue::At(*at)),
+            (Some(vm), Task::Start { containers, .. }) => {
                 let mut patch = running_status(&vm, containers);
                 patch["metadata"]["resourceVersion"] = pod.id.version.to_string().into();
                 self.cache.patch_status(&pod, Patch::Strategic(patch)).await?;
@@ -115,6 +125,14 @@ impl Pods {
         }
         Ok(Requeue::OnChange)
     }
+}
+
+fn start_time(spec: &core::PodSpec, status: &core::PodStatus) -> Timestamp {
+    let probes = spec.containers.iter().filter_map(|container| container.readiness_probe.as_ref());
+    let delay = probes.filter_map(|probe| u64::try_from(probe.initial_delay_seconds?).ok()).max();
+    let scheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
+    let bound = scheduled.and_then(|condition| condition.last_transition_time.as_ref());
+    bound.zip(delay).map_or(Timestamp::MIN, |(bound, delay)| after(bound.0, Duration::from_secs(delay)))
 }
 
 fn running_status(vm: &Vm, containers: &[(String, String)]) -> Value {

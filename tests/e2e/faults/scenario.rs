@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::rig::{Rig, Storm};
 use crate::harness::autoscaler::{MIN, replica};
-use crate::harness::monitor::Monitor;
+use crate::harness::monitor::{Changes, Monitor};
 use crate::harness::node_pool::{never_consolidated, node_pool};
-use crate::harness::objects::Merge;
-use crate::harness::provisioner::{of_types, provisioner, workload};
+use crate::harness::objects::{Merge, budget};
+use crate::harness::provisioner::{of_types, provisioner, starting_in, workload};
 use crate::harness::unfinished::{machine_classes, until_none};
 use crate::harness::{World, until};
 
@@ -25,6 +25,8 @@ pub enum Scenario {
     Consolidation,
     StaticDrift,
     Adoption,
+    /// A lone replica under `minAvailable: 1` leaves a machine that is replaced on request.
+    SuccessorFirst,
 }
 
 /// A scenario that has been triggered.
@@ -34,6 +36,8 @@ struct Run {
     before: [usize; 2],
     /// Checks the bounds, if the scenario has any.
     monitor: Option<Monitor>,
+    /// Checks that a lone replica is always Ready, if the scenario has one.
+    pods: Option<Changes>,
 }
 
 fn web() -> Value {
@@ -51,7 +55,9 @@ impl Scenario {
         match api {
             Api::Gardener => &[Self::Creation, Self::Rollout, Self::InPlace, Self::Deletion, Self::ScaleDown],
             Api::ClusterApi => &[Self::Creation, Self::Rollout, Self::Deletion, Self::ScaleDown],
-            Api::NodePool => &[Self::Provisioning, Self::Consolidation, Self::StaticDrift, Self::Adoption],
+            Api::NodePool => {
+                &[Self::Provisioning, Self::Consolidation, Self::StaticDrift, Self::Adoption, Self::SuccessorFirst]
+            }
             _ => &[Self::Provisioning, Self::Consolidation],
         }
     }
@@ -67,7 +73,7 @@ impl Scenario {
             Self::ScaleDown => ([0, 1], &["a"]),
             Self::Provisioning => ([2, 0], &["c-4", "c-4"]),
             Self::Consolidation => ([2, 1], &["c-4", "c-4"]),
-            Self::StaticDrift => ([1, 1], &["c-4"]),
+            Self::StaticDrift | Self::SuccessorFirst => ([1, 1], &["c-4"]),
             Self::Adoption => ([0, 0], &["c-4", "c-4"]),
         }
     }
@@ -86,6 +92,7 @@ impl Scenario {
         match self {
             Self::Creation | Self::Provisioning | Self::Deletion | Self::ScaleDown | Self::StaticDrift => 24,
             Self::Adoption => 12,
+            Self::SuccessorFirst => 30,
             Self::Rollout | Self::InPlace | Self::Consolidation => 50,
         }
     }
@@ -103,6 +110,11 @@ impl Scenario {
             Self::Consolidation => {
                 world.create_all([of_type("c-16"), web()]).await;
                 return world.until_all_run("web", 2).await;
+            }
+            Self::SuccessorFirst => {
+                let lone = workload("Deployment", "web", "1", starting_in(2, "1"));
+                world.create_all([of_type("c-4"), lone, budget("web", "web", 1)]).await;
+                return world.until_all_run("web", 1).await;
             }
             Self::StaticDrift => {
                 world.create(node_pool("own", only("c-2"), json!({"replicas": 1}))).await;
@@ -134,6 +146,9 @@ impl Scenario {
             Self::ScaleDown => world.annotate("MachineDeployment", "pool", MIN, "1").await,
             Self::Provisioning => world.create_all([web()]).await,
             Self::StaticDrift => world.edit_node_pool("own", of_types(&["c-4"]), json!({})).await,
+            Self::SuccessorFirst => {
+                world.annotate("Node", &world.names("Node").await[0], "machinist/restart", "true").await;
+            }
             Self::Adoption => {
                 let adopts = json!({"metadata": {"annotations": {"machinist/adopts": "own"}}});
                 world.create(node_pool("own", of_types(&["c-4"]), never_consolidated()).with(adopts)).await;
@@ -176,8 +191,9 @@ impl Rig {
             let mut run = self.begin(scenario, writes).await;
             until("it is cut off", async || self.proxy.is_down()).await;
             if storm == Storm::Restarts {
-                // The monitor's watches would not survive a restart of the API server.
+                // The watches would not survive a restart of the API server.
                 run.monitor = None;
+                run.pods = None;
             }
             self.start_storm(storm, Duration::from_secs(30)).await;
             run.finish(self).await;
@@ -194,7 +210,9 @@ impl Rig {
         until_none("it is at rest", async || self.unfinished_work(&self.apis()).await).await;
         self.world.manager = None;
         let monitor = if scenario.bounds().is_some() { Some(Monitor::start(&self.world).await) } else { None };
-        let run = Run { scenario, before: vm_counts(&self.world).await, monitor };
+        let pods =
+            if scenario == Scenario::SuccessorFirst { Some(Changes::watch(&self.world, &["Pod"]).await) } else { None };
+        let run = Run { scenario, before: vm_counts(&self.world).await, monitor, pods };
         scenario.trigger(&self.world).await;
         self.start_manager(writes).await;
         run
@@ -226,6 +244,10 @@ impl Run {
         until_none("old news has changed nothing", async || self.unfinished(rig).await).await;
         if let Some((monitor, (ceiling, floor))) = self.monitor.as_ref().zip(self.scenario.bounds()) {
             monitor.assert_bounds(&rig.world, ceiling, floor).await;
+        }
+        if let Some(pods) = &self.pods {
+            assert_eq!((pods.fewest_ready(&rig.world, "web").await, rig.world.names("Pod").await.len()), (1, 1));
+            rig.world.delete("PodDisruptionBudget", "web").await;
         }
         rig.clear(&rig.apis()).await;
         assert_eq!(vm_counts(&rig.world).await[0], self.before[0] + self.scenario.end().0[0], "a VM came late");

@@ -6,6 +6,7 @@ mod openstack;
 mod providers;
 mod record;
 mod recording;
+mod successors;
 
 use std::collections::BTreeMap;
 

@@ -30,7 +30,7 @@ const BUILT_IN: [(&str, &str); 10] = [
 ];
 /// The keys in etcd of custom resources begin with their group, which ends in one of these.
 const GROUPS: [&str; 5] =
-    ["machinist.dev", "machine.sapcloud.io", "cluster.x-k8s.io", "karpenter.sh", "extensions.gardener.cloud"];
+    ["machinist.dev", "machine.sapcloud.io", "x-k8s.io", "karpenter.sh", "extensions.gardener.cloud"];
 const CLOUD_STATE: &str = "vms.jsonl";
 
 /// One line of a recording's file.

@@ -1,4 +1,4 @@
-//! Watches a rollout from start to end to check its bounds, without trusting the manager's own counts.
+//! Watches a rollout from start to end, to check its bounds and its services without trusting the manager's counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,22 +10,27 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::objects::{class_of, condition, is_deleted, name, says};
+use super::provisioner::label;
 use super::{World, rest, until};
 
-const KINDS: [&str; 2] = ["Machine", "Node"];
-
-/// Each change by its resource version: the kind, the object, and whether the object still exists. Machines and Nodes
-/// share one etcd, so their resource versions put them in one order.
+/// Each change by its resource version: the kind, the object, and whether the object still exists. All kinds share one
+/// etcd, so their resource versions put them in one order.
 type History = BTreeMap<u64, (&'static str, Value, bool)>;
 type State = BTreeMap<(&'static str, String), Value>;
 
-/// Records every change of a Machine or a Node.
-pub struct Monitor {
+/// Records every change to the objects of some kinds.
+pub struct Changes {
+    kinds: &'static [&'static str],
     start: State,
     history: Arc<Mutex<History>>,
+    _tasks: JoinSet<()>,
+}
+
+/// Records every change of a Machine, a Node or a VM.
+pub struct Monitor {
+    changes: Changes,
     /// How many changes the cloud had made when the monitor started.
     cloud_changes: usize,
-    _tasks: JoinSet<()>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -37,12 +42,12 @@ pub struct Extremes {
     pub max_classes: usize,
 }
 
-impl Monitor {
-    pub async fn start(world: &World) -> Self {
+impl Changes {
+    pub async fn watch(world: &World, kinds: &'static [&'static str]) -> Self {
         let history = Arc::<Mutex<History>>::default();
         let mut start = State::new();
         let mut tasks = JoinSet::new();
-        for kind in KINDS {
+        for &kind in kinds {
             let list = world.get(kind, "").await;
             start.extend(list["items"].as_array().unwrap().iter().map(|object| ((kind, name(object)), object.clone())));
             let uri = format!("{}?watch=1&resourceVersion={}", rest::path(world.api, kind, ""), version(&list));
@@ -61,23 +66,62 @@ impl Monitor {
                 }
             });
         }
-        Self { start, history, cloud_changes: vm_counts(world).len() - 1, _tasks: tasks }
+        Self { kinds, start, history, _tasks: tasks }
     }
 
-    /// Returns the extremes since the start, measured at every change of a Machine or a Node.
-    pub async fn extremes(&self, world: &World) -> Extremes {
+    async fn catch_up(&self, world: &World) {
         until("the watches have caught up", async || {
             let seen = self.replay(|_| ());
             let mut live = BTreeSet::new();
-            for kind in KINDS {
+            for kind in self.kinds {
                 live.extend(world.list(kind).await.iter().map(version));
             }
             live == seen.values().map(version).collect()
         })
         .await;
+    }
+
+    /// Returns the least that the `count` of all objects has added up to at any one time since the start.
+    pub async fn lowest(&self, world: &World, count: impl Fn(&Value) -> usize) -> usize {
+        self.catch_up(world).await;
+        let mut lowest = usize::MAX;
+        self.replay(|state| lowest = lowest.min(state.values().map(&count).sum()));
+        lowest
+    }
+
+    /// Returns the fewest pods that the `app` has had Ready and not terminating.
+    pub async fn fewest_ready(&self, world: &World, app: &str) -> usize {
+        let serves =
+            |pod: &Value| label(pod, "app") == app && condition(pod, "Ready")["status"] == "True" && !is_deleted(pod);
+        self.lowest(world, |pod| serves(pod).into()).await
+    }
+
+    fn replay(&self, mut visit: impl FnMut(&State)) -> State {
+        let mut state = self.start.clone();
+        visit(&state);
+        for (kind, object, exists) in self.history.lock().values() {
+            if *exists {
+                state.insert((kind, name(object)), object.clone());
+            } else {
+                state.remove(&(*kind, name(object)));
+            }
+            visit(&state);
+        }
+        state
+    }
+}
+
+impl Monitor {
+    pub async fn start(world: &World) -> Self {
+        Self { changes: Changes::watch(world, &["Machine", "Node"]).await, cloud_changes: vm_counts(world).len() - 1 }
+    }
+
+    /// Returns the extremes since the start, measured at every change of a Machine or a Node.
+    pub async fn extremes(&self, world: &World) -> Extremes {
+        self.changes.catch_up(world).await;
         let max_machines = vm_counts(world).into_iter().skip(self.cloud_changes).max().unwrap();
         let mut extremes = Extremes { max_machines, min_available: usize::MAX, max_classes: 0 };
-        self.replay(|state| {
+        self.changes.replay(|state| {
             let machines: Vec<&Value> =
                 state.iter().filter(|((kind, _), _)| *kind == "Machine").map(|(_, machine)| machine).collect();
             let available = machines
@@ -95,20 +139,6 @@ impl Monitor {
     pub async fn assert_bounds(&self, world: &World, ceiling: usize, floor: usize) {
         let extremes = self.extremes(world).await;
         assert_eq!((extremes.max_machines, extremes.min_available), (ceiling, floor), "(most VMs, fewest available)");
-    }
-
-    fn replay(&self, mut visit: impl FnMut(&State)) -> State {
-        let mut state = self.start.clone();
-        visit(&state);
-        for (kind, object, exists) in self.history.lock().values() {
-            if *exists {
-                state.insert((kind, name(object)), object.clone());
-            } else {
-                state.remove(&(*kind, name(object)));
-            }
-            visit(&state);
-        }
-        state
     }
 }
 

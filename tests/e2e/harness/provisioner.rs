@@ -47,6 +47,25 @@ pub fn workload(kind: &str, name: &str, cpu: &str, spec: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})
 }
 
+/// Returns the part of a pod's spec with which it takes so many `seconds` to become Ready.
+pub fn starting_in(seconds: u32, cpu: &str) -> Value {
+    let mut containers = containers(cpu, "100Mi");
+    containers[0]["readinessProbe"] = json!({"exec": {"command": ["true"]}, "initialDelaySeconds": seconds});
+    json!({"containers": containers})
+}
+
+pub fn pod_template(name: &str, cpu: &str, spec: Value) -> Value {
+    let template = workload("Deployment", name, cpu, spec)["spec"]["template"].take();
+    json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": name}, "template": template})
+}
+
+/// Returns a CapacityBuffer of the PodTemplate of the same name, unless the `spec` has another source.
+pub fn buffer(name: &str, spec: Value) -> Value {
+    let source = if spec["scalableRef"].is_null() { json!({"podTemplateRef": {"name": name}}) } else { json!({}) };
+    let kind = json!({"apiVersion": "autoscaling.x-k8s.io/v1beta1", "kind": "CapacityBuffer"});
+    kind.with(json!({"metadata": {"name": name}, "spec": source.with(spec)}))
+}
+
 pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
     object["metadata"]["labels"][key].as_str().unwrap_or_default()
 }

@@ -28,6 +28,8 @@ pub fn path(api: Api, kind: &str, name: &str) -> String {
         "NodePool" | "NodeClaim" => "apis/karpenter.sh/v1",
         "NodeOverlay" => "apis/karpenter.sh/v1alpha1",
         "NodeClass" => "apis/machinist.dev/v1alpha1",
+        "CapacityBuffer" => "apis/autoscaling.x-k8s.io/v1beta1",
+        "EndpointSlice" => "apis/discovery.k8s.io/v1",
         "Machine" | "MachineSet" | "MachineDeployment" | "MachineHealthCheck" | "Cluster" if api == Api::ClusterApi => {
             &cluster_api
         }

@@ -89,6 +89,7 @@ pub async fn unfinished_work(world: &World, apis: &[Api], servers: usize) -> Vec
     for pod in world.list("Pod").await {
         note(pod["status"]["phase"] != "Running" || is_deleted(&pod), &pod, "does not run");
         note(!nodes.iter().any(|node| pod["spec"]["nodeName"] == name(node)), &pod, "has no Node");
+        note(says(&pod["metadata"]["annotations"], "machinist/successor"), &pod, "is not its ReplicaSet's as before");
     }
     for token in world.list_in("kube-system", "Secret").await {
         note(true, &token, "is left");

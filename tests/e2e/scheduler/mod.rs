@@ -1,17 +1,26 @@
-//! Moves and launches beside the real kube-scheduler.
+//! Moves, launches and drains beside the real kube-scheduler.
 
+mod daemon_sets;
 mod filters;
+mod headroom;
 mod launches;
 mod moves;
+mod restarts;
 mod rollouts;
+mod schedules;
+mod successors;
 mod together;
 
-use machinist::api::crds::Api;
+use itertools::Itertools;
+use machinist::api::crds::{Api, capacity_buffer};
 use serde_json::{Value, json};
 
-use crate::harness::World;
-use crate::harness::objects::{Merge, name};
+use crate::harness::autoscaler::NO_SCALE_DOWN_DELAY;
+use crate::harness::node_pool::node_class;
+use crate::harness::objects::{Merge, name, says};
 use crate::harness::provisioner::{ZONE, label, one_of, workload};
+use crate::harness::unfinished::until_none;
+use crate::harness::{World, until};
 
 const HOST: &str = "kubernetes.io/hostname";
 
@@ -50,6 +59,40 @@ impl World {
         world.start_manager(flags).await;
         world.sandbox.start_controllers().await.unwrap();
         world
+    }
+
+    /// Starts a whole control plane and a manager for pools of every kind and for buffers. Its loops remove a node as
+    /// soon as it is unneeded.
+    async fn with_buffers() -> Self {
+        let crds = [Api::Provisioner, Api::NodePool].map(Api::manifests).concat() + &capacity_buffer().yaml;
+        let mut world = Self::for_groups(Api::Gardener, &crds).await;
+        world.create(node_class("a", json!({}))).await;
+        world.start_eager_manager().await;
+        world.sandbox.start_controllers().await.unwrap();
+        world
+    }
+
+    async fn start_eager_manager(&mut self) {
+        let flags = ["--leader-elect=false", "--consolidate-after=1s", "--disruption-retry-after=1s"];
+        self.start_manager(&[&flags[..], &NO_SCALE_DOWN_DELAY].concat()).await;
+    }
+
+    /// Waits until these are the sorted instance types of the live VMs, and each has an open Node.
+    async fn until_vms(&self, types: &[&str]) {
+        until(&format!("the VMs are {types:?}"), async || {
+            let live = self.vms().await.into_iter().filter(|vm| !vm.deleted).map(|vm| vm.instance_type);
+            let nodes = self.list("Node").await;
+            let is_open = |node: &Value| !says(&node["spec"], "NoSchedule") && node["spec"]["unschedulable"] != true;
+            live.sorted().eq(types.iter().copied()) && nodes.len() == types.len() && nodes.iter().all(is_open)
+        })
+        .await;
+    }
+
+    async fn until_printed(&self, command: &str, words: &str) {
+        until_none(&format!("{command} says {words:?}"), async || {
+            Some(self.inspect(command).await).filter(|printed| !printed.contains(words)).into_iter().collect()
+        })
+        .await;
     }
 
     /// Plays a CSI provisioner, which makes a volume in the zone of the node that kube-scheduler has chosen.

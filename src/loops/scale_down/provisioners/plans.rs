@@ -113,9 +113,9 @@ pub fn snapshot(disruption: &Disruption, provisioners: &Provisioners, now: Times
     let forced_out = going.flat_map(|host| pods_on(host).into_iter().filter(|pod| host.is_about_to_force_out(pod)));
     let forced_out: HashSet<Arc<str>> = forced_out.map(|pod| pod.id.uid.clone()).collect();
     let is_our_choice = |host: &&Host| {
-        host.machine
-            .as_ref()
-            .is_some_and(|(_, machine)| !machine.deleted || machine.state().deleted_by == Some(DeletedBy::Rollout))
+        host.machine.as_ref().is_some_and(|(_, machine)| {
+            !machine.deleted || machine.state().deleted_by.is_some_and(DeletedBy::is_voluntary)
+        })
     };
     let voluntary: HashSet<String> = scope
         .hosts
