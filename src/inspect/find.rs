@@ -44,7 +44,7 @@ fn objects(Inspector { fleet, scheduling, .. }: &Inspector, kind: Kind) -> Vec<S
         }
         Kind::Node => objects.extend(scheduling.target.nodes.all().iter().map(|node| built_in(&node.id.key))),
         Kind::CapacityBuffer => {
-            objects.extend(scheduling.buffers.cache.all().iter().map(|buffer| built_in(buffer.key())))
+            objects.extend(scheduling.buffers.cache.all().iter().map(|buffer| built_in(buffer.key())));
         }
         Kind::Machine | Kind::NodeClaim => {
             for api in &fleet.apis {

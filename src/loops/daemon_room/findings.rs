@@ -177,7 +177,7 @@ pub fn decide(
             if may_be_due_to_upgrade(&machine, &crowded, started) {
                 let advice = "An earlier release launched the machine, and an upgrade replaces no VM. Delete this pod \
                     to have the machine replaced";
-                Remedy::None(Explanation::new(Reason::Waiting, advice))
+                Remedy::None(Explanation::new(Reason::DaemonSetDoesNotFit, advice))
             } else {
                 Remedy::Replace
             }
@@ -228,9 +228,9 @@ fn would_replacement_help(
     let mut requests = Resources::default();
     for pod in &pods {
         if ready.spec.replicas.is_some() {
-            requests.add(&pod.needs.requests)
+            requests.add(&pod.needs.requests);
         } else {
-            requests.raise_to(&pod.needs.requests)
+            requests.raise_to(&pod.needs.requests);
         }
     }
     machine.created <= after(edited, MAX_CLOCK_SKEW)
@@ -247,9 +247,9 @@ fn may_be_due_to_upgrade(machine: &FleetMachine, crowded: &Crowded, started: Tim
 
 /// On how many more Nodes the budgets allow pods to be moved.
 struct Turns {
-    of_provisioners: Vec<usize>,
-    of_groups: usize,
-    of_cluster: usize,
+    provisioners: Vec<usize>,
+    groups: usize,
+    cluster: usize,
 }
 
 impl Turns {
@@ -259,23 +259,23 @@ impl Turns {
         let draining = nodes.filter(|(own, _, node)| emptying::since(&*own.machine, node).is_some()).count();
         let max_drains = fleet.autoscaler.as_ref().map_or(0, |autoscaler| autoscaler.settings.down.max_drains);
         Self {
-            of_provisioners: allowance.pools.iter().map(|pool| pool.get(DisruptionReason::Drifted)).collect(),
-            of_groups: (max_drains as usize).saturating_sub(draining),
-            of_cluster: allowance.fleet,
+            provisioners: allowance.pools.iter().map(|pool| pool.get(DisruptionReason::Drifted)).collect(),
+            groups: (max_drains as usize).saturating_sub(draining),
+            cluster: allowance.fleet,
         }
     }
 
     /// The `pool` is the index of a Provisioner, or `None` for any node group.
     fn left(&mut self, pool: Option<usize>) -> &mut usize {
-        pool.map_or(&mut self.of_groups, |pool| &mut self.of_provisioners[pool])
+        pool.map_or(&mut self.groups, |pool| &mut self.provisioners[pool])
     }
 
     /// Counts one more Node, unless the budgets allow none.
     fn take(&mut self, pool: Option<usize>) -> bool {
-        let is_allowed = *self.left(pool) > 0 && self.of_cluster > 0;
+        let is_allowed = *self.left(pool) > 0 && self.cluster > 0;
         if is_allowed {
             *self.left(pool) -= 1;
-            self.of_cluster -= 1;
+            self.cluster -= 1;
         }
         is_allowed
     }

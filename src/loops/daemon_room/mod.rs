@@ -97,17 +97,18 @@ impl DaemonRoomLoop {
         match remedy {
             Remedy::Move(pods) => {
                 let record = MakingRoom { since: now, pods: pods.iter().map(|pod| pod.id.uid.to_string()).collect() };
-                let patch = json!({"metadata": {"annotations": {MAKING_ROOM: json!(record).to_string()}}, "spec": {"unschedulable": true}});
+                let annotations = json!({MAKING_ROOM: json!(record).to_string()});
+                let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}});
                 self.scheduling.target.nodes.patch(node, patch).await?;
                 let message =
                     format!("Moving {}, so that {waiting} fits", pods.iter().map(|pod| &pod.id.key).join(", "));
                 machine.api.context.events.normal(&machine, "MakingRoom", &message);
             }
             Remedy::Replace => {
-                drop(machine.api.machines.annotate(&machine.machine, TOO_SMALL_FOR, Some(&waiting)).await?)
+                machine.api.machines.annotate(&machine.machine, TOO_SMALL_FOR, Some(&waiting)).await?;
             }
             Remedy::None(why) if !matches!(why.reason, Reason::Budget | Reason::Waiting) => {
-                self.warn(node, daemons, &why.message)
+                self.warn(node, daemons, &why.message);
             }
             Remedy::None(_) | Remedy::UnderWay => {}
         }

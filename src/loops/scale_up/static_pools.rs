@@ -32,7 +32,7 @@ pub(super) async fn resize(
             if provisioner.annotation(SIZE_SCHEDULE).is_some() {
                 let message =
                     format!("{SIZE_SCHEDULE} has no effect without replicas. Schedule a CapacityBuffer instead");
-                api.context.events.warning(&*provisioner, Reason::InvalidAnnotation, &message);
+                api.context.events.warning(&provisioner, Reason::InvalidAnnotation, &message);
             }
             continue;
         }

@@ -94,8 +94,8 @@ async fn consolidation_moves_headroom_to_the_cheapest_machine_and_its_price_is_s
     world.until_metric("machinist_headroom_price_per_hour{").await;
 
     // The two pods alone fit on four cores.
-    world.edit_node_pool("own", of_types(&["c-2", "c-4", "c-16"]), json!({})).await;
-    world.until_vms(&["c-2", "c-4"]).await;
+    world.edit_node_pool("own", of_types(&["c-4", "c-16"]), json!({})).await;
+    world.until_vms(&["c-4"; 2]).await;
     until_room(&world, "1 of 1 pods have room").await;
     world.delete("CapacityBuffer", "spare").await;
     world.until_vms(&["c-4"]).await;
