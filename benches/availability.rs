@@ -19,6 +19,7 @@ use machinist::cluster::Cluster;
 use machinist::sandbox::{Purpose, Sandbox};
 use serde_json::{Value, json};
 
+use self::common::is_wanted;
 use self::common::sim::{Simulation, class};
 
 const BOOT_TIME: &str = "20s";
@@ -50,8 +51,6 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let part = std::env::args().skip(1).find(|argument| argument != "--bench");
-    let is_wanted = |name: &str| part.as_ref().is_none_or(|part| part == name);
     if is_wanted("headroom") {
         Bench::start().await?.print_headroom().await?;
     }
@@ -212,7 +211,7 @@ impl Bench {
         Ok(())
     }
 
-    /// Creates a pool of ten machines, of which three are replaced at a time. Returns its name and the edit that rolls it.
+    /// Creates a pool that replaces three machines at a time. Returns its name, and the edit that rolls it.
     async fn create_pool(&self, pool: Pool) -> Result<(String, Value)> {
         if pool == Pool::NodePool {
             common::pool::create(&self.sandbox, &json!({})).await?;

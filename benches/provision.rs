@@ -23,6 +23,7 @@ use rand::seq::SliceRandom;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use self::common::is_wanted;
 use self::common::sim::Simulation;
 
 const PACKING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/packing");
@@ -35,8 +36,6 @@ struct Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let part = std::env::args().skip(1).find(|argument| argument != "--bench");
-    let is_wanted = |name: &str| part.as_ref().is_none_or(|part| part == name);
     if is_wanted("delay") {
         print_delay().await?;
     }

@@ -15,6 +15,12 @@ pub fn binary() -> Result<PathBuf> {
     Ok(std::path::absolute(named.unwrap_or(env!("CARGO_BIN_EXE_machinist").into()))?)
 }
 
+/// Whether this part of a benchmark is to run. The command line may name a single one.
+#[allow(dead_code, reason = "only some of the benchmarks that share this file choose their parts so")]
+pub fn is_wanted(part: &str) -> bool {
+    std::env::args().skip(1).find(|argument| argument != "--bench").is_none_or(|named| named == part)
+}
+
 pub async fn sandbox(crds: &str, purpose: Purpose) -> Result<Sandbox> {
     let folder = std::env::var_os("MACHINIST_BIN_DIR").map(PathBuf::from);
     let sandbox =

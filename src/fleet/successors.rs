@@ -13,7 +13,7 @@ use machinist::api::labels::{Labels, POD_TEMPLATE_HASH};
 use machinist::api::names::DISRUPTED;
 use machinist::api::state::Successor;
 use machinist::cluster::Lookup;
-use machinist::cluster::kinds::Pod;
+use machinist::cluster::kinds::{Deployment, Pod};
 
 use super::Target;
 use super::snapshot::Inputs;
@@ -24,7 +24,7 @@ pub fn obstacle(target: &Target, inputs: &Inputs, pod: &Pod, now: Timestamp) -> 
     let mut labels = Labels::clone(&pod.labels);
     let has_hash = labels.remove(POD_TEMPLATE_HASH).is_some();
     let budgets = target.budgets_of(pod);
-    let opt_ins = [pod.successor_first, deployment.as_ref().and_then(|deployment| deployment.successor_first)];
+    let opt_ins = opt_ins(target, pod, deployment.as_deref());
     let tolerates = |key| pod.tolerates(&Taint::new(key, "", "NoSchedule"));
     let recent_failure = match pod.successor.as_deref() {
         Some(Successor::Failed { why, .. }) if retry_at(pod).is_some_and(|retry| now < retry) => Some(*why),
@@ -33,7 +33,7 @@ pub fn obstacle(target: &Target, inputs: &Inputs, pod: &Pod, now: Timestamp) -> 
     let facts = Facts {
         pod: &target.eviction_view(pod),
         strategy: deployment.filter(|_| has_hash).map(|deployment| deployment.strategy),
-        opt_ins: opt_ins.into_iter().chain(budgets.iter().map(|budget| budget.successor_first)).flatten().collect(),
+        opt_ins,
         exclusive_volume: inputs.storage.volume_for_one_node(pod),
         tolerates_drain: pod.tolerates_cordon || tolerates(DISRUPTED) || tolerates(TO_BE_DELETED),
         would_leave_budget: budgets.iter().any(|budget| !budget.selects(&labels)),
@@ -41,6 +41,13 @@ pub fn obstacle(target: &Target, inputs: &Inputs, pod: &Pod, now: Timestamp) -> 
         refusal: target.pacer.refusal_to_release(pod, now),
     };
     facts.obstacle()
+}
+
+/// Returns what the annotations of the pod, its Deployment and its budgets say.
+pub fn opt_ins(target: &Target, pod: &Pod, deployment: Option<&Deployment>) -> Vec<bool> {
+    let of_budgets = target.budgets_of(pod).into_iter().map(|budget| budget.successor_first);
+    let own = [pod.successor_first, deployment.and_then(|deployment| deployment.successor_first)];
+    own.into_iter().chain(of_budgets).flatten().collect()
 }
 
 /// Returns when the pod may be released again, if its successor has failed to start first.

@@ -74,7 +74,8 @@ pub fn rows(inspector: &Inspector) -> Vec<BufferRow> {
             wanted,
             ready,
             coming,
-            price: Price { micros: price, unpriced_machines },
+            // A share is shown to as few digits as most prices have.
+            price: Price { micros: price.div_ceil(1000).saturating_mul(1000), unpriced_machines },
             summary: report.provisioning().message,
             problem: problem.or(stored).map(|problem| problem.about(&object)),
             ..blank

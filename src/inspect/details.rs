@@ -74,9 +74,8 @@ fn remedy(reason: Reason) -> Option<&'static str> {
             "Set a NodePool's consolidateAfter, or a Provisioner's consolidation.enabled or ttlSecondsAfterEmpty."
         }
         Reason::Headroom => "Shrink or delete the CapacityBuffer.",
-        Reason::PodTemplateNotFound | Reason::ScalableRefNotFound | Reason::ResolutionFailed => {
-            "Mend or create what is named."
-        }
+        Reason::PodTemplateNotFound | Reason::ScalableRefNotFound => "Create it, or correct the buffer's reference.",
+        Reason::ResolutionFailed => "Correct that field or annotation.",
         Reason::Conflict => "Give one of them a higher weight.",
         Reason::Paused => "Run `machinist rollout resume`.",
         Reason::Obstacle | Reason::BadClass | Reason::ReferenceNotFound | Reason::InvalidSpec => {

@@ -1,4 +1,4 @@
-//! What `explain` says of single pods: how a drain would move one, and what is done for a DaemonSet's that does not fit.
+//! What `explain` says of single pods: how a drain would move one, and how a DaemonSet's pod gets room.
 
 use std::sync::Arc;
 

@@ -66,7 +66,7 @@ async fn helm_installs_upgrades_and_uninstalls_in_a_restricted_namespace() {
 async fn an_upgrade_does_not_change_what_kubectl_means_by_machines_unless_asked() {
     let world = World::plain("").await;
     world.helm("install one CHART --set=controllers={gardener,openstack}").await.unwrap();
-    for (controllers, count) in [("*", 10), ("*,cluster-api", 19), ("*,provisioner", 21), ("*,nodepool", 25)] {
+    for (controllers, count) in [("*", 9), ("*,cluster-api", 18), ("*,provisioner", 21), ("*,nodepool", 25)] {
         world.helm(&format!("upgrade one CHART --set=controllers={{{controllers}}}")).await.unwrap();
         assert_eq!(crds(&world).await.len(), count);
     }

@@ -33,7 +33,7 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     world.sandbox.kubectl(&["apply", "--filename", examples], "").await.unwrap();
     world.kubectl("wait --for=condition=Available mcd/workers --timeout=120s").await;
     world.kubectl("wait --for=jsonpath={.status.availableReplicas}=10 mcd/workers --timeout=120s").await;
-    world.kubectl("rollout status deployment/web --timeout=120s").await;
+    world.kubectl("rollout status deployment --timeout=120s").await;
 
     let monitor = Monitor::start(&world).await;
     world
@@ -42,7 +42,7 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     until("the rollout is over", async || {
         let pods = world.list("Pod").await;
         let ready = pods.iter().filter(|pod| !is_deleted(pod) && pod["status"]["phase"] == "Running").count();
-        assert!(ready >= 18, "only {ready} pods are ready");
+        assert!(ready >= 19, "only {ready} pods are ready");
         let workers = world.get("MachineDeployment", "workers").await;
         world.revision_annotation(&workers, "revision") == "2"
             && condition(&workers, "Progressing")["reason"] == "NewMachineSetAvailable"
@@ -54,8 +54,9 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     assert_eq!(vms.len(), 20);
     assert!(vms.iter().all(|vm| vm.deleted == (vm.instance_type == "m-4")));
     assert_eq!(world.names("Node").await, world.names("Machine").await);
-    let mut pod_writes =
-        world.manager_writes().into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
+    let is_of_web =
+        |write: &Value| write["objectRef"]["resource"] == "pods" && says(&write["objectRef"]["name"], "web-");
+    let mut pod_writes = world.manager_writes().into_iter().filter(is_of_web).peekable();
     assert!(pod_writes.peek().is_some() && pod_writes.all(|write| write["objectRef"]["subresource"] == "eviction"));
 }
 

@@ -133,7 +133,8 @@ pub fn summary(scenes: &[Scene]) -> String {
         "The lone replica was down for a time."
     };
     format!(
-        "There were at most {} machines.\nAt least {} were always running, and at least {} pods were always ready.\n{lone}",
+        "There were at most {} machines.\n\
+         At least {} were always running, and at least {} pods were always ready.\n{lone}",
         scenes.iter().map(|scene| scene.rows.len()).max().unwrap_or(0),
         scenes.iter().map(Scene::running).min().unwrap_or(0),
         scenes.iter().map(|scene| scene.ready_pods).min().unwrap_or(0),

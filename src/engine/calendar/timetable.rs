@@ -25,7 +25,7 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// Returns the count to have now. Outside every period it is the `usual` one, and where periods overlap the highest.
+    /// Returns the count to have now. It is the `usual` one outside every period, and the highest of several periods.
     pub fn count(&self, usual: u32, now: Timestamp) -> u32 {
         let count_in = |minutes| {
             let clock = self.zone.to_datetime(after(now, Duration::from_mins(minutes)));

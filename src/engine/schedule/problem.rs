@@ -91,7 +91,7 @@ pub struct HostPort {
 }
 
 impl HostPort {
-    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
         (self.port, &self.protocol) == (other.port, &other.protocol)
             && (self.address.is_none() || other.address.is_none() || self.address == other.address)
     }

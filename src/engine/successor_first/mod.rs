@@ -114,6 +114,8 @@ pub enum DrainState {
 /// How the other pods of a released pod's Deployment stand.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
+    /// Its strategy and the annotations still let two of its pods run side by side.
+    pub may_overlap: bool,
     pub replicas: u32,
     pub existing: u32,
     pub available: u32,
@@ -134,7 +136,8 @@ pub enum Step {
 
 impl Released {
     pub fn next(self, now: Timestamp) -> Step {
-        let is_wanted = |deployment: &Progress| deployment.replicas > 0 && self.drain != DrainState::Over;
+        let is_wanted =
+            |deployment: &Progress| deployment.may_overlap && deployment.replicas > 0 && self.drain != DrainState::Over;
         let Some(deployment) = self.deployment.filter(is_wanted) else { return Step::GiveBack(None) };
         let deadline = after(self.since, deployment.progress_deadline.min(MAX_TIMEOUT));
         let until = |end, failure| if now < end { Step::Wait(end) } else { Step::GiveBack(failure) };

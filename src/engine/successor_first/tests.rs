@@ -25,6 +25,7 @@ fn a_released_pod_is_evicted_once_its_successor_is_ready_and_is_never_left_behin
     use Step::{Evict, GiveBack, Wait};
     let seconds = Duration::from_secs;
     let ready = Progress {
+        may_overlap: true,
         replicas: 1,
         existing: 1,
         available: 1,
@@ -59,6 +60,7 @@ fn a_released_pod_is_evicted_once_its_successor_is_ready_and_is_never_left_behin
         ),
         ("scaled down", Released { needed: 3, ..of(ready) }, 20, Evict),
         ("scaled to zero", of(Progress { replicas: 0, ..ready }), 20, GiveBack(None)),
+        ("changed to Recreate", of(Progress { may_overlap: false, ..starting }), 20, GiveBack(None)),
         ("deleted", Released { deployment: None, ..of(ready) }, 20, GiveBack(None)),
         ("the drain is taken back", Released { drain: DrainState::Over, ..of(ready) }, 20, GiveBack(None)),
         ("it serves no more", Released { is_ready: false, ..of(starting) }, 20, Evict),

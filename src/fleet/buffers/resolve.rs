@@ -1,5 +1,6 @@
 //! From a CapacityBuffer's spec to the placeholders that it wants now.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use engine::buffer::Size;
@@ -41,6 +42,17 @@ impl Demand {
         let Source { field, template, replicas, pod_template } = Source::of(buffer.key(), spec, pod_templates, inputs)?;
         let needs = template.needs.map_err(|why| unresolved(Invalid::new(field, why.as_str())))?;
         let limits = spec.limits.as_ref().map(resources);
+        if let Some(name) = spec
+            .limits
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .find(|name| name.starts_with("requests.") || name.starts_with("limits."))
+        {
+            return Err(unresolved(Invalid::new(
+                format!("spec.limits[{name}]"),
+                "it must be the bare name of a resource",
+            )));
+        }
         let size = Size { replicas: spec.replicas, share: spec.percentage.zip(replicas), limits: limits.as_ref() };
         let no_size = "it needs replicas, a percentage of a scalableRef, or a limit on something that its pods ask for";
         let wanted = size.wanted(&needs.requests).ok_or_else(|| unresolved(Invalid::new("spec", no_size)))?;

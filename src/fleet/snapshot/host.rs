@@ -139,7 +139,7 @@ impl Host {
         self.provisioned_machine().is_some()
     }
 
-    pub(super) fn labels(&self) -> &Labels {
+    pub fn labels(&self) -> &Labels {
         static NONE: Labels = Labels::new();
         self.expected_labels.as_ref().or(self.node.as_ref().map(|node| &node.settings.labels)).unwrap_or(&NONE)
     }

@@ -165,7 +165,7 @@ pub fn decide(
         let is_marked = crowded.node.annotation(MAKING_ROOM).is_some() || machine.annotation(TOO_SMALL_FOR).is_some();
         let remedy = if is_leaving || is_marked {
             Remedy::UnderWay
-        } else if let Some(why) = obstacle(&machine, &crowded.node) {
+        } else if let Some(why) = obstacle(&machine, &crowded.node).or_else(|| port_conflict(target, &crowded)) {
             Remedy::None(why)
         } else if let Some(pods) = room.make(host, &crowded.shortage, is_foreseen(scheduling, &machine, &crowded)) {
             if turns.take(pool) {
@@ -183,10 +183,10 @@ pub fn decide(
             }
         } else {
             let message = format!(
-                "It lacks {}. No pods that could leave it free that much, and no size that its pool can launch would do",
+                "It lacks {}. No pod that would free that much can move, and its pool cannot launch a large enough node",
                 crowded.shortage
             );
-            Remedy::None(Explanation::new(Reason::TooLarge, message))
+            Remedy::None(Explanation::new(Reason::DaemonSetDoesNotFit, message))
         };
         findings.push(Finding { crowded, machine, remedy });
     }
@@ -201,6 +201,16 @@ fn obstacle(machine: &FleetMachine, node: &Node) -> Option<Explanation> {
     }
     let blockers = machine.api.occupancy(&**machine)?.blockers_among(&[], Removal::Maintenance);
     blockers.first().map(|blocker| Explanation::new(blocker.reason(), blocker.advice()))
+}
+
+/// Room would not help a pod whose host port is taken, and the pod that has the port would meet it on any other Node.
+fn port_conflict(target: &Target, crowded: &Crowded) -> Option<Explanation> {
+    let wanted = crowded.pods.iter().flat_map(|pod| &pod.needs.ports).collect_vec();
+    let has_one = |pod: &Arc<Pod>| pod.needs.ports.iter().any(|port| wanted.iter().any(|own| own.conflicts_with(port)));
+    let mut running =
+        target.pods_on(&crowded.node).into_iter().filter(|pod| !pod.is_finished() && pod.ends_at.is_none());
+    let holder = running.find(has_one)?;
+    Some(Explanation::new(Reason::DaemonSetDoesNotFit, format!("Pod {} has its host port", holder.id.key)))
 }
 
 /// Whether the plan for a new node of the machine's kind would count these DaemonSets. If it would not, as when they

@@ -32,6 +32,8 @@ use crate::fleet::{Fleet, Suspension, emptying};
 
 /// While a DaemonSet's pod waits, the loop looks this often for room, budgets and windows that have opened.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// kube-scheduler takes this long at most to try a pod again once its room is free.
+const PLACING_TIME: Duration = Duration::from_secs(30);
 /// A Node on which no room could be made is left alone for this long.
 const RETRY_AFTER: Duration = Duration::from_mins(10);
 
@@ -42,6 +44,8 @@ pub struct DaemonRoomLoop {
     started: Timestamp,
     /// Until when each Node is left alone, by its name.
     paused_until: Mutex<HashMap<String, Timestamp>>,
+    /// Since when each cordoned Node has had the room that was to be made, by its name.
+    roomy_since: Mutex<HashMap<String, Timestamp>>,
     reconciler: Reconciler,
 }
 
@@ -53,6 +57,7 @@ impl DaemonRoomLoop {
             templates: GroupTemplates::default(),
             started: Timestamp::now(),
             paused_until: Mutex::default(),
+            roomy_since: Mutex::default(),
             reconciler: Reconciler::new("daemon-room", Duration::from_millis(500)),
         })
     }
@@ -135,13 +140,19 @@ impl DaemonRoomLoop {
             // A new node for the pods has the creation timeout once for its VM, and again for its Node.
             let timeout = self.fleet.context.settings.defaults.creation_timeout.saturating_mul(2);
             let is_stuck = left.iter().any(|pod| pod.release().is_none() && !findings::can_move(&self.scheduling, pod));
+            let is_crowded = Crowded::of(target, node.name(), daemons.clone()).is_some();
+            let is_emptied = left.is_empty() && target.pods_on(node).iter().all(|pod| pod.ends_at.is_none());
+            let roomy_since = is_emptied.then(|| *self.roomy_since.lock().entry(node.name().into()).or_insert(now));
             if is_stuck || after(record.since, timeout) <= now {
                 self.paused_until.lock().insert(node.name().into(), after(now, RETRY_AFTER));
                 self.warn(node, daemons, "The pods that were to make way for it could not be moved");
-            } else if !left.is_empty() || Crowded::of(target, node.name(), daemons.clone()).is_none() {
+            } else if !is_crowded && roomy_since.is_some_and(|since| after(since, PLACING_TIME) <= now) {
+                self.warn(node, daemons, "It has room now, and kube-scheduler refuses it for another reason");
+            } else if !left.is_empty() || !is_crowded {
                 return Ok(());
             }
         }
+        self.roomy_since.lock().remove(node.name());
         let mut patch = json!({"metadata": {"annotations": {MAKING_ROOM: null}}});
         // The cordon of a drain that has taken over is not ours to lift.
         if !machine.deleted && machine.observed().progress.stage != Stage::Vacating {

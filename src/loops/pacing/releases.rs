@@ -10,7 +10,7 @@ use engine::Reason;
 use engine::count;
 use engine::lifecycle::Stage;
 use engine::pacing::Verdict;
-use engine::successor_first::{DrainState, Failure, Progress, Released, Step};
+use engine::successor_first::{DrainState, Failure, Progress, Released, Step, Strategy};
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -155,6 +155,8 @@ pub async fn advance(
             drain,
             budget_has_room: target.budgets_of(pod).iter().all(|budget| budget.state.room > 0),
             deployment: deployment.map(|deployment| Progress {
+                may_overlap: deployment.strategy == Strategy::Surges
+                    && !successors::opt_ins(target, pod, Some(&deployment)).contains(&false),
                 replicas: deployment.workload.replicas,
                 existing: count(siblings.iter().filter(|pod| pod.release().is_none())),
                 available: count(ready_times.iter()),

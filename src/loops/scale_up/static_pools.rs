@@ -63,12 +63,13 @@ async fn apply(scheduling: &Scheduling, ready: ReadyProvisioner, plan: StaticPla
     if let Some(provisioners) = api.provisioners.as_ref().filter(|_| !plan.removals.is_empty()) {
         provisioners.confirm(&**provisioner).await?;
     }
-    let by = if provisioner.annotation(SIZE_SCHEDULE).is_some() { DeletedBy::Schedule } else { DeletedBy::Manager };
+    let (by, why) = match provisioner.annotation(SIZE_SCHEDULE) {
+        Some(_) => (DeletedBy::Schedule, format!("calls for fewer machines now, by its {SIZE_SCHEDULE}")),
+        None => (DeletedBy::Manager, format!("has only {} replicas", spec.replicas.unwrap_or(0))),
+    };
     for machine in &plan.removals {
         api.delete_machine(&**machine, by).await?;
-        let message =
-            format!("Deleting it, since {} has only {} replicas", provisioner.title(), spec.replicas.unwrap_or(0));
-        api.context.events.normal(machine, "ScaledIn", &message);
+        api.context.events.normal(machine, "ScaledIn", &format!("Deleting it, since {} {why}", provisioner.title()));
     }
     let provisioners = Provisioners { ready: vec![ready], not_ready: Vec::new() };
     launch_machines(scheduling, &provisioners, &plan.launches, &[], LaunchPurpose::Single).await.map(drop)

@@ -28,9 +28,14 @@ async fn sample(api: Api) {
     }
 }
 
+/// Runs only the scenario that `MACHINIST_SCENARIO` names, if it is set.
 async fn every_crash(api: Api) {
+    let only = std::env::var("MACHINIST_SCENARIO").ok();
+    let mut scenarios = Scenario::of(api).to_vec();
+    scenarios.retain(|scenario| only.as_ref().is_none_or(|only| *only == format!("{scenario:?}")));
+    assert!(!scenarios.is_empty(), "{} has no scenario {only:?}", api.name());
     let mut rig = Rig::start(api).await;
-    for &scenario in Scenario::of(api) {
+    for scenario in scenarios {
         let mut cut = 1;
         // The last run ends before its cut, so it has no crash.
         while rig.run_with_crash(scenario, cut).await == cut {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::deployment;
 use crate::harness::node_pool::{never_consolidated, node_pool};
 use crate::harness::objects::{Merge, name};
-use crate::harness::provisioner::{of_types, workload};
+use crate::harness::provisioner::{containers, of_types, workload};
 use crate::harness::{World, until_some};
 
 fn agent(cpu: &str) -> Value {
@@ -38,7 +38,7 @@ async fn a_node_that_is_too_small_is_replaced_within_the_budget_unless_no_size_w
     world.create(workload("DaemonSet", "giant", "64", json!({}))).await;
 
     let giant = until_some("giant has a pod", async || world.pods_of("giant").await.pop()).await;
-    world.until_event(&name(&giant), "DaemonSetDoesNotFit", "no size that its pool can launch would do").await;
+    world.until_event(&name(&giant), "DaemonSetDoesNotFit", "cannot launch a large enough node").await;
     world.delete("DaemonSet", "giant").await;
     // An upgrade finds a machine of an earlier release, and a pod that is pending already.
     world.manager = None;
@@ -62,4 +62,29 @@ async fn a_node_that_is_too_small_is_replaced_within_the_budget_unless_no_size_w
     world.until_all_run("agent", 1).await;
     world.until_all_run("web", 1).await;
     assert_eq!(world.vms().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_static_pool_keeps_the_larger_size_and_no_pod_moves_for_a_port_that_is_taken() {
+    let world = World::with_buffers().await;
+    let with_port = |cpu| {
+        let mut containers = containers(cpu, "100Mi");
+        containers[0]["ports"] = json!([{"containerPort": 9100, "hostPort": 9100}]);
+        json!({"containers": containers})
+    };
+    let pool = node_pool("own", of_types(&["c-2", "c-4"]), json!({"replicas": 1}));
+    world.create_all([pool, deployment("web", 1, "", with_port("1200m"))]).await;
+    world.until_all_run("web", 1).await;
+    world.create(workload("DaemonSet", "exporter", "", with_port("900m"))).await;
+    let exporter = until_some("exporter has a pod", async || world.pods_of("exporter").await.pop()).await;
+    world.until_event(&name(&exporter), "DaemonSetDoesNotFit", "has its host port").await;
+    assert_eq!((world.vms().await.len(), world.evicted()), (1, Vec::new()));
+
+    world.delete("DaemonSet", "exporter").await;
+    world.create(agent("900m")).await;
+    let larger = name(&world.until_claims("own", &["c-4"]).await[0]);
+    world.until_all_run("agent", 1).await;
+    world.annotate("NodeClaim", &larger, "machinist/restart", "true").await;
+    world.until_gone("NodeClaim", &larger).await;
+    assert_eq!(world.instance_types().await, ["c-2", "c-4", "c-4"]);
 }

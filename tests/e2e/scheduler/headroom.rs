@@ -8,7 +8,7 @@ use super::deployment;
 use crate::harness::World;
 use crate::harness::node_pool::node_pool;
 use crate::harness::objects::{Merge, condition, name, says};
-use crate::harness::provisioner::{buffer, of_types, pod_template, provisioner};
+use crate::harness::provisioner::{buffer, of_types, pending, pod_template, provisioner};
 
 fn spare(replicas: u32, cpu: &str) -> [Value; 2] {
     [pod_template("spare", cpu, json!({})), buffer("spare", json!({"replicas": replicas}))]
@@ -89,7 +89,7 @@ async fn consolidation_moves_headroom_to_the_cheapest_machine_and_its_price_is_s
     until_room(&world, "1 of 1 pods have room").await;
 
     // The buffer has one of the machine's three equal pods.
-    let share = price(world.vms().await[0].price_micros / 3);
+    let share = price(world.vms().await[0].price_micros.div_ceil(3000) * 1000);
     world.until_printed("status", &format!("spare 1 1 0 {share}")).await;
     world.until_metric("machinist_headroom_price_per_hour{").await;
 
@@ -111,8 +111,14 @@ async fn a_count_is_capped_at_the_limit_where_real_pods_come_first() {
     world.until_condition("CapacityBuffer", "spare", "Limited", "limit").await;
     world.until_vms(&["c-4"; 2]).await;
 
-    // This pod fits on neither of the empty nodes, which use up the limit.
-    world.edit_node_pool("own", of_types(&["c-4", "c-8"]), json!({})).await;
+    // Giving up the headroom would not help this pod.
+    world.edit_node_pool("own", of_types(&["c-4", "c-8", "c-16"]), json!({})).await;
+    world.create(pending("giant", "12", json!({}))).await;
+    world.until_warning("giant", "limit").await;
+    world.let_the_planner_work().await;
+    world.until_printed("status", "spare 2000000000 2 0").await;
+
+    // This one fits within the limit, which the empty nodes use up.
     world.create(deployment("large", 1, "7", json!({}))).await;
     world.until_all_run("large", 1).await;
     world.until_vms(&["c-8"]).await;
@@ -135,7 +141,8 @@ async fn a_buffer_that_cannot_be_served_says_why_and_launches_nothing() {
         (buffer("job", of("Job")), ready, "spec.scalableRef"),
         (buffer("hours", one()).with(annotated("machinist/schedule", "9 to 5")), ready, "machinist/schedule"),
         (buffer("zone", one()).with(annotated("machinist/time-zone", "Mars")), ready, "machinist/time-zone"),
-        (buffer("huge", one()), "Limited", "NodePool own"),
+        (buffer("small", one().with(json!({"limits": {"requests.cpu": 2}}))), ready, "spec.limits[requests.cpu]"),
+        (buffer("huge", one()), "Limited", "\"TooLarge\""),
         (buffer("picky", one()), "Limited", "NodePool own"),
     ];
     let templates = [
@@ -143,7 +150,8 @@ async fn a_buffer_that_cannot_be_served_says_why_and_launches_nothing() {
         pod_template("huge", "999", json!({})),
         pod_template("picky", "1", json!({"nodeSelector": {"team": "none"}})),
     ];
-    world.create(eager_pool(&["c-4"], json!({}))).await;
+    let tainted = node_pool("another", json!({"taints": [{"key": "a", "effect": "NoSchedule"}]}), json!({}));
+    world.create_all([tainted, eager_pool(&["c-4"], json!({}))]).await;
     world.create_all(templates.into_iter().chain(cases.iter().map(|case| case.0.clone()))).await;
     for (buffer, kind, words) in &cases {
         let stored = world.until_condition("CapacityBuffer", &name(buffer), kind, words).await;

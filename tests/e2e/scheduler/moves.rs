@@ -187,7 +187,9 @@ async fn a_drain_whose_room_is_taken_is_undone() {
 async fn a_drain_whose_room_is_taken_launches_a_machine_if_the_move_still_pays() {
     let world = World::provisioning(json!({}), &[AT_ONCE]).await;
     world.create(provisioner("own", json!({"requirements": [one_of(TYPE, &["c-8"])]}))).await;
-    world.create(deployment("web", 1, "1500m", json!({}))).await;
+    // A successor that started first would take the room before anyone else could.
+    let evicted_first = json!({"spec": {"strategy": {"type": "Recreate"}}});
+    world.create(deployment("web", 1, "1500m", json!({})).with(evicted_first)).await;
     world.until_all_run("web", 1).await;
     let drained = world.first_machine_of("own").await;
     world.patch("Provisioner", "own", json!({"spec": {"requirements": [one_of(TYPE, &["c-2", "c-4", "c-8"])]}})).await;
@@ -214,7 +216,8 @@ async fn the_autoscaler_opens_a_node_again_whose_pods_room_is_taken() {
     let world = World::with_both_kinds_of_pool(&NO_SCALE_DOWN_DELAY).await;
     world.create(world.group("pool", "a", [2, 2, 2])).await;
     world.until_rolled_out().await;
-    world.create(deployment("web", 1, "1", json!({}))).await;
+    let evicted_first = json!({"spec": {"strategy": {"type": "Recreate"}}});
+    world.create(deployment("web", 1, "1", json!({})).with(evicted_first)).await;
     world.until_all_run("web", 1).await;
     let drained = world.pods_of("web").await[0]["spec"]["nodeName"].as_str().unwrap().to_owned();
     let other = world.names("Node").await.into_iter().find(|node| *node != drained).unwrap();

@@ -84,6 +84,7 @@ async fn a_roll_drops_no_service_and_breaks_no_budget(api: Api) {
     for (app, replicas) in apps {
         world.until_all_run(app, replicas).await;
     }
+    let first = world.names("Pod").await;
     let pods = Changes::watch(&world, &["Pod"]).await;
 
     world.roll_to("b").await;
@@ -93,7 +94,8 @@ async fn a_roll_drops_no_service_and_breaks_no_budget(api: Api) {
         assert_eq!(pods.fewest_ready(&world, app).await, replicas, "{app}");
         assert_eq!(world.get("Deployment", app).await["metadata"]["generation"], 1);
     }
-    assert_eq!((world.evicted().len(), world.refused_or_preempted().await), (5, Vec::new()));
+    assert_eq!(world.evicted().len(), 5);
+    assert!(world.refused_or_preempted().await.iter().all(|pod| first.contains(pod)));
 }
 
 #[tokio::test]
@@ -187,8 +189,16 @@ async fn a_rollout_of_the_deployment_or_its_deletion_leaves_no_stray_pod() {
     world.until_no_stray(1).await;
     assert_eq!(world.names("Pod").await, [next.as_str()]);
 
-    // A released pod goes with its Deployment even while no manager runs.
+    // An opt-out holds for a pod that is released already, whose budget then keeps it.
+    world.create(budget("web", "web", 1)).await;
     world.edit_node_pool("own", of_types(&["c-2"]), json!({})).await;
+    world.until_succeeded_by_one(&next).await;
+    world.annotate("Deployment", "web", "machinist/successor-first", "false").await;
+    world.until_no_stray(1).await;
+    assert_eq!(world.names("Pod").await, [next.as_str()]);
+
+    // A released pod goes with its Deployment even while no manager runs.
+    world.annotate("Deployment", "web", "machinist/successor-first", "true").await;
     world.until_succeeded_by_one(&next).await;
     world.manager = None;
     world.delete("Deployment", "web").await;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use engine::schedule::{Launch, Pod, Resources};
 use machinist::api::names::TOO_SMALL_FOR;
+use machinist::api::state;
 use machinist::cluster::kinds;
 
 use crate::fleet::FleetMachine;
@@ -32,7 +33,7 @@ impl<'a> StaticReplacements<'a> {
             ready.spec.replicas.is_some() && ready.api.api == machine.api.api && *ready.provisioner.key() == key
         };
         let pool = self.provisioners.ready.iter().position(is_its)?;
-        let zone = &machine.state().launch.as_ref()?.zone;
+        let state::Launch { zone, price_micros, .. } = machine.state().launch.as_deref()?;
         let choose = |requests: Option<&Resources>| {
             let daemons = self.daemons.get_or_init(|| self.scheduling.daemon_templates());
             let mut launcher = static_launcher(&self.provisioners.ready[pool], daemons);
@@ -41,10 +42,15 @@ impl<'a> StaticReplacements<'a> {
             }
             launcher.replacement(zone).map(|launch| Launch { pool, ..launch.clone() })
         };
+        let for_its_pods =
+            || choose(Some(&self.scheduling.target.requests_on(&*machine.node()?, kinds::Pod::is_workload)));
         // Another machine of the same size would be too small again.
-        if let Some(node) = machine.annotation(TOO_SMALL_FOR).and_then(|_| machine.node()) {
-            return choose(Some(&self.scheduling.target.requests_on(&node, kinds::Pod::is_workload)));
+        if machine.annotation(TOO_SMALL_FOR).is_some() {
+            return for_its_pods();
         }
-        self.known.borrow_mut().entry((pool, zone.clone())).or_insert_with(|| choose(None)).clone()
+        let cheapest = self.known.borrow_mut().entry((pool, zone.clone())).or_insert_with(|| choose(None)).clone()?;
+        // The machine may have been made larger than the others for its pods' sake.
+        let is_smaller = cheapest.price < *price_micros;
+        is_smaller.then(for_its_pods).flatten().or(Some(cheapest))
     }
 }

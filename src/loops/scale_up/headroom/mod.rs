@@ -1,8 +1,9 @@
 //! Keeping the CapacityBuffers' headroom: placing their placeholders, and launching for those that have no room.
 //!
-//! Each `stage` plans with one kind of pool, `plan` puts the stages together, and `unused` stops a pool whose new nodes
-//! turn out to hold no placeholder.
+//! Each `stage` plans with one kind of pool, and `plan` puts the stages together. `contest` lets pending pods come
+//! first, and `unused` stops a pool whose new nodes turn out to hold no placeholder.
 
+mod contest;
 mod plan;
 mod stage;
 mod unused;

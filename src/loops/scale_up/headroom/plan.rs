@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use engine::buffer::{self, MAX_PLACEHOLDERS};
-use engine::schedule::{Destination, Launch, Obstacle, Readiness, Resources, Unschedulable};
+use engine::schedule::{Destination, Launch, Readiness, Resources, Unschedulable};
 use engine::{Explanation, Reason};
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use machinist::cluster::Key;
 use machinist::cluster::kinds::Pod;
 
+use super::contest::contested_pools;
 use super::stage::Stage;
 use super::unused::{UnusedNodes, Verdict};
 use crate::fleet::Fleet;
@@ -21,9 +22,17 @@ use crate::fleet::pool::Provisioners;
 use crate::fleet::snapshot::{self, Departure, Host, Scheduling};
 use crate::loops::scale_up::{Declined, GroupInputs, GroupPlanner};
 
-/// The order in which the pools' objections explain a buffer that lacks room. Any other comes last.
-const LIMITS: [Reason; 5] =
-    [Reason::Limit, Reason::MaxSize, Reason::ClusterLimit, Reason::Quota, Reason::OutOfCapacity];
+/// The pools' objections to a buffer, those first that come from a pool which otherwise suits it. Any other comes last.
+const OBJECTIONS: [Reason; 8] = [
+    Reason::Limit,
+    Reason::MaxSize,
+    Reason::ClusterLimit,
+    Reason::Quota,
+    Reason::OutOfCapacity,
+    Reason::Backoff,
+    Reason::Topology,
+    Reason::TooLarge,
+];
 
 /// What is to be launched for the headroom.
 #[derive(Default)]
@@ -147,7 +156,7 @@ impl Round<'_> {
 
         let pools = stages.iter().flat_map(|stage| &stage.pools);
         self.group_prices = pools.filter_map(|pool| Some((pool.uid.clone(), pool.group.as_ref()?.price?))).collect();
-        let contested = contested_pools(&stages);
+        let contested = contested_pools(fleet, scheduling, &stages);
         if let Some(first) = &first {
             self.record(first, &contested, |pod| second.is_none() || !declined.contains(pod));
         }
@@ -333,45 +342,12 @@ impl Round<'_> {
         };
         for (key, report) in &mut self.reports {
             let objections: Option<Vec<_>> = stages.iter().map(|stage| of_buffer(stage, key)).collect();
-            let Some(objections) = objections.map(|all| all.concat()) else { continue };
-            let rank =
-                |why: &&Explanation| LIMITS.iter().position(|limit| *limit == why.reason).unwrap_or(LIMITS.len());
-            report.limited.get_or_insert(match objections.iter().min_by_key(rank) {
+            let Some(mut objections) = objections.map(|all| all.concat()) else { continue };
+            objections.sort_by_key(|why| OBJECTIONS.iter().position(|it| *it == why.reason).unwrap_or(usize::MAX));
+            report.limited.get_or_insert(match objections.first() {
                 Some(first) => Explanation::new(first.reason, objections.iter().map(|why| &why.message).join("; ")),
                 None => Explanation::new(Reason::NoSource, "No NodePool, Provisioner or node group is ready"),
             });
         }
     }
-}
-
-/// Returns the pools at whose limit or quota a pending pod gets no node, with their titles, by their uids. Those give up
-/// their headroom.
-fn contested_pools<'s>(stages: &[&'s Stage]) -> HashMap<Arc<str>, &'s str> {
-    let pending = |stage: &Stage, pods: &Unschedulable| {
-        let pods = pods.pods.iter().map(|&pod| &stage.snapshot.pods[pod]);
-        pods.filter(|pod| pod.is_unschedulable()).map(|pod| pod.id.uid.clone()).collect_vec()
-    };
-    let Some(last) = stages.last() else { return HashMap::new() };
-    let unserved: HashSet<Arc<str>> = last.plan.unschedulable.iter().flat_map(|pods| pending(last, pods)).collect();
-    let mut limited = HashSet::new();
-    let mut quotas = HashSet::new();
-    for stage in stages.iter().filter(|_| !unserved.is_empty()) {
-        limited.extend(stage.pools.iter().filter(|_| stage.is_at_cluster_limit).map(|pool| &pool.uid));
-        let stranded = stage
-            .plan
-            .unschedulable
-            .iter()
-            .filter(|pods| pending(stage, pods).iter().any(|pod| unserved.contains(pod)));
-        for (pool, obstacle) in stranded.flat_map(|pods| stage.pools.iter().zip(&pods.obstacles)) {
-            match obstacle {
-                Obstacle::Limit(_) => drop(limited.insert(&pool.uid)),
-                Obstacle::Quota(quota) => drop(quotas.insert(&quota.id)),
-                _ => {}
-            }
-        }
-    }
-    let pools = stages.iter().flat_map(|stage| &stage.pools);
-    let contested =
-        pools.filter(|pool| limited.contains(&pool.uid) || pool.quotas.iter().any(|id| quotas.contains(id)));
-    contested.map(|pool| (pool.uid.clone(), pool.title.as_str())).collect()
 }
