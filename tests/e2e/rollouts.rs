@@ -54,10 +54,11 @@ async fn the_examples_roll_within_their_bounds_and_the_pods_budget() {
     assert_eq!(vms.len(), 20);
     assert!(vms.iter().all(|vm| vm.deleted == (vm.instance_type == "m-4")));
     assert_eq!(world.names("Node").await, world.names("Machine").await);
-    let is_of_web =
-        |write: &Value| write["objectRef"]["resource"] == "pods" && says(&write["objectRef"]["name"], "web-");
-    let mut pod_writes = world.manager_writes().into_iter().filter(is_of_web).peekable();
-    assert!(pod_writes.peek().is_some() && pod_writes.all(|write| write["objectRef"]["subresource"] == "eviction"));
+    // A pod leaves only by an eviction. A patch releases it, so that its successor starts first.
+    let mut pod_writes =
+        world.manager_writes().into_iter().filter(|write| write["objectRef"]["resource"] == "pods").peekable();
+    let is_gentle = |write: Value| write["objectRef"]["subresource"] == "eviction" || write["verb"] == "patch";
+    assert!(pod_writes.peek().is_some() && pod_writes.all(is_gentle));
 }
 
 async fn every_kind_of_bound_holds(api: Api) {
