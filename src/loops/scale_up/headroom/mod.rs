@@ -4,6 +4,7 @@
 //! first, and `unused` stops a pool whose new nodes turn out to hold no placeholder.
 
 mod contest;
+mod demand;
 mod plan;
 mod stage;
 mod unused;

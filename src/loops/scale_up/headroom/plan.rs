@@ -14,10 +14,11 @@ use machinist::cluster::Key;
 use machinist::cluster::kinds::Pod;
 
 use super::contest::contested_pools;
+use super::demand::{Demand, initial_report, tag_prefix};
 use super::stage::Stage;
 use super::unused::{UnusedNodes, Verdict};
 use crate::fleet::Fleet;
-use crate::fleet::buffers::{BufferReport, Headroom, Placeholder, tag_prefix};
+use crate::fleet::buffers::{BufferReport, Headroom, Placeholder};
 use crate::fleet::pool::Provisioners;
 use crate::fleet::snapshot::{self, Departure, Host, Scheduling};
 use crate::loops::scale_up::{Declined, GroupInputs, GroupPlanner};
@@ -69,12 +70,9 @@ impl HeadroomPlan {
         now: Timestamp,
     ) -> Self {
         let buffers = scheduling.buffers.served();
-        let demands =
-            buffers.iter().map(|buffer| scheduling.buffers.demand(buffer, &scheduling.inputs, now)).collect_vec();
-        let blank = buffers
-            .iter()
-            .zip(&demands)
-            .map(|(buffer, demand)| (buffer.key().clone(), BufferReport::new(buffer, demand)));
+        let demands = buffers.iter().map(|buffer| Demand::of(buffer, scheduling, now)).collect_vec();
+        let blank =
+            buffers.iter().zip(&demands).map(|(buffer, demand)| (buffer.key().clone(), initial_report(buffer, demand)));
         let blank: IndexMap<Key, BufferReport> = blank.collect();
         let to_plan = |known: &[BufferReport]| {
             let placed = |uid: &str| known.iter().find(|report| *report.uid == *uid).map_or(0, BufferReport::placed);

@@ -4,22 +4,16 @@
 //! The scale-up loop places them, and the scale-down loop keeps the room that they have. All of this is in memory, and
 //! a new manager removes no node until it has placed them anew.
 
-mod resolve;
-
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use engine::{Explanation, Reason};
 use itertools::Itertools;
-use jiff::Timestamp;
 use machinist::api::capacity_buffer::CapacityBuffer;
 use machinist::api::names::SCHEDULE;
 use machinist::cluster::kinds::{Pod, PodTemplate};
-use machinist::cluster::{Cache, Cluster, Error, Key, Meta, Stored, Subscribers};
+use machinist::cluster::{Cache, Cluster, Error, Key, Stored, Subscribers};
 use parking_lot::Mutex;
-
-pub use self::resolve::{Demand, tag_prefix};
-use super::snapshot::Inputs;
 
 pub struct Buffers {
     pub cache: Arc<Cache<Stored<CapacityBuffer>>>,
@@ -56,9 +50,10 @@ pub struct BufferReport {
     pub generation: Option<i64>,
     /// Why the buffer's spec comes to no placeholders, if it does not.
     pub unresolved: Option<Explanation>,
-    /// These three are as in [`Demand`].
     pub wanted: u32,
+    /// The buffer has a schedule, and is outside its periods.
     pub is_off_hours: bool,
+    /// The name and the generation of the PodTemplate, if the shape comes from one.
     pub pod_template: Option<(String, Option<i64>)>,
     /// How many placeholders have room on a ready node, and how many more are getting it.
     pub ready: u32,
@@ -72,25 +67,6 @@ pub struct BufferReport {
 }
 
 impl BufferReport {
-    /// Returns the report of a buffer that has no room yet.
-    pub fn new(buffer: &Meta, demand: &Result<Demand, Explanation>) -> Self {
-        let resolved = demand.as_ref().ok();
-        Self {
-            key: buffer.key().clone(),
-            uid: buffer.id.uid.clone(),
-            generation: buffer.generation,
-            unresolved: demand.as_ref().err().cloned(),
-            wanted: resolved.map_or(0, |demand| demand.wanted),
-            is_off_hours: resolved.is_some_and(|demand| demand.is_off_hours),
-            pod_template: resolved.and_then(|demand| demand.pod_template.clone()),
-            ready: 0,
-            coming: 0,
-            limited: None,
-            price: 0,
-            unpriced_machines: 0,
-        }
-    }
-
     /// Says how much of the headroom is there.
     pub fn provisioning(&self) -> Explanation {
         let Self { wanted, ready, coming, .. } = self;
@@ -147,15 +123,6 @@ impl Buffers {
     pub fn served(&self) -> Vec<Arc<Stored<CapacityBuffer>>> {
         let served = self.cache.all().into_iter().filter(|buffer| !buffer.is_foreign && !buffer.deleted);
         served.sorted_by_key(|buffer| buffer.key().clone()).collect()
-    }
-
-    pub fn demand(
-        &self,
-        buffer: &Stored<CapacityBuffer>,
-        inputs: &Inputs,
-        now: Timestamp,
-    ) -> Result<Demand, Explanation> {
-        Demand::of(buffer, &self.pod_templates, inputs, now)
     }
 
     /// Whether there are buffers, and it is not known yet which nodes they need.

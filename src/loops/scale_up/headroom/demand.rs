@@ -10,18 +10,18 @@ use jiff::Timestamp;
 use machinist::api::capacity_buffer::{CapacityBuffer, CapacityBufferSpec, ScalableRef};
 use machinist::api::labels::Labels;
 use machinist::api::{Invalid, resources, schedules};
-use machinist::cluster::kinds::{Pod, PodTemplate, Template, Workload};
-use machinist::cluster::{Cache, Key, Meta, Stored};
+use machinist::cluster::kinds::{Pod, Template, Workload};
+use machinist::cluster::{Key, Meta, Stored};
 
-use crate::fleet::snapshot::Inputs;
+use crate::fleet::buffers::BufferReport;
+use crate::fleet::snapshot::{Inputs, Scheduling};
 
 /// What a buffer asks for now.
 pub struct Demand {
     pub wanted: u32,
-    /// The buffer has a schedule, and is outside its periods.
-    pub is_off_hours: bool,
-    /// The name and the generation of the PodTemplate, if the shape comes from one.
-    pub pod_template: Option<(String, Option<i64>)>,
+    /// These two are as in [`BufferReport`].
+    is_off_hours: bool,
+    pod_template: Option<(String, Option<i64>)>,
     needs: Shared<Needs>,
     labels: Shared<Labels>,
 }
@@ -31,15 +31,10 @@ fn unresolved(problem: impl std::fmt::Display) -> Explanation {
 }
 
 impl Demand {
-    pub(super) fn of(
-        buffer: &Stored<CapacityBuffer>,
-        pod_templates: &Cache<PodTemplate>,
-        inputs: &Inputs,
-        now: Timestamp,
-    ) -> Result<Self, Explanation> {
+    pub fn of(buffer: &Stored<CapacityBuffer>, scheduling: &Scheduling, now: Timestamp) -> Result<Self, Explanation> {
         let spec = buffer.spec.as_ref().map_err(unresolved)?;
         let timetable = schedules::of_buffer(&buffer.annotations).map_err(unresolved)?;
-        let Source { field, template, replicas, pod_template } = Source::of(buffer.key(), spec, pod_templates, inputs)?;
+        let Source { field, template, replicas, pod_template } = Source::of(buffer.key(), spec, scheduling)?;
         let needs = template.needs.map_err(|why| unresolved(Invalid::new(field, why.as_str())))?;
         let limits = spec.limits.as_ref().map(resources);
         if let Some(name) = spec
@@ -76,6 +71,25 @@ impl Demand {
     }
 }
 
+/// Returns the report of a buffer that has no room yet.
+pub fn initial_report(buffer: &Meta, demand: &Result<Demand, Explanation>) -> BufferReport {
+    let resolved = demand.as_ref().ok();
+    BufferReport {
+        key: buffer.key().clone(),
+        uid: buffer.id.uid.clone(),
+        generation: buffer.generation,
+        unresolved: demand.as_ref().err().cloned(),
+        wanted: resolved.map_or(0, |demand| demand.wanted),
+        is_off_hours: resolved.is_some_and(|demand| demand.is_off_hours),
+        pod_template: resolved.and_then(|demand| demand.pod_template.clone()),
+        ready: 0,
+        coming: 0,
+        limited: None,
+        price: 0,
+        unpriced_machines: 0,
+    }
+}
+
 /// Returns how the [tags](Pod::tag) of the placeholders begin whose buffer has this `uid`. No real pod's does so.
 pub fn tag_prefix(uid: &str) -> String {
     format!("p{}", uid.split('-').next().unwrap_or_default())
@@ -90,14 +104,9 @@ struct Source {
 }
 
 impl Source {
-    fn of(
-        buffer: &Key,
-        spec: &CapacityBufferSpec,
-        pod_templates: &Cache<PodTemplate>,
-        inputs: &Inputs,
-    ) -> Result<Self, Explanation> {
+    fn of(buffer: &Key, spec: &CapacityBufferSpec, scheduling: &Scheduling) -> Result<Self, Explanation> {
         if let Some(reference) = &spec.scalable_ref {
-            let Workload { replicas, template } = workload(buffer, reference, inputs)?;
+            let Workload { replicas, template } = workload(buffer, reference, &scheduling.inputs)?;
             return Ok(Self { field: "spec.scalableRef", template, replicas: Some(replicas), pod_template: None });
         }
         let field = "spec.podTemplateRef";
@@ -105,7 +114,7 @@ impl Source {
         let key = buffer.sibling(name);
         let not_found =
             || Explanation::new(Reason::PodTemplateNotFound, format!("{field}: there is no PodTemplate {key}"));
-        let found = pod_templates.get(&key).ok_or_else(not_found)?;
+        let found = scheduling.buffers.pod_templates.get(&key).ok_or_else(not_found)?;
         let pod_template = Some((name.into(), found.generation));
         Ok(Self { field, template: found.template.clone(), replicas: None, pod_template })
     }
