@@ -25,10 +25,14 @@ const ONE_SHAPE: &str = "You must define either PodTemplateRef or ScalableRef, b
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "autoscaling.x-k8s.io", version = "v1beta1", kind = "CapacityBuffer", namespaced)]
 #[kube(status = "CapacityBufferStatus", category = "autoscaling", shortname = "cb")]
-#[kube(
-    doc = "A CapacityBuffer keeps room on the nodes for pods that do not exist yet, so that they need not wait for a VM."
-)]
+#[kube(doc = "A CapacityBuffer keeps room on the nodes, so that pods that do not exist yet need not wait for a VM.")]
+#[kube(printcolumn(name = "Strategy", type_ = "string", json_path = ".spec.provisioningStrategy"))]
+#[kube(printcolumn(name = "PodTemplate", type_ = "string", json_path = ".status.podTemplateRef.name"))]
 #[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"))]
+#[kube(printcolumn(name = "ConditionsType", type_ = "string", json_path = ".status.conditions[*].type"))]
+#[kube(printcolumn(name = "ConditionsStatus", type_ = "string", json_path = ".status.conditions[*].status"))]
+#[kube(printcolumn(name = "ConditionsReason", type_ = "string", json_path = ".status.conditions[*].reason"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(
     name = "Provisioning",
     type_ = "string",
@@ -39,7 +43,6 @@ const ONE_SHAPE: &str = "You must define either PodTemplateRef or ScalableRef, b
     type_ = "string",
     json_path = r#".status.conditions[?(@.type=="Limited")].reason"#
 ))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!has(self.podTemplateRef) || has(self.replicas) || has(self.limits)", "message": NEEDS_SIZE},

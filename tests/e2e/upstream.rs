@@ -149,7 +149,8 @@ fn our_crds_have_all_that_upstreams_have() {
         let theirs = versions.iter().find(|version| version["name"] == ours["name"]).unwrap();
         // A Cluster has no status to serve.
         assert!(ours["subresources"] == theirs["subresources"] || crd.name.starts_with("clusters."), "{}", crd.name);
-        let has_more = crd.name.ends_with("karpenter.sh") && columns(ours).starts_with(&columns(theirs));
+        let adds_columns = crd.name.ends_with("karpenter.sh") || crd.name.starts_with("capacitybuffers.");
+        let has_more = adds_columns && columns(ours).starts_with(&columns(theirs));
         assert!(has_more || columns(ours) == columns(theirs), "{}", crd.name);
 
         let [mut ours, mut theirs] = [ours, theirs].map(|version| fields("", &version["schema"]["openAPIV3Schema"]));

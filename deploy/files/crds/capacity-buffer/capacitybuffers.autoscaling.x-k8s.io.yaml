@@ -22,24 +22,39 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.provisioningStrategy
+      name: Strategy
+      type: string
+    - jsonPath: .status.podTemplateRef.name
+      name: PodTemplate
+      type: string
     - jsonPath: .status.replicas
       name: Replicas
       type: integer
+    - jsonPath: .status.conditions[*].type
+      name: ConditionsType
+      type: string
+    - jsonPath: .status.conditions[*].status
+      name: ConditionsStatus
+      type: string
+    - jsonPath: .status.conditions[*].reason
+      name: ConditionsReason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Provisioning")].reason
       name: Provisioning
       type: string
     - jsonPath: .status.conditions[?(@.type=="Limited")].reason
       name: Limited
       type: string
-    - jsonPath: .metadata.creationTimestamp
-      name: Age
-      type: date
     name: v1beta1
     schema:
       openAPIV3Schema:
         description: >-
-          A CapacityBuffer keeps room on the nodes for pods that do not exist yet, so
-          that they need not wait for a VM.
+          A CapacityBuffer keeps room on the nodes, so that pods that do not exist yet
+          need not wait for a VM.
         properties:
           apiVersion:
             description: The API group and version.
