@@ -183,7 +183,7 @@ pub fn decide(
             }
         } else {
             let message = format!(
-                "It lacks {}. No pod that would free that much can move, and its pool cannot launch a large enough node",
+                "It lacks {}. Too few of its pods can move, and its pool cannot launch a large enough node",
                 crowded.shortage
             );
             Remedy::None(Explanation::new(Reason::DaemonSetDoesNotFit, message))

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::deployment;
+use super::{deployment, term};
 use crate::harness::node_pool::{never_consolidated, node_pool};
 use crate::harness::objects::{Merge, name};
 use crate::harness::provisioner::{containers, of_types, workload};
-use crate::harness::{World, until_some};
+use crate::harness::{World, until, until_some};
 
 fn agent(cpu: &str) -> Value {
     workload("DaemonSet", "agent", cpu, json!({}))
@@ -25,6 +25,23 @@ async fn pods_are_moved_to_make_room_and_their_group_grows_for_them() {
     world.until_all_run("web", 3).await;
     world.until_vms(&["m-4"; 2]).await;
     assert!(world.names("Node").await.contains(&node));
+    assert_eq!(world.evicted().len(), 1);
+}
+
+#[tokio::test]
+async fn a_node_is_opened_again_if_room_was_not_all_that_the_pod_lacked() {
+    let world = World::with_buffers().await;
+    world.create_all([world.group("pool", "a", [1, 1, 2]), deployment("web", 3, "1200m", json!({}))]).await;
+    world.create(deployment("rival", 1, "10m", json!({}))).await;
+    world.until_all_run("web", 3).await;
+    world.until_all_run("rival", 1).await;
+    let node = world.names("Node").await.remove(0);
+
+    let apart = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term("kubernetes.io/hostname", "rival")]});
+    world.create(workload("DaemonSet", "agent", "1", json!({"affinity": {"podAntiAffinity": apart}}))).await;
+    let pod = name(&until_some("agent has a pod", async || world.pods_of("agent").await.pop()).await);
+    world.until_event(&pod, "DaemonSetDoesNotFit", "refuses it for another reason").await;
+    until("the Node is open", async || world.get("Node", &node).await["spec"]["unschedulable"].is_null()).await;
     assert_eq!(world.evicted().len(), 1);
 }
 
