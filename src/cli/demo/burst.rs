@@ -37,7 +37,8 @@ impl Burst {
         buffer: Option<&CapacityBufferStatus>,
     ) -> Self {
         machines.sort_by_key(|machine| machine.key().clone());
-        let waiting = pods.iter().filter(|pod| pod.pending.is_some()).count();
+        // A pod that kube-scheduler has yet to try waits for no machine.
+        let waiting = pods.iter().filter(|pod| pod.is_unschedulable()).count();
         pods.retain(|pod| is_up(pod));
         let row = |machine: &Arc<Stored<NodeClaim>>| Row {
             name: machine.name().into(),
