@@ -62,6 +62,10 @@ pub async fn overlay(inspector: &Inspector, manifests: &[Manifest], namespace: &
     let mut overlaid = Overlaid::default();
     for manifest in manifests {
         let kind = &manifest.kind;
+        if let Some(mistake) = mistake_in(kind) {
+            overlaid.warnings.push(manifest.error(format!("it is left out, since {mistake}")).to_string());
+            continue;
+        }
         match api_of(manifest) {
             Some(_) if NOT_PREVIEWED.contains(&kind.as_str()) => {
                 if !manifest.is_controlled() && !own_kinds::is_unchanged(inspector, manifest, namespace).await? {
@@ -89,6 +93,15 @@ pub async fn overlay(inspector: &Inspector, manifests: &[Manifest], namespace: &
     }
     inspector.known_types.assume(&inspector.fleet.context);
     Ok(overlaid)
+}
+
+/// Unknown kinds are skipped, so a mistyped one would otherwise pass for "no change".
+fn mistake_in(kind: &str) -> Option<String> {
+    if !kind.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
+        return Some("a kind must be made of A-Z, a-z, 0-9 and '-'".into());
+    }
+    let meant = PREVIEWED.into_iter().find(|known| *known != kind && known.eq_ignore_ascii_case(kind))?;
+    Some(format!("its kind must be spelt {meant}"))
 }
 
 /// Karpenter's two APIs share a group.

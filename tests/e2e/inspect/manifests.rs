@@ -40,6 +40,8 @@ fn what_is_left_out_or_not_on_offer_is_a_warning() {
     let cluster_api = &cluster_api.replace(r#""bootstrap":{}"#, r#""bootstrap":{"dataSecretName":"join"}"#);
     for (input, said) in [
         (pool.replace("sapcloud", "sapclod"), r#"its group "machine.sapclod.io" is not known"#),
+        (pool.replace("kind: MachineDeployment", "kind: Machinedeployment"), "must be spelt MachineDeployment"),
+        (pool.replace("kind: MachineDeployment", "kind: MachineDeployment."), "a kind must be made of"),
         (pool.replace("m-4", "m-44"), "asks for m-44"),
         (cluster_api.into(), "MachineTemplate absent does not exist"),
         (cluster_api.replace("machine.sapcloud.io", "example.com"), "MachineTemplate absent, which was not found"),
