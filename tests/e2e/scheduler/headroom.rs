@@ -1,12 +1,12 @@
 //! CapacityBuffers, with each kind of pool.
 
 use engine::schedule::resources::price;
-use machinist::api::crds::Api;
+use machinist::api::crds::{Api, capacity_buffer};
 use serde_json::{Value, json};
 
 use super::deployment;
 use crate::harness::World;
-use crate::harness::node_pool::node_pool;
+use crate::harness::node_pool::{self, node_pool};
 use crate::harness::objects::{Merge, condition, name, says};
 use crate::harness::provisioner::{buffer, of_types, pending, pod_template, provisioner};
 
@@ -123,6 +123,28 @@ async fn a_count_is_capped_at_the_limit_where_real_pods_come_first() {
     world.until_all_run("large", 1).await;
     world.until_vms(&["c-8"]).await;
     until_room(&world, "0 of 2000000000 pods have room").await;
+}
+
+#[tokio::test]
+async fn a_count_is_capped_at_the_quota_where_real_pods_come_first() {
+    let kind = |cpu: u32, price: u32| {
+        let offerings = [json!({"zone": "zone-a", "price": price})];
+        json!({"name": format!("c-{cpu}"), "capacity": {"cpu": cpu, "memory": "8Gi"}, "offerings": offerings})
+    };
+    let catalogue = json!({"cpuQuota": 8, "instanceTypes": [kind(4, 1), kind(8, 3)]});
+    let crds = node_pool::crds() + &capacity_buffer().yaml;
+    let mut world = World::for_node_pools(&crds, Some(catalogue), &["--disruption-retry-after=1s"]).await;
+    world.sandbox.start_controllers().await.unwrap();
+    world.create(eager_pool(&["c-4", "c-8"], json!({}))).await;
+    world.create_all(spare(5, "3")).await;
+    until_room(&world, "2 of 5 pods have room").await;
+    world.until_condition("CapacityBuffer", "spare", "Limited", "quota of 8 cores").await;
+    world.until_vms(&["c-4"; 2]).await;
+
+    world.create(deployment("large", 1, "7", json!({}))).await;
+    world.until_all_run("large", 1).await;
+    world.until_vms(&["c-8"]).await;
+    until_room(&world, "0 of 5 pods have room").await;
 }
 
 #[tokio::test]
