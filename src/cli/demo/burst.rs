@@ -37,7 +37,7 @@ impl Burst {
         buffer: Option<&CapacityBufferStatus>,
     ) -> Self {
         machines.sort_by_key(|machine| machine.key().clone());
-        // A pod that kube-scheduler has yet to try waits for no machine.
+        // Every new pod is pending for a moment, so only those that kube-scheduler has refused count.
         let waiting = pods.iter().filter(|pod| pod.is_unschedulable()).count();
         pods.retain(|pod| is_up(pod));
         let row = |machine: &Arc<Stored<NodeClaim>>| Row {
